@@ -1,0 +1,50 @@
+PYTHON ?= python3
+BIN := .venv/bin
+PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
+
+.PHONY: demo install test test-llm test-install lint chaos bench pins
+
+demo: .venv/installed
+	@$(BIN)/kestrel demo
+
+install: .venv/installed
+
+test: .venv/installed-dev
+	$(BIN)/python -m pytest -n auto --dist worksteal -q
+
+# LLM_URL=http://host:port/v1 LLM_MODEL=name picks the model; see docs/contributing.md.
+test-llm: .venv/installed-dev
+	$(BIN)/python -m pytest -m llm -q -s
+
+test-install: .venv/installed-dev
+	$(BIN)/python -m pytest -m packaging -q
+
+lint: .venv/installed-dev
+	$(BIN)/python -m ruff check .
+	$(BIN)/python -m ruff format --check .
+	$(BIN)/python -m mypy
+	$(BIN)/lint-imports --no-logo
+
+chaos: .venv/installed-dev
+	$(BIN)/python -m tests.chaos
+
+bench: .venv/installed-dev
+	$(BIN)/python -m benchmarks
+
+pins:
+	$(PYTHON) -m venv --clear build/pins
+	build/pins/bin/pip install --quiet '.[dev]'
+	(head -n 1 constraints.txt; build/pins/bin/pip freeze --exclude kestrel) > build/constraints.txt
+	mv build/constraints.txt constraints.txt
+
+$(BIN)/python:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Kestrel needs Python 3.11 or later: try make PYTHON=python3.11")'
+	$(PYTHON) -m venv .venv
+
+.venv/installed: pyproject.toml constraints.txt | $(BIN)/python
+	$(PIP) -c constraints.txt -e .
+	@touch $@
+
+.venv/installed-dev: pyproject.toml constraints.txt | $(BIN)/python
+	$(PIP) -c constraints.txt -e '.[dev]'
+	@touch $@ .venv/installed

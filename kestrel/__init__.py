@@ -1,0 +1,1 @@
+"""Kestrel: a scanner proposes, a language model advises, deterministic rules decide."""

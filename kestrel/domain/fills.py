@@ -1,0 +1,55 @@
+"""How a position ends in candles, for the paper broker and for results alike.
+
+Where candles cannot tell, the worse case is taken.
+"""
+
+from dataclasses import dataclass
+
+from kestrel.domain.market import Candles, History
+from kestrel.domain.setup import Side
+from kestrel.domain.trade import Exit
+
+
+@dataclass(frozen=True, slots=True)
+class Touch:
+    """An exit within the candle that closes at `time`, before slippage."""
+
+    time: int
+    price: float
+    exit: Exit
+
+
+def first_exit(
+    candles: Candles, rows: range, side: Side, stop: float, target: float, close_by: int
+) -> Touch | None:
+    """A gap fills at the open, and where one candle holds both stop and target the stop wins."""
+    sign = side.sign
+    worst, best = (candles.low, candles.high) if sign > 0 else (candles.high, candles.low)
+    for row in rows:
+        opened, price = candles.time.item(row), candles.open.item(row)
+        closed = opened + candles.timeframe
+        if (price - stop) * sign <= 0:
+            return Touch(closed, price, Exit.STOP)
+        if (price - target) * sign >= 0:
+            return Touch(closed, price, Exit.TARGET)
+        if opened >= close_by:
+            return Touch(closed, price, Exit.TIME)
+        if (worst.item(row) - stop) * sign <= 0:
+            return Touch(closed, stop, Exit.STOP)
+        if (best.item(row) - target) * sign >= 0:
+            return Touch(closed, target, Exit.TARGET)
+        if closed >= close_by:
+            return Touch(closed, candles.close.item(row), Exit.TIME)
+    return None
+
+
+def funding_per_coin(history: History, side: Side, since: int, until: int) -> float:
+    """What one coin held pays at the settlements from `since` up to, not including, `until`."""
+    funding, candles = history.funding, history.candles
+    if not len(funding.time):
+        return 0.0
+    paid = 0.0
+    for row in range(funding.time.searchsorted(since), funding.time.searchsorted(until)):
+        price = candles.close.item(max(0, candles.closed_by(funding.time.item(row)) - 1))
+        paid += funding.value.item(row) * price
+    return paid * side.sign

@@ -1,0 +1,77 @@
+"""What a market shows: candles, funding, quotes and the terms of a contract."""
+
+from dataclasses import dataclass, field
+from decimal import Decimal
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float64]
+Times = NDArray[np.int64]
+
+
+def to_decimal(number: float) -> Decimal:
+    """The decimal that a float was read from, without its binary noise."""
+    return Decimal(repr(float(number)))
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Candles:
+    """Closed candles, oldest first, one an open time. Gaps stay gaps."""
+
+    timeframe: int
+    time: Times
+    open: Floats
+    high: Floats
+    low: Floats
+    close: Floats
+    volume: Floats
+
+    def __len__(self) -> int:
+        return len(self.time)
+
+    def __getitem__(self, rows: slice) -> "Candles":
+        columns = (self.open, self.high, self.low, self.close, self.volume)
+        return Candles(self.timeframe, self.time[rows], *(column[rows] for column in columns))
+
+    def closed_by(self, time: int) -> int:
+        """How many of the candles had closed by `time`."""
+        return int(self.time.searchsorted(time - self.timeframe, "right"))
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Series:
+    """Values at rising times, such as funding rates at their settlements."""
+
+    time: Times = field(default_factory=lambda: np.empty(0, np.int64))
+    value: Floats = field(default_factory=lambda: np.empty(0))
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class History:
+    """One symbol's past. `funding` holds a fraction for each interval, and may be empty."""
+
+    symbol: str
+    candles: Candles
+    funding: Series = field(default_factory=Series)
+
+
+@dataclass(frozen=True, slots=True)
+class Quote:
+    """The present prices. `time` is when they were true."""
+
+    time: int
+    bid: Decimal
+    ask: Decimal
+    mark: Decimal
+
+
+@dataclass(frozen=True, slots=True)
+class Instrument:
+    """A contract's terms. Quantities are in the base coin, whatever the venue counts in."""
+
+    tick: Decimal
+    lot: Decimal
+    min_quantity: Decimal
+    min_notional: Decimal
+    max_quantity: Decimal | None = None

@@ -1,0 +1,131 @@
+"""What goes to the advisor and what comes back. Nothing here can hold a price or a size."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from decimal import Decimal
+from enum import StrEnum
+
+from kestrel.domain.context import LessonLabel, LessonText, Note
+from kestrel.domain.setup import Setup
+
+CANDIDATE_LETTERS = ("A", "B", "C")
+MIN_DELTA, MAX_DELTA = -20, 10
+
+
+def clamp_delta(delta: int) -> int:
+    return max(MIN_DELTA, min(MAX_DELTA, delta))
+
+
+class Action(StrEnum):
+    PROCEED = "PROCEED"
+    VETO = "VETO"
+    SWITCH = "SWITCH"
+
+
+class Outcome(StrEnum):
+    APPROVED = "approved"
+    VETOED = "vetoed"
+    SWITCHED = "switched"
+    LOW_CONFIDENCE = "low_confidence"
+    BELOW_THRESHOLD = "below_threshold"
+    ABSTAINED = "abstained"
+    ESCALATED = "escalated"
+    ADVISOR_FAILED = "advisor_failed"
+    BLOCKED = "blocked"
+    ORDER_FAILED = "order_failed"
+
+
+@dataclass(frozen=True, slots=True)
+class Question:
+    """Everything from which a brief is written."""
+
+    setup: Setup
+    candidates: tuple[Setup, ...] = ()
+    open_interest_change_pct: float | None = None
+    notes: tuple[Note, ...] = ()
+    lessons: tuple[LessonText, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Ruling:
+    """One valid sample, or what a quorum of them agrees on."""
+
+    action: Action
+    reason: str
+    score_delta: int
+    confidence: float
+    switch_to: str | None = None
+    """A candidate's letter, for SWITCH only."""
+    readings: Mapping[str, str] = field(default_factory=dict)
+    lessons: tuple[LessonLabel, ...] = ()
+
+
+class Cause(StrEnum):
+    """Why the advisor's answer cannot be acted on."""
+
+    INVALID = "invalid_samples"
+    UNREACHABLE = "provider_unreachable"
+    BUDGET = "budget_spent"
+    NOT_FROZEN = "not_frozen"
+    STALE = "stale_ruling"
+    ALARMING_NOTE = "alarming_note"
+    NARROW_LEAD = "narrow_lead"
+    INSUFFICIENT = "insufficient_readings"
+    SPLIT_RULING = "split_ruling"
+    SPLIT_READING = "split_reading"
+
+    @property
+    def outcome(self) -> Outcome:
+        if self in (Cause.ALARMING_NOTE, Cause.NARROW_LEAD, Cause.INSUFFICIENT):
+            return Outcome.ESCALATED
+        if self in (Cause.SPLIT_RULING, Cause.SPLIT_READING):
+            return Outcome.ABSTAINED
+        return Outcome.ADVISOR_FAILED
+
+
+@dataclass(frozen=True, slots=True)
+class Dispersion:
+    """How far the valid samples differ."""
+
+    agreement: Mapping[str, float]
+    """The modal share of the ruling and of each reading."""
+    distinct_answers: int
+    pairwise_disagreement: float
+
+
+@dataclass(frozen=True, slots=True)
+class Usage:
+    calls: int = 0
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cost: Decimal = Decimal(0)
+
+    def __add__(self, other: "Usage") -> "Usage":
+        return Usage(
+            self.calls + other.calls,
+            self.input_tokens + other.input_tokens,
+            self.output_tokens + other.output_tokens,
+            self.cost + other.cost,
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class Advice:
+    """The advisor's whole answer. With a `cause`, its ruling (if any) is only for the record."""
+
+    model: str
+    ruling: Ruling | None = None
+    cause: Cause | None = None
+    detail: str = ""
+    """Private: may hold a provider's error text."""
+    agreement: float | None = None
+    dispersion: Dispersion | None = None
+    artefact: str | None = None
+    served_model: str | None = None
+    usage: Usage = Usage()
+    """What the samples cost when they were drawn, also where they were read back frozen."""
+    brief: str = ""
+
+    def __post_init__(self) -> None:
+        if self.ruling is None and self.cause is None:
+            raise ValueError("advice needs a ruling, or the cause of having none")

@@ -1,0 +1,10 @@
+"""Makes outside text safe to show on one line of a terminal or a log."""
+
+import re
+
+_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def one_line(text: str) -> str:
+    """Control characters, line breaks and direction overrides are spelt out, never obeyed."""
+    return _UNPRINTABLE.sub(lambda match: match[0].encode("unicode_escape").decode(), text)

@@ -1,0 +1,150 @@
+"""An order plan, the trade that it becomes, and the account that holds it."""
+
+import hashlib
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from decimal import Decimal
+from enum import StrEnum
+
+from kestrel.domain.setup import Side
+
+ZERO = Decimal(0)
+
+
+@dataclass(frozen=True, slots=True)
+class OrderPlan:
+    """A market entry with its exits. Fixed once made: no later rule book changes it."""
+
+    symbol: str
+    side: Side
+    quantity: Decimal
+    price: Decimal
+    """The price that the plan was sized at."""
+    stop: Decimal
+    target: Decimal
+    leverage: int
+    close_by: int
+
+
+class TradeState(StrEnum):
+    INTENT = "intent"
+    """Stored, and perhaps sent: after a crash it is as good as unknown."""
+    UNKNOWN = "unknown"
+    OPEN = "open"
+    CLOSED = "closed"
+    REJECTED = "rejected"
+
+    @property
+    def pending(self) -> bool:
+        return self in (TradeState.INTENT, TradeState.UNKNOWN)
+
+    @property
+    def final(self) -> bool:
+        return self in (TradeState.CLOSED, TradeState.REJECTED)
+
+
+class Exit(StrEnum):
+    STOP = "stop"
+    TARGET = "target"
+    TIME = "time"
+    OPERATOR = "operator"
+    """Closed by `kestrel close` or `kestrel halt --flatten`."""
+    UNPROTECTED = "unprotected"
+    """Closed because no stop could be kept on the venue."""
+    OUTSIDE = "outside"
+    """Closed on the venue by someone else."""
+    LIQUIDATION = "liquidation"
+    DELISTING = "delisting"
+    END_OF_DATA = "end_of_data"
+
+
+@dataclass(frozen=True, slots=True)
+class Trade:
+    """One intent through its whole life. `fees` and `funding` are costs: paid is positive."""
+
+    decision_id: str
+    decided: int
+    plan: OrderPlan
+    state: TradeState = TradeState.INTENT
+    quantity: Decimal = ZERO
+    """How much the entry filled."""
+    entry_price: Decimal = ZERO
+    opened: int | None = None
+    exited_quantity: Decimal = ZERO
+    exit_price: Decimal = ZERO
+    closed: int | None = None
+    exit: Exit | None = None
+    gross: Decimal = ZERO
+    """Profit on the exited quantity, before costs."""
+    fees: Decimal = ZERO
+    funding: Decimal = ZERO
+    followed: int = 0
+    """The time up to which the broker has booked what happened to it."""
+    detail: str = ""
+    """Private: why it was rejected, or what was odd about it."""
+
+    @property
+    def id(self) -> str:
+        """The stem of its client order ids: 23 letters and digits, the same on every run."""
+        return "kst" + hashlib.sha256(self.decision_id.encode()).hexdigest()[:20]
+
+    @property
+    def net(self) -> Decimal:
+        return self.gross - self.fees - self.funding
+
+    @property
+    def held(self) -> Decimal:
+        """The quantity at stake. An entry whose fate is not known counts in full."""
+        return self.plan.quantity if self.state.pending else self.quantity - self.exited_quantity
+
+    def rejected(self, detail: str) -> "Trade":
+        return replace(self, state=TradeState.REJECTED, detail=detail)
+
+
+@dataclass(frozen=True, slots=True)
+class Tally:
+    """What the closed trades add up to."""
+
+    profit: Decimal = ZERO
+    losing_streak: int = 0
+    last_loss: Mapping[str, int] = field(default_factory=dict)
+    """When each symbol last closed at a loss."""
+
+    def after(self, trade: Trade) -> "Tally":
+        if trade.net >= 0:
+            return Tally(self.profit + trade.net, 0, self.last_loss)
+        last_loss = {**self.last_loss, trade.plan.symbol: trade.closed or trade.decided}
+        return Tally(self.profit + trade.net, self.losing_streak + 1, last_loss)
+
+
+@dataclass(frozen=True, slots=True)
+class Position:
+    """A trade that is pending or open, at the present mark price."""
+
+    trade: Trade
+    mark: Decimal
+
+    @property
+    def profit(self) -> Decimal:
+        """Net of fees and funding so far, with the open gain or loss."""
+        trade = self.trade
+        if trade.state.pending:
+            return ZERO
+        return trade.net + (self.mark - trade.entry_price) * trade.held * trade.plan.side.sign
+
+
+@dataclass(frozen=True, slots=True)
+class Account:
+    """One consistent view of the account: a trade is in `positions` or in `tally`, never both."""
+
+    equity: Decimal
+    available: Decimal
+    positions: tuple[Position, ...] = ()
+    tally: Tally = Tally()
+    unavailable: frozenset[str] = frozenset()
+    """Symbols that must not be entered, such as one with somebody else's position or order."""
+
+    @property
+    def profit(self) -> Decimal:
+        """All that Kestrel's own trades have made or lost. Transfers are no part of it."""
+        return sum((position.profit for position in self.positions), self.tally.profit)
