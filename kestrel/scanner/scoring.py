@@ -1,0 +1,46 @@
+"""A signal's score, in parts. Each part is a share from 0 to 1 of its weight."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from kestrel.domain.market import Floats
+from kestrel.domain.setup import Side
+from kestrel.scanner.features import Features
+from kestrel.scanner.indicators import snap
+from kestrel.scanner.playbooks import Playbooks
+
+
+def score_parts(
+    name: str, side: Side, features: Features, playbooks: Playbooks
+) -> tuple[NDArray[np.bool_], dict[str, Floats]]:
+    """Where the playbook's premise holds, and the points of each part."""
+    sign = side.sign
+    trend_4h, trend_1h = features.trend_4h * sign, features.trend_1h * sign
+    extension, finish = features.extension * sign, _ramp(features.finish * sign, 0.3, 0.7)
+    trending = _ramp(features.efficiency / playbooks.indicators.trending_efficiency, 0.75, 1.25)
+    trend = _ramp(np.minimum(trend_4h, trend_1h), 0, 2)
+    match name:
+        case "trend_pullback":
+            premise, regime = trend_4h >= 1, trending
+            signal = (finish + _ramp(np.abs(extension), 2, 1)) / 2
+        case "breakout":
+            premise, regime = np.full(len(trend), True), trending
+            signal = (finish + _ramp(extension, 4, 2)) / 2
+        case _:
+            # A reversal fights the hourly trend by nature, so only the 4-hour one is scored.
+            premise, regime, trend = extension <= -1.5, 1 - trending, _ramp(trend_4h, 0, 2)
+            signal = (finish + _ramp(extension, -1.5, -2.5)) / 2
+    shares = {
+        "trend": trend,
+        "regime": regime,
+        "volume": _ramp(features.volume_ratio, 1.5, 2.5),
+        "signal": signal,
+        # Unknown funding scores as the usual 0.01% does for the side that pays it.
+        "funding": _ramp(np.nan_to_num(features.funding_pct * sign, nan=0.01), 0.03, 0),
+    }
+    weights = playbooks.weights
+    return premise, {part: snap(getattr(weights, part) * shares[part], 0) for part in shares}
+
+
+def _ramp(values: Floats, worst: float, best: float) -> Floats:
+    return np.minimum(np.maximum((values - worst) / (best - worst), 0.0), 1.0)
