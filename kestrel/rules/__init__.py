@@ -1,0 +1,1 @@
+"""The rule book and the deterministic rules that wrap each ruling. Pure."""

@@ -1,0 +1,108 @@
+"""From an approved setup to an order plan, or to the name of the limit that refuses it.
+
+The plan of a clean yes is made and judged first. The flinch comes last and can only take away.
+"""
+
+from decimal import ROUND_CEILING, ROUND_FLOOR, Decimal
+
+from kestrel.domain.decision import Flinch, Standing
+from kestrel.domain.fields import plain
+from kestrel.domain.market import Instrument, Quote
+from kestrel.domain.setup import Setup, Side
+from kestrel.domain.times import HOUR
+from kestrel.domain.trade import OrderPlan
+from kestrel.rules.limits import Limits, first_breach, is_stale, too_costly
+
+# Venues ask 0.4% to 2.5% on their lowest tier. The highest keeps the estimate on the safe side.
+_MAINTENANCE_MARGIN = Decimal("0.025")
+# The rest of the free margin is left for fees and slippage.
+_USABLE_MARGIN = Decimal("0.95")
+
+
+def screen(limits: Limits, setup: Setup, standing: Standing) -> str | None:
+    """The limit that blocks a setup whatever the advisor and the quote may say."""
+    if breach := first_breach(limits, setup, standing):
+        return breach
+    caps = _caps(limits, standing, setup.entry, abs(setup.entry - setup.stop))
+    return next((name for name, quantity in caps.items() if quantity <= 0), None)
+
+
+def plan_order(
+    limits: Limits,
+    setup: Setup,
+    flinch: Flinch,
+    standing: Standing,
+    quote: Quote,
+    instrument: Instrument,
+) -> OrderPlan | str:
+    side = setup.side
+    price = quote.ask if side is Side.LONG else quote.bid
+    distance = max(abs(setup.entry - setup.stop), (price - setup.stop) * side.sign)
+    breach = screen(limits, setup, standing) or _quote_breach(limits, setup, standing, quote, price)
+    if breach:
+        return breach
+    if too_costly(limits, price, quote.ask - quote.bid, distance):
+        return "costs"
+    to_liquidation = price * (Decimal(1) / limits.leverage - _MAINTENANCE_MARGIN)
+    if to_liquidation < limits.min_liquidation_distance * distance:
+        return "liquidation"
+
+    wanted = standing.equity * limits.risk_per_trade_pct / 100 / distance
+    caps = {"min_order": wanted} | _caps(limits, standing, price, distance)
+    if instrument.max_quantity is not None:
+        caps["max_order"] = instrument.max_quantity
+    tightest = min(caps, key=caps.__getitem__)
+    clean = _to_step(caps[tightest], instrument.lot, ROUND_FLOOR)
+    if _under_minimum(clean, price, instrument):
+        return tightest
+
+    quantity = _to_step(clean * flinch.position_scale, instrument.lot, ROUND_FLOOR)
+    if _under_minimum(quantity, price, instrument):
+        return "min_order"
+    up, down = (ROUND_CEILING, ROUND_FLOOR) if side is Side.LONG else (ROUND_FLOOR, ROUND_CEILING)
+    stop = _to_step(flinch.tighten(setup.entry, setup.stop), instrument.tick, up)
+    target = _to_step(setup.target, instrument.tick, down)
+    prices = (setup.entry, quote.bid, quote.ask, quote.mark)
+    if any((now - stop) * side.sign <= 0 for now in prices):
+        return "stop_crossed"
+    if any((target - now) * side.sign <= 0 for now in prices):
+        return "target_crossed"
+    close_by = setup.time + limits.max_holding_hours * HOUR
+    return OrderPlan(setup.symbol, side, quantity, price, stop, target, limits.leverage, close_by)
+
+
+def _quote_breach(
+    limits: Limits, setup: Setup, standing: Standing, quote: Quote, price: Decimal
+) -> str | None:
+    if min(quote.bid, quote.mark) <= 0 or quote.ask < quote.bid:
+        return "bad_quote"
+    if is_stale(limits, quote.time, standing.time):
+        return "stale_data"
+    if (quote.ask - quote.bid) / quote.bid * 100 > limits.max_spread_pct:
+        return "spread"
+    if abs(price - setup.entry) > limits.max_entry_drift * abs(setup.entry - setup.stop):
+        return "entry_drift"
+    return None
+
+
+def _caps(
+    limits: Limits, standing: Standing, price: Decimal, distance: Decimal
+) -> dict[str, Decimal]:
+    """The largest quantity that each limit leaves room for."""
+    equity = standing.equity
+    return {
+        "total_risk": (equity * limits.max_total_risk_pct / 100 - standing.open_risk) / distance,
+        "gross_exposure": (equity * limits.max_gross_exposure - standing.gross_notional) / price,
+        "net_exposure": (equity * limits.max_net_exposure - standing.net_notional) / price,
+        "symbol_exposure": equity * limits.max_symbol_exposure / price,
+        "margin": standing.available * _USABLE_MARGIN * limits.leverage / price,
+    }
+
+
+def _under_minimum(quantity: Decimal, price: Decimal, instrument: Instrument) -> bool:
+    too_few = quantity <= 0 or quantity < instrument.min_quantity
+    return too_few or quantity * price < instrument.min_notional
+
+
+def _to_step(number: Decimal, step: Decimal, rounding: str) -> Decimal:
+    return plain((number / step).to_integral_value(rounding) * step)
