@@ -1,0 +1,1 @@
+"""Turns a setup into a ruling: brief, samples, quorum, frozen artefact."""

@@ -1,0 +1,87 @@
+"""Reads one sample as a ruling, or raises InvalidReplyError with the cause."""
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from kestrel.advisor.brief import Brief
+from kestrel.advisor.unwrap import InvalidReplyError, json_object
+from kestrel.domain.ruling import Action, Ruling, clamp_delta
+from kestrel.rules.matching import fold_form
+from kestrel.rules.rubric import INSUFFICIENT, Reading
+
+MIN_EVIDENCE = 12
+
+_PLAIN_NUMBER = re.compile(r"[+-]?(?:[0-9]{1,9}(?:\.[0-9]{1,20})?|\.[0-9]{1,20})")
+
+
+def parse_reply(text: str, readings: Mapping[str, Reading], brief: Brief | None) -> Ruling:
+    """Without a brief, readings may be left out, and neither evidence nor target is checked."""
+    fields = json_object(text)
+    action = Action(_choice(fields.get("ruling"), list(Action), "ruling"))
+    reason = fields.get("reason")
+    if not isinstance(reason, str) or not fold_form(reason):
+        raise InvalidReplyError("its reason is blank")
+    confidence, delta = _number(fields, "confidence"), _number(fields, "score_delta")
+    if not 0 <= confidence <= 1:
+        raise InvalidReplyError("its confidence is outside 0 to 1")
+    if delta % 1 != 0:
+        raise InvalidReplyError("its score_delta is not a whole number")
+    return Ruling(
+        action,
+        # Half a surrogate pair, which JSON can spell, cannot be written as UTF-8.
+        reason.strip().encode(errors="replace").decode(),
+        clamp_delta(int(delta)),
+        float(confidence) + 0.0,
+        _target(fields.get("switch_to"), brief) if action is Action.SWITCH else None,
+        _readings(fields.get("readings"), readings, brief),
+    )
+
+
+def _choice(value: Any, choices: Sequence[str], what: str) -> str:
+    spelt = value.strip().lower() if isinstance(value, str) else None
+    for choice in choices:
+        if choice.lower() == spelt:
+            return choice
+    raise InvalidReplyError(f"its {what} is not one of: {', '.join(choices) or 'none offered'}")
+
+
+def _number(fields: Mapping[str, Any], key: str) -> float:
+    value = fields.get(key)
+    if isinstance(value, str) and _PLAIN_NUMBER.fullmatch(value.strip()):
+        return float(value)
+    if isinstance(value, int | float) and not isinstance(value, bool):
+        return value
+    raise InvalidReplyError(f"its {key} is not a plain number")
+
+
+def _target(value: Any, brief: Brief | None) -> str:
+    if brief is not None:
+        return _choice(value, brief.letters, "switch_to")
+    if not isinstance(value, str) or not value.strip():
+        raise InvalidReplyError("it is a SWITCH with no target")
+    return value.strip().upper()
+
+
+def _readings(given: Any, asked: Mapping[str, Reading], brief: Brief | None) -> dict[str, str]:
+    given = {} if given is None else given
+    if not isinstance(given, dict):
+        raise InvalidReplyError("its readings are not an object")
+    values = {}
+    for name, reading in asked.items():
+        answer = given.get(name)
+        if answer is None and brief is None:
+            continue
+        if not isinstance(answer, dict):
+            raise InvalidReplyError(f"its reading of {name} is missing")
+        values[name] = _choice(answer.get("value"), reading.names, f"reading of {name}")
+        if brief and values[name] != INSUFFICIENT and not _quotes(answer.get("evidence"), brief):
+            raise InvalidReplyError(f"its evidence for {name} is not quoted from the brief")
+    return values
+
+
+def _quotes(evidence: Any, brief: Brief) -> bool:
+    if not isinstance(evidence, str):
+        return False
+    quotation = " ".join(evidence.split()).casefold()
+    return len(quotation) >= MIN_EVIDENCE and quotation in " ".join(brief.text.split()).casefold()

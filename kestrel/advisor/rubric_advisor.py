@@ -1,0 +1,75 @@
+"""The embedded advisor: no model, only the rubric applied in code. The baseline for a model."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from kestrel.advisor.brief import measures, write_brief
+from kestrel.advisor.settings import Language
+from kestrel.domain.ruling import CANDIDATE_LETTERS, Action, Advice, Question, Ruling, clamp_delta
+from kestrel.domain.setup import Side
+from kestrel.rules.book import RuleBook
+from kestrel.rules.rubric import Fact, Rubric, Value
+
+LABEL = "rubric"
+
+_OVERDONE = {
+    "en": {Side.LONG: "overbought", Side.SHORT: "oversold"},
+    "zh": {Side.LONG: "超买", Side.SHORT: "超卖"},
+}
+
+
+@dataclass(frozen=True, slots=True)
+class RubricAdvisor:
+    language: Language = "en"
+
+    async def rule(self, question: Question, book: RuleBook) -> Advice:
+        ruling = rubric_ruling(question, book.rubric, self.language)
+        return Advice(LABEL, ruling, agreement=1.0, brief=write_brief(question).text)
+
+
+def rubric_ruling(question: Question, rubric: Rubric, language: Language = "en") -> Ruling:
+    """It switches where it would veto the setup but not one of the candidates."""
+    setup = question.setup
+    values = _read(rubric, measures(setup, question.open_interest_change_pct))
+    vetoes = [value for value in values.values() if value.veto]
+    target = _first_passing(question, rubric) if vetoes else None
+    action = Action.SWITCH if target else Action.VETO if vetoes else Action.PROCEED
+    sound = sum(value.points >= 0 for value in values.values())
+    return Ruling(
+        action,
+        _reason(vetoes or list(values.values()), target, setup.side, language),
+        clamp_delta(sum(value.points for value in values.values())),
+        confidence=1.0 if vetoes else round(sound / max(len(values), 1), 2),
+        switch_to=target,
+        readings={name: value.value for name, value in values.items()},
+    )
+
+
+def _read(rubric: Rubric, known: Mapping[Fact, float]) -> dict[str, Value]:
+    return {
+        name: next(value for value in reading.values if value.holds(known[reading.fact]))
+        for name, reading in rubric.readings.items()
+        if reading.fact in known
+    }
+
+
+def _first_passing(question: Question, rubric: Rubric) -> str | None:
+    for letter, candidate in zip(CANDIDATE_LETTERS, question.candidates, strict=False):
+        if not any(value.veto for value in _read(rubric, measures(candidate)).values()):
+            return letter
+    return None
+
+
+def _reason(values: list[Value], target: str | None, side: Side, language: Language) -> str:
+    """The two strongest points in favour, then every point against."""
+    worded = [value for value in values if value.says]
+    good = sorted((v for v in worded if v.points >= 0), key=lambda value: -value.points)[:2]
+    bad = [value for value in worded if value.points < 0]
+    comma, but, stop = (", ", "; but ", ".") if language == "en" else ("，", "；但", "。")
+    text = but.join(
+        comma.join(getattr(value.says, language) for value in part) for part in (good, bad) if part
+    ).replace("{overdone}", _OVERDONE[language][side])
+    text = text or ("the rubric's readings decide it" if language == "en" else "依评分表的读数裁定")
+    if target:
+        text += "; another setup reads better" if language == "en" else "；另一个信号更好"
+    return text[0].upper() + text[1:] + stop
