@@ -1,0 +1,1 @@
+"""The private record in SQLite, and the public log that is derived from it."""

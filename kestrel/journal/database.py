@@ -1,0 +1,117 @@
+"""SQLite behind a backlog: a write that cannot be committed waits in memory, and is never lost
+while the process lives. So a locked or full journal stops entries, but never an exit.
+"""
+
+import sqlite3
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from sqlalchemy import URL, Connection, Executable, StaticPool, create_engine, insert, inspect
+from sqlalchemy.exc import DBAPIError
+from sqlmodel import SQLModel
+
+from kestrel.domain.errors import InputError, JournalError
+from kestrel.journal import tables  # noqa: F401 - fills SQLModel.metadata
+
+REVISIONS = ("0001",)
+
+_OPENING_WAIT_MS = 5000
+_BATCH = 20_000
+
+
+class Database:
+    def __init__(self, path: Path | None, wait_ms: int = _OPENING_WAIT_MS) -> None:
+        """With no path it lives in memory and commits in batches.
+
+        `wait_ms` is how long a write blocks on another process's lock: the daemon keeps it tiny.
+        """
+        self.path = path
+        self._backlog: dict[type[SQLModel], dict[Any, dict[str, Any]]] = {}
+        self._staged = 0
+        url = URL.create("sqlite", database=str(path) if path else None)
+        self._engine = create_engine(url, poolclass=StaticPool, isolation_level="AUTOCOMMIT")
+        with self._errors():
+            self._connection = self._engine.connect()
+            if path is None:
+                SQLModel.metadata.create_all(self._connection)
+                return
+            for pragma in (f"busy_timeout={_OPENING_WAIT_MS}", "journal_mode=WAL", "synchronous=2"):
+                self._connection.exec_driver_sql(f"PRAGMA {pragma}")
+            self._migrate()
+            self._connection.exec_driver_sql(f"PRAGMA busy_timeout={wait_ms}")
+
+    def stage(self, table: type[SQLModel], key: Any, /, **row: Any) -> None:
+        """Queue a whole row. It replaces any row, stored or queued, with the same primary key."""
+        self._backlog.setdefault(table, {})[key] = row
+        self._staged += 1
+
+    @property
+    def due(self) -> bool:
+        return self._staged > (_BATCH if self.path is None else 0)
+
+    def commit(self) -> None:
+        """Write the whole backlog or none of it."""
+        if not self._backlog:
+            return
+        with self.transaction() as connection:
+            for table, rows in self._backlog.items():
+                connection.execute(insert(table).prefix_with("OR REPLACE"), list(rows.values()))
+        self._backlog.clear()
+        self._staged = 0
+
+    @contextmanager
+    def transaction(self) -> Iterator[Connection]:
+        """Holds the write lock, to keep a read and a write together. Never await in it."""
+        with self._errors():
+            self._connection.exec_driver_sql("BEGIN IMMEDIATE")
+            try:
+                yield self._connection
+                self._connection.exec_driver_sql("COMMIT")
+            finally:
+                driver = self._connection.connection.driver_connection
+                if driver is not None and driver.in_transaction:
+                    driver.rollback()
+
+    def read(self, statement: Executable) -> list[Any]:
+        return list(self.stream(statement))
+
+    def stream(self, statement: Executable) -> Iterator[Any]:
+        """On disk, rows still in the backlog are not seen."""
+        if self.path is None:
+            self.commit()
+        with self._errors(), self._connection.execute(statement) as rows:
+            yield from rows
+
+    def close(self) -> None:
+        self._connection.close()
+        self._engine.dispose()
+
+    def _migrate(self) -> None:
+        revision = None
+        if inspect(self._connection).has_table("alembic_version"):
+            revision = self._connection.exec_driver_sql("SELECT * FROM alembic_version").scalar()
+        if revision == REVISIONS[-1]:
+            return
+        if revision is not None and revision not in REVISIONS:
+            raise InputError(
+                f"{self.path} has schema {revision}, from a later release of Kestrel: "
+                "upgrade Kestrel, or restore the backup that was made before the upgrade"
+            )
+        from alembic import command, config
+
+        alembic = config.Config()
+        folder = str(Path(__file__).with_name("migrations"))
+        alembic.set_main_option("script_location", folder.replace("%", "%%"))
+        with self.transaction() as connection:
+            alembic.attributes["connection"] = connection
+            command.upgrade(alembic, "head")
+
+    @contextmanager
+    def _errors(self) -> Iterator[None]:
+        try:
+            yield
+        except (DBAPIError, sqlite3.Error) as error:
+            cause = error.orig if isinstance(error, DBAPIError) else error
+            raise JournalError(f"the journal {self.path or 'in memory'}: {cause}") from error

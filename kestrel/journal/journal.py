@@ -1,0 +1,156 @@
+"""The writing side of the journal: decisions, trades and the engine's memory. One writer a home.
+
+A change and all that follows from it are committed together, so a crash leaves no half of one.
+"""
+
+import asyncio
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from sqlmodel import col, select
+
+from kestrel.domain.decision import Decision
+from kestrel.domain.errors import JournalError
+from kestrel.domain.memory import Memory
+from kestrel.domain.protocols import Alerts
+from kestrel.domain.ruling import Outcome
+from kestrel.domain.times import HOUR
+from kestrel.domain.trade import Tally, Trade, TradeState
+from kestrel.journal.chain import GENESIS, Signer, seal
+from kestrel.journal.database import Database
+from kestrel.journal.public_log import PublicLog
+from kestrel.journal.record import public_fields
+from kestrel.journal.tables.core import (
+    DecisionRow,
+    PerformanceRow,
+    RecordRow,
+    RuleBookRow,
+    StateRow,
+    TradeRow,
+)
+from kestrel.rules.book import RuleBook
+
+_HOLD_PAUSES = (0.05, 0.1, 0.2, 0.4)
+
+
+class Journal:
+    def __init__(
+        self, database: Database, log: Path, mode: str, sign: Signer | None, alerts: Alerts
+    ) -> None:
+        self.database = database
+        self._log, self._mode, self._sign = PublicLog(log, database), mode, sign
+        self._alerts = alerts
+        state = database.read(select(col(StateRow.memory), col(StateRow.tally)))
+        self._memory: Memory = state[0].memory if state else Memory()
+        self._tally: Tally = state[0].tally if state else Tally()
+        last = select(RecordRow.seq, RecordRow.hash).order_by(col(RecordRow.seq).desc()).limit(1)
+        self._seq, self._head = (database.read(last) or [(0, GENESIS)])[0]
+        self._live: dict[str, Trade] = {}
+        self._held: dict[str, Decision] = {}
+        live = select(col(TradeRow.body), col(DecisionRow.body)).where(
+            col(TradeRow.state).in_([state for state in TradeState if not state.final]),
+            TradeRow.decision_id == DecisionRow.id,
+        )
+        for trade, decision in database.read(live.order_by(col(TradeRow.decision_id))):
+            self._live[decision.id] = trade
+            if trade.state.pending:
+                self._held[decision.id] = decision
+        self._log.catch_up()
+        self._logged = self._seq
+        self._book: RuleBook | None = None
+
+    def memory(self) -> Memory:
+        return self._memory
+
+    def tally(self) -> Tally:
+        return self._tally
+
+    def live_trades(self) -> Sequence[Trade]:
+        return tuple(self._live.values())
+
+    def use_book(self, book: RuleBook) -> None:
+        """Store the rule book under the hash that the decisions to come will carry."""
+        if book is not self._book:
+            self._book, text = book, book.model_dump_json()
+            self.database.stage(RuleBookRow, book.hash, hash=book.hash, body=text)
+
+    def remember(self, memory: Memory) -> None:
+        time = memory.performance.time
+        if time // HOUR != self._memory.performance.time // HOUR:
+            self.database.stage(PerformanceRow, time, time=time, body=memory.performance)
+        self._stage_state(memory)
+        self.save()
+
+    def record(self, decision: Decision, memory: Memory) -> None:
+        self._stage_decision(decision, publish=decision.advice is not None)
+        self._stage_state(memory)
+        self.save()
+
+    async def hold(self, decision: Decision, memory: Memory, intent: Trade) -> None:
+        self._held[decision.id] = decision
+        self._stage_decision(decision, publish=False)
+        self._stage_trade(intent)
+        self._stage_state(memory)
+        for pause in _HOLD_PAUSES:
+            if self.save():
+                return
+            await asyncio.sleep(pause)
+        self.flush()
+
+    def save_trade(self, trade: Trade) -> None:
+        """A trade that is already final stays as it is, so nothing is booked twice."""
+        if trade.decision_id not in self._live:
+            return
+        self._stage_trade(trade)
+        if not trade.state.pending and (decision := self._held.pop(trade.decision_id, None)):
+            if trade.state is TradeState.REJECTED:
+                decision = replace(decision, outcome=Outcome.ORDER_FAILED)
+            self._stage_decision(decision, publish=True)
+        if trade.state is TradeState.CLOSED:
+            self._tally = self._tally.after(trade)
+            self._stage_state(self._memory)
+        self.save()
+
+    def save(self) -> bool:
+        """Try to flush what is due. What fails stays queued, and raises one alert."""
+        if self.database.due or (self.database.path and self._logged < self._seq):
+            try:
+                self.flush()
+            except JournalError as error:
+                self._alerts.fault("journal", f"No entries until this is mended: {error}")
+                return False
+            self._alerts.clear("journal")
+        return True
+
+    def flush(self) -> None:
+        """Commit everything and bring the public log level, or raise JournalError."""
+        self.database.commit()
+        if self._logged < self._seq:
+            self._log.catch_up()
+            self._logged = self._seq
+
+    def _stage_state(self, memory: Memory) -> None:
+        self._memory = memory
+        self.database.stage(StateRow, 1, id=1, memory=memory, tally=self._tally)
+
+    def _stage_trade(self, trade: Trade) -> None:
+        key = trade.decision_id
+        self._live[key] = trade
+        if trade.state.final:
+            del self._live[key]
+        self.database.stage(
+            TradeRow, key, decision_id=key, state=trade.state, closed=trade.closed, body=trade
+        )
+
+    def _stage_decision(self, decision: Decision, publish: bool) -> None:
+        seq = None
+        if publish:
+            seq = self._seq + 1
+            digest, line = seal(public_fields(decision, seq, self._mode), self._head, self._sign)
+            self._seq, self._head = seq, digest
+            self.database.stage(RecordRow, seq, seq=seq, hash=digest, line=line)
+        key = decision.id
+        self.database.stage(
+            DecisionRow, key, id=key, time=decision.setup.time, seq=seq, body=decision
+        )

@@ -1,0 +1,1 @@
+"""Context notes, and what the advisor has spent."""
