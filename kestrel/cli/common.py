@@ -1,0 +1,26 @@
+"""The options and the output that commands share."""
+
+import json
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+HomeOption = Annotated[
+    Path | None,
+    typer.Option(
+        "--home",
+        metavar="DIR",
+        help="The folder with config/, rules/ and state/. Default: $KESTREL_HOME, else here.",
+        show_default=False,
+    ),
+]
+JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON, for programs.")]
+
+CHECK_FAILED = 1
+BAD_INPUT = 2
+
+
+def print_json(value: Any) -> None:
+    """On one line. Decimals and paths become text."""
+    print(json.dumps(value, ensure_ascii=False, default=str))

@@ -1,0 +1,52 @@
+"""The `kestrel` command. An expected failure ends in a message and an exit code."""
+
+import io
+import sys
+from importlib import import_module
+from importlib.util import find_spec
+
+import typer
+
+from kestrel.cli.common import BAD_INPUT, CHECK_FAILED
+from kestrel.domain.errors import InputError, KestrelError
+
+# Each module has `command`, a function, or `commands`, a Typer group.
+_COMMANDS = {
+    "Start": ("demo", "init", "run", "doctor"),
+    "Operate": ("status", "halt", "resume", "close", "note", "explain", "rules", "advisor"),
+    "Measure": ("data", "replay", "sweep", "report", "lessons"),
+    "Publish": ("feed", "log"),
+}
+
+app = typer.Typer(
+    help="Trades crypto perpetuals: a scanner proposes, a language model advises, rules decide.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+for panel, names in _COMMANDS.items():
+    for name in names:
+        if find_spec(f"kestrel.cli.{name}") is None:
+            continue
+        module = import_module(f"kestrel.cli.{name}")
+        if hasattr(module, "commands"):
+            app.add_typer(module.commands, name=name, rich_help_panel=panel, no_args_is_help=True)
+        else:
+            app.command(name, rich_help_panel=panel)(module.command)
+
+
+def main(arguments: list[str] | None = None) -> None:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            # Reasons may be Chinese whatever the locale is.
+            stream.reconfigure(encoding="utf-8", errors="backslashreplace")
+    try:
+        app(arguments, prog_name="kestrel")
+    except KestrelError as error:
+        print(error, file=sys.stderr)
+        sys.exit(BAD_INPUT if isinstance(error, InputError) else CHECK_FAILED)
+    except OSError as error:
+        if error.filename is None:
+            raise
+        print(f"{error.filename}: {error.strerror}", file=sys.stderr)
+        sys.exit(BAD_INPUT)

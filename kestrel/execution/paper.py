@@ -1,0 +1,137 @@
+"""The paper broker: fills with fees, slippage and funding, and finds exits in closed candles."""
+
+from dataclasses import replace
+from decimal import Decimal
+
+from kestrel.domain.errors import VenueError
+from kestrel.domain.fills import first_exit, funding_per_coin
+from kestrel.domain.market import History, to_decimal
+from kestrel.domain.paper import PaperSettings
+from kestrel.domain.protocols import Clock, KillSwitch, Market, TradeStore
+from kestrel.domain.times import DAY
+from kestrel.domain.trade import ZERO, Account, Exit, Position, Trade, TradeState
+
+_MAINTENANCE_MARGIN = Decimal("0.005")
+
+
+class PaperBroker:
+    def __init__(
+        self,
+        terms: PaperSettings,
+        clock: Clock,
+        market: Market,
+        store: TradeStore,
+        switch: KillSwitch,
+    ) -> None:
+        self._terms, self._clock, self._market = terms, clock, market
+        self._store, self._switch = store, switch
+        self._open: dict[str, Trade] = {}
+        self._followed: dict[str, int] = {}
+        for trade in store.live_trades():
+            if trade.state.pending:
+                store.save_trade(trade.rejected("the daemon stopped before the paper fill"))
+            else:
+                self._open[trade.plan.symbol] = trade
+
+    async def account(self) -> Account:
+        positions = tuple(Position(trade, self._mark(trade)) for trade in self._open.values())
+        tally = self._store.tally()
+        equity, margin = self._terms.balance + tally.profit, ZERO
+        for position in positions:
+            trade = position.trade
+            equity += position.profit
+            margin += trade.quantity * trade.entry_price / trade.plan.leverage
+        return Account(equity, equity - margin, positions, tally)
+
+    async def enter(self, trade: Trade) -> Trade:
+        plan = trade.plan
+        if reason := self._switch.reason():
+            return self._save(trade.rejected(f"halted: {reason}"))
+        opened = replace(
+            self._priced(trade, plan.price),
+            state=TradeState.OPEN,
+            quantity=plan.quantity,
+            opened=self._clock.now(),
+            followed=trade.decided,
+        )
+        return self._save(opened)
+
+    async def reconcile(self) -> None:
+        now = self._clock.now()
+        for trade in list(self._open.values()):
+            if history := self._market.history(trade.plan.symbol):
+                trade = self._follow(trade, history, now)
+            if trade.state is TradeState.OPEN and now >= trade.plan.close_by + DAY:
+                self._exit(trade, self._mark(trade), now, Exit.END_OF_DATA)
+
+    async def close(self, symbol: str, why: Exit) -> None:
+        try:
+            quote = await self._market.quote(symbol)
+        except VenueError:
+            quote = None
+        await self.reconcile()
+        if trade := self._open.get(symbol):
+            price = quote.mark if quote else self._mark(trade)
+            self._exit(trade, price, self._clock.now(), why)
+
+    def _follow(self, trade: Trade, history: History, now: int) -> Trade:
+        """Book what the candles closed since the last look did to the trade."""
+        candles, plan = history.candles, trade.plan
+        since = self._followed.get(trade.decision_id, trade.followed)
+        rows = range(candles.closed_by(since), candles.closed_by(now))
+        if not rows:
+            return trade
+        before = trade
+        if since == trade.decided and self._terms.fills == "next_open":
+            # Priced only now, so that no decision of the entry's own cycle can see the next open.
+            trade = self._priced(trade, to_decimal(candles.open.item(rows[0])))
+        stop, target = float(plan.stop), float(plan.target)
+        touch = first_exit(candles, rows, plan.side, stop, target, plan.close_by)
+        until = touch.time if touch else candles.time.item(rows[-1]) + candles.timeframe
+        if paid := funding_per_coin(history, plan.side, max(since, trade.decided + 1), until):
+            trade = replace(trade, funding=trade.funding + to_decimal(paid) * trade.quantity)
+        self._followed[trade.decision_id] = until
+        if touch:
+            return self._exit(trade, to_decimal(touch.price), until, touch.exit)
+        return trade if trade is before else self._save(replace(trade, followed=until))
+
+    def _priced(self, trade: Trade, price: Decimal) -> Trade:
+        price *= 1 + trade.plan.side.sign * self._terms.slippage_pct / 100
+        fee = price * trade.plan.quantity * self._terms.fee_pct / 100
+        return replace(trade, entry_price=price, fees=fee)
+
+    def _exit(self, trade: Trade, price: Decimal, time: int, why: Exit) -> Trade:
+        sign, margin = trade.plan.side.sign, Decimal(1) / trade.plan.leverage
+        if (trade.entry_price - price) * sign >= trade.entry_price * (margin - _MAINTENANCE_MARGIN):
+            # Isolated margin: a liquidation takes all of the margin, and no more.
+            price, why = trade.entry_price * (1 - sign * margin), Exit.LIQUIDATION
+        else:
+            price *= 1 - sign * self._terms.slippage_pct / 100
+        closed = replace(
+            trade,
+            state=TradeState.CLOSED,
+            exited_quantity=trade.quantity,
+            exit_price=price,
+            closed=time,
+            followed=time,
+            exit=why,
+            gross=(price - trade.entry_price) * trade.quantity * sign,
+            fees=trade.fees + price * trade.quantity * self._terms.fee_pct / 100,
+        )
+        return self._save(closed)
+
+    def _mark(self, trade: Trade) -> Decimal:
+        history = self._market.history(trade.plan.symbol)
+        closed = history.candles.closed_by(self._clock.now()) if history else 0
+        if history is None or not closed:
+            return trade.entry_price
+        return to_decimal(history.candles.close.item(closed - 1))
+
+    def _save(self, trade: Trade) -> Trade:
+        if trade.state is TradeState.OPEN:
+            self._open[trade.plan.symbol] = trade
+        elif trade.state is TradeState.CLOSED:
+            del self._open[trade.plan.symbol]
+            self._followed.pop(trade.decision_id, None)
+        self._store.save_trade(trade)
+        return trade

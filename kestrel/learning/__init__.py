@@ -1,0 +1,1 @@
+"""What came of each setup: results, the scorecard and lessons."""

@@ -1,0 +1,1 @@
+"""Where candles, quotes and context notes come from: files, a venue, or a seed."""

@@ -1,0 +1,63 @@
+"""A market whose whole history is at hand, and the clock that steps through it."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from kestrel.domain.errors import VenueError
+from kestrel.domain.market import History, Instrument, Quote, Series
+from kestrel.domain.paper import PaperSettings
+from kestrel.domain.protocols import Clock
+from kestrel.market.open_interest import change_pct
+
+
+@dataclass(slots=True)
+class SteppedClock:
+    time: int = 0
+
+    def now(self) -> int:
+        return self.time
+
+
+class RecordedMarket:
+    def __init__(
+        self,
+        histories: Sequence[History],
+        clock: Clock,
+        terms: PaperSettings,
+        open_interest: Mapping[str, Series] | None = None,
+    ) -> None:
+        self._universe = tuple(sorted(histories, key=lambda history: history.symbol))
+        self._histories = {history.symbol: history for history in histories}
+        self._clock, self._terms, self._open_interest = clock, terms, open_interest or {}
+        self.timeframe = histories[0].candles.timeframe
+
+    def closes(self) -> list[int]:
+        """Every time at which some symbol's candle closes."""
+        opens = np.unique(np.concatenate([history.candles.time for history in self._universe]))
+        closes: list[int] = (opens + self.timeframe).tolist()
+        return closes
+
+    async def advance(self, close: int, window: int, also: Collection[str]) -> None:
+        """It has everything already."""
+
+    def universe(self) -> Sequence[History]:
+        return self._universe
+
+    def history(self, symbol: str) -> History | None:
+        return self._histories.get(symbol)
+
+    def instrument(self, symbol: str) -> Instrument:
+        return self._terms.nominal_instrument()
+
+    async def quote(self, symbol: str) -> Quote:
+        candles = self._histories[symbol].candles
+        closed = candles.closed_by(self._clock.now())
+        if not closed:
+            raise VenueError(f"{symbol} has no candle yet")
+        return self._terms.nominal_quote(candles, closed - 1)
+
+    async def open_interest_change_pct(self, symbol: str, close: int) -> float | None:
+        series = self._open_interest.get(symbol)
+        return None if series is None else change_pct(series, close)

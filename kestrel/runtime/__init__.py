@@ -1,0 +1,1 @@
+"""Reads a home and wires the parts together for demo, replay and the daemon."""

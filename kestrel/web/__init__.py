@@ -1,0 +1,1 @@
+"""The public feed and the private report."""

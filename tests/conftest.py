@@ -1,0 +1,31 @@
+import os
+from pathlib import Path
+
+import pytest
+
+SHARED = Path(__file__).resolve().parents[2] / "shared"
+
+
+@pytest.fixture(scope="session")
+def shared():
+    """Other people's data, which is read in place and is no part of this repository."""
+    if not (SHARED / "data").is_dir():
+        pytest.skip("needs the market data in a `shared` folder beside the checkout")
+    return SHARED
+
+
+@pytest.fixture(scope="session", autouse=True)
+def no_operator_environment():
+    """A developer's own keys and settings must never reach a test."""
+    own = ("KESTREL_", "CREDENTIALS_DIRECTORY", "NOTIFY_SOCKET", "STABLE_PROMPT_TIME")
+    for name in [name for name in os.environ if name.startswith(own)]:
+        del os.environ[name]
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    report = yield
+    if report.skipped and os.environ.get("CI"):
+        report.outcome = "failed"
+        report.longrepr = f"CI may skip nothing: {report.longrepr}"
+    return report

@@ -1,0 +1,83 @@
+"""Plain values for tests, each with overridable defaults."""
+
+import gzip
+from dataclasses import replace
+from decimal import Decimal
+from functools import cache
+
+import numpy as np
+
+from kestrel.domain.market import Candles, History
+from kestrel.domain.ruling import Action, Ruling
+from kestrel.domain.setup import Facts, Regime, Setup, Side
+from kestrel.domain.times import MINUTE, parse_time
+from kestrel.rules.book import RuleBook
+from kestrel.runtime.home import DEFAULTS
+from kestrel.runtime.rule_files import load_rule_book
+
+T0 = parse_time("2025-03-03")
+BAR = 15 * MINUTE
+
+
+@cache
+def shipped_book():
+    return load_rule_book(DEFAULTS / "rules")
+
+
+def book_with(**files):
+    """The shipped book with some keys changed, as in `book_with(limits={"leverage": 5})`."""
+    values = shipped_book().model_dump()
+    return RuleBook.model_validate({name: values[name] | files.get(name, {}) for name in values})
+
+
+def a_setup(symbol="BTCUSDT", side=Side.LONG, score=85, time=T0, facts=None, **changes):
+    """At 100, with its stop 5 and its target 10 away, and facts that the rubric likes."""
+    sign = side.sign
+    good = Facts(
+        2.0 * sign, 1.5 * sign, Regime.TRENDING, 1.0, 2.5, 50 + 8 * sign, 1.0 * sign, 2.5, None, 0
+    )
+    setup = Setup(
+        time=time,
+        symbol=symbol,
+        side=side,
+        playbook="breakout",
+        counter_signal=False,
+        entry=Decimal(100),
+        stop=Decimal(100 - 5 * sign),
+        target=Decimal(100 + 10 * sign),
+        score=score,
+        parts={"signal": score},
+        facts=replace(good, **facts or {}),
+    )
+    return replace(setup, **changes)
+
+
+def a_ruling(action=Action.PROCEED, reason="Trend and volume agree.", **changes):
+    return replace(Ruling(action, reason, score_delta=0, confidence=0.7), **changes)
+
+
+def a_history(symbol, rows, start=T0 - BAR, **changes):
+    """From rows of (open, high, low, close). By default the first candle closes at T0."""
+    columns = np.array(rows, dtype=float).T.copy()
+    time = start + BAR * np.arange(len(rows), dtype=np.int64)
+    return History(symbol, Candles(BAR, time, *columns, np.ones(len(rows))), **changes)
+
+
+def write_candle_files(folder, histories):
+    """As `kestrel replay --data` reads them."""
+
+    def write(name, header, *columns):
+        rows = (
+            ",".join(map(repr, row)) for row in zip(*(c.tolist() for c in columns), strict=True)
+        )
+        (folder / name).write_bytes(gzip.compress("\n".join((header, *rows, "")).encode(), 1))
+
+    folder.mkdir(parents=True, exist_ok=True)
+    for history in histories:
+        c, funding = history.candles, history.funding
+        name = f"{history.symbol}-{c.timeframe // MINUTE}m.csv.gz"
+        header = "timestamp,open,high,low,close,volume"
+        write(name, header, c.time, c.open, c.high, c.low, c.close, c.volume)
+        if len(funding.time):
+            write(f"{history.symbol}-funding.csv.gz", "timestamp,rate", funding.time, funding.value)
+    return folder
