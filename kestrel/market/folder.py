@@ -1,25 +1,98 @@
 """Reads a folder of candle files, with funding beside them. Subfolders are not read."""
 
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
 from kestrel.domain.errors import InputError
 from kestrel.domain.market import Candles, History, Series
+from kestrel.domain.times import span_text
+from kestrel.market.files.candles import CandleFile, missing_candles, read_candles, read_series
+from kestrel.market.files.names import Kind, kind_of, symbol_of
+
+# freqtrade keeps the rate in a candle's open.
+_RATE = ("rate", "fundingrate", "lastfundingrate", "open")
+_LARGEST_RATE = 0.1
+
+
+@dataclass(frozen=True, slots=True)
+class MarketData:
+    histories: list[History]
+    """One a symbol, all of one timeframe, in the order of their names."""
+    flaws: list[str]
+    """A sentence for each symbol's gaps, duplicates and other oddities."""
+
+
+def read_data(folder: Path, timeframe: int | None = None) -> MarketData:
+    """A symbol may be spread over several files. `timeframe` picks one where there are several."""
+    if not folder.is_dir():
+        raise InputError(f"{folder} is not a folder: give the folder that holds the candle files")
+    files: dict[str, list[CandleFile]] = {}
+    funding: dict[str, list[Path]] = {}
+    for path in sorted(path for path in folder.iterdir() if not path.is_dir()):
+        if kind_of(path) is Kind.FUNDING:
+            funding.setdefault(symbol_of(path), []).append(path)
+        elif kind_of(path) is Kind.CANDLES:
+            symbol, file = symbol_of(path), read_candles(path)
+            if timeframe is None or file.candles.timeframe == timeframe:
+                files.setdefault(symbol, []).append(file)
+    timeframe = _only_timeframe(folder, files, timeframe)
+    data = MarketData([], [])
+    for symbol in sorted(files):
+        candles = _joined(symbol, files[symbol], timeframe)
+        data.histories.append(History(symbol, candles, _funding(funding.get(symbol, []))))
+        data.flaws.extend(f"{symbol}: {flaw}" for flaw in _flaws(files[symbol], candles))
+    return data
 
 
 def read_folder(folder: Path) -> list[History]:
-    """One history a symbol, all of one timeframe, in the order of their names."""
-    histories = []
-    for path in sorted(folder.glob("*-[0-9]*.csv.gz")):
-        symbol = path.name.split("-")[0]
-        time, *columns = np.loadtxt(path, delimiter=",", skiprows=1).T.copy()
-        candles = Candles(int(np.diff(time).min()), time.astype(np.int64), *columns)
-        funding = Series()
-        if (beside := folder / f"{symbol}-funding.csv.gz").exists():
-            settled, rate = np.loadtxt(beside, delimiter=",", skiprows=1).T.copy()
-            funding = Series(settled.astype(np.int64), rate)
-        histories.append(History(symbol, candles, funding))
-    if not histories:
-        raise InputError(f"{folder} holds no candle files, such as BTCUSDT-15m.csv.gz")
-    return histories
+    return read_data(folder).histories
+
+
+def _only_timeframe(folder: Path, files: dict[str, list[CandleFile]], asked: int | None) -> int:
+    found = sorted({file.candles.timeframe for own in files.values() for file in own} - {0})
+    if not found:
+        which = span_text(asked) if asked else "15m"
+        raise InputError(f"{folder} holds no candle files, such as BTCUSDT-{which}.csv")
+    if len(found) > 1:
+        raise InputError(
+            f"{folder} holds candles of {' and '.join(map(span_text, found))}: "
+            "keep one timeframe in a folder, or pick one with --timeframe"
+        )
+    return found[0]
+
+
+def _joined(symbol: str, files: Sequence[CandleFile], timeframe: int) -> Candles:
+    parts = [file.candles for file in files]
+    time, rows = np.unique(np.concatenate([part.time for part in parts]), return_index=True)
+    if (time % timeframe).any():
+        raise InputError(
+            f"{symbol}'s {span_text(timeframe)} candles do not open on the UTC grid: "
+            "export them with their open times, in UTC or with their offset"
+        )
+    columns = zip(*((p.open, p.high, p.low, p.close, p.volume) for p in parts), strict=True)
+    return Candles(timeframe, time, *(np.concatenate(column)[rows] for column in columns))
+
+
+def _funding(paths: Sequence[Path]) -> Series:
+    parts = [Series(), *(read_series(path, *_RATE) for path in paths)]
+    for path, part in zip(paths, parts[1:], strict=True):
+        if np.abs(part.value).max() > _LARGEST_RATE:
+            raise InputError(
+                f"{path} has a rate over 10%: write 0.01% as 0.0001, or with its % sign"
+            )
+    time, rows = np.unique(np.concatenate([part.time for part in parts]), return_index=True)
+    return Series(time, np.concatenate([part.value for part in parts])[rows])
+
+
+def _flaws(files: Sequence[CandleFile], candles: Candles) -> Iterator[str]:
+    if missing := missing_candles(candles):
+        yield f"missing candles, left as gaps: {missing}"
+    if duplicates := sum(file.rows for file in files) - len(candles):
+        yield f"duplicate times, of which the first was kept: {duplicates}"
+    if outside := sum(file.outside_range for file in files):
+        yield f"candles that open or close beyond their own high or low: {outside}"
+    if not all(file.has_volume for file in files):
+        yield "a file has no volume, without which the scanner finds no setups in it"

@@ -1,0 +1,1 @@
+"""Reads candle and funding files as exchanges, tools and spreadsheets save them."""

@@ -1,0 +1,120 @@
+"""One file as candles or as a series. Gaps and duplicates are counted, and nothing is filled in."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from kestrel.domain.errors import InputError
+from kestrel.domain.market import Candles, Floats, Series, Times
+from kestrel.domain.times import MINUTE, iso, span_text
+from kestrel.market.files.formats import read_table
+from kestrel.market.files.numbers import read_numbers
+from kestrel.market.files.stamps import read_times
+from kestrel.market.files.table import Column, Table
+
+_TIME = (
+    *("timestamp", "opentime", "unix", "unixtimestamp", "ts", "t", "starttime", "datetime"),
+    *("calctime", "fundingtime", "createtime", "date", "time", "时间", "日期"),
+)
+_PRICES = {
+    "open": ("open", "openprice", "o", "开盘", "开盘价"),
+    "high": ("high", "highprice", "h", "最高", "最高价"),
+    "low": ("low", "lowprice", "l", "最低", "最低价"),
+    "close": ("close", "closeprice", "c", "收盘", "收盘价"),
+}
+_VOLUME = ("volume", "vol", "v", "basevolume", "成交量")
+
+
+@dataclass(frozen=True, slots=True)
+class CandleFile:
+    candles: Candles
+    """The first of any duplicates. Its timeframe is 0 where there is only one time."""
+    rows: int
+    has_volume: bool
+    outside_range: int
+    """How many rows have an open or a close beyond their own high or low."""
+
+    @property
+    def duplicates(self) -> int:
+        return self.rows - len(self.candles)
+
+
+def missing_candles(candles: Candles) -> int:
+    if not candles.timeframe:
+        return 0
+    return int(candles.time[-1] - candles.time[0]) // candles.timeframe + 1 - len(candles)
+
+
+def read_candles(path: Path) -> CandleFile:
+    table = read_table(path)
+    columns = _candle_columns(table)
+    times, values = read_times(table, _time_column(table)), read_numbers(table, columns)
+    open_, high, low, close = (values[name] for name in _PRICES)
+    volume = values.get("volume", np.zeros(len(times)))
+    for wrong, cause in (
+        (high < low, "the high is below the low: mend the row, or the columns' names"),
+        (np.minimum(np.minimum(open_, close), low) <= 0, "a price is not above zero"),
+        (volume < 0, "the volume is negative"),
+    ):
+        if wrong.any():
+            raise table.error(int(wrong.argmax()), cause)
+    time, rows = np.unique(times, return_index=True)
+    kept = (column[rows] for column in (open_, high, low, close, volume))
+    outside = (np.maximum(open_, close) > high) | (np.minimum(open_, close) < low)
+    candles = Candles(_timeframe(table, time, rows), time, *kept)
+    return CandleFile(candles, len(times), "volume" in values, int(outside.sum()))
+
+
+def read_series(path: Path, *names: str) -> Series:
+    """Times, at whole minutes, with the first column that has one of these names."""
+    table = read_table(path)
+    if not table.names and len(table.columns) < 2:
+        raise table.error(0, f"a row needs a time and a {names[0]}")
+    column = table.require(names[0], *names) if table.names else table.columns[1]
+    values: Floats = read_numbers(table, {names[0]: column})[names[0]]
+    time, rows = np.unique(read_times(table, _time_column(table)) // MINUTE, return_index=True)
+    return Series(time * MINUTE, values[rows])
+
+
+def _time_column(table: Table) -> Column:
+    if not table.names:
+        return table.columns[0]
+    date, clock = table.find("date"), table.find("time")
+    if date is not None and clock is not None and len(str(clock[0])) <= len("12:00:00 PM"):
+        if ":" in str(clock[0]):
+            return [f"{day} {time}" for day, time in zip(date, clock, strict=True)]
+        return clock
+    # pandas leaves its index without a heading, and yfinance calls it Price.
+    if table.find(*_TIME) is None and table.names[0] in ("", "price"):
+        return table.columns[0]
+    return table.require("time", *_TIME)
+
+
+def _candle_columns(table: Table) -> dict[str, Column]:
+    if not table.names:
+        if len(table.columns) < 5:
+            raise table.error(0, "without a header, a row needs time, open, high, low and close")
+        return dict(zip((*_PRICES, "volume"), table.columns[1:], strict=False))
+    symbols = table.find("symbol", "pair", "ticker")
+    if symbols is not None and len(set(symbols)) > 1:
+        raise InputError(f"{table.source} holds several symbols: give each a file of its own")
+    columns = {name: table.require(name, *names) for name, names in _PRICES.items()}
+    # CryptoDataDownload has `Volume BTC`, then `Volume USDT`.
+    named = (n for n in table.names if n.startswith("volume") and n != "volumema")
+    volume = table.find(*_VOLUME, *named)
+    return columns if volume is None else columns | {"volume": volume}
+
+
+def _timeframe(table: Table, time: Times, rows: Times) -> int:
+    if len(time) < 2:
+        return 0
+    steps, counts = np.unique(np.diff(time), return_counts=True)
+    timeframe = int(steps[counts.argmax()])
+    for at in (np.diff(time) % timeframe).nonzero()[0][:1]:
+        raise table.error(
+            rows[at + 1],
+            f"{iso(time.item(at + 1))} is out of step with the file's {span_text(timeframe)} "
+            "candles: mend or remove the row",
+        )
+    return timeframe

@@ -1,0 +1,85 @@
+"""Reads CSV and its kin: any common separator, title rows, empty rows, with or without a header."""
+
+import csv
+import io
+import re
+from contextlib import suppress
+from itertools import islice
+
+import numpy as np
+
+from kestrel.domain.errors import InputError
+from kestrel.market.files.table import Table, column_name
+
+_SEPARATORS = "\t;|,"
+_TITLE_LINES = 50
+_HEADINGS = re.compile("open|high|low|close|volume|time|date|rate|unix|interest|开盘|收盘|时间")
+# yfinance puts two more lines under its header.
+_SUBHEADINGS = ("ticker", "date", "datetime")
+
+
+def read_delimited(source: str, text: str) -> Table:
+    text = text.replace("\r\n", "\n").replace("\r", "\n")
+    first, separator, cells = _first_row(source, text)
+    names = [column_name(cell) for cell in cells] if _is_header(cells) else []
+    skipped = first + bool(names)
+    body = "".join(text.split("\n", skipped)[skipped:]).rstrip()
+    if separator == "," and (table := _plain_numbers(source, names, body, skipped + 1)):
+        return table
+    rows, lines = [], []
+    reader = csv.reader(io.StringIO(body), delimiter=separator, skipinitialspace=True)
+    try:
+        for raw in reader:
+            row = [cell.strip() for cell in raw]
+            if not any(row) or row[0].startswith("#") or _repeats_header(row, cells, names):
+                continue
+            if any(row[len(cells) :]):
+                raise csv.Error(
+                    f"it has {len(row)} cells where the first row has {len(cells)}: "
+                    f"put a cell that holds {separator!r} in quotes"
+                )
+            rows.append((row + [""] * len(cells))[: len(cells)])
+            lines.append(skipped + reader.line_num)
+    except csv.Error as error:
+        raise InputError(f"{source}:{skipped + reader.line_num}: {error}") from None
+    return Table(source, names, list(zip(*rows, strict=True)), lines)
+
+
+def _first_row(source: str, text: str) -> tuple[int, str, list[str]]:
+    """The header, or else the first row of data. What stands above it is a title."""
+    for number, line in enumerate(islice(io.StringIO(text[: 1 << 16]), _TITLE_LINES)):
+        for separator in _SEPARATORS if not line.startswith("#") else "":
+            row = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
+            cells = [cell.strip() for cell in row]
+            if _is_header(cells) or _is_data(cells):
+                return number, separator, cells
+    raise InputError(
+        f"{source}:1: no header or row of numbers was found: "
+        "the first row should read timestamp,open,high,low,close,volume"
+    )
+
+
+def _is_header(cells: list[str]) -> bool:
+    names = [column_name(cell) for cell in cells]
+    short = {"t", "o", "h", "l", "c"} <= set(names)
+    headings = sum(len(name) < 24 and bool(_HEADINGS.search(name)) for name in names)
+    return short or headings >= (2 if len(cells) < 5 else 3)
+
+
+def _is_data(cells: list[str]) -> bool:
+    numbers = [bool(re.fullmatch(r"[-+$\d.,' eE]*\d", cell)) for cell in cells[1:5]]
+    return bool(numbers) and all(numbers) and any(map(str.isdigit, cells[0]))
+
+
+def _repeats_header(row: list[str], header: list[str], names: list[str]) -> bool:
+    return bool(names) and (row == header or row[0].lower() in _SUBHEADINGS)
+
+
+def _plain_numbers(source: str, names: list[str], body: str, first_line: int) -> Table | None:
+    """The quick way, for a file that is nothing but numbers."""
+    if body and "E+" not in body and "e+" not in body:
+        with suppress(ValueError):
+            rows = np.loadtxt(io.StringIO(body), delimiter=",", ndmin=2, comments=None)
+            if len(rows) == body.count("\n") + 1 and len(names) in (0, rows.shape[1]):
+                return Table(source, names, list(rows.T), range(first_line, first_line + len(rows)))
+    return None

@@ -1,0 +1,101 @@
+"""Reads a column of times. One without a zone is UTC; one that could be two dates is refused."""
+
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from datetime import UTC, datetime
+
+import numpy as np
+
+from kestrel.domain.market import Floats, Times
+from kestrel.domain.times import DAY, SECOND, parse_time
+from kestrel.market.files.table import Column, Table
+
+_EARLIEST, _LATEST = parse_time("2000-01-01"), parse_time("2200-01-01")
+_SPREADSHEET_EPOCH = parse_time("1899-12-30")
+_NUMBER = re.compile(r"\d+(?:[.,]\d*)?(?:[eE]\+?\d+)?", re.ASCII)
+_CLOCK = re.compile(r"[T ,]+(\d{1,2}):(\d\d)(?::(\d\d(?:\.\d+)?))? ?([ap]m)? ?(.*)", re.IGNORECASE)
+_MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
+
+
+def read_times(table: Table, column: Column) -> Times:
+    cells = (
+        column if isinstance(column, np.ndarray) else ["" if c is None else str(c) for c in column]
+    )
+    if isinstance(cells, np.ndarray):
+        times = _from_numbers(cells.astype(np.float64))
+    elif _NUMBER.fullmatch(cells[0]):
+        times = _from_numbers(np.array([_number(table, *cell) for cell in enumerate(cells)]))
+    else:
+        times = _from_texts(table, cells)
+    for row in (~((times >= _EARLIEST) & (times < _LATEST))).nonzero()[0][:1]:
+        raise table.error(
+            row,
+            f"{str(cells[row])[:40]!r} is not a time: write 2024-03-01T12:00:00Z, or Unix time",
+        )
+    return times.astype(np.int64)
+
+
+def _number(table: Table, row: int, cell: str) -> float:
+    if not _NUMBER.fullmatch(cell):
+        return np.nan
+    if "e" in cell.lower() and sum(map(str.isdigit, cell.lower().partition("e")[0])) < 10:
+        raise table.error(
+            row,
+            f"the time {cell} was rounded by a spreadsheet: export the file again, in full digits",
+        )
+    return float(cell.replace(",", "."))
+
+
+def _from_numbers(numbers: Floats) -> Floats:
+    """Each number's size tells its unit, as one file may hold several."""
+    if ((numbers > 20_000_000) & (numbers < 22_000_000)).all():
+        return np.array([_moment(f"{number:.0f}", True) for number in numbers])
+    days = np.rint(numbers * DAY / SECOND) * SECOND + _SPREADSHEET_EPOCH
+    sizes = [numbers < 1e5, numbers < 1e11, numbers < 1e14, numbers < 1e17]
+    return np.select(sizes, [days, numbers * 1e3, numbers, numbers / 1e3], numbers / 1e6).round()
+
+
+def _from_texts(table: Table, cells: Sequence[str]) -> Floats:
+    day_first, month_first = (
+        np.array([_moment(c, order) for c in cells]) for order in (True, False)
+    )
+    unread = [int(np.isnan(times).sum()) for times in (day_first, month_first)]
+    if unread == [0, 0]:
+        for row in (day_first != month_first).nonzero()[0][:1]:
+            raise table.error(
+                row,
+                f"{cells[row]!r} may give the day or the month first: write dates as 2024-03-01",
+            )
+    return day_first if unread[0] <= unread[1] else month_first
+
+
+def _moment(cell: str, day_first: bool) -> float:
+    """Milliseconds, or NaN."""
+    for spell in (str.strip, lambda text: _as_iso(text.strip(), day_first)):
+        with suppress(ValueError):
+            moment = datetime.fromisoformat(spell(cell))
+            return round(moment.replace(tzinfo=moment.tzinfo or UTC).timestamp() * SECOND)
+    return np.nan
+
+
+def _as_iso(text: str, day_first: bool) -> str:
+    clock = _CLOCK.search(text)
+    date = text[: clock.start()] if clock else text
+    parts = re.findall(r"\d+", date)
+    named = [n for n, month in enumerate(_MONTHS, 1) if month in date.lower()]
+    if named:
+        day, year = parts[::-1] if parts and len(parts[0]) == 4 else parts
+        month = str(named[0])
+    elif parts and len(parts[0]) == 4:
+        year, month, day = parts
+    else:
+        # Dates with dots put the day first wherever they are used.
+        day, month, year = parts
+        day, month = (day, month) if day_first or "." in date else (month, day)
+    iso = f"{year if len(year) == 4 else '20' + year}-{month:0>2}-{day:0>2}"
+    if clock is None:
+        return iso
+    hour, minute, second, half, zone = clock.groups()
+    hours = int(hour) % 12 + 12 * (half.lower() == "pm") if half else int(hour)
+    return f"{iso}T{hours:02}:{minute}:{second or '00'}{re.sub('(?i)^(UTC|GMT)', '', zone)}"

@@ -1,0 +1,53 @@
+"""A file as columns of cells that still know which line they came from."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from kestrel.domain.errors import InputError
+from kestrel.domain.text import one_line
+
+Column = Sequence[Any] | Any
+"""Cells as text or numbers, or a NumPy array of numbers."""
+
+
+def column_name(heading: object) -> str:
+    """`Open Time`, `open_time` and `<OPENTIME>` are one name; a bracketed unit is dropped."""
+    return re.sub(r"[\W_]", "", re.sub(r"(?<=.)[(\[（].*", "", str(heading))).lower()
+
+
+@dataclass(frozen=True, slots=True)
+class Table:
+    source: str
+    names: Sequence[str]
+    """Empty where the file has no header."""
+    columns: Sequence[Column]
+    lines: Sequence[int]
+    """Each row's line in a text file, or its number in any other."""
+    unit: str = "line"
+
+    def find(self, *names: str) -> Column | None:
+        """The column with the first of these names that the file has."""
+        for name in names:
+            found = [self.columns[at] for at, own in enumerate(self.names) if own == name]
+            if any(list(other) != list(found[0]) for other in found[1:]):
+                raise InputError(f"{self.source}: two columns are called {name}: rename one")
+            if found:
+                return found[0]
+        return None
+
+    def require(self, what: str, *names: str) -> Column:
+        column = self.find(*names)
+        if column is None:
+            raise InputError(
+                f"{self._place(max(self.lines[0] - 1, 1))}: there is no {what} column among "
+                f"{one_line(', '.join(self.names))[:200]}: call it {names[0]}"
+            )
+        return column
+
+    def error(self, row: int, message: str) -> InputError:
+        return InputError(f"{self._place(self.lines[row])}: {one_line(message)}")
+
+    def _place(self, line: int) -> str:
+        return f"{self.source}:{line}" if self.unit == "line" else f"{self.source}, row {line}"

@@ -1,0 +1,80 @@
+from pathlib import Path
+
+import pytest
+
+from kestrel.domain.errors import InputError
+from kestrel.domain.times import HOUR, MINUTE
+from kestrel.market.files.names import symbol_of
+from kestrel.market.folder import read_data
+from tests.support.builders import T0
+
+
+def write(path, steps, span=HOUR, close=1, volume=",1"):
+    path.write_text("".join(f"{T0 + int(n * span)},1,2,1,{close}{volume}\n" for n in steps))
+
+
+def test_monthly_files_are_joined_and_their_flaws_reported_not_filled(tmp_path):
+    write(tmp_path / "BTCUSDT-1h-2025-03.csv", [0, 1, 2])
+    write(tmp_path / "BTCUSDT-1h-2025-04.csv", [2, 5, 6, 7], close=3, volume="")
+    (tmp_path / "BTCUSDT-fundingRate-2025-03.csv").write_text(
+        f"calc_time,funding_interval_hours,last_funding_rate\n{T0 + 3},8,0.0001\n"
+    )
+    for other in ("SOURCES.md", "notes.jsonl", "BTCUSDT-open-interest.csv", "._BTCUSDT-1h.csv"):
+        (tmp_path / other).write_text("not candles")
+    (tmp_path / "old.csv").mkdir()
+
+    data = read_data(tmp_path)
+
+    (history,) = data.histories
+    assert ((history.candles.time - T0) // HOUR).tolist() == [0, 1, 2, 5, 6, 7]
+    assert history.candles.close.tolist() == [1, 1, 1, 3, 3, 3]
+    assert (history.funding.time.tolist(), history.funding.value.tolist()) == ([T0], [0.0001])
+    assert data.flaws == [
+        "BTCUSDT: missing candles, left as gaps: 2",
+        "BTCUSDT: duplicate times, of which the first was kept: 1",
+        "BTCUSDT: candles that open or close beyond their own high or low: 4",
+        "BTCUSDT: a file has no volume, without which the scanner finds no setups in it",
+    ]
+
+
+def test_two_timeframes_need_a_choice(tmp_path):
+    write(tmp_path / "BTCUSDT-1h.csv", range(3))
+    write(tmp_path / "BTCUSDT-15m.csv", range(5), 15 * MINUTE)
+
+    with pytest.raises(InputError, match="15m and 1h"):
+        read_data(tmp_path)
+    assert len(read_data(tmp_path, HOUR).histories[0].candles) == 3
+
+
+def test_a_folder_that_cannot_be_replayed_says_why(tmp_path):
+    with pytest.raises(InputError, match="is not a folder"):
+        read_data(tmp_path / "none")
+    with pytest.raises(InputError, match="holds no candle files"):
+        read_data(tmp_path)
+    write(tmp_path / "BTCUSDT-1h.csv", [0.5, 1.5])
+    with pytest.raises(InputError, match="UTC grid"):
+        read_data(tmp_path)
+    write(tmp_path / "BTCUSDT-1h.csv", [0, 1])
+    (tmp_path / "BTCUSDT-funding.csv").write_text(f"timestamp,rate\n{T0},0.5\n")
+    with pytest.raises(InputError, match="rate over 10%"):
+        read_data(tmp_path)
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "BTCUSDT-15m.csv.gz",
+        "BTC_USDT_USDT-5m-futures.feather",
+        "BINANCE_BTCUSDT.P, 60.csv",
+        "Binance_BTCUSDT_d.csv",
+        "BTC-USDT-SWAP.json",
+        "btc-perp-2022_1m.csv",
+    ],
+)
+def test_the_symbol_comes_from_the_name(name):
+    assert symbol_of(Path(name)) == "BTCUSDT"
+
+
+def test_a_name_without_a_symbol_is_refused():
+    with pytest.raises(InputError, match="does not name its symbol"):
+        symbol_of(Path("okx-candles.json"))
