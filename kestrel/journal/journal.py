@@ -4,7 +4,7 @@ A change and all that follows from it are committed together, so a crash leaves 
 """
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -59,6 +59,8 @@ class Journal:
         self._log.catch_up()
         self._logged = self._seq
         self._book: RuleBook | None = None
+        self.on_decision: Callable[[Decision, int | None], None] = lambda decision, seq: None
+        """Told of a decision and its seq before the commit, and again once its entry is settled."""
 
     def memory(self) -> Memory:
         return self._memory
@@ -154,3 +156,4 @@ class Journal:
         self.database.stage(
             DecisionRow, key, id=key, time=decision.setup.time, seq=seq, body=decision
         )
+        self.on_decision(decision, seq)

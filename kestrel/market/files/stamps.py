@@ -53,7 +53,8 @@ def _from_numbers(numbers: Floats) -> Floats:
         return np.array([_moment(f"{number:.0f}", True) for number in numbers])
     days = np.rint(numbers * DAY / SECOND) * SECOND + _SPREADSHEET_EPOCH
     sizes = [numbers < 1e5, numbers < 1e11, numbers < 1e14, numbers < 1e17]
-    return np.select(sizes, [days, numbers * 1e3, numbers, numbers / 1e3], numbers / 1e6).round()
+    times: Floats = np.select(sizes, [days, numbers * 1e3, numbers, numbers / 1e3], numbers / 1e6)
+    return times.round()
 
 
 def _from_texts(table: Table, cells: Sequence[str]) -> Floats:
