@@ -9,6 +9,8 @@ from kestrel.domain.market import Candles, History
 from kestrel.domain.setup import Side
 from kestrel.domain.trade import Exit
 
+_FEW = 8
+
 
 @dataclass(frozen=True, slots=True)
 class Touch:
@@ -24,6 +26,8 @@ def first_exit(
 ) -> Touch | None:
     """A gap fills at the open, and where one candle holds both stop and target the stop wins."""
     sign = side.sign
+    if len(rows) > _FEW:
+        rows = _past_the_quiet(candles, rows, min(stop, target), max(stop, target), close_by)
     worst, best = (candles.low, candles.high) if sign > 0 else (candles.high, candles.low)
     for row in rows:
         opened, price = candles.time.item(row), candles.open.item(row)
@@ -41,6 +45,15 @@ def first_exit(
         if closed >= close_by:
             return Touch(closed, candles.close.item(row), Exit.TIME)
     return None
+
+
+def _past_the_quiet(candles: Candles, rows: range, low: float, high: float, close_by: int) -> range:
+    """Skips, all at once, the candles in which nothing can have ended."""
+    span = slice(rows.start, rows.stop)
+    stirs = (candles.low[span] <= low) | (candles.high[span] >= high)
+    first = int(stirs.argmax())
+    touched = rows.start + first if stirs[first] else rows.stop
+    return range(max(rows.start, min(touched, candles.closed_by(close_by - 1))), rows.stop)
 
 
 def funding_per_coin(history: History, side: Side, since: int, until: int) -> float:

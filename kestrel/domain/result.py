@@ -1,0 +1,51 @@
+"""What came of a setup, whether or not it was traded."""
+
+from dataclasses import dataclass
+
+from kestrel.domain.decision import Decision
+from kestrel.domain.trade import Exit
+
+
+@dataclass(frozen=True, slots=True)
+class Result:
+    """The scanner's plan, entered at the next open. One R is the scanner's stop distance."""
+
+    decision_id: str
+    ended: int
+    """The close of the candle in which it ended."""
+    known: int
+    """The close at which Kestrel found out: later than `ended` only after an outage."""
+    exit: Exit
+    """STOP, TARGET, TIME, or END_OF_DATA where the candles ran out first."""
+    r: float
+    """Net of fees, slippage and funding."""
+    cost_r: float
+    """What fees, slippage and funding took."""
+    best_r: float
+    """The furthest that the price went the setup's way before the exit. Never below zero."""
+    worst_r: float
+    """The furthest that it went against the setup. Never above zero."""
+    flinch_r: float | None = None
+    """`r` with the flinch's stop and an unchanged size. None where no stop was tightened."""
+    flinch_exit: Exit | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Finding:
+    """A result with its decision."""
+
+    number: int
+    """1, 2, 3 ... in the order of becoming known: a reader's cursor."""
+    seq: int | None
+    """The decision's place in the public log, if it has one."""
+    decision: Decision
+    result: Result
+
+
+@dataclass(frozen=True, slots=True)
+class Watch:
+    """A setup that has no result yet."""
+
+    decision: Decision
+    seq: int | None
+    close_by: int
