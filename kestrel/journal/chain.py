@@ -2,18 +2,21 @@
 
 import hashlib
 import json
+import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
 import rfc8785
 
 GENESIS = "0" * 64
+MAX_LINE = 1 << 17
+"""No record comes near this many bytes, so readers need never hold more."""
 
 Signer = Callable[[str], str]
 """From a record's hash to its signature."""
 
 # JSON lets these through raw, but terminals obey them and some readers split lines at them.
-_ESCAPES = {code: f"\\u{code:04x}" for code in (*range(0x7F, 0xA0), 0x2028, 0x2029)}
+_OBEYED = re.compile("[\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 
 
 def record_hash(record: Mapping[str, Any]) -> str:
@@ -26,4 +29,25 @@ def seal(fields: Mapping[str, Any], prev: str, sign: Signer | None) -> tuple[str
     record = {**fields, "prev": prev}
     digest = record_hash(record)
     record |= {"hash": digest, "sig": sign(digest) if sign else None}
-    return digest, json.dumps(record, ensure_ascii=False, separators=(",", ":")).translate(_ESCAPES)
+    line = json.dumps(record, ensure_ascii=False, separators=(",", ":"))
+    return digest, _OBEYED.sub(lambda match: f"\\u{ord(match[0]):04x}", line)
+
+
+def parse_line(line: str | bytes) -> dict[str, Any] | None:
+    """The record on a line, or None where the line is not shaped like one. Nothing is verified."""
+    try:
+        record = json.loads(line, object_pairs_hook=_without_repeats)
+    except (ValueError, RecursionError):
+        return None
+    if not isinstance(record, dict) or type(record.get("seq")) is not int:
+        return None
+    linked = isinstance(record.get("prev"), str) and isinstance(record.get("hash"), str)
+    return record if linked else None
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    """Parsers differ on which of two equal keys counts, so one of them could be a lie."""
+    values = dict(pairs)
+    if len(values) != len(pairs):
+        raise ValueError("a key is repeated")
+    return values

@@ -1,52 +1,132 @@
-"""Keeps decisions.jsonl level with the journal, which is the truth: lines go out after commit."""
+"""Keeps decisions.jsonl level with the journal, which is the truth: lines go out after commit.
 
-import json
+A torn last line is finished. A file that was damaged or replaced is copied aside and written again.
+One that runs on past the journal is left alone, as writing to it would fork the public chain.
+"""
+
 import os
+import shutil
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from itertools import count
 from pathlib import Path
 from typing import BinaryIO
 
 from sqlmodel import col, select
 
-from kestrel.domain.errors import JournalError
+from kestrel.domain.errors import InputError, JournalError
+from kestrel.journal.chain import GENESIS, MAX_LINE, Signer, parse_line
 from kestrel.journal.database import Database
+from kestrel.journal.keys import RESTORE_KEY
 from kestrel.journal.tables.core import RecordRow
-
-_TAIL_BYTES = 1 << 17
 
 
 class PublicLog:
-    def __init__(self, path: Path, database: Database) -> None:
-        self._path, self._database = path, database
+    def __init__(
+        self, path: Path, database: Database, tell: Callable[[str], None] = lambda message: None
+    ) -> None:
+        self._path, self._database, self._tell = path, database, tell
+        # The stamp tells that nobody else has written, so a start need not read the whole file.
+        self._stamp_file = database.path and database.path.with_name("public-log.stamp")
+        self._stamp = b""
+        if self._stamp_file:
+            with suppress(OSError):
+                self._stamp = self._stamp_file.read_bytes()
+
+    def require_signer(self, sign: Signer | None) -> None:
+        """Refuse to go on with another key than the last record's. Ed25519 is deterministic."""
+        last = self._last_stored()
+        record = last and parse_line(last.line)
+        if record and record["sig"] != (sign and sign(record["hash"])):
+            raise InputError(f"{self._path} was signed with another key. {RESTORE_KEY}")
 
     def catch_up(self) -> None:
-        """Cut off a torn last line, then append every committed record that the file lacks."""
+        """Make the file hold every committed record, once."""
         try:
+            # Always mended in place: a feed may have this very file mounted into its sandbox.
             with self._path.open("a+b") as file:
-                missing = select(RecordRow.line).where(RecordRow.seq > self._last_seq(file))
-                for (line,) in self._database.stream(missing.order_by(col(RecordRow.seq))):
-                    file.write(f"{line}\n".encode())
+                untouched = self._stamp in (b"", _stamp(file))
+                seq = self._last_seq(file) if untouched else None
+                file.writelines(self._lines_after(self._mend(file) if seq is None else seq))
                 file.flush()
                 os.fsync(file.fileno())
+                self._stamp = _stamp(file)
         except OSError as error:
             raise JournalError(f"cannot write {self._path}: {error.strerror}") from error
+        if self._stamp_file:
+            with suppress(OSError):
+                self._stamp_file.write_bytes(self._stamp)
 
-    def _last_seq(self, file: BinaryIO) -> int:
+    def _last_seq(self, file: BinaryIO) -> int | None:
+        """None unless the file ends in a whole line of the journal's."""
         size = file.seek(0, os.SEEK_END)
-        file.seek(max(0, size - _TAIL_BYTES))
-        *lines, torn = file.read().split(b"\n")
-        seq = self._seq_of(lines[-1] if lines else torn) if size > len(torn) else 0
-        file.truncate(size - len(torn))
+        if not size:
+            return 0
+        file.seek(max(0, size - MAX_LINE))
+        tail = file.read()
+        line = tail[tail.rfind(b"\n", 0, -1) + 1 :]
+        record = parse_line(line)
+        if record is None or not 0 < record["seq"] < 1 << 63:
+            return None
+        stored = self._database.read(select(RecordRow.line).where(RecordRow.seq == record["seq"]))
+        return record["seq"] if stored and f"{stored[0].line}\n".encode() == line else None
+
+    def _mend(self, file: BinaryIO) -> int:
+        """Cut the file back to the records on which it and the journal agree, and count them."""
+        file.seek(0)
+        seq = sound = 0
+        for line in self._lines_after(0):
+            found = file.read(len(line))
+            if found != line:
+                if not line.startswith(found):
+                    self._copy_aside(file, seq)
+                break
+            seq, sound = seq + 1, sound + len(line)
+        else:
+            if file.read(1):
+                self._copy_aside(file, seq)
+        file.truncate(sound)
         return seq
 
-    def _seq_of(self, line: bytes) -> int:
+    def _copy_aside(self, file: BinaryIO, seq: int) -> None:
+        self._refuse_a_fork(file)
+        names = (self._path.with_name(f"{self._path.name}.damaged-{n}") for n in count(1))
+        aside = next(name for name in names if not name.exists())
+        file.seek(0)
         try:
-            seq = int(json.loads(line)["seq"])
-        except (ValueError, LookupError, TypeError):
-            seq = 0
-        stored = self._database.read(select(RecordRow.line).where(RecordRow.seq == seq))
-        if not stored or stored[0].line.encode() != line:
-            raise JournalError(
-                f"the last line of {self._path} is not in this journal: move the file aside, "
-                "and it is written anew from the journal"
-            )
-        return seq
+            with aside.open("xb") as copy:
+                shutil.copyfileobj(file, copy)
+                copy.flush()
+                os.fsync(copy.fileno())
+        except OSError:
+            aside.unlink(missing_ok=True)
+            raise
+        self._tell(
+            f"{self._path} differed from the journal at line {seq + 1}, so it is written again "
+            f"from the journal. The file as it was found is kept as {aside.name}."
+        )
+
+    def _refuse_a_fork(self, file: BinaryIO) -> None:
+        last = self._last_stored()
+        seq, head = (last.seq, last.hash) if last else (0, GENESIS)
+        file.seek(0)
+        for line in iter(lambda: file.readline(MAX_LINE), b""):
+            if head.encode() in line and (record := parse_line(line)) and record["prev"] == head:
+                raise JournalError(
+                    f"{self._path} goes on past the journal's {seq} records, so the journal was "
+                    "lost or is an old backup. Restore the latest one. Failing that, move the log "
+                    "aside: it is written again without those records, and followers will see that"
+                )
+
+    def _last_stored(self) -> RecordRow | None:
+        rows = self._database.read(select(RecordRow).order_by(col(RecordRow.seq).desc()).limit(1))
+        return rows[0] if rows else None
+
+    def _lines_after(self, seq: int) -> Iterator[bytes]:
+        rows = select(RecordRow.line).where(RecordRow.seq > seq).order_by(col(RecordRow.seq))
+        return (f"{line}\n".encode() for (line,) in self._database.stream(rows))
+
+
+def _stamp(file: BinaryIO) -> bytes:
+    status = os.fstat(file.fileno())
+    return f"{status.st_ino} {status.st_size} {status.st_mtime_ns}\n".encode()

@@ -1,12 +1,18 @@
 """A decision's public record, built from an allow-list: what is not named here cannot leak."""
 
+import math
+import re
 from typing import Any
 
 from kestrel.domain.decision import Decision
+from kestrel.domain.ruling import clamp_delta
 from kestrel.domain.times import iso
 
 VERSION = 1
 MAX_REASON = 600
+MAX_LABEL = 100
+
+_SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 def public_fields(decision: Decision, seq: int, mode: str) -> dict[str, Any]:
@@ -26,22 +32,32 @@ def public_fields(decision: Decision, seq: int, mode: str) -> dict[str, Any]:
         "score": setup.score,
         "ruling": ruling and ruling.action.value,
         "switch_to": decision.switch_to,
-        "score_delta": ruling and ruling.score_delta,
-        "confidence": ruling and ruling.confidence,
-        "reason": ruling and _cut(ruling.reason),
-        "agreement": advice.agreement,
-        "model": advice.model,
+        "score_delta": ruling and clamp_delta(ruling.score_delta),
+        "confidence": ruling and _number(ruling.confidence),
+        "reason": ruling and _text(ruling.reason, MAX_REASON),
+        "agreement": _number(advice.agreement),
+        "model": _text(advice.model, MAX_LABEL),
         "artefact": advice.artefact,
         "threshold": verdict.threshold,
         "consecutive_veto": verdict.consecutive_veto,
         "risk_words": list(verdict.flinch.risk_words),
-        "stop_tighten_pct": float(verdict.flinch.stop_tighten_pct),
-        "position_scale": float(verdict.flinch.position_scale),
+        "stop_tighten_pct": _number(float(verdict.flinch.stop_tighten_pct)),
+        "position_scale": _number(float(verdict.flinch.position_scale)),
         "lines": list(verdict.lines),
         "rules_hash": decision.rules_hash,
         "outcome": decision.outcome.value,
     }
 
 
-def _cut(reason: str) -> str:
-    return reason if len(reason) <= MAX_REASON else reason[: MAX_REASON - 1] + "…"
+def _text(text: str, longest: int) -> str:
+    """Half a surrogate pair, which a model's JSON can hold, has no UTF-8 form to hash."""
+    text = _SURROGATE.sub("\ufffd", text)
+    return text if len(text) <= longest else text[: longest - 1] + "…"
+
+
+def _number(value: float | None) -> float | None:
+    """With four decimals at most and no exponent, every language spells a number alike."""
+    if value is None or not math.isfinite(value):
+        return None
+    rounded = round(float(value), 4)
+    return int(rounded) if rounded.is_integer() else rounded
