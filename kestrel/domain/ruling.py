@@ -44,6 +44,12 @@ class Question:
     open_interest_change_pct: float | None = None
     notes: tuple[Note, ...] = ()
     lessons: tuple[LessonText, ...] = ()
+    universe: tuple[str, ...] = ()
+    """The symbols being scanned, so that notes and lessons can be cleared of their names."""
+
+    @property
+    def alarming(self) -> bool:
+        return any(note.alarming for note in self.notes)
 
 
 @dataclass(frozen=True, slots=True)
@@ -88,7 +94,7 @@ class Dispersion:
     """How far the valid samples differ."""
 
     agreement: Mapping[str, float]
-    """The modal share of the ruling and of each reading."""
+    """The modal share of each field of the reply."""
     distinct_answers: int
     pairwise_disagreement: float
 
