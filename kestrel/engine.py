@@ -60,11 +60,11 @@ class Engine:
     notes: Notes
     lessons: Lessons
     alerts: Alerts
+    scanner: Scanner = field(default_factory=Scanner)
     ordering: asyncio.Lock = field(default_factory=asyncio.Lock)
     """Held from storing an intent until the broker has answered: take it before cancelling."""
 
     def __post_init__(self) -> None:
-        self._scanner = Scanner()
         self._memory = self.journal.memory()
 
     async def cycle(self, close: int, book: RuleBook) -> list[Decision]:
@@ -76,7 +76,7 @@ class Engine:
             return []
         account = await self.broker.account()
         self._track_losses(account, close, book)
-        setups = self._scanner.setups(self.market.universe(), book.playbooks, close)
+        setups = self.scanner.setups(self.market.universe(), book.playbooks, close)
         if not setups:
             return []
         cycle = _Cycle(book, self._memory.consecutive_veto)

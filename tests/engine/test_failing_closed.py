@@ -1,0 +1,82 @@
+import asyncio
+import sqlite3
+from contextlib import closing
+
+import pytest
+
+from kestrel.domain.errors import VenueError
+from kestrel.domain.trade import TradeState
+from tests.support.bench import COINS
+from tests.support.builders import a_ruling
+
+A, B, *_ = COINS
+
+
+async def test_a_halt_while_the_model_thinks_stops_the_entry(bench):
+    async def halting():
+        bench.switch.halt("by hand")
+        return a_ruling()
+
+    (decision,) = await bench.cycle(A, **{A: halting})
+
+    assert (decision.limit, bench.trades) == ("halted", [])
+
+
+async def test_no_quote_means_no_entry(bench):
+    async def silent(symbol):
+        raise VenueError("timed out")
+
+    bench.market.quote = silent
+    (decision,) = await bench.cycle(A)
+
+    assert (decision.limit, bench.trades) == ("venue_unavailable", [])
+
+
+async def test_an_intent_is_on_disk_before_the_broker_sees_it(bench):
+    enter, seen = bench.broker.enter, []
+
+    async def watched(trade):
+        with closing(sqlite3.connect(bench.database.path)) as other:
+            seen.extend(other.execute("SELECT decision_id, state FROM trade"))
+        assert bench.records == []
+        return await enter(trade)
+
+    bench.broker.enter = watched
+    (decision,) = await bench.cycle(A)
+
+    assert seen == [(decision.id, "intent")]
+
+
+async def test_a_locked_journal_stops_entries_but_not_exits_and_loses_nothing(bench):
+    await bench.cycle(A)
+    bench.price(A, 94)
+    with closing(sqlite3.connect(bench.database.path)) as other:
+        other.execute("BEGIN IMMEDIATE")
+        (decision,) = await bench.cycle(B)
+
+        assert decision.outcome == "order_failed"
+        assert (await bench.broker.account()).positions == ()
+        assert len(bench.alerts.told) == 1
+
+    assert bench.journal.save()
+    assert [trade.state for trade in bench.trades] == [TradeState.CLOSED, TradeState.REJECTED]
+    assert [record["outcome"] for record in bench.records] == ["approved", "order_failed"]
+    assert bench.alerts.faults == {}
+
+
+async def test_an_advisor_that_raises_ends_the_cycle_with_no_entry_and_no_stray_call(bench):
+    cancelled = asyncio.Event()
+
+    async def broken():
+        raise RuntimeError("a bug")
+
+    async def endless():
+        try:
+            await asyncio.Event().wait()
+        finally:
+            cancelled.set()
+
+    with pytest.raises(RuntimeError, match="a bug"):
+        await bench.cycle(A, B, **{A: broken, B: endless})
+
+    assert (bench.trades, cancelled.is_set()) == ([], True)
