@@ -1,0 +1,102 @@
+"""Takes a request through a dialect's checks to its handler, and through any fault on the way."""
+
+import contextlib
+
+from kestrel.domain.times import SECOND
+from tests.loopback.venue import binance
+from tests.loopback.venue.books import Filling, Refused
+from tests.loopback.venue.faults import CARRIED_OUT, Fault
+from tests.loopback.venue.server import Delivery
+from tests.loopback.venue.wire import Reply
+
+DIALECTS = {"binanceusdm": binance}
+ROUTES = {
+    line: (dialect, route)
+    for dialect in DIALECTS.values()
+    for line, route in dialect.ROUTES.items()
+}
+PAGE = b"<html><head><title>One moment</title></head><body>Please try again.</body></html>"
+SOUND = Fault("watch")
+
+
+class Gateway:
+    def __init__(self, exchange, meter, check_time):
+        self.exchange, self.meter, self.check_time = exchange, meter, check_time
+        self.log, self.faults = [], []
+
+    def answer(self, request):
+        request.time = self.exchange.now
+        self.log.append(request)
+        if (request.method, request.path) not in ROUTES:
+            request.refused = "route"
+            return Delivery(Reply(404, b"<html>The loopback venue has no such route.</html>"))
+        dialect, route = ROUTES[request.method, request.path]
+        request.action = route.action(request) if callable(route.action) else route.action
+        request.symbol, request.signed = dialect.symbol_of(request), route.signed
+        fault = next((fault for fault in self.faults if fault.strikes(request)), SOUND)
+        request.fault = None if fault.kind == "watch" else fault.kind
+        if fault.before:
+            fault.before()
+        reply = self._reply(dialect, route, request, fault)
+        if fault.after:
+            fault.after()
+        return self._delivery(dialect, request, fault, reply)
+
+    def _reply(self, dialect, route, request, fault):
+        exchange, headers = self.exchange, {}
+        try:
+            headers = dialect.charge(self.meter, route, request)
+            if route.signed:
+                dialect.authenticate(exchange, request, self.check_time)
+            if fault.kind == "rate_limit":
+                raise Refused("rate_limit")
+            if fault.kind == "refuse":
+                raise Refused(fault.code or dialect.UNHEARD_OF)
+            reply = dialect.success(exchange, self._carry_out(route, request, fault))
+        except Refused as refused:
+            request.refused = refused.why
+            reply = dialect.failure(exchange, request, refused)
+        reply.headers |= headers
+        return reply
+
+    def _carry_out(self, route, request, fault):
+        exchange = self.exchange
+        later = None if fault.seconds is None else round(fault.seconds * SECOND)
+        if fault.kind == "late":
+            exchange.at(exchange.now + (later or 3 * SECOND), lambda: self._late(route, request))
+            return {}
+        if fault.kind == "swallow":
+            return route.handle(exchange.shadow(), request)
+        if fault.kind not in CARRIED_OUT:
+            return {}
+        usual = exchange.filling
+        exchange.filling = Filling(fault.share, later) if fault.kind == "partial" else usual
+        try:
+            return route.handle(exchange, request)
+        finally:
+            exchange.filling = usual
+
+    def _late(self, route, request):
+        with contextlib.suppress(Refused):
+            route.handle(self.exchange, request)
+
+    def _delivery(self, dialect, request, fault, reply):
+        match fault.kind:
+            case "lost" | "drop":
+                return Delivery(None)
+            case "hang":
+                return Delivery(reply, fault.seconds)
+            case "stall":
+                return Delivery(None, fault.seconds)
+            case "cut":
+                return Delivery(reply, cut=True)
+            case "empty":
+                return Delivery(Reply(200, b""))
+            case "html":
+                return Delivery(Reply(200, PAGE))
+            case "down":
+                return Delivery(Reply(502, PAGE))
+            case "5xx" | "late" | "error":
+                unknown = Refused(fault.code or "unknown")
+                return Delivery(dialect.failure(self.exchange, request, unknown))
+        return Delivery(reply)
