@@ -1,0 +1,235 @@
+"""The market of a running daemon: a window of closed candles for each symbol of the universe.
+
+A symbol that fails or is late only misses its own scan. First loads run in the background, so
+that they never hold up the symbols that are ready.
+"""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Collection, Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+
+from kestrel.domain.errors import VenueError
+from kestrel.domain.market import History, Instrument, Quote
+from kestrel.domain.paper import PaperSettings
+from kestrel.domain.protocols import Alerts
+from kestrel.domain.source import MarketSource
+from kestrel.domain.times import DAY, HOUR, iso
+from kestrel.market.clock import VenueClock
+from kestrel.market.open_interest import change_pct
+from kestrel.market.universe import Universe
+from kestrel.market.window import Window
+
+_UPDATERS, _LOADERS = 8, 3
+
+
+@dataclass(frozen=True, slots=True)
+class Patience:
+    """How long a close may keep the cycle waiting, in seconds."""
+
+    in_all: float = 75
+    first_loads: float = 30
+    late_candles: float = 8
+    pauses: tuple[float, ...] = (0.5, 1, 2)
+    """Before each further request for a candle that is late."""
+    open_interest: float = 5
+
+
+class LiveMarket:
+    def __init__(
+        self,
+        source: MarketSource,
+        clock: VenueClock,
+        universe: Universe,
+        timeframe: int,
+        alerts: Alerts,
+        nominal: PaperSettings | None = None,
+        patience: Patience | None = None,
+    ) -> None:
+        """With `nominal`, quotes and contract terms are replay's and not the venue's."""
+        self._source, self._clock, self._universe, self._alerts = source, clock, universe, alerts
+        self._nominal, self._patience = nominal, patience or Patience()
+        self.timeframe = timeframe
+        self._windows: dict[str, Window] = {}
+        self._scanned: tuple[History, ...] = ()
+        self._close = self._size = 0
+        self._loading: asyncio.Task[None] | None = None
+        self._failures: dict[str, str] = {}
+
+    async def advance(self, close: int, window: int, also: Collection[str]) -> None:
+        """Raises VenueError where nothing at all could be read; it may then be tried again."""
+        try:
+            async with asyncio.timeout(self._patience.in_all):
+                await self._confirm(close)
+                await self._universe.refresh(close, also)
+                self._want(close, window, also)
+                await self._catch_up()
+        except TimeoutError:
+            if self._close != close:
+                raise VenueError("the venue took too long to list its contracts") from None
+        self._publish()
+
+    def universe(self) -> Sequence[History]:
+        return self._scanned
+
+    def history(self, symbol: str) -> History | None:
+        window = self._windows.get(symbol)
+        return window.history if window and len(window.history.candles) else None
+
+    def awaits(self, symbol: str) -> bool:
+        """Whether the symbol's first candles may yet come."""
+        if not self._close:
+            return True
+        window = self._windows.get(symbol)
+        return bool(window and not window.asked_to and symbol in self._universe.listings)
+
+    def instrument(self, symbol: str) -> Instrument:
+        if self._nominal:
+            return self._nominal.nominal_instrument()
+        if listing := self._universe.listings.get(symbol):
+            return listing.instrument
+        raise VenueError(f"the venue does not list {symbol}")
+
+    async def quote(self, symbol: str) -> Quote:
+        if not self._nominal:
+            return usable(symbol, await self._source.quote(symbol))
+        history = self.history(symbol)
+        if history is None:
+            raise VenueError(f"{symbol} has no candle yet")
+        return self._nominal.nominal_quote(history.candles, len(history.candles) - 1)
+
+    async def open_interest_change_pct(self, symbol: str, close: int) -> float | None:
+        try:
+            async with asyncio.timeout(self._patience.open_interest):
+                return change_pct(
+                    await self._source.open_interest(symbol, close - DAY - 2 * HOUR), close
+                )
+        except (VenueError, TimeoutError):
+            return None
+
+    async def aclose(self) -> None:
+        if self._loading:
+            self._loading.cancel()
+            await asyncio.wait([self._loading])
+
+    async def _confirm(self, close: int) -> None:
+        """Only the venue's own word closes a candle, never a clock that has run on since."""
+        if (self._clock.last_reading or 0) < close:
+            await self._clock.sync()
+        if (self._clock.last_reading or 0) < close:
+            raise VenueError(f"the venue's clock has not reached {iso(close)}")
+
+    def _want(self, close: int, size: int, also: Collection[str]) -> None:
+        self._close, self._size, self._failures = close, size, {}
+        self._windows = {
+            symbol: self._windows.get(symbol)
+            or Window(self._source, self._clock, symbol, self.timeframe)
+            for symbol in (*sorted(also), *self._universe.symbols)
+        }
+
+    def _listed(self) -> list[Window]:
+        return [w for symbol, w in self._windows.items() if symbol in self._universe.listings]
+
+    def _warm(self) -> list[Window]:
+        return [window for window in self._listed() if window.is_warm(self._close, self._size)]
+
+    async def _catch_up(self) -> None:
+        close, size, loop = self._close, self._size, asyncio.get_running_loop()
+        first_loads_end = loop.time() + self._patience.first_loads
+        cold = [window for window in self._listed() if not window.is_warm(close, size)]
+        if cold and (self._loading is None or self._loading.done()):
+            self._loading = asyncio.create_task(self._each(cold, self._load, _LOADERS))
+        await self._each((w for w in self._warm() if w.lacks(close)), self._update)
+        if self._loading:
+            left = max(0, first_loads_end - loop.time())
+            for done in (await asyncio.wait([self._loading], timeout=left))[0]:
+                self._loading = None
+                done.result()
+        with suppress(TimeoutError):
+            async with asyncio.timeout(self._patience.late_candles):
+                await self._wait_for_late()
+        await self._each(self._warm(), self._complete)
+
+    async def _wait_for_late(self) -> None:
+        """Not for a symbol that missed the last close too: that one is halted or broken."""
+        close, before = self._close, self._close - self.timeframe
+        for pause in self._patience.pauses:
+            late = [window for window in self._warm() if window.lacks(close) and window.has(before)]
+            if not late:
+                return
+            await asyncio.sleep(pause)
+            await self._each(late, self._update)
+
+    async def _load(self, window: Window) -> None:
+        await window.load(self._close, self._size)
+        if window.lacks(self._close):
+            await self._update(window)
+        await self._complete(window)
+
+    async def _update(self, window: Window) -> None:
+        await window.update(self._close, self._size)
+
+    async def _complete(self, window: Window) -> None:
+        close = self._close
+        if window.has(close) and window.funding_due(close):
+            await window.update_funding(close)
+        if window.has(close) and window.gaps_due(close):
+            await window.refetch_gaps(close)
+
+    async def _each(
+        self,
+        windows: Iterable[Window],
+        step: Callable[[Window], Awaitable[None]],
+        workers: int = _UPDATERS,
+    ) -> None:
+        """A few at a time, which keeps the queue in front of the venue's rate limit short."""
+        waiting = list(windows)[::-1]
+
+        async def work() -> None:
+            while waiting:
+                window = waiting.pop()
+                try:
+                    await step(window)
+                except VenueError as error:
+                    self._failures[window.symbol] = str(error)
+
+        async with asyncio.TaskGroup() as group:
+            for _ in range(min(workers, len(waiting))):
+                group.create_task(work())
+
+    def _publish(self) -> None:
+        close = self._close
+        windows = (self._windows[symbol] for symbol in sorted(self._universe.symbols))
+        scanned = tuple(window.history for window in windows if window.has(close))
+        if scanned != self._scanned:
+            self._scanned = scanned
+        self._report()
+        if self._failures:
+            self._universe.doubt(close)
+            if not any(window.has(close) for window in self._listed()):
+                raise VenueError(f"no candles could be read: {min(self._failures.values())}")
+
+    def _report(self) -> None:
+        """Of what has lasted: one close that is missed is no news."""
+        close, before = self._close, self._close - self.timeframe
+        tried = [w for w in self._listed() if w.asked_to or w.symbol in self._failures]
+        silent = [w.symbol for w in tried if not (w.has(close) or w.has(before))]
+        failing = (w for w in tried if w.has(close) and w.symbol in self._failures)
+        stale = [window.symbol for window in failing if window.funding_due(close - HOUR)]
+        for key, symbols, effect in (
+            ("candles", silent, "No candles are coming, so there are no entries, for"),
+            ("funding", stale, "Funding rates cannot be read, so scores go without them, for"),
+        ):
+            if symbols:
+                more = f" and {len(symbols) - 5} more" if len(symbols) > 5 else ""
+                cause = self._failures.get(symbols[0], "the venue sends none")
+                self._alerts.fault(key, f"{effect} {', '.join(symbols[:5])}{more}: {cause}")
+            else:
+                self._alerts.clear(key)
+
+
+def usable(symbol: str, quote: Quote) -> Quote:
+    """A contract that is being wound up may be quoted at 0, which is not a price."""
+    if not (0 < quote.bid <= quote.ask and quote.mark > 0):
+        raise VenueError(f"{symbol} has no usable price: bid {quote.bid}, ask {quote.ask}")
+    return quote

@@ -1,0 +1,76 @@
+"""Candles and funding from a venue, page by page. What is unfinished or unsound is left out."""
+
+from collections.abc import AsyncIterator
+
+import numpy as np
+from numpy.typing import NDArray
+
+from kestrel.domain.market import Candles, Series, Times
+from kestrel.domain.source import MarketSource
+
+
+def no_candles(timeframe: int) -> Candles:
+    return Candles(timeframe, np.empty(0, np.int64), *np.empty((5, 0)))
+
+
+def joined(*parts: Candles) -> Candles:
+    """In order of time. Where two parts hold the same candle, the earlier argument wins."""
+    time, rows = np.unique(np.concatenate([part.time for part in parts]), return_index=True)
+    columns = zip(*((p.open, p.high, p.low, p.close, p.volume) for p in parts), strict=True)
+    return Candles(parts[0].timeframe, time, *(np.concatenate(c)[rows] for c in columns))
+
+
+def joined_series(*parts: Series) -> Series:
+    time, rows = np.unique(np.concatenate([part.time for part in parts]), return_index=True)
+    return Series(time, np.concatenate([part.value for part in parts])[rows])
+
+
+def gaps(candles: Candles) -> list[tuple[int, int]]:
+    """For each hole, the open of its first missing candle and of the next one present."""
+    time, step = candles.time, candles.timeframe
+    return [(time.item(r) + step, time.item(r + 1)) for r in (np.diff(time) > step).nonzero()[0]]
+
+
+def sound(page: Candles, since: int, until: int) -> Candles:
+    """Those that open from `since` on, had closed by `until`, and could be true."""
+    columns = page.open, page.high, page.low, page.close, page.volume
+    good: NDArray[np.bool_] = (
+        (page.time >= since)
+        & (page.time + page.timeframe <= until)
+        & (page.time % page.timeframe == 0)
+        & np.isfinite(columns).all(axis=0)
+        & (np.minimum.reduce(columns[:4]) > 0)
+        & (page.high >= page.low)
+        & (page.volume >= 0)
+    )
+    return Candles(page.timeframe, page.time[good], *(column[good] for column in columns))
+
+
+async def candle_pages(
+    source: MarketSource, symbol: str, timeframe: int, since: int, until: int
+) -> AsyncIterator[Candles]:
+    """Oldest first. An empty page is a gap or a time before the listing, and not the end."""
+    while since + timeframe <= until:
+        count = min(source.page_size, (until - since) // timeframe)
+        page = await source.candles(symbol, timeframe, since, count)
+        yield sound(page, since, until)
+        last = _last(page.time, since)
+        since += timeframe * (count if last is None else (last - since) // timeframe + 1)
+
+
+async def funding_pages(
+    source: MarketSource, symbol: str, since: int, until: int
+) -> AsyncIterator[Series]:
+    """The settlements from `since` up to, not including, `until`."""
+    while since < until:
+        page = await source.funding(symbol, since)
+        good = (page.time >= since) & (page.time < until) & np.isfinite(page.value)
+        yield Series(page.time[good], page.value[good])
+        last = _last(page.time, since)
+        if last is None:
+            return
+        since = last + 1
+
+
+def _last(times: Times, since: int) -> int | None:
+    return int(times.max()) if (times >= since).any() else None

@@ -1,0 +1,129 @@
+"""Which contracts are scanned: a fixed list, or the busiest that pass the filters.
+
+Once it has been read, a venue that does not answer leaves the last universe in force.
+"""
+
+import re
+from collections.abc import Callable, Collection, Mapping
+from difflib import get_close_matches
+
+from kestrel.domain.context import Note, NoteKind
+from kestrel.domain.errors import KestrelError, VenueError
+from kestrel.domain.protocols import Alerts
+from kestrel.domain.source import Activity, Listing, MarketSource
+from kestrel.domain.times import DAY, HOUR, MINUTE, iso
+from kestrel.market.settings import UniverseSettings
+
+AddNote = Callable[[Note], object]
+
+_REFRESH = HOUR
+_MULTIPLIER = re.compile(r"^10{2,}|^1M(?=[A-Z]{3})|10{2,}(?=USDT$)")
+
+
+def choose(
+    settings: UniverseSettings,
+    listings: Mapping[str, Listing],
+    activity: Mapping[str, Activity],
+    time: int,
+) -> list[str]:
+    """In the order of the fixed list, or busiest first. An age or spread not given is let pass."""
+    allowed = listings.keys() - settings.deny
+    if settings.symbols:
+        return [symbol for symbol in dict.fromkeys(settings.symbols) if symbol in allowed]
+
+    def passes(symbol: str) -> bool:
+        listed, spread = listings[symbol].listed, activity[symbol].spread_pct
+        return (
+            activity[symbol].turnover > 0
+            and (listed is None or time - listed >= settings.min_age_days * DAY)
+            and (spread is None or spread <= settings.max_spread_pct)
+        )
+
+    passed = filter(passes, allowed & activity.keys())
+    return sorted(passed, key=lambda symbol: (-activity[symbol].turnover, symbol))[: settings.top]
+
+
+def unlisted(symbol: str, listed: Collection[str]) -> str:
+    """Says that the venue lacks a symbol, and names what may have been meant."""
+    plain = _MULTIPLIER.sub("", symbol)
+    if scaled := sorted(other for other in listed if _MULTIPLIER.sub("", other) == plain):
+        return (
+            f"the venue does not list {symbol}, but it lists {' and '.join(scaled)}, "
+            "which is priced in another unit"
+        )
+    coins = [other.removesuffix("USDT") for other in listed]
+    near = get_close_matches(symbol.removesuffix("USDT"), sorted(coins), n=1)
+    return f"the venue does not list {symbol}" + (f" (is {near[0]}USDT meant?)" if near else "")
+
+
+class Universe:
+    def __init__(
+        self,
+        settings: UniverseSettings,
+        source: MarketSource,
+        alerts: Alerts,
+        add_note: AddNote | None = None,
+    ) -> None:
+        self._settings, self._source = settings, source
+        self._alerts, self._add_note = alerts, add_note
+        self.listings: Mapping[str, Listing] = {}
+        self.symbols: list[str] = []
+        self._read: int | None = None
+        self._noted: set[tuple[str, int]] = set()
+        self._missing: set[str] = set()
+
+    async def refresh(self, time: int, held: Collection[str]) -> None:
+        """Asks the venue once an hour. Raises VenueError only until it has answered once."""
+        if self._read is None or abs(time - self._read) >= _REFRESH:
+            try:
+                await self._ask(time)
+            except VenueError as error:
+                if self._read is None:
+                    raise
+                self._alerts.fault("universe", f"The universe stays as it was: {error}")
+        self._note_delistings(time, held)
+        self._report_missing(held)
+
+    def doubt(self, time: int) -> None:
+        """A symbol has failed, perhaps by being delisted: ask again within minutes."""
+        if self._read is not None:
+            self._read = min(self._read, time - _REFRESH + 5 * MINUTE)
+
+    async def _ask(self, time: int) -> None:
+        listings = await self._source.listings()
+        if not listings:
+            raise VenueError("the venue lists no USDT perpetual")
+        activity = {} if self._settings.symbols else await self._source.activity()
+        self.listings, self._read = listings, time
+        self.symbols = choose(self._settings, listings, activity, time)
+        if self.symbols:
+            self._alerts.clear("universe")
+        else:
+            self._alerts.fault("universe", "Nothing is scanned: no contract passes `universe`.")
+
+    def _note_delistings(self, time: int, held: Collection[str]) -> None:
+        for symbol in sorted({*self.symbols, *held} & self.listings.keys()):
+            ends = self.listings[symbol].delists
+            if ends is None or (symbol, ends) in self._noted:
+                continue
+            text = f"The venue has announced that it will delist {symbol} at {iso(ends)}."
+            note = Note(time, max(ends, time) + DAY, symbol, "venue", text, NoteKind.DELISTING)
+            try:
+                if self._add_note:
+                    self._add_note(note)
+            except KestrelError:
+                # Without its note the coin would be ruled on as if all were well.
+                self.symbols, self._read = [s for s in self.symbols if s != symbol], time - _REFRESH
+                continue
+            self._noted.add((symbol, ends))
+            if symbol in held:
+                self._alerts.event(text)
+
+    def _report_missing(self, held: Collection[str]) -> None:
+        missing = {*self._settings.symbols, *held} - self.listings.keys()
+        for symbol in sorted(missing - self._missing):
+            cause = unlisted(symbol, self.listings)
+            self._alerts.fault(f"unlisted {symbol}", f"No candles or entries, as {cause}.")
+        for symbol in sorted(self._missing - missing):
+            self._alerts.clear(f"unlisted {symbol}")
+        self._missing = missing

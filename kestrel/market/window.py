@@ -1,0 +1,139 @@
+"""One symbol's newest candles and funding, kept level with the venue in as few requests as will do.
+
+Every method that asks the venue may raise VenueError, and then keeps what it had.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from kestrel.domain.market import Candles, History, Series
+from kestrel.domain.protocols import Clock
+from kestrel.domain.source import MarketSource
+from kestrel.domain.times import DAY, HOUR, MINUTE, SECOND
+from kestrel.market.pages import candle_pages, gaps, joined, joined_series, no_candles, sound
+
+# Binance charges the least for pages of under 100 candles.
+_SMALL_PAGE = 99
+_GAPS_AT_ONCE = 3
+# For this long after a close, a venue may still be adding trades to the candle.
+_SETTLING = 2 * SECOND
+
+_FUNDING_LOOKBACK = 3 * DAY
+_FUNDING_RETRY = 5 * MINUTE
+# Venues move a contract to hourly settlement once its rate is at the cap, and no cap is lower.
+_NEAR_CAP = 0.003
+
+
+class Window:
+    def __init__(self, source: MarketSource, clock: Clock, symbol: str, timeframe: int) -> None:
+        self._source, self._clock, self._timeframe = source, clock, timeframe
+        self.symbol = symbol
+        self.history = History(symbol, no_candles(timeframe))
+        self.asked_to = 0
+        """The latest close that the venue has answered for, with or without its candle."""
+        self._settled = False
+        self._size = 0
+        self._gaps_due, self._gaps_pause = 0, timeframe
+        self._funding_due = 0
+
+    def has(self, close: int) -> bool:
+        time = self.history.candles.time
+        row = self.history.candles.closed_by(close) - 1
+        return row >= 0 and time.item(row) + self._timeframe == close
+
+    def lacks(self, close: int) -> bool:
+        """Whether the candle is missing, or was read so early that it may still change."""
+        return not (self._settled and self.has(close))
+
+    def is_warm(self, close: int, size: int) -> bool:
+        """Whether one small request will bring it up to `close`."""
+        return size <= self._size and close - self.asked_to <= (_SMALL_PAGE - 3) * self._timeframe
+
+    async def load(self, close: int, size: int) -> None:
+        """Fetch `size` candles afresh, reaching further back where the venue has gaps."""
+        since, settled = close - size * self._timeframe, self._clock.now() >= close + _SETTLING
+        candles = await self._fetch(since, close)
+        while 0 < len(candles) < size:
+            span = self._reach(size - len(candles))
+            older = await self._fetch(since - span, since)
+            if not len(older):
+                break
+            candles, since = joined(candles, older), since - span
+        self._size, self.asked_to, self._settled = size, close, settled
+        self._keep(candles)
+
+    async def update(self, close: int, size: int) -> None:
+        """One request. It overlaps what is held, in case the venue has revised that since."""
+        step, settled = self._timeframe, self._clock.now() >= close + _SETTLING
+        since = min(self.asked_to, close - step) - step
+        if len(time := self.history.candles.time):
+            since = max(min(since, time.item(-1)), close - (_SMALL_PAGE - 1) * step)
+        page = await self._source.candles(self.symbol, step, since, (close - since) // step + 1)
+        self._size, self.asked_to = size, close
+        self._settled = settled or bool((page.time >= close).any())
+        self._keep(sound(page, since, close))
+
+    def gaps_due(self, close: int) -> bool:
+        return close >= self._gaps_due and bool(self._holes())
+
+    async def refetch_gaps(self, close: int) -> None:
+        """Ever more rarely, since most gaps are the venue's own and stay."""
+        self._gaps_due, self._gaps_pause = close + self._gaps_pause, 2 * self._gaps_pause
+        holes = self._holes()
+        if len(holes) > _GAPS_AT_ONCE:
+            holes = [(holes[0][0], holes[-1][1])]
+        for since, until in holes:
+            self._keep(await self._fetch(since, until))
+
+    def funding_due(self, close: int) -> bool:
+        """A settlement counts from the close after it."""
+        return self._funding_due < close
+
+    async def update_funding(self, close: int) -> None:
+        held = self.history.funding
+        since = max(close - _FUNDING_LOOKBACK, held.time.item(-1) + 1 if len(held.time) else 0)
+        page = await self._source.funding(self.symbol, since)
+        good = (page.time <= close) & np.isfinite(page.value)
+        funding = joined_series(Series(page.time[good], page.value[good]), held)
+        oldest = close - max(self._size * self._timeframe, _FUNDING_LOOKBACK)
+        kept = funding.time >= oldest
+        self.history = replace(
+            self.history, funding=Series(funding.time[kept], funding.value[kept])
+        )
+        self._funding_due = _next_settlement(self.history.funding, close)
+
+    def _holes(self) -> list[tuple[int, int]]:
+        candles = self.history.candles
+        if not 0 < len(candles) < self._size:
+            return gaps(candles)
+        first = candles.time.item(0)
+        return [(first - self._reach(self._size - len(candles)), first), *gaps(candles)]
+
+    def _reach(self, missing: int) -> int:
+        return max(missing, self._source.page_size) * self._timeframe
+
+    async def _fetch(self, since: int, until: int) -> Candles:
+        pages = candle_pages(self._source, self.symbol, self._timeframe, since, until)
+        return joined(no_candles(self._timeframe), *[page async for page in pages])
+
+    def _keep(self, fresh: Candles) -> None:
+        held = self.history.candles
+        candles = joined(fresh, held)[-self._size :]
+        newest = held.time.item(-1) if len(held) else 0
+        if any(since > newest for since, _ in gaps(candles)):
+            self._gaps_due, self._gaps_pause = 0, self._timeframe
+        self.history = replace(self.history, candles=candles)
+
+
+def _next_settlement(funding: Series, close: int) -> int:
+    """The first time that could bring a rate which is not in `funding`, as read at `close`."""
+    if len(funding.time) < 2:
+        return -(-close // HOUR) * HOUR
+    last = funding.time.item(-1)
+    interval = max(HOUR, round((last - funding.time.item(-2)) / HOUR) * HOUR)
+    if 0 < close - (last + interval) <= HOUR:
+        return close + _FUNDING_RETRY - 1  # expected, and not yet published
+    # An interval may be shortened, which only the next settlement shows.
+    step = HOUR if abs(funding.value.item(-1)) >= _NEAR_CAP else min(interval, 4 * HOUR)
+    return last + max(1, -((last - close) // step)) * step
