@@ -143,6 +143,7 @@ class Engine:
             await self.market.open_interest_change_pct(setup.symbol, setup.time),
             tuple(self.notes.active(setup.symbol, setup.time)),
             tuple(self.lessons.pick(setup)),
+            universe=tuple(history.symbol for history in self.market.universe()),
         )
         advice = await self.advisor.rule(question, cycle.book)
         late = is_stale(cycle.book.limits, setup.time, self.clock.now())

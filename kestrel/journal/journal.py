@@ -39,7 +39,7 @@ class Journal:
         self, database: Database, log: Path, mode: str, sign: Signer | None, alerts: Alerts
     ) -> None:
         self.database = database
-        self._log, self._mode, self._sign = PublicLog(log, database), mode, sign
+        self._log, self._mode, self._sign = PublicLog(log, database, alerts.event), mode, sign
         self._alerts = alerts
         state = database.read(select(col(StateRow.memory), col(StateRow.tally)))
         self._memory: Memory = state[0].memory if state else Memory()
@@ -56,6 +56,7 @@ class Journal:
             self._live[decision.id] = trade
             if trade.state.pending:
                 self._held[decision.id] = decision
+        self._log.require_signer(sign)
         self._log.catch_up()
         self._logged = self._seq
         self._book: RuleBook | None = None
