@@ -1,10 +1,19 @@
 """The base and the field types of everything that operators write in YAML."""
 
 import re
+import unicodedata
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from decimal import Decimal
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+from pydantic_core import InitErrorDetails
+
+Fault = tuple[tuple[str | int, ...], str]
+"""The keys that lead to a value, and what is wrong with it."""
+
+_LARGEST_EXPONENT = 30
 
 
 class Section(BaseModel):
@@ -19,6 +28,24 @@ class Section(BaseModel):
         defer_build=True,
     )
 
+    def model_copy(self, *, update: Mapping[str, Any] | None = None, deep: bool = False) -> Self:
+        """Without what was cached from the old values, such as a rule book's hash."""
+        copy = super().model_copy(update=update, deep=deep)
+        for cached in copy.__dict__.keys() - type(self).model_fields.keys():
+            del copy.__dict__[cached]
+        return copy
+
+
+def refuse(faults: Iterable[Fault], earlier: ValidationError | None = None) -> None:
+    """In a validator: raise any number of faults at once, each at the value that it is about."""
+    errors: list[Any] = earlier.errors() if earlier else []
+    errors += [
+        InitErrorDetails(type="value_error", loc=keys, input=None, ctx={"error": ValueError(text)})
+        for keys, text in faults
+    ]
+    if errors:
+        raise ValidationError.from_exception_data("values", errors)
+
 
 def plain(number: Decimal) -> Decimal:
     """One spelling for each value, so that 15 and 15.0 hash and print alike."""
@@ -27,16 +54,33 @@ def plain(number: Decimal) -> Decimal:
 
 def symbol_name(text: str) -> str:
     """BTC, btcusdt, BTC/USDT, BTC/USDT:USDT and BTC-USDT-SWAP are all BTCUSDT."""
-    match = re.fullmatch(r"([^\W_]+?)(?:[/_ -]?USDT(?:[:_]USDT|-SWAP|\.P)?)?", text.strip().upper())
-    if match is None:
+    spelt = unicodedata.normalize("NFKC", text).strip().upper()
+    match = re.fullmatch(r"([^\W_]+?)(?:[/_ -]?USDT(?:[:_]USDT|-SWAP|\.P)?)?", spelt)
+    if match is None or match[1] == "USDT":
         raise ValueError(f"{text!r} is not a USDT perpetual: write it as BTCUSDT or BTC/USDT")
     return f"{match[1]}USDT"
+
+
+def _of_sane_size(number: Decimal) -> Decimal:
+    if number and abs(number.adjusted()) > _LARGEST_EXPONENT:
+        raise ValueError("this number is far too large or too small: check its exponent")
+    return plain(number)
+
+
+def _share_of_one(value: Any) -> Any:
+    if isinstance(value, str) and value.strip().endswith("%"):
+        with suppress(ArithmeticError):
+            return Decimal(_without_percent_sign(value)) / 100
+    return value
 
 
 def _without_percent_sign(value: Any) -> Any:
     return value.strip().removesuffix("%").strip() if isinstance(value, str) else value
 
 
-Number = Annotated[Decimal, Field(allow_inf_nan=False), AfterValidator(plain)]
+Number = Annotated[Decimal, Field(allow_inf_nan=False), AfterValidator(_of_sane_size)]
 Percent = Annotated[Number, BeforeValidator(_without_percent_sign)]
+AS_SHARE = BeforeValidator(_share_of_one)
+"""Marks a share of one, which may also be written as a percentage: 0.9 or 90%."""
+Share = Annotated[Number, AS_SHARE]
 Symbol = Annotated[str, AfterValidator(symbol_name)]

@@ -1,7 +1,9 @@
 """The rule book: every file of rules/ as one frozen value, named by its hash."""
 
 import hashlib
+from collections.abc import Iterator
 from functools import cached_property
+from typing import Any
 
 from kestrel.domain.fields import Section
 from kestrel.rules.flinch import Lexicon
@@ -24,3 +26,22 @@ class RuleBook(Section):
     def hash(self) -> str:
         """Of the values, so comments, spelling of numbers and encoding make no difference."""
         return hashlib.sha256(self.model_dump_json().encode()).hexdigest()
+
+
+def edits(old: RuleBook, new: RuleBook) -> list[str]:
+    """What differs, in words such as "threshold.base 80 → 75"."""
+    before, after = old.model_dump(mode="json"), new.model_dump(mode="json")
+    return [edit for name in after for edit in _edits(name, before[name], after[name])]
+
+
+def _edits(name: str, old: Any, new: Any) -> Iterator[str]:
+    if isinstance(new, dict) and isinstance(old, dict):
+        yield from (f"{name}.{key} removed" for key in old if key not in new)
+        yield from (f"{name}.{key} added" for key in new if key not in old)
+        kept = [key for key in new if key in old]
+        if kept != [key for key in old if key in new]:
+            yield f"{name} reordered"
+        for key in kept:
+            yield from _edits(f"{name}.{key}", old[key], new[key])
+    elif old != new:
+        yield f"{name} changed" if isinstance(new, list) else f"{name} {old} → {new}"

@@ -1,21 +1,48 @@
 """F-072, the flinch: a yes that is worded with doubt gets a closer stop and a smaller size."""
 
-from functools import cached_property
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from functools import cache, cached_property
 from itertools import pairwise
-from typing import Annotated
+from typing import Annotated, Any
 
-from pydantic import AfterValidator, Field, field_validator
+from pydantic import (
+    AfterValidator,
+    Field,
+    TypeAdapter,
+    ValidationError,
+    ValidatorFunctionWrapHandler,
+    field_validator,
+)
 
 from kestrel.domain.decision import Flinch
-from kestrel.domain.fields import Number, Percent, Section
+from kestrel.domain.fields import Fault, Percent, Section, Share, refuse
 from kestrel.domain.setup import Side
 from kestrel.rules.matching import Match, Matcher, fold_form
 
+_LINE_BREAK = re.compile("[\n\r\v\f\x85\u2028\u2029]")
+
 
 def _matchable(form: str) -> str:
+    """A form that could never match would switch its word off in silence."""
     if not fold_form(form):
         raise ValueError("this form is blank: write a word, or remove it")
+    if re.search("[,;，、；]", form):
+        raise ValueError(f"{form!r} is read as one form: put a plain comma between forms, unquoted")
+    if re.search("^[“”‘’「]|[“”」]$", form):
+        raise ValueError(f"{form!r} would match only with its curly quotes: remove them")
+    if _garbled(form):
+        raise ValueError(f"{form!r} was garbled by an encoding: type it again, and save as UTF-8")
     return form
+
+
+def _garbled(form: str) -> bool:
+    """Whether an editor lost its characters, or took their UTF-8 bytes for a Western code page."""
+    with suppress(UnicodeError):
+        if form.encode("cp1252").decode() != form:
+            return True
+    return "\ufffd" in form or not form.strip("?")
 
 
 Form = Annotated[str, Field(max_length=100), AfterValidator(_matchable)]
@@ -25,7 +52,7 @@ Forms = Annotated[tuple[Form, ...], Field(min_length=1)]
 class Tightening(Section):
     stop_tighten_pct: Percent = Field(ge=0, lt=100)
     """How much of the stop's distance is taken off."""
-    position_scale: Number = Field(gt=0, le=1)
+    position_scale: Share = Field(gt=0, le=1)
     """What the quantity is multiplied by."""
 
 
@@ -39,6 +66,29 @@ class LosingStreak(Tightening):
     """How many losing trades in a row it takes."""
 
 
+def _loosenings(tiers: Sequence[Any]) -> Iterator[Fault]:
+    """Each key is compared by itself, so that one bad value does not hide another mistake."""
+    for (_, fewer), (at, words) in pairwise(_column(tiers, "words")):
+        if words <= fewer:
+            yield (at, "words"), f"{words} follows {fewer}: list the tiers by rising words"
+    for key, sign, mend in (("stop_tighten_pct", 1, "least"), ("position_scale", -1, "most")):
+        for (_, milder), (at, value) in pairwise(_column(tiers, key)):
+            if (value - milder) * sign < 0:
+                cause = f"{value} is looser than the tier before, so more doubt would add risk"
+                yield (at, key), f"{cause}: make it at {mend} {milder}"
+
+
+def _column(tiers: Sequence[Any], key: str) -> Iterator[tuple[int, Any]]:
+    for at, tier in enumerate(tiers):
+        with suppress(ValidationError, KeyError, TypeError):
+            yield at, _tier_field(key).validate_python(tier[key])
+
+
+@cache
+def _tier_field(key: str) -> TypeAdapter[Any]:
+    return TypeAdapter(Tier.model_fields[key].rebuild_annotation())
+
+
 class Lexicon(Section):
     terms: dict[Form, Forms] = Field(min_length=1)
     """Each term's name, and the forms that count as it."""
@@ -47,22 +97,19 @@ class Lexicon(Section):
     ignore: tuple[Form, ...]
     """Phrases within which a risk word does not count."""
     tiers: tuple[Tier, ...] = Field(min_length=1)
+    """By the number of different terms found. None may be looser than the one before."""
     losing_streak: LosingStreak
+    """On a losing streak, a flinch takes the stricter of its tier and this."""
 
-    @field_validator("tiers")
+    @field_validator("tiers", mode="wrap")
     @classmethod
-    def _never_looser(cls, tiers: tuple[Tier, ...]) -> tuple[Tier, ...]:
-        for milder, tier in pairwise(tiers):
-            if tier.words <= milder.words:
-                raise ValueError("list the tiers by rising number of words, each number once")
-            if (
-                tier.stop_tighten_pct < milder.stop_tighten_pct
-                or tier.position_scale > milder.position_scale
-            ):
-                raise ValueError(
-                    f"the tier for {tier.words} words is looser than that for {milder.words}: "
-                    "more doubt must not mean more risk"
-                )
+    def _never_looser(cls, given: Any, validate: ValidatorFunctionWrapHandler) -> Any:
+        try:
+            tiers = validate(given)
+        except ValidationError as invalid:
+            refuse(_loosenings(given) if isinstance(given, list) else (), invalid)
+            raise
+        refuse(_loosenings([dict(tier) for tier in tiers]))
         return tiers
 
     @cached_property
@@ -86,7 +133,9 @@ class Lexicon(Section):
         """Every risk word in `text` that no ignored phrase covers."""
         skipped = bytearray(len(text))
         for phrase in self._ignored.find(text):
-            skipped[phrase.start : phrase.end] = b"\1" * (phrase.end - phrase.start)
+            # "Risk" that ends a line and "Reward" that begins the next are no ratio.
+            if not _LINE_BREAK.search(text, phrase.start, phrase.end):
+                skipped[phrase.start : phrase.end] = b"\1" * (phrase.end - phrase.start)
         return [m for m in self._matchers[side].find(text) if not all(skipped[m.start : m.end])]
 
     def risk_words(self, text: str, side: Side) -> tuple[str, ...]:

@@ -20,16 +20,17 @@ def judge(
 ) -> Verdict:
     """What the rules make of a ruling on a setup with this side and score."""
     threshold = current_threshold(book.threshold, consecutive_veto)
+    relaxed = threshold_lines(book.threshold, consecutive_veto)
     if isinstance(answer, Advice):
         if answer.cause is not None:
-            return Verdict(answer.cause.outcome, threshold, consecutive_veto)
+            lines = relaxed if answer.ruling else ()
+            return Verdict(answer.cause.outcome, threshold, consecutive_veto, lines=lines)
         assert answer.ruling is not None
         answer = answer.ruling
     outcome = _gates(book, answer, score, threshold)
     approved = outcome is Outcome.APPROVED
     doubt = flinch(book.risk_lexicon, answer.reason, side, losing_streak) if approved else Flinch()
-    lines = threshold_lines(book.threshold, consecutive_veto) + flinch_lines(doubt)
-    return Verdict(outcome, threshold, consecutive_veto, doubt, lines)
+    return Verdict(outcome, threshold, consecutive_veto, doubt, relaxed + flinch_lines(doubt))
 
 
 def within_reach(book: RuleBook, score: int, consecutive_veto: int) -> bool:

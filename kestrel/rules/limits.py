@@ -6,7 +6,7 @@ from decimal import Decimal
 from pydantic import Field
 
 from kestrel.domain.decision import Standing
-from kestrel.domain.fields import Number, Percent, Section
+from kestrel.domain.fields import Number, Percent, Section, Share
 from kestrel.domain.setup import Setup
 from kestrel.domain.times import MINUTE, SECOND
 
@@ -23,25 +23,37 @@ class Limits(Section):
     max_symbol_exposure: Number = Field(gt=0, le=20)
     """One position's notional, in times equity."""
     leverage: int = Field(ge=1, le=20)
+    """Isolated leverage. Margin must be free for the order."""
     min_liquidation_distance: Number = Field(ge=1, le=100)
     """Liquidation must lie this many stop distances away."""
     max_positions: int = Field(ge=0, le=100)
+    """Open at once. There is never more than one a symbol."""
     max_positions_per_side: int = Field(ge=0, le=100)
+    """Longs, or shorts."""
     max_holding_hours: int = Field(ge=1, le=24 * 30)
+    """Then the position is closed at market."""
     max_daily_loss_pct: Percent = Field(gt=0, le=100)
+    """From this loss on, no entries for the rest of the UTC day."""
     max_drawdown_pct: Percent = Field(gt=0, le=100)
+    """From this far under the peak, no entries until `kestrel resume`."""
     fee_pct: Percent = Field(ge=0, le=5)
     """The taker fee, each way."""
-    max_cost_ratio: Number = Field(gt=0, le=10)
+    max_cost_ratio: Share = Field(gt=0, le=10)
     """Both fees and the spread, as a share of the planned risk."""
     max_spread_pct: Percent = Field(gt=0, le=10)
-    max_entry_drift: Number = Field(ge=0, lt=1)
+    """Between bid and ask."""
+    max_entry_drift: Share = Field(ge=0, lt=1)
     """The move since the signal, either way, in stop distances."""
     max_data_age_seconds: int = Field(ge=1, le=3600)
+    """Since the signal's close, and since the quote."""
     refusal_cooldown_minutes: int = Field(ge=0)
+    """How long a refused symbol and side is not asked about again."""
     loss_cooldown_minutes: int = Field(ge=0)
+    """How long a symbol rests after a losing trade."""
     block_cascade_chasing: bool
+    """No entry in the direction of a liquidation cascade."""
     max_rulings_per_cycle: int = Field(ge=1, le=50)
+    """How many setups of one close the advisor is asked about."""
 
 
 def is_stale(limits: Limits, time: int, now: int) -> bool:
@@ -57,7 +69,7 @@ def _within(minutes: int, since: int | None, setup: Setup) -> bool:
 
 
 def _drawdown(limits: Limits, setup: Setup, standing: Standing) -> bool:
-    return standing.drawdown_halted or standing.drawdown_pct >= limits.max_drawdown_pct
+    return standing.drawdown_halted or standing.drawdown_pct >= float(limits.max_drawdown_pct)
 
 
 def _halted(limits: Limits, setup: Setup, standing: Standing) -> bool:
@@ -65,7 +77,7 @@ def _halted(limits: Limits, setup: Setup, standing: Standing) -> bool:
 
 
 def _daily_loss(limits: Limits, setup: Setup, standing: Standing) -> bool:
-    return standing.daily_loss_pct >= limits.max_daily_loss_pct
+    return standing.daily_loss_pct >= float(limits.max_daily_loss_pct)
 
 
 def _stale_data(limits: Limits, setup: Setup, standing: Standing) -> bool:

@@ -1,16 +1,25 @@
 """The model of rules/rubric.yaml: ordinal readings, their thresholds and their points."""
 
+import re
+from collections.abc import Iterator, Sequence
 from enum import StrEnum
-from itertools import pairwise
+from math import inf
 from typing import Annotated, Self
 
-from pydantic import Field, model_validator
+from pydantic import AfterValidator, Field, model_validator
 
-from kestrel.domain.fields import Section
+from kestrel.domain.fields import Section, refuse
 
 INSUFFICIENT = "insufficient"
 
-Name = Annotated[str, Field(pattern=r"^[a-z][a-z0-9_]{0,39}$")]
+
+def _a_name(text: str) -> str:
+    if not re.fullmatch("[a-z][a-z0-9_]{0,39}", text):
+        raise ValueError(f"{text!r} is not a name: use a to z, then also digits and _, 40 at most")
+    return text
+
+
+Name = Annotated[str, AfterValidator(_a_name)]
 
 
 class Fact(StrEnum):
@@ -73,19 +82,33 @@ class Reading(Section):
 
     @model_validator(mode="after")
     def _ordinal(self) -> Self:
-        if len(set(self.names)) != len(self.names):
-            raise ValueError(f"give each value a name of its own, and none {INSUFFICIENT!r}")
-        if any(a.points < b.points or a.veto > b.veto for a, b in pairwise(self.values)):
-            raise ValueError(
-                "list the values from most to least favourable: points must not rise, "
-                "and every value after a veto must be a veto"
-            )
-        if self.fact is Fact.NOTES:
-            if any(value.bounded or value.when is None for value in self.values):
-                raise ValueError("notes have no number: give each value a `when` and no bound")
-        elif self.values[-1].bounded or not all(value.bounded for value in self.values[:-1]):
-            raise ValueError("give every value but the last an `at_least` or an `at_most`")
+        refuse((("values", at), fault) for at, fault in _faults(self.fact, self.values))
         return self
+
+
+def _faults(fact: Fact, values: Sequence[Value]) -> Iterator[tuple[int, str]]:
+    for at, value in enumerate(values):
+        before, last = values[:at], at == len(values) - 1
+        if value.value in (INSUFFICIENT, *(other.value for other in before)):
+            yield at, f"the name {value.value!r} is taken: give this value one of its own"
+        elif before and (before[-1].points < value.points or before[-1].veto > value.veto):
+            cause = "this has more points than the value before, or follows a veto and is none"
+            yield at, f"{cause}: list the values from most to least favourable"
+        elif fact is Fact.NOTES:
+            if value.bounded or value.when is None:
+                yield at, "notes have no number: give this value a `when` and no bound"
+        elif last and value.bounded:
+            yield at, "the last value takes the rest: remove its bound"
+        elif not last and not value.bounded:
+            yield at, "only the last value has no bound: add an `at_least` or an `at_most`"
+        elif not last and _shadowed(value, before):
+            yield at, "no number can reach this value: check its bound against those before it"
+
+
+def _shadowed(value: Value, before: Sequence[Value]) -> bool:
+    least = -inf if value.at_least is None else value.at_least
+    most = inf if value.at_most is None else value.at_most
+    return least > most or any(o.bounded and o.holds(least) and o.holds(most) for o in before)
 
 
 class Rubric(Section):

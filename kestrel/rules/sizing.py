@@ -37,14 +37,13 @@ def plan_order(
 ) -> OrderPlan | str:
     side = setup.side
     price = quote.ask if side is Side.LONG else quote.bid
-    distance = max(abs(setup.entry - setup.stop), (price - setup.stop) * side.sign)
     breach = screen(limits, setup, standing) or _quote_breach(limits, setup, standing, quote, price)
     if breach:
         return breach
+    distance = max(abs(setup.entry - setup.stop), (price - setup.stop) * side.sign)
     if too_costly(limits, price, quote.ask - quote.bid, distance):
         return "costs"
-    to_liquidation = price * (Decimal(1) / limits.leverage - _MAINTENANCE_MARGIN)
-    if to_liquidation < limits.min_liquidation_distance * distance:
+    if _to_liquidation(price, side, limits.leverage) < limits.min_liquidation_distance * distance:
         return "liquidation"
 
     wanted = standing.equity * limits.risk_per_trade_pct / 100 / distance
@@ -74,7 +73,8 @@ def plan_order(
 def _quote_breach(
     limits: Limits, setup: Setup, standing: Standing, quote: Quote, price: Decimal
 ) -> str | None:
-    if min(quote.bid, quote.mark) <= 0 or quote.ask < quote.bid:
+    prices = (quote.bid, quote.ask, quote.mark)
+    if not all(each.is_finite() and each > 0 for each in prices) or quote.ask < quote.bid:
         return "bad_quote"
     if is_stale(limits, quote.time, standing.time):
         return "stale_data"
@@ -83,6 +83,12 @@ def _quote_breach(
     if abs(price - setup.entry) > limits.max_entry_drift * abs(setup.entry - setup.stop):
         return "entry_drift"
     return None
+
+
+def _to_liquidation(price: Decimal, side: Side, leverage: int) -> Decimal:
+    """The move that leaves an isolated position no more than its maintenance margin."""
+    spare = Decimal(1) / leverage - _MAINTENANCE_MARGIN
+    return price * spare / (1 - _MAINTENANCE_MARGIN * side.sign)
 
 
 def _caps(

@@ -1,10 +1,10 @@
 """F-229/F-230, the elastic threshold, and the streak of refusals that drives it."""
 
-from typing import Self
+from typing import Annotated
 
-from pydantic import Field, model_validator
+from pydantic import Field, ValidationInfo, field_validator
 
-from kestrel.domain.fields import Section
+from kestrel.domain.fields import AS_SHARE, Section
 from kestrel.domain.ruling import Outcome
 
 REFUSALS = frozenset({Outcome.VETOED, Outcome.LOW_CONFIDENCE, Outcome.BELOW_THRESHOLD})
@@ -16,16 +16,18 @@ class Threshold(Section):
     step: int = Field(ge=0, le=100)
     """Points off for each `every` refusals in a row."""
     every: int = Field(ge=1)
+    """How many refusals in a row take one step off."""
     floor: int = Field(ge=0, le=110)
     """The threshold never falls below this."""
-    min_confidence: float = Field(ge=0, le=1)
+    min_confidence: Annotated[float, AS_SHARE] = Field(ge=0, le=1)
     """A PROCEED with less confidence is refused."""
 
-    @model_validator(mode="after")
-    def _floor_under_base(self) -> Self:
-        if self.floor > self.base:
-            raise ValueError(f"floor {self.floor} is above base {self.base}: lower the floor")
-        return self
+    @field_validator("floor")
+    @classmethod
+    def _under_base(cls, floor: int, info: ValidationInfo) -> int:
+        if floor > (base := info.data.get("base", floor)):
+            raise ValueError(f"{floor} is above the base of {base}: lower it, or raise the base")
+        return floor
 
 
 def current_threshold(rule: Threshold, consecutive_veto: int) -> int:

@@ -1,21 +1,47 @@
-"""Reads a folder of rule files into one rule book, or into an InputError."""
+"""Reads a folder of rule files into one rule book, or into every mistake that they hold."""
 
+from collections.abc import Mapping
+from dataclasses import dataclass
 from pathlib import Path
 
-import yaml
-from pydantic import ValidationError
-
-from kestrel.domain.errors import InputError
 from kestrel.rules.book import RuleBook
+from kestrel.runtime.reader.draft import Draft
+from kestrel.runtime.reader.mistakes import MistakesError, Place, refusal
+from kestrel.runtime.reader.text import read_text
+from kestrel.runtime.reader.tree import Node, parse
 
 
-def load_rule_book(folder: Path) -> RuleBook:
-    try:
-        return RuleBook.model_validate(
-            {
-                name: yaml.safe_load((folder / f"{name}.yaml").read_bytes())
-                for name in RuleBook.model_fields
-            }
-        )
-    except (OSError, yaml.YAMLError, ValidationError) as error:
-        raise InputError(f"{folder}: {error}") from None
+@dataclass(frozen=True, slots=True)
+class RuleFile:
+    text: str
+    tree: Node
+
+
+def load_rule_book(folder: Path | str) -> RuleBook:
+    """Raises InputError, with a `file:line` for each mistake."""
+    draft, _ = read_rule_files(Path(folder))
+    return draft.finish(RuleBook)
+
+
+def rule_paths(folder: Path) -> dict[str, Path]:
+    return {name: folder / f"{name}.yaml" for name in RuleBook.model_fields}
+
+
+def read_rule_files(folder: Path) -> tuple[Draft, Mapping[str, RuleFile]]:
+    """The draft of a book, and those of its files that could be parsed."""
+    if not folder.is_dir():
+        mend = "name the folder that holds threshold.yaml and the other rule files"
+        raise refusal(folder, 0, f"there is no such folder: {mend}")
+    draft, files = Draft(unsaid=1), {}
+    for name, path in rule_paths(folder).items():
+        try:
+            text = read_text(path)
+            if (tree := parse(text, str(path), draft.mistakes)) is None:
+                mend = "restore it, or delete it and let `kestrel init` write the shipped one"
+                raise refusal(path, 1, f"the file is empty: {mend}")
+            files[name] = RuleFile(text, tree)
+        except MistakesError as error:
+            draft.give_up((name,), error)
+    trees = {name: file.tree for name, file in files.items()}
+    draft.add(Node(trees, Place(str(folder))), RuleBook)
+    return draft, files

@@ -1,28 +1,34 @@
-"""config/kestrel.yaml, overridden by the environment, as in KESTREL_ADVISOR__MODEL."""
+"""config/kestrel.yaml, overridden by the environment, as in KESTREL_ADVISOR__MODEL.
 
+A secret is any `SecretStr` field. It comes from the environment or a systemd credential alone.
+"""
+
+import os
+from collections.abc import Collection, Iterator, Mapping
+from pathlib import Path
 from typing import Literal
 
-import yaml
-from pydantic import ValidationError
-from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, SettingsConfigDict
+from pydantic import BaseModel, SecretStr
 
 from kestrel.advisor.settings import AdvisorSettings
-from kestrel.domain.errors import InputError
+from kestrel.domain.fields import Section
 from kestrel.domain.paper import PaperSettings
 from kestrel.execution.settings import ExchangeSettings
 from kestrel.learning.settings import LessonSettings
 from kestrel.market.settings import UniverseSettings
+from kestrel.runtime.environment import overrides
 from kestrel.runtime.home import Home
 from kestrel.runtime.ops_settings import AlertSettings, MonitorSettings, MqttSettings
+from kestrel.runtime.reader.draft import Draft
+from kestrel.runtime.reader.mistakes import MistakesError, Place, refusal
+from kestrel.runtime.reader.text import read_text
+from kestrel.runtime.reader.tree import Node, parse
 from kestrel.web.settings import FeedSettings
 
 
-class Settings(BaseSettings):
-    model_config = SettingsConfigDict(
-        env_prefix="KESTREL_", env_nested_delimiter="__", frozen=True, hide_input_in_errors=True
-    )
-
+class Settings(Section):
     mode: Literal["paper", "testnet", "live"] = "paper"
+    """Where orders go: to a simulated account, to the venue's testnet, or to the venue."""
     exchange: ExchangeSettings = ExchangeSettings()
     universe: UniverseSettings = UniverseSettings()
     paper: PaperSettings = PaperSettings()
@@ -33,20 +39,39 @@ class Settings(BaseSettings):
     mqtt: MqttSettings = MqttSettings()
     monitor: MonitorSettings = MonitorSettings()
 
-    @classmethod
-    def settings_customise_sources(
-        cls,
-        settings_cls: type[BaseSettings],
-        init_settings: PydanticBaseSettingsSource,
-        env_settings: PydanticBaseSettingsSource,
-        dotenv_settings: PydanticBaseSettingsSource,
-        file_secret_settings: PydanticBaseSettingsSource,
-    ) -> tuple[PydanticBaseSettingsSource, ...]:
-        return env_settings, init_settings
 
-
-def load_settings(home: Home) -> Settings:
+def load_settings(home: Home, environment: Mapping[str, str] = os.environ) -> Settings:
+    """Raises InputError, with the `file:line` or the variable of each mistake."""
+    draft, path = Draft(), home.settings_file
+    nothing = Node({}, Place(str(path), 1))
+    draft.add(nothing, Settings)
     try:
-        return Settings(**yaml.safe_load(home.settings_file.read_bytes()))
-    except (OSError, yaml.YAMLError, ValidationError) as error:
-        raise InputError(f"{home.settings_file}: {error}") from None
+        draft.add(parse(_text(path), str(path), draft.mistakes) or nothing, Settings)
+    except MistakesError as error:
+        draft.give_up((), error)
+    for override in overrides(Settings, environment, draft.mistakes):
+        draft.add(override, Settings, secrets=True)
+    return draft.finish(Settings)
+
+
+def secret_values(settings: BaseModel) -> tuple[str, ...]:
+    """What a log must never show. The longest come first, as one may hold another."""
+    return tuple(sorted(set(_secrets(settings)) - {""}, key=lambda text: (-len(text), text)))
+
+
+def _text(path: Path) -> str:
+    text = read_text(path)
+    # A failed save leaves a blank file, and that must not quietly turn live trading into paper.
+    if not text.strip():
+        raise refusal(path, 1, "the file is empty: restore it, or write `mode: paper` in it")
+    return text
+
+
+def _secrets(value: object) -> Iterator[str]:
+    if isinstance(value, SecretStr):
+        yield value.get_secret_value()
+    elif isinstance(value, BaseModel):
+        yield from _secrets(dict(value))
+    elif isinstance(value, Collection) and not isinstance(value, str | bytes):
+        for part in value.values() if isinstance(value, Mapping) else value:
+            yield from _secrets(part)
