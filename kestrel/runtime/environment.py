@@ -17,7 +17,7 @@ from kestrel.runtime.reader.text import read_text
 from kestrel.runtime.reader.tree import Node, parse
 
 _PREFIX = "KESTREL_"
-_BUNDLE = "secrets"
+_BUNDLE = "SECRETS"
 _ASSIGNMENT = re.compile(r"(?:export\s+)?(KESTREL_\w+)\s*=\s*(.*)", re.IGNORECASE)
 # A URL may hold commas of its own, so a list of them is cut only where the next one begins.
 _BETWEEN_URLS = re.compile(r"[,\s]+(?=[\w+.-]+://)")
@@ -48,6 +48,7 @@ def overrides(
 
 
 def _credentials(folder: str | None, mistakes: list[Mistake]) -> list[_Variable]:
+    """systemd names the files of a folder of credentials as in KESTREL_exchange.api_key."""
     try:
         paths = sorted(Path(folder).iterdir()) if folder else []
     except OSError as error:
@@ -57,10 +58,11 @@ def _credentials(folder: str | None, mistakes: list[Mistake]) -> list[_Variable]
     bundled, named = list[_Variable](), list[_Variable]()
     for path in paths:
         try:
-            if path.name == _BUNDLE:
+            if path.name.upper().removeprefix(_PREFIX) == _BUNDLE:
                 bundled = _bundle(path, mistakes)
             elif path.name.upper().startswith(_PREFIX):
-                named.append(_Variable(path.name, read_text(path), Place(str(path))))
+                name = path.name.replace(".", "__")
+                named.append(_Variable(name, read_text(path), Place(str(path))))
         except MistakesError as error:
             mistakes.extend(error.mistakes)
     return bundled + named

@@ -39,7 +39,7 @@ class RuleWatcher:
         draft, self._files = read_rule_files(folder)
         self.book = draft.finish(RuleBook)
         admit(self.book)
-        self._read_in(SETTLE_SECONDS)
+        self._due = seconds() + SETTLE_SECONDS
 
     def refresh(self, force: bool = False) -> RuleBook:
         """Call at every tick and before every cycle; with `force` on SIGHUP, to skip the wait."""
