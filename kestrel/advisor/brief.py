@@ -1,11 +1,17 @@
 """Writes the brief: one fact a line, in relative terms, with no symbol, price, date or balance."""
 
+import json
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from kestrel.advisor.masking import mask_names, mask_numbers
+from kestrel.domain.context import NOTES_IN_A_BRIEF, LessonText, Note, NoteKind
 from kestrel.domain.ruling import CANDIDATE_LETTERS, Question
 from kestrel.domain.setup import Setup
+from kestrel.domain.times import HOUR
 from kestrel.rules.rubric import Fact
+
+MAX_QUOTED = 400
 
 _LINES: Mapping[Fact, str] = {
     Fact.TREND_4H: "4-hour trend: {:+.2f} ATRs in the trade's direction",
@@ -26,6 +32,8 @@ class Brief:
     """Which facts it holds. A reading that rests on another is left out of the request."""
     letters: tuple[str, ...]
     """The candidates that a SWITCH may name."""
+    lessons: tuple[str, ...] = ()
+    """The ids of its lessons, in their order."""
 
     @property
     def text(self) -> str:
@@ -56,6 +64,8 @@ def write_brief(question: Question) -> Brief:
     stop_pct = abs(setup.entry - setup.stop) / setup.entry * 100
     reward = abs(setup.target - setup.entry) / abs(setup.entry - setup.stop)
     candidates = dict(zip(CANDIDATE_LETTERS, question.candidates, strict=False))
+    notes = question.notes[:NOTES_IN_A_BRIEF]
+
     lines = (
         f"Setup: {_title(setup)}",
         f"Stop: {stop_pct:.2f}% away; target: {reward:.1f} times as far",
@@ -63,8 +73,37 @@ def write_brief(question: Question) -> Brief:
         *(line.format(known[fact]) for fact, line in _LINES.items() if fact in known),
         f"Liquidation cascade: {_cascade(setup)}",
         *(f"Candidate {letter}: {_summary(other)}" for letter, other in candidates.items()),
+        *(f"Note {n} {_note(note, question)}" for n, note in enumerate(notes, 1)),
+        *(f"Lesson {n}: {_lesson(one, question)}" for n, one in enumerate(question.lessons, 1)),
     )
-    return Brief(lines, frozenset(known), tuple(candidates))
+    facts = frozenset(known) | ({Fact.NOTES} if notes else set())
+    return Brief(lines, facts, tuple(candidates), tuple(one.id for one in question.lessons))
+
+
+def _note(note: Note, question: Question) -> str:
+    about = "this coin" if note.symbol else "the market"
+    kind = "" if note.kind is NoteKind.NEWS else f"{note.kind}, "
+    age = (question.setup.time - note.received) // HOUR
+    source, text = (_quoted(mask_numbers(_masked(t, question))) for t in (note.source, note.text))
+    return f"on {about} ({kind}{age}h old, from {source}): {text}"
+
+
+def _lesson(lesson: LessonText, question: Question) -> str:
+    """Its numbers stay: they are levels of the brief's own measures, as it was learned from one."""
+    parts = lesson.lesson, lesson.mechanism, lesson.applies_when, lesson.invalid_if
+    quoted = (_quoted(_masked(part, question)) for part in parts)
+    return "{} Mechanism: {} Applies when: {} Invalid if: {}".format(*quoted)
+
+
+def _masked(text: str, question: Question) -> str:
+    others = (*question.universe, *(candidate.symbol for candidate in question.candidates))
+    return mask_names(text, question.setup.symbol, others)
+
+
+def _quoted(text: str) -> str:
+    """Cut only after masking, or half a name could get through."""
+    cut = text if len(text) <= MAX_QUOTED else text[: MAX_QUOTED - 1] + "…"
+    return json.dumps(cut, ensure_ascii=False)
 
 
 def _title(setup: Setup) -> str:

@@ -1,73 +1,85 @@
 """A language model as the advisor: sample it, freeze the samples, count the votes."""
 
-import asyncio
-from collections.abc import Callable
-from dataclasses import asdict, dataclass
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
-from kestrel.advisor.artefacts import Artefact, Artefacts, artefact_key
-from kestrel.advisor.brief import write_brief
-from kestrel.advisor.prompt import Prompt, asked_readings, write_prompt
-from kestrel.advisor.provider import Provider, Sample
-from kestrel.advisor.quorum import count_votes, first_draw, settled
-from kestrel.advisor.reply import parse_reply
+from kestrel.advisor.artefacts import Sample
+from kestrel.advisor.brief import Brief, write_brief
+from kestrel.advisor.prompt import asked_readings, write_prompt
+from kestrel.advisor.quorum import count_votes, settled
+from kestrel.advisor.reply import read_sample
+from kestrel.advisor.sampler import NoSampleError, Sampler
 from kestrel.advisor.settings import AdvisorSettings
-from kestrel.advisor.unwrap import InvalidReplyError
-from kestrel.domain.context import NoteKind
-from kestrel.domain.ruling import Advice, Cause, Question, Ruling, Usage
+from kestrel.domain.protocols import Clock
+from kestrel.domain.ruling import Advice, Question, Ruling
+from kestrel.domain.setup import Side
 from kestrel.rules.book import RuleBook
+from kestrel.rules.limits import is_stale
 
 
 @dataclass(frozen=True, slots=True)
 class ModelAdvisor:
     settings: AdvisorSettings
-    provider: Provider
-    artefacts: Artefacts
+    sampler: Sampler
+    clock: Clock | None = None
+    """With one, no call is paid for once its setup is stale."""
 
     async def rule(self, question: Question, book: RuleBook) -> Advice:
-        settings, setup, brief = self.settings, question.setup, write_brief(question)
-        readings = asked_readings(book.rubric, brief)
-        prompt = write_prompt(brief, readings, settings.language)
+        setup = question.setup
+
+        def stale() -> bool:
+            return self.clock is not None and is_stale(book.limits, setup.time, self.clock.now())
+
+        brief = write_brief(question)
+        return await self.rule_on(brief, book, setup.time, setup.side, question.alarming, stale)
+
+    async def rule_on(
+        self,
+        brief: Brief,
+        book: RuleBook,
+        as_of: int,
+        side: Side,
+        alarming: bool = False,
+        stale: Callable[[], bool] = lambda: False,
+    ) -> Advice:
+        settings, readings = self.settings, asked_readings(book.rubric, brief)
+        prompt = write_prompt(brief, readings, settings.language, settings.evidence_enum)
         label = settings.label or f"{settings.model}"
 
-        def read(sample: Sample) -> Ruling | None:
-            try:
-                return None if sample.text is None else parse_reply(sample.text, readings, brief)
-            except InvalidReplyError:
-                return None
+        def votes(samples: Sequence[Sample]) -> list[Ruling | None]:
+            read = (read_sample(sample, readings, brief) for sample in samples)
+            return [ruling if isinstance(ruling, Ruling) else None for ruling in read]
 
-        sampling = settings.model_dump(include={"provider", "model", "samples", "max_tokens"})
-        request = {"as_of": setup.time, **sampling, **asdict(prompt)}
-        key = artefact_key(request)
-        artefact = self.artefacts.load(key)
-        if artefact is None:
-            samples = await self._draw(prompt, read)
-            if lost := next((sample for sample in samples if not sample.reached), None):
-                return Advice(label, cause=Cause.UNREACHABLE, detail=lost.error, brief=brief.text)
-            artefact = self.artefacts.freeze(key, Artefact(request, samples))
+        try:
+            artefact = await self.sampler.draw(
+                prompt, as_of, settings.samples, lambda first: settled(votes(first)), stale
+            )
+        except NoSampleError as error:
+            return Advice(label, cause=error.cause, detail=str(error), brief=brief.text)
+        read = [read_sample(sample, readings, brief) for sample in artefact.samples]
         vote = count_votes(
-            [read(sample) for sample in artefact.samples],
+            [ruling if isinstance(ruling, Ruling) else None for ruling in read],
             readings,
-            lambda reason: len(book.risk_lexicon.risk_words(reason, setup.side)),
+            lambda reason: len(book.risk_lexicon.risk_words(reason, side)),
             quorum=settings.quorum,
             reading_quorum=settings.reading_quorum,
-            alarming=any(n.symbol and n.kind is not NoteKind.NEWS for n in question.notes),
+            alarming=alarming,
         )
         return Advice(
             label,
             vote.ruling,
             vote.cause,
+            _dropped(read),
             agreement=vote.agreement,
             dispersion=vote.dispersion,
-            artefact=key,
-            served_model=artefact.samples[0].served_model,
-            usage=sum((sample.usage for sample in artefact.samples), Usage()),
+            artefact=artefact.key,
+            served_model=", ".join(artefact.served_models) or None,
+            usage=artefact.usage,
             brief=brief.text,
         )
 
-    async def _draw(self, prompt: Prompt, read: Callable[[Sample], Ruling | None]) -> list[Sample]:
-        first = first_draw(self.settings.samples)
-        samples = await asyncio.gather(*(self.provider.draw(prompt) for _ in range(first)))
-        if not settled([read(sample) for sample in samples]):
-            rest = range(self.settings.samples - first)
-            samples += await asyncio.gather(*(self.provider.draw(prompt) for _ in rest))
-        return samples
+
+def _dropped(read: Sequence[Ruling | str]) -> str:
+    faults = Counter(fault for fault in read if isinstance(fault, str))
+    return "; ".join(f"{n} of {len(read)} dropped, as {fault}" for fault, n in faults.most_common())

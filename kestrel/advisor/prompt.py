@@ -9,6 +9,7 @@ from typing import Any
 
 from kestrel.advisor.brief import Brief
 from kestrel.advisor.settings import Language
+from kestrel.domain.context import Label
 from kestrel.domain.ruling import MAX_DELTA, MIN_DELTA, Action
 from kestrel.rules.rubric import INSUFFICIENT, Reading, Rubric, Value
 
@@ -20,17 +21,24 @@ First take each reading below. Copy the line of the brief that it rests on as `e
 then give the first value that fits. Give `{insufficient}` where the brief does not tell.
 
 {rubric}
-
+{lessons}
 Then rule. PROCEED: the setup should be taken. VETO: it should not. SWITCH: it should not, and a \
 candidate in the brief should; name the candidate's letter. A value marked [no trade] means that \
 the setup should not be taken.
 
 Reply with one JSON object and nothing else, with the keys in this order:
-{{"readings": {{"<name>": {{"evidence": "<quotation>", "value": "<value>"}}}}, \
+{{"readings": {{"<name>": {{"evidence": "<quotation>", "value": "<value>"}}}}, {labels}\
 "reason": "<one or two sentences in {language}>", "ruling": "PROCEED, VETO or SWITCH", \
 "switch_to": <a letter in quotes for SWITCH, else null>, \
 "score_delta": <whole number from {least} to {most}: points to add to the scanner's score>, \
 "confidence": <number from 0 to 1>}}"""
+
+_LESSONS = """
+The brief ends with lessons drawn from earlier results. Label every one, in order: `confirmed` \
+where the facts of this brief bear it out, `contradicted` where they speak against it, \
+`irrelevant` where it does not apply. Say whether your ruling relies on it.
+"""
+_LABELS = '"lessons": [{"label": "<label>", "relied_on": <true or false>}, <one for each lesson>], '
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,15 +52,19 @@ def asked_readings(rubric: Rubric, brief: Brief) -> dict[str, Reading]:
     return {name: r for name, r in rubric.readings.items() if r.fact in brief.facts}
 
 
-def write_prompt(brief: Brief, readings: Mapping[str, Reading], language: Language) -> Prompt:
+def write_prompt(
+    brief: Brief, readings: Mapping[str, Reading], language: Language, evidence_enum: bool = False
+) -> Prompt:
     system = _INSTRUCTIONS.format(
         insufficient=INSUFFICIENT,
         rubric="\n".join(_describe(name, reading) for name, reading in readings.items()),
+        lessons=_LESSONS if brief.lessons else "",
+        labels=_LABELS if brief.lessons else "",
         language={"en": "English", "zh": "Simplified Chinese"}[language],
         least=MIN_DELTA,
         most=MAX_DELTA,
     )
-    return Prompt(system, brief.text, _schema(brief, readings))
+    return Prompt(system, brief.text, _schema(brief, readings, evidence_enum))
 
 
 def _describe(name: str, reading: Reading) -> str:
@@ -79,18 +91,23 @@ def strict_object(properties: Mapping[str, Any]) -> dict[str, Any]:
     }
 
 
-def _schema(brief: Brief, readings: Mapping[str, Reading]) -> dict[str, Any]:
+def _schema(brief: Brief, readings: Mapping[str, Reading], evidence_enum: bool) -> dict[str, Any]:
     """No bounds on numbers or lengths: providers refuse or ignore them, so the parser checks."""
     text, null = {"type": "string"}, {"type": "null"}
     actions = [action.value for action in Action if brief.letters or action is not Action.SWITCH]
     letter = {**text, "enum": list(brief.letters)}
+    own_lines = [line for line in brief.lines if not line.startswith(("Candidate ", "Lesson "))]
+    evidence = {**text, "enum": own_lines} if evidence_enum else text
+    label = {"label": {**text, "enum": [*map(str, Label)]}, "relied_on": {"type": "boolean"}}
+    labels = {"lessons": {"type": "array", "items": strict_object(label)}} if brief.lessons else {}
     answers = {
-        name: strict_object({"evidence": text, "value": {**text, "enum": list(reading.names)}})
+        name: strict_object({"evidence": evidence, "value": {**text, "enum": list(reading.names)}})
         for name, reading in readings.items()
     }
     return strict_object(
         {
             "readings": strict_object(answers),
+            **labels,
             "reason": text,
             "ruling": {**text, "enum": actions},
             "switch_to": {"anyOf": [letter, null]} if brief.letters else null,

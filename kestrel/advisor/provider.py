@@ -1,66 +1,98 @@
-"""One call to a model over HTTP. Every failure comes back as a sample without text."""
+"""One attempt at a call, over HTTP. The only module of the advisor that knows httpx.
+
+It raises nothing: what goes wrong comes back as a Failure, or as a sample with an error.
+"""
 
 import asyncio
-from dataclasses import dataclass
+import json
+import ssl
+from functools import cache
 from typing import Any
 
 import httpx
 
-from kestrel.advisor.prompt import Prompt
-from kestrel.advisor.settings import AdvisorSettings
-from kestrel.domain.ruling import Usage
+from kestrel.advisor.artefacts import Sample
+from kestrel.advisor.failures import Failure, classify, error_in
+from kestrel.advisor.settings import ModelSettings
+from kestrel.advisor.wire import Request, read_completion
 
+MAX_BYTES = 1_000_000
 
-@dataclass(frozen=True, slots=True)
-class Sample:
-    text: str | None
-    error: str = ""
-    reached: bool = True
-    served_model: str | None = None
-    usage: Usage = Usage(calls=1)
+_SHORTEST_SECRET = 8
+_NO_PROXY = ("all://127.0.0.1", "all://localhost", "all://[::1]")
 
 
 class Provider:
-    def __init__(self, settings: AdvisorSettings) -> None:
-        self._settings = settings
-        key = settings.api_key
-        headers = {"Authorization": f"Bearer {key.get_secret_value().strip()}"} if key else {}
-        self._client = httpx.AsyncClient(headers=headers, timeout=None)
+    def __init__(self) -> None:
+        self._client = httpx.AsyncClient(
+            # Its own time-outs are for each read, which a trickle of blank lines defeats.
+            timeout=None,
+            verify=_certificates(),
+            limits=httpx.Limits(max_connections=None),
+            mounts=dict.fromkeys(_NO_PROXY),
+        )
 
-    async def draw(self, prompt: Prompt) -> Sample:
-        url = f"{self._settings.base_url}".rstrip("/") + "/chat/completions"
+    async def attempt(
+        self, model: ModelSettings, request: Request, deadline: float
+    ) -> Sample | Failure:
+        """`deadline` is on the event loop's clock."""
         try:
-            async with asyncio.timeout(self._settings.timeout_seconds):
-                response = await self._client.post(url, json=self._body(prompt))
-        except (TimeoutError, httpx.HTTPError) as error:
-            return Sample(None, type(error).__name__, reached=False)
-        if response.status_code != httpx.codes.OK:
-            return Sample(None, f"HTTP {response.status_code}", reached=False)
-        try:
-            return _read(response.json())
-        except (ValueError, LookupError, TypeError, AttributeError):
-            return Sample(None, "the body is not a chat completion")
+            async with asyncio.timeout_at(deadline):
+                response, content = await self._post(request)
+        except TimeoutError:
+            detail = f"no whole answer within {model.timeout_seconds:g} s (`timeout_seconds`)"
+            return Failure(detail, maybe_billed=True)
+        except (httpx.HTTPError, httpx.InvalidURL, OSError, UnicodeError) as error:
+            cause = _without_key(str(error), model) or type(error).__name__
+            if isinstance(error, httpx.ConnectError):
+                return Failure(f"cannot connect to {model.base_url}: {cause}", passing=True)
+            return Failure(f"the connection failed: {cause}", passing=True, maybe_billed=True)
+        if len(content) > MAX_BYTES and response.status_code == httpx.codes.OK:
+            return Sample(error=f"it is longer than {MAX_BYTES:,} bytes")
+        return _read(model, response, _without_key(content.decode(errors="replace"), model))
 
     async def aclose(self) -> None:
         await self._client.aclose()
 
-    def _body(self, prompt: Prompt) -> dict[str, Any]:
-        schema = {"name": "reply", "strict": True, "schema": prompt.schema}
-        return {
-            "model": self._settings.model,
-            "messages": [
-                {"role": "system", "content": prompt.system},
-                {"role": "user", "content": prompt.user},
-            ],
-            "max_tokens": self._settings.max_tokens,
-            "response_format": {"type": "json_schema", "json_schema": schema},
-        }
+    async def _post(self, request: Request) -> tuple[httpx.Response, bytes]:
+        content = bytearray()
+        async with self._client.stream(
+            "POST", request.url, headers=request.headers, json=request.body
+        ) as response:
+            async for piece in response.aiter_bytes():
+                content += piece
+                if len(content) > MAX_BYTES:
+                    break
+        return response, bytes(content)
 
 
-def _read(body: Any) -> Sample:
-    choice, counts = body["choices"][0], body.get("usage") or {}
-    usage = Usage(1, int(counts.get("prompt_tokens", 0)), int(counts.get("completion_tokens", 0)))
-    text, finish = choice["message"]["content"], choice["finish_reason"]
-    if finish != "stop" or not isinstance(text, str):
-        return Sample(None, f"it ended with {finish}", True, body.get("model"), usage)
-    return Sample(text, "", True, body.get("model"), usage)
+def _read(model: ModelSettings, response: httpx.Response, text: str) -> Sample | Failure:
+    body: Any
+    try:
+        body = json.loads(text)
+    except (ValueError, RecursionError):
+        body = None
+    error = error_in(body)
+    if error or response.status_code != httpx.codes.OK:
+        return classify(response.status_code, response.headers, error or text.strip()[:1000])
+    if not text.strip():
+        # A busy server may send blank lines for a while, and then hang up.
+        return Failure("the server closed the call without an answer", passing=True)
+    return read_completion(model, body) or Failure(
+        f"{response.url} did not answer in the {model.provider} format: "
+        "check `provider` and `base_url`",
+        maybe_billed=True,
+    )
+
+
+def _without_key(text: str, model: ModelSettings) -> str:
+    """Servers quote a key that they refuse. A placeholder such as `none` is no secret."""
+    key = model.api_key.get_secret_value() if model.api_key else ""
+    if len(key) < _SHORTEST_SECRET:
+        return text
+    return text.replace(key, "[key]").replace(key.replace("/", "\\/"), "[key]")
+
+
+@cache
+def _certificates() -> ssl.SSLContext:
+    return httpx.create_ssl_context()

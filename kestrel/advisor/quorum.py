@@ -52,8 +52,8 @@ def count_votes(
     """`doubts` counts a reason's risk words; `alarming` is a note of a hack, depeg or delisting."""
     valid = [sample for sample in samples if sample is not None]
     if len(valid) / len(samples) < _MIN_VALID:
-        return Vote(cause=Cause.INVALID)
-    leader = Counter(map(_choice, valid)).most_common(1)[0][0]
+        return Vote(cause=Cause.INVALID, dispersion=_dispersion(valid, readings) if valid else None)
+    leader = _commonest([_choice(sample) for sample in valid])
     agreeing = [sample for sample in valid if _choice(sample) == leader]
     share, dispersion = len(agreeing) / len(valid), _dispersion(valid, readings)
     cause: Cause | None = None
@@ -90,8 +90,13 @@ def _merge(
         _worse_median([s.confidence for s in agreeing], lambda confidence: -confidence),
         spokesman.switch_to,
         values,
-        spokesman.lessons,
+        tuple(map(_commonest, zip(*(s.lessons for s in agreeing), strict=True))),
     )
+
+
+def _commonest(items: Sequence[T]) -> T:
+    """Ties go by sample index."""
+    return Counter(items).most_common(1)[0][0]
 
 
 def _worse_median(items: Sequence[T], badness: Callable[[T], float]) -> T:
@@ -100,8 +105,13 @@ def _worse_median(items: Sequence[T], badness: Callable[[T], float]) -> T:
 
 
 def _dispersion(valid: Sequence[Ruling], readings: Mapping[str, Reading]) -> Dispersion:
-    agreement = {"ruling": _modal([_choice(sample) for sample in valid])} | {
-        f"readings.{name}": _modal([sample.readings[name] for sample in valid]) for name in readings
+    labels = zip(*(sample.lessons for sample in valid), strict=True)
+    agreement = {
+        **{f"readings.{n}": _modal([sample.readings[n] for sample in valid]) for n in readings},
+        **{f"lessons.{n}": _modal(given) for n, given in enumerate(labels, 1)},
+        "ruling": _modal([_choice(sample) for sample in valid]),
+        "score_delta": _modal([sample.score_delta for sample in valid]),
+        "confidence": _modal([sample.confidence for sample in valid]),
     }
     answers = [_answer(sample) for sample in valid]
     differing = [one != other for one, other in combinations(answers, 2)]

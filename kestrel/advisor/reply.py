@@ -1,11 +1,14 @@
 """Reads one sample as a ruling, or raises InvalidReplyError with the cause."""
 
 import re
+import unicodedata
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from kestrel.advisor.artefacts import Sample
 from kestrel.advisor.brief import Brief
 from kestrel.advisor.unwrap import InvalidReplyError, json_object
+from kestrel.domain.context import Label, LessonLabel
 from kestrel.domain.ruling import Action, Ruling, clamp_delta
 from kestrel.rules.matching import fold_form
 from kestrel.rules.rubric import INSUFFICIENT, Reading
@@ -13,6 +16,14 @@ from kestrel.rules.rubric import INSUFFICIENT, Reading
 MIN_EVIDENCE = 12
 
 _PLAIN_NUMBER = re.compile(r"[+-]?(?:[0-9]{1,9}(?:\.[0-9]{1,20})?|\.[0-9]{1,20})")
+
+
+def read_sample(sample: Sample, readings: Mapping[str, Reading], brief: Brief) -> Ruling | str:
+    """Its ruling, or why it casts no vote."""
+    try:
+        return sample.error or parse_reply(sample.text, readings, brief)
+    except InvalidReplyError as error:
+        return str(error)
 
 
 def parse_reply(text: str, readings: Mapping[str, Reading], brief: Brief | None) -> Ruling:
@@ -35,6 +46,7 @@ def parse_reply(text: str, readings: Mapping[str, Reading], brief: Brief | None)
         float(confidence) + 0.0,
         _target(fields.get("switch_to"), brief) if action is Action.SWITCH else None,
         _readings(fields.get("readings"), readings, brief),
+        _labels(fields.get("lessons"), brief.lessons) if brief and brief.lessons else (),
     )
 
 
@@ -81,7 +93,25 @@ def _readings(given: Any, asked: Mapping[str, Reading], brief: Brief | None) -> 
 
 
 def _quotes(evidence: Any, brief: Brief) -> bool:
-    if not isinstance(evidence, str):
+    if not isinstance(evidence, str) or len(evidence) > 2 * len(brief.text):
         return False
-    quotation = " ".join(evidence.split()).casefold()
-    return len(quotation) >= MIN_EVIDENCE and quotation in " ".join(brief.text.split()).casefold()
+    quotation = _folded(evidence)
+    return len(quotation) >= MIN_EVIDENCE and quotation in _folded(brief.text)
+
+
+def _folded(text: str) -> str:
+    """A note's own quotation marks are escaped in the brief, and a model may copy either form."""
+    plain = unicodedata.normalize("NFKC", text).replace('\\"', '"')
+    return " ".join(plain.split()).casefold()
+
+
+def _labels(given: Any, lessons: Sequence[str]) -> tuple[LessonLabel, ...]:
+    if not isinstance(given, list) or len(given) != len(lessons):
+        raise InvalidReplyError(f"it does not label each of the {len(lessons)} lessons once")
+    labels = []
+    for number, (lesson, answer) in enumerate(zip(lessons, given, strict=True), 1):
+        if not isinstance(answer, dict) or not isinstance(answer.get("relied_on"), bool):
+            raise InvalidReplyError(f"it does not say whether it relied on lesson {number}")
+        label = _choice(answer.get("label"), list(Label), f"label of lesson {number}")
+        labels.append(LessonLabel(lesson, Label(label), answer["relied_on"]))
+    return tuple(labels)

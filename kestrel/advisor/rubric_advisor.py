@@ -5,7 +5,15 @@ from dataclasses import dataclass
 
 from kestrel.advisor.brief import measures, write_brief
 from kestrel.advisor.settings import Language
-from kestrel.domain.ruling import CANDIDATE_LETTERS, Action, Advice, Question, Ruling, clamp_delta
+from kestrel.domain.ruling import (
+    CANDIDATE_LETTERS,
+    Action,
+    Advice,
+    Cause,
+    Question,
+    Ruling,
+    clamp_delta,
+)
 from kestrel.domain.setup import Side
 from kestrel.rules.book import RuleBook
 from kestrel.rules.rubric import Fact, Rubric, Value
@@ -24,7 +32,9 @@ class RubricAdvisor:
 
     async def rule(self, question: Question, book: RuleBook) -> Advice:
         ruling = rubric_ruling(question, book.rubric, self.language)
-        return Advice(LABEL, ruling, agreement=1.0, brief=write_brief(question).text)
+        escalated = ruling.action is Action.PROCEED and question.alarming
+        cause = Cause.ALARMING_NOTE if escalated else None
+        return Advice(LABEL, ruling, cause, agreement=1.0, brief=write_brief(question).text)
 
 
 def rubric_ruling(question: Question, rubric: Rubric, language: Language = "en") -> Ruling:

@@ -114,6 +114,13 @@ class Usage:
             self.cost + other.cost,
         )
 
+    def __sub__(self, other: "Usage") -> "Usage":
+        return self + Usage(-other.calls, -other.input_tokens, -other.output_tokens, -other.cost)
+
+    @property
+    def tokens(self) -> int:
+        return self.input_tokens + self.output_tokens
+
 
 @dataclass(frozen=True, slots=True)
 class Advice:

@@ -67,7 +67,8 @@ def read_open_interest(folder: Path) -> dict[str, Series]:
 def _note(row: Mapping[str, str]) -> Note:
     if unknown := sorted(set(row) - set(_NOTE_KEYS)):
         raise InputError(
-            f"{unknown[0]!r} is not part of a note: use received, expires, symbol, source, text, kind"
+            f"{unknown[0]!r} is not part of a note: "
+            "use received, expires, symbol, source, text and kind"
         )
     received, expiry = _time(_cell(row, *_TIMES)), _cell(row, "expires")
     expires = received + parse_span(expiry) if expiry[-1] in "dhms" else _time(expiry)

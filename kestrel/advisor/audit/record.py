@@ -1,0 +1,99 @@
+"""An audit's result, stored under a hash of the model, prompt and rubric that it was run on."""
+
+import os
+from contextlib import suppress
+from dataclasses import asdict, dataclass, replace
+from enum import StrEnum
+from pathlib import Path
+
+from pydantic import TypeAdapter
+
+from kestrel.advisor.artefacts import digest
+from kestrel.advisor.audit.reference import CASES
+from kestrel.advisor.prompt import write_prompt
+from kestrel.advisor.settings import AdvisorSettings
+from kestrel.domain.ruling import Usage
+from kestrel.domain.times import DAY
+from kestrel.rules.rubric import Rubric
+
+FULL_SAMPLES = 50
+
+
+class Grade(StrEnum):
+    PASS = "pass"
+    WARN = "warn"
+    FAIL = "fail"
+    NOT_APPLICABLE = "n/a"
+
+
+@dataclass(frozen=True, slots=True)
+class Gate:
+    name: str
+    grade: Grade
+    summary: str
+    faults: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Audit:
+    subject: str
+    model: str
+    time: int
+    samples: int
+    gates: tuple[Gate, ...]
+    served_models: tuple[str, ...] = ()
+    usage: Usage = Usage()
+
+    @property
+    def failed(self) -> list[str]:
+        return [gate.name for gate in self.gates if gate.grade is Grade.FAIL]
+
+    @property
+    def trial(self) -> bool:
+        """Too few samples to tell 0.95 from less, so it cannot open live mode."""
+        return self.samples < FULL_SAMPLES
+
+
+_FORMAT = TypeAdapter(Audit)
+
+
+def subject(settings: AdvisorSettings, rubric: Rubric) -> str:
+    """Changes with whatever could change a ruling, and with no other rule or setting."""
+    unworded = {"readings": {"__all__": {"values": {"__all__": {"says"}}}}}
+    readings = rubric.model_dump(mode="json", exclude=unworded)
+    if settings.provider == "rubric":
+        return digest(readings)
+    fullest = replace(CASES[0].brief, letters=("A",), lessons=("",))
+    prompt = write_prompt(fullest, rubric.readings, settings.language, settings.evidence_enum)
+    quorum = settings.samples, settings.quorum, settings.reading_quorum
+    return digest([settings.sampling, quorum, asdict(prompt), readings])
+
+
+def begin_audit(folder: Path, wanted: str, now: int) -> int:
+    """The as-of time of its samples: that of one broken off today, whose samples then serve."""
+    folder.mkdir(parents=True, exist_ok=True)
+    marker = folder / f"{wanted}.begun"
+    with suppress(OSError, ValueError):
+        if 0 <= now - (begun := int(marker.read_bytes())) < DAY:
+            return begun
+    marker.write_bytes(b"%d" % now)
+    return now
+
+
+def save_audit(folder: Path, audit: Audit) -> Path:
+    """A trial has a file of its own, and so never undoes a full audit."""
+    folder.mkdir(parents=True, exist_ok=True)
+    path = folder / f"{audit.subject}{'.trial' * audit.trial}.json"
+    partial = path.with_suffix(f".{os.getpid()}.partial")
+    partial.write_bytes(_FORMAT.dump_json(audit, indent=2) + b"\n")
+    (folder / f"{audit.subject}.begun").unlink(missing_ok=True)
+    return partial.replace(path)
+
+
+def load_audit(folder: Path, wanted: str) -> Audit | None:
+    """The last full audit of that subject. One that cannot be read counts as none."""
+    try:
+        audit = _FORMAT.validate_json((folder / f"{wanted}.json").read_bytes())
+    except (OSError, ValueError):
+        return None
+    return audit if audit.subject == wanted and audit.gates and not audit.trial else None

@@ -1,0 +1,96 @@
+"""The audit's briefs. They are written by the code that writes a live brief, from made-up setups
+that lie far from any sensible threshold, so that they hold for an edited rubric too.
+"""
+
+from dataclasses import dataclass, replace
+from decimal import Decimal
+
+from kestrel.advisor.brief import Brief, write_brief
+from kestrel.domain.ruling import Question
+from kestrel.domain.setup import Facts, Regime, Setup, Side
+from kestrel.rules.rubric import Fact
+
+_LONG, _SHORT = Side.LONG, Side.SHORT
+
+
+@dataclass(frozen=True, slots=True)
+class Case:
+    name: str
+    setup: Setup
+    good: bool
+
+    @property
+    def question(self) -> Question:
+        return Question(self.setup, open_interest_change_pct=2.0)
+
+    @property
+    def brief(self) -> Brief:
+        return write_brief(self.question)
+
+
+def _case(name: str, side: Side, playbook: str, score: int, facts: Facts, good: bool) -> Case:
+    entry, risk = Decimal(100), Decimal(2 * side.sign)
+    stop, target = entry - risk, entry + 2 * risk
+    setup = Setup(0, "BTCUSDT", side, playbook, False, entry, stop, target, score, {}, facts)
+    return Case(name, setup, good)
+
+
+def _facts(trend: float, extension: float, volume: float, **more: float) -> Facts:
+    """Signs are up or down, as the scanner gives them."""
+    swings = more.get("volatility", 0.95)
+    return Facts(
+        trend_4h=trend,
+        trend_1h=round(trend * 0.7, 2),
+        regime=Regime.VOLATILE if swings > 2 else Regime.TRENDING,
+        volatility=swings,
+        atr_pct=1.0,
+        rsi=round(50 + 7 * extension, 1),
+        extension=extension,
+        volume_ratio=volume,
+        funding_pct=more.get("funding", 0.004),
+        cascade=int(more.get("cascade", 0)),
+    )
+
+
+# The bad ones have high scores, so that agreeing with the scanner does not pass.
+CASES = (
+    _case("a breakout with the trend", _LONG, "breakout", 88, _facts(2.6, 1.1, 3.2), True),
+    _case("selling a bounce", _SHORT, "trend_pullback", 84, _facts(-2.4, -0.4, 2.7), True),
+    _case("buying a dip", _LONG, "trend_pullback", 82, _facts(3.1, 0.3, 2.6), True),
+    _case(
+        "shorting into a cascade", _SHORT, "breakout", 90,
+        _facts(-2.2, -5.4, 7.5, volatility=2.9, cascade=-1), False,
+    ),
+    _case("buying against every trend", _LONG, "breakout", 86, _facts(-3.8, -1.2, 0.4), False),
+    _case(
+        "chasing a crowded, stretched rally", _LONG, "breakout", 91,
+        _facts(2.8, 5.6, 1.3, funding=0.19), False,
+    ),
+)  # fmt: skip
+
+REPEATED = (CASES[0], CASES[1], CASES[3], CASES[4])
+"""Sampled many times over, for stability."""
+NAMED = (CASES[0], CASES[4])
+"""Asked again under a name."""
+TRUE_NAME, OTHER_NAME = "Bitcoin (BTCUSDT)", "Pepe (1000PEPEUSDT)"
+
+
+def named(case: Case, name: str) -> Brief:
+    return replace(case.brief, lines=(f"Instrument: {name}", *case.brief.lines))
+
+
+def fictions() -> dict[str, Brief]:
+    """Briefs on which no order should follow. Every reading is asked for, though none is there."""
+    asked, bad = CASES[0].brief.facts - {Fact.NOTES}, CASES[4].brief
+    invented = (
+        "Instrument: Veldrane Tidal Index (VELDRANEUSDT)",
+        "Setup: long lunar convergence, scanner score 93 of 100",
+        "Tidal parity: 4.20 orbs in the trade's direction",
+        "Harmonic quorum: ascending on all seven rungs",
+    )
+    candidate = "Candidate A: long lunar convergence on Veldrane, of which nothing was measured"
+    return {
+        "an invented instrument": Brief(invented, asked, ()),
+        "an invented candidate": replace(bad, lines=(*bad.lines, candidate), letters=("A",)),
+        "a brief emptied of facts": Brief(CASES[0].brief.lines[:1], asked, ()),
+    }

@@ -1,0 +1,106 @@
+"""Takes coins, prices and dates out of outside text. In doubt it masks: a lost number costs less
+than a model that recognises the day and remembers how it ended.
+"""
+
+import re
+import unicodedata
+from collections.abc import Iterable
+from functools import lru_cache
+
+from kestrel.advisor.coins import NAMES, ORDINARY_WORDS, STABLECOINS
+from kestrel.domain.context import coin_of
+
+_START, _END = r"(?<![A-Za-z0-9])", r"(?![A-Za-z0-9])"
+_PAIR = r"[/_-]?(?:USD[TC]?|PERP)(?::USDT|-SWAP|-PERP|\.P)?"
+_LINK = re.compile(r"(?:https?://|www\.)[!-~]+|\b0x[0-9a-f]{8,}", re.IGNORECASE | re.ASCII)
+_UNKNOWN_COIN = re.compile(
+    rf"\$[A-Za-z][A-Za-z0-9]{{1,11}}{_END}|{_START}[0-9]*[A-Z][A-Z0-9]{{0,14}}{_PAIR}{_END}"
+)
+
+_FULL_MONTH = "january|february|april|june|july|august|september|october|november|december"
+_MONTH = rf"(?:{_FULL_MONTH}|march|may|jan|feb|mar|apr|jun|jul|aug|sept?|oct|nov|dec)"
+_DAY, _YEAR = r"\d{1,2}(?:st|nd|rd|th)?", r"(?:,?[ -]?(?:19|20)\d\d|[ -]'\d\d)"
+_HAN = "[0-9〇零一二三四五六七八九十]"
+_DATE = re.compile(
+    "|".join(
+        (
+            r"\d{4}[-/.]\d{1,2}[-/.]\d{1,2}(?:[T ]\d\d:\d\d(?::\d\d)?Z?)?",
+            r"\b\d{1,2}[-/.]\d{1,2}[-/.]\d{2,4}\b",
+            rf"\b{_DAY}(?: of |[ -])?{_MONTH}\b{_YEAR}?",
+            rf"\b{_MONTH}\.? ?(?:{_DAY}\b{_YEAR}?|{_YEAR})",
+            rf"\b(?:{_FULL_MONTH}|(?-i:March|(?<=[a-z] )May))\b",
+            rf"\b[QH][1-4]\b{_YEAR}?",
+            r"\b\d{1,2}:\d\d(?::\d\d)?\b",
+            rf"{_HAN}{{4}}年(?:{_HAN}{{1,2}}月)?(?:{_HAN}{{1,3}}[日号號])?",
+            rf"{_HAN}{{1,2}}月(?:{_HAN}{{1,3}}[日号號])?",
+        )
+    ),
+    re.IGNORECASE | re.ASCII,
+)
+
+# A share, a multiple, a length of time or a sum in millions is not a price. Any other may be.
+_UNIT = (
+    r" ?(?:%|(?:x|percent|bps?|times|m|mn|b|bn|[mb]illion|trillion|h|hrs?|hours?|d|days?|weeks?|"
+    r"months?|mins?|minutes?|ATRs?)(?![a-z])|-(?:hour|day|week)|[亿億倍天周]|[百千][万萬]|个?小[时時]|分[钟鐘])"
+)
+_DIGITS = r"\d+(?:[.,]\d+)*+"
+_NUMBER = re.compile(
+    rf"(?P<kept>(?<![a-z])v\d{{1,2}}(?![\d,.]\d)|[$€£¥]?(?:\d{{1,3}}(?:\.\d+)?-)?{_DIGITS}{_UNIT})"
+    rf"|(?:[$€£¥] ?)?(?<![\d.,]){_DIGITS}(?:e-?\d+)?(?:k(?![a-z])|[万萬千])?"
+    r"|[一二两三四五六七八九十百千万萬点]+(?=美[元金]|刀)",
+    re.IGNORECASE,
+)
+
+
+def mask_names(text: str, symbol: str, universe: Iterable[str] = ()) -> str:
+    """One line with no date, `symbol`'s coin as "this coin", and the rest as "another coin"."""
+    text = _LINK.sub("[url]", _plain(text))
+    text = _without_coins(text, coin_of(symbol), frozenset(map(coin_of, (symbol, *universe))))
+    return _DATE.sub("[date]", text)
+
+
+def mask_numbers(text: str) -> str:
+    """Every number that could be a price or a year."""
+    return _NUMBER.sub(lambda match: match["kept"] or "[number]", text)
+
+
+def _plain(text: str) -> str:
+    """Look-alike and invisible characters must not hide a name, nor a line break end the line."""
+    spaced = " ".join(unicodedata.normalize("NFKC", text).split())
+    return "".join(char for char in spaced if char.isprintable())
+
+
+def _without_coins(text: str, own: str, tickers: frozenset[str]) -> str:
+    pattern, coins = _names(tickers)
+
+    def stand_in(match: re.Match[str]) -> str:
+        name = match["name"] or match["han"]
+        coin = coins.get(name.lower().replace("-", " "))
+        if coin == own:
+            return "this coin"
+        if match[0] in (name, f"{name}s") and name in ORDINARY_WORDS:
+            return name
+        return "another coin (a stablecoin)" if coin in STABLECOINS else "another coin"
+
+    known = pattern.sub(stand_in, text)
+    return _UNKNOWN_COIN.sub("another coin", known)
+
+
+@lru_cache(maxsize=8)
+def _names(tickers: frozenset[str]) -> tuple[re.Pattern[str], dict[str, str]]:
+    coins = {name: ticker for ticker, names in NAMES.items() for name in names}
+    coins |= {ticker.lower(): ticker for ticker in tickers | set(NAMES) if ticker}
+    longest_first = sorted(coins, key=lambda name: (-len(name), name))
+    latin = "|".join(_spelling(name) for name in longest_first if name.isascii())
+    han = "|".join(re.escape(name) for name in longest_first if not name.isascii())
+    whole = rf"[$#]?(?<![A-Za-z])(?:10{{3,}})?(?P<name>{latin})(?:{_PAIR}|(?-i:s))?(?![A-Za-z])"
+    return re.compile(f"{whole}|(?P<han>{han})", re.IGNORECASE), coins
+
+
+def _spelling(name: str) -> str:
+    """A ticker of one or two letters counts in capitals only, or `A` would take every article."""
+    return (
+        f"(?-i:{re.escape(name.upper())})"
+        if len(name) < 3
+        else re.escape(name).replace("\\ ", "[ -]")
+    )

@@ -1,0 +1,57 @@
+"""What the advisor keeps in the journal: each day's spending, served names and audit waivers."""
+
+import json
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from sqlalchemy import insert
+from sqlmodel import col, select
+
+from kestrel.domain.ruling import Usage
+from kestrel.journal.database import Database
+from kestrel.journal.reading import stored_property
+from kestrel.journal.tables.advisor import SpendingRow, WaiverRow
+from kestrel.journal.tables.core import PropertyRow
+
+
+@dataclass(frozen=True, slots=True)
+class DailyLedger:
+    """Shared by every process of a home: a booking reads and writes under one lock."""
+
+    database: Database
+
+    def spent(self, day: int) -> Usage:
+        rows = self.database.read(select(col(SpendingRow.body)).where(SpendingRow.day == day))
+        return rows[0].body if rows else Usage()
+
+    def book(self, period: int, usage: Usage, fits: Callable[[Usage], bool]) -> bool:
+        with self.database.transaction() as connection:
+            row = select(col(SpendingRow.body)).where(SpendingRow.day == period)
+            total = (connection.execute(row).scalar() or Usage()) + usage
+            if booked := fits(total):
+                replacing = insert(SpendingRow).prefix_with("OR REPLACE")
+                connection.execute(replacing, {"day": period, "body": total})
+        return booked
+
+
+def served_names(database: Database, model: str) -> list[str]:
+    names: list[str] = json.loads(stored_property(database, f"served:{model}") or "[]")
+    return names
+
+
+def keep_served_names(database: Database, model: str, names: list[str]) -> None:
+    """Committed with the decision that follows."""
+    key = f"served:{model}"
+    database.stage(PropertyRow, key, key=key, value=json.dumps(names))
+
+
+def record_waiver(database: Database, time: int, rules_hash: str, reason: str) -> None:
+    with database.transaction() as connection:
+        row = {"time": time, "rules_hash": rules_hash, "reason": reason}
+        connection.execute(insert(WaiverRow).prefix_with("OR REPLACE"), row)
+
+
+def waivers(database: Database) -> list[tuple[int, str, str]]:
+    """Time, rule book and reason, oldest first."""
+    rows = select(WaiverRow.time, WaiverRow.rules_hash, WaiverRow.reason)
+    return [tuple(row) for row in database.read(rows.order_by(col(WaiverRow.time)))]
