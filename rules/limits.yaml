@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=schemas/limits.schema.json
 # Hard limits. The model never sees them, and nothing that it says can lift one.
 # The name in brackets is what the journal records when that limit blocks a setup.
 

@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=schemas/playbooks.schema.json
 # What the scanner looks for. These are textbook settings, not fitted to any data.
 
 min_score: 60      # setups that score less (out of 100) are not emitted

@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=schemas/risk_lexicon.schema.json
 # F-072, the flinch. Risk words in the reason for a PROCEED tighten the stop and shrink the position.
 # Try a sentence with:  kestrel rules try "Trend holds, but funding adds risk."
 #

@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=schemas/rubric.schema.json
 # The rubric: what the advisor reads in a brief, and what each reading is worth.
 # A model is shown the questions and thresholds, but never the points. With `advisor.provider: rubric`
 # the same thresholds are applied in code. After an edit, live mode needs `kestrel advisor audit` again.

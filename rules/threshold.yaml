@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=schemas/threshold.schema.json
 # F-229/F-230, the elastic threshold. A PROCEED is traded only where the scanner's score plus the
 # advisor's delta reaches  max(floor, base - step * (consecutive_veto // every)).
 # A lower threshold never overrides a VETO.

@@ -79,7 +79,9 @@ def _without_percent_sign(value: Any) -> Any:
 
 
 Number = Annotated[Decimal, Field(allow_inf_nan=False), AfterValidator(_of_sane_size)]
-Percent = Annotated[Number, BeforeValidator(_without_percent_sign)]
+PERCENT_SIGN = BeforeValidator(_without_percent_sign)
+"""Marks a percentage, which may be written with its sign: 15 or 15%."""
+Percent = Annotated[Number, PERCENT_SIGN]
 AS_SHARE = BeforeValidator(_share_of_one)
 """Marks a share of one, which may also be written as a percentage: 0.9 or 90%."""
 Share = Annotated[Number, AS_SHARE]

@@ -129,15 +129,9 @@ def _marked_whole(file: RuleFile) -> bool:
     return _END_MARK in map(str.rstrip, file.text.split("\n"))
 
 
-def _children(node: Node) -> Mapping[str, Node]:
-    if isinstance(node.value, list):
-        return {str(index): item for index, item in enumerate(node.value)}
-    return {} if isinstance(node.value, str) else node.value
-
-
 def _last_keys(node: Node) -> list[str]:
     """The way to the last entry. One in brackets counts whole, as no cut of it is valid."""
-    if node.quoted or not (children := _children(node)):
+    if node.quoted or not (children := node.children()):
         return []
     key = list(children)[-1]
     return [key, *_last_keys(children[key])]
@@ -145,5 +139,5 @@ def _last_keys(node: Node) -> list[str]:
 
 def _follow(node: Node | None, keys: list[str]) -> Node | None:
     for key in keys:
-        node = node and _children(node).get(key)
+        node = node and node.children().get(key)
     return node

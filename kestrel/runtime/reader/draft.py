@@ -10,7 +10,7 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
 from kestrel.runtime.reader import kinds
-from kestrel.runtime.reader.mistakes import Mistake, MistakesError, Place, near_match
+from kestrel.runtime.reader.mistakes import Mistake, MistakesError, near_match
 from kestrel.runtime.reader.tree import Node
 from kestrel.runtime.reader.wording import explain
 
@@ -44,9 +44,6 @@ class Draft:
         """Record why there is no value at `keys`."""
         self.mistakes += error.mistakes
         self._reported.update(keys[:length] for length in range(len(keys) + 1))
-
-    def place(self, keys: Keys) -> Place:
-        return self._nodes[self._known(keys)].place
 
     def finish(self, model: type[Model]) -> Model:
         """Raises MistakesError."""

@@ -40,6 +40,16 @@ class Node:
     quoted: bool = False
     """Text in quotes, or a collection in brackets: either way its end is marked."""
 
+    def children(self) -> "dict[str, Node]":
+        """A list's items go by their index."""
+        if isinstance(self.value, list):
+            return {str(index): item for index, item in enumerate(self.value)}
+        return {} if isinstance(self.value, str) else self.value
+
+    def child(self, key: str) -> "Node":
+        """An empty one where there is none."""
+        return self.children().get(key) or Node("", self.place)
+
 
 def parse(text: str, source: str, mistakes: list[Mistake]) -> Node | None:
     """None where there are only comments. Raises MistakesError where reading cannot go on."""

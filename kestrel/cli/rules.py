@@ -1,0 +1,136 @@
+"""kestrel rules check, try and diff"""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from kestrel.cli.common import BAD_INPUT, HomeOption, JsonOption, print_json
+from kestrel.domain.errors import InputError
+from kestrel.runtime.home import DEFAULTS, Home
+
+commands = typer.Typer(help="Check the rule files, try them, and see what an edit would change.")
+
+_SENTENCE = "With a sentence"
+
+
+@commands.command("check")
+def check(
+    folder: Annotated[
+        Path | None, typer.Argument(metavar="[DIR]", help="Rule files other than the home's.")
+    ] = None,
+    home: HomeOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Report every mistake in the rule files and the settings."""
+    from kestrel.runtime.reader.mistakes import MistakesError
+    from kestrel.runtime.rule_check import check_rules
+
+    # A whole home may be given in place of its rules.
+    own = _home(folder if folder and not home and (folder / "rules").is_dir() else home)
+    rules = _rules_folder(folder, own)
+    checked = check_rules(rules, own)
+    if as_json:
+        mistakes = [
+            {"file": each.place.source, "line": each.place.line or None, "message": each.message}
+            for each in checked.mistakes
+        ]
+        read = {"rules": rules, "settings": own.settings_file}
+        rules_hash = checked.book and checked.book.hash
+        print_json({"ok": not mistakes, **read, "rules_hash": rules_hash, "mistakes": mistakes})
+        raise typer.Exit(BAD_INPUT if mistakes else 0)
+    if checked.mistakes or checked.book is None:
+        count = len(checked.mistakes)
+        raise InputError(f"{MistakesError(checked.mistakes)}\n{count} mistake{'s' * (count > 1)}.")
+    print(f"rules       {_shown(rules, own)}")
+    print(f"settings    {_shown(own.settings_file, own)}")
+    print(f"rules_hash  {checked.book.hash}")
+    print("No mistakes.")
+
+
+@commands.command("try")
+def try_(
+    sentence: Annotated[
+        str | None, typer.Argument(metavar="[SENTENCE]", help="The reason of a PROCEED.")
+    ] = None,
+    cases: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="One JSON case a line; - for the input.")
+    ] = None,
+    rules: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Rule files other than the home's.")
+    ] = None,
+    side: Annotated[str, typer.Option(help="long or short.", rich_help_panel=_SENTENCE)] = "long",
+    score: Annotated[int, typer.Option(help="The setup's score.", rich_help_panel=_SENTENCE)] = 100,
+    consecutive_veto: Annotated[
+        int, typer.Option(help="Refusals in a row so far.", rich_help_panel=_SENTENCE)
+    ] = 0,
+    losing_streak: Annotated[
+        int, typer.Option(help="Losing trades in a row so far.", rich_help_panel=_SENTENCE)
+    ] = 0,
+    home: HomeOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Show the risk words in a sentence and what they do, or judge a file of cases."""
+    from kestrel.cli.rules_display import show_case, show_sentence
+    from kestrel.runtime.rule_cases import read_cases, sentence_case, try_case
+    from kestrel.runtime.rule_files import load_rule_book
+
+    if (sentence is None) == (cases is None):
+        raise InputError('Give either a sentence, as in "Funding adds risk.", or --cases FILE')
+    book = load_rule_book(_rules_folder(rules, _home(home)))
+    if sentence is not None:
+        case = sentence_case(sentence, side, score, consecutive_veto, losing_streak)
+        show_sentence(book, sentence, try_case(book, case), as_json)
+    elif cases is not None:
+        for number, case in enumerate(read_cases(*_cases_text(cases)), 1):
+            show_case(number, try_case(book, case), as_json)
+
+
+@commands.command("diff")
+def diff(
+    folder: Annotated[Path, typer.Argument(metavar="NEW_RULES_DIR", help="The edited files.")],
+    since: Annotated[
+        str | None, typer.Option(metavar="DATE", help="Leave out earlier decisions.")
+    ] = None,
+    home: HomeOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """List the stored decisions that edited rules would change. No model is called."""
+    from kestrel.cli.rules_display import show_diff
+    from kestrel.domain.times import parse_time
+    from kestrel.runtime.rule_diff import diff_rules
+    from kestrel.runtime.rule_files import load_rule_book
+
+    own = _home(home)
+    book = load_rule_book(_rules_folder(folder, own))
+    show_diff(diff_rules(own, book, parse_time(since) if since else 0), book, as_json)
+
+
+def _home(given: Path | None) -> Home:
+    """A mistyped home has no rules, and the packaged ones must not pass for its own."""
+    home = Home.find(given)
+    if not home.root.is_dir():
+        raise InputError(f"{home.root}: there is no such home: check --home and KESTREL_HOME")
+    return home
+
+
+def _rules_folder(given: Path | None, home: Home) -> Path:
+    if given is None:
+        return home.rules
+    return given / "rules" if (given / "rules").is_dir() else given
+
+
+def _shown(path: Path, home: Home) -> str:
+    packaged = path in (DEFAULTS / "rules", DEFAULTS / "config/kestrel.yaml")
+    if packaged and home.root.resolve() != DEFAULTS.resolve():
+        return f"{path} (the packaged default, as {home.root.resolve()} has none)"
+    return str(path)
+
+
+def _cases_text(path: Path) -> tuple[str, str]:
+    from kestrel.runtime.reader.text import decode
+
+    if str(path) == "-":
+        return decode(sys.stdin.buffer.read(), "standard input"), "standard input"
+    return decode(path.read_bytes(), str(path)), str(path)

@@ -1,0 +1,140 @@
+"""Stored rulings through another rule book: the gates, the lexicon and sizing, with no model.
+
+The streak of refusals is counted afresh, since an edit moves it. The account is not: each setup is
+sized on the account and the quote that were stored with it.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from itertools import groupby
+
+from kestrel.domain.decision import Decision, Flinch, Verdict
+from kestrel.domain.ruling import Outcome
+from kestrel.domain.setup import Setup
+from kestrel.domain.trade import OrderPlan
+from kestrel.rules.book import RuleBook
+from kestrel.rules.judge import judge, within_reach
+from kestrel.rules.sizing import plan_order
+from kestrel.rules.threshold import current_threshold, next_streak
+from kestrel.scanner.scan import rank
+
+_OUT_OF_REACH = "out_of_reach"
+
+
+@dataclass(frozen=True, slots=True)
+class Course:
+    """What one rule book makes of one ruling. Approved with no plan, it could not be sized."""
+
+    outcome: Outcome
+    threshold: int
+    limit: str | None = None
+    flinch: Flinch = field(default_factory=Flinch)
+    plan: OrderPlan | None = None
+
+    def differs_from(self, other: "Course") -> bool:
+        """In what would be traded. Another threshold or word to the same effect is no change."""
+        return (self.outcome, self.limit, self.plan) != (other.outcome, other.limit, other.plan)
+
+
+@dataclass(frozen=True, slots=True)
+class Change:
+    seq: int | None
+    setup: Setup
+    before: Course
+    after: Course
+
+
+@dataclass(slots=True)
+class Review:
+    changes: list[Change] = field(default_factory=list)
+    rulings: Counter[str] = field(default_factory=Counter)
+    """How many were made under each rules hash, in the order of first use."""
+    last_hash: str | None = None
+    never_asked: Counter[str] = field(default_factory=Counter)
+    """How many setups each limit kept from the advisor."""
+    now_within_reach: int = 0
+    """How many of those that were out of reach no longer would be."""
+
+
+def rejudge(
+    book: RuleBook,
+    decisions: Iterable[tuple[int | None, Decision]],
+    losses_at: Callable[[int], int],
+) -> Review:
+    """`decisions` come with their seq, by time. `losses_at` gives the losing streak at a time."""
+    review = Review()
+    recorded = streak = 0
+    for time, rows in groupby(decisions, key=lambda row: row[1].setup.time):
+        cycle = list(rows)
+        asked = _as_applied(cycle)
+        # Where the journal starts, or has a gap, its own streak is all there is to go by.
+        if asked and asked[0][2].consecutive_veto != recorded:
+            recorded = streak = asked[0][2].consecutive_veto
+        opening = in_force = streak
+        _count_unasked(review, book, (decision for _, decision in cycle), opening)
+        for seq, decision, was in asked:
+            review.rulings[decision.rules_hash] += 1
+            review.last_hash = decision.rules_hash
+            recorded = next_streak(recorded, was.outcome)
+            if within_reach(book, decision.setup.score, opening):
+                verdict = _judged(book, decision, in_force, losses_at(time))
+                streak = next_streak(streak, verdict.outcome)
+                in_force = min(in_force, streak)
+                after = _sized(book, decision, verdict)
+            else:
+                threshold = current_threshold(book.threshold, opening)
+                after = Course(Outcome.BLOCKED, threshold, _OUT_OF_REACH)
+            if after.differs_from(before := _recorded(decision, was)):
+                review.changes.append(Change(seq, decision.setup, before, after))
+    return review
+
+
+def _as_applied(
+    cycle: Sequence[tuple[int | None, Decision]],
+) -> list[tuple[int | None, Decision, Verdict]]:
+    """By rank, with a SWITCH's target next. A slow order delays its seq, so that is no guide."""
+    setups = {decision.id: decision.setup for _, decision in cycle}
+
+    def turn(decision: Decision) -> tuple[object, ...]:
+        source = setups.get(decision.switched_from or "", decision.setup)
+        return *rank(source), source is not decision.setup
+
+    asked = [(seq, decision, decision.verdict) for seq, decision in cycle if decision.verdict]
+    return sorted(asked, key=lambda row: turn(row[1]))
+
+
+def _count_unasked(review: Review, book: RuleBook, cycle: Iterable[Decision], streak: int) -> None:
+    for decision in cycle:
+        if decision.verdict is None and decision.limit:
+            review.never_asked[decision.limit] += 1
+            if decision.limit == _OUT_OF_REACH:
+                review.now_within_reach += within_reach(book, decision.setup.score, streak)
+
+
+def _judged(book: RuleBook, decision: Decision, streak: int, losses: int) -> Verdict:
+    assert decision.advice is not None
+    setup = decision.setup
+    losses = decision.standing.losing_streak if decision.standing else losses
+    return judge(book, decision.advice, setup.side, setup.score, streak, losses)
+
+
+def _recorded(decision: Decision, verdict: Verdict) -> Course:
+    # Whether the venue took the order is no matter of the rules.
+    outcome = Outcome.APPROVED if decision.plan else decision.outcome
+    return Course(outcome, verdict.threshold, decision.limit, verdict.flinch, decision.plan)
+
+
+def _sized(book: RuleBook, decision: Decision, verdict: Verdict) -> Course:
+    threshold, flinch = verdict.threshold, verdict.flinch
+    standing, quote, instrument = decision.standing, decision.quote, decision.instrument
+    plan: OrderPlan | str | None
+    if verdict.outcome is not Outcome.APPROVED:
+        return Course(verdict.outcome, threshold)
+    if standing and quote and instrument:
+        plan = plan_order(book.limits, decision.setup, flinch, standing, quote, instrument)
+    else:
+        plan = decision.limit
+    if isinstance(plan, str):
+        return Course(Outcome.BLOCKED, threshold, plan, flinch)
+    return Course(Outcome.APPROVED, threshold, None, flinch, plan)
