@@ -16,7 +16,7 @@ from kestrel.runtime.home import DEFAULTS
 from kestrel.runtime.reader import kinds
 from kestrel.runtime.settings import Settings
 
-# pydantic leaves a bound under its own name where a validator comes before it.
+# pydantic drops a bound, or leaves it under its own name, where a validator comes before it.
 _BOUNDS = {"ge": "minimum", "gt": "exclusiveMinimum", "le": "maximum", "lt": "exclusiveMaximum"}
 _PERCENTAGE = r"^[0-9.]+ ?%$"
 
@@ -38,8 +38,9 @@ class _AsWritten(GenerateJsonSchema):
         for name, field in schema["cls"].model_fields.items():
             key = block["properties"][name]
             for own, standard in _BOUNDS.items():
-                if own in key:
-                    key[standard] = key.pop(own)
+                key.pop(own, None)
+                if bounds := [getattr(rule, own) for rule in field.metadata if hasattr(rule, own)]:
+                    key[standard] = bounds[-1]
             if kinds.is_secret(field.annotation):
                 del block["properties"][name]
             elif kinds.fields_of(field.annotation) is not None:

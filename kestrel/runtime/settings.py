@@ -25,6 +25,8 @@ from kestrel.runtime.reader.text import read_text
 from kestrel.runtime.reader.tree import Node, parse
 from kestrel.web.settings import FeedSettings
 
+_FEED = "KESTREL_FEED"
+
 
 class Settings(Section):
     mode: Literal["paper", "testnet", "live"] = "paper"
@@ -42,21 +44,32 @@ class Settings(Section):
 
 def load_settings(home: Home, environment: Mapping[str, str] = os.environ) -> Settings:
     """Raises InputError, with the `file:line` or the variable of each mistake."""
-    draft, path = Draft(), home.settings_file
-    nothing = Node({}, Place(str(path), 1))
-    draft.add(nothing, Settings)
-    try:
-        draft.add(parse(_text(path), str(path), draft.mistakes) or nothing, Settings)
-    except MistakesError as error:
-        draft.give_up((), error)
-    for override in overrides(Settings, environment, draft.mistakes):
-        draft.add(override, Settings, secrets=True)
-    return draft.finish(Settings)
+    return _load(home.settings_file, environment, skipped=())
+
+
+def load_feed_settings(home: Home, environment: Mapping[str, str] = os.environ) -> FeedSettings:
+    """The `feed` block alone, for a process that holds no secret and needs no other block."""
+    own = {name: text for name, text in environment.items() if name.upper().startswith(_FEED)}
+    return _load(home.settings_file, own, skipped=Settings.model_fields.keys() - {"feed"}).feed
 
 
 def secret_values(settings: BaseModel) -> tuple[str, ...]:
     """What a log must never show. The longest come first, as one may hold another."""
     return tuple(sorted(set(_secrets(settings)) - {""}, key=lambda text: (-len(text), text)))
+
+
+def _load(path: Path, environment: Mapping[str, str], skipped: Collection[str]) -> Settings:
+    draft, tree = Draft(), Node({}, Place(str(path), 1))
+    try:
+        tree = parse(_text(path), str(path), draft.mistakes) or tree
+    except MistakesError as error:
+        draft.give_up((), error)
+    if isinstance(tree.value, dict):
+        tree = Node({key: tree.value[key] for key in tree.value if key not in skipped}, tree.place)
+    draft.add(tree, Settings)
+    for override in overrides(Settings, environment, draft.mistakes):
+        draft.add(override, Settings, secrets=True)
+    return draft.finish(Settings)
 
 
 def _text(path: Path) -> str:
