@@ -33,9 +33,11 @@ def _check_size(tape, order):
         raise Refused("precision")
     if order.quantity < terms.least:
         raise Refused("too_few")
-    if order.quantity > (terms.max_market if order.price is None else terms.max_limit):
+    most = terms.max_market if order.price is None else terms.max_limit
+    if order.quantity > most and not order.extra.get("venue_splits"):
         raise Refused("too_large")
     exempt = order.reduce_only and terms.dust_closes
+    exempt |= order.extra.get("no_min_notional", False)
     if not exempt and order.quantity * (order.price or tape.mark) < terms.min_notional:
         raise Refused("too_small")
 

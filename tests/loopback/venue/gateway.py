@@ -3,13 +3,13 @@
 import contextlib
 
 from kestrel.domain.times import SECOND
-from tests.loopback.venue import binance
+from tests.loopback.venue import binance, bybit, okx
 from tests.loopback.venue.books import Filling, Refused
 from tests.loopback.venue.faults import CARRIED_OUT, Fault
 from tests.loopback.venue.server import Delivery
 from tests.loopback.venue.wire import Reply
 
-DIALECTS = {"binanceusdm": binance}
+DIALECTS = {"binanceusdm": binance, "bybit": bybit, "okx": okx}
 ROUTES = {
     line: (dialect, route)
     for dialect in DIALECTS.values()

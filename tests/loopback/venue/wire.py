@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from decimal import Context, Decimal, InvalidOperation
 from urllib.parse import parse_qsl
 
+from kestrel.domain.times import DAY
 from tests.loopback.venue.books import Refused
 
 DIGITS = Context(prec=20)
@@ -137,10 +138,10 @@ def number(value, name):
     return parsed
 
 
-def text(value, blank="0"):
+def text(value, absent="0"):
     """A number as venues write it: a string with no exponent."""
     if value is None:
-        return blank
+        return absent
     return f"{Decimal(str(value)).normalize(DIGITS) + 0:f}"
 
 
@@ -157,6 +158,21 @@ def tape_of(exchange, symbol):
 
 def listed(exchange):
     return [tape for tape in exchange.tapes.values() if tape.shown and tape.listed <= exchange.now]
+
+
+def week(exchange, request):
+    """History comes seven days at a time: a start alone gives only the seven days after it."""
+    since, until = request.whole("startTime"), request.whole("endTime")
+    if since is None:
+        since = (until or exchange.now) - 7 * DAY
+    if until is not None and until - since > 7 * DAY:
+        raise Refused("window")
+    return since, until or since + 7 * DAY
+
+
+def blank(names, value=""):
+    """Fields that a venue always sends, and that mean nothing here."""
+    return dict.fromkeys(names.split(), value)
 
 
 def between(rows, since, until, time=lambda row: row.time):

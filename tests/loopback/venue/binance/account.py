@@ -2,21 +2,11 @@
 
 from kestrel.domain.times import DAY
 from tests.loopback.venue.books import MAINTENANCE_MARGIN, Refused
-from tests.loopback.venue.wire import Routes, between, listed, tape_of, text
+from tests.loopback.venue.wire import Routes, between, listed, tape_of, text, week
 
 routes = Routes()
 DONE = {"code": 200, "msg": "success"}
 CAP = 10**9
-
-
-def week(exchange, request):
-    """History comes seven days at a time: a start alone gives only the seven days after it."""
-    since, until = request.whole("startTime"), request.whole("endTime")
-    if since is None:
-        since = (until or exchange.now) - 7 * DAY
-    if until is not None and until - since > 7 * DAY:
-        raise Refused("window")
-    return since, until or since + 7 * DAY
 
 
 @routes.signed("GET /fapi/v3/account", "balance", 5)

@@ -2,10 +2,9 @@
 
 import re
 
-from tests.loopback.venue.binance.account import week
 from tests.loopback.venue.binance.market import by_symbol
 from tests.loopback.venue.books import Order, Refused
-from tests.loopback.venue.wire import Routes, between, tape_of, text
+from tests.loopback.venue.wire import Routes, between, tape_of, text, week
 
 routes = Routes()
 CONDITIONAL = {
