@@ -12,7 +12,8 @@ Time. The clock starts at `start` (else the last candle's close) and ticks in re
 `ticking=False`. `venue.now()`, `venue.advance(span)` and `venue.advance_to(time)` read and step
 it, and `venue.exchange.skew = -2000` shifts only the time that is shown and that signatures are
 held to. After a step, a client's timestamps are refused until it measures the offset again;
-`check_time=False` waives that.
+`check_time=False` waives that, as `check_rate=False` does the rate limits (`venue.meter.peak` is
+the largest share of one that was used).
 
 Prices. The price is the last close, or what `venue.set_price(symbol, price)` jumped to since. A
 candle is walked as it closes (open, the position's worse extreme, the better one, close), which

@@ -44,6 +44,7 @@ class LoopbackVenue:
         balance=10_000,
         ticking=True,
         check_time=True,
+        check_rate=True,
         port=0,
     ):
         if start is None:
@@ -53,7 +54,7 @@ class LoopbackVenue:
         self.exchange = Exchange(self.tapes, int(start), balance)
         self.key = self.exchange.key
         # Rate limits must wear off even while the clock stands still.
-        self.meter = Meter(lambda: self._stepped + self._elapsed())
+        self.meter = Meter(lambda: self._stepped + self._elapsed(), check_rate)
         self._gateway = Gateway(self.exchange, self.meter, check_time)
         self._start, self._stepped, self._ticking = int(start), 0, ticking
         self._born, self._lock, self._port = time.monotonic(), threading.RLock(), port

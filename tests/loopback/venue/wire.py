@@ -111,7 +111,8 @@ class Routes(dict):
 class Meter:
     """Counts weight in sliding windows, for rate limits."""
 
-    def __init__(self, clock):
+    def __init__(self, clock, enforced):
+        self.enforced = enforced
         self._clock, self._spent, self._totals = clock, defaultdict(deque), defaultdict(int)
         self.peak = 0.0
         """The largest share of any limit that was ever used."""
@@ -123,7 +124,7 @@ class Meter:
         spent.append((now, weight))
         self._totals[bucket] += weight
         self.peak = max(self.peak, self._totals[bucket] / allowed)
-        if self._totals[bucket] > allowed:
+        if self.enforced and self._totals[bucket] > allowed:
             raise Refused("rate_limit")
         return self._totals[bucket]
 
