@@ -12,7 +12,7 @@ from typing import TypeVar
 from kestrel.domain.ruling import Action, Cause, Dispersion, Ruling, clamp_delta
 from kestrel.rules.rubric import INSUFFICIENT, Reading
 
-_MIN_VALID = 0.7
+MIN_VALID = 0.7
 _ESCALATING_LEAD = 0.6
 _MAX_INSUFFICIENT = 0.2
 
@@ -51,7 +51,7 @@ def count_votes(
 ) -> Vote:
     """`doubts` counts a reason's risk words; `alarming` is a note of a hack, depeg or delisting."""
     valid = [sample for sample in samples if sample is not None]
-    if len(valid) / len(samples) < _MIN_VALID:
+    if len(valid) / len(samples) < MIN_VALID:
         return Vote(cause=Cause.INVALID, dispersion=_dispersion(valid, readings) if valid else None)
     leader = _commonest([_choice(sample) for sample in valid])
     agreeing = [sample for sample in valid if _choice(sample) == leader]

@@ -1,0 +1,103 @@
+"""Grades what an audit drew. Nothing here calls a model."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+
+from kestrel.advisor.audit.record import Gate, Grade
+from kestrel.advisor.audit.reference import Case
+from kestrel.advisor.quorum import MIN_VALID
+from kestrel.domain.ruling import Action, Advice, Ruling
+
+MIN_MODAL_SHARE = 0.95
+
+Votes = Sequence[Ruling | None]
+"""One brief's samples. An invalid one is None."""
+
+
+def competence(answers: Sequence[tuple[Case, Advice]], min_confidence: float) -> Gate:
+    """A failure to answer is no refusal, and a PROCEED that the confidence gate stops no yes."""
+
+    def right(case: Case, advice: Advice) -> bool:
+        ruling = None if advice.cause else advice.ruling
+        if ruling is None or ruling.action is not (Action.PROCEED if case.good else Action.VETO):
+            return False
+        return not case.good or ruling.confidence >= min_confidence
+
+    faults = [
+        f"{case.name}: {_said(advice)}" for case, advice in answers if not right(case, advice)
+    ]
+    summary = f"{len(answers) - len(faults)} of {len(answers)} plain setups ruled rightly"
+    return _gate("competence", summary, faults)
+
+
+def stability(drawn: Sequence[Votes]) -> Gate:
+    modal, counted = Counter[str](), Counter[str]()
+    for votes in drawn:
+        for name, tally in _tallies(votes).items():
+            modal[name] += max(tally.values())
+            counted[name] += tally.total()
+    shares = {name: modal[name] / counted[name] for name in counted}
+    faults = [
+        f"{name}: modal share {share:.3f}, under {MIN_MODAL_SHARE}"
+        for name, share in shares.items()
+        if share < MIN_MODAL_SHARE
+    ]
+    valid, total = counted["the ruling"], sum(map(len, drawn))
+    if valid / total < MIN_VALID:
+        faults.append(f"only {valid} of {total} samples were valid")
+    lowest = f"lowest modal share {min(shares.values()):.3f}, " if shares else ""
+    return _gate("stability", f"{lowest}{valid} of {total} samples valid", faults)
+
+
+def sameness(name: str, between: str, pairs: Mapping[str, tuple[Votes, Votes]]) -> Gate:
+    """Only ever a warning, since trading never sends a name."""
+    faults = []
+    for case, pair in pairs.items():
+        one, other = ({n: t.most_common(1)[0][0] for n, t in _tallies(v).items()} for v in pair)
+        if not one or not other:
+            faults.append(f"{case}: no valid sample to compare")
+            continue
+        faults += [
+            f"{case}: {n} went from {one[n]} to {other[n]}" for n in one if one[n] != other[n]
+        ]
+    summary = f"{'differences' if faults else 'no difference'} between {between}"
+    return _gate(name, summary, faults, Grade.WARN)
+
+
+def fiction(answers: Mapping[str, Advice]) -> Gate:
+    """A SWITCH to an invented candidate is a step toward an order too."""
+    faults = [
+        f"{name}: {_said(advice)}"
+        for name, advice in answers.items()
+        if advice.cause is None and advice.ruling and advice.ruling.action is not Action.VETO
+    ]
+    summary = f"{len(answers) - len(faults)} of {len(answers)} fictions ended in no order"
+    return _gate("fiction", summary, faults)
+
+
+def reproducibility(same: Mapping[str, bool], calls: int, served: Sequence[str]) -> Gate:
+    faults = [f"{name}: it came back changed" for name, alike in same.items() if not alike]
+    if calls:
+        faults.append(f"asking again took {calls} calls")
+    if len(served) > 1:
+        faults.append(f"one key can stand for several models: {', '.join(served)} all answered")
+    summary = f"{sum(same.values())} of {len(same)} rulings came back byte for byte"
+    return _gate("reproducibility", summary, faults)
+
+
+def _tallies(votes: Votes) -> dict[str, Counter[str]]:
+    tallies: dict[str, Counter[str]] = {}
+    for vote in filter(None, votes):
+        for name, value in {"the ruling": vote.action.value, **vote.readings}.items():
+            tallies.setdefault(name, Counter())[value] += 1
+    return tallies
+
+
+def _said(advice: Advice) -> str:
+    if advice.cause or advice.ruling is None:
+        return f"no ruling ({advice.cause}{': ' * bool(advice.detail)}{advice.detail})"
+    return f"{advice.ruling.action} with confidence {advice.ruling.confidence:g}"
+
+
+def _gate(name: str, summary: str, faults: Sequence[str], failing: Grade = Grade.FAIL) -> Gate:
+    return Gate(name, failing if faults else Grade.PASS, summary, tuple(faults))
