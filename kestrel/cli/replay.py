@@ -1,22 +1,72 @@
 """kestrel replay"""
 
+import sys
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from kestrel.cli.common import HomeOption, print_json
+from kestrel.cli.common import CHECK_FAILED, HomeOption, JsonOption, print_json
+
+DataOption = Annotated[Path, typer.Option(metavar="DIR", help="A folder of candle files.")]
+SinceOption = Annotated[
+    str | None, typer.Option(metavar="DATE", help="Start here (UTC). Earlier candles warm up.")
+]
+UntilOption = Annotated[str | None, typer.Option(metavar="DATE", help="Stop before this (UTC).")]
+TimeframeOption = Annotated[
+    str | None, typer.Option(metavar="SPAN", help="Such as 15m, if the folder holds several.")
+]
+
+INTERRUPTED = 130
+_MISSING_SHOWN = 10
 
 
 def command(
-    data: Annotated[Path, typer.Option(metavar="DIR", help="A folder of candle files.")],
-    out: Annotated[Path, typer.Option(metavar="DIR", help="Where the results go.")],
+    data: DataOption,
+    out: Annotated[Path, typer.Option(metavar="DIR", help="Where the four result files go.")],
+    since: SinceOption = None,
+    until: UntilOption = None,
+    timeframe: TimeframeOption = None,
+    max_calls: Annotated[
+        int, typer.Option(min=0, metavar="N", help="The most model calls that this run may make.")
+    ] = 5000,
+    stable: Annotated[
+        bool, typer.Option("--stable", help="One sample a ruling, at temperature 0: no quorum.")
+    ] = False,
+    frozen_only: Annotated[
+        bool, typer.Option("--frozen-only", help="Make no call, and list the missing answers.")
+    ] = False,
+    as_json: JsonOption = False,
     home: HomeOption = None,
 ) -> None:
-    """Run the engine over candle files."""
+    """Run the engine over candle files, and score it."""
     import asyncio
 
+    from kestrel.cli.progress import progress_bar, say
+    from kestrel.cli.scorecard import print_summary
+    from kestrel.domain.text import one_line
+    from kestrel.domain.times import parse_span
     from kestrel.runtime.home import Home
-    from kestrel.runtime.replay import run_replay
+    from kestrel.runtime.replay import Options, period_of, run_replay
+    from kestrel.runtime.replay_calls import RESUMABLE
 
-    print_json(asyncio.run(run_replay(Home.find(home), data, out)))
+    span = None if timeframe is None else parse_span(timeframe)
+    options = Options(period_of(since, until), span, max_calls, stable, frozen_only)
+    try:
+        with progress_bar("Replaying") as progress:
+            done = asyncio.run(run_replay(Home.find(home), data, out, options, say, progress))
+    except KeyboardInterrupt:
+        say(f"Interrupted. {RESUMABLE}")
+        sys.exit(INTERRUPTED)
+    missing = done.summary["missing_artefacts"]
+    if as_json:
+        print_json(done.summary)
+    else:
+        print_summary(done.scorecard, done.summary["caveats"])
+        for setup in missing[:_MISSING_SHOWN]:
+            print("Missing:", one_line(" ".join(setup.values())))
+        if missing[_MISSING_SHOWN:]:
+            print(f"Missing: {len(missing) - _MISSING_SHOWN:,} more, listed in summary.json")
+        print(f"In {done.folder}: report.html, summary.json, trades.csv, decisions.jsonl")
+    if missing:
+        sys.exit(CHECK_FAILED)

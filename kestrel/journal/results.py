@@ -5,9 +5,11 @@ from typing import Any
 
 from sqlmodel import col, func, select
 
+from kestrel.domain.decision import Decision
 from kestrel.domain.result import Finding, Result, Watch
+from kestrel.domain.trade import Trade, TradeState
 from kestrel.journal.database import Database
-from kestrel.journal.tables.core import DecisionRow
+from kestrel.journal.tables.core import DecisionRow, TradeRow
 from kestrel.journal.tables.results import ResultRow, WatchRow
 
 
@@ -50,6 +52,21 @@ def findings_after(database: Database, number: int, count: int) -> list[Finding]
 def findings(database: Database, since: int = 0) -> Iterator[Finding]:
     """Those whose setup appeared at `since` or later, in the order of becoming known."""
     return (Finding(*row) for row in database.stream(_findings().where(DecisionRow.time >= since)))
+
+
+def decided(database: Database, since: int = 0) -> Iterator[tuple[Decision, Result | None]]:
+    """Every decision from `since` on, by time, with its result if it has one."""
+    rows = select(col(DecisionRow.body), col(ResultRow.body)).where(DecisionRow.time >= since)
+    rows = rows.outerjoin(ResultRow, col(ResultRow.decision_id) == col(DecisionRow.id))
+    return database.stream(rows.order_by(col(DecisionRow.time), col(DecisionRow.id)))
+
+
+def closed_trades(database: Database) -> Iterator[tuple[int | None, Decision, Trade]]:
+    """Each with its decision and that decision's seq, by which they are ordered."""
+    rows = select(DecisionRow.seq, col(DecisionRow.body), col(TradeRow.body)).where(
+        TradeRow.state == TradeState.CLOSED, TradeRow.decision_id == DecisionRow.id
+    )
+    return database.stream(rows.order_by(col(DecisionRow.seq)))
 
 
 def result_of(database: Database, decision_id: str) -> Result | None:

@@ -1,0 +1,51 @@
+"""kestrel report"""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from kestrel.cli.common import HomeOption, JsonOption, print_json
+from kestrel.domain.errors import InputError
+
+
+def command(
+    since: Annotated[
+        str | None, typer.Option(metavar="DATE", help="Leave out all before this (UTC).")
+    ] = None,
+    html: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Also write it as one page with charts.")
+    ] = None,
+    as_json: JsonOption = False,
+    home: HomeOption = None,
+) -> None:
+    """The scorecard: is the advisor helping? It holds balances, so keep it private."""
+    from contextlib import closing
+
+    from kestrel.cli.scorecard import print_comparisons, print_summary
+    from kestrel.domain.times import parse_time
+    from kestrel.journal.database import Database
+    from kestrel.runtime.home import Home
+    from kestrel.runtime.scoring import scorecard_of
+    from kestrel.web.report import report_html
+
+    place, start = Home.find(home), 0 if since is None else parse_time(since)
+    if html is not None and html.suffix.lower() not in (".html", ".htm"):
+        raise InputError(f"--html takes a file whose name ends in .html, not {html}")
+    if not place.journal.is_file():
+        raise InputError(
+            f"{place.root.absolute()} has no journal yet: give --home the folder that `kestrel "
+            "run` uses. A replay's scorecard is the report.html in its --out folder."
+        )
+    with closing(Database(place.journal)) as database:
+        card = scorecard_of(database, start)
+    if html is not None:
+        html.write_text(report_html(card, "Scorecard"), encoding="utf-8")
+    if as_json:
+        print_json(card.as_json())
+        return
+    print_summary(card)
+    if card.counts.results:
+        print_comparisons(card)
+    if html is not None:
+        print(f"Written to {html}")

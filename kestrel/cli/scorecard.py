@@ -1,0 +1,49 @@
+"""The scorecard on a terminal."""
+
+from collections.abc import Sequence
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+
+from kestrel.domain.text import one_line
+from kestrel.learning.comparisons import Comparison
+from kestrel.learning.scorecard import Scorecard
+from kestrel.web.report_words import figure, interval, scope, verdict
+
+
+def print_summary(card: Scorecard, caveats: Sequence[str] = ()) -> None:
+    console = plain_console()
+    for paragraph in (card.headline, [scope(card)], caveats):
+        if paragraph:
+            console.print(*map(one_line, paragraph), sep="\n", end="\n\n", soft_wrap=True)
+
+
+def print_comparisons(card: Scorecard) -> None:
+    console = plain_console()
+    for comparison in card.comparisons.values():
+        if comparison.lines:
+            console.print(comparison.title, style="bold")
+            console.print(comparison.about, style="dim")
+            console.print(_table(comparison), "")
+
+
+def plain_console() -> Console:
+    return Console(markup=False, highlight=False, emoji=False)
+
+
+def plain_table() -> Table:
+    return Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+
+
+def _table(comparison: Comparison) -> Table:
+    table = plain_table()
+    table.add_column()
+    for heading in ("Count", comparison.unit, "95% interval"):
+        table.add_column(heading, justify="right", no_wrap=True)
+    table.add_column(no_wrap=True)
+    for line in comparison.lines.values():
+        estimate = line.estimate
+        cells = f"{estimate.count:,}", figure(estimate.value), interval(estimate), verdict(estimate)
+        table.add_row(one_line(line.label), *cells, style="bold" if line.difference else None)
+    return table

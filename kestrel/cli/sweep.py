@@ -1,0 +1,115 @@
+"""kestrel sweep"""
+
+import json
+import os
+import sys
+from functools import partial
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from kestrel.cli.common import HomeOption, JsonOption, print_json
+from kestrel.cli.replay import INTERRUPTED, DataOption, SinceOption, TimeframeOption, UntilOption
+from kestrel.domain.errors import InputError
+from kestrel.domain.text import one_line
+
+
+def command(
+    data: DataOption,
+    grid: Annotated[
+        Path, typer.Option(metavar="FILE", help="YAML: each rule setting with the values to try.")
+    ],
+    split: Annotated[
+        str | None,
+        typer.Option(
+            metavar="DATE", help="Rank before this, report after. Default: two thirds in."
+        ),
+    ] = None,
+    since: SinceOption = None,
+    until: UntilOption = None,
+    timeframe: TimeframeOption = None,
+    workers: Annotated[
+        int | None, typer.Option(min=1, metavar="N", help="Processes. Default: one a core.")
+    ] = None,
+    dask: Annotated[
+        str | None, typer.Option(metavar="ADDRESS", help="Run on this Dask scheduler's workers.")
+    ] = None,
+    as_json: JsonOption = False,
+    home: HomeOption = None,
+) -> None:
+    """Replay a grid of rule settings with no model: rank on one period, report on a later one."""
+    from kestrel.cli.progress import progress_bar, say
+    from kestrel.domain.times import parse_span, parse_time
+    from kestrel.runtime.home import Home
+    from kestrel.runtime.replay import period_of, read_recording
+    from kestrel.runtime.settings import load_settings
+    from kestrel.runtime.sweep import Ground, sweep
+    from kestrel.runtime.sweep_grid import read_grid
+    from kestrel.runtime.sweep_runners import in_processes, on_dask
+
+    if dask is not None and workers is not None:
+        raise InputError("--workers is for processes here, and --dask for a cluster: give one")
+    place, period = Home.find(home), period_of(since, until)
+    cut = None if split is None else parse_time(split)
+    settings, points = load_settings(place), read_grid(grid, place.rules)
+    recording, flaws = read_recording(data, None if timeframe is None else parse_span(timeframe))
+    for flaw in flaws:
+        say(flaw)
+    ground = Ground(recording, settings.paper, settings.advisor.language)
+    here = partial(in_processes, workers or os.cpu_count() or 1)
+    try:
+        with progress_bar(f"Replaying {len(points)} rule books") as progress:
+            runner = here if dask is None else partial(on_dask, dask)
+            swept = sweep(ground, points, period, cut, runner, progress)
+    except KeyboardInterrupt:
+        say("Interrupted.")
+        sys.exit(INTERRUPTED)
+    if as_json:
+        print_json(swept | {"data_flaws": flaws})
+    else:
+        _print(swept)
+
+
+def _print(swept: dict[str, Any]) -> None:
+    from kestrel.cli.scorecard import plain_console, plain_table
+
+    table = plain_table()
+    table.add_column("Rank", justify="right")
+    table.add_column("Settings", overflow="fold")
+    for heading in ("Return", "Later\nreturn", "Later\nrank", "Later\ntrades", "Later\nmean R"):
+        table.add_column(heading, justify="right", no_wrap=True)
+    for row in swept["rows"]:
+        settings = [f"{name} {_shown(value)}" for name, value in row["settings"].items()]
+        later = row["later"]
+        table.add_row(
+            str(row["rank"]),
+            "\n".join(settings) or "the rules as they are",
+            f"{row['ranking']['return_pct']:+.1f}%",
+            f"{later['return_pct']:+.1f}%",
+            str(row["later_rank"]),
+            f"{later['trades']:,}",
+            _mean_r(later["mean_r"]),
+        )
+    earlier, after = (
+        f"{swept[key]['since'][:10]} to {swept[key]['until'][:10]}"
+        for key in ("ranked_on", "reported_on")
+    )
+    best = swept["rows"][0]
+    print(f"Ranked on {earlier}. Later is {after}. The advisor is the rubric.\n")
+    plain_console().print(table)
+    print(
+        f"\nThe first in rank went on to return {best['later']['return_pct']:+.1f}%, and came "
+        f"number {best['later_rank']} of {len(swept['rows'])}.\n"
+        "Choose by rank: choosing by the later figures would leave them testing nothing."
+    )
+
+
+def _shown(value: Any) -> str:
+    return one_line(value if isinstance(value, str) else json.dumps(value, ensure_ascii=False))
+
+
+def _mean_r(estimate: dict[str, Any]) -> str:
+    if estimate["low"] is None:
+        return "too few to tell"
+    return "{value:+.2f} ({low:+.2f} to {high:+.2f})".format(**estimate)

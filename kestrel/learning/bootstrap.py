@@ -1,0 +1,110 @@
+"""Intervals from resampling days, not setups: coins move together, so a day's setups are one
+piece of evidence. Days are drawn in runs, since a setup outlives its day. The seed is fixed.
+"""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+import numpy as np
+from numpy.typing import NDArray
+
+from kestrel.domain.market import Floats, Times
+
+MIN_COUNT = 30
+MIN_DAYS = 20
+
+_DRAWS = 2000
+_RUN_DAYS = 2
+_SEED = 72
+_PLACES = 4
+
+Mask = NDArray[np.bool_]
+
+
+class Sign(StrEnum):
+    """Where the 95% interval lies against zero."""
+
+    ABOVE = "above_zero"
+    BELOW = "below_zero"
+    UNCLEAR = "not_told_from_zero"
+    TOO_FEW = "too_few_to_tell"
+
+
+@dataclass(frozen=True, slots=True)
+class Estimate:
+    value: float | None
+    count: int
+    days: int
+    sign: Sign
+    low: float | None = None
+    high: float | None = None
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Draws:
+    """A statistic as it was, then once for each resampling. NaN where it has no value."""
+
+    values: Floats
+    count: int
+    days: int
+
+    def __sub__(self, other: "Draws") -> "Draws":
+        """A difference is as well founded as its thinner side."""
+        count, days = min(self.count, other.count), min(self.days, other.days)
+        return Draws(self.values - other.values, count, days)
+
+    def estimate(self) -> Estimate:
+        actual, resampled = self.values[0], self.values[1:]
+        value = _rounded(actual) if np.isfinite(actual) else None
+        usable = resampled[np.isfinite(resampled)]
+        thin = self.count < MIN_COUNT or self.days < MIN_DAYS or len(usable) < 0.99 * _DRAWS
+        if value is None or thin:
+            return Estimate(value, self.count, self.days, Sign.TOO_FEW)
+        # Few days understate their own spread. This is near what Student's t would add.
+        widening = 1 + 2 * _RUN_DAYS / self.days
+        bounds = actual + (np.quantile(usable, (0.025, 0.975)) - actual) * widening
+        low, high = map(_rounded, bounds)
+        sign = Sign.ABOVE if low > 0 else Sign.BELOW if high < 0 else Sign.UNCLEAR
+        return Estimate(value, self.count, self.days, sign, low, high)
+
+
+class Bootstrap:
+    """Every statistic sees the same resamplings, so their differences are paired."""
+
+    def __init__(self, day_of_row: Times) -> None:
+        days, self._day = np.unique(day_of_row, return_inverse=True)
+        self._days = count = len(days)
+        self._weights = np.ones((1 + _DRAWS, count))
+        # RandomState, unlike Generator, promises the same stream in every NumPy release.
+        random = np.random.RandomState(_SEED)
+        for weights in self._weights[1:] if count else ():
+            starts = random.randint(count, size=(-(-count // _RUN_DAYS), 1))
+            drawn = (starts + np.arange(_RUN_DAYS)).ravel()[:count] % count
+            weights[:] = np.bincount(drawn, minlength=count)
+
+    def mean(self, values: Floats, rows: Mask) -> Draws:
+        return self.ratio(np.where(rows, values, 0.0), rows)
+
+    def ratio(self, values: Floats, rows: Mask) -> Draws:
+        """The sum of all the values, shared among `rows`."""
+        with np.errstate(invalid="ignore", divide="ignore"):
+            return self._draws(self._sums(values) / self._sums(rows.astype(float)), rows)
+
+    def correlation(self, x: Floats, y: Floats, rows: Mask) -> Draws:
+        mx, my, mxx, myy, mxy = (self.mean(v, rows).values for v in (x, y, x * x, y * y, x * y))
+        spreads = np.array([mxx - mx * mx, myy - my * my])
+        spreads[~(spreads > 1e-12)] = np.nan
+        return self._draws((mxy - mx * my) / np.sqrt(spreads.prod(axis=0)), rows)
+
+    def _sums(self, values: Floats) -> Floats:
+        by_day = np.bincount(self._day, values, self._days)
+        # Not a matrix product, whose last digits depend on the machine's threads.
+        sums: Floats = np.einsum("ij,j", self._weights, by_day)
+        return sums
+
+    def _draws(self, values: Floats, rows: Mask) -> Draws:
+        return Draws(values, int(rows.sum()), len(np.unique(self._day[rows])))
+
+
+def _rounded(number: float) -> float:
+    return round(float(number), _PLACES) + 0.0

@@ -1,0 +1,72 @@
+"""The plain sentences that open a scorecard. None says more than its interval allows."""
+
+from collections.abc import Mapping
+
+from kestrel.domain.ruling import Usage
+from kestrel.learning.account import Takings
+from kestrel.learning.bootstrap import Estimate, Sign
+from kestrel.learning.comparisons import Comparison
+
+
+def headline(account: Takings, usage: Usage, comparisons: Mapping[str, Comparison]) -> list[str]:
+    advisor = {key: line.estimate for key, line in comparisons["advisor"].lines.items()}
+    sentences = [_account(account, usage)]
+    if "model" in advisor:
+        who = "the model's picks"
+        sentences.append(_against(advisor["model_less_scanner"], who, "the scanner's own"))
+        sentences.append(_against(advisor["model_less_rubric"], who, "those of the free rubric"))
+    else:
+        who = "the rubric's picks"
+        sentences.append(_against(advisor["rubric_less_scanner"], who, "the scanner's own"))
+    sentences.append(_vetoes(comparisons["vetoes"].lines["saved"].estimate))
+    return sentences
+
+
+def counted(count: int, noun: str, ending: str = "s") -> str:
+    return f"{count:,} {noun}{'' if count == 1 else ending}"
+
+
+def _account(account: Takings, usage: Usage) -> str:
+    costs = "fees and funding"
+    if usage.cost:
+        costs = f"fees, funding and {account.model_cost:,} for the model"
+    elif usage.calls:
+        costs += " (no price is set for the model, so it counts as free)"
+    if not account.trades and not account.net_profit:
+        return "No trade has closed, and the account is where it started."
+    return (
+        f"The account {'made' if account.net_profit >= 0 else 'lost'} "
+        f"{abs(account.net_profit):,} USDT ({abs(account.return_pct):.1f}%) over "
+        f"{counted(account.trades, 'closed trade')}, after {costs}; "
+        f"at its worst it was {account.max_drawdown_pct:.1f}% below its peak."
+    )
+
+
+def _against(gain: Estimate, who: str, whom: str) -> str:
+    if gain.sign is Sign.TOO_FEW or gain.value is None:
+        return f"There are too few results to tell whether {who} beat {whom} {_evidence(gain)}."
+    opening = who[0].upper() + who[1:]
+    if gain.sign is Sign.UNCLEAR:
+        return (
+            f"{opening} cannot be told apart from {whom}: {gain.value:+.2f} R each {_range(gain)}."
+        )
+    how = "better" if gain.sign is Sign.ABOVE else "worse"
+    return f"{opening} did {how} than {whom}: {gain.value:+.2f} R each {_range(gain)}."
+
+
+def _vetoes(saved: Estimate) -> str:
+    if saved.sign is Sign.TOO_FEW or saved.value is None:
+        return f"There are too few vetoes to tell what they are worth {_evidence(saved)}."
+    return (
+        f"The {counted(saved.count, 'veto', 'es')} {'saved' if saved.value >= 0 else 'cost'} "
+        f"{abs(saved.value):.2f} R each, which "
+        f"{'could well be' if saved.sign is Sign.UNCLEAR else 'is unlikely to be'} chance."
+    )
+
+
+def _range(estimate: Estimate) -> str:
+    return f"(95% interval {estimate.low:+.2f} to {estimate.high:+.2f})"
+
+
+def _evidence(estimate: Estimate) -> str:
+    return f"({estimate.count:,} on {counted(estimate.days, 'day')})"

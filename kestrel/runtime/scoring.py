@@ -1,0 +1,26 @@
+"""Reads a journal into a scorecard. Safe beside a running daemon."""
+
+from functools import cache
+from itertools import chain
+
+from kestrel.domain.errors import JournalError
+from kestrel.domain.trade import TradeState
+from kestrel.journal import reading, results
+from kestrel.journal.database import Database
+from kestrel.learning.account import Curve
+from kestrel.learning.scorecard import Scorecard, score
+from kestrel.rules.book import RuleBook
+
+
+def scorecard_of(database: Database, since: int = 0) -> Scorecard:
+    @cache
+    def book_of(rules_hash: str) -> RuleBook:
+        book = reading.rule_book(database, rules_hash)
+        if book is None:
+            raise JournalError(f"the journal has lost the rule book {rules_hash}: restore a backup")
+        return book
+
+    points = chain(reading.performance(database), [reading.memory(database).performance])
+    curve = Curve.of(point for point in points if point.time >= since)
+    closed = [t for t in reading.trades(database, TradeState.CLOSED) if (t.closed or 0) >= since]
+    return score(results.decided(database, since), book_of, curve, closed)

@@ -1,0 +1,154 @@
+"""The desk stepped through recorded candles, on paper, with a journal in memory."""
+
+from bisect import bisect_left
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from kestrel.domain.errors import InputError
+from kestrel.domain.market import History, Series
+from kestrel.domain.paper import PaperSettings
+from kestrel.domain.protocols import Advisor, Lessons, Notes
+from kestrel.domain.result import Finding
+from kestrel.domain.times import DAY, iso
+from kestrel.domain.trade import Exit
+from kestrel.execution.switch import MemorySwitch
+from kestrel.journal.database import Database
+from kestrel.journal.journal import Journal
+from kestrel.market.recorded import RecordedMarket, SteppedClock
+from kestrel.rules.book import RuleBook
+from kestrel.rules.standing import track
+from kestrel.runtime.alerts import OnceAlerts
+from kestrel.runtime.desk import Desk, build_desk
+
+Learner = Callable[[Sequence[Finding]], Awaitable[None]]
+Progress = Callable[[int, int], None]
+"""Told how many closes are done, and of how many."""
+
+
+@dataclass(frozen=True, slots=True)
+class Recording:
+    """All that a folder of data says about the market."""
+
+    histories: Sequence[History]
+    open_interest: Mapping[str, Series] = field(default_factory=dict)
+    notes: Notes | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Period:
+    """Decisions from `since` up to, not including, `until`. Earlier candles serve as warm-up."""
+
+    since: int | None = None
+    until: int | None = None
+
+    def __post_init__(self) -> None:
+        if self.since is not None and self.until is not None and self.since >= self.until:
+            raise InputError(f"the period from {iso(self.since)} until {iso(self.until)} is empty")
+
+
+@dataclass(frozen=True, slots=True)
+class Halt:
+    time: int
+    reason: str
+    lifted: int | None = None
+
+
+class Simulation:
+    """Good for one run. Its `database` is the run's journal, to be closed by the caller."""
+
+    def __init__(
+        self, recording: Recording, terms: PaperSettings, book: RuleBook, period: Period
+    ) -> None:
+        self._terms, self._book = terms.model_copy(update={"fills": "next_open"}), book
+        self._notes, self._switch, self.clock = recording.notes, MemorySwitch(), SteppedClock()
+        histories = [_cut(history, period.until) for history in recording.histories]
+        self.market = RecordedMarket(histories, self.clock, self._terms, recording.open_interest)
+        self.closes = closes_in(recording.histories, book, period)
+        self._end = self.market.closes()[-1]
+        self.halts: list[Halt] = []
+        self.database = Database(None)
+
+    async def run(
+        self,
+        advisor: Advisor[RuleBook],
+        log: Path,
+        progress: Progress | None = None,
+        lessons: Lessons | None = None,
+        learn: Learner | None = None,
+    ) -> None:
+        """Writes the public log to `log`, which must not exist yet."""
+        alerts = OnceAlerts(lambda message: None)
+        journal = Journal(self.database, log, "replay", None, alerts)
+        edges = self.clock, self.market, advisor, journal, self._switch, alerts
+        desk = build_desk(self._terms, *edges, notes=self._notes, lessons=lessons)
+        for done, close in enumerate(self.closes, 1):
+            self._step_to(close)
+            await desk.work(close, self._book)
+            if learn is not None and desk.findings:
+                # Between cycles: the clock stands still until the learner has had its say.
+                await learn(desk.findings)
+            if progress is not None:
+                progress(done, len(self.closes))
+        await self._wind_up(desk)
+
+    def close(self) -> None:
+        self.database.close()
+
+    def _step_to(self, close: int) -> None:
+        """No operator is here to lift a drawdown halt, so the next UTC day does."""
+        self._note_halt()
+        if self._halted and close // DAY != self.clock.time // DAY:
+            self._switch.resume()
+            self.halts[-1] = replace(self.halts[-1], lifted=close)
+        self.clock.time = close
+
+    def _note_halt(self) -> None:
+        reason = self._switch.reason()
+        if reason is not None and not self._halted:
+            self.halts.append(Halt(self.clock.time, reason))
+
+    @property
+    def _halted(self) -> bool:
+        return bool(self.halts) and self.halts[-1].lifted is None
+
+    async def _wind_up(self, desk: Desk) -> None:
+        """Whatever is still open ends at the last price."""
+        journal, broker = desk.journal, desk.engine.broker
+        self._note_halt()
+        self.clock.time = self._end
+        for trade in journal.live_trades():
+            await broker.close(trade.plan.symbol, Exit.END_OF_DATA)
+        desk.follower.finish(self._end)
+        memory = journal.memory()
+        last = track(memory.performance, await broker.account(), self._end)
+        journal.remember(replace(memory, performance=last))
+        journal.flush()
+
+
+def closes_in(histories: Sequence[History], book: RuleBook, period: Period) -> list[int]:
+    """The period's candle closes, from the first at which the scanner has enough to go on."""
+    market = RecordedMarket(histories, SteppedClock(), PaperSettings())
+    window, timeframe = book.playbooks.window(market.timeframe), market.timeframe
+    ready = [h.candles.time.item(window - 1) for h in histories if len(h.candles) >= window]
+    if not ready:
+        longest = max(len(history.candles) for history in histories)
+        raise InputError(
+            f"the scanner needs {window} candles ({window * timeframe / DAY:.1f} days) to warm up, "
+            f"and no symbol has more than {longest}: add earlier data"
+        )
+    closes = market.closes()
+    closes = closes[bisect_left(closes, min(ready) + timeframe) :]
+    stop = None if period.until is None else bisect_left(closes, period.until)
+    if within := closes[bisect_left(closes, period.since or 0) : stop]:
+        return within
+    raise InputError(
+        f"no candle closes in that period: after the scanner's warm-up, the data runs from "
+        f"{iso(closes[0])} to {iso(closes[-1])}"
+    )
+
+
+def _cut(history: History, until: int | None) -> History:
+    if until is None:
+        return history
+    return replace(history, candles=history.candles[: history.candles.closed_by(until)])

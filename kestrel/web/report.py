@@ -1,0 +1,31 @@
+"""The scorecard as one page that needs nothing else: no script, no font, no request."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from jinja2 import Environment, StrictUndefined
+
+from kestrel.learning.bootstrap import MIN_COUNT, MIN_DAYS
+from kestrel.learning.scorecard import Scorecard
+from kestrel.web import report_words as words
+from kestrel.web.report_charts import interval_scale, line_chart
+
+
+def report_html(card: Scorecard, title: str, caveats: Sequence[str] = ()) -> str:
+    curve, here = card.curve, Path(__file__)
+    environment = Environment(
+        autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
+    )
+    template = environment.from_string(here.with_suffix(".html.j2").read_text(encoding="utf-8"))
+    return template.render(
+        style=here.with_suffix(".css").read_text(encoding="utf-8"),
+        title=title,
+        card=card,
+        caveats=caveats,
+        equity=line_chart(curve.time, card.net_equity, steps=5),
+        drawdown=line_chart(curve.time, -curve.drawdown_pct, steps=3, unit="%"),
+        interval_scale=interval_scale,
+        words=words,
+        min_count=MIN_COUNT,
+        min_days=MIN_DAYS,
+    )
