@@ -1,32 +1,77 @@
 """kestrel demo"""
 
+import sys
+from contextlib import aclosing
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
 from kestrel.cli.common import HomeOption
+from kestrel.cli.feed import until_stopped, wait_for_ever, warn
+
+_PAUSE_SECONDS = 0.35
+_OPENING_PAUSE_SECONDS = 2.0
 
 
-def command(home: HomeOption = None) -> None:
+def command(
+    data: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="Candle files, in place of the synthetic market."),
+    ] = None,
+    timeframe: Annotated[
+        str | None, typer.Option(metavar="SPAN", help="Which candles, where DIR has several: 15m.")
+    ] = None,
+    max_calls: Annotated[
+        int, typer.Option(min=1, metavar="N", help="The most calls to make, if a model is set.")
+    ] = 250,
+    home: HomeOption = None,
+) -> None:
     """Watch the daemon decide on a fast clock. Needs no key and no network."""
+    with until_stopped():
+        _demonstrate(data, timeframe, max_calls, home)
+
+
+def _demonstrate(
+    data: Path | None, timeframe: str | None, max_calls: int, home: Path | None
+) -> None:
     import asyncio
-    from pathlib import Path
     from tempfile import TemporaryDirectory
 
-    from kestrel.domain.text import one_line
-    from kestrel.domain.times import iso
-    from kestrel.market.synthetic import synthetic_market
-    from kestrel.runtime.demo import run_demo
+    from kestrel.cli.demo_screen import Screen
+    from kestrel.domain.errors import InputError
+    from kestrel.domain.times import parse_span
+    from kestrel.market.folder import read_data
+    from kestrel.runtime import demo
     from kestrel.runtime.home import Home
     from kestrel.runtime.rule_files import load_rule_book
     from kestrel.runtime.settings import load_settings
 
+    if timeframe and data is None:
+        raise InputError("--timeframe picks among candle files: give their folder with --data")
     own = Home.find(home)
     settings, book = load_settings(own), load_rule_book(own.rules)
+    if data is None:
+        histories = demo.demo_market()
+    else:
+        histories = read_data(data, parse_span(timeframe) if timeframe else None).histories
+    demo.require_warm_up(histories, book)
+    screen, watched = Screen(book.risk_lexicon), sys.stdout.isatty()
 
     async def watch(temporary: Home) -> None:
-        async for decision in run_demo(temporary, settings, book, synthetic_market(days=16)):
-            setup, ruling = decision.setup, decision.advice and decision.advice.ruling
-            reason = one_line(ruling.reason) if ruling else ""
-            print(iso(setup.time), setup.symbol, setup.side, setup.score, decision.outcome, reason)
-            for line in decision.verdict.lines if decision.verdict else ():
-                print("   ", line)
+        await asyncio.sleep(_OPENING_PAUSE_SECONDS if watched else 0)
+        decisions = demo.run_demo(temporary, settings, book, histories, max_calls, screen.note)
+        async with aclosing(decisions):
+            async for decision in decisions:
+                screen.decision(decision)
+                await asyncio.sleep(_PAUSE_SECONDS if watched else 0)
 
     with TemporaryDirectory(prefix="kestrel-demo-") as folder:
-        asyncio.run(watch(Home(Path(folder))))
+        temporary = Home(Path(folder))
+        with demo.demo_page(temporary, settings.feed.port, book, warn) as address:
+            screen.opening(data, len(histories), settings.advisor, max_calls, address)
+            asyncio.run(watch(temporary))
+            screen.closing(settings.advisor)
+            if watched:
+                screen.still_serving(address)
+                wait_for_ever()

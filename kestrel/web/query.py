@@ -1,0 +1,118 @@
+"""Which records a visitor asks for, and the addresses at which they are found."""
+
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from urllib.parse import urlencode
+
+from kestrel.domain.errors import InputError
+from kestrel.domain.fields import symbol_name
+from kestrel.domain.ruling import Action, Outcome
+from kestrel.domain.setup import Side
+
+FILTERS = ("outcome", "rule", "symbol", "side", "playbook", "ruling")
+PAGE_SIZE, LARGEST_PAGE = 30, 500
+
+_CHOICES: dict[str, tuple[str, ...]] = {
+    "outcome": tuple(Outcome),
+    "rule": ("flinch", "relaxed"),
+    "side": tuple(Side),
+    "ruling": tuple(Action),
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Query:
+    filters: Mapping[str, str] = field(default_factory=dict)
+    before: int | None = None
+    after: int | None = None
+    """With `after`, records come oldest first; otherwise newest first."""
+    limit: int = PAGE_SIZE
+
+    def where(self, name: str, value: str | None) -> "Query":
+        """The first page, with one filter set or cleared."""
+        others = {key: kept for key, kept in self.filters.items() if key != name}
+        return Query(others if value is None else {**others, name: value})
+
+    def beyond(self, seq: int) -> "Query":
+        """The page after one that ends at `seq`."""
+        return replace(self, before=seq) if self.after is None else replace(self, after=seq)
+
+
+def read_query(parameters: Iterable[tuple[str, str]], strict: bool) -> Query:
+    """A page lets unknown names pass, as shared links collect them; a program is told."""
+    filters, numbers = {}, {}
+    for name, value in parameters:
+        if name in filters or name in numbers:
+            raise InputError(f"{name} is given twice: it takes one value")
+        if name in FILTERS and value.strip():
+            filters[name] = _filter_value(name, value.strip())
+        elif name in ("before", "after", "limit") and value.strip():
+            numbers[name] = whole_number(name, value)
+        elif strict and value.strip():
+            known = ", ".join((*FILTERS, "before", "after", "limit"))
+            raise InputError(f"{name[:40]!r} is not a parameter: use {known}")
+    limit = numbers.get("limit", PAGE_SIZE)
+    if not 1 <= limit <= LARGEST_PAGE:
+        raise InputError(f"limit must be from 1 to {LARGEST_PAGE}")
+    return Query(filters, numbers.get("before"), numbers.get("after"), limit)
+
+
+def whole_number(name: str, value: str) -> int:
+    if not re.fullmatch(r"[0-9]{1,15}", value.strip()):
+        raise InputError(f"{name} must be a whole number, not {value[:40]!r}")
+    return int(value)
+
+
+def _filter_value(name: str, value: str) -> str:
+    if name == "symbol":
+        try:
+            return symbol_name(value[:40])
+        except ValueError as error:
+            raise InputError(str(error)) from None
+    if name not in _CHOICES:
+        return value
+    for choice in _CHOICES[name]:
+        if choice.lower() == value.lower():
+            return str(choice)
+    raise InputError(f"{name} must be one of {', '.join(_CHOICES[name])}, not {value[:40]!r}")
+
+
+@dataclass(frozen=True, slots=True)
+class Links:
+    """Addresses are relative, so that the site works under any prefix and from a folder."""
+
+    static: bool = False
+    root: str = "./"
+
+    def decision(self, seq: int) -> str:
+        return f"{self.root}d/{seq}.html"
+
+    def page(self, query: Query) -> str:
+        return self._address(query, "", "index.html", "html")
+
+    def json(self, query: Query) -> str:
+        return self._address(query, "decisions.json", "decisions.json", "json")
+
+    def narrowed(self, query: Query, name: str, value: str | None) -> str:
+        """A server combines filters. An export has pages for one at a time."""
+        return self.page((Query() if self.static else query).where(name, value))
+
+    def _address(self, query: Query, served: str, first: str, suffix: str) -> str:
+        parts: dict[str, object] = {
+            **{name: query.filters[name] for name in FILTERS if name in query.filters},
+            "before": query.before,
+            "after": query.after,
+            "limit": None if query.limit == PAGE_SIZE else query.limit,
+        }
+        given = {name: str(value) for name, value in parts.items() if value is not None}
+        if not given:
+            return self.root + (first if self.static else served)
+        if not self.static:
+            return f"{self.root}{served}?{urlencode(given)}"
+        stem = "-".join(f"{name}-{_file_safe(value)}" for name, value in given.items())
+        return f"{self.root}list/{stem}.{suffix}"
+
+
+def _file_safe(value: str) -> str:
+    return re.sub(r"[^A-Za-z0-9_]", lambda match: f"~{ord(match[0]):x}", value[:30])
