@@ -80,6 +80,8 @@ class Trade:
     funding: Decimal = ZERO
     followed: int = 0
     """The time up to which the broker has booked what happened to it."""
+    stop_id: str = ""
+    """The venue's id of the stop that was last read back there."""
     detail: str = ""
     """Private: why it was rejected, or what was odd about it."""
 

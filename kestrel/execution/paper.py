@@ -74,6 +74,14 @@ class PaperBroker:
             price = quote.mark if quote else self._mark(trade)
             self._exit(trade, price, self._clock.now(), why)
 
+    def close_as_of(self, symbol: str, price: Decimal, time: int, why: Exit) -> None:
+        """Book a close that was asked for at `time`, unless the candles had ended the trade."""
+        trade, history = self._open.get(symbol), self._market.history(symbol)
+        if trade and history:
+            trade = self._follow(trade, history, time)
+        if trade and trade.state is TradeState.OPEN:
+            self._exit(trade, price, time, why)
+
     def _follow(self, trade: Trade, history: History, now: int) -> Trade:
         """Book what the candles closed since the last look did to the trade."""
         candles, plan = history.candles, trade.plan

@@ -1,0 +1,69 @@
+"""One intent's entry order: sent at most once, and followed until the venue has settled it."""
+
+from contextlib import suppress
+
+from kestrel.domain.errors import VenueError
+from kestrel.domain.trade import Trade
+from kestrel.execution.ids import Role, client_id
+from kestrel.execution.parts import Parts
+from kestrel.execution.venue import Progress, Refused, Why, refused
+
+
+class Entry:
+    def __init__(self, parts: Parts, trade: Trade) -> None:
+        self._parts, self._plan, self._stem = parts, trade.plan, trade.id
+        self._name = client_id(trade.id, Role.ENTRY)
+        # After a restart nobody knows when it was sent, only that it was before now.
+        self._sent = parts.clock.now()
+        self.progress = Progress(trade.quantity >= trade.plan.quantity, trade.quantity)
+        self.denied = False
+        """The venue's last word is that it knows no such order."""
+        self.expired = False
+        """It was still denied when it could no longer have been on its way."""
+        self.doubt = "the daemon stopped before its fate was known"
+
+    async def send(self) -> str | None:
+        """The reason, where it is certain that no order exists."""
+        bracket = client_id(self._stem, Role.BRACKET)
+        for last in (False, True):
+            if reason := self._parts.switch.reason():
+                return f"halted: {reason}"
+            try:
+                self._note(await self._parts.venue.enter(self._plan, self._name, bracket))
+                self.doubt = "the venue accepted it, and shows no fill"
+            except VenueError as error:
+                if refused(error, Why.CLOCK) and not last:
+                    continue
+                if isinstance(error, Refused) and error.why is not Why.DUPLICATE:
+                    return str(error)
+                self.doubt = str(error)
+            break
+        self._sent = self._parts.clock.now()
+        return None
+
+    async def follow(self) -> None:
+        """Ask after it, unless it is done. A failure to learn anything changes nothing."""
+        if self.progress.done:
+            return
+        late = self._parts.clock.now() - self._sent >= self._parts.timing.settle
+        try:
+            progress = await self._parts.venue.progress(self._plan.symbol, self._name)
+        except VenueError as error:
+            progress = None
+            if not refused(error, Why.UNLISTED):
+                self.denied = self.expired = False
+                return
+        self.denied = progress is None
+        self.expired = self.denied and late
+        self._note(progress)
+        if late and progress:
+            await self.withdraw()
+
+    async def withdraw(self) -> None:
+        if not self.progress.done:
+            with suppress(VenueError):
+                await self._parts.venue.withdraw(self._plan.symbol, self._name)
+
+    def _note(self, progress: Progress | None) -> None:
+        if progress and progress.filled >= self.progress.filled:
+            self.progress = progress

@@ -1,0 +1,147 @@
+"""Keeps one stop and one target of the right size on the venue, or says that it cannot.
+
+A new stop is read back before an old one is cancelled, and no stop is ever moved.
+"""
+
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import suppress
+from decimal import Decimal
+
+from kestrel.domain.errors import VenueError
+from kestrel.domain.trade import Exit, Trade
+from kestrel.execution.ids import Role, client_id, stem_of
+from kestrel.execution.parts import Look, Parts
+from kestrel.execution.venue import Order, Refused, Unfamiliar, Why, refused
+
+_TRIES = 3
+_PASSING = (Why.BUSY, Why.CLOCK, Why.NOTHING_TO_REDUCE, Why.TOO_SMALL, Why.UNLISTED)
+
+
+class Protection:
+    def __init__(self, parts: Parts, trade: Trade) -> None:
+        self._parts, self._plan, self._stem = parts, trade.plan, trade.id
+        self._numbers: Counter[Role] = Counter()
+        self._tries = 0
+        self._missed = False
+        self._error: VenueError | None = None
+        self._overrun_since: int | None = None
+        self._target_sent: int | None = None
+        self.stop_id = trade.stop_id
+
+    def covers(self, quantity: Decimal, triggers: Sequence[Order]) -> bool:
+        stops = (order for order in self._own(triggers) if order.stop == self._plan.stop)
+        return any(stop.quantity is None or stop.quantity >= quantity for stop in stops)
+
+    async def keep(
+        self, quantity: Decimal, mark: Decimal, triggers: Sequence[Order]
+    ) -> Look | Exit:
+        """An `Exit` means that the position has to be closed at market, for that reason."""
+        plan, own = self._plan, self._own(triggers)
+        fitting = [order for order in own if order.quantity in (None, quantity)]
+        fitting.sort(key=lambda order: (not order.of_position, not order.target, order.id))
+        stop = next((order for order in fitting if order.stop == plan.stop), None)
+        if stop is None:
+            return await self._mend_stop(quantity, mark, triggers)
+        self.stop_id, self._tries, self._missed, self._error = stop.id, 0, False, None
+        if self._overrun(mark):
+            return Exit.STOP
+        target = next((order for order in (stop, *fitting) if order.target == plan.target), None)
+        for order in own:
+            if order not in (stop, target) and not order.of_position:
+                with suppress(VenueError):
+                    await self._parts.venue.cancel(order)
+        if target is None:
+            return await self._mend_target(quantity, mark)
+        self._target_sent = None
+        self._parts.alerts.clear(f"target:{plan.symbol}")
+        return Look.LATER
+
+    async def send_stop(self, quantity: Decimal) -> None:
+        """A second stop is harmless and is soon cancelled, so one in doubt may be sent again."""
+        self._error, self._missed = await self._place(Role.STOP, quantity), False
+        self._tries += not refused(self._error, Why.DUPLICATE)
+
+    def _own(self, triggers: Sequence[Order]) -> list[Order]:
+        return [o for o in triggers if o.of_position or stem_of(o.client_id) == self._stem]
+
+    async def _mend_stop(
+        self, quantity: Decimal, mark: Decimal, triggers: Sequence[Order]
+    ) -> Look | Exit:
+        if refused(self._error, Why.CROSSED):
+            return Exit.STOP
+        if not self._missed:
+            # It may have just fired or be about to appear: the two reads are not one moment.
+            self._missed = True
+            return Look.SOON
+        if self._past(self._plan.stop, mark) or await self._fired(triggers):
+            return Exit.STOP
+        if self._tries >= _TRIES or refused(self._error, Why.TOO_SMALL):
+            if self.covers(quantity, triggers):
+                self._tries, self._error = 0, None
+                return Look.LATER
+            return self._give_up()
+        await self.send_stop(quantity)
+        return Look.NOW
+
+    async def _fired(self, triggers: Sequence[Order]) -> bool:
+        if self.stop_id and all(order.id != self.stop_id for order in triggers):
+            with suppress(VenueError):
+                if await self._parts.venue.fired(self._plan.symbol, self.stop_id):
+                    return True
+                self.stop_id = ""
+        return False
+
+    def _give_up(self) -> Exit:
+        """A venue that is up and takes no stop would do the same to the next entry."""
+        error, symbol = self._error, self._plan.symbol
+        cause = str(error or "it was accepted and never listed")
+        message = f"No stop could be placed on {symbol}, so the position is being closed: {cause}."
+        answered = error is None or isinstance(error, Refused | Unfamiliar)
+        if answered and not refused(error, *_PASSING):
+            try:
+                self._parts.switch.halt(f"no stop could be placed on {symbol}")
+                message += " Entries are halted until `kestrel resume`."
+            except OSError as failure:
+                message += f" Entries could not be halted ({failure.strerror}): stop the daemon."
+        self._parts.alerts.fault(f"stop:{symbol}", message)
+        return Exit.UNPROTECTED
+
+    async def _mend_target(self, quantity: Decimal, mark: Decimal) -> Look | Exit:
+        now, sent = self._parts.clock.now(), self._target_sent
+        if sent is not None and 0 <= now - sent < self._parts.timing.resend:
+            return Look.LATER
+        if mark > 0 and not self._past(self._plan.target, mark):
+            return Exit.TARGET
+        error = await self._place(Role.TARGET, quantity)
+        if refused(error, Why.CROSSED):
+            return Exit.TARGET
+        if not refused(error, Why.DUPLICATE):
+            self._target_sent = now
+            if error and sent is not None:
+                message = f"{self._plan.symbol} has its stop, but no target yet: {error}"
+                self._parts.alerts.fault(f"target:{self._plan.symbol}", message)
+        return Look.NOW
+
+    async def _place(self, role: Role, quantity: Decimal) -> VenueError | None:
+        name = client_id(self._stem, role, self._numbers[role])
+        self._numbers[role] += 1
+        leg = Exit.STOP if role is Role.STOP else Exit.TARGET
+        try:
+            await self._parts.venue.place(self._plan, leg, quantity, name)
+        except VenueError as error:
+            return error
+        return None
+
+    def _overrun(self, mark: Decimal) -> bool:
+        """Whether the stop has gone on waiting while the mark price lay beyond it."""
+        now = self._parts.clock.now()
+        if not self._past(self._plan.stop, mark):
+            self._overrun_since = None
+            return False
+        self._overrun_since = self._overrun_since or now
+        return now - self._overrun_since >= self._parts.timing.resend
+
+    def _past(self, price: Decimal, mark: Decimal) -> bool:
+        """Whether the mark is on the losing side of a price. Zero is no price."""
+        return mark > 0 and (mark - price) * self._plan.side.sign <= 0

@@ -1,0 +1,90 @@
+"""The view of the whole account that entries are sized on. It is complete, or there is none."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+
+from kestrel.domain.errors import VenueError
+from kestrel.domain.trade import Account, Position, Tally, Trade, TradeState
+from kestrel.execution.ids import stem_of
+from kestrel.execution.parts import Parts
+from kestrel.execution.venue import Balance, Holding, Order, Why, refused, together
+
+_FAILURES_TO_ALERT = 3
+
+
+@dataclass(frozen=True, slots=True)
+class View:
+    time: int
+    balance: Balance
+    holdings: Mapping[str, Holding]
+    counted: frozenset[str]
+    """The trades that were open before the reading began, so that it reflects them."""
+
+    def account(self, trades: Sequence[Trade], tally: Tally, blocked: Collection[str]) -> Account:
+        available = self.balance.available
+        for trade in trades:
+            if trade.decision_id not in self.counted:
+                available -= trade.held * trade.plan.price / trade.plan.leverage
+        positions = tuple(self._position(trade) for trade in trades)
+        return Account(self.balance.equity, available, positions, tally, frozenset(blocked))
+
+    def _position(self, trade: Trade) -> Position:
+        holding = self.holdings.get(trade.plan.symbol)
+        if holding is None and trade.decision_id in self.counted:
+            # Gone, and not booked yet: the loss limits must not take that for no loss.
+            return Position(trade, trade.plan.stop)
+        mark = holding.mark if holding else None
+        return Position(trade, mark or trade.entry_price or trade.plan.price)
+
+
+class Survey:
+    def __init__(self, parts: Parts) -> None:
+        self._parts = parts
+        self._view: View | None = None
+        self._swept: int | None = None
+        self._failures = 0
+        self.error = VenueError("the account has not been read lately")
+        self.foreign_orders: set[str] = set()
+        """The symbols that have one."""
+
+    def fresh(self) -> View | None:
+        view, now = self._view, self._parts.clock.now()
+        return view if view and abs(now - view.time) <= self._parts.timing.fresh else None
+
+    async def read(self, trades: Sequence[Trade]) -> tuple[View, Sequence[Order]] | None:
+        """The view and, where a sweep was due, every open order. None if anything failed."""
+        venue, now = self._parts.venue, self._parts.clock.now()
+        # Sweeps are aligned to the clock, so that one follows each candle's close.
+        period = now // max(self._parts.timing.sweep, 1)
+        due = period != self._swept or not self._parts.timing.sweep
+        try:
+            sweep = [venue.orders()] if due else []
+            balance, holdings, *orders = await together(venue.balance(), venue.holdings(), *sweep)
+        except VenueError as error:
+            self._fail(error)
+            return None
+        counted = frozenset(t.decision_id for t in trades if t.state is TradeState.OPEN)
+        self._view, self._failures = View(now, balance, holdings, counted), 0
+        self._parts.alerts.clear("account")
+        if orders:
+            self._swept = period
+            self._note_foreign(orders[0])
+        return self._view, orders[0] if orders else ()
+
+    def _fail(self, error: VenueError) -> None:
+        self._view, self.error = None, error
+        self._failures += 1
+        if self._failures >= _FAILURES_TO_ALERT or refused(error, Why.KEY):
+            self._parts.alerts.fault(
+                "account", f"No entries until the account can be read: {error}"
+            )
+
+    def _note_foreign(self, orders: Sequence[Order]) -> None:
+        found = {o.symbol for o in orders if not (stem_of(o.client_id) or o.of_position)}
+        for symbol in self.foreign_orders - found:
+            self._parts.alerts.clear(f"order:{symbol}")
+        for symbol in sorted(found):
+            message = f"{symbol} has an order that Kestrel did not place."
+            advice = "It is left alone, and blocks the symbol."
+            self._parts.alerts.fault(f"order:{symbol}", f"{message} {advice}")
+        self.foreign_orders = found

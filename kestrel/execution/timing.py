@@ -1,0 +1,21 @@
+"""How long the order life cycle waits. Deadlines go by the injected clock, pauses by real time."""
+
+from dataclasses import dataclass
+
+from kestrel.domain.times import SECOND
+
+
+@dataclass(frozen=True, slots=True)
+class Timing:
+    pause: float = 0.25
+    """Seconds before looking again at something that has not shown up yet."""
+    patience: float = 2.0
+    """Seconds that `reconcile` waits for a slow symbol. Its work goes on afterwards."""
+    settle: int = 45 * SECOND
+    """An entry not found by then never arrived: no venue takes a request over 30 seconds old."""
+    resend: int = 6 * SECOND
+    """A close not found by then is sent again. Being reduce-only, it cannot open a position."""
+    fresh: int = 10 * SECOND
+    """The oldest view of the account that an entry may be sized on."""
+    sweep: int = 15 * SECOND
+    """How often the open orders of the whole account are read, which is costly."""

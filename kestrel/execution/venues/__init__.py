@@ -1,0 +1,64 @@
+"""Opens a venue through ccxt, which is slow to import: load this package only where it is used.
+
+Opening makes no request. Each call makes a client of its own, so orders never wait for candles.
+"""
+
+from typing import Any
+
+import ccxt.async_support as ccxt
+
+from kestrel.domain.errors import InputError
+from kestrel.domain.source import MarketSource
+from kestrel.execution.settings import ExchangeSettings
+from kestrel.execution.venue import Venue
+from kestrel.execution.venues import binance, bybit, okx
+from kestrel.execution.venues.wire import Dialect, Wire
+
+_AnyVenue = binance.Binance | bybit.Bybit | okx.Okx
+_VENUES: dict[str, tuple[type[_AnyVenue], Dialect]] = {
+    "binanceusdm": (binance.Binance, binance.DIALECT),
+    "bybit": (bybit.Bybit, bybit.DIALECT),
+    "okx": (okx.Okx, okx.DIALECT),
+}
+_RECEIVE_WINDOW = 5000
+
+
+def open_source(
+    settings: ExchangeSettings, testnet: bool, *, timeout: float = 10.0, paced: bool = True
+) -> MarketSource:
+    """The public data. It never holds the key."""
+    return _open(settings, testnet, timeout, paced, {})
+
+
+def open_venue(
+    settings: ExchangeSettings, testnet: bool, *, timeout: float = 4.0, paced: bool = True
+) -> Venue:
+    """The trading side. The time-out leaves room for a stop after an entry whose reply is lost."""
+    names = {"api_key": "apiKey", "secret": "secret"}
+    if settings.id == "okx":
+        names["password"] = "password"
+    given = {name: getattr(settings, name) for name in names}
+    values = {name: key.get_secret_value().strip() if key else "" for name, key in given.items()}
+    if missing := [f"KESTREL_EXCHANGE__{name.upper()}" for name in names if not values[name]]:
+        raise InputError(f"trading on {settings.id} needs a key: set {' and '.join(missing)}")
+    return _open(settings, testnet, timeout, paced, {names[name]: values[name] for name in names})
+
+
+def ccxt_client(venue: str, testnet: bool, timeout: float, keys: dict[str, str]) -> Any:
+    """Pointed at the venue itself, or at its demo environment. It neither paces nor retries."""
+    options = {"recvWindow": _RECEIVE_WINDOW, "maxRetriesOnFailure": 0}
+    config = {"timeout": timeout * 1000, "enableRateLimit": False, "options": options}
+    client = getattr(ccxt, venue)(config | keys)
+    if testnet and venue == "okx":
+        client.set_sandbox_mode(True)
+    elif testnet:
+        client.enable_demo_trading(True)
+    return client
+
+
+def _open(
+    settings: ExchangeSettings, testnet: bool, timeout: float, paced: bool, keys: dict[str, str]
+) -> _AnyVenue:
+    kind, dialect = _VENUES[settings.id]
+    client = ccxt_client(settings.id, testnet, timeout, keys)
+    return kind(Wire(client, dialect, settings.base_url, paced), testnet)

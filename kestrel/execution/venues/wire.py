@@ -1,0 +1,189 @@
+"""Requests to one venue. ccxt signs and carries them; the replies are judged here.
+
+ccxt's unified calls turn an empty reply into an empty list, and its exception classes do not say
+whether an order exists. So raw endpoints are called, and only a listed code counts as a refusal.
+No error that leaves this module holds a key or a signed address.
+"""
+
+import asyncio
+import logging
+import re
+import ssl
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+from kestrel.domain.errors import VenueError
+from kestrel.domain.text import one_line
+from kestrel.execution.venue import Refused, Unfamiliar, Why
+
+_BULK_AT_ONCE = 8
+_BACK_OFF_SECONDS = 5.0
+# ccxt logs request headers, and with them the key, at DEBUG.
+_SILENT = logging.Logger("ccxt", logging.CRITICAL + 1)
+
+
+@dataclass(frozen=True, slots=True)
+class Dialect:
+    """How one venue says that something went wrong, and how fast it may be asked."""
+
+    name: str
+    clock: str
+    """The route that tells the time."""
+    read_time: Callable[[Any], int]
+    read_error: Callable[[Any], tuple[str, str] | None]
+    """The code and the message of a reply that is not a success."""
+    refusals: Mapping[Why, str]
+    """The codes, separated by spaces, that mean that nothing was done."""
+    outages: str
+    """The codes of a passing fault, after which the outcome is unknown."""
+    lanes: Mapping[str, tuple[float, float]]
+    """For each kind of bulk request, the cost allowed a second and in one burst."""
+
+
+class Pacer:
+    """A token bucket. Unlike ccxt's, it saves up while idle and holds back only its own lane."""
+
+    def __init__(self, rate: float, burst: float) -> None:
+        self._rate, self._burst = rate, burst
+        self._paid_until = 0.0
+
+    def delay(self, cost: float, now: float) -> float:
+        self._paid_until = max(self._paid_until, now) + cost / self._rate
+        return max(0.0, self._paid_until - now - self._burst / self._rate)
+
+
+class Wire:
+    """A route is a method, ccxt's name for a group of endpoints, and a path."""
+
+    def __init__(self, client: Any, dialect: Dialect, base_url: str | None, paced: bool) -> None:
+        self._client, self._dialect, self._paced = client, dialect, paced
+        self._whys = {
+            code: why for why, codes in dialect.refusals.items() for code in codes.split()
+        }
+        self._pacers = {lane: Pacer(*limits) for lane, limits in dialect.lanes.items()}
+        self._bulk = asyncio.Semaphore(_BULK_AT_ONCE)
+        self._offset: float | None = None
+        self._quiet_until = self._banned_until = 0.0
+        client.handle_errors, client.nonce, client.logger = self._judge, self._nonce, _SILENT
+        client.ssl_context, client.timeout_on_exit = _trust(client.cafile), 0
+        if base_url:
+            client.urls["api"] = {
+                group: base_url + re.sub(r"^https://[^/]+", "", url)
+                for group, url in client.urls["api"].items()
+            }
+
+    async def server_time(self) -> int:
+        """Also sets the clock that requests are signed by, so the machine's own does not matter."""
+        reply = await self._request(self._dialect.clock, {})
+        try:
+            now = self._dialect.read_time(reply)
+        except (LookupError, TypeError, ValueError):
+            raise VenueError(f"{self._dialect.name} did not tell the time") from None
+        self._offset = now - time.monotonic() * 1000
+        return now
+
+    async def now(self) -> int:
+        """The venue's time, without asking where it has been asked before."""
+        return await self.server_time() if self._offset is None else self._nonce()
+
+    async def public(self, route: str, **params: Any) -> Any:
+        return await self._request(route, params)
+
+    async def bulk(self, lane: str, cost: float, route: str, **params: Any) -> Any:
+        """A public request that waits its turn. Nothing else ever waits behind it."""
+        async with self._bulk:
+            if self._paced:
+                self._keep_quiet(self._quiet_until)
+                await asyncio.sleep(self._pacers[lane].delay(cost, time.monotonic()))
+                self._keep_quiet(self._quiet_until)
+            return await self._request(route, params)
+
+    async def signed(self, route: str, params: Any = None, *, again: bool = True) -> Any:
+        """Refused for its timestamp, it resets the clock and, if `again`, is sent once more."""
+        await self.now()
+        try:
+            return await self._request(route, params or {})
+        except Refused as refusal:
+            if refusal.why is not Why.CLOCK:
+                raise
+            try:
+                await self.server_time()
+            except VenueError:
+                raise refusal from None
+            if not again:
+                raise
+        return await self._request(route, params or {})
+
+    async def aclose(self) -> None:
+        await self._client.close()
+
+    async def _request(self, route: str, params: Any) -> Any:
+        method, group, path = route.split()
+        self._keep_quiet(self._banned_until)
+        try:
+            return await self._client.request(path, [group], method, params)
+        except VenueError:
+            raise
+        except Exception as error:
+            # Only the class is kept: ccxt's messages quote the signed address.
+            kind = type(error.__cause__ or error).__name__
+        raise VenueError(f"{self._dialect.name} gave no answer to {method} {path} ({kind})")
+
+    def _keep_quiet(self, until: float) -> None:
+        if self._paced and (wait := until - time.monotonic()) > 0:
+            name = self._dialect.name
+            raise Refused(Why.BUSY, f"{name} is limiting requests: none is sent for {wait:.0f} s")
+
+    def _nonce(self) -> int:
+        return int(time.monotonic() * 1000 + (self._offset or 0))
+
+    def _judge(
+        self,
+        status: int,
+        reason: str,
+        url: str,
+        method: str,
+        headers: Mapping[str, str],
+        text: str,
+        reply: Any,
+        *request: Any,
+    ) -> None:
+        """Stands in for ccxt's `handle_errors`."""
+        name, error = self._dialect.name, self._dialect.read_error(reply)
+        why = self._whys.get(error[0]) if error else None
+        if why is Why.BUSY or status in (403, 418, 429):
+            self._back_off(status, headers)
+        if error is None:
+            if status in (418, 429):
+                raise Refused(Why.BUSY, f"{name} is limiting requests (HTTP {status})")
+            if status != 200 or reply is None:
+                raise VenueError(f"{name} sent a reply that cannot be used (HTTP {status})")
+            return
+        message = f"{name} answered {self._safe(error[0])}: {self._safe(error[1])}"
+        if why is not None:
+            raise Refused(why, message)
+        passing = status >= 500 or error[0] in self._dialect.outages.split()
+        raise VenueError(message) if passing else Unfamiliar(message)
+
+    def _back_off(self, status: int, headers: Mapping[str, str]) -> None:
+        """Bulk requests make way at once. Orders go on trying, unless that would extend a ban."""
+        asked = next((value for key, value in headers.items() if key.lower() == "retry-after"), "")
+        until = time.monotonic() + (int(asked) if asked.isdecimal() else _BACK_OFF_SECONDS)
+        self._quiet_until = max(self._quiet_until, until)
+        if status == 418:
+            self._banned_until = until
+
+    def _safe(self, text: str) -> str:
+        """Bybit quotes the key when a signature is wrong."""
+        for secret in (self._client.apiKey, self._client.secret, self._client.password):
+            if secret:
+                text = text.replace(secret, "***")
+        return one_line(re.sub(r"signature=\w+", "signature=***", text)[:200])
+
+
+@cache
+def _trust(cafile: str) -> ssl.SSLContext:
+    return ssl.create_default_context(cafile=cafile)
