@@ -57,7 +57,8 @@ class JournalLessons:
                     stage(RetirementRow, entry.lesson_id, lesson_id=entry.lesson_id, body=entry)
                 case LessonAudit():
                     key = {"lesson_id": entry.use.id, "decision_id": entry.decision_id}
-                    stage(LessonAuditRow, tuple(key.values()), **key, effect=entry.effect, body=entry)
+                    row = key | {"effect": entry.effect, "body": entry}
+                    stage(LessonAuditRow, tuple(key.values()), **row)
 
     def add_study(self, number: int, study: Study) -> None:
         self.database.stage(StudyRow, number, number=number, body=study)

@@ -1,4 +1,4 @@
-"""The library of lessons. Rows are only ever added, so the daemon and an operator cannot collide."""
+"""The library of lessons. Rows are only added, so the daemon and an operator cannot collide."""
 
 from sqlmodel import Field, SQLModel
 

@@ -1,0 +1,128 @@
+"""kestrel lessons"""
+
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from kestrel.cli.common import HomeOption, JsonOption, print_json
+from kestrel.domain.errors import InputError
+from kestrel.domain.text import one_line
+from kestrel.domain.times import iso
+from kestrel.runtime.home import Home
+
+if TYPE_CHECKING:
+    from kestrel.journal.database import Database
+    from kestrel.learning.lessons.overview import Entry
+
+commands = typer.Typer(help="The library of lessons that the advisor has learned.")
+
+IdArgument = Annotated[str, typer.Argument(metavar="ID", help="A lesson's id, or its start.")]
+
+
+@commands.command("list")
+def list_(
+    retired: Annotated[bool, typer.Option("--all", help="Include the retired ones.")] = False,
+    as_json: JsonOption = False,
+    home: HomeOption = None,
+) -> None:
+    """List the active lessons, oldest first."""
+    from kestrel.runtime.learning import read_library, why_off
+    from kestrel.runtime.settings import load_settings
+
+    with _journal(home) as database:
+        shown = [entry for entry in read_library(database) if retired or not entry.retirement]
+    if as_json:
+        print_json([_as_json(entry) for entry in shown])
+        return
+    for entry in shown:
+        effects = ", ".join(f"{effect} {count}" for effect, count in entry.effects.items())
+        state = "  retired" if entry.retirement else ""
+        print(f"{entry.lesson.id}  {entry.lesson.scope}  {effects or 'not audited yet'}{state}")
+        print(f"    {one_line(entry.lesson.text.lesson)}")
+    if not shown:
+        print("There are no active lessons." if not retired else "There are no lessons.")
+    if off := why_off(load_settings(Home.find(home))):
+        print(off)
+
+
+@commands.command()
+def show(lesson_id: IdArgument, as_json: JsonOption = False, home: HomeOption = None) -> None:
+    """Show one lesson with its evidence, its parent and child, and every audit."""
+    with _journal(home) as database:
+        facts = _as_json(_find(database, lesson_id))
+    if as_json:
+        print_json(facts)
+        return
+    for name, value in facts.items():
+        for row, item in enumerate(value if isinstance(value, list) else [value]):
+            if item is not None:
+                text = _audit_line(item) if isinstance(item, dict) else item
+                print(f"{'' if row else name.replace('_', ' '):14}{one_line(text)}")
+
+
+@commands.command()
+def retire(lesson_id: IdArgument, home: HomeOption = None) -> None:
+    """Keep a lesson out of every later brief. A running daemon sees it at its next cycle."""
+    from kestrel.domain.lesson import Retirement
+    from kestrel.journal import reading
+    from kestrel.journal.lessons import JournalLessons
+
+    with _journal(home) as database:
+        entry = _find(database, lesson_id)
+        if entry.retirement is None:
+            # The engine's clock is the venue's, which this process does not have.
+            time = max(reading.memory(database).last_cycle, entry.lesson.learned) + 1
+            JournalLessons(database).add([Retirement(entry.lesson.id, time, "by the operator")])
+            database.commit()
+    print(f"Lesson {entry.lesson.id} {'was already' if entry.retirement else 'is'} retired.")
+
+
+@contextmanager
+def _journal(home: Path | None) -> Iterator["Database"]:
+    """A home that has not run yet has an empty library."""
+    from kestrel.journal.database import Database
+
+    path = Home.find(home).journal
+    with closing(Database(path if path.is_file() else None)) as database:
+        yield database
+
+
+def _find(database: "Database", start: str) -> "Entry":
+    from kestrel.runtime.learning import read_library
+
+    start = start.strip().lower()
+    found = [entry for entry in read_library(database) if entry.lesson.id.startswith(start)]
+    if len(found) != 1 or not start:
+        raise InputError(
+            f"{len(found) or 'no'} lessons have an id that starts with {start!r}: "
+            "give one from `kestrel lessons list --all`"
+        )
+    return found[0]
+
+
+def _as_json(entry: "Entry") -> dict[str, Any]:
+    lesson, retirement = entry.lesson, entry.retirement
+    return asdict(lesson.text) | {
+        "scope": str(lesson.scope),
+        "learned": iso(lesson.learned),
+        "learned_from": lesson.decision_id,
+        "evidence": list(lesson.evidence),
+        "parent": lesson.parent,
+        "retired": retirement and iso(retirement.time),
+        "retired_why": retirement and retirement.why,
+        "child": retirement and retirement.child,
+        "audits": [
+            {"time": iso(audit.time), "decision": audit.decision_id, "label": audit.use.label}
+            | {"relied_on": audit.use.relied_on, "effect": audit.effect, "fate": audit.fate}
+            for audit in entry.audits
+        ],
+    }
+
+
+def _audit_line(audit: dict[str, Any]) -> str:
+    relied = "relied on" if audit["relied_on"] else "not relied on"
+    return f"{audit['time']} {audit['label']}, {relied}: {audit['effect']}, {audit['fate']}"

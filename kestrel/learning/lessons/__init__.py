@@ -1,0 +1,1 @@
+"""Lessons: learned from evidence, used in their scope, judged at each use, and retired."""

@@ -1,0 +1,109 @@
+"""Studies one result: ledger, call, checks, one informed retry. Only then does the library move."""
+
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass
+
+from kestrel.advisor.artefacts import Artefact
+from kestrel.advisor.masking import mask_names, mask_numbers
+from kestrel.advisor.prompt import Prompt
+from kestrel.domain.lesson import Explanation, Lesson, LessonAudit, Reach, Scope, Study
+from kestrel.domain.protocols import Clock, Market, Notes
+from kestrel.domain.result import Finding
+from kestrel.domain.ruling import Outcome, Ruling, Usage
+from kestrel.domain.trade import Exit
+from kestrel.learning.lessons.ledger import Ledger, write_ledger
+from kestrel.learning.lessons.library import Library, features
+from kestrel.learning.lessons.prompt import retry_prompt, study_prompt
+from kestrel.learning.lessons.reply import Draft, Reply, read_reply
+from kestrel.learning.settings import LessonSettings
+from kestrel.rules.threshold import REFUSALS
+
+_ATTEMPTS = 2
+
+
+@dataclass(frozen=True, slots=True)
+class Learner:
+    settings: LessonSettings
+    library: Library
+    draw: Callable[[Prompt, int], Awaitable[Artefact]]
+    """One frozen sample for a prompt and an as-of time."""
+    clock: Clock
+    market: Market
+    notes: Notes
+
+    async def study(self, finding: Finding) -> Study | None:
+        """None for a result that is not chosen. What `draw` raises leaves the library as it was."""
+        decision, setup = finding.decision, finding.decision.setup
+        advice = decision.advice
+        if advice is None or advice.ruling is None or not self._chosen(finding):
+            return None
+        universe = [history.symbol for history in self.market.universe()]
+        universe += decision.candidates.values()
+
+        def mask(text: str) -> str:
+            return mask_numbers(mask_names(text, setup.symbol, universe))
+
+        notes = self.notes.active(setup.symbol, finding.result.ended)
+        later = [note for note in notes if note.received > setup.time]
+        ledger = write_ledger(finding, advice, advice.ruling, later, mask)
+        # A group may be named after a coin, so the learner sees each scope under a masked name.
+        scopes = {
+            Scope(scope.reach, mask(scope.name.replace("_", " "))): scope
+            for scope in self.settings.scopes(setup.symbol)
+        }
+        prompt, artefacts = study_prompt(ledger, list(scopes)), list[Artefact]()
+        read: Reply | list[str] = []
+        while isinstance(read, list) and len(artefacts) < _ATTEMPTS:
+            asked = retry_prompt(prompt, read) if read else prompt
+            artefacts.append(await self.draw(asked, finding.result.ended))
+            sample, uses = artefacts[-1].samples[0], advice.ruling.lessons
+            read = read_reply(sample, ledger, uses, list(scopes), setup.symbol, universe)
+        now, keys = self.clock.now(), tuple(artefact.key for artefact in artefacts)
+        usage = sum((artefact.usage for artefact in artefacts), Usage())
+        if isinstance(read, list):
+            return Study(decision.id, now, keys, usage, errors=tuple(read))
+        self._apply(read, finding, advice.ruling, ledger, scopes, now)
+        return Study(decision.id, now, keys, usage, _explanation(read))
+
+    def _chosen(self, finding: Finding) -> bool:
+        outcome, result = finding.decision.outcome, finding.result
+        if result.exit is Exit.END_OF_DATA:
+            return False
+        regretted = outcome in {*REFUSALS, Outcome.SWITCHED} and result.r >= self.settings.regret_r
+        return outcome is Outcome.APPROVED or (regretted and self.settings.study != "trades")
+
+    def _apply(
+        self,
+        reply: Reply,
+        finding: Finding,
+        ruling: Ruling,
+        ledger: Ledger,
+        scopes: Mapping[Scope, Scope],
+        now: int,
+    ) -> None:
+        setup = finding.decision.setup
+        own = Scope(Reach.SYMBOL, setup.symbol)
+
+        def lesson(draft: Draft, scope: Scope) -> Lesson:
+            cited = tuple(ledger.entries[key] for key in draft.evidence)
+            return Lesson(draft.text, scope, cited, features(setup), setup.id, now)
+
+        for audit, use in zip(reply.audits, ruling.lessons, strict=True):
+            child = None if audit.refined is None else lesson(audit.refined, own)
+            self.library.audit(LessonAudit(use, setup.id, now, audit.effect, audit.action), child)
+        for draft in reply.symbol_lessons:
+            self.library.learn(lesson(draft, own))
+        for wider in reply.wider_lessons:
+            self.library.learn(lesson(wider, scopes[wider.routed]))
+
+
+def _explanation(reply: Reply) -> Explanation:
+    return Explanation(
+        reply.primary_driver.text,
+        tuple(factor.text for factor in reply.contributing_factors),
+        reply.ruling_against_result,
+        tuple(reply.worked),
+        tuple(reply.failed),
+        tuple(reply.missing_inputs),
+        tuple(reply.data_lessons),
+    )
