@@ -178,8 +178,9 @@ class Exchange:
         order.child = Order(order.symbol, order.sign, quantity, parent=order, origin=order.origin)
         order.child.reduce_only, order.child.price = closing, order.price
         order.child.kind = "market" if order.price is None else "limit"
-        self.finish(order, "triggered")
+        order.status, order.updated = "triggered", self.now
         self.accept(order.child, self.trigger_filling)
+        self.finish(order)
 
     def _fill(self, order, quantity, price=None):
         tape, held = self.tapes[order.symbol], self.holding(order.symbol)

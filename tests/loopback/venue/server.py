@@ -55,7 +55,8 @@ class Server:
         delivery = self._answer(request)
         if delivery.delay != 0:
             with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(reader.read(), delivery.delay)
+                async with asyncio.timeout(delivery.delay):
+                    await reader.read()
                 return False
         if delivery.reply is None:
             return False
