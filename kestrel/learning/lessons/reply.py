@@ -26,8 +26,8 @@ def _tidy(value: Any) -> Any:
 
 
 Lower = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
-Remark = Annotated[str, BeforeValidator(_tidy), Field(min_length=1, max_length=MAX_TEXT)]
-Sentence = Annotated[str, BeforeValidator(_tidy), Field(min_length=MIN_TEXT, max_length=MAX_TEXT)]
+Remark = Annotated[str, Field(min_length=1, max_length=MAX_TEXT), BeforeValidator(_tidy)]
+Sentence = Annotated[str, Field(min_length=MIN_TEXT, max_length=MAX_TEXT), BeforeValidator(_tidy)]
 Evidence = Annotated[list[str], Field(min_length=1, max_length=8)]
 
 
