@@ -10,6 +10,7 @@ from dataclasses import dataclass, field, replace
 
 from kestrel.domain.decision import Decision, Standing, Verdict
 from kestrel.domain.errors import JournalError, VenueError
+from kestrel.domain.memory import Memory
 from kestrel.domain.protocols import (
     Advisor,
     Alerts,
@@ -99,7 +100,9 @@ class Engine:
             self.switch.halt(reason)
             self.alerts.event(f"Entries are halted by a {reason}. `kestrel resume` lifts the halt.")
             performance = replace(performance, drawdown_halted=True)
-        self._memory = replace(self._memory, last_cycle=close, performance=performance)
+        self._memory = Memory(
+            close, self._memory.consecutive_veto, self._memory.refusals, performance
+        )
         self.journal.remember(self._memory)
 
     def _screen(self, cycle: _Cycle, setups: Sequence[Setup], account: Account) -> None:

@@ -26,6 +26,12 @@ class Candles:
     low: Floats
     close: Floats
     volume: Floats
+    _unbroken_from: int | None = field(init=False, repr=False)
+
+    def __post_init__(self) -> None:
+        time = self.time
+        unbroken = len(time) and time[-1] - time[0] == (len(time) - 1) * self.timeframe > 0
+        object.__setattr__(self, "_unbroken_from", time.item(0) if unbroken else None)
 
     def __len__(self) -> int:
         return len(self.time)
@@ -36,7 +42,10 @@ class Candles:
 
     def closed_by(self, time: int) -> int:
         """How many of the candles had closed by `time`."""
-        return int(self.time.searchsorted(time - self.timeframe, "right"))
+        if self._unbroken_from is None:
+            return int(self.time.searchsorted(time - self.timeframe, "right"))
+        closed, count = (time - self._unbroken_from) // self.timeframe, len(self.time)
+        return 0 if closed < 0 else closed if closed < count else count
 
 
 @dataclass(frozen=True, slots=True, eq=False)

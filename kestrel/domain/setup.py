@@ -10,9 +10,8 @@ class Side(StrEnum):
     LONG = "long"
     SHORT = "short"
 
-    @property
-    def sign(self) -> int:
-        return 1 if self is Side.LONG else -1
+    def __init__(self, name: str) -> None:
+        self.sign = 1 if name == "long" else -1
 
     @property
     def opposite(self) -> "Side":

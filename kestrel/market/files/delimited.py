@@ -3,7 +3,6 @@
 import csv
 import io
 import re
-from contextlib import suppress
 from itertools import islice
 
 import numpy as np
@@ -77,9 +76,23 @@ def _repeats_header(row: list[str], header: list[str], names: list[str]) -> bool
 
 def _plain_numbers(source: str, names: list[str], body: str, first_line: int) -> Table | None:
     """The quick way, for a file that is nothing but numbers."""
-    if body and "E+" not in body and "e+" not in body:
-        with suppress(ValueError):
-            rows = np.loadtxt(io.StringIO(body), delimiter=",", ndmin=2, comments=None)
-            if len(rows) == body.count("\n") + 1 and len(names) in (0, rows.shape[1]):
-                return Table(source, names, list(rows.T), range(first_line, first_line + len(rows)))
-    return None
+    if not body or "E+" in body or "e+" in body:
+        return None
+    import pyarrow
+    from pyarrow import csv as arrow
+
+    columns = [str(n) for n in range(len(names) or body.partition("\n")[0].count(",") + 1)]
+    floats = dict.fromkeys(columns, pyarrow.float64())
+    try:
+        table = arrow.read_csv(
+            pyarrow.BufferReader(body.encode(errors="replace")),
+            arrow.ReadOptions(column_names=columns, use_threads=False),
+            convert_options=arrow.ConvertOptions(column_types=floats, null_values=[]),
+            memory_pool=pyarrow.system_memory_pool(),
+        )
+    except pyarrow.ArrowInvalid:
+        return None
+    if len(table) != body.count("\n") + 1:
+        return None
+    numbers = [np.concatenate([np.from_dlpack(part) for part in c.chunks]) for c in table.columns]
+    return Table(source, names, list(numbers), range(first_line, first_line + len(table)))
