@@ -39,9 +39,10 @@ def lacking(sample, reply, ignored, path=""):
     elif isinstance(sample, list) and isinstance(reply, list):
         if sample and isinstance(sample[0], dict | list):
             yield from lacking(sample[0], reply[0], ignored, path) if reply else ()
-        elif "klines" in path or "candles" in path:
-            if list(map(type, sample)) != list(map(type, reply)):
-                yield f"{path} has other columns"
+        elif path.endswith(("kline.result.list", "klines", "candles.data")) and (
+            list(map(type, sample)) != list(map(type, reply))
+        ):
+            yield f"{path} has other columns"
     elif type(sample) is not type(reply):
         yield f"{path} is {reply!r}, unlike {sample!r}"
 
