@@ -147,7 +147,7 @@ def _diagnose(chain: _Chain, line: _Line, rest: Iterator[_Line]) -> Fault:
         return fault("added", f"was added again, after record {chain.seq}", record["seq"])
     if after and chain.takes(after.record):
         return Fault("added", seq, line.number, f"a line was added before record {seq}")
-    if record is None and not line.ended:
+    if record is None and after is None and not line.ended:
         return fault("torn", "is cut short. A daemon mends its own log when it starts")
     if record is None:
         return fault("changed", "was changed: its line is not a record")

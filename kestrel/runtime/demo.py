@@ -16,7 +16,7 @@ from kestrel.journal.keys import load_signer
 from kestrel.market.recorded import RecordedMarket, SteppedClock
 from kestrel.market.synthetic import synthetic_market
 from kestrel.rules.book import RuleBook
-from kestrel.runtime.advising import open_advisor
+from kestrel.runtime.advising import open_replay_advisor
 from kestrel.runtime.alerts import OnceAlerts
 from kestrel.runtime.desk import build_desk
 from kestrel.runtime.home import Home
@@ -76,7 +76,7 @@ async def run_demo(
     sign = load_signer(home.signing_key, home.public_key)
     with closing(Database(None)) as database:
         journal = Journal(database, home.public_log, "demo", sign, alerts)
-        async with open_advisor(settings.advisor, home) as advisor:
+        async with open_replay_advisor(settings.advisor, home, max_calls) as advisor:
             desk = build_desk(terms, clock, market, advisor, journal, MemorySwitch(), alerts)
             for clock.time in market.closes()[book.playbooks.window(market.timeframe) - 1 :]:
                 for decision in await desk.work(clock.time, book):

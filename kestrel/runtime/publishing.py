@@ -8,7 +8,7 @@ from pathlib import Path
 from kestrel.domain.errors import InputError
 from kestrel.runtime.home import Home
 from kestrel.runtime.rule_files import load_rule_book, rule_paths
-from kestrel.runtime.settings import load_settings
+from kestrel.runtime.settings import load_feed_settings
 from kestrel.web.index import LogIndex
 from kestrel.web.terms import Terms
 
@@ -48,7 +48,7 @@ class _CurrentTerms:
 
     def _load(self) -> Terms:
         home = self._home
-        feed, book = load_settings(home).feed, load_rule_book(home.rules)
+        feed, book = load_feed_settings(home), load_rule_book(home.rules)
         own_rules = (home.root / "rules").exists()
         return Terms(feed, book.risk_lexicon, book.limits.max_holding_hours if own_rules else None)
 

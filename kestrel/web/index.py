@@ -46,6 +46,10 @@ class _Column:
 class LogIndex:
     """Not for several threads. It writes nothing."""
 
+    _state: tuple[int, int, int] | None
+    _waiting: Entry | None
+    _last_line: bytes
+
     def __init__(
         self,
         log: Path,
@@ -152,9 +156,7 @@ class LogIndex:
         self._ends, self._times = array("q", [0]), array("q")
         names = ("symbol", "side", "playbook", "ruling", "outcome", "flinch", "relaxed")
         self._columns = {name: _Column() for name in names}
-        self._state: tuple[int, int, int] | None = None
-        self._waiting: Entry | None = None
-        self._last_line = b""
+        self._state, self._waiting, self._last_line = None, None, b""
 
     def _read_on(self) -> None:
         assert self._file is not None

@@ -17,7 +17,7 @@ def listen(host: str, port: int) -> socket.socket:
         family, kind, protocol, _, address = socket.getaddrinfo(
             host, port, type=socket.SOCK_STREAM, proto=socket.IPPROTO_TCP
         )[0]
-        bound = socket.create_server(address[:2], family=family, backlog=512)  # type: ignore[arg-type]
+        bound = socket.create_server(address[:2], family=family, backlog=512)
     except (OSError, UnicodeError) as error:
         cause = str(getattr(error, "strerror", error)).partition(" (while")[0]
         raise InputError(

@@ -98,3 +98,14 @@ class Log:
             httpx.Client(base_url=address, timeout=60, verify=False, trust_env=False) as client,
         ):
             yield client
+
+
+def events(reply):
+    """The id and the record of each server-sent event."""
+    fields = {}
+    for line in reply.iter_lines():
+        if line:
+            name, _, value = line.partition(": ")
+            fields[name] = value
+        elif "data" in fields:
+            yield int(fields.pop("id")), json.loads(fields.pop("data"))
