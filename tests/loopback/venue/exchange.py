@@ -10,6 +10,9 @@ from kestrel.domain.market import to_decimal
 from tests.loopback.venue.books import ZERO, Cover, Fill, Filling, Holding, Key, Order, Payment
 from tests.loopback.venue.checks import check_order
 
+CANDLE, FUNDING, LAST = range(3)
+"""The order of what falls due at one time."""
+
 
 class Exchange:
     def __init__(self, tapes, now, balance):
@@ -65,8 +68,13 @@ class Exchange:
 
     # Time
 
-    def at(self, time, action, rank=1):
+    def at(self, time, action, rank=LAST):
         heapq.heappush(self._events, (time, rank, next(self._ids), action))
+
+    @property
+    def expecting(self):
+        """Whether a late request, a late fill or a test's own action has yet to happen."""
+        return any(rank == LAST for _, rank, _, _ in self._events)
 
     def run_until(self, time):
         while self._events and self._events[0][0] <= time:
@@ -78,7 +86,7 @@ class Exchange:
     def _await_candle(self, tape):
         if tape.closed < len(tape.candles):
             close = tape.candles.time.item(tape.closed) + tape.candles.timeframe
-            self.at(close, lambda: self._walk_candle(tape), rank=0)
+            self.at(close, lambda: self._walk_candle(tape), rank=CANDLE)
 
     def _walk_candle(self, tape):
         candles, row = tape.candles, tape.closed
@@ -95,7 +103,8 @@ class Exchange:
         row = int(tape.funding.time.searchsorted(self.now, "right"))
         if row < len(tape.funding.time):
             rate = to_decimal(tape.funding.value.item(row))
-            self.at(tape.funding.time.item(row), lambda: self._settle_funding(tape, rate))
+            due = tape.funding.time.item(row)
+            self.at(due, lambda: self._settle_funding(tape, rate), rank=FUNDING)
 
     def _settle_funding(self, tape, rate):
         if size := self.holding(tape.symbol).size:

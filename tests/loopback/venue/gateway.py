@@ -19,6 +19,14 @@ PAGE = b"<html><head><title>One moment</title></head><body>Please try again.</bo
 SOUND = Fault("watch")
 
 
+def describe(request):
+    """Fill in what a request is about, in words that hold for every dialect."""
+    dialect, route = ROUTES[request.method, request.path]
+    request.action = route.action(request) if callable(route.action) else route.action
+    request.symbol, request.signed = dialect.symbol_of(request), route.signed
+    return request.action
+
+
 class Gateway:
     def __init__(self, exchange, meter, check_time):
         self.exchange, self.meter, self.check_time = exchange, meter, check_time
@@ -31,8 +39,7 @@ class Gateway:
             request.refused = "route"
             return Delivery(Reply(404, b"<html>The loopback venue has no such route.</html>"))
         dialect, route = ROUTES[request.method, request.path]
-        request.action = route.action(request) if callable(route.action) else route.action
-        request.symbol, request.signed = dialect.symbol_of(request), route.signed
+        describe(request)
         fault = next((fault for fault in self.faults if fault.strikes(request)), SOUND)
         request.fault = None if fault.kind == "watch" else fault.kind
         if fault.before:

@@ -58,7 +58,7 @@ class LoopbackVenue:
         self._gateway = Gateway(self.exchange, self.meter, check_time)
         self._start, self._stepped, self._ticking = int(start), 0, ticking
         self._born, self._lock, self._port = time.monotonic(), threading.RLock(), port
-        self._server = Server(self._answer)
+        self._server = Server(self.answer)
 
     async def __aenter__(self):
         listener = socket.create_server(("127.0.0.1", self._port))
@@ -87,7 +87,7 @@ class LoopbackVenue:
         return round((time.monotonic() - self._born) * 1000)
 
     @_up_to_date
-    def _answer(self, request):
+    def answer(self, request):
         if request.path.startswith("/loopback/"):
             return Delivery(control.answer(self, request))
         return self._gateway.answer(request)
