@@ -1,27 +1,40 @@
 """kestrel init"""
 
-import shutil
+import shlex
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from kestrel.cli.common import HomeOption
-from kestrel.runtime.home import DEFAULTS, Home
+from kestrel.runtime.home import Home
 
 
 def command(
-    folder: Annotated[Path | None, typer.Argument(metavar="[DIR]")] = None,
+    folder: Annotated[
+        Path | None, typer.Argument(metavar="[DIR]", help="The new home. Default: as --home.")
+    ] = None,
+    source: Annotated[
+        Path | None,
+        typer.Option(
+            "--from",
+            metavar="HOME",
+            help="Carry over this home's rules, lessons, frozen artefacts and audit.",
+        ),
+    ] = None,
     home: HomeOption = None,
 ) -> None:
     """Write a home with commented config/ and rules/. No file is overwritten."""
+    from kestrel.runtime.new_home import write_home
+
     target = Home.find(folder or home)
-    target.prepare()
-    for source in sorted([*DEFAULTS.glob("config/**/*.*"), *DEFAULTS.glob("rules/**/*.*")]):
-        path = target.root / source.relative_to(DEFAULTS)
-        if path.exists():
-            print(f"kept   {path}")
-            continue
-        path.parent.mkdir(parents=True, exist_ok=True)
-        shutil.copyfile(source, path)
-        print(f"wrote  {path}")
+    for line in write_home(target, Home(source.expanduser()) if source else None):
+        print(line)
+    option = f"--home {shlex.quote(str(target.root))}"
+    if source:
+        print(
+            f"\nSettings stay behind. In {target.settings_file}, set `mode` and `exchange`,"
+            f"\nand the same `advisor` for its audit to hold. Then: kestrel doctor {option}"
+        )
+    else:
+        print(f"\nCheck it with `kestrel doctor {option}`. Paper trading needs no key.")

@@ -30,7 +30,7 @@ class VenueClock:
         return _wall() - self.now()
 
     async def sync(self) -> None:
-        """Follow the venue, forwards or backwards. Raises VenueError, and then runs on as before."""
+        """Follow the venue, forwards or backwards. After a VenueError it runs on as before."""
         sent = _monotonic()
         reading = await self._source.server_time()
         # The venue read its clock somewhere on the round trip. An offset that fits is kept, so

@@ -33,6 +33,8 @@ class Patience:
     pauses: tuple[float, ...] = (0.5, 1, 2)
     """Before each further request for a candle that is late."""
     open_interest: float = 5
+    funding_lag: float = 30
+    """After a close, before its settlements are fetched so that the next need not wait."""
 
 
 class LiveMarket:
@@ -54,10 +56,12 @@ class LiveMarket:
         self._scanned: tuple[History, ...] = ()
         self._close = self._size = 0
         self._loading: asyncio.Task[None] | None = None
+        self._prefetching: asyncio.Task[None] | None = None
         self._failures: dict[str, str] = {}
 
     async def advance(self, close: int, window: int, also: Collection[str]) -> None:
         """Raises VenueError where nothing at all could be read; it may then be tried again."""
+        await _end(self._prefetching)
         try:
             async with asyncio.timeout(self._patience.in_all):
                 await self._confirm(close)
@@ -68,6 +72,7 @@ class LiveMarket:
             if self._close != close:
                 raise VenueError("the venue took too long to list its contracts") from None
         self._publish()
+        self._prefetching = asyncio.create_task(self._prefetch_funding())
 
     def universe(self) -> Sequence[History]:
         return self._scanned
@@ -76,12 +81,14 @@ class LiveMarket:
         window = self._windows.get(symbol)
         return window.history if window and len(window.history.candles) else None
 
-    def awaits(self, symbol: str) -> bool:
-        """Whether the symbol's first candles may yet come."""
-        if not self._close:
+    def awaits(self, symbol: str, time: int) -> bool:
+        """Whether the symbol's candles that closed by `time` have yet to be asked for."""
+        if self._close + self.timeframe <= time:
             return True
         window = self._windows.get(symbol)
-        return bool(window and not window.asked_to and symbol in self._universe.listings)
+        if window is None or symbol not in self._universe.listings or symbol in self._failures:
+            return False
+        return window.asked_to + self.timeframe <= time
 
     def instrument(self, symbol: str) -> Instrument:
         if self._nominal:
@@ -108,9 +115,8 @@ class LiveMarket:
             return None
 
     async def aclose(self) -> None:
-        if self._loading:
-            self._loading.cancel()
-            await asyncio.wait([self._loading])
+        await _end(self._loading)
+        await _end(self._prefetching)
 
     async def _confirm(self, close: int) -> None:
         """Only the venue's own word closes a candle, never a clock that has run on since."""
@@ -176,6 +182,12 @@ class LiveMarket:
         if window.has(close) and window.gaps_due(close):
             await window.refetch_gaps(close)
 
+    async def _prefetch_funding(self) -> None:
+        await asyncio.sleep(self._patience.funding_lag)
+        time = min(self._clock.now(), self._close + self.timeframe)
+        due = (window for window in self._warm() if window.funding_due(time))
+        await self._each(due, lambda window: window.update_funding(time), _LOADERS)
+
     async def _each(
         self,
         windows: Iterable[Window],
@@ -218,7 +230,11 @@ class LiveMarket:
         stale = [window.symbol for window in failing if window.funding_due(close - HOUR)]
         for key, symbols, effect in (
             ("candles", silent, "No candles are coming, so there are no entries, for"),
-            ("funding", stale, "Funding rates cannot be read, so scores go without them, for"),
+            (
+                "funding",
+                stale,
+                "Funding rates cannot be read, so the last ones known are used, for",
+            ),
         ):
             if symbols:
                 more = f" and {len(symbols) - 5} more" if len(symbols) > 5 else ""
@@ -226,6 +242,11 @@ class LiveMarket:
                 self._alerts.fault(key, f"{effect} {', '.join(symbols[:5])}{more}: {cause}")
             else:
                 self._alerts.clear(key)
+
+
+async def _end(task: asyncio.Task[None] | None) -> None:
+    if task and task.cancel():
+        await asyncio.wait([task])
 
 
 def usable(symbol: str, quote: Quote) -> Quote:

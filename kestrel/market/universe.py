@@ -53,7 +53,8 @@ def unlisted(symbol: str, listed: Collection[str]) -> str:
         )
     coins = [other.removesuffix("USDT") for other in listed]
     near = get_close_matches(symbol.removesuffix("USDT"), sorted(coins), n=1)
-    return f"the venue does not list {symbol}" + (f" (is {near[0]}USDT meant?)" if near else "")
+    hint = f"; the nearest that it lists is {near[0]}USDT" if near else ""
+    return f"the venue does not list {symbol}{hint}"
 
 
 class Universe:
@@ -69,7 +70,7 @@ class Universe:
         self.listings: Mapping[str, Listing] = {}
         self.symbols: list[str] = []
         self._read: int | None = None
-        self._noted: set[tuple[str, int]] = set()
+        self._warned: set[str] = set()
         self._missing: set[str] = set()
 
     async def refresh(self, time: int, held: Collection[str]) -> None:
@@ -102,21 +103,21 @@ class Universe:
             self._alerts.fault("universe", "Nothing is scanned: no contract passes `universe`.")
 
     def _note_delistings(self, time: int, held: Collection[str]) -> None:
+        """At every close: the store keeps one, and a notice that is withdrawn lapses in a day."""
         for symbol in sorted({*self.symbols, *held} & self.listings.keys()):
             ends = self.listings[symbol].delists
-            if ends is None or (symbol, ends) in self._noted:
+            if ends is None:
                 continue
             text = f"The venue has announced that it will delist {symbol} at {iso(ends)}."
-            note = Note(time, max(ends, time) + DAY, symbol, "venue", text, NoteKind.DELISTING)
+            note = Note(time, time + DAY, symbol, "venue", text, NoteKind.DELISTING)
             try:
                 if self._add_note:
                     self._add_note(note)
             except KestrelError:
                 # Without its note the coin would be ruled on as if all were well.
                 self.symbols, self._read = [s for s in self.symbols if s != symbol], time - _REFRESH
-                continue
-            self._noted.add((symbol, ends))
-            if symbol in held:
+            if symbol in held and symbol not in self._warned:
+                self._warned.add(symbol)
                 self._alerts.event(text)
 
     def _report_missing(self, held: Collection[str]) -> None:
