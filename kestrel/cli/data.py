@@ -6,8 +6,10 @@ from typing import Annotated
 import typer
 
 from kestrel.cli.common import HomeOption, JsonOption, print_json
+from kestrel.cli.data_fetch import fetch
 
 commands = typer.Typer(help="Download candles, and see how a file is read.")
+commands.command()(fetch)
 
 
 @commands.command()
