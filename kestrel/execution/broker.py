@@ -50,6 +50,8 @@ class VenueBroker:
 
     async def enter(self, trade: Trade) -> Trade:
         symbol = trade.plan.symbol
+        with suppress(VenueError):
+            await self._view()
         async with self._locks[symbol]:
             for known in (*self._lives, self._last_entered.get(symbol)):
                 if known and known.trade.decision_id == trade.decision_id:
@@ -113,10 +115,11 @@ class VenueBroker:
         plan = trade.plan
         if reason := self._parts.switch.reason():
             return f"halted: {reason}"
+        if self._survey.fresh() is None:
+            return str(self._survey.error)
+        if self._lives_of(plan.symbol) or plan.symbol in self._blocked():
+            return f"{plan.symbol} already has a position or an order"
         try:
-            await self._view()
-            if self._lives_of(plan.symbol) or plan.symbol in self._blocked():
-                return f"{plan.symbol} already has a position or an order"
             if self._leverage.get(plan.symbol) != plan.leverage:
                 await self._parts.venue.prepare(plan.symbol, plan.leverage)
                 self._leverage[plan.symbol] = plan.leverage
