@@ -1,5 +1,6 @@
 """kestrel replay"""
 
+import gc
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -40,6 +41,8 @@ def command(
     home: HomeOption = None,
 ) -> None:
     """Run the engine over candle files, and score it."""
+    # A replay makes little cyclic garbage, and looking for it often is a twentieth of the work.
+    gc.set_threshold(100_000)
     import asyncio
 
     from kestrel.cli.progress import progress_bar, say

@@ -59,7 +59,7 @@ def _advisor(cases: Cases) -> Comparison:
         "scanner": level("The scanner alone would take", scanner),
         "rubric": level("The rubric takes", rubric),
     }
-    gains = {"rubric_less_scanner": difference("Rubric less scanner", rubric - scanner)}
+    gains = {"rubric_minus_scanner": difference("Rubric minus scanner", rubric - scanner)}
     about = (
         "Of the same setups, what each would take. The scanner alone takes every score that meets "
         "the threshold. "
@@ -69,8 +69,8 @@ def _advisor(cases: Cases) -> Comparison:
         bill = cases.column(lambda case: case.model_r)
         model = bootstrap.ratio(np.where(taken, r, 0.0) - bill, taken)
         lines["model"] = level("The model takes", model)
-        gains["model_less_scanner"] = difference("Model less scanner", model - scanner)
-        gains["model_less_rubric"] = difference("Model less rubric", model - rubric)
+        gains["model_minus_scanner"] = difference("Model minus scanner", model - scanner)
+        gains["model_minus_rubric"] = difference("Model minus rubric", model - rubric)
         about += "The model's picks carry the cost of all its rulings, refusals included."
     else:
         about += "No model was asked: the rubric, applied in code, was the advisor."
@@ -88,7 +88,7 @@ def _vetoes(cases: Cases) -> Comparison:
         "loses, any refusal saves something, so the second line is the test of skill.",
         {
             "saved": level("Saved by each veto", mean(saved, vetoed)),
-            "taken_less_vetoed": difference("Taken less vetoed", taken - mean(cases.net, vetoed)),
+            "taken_minus_vetoed": difference("Taken minus vetoed", taken - mean(cases.net, vetoed)),
         },
     )
 
@@ -105,7 +105,7 @@ def _switches(cases: Cases) -> Comparison:
         {
             "original": level("The setup that was dropped", original),
             "target": level("The setup that was preferred", switched),
-            "target_less_original": difference("Preferred less dropped", switched - original),
+            "target_minus_original": difference("Preferred minus dropped", switched - original),
         },
     )
 
@@ -124,7 +124,7 @@ def _flinches(cases: Cases) -> Comparison:
         {
             "clean": level("Clean approvals", clean),
             "flinched": level("Approvals with risk words", doubtful),
-            "clean_less_flinched": difference("Clean less doubtful", clean - doubtful),
+            "clean_minus_flinched": difference("Clean minus doubtful", clean - doubtful),
             "tighter_stop": difference("Gained by the tighter stop", stop),
             "stop_and_size": difference("Gained by the stop and the smaller size", both),
         },
@@ -141,7 +141,7 @@ def _relaxed(cases: Cases) -> Comparison:
         {
             "relaxed": level("Let in only by relaxing", relaxed),
             "others": level("Met the base threshold", others),
-            "relaxed_less_others": difference("Relaxed less the others", relaxed - others),
+            "relaxed_minus_others": difference("Relaxed minus the others", relaxed - others),
         },
     )
 
@@ -150,14 +150,16 @@ def _words_or_confidence(cases: Cases) -> Comparison:
     correlation, yes = cases.bootstrap.correlation, cases.where(lambda case: case.proceed)
     words = correlation(cases.column(lambda case: -case.risk_words), cases.net, yes)
     confidence = correlation(cases.column(lambda case: case.confidence), cases.net, yes)
+    about = "How each went with the result, over every PROCEED: 1 is perfectly, 0 not at all."
+    if all(case.model is None for case in cases.rows):
+        about += " The rubric takes both from the same readings, so this is a test for a model."
     return Comparison(
         "Which foretold more: words or stated confidence?",
-        "How each went with the result, over every PROCEED: 1 is perfectly and 0 is not at all. "
-        "One that never varied has no figure.",
+        about,
         {
             "words": level("Fewer risk words", words),
             "confidence": level("Higher confidence", confidence),
-            "words_less_confidence": difference("Words less confidence", words - confidence),
+            "words_minus_confidence": difference("Words minus confidence", words - confidence),
         },
         unit="Correlation",
     )

@@ -31,6 +31,7 @@ class Follower:
     def __init__(self, market: Market, store: WatchStore, costs: Costs) -> None:
         self._market, self._store, self._costs = market, store, costs
         self._open: dict[str, Watch] = {}
+        self._ends: dict[str, Touch] = {}
         self._symbols = Counter[str]()
         self._next_looks: list[tuple[int, str]] = []
         for watch in store.watches():
@@ -56,19 +57,23 @@ class Follower:
         while self._next_looks and self._next_looks[0][0] <= close:
             _, key = heapq.heappop(self._next_looks)
             watch = self._open[key]
-            end = self._end_of(watch)
+            end = self._ends.pop(key, None) or self._end_of(watch)
             if end is not None and end.time <= close:
                 ended.append((watch, end))
             elif close >= watch.close_by + PATIENCE:
                 ended.append((watch, self._last_price(watch, close)))
+            elif end is None:
+                heapq.heappush(self._next_looks, (close + 1, key))
             else:
-                heapq.heappush(self._next_looks, (end.time if end else close + 1, key))
+                self._ends[key] = end
+                heapq.heappush(self._next_looks, (end.time, key))
         return self._release(ended, close) if ended else []
 
     def finish(self, close: int) -> list[Finding]:
         """At the end of a replay, value what is still open at its last price."""
         settled = self.advance(close)
         self._next_looks.clear()
+        self._ends.clear()
         rest = [(watch, self._last_price(watch, close)) for watch in self._open.values()]
         return settled + self._release(rest, close)
 

@@ -13,11 +13,11 @@ def headline(account: Takings, usage: Usage, comparisons: Mapping[str, Compariso
     sentences = [_account(account, usage)]
     if "model" in advisor:
         who = "the model's picks"
-        sentences.append(_against(advisor["model_less_scanner"], who, "the scanner's own"))
-        sentences.append(_against(advisor["model_less_rubric"], who, "those of the free rubric"))
+        sentences.append(_against(advisor["model_minus_scanner"], who, "the scanner's own"))
+        sentences.append(_against(advisor["model_minus_rubric"], who, "those of the free rubric"))
     else:
         who = "the rubric's picks"
-        sentences.append(_against(advisor["rubric_less_scanner"], who, "the scanner's own"))
+        sentences.append(_against(advisor["rubric_minus_scanner"], who, "the scanner's own"))
     sentences.append(_vetoes(comparisons["vetoes"].lines["saved"].estimate))
     return sentences
 

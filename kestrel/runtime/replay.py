@@ -175,7 +175,7 @@ def _caveats(summary: dict[str, Any], paid: bool) -> list[str]:
         days = ", ".join(halt["time"][:10] for halt in halts)
         caveats.append(
             f"The drawdown limit halted entries {counted(len(halts), 'time')} ({days}). Replay "
-            "lifts a halt at the next UTC day; the daemon would have waited for `kestrel resume`."
+            "lifts a halt at the next UTC day; the daemon would have waited for its operator."
         )
     if unfunded := summary["without_funding"]:
         caveats.append(
