@@ -37,6 +37,9 @@ def command(
     frozen_only: Annotated[
         bool, typer.Option("--frozen-only", help="Make no call, and list the missing answers.")
     ] = False,
+    no_lessons: Annotated[
+        bool, typer.Option("--no-lessons", help="Study no result, and put no lesson in a brief.")
+    ] = False,
     as_json: JsonOption = False,
     home: HomeOption = None,
 ) -> None:
@@ -51,15 +54,14 @@ def command(
     from kestrel.domain.times import parse_span
     from kestrel.runtime.home import Home
     from kestrel.runtime.replay import Options, period_of, run_replay
-    from kestrel.runtime.replay_calls import RESUMABLE
 
     span = None if timeframe is None else parse_span(timeframe)
-    options = Options(period_of(since, until), span, max_calls, stable, frozen_only)
+    options = Options(period_of(since, until), span, max_calls, stable, frozen_only, not no_lessons)
     try:
         with progress_bar("Replaying") as progress:
             done = asyncio.run(run_replay(Home.find(home), data, out, options, say, progress))
     except KeyboardInterrupt:
-        say(f"Interrupted. {RESUMABLE}")
+        say("Interrupted. Earlier outputs stand, and a model's answers are not paid for again.")
         sys.exit(INTERRUPTED)
     missing = done.summary["missing_artefacts"]
     if as_json:
@@ -67,7 +69,7 @@ def command(
     else:
         print_summary(done.scorecard, done.summary["caveats"])
         for setup in missing[:_MISSING_SHOWN]:
-            print("Missing:", one_line(" ".join(setup.values())))
+            print(one_line("Missing: the {missing} of {time} {symbol} {side}".format(**setup)))
         if missing[_MISSING_SHOWN:]:
             print(f"Missing: {len(missing) - _MISSING_SHOWN:,} more, listed in summary.json")
         print(f"In {done.folder}: report.html, summary.json, trades.csv, decisions.jsonl")

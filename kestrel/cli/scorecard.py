@@ -9,7 +9,7 @@ from rich.table import Table
 from kestrel.domain.text import one_line
 from kestrel.learning.comparisons import Comparison
 from kestrel.learning.scorecard import Scorecard
-from kestrel.web.report_words import figure, interval, scope, verdict
+from kestrel.web.report_words import figure, interval, library, scope, verdict
 
 
 def print_summary(card: Scorecard, caveats: Sequence[str] = ()) -> None:
@@ -26,6 +26,14 @@ def print_comparisons(card: Scorecard) -> None:
             console.print(comparison.title, style="bold")
             console.print(comparison.about, style="dim")
             console.print(_table(comparison), "")
+    console.print("Lessons", style="bold")
+    console.print(library(card.lessons))
+    for heading, texts in (
+        ("Missed input", card.lessons.missing_inputs),
+        ("On your data", card.lessons.data_lessons),
+    ):
+        for text, count in texts.items():
+            console.print(f"{heading}, in the model's words ({count:,}): {one_line(text)}")
 
 
 def plain_console() -> Console:

@@ -41,6 +41,14 @@ class Curve:
         """From the highest point ever: lifting a halt does not forgive it."""
         return 100 * (1 - self.growth / np.maximum.accumulate(self.growth))
 
+    def equity_after(self, bills: Iterable[tuple[int, Decimal]]) -> Floats:
+        """With each bill taken off from its time on."""
+        due = np.zeros(len(self.time) + 1)
+        for time, cost in bills:
+            due[self.time.searchsorted(time)] += float(cost)
+        net: Floats = self.equity - due[:-1].cumsum()
+        return net
+
     def balance_at(self, time: int) -> float:
         row = max(0, int(self.time.searchsorted(time, "right")) - 1)
         return float(self.balance[row]) if len(self.time) else 0.0

@@ -9,7 +9,7 @@ from kestrel.advisor.rubric_advisor import LABEL, rubric_ruling
 from kestrel.domain.decision import Decision
 from kestrel.domain.market import Floats
 from kestrel.domain.result import Result
-from kestrel.domain.ruling import Action, Outcome, Question, clamp_delta
+from kestrel.domain.ruling import Action, Outcome, Question, Usage, clamp_delta
 from kestrel.domain.times import DAY
 from kestrel.learning.bootstrap import Bootstrap, Mask
 from kestrel.rules.book import RuleBook
@@ -30,7 +30,7 @@ class Case:
     contender: bool
     """Its symbol's best setup of the close: the one that a SWITCH to the symbol means."""
     model_r: float = 0.0
-    """What asking the model cost."""
+    """What asking the model cost, with the study of its result."""
     model: str | None = None
     """The model that was asked. None for the embedded rubric, too."""
     answered: bool = False
@@ -45,13 +45,17 @@ class Case:
     proceed: bool = False
     risk_words: int = 0
     confidence: float = 0.0
+    had_lessons: bool = False
+    relied_on_lesson: bool = False
 
     @property
     def net(self) -> float:
         return self.r - self.model_r
 
 
-def case_of(decision: Decision, result: Result, book: RuleBook, equity: float) -> Case:
+def case_of(
+    decision: Decision, result: Result, book: RuleBook, equity: float, study: Usage
+) -> Case:
     """`book` and `equity` are those of the decision's time."""
     setup, advice, verdict = decision.setup, decision.advice, decision.verdict
     flinch_r = result.r if result.flinch_r is None else result.flinch_r
@@ -61,7 +65,7 @@ def case_of(decision: Decision, result: Result, book: RuleBook, equity: float) -
     if advice is None or verdict is None:
         return case
     one_r = equity * float(book.limits.risk_per_trade_pct) / 100
-    case.model_r = float(advice.usage.cost) / one_r if one_r > 0 else 0.0
+    case.model_r = float(advice.usage.cost + study.cost) / one_r if one_r > 0 else 0.0
     case.model = advice.model if advice.model != LABEL or advice.usage.calls else None
     case.answered = verdict.outcome is not Outcome.ADVISOR_FAILED
     case.taken = verdict.outcome is Outcome.APPROVED
@@ -75,6 +79,8 @@ def case_of(decision: Decision, result: Result, book: RuleBook, equity: float) -
     if verdict.outcome is Outcome.SWITCHED:
         case.switch_to = decision.switch_to
     ruling, flinch = advice.ruling, verdict.flinch
+    case.had_lessons = bool(decision.lessons)
+    case.relied_on_lesson = ruling is not None and any(use.relied_on for use in ruling.lessons)
     if ruling is not None and advice.cause is None and ruling.action is Action.PROCEED:
         case.proceed, case.confidence = True, ruling.confidence
         case.risk_words = len(book.risk_lexicon.risk_words(ruling.reason, setup.side))

@@ -33,6 +33,7 @@ def compare(cases: Cases) -> dict[str, Comparison]:
         "flinches": _flinches(cases),
         "relaxed_threshold": _relaxed(cases),
         "words_or_confidence": _words_or_confidence(cases),
+        "lessons": _lessons(cases),
         "by_outcome": _grouped(cases, "outcome", lambda case: case.outcome.value),
         "by_playbook": _grouped(cases, "playbook", lambda case: case.playbook),
         "by_side": _grouped(cases, "side", lambda case: case.side),
@@ -162,6 +163,28 @@ def _words_or_confidence(cases: Cases) -> Comparison:
             "words_minus_confidence": difference("Words minus confidence", words - confidence),
         },
         unit="Correlation",
+    )
+
+
+def _lessons(cases: Cases) -> Comparison:
+    def picks(holds: Callable[[Case], bool]) -> Draws:
+        return cases.bootstrap.mean(cases.net, cases.where(lambda case: case.taken and holds(case)))
+
+    relied = picks(lambda case: case.relied_on_lesson)
+    ignored = picks(lambda case: case.had_lessons and not case.relied_on_lesson)
+    lines = {
+        "relied": level("Relied on a lesson", relied),
+        "not_relied": level("Had lessons, relied on none", ignored),
+        "none": level("Had no lesson", picks(lambda case: not case.had_lessons)),
+        "relied_minus_others": difference(
+            "Relied minus all the others", relied - picks(lambda case: not case.relied_on_lesson)
+        ),
+    }
+    return Comparison(
+        "Did lessons help?",
+        "Approvals, by what the model said of the lessons in its brief. Those with none mostly "
+        "came earlier, so the fair test is a second replay with --no-lessons.",
+        lines if any(case.had_lessons for case in cases.rows) else {},
     )
 
 

@@ -5,9 +5,8 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-import numpy as np
-
 from kestrel.domain.decision import Decision
+from kestrel.domain.lesson import Study
 from kestrel.domain.market import Floats
 from kestrel.domain.result import Result
 from kestrel.domain.ruling import Usage
@@ -17,6 +16,7 @@ from kestrel.learning.account import Curve, Takings, takings
 from kestrel.learning.cases import Cases, case_of
 from kestrel.learning.comparisons import Comparison, compare
 from kestrel.learning.headline import headline
+from kestrel.learning.lessons.overview import Entry, Overview, overview
 from kestrel.rules.book import RuleBook
 
 
@@ -32,6 +32,7 @@ class Counts:
     limits: Counter[str] = field(default_factory=Counter)
     """What blocked setups, before or after asking."""
     usage: Usage = Usage()
+    """Of rulings and of studies."""
 
     def add(self, decision: Decision) -> None:
         self.setups += 1
@@ -55,6 +56,7 @@ class Scorecard:
     net_equity: Floats
     """The curve's equity, less what the model had cost by then."""
     comparisons: dict[str, Comparison]
+    lessons: Overview
 
     @property
     def period(self) -> tuple[str, str] | None:
@@ -81,6 +83,7 @@ class Scorecard:
                 name: {key: asdict(line.estimate) for key, line in comparison.lines.items()}
                 for name, comparison in self.comparisons.items()
             },
+            "lessons": _lessons_json(self.lessons),
         }
 
 
@@ -89,19 +92,43 @@ def score(
     book_of: Callable[[str], RuleBook],
     curve: Curve,
     closed: Sequence[Trade],
+    library: Sequence[Entry],
+    studies: Sequence[Study],
 ) -> Scorecard:
     """`book_of` gives the rule book that a decision's `rules_hash` names."""
-    counts, rows, bills = Counts(), [], np.zeros(len(curve.time) + 1)
+    lessons, studied = overview(library, studies), {s.decision_id: s.usage for s in studies}
+    counts, rows, free = Counts(usage=lessons.usage), [], Usage()
+    bills = [(study.time, study.usage.cost) for study in studies]
     for decision, result in decided:
         counts.add(decision)
         if decision.advice is not None and decision.advice.usage.cost:
-            bills[curve.time.searchsorted(decision.setup.time)] += float(decision.advice.usage.cost)
+            bills.append((decision.setup.time, decision.advice.usage.cost))
         if result is not None:
             equity = curve.balance_at(decision.setup.time) if decision.advice else 0.0
-            rows.append(case_of(decision, result, book_of(decision.rules_hash), equity))
+            book, study = book_of(decision.rules_hash), studied.get(decision.id, free)
+            rows.append(case_of(decision, result, book, equity, study))
     counts.results = len(rows)
     account, comparisons = takings(curve, closed, counts.usage.cost), compare(Cases(rows))
     models = sorted({case.model for case in rows if case.model is not None})
     sentences = headline(account, counts.usage, comparisons)
-    net_equity = curve.equity - bills[:-1].cumsum()
-    return Scorecard(sentences, models, counts, account, curve, net_equity, comparisons)
+    net_equity = curve.equity_after(bills)
+    return Scorecard(sentences, models, counts, account, curve, net_equity, comparisons, lessons)
+
+
+def _lessons_json(lessons: Overview) -> dict[str, Any]:
+    most_audited = [
+        {
+            "id": entry.lesson.id,
+            "lesson": entry.lesson.text.lesson,
+            "scope": str(entry.lesson.scope),
+            "retired": entry.retirement is not None,
+            "effects": entry.effects,
+        }
+        for entry in lessons.most_audited
+    ]
+    plain = "studies", "refused", "active", "retired", "effects", "data_lessons", "missing_inputs"
+    return {name: getattr(lessons, name) for name in plain} | {
+        "calls": lessons.usage.calls,
+        "cost": float(lessons.usage.cost),
+        "most_audited": most_audited,
+    }

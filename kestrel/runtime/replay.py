@@ -4,15 +4,15 @@ import asyncio
 import json
 import os
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from kestrel.domain.errors import InputError
 from kestrel.domain.setup import Setup
-from kestrel.domain.times import iso, parse_span, parse_time, span_text
+from kestrel.domain.times import parse_span, parse_time
 from kestrel.journal.results import closed_trades
 from kestrel.learning.headline import counted
 from kestrel.learning.scorecard import Scorecard
@@ -21,10 +21,11 @@ from kestrel.market.note_files import read_notes, read_open_interest
 from kestrel.runtime import replay_files as files
 from kestrel.runtime.advising import open_replay_advisor
 from kestrel.runtime.home import Home
-from kestrel.runtime.replay_calls import StrictAdvisor, most_rulings
+from kestrel.runtime.learning import open_learning
+from kestrel.runtime.replay_summary import caveats, circumstances
 from kestrel.runtime.rule_files import load_rule_book
 from kestrel.runtime.scoring import scorecard_of
-from kestrel.runtime.settings import load_settings
+from kestrel.runtime.settings import Settings, load_settings
 from kestrel.runtime.simulation import Period, Progress, Recording, Simulation
 from kestrel.web.report import report_html
 
@@ -38,6 +39,7 @@ class Options:
     max_calls: int = 5000
     stable: bool = False
     frozen_only: bool = False
+    lessons: bool = True
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,6 +61,7 @@ def replay(
     max_calls: int = 5000,
     stable: bool = False,
     frozen_only: bool = False,
+    lessons: bool = True,
 ) -> dict[str, Any]:
     """Do what `kestrel replay` does, and return the contents of its summary.json.
 
@@ -66,7 +69,7 @@ def replay(
     It runs an event loop of its own: from async code, call it with `asyncio.to_thread`.
     """
     span = None if timeframe is None else parse_span(timeframe)
-    options = Options(period_of(since, until), span, max_calls, stable, frozen_only)
+    options = Options(period_of(since, until), span, max_calls, stable, frozen_only, lessons)
     place = Home.find(None if home is None else Path(home))
     return asyncio.run(run_replay(place, Path(data), Path(out), options)).summary
 
@@ -90,8 +93,7 @@ async def run_replay(
     progress: Progress | None = None,
 ) -> Replayed:
     settings, book = load_settings(home), load_rule_book(home.rules)
-    paid = settings.advisor.provider != "rubric"
-    stable = options.stable or _stable_by_environment()
+    options = replace(options, stable=options.stable or _stable_by_environment())
     recording, flaws = read_recording(data, options.timeframe)
     with (
         closing(Simulation(recording, settings.paper, book, options.period)) as simulation,
@@ -100,26 +102,48 @@ async def run_replay(
         files.claim(out, data, home)
         for flaw in flaws:
             say(flaw)
-        if paid and not options.frozen_only:
-            rulings = most_rulings(simulation.market.universe(), book, simulation.closes)
-            say(_estimate(rulings, 1 if stable else settings.advisor.samples, options.max_calls))
-        async with open_replay_advisor(
-            settings.advisor, home, options.max_calls, stable, options.frozen_only
-        ) as advisor:
-            strict = StrictAdvisor(advisor)
-            try:
-                await simulation.run(strict, Path(scratch, files.LOG), progress)
-            finally:
-                if paid:
-                    say(f"This run has made {counted(advisor.spent.calls, 'call')}.")
+        log = Path(scratch, files.LOG)
+        missing = await _simulate(simulation, log, home, settings, options, say, progress)
         card = scorecard_of(simulation.database)
-        summary = card.as_json() | _circumstances(simulation, flaws, strict.missing)
-        summary |= {"rules_hash": book.hash, "stable": stable}
-        summary["caveats"] = _caveats(summary, paid)
+        summary = card.as_json() | circumstances(simulation, flaws, missing)
+        summary |= {"rules_hash": book.hash, "stable": options.stable}
+        summary["caveats"] = caveats(summary, paid=settings.advisor.provider != "rubric")
         _write(Path(scratch), simulation, summary, card)
-        folder = out / INCOMPLETE if strict.missing else out
+        folder = out / INCOMPLETE if missing else out
         files.deliver(Path(scratch), folder)
     return Replayed(folder, summary, card)
+
+
+async def _simulate(
+    simulation: Simulation,
+    log: Path,
+    home: Home,
+    settings: Settings,
+    options: Options,
+    say: Callable[[str], None],
+    progress: Progress | None,
+) -> list[tuple[Setup, str]]:
+    """Returns what `frozen_only` found missing."""
+    limits = options.max_calls, options.stable, options.frozen_only
+    async with open_replay_advisor(settings.advisor, home, *limits) as advisor:
+        if advisor.sampler is None:
+            await simulation.run(advisor, log, progress)
+            return []
+        # This loads HTTP, which a replay under the rubric can do without.
+        from kestrel.runtime.replay_calls import StrictModel, estimate, most_rulings
+
+        market, learning = simulation.market, None
+        if options.lessons:
+            edges = simulation.clock, market, simulation.notes, simulation.alerts
+            learning = open_learning(settings, advisor, simulation.database, *edges)
+        if not options.frozen_only:
+            rulings = most_rulings(market.universe(), simulation.book, simulation.closes)
+            samples = 1 if options.stable else settings.advisor.samples
+            say(estimate(rulings, samples, learning is not None, options.max_calls))
+        model, library = StrictModel(advisor, learning), learning.library if learning else None
+        await simulation.run(model, log, progress, library, model.learn)
+    say(f"This run made {counted(advisor.spent.calls, 'call')}.")
+    return model.missing
 
 
 def _stable_by_environment() -> bool:
@@ -127,62 +151,6 @@ def _stable_by_environment() -> bool:
     if text not in ("", "0", "false", "no", "off", "1", "true", "yes", "on"):
         raise InputError(f"STABLE_PROMPT_TIME is {text!r}: set it to 1, or unset it")
     return text in ("1", "true", "yes", "on")
-
-
-def _estimate(rulings: int, samples: int, max_calls: int) -> str:
-    return (
-        f"This replay may need up to {counted(rulings * samples, 'call')}: at most "
-        f"{counted(rulings, 'ruling')} of {counted(samples, 'sample')} each. Frozen answers are "
-        f"free. It stops, resumably, after {counted(max_calls, 'call')} (--max-calls)."
-    )
-
-
-def _circumstances(
-    simulation: Simulation, flaws: Sequence[str], missing: Sequence[Setup]
-) -> dict[str, Any]:
-    histories = simulation.market.universe()
-    return {
-        "symbols": [history.symbol for history in histories],
-        "timeframe": span_text(simulation.market.timeframe),
-        "candles": sum(len(history.candles) for history in histories),
-        "without_funding": [h.symbol for h in histories if not len(h.funding.time)],
-        "data_flaws": list(flaws),
-        "halts": [
-            {"time": iso(h.time), "reason": h.reason, "lifted": h.lifted and iso(h.lifted)}
-            for h in simulation.halts
-        ],
-        "missing_artefacts": [
-            {"time": iso(s.time), "symbol": s.symbol, "side": s.side.value, "playbook": s.playbook}
-            for s in sorted(missing, key=lambda setup: (setup.time, setup.symbol))
-        ],
-    }
-
-
-def _caveats(summary: dict[str, Any], paid: bool) -> list[str]:
-    caveats = []
-    if missing := summary["missing_artefacts"]:
-        caveats.append(
-            f"Incomplete: frozen answers are missing for {counted(len(missing), 'setup')}. "
-            "Those count as advisor_failed, and all that follows them may differ from a full run."
-        )
-    if summary["stable"] and paid:
-        caveats.append("Stable mode: each ruling is a single sample, so there was no quorum.")
-    elif summary["stable"]:
-        caveats.append("Stable mode changes nothing for the rubric: one sample, and no quorum.")
-    if paid:
-        caveats.append("The model may have been trained on this period, which would flatter it.")
-    if halts := summary["halts"]:
-        days = ", ".join(halt["time"][:10] for halt in halts)
-        caveats.append(
-            f"The drawdown limit halted entries {counted(len(halts), 'time')} ({days}). Replay "
-            "lifts a halt at the next UTC day; the daemon would have waited for its operator."
-        )
-    if unfunded := summary["without_funding"]:
-        caveats.append(
-            f"Funding counts as zero for {len(unfunded)} of "
-            f"{counted(len(summary['symbols']), 'symbol')}, for want of a funding file."
-        )
-    return caveats
 
 
 def _write(folder: Path, simulation: Simulation, summary: dict[str, Any], card: Scorecard) -> None:

@@ -3,17 +3,23 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from kestrel.advisor.sampler import NoSampleError
 from kestrel.domain.errors import KestrelError
 from kestrel.domain.market import History
 from kestrel.domain.protocols import Advisor
+from kestrel.domain.result import Finding
 from kestrel.domain.ruling import MAX_DELTA, Advice, Cause, Question
 from kestrel.domain.setup import Setup
 from kestrel.domain.text import one_line
 from kestrel.domain.times import iso
+from kestrel.learning.headline import counted
 from kestrel.rules.book import RuleBook
+from kestrel.runtime.learning import Learning
 from kestrel.scanner.scan import scan
 
 RESUMABLE = "Answers so far are frozen in the home: run it again to go on without paying twice."
+
+_CALLS_A_STUDY = 2
 
 
 class ReplayStoppedError(KestrelError):
@@ -21,23 +27,47 @@ class ReplayStoppedError(KestrelError):
 
 
 @dataclass
-class StrictAdvisor:
+class StrictModel:
     """In replay, failing to ask is no decision: with another budget it would have been another."""
 
     advisor: Advisor[RuleBook]
-    missing: list[Setup] = field(default_factory=list)
-    """Setups with no frozen answer, where no call was allowed."""
+    learning: Learning | None
+    missing: list[tuple[Setup, str]] = field(default_factory=list)
+    """Each ruling or study that was not frozen, where no call was allowed."""
 
     async def rule(self, question: Question, book: RuleBook) -> Advice:
         advice = await self.advisor.rule(question, book)
-        if advice.cause is Cause.NOT_FROZEN:
-            self.missing.append(question.setup)
-        elif advice.cause in (Cause.BUDGET, Cause.UNREACHABLE):
-            why = f"the model gave no answer ({one_line(advice.detail)})"
-            if advice.cause is Cause.BUDGET:
-                why = "the calls that --max-calls allows are spent"
-            raise ReplayStoppedError(f"Stopped at {iso(question.setup.time)}: {why}. {RESUMABLE}")
+        if advice.cause in (Cause.NOT_FROZEN, Cause.BUDGET, Cause.UNREACHABLE):
+            self._unasked(question.setup, "ruling", advice.cause, advice.detail)
         return advice
+
+    async def learn(self, findings: Sequence[Finding]) -> None:
+        if self.learning is None:
+            return
+        for finding in findings:
+            try:
+                await self.learning.learn([finding])
+            except NoSampleError as error:
+                self._unasked(finding.decision.setup, "study", error.cause, str(error))
+
+    def _unasked(self, setup: Setup, what: str, cause: Cause, detail: str) -> None:
+        if cause is Cause.NOT_FROZEN:
+            self.missing.append((setup, what))
+            return
+        why = f"the model gave no answer ({one_line(detail)})"
+        if cause is Cause.BUDGET:
+            why = "too little is left of the budget that --max-calls sets"
+        raise ReplayStoppedError(f"Stopped at a {what} of {iso(setup.time)}: {why}. {RESUMABLE}")
+
+
+def estimate(rulings: int, samples: int, lessons: bool, max_calls: int) -> str:
+    studies = _CALLS_A_STUDY if lessons else 0
+    return (
+        f"This replay may need up to {counted(rulings * (samples + studies), 'call')}: at most "
+        f"{counted(rulings, 'ruling')} of {counted(samples, 'sample')} each"
+        f"{f', and {studies} calls to study each result' if lessons else ''}. Frozen answers are "
+        f"free. It stops, resumably, within {counted(max_calls, 'call')} (--max-calls)."
+    )
 
 
 def most_rulings(histories: Sequence[History], book: RuleBook, closes: Sequence[int]) -> int:

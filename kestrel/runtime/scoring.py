@@ -7,9 +7,11 @@ from kestrel.domain.errors import JournalError
 from kestrel.domain.trade import TradeState
 from kestrel.journal import reading, results
 from kestrel.journal.database import Database
+from kestrel.journal.lessons import JournalLessons
 from kestrel.learning.account import Curve
 from kestrel.learning.scorecard import Scorecard, score
 from kestrel.rules.book import RuleBook
+from kestrel.runtime.learning import read_library
 
 
 def scorecard_of(database: Database, since: int = 0) -> Scorecard:
@@ -23,4 +25,6 @@ def scorecard_of(database: Database, since: int = 0) -> Scorecard:
     points = chain(reading.performance(database), [reading.memory(database).performance])
     curve = Curve.of(point for point in points if point.time >= since)
     closed = [t for t in reading.trades(database, TradeState.CLOSED) if (t.closed or 0) >= since]
-    return score(results.decided(database, since), book_of, curve, closed)
+    studies = [study for study in JournalLessons(database).studies() if study.time >= since]
+    library = read_library(database)
+    return score(results.decided(database, since), book_of, curve, closed, library, studies)

@@ -19,7 +19,7 @@ from kestrel.market.recorded import RecordedMarket, SteppedClock
 from kestrel.rules.book import RuleBook
 from kestrel.rules.standing import track
 from kestrel.runtime.alerts import OnceAlerts
-from kestrel.runtime.desk import Desk, build_desk
+from kestrel.runtime.desk import Desk, NoContext, build_desk
 
 Learner = Callable[[Sequence[Finding]], Awaitable[None]]
 Progress = Callable[[int, int], None]
@@ -60,12 +60,15 @@ class Simulation:
     def __init__(
         self, recording: Recording, terms: PaperSettings, book: RuleBook, period: Period
     ) -> None:
-        self._terms, self._book = terms.model_copy(update={"fills": "next_open"}), book
-        self._notes, self._switch, self.clock = recording.notes, MemorySwitch(), SteppedClock()
+        self._terms, self.book = terms.model_copy(update={"fills": "next_open"}), book
+        self.notes, self.alerts = recording.notes or NoContext(), OnceAlerts(lambda message: None)
+        self._switch, self.clock = MemorySwitch(), SteppedClock()
         histories = [_cut(history, period.until) for history in recording.histories]
         self.market = RecordedMarket(histories, self.clock, self._terms, recording.open_interest)
         self.closes = closes_in(recording.histories, book, period)
-        self._end = self.market.closes()[-1]
+        self._end = self.market.timeframe + max(
+            int(h.candles.time.max(initial=0)) for h in histories
+        )
         self.halts: list[Halt] = []
         self.database = Database(None)
 
@@ -78,13 +81,12 @@ class Simulation:
         learn: Learner | None = None,
     ) -> None:
         """Writes the public log to `log`, which must not exist yet."""
-        alerts = OnceAlerts(lambda message: None)
-        journal = Journal(self.database, log, "replay", None, alerts)
-        edges = self.clock, self.market, advisor, journal, self._switch, alerts
-        desk = build_desk(self._terms, *edges, notes=self._notes, lessons=lessons)
+        journal = Journal(self.database, log, "replay", None, self.alerts)
+        edges = self.clock, self.market, advisor, journal, self._switch, self.alerts
+        desk = build_desk(self._terms, *edges, notes=self.notes, lessons=lessons)
         for done, close in enumerate(self.closes, 1):
             self._step_to(close)
-            await desk.work(close, self._book)
+            await desk.work(close, self.book)
             if learn is not None and desk.findings:
                 # Between cycles: the clock stands still until the learner has had its say.
                 await learn(desk.findings)

@@ -1,7 +1,10 @@
 """The scorecard's figures in words, the same on a terminal and on the page."""
 
+from collections.abc import Mapping
+
 from kestrel.learning.bootstrap import Estimate, Sign
 from kestrel.learning.headline import counted
+from kestrel.learning.lessons.overview import Overview
 from kestrel.learning.scorecard import Scorecard
 
 _VERDICTS = {
@@ -22,6 +25,22 @@ def interval(estimate: Estimate) -> str:
 
 def verdict(estimate: Estimate) -> str:
     return _VERDICTS[estimate.sign]
+
+
+def library(lessons: Overview) -> str:
+    if not lessons.studies and not lessons.active + lessons.retired:
+        return "No result has been studied, so there are no lessons."
+    text = (
+        f"{counted(lessons.studies, 'result')} studied, in {counted(lessons.usage.calls, 'call')}"
+    )
+    if lessons.refused:
+        text += f" ({lessons.refused:,} with no usable reply)"
+    text += f". Lessons: {lessons.active:,} active, {lessons.retired:,} retired."
+    return f"{text} Their uses, audited: {effects(lessons.effects)}." if lessons.effects else text
+
+
+def effects(counts: Mapping[str, int]) -> str:
+    return ", ".join(f"{effect} {count:,}" for effect, count in counts.items()) or "none yet"
 
 
 def scope(card: Scorecard) -> str:
