@@ -1,15 +1,68 @@
 """The `alerts`, `mqtt` and `monitor` blocks of config/kestrel.yaml."""
 
+from pathlib import Path
+from typing import Self
+
+from pydantic import Field, SecretStr, field_validator, model_validator
+
 from kestrel.domain.fields import Section
 
 
 class AlertSettings(Section):
-    pass
+    urls: SecretStr | None = None
+    """Apprise URLs (Telegram, Discord, e-mail and more), with spaces or line breaks between."""
+    heartbeat_url: SecretStr | None = None
+    """Fetched while the daemon makes progress, so that an outside monitor notices silence."""
+    heartbeat_seconds: float = Field(default=60, gt=0)
+    """The pause between two heartbeats."""
+
+    @field_validator("heartbeat_url")
+    @classmethod
+    def _is_http(cls, url: SecretStr | None) -> SecretStr | None:
+        if url and not url.get_secret_value().lower().startswith(("http://", "https://")):
+            raise ValueError("must begin with https:// or http://")
+        return url
 
 
 class MqttSettings(Section):
-    pass
+    host: str | None = None
+    """The broker's name or address. MQTT is off without one."""
+    port: int | None = Field(default=None, ge=1, le=65535)
+    """Left out, it is 8883 with TLS and 1883 without."""
+    tls: bool = True
+    """Encrypt, and check the broker's certificate and name."""
+    ca_file: Path | None = None
+    """A certificate authority to trust instead of the system's. Relative to the home."""
+    username: str | None = None
+    """The account on the broker."""
+    password: SecretStr | None = None
+    """That account's password."""
+    prefix: str | None = None
+    """What every topic begins with. Left out, it is kestrel/ and the name of the home's folder."""
+
+    @field_validator("host")
+    @classmethod
+    def _is_bare(cls, host: str | None) -> str | None:
+        if host and ("/" in host or "@" in host or host.count(":") == 1):
+            raise ValueError("write only the name, as in broker.lan; `port` and `tls` say the rest")
+        return host
+
+    @field_validator("prefix")
+    @classmethod
+    def _is_a_topic(cls, prefix: str | None) -> str | None:
+        if prefix and (set(prefix) & set("+#") or not prefix.isprintable()):
+            raise ValueError("a topic cannot hold +, # or a control character")
+        return prefix and prefix.rstrip("/")
+
+    @model_validator(mode="after")
+    def _fits_together(self) -> Self:
+        if self.host and self.password and not self.username:
+            raise ValueError("a password needs a `username`")
+        if self.ca_file and not self.tls:
+            raise ValueError("`ca_file` has no effect without TLS: set `tls: true` or remove it")
+        return self
 
 
 class MonitorSettings(Section):
-    pass
+    port: int = Field(default=0, ge=0, le=65535)
+    """Of /healthz and /metrics, on 127.0.0.1. 0 takes a free one, which `kestrel status` shows."""

@@ -1,0 +1,29 @@
+"""kestrel run"""
+
+import os
+import signal
+
+from kestrel.cli.common import HomeOption
+from kestrel.domain.errors import InputError
+
+
+def command(home: HomeOption = None) -> None:
+    """Run the daemon: on paper, unless `mode` is testnet or live. SIGHUP reloads the rules."""
+    if os.environ.get("STABLE_PROMPT_TIME", "").strip().lower() not in ("", "0", "false", "no"):
+        raise InputError(
+            "STABLE_PROMPT_TIME is set. It draws one sample, which leaves no quorum, "
+            "so it is for `kestrel replay` alone: unset it to run the daemon"
+        )
+    # A reload that comes during the start, which reads the rules anyway, must not be fatal.
+    hangup = signal.signal(signal.SIGHUP, signal.SIG_IGN)
+    try:
+        import asyncio
+
+        from kestrel.runtime.daemon.run import run_daemon
+        from kestrel.runtime.home import Home
+        from kestrel.runtime.settings import load_settings
+
+        own = Home.find(home)
+        asyncio.run(run_daemon(own, load_settings(own)))
+    finally:
+        signal.signal(signal.SIGHUP, hangup)

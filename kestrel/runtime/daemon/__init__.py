@@ -1,0 +1,1 @@
+"""`kestrel run`: the trading loop, and what watches it and speaks for it. Start at run.py."""

@@ -1,0 +1,147 @@
+"""MQTT: public records, a status and setups go out, and context notes come in. Nothing else does.
+
+Trading only ever appends to a bounded queue here, so no broker can hold it up.
+"""
+
+import asyncio
+import hashlib
+import json
+import re
+import socket
+import time
+from collections import deque
+from collections.abc import Callable
+from contextlib import suppress
+
+import aiomqtt
+from loguru import logger
+
+from kestrel.domain.decision import Decision
+from kestrel.domain.errors import InputError, JournalError
+from kestrel.domain.protocols import Alerts, Clock
+from kestrel.domain.times import parse_time
+from kestrel.journal import reading
+from kestrel.journal.database import Database
+from kestrel.journal.notes import JournalNotes
+from kestrel.journal.tables.core import PropertyRow
+from kestrel.rules.book import RuleBook
+from kestrel.runtime.daemon.mqtt_client import MqttBroker
+from kestrel.runtime.daemon.mqtt_messages import read_note, setup_message, status_message
+from kestrel.runtime.home import Home
+from kestrel.runtime.settings import Settings
+from kestrel.web.delay import effective_delay, is_due
+
+_CURSOR = "mqtt_seq"
+_QUEUED = 1000
+_LONGEST_PAUSE = 30
+
+
+class MqttLink:
+    def __init__(
+        self,
+        settings: Settings,
+        home: Home,
+        database: Database,
+        book: Callable[[], RuleBook],
+        alerts: Alerts,
+    ) -> None:
+        self._settings, self._database, self._book, self._alerts = settings, database, book, alerts
+        self._broker = MqttBroker(settings.mqtt, home)
+        root = home.root.resolve()
+        self._prefix = settings.mqtt.prefix or "kestrel/" + re.sub(r"[^\w.-]", "_", root.name)
+        # The same name at each start lets the broker keep the notes that were sent meanwhile.
+        place = f"{socket.gethostname()} {root!r} {self._prefix}"
+        self._name = "kestrel" + hashlib.sha256(place.encode()).hexdigest()[:16]
+        self._published = int(reading.stored_property(database, _CURSOR) or 0)
+        self._setups: deque[str] = deque(maxlen=_QUEUED)
+        self._holding_hours = book().limits.max_holding_hours
+        self._connected_at: float | None = None
+
+    def offer(self, decision: Decision) -> None:
+        self._setups.append(setup_message(decision))
+
+    async def run(self, clock: Clock) -> None:
+        pause = self._settings.exchange.poll_seconds
+        while True:
+            self._connected_at = None
+            try:
+                await self._session(clock)
+            except* aiomqtt.MqttError as errors:
+                trouble = self._broker.trouble(errors.exceptions[0])
+                self._alerts.fault("mqtt", f"{trouble} Trading goes on.")
+            if (task := asyncio.current_task()) and task.cancelling():
+                return  # Leaving a dead connection raises its own error over the cancellation.
+            if self._connected_at and time.monotonic() - self._connected_at > _LONGEST_PAUSE:
+                pause = self._settings.exchange.poll_seconds
+            await asyncio.sleep(pause)
+            pause = min(2 * pause, _LONGEST_PAUSE)
+
+    async def _session(self, clock: Clock) -> None:
+        status, mode = f"{self._prefix}/public/status", self._settings.mode
+        offline = status_message(False, mode)
+        async with self._broker.client(
+            identifier=self._name,
+            clean_session=False,
+            will=aiomqtt.Will(status, offline, qos=1, retain=True),
+            max_queued_incoming_messages=_QUEUED,
+        ) as client:
+            try:
+                await client.subscribe(f"{self._prefix}/notes", qos=1)
+                await client.publish(status, status_message(True, mode), qos=1, retain=True)
+                self._connected_at = time.monotonic()
+                self._alerts.clear("mqtt")
+                logger.info("MQTT: on {} under {}/.", self._broker.address, self._prefix)
+                async with asyncio.TaskGroup() as both:
+                    both.create_task(self._publish(client, clock))
+                    both.create_task(self._take_notes(client, clock))
+            finally:
+                # A polite goodbye discards the will.
+                with suppress(aiomqtt.MqttError):
+                    await client.publish(status, offline, qos=1, retain=True, timeout=2)
+
+    async def _publish(self, client: aiomqtt.Client, clock: Clock) -> None:
+        """One at a time, each after the last one's acknowledgement, which keeps the order."""
+        while True:
+            while self._setups:
+                setup = self._setups[0]
+                await client.publish(f"{self._prefix}/private/setups", setup, qos=1)
+                if self._setups[0] is setup:
+                    self._setups.popleft()
+            if record := self._next_record(clock.now()):
+                seq, line = record
+                await client.publish(f"{self._prefix}/public/decisions", line, qos=1)
+                self._published = seq
+                self._database.stage(PropertyRow, _CURSOR, key=_CURSOR, value=str(seq))
+            else:
+                await asyncio.sleep(self._settings.exchange.poll_seconds)
+
+    def _next_record(self, now: int) -> tuple[int, str] | None:
+        # A trade keeps the holding time that it was opened with, so an edit cannot shorten this.
+        self._holding_hours = max(self._holding_hours, self._book().limits.max_holding_hours)
+        for seq, line in reading.records_after(self._database, self._published, 1):
+            record = json.loads(line)
+            delay = effective_delay(self._settings.feed, record["mode"], self._holding_hours)
+            if is_due(parse_time(record["time"]), delay, now):
+                return seq, line
+        return None
+
+    async def _take_notes(self, client: aiomqtt.Client, clock: Clock) -> None:
+        async for message in client.messages:
+            # A retained note comes again with each connection, however old it is.
+            if message.retain or not message.payload:
+                continue
+            try:
+                await self._store_note(message.payload, clock)
+            except InputError as error:
+                logger.warning("MQTT: a note was refused: {}", error)
+            await asyncio.sleep(0)
+
+    async def _store_note(self, payload: bytes, clock: Clock) -> None:
+        while True:
+            try:
+                note = read_note(payload, clock.now())
+                if JournalNotes(self._database).add(note):
+                    logger.info("MQTT: a note on {}: {}", note.symbol or "the market", note.text)
+                return
+            except JournalError:
+                await asyncio.sleep(1)

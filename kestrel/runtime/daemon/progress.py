@@ -1,0 +1,21 @@
+"""Tells a hang from an outage. Work that ends in "the venue does not answer" has still ended."""
+
+import time
+from collections.abc import Callable
+
+
+class Progress:
+    def __init__(self, timer: Callable[[], float] = time.monotonic) -> None:
+        self._timer = timer
+        self._deadlines: dict[str, float] = {}
+
+    def expect(self, work: str, seconds: float) -> None:
+        """`work` hangs unless it is heard from again within `seconds`."""
+        self._deadlines[work] = self._timer() + seconds
+
+    def done(self, work: str) -> None:
+        self._deadlines.pop(work, None)
+
+    def stalled(self) -> list[str]:
+        now = self._timer()
+        return sorted(work for work, deadline in self._deadlines.items() if deadline < now)

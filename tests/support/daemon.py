@@ -1,0 +1,209 @@
+"""A home, the loopback venue, a loopback model and the daemon between them.
+
+    with Rig(tmp_path, model=says("VETO"), mode="testnet") as rig:
+        rig.start()                    # in a thread of this process; process=True for `kestrel run`
+        rig.step_to(rig.setups[0].time)  # returns once that close's cycle has finished
+        rig.records(), rig.log(), rig.vitals(), rig.venue.requests("entry")
+
+Settings are keywords, as in `alerts__urls=...`, or entries of `rig.env`. The venue's clock starts
+one candle before `rig.setups[0]`, and `start` returns after the cycle of that close. `stop` and
+`start` again is a restart. In process, `rig.daemon` is the daemon and `rig.call` runs in its loop.
+"""
+
+import asyncio
+import json
+import os
+import signal
+import subprocess
+import threading
+import time
+from concurrent.futures import Future
+from contextlib import ExitStack, contextmanager
+from functools import cache
+from shutil import copytree
+
+from kestrel.domain.times import parse_span
+from kestrel.market.synthetic import synthetic_market
+from kestrel.runtime.daemon.vitals import read_vitals
+from kestrel.runtime.home import DEFAULTS, Home
+from kestrel.runtime.settings import load_settings
+from kestrel.scanner.scan import Scanner
+from tests.loopback.model import LoopbackModel
+from tests.loopback.venue import LoopbackVenue
+from tests.support.builders import shipped_book
+from tests.support.command import KESTREL, kestrel
+
+PATIENCE = 90
+
+
+def until(condition, what="the condition", seconds=PATIENCE):
+    """The first true value of `condition()`."""
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, f"gave up waiting for {what}"
+        time.sleep(0.02)
+    return value
+
+
+@cache
+def small_market():
+    return synthetic_market(days=20, coins=3)
+
+
+def setups_in(histories):
+    """What the shipped playbooks find, in the order of time, once a full window has passed."""
+    candles, playbooks, scanner = histories[0].candles, shipped_book().playbooks, Scanner()
+    closes = candles.time[playbooks.window(candles.timeframe) + 1 :] + candles.timeframe
+    return [s for close in closes.tolist() for s in scanner.setups(histories, playbooks, close)]
+
+
+class Rig:
+    def __init__(
+        self, root, *, histories=None, venue=None, model=None, venue_id="binanceusdm", **settings
+    ):
+        """`model` is a script, and without one the rubric rules. Any `venue` stays the caller's."""
+        self.home, self._stack = Home(root), ExitStack()
+        self.histories = histories or small_market()
+        self.timeframe = self.histories[0].candles.timeframe
+        self.setups = setups_in(self.histories)
+        self.venue = venue or self._stack.enter_context(
+            LoopbackVenue(self.histories, start=self.setups[0].time - self.timeframe)
+        )
+        self.model = model and self._stack.enter_context(LoopbackModel(model))
+        self.daemon = self.process = self._thread = None
+        for folder in ("config", "rules"):
+            if not (root / folder).exists():
+                copytree(DEFAULTS / folder, root / folder)
+        symbols = json.dumps([history.symbol for history in self.histories])
+        settings = {"exchange__poll_seconds": 0.1, "universe__symbols": symbols} | settings
+        self.env = self.venue.environment(venue_id) | (self.model.env() if self.model else {})
+        self.env |= {f"KESTREL_{name.upper()}": str(value) for name, value in settings.items()}
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        with self._stack:
+            if self.process:
+                self.stop(signal.SIGKILL)
+            elif self._thread:
+                self.stop()
+
+    def start(self, process=False, wait=True, **options):
+        """`options` go to `open_daemon`, in process only."""
+        self._before = self.vitals()
+        if process:
+            with (self.home.root / "stderr").open("ab") as output:
+                command = [*KESTREL, "run", "--home", str(self.home.root)]
+                self.process = subprocess.Popen(
+                    command, env=os.environ | self.env, stdout=output, stderr=output
+                )
+        else:
+            self._start_thread(options)
+        if wait:
+            self.wait_for_cycle(self.venue.now() // self.timeframe * self.timeframe)
+        return self
+
+    def stop(self, number=signal.SIGTERM):
+        """Returns the exit code of a process."""
+        if self.process:
+            self.process.send_signal(number)
+            code, self.process = self.process.wait(PATIENCE), None
+            return code
+        self._events.call_soon_threadsafe(self._stop.set)
+        self._thread.join(PATIENCE)
+        self.daemon = self._thread = None
+        return self._ended.result(0)
+
+    def step_to(self, close):
+        self.venue.advance_to(close)
+        self.wait_for_cycle(close // self.timeframe * self.timeframe)
+
+    def step(self, span=None):
+        """To the next close, or to the last one within a span such as "2h"."""
+        then = self.venue.now() + (parse_span(span) if span else self.timeframe)
+        self.step_to(then // self.timeframe * self.timeframe)
+
+    def wait_for_cycle(self, close):
+        def finished():
+            vitals = self.vitals()
+            return vitals and vitals != self._before and vitals.last_close >= close
+
+        self.until(finished, f"the cycle of {close}")
+
+    def until(self, condition, what="the condition"):
+        """Gives up at once if the daemon has ended."""
+
+        def holds():
+            ended = self.process and self.process.poll() is not None
+            value = condition()
+            assert value or not ended, f"the daemon has ended:\n{self.stderr()}"
+            return value
+
+        return until(holds, what)
+
+    def until_logged(self, text):
+        self.until(lambda: text in self.log(), f"{text!r} in the log")
+
+    def call(self, function):
+        async def run():
+            return function()
+
+        return asyncio.run_coroutine_threadsafe(run(), self._events).result(PATIENCE)
+
+    def kestrel(self, *arguments):
+        """Another command, on the same home and settings."""
+        with self.environment():
+            return kestrel(*arguments, "--home", self.home.root)
+
+    def settings(self):
+        with self.environment():
+            return load_settings(self.home)
+
+    @contextmanager
+    def environment(self):
+        before = dict(os.environ)
+        os.environ.update(self.env)
+        try:
+            yield
+        finally:
+            for name in self.env.keys() - before.keys():
+                del os.environ[name]
+            os.environ.update(before)
+
+    def vitals(self):
+        return read_vitals(self.home)
+
+    def records(self):
+        return [json.loads(line) for line in _text(self.home.public_log).split("\n")[:-1]]
+
+    def log(self):
+        return _text(self.home.logs / "kestrel.log")
+
+    def stderr(self):
+        return _text(self.home.root / "stderr")
+
+    def _start_thread(self, options):
+        from kestrel.runtime.daemon.run import open_daemon
+
+        settings, started, self._ended = self.settings(), Future(), Future()
+
+        async def run():
+            self._events, self._stop = asyncio.get_running_loop(), asyncio.Event()
+            async with open_daemon(self.home, settings, **options) as daemon:
+                started.set_result(daemon)
+                await self._stop.wait()
+
+        def work():
+            try:
+                self._ended.set_result(asyncio.run(run()))
+            except BaseException as error:
+                (self._ended if started.done() else started).set_exception(error)
+
+        thread = threading.Thread(target=work, name="daemon", daemon=True)
+        thread.start()
+        self.daemon, self._thread = started.result(PATIENCE), thread
+
+
+def _text(path):
+    return path.read_text("utf-8", "replace") if path.exists() else ""
