@@ -73,7 +73,9 @@ class Gateway:
             exchange.at(exchange.now + (later or 3 * SECOND), lambda: self._late(route, request))
             return {}
         if fault.kind == "swallow":
-            return route.handle(exchange.shadow(), request)
+            shadow = exchange.shadow()
+            shadow.filling = Filling(0, SECOND)
+            return route.handle(shadow, request)
         if fault.kind not in CARRIED_OUT:
             return {}
         usual = exchange.filling

@@ -34,7 +34,7 @@ class Server:
     async def _talk(self, reader, writer):
         self._talks[asyncio.current_task()] = writer
         try:
-            with contextlib.suppress(asyncio.IncompleteReadError, ConnectionError):
+            with contextlib.suppress(EOFError, ConnectionError, asyncio.CancelledError):
                 while await self._serve(reader, writer):
                     pass
         finally:

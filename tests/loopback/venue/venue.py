@@ -190,6 +190,10 @@ class LoopbackVenue:
 
     # To judge by
 
+    def held_still(self):
+        """A context in which no request is served, for reading `exchange` from another thread."""
+        return self._lock
+
     @_up_to_date
     def requests(self, on="any", symbol=None):
         log = self._gateway.log
