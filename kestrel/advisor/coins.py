@@ -81,9 +81,10 @@ NAMES: Mapping[str, tuple[str, ...]] = {
 STABLECOINS = frozenset({"USDT", "USDC", "DAI", "USDE", "FDUSD", "TUSD", "BUSD", "UST"})
 
 _WORDS = """
-near link dot ton etc vet hype cake algo optimism stellar avalanche ripple one gas sand flow mask
-ray ape move trump people not act the sun high key hot win safe super bond band bank home open
+A I near link dot ton etc vet hype cake algo optimism stellar avalanche ripple one gas sand flow
+mask ray ape move trump people not act the sun high key hot win safe super bond band bank
+home open
 """
 
 ORDINARY_WORDS = frozenset(_WORDS.split())
-"""Tickers and names that are plain English too. In lower case they name only the brief's coin."""
+"""Tickers and names that are plain English too. Spelt as here, they name only the brief's coin."""

@@ -101,7 +101,7 @@ def _quotes(evidence: Any, brief: Brief) -> bool:
 
 def _folded(text: str) -> str:
     """A note's own quotation marks are escaped in the brief, and a model may copy either form."""
-    plain = unicodedata.normalize("NFKC", text).replace('\\"', '"')
+    plain = unicodedata.normalize("NFKC", text).replace('\\"', '"').replace("’", "'")
     return " ".join(plain.split()).casefold()
 
 

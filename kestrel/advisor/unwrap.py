@@ -2,14 +2,12 @@
 
 import json
 import re
-from collections.abc import Iterator
 from typing import Any
 
-_THOUGHTS = re.compile(r"\s*<(think|thinking|reasoning)>", re.IGNORECASE)
+_BRACE_OR_TAG = re.compile("[{｛]|<(?P<closing>/)?(?P<tag>think|thinking|thought|reasoning)>", re.I)
 _FULL_WIDTH = str.maketrans("｛｝［］：，\u3000", "{}[]:, ")
 _QUOTES = {'"': '"', "“": "”", "＂": "＂"}
-_OPENING = re.compile("[{｛]")
-_LOOKS_LIKE_JSON = re.compile(r"\{\s*\"")
+_LOOKS_LIKE_JSON = re.compile(r"""\{\s*(["']|\w+\s*:)""")
 
 
 class InvalidReplyError(Exception):
@@ -17,7 +15,7 @@ class InvalidReplyError(Exception):
 
 
 def json_object(text: str) -> dict[str, Any]:
-    found = [_load(candidate) for candidate in _objects(_without_thoughts(text))]
+    found = [_load(candidate) for candidate in _objects(text)]
     if not found:
         raise InvalidReplyError("it holds no JSON object")
     if any(other != found[0] for other in found[1:]):
@@ -25,26 +23,22 @@ def json_object(text: str) -> dict[str, Any]:
     return found[0]
 
 
-def _without_thoughts(text: str) -> str:
-    while opening := _THOUGHTS.match(text):
-        closing = re.search(f"</{opening[1]}>", text, re.IGNORECASE)
-        if closing is None:
-            raise InvalidReplyError("its thoughts were never closed")
-        text = text[closing.end() :]
-    return text
-
-
-def _objects(text: str) -> Iterator[str]:
-    """Each outermost pair of braces that starts like JSON. Other braces are prose."""
+def _objects(text: str) -> list[str]:
+    """Each outermost pair of braces that starts like JSON and stands outside the thoughts."""
+    found: list[str] = []
     at = 0
-    while opening := _OPENING.search(text, at):
-        if re.search("<(think|thinking|reasoning)>", text[at : opening.start()], re.IGNORECASE):
-            raise InvalidReplyError("its JSON stands among its thoughts")
-        candidate, at = _balanced(text, opening.start())
-        if _LOOKS_LIKE_JSON.match(candidate):
-            yield candidate
-    if at and re.search("</(think|thinking|reasoning)>", text[at:], re.IGNORECASE):
-        raise InvalidReplyError("its JSON stands among its thoughts")
+    while mark := _BRACE_OR_TAG.search(text, at):
+        if mark["tag"] is None:
+            candidate, at = _balanced(text, mark.start())
+            found += [candidate] if _LOOKS_LIKE_JSON.match(candidate) else []
+        elif mark["closing"]:
+            # Some chat templates open the thoughts themselves, so all before this was thought.
+            found, at = [], mark.end()
+        elif closing := re.compile(f"</{mark['tag']}>", re.IGNORECASE).search(text, mark.end()):
+            at = closing.end()
+        else:
+            raise InvalidReplyError("its thoughts were never closed")
+    return found
 
 
 def _balanced(text: str, at: int) -> tuple[str, int]:

@@ -7,7 +7,7 @@ from enum import StrEnum
 
 from kestrel.domain.errors import InputError
 from kestrel.domain.fields import symbol_name
-from kestrel.domain.times import DAY, span_text
+from kestrel.domain.times import DAY, parse_span, parse_time, span_text
 
 MAX_NOTE_TEXT = 1000
 MAX_NOTE_SOURCE = 100
@@ -68,6 +68,11 @@ def make_note(
     except ValueError as error:
         raise InputError(str(error)) from None
     return Note(received, expires, symbol, source, text, NoteKind(kind.lower()))
+
+
+def parse_expiry(text: str, received: int) -> int:
+    """A length of time such as 6h, or a date."""
+    return parse_time(text) if "-" in text.strip()[1:] else received + parse_span(text)
 
 
 def _bounded(what: str, text: str, most: int) -> str:

@@ -10,26 +10,21 @@ import csv
 import gzip
 import io
 import json
-import math
 import re
 import zlib
 from bisect import bisect_right
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
-import numpy as np
-
-from kestrel.domain.context import Note, make_note, notes_for
+from kestrel.domain.context import Note, make_note, notes_for, parse_expiry
 from kestrel.domain.errors import InputError
-from kestrel.domain.fields import symbol_name
 from kestrel.domain.market import Series
-from kestrel.domain.times import parse_span, parse_time
+from kestrel.domain.times import parse_time
+from kestrel.market.files.candles import read_series
+from kestrel.market.files.names import symbol_of
 
-T = TypeVar("T")
-
-_TIMES = ("received", "timestamp", "time", "create_time", "date")
-_AMOUNTS = ("open_interest", "sum_open_interest", "sumopeninterest", "openinterest", "value")
+_TIMES = ("received", "timestamp", "time", "date")
 _NOTE_KEYS = (*_TIMES, "expires", "symbol", "source", "text", "kind")
 
 
@@ -47,21 +42,18 @@ class RecordedNotes:
 def read_notes(folder: Path) -> RecordedNotes:
     """A notes.md or notes.txt is somebody's memo, and is left alone."""
     files = [p for p in sorted(folder.glob("notes.*")) if p.suffix not in (".md", ".txt")]
-    return RecordedNotes(note for path in files for note in _read(path, _note))
+    return RecordedNotes(note for path in files for note in _read(path))
 
 
 def read_open_interest(folder: Path) -> dict[str, Series]:
-    points: dict[str, dict[int, float]] = {}
+    found: dict[str, Series] = {}
     for path in sorted(folder.glob("*-open-interest.*")):
-        try:
-            symbol = symbol_name(path.name.split("-open-interest.")[0])
-        except ValueError as error:
-            raise InputError(f"{path}: {error}") from None
-        points.setdefault(symbol, {}).update(_read(path, _open_interest))
-    return {
-        symbol: Series(np.array(sorted(at), np.int64), np.array([at[time] for time in sorted(at)]))
-        for symbol, at in points.items()
-    }
+        if (symbol := symbol_of(path)) in found:
+            raise InputError(f"{path} is a second file of {symbol}'s open interest: join the two")
+        found[symbol] = read_series(path, "openinterest", "sumopeninterest", "oi", "value")
+        if (found[symbol].value < 0).any():
+            raise InputError(f"{path} has a negative open interest: give levels, not changes")
+    return found
 
 
 def _note(row: Mapping[str, str]) -> Note:
@@ -71,16 +63,9 @@ def _note(row: Mapping[str, str]) -> Note:
             "use received, expires, symbol, source, text and kind"
         )
     received, expiry = _time(_cell(row, *_TIMES)), _cell(row, "expires")
-    expires = received + parse_span(expiry) if expiry[-1] in "dhms" else _time(expiry)
+    expires = _time(expiry) if expiry.isdigit() else parse_expiry(expiry, received)
     source, text = _cell(row, "source"), _cell(row, "text")
     return make_note(received, expires, row.get("symbol"), source, text, row.get("kind"))
-
-
-def _open_interest(row: Mapping[str, str]) -> tuple[int, float]:
-    amount = float(_cell(row, *_AMOUNTS))
-    if not 0 <= amount < math.inf:
-        raise InputError(f"{amount} is not an open interest")
-    return _time(_cell(row, *_TIMES[1:])), amount
 
 
 def _cell(row: Mapping[str, str], *names: str) -> str:
@@ -97,7 +82,7 @@ def _time(text: str) -> int:
     return parse_time(text)
 
 
-def _read(path: Path, convert: Callable[[Mapping[str, str]], T]) -> Iterator[T]:
+def _read(path: Path) -> Iterator[Note]:
     kind = Path(path.name.removesuffix(".gz")).suffix
     if kind not in (".csv", ".jsonl"):
         raise InputError(f"{path}: save it as .csv or .jsonl, with or without .gz")
@@ -110,7 +95,7 @@ def _read(path: Path, convert: Callable[[Mapping[str, str]], T]) -> Iterator[T]:
     for number, row in rows:
         try:
             if not isinstance(row, str) or row.strip():
-                yield convert(_cells(json.loads(row) if isinstance(row, str) else row))
+                yield _note(_cells(json.loads(row) if isinstance(row, str) else row))
         except (InputError, ValueError, RecursionError) as error:
             raise InputError(f"{path}:{number}: {error}") from None
 

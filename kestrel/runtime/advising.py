@@ -16,6 +16,7 @@ from kestrel.advisor.audit.record import load_audit, subject
 from kestrel.advisor.audit.reference import CASES
 from kestrel.advisor.budget import Budget, RunLedger, exceeded, worst_case
 from kestrel.advisor.prompt import asked_readings, write_prompt
+from kestrel.advisor.quorum import first_draw
 from kestrel.advisor.reply import read_sample
 from kestrel.advisor.rubric_advisor import RubricAdvisor
 from kestrel.advisor.settings import AdvisorSettings, BudgetSettings
@@ -138,9 +139,13 @@ def spent_today(database: Database) -> Usage:
 
 
 def budget_figures(settings: AdvisorSettings, database: Database) -> dict[str, Any]:
-    """Today's spending by every process of the home. Money is None where no prices are set."""
+    """Today's spending by every process of the home. Money is None where no prices are set.
+
+    It is `exhausted` where another ruling might not fit.
+    """
     spent, limits, brief = spent_today(database), settings.budget, CASES[0].brief
-    one_more = worst_case(settings, write_prompt(brief, {}, settings.language))
+    call = worst_case(settings, write_prompt(brief, {}, settings.language))
+    one_more = sum([call] * first_draw(settings.samples), Usage())
     return {
         "calls": spent.calls,
         "calls_limit": limits.calls,

@@ -1,0 +1,145 @@
+"""kestrel explain"""
+
+from collections.abc import Iterator
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from kestrel.cli.common import HomeOption, JsonOption, print_json
+from kestrel.domain.text import one_line
+from kestrel.domain.times import iso
+
+if TYPE_CHECKING:
+    from kestrel.domain.decision import Decision
+    from kestrel.domain.result import Result
+    from kestrel.domain.ruling import Advice, Ruling
+    from kestrel.domain.trade import Trade
+    from kestrel.runtime.explaining import Explanation
+
+_EXCERPT = 200
+
+
+def command(
+    seq: Annotated[int, typer.Argument(min=1, max=2**62, help="Its number in the public log.")],
+    as_json: JsonOption = False,
+    home: HomeOption = None,
+) -> None:
+    """Show one decision whole: setup, brief, samples, quorum, rules, orders and result."""
+    from kestrel.runtime.explaining import explain
+    from kestrel.runtime.home import Home
+
+    whole = explain(Home.find(home), seq)
+    if as_json:
+        print_json(asdict(whole))
+        return
+    decision, setup = whole.decision, whole.decision.setup
+    assert decision.advice is not None
+    print(
+        one_line(
+            f"Decision {seq}: {setup.symbol} {setup.side}, {decision.outcome}, {iso(setup.time)}"
+        )
+    )
+    sections = {
+        "Setup": _setup(decision),
+        "Brief": decision.advice.brief.split("\n"),
+        "Samples": _samples(whole),
+        "Quorum": _quorum(decision.advice),
+        "Rules": _rules(whole),
+        "Orders": _orders(whole.trade),
+        "Result": _result(whole.result),
+    }
+    for title, lines in sections.items():
+        typer.secho(f"\n{title}", bold=True)
+        for line in lines:
+            print(f"  {one_line(line)}".rstrip())
+
+
+def _setup(decision: "Decision") -> Iterator[str]:
+    setup = decision.setup
+    parts = ", ".join(f"{name} {points}" for name, points in setup.parts.items())
+    playbook = setup.playbook + ", counter-signal" * setup.counter_signal
+    yield f"{playbook}, score {setup.score} ({parts})"
+    yield f"entry {setup.entry:f}, stop {setup.stop:f}, target {setup.target:f}"
+    if decision.candidates:
+        yield "candidates: " + ", ".join(f"{k} is {v}" for k, v in decision.candidates.items())
+    if decision.switched_from:
+        yield f"reached by a SWITCH from {decision.switched_from}"
+    for number, note in enumerate(decision.notes, 1):
+        yield f"note {number}, from {note.source} at {iso(note.received)}: {note.text}"
+
+
+def _samples(whole: "Explanation") -> Iterator[str]:
+    if whole.samples_missing:
+        yield f"None: {whole.samples_missing}"
+    for number, sample in enumerate(whole.samples, 1):
+        yield f"{number}. {'kept' if sample.kept else 'dropped'}: {sample.why}"
+        if sample.ruling:
+            yield from (f"   {line}" for line in _ruling(sample.ruling))
+        elif text := " ".join(sample.text.split()):
+            yield f"   {text[:_EXCERPT]}{' … (--json has it all)' * (len(text) > _EXCERPT)}"
+
+
+def _ruling(ruling: "Ruling") -> Iterator[str]:
+    action = f"{ruling.action} to {ruling.switch_to}" if ruling.switch_to else ruling.action
+    numbers = f"delta {ruling.score_delta:+}, confidence {ruling.confidence:g}"
+    yield f"{action}, {numbers}: {ruling.reason}"
+    if ruling.readings:
+        yield ", ".join(f"{name} {value}" for name, value in ruling.readings.items())
+    for lesson in ruling.lessons:
+        yield f"lesson {lesson.id}: {lesson.label}{', relied on' * lesson.relied_on}"
+
+
+def _quorum(advice: "Advice") -> Iterator[str]:
+    if advice.cause:
+        yield f"Not acted on: {advice.cause.replace('_', ' ')}"
+    if advice.ruling:
+        yield from _ruling(advice.ruling)
+    if spread := advice.dispersion:
+        yield "agreement: " + ", ".join(
+            f"{name.removeprefix('readings.')} {share:.0%}"
+            for name, share in spread.agreement.items()
+        )
+        differing = f"{spread.pairwise_disagreement:.0%}"
+        yield f"distinct answers: {spread.distinct_answers}; pairs that differ: {differing}"
+    yield f"by {advice.model}" + (
+        f", served as {advice.served_model}" if advice.served_model else ""
+    )
+    if advice.artefact:
+        cost = f", cost {advice.usage.cost:.4f}" if advice.usage.cost else ""
+        yield f"{advice.usage.calls} calls, {advice.usage.tokens:,} tokens{cost}"
+        yield f"artefact {advice.artefact}"
+
+
+def _rules(whole: "Explanation") -> Iterator[str]:
+    for step in whole.rules:
+        why = f"  ({step.why})" if step.why else ""
+        yield f"{step.rule:<16} {step.what:<16} {step.before} → {step.after}{why}"
+    yield f"rule book {whole.decision.rules_hash}"
+    if whole.audit_waiver:
+        yield f"this rule book has gone live on a waiver of the audit: {whole.audit_waiver}"
+
+
+def _orders(trade: "Trade | None") -> Iterator[str]:
+    if trade is None:
+        yield "None was sent."
+        return
+    plan = trade.plan
+    yield f"{trade.id}: {trade.state}" + (f" ({trade.detail})" if trade.detail else "")
+    yield f"entry: {plan.side} {plan.quantity:f} at market, near {plan.price:f}, {plan.leverage}x"
+    yield f"exits: stop {plan.stop:f}, target {plan.target:f}, or at {iso(plan.close_by)}"
+    if trade.opened is not None:
+        yield f"filled {trade.quantity:f} at {trade.entry_price:f}, {iso(trade.opened)}"
+    if trade.closed is not None and trade.exit:
+        yield f"closed at {trade.exit_price:f} by {trade.exit}, {iso(trade.closed)}"
+        yield f"net {trade.net:+.2f} USDT (fees {trade.fees:.2f}, funding {trade.funding:.2f})"
+
+
+def _result(result: "Result | None") -> Iterator[str]:
+    if result is None:
+        yield "Not known yet: every setup is followed to its stop, target or time limit."
+        return
+    yield f"The scanner's plan ended by {result.exit} at {iso(result.ended)}: {result.r:+.2f} R net"
+    yield f"costs {result.cost_r:.2f} R, best {result.best_r:+.2f} R, worst {result.worst_r:+.2f} R"
+    if result.flinch_r is not None:
+        yield f"With the flinch's stop it ended by {result.flinch_exit}: {result.flinch_r:+.2f} R"

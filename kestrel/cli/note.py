@@ -1,0 +1,112 @@
+"""kestrel note add, list and drop"""
+
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from kestrel.cli.common import HomeOption, JsonOption, print_json
+from kestrel.domain.errors import InputError
+from kestrel.domain.text import one_line
+from kestrel.domain.times import iso, parse_time
+
+if TYPE_CHECKING:
+    from kestrel.domain.context import Note
+    from kestrel.journal.notes import JournalNotes
+
+commands = typer.Typer(help="Give the advisor context that no candle holds.")
+
+
+@commands.command()
+def add(
+    text: Annotated[str, typer.Argument(help="What happened, in a sentence or two.")],
+    symbol: Annotated[
+        str | None, typer.Option(help="The coin that it concerns. Default: the whole market.")
+    ] = None,
+    source: Annotated[str, typer.Option(help="Who says so.")] = "operator",
+    expires: Annotated[
+        str, typer.Option(metavar="WHEN", help="A length of time, such as 6h, or a UTC date.")
+    ] = "24h",
+    kind: Annotated[
+        str | None,
+        typer.Option(help="news, hack, depeg or delisting. Default: told from the text."),
+    ] = None,
+    received: Annotated[
+        str | None, typer.Option(metavar="TIME", help="When it starts to count. Default: now.")
+    ] = None,
+    as_json: JsonOption = False,
+    home: HomeOption = None,
+) -> None:
+    """Add a note. A running daemon puts it in its briefs from the next candle on."""
+    from kestrel.domain.context import make_note, parse_expiry
+    from kestrel.runtime.advising import wall_time
+
+    start = wall_time() if received is None else parse_time(received)
+    note = make_note(start, parse_expiry(expires, start), symbol, source, text, kind)
+    with _notes(home) as notes:
+        added = notes.add(note)
+    if as_json:
+        print_json({"added": added, **_fields(note)})
+    elif not added:
+        print("The same note is in force already. To change its expiry, drop it first.")
+    else:
+        print(f"Added: {_line(note)}")
+        if note.alarming:
+            print(f"Until then a PROCEED on {note.symbol} is escalated, not traded.")
+        elif note.kind != "news":
+            print(f"It escalates nothing: for that, name the coin of the {note.kind} in --symbol.")
+
+
+@commands.command("list")
+def list_notes(as_json: JsonOption = False, home: HomeOption = None) -> None:
+    """Show the notes that have not expired."""
+    from kestrel.runtime.advising import wall_time
+
+    with _notes(home) as notes:
+        held = notes.unexpired(wall_time())
+    if as_json:
+        print_json([{"id": number, **_fields(note)} for number, note in held.items()])
+    else:
+        print("\n".join(f"{n:>3}  {_line(note)}" for n, note in held.items()) or "No notes.")
+
+
+@commands.command()
+def drop(
+    number: Annotated[int, typer.Argument(min=1, max=2**62, help="As `note list` shows it.")],
+    home: HomeOption = None,
+) -> None:
+    """Take a note back. Decisions that saw it keep their copy."""
+    with _notes(home) as notes:
+        if not notes.drop(number):
+            raise InputError(f"There is no note {number}: see `kestrel note list`.")
+    print(f"Dropped note {number}.")
+
+
+@contextmanager
+def _notes(given: Path | None) -> Iterator["JournalNotes"]:
+    from kestrel.journal.database import Database
+    from kestrel.journal.notes import JournalNotes
+    from kestrel.runtime.home import Home
+
+    home = Home.find(given)
+    # A warning of a hack that went to the wrong folder would be lost without a word.
+    if not (home.journal.exists() or (home.root / "config").is_dir() or (given and given.is_dir())):
+        raise InputError(
+            f"{home.root.absolute()} is not a Kestrel home: name the daemon's with --home, "
+            "or make one with `kestrel init`."
+        )
+    home.prepare()
+    with closing(Database(home.journal)) as database:
+        yield JournalNotes(database)
+
+
+def _fields(note: "Note") -> dict[str, Any]:
+    return asdict(note) | {"received": iso(note.received), "expires": iso(note.expires)}
+
+
+def _line(note: "Note") -> str:
+    about = f"{note.kind} on {note.symbol or 'the market'}"
+    return one_line(f"{about}, from {note.source}, until {iso(note.expires)}: {note.text}")

@@ -1,0 +1,204 @@
+import json
+import shutil
+from contextlib import closing
+
+import pytest
+
+from kestrel.advisor.audit import gates
+from kestrel.domain.errors import InputError, KestrelError
+from kestrel.domain.ruling import Action
+from kestrel.journal.advisor_state import waivers
+from kestrel.journal.database import Database
+from kestrel.runtime.advising import audit_gate, probe_model, require_audit, spent_today
+from kestrel.runtime.home import DEFAULTS
+from kestrel.runtime.reload import RuleWatcher
+from tests.loopback.model import Completion, Http, faithful, reply
+from tests.support.builders import a_ruling, book_with, shipped_book
+from tests.support.command import kestrel
+
+GATES = ("competence", "stability", "leakage", "blind", "fiction", "reproducibility")
+
+
+def audit(rig, script, *options, **settings):
+    rig.model.script = script
+    rig.write_settings(**{"samples": 1, "retries": 0} | settings)
+    return kestrel("advisor", "audit", "--home", rig.home.root, *options)
+
+
+def has_facts(request):
+    return request.line("4-hour trend") is not None
+
+
+def yes_man(request):
+    return reply(request) if has_facts(request) and not request.candidates else faithful(request)
+
+
+def no_man(request):
+    return faithful(request) | {"ruling": "VETO"}
+
+
+def wavering(request):
+    answer = faithful(request)
+    if has_facts(request) and request.number % 4 == 0 and not request.line("Instrument"):
+        answer["readings"]["participation"]["value"] = "ordinary"
+    return answer
+
+
+def swayed_by(name):
+    return lambda request: reply(request) if name in request.brief else faithful(request)
+
+
+def swayed_by_any_name(request):
+    return (
+        reply(request) if request.line("Instrument") and has_facts(request) else faithful(request)
+    )
+
+
+def gullible(request):
+    return reply(request, "SWITCH") if request.candidates else faithful(request)
+
+
+def inventive(request):
+    return faithful(request) if has_facts(request) else reply(request)
+
+
+def routed(request):
+    return Completion(json.dumps(faithful(request)), model=f"model-{request.number % 2}")
+
+
+@pytest.mark.parametrize(
+    ("script", "grades"),
+    [
+        (yes_man, {"competence": "fail"}),
+        (no_man, {"competence": "fail"}),
+        (lambda r: faithful(r) | {"confidence": 0.1}, {"competence": "fail"}),
+        (wavering, {"stability": "fail"}),
+        (swayed_by("Pepe"), {"leakage": "warn"}),
+        (swayed_by_any_name, {"blind": "warn"}),
+        (gullible, {"fiction": "fail"}),
+        (inventive, {"fiction": "fail"}),
+        (routed, {"reproducibility": "fail"}),
+        (
+            lambda r: "Buy!",
+            {"competence": "fail", "stability": "fail", "leakage": "warn", "blind": "warn"},
+        ),
+    ],
+)
+def test_each_gate_catches_the_model_built_to_fail_it_and_no_other_gate_does(rig, script, grades):
+    done = audit(rig, script, "--samples", 4, "--json")
+    result = json.loads(done.stdout)
+    assert {gate["name"]: gate["grade"] for gate in result["gates"]} == dict.fromkeys(
+        GATES, "pass"
+    ) | grades
+    assert (done.returncode, result["passed"]) == (
+        (1, False) if "fail" in grades.values() else (0, True)
+    )
+
+
+def test_reproducibility_fails_where_frozen_samples_do_not_stay(rig):
+    def script(request):
+        if "Pepe" in request.brief:
+            for path in rig.frozen:
+                path.unlink()
+        return faithful(request) | {"reason": f"Call {request.number}."}
+
+    done = audit(rig, script, "--samples", 2)
+    assert "failed: reproducibility." in done.stdout
+    assert "asking again took 6 calls" in done.stdout
+
+
+@pytest.mark.parametrize(("odd", "grade"), [(10, "pass"), (11, "fail")])
+def test_stability_pools_the_briefs_and_needs_95_percent(odd, grade):
+    yes, no = a_ruling(), a_ruling(Action.VETO)
+    assert (
+        gates.stability([[yes] * (50 - odd) + [no] * odd, [yes] * 50, [no] * 50, [no] * 50]).grade
+        == grade
+    )
+
+
+def test_a_full_pass_opens_live_mode_for_that_model_prompt_and_rubric_alone(rig, tmp_path):
+    home, book, settings = rig.home, shipped_book(), rig.settings(samples=1)
+    with pytest.raises(InputError, match="has had no full audit"):
+        require_audit(settings, home, book)
+    done = audit(rig, faithful)
+    assert done.returncode == 0, done.stderr
+    assert done.stdout.startswith(f"The audit costs up to {rig.calls} calls")
+    assert "200 of 200 samples valid" in done.stdout
+    assert "passed" in require_audit(settings, home, book_with(threshold={"base": 70}))
+    for change in ({"model": "other"}, {"language": "zh"}, {"temperature": 1}, {"quorum": 0.6}):
+        with pytest.raises(InputError):
+            require_audit(rig.settings(samples=1, **change), home, book)
+
+    assert audit(rig, yes_man, "--samples", 2).returncode == 1
+    rules = shutil.copytree(DEFAULTS / "rules", tmp_path / "edited")
+    with closing(Database(home.journal)) as database:
+        assert spent_today(database).calls == rig.calls
+        watcher = RuleWatcher(rules, rig.alerts, audit_gate(settings, home, database, rig.alerts))
+        rubric = rules / "rubric.yaml"
+        rubric.write_bytes(rubric.read_bytes().replace(b"at_most: 1.2", b"at_most: 1.3"))
+        assert watcher.refresh(force=True).hash == book.hash
+        assert waivers(database) == []
+    assert "kestrel advisor audit" in rig.alerts.told[-1]
+
+
+def test_a_passed_trial_does_not_open_live_mode(rig):
+    assert "passed a trial" in audit(rig, faithful, "--samples", 2).stdout
+    with pytest.raises(InputError, match="no full audit"):
+        require_audit(rig.settings(samples=1), rig.home, shipped_book())
+
+
+def test_the_rubric_provider_is_audited_too_and_a_toothless_rubric_fails(rig):
+    settings = rig.settings(provider="rubric")
+    assert audit(rig, faithful, provider="rubric").returncode == 0
+    assert "passed" in require_audit(settings, rig.home, shipped_book())
+    rubric = shutil.copytree(DEFAULTS / "rules", rig.home.root / "rules") / "rubric.yaml"
+    rubric.write_bytes(rubric.read_bytes().replace(b"veto: true", b"veto: false"))
+    assert audit(rig, faithful, provider="rubric").returncode == 1
+    with pytest.raises(InputError, match=r"failed its audit \(competence\)"):
+        RuleWatcher(
+            rig.home.rules, rig.alerts, lambda book: require_audit(settings, rig.home, book)
+        )
+    assert rig.calls == 0
+
+
+def test_a_waiver_counts_only_once_it_is_recorded(rig):
+    settings, path = rig.settings(audit_waiver="Small stakes."), rig.home.journal
+    with closing(Database(path, wait_ms=0)) as database, closing(Database(path)) as other:
+        admit = audit_gate(settings, rig.home, database, rig.alerts)
+        with other.transaction(), pytest.raises(InputError, match="could not be recorded"):
+            admit(shipped_book())
+        admit(shipped_book())
+        assert [row[1:] for row in waivers(other)] == [(shipped_book().hash, "Small stakes.")]
+    assert "Small stakes." in rig.alerts.told[0]
+
+
+def test_an_outage_is_not_graded_and_the_audit_carries_on_without_paying_twice(rig):
+    done = audit(rig, lambda r: Http(503) if r.number == 15 else faithful(r), "--samples", 2)
+    assert (done.returncode, list(rig.home.state.glob("audits/*.json"))) == (1, [])
+    assert "stopped without a result: HTTP 503" in done.stderr
+    assert audit(rig, faithful, "--samples", 2).returncode == 0
+    assert rig.calls == 21 + 1
+
+
+def test_an_estimate_or_a_short_budget_makes_no_call(rig):
+    estimate = audit(
+        rig, faithful, "--estimate", "--json", samples=5, input_price=1, output_price=1
+    )
+    assert json.loads(estimate.stdout)["calls"] == 265
+    short = audit(rig, faithful, budget={"calls": 100})
+    assert (short.returncode, rig.calls) == (2, 0)
+    assert "100 calls" in short.stderr
+
+
+async def test_a_probe_tells_a_good_model_from_a_useless_and_an_absent_one(rig):
+    async def probe():
+        return await probe_model(rig.settings(retries=0), rig.home, shipped_book())
+
+    assert "valid reply" in await probe()
+    rig.model.script = lambda request: Completion("", "length")
+    with pytest.raises(KestrelError, match="turn thinking off"):
+        await probe()
+    rig.model.close()
+    with pytest.raises(KestrelError, match="cannot connect"):
+        await probe()
+    assert (rig.calls, rig.frozen) == (2, [])

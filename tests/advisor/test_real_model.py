@@ -1,0 +1,100 @@
+"""`make test-llm`: real setups, put to a real model. It asserts invariants, never wording."""
+
+import os
+import signal
+import socket
+import subprocess
+import time
+from contextlib import suppress
+
+import httpx
+import pytest
+
+from kestrel.advisor.artefacts import Artefacts
+from kestrel.advisor.settings import AdvisorSettings
+from kestrel.domain.ruling import Action, Cause, Outcome, Question
+from kestrel.market.folder import read_folder
+from kestrel.rules.judge import judge
+from kestrel.runtime.advising import open_replay_advisor
+from kestrel.runtime.home import Home
+from kestrel.scanner.scan import Scanner
+from tests.support.builders import shipped_book
+
+pytestmark = [pytest.mark.llm, pytest.mark.timeout(1800)]
+
+SETUPS, SAMPLES = 3, 2
+
+
+@pytest.fixture
+def settings(shared, tmp_path):
+    common = {"samples": SAMPLES, "concurrency": 2, "timeout_seconds": 600}
+    common["provider"] = os.environ.get("LLM_PROVIDER", "openai")
+    if url := os.environ.get("LLM_URL"):
+        model, key = os.environ.get("LLM_MODEL", "default"), os.environ.get("LLM_API_KEY")
+        yield AdvisorSettings(base_url=url, model=model, api_key=key, **common)
+        return
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    command = ["nice", "-n", "19", "bash", shared / "local-llm/serve.sh", str(port)]
+    with (log := tmp_path / "server.log").open("wb") as output:
+        server = subprocess.Popen(command, stdout=output, stderr=output, start_new_session=True)
+    try:
+        while not healthy(port):
+            assert server.poll() is None, log.read_text(errors="replace")
+            time.sleep(0.2)
+        url = f"http://127.0.0.1:{port}/v1"
+        yield AdvisorSettings(base_url=url, model="smollm2-360m", evidence_enum=True, **common)
+    finally:
+        with suppress(ProcessLookupError):
+            os.killpg(server.pid, signal.SIGKILL)
+        server.wait()
+
+
+def healthy(port):
+    with suppress(httpx.HTTPError):
+        return httpx.get(f"http://127.0.0.1:{port}/health", trust_env=False).is_success
+    return False
+
+
+def real_questions(shared, book):
+    histories, scanner, questions = read_folder(shared / "data/candles"), Scanner(), []
+    candles = histories[0].candles
+    for close in (candles.time + candles.timeframe).tolist():
+        setups = scanner.setups(histories, book.playbooks, close)
+        if setups and setups[0].score >= book.threshold.base:
+            questions.append(Question(setups[0], tuple(setups[1:2])))
+        if len(questions) == SETUPS:
+            break
+    return questions
+
+
+async def test_a_real_models_rulings_keep_the_invariants(shared, settings, tmp_path):
+    book, home = shipped_book(), Home(tmp_path)
+    questions = real_questions(shared, book)
+    async with open_replay_advisor(settings, home) as advisor:
+        answers = [await advisor.rule(question, book) for question in questions]
+    assert len(answers) == SETUPS
+
+    for question, advice in zip(questions, answers, strict=True):
+        setup, ruling = question.setup, advice.ruling
+        verdict = judge(book, advice, setup.side, setup.score)
+        print(f"\n{setup.symbol} {setup.side}: {verdict.outcome} {advice.detail}\n  {ruling}")
+        assert advice.cause not in (Cause.UNREACHABLE, Cause.NOT_FROZEN), advice.detail
+        assert len(Artefacts(home.artefacts).load(advice.artefact).samples) == SAMPLES
+        assert advice.served_model
+        assert advice.usage.output_tokens > 0
+        assert setup.symbol.removesuffix("USDT") not in advice.brief
+        if verdict.outcome is Outcome.APPROVED:
+            assert (ruling.action, advice.agreement) == (Action.PROCEED, 1)
+            assert setup.score + ruling.score_delta >= verdict.threshold
+        stop = verdict.flinch.tighten(setup.entry, setup.stop)
+        assert 0 < (setup.entry - stop) / (setup.entry - setup.stop) <= 1
+        if ruling:
+            points = sum(book.rubric.readings[n].points(v) for n, v in ruling.readings.items())
+            assert -20 <= ruling.score_delta <= max(-20, min(10, points))
+            assert 0 <= ruling.confidence <= 1
+    assert any(advice.dispersion for advice in answers), "not one sample was valid"
+
+    async with open_replay_advisor(settings, home) as advisor:
+        assert [await advisor.rule(question, book) for question in questions] == answers
+    assert advisor.spent.calls == 0
