@@ -97,7 +97,7 @@ class Books:
             left = f"{ledger.held.normalize():f}"
             alerts.event(f"The venue closed {symbol} by force ({how}); {left} is left.")
         if ledger.others > 0:
-            message = f"Somebody added to {symbol}. Kestrel protects and closes only its own part."
+            message = f"Somebody added to {symbol}. Kestrel minds and books only its own part."
             alerts.fault(f"shared:{symbol}", message)
         else:
             alerts.clear(f"shared:{symbol}")

@@ -107,7 +107,7 @@ class VenueBroker:
                 if survey := self._tasks.get(_SURVEY):
                     await asyncio.wait([survey])
         if (view := self._survey.fresh()) is None:
-            raise VenueError(str(self._survey.error))
+            raise VenueError(self._survey.problem)
         return view
 
     async def _make_ready(self, trade: Trade) -> str | None:
@@ -116,7 +116,7 @@ class VenueBroker:
         if reason := self._parts.switch.reason():
             return f"halted: {reason}"
         if self._survey.fresh() is None:
-            return str(self._survey.error)
+            return self._survey.problem
         if self._lives_of(plan.symbol) or plan.symbol in self._blocked():
             return f"{plan.symbol} already has a position or an order"
         try:
@@ -141,7 +141,8 @@ class VenueBroker:
                 self._untidy.add(symbol)
                 self._start_tending(symbol)
         # Whoever trades by hand may change the leverage too.
-        for symbol in (*self._strays.foreign, *self._survey.foreign_orders):
+        overgeared = {life.trade.plan.symbol for life in self._lives if life.overgeared}
+        for symbol in (*overgeared, *self._strays.foreign, *self._survey.foreign_orders):
             self._leverage.pop(symbol, None)
 
     async def _tend(self, symbol: str) -> None:

@@ -27,6 +27,7 @@ class Closer:
         self._largest: Decimal | None = None
         self.error: VenueError | None = None
         """What went wrong with the last close, unless the venue turned out to have taken it."""
+        self.failures = 0
 
     async def push(self, held: Side, quantity: Decimal, why: Exit) -> Look:
         """Take one step towards flat. `quantity` must have been read since the last step."""
@@ -57,6 +58,7 @@ class Closer:
             self.error = None
             if progress.done and not progress.filled:
                 self.error = VenueError("the closing order ended with nothing filled")
+                self.failures += 1
             elif not progress.done and waited >= self._timing.settle:
                 self.error = VenueError("the closing order does not fill")
                 with suppress(VenueError):
@@ -70,6 +72,7 @@ class Closer:
             # Sent before a restart, and perhaps still working: it is followed like any other.
             return Look.NOW
         self.error = error
+        self.failures += 1
         if not isinstance(error, Refused):
             return Look.SOON
         self._in_flight = None

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from decimal import Decimal
 
 from kestrel.domain.errors import VenueError
+from kestrel.domain.times import MINUTE
 from kestrel.domain.trade import ZERO, Exit, Trade
 from kestrel.execution.books import SLACK
 from kestrel.execution.closing import Closer
@@ -23,6 +24,7 @@ from kestrel.execution.venue import Holding, Refused, Venue
 _MOST_STEPS = 60
 _MOST_REFUSALS = 4
 _READ_TRIES = 3
+_LONG_AGO = 15 * MINUTE
 _USUAL = Timing()
 
 
@@ -82,7 +84,8 @@ async def _check_entry(venue: Venue, trade: Trade) -> Closed:
         await venue.withdraw(symbol, name)
     with suppress(VenueError):
         progress = await venue.progress(symbol, name)
-        if progress and progress.done and symbol not in await venue.holdings():
+        over = progress.done if progress else await venue.server_time() > trade.decided + _LONG_AGO
+        if over and symbol not in await venue.holdings():
             return Closed(symbol)
     return Closed(symbol, problem="an entry may still be on its way: run this again in a minute")
 

@@ -21,8 +21,8 @@ from kestrel.execution.closing import Closer
 from kestrel.execution.entry import Entry
 from kestrel.execution.parts import Look, Parts
 from kestrel.execution.protection import Protection
-from kestrel.execution.strays import cancel_own, look_at
-from kestrel.execution.venue import Holding, Order, Why, refused
+from kestrel.execution.strays import cancel_own, waiting
+from kestrel.execution.venue import Holding, Order, Why, refused, together
 
 _MOST_STEPS = 16
 _MOST_FAILURES = 3
@@ -42,6 +42,9 @@ class Life:
         """How many more times a fill that is expected at any moment is waited for."""
         self._fresh = False
         self.triggers: Sequence[Order] = ()
+        self._unread: VenueError | None = None
+        """Why the triggers are not known."""
+        self.overgeared = False
 
     async def begin(self) -> None:
         """Send the entry, and see its fill protected."""
@@ -51,8 +54,8 @@ class Life:
             return
         self._fresh, self._waits = True, _MOST_WAITS
         try:
-            if self._entry.progress.filled and not self._parts.venue.attaches:
-                await self._protection.send_stop(self._entry.progress.filled)
+            if self._entry.progress.filled:
+                await self._protection.send_first_stop(self._entry.progress.filled)
             await self.tend()
         finally:
             self._fresh, self._waits = False, 0
@@ -68,6 +71,8 @@ class Life:
                 look = await self._step()
             except VenueError:
                 failures += 1
+                if self.trade.state is TradeState.OPEN and self.trade.held and not self._closing:
+                    await self._protection.send_first_stop(self.trade.held)
                 if failures == _MOST_FAILURES or (self.trade.stop_id and not self._closing):
                     raise
                 look, self._books.error = Look.SOON, None
@@ -80,10 +85,10 @@ class Life:
 
     async def _step(self) -> Look:
         try:
-            seen = await look_at(self._parts.venue, self._plan.symbol, self._entry.follow())
+            reads = self._parts.venue.holdings(), self._read_triggers(), self._entry.follow()
+            holding: Holding | None = (await together(*reads))[0].get(self._plan.symbol)
         finally:
             self._note_fill()
-        holding, self.triggers = seen
         held = holding.quantity if holding and holding.side is self._plan.side else ZERO
         if self._should_book(holding, held):
             anyway = self._closing is not None or not self._entry_done()
@@ -101,6 +106,13 @@ class Life:
         if look is Look.LATER and not self._closing:
             self.trade = await self._books.add_funding(self.trade)
         return look
+
+    async def _read_triggers(self) -> None:
+        """A position can be closed and booked without them."""
+        try:
+            self.triggers, self._unread = await waiting(self._parts.venue, self._plan.symbol), None
+        except VenueError as error:
+            self.triggers, self._unread = (), error
 
     def _should_book(self, holding: Holding | None, held: Decimal) -> bool:
         """A position that is plainly this trade's gets its stop before anything else is read."""
@@ -154,6 +166,11 @@ class Life:
     async def _defend(self, own: Decimal, holding: Holding) -> Look:
         if self._parts.clock.now() >= self._plan.close_by:
             self.close(Exit.TIME)
+        self._check_liquidation(holding)
+        if self._closing is None and self._unread:
+            self._closing = self._protection.unseen(holding.mark)
+            if self._closing is None:
+                raise self._unread
         if self._closing is None:
             verdict = await self._protection.keep(own, holding.mark, self.triggers)
             self.trade = replace(self.trade, stop_id=self._protection.stop_id)
@@ -162,17 +179,25 @@ class Life:
             self._closing = verdict
         return await self._close(own, self._closing)
 
+    def _check_liquidation(self, holding: Holding) -> None:
+        plan, price = self._plan, holding.liquidation
+        self.overgeared = price > 0 and (price - plan.stop) * plan.side.sign >= 0
+        if self.overgeared:
+            message = f"{plan.symbol} would be liquidated before its stop: lower its leverage."
+            self._parts.alerts.fault(f"liquidation:{plan.symbol}", message)
+
     async def _close(self, own: Decimal, why: Exit) -> Look:
         """The stop stays until the position is gone."""
         await self._entry.withdraw()
-        failed_before = self._closer.error is not None
+        before = self._closer.failures
         look = await self._closer.push(self._plan.side, own, why)
         error, symbol = self._closer.error, self._plan.symbol
-        if error is None or (look is not Look.LATER and not failed_before):
+        failed_again = self._closer.failures > before > 0
+        if error is None or not (failed_again or look is Look.LATER):
             return look
         self._parts.alerts.fault(f"close:{symbol}", f"{symbol} could not be closed yet: {error}")
         hopeless = refused(error, Why.TOO_SMALL, Why.UNLISTED)
-        if not hopeless and not self._protection.covers(own, self.triggers):
+        if not (hopeless or self._unread or self._protection.covers(own, self.triggers)):
             await self._protection.send_stop(own)
         return Look.LATER
 

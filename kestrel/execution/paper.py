@@ -45,6 +45,10 @@ class PaperBroker:
 
     async def enter(self, trade: Trade) -> Trade:
         plan = trade.plan
+        if held := self._open.get(plan.symbol):
+            if held.decision_id == trade.decision_id:
+                return held
+            return self._save(trade.rejected(f"not sent: {plan.symbol} already has a position"))
         if reason := self._switch.reason():
             return self._save(trade.rejected(f"halted: {reason}"))
         opened = replace(

@@ -23,7 +23,8 @@ class Protection:
         self._parts, self._plan, self._stem = parts, trade.plan, trade.id
         self._numbers: Counter[Role] = Counter()
         self._tries = 0
-        self._missed = False
+        self._missed = self._stop_accepted = False
+        self._unseen_since: int | None = None
         self._error: VenueError | None = None
         self._overrun_since: int | None = None
         self._target_sent: int | None = None
@@ -37,7 +38,7 @@ class Protection:
         self, quantity: Decimal, mark: Decimal, triggers: Sequence[Order]
     ) -> Look | Exit:
         """An `Exit` means that the position has to be closed at market, for that reason."""
-        plan, own = self._plan, self._own(triggers)
+        plan, own, self._unseen_since = self._plan, self._own(triggers), None
         fitting = [order for order in own if order.quantity in (None, quantity)]
         fitting.sort(key=lambda order: (not order.of_position, not order.target, order.id))
         stop = next((order for order in fitting if order.stop == plan.stop), None)
@@ -57,10 +58,30 @@ class Protection:
         self._parts.alerts.clear(f"target:{plan.symbol}")
         return Look.LATER
 
+    def unseen(self, mark: Decimal) -> Exit | None:
+        """For when the stops cannot be listed. One that was read back is trusted to be there."""
+        now = self._parts.clock.now()
+        self._unseen_since = self._unseen_since or now
+        if self._overrun(mark):
+            return Exit.STOP
+        if not self.stop_id and now - self._unseen_since >= self._parts.timing.resend:
+            symbol = self._plan.symbol
+            message = f"The stop on {symbol} cannot be read back, so the position is being closed."
+            self._parts.alerts.fault(f"stop:{symbol}", message)
+            return Exit.UNPROTECTED
+        return None
+
+    async def send_first_stop(self, quantity: Decimal) -> None:
+        """Where no stop can be there yet, none of the venue's lists has to be waited for."""
+        if not (self._parts.venue.attaches or self.stop_id or self._stop_accepted):
+            await self.send_stop(quantity)
+
     async def send_stop(self, quantity: Decimal) -> None:
         """A second stop is harmless and is soon cancelled, so one in doubt may be sent again."""
         self._error, self._missed = await self._place(Role.STOP, quantity), False
-        self._tries += not refused(self._error, Why.DUPLICATE)
+        exists = refused(self._error, Why.DUPLICATE)
+        self._tries += not exists
+        self._stop_accepted = exists or self._error is None
 
     def _own(self, triggers: Sequence[Order]) -> list[Order]:
         return [o for o in triggers if o.of_position or stem_of(o.client_id) == self._stem]

@@ -3,7 +3,7 @@
 Whose a thing is follows from client ids alone. What is not Kestrel's is never touched.
 """
 
-from collections.abc import Awaitable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from decimal import Decimal
@@ -28,12 +28,9 @@ class Claim:
     quantity: Decimal
 
 
-async def look_at(
-    venue: Venue, symbol: str, *also: Awaitable[None]
-) -> tuple[Holding | None, Sequence[Order]]:
-    triggers = unless(Why.UNLISTED, venue.triggers(symbol))
-    holdings, waiting, *_ = await together(venue.holdings(), triggers, *also)
-    return holdings.get(symbol), waiting or ()
+async def waiting(venue: Venue, symbol: str) -> Sequence[Order]:
+    """The symbol's stops and targets. A contract that is gone has none."""
+    return await unless(Why.UNLISTED, venue.triggers(symbol)) or ()
 
 
 async def claim(venue: Venue, symbol: str, holding: Holding, since: int, now: int) -> Claim | None:
@@ -74,7 +71,8 @@ class Strays:
     async def tidy(self, symbol: str) -> bool:
         """True once nothing of Kestrel's is seen there."""
         venue, alerts = self._parts.venue, self._parts.alerts
-        holding, triggers = await look_at(venue, symbol)
+        holdings, triggers = await together(venue.holdings(), waiting(venue, symbol))
+        holding = holdings.get(symbol)
         if holding and await self._mind_if_ours(symbol, holding, triggers):
             return False
         self._closers.pop(symbol, None)

@@ -1,6 +1,7 @@
 """The view of the whole account that entries are sized on. It is complete, or there is none."""
 
 from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 from kestrel.domain.errors import VenueError
@@ -10,6 +11,7 @@ from kestrel.execution.parts import Parts
 from kestrel.execution.venue import Balance, Holding, Order, Why, refused, together
 
 _FAILURES_TO_ALERT = 3
+_SLOW = "the account could not be read in time"
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,7 +45,8 @@ class Survey:
         self._view: View | None = None
         self._swept: int | None = None
         self._failures = 0
-        self.error = VenueError("the account has not been read lately")
+        self.problem = _SLOW
+        """Why there is no fresh view."""
         self.foreign_orders: set[str] = set()
         """The symbols that have one."""
 
@@ -58,21 +61,26 @@ class Survey:
         period = now // max(self._parts.timing.sweep, 1)
         due = period != self._swept or not self._parts.timing.sweep
         try:
-            sweep = [venue.orders()] if due else []
+            sweep = [venue.orders(), self._set_clock()] if due else []
             balance, holdings, *orders = await together(venue.balance(), venue.holdings(), *sweep)
         except VenueError as error:
             self._fail(error)
             return None
         counted = frozenset(t.decision_id for t in trades if t.state is TradeState.OPEN)
-        self._view, self._failures = View(now, balance, holdings, counted), 0
+        self._view, self._failures, self.problem = View(now, balance, holdings, counted), 0, _SLOW
         self._parts.alerts.clear("account")
         if orders:
             self._swept = period
             self._note_foreign(orders[0])
         return self._view, orders[0] if orders else ()
 
+    async def _set_clock(self) -> None:
+        """A timestamp that has drifted ahead would keep a lost order valid for longer."""
+        with suppress(VenueError):
+            await self._parts.venue.server_time()
+
     def _fail(self, error: VenueError) -> None:
-        self._view, self.error = None, error
+        self._view, self.problem = None, str(error)
         self._failures += 1
         if self._failures >= _FAILURES_TO_ALERT or refused(error, Why.KEY):
             self._parts.alerts.fault(

@@ -97,6 +97,7 @@ class Holding:
     quantity: Decimal
     price: Decimal
     mark: Decimal
+    liquidation: Decimal
 
 
 @dataclass(frozen=True, slots=True)

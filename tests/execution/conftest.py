@@ -15,7 +15,9 @@ async def make_rig():
             terms = Terms(**{"spread_pct": 0} | terms)
             # Signatures are held to the clock only where that is the point: this one stands still.
             options = {"ticking": False, "check_time": False, "check_rate": False}
-            venue = await stack.enter_async_context(LoopbackVenue(histories, terms=terms, **options))
+            venue = await stack.enter_async_context(
+                LoopbackVenue(histories, terms=terms, **options)
+            )
             rig = Rig(venue, name)
             stack.push_async_callback(rig.stop)
             await rig.start()

@@ -2,20 +2,21 @@
 
 import asyncio
 import sqlite3
-from contextlib import closing
+from contextlib import ExitStack, closing
+from dataclasses import replace
 from decimal import Decimal
 
 import pytest
 
-from kestrel.domain.decision import Decision
 from kestrel.domain.ruling import Outcome
 from kestrel.domain.setup import Side
-from kestrel.domain.trade import Exit, Trade, TradeState
+from kestrel.domain.trade import Exit, TradeState
 from kestrel.journal.database import Database
 from kestrel.journal.journal import Journal
 from tests.execution.rig import BTC, ETH
 from tests.loopback.venue import Filling
-from tests.support.builders import a_setup
+from tests.support.bench import Bench
+from tests.support.builders import a_history
 
 
 @pytest.mark.parametrize("fault", ["hang", "lost", "cut", "empty", "html", "5xx"])
@@ -53,43 +54,50 @@ async def test_03_a_stop_is_never_stacked_by_reconciling_or_restarting(rig):
     assert len(rig.venue.open_orders()) == 2
 
 
-class OnDisk:
-    """Gives the rig a real journal, and another connection with which to lock it."""
-
-    def __init__(self, rig, folder):
-        self.rig, self.folder, self.path = rig, folder, folder / "journal.db"
-        setup = a_setup(time=rig.venue.now())
-        self.intent = Trade(setup.id, setup.time, rig.intent().plan)
-        self.decision = Decision(setup, Outcome.APPROVED, "rules", plan=self.intent.plan)
-
-    async def start(self):
-        database, log = Database(self.path, wait_ms=0), self.folder / "decisions.jsonl"
-        self.rig.store = self.journal = Journal(database, log, "testnet", None, self.rig.alerts)
-        await self.rig.start()
-
-    async def hold(self):
-        await self.journal.hold(self.decision, self.journal.memory(), self.intent)
-
-    def lock(self):
-        other = sqlite3.connect(self.path)
-        other.execute("BEGIN IMMEDIATE")
-        return closing(other)
+def locked(bench):
+    other = sqlite3.connect(bench.database.path)
+    other.execute("BEGIN IMMEDIATE")
+    return closing(other)
 
 
-async def test_04_b_a_journal_locked_after_the_fill_costs_neither_stop_nor_trade(rig, tmp_path):
-    disk = OnDisk(rig, tmp_path)
-    await disk.start()
-    await disk.hold()
-    with disk.lock():
-        await rig.broker.enter(disk.intent)
-        assert rig.stops() == [(95, 2)]
-    await disk.start()
-    assert [trade.state for trade in disk.journal.live_trades()] == [TradeState.INTENT]
+async def restart(bench, rig):
+    """Puts the venue's broker behind the bench's engine and its journal on disk."""
+    bench.database.close()
+    bench.database, log = Database(bench.database.path, wait_ms=0), bench.folder / "decisions.jsonl"
+    rig.store = bench.journal = Journal(bench.database, log, "testnet", None, rig.alerts)
+    await rig.start()
+    bench.broker = rig.broker
+    bench.engine = replace(bench.engine, broker=rig.broker, journal=bench.journal)
+
+
+@pytest.fixture
+async def desk(make_rig, name, tmp_path):
+    rig = await make_rig(name, [a_history("AUSDT", [(100, 100, 100, 100)])])
+    await restart(bench := Bench(tmp_path), rig)
+    return bench, rig
+
+
+async def test_04_a_a_journal_locked_before_the_entry_lets_nothing_be_sent(desk):
+    bench, rig = desk
+    with locked(bench):
+        [decision] = await bench.cycle("AUSDT")
+    assert decision.outcome is Outcome.ORDER_FAILED
+    assert not rig.venue.requests("place")
+
+
+async def test_04_b_a_journal_locked_after_the_fill_costs_neither_stop_nor_trade(desk):
+    bench, rig = desk
+    with ExitStack() as locks:
+        rig.venue.inject("watch", "entry", after=lambda: locks.enter_context(locked(bench)))
+        await bench.cycle("AUSDT")
+        assert rig.stops("AUSDT") == [(95, 10)]
+    await restart(bench, rig)
+    assert [trade.state for trade in bench.trades] == [TradeState.INTENT]
     await rig.run()
-    [trade] = disk.journal.live_trades()
-    assert (trade.state, trade.quantity, trade.entry_price) == (TradeState.OPEN, 2, 100)
-    assert (len(rig.venue.requests("entry")), rig.stops()) == (1, [(95, 2)])
-    assert '"approved"' in (tmp_path / "decisions.jsonl").read_text()
+    [trade] = bench.trades
+    assert (trade.state, trade.quantity, trade.entry_price) == (TradeState.OPEN, 10, 100)
+    assert (len(rig.venue.requests("entry")), rig.stops("AUSDT")) == (1, [(95, 10)])
+    assert [record["outcome"] for record in bench.records] == ["approved"]
 
 
 async def test_05_a_stop_refused_with_a_new_code_closes_the_position_and_halts(rig):

@@ -87,7 +87,7 @@ class BaseVenue(ABC):
         await self._wire.aclose()
 
     async def _shared_holdings(self) -> Mapping[str, Holding]:
-        await asyncio.sleep(0.001)
+        await asyncio.sleep(max(0.001, self._wire.delay("positions")))
         self._next_holdings = None
         return await self._read_holdings()
 

@@ -153,6 +153,7 @@ class Binance(base.BaseVenue):
                 abs(amount),
                 optional(row["entryPrice"]),
                 optional(row["markPrice"]),
+                optional(row.get("liquidationPrice")),
             )
             for row in rows(await self._wire.signed("GET fapiPrivateV3 positionRisk"))
             if (amount := number(row["positionAmt"]))
@@ -230,6 +231,10 @@ class Binance(base.BaseVenue):
     async def fills(self, symbol: str, since: int, until: int) -> Sequence[Fill]:
         trades = await self._history("userTrades", "id", {"symbol": symbol}, since, until)
         names = await self._client_ids(symbol, {str(row["orderId"]) for row in trades})
+        if not all(map(stem_of, names.values())):
+            # A stop's trades hang on a child order, which has ids of its own.
+            algos = await self._history("allAlgoOrders", "algoId", {"symbol": symbol}, since, until)
+            names |= {str(row.get("actualOrderId")): row["clientAlgoId"] for row in algos}
         trades.sort(key=lambda row: (int(row["time"]), int(row["id"])))
         return [_fill(row, names[str(row["orderId"])]) for row in trades]
 
@@ -248,19 +253,16 @@ class Binance(base.BaseVenue):
                 found |= {row[key]: row for row in page}
                 if len(page) < _PAGE:
                     break
-                start = max(start + 1, int(page[-1]["time"]))
+                start = max(start + 1, int(page[-1].get("time") or page[-1]["createTime"]))
         return list(found.values())
 
     async def _client_ids(self, symbol: str, order_ids: set[str]) -> dict[str, str]:
-        """A trade names only its order, and a stop's trades hang on a child with a new id."""
+        """A trade names its order only by the venue's id."""
         names = {}
         for order_id in sorted(order_ids):
             query = {"symbol": symbol, "orderId": order_id}
             row = await unless(Why.NOT_FOUND, self._wire.signed("GET fapiPrivate order", query))
             names[order_id] = row["clientOrderId"] if row else ""
-        if not all(map(stem_of, names.values())):
-            algos = await self._wire.signed("GET fapiPrivate allAlgoOrders", {"symbol": symbol})
-            names |= {str(row.get("actualOrderId")): row["clientAlgoId"] for row in rows(algos)}
         return names
 
 

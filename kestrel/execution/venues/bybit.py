@@ -3,6 +3,7 @@
 Orders are accepted before they are carried out, and every list comes in pages, newest first.
 """
 
+import re
 from collections.abc import Mapping, Sequence
 from decimal import Decimal
 from typing import Any
@@ -40,7 +41,12 @@ _CAUSES = {
 
 def _error(reply: Any) -> tuple[str, str] | None:
     code = str(reply.get("retCode", 0)) if isinstance(reply, dict) else "0"
-    return None if code == "0" else (code, str(reply.get("retMsg")))
+    if code == "0":
+        return None
+    # One code stands for every bad parameter: only the words tell of a symbol that is gone.
+    message = str(reply.get("retMsg"))
+    gone = code == "10001" and re.search("symbol.*(invalid|not)|not support.*symbol", message, re.I)
+    return f"{code}/symbol" if gone else code, message
 
 
 DIALECT = Dialect(
@@ -58,7 +64,7 @@ DIALECT = Dialect(
         Why.DUPLICATE: "110072",
         Why.NOT_FOUND: "110001",
         Why.UNCHANGED: "110025 110026 110043 34040",
-        Why.UNLISTED: "110074 30228",
+        Why.UNLISTED: "110074 30228 10001/symbol",
         Why.INVALID: "10001 110004 110007 110009 110012 110013 110090",
     },
     outages="10000 10016",
@@ -149,7 +155,9 @@ class Bybit(base.BaseVenue):
         held = await self._pages("GET private v5/position/list", settleCoin="USDT", limit=200)
         return {
             row["symbol"]: Holding(
-                _side(row), size, optional(row["avgPrice"]), optional(row["markPrice"])
+                _side(row),
+                size,
+                *(optional(row[key]) for key in ("avgPrice", "markPrice", "liqPrice")),
             )
             for row in held
             if (size := number(row["size"]))
@@ -248,7 +256,7 @@ class Bybit(base.BaseVenue):
         return [_order(row) for row in unique.values()]
 
     async def _pages(self, route: str, **query: Any) -> list[Row]:
-        """A last page has a cursor too, so a short page ends the list only where it is empty."""
+        """The last page may have a cursor too, so the list can end with an empty one."""
         found: list[Row] = []
         query |= _LINEAR
         for _ in range(base.MOST_PAGES):

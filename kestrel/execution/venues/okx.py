@@ -74,7 +74,13 @@ DIALECT = Dialect(
         "51053 51121 51202 59000 59102",
     },
     outages="50001 50004 50013 50026 51054 51149",
-    lanes={"candles": (14, 10), "history": (7, 5), "tickers": (7, 5), "statistics": (3, 3)},
+    lanes={
+        "candles": (14, 10),
+        "history": (7, 5),
+        "tickers": (7, 5),
+        "statistics": (3, 3),
+        "positions": (3, 4),
+    },
 )
 
 
@@ -163,7 +169,7 @@ class Okx(base.BaseVenue):
         for row in sorted(found, key=lambda row: row["mgnMode"] == "isolated"):
             if count := optional(row["pos"]):
                 side = Side.SHORT if count < 0 or row["posSide"] == "short" else Side.LONG
-                prices = optional(row["avgPx"]), optional(row["markPx"])
+                prices = (optional(row[key]) for key in ("avgPx", "markPx", "liqPx"))
                 held[_symbol(row)] = Holding(side, abs(count) * await self._size(row), *prices)
         return held
 

@@ -40,7 +40,7 @@ class Dialect:
     outages: str
     """The codes of a passing fault, after which the outcome is unknown."""
     lanes: Mapping[str, tuple[float, float]]
-    """For each kind of bulk request, the cost allowed a second and in one burst."""
+    """For each kind of paced request, the cost allowed a second and in one burst."""
 
 
 class Pacer:
@@ -97,9 +97,14 @@ class Wire:
         async with self._bulk:
             if self._paced:
                 self._keep_quiet(self._quiet_until)
-                await asyncio.sleep(self._pacers[lane].delay(cost, time.monotonic()))
+                await asyncio.sleep(self.delay(lane, cost))
                 self._keep_quiet(self._quiet_until)
             return await self._request(route, params)
+
+    def delay(self, lane: str, cost: float = 1) -> float:
+        """Take a turn in a lane, if the venue has such a one: the seconds until it comes."""
+        pacer = self._pacers.get(lane)
+        return pacer.delay(cost, time.monotonic()) if pacer and self._paced else 0
 
     async def signed(self, route: str, params: Any = None, *, again: bool = True) -> Any:
         """Refused for its timestamp, it resets the clock and, if `again`, is sent once more."""

@@ -1,0 +1,297 @@
+"""Faults beyond the reported ones, other people's business, and the view of the account."""
+
+import asyncio
+from dataclasses import replace
+from decimal import Decimal
+
+import pytest
+
+from kestrel.domain.errors import VenueError
+from kestrel.domain.setup import Side
+from kestrel.domain.trade import Exit, TradeState
+from tests.execution.rig import BTC, ETH
+from tests.loopback.venue import Filling
+
+
+@pytest.mark.parametrize("fault", ["drop", "down", "error", "swallow", "refuse"])
+async def test_an_entry_that_never_arrived_is_rejected_only_once_it_no_longer_can(rig, fault):
+    if (fault, rig.name) == ("swallow", "binanceusdm"):
+        rig.venue.exchange.filling = Filling(0, rest_after=1000)
+    rig.venue.inject(fault, "entry")
+    await rig.enter()
+    await rig.run(seconds=40)
+    assert rig.trade().state is TradeState.UNKNOWN
+    await rig.run(seconds=5)
+    assert rig.trade().state is TradeState.REJECTED
+    assert len(rig.venue.requests("entry")) == 1
+    assert not rig.alerts.faults
+
+
+async def test_an_entry_stays_unknown_for_as_long_as_the_venue_will_not_say(rig):
+    rig.venue.inject("drop", "entry")
+    rig.venue.inject("down", ("order", "history"), times=None)
+    await rig.enter()
+    await rig.run(seconds=600)
+    assert rig.trade().state is TradeState.UNKNOWN
+
+
+@pytest.mark.parametrize(
+    ("on", "code"), [("entry", "margin"), ("entry", "rate_limit"), ("configure", "key")]
+)
+async def test_a_definite_refusal_is_a_rejection_at_once(rig, on, code):
+    rig.venue.inject("refuse", on, code=code)
+    trade = await rig.enter()
+    assert (trade.state, rig.venue.position(BTC)) == (TradeState.REJECTED, 0)
+    assert "answered" in trade.detail
+    assert (await rig.enter()).state is TradeState.OPEN
+
+
+async def test_an_entry_that_fills_nothing_is_rejected(rig):
+    rig.venue.inject("partial", "entry", share=0)
+    assert (await rig.enter()).detail == "the order ended with nothing filled"
+
+
+async def test_the_rest_of_an_entry_that_goes_on_working_is_cancelled(rig):
+    rig.venue.inject("partial", "entry", share=0.5, seconds=600)
+    await rig.enter()
+    await rig.run(seconds=50)
+    await rig.run(seconds=600)
+    assert (rig.venue.position(BTC), rig.stops()) == (1, [(95, 1)])
+
+
+async def test_a_halt_that_comes_while_leverage_is_being_set_stops_the_entry(rig):
+    rig.venue.inject("watch", "configure", after=lambda: rig.switch.halt("just now"))
+    assert (await rig.enter()).detail == "halted: just now"
+    assert not rig.venue.requests("entry")
+
+
+@pytest.mark.parametrize("broken", ["order", "fills", "positions", "orders", ("order", "fills")])
+async def test_a_fill_with_a_lost_reply_gets_its_stop_though_a_read_fails(make_rig, broken):
+    rig = await make_rig("binanceusdm")
+    await rig.broker.account()
+    rig.venue.inject("lost", "entry")
+    rig.venue.inject("down", broken, times=None)
+    await rig.enter()
+    assert rig.stops() == [(95, 2)]
+
+
+@pytest.mark.parametrize("fault", ["lost", "drop", "error", "rate_limit", "swallow", "late"])
+async def test_one_failed_stop_ends_in_exactly_one_stop(rig, fault):
+    rig.venue.inject(fault, "stop")
+    await rig.enter_needing_a_stop()
+    assert rig.stops() == [(95, 2)]
+    await rig.run()
+    assert rig.stops() == [(95, 2)]
+
+
+async def test_an_outage_of_stops_closes_the_position_but_halts_nothing(rig):
+    rig.venue.inject("down", "stop", times=None)
+    assert (await rig.enter_needing_a_stop()).exit is Exit.UNPROTECTED
+    assert rig.switch.reason() is None
+
+
+async def test_a_stop_that_cannot_be_read_back_closes_the_position(rig):
+    await rig.broker.account()
+    rig.venue.inject("down", "orders", times=None)
+    await rig.enter()
+    await rig.run(times=2)
+    assert (rig.trade().exit, rig.venue.position(BTC)) == (Exit.UNPROTECTED, 0)
+    rig.venue.heal()
+    await rig.run()
+    assert rig.clean()
+
+
+@pytest.mark.parametrize("fault", ["down", "refuse", "rate_limit", "partial"])
+async def test_a_position_that_cannot_be_closed_gets_a_stop_after_all(rig, fault):
+    rig.venue.inject("down", "stop", times=3)
+    rig.venue.inject(fault, "close", share=0, times=None)
+    await rig.enter_needing_a_stop()
+    assert rig.stops() == [(95, 2)]
+    assert rig.told("could not be closed")
+
+
+async def test_a_stop_that_sleeps_through_its_price_is_overtaken_by_a_close(rig):
+    await rig.enter()
+    rig.venue.tapes[BTC].mark = rig.venue.tapes[BTC].price = Decimal(94)
+    await rig.run()
+    assert rig.trade().state is TradeState.OPEN
+    await rig.run(times=2)
+    assert rig.trade().exit is Exit.STOP
+
+
+async def test_stops_that_are_cancelled_across_restarts_come_back_under_new_ids(rig):
+    await rig.enter(side=Side.SHORT)
+    for _ in range(3):
+        rig.cancel_stops()
+        await rig.start()
+        await rig.run()
+        assert rig.stops() == [(105, 2)]
+
+
+async def test_a_missing_target_is_reported_and_taken_at_market(rig):
+    rig.venue.inject("refuse", "target", times=None)
+    await rig.enter()
+    for order in rig.venue.open_orders():
+        rig.venue.cancel(order)
+    await rig.run(times=4)
+    assert rig.told("no target yet")
+    rig.venue.set_price(BTC, 111)
+    await rig.run(times=2)
+    assert (rig.trade().exit, rig.trade().exit_price) == (Exit.TARGET, 111)
+
+
+async def test_a_lost_close_is_sent_again_only_after_it_can_no_longer_arrive(rig):
+    await rig.enter()
+    rig.venue.inject("drop", "close")
+    await rig.broker.close(BTC, Exit.TIME)
+    await rig.run(seconds=5)
+    assert (len(rig.venue.requests("close")), rig.stops()) == (1, [(95, 2)])
+    await rig.run(seconds=1)
+    assert rig.trade().exit is Exit.TIME
+
+
+async def test_fills_that_lag_are_waited_for_and_the_loss_counts_meanwhile(rig):
+    await rig.enter()
+    rig.venue.exchange.history_lag = 10_000
+    rig.venue.set_price(BTC, 94)
+    await rig.run()
+    assert not rig.store.closed
+    assert (await rig.broker.account()).profit < -10
+    await rig.run(seconds=10)
+    assert rig.trade().net == rig.earned()
+
+
+async def test_a_position_that_vanishes_without_a_fill_is_written_off_and_flagged(rig):
+    await rig.enter()
+    rig.venue.exchange.holding(BTC).size = Decimal(0)
+    await rig.run(seconds=30, times=2)
+    assert (rig.trade().state, len(rig.venue.stops())) == (TradeState.OPEN, 1)
+    await rig.run(seconds=30)
+    assert (rig.trade().exit, rig.trade().gross) == (Exit.OUTSIDE, -10)
+    assert rig.told("as an estimate")
+    assert not [order for order in rig.venue.open_orders() if order.client_id]
+
+
+async def test_a_whole_trade_is_recovered_from_its_intent_after_weeks(rig):
+    intent = rig.intent()
+    await rig.broker.enter(intent)
+    rig.venue.advance(9 * 86_400_000)
+    rig.venue.set_price(BTC, 110)
+    rig.store.trades[intent.decision_id] = intent
+    await rig.start()
+    await rig.run(seconds=8 * 86_400)
+    assert (rig.trade().exit, rig.trade().net) == (Exit.TARGET, rig.earned())
+    assert rig.trade().funding > 0
+
+
+async def test_other_peoples_positions_and_orders_are_reported_block_and_stay(rig):
+    rig.venue.trade(BTC, 1)
+    order = rig.venue.rest_order(ETH, -1, 90, kind="stop")
+    await rig.run(times=3)
+    assert (await rig.broker.account()).unavailable == {BTC, ETH}
+    assert (len(rig.told("did not open")), len(rig.told("did not place"))) == (1, 1)
+    assert (await rig.enter(BTC)).state is (await rig.enter(ETH)).state is TradeState.REJECTED
+    assert not rig.venue.requests(("entry", "stop", "close", "cancel", "configure"))
+    rig.venue.close_by_hand(BTC)
+    rig.venue.cancel(order)
+    await rig.run()
+    assert not (await rig.broker.account()).unavailable
+    assert not rig.alerts.faults
+
+
+async def test_what_somebody_adds_to_a_position_is_not_closed_or_booked(rig):
+    await rig.enter()
+    rig.venue.trade(BTC, 5)
+    rig.venue.trade(BTC, -1)
+    await rig.run()
+    assert rig.told("Somebody added")
+    await rig.broker.close(BTC, Exit.TIME)
+    assert (rig.trade().exited_quantity, rig.trade().fees) == (2, Decimal("0.2"))
+    assert rig.venue.position(BTC) == 4
+    assert BTC in (await rig.broker.account()).unavailable
+
+
+async def test_a_position_opened_by_hand_in_place_of_ours_is_not_ours(rig):
+    await rig.enter()
+    rig.venue.close_by_hand(BTC)
+    rig.venue.set_price(BTC, 101)
+    rig.venue.trade(BTC, 2)
+    await rig.start()
+    await rig.run()
+    assert (rig.trade().exit, rig.venue.position(BTC)) == (Exit.OUTSIDE, 2)
+    assert not rig.venue.open_orders()
+
+
+async def test_a_position_that_the_journal_lost_is_left_while_it_has_a_stop(rig):
+    await rig.enter()
+    rig.store.trades.clear()
+    await rig.start()
+    await rig.run(times=2)
+    assert rig.stops() == [(95, 2)]
+    assert rig.told("the journal does not know")
+    rig.cancel_stops()
+    await rig.run(times=2)
+    assert rig.clean()
+
+
+async def test_leverage_raised_by_hand_is_reported_and_set_again_next_time(rig):
+    await rig.enter()
+    rig.venue.exchange.holding(BTC).leverage = 50
+    await rig.run(times=2)
+    assert rig.told("liquidated before its stop")
+    await rig.broker.close(BTC, Exit.OPERATOR)
+    await rig.enter()
+    assert rig.venue.exchange.holding(BTC).leverage == 3
+
+
+async def test_one_symbol_that_hangs_does_not_delay_the_stop_of_another(rig):
+    await rig.enter(BTC)
+    await rig.enter(ETH)
+    rig.timing = replace(rig.timing, patience=0.02)
+    await rig.start(timeout=600)
+    rig.venue.inject("stall", "signed", symbol=BTC, times=None)
+    async with asyncio.timeout(60):
+        for _ in range(2):
+            rig.venue.cancel(rig.venue.stops(ETH)[0])
+            while not rig.stops(ETH):
+                await rig.broker.reconcile()
+
+
+async def test_reconciling_during_an_entry_places_nothing_twice(rig):
+    entering = asyncio.create_task(rig.enter())
+    while not entering.done():
+        await asyncio.gather(rig.broker.reconcile(), rig.broker.reconcile())
+    assert len(rig.venue.exchange.orders) == 3
+    assert not rig.alerts.told
+
+
+async def test_the_way_from_account_to_entry_makes_no_other_request(rig):
+    await rig.enter()
+    await rig.broker.close(BTC, Exit.OPERATOR)
+    await rig.run()
+    before = len(rig.venue.requests())
+    await rig.broker.account()
+    await rig.enter()
+    assert rig.venue.requests()[before].action == "entry"
+
+
+async def test_an_old_view_of_the_account_is_never_served(rig):
+    await rig.broker.account()
+    rig.venue.transfer(-4000)
+    rig.venue.advance(11_000)
+    assert (await rig.broker.account()).equity == 6000
+    rig.venue.inject("down", "balance", times=None)
+    await rig.run(seconds=1)
+    with pytest.raises(VenueError, match="HTTP 502"):
+        await rig.broker.account()
+    assert (await rig.enter()).state is TradeState.REJECTED
+    assert rig.told("until the account can be read")
+
+
+async def test_an_idle_pass_reads_the_balance_and_the_positions_only(rig):
+    rig.timing = replace(rig.timing, sweep=15_000)
+    await rig.start()
+    await rig.run(seconds=1)
+    before = len(rig.venue.requests())
+    await rig.run(seconds=1)
+    assert sorted(r.action for r in rig.venue.requests()[before:]) == ["balance", "positions"]
