@@ -5,6 +5,7 @@ python -m benchmarks.feed [--records N]. A million records take 900 MB of tempor
 
 import argparse
 import json
+import os
 import re
 import statistics
 import subprocess
@@ -81,13 +82,15 @@ def feed_process(log):
 
 
 def time_pages(log, records):
-    """Each route's answers in milliseconds, sorted. Nothing is cached between them."""
+    """Each route's answers in milliseconds, sorted, and the server's CPU time for one."""
     began, timings = time.perf_counter(), []
     with feed_process(log) as (pid, address), httpx.Client(base_url=address, timeout=60) as client:
         ready = time.perf_counter() - began
         assert client.get("decisions.json").json()["total"] == records
         for route in routes(records):
-            timings.append(sorted(answer_ms(client, route) for _ in range(REQUESTS)))
+            used = cpu_ms(pid)
+            answers = sorted(answer_ms(client, route) for _ in range(REQUESTS))
+            timings.append((answers, (cpu_ms(pid) - used) / REQUESTS))
         memory = peak_mib(Path(f"/proc/{pid}/status").read_text())
     print(f"feed of {records:,} records: ready in {ready:.1f} s, peak {memory:.0f} MiB")
     return timings
@@ -97,6 +100,11 @@ def answer_ms(client, route):
     began = time.perf_counter()
     client.get(route).raise_for_status()
     return 1000 * (time.perf_counter() - began)
+
+
+def cpu_ms(pid):
+    user, system = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[11:13]
+    return 1000 * (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
 
 
 def verify_mib(log, records):
@@ -120,12 +128,12 @@ def main():
     with tempfile.TemporaryDirectory(prefix="kestrel-feed-") as folder:
         logs = [write_log(Path(folder, name), n) for name, n in zip("ab", sizes, strict=True)]
         short, long = map(time_pages, logs, sizes)
-        print(f"\n{'median ms':>10}{'95th':>7}{'worst':>7}{'x short':>9}  route")
+        print(f"\n{'median ms':>10}{'95th':>7}{'worst':>7}{'CPU':>7}{'x short':>9}  route")
         slowest = 0
-        for route, few, many in zip(routes(sizes[1]), short, long, strict=True):
+        for route, (few, _), (many, cpu) in zip(routes(sizes[1]), short, long, strict=True):
             median, high = statistics.median(many), many[REQUESTS * 95 // 100 - 1]
             ratio, slowest = median / statistics.median(few), max(slowest, high)
-            print(f"{median:10.1f}{high:7.1f}{many[-1]:7.1f}{ratio:9.1f}  /{route[:44]}")
+            print(f"{median:10.1f}{high:7.1f}{many[-1]:7.1f}{cpu:7.1f}{ratio:9.1f}  /{route[:44]}")
         print(
             f"Slowest 95th percentile: {slowest:.1f} ms (target: under {TARGET_MS})\n", flush=True
         )

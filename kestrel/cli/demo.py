@@ -1,6 +1,7 @@
 """kestrel demo"""
 
 import sys
+import time
 from contextlib import aclosing
 from pathlib import Path
 from typing import Annotated
@@ -10,8 +11,9 @@ import typer
 from kestrel.cli.common import HomeOption
 from kestrel.cli.feed import until_stopped, wait_for_ever, warn
 
-_PAUSE_SECONDS = 0.35
-_OPENING_PAUSE_SECONDS = 2.0
+_PAUSE_SECONDS, _OPENING_PAUSE_SECONDS = 0.3, 2.0
+# After this long there are no more pauses, so that a slow machine is done in time as well.
+_PACED_SECONDS = 22
 
 
 def command(
@@ -35,6 +37,7 @@ def command(
 def _demonstrate(
     data: Path | None, timeframe: str | None, max_calls: int, home: Path | None
 ) -> None:
+    paced_until = time.monotonic() + _PACED_SECONDS
     import asyncio
     from tempfile import TemporaryDirectory
 
@@ -58,13 +61,16 @@ def _demonstrate(
     demo.require_warm_up(histories, book)
     screen, watched = Screen(book.risk_lexicon), sys.stdout.isatty()
 
+    async def pause(seconds: float) -> None:
+        await asyncio.sleep(seconds if watched and time.monotonic() < paced_until else 0)
+
     async def watch(temporary: Home) -> None:
-        await asyncio.sleep(_OPENING_PAUSE_SECONDS if watched else 0)
+        await pause(_OPENING_PAUSE_SECONDS)
         decisions = demo.run_demo(temporary, settings, book, histories, max_calls, screen.note)
         async with aclosing(decisions):
             async for decision in decisions:
                 screen.decision(decision)
-                await asyncio.sleep(_PAUSE_SECONDS if watched else 0)
+                await pause(_PAUSE_SECONDS)
 
     with TemporaryDirectory(prefix="kestrel-demo-") as folder:
         temporary = Home(Path(folder))

@@ -36,13 +36,19 @@ def seal(fields: Mapping[str, Any], prev: str, sign: Signer | None) -> tuple[str
 def parse_line(line: str | bytes) -> dict[str, Any] | None:
     """The record on a line, or None where the line is not shaped like one. Nothing is verified."""
     try:
-        record = json.loads(line, object_pairs_hook=_without_repeats)
+        record = json.loads(line, object_pairs_hook=_without_repeats, parse_float=_number)
     except (ValueError, RecursionError):
         return None
     if not isinstance(record, dict) or type(record.get("seq")) is not int:
         return None
     linked = isinstance(record.get("prev"), str) and isinstance(record.get("hash"), str)
     return record if linked else None
+
+
+def _number(text: str) -> float:
+    """1.0 and 1 are one number to RFC 8785, and some tools save the one as the other."""
+    number = float(text)
+    return int(number) if number.is_integer() else number
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

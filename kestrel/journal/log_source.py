@@ -102,8 +102,11 @@ def _text_lines(chunks: Iterator[bytes], origin: object) -> Iterator[str]:
     """Lines of bounded length. A byte that cannot be decoded spoils only its own record."""
     stream = io.BufferedReader(_Chunks(chunks), _CHUNK)
     start = stream.peek()
-    if start.lstrip().lower().startswith((b"<!doctype", b"<html")):
-        raise InputError(f"{origin} is a web page, not a log: save the feed's {LOG_NAME} instead")
+    if re.match(rb'(?i)\s*(<!doctype|<html|<\?xml|\{"total":|\[\s*\{)', start):
+        raise InputError(
+            f"{origin} is a web page or a JSON list, not a log with one record a line: "
+            f"save the feed's {LOG_NAME} instead"
+        )
     text = io.TextIOWrapper(stream, _encoding(start), errors="surrogateescape")
     try:
         yield from iter(lambda: text.readline(MAX_LINE), "")

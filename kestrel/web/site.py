@@ -40,6 +40,9 @@ class Site:
     index: LogIndex
     static: bool = False
 
+    def __post_init__(self) -> None:
+        _templates()  # Compiled now, or the first visitor would wait for it.
+
     def page(self, query: Query, root: str = "./") -> str:
         """The stream of decisions; on the front page, under the latest day and the chart."""
         index = self.index
@@ -142,4 +145,6 @@ def _templates() -> Environment:
         finalize=lambda value: wording.plain_text(value) if type(value) is str else value,
     )
     templates.globals.update(words=wording, Query=Query)
+    for name in ("base.html", "parts.html", "overview.html", "page.html", "decision.html"):
+        templates.get_template(name)
     return templates

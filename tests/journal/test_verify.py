@@ -130,8 +130,9 @@ def test_a_pinned_head_catches_a_cut_tail_and_a_rewrite_by_the_keys_owner(log):
         lambda text: text.replace("\n", "\r\n").encode("utf-16"),
         lambda text: text.replace("\n", " \n\n").encode(),
         lambda text: text.rstrip().encode(),
+        lambda text: text.replace(',"time"', '.0,"time"').encode(),
     ],
-    ids=["CRLF and BOM", "UTF-16", "blank lines", "no last line break"],
+    ids=["CRLF and BOM", "UTF-16", "blank lines", "no last line break", "1.0 for 1"],
 )
 def test_a_copy_verifies_however_it_was_saved(log, saved):
     for path in (log.path, log.home.public_key):
