@@ -1,0 +1,55 @@
+"""A small market, and ways to replay it."""
+
+import json
+import zlib
+from contextlib import asynccontextmanager, closing
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from kestrel.domain.paper import PaperSettings
+from kestrel.market.synthetic import synthetic_market
+from kestrel.runtime.simulation import Period, Recording, Simulation
+from tests.loopback.model import reply
+from tests.support.builders import shipped_book
+from tests.support.command import kestrel
+from tests.support.lessons import a_draft, a_study
+
+SMALL = synthetic_market(days=14, coins=4)
+OUTPUTS = ("decisions.jsonl", "trades.csv", "summary.json", "report.html")
+
+
+def replay(data, folder, *options):
+    """`kestrel replay`, with its home and its outputs in `folder`."""
+    places = "--data", data, "--out", folder / "out", "--home", folder / "home"
+    return kestrel("replay", *places, *options)
+
+
+def outputs(folder):
+    return {name: (folder / "out" / name).read_bytes() for name in OUTPUTS}
+
+
+def records(folder):
+    return [json.loads(line) for line in outputs(folder)["decisions.jsonl"].splitlines()]
+
+
+def summary(folder):
+    return json.loads(outputs(folder)["summary.json"])
+
+
+def impressionable(request):
+    """A model whose answer hangs on every byte of the brief, and which learns from each result."""
+    mood = zlib.crc32(request.brief.encode())
+    if not request.is_ruling:
+        return a_study(request, symbol_lessons=[a_draft(("thin volume", "a late entry")[mood % 2])])
+    ruling = ("PROCEED", "PROCEED", "VETO", "SWITCH")[mood % 4]
+    reason = ("Trend and volume agree.", "顺势，但有风险。", "=Looks overbought, so be cautious.")
+    return reply(request, ruling, reason[mood % 3], confidence=0.5 + mood % 50 / 100)
+
+
+@asynccontextmanager
+async def simulated(histories, advisor, book=None, terms=None):
+    """A finished simulation, with its journal still open."""
+    setting = Recording(histories), terms or PaperSettings(), book or shipped_book(), Period()
+    with closing(Simulation(*setting)) as simulation, TemporaryDirectory() as folder:
+        await simulation.run(advisor, Path(folder, "log"))
+        yield simulation
