@@ -8,6 +8,7 @@ from kestrel.domain.times import HOUR, MINUTE
 from kestrel.domain.trade import ZERO, Exit, Trade, TradeState
 from kestrel.execution.ledger import Ledger, booked, cause_of, read_ledger, written_off
 from kestrel.execution.parts import Parts
+from kestrel.execution.timing import Stopwatch
 from kestrel.execution.venue import Holding, Why, refused
 
 SLACK = MINUTE
@@ -19,7 +20,7 @@ class Books:
         self._parts = parts
         self._ledger = Ledger()
         self._explained: tuple[Decimal, Decimal] | None = None
-        self._flat_since: int | None = None
+        self._flat = Stopwatch(parts.clock)
         self.error: VenueError | None = None
         """Why the fills could not be read. They are not asked for again until it is reset."""
 
@@ -56,13 +57,12 @@ class Books:
             return replace(trade, followed=now)
 
     def still_open(self) -> None:
-        self._flat_since = None
+        self._flat.reset()
 
     async def closed(self, trade: Trade) -> Trade | None:
         """The last figures of a trade that the venue shows flat; None while they may yet come."""
         now, last = self._parts.clock.now(), self._ledger.last_exit
-        self._flat_since = self._flat_since or now
-        overdue = now - self._flat_since >= self._parts.timing.settle
+        overdue = self._flat.reached(self._parts.timing.settle)
         unlisted = refused(self.error, Why.UNLISTED)
         if last and not trade.held:
             trade = replace(trade, closed=last.time, exit=cause_of(trade, last))

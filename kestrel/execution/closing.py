@@ -11,7 +11,7 @@ from kestrel.domain.times import MINUTE
 from kestrel.domain.trade import Exit
 from kestrel.execution.ids import client_id
 from kestrel.execution.parts import Look
-from kestrel.execution.timing import Timing
+from kestrel.execution.timing import Stopwatch, Timing
 from kestrel.execution.venue import Refused, Venue, Why, refused
 
 _HOPELESS = (Why.TOO_SMALL, Why.UNLISTED)
@@ -19,11 +19,11 @@ _HOPELESS = (Why.TOO_SMALL, Why.UNLISTED)
 
 class Closer:
     def __init__(self, venue: Venue, clock: Clock, timing: Timing, symbol: str, stem: str) -> None:
-        self._venue, self._clock, self._timing = venue, clock, timing
+        self._venue, self._timing = venue, timing
         self._symbol, self._stem = symbol, stem
         self._numbers: Counter[Exit] = Counter()
         self._in_flight: str | None = None
-        self._sent = 0
+        self._sent = Stopwatch(clock)
         self._largest: Decimal | None = None
         self.error: VenueError | None = None
         """What went wrong with the last close, unless the venue turned out to have taken it."""
@@ -33,7 +33,7 @@ class Closer:
         """Take one step towards flat. `quantity` must have been read since the last step."""
         if self._in_flight:
             return Look.SOON if await self.at_rest() else Look.LATER
-        if refused(self.error, *_HOPELESS) and 0 <= self._clock.now() - self._sent < MINUTE:
+        if refused(self.error, *_HOPELESS) and not self._sent.reached(MINUTE):
             return Look.LATER
         name = client_id(self._stem, why, self._numbers[why])
         self._numbers[why] += 1
@@ -44,14 +44,14 @@ class Closer:
         except VenueError as error:
             return await self._failed(error, size)
         finally:
-            self._sent = self._clock.now()
+            self._sent.restart()
         return Look.NOW
 
     async def at_rest(self) -> bool:
         """Whether no close can still fill. One left in flight could hit the next position."""
         if self._in_flight is None:
             return True
-        waited, progress = self._clock.now() - self._sent, None
+        lost, progress = self._sent.reached(self._timing.resend), None
         with suppress(VenueError):
             progress = await self._venue.progress(self._symbol, self._in_flight)
         if progress is not None:
@@ -59,11 +59,11 @@ class Closer:
             if progress.done and not progress.filled:
                 self.error = VenueError("the closing order ended with nothing filled")
                 self.failures += 1
-            elif not progress.done and waited >= self._timing.settle:
+            elif not progress.done and self._sent.reached(self._timing.settle):
                 self.error = VenueError("the closing order does not fill")
                 with suppress(VenueError):
                     await self._venue.withdraw(self._symbol, self._in_flight)
-        if progress.done if progress else waited >= self._timing.resend:
+        if progress.done if progress else lost:
             self._in_flight = None
         return self._in_flight is None
 

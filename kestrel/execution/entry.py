@@ -6,6 +6,7 @@ from kestrel.domain.errors import VenueError
 from kestrel.domain.trade import Trade
 from kestrel.execution.ids import Role, client_id
 from kestrel.execution.parts import Parts
+from kestrel.execution.timing import Stopwatch
 from kestrel.execution.venue import Progress, Refused, Why, refused
 
 
@@ -13,8 +14,8 @@ class Entry:
     def __init__(self, parts: Parts, trade: Trade) -> None:
         self._parts, self._plan, self._stem = parts, trade.plan, trade.id
         self._name = client_id(trade.id, Role.ENTRY)
-        # After a restart nobody knows when it was sent, only that it was before now.
-        self._sent = parts.clock.now()
+        # After a restart nobody knows when it was sent, only that it was before the first look.
+        self._sent = Stopwatch(parts.clock)
         self.progress = Progress(trade.quantity >= trade.plan.quantity, trade.quantity)
         self.denied = False
         """The venue's last word is that it knows no such order."""
@@ -38,14 +39,14 @@ class Entry:
                     return str(error)
                 self.doubt = str(error)
             break
-        self._sent = self._parts.clock.now()
+        self._sent.restart()
         return None
 
     async def follow(self) -> None:
         """Ask after it, unless it is done. A failure to learn anything changes nothing."""
         if self.progress.done:
             return
-        late = self._parts.clock.now() - self._sent >= self._parts.timing.settle
+        late = self._sent.reached(self._parts.timing.settle)
         try:
             progress = await self._parts.venue.progress(self._plan.symbol, self._name)
         except VenueError as error:

@@ -46,7 +46,7 @@ class Closed:
         return not (self.remaining or self.problem)
 
 
-class _Stopwatch:
+class _Uptime:
     def now(self) -> int:
         return int(time.monotonic() * 1000)
 
@@ -113,7 +113,7 @@ async def _reduce(
     venue: Venue, symbol: str, holding: Holding, ours: Claim, timing: Timing
 ) -> tuple[Decimal, str]:
     """What is left, and why."""
-    closer = Closer(venue, _Stopwatch(), timing, symbol, ours.stem)
+    closer = Closer(venue, _Uptime(), timing, symbol, ours.stem)
     left, theirs, refusals = ours.quantity, holding.quantity - ours.quantity, 0
     unread: VenueError | None = None
     for _ in range(_MOST_STEPS):

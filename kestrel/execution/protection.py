@@ -12,6 +12,7 @@ from kestrel.domain.errors import VenueError
 from kestrel.domain.trade import Exit, Trade
 from kestrel.execution.ids import Role, client_id, stem_of
 from kestrel.execution.parts import Look, Parts
+from kestrel.execution.timing import Stopwatch
 from kestrel.execution.venue import Order, Refused, Unfamiliar, Why, refused
 
 _TRIES = 3
@@ -24,9 +25,8 @@ class Protection:
         self._numbers: Counter[Role] = Counter()
         self._tries = 0
         self._missed = self._stop_accepted = False
-        self._unseen_since: int | None = None
         self._error: VenueError | None = None
-        self._overrun_since: int | None = None
+        self._unlisted, self._beyond = Stopwatch(parts.clock), Stopwatch(parts.clock)
         self._target_sent: int | None = None
         self.stop_id = trade.stop_id
 
@@ -38,7 +38,8 @@ class Protection:
         self, quantity: Decimal, mark: Decimal, triggers: Sequence[Order]
     ) -> Look | Exit:
         """An `Exit` means that the position has to be closed at market, for that reason."""
-        plan, own, self._unseen_since = self._plan, self._own(triggers), None
+        plan, own = self._plan, self._own(triggers)
+        self._unlisted.reset()
         fitting = [order for order in own if order.quantity in (None, quantity)]
         fitting.sort(key=lambda order: (not order.of_position, not order.target, order.id))
         stop = next((order for order in fitting if order.stop == plan.stop), None)
@@ -60,11 +61,9 @@ class Protection:
 
     def unseen(self, mark: Decimal) -> Exit | None:
         """For when the stops cannot be listed. One that was read back is trusted to be there."""
-        now = self._parts.clock.now()
-        self._unseen_since = self._unseen_since or now
         if self._overrun(mark):
             return Exit.STOP
-        if not self.stop_id and now - self._unseen_since >= self._parts.timing.resend:
+        if not self.stop_id and self._unlisted.reached(self._parts.timing.resend):
             symbol = self._plan.symbol
             message = f"The stop on {symbol} cannot be read back, so the position is being closed."
             self._parts.alerts.fault(f"stop:{symbol}", message)
@@ -156,12 +155,10 @@ class Protection:
 
     def _overrun(self, mark: Decimal) -> bool:
         """Whether the stop has gone on waiting while the mark price lay beyond it."""
-        now = self._parts.clock.now()
         if not self._past(self._plan.stop, mark):
-            self._overrun_since = None
+            self._beyond.reset()
             return False
-        self._overrun_since = self._overrun_since or now
-        return now - self._overrun_since >= self._parts.timing.resend
+        return self._beyond.reached(self._parts.timing.resend)
 
     def _past(self, price: Decimal, mark: Decimal) -> bool:
         """Whether the mark is on the losing side of a price. Zero is no price."""

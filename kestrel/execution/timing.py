@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from kestrel.domain.protocols import Clock
 from kestrel.domain.times import SECOND
 
 
@@ -19,3 +20,22 @@ class Timing:
     """The oldest view of the account that an entry may be sized on."""
     sweep: int = 15 * SECOND
     """How often the open orders of the whole account are read, which is costly."""
+
+
+class Stopwatch:
+    """Starts when it is first read, and follows a clock that is set back."""
+
+    def __init__(self, clock: Clock) -> None:
+        self._clock = clock
+        self._started: int | None = None
+
+    def reached(self, span: int) -> bool:
+        now = self._clock.now()
+        self._started = now if self._started is None else min(self._started, now)
+        return now - self._started >= span
+
+    def restart(self) -> None:
+        self._started = self._clock.now()
+
+    def reset(self) -> None:
+        self._started = None

@@ -9,6 +9,8 @@ import pytest
 from kestrel.domain.errors import VenueError
 from kestrel.domain.setup import Side
 from kestrel.domain.trade import Exit, TradeState
+from kestrel.execution.broker import VenueBroker
+from kestrel.market.recorded import SteppedClock
 from tests.execution.rig import BTC, ETH
 from tests.loopback.venue import Filling
 
@@ -25,6 +27,17 @@ async def test_an_entry_that_never_arrived_is_rejected_only_once_it_no_longer_ca
     assert rig.trade().state is TradeState.REJECTED
     assert len(rig.venue.requests("entry")) == 1
     assert not rig.alerts.faults
+
+
+@pytest.mark.parametrize("wrong_by", [-3_600_000, 3_600_000])
+async def test_the_wait_for_a_lost_entry_begins_at_the_first_look_after_a_restart(rig, wrong_by):
+    rig.intent()
+    clock = SteppedClock(rig.venue.now() + wrong_by)
+    rig.broker = VenueBroker(rig.client, clock, rig.store, rig.switch, rig.alerts, rig.timing)
+    for waited, state in ((0, TradeState.UNKNOWN), (45_000, TradeState.REJECTED)):
+        clock.time = rig.venue.now() + waited
+        await rig.broker.reconcile()
+        assert rig.trade().state is state
 
 
 async def test_an_entry_stays_unknown_for_as_long_as_the_venue_will_not_say(rig):

@@ -22,9 +22,12 @@ from tests.support.builders import a_history
 @pytest.mark.parametrize("fault", ["hang", "lost", "cut", "empty", "html", "5xx"])
 async def test_01_an_entry_that_filled_without_a_reply_is_found_and_not_resent(rig, fault):
     await rig.start(timeout=0.5 if fault == "hang" else 30)
-    await rig.broker.account()
     rig.venue.inject(fault, "entry")
-    await rig.enter()
+    # On a busy machine, so short a time-out can strike the requests before and after too.
+    while not rig.venue.requests("entry"):
+        await rig.enter()
+    while not rig.trade().stop_id:
+        await rig.run(seconds=0)
     await rig.run(times=2)
     assert len(rig.venue.requests("entry")) == 1
     assert (rig.trade().state, rig.venue.position(BTC)) == (TradeState.OPEN, 2)

@@ -1,0 +1,96 @@
+"""A ruling becomes a sent order in under 20 ms on loopback.
+
+Timed from the advisor's answer to the entry's arrival at the loopback venue, through the daemon's
+own wiring: the rules, a fresh quote, sizing, the intent synced to disk, signing and HTTP. The venue
+runs in this process, so its time to answer the quote is counted too.
+"""
+
+import asyncio
+import statistics
+import sys
+import tempfile
+import time
+from contextlib import closing
+from pathlib import Path
+
+from kestrel.domain.trade import Exit
+from kestrel.engine import Engine
+from kestrel.execution.switch import FileSwitch
+from kestrel.journal.database import Database
+from kestrel.journal.journal import Journal
+from kestrel.runtime.home import Home
+from kestrel.runtime.settings import Settings
+from kestrel.runtime.trading import open_trading
+from tests.execution.rig import settings_for
+from tests.loopback.venue import VENUES, LoopbackVenue
+from tests.support.alerts import KeptAlerts
+from tests.support.bench import COINS, Script
+from tests.support.builders import BAR, T0, a_history, a_ruling, a_setup, shipped_book
+
+TARGET_MS = 20
+ROUNDS = 3
+
+
+async def measure(name, home):
+    """Milliseconds for each order, the first round being each symbol's first, and for a bare GET."""
+    histories = [a_history(coin, [(100,) * 4] * 200, start=T0 - 50 * BAR) for coin in COINS]
+    async with LoopbackVenue(histories, start=T0) as venue:
+        exchange = settings_for(venue, name)
+        settings = Settings(mode="testnet", exchange=exchange, universe={"symbols": COINS})
+        script, alerts, switch = Script(), KeptAlerts(), FileSwitch(home.halt_file)
+        with closing(Database(home.journal)) as database:
+            journal = Journal(database, home.public_log, "testnet", None, alerts)
+            async with open_trading(settings, home, journal, switch, alerts) as trading:
+                parts = trading.broker, journal, switch, script, script, alerts
+                engine = Engine(trading.clock, trading.market, script, *parts, scanner=script)
+                orders = [await one_order(venue, engine, script, coin) for coin in COINS * ROUNDS]
+                return orders, [await bare_request(trading.clock) for _ in range(20)]
+
+
+async def one_order(venue, engine, script, coin):
+    times = []
+
+    async def answer():
+        times.append(time.perf_counter())
+        return a_ruling()
+
+    close = venue.now() // BAR * BAR + BAR
+    venue.advance_to(close)
+    await engine.market.advance(close, 10, ())
+    await engine.broker.reconcile()
+    script.found, script.answers = [a_setup(coin, time=close)], {coin: answer}
+    venue.inject("watch", "entry", before=lambda: times.append(time.perf_counter()))
+    [decision] = await engine.cycle(close, shipped_book())
+    if not venue.position(coin):
+        sys.exit(f"no order was filled: {decision.outcome} {decision.limit}")
+    # A loss would start the symbol's cooldown.
+    venue.set_price(coin, 101)
+    await engine.broker.close(coin, Exit.OPERATOR)
+    return (times[1] - times[0]) * 1000
+
+
+async def bare_request(clock):
+    start = time.perf_counter()
+    await clock.sync()
+    return (time.perf_counter() - start) * 1000
+
+
+def main():
+    print(f"{'ms':12} {'median':>7} {'worst':>7} {'first order':>12} {'bare GET':>9} {'ratio':>6}")
+    medians = []
+    for name in VENUES:
+        with tempfile.TemporaryDirectory() as folder:
+            (home := Home(Path(folder))).prepare()
+            orders, bare = asyncio.run(measure(name, home))
+        first, later = orders[: len(COINS)], orders[len(COINS) :]
+        usual, opening, request = map(statistics.median, (later, first, bare))
+        medians += [usual, opening]
+        figures = f"{usual:7.1f} {max(later):7.1f} {opening:12.1f} {request:9.2f}"
+        print(f"{name:12} {figures} {usual / request:6.1f}")
+    print("A symbol's first order also sets margin mode and leverage: one or two more round trips.")
+    print(f"Target: every median under {TARGET_MS} ms.")
+    return max(medians) >= TARGET_MS
+
+
+if __name__ == "__main__":
+    sys.exit(main())
