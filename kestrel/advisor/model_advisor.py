@@ -2,17 +2,17 @@
 
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from kestrel.advisor.artefacts import Sample
 from kestrel.advisor.brief import Brief, write_brief
 from kestrel.advisor.prompt import asked_readings, write_prompt
 from kestrel.advisor.quorum import count_votes, settled
-from kestrel.advisor.reply import read_sample
+from kestrel.advisor.reply import read_sample, votes
 from kestrel.advisor.sampler import NoSampleError, Sampler
 from kestrel.advisor.settings import AdvisorSettings
 from kestrel.domain.protocols import Clock
-from kestrel.domain.ruling import Advice, Question, Ruling
+from kestrel.domain.ruling import Advice, Cause, Question, Ruling
 from kestrel.domain.setup import Side
 from kestrel.rules.book import RuleBook
 from kestrel.rules.limits import is_stale
@@ -32,7 +32,12 @@ class ModelAdvisor:
             return self.clock is not None and is_stale(book.limits, setup.time, self.clock.now())
 
         brief = write_brief(question)
-        return await self.rule_on(brief, book, setup.time, setup.side, question.alarming, stale)
+        advice = await self.rule_on(brief, book, setup.time, setup.side, question.alarming, stale)
+        if advice.ruling and stale():
+            # The engine would drop it too, but unseen by the watch for a run of failures.
+            late = "its ruling came after the setup went stale (`max_data_age_seconds`)"
+            return replace(advice, ruling=None, agreement=None, cause=Cause.STALE, detail=late)
+        return advice
 
     async def rule_on(
         self,
@@ -47,19 +52,18 @@ class ModelAdvisor:
         prompt = write_prompt(brief, readings, settings.language, settings.evidence_enum)
         label = settings.label or f"{settings.model}"
 
-        def votes(samples: Sequence[Sample]) -> list[Ruling | None]:
-            read = (read_sample(sample, readings, brief) for sample in samples)
-            return [ruling if isinstance(ruling, Ruling) else None for ruling in read]
+        def read(samples: Sequence[Sample]) -> list[Ruling | str]:
+            return [read_sample(sample, readings, brief) for sample in samples]
 
         try:
             artefact = await self.sampler.draw(
-                prompt, as_of, settings.samples, lambda first: settled(votes(first)), stale
+                prompt, as_of, settings.samples, lambda first: settled(votes(read(first))), stale
             )
         except NoSampleError as error:
             return Advice(label, cause=error.cause, detail=str(error), brief=brief.text)
-        read = [read_sample(sample, readings, brief) for sample in artefact.samples]
+        replies = read(artefact.samples)
         vote = count_votes(
-            [ruling if isinstance(ruling, Ruling) else None for ruling in read],
+            votes(replies),
             readings,
             lambda reason: len(book.risk_lexicon.risk_words(reason, side)),
             quorum=settings.quorum,
@@ -70,7 +74,7 @@ class ModelAdvisor:
             label,
             vote.ruling,
             vote.cause,
-            _dropped(read),
+            _dropped(replies),
             agreement=vote.agreement,
             dispersion=vote.dispersion,
             artefact=artefact.key,

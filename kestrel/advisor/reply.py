@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from kestrel.advisor.artefacts import Sample
@@ -24,6 +24,10 @@ def read_sample(sample: Sample, readings: Mapping[str, Reading], brief: Brief) -
         return sample.error or parse_reply(sample.text, readings, brief)
     except InvalidReplyError as error:
         return str(error)
+
+
+def votes(replies: Iterable[Ruling | str]) -> list[Ruling | None]:
+    return [reply if isinstance(reply, Ruling) else None for reply in replies]
 
 
 def parse_reply(text: str, readings: Mapping[str, Reading], brief: Brief | None) -> Ruling:

@@ -90,9 +90,6 @@ def open_replay_advisor(
     )
 
 
-open_advisor = open_replay_advisor
-
-
 @asynccontextmanager
 async def open_budgeted(
     settings: AdvisorSettings,

@@ -36,8 +36,12 @@ def settings(shared, tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
     command = ["nice", "-n", "19", "bash", shared / "local-llm/serve.sh", str(port)]
+    # On a busy machine, threads that spin while they wait make it several times slower.
+    env = os.environ | {"OMP_WAIT_POLICY": "passive"}
     with (log := tmp_path / "server.log").open("wb") as output:
-        server = subprocess.Popen(command, stdout=output, stderr=output, start_new_session=True)
+        server = subprocess.Popen(
+            command, stdout=output, stderr=output, env=env, start_new_session=True
+        )
     try:
         while not healthy(port):
             assert server.poll() is None, log.read_text(errors="replace")

@@ -3,10 +3,11 @@ import json
 from kestrel.advisor.watch import Watch
 from kestrel.domain.context import make_note
 from kestrel.domain.ruling import Advice, Cause
+from kestrel.market.recorded import SteppedClock
 from tests.loopback.model import Completion, reply
 from tests.support.advising import question
 from tests.support.alerts import KeptAlerts
-from tests.support.builders import T0, a_ruling, shipped_book
+from tests.support.builders import BAR, T0, a_ruling, shipped_book
 
 
 def watched(causes):
@@ -52,3 +53,18 @@ async def test_an_alarming_note_alerts_at_once_under_a_model_and_under_the_rubri
                 advice = await advisor.rule(question(number, notes=notes), shipped_book())
                 assert (advice.cause, len(rig.alerts.told)) == (Cause.ALARMING_NOTE, told)
     assert "BTCUSDT long was escalated" in rig.alerts.told[0]
+
+
+async def test_a_model_that_is_always_too_slow_alerts(rig):
+    clock = SteppedClock(T0)
+
+    def slow(request):
+        clock.time += BAR
+        return reply(request)
+
+    rig.model.script = slow
+    async with rig.daily(clock, samples=1) as advisor:
+        for number in range(3):
+            await advisor.rule(question(number), shipped_book())
+    assert (rig.calls, len(rig.alerts.told)) == (3, 1)
+    assert "went stale" in rig.alerts.told[0]

@@ -21,11 +21,11 @@ from kestrel.advisor.brief import Brief
 from kestrel.advisor.budget import worst_case
 from kestrel.advisor.model_advisor import ModelAdvisor
 from kestrel.advisor.prompt import Prompt, asked_readings, write_prompt
-from kestrel.advisor.reply import read_sample
+from kestrel.advisor.reply import read_sample, votes
 from kestrel.advisor.rubric_advisor import RubricAdvisor
 from kestrel.advisor.sampler import NoSampleError
 from kestrel.advisor.settings import AdvisorSettings
-from kestrel.domain.ruling import Advice, Ruling, Usage
+from kestrel.domain.ruling import Advice, Usage
 from kestrel.domain.setup import Side
 from kestrel.rules.book import RuleBook
 
@@ -101,8 +101,7 @@ class ModelAudit:
         artefact = await self.advisor.sampler.draw(prompt, self.as_of - 1, count)
         self.served.update(artefact.served_models)
         readings = asked_readings(self.book.rubric, brief)
-        read = (read_sample(sample, readings, brief) for sample in artefact.samples)
-        return [ruling if isinstance(ruling, Ruling) else None for ruling in read]
+        return votes(read_sample(sample, readings, brief) for sample in artefact.samples)
 
     def _stored(self, advice: Advice) -> bytes | None:
         with suppress(OSError):
