@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 
 _TABLE = """
-BTC: bitcoin, xbt, 比特币, 比特幣, 大饼, 大餅
-ETH: ethereum, ether, 以太坊, 以太币, 以太幣, 以太
+BTC: bitcoin, xbt, wbtc, cbbtc, 比特币, 比特幣, 大饼, 大餅
+ETH: ethereum, ether, weth, steth, wsteth, 以太坊, 以太币, 以太幣, 以太
 BNB: binance coin, 币安币, 幣安幣
 SOL: solana, 索拉纳, 索拉納
 XRP: ripple, 瑞波币, 瑞波幣, 瑞波

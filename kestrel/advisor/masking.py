@@ -11,7 +11,7 @@ from kestrel.advisor.coins import NAMES, ORDINARY_WORDS, STABLECOINS
 from kestrel.domain.context import coin_of
 
 _START, _END = r"(?<![A-Za-z0-9])", r"(?![A-Za-z0-9])"
-_PAIR = r"[/_-]?(?:USD[TC]?|PERP)(?::USDT|-SWAP|-PERP|\.P)?"
+_PAIR = r"[/_-]?(?:USD[TC]?|FDUSD|BUSD|BTC|PERP)(?::USDT|-SWAP|-PERP|\.P)?"
 _LINK = re.compile(r"(?:https?://|www\.)[!-~]+|\b0x[0-9a-f]{8,}", re.IGNORECASE | re.ASCII)
 _UNKNOWN_COIN = re.compile(
     rf"\$[A-Za-z][A-Za-z0-9]{{1,11}}{_END}|{_START}[0-9]*[A-Z][A-Z0-9]{{0,14}}{_PAIR}{_END}"
@@ -26,7 +26,7 @@ _DATE = re.compile(
         (
             r"\d{4}[-/.]\d{1,2}[-/.]\d{1,2}(?:[T ]\d\d:\d\d(?::\d\d)?Z?)?",
             r"\b\d{1,2}[-/.]\d{1,2}[-/.]\d{2,4}\b",
-            rf"\b{_DAY}(?: of |[ -])?{_MONTH}\b{_YEAR}?",
+            rf"\b{_DAY}(?: of |[ -])?{_MONTH}(?:\d\d\b|\b{_YEAR}?)",
             rf"\b{_MONTH}\.? ?(?:{_DAY}\b{_YEAR}?|{_YEAR})",
             rf"\b(?:{_FULL_MONTH}|(?-i:March|(?<=[a-z] )May))\b",
             rf"\b[QH][1-4]\b{_YEAR}?",
@@ -43,9 +43,9 @@ _UNIT = (
     r" ?(?:%|(?:x|percent|bps?|times|m|mn|b|bn|[mb]illion|trillion|h|hrs?|hours?|d|days?|weeks?|"
     r"months?|mins?|minutes?|ATRs?)(?![a-z])|-(?:hour|day|week)|[亿億倍天周]|[百千][万萬]|个?小[时時]|分[钟鐘])"
 )
-_DIGITS = r"\d+(?:[.,]\d+)*+"
+_SMALL, _DIGITS = r"\d{1,3}(?:\.\d+)?", r"\d+(?:[.,]\d+)*+"
 _NUMBER = re.compile(
-    rf"(?P<kept>(?<![a-z])v\d{{1,2}}(?![\d,.]\d)|[$€£¥]?(?:\d{{1,3}}(?:\.\d+)?-)?{_DIGITS}{_UNIT})"
+    rf"(?P<kept>(?<![a-z])v\d{{1,2}}(?![\d,.]\d)|[$€£¥]?(?:{_SMALL}-)?{_SMALL}{_UNIT})"
     rf"|(?:[$€£¥] ?)?(?<![\d.,]){_DIGITS}(?:e-?\d+)?(?:k(?![a-z])|[万萬千])?"
     r"|[一二两三四五六七八九十百千万萬点]+(?=美[元金]|刀)",
     re.IGNORECASE,

@@ -119,6 +119,8 @@ def test_the_request_holds_no_risk_word_and_no_points(language):
             "By [date] at [date], in [date] or in [date]",
         ),
         ("It may fall in May, as in 2021", "It may fall in [date], as in [number]"),
+        ("stETH, ETHBTC and SOL-25DEC24", "another coin, another coin and this coin-[date]"),
+        ("At 60,000 days after the halving", "At [number] days after the halving"),
         ("2024年3月1日，或三月五号", "[date],或[date]"),
         ("See https://example.org/2024/solana-hack now", "See [url] now"),
     ],
