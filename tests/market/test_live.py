@@ -312,7 +312,7 @@ async def test_open_interest_is_a_change_over_a_day_or_unknown(source):
         assert await market.open_interest_change_pct(A, CLOSE) is None
 
 
-async def test_scenario_21_a_price_of_zero_is_never_used(source):
+async def test_a_price_of_zero_is_never_used(source):
     source.price = Decimal(0)
     async with live_market(source) as market:
         with pytest.raises(VenueError, match="no usable price"):

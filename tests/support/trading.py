@@ -1,20 +1,28 @@
 """A home that points at a loopback venue, and the daemon's trading parts opened on it."""
 
 import asyncio
-from contextlib import asynccontextmanager, closing
+from contextlib import aclosing, asynccontextmanager, closing
 from dataclasses import dataclass
 from decimal import Decimal
+
+import pytest
 
 from kestrel.domain.decision import Decision
 from kestrel.domain.ruling import Advice
 from kestrel.domain.setup import Side
 from kestrel.domain.times import DAY
 from kestrel.domain.trade import OrderPlan, Trade
+from kestrel.execution.settings import ExchangeSettings
 from kestrel.execution.switch import FileSwitch
+from kestrel.execution.venues import open_source
 from kestrel.journal import reading
 from kestrel.journal.database import Database
 from kestrel.journal.journal import Journal
 from kestrel.journal.keys import load_signer
+from kestrel.market.clock import VenueClock
+from kestrel.market.live import LiveMarket, Patience
+from kestrel.market.settings import UniverseSettings
+from kestrel.market.universe import Universe
 from kestrel.rules.judge import judge
 from kestrel.runtime.admission import Recheck
 from kestrel.runtime.home import Home
@@ -24,6 +32,7 @@ from kestrel.runtime.settings import load_settings
 from kestrel.runtime.trading import Trading, check_home, open_trading
 from tests.support.alerts import KeptAlerts
 from tests.support.builders import BAR, a_ruling, a_setup, shipped_book
+from tests.support.command import kestrel
 
 QUICK = Recheck(passed=3600, refused=0.05, unanswered=0.05)
 
@@ -55,6 +64,13 @@ class Site:
             parts = settings, home, journal, switch, alerts, add_note, recheck
             async with open_trading(*parts) as trading:
                 yield Opened(trading.clock, trading.market, trading.broker, journal, alerts)
+
+    async def run(self, *arguments):
+        """A command in this process, with the site's settings in its environment."""
+        with pytest.MonkeyPatch.context() as patch:
+            for name, value in self.environment.items():
+                patch.setenv(name, value)
+            return await asyncio.to_thread(kestrel, *arguments, "--home", self.home.root)
 
     async def hold(self, *symbols):
         """Leave a long open in each, with the daemon gone."""
@@ -96,6 +112,17 @@ class Opened(Trading):
         intent = Trade(decision.id, setup.time, plan)
         await self.journal.hold(decision, self.journal.memory(), intent)
         return await self.broker.enter(intent)
+
+
+@asynccontextmanager
+async def market_of(venue, exchange, timeframe=BAR, paced=False, **universe):
+    """The live market alone, over real ccxt."""
+    settings, alerts = ExchangeSettings(id=exchange, base_url=venue.url), KeptAlerts()
+    async with aclosing(open_source(settings, False, paced=paced)) as source:
+        chosen = Universe(UniverseSettings(min_age_days=0, **universe), source, alerts)
+        parts = source, VenueClock(source), chosen, timeframe, alerts
+        async with aclosing(LiveMarket(*parts, patience=Patience(pauses=(0, 0)))) as market:
+            yield market
 
 
 async def until(condition):
