@@ -1,1 +1,2 @@
+# yaml-language-server: $schema=kestrel.schema.json
 mode: paper

@@ -95,7 +95,7 @@ class Engine:
         if performance.drawdown_halted:
             if self.switch.reason() is None:
                 performance = resumed(performance)
-        elif performance.drawdown_pct >= book.limits.max_drawdown_pct:
+        elif performance.drawdown_pct >= float(book.limits.max_drawdown_pct):
             reason = f"drawdown of {performance.drawdown_pct:.1f}%"
             self.switch.halt(reason)
             self.alerts.event(f"Entries are halted by a {reason}. `kestrel resume` lifts the halt.")
