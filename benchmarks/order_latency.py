@@ -6,12 +6,13 @@ runs in this process, so its time to answer the quote is counted too.
 """
 
 import asyncio
-import statistics
 import sys
 import tempfile
 import time
 from contextlib import closing
 from pathlib import Path
+
+import numpy as np
 
 from kestrel.domain.trade import Exit
 from kestrel.engine import Engine
@@ -32,7 +33,7 @@ ROUNDS = 3
 
 
 async def measure(name, home):
-    """Milliseconds for each order, the first round being each symbol's first, and for a bare GET."""
+    """Each order's milliseconds by the clock and of CPU, and those of a few bare requests."""
     histories = [a_history(coin, [(100,) * 4] * 200, start=T0 - 50 * BAR) for coin in COINS]
     async with LoopbackVenue(histories, start=T0) as venue:
         exchange = settings_for(venue, name)
@@ -44,14 +45,14 @@ async def measure(name, home):
                 parts = trading.broker, journal, switch, script, script, alerts
                 engine = Engine(trading.clock, trading.market, script, *parts, scanner=script)
                 orders = [await one_order(venue, engine, script, coin) for coin in COINS * ROUNDS]
-                return orders, [await bare_request(trading.clock) for _ in range(20)]
+                return orders, [await bare_request(trading.clock) for _ in range(5)]
 
 
 async def one_order(venue, engine, script, coin):
     times = []
 
     async def answer():
-        times.append(time.perf_counter())
+        times.append(stamp())
         return a_ruling()
 
     close = venue.now() // BAR * BAR + BAR
@@ -59,14 +60,18 @@ async def one_order(venue, engine, script, coin):
     await engine.market.advance(close, 10, ())
     await engine.broker.reconcile()
     script.found, script.answers = [a_setup(coin, time=close)], {coin: answer}
-    venue.inject("watch", "entry", before=lambda: times.append(time.perf_counter()))
+    venue.inject("watch", "entry", before=lambda: times.append(stamp()))
     [decision] = await engine.cycle(close, shipped_book())
     if not venue.position(coin):
         sys.exit(f"no order was filled: {decision.outcome} {decision.limit}")
     # A loss would start the symbol's cooldown.
     venue.set_price(coin, 101)
     await engine.broker.close(coin, Exit.OPERATOR)
-    return (times[1] - times[0]) * 1000
+    return [(end - start) * 1000 for start, end in zip(*times, strict=True)]
+
+
+def stamp():
+    return time.perf_counter(), time.process_time()
 
 
 async def bare_request(clock):
@@ -76,20 +81,21 @@ async def bare_request(clock):
 
 
 def main():
-    print(f"{'ms':12} {'median':>7} {'worst':>7} {'first order':>12} {'bare GET':>9} {'ratio':>6}")
+    columns = "median", "worst", "CPU", "first order", "its CPU", "bare GET", "median/GET"
+    print(f"{'ms':12}", *(f"{column:>11}" for column in columns))
     medians = []
     for name in VENUES:
         with tempfile.TemporaryDirectory() as folder:
             (home := Home(Path(folder))).prepare()
             orders, bare = asyncio.run(measure(name, home))
         first, later = orders[: len(COINS)], orders[len(COINS) :]
-        usual, opening, request = map(statistics.median, (later, first, bare))
-        medians += [usual, opening]
-        figures = f"{usual:7.1f} {max(later):7.1f} {opening:12.1f} {request:9.2f}"
-        print(f"{name:12} {figures} {usual / request:6.1f}")
+        (usual, cpu), opening = np.median(later, axis=0), np.median(first, axis=0)
+        figures = usual, max(later)[0], cpu, *opening, np.median(bare), usual / np.median(bare)
+        print(f"{name:12}", *(f"{figure:11.1f}" for figure in figures))
+        medians += [usual, opening[0]]
     print("A symbol's first order also sets margin mode and leverage: one or two more round trips.")
-    print(f"Target: every median under {TARGET_MS} ms.")
-    return max(medians) >= TARGET_MS
+    print(f"Target: both medians under {TARGET_MS} ms.")
+    return bool(max(medians) >= TARGET_MS)
 
 
 if __name__ == "__main__":

@@ -19,6 +19,7 @@ from kestrel.execution.venue import KeyFacts, Refused, Why
 from kestrel.execution.venues import ccxt_client, open_source, open_venue
 from kestrel.execution.venues.wire import Pacer
 from tests.execution.rig import BTC, ETH, settings_for
+from tests.loopback.venue import LoopbackVenue, steady
 from tests.support.builders import BAR, T0, a_history
 
 
@@ -93,6 +94,16 @@ async def test_after_a_rate_limit_no_more_candles_are_asked_for(rig):
                 await source.candles(BTC, BAR, T0, 5)
         await source.server_time()
     assert len(rig.venue.requests("candles")) == 1
+
+
+async def test_requests_refused_for_their_time_share_one_reading_of_the_clock(name):
+    async with LoopbackVenue([steady(BTC, 100)], check_rate=False) as venue:
+        client = open_venue(settings_for(venue, name), False, timeout=30)
+        for readings in (1, 2):
+            await asyncio.gather(*(client.balance() for _ in range(8)))
+            assert len(venue.requests("time")) == readings
+            venue.advance(HOUR)
+        await client.aclose()
 
 
 def test_a_pacer_allows_a_burst_then_its_rate_and_saves_up_no_more_than_a_burst():

@@ -66,6 +66,7 @@ class Wire:
         self._pacers = {lane: Pacer(*limits) for lane, limits in dialect.lanes.items()}
         self._bulk = asyncio.Semaphore(_BULK_AT_ONCE)
         self._offset: float | None = None
+        self._setting_clock = asyncio.Lock()
         self._quiet_until = self._banned_until = 0.0
         client.handle_errors, client.nonce, client.logger = self._judge, self._nonce, _SILENT
         client.ssl_context, client.timeout_on_exit = _trust(client.cafile), 0
@@ -87,7 +88,9 @@ class Wire:
 
     async def now(self) -> int:
         """The venue's time, without asking where it has been asked before."""
-        return await self.server_time() if self._offset is None else self._nonce()
+        if self._offset is None:
+            await self._set_clock(None)
+        return self._nonce()
 
     async def public(self, route: str, **params: Any) -> Any:
         return await self._request(route, params)
@@ -109,13 +112,14 @@ class Wire:
     async def signed(self, route: str, params: Any = None, *, again: bool = True) -> Any:
         """Refused for its timestamp, it resets the clock and, if `again`, is sent once more."""
         await self.now()
+        offset = self._offset
         try:
             return await self._request(route, params or {})
         except Refused as refusal:
             if refusal.why is not Why.CLOCK:
                 raise
             try:
-                await self.server_time()
+                await self._set_clock(offset)
             except VenueError:
                 raise refusal from None
             if not again:
@@ -124,6 +128,12 @@ class Wire:
 
     async def aclose(self) -> None:
         await self._client.close()
+
+    async def _set_clock(self, wrong: float | None) -> None:
+        """Requests that were refused together share one reading: OKX allows five a second."""
+        async with self._setting_clock:
+            if self._offset == wrong:
+                await self.server_time()
 
     async def _request(self, route: str, params: Any) -> Any:
         method, group, path = route.split()
