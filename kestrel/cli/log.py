@@ -29,7 +29,7 @@ def verify(
     source: Annotated[
         str | None,
         typer.Argument(
-            metavar="[PATH_OR_URL]",
+            metavar="PATH_OR_URL",
             help="A log file, or the address of a feed. Default: the home's own log.",
         ),
     ] = None,

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from urllib.parse import urlencode
+from urllib.parse import quote, urlencode
 
 from kestrel.domain.errors import InputError
 from kestrel.domain.fields import symbol_name
@@ -97,6 +97,14 @@ class Links:
     def narrowed(self, query: Query, name: str, value: str | None) -> str:
         """A server combines filters. An export has pages for one at a time."""
         return self.page((Query() if self.static else query).where(name, value))
+
+    def menu(self, query: Query, name: str, values: Iterable[str]) -> list[tuple[str, str]]:
+        """Each value with its `narrowed` address. There may be hundreds of symbols a page."""
+        if self.static:
+            return [(value, self.narrowed(query, name, value)) for value in values]
+        others = self.narrowed(query, name, None)
+        start = f"{others}{'&' if '?' in others else '?'}{name}="
+        return [(value, start + quote(value, safe="")) for value in values]
 
     def _address(self, query: Query, served: str, first: str, suffix: str) -> str:
         parts: dict[str, object] = {

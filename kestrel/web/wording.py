@@ -59,7 +59,7 @@ _NOT_XML = {0xFFFE: "\ufffd", 0xFFFF: "\ufffd"}
 
 def plain_text(text: str) -> str:
     """Safe in a page and in XML, once markup is escaped."""
-    return one_line(text).translate(_NOT_XML)
+    return text if text.isprintable() else one_line(text).translate(_NOT_XML)
 
 
 def language(text: str) -> str:
