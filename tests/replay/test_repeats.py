@@ -19,6 +19,7 @@ from tests.support.command import kestrel_process
 from tests.support.replays import (
     SMALL,
     impressionable,
+    link_real_candles,
     outputs,
     records,
     replay,
@@ -76,10 +77,8 @@ def test_zone_locale_hash_seed_file_order_and_latency_change_no_byte(data, tmp_p
 
 
 async def test_the_future_of_real_candles_changes_no_decision_and_no_result(shared, tmp_path):
-    for coin in ("BTC", "ETH", "XRP"):
-        for path in (shared / "data/candles").glob(f"{coin}USDT-*"):
-            (tmp_path / path.name).symlink_to(path)
-    histories = [cut(h, h.candles.time[0] + 40 * DAY) for h in read_folder(tmp_path)]
+    data = link_real_candles(shared, tmp_path / "data", "BTC", "ETH", "XRP")
+    histories = [cut(h, h.candles.time[0] + 40 * DAY) for h in read_folder(data)]
 
     async def known_by(at, histories):
         async with simulated(histories, RubricAdvisor()) as run:

@@ -18,6 +18,14 @@ SMALL = synthetic_market(days=14, coins=4)
 OUTPUTS = ("decisions.jsonl", "trades.csv", "summary.json", "report.html")
 
 
+def link_real_candles(shared, folder, *coins):
+    folder.mkdir()
+    for coin in coins:
+        for path in (shared / "data/candles").glob(f"{coin}USDT-*"):
+            (folder / path.name).symlink_to(path)
+    return folder
+
+
 def replay(data, folder, *options):
     """`kestrel replay`, with its home and its outputs in `folder`."""
     places = "--data", data, "--out", folder / "out", "--home", folder / "home"
@@ -47,9 +55,9 @@ def impressionable(request):
 
 
 @asynccontextmanager
-async def simulated(histories, advisor, book=None, terms=None):
+async def simulated(histories, advisor, book=None, period=None):
     """A finished simulation, with its journal still open."""
-    setting = Recording(histories), terms or PaperSettings(), book or shipped_book(), Period()
+    setting = Recording(histories), PaperSettings(), book or shipped_book(), period or Period()
     with closing(Simulation(*setting)) as simulation, TemporaryDirectory() as folder:
         await simulation.run(advisor, Path(folder, "log"))
         yield simulation

@@ -1,0 +1,52 @@
+"""One engine: the daemon, fed real candles over HTTP, decides as replay does."""
+
+import asyncio
+from contextlib import closing
+
+from kestrel.advisor.rubric_advisor import RubricAdvisor
+from kestrel.domain.times import iso, parse_time
+from kestrel.domain.trade import Exit
+from kestrel.journal import reading
+from kestrel.journal.database import Database
+from kestrel.journal.results import findings
+from kestrel.market.folder import read_folder
+from kestrel.runtime.simulation import Period
+from tests.loopback.venue import LoopbackVenue, Terms
+from tests.support.daemon import Rig
+from tests.support.replays import link_real_candles, records, replay, simulated
+
+SINCE, UNTIL = parse_time("2024-06-11"), parse_time("2024-06-12")
+
+
+def comparable(log):
+    own = ("mode", "prev", "hash", "sig")
+    return [{key: value for key, value in record.items() if key not in own} for record in log]
+
+
+def test_the_daemon_makes_replays_decisions_on_real_candles(shared, tmp_path):
+    data = link_real_candles(shared, tmp_path / "data", "BTC", "ETH", "XRP", "LINK")
+    histories = read_folder(data)
+    period = "--since", iso(SINCE), "--until", iso(UNTIL + 1)
+    assert replay(data, tmp_path, *period, "--no-lessons").returncode == 0
+
+    venue = LoopbackVenue(histories, start=SINCE, terms=Terms(tick="1e-8"), check_rate=False)
+    settings = {"paper__fills": "next_open", "lessons__enabled": False}
+    with venue, Rig(tmp_path / "daemon", histories=histories, venue=venue, **settings) as rig:
+        rig.start(process=True)
+        for close in range(SINCE, UNTIL + 1, rig.timeframe):
+            rig.step_to(close)
+        assert rig.stop() == 0
+
+    assert comparable(rig.records()) == comparable(records(tmp_path))
+    assert {"approved", "vetoed"} <= {record["outcome"] for record in rig.records()}
+    with closing(Database(rig.home.journal)) as journal:
+        setups = {decision.id: decision.setup for _, decision in reading.decisions(journal)}
+        results = [finding.result for finding in findings(journal)]
+    assert setups == {setup.id: setup for setup in rig.setups if SINCE <= setup.time <= UNTIL}
+    assert results == asyncio.run(replayed_results(histories))
+    assert len(results) > 3
+
+
+async def replayed_results(histories):
+    async with simulated(histories, RubricAdvisor(), period=Period(SINCE, UNTIL + 1)) as run:
+        return [f.result for f in findings(run.database) if f.result.exit is not Exit.END_OF_DATA]
