@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 
-.PHONY: demo install test test-llm test-install lint chaos bench pins
+.PHONY: demo install test test-llm test-install lint chaos bench schemas pins
 
 demo: .venv/installed
 	@$(BIN)/kestrel demo
@@ -30,6 +30,9 @@ chaos: .venv/installed-dev
 
 bench: .venv/installed-dev
 	$(BIN)/python -m benchmarks
+
+schemas: .venv/installed
+	$(BIN)/python -m kestrel.runtime.schemas
 
 pins:
 	$(PYTHON) -m venv --clear build/pins
