@@ -1,0 +1,169 @@
+"""`kestrel run` as a real process, sent SIGKILL at the moment that a chosen request arrives.
+
+One home lives through all of a venue's kills, so each restart is the next victim. The venue's clock
+runs in real time, and is stepped from setup to setup only while the daemon holds nothing. A restart
+is timed from the new process's first request: how long Python takes to load is left out.
+"""
+
+import os
+import signal
+import tempfile
+import time
+from collections import Counter
+from contextlib import closing, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import yaml
+
+from kestrel.domain.times import MINUTE, SECOND
+from kestrel.journal.database import Database
+from kestrel.market.synthetic import synthetic_market
+from tests.chaos.judge import BOUND, Evidence, judge
+from tests.loopback.model import says
+from tests.support.daemon import Rig, until
+
+LENIENT = {
+    "threshold": {"base": 60, "floor": 60},
+    "limits": {"max_daily_loss_pct": 90, "max_drawdown_pct": 90, "loss_cooldown_minutes": 0},
+}
+
+
+@dataclass(frozen=True)
+class Aim:
+    """The kill comes with the signed request that follows the entry, or the exit, by `later`."""
+
+    path: str
+    later: int
+    fault: str = "watch"
+    """What becomes of that request: watch carries it out, and drop and late are as in faults.py."""
+    partly: bool = False
+    """The entry fills in two parts, and OKX attaches no stop until the second."""
+
+
+AIMS = (
+    Aim("entry", 0),
+    Aim("entry", 0, "drop"),
+    Aim("entry", 0, "late"),
+    Aim("entry", 1),
+    Aim("entry", 1, "drop", partly=True),
+    Aim("entry", 3),
+    Aim("entry", 5, partly=True),
+    Aim("entry", 7),
+    Aim("exit", 0),
+    Aim("exit", 1, "drop"),
+    Aim("exit", 3),
+)
+
+
+def kill_and_restart(venue_id, aims=AIMS):
+    """Returns the verdict, and the kills by where they struck."""
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        Rig(
+            Path(folder),
+            histories=synthetic_market(days=20 + 4 * len(aims), coins=2),
+            model=says("PROCEED", score_delta=10),
+            venue_id=venue_id,
+            mode="testnet",
+            advisor__samples=1,
+            exchange__poll_seconds=0.25,
+        ) as rig,
+    ):
+        _loosen_rules(rig.home.rules)
+        hunt = _Hunt(rig)
+        rig.start(process=True)
+        for aim in aims:
+            hunt.kill(aim)
+            verdict = hunt.recover()
+            if verdict.complaints:
+                break
+        return verdict, hunt.struck
+
+
+def _loosen_rules(folder):
+    for name, changes in LENIENT.items():
+        file = folder / f"{name}.yaml"
+        file.write_text(yaml.safe_dump(yaml.safe_load(file.read_text()) | changes))
+
+
+class _Hunt:
+    def __init__(self, rig):
+        self._rig, self._venue, self._evidence = rig, rig.venue, Evidence(rig.venue)
+        self._closes = iter(sorted({setup.time for setup in rig.setups}))
+        self._died, self.struck = None, Counter()
+
+    def kill(self, aim):
+        rig, venue, self._died = self._rig, self._venue, None
+        if aim.partly:
+            venue.inject("partial", "entry", share=0.5, seconds=2)
+        if aim.path == "entry":
+            self._lay_trap(aim, "entry")
+        self._enter()
+        if aim.path == "exit":
+            rig.until(venue.stops, "a stop")
+            self._lay_trap(aim, "fills")
+            for stop in venue.stops():
+                venue.set_price(stop.symbol, stop.trigger)
+        until(lambda: self._died, f"the request of {aim}")
+        assert rig.stop(signal.SIGKILL) == -signal.SIGKILL, rig.stderr()
+        self._evidence.note_log(rig.home)
+        venue.heal()
+
+    def _lay_trap(self, aim, first):
+        venue, pid, seen = self._venue, self._rig.process.pid, len(self._venue.requests("signed"))
+
+        def due(request):
+            actions = [earlier.action for earlier in venue.requests("signed")[seen:]]
+            since = actions[actions.index(first) :] if first in actions else []
+            return request.signed and len(since) == aim.later + 1
+
+        def kill():
+            os.kill(pid, signal.SIGKILL)
+            self.struck[f"kill -9 at {venue.requests()[-1].action}"] += 1
+            self._died = venue.now()
+
+        venue.inject(aim.fault, due, before=kill)
+
+    def _enter(self):
+        """Step from setup to setup until one gets past the rules."""
+        rig, sent = self._rig, len(self._venue.requests("entry"))
+        for close in self._closes:
+            if close > self._venue.now():
+                self._venue.advance_to(close)
+                rig.until(lambda close=close: self._died or rig.vitals().last_close >= close)
+                if len(self._venue.requests("entry")) > sent:
+                    return
+        raise AssertionError(f"the market ran out of setups:\n{rig.log()[-2000:]}")
+
+    def recover(self):
+        """Start it again, leave it to mend what it finds, then end the position and judge."""
+        rig, venue = self._rig, self._venue
+        time.sleep(0.5)  # What the dead process had already sent is still being read.
+        heard = len(venue.requests())
+        rig.start(process=True, wait=False)
+        back = rig.until(lambda: venue.requests()[heard:], "the first request")[0].time
+        self._evidence.excuses.append((self._died, back))
+        self._wait(lambda: not self._verdict().exposed, 2 * BOUND)
+        rig.wait_for_cycle(venue.now() // rig.timeframe * rig.timeframe)
+        if not venue.exchange.held() and not self._verdict().exposed:
+            # An entry that never arrived is given up only when it can no longer be on its way.
+            venue.advance(MINUTE)
+        self._wait(lambda: self._verdict().settled, MINUTE)
+        if (verdict := self._verdict()).complaints:
+            return verdict
+        for symbol in venue.exchange.held():
+            venue.close_by_hand(symbol)
+        self._wait(lambda: self._verdict().settled, MINUTE)
+        return self._verdict()
+
+    def _wait(self, condition, span):
+        """If it never holds, the verdict says why."""
+        with suppress(AssertionError):
+            until(lambda: time.sleep(0.2) or condition(), seconds=span / SECOND)
+
+    def _verdict(self):
+        with closing(Database(self._rig.home.journal)) as database, self._venue.held_still():
+            verdict = judge(self._evidence, self._rig.home, database)
+        verdict.bugs = [line for line in self._rig.log().splitlines() if "A bug " in line]
+        return verdict

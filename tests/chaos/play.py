@@ -1,0 +1,226 @@
+"""Plays one schedule to its end, and hands what happened to the judge."""
+
+import asyncio
+import contextvars
+import sqlite3
+import tempfile
+import traceback
+from collections import Counter
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from random import Random
+
+from loguru import logger
+
+from kestrel.domain.errors import KestrelError
+from kestrel.domain.times import SECOND
+from kestrel.journal.database import Database
+from kestrel.runtime.home import Home
+from tests.chaos.judge import Evidence, judge
+from tests.chaos.mischief import Mischief
+from tests.chaos.process import Process
+from tests.chaos.script import FIRST_CLOSE, TERMS, Script, histories
+from tests.chaos.virtual_time import VirtualTime
+from tests.loopback.venue import LoopbackVenue
+
+START = FIRST_CLOSE - 4 * SECOND
+CALM, LONGEST_CALM = 12, 150
+"""Seconds that a schedule goes on after its last event, and at most while something is amiss."""
+_MEMORY = Path("/dev/shm")
+_OWNER = contextvars.ContextVar("owner", default=None)
+
+
+def play(schedule, sabotage=lambda broker, process: broker):
+    """Returns the world as it ended, with its `verdict`."""
+    logger.disable("kestrel")
+    try:
+        with tempfile.TemporaryDirectory(dir=_MEMORY if _MEMORY.is_dir() else None) as folder:
+            world = World(schedule, Path(folder), sabotage)
+            world.time.run(world.turn())
+    finally:
+        logger.enable("kestrel")
+    return world
+
+
+@cache
+def _new_journal():
+    """Migrating an empty one takes longer than a whole schedule."""
+    with tempfile.TemporaryDirectory() as folder:
+        Database(path := Path(folder, "journal.db")).close()
+        return path.read_bytes()
+
+
+class World:
+    def __init__(self, schedule, folder, sabotage):
+        self.schedule, self.sabotage, self._folder = schedule, sabotage, folder
+        self.time, self._random = VirtualTime(START / SECOND), Random(schedule.seed)
+        self.histories, self.script = histories(), Script(schedule.signals)
+        self.steps, self.lives, self.struck = [], [], Counter()
+        self._traps, self._journal_trouble, self._lock = [], Counter(), None
+
+    async def turn(self):
+        asyncio.get_running_loop().set_exception_handler(self._unhandled)
+        async with LoopbackVenue(self.histories, start=START, terms=TERMS) as self.venue:
+            self.venue.exchange.history_lag = round(self.schedule.history_lag * SECOND)
+            self.venue.exchange.pieces = self.schedule.pieces
+            self.evidence = Evidence(self.venue)
+            self._start(self._first_home())
+            await self._trouble()
+            self.verdict = await self._calm()
+            self.process.dead.set()
+            await self._bury(self.process)
+        self.struck.update(request.fault for request in self.venue.requests() if request.fault)
+
+    async def _trouble(self):
+        mischief, under_way = Mischief(self), []
+        for event in self.schedule.events:
+            await self._until(event.at)
+            if asyncio.iscoroutine(doing := getattr(mischief, event.what)(**event.how)):
+                under_way.append(asyncio.create_task(doing))
+                await asyncio.sleep(0)
+            if event.what == "skew":
+                self.struck["clock skew"] += 1
+        await self._until(max(signal.at for signal in self.schedule.signals))
+        await asyncio.sleep(CALM / 2)
+        for *_, sprung in self._traps:
+            sprung.set_result(False)
+        self._traps.clear()
+        await asyncio.gather(*under_way)
+
+    async def _calm(self):
+        """A pause with the faults that are left, and then as long as it takes without them."""
+        await asyncio.sleep(CALM / 2)
+        self.venue.heal()
+        for _ in range(LONGEST_CALM // 3):
+            await asyncio.sleep(3)
+            self.evidence.ruled = self.process.ruled
+            journal = self.process.journal
+            if journal and not any(trade.state.pending for trade in journal.live_trades()):
+                verdict = judge(self.evidence, self.process.home, journal.database)
+                if verdict.settled:
+                    return verdict
+        return judge(self.evidence, self.process.home, self.process.journal.database)
+
+    async def _until(self, seconds):
+        await asyncio.sleep(max(0, seconds - (self.venue.now() - FIRST_CLOSE) / SECOND))
+
+    def latency(self):
+        return self.schedule.latency * (1 + self.schedule.jitter * self._random.uniform(-1, 1))
+
+    # Steps of the order path, and traps laid on them
+
+    def step(self, name):
+        self.steps.append((self.venue.now(), name))
+        for trap in [trap for trap in self._traps if trap[0] < len(self.steps)]:
+            self._traps.remove(trap)
+            trap[2].set_result(trap[1](name))
+
+    async def _at_step(self, step, spring):
+        """False if the schedule ends first."""
+        sprung = asyncio.get_running_loop().create_future()
+        self._traps.append((len(self.steps) + step, spring, sprung))
+        return await sprung
+
+    async def crash_at(self, step, down):
+        def die(name):
+            if self.process.dead.is_set():
+                return False
+            self.struck[f"crash {name}"] += 1
+            self.evidence.note_log(self.process.home)
+            return self.process.die(self._folder / str(len(self.lives))), self.venue.now()
+
+        if death := await self._at_step(step, die):
+            await self._restart(*death, down)
+
+    async def trouble_journal(self, how, step, seconds):
+        def begin(name):
+            self._journal_trouble[how] += 1
+            self.struck[f"{how} journal"] += 1
+            self.disturb_journal()
+            return True
+
+        if await self._at_step(step, begin):
+            await asyncio.sleep(seconds)
+            self._journal_trouble[how] -= 1
+            self.disturb_journal()
+
+    @property
+    def disk_full(self):
+        return self._journal_trouble["full"] > 0
+
+    def disturb_journal(self):
+        """Hold the write lock of the present journal, or let it go."""
+        if self._lock:
+            self._lock = self._lock.close()
+        if self._journal_trouble["locked"] and self.process.journal:
+            self._lock = sqlite3.connect(self.process.home.journal, isolation_level=None)
+            self._lock.execute("BEGIN IMMEDIATE")
+
+    # Lives of the daemon
+
+    def _first_home(self):
+        home = Home(self._folder / "0")
+        home.prepare()
+        home.journal.write_bytes(_new_journal())
+        return home
+
+    def _start(self, home):
+        self.process = process = Process(self, home)
+        self.lives.append(process)
+        process.tasks, process.context = set(), contextvars.copy_context()
+        process.context.run(_OWNER.set, process)
+        asyncio.get_running_loop().set_task_factory(_owned_task)
+        process.context.run(asyncio.create_task, self._guarded(process, process.live()))
+
+    async def inside(self, work):
+        """Do something as a part of the daemon, so that it dies with it."""
+        process = self.process
+        if process.broker and not process.dead.is_set():
+            doing = self._guarded(process, work(process), expected=KestrelError)
+            await asyncio.wait([process.context.copy().run(asyncio.create_task, doing)])
+
+    async def _guarded(self, process, work, expected=()):
+        try:
+            with suppress(expected):
+                await work
+        except Exception as error:
+            if not process.dead.is_set():
+                self.bug("the daemon", error)
+
+    async def _restart(self, home, died, down):
+        excuse = [died, float("inf")]
+        self.evidence.excuses.append(excuse)
+        await self._bury(self.process)
+        await asyncio.sleep(down)
+        excuse[1] = self.venue.now()
+        self._start(home)
+
+    async def _bury(self, process):
+        while alive := [task for task in process.tasks if not task.done()]:
+            for task in alive:
+                if not task.cancelling():
+                    task.cancel()
+            await asyncio.wait(alive, timeout=1)
+
+    def bug(self, where, error):
+        self.evidence.bugs.append(f"{where}: {''.join(traceback.format_exception(error))}")
+
+    def _unhandled(self, loop, context):
+        owner = getattr(context.get("future"), "owner", None)
+        if "exception" in context and not (owner and owner.dead.is_set()):
+            self.bug(context["message"], context["exception"])
+
+
+class _Task(asyncio.Task):
+    owner = None
+
+
+def _owned_task(loop, coroutine, **options):
+    """A task belongs to the process in whose context it was made."""
+    task = _Task(coroutine, loop=loop, **options)
+    if owner := _OWNER.get():
+        task.owner = owner
+        owner.tasks.add(task)
+        task.add_done_callback(owner.tasks.discard)
+    return task

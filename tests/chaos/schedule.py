@@ -1,0 +1,179 @@
+"""From a seed to a schedule: what is signalled, and what goes wrong when.
+
+Times are seconds after the first candle close. A second close comes a minute later, on a funding
+settlement.
+"""
+
+from dataclasses import dataclass
+from random import Random
+
+from kestrel.domain.setup import Side
+from tests.loopback.venue import VENUES
+from tests.loopback.venue.faults import PLACING
+
+SYMBOLS = ("ALPHAUSDT", "BRAVOUSDT", "CHARLIEUSDT")
+FOREIGN = "DELTAUSDT"
+"""Where somebody else trades."""
+SECOND_CLOSE = 60
+EXIT_AT = 20
+STEPS = {"entry": 40, "stop": 26, "operator": 34}
+"""No fewer than each path has when untroubled: a test holds them to that."""
+SWEEP_EVERY = 4
+SCHEDULES = SWEEP_EVERY * len(VENUES) * sum(STEPS.values())
+"""Enough to crash at every step of every path on every venue."""
+
+BROKEN_REPLIES = ("lost", "hang", "cut", "empty", "html", "5xx")
+UNHEARD = ("drop", "stall", "down", "error", "rate_limit")
+READS = ("order", "orders", "positions", "balance", "fills", "payments", "history", "time")
+ENDINGS = ("stop", "stop", "gap", "target", "target", "by_hand", "operator", "flatten")
+MISHAPS = ("liquidation", "adl", "part_by_hand", "stop_cancelled", "stop_misfires", "delisting")
+
+
+@dataclass(frozen=True)
+class Signal:
+    symbol: str
+    side: Side = Side.LONG
+    at: int = 0
+    ruling: str = "clean"
+    """clean, hesitant or veto."""
+
+
+@dataclass(frozen=True)
+class Event:
+    """`what` names a method of `mischief.Mischief`, and `how` holds its arguments."""
+
+    at: float
+    what: str
+    how: dict
+
+
+@dataclass(frozen=True)
+class Schedule:
+    seed: int
+    venue: str
+    signals: tuple[Signal, ...]
+    events: tuple[Event, ...] = ()
+    latency: float = 0.05
+    """Seconds that a reply takes, on average."""
+    history_lag: float = 0
+    pieces: int = 1
+    jitter: float = 0
+
+
+def event(at, what, **how):
+    return Event(round(at, 2), what, how)
+
+
+def schedule_for(seed):
+    random, venue = Random(seed), VENUES[seed % len(VENUES)]
+    if seed % SWEEP_EVERY == 0:
+        return _one_crash(seed, venue, random)
+    signals = _signals(random)
+    events = [trouble for _ in range(random.randint(1, 4)) for trouble in _trouble(random, signals)]
+    for signal in signals:
+        events += _fate(random, signal)
+    if random.random() < 0.15:
+        events.append(event(-1, "foreigner", position=random.random() < 0.5))
+        signals.append(Signal(FOREIGN))
+    if random.random() < 0.3:
+        events.append(event(-3, "set_wall_clock", seconds=random.choice((-3600, -50, 2, 3600))))
+    events.sort(key=lambda one: one.at)
+    latency, lag = random.choice((0.02, 0.05, 0.2)), random.choice((0, 0, 0.5, 4))
+    pieces = random.randint(1, 3)
+    return Schedule(seed, venue, tuple(signals), tuple(events), latency, lag, pieces, jitter=0.5)
+
+
+def untroubled(venue, path, *events, seed=0, side=Side.LONG):
+    """One entry, and its exit by a stop or by the operator."""
+    ending = event(EXIT_AT, "target" if path == "entry" else path, symbol=SYMBOLS[0])
+    return Schedule(seed, venue, (Signal(SYMBOLS[0], side),), (*events, ending))
+
+
+def _one_crash(seed, venue, random):
+    """Every fourth seed crashes at the next step of the order path, on each venue in turn."""
+    points = [(path, step) for path, steps in STEPS.items() for step in range(steps)]
+    path, step = points[seed // (SWEEP_EVERY * len(VENUES)) % len(points)]
+    crash = event(0 if path == "entry" else EXIT_AT, "crash", step=step, down=random.choice((1, 5)))
+    return untroubled(venue, path, crash, seed=seed, side=random.choice(list(Side)))
+
+
+def _signals(random):
+    symbols = random.sample(SYMBOLS, random.choice((1, 1, 2, 3)))
+    times = (0, SECOND_CLOSE) if random.random() < 0.35 else (0,)
+    rulings = ("clean",) * 7 + ("hesitant", "hesitant", "veto")
+    return [
+        Signal(symbol, random.choice(list(Side)), at, random.choice(rulings))
+        for at in times
+        for symbol in symbols
+    ]
+
+
+def _fate(random, signal):
+    """How a position ends, with trouble aimed at that very moment more often than not."""
+    events, at = [], signal.at + random.choice((random.uniform(0.5, 4), random.uniform(4, 20)))
+    if random.random() < 0.3:
+        events.append(event(at, random.choice(MISHAPS), symbol=signal.symbol))
+        at += random.uniform(0, 12)
+    if random.random() < 0.85:
+        if random.random() < 0.6:
+            events.append(_exit_trouble(random, at))
+        events.append(event(at, random.choice(ENDINGS), symbol=signal.symbol))
+    return events
+
+
+def _exit_trouble(random, at):
+    if random.random() < 0.25:
+        return _crash(random, at, STEPS["stop"])
+    if random.random() < 0.2:
+        share, seconds = random.choice((0, 0.5)), random.choice((None, 3, 25))
+        return event(at, "fault", kind="partial", on="close", share=share, seconds=seconds)
+    return _fault(random, at, random.choice(("cancel", "close", "fills", "orders", "positions")))
+
+
+def _trouble(random, signals):
+    """Mostly just before a close, so that it meets the entry or what follows it."""
+    close = random.choice(signals).at
+    soon = close + random.uniform(-0.5, 3)
+    match random.choices(range(11), (5, 3, 3, 4, 1, 1, 2, 2, 4, 1, 1))[0]:
+        case 0:
+            return [_fault(random, close, "entry")]
+        case 1:
+            return [_fault(random, close, random.choice(("stop", "stop", "target", "configure")))]
+        case 2:
+            share, seconds = random.choice((0, 0.3, 0.7)), random.choice((None, 0.3, 2, 12))
+            return [event(close, "fault", kind="partial", on="entry", share=share, seconds=seconds)]
+        case 3:
+            return [_fault(random, soon, random.choice((*READS, "signed")))]
+        case 4:
+            on, times = random.choice((("entry", 1), ("stop", 2), ("stop", None), ("target", None)))
+            code = random.choice((None, "margin", "overloaded"))
+            return [event(close, "fault", kind="refuse", on=on, times=times, code=code)]
+        case 5:
+            kind, seconds = random.choice(UNHEARD), random.choice((3, 12, 30))
+            return [event(soon, "outage", kind=kind, seconds=seconds)]
+        case 6:
+            skew = event(soon, "skew", seconds=random.choice((-8, -2, 2, 8, 35)))
+            return [skew, event(soon, "set_wall_clock", seconds=random.choice((-3600, 2, 3600)))]
+        case 7:
+            what, seconds = (
+                random.choice(("lock_journal", "fill_disk")),
+                random.choice((0.3, 5, 25)),
+            )
+            return [event(close, what, step=random.randrange(STEPS["entry"] - 10), seconds=seconds)]
+        case 8:
+            return [_crash(random, close, STEPS["entry"])]
+        case 9:
+            what = random.choice(("stop", "liquidation", "target"))
+            return [event(close, "upon_entry", then=what, symbol=random.choice(signals).symbol)]
+    return [event(soon, "halt")]
+
+
+def _fault(random, at, on):
+    kinds = BROKEN_REPLIES + UNHEARD + (("late", "late") if on in (*PLACING, "cancel") else ())
+    kind = random.choice(kinds + (("swallow",) if on in PLACING else ()))
+    how = {"seconds": random.choice((0.5, 3, 4.5))} if kind == "late" else {}
+    return event(at, "fault", kind=kind, on=on, times=random.choice((1, 1, 2, 3)), **how)
+
+
+def _crash(random, at, steps):
+    return event(at, "crash", step=random.randrange(steps), down=random.choice((0.5, 3, 20)))
