@@ -28,7 +28,9 @@ class Mosquitto:
         folder.mkdir()
         self._folder, self.port, self.certificate = folder, free_port(), folder / "broker.crt"
         _self_sign(self.certificate, folder / "broker.key")
-        subprocess.run(["mosquitto_passwd", "-cb", folder / "users", USER, PASSWORD], check=True)
+        subprocess.run(
+            ["mosquitto_passwd", "-c", "-b", folder / "users", USER, PASSWORD], check=True
+        )
         (folder / "broker.conf").write_text(
             f"user {pwd.getpwuid(os.getuid()).pw_name}\n"
             f"listener {self.port} 127.0.0.1\n"

@@ -69,8 +69,6 @@ class MqttLink:
             except* aiomqtt.MqttError as errors:
                 trouble = self._broker.trouble(errors.exceptions[0])
                 self._alerts.fault("mqtt", f"{trouble} Trading goes on.")
-            if (task := asyncio.current_task()) and task.cancelling():
-                return  # Leaving a dead connection raises its own error over the cancellation.
             if self._connected_at and time.monotonic() - self._connected_at > _LONGEST_PAUSE:
                 pause = self._settings.exchange.poll_seconds
             await asyncio.sleep(pause)

@@ -7,37 +7,34 @@ but a signal ends it.
 import asyncio
 import os
 import signal
-from collections.abc import AsyncIterator, Callable, Iterator
-from contextlib import AbstractAsyncContextManager, asynccontextmanager, closing, contextmanager
+from collections.abc import AsyncIterator, Callable
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, closing
 from dataclasses import dataclass
 from functools import partial
 
 from loguru import logger
 
-from kestrel.domain.errors import InputError, KestrelError
 from kestrel.execution.switch import FileSwitch
 from kestrel.journal.database import Database
 from kestrel.journal.keys import load_signer
 from kestrel.journal.notes import JournalNotes
 from kestrel.runtime.advising import audit_gate, open_daily_advisor
 from kestrel.runtime.daemon.alerting import DaemonAlerts
-from kestrel.runtime.daemon.courier import open_couriers
 from kestrel.runtime.daemon.digest import Digest
 from kestrel.runtime.daemon.heartbeat import keep_beating
-from kestrel.runtime.daemon.logs import logging_to
 from kestrel.runtime.daemon.loop import Loop, Pace
 from kestrel.runtime.daemon.mqtt import MqttLink
-from kestrel.runtime.daemon.redaction import redactor
 from kestrel.runtime.daemon.supervisor import Supervisor
 from kestrel.runtime.daemon.systemd import notify
 from kestrel.runtime.daemon.telling import TellingJournal
+from kestrel.runtime.daemon.voice import forget_failure, open_voice
 from kestrel.runtime.daemon.watch import Watch
 from kestrel.runtime.desk import build_desk
 from kestrel.runtime.home import Home
 from kestrel.runtime.learning import Learning, open_learning, why_off
 from kestrel.runtime.lock import lock_home
 from kestrel.runtime.reload import RuleWatcher
-from kestrel.runtime.settings import Settings, secret_values
+from kestrel.runtime.settings import Settings
 from kestrel.runtime.trading import Trading, check_home, open_trading
 
 # A write that meets another process's lock blocks the event loop, exits included, for this long.
@@ -81,7 +78,7 @@ async def open_daemon(
     home.prepare()
     with (
         lock_home(home),
-        _voice(home, settings) as alerts,
+        open_voice(home, settings) as alerts,
         closing(Database(home.journal, _LOCK_WAIT_MS)) as database,
     ):
         check_home(settings, home, database)
@@ -115,6 +112,7 @@ async def _running(daemon: Daemon) -> AsyncIterator[None]:
             loop.start(after_cycle=watch.refresh)
             watch.start()
             _greet(daemon, watch)
+            forget_failure(home)
             notify(READY=1)
             yield
         finally:
@@ -143,30 +141,6 @@ def _start_side_work(daemon: Daemon) -> None:
         link = MqttLink(settings, daemon.home, journal.database, lambda: rules.book, alerts)
         journal.listeners.append(link.offer)
         supervisor.keep("MQTT", partial(link.run, loop.desk.engine.clock))
-
-
-@contextmanager
-def _voice(home: Home, settings: Settings) -> Iterator[DaemonAlerts]:
-    """The log and the alerts, which also get to tell why the daemon did not start."""
-    redact = redactor(secret_values(settings))
-    title = f"Kestrel {home.root.resolve().name} ({settings.mode})"
-    with (
-        logging_to(home.logs / "kestrel.log", redact),
-        open_couriers(settings.alerts, title) as send,
-    ):
-        try:
-            yield DaemonAlerts(send, redact)
-        except InputError as error:
-            # systemd starts it again after any other failure, and the alert would repeat.
-            send(redact(f"Kestrel did not start: {error}"))
-            raise InputError(redact(str(error))) from None
-        except KestrelError as error:
-            raise KestrelError(redact(str(error))) from None
-        except Exception as error:
-            if isinstance(error, OSError) and error.filename:
-                raise
-            logger.exception("A bug stops the daemon:")
-            raise KestrelError("Kestrel met a bug: see logs/kestrel.log") from None
 
 
 def _greet(daemon: Daemon, watch: Watch) -> None:

@@ -5,7 +5,7 @@ import inspect
 import logging
 import time
 from collections.abc import Awaitable, Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 
 from apscheduler.schedulers.asyncio import AsyncIOScheduler
@@ -39,7 +39,8 @@ class Supervisor:
         async def run() -> None:
             if task := asyncio.current_task():
                 self._own(task)
-            with self.guard(name):
+            # APScheduler would log a cancellation as the job's failure.
+            with suppress(asyncio.CancelledError), self.guard(name):
                 if inspect.isawaitable(running := job()):
                     await running
 
@@ -75,7 +76,7 @@ class Supervisor:
             # Again and again, as a library may swallow one cancellation.
             for task in self._tasks:
                 task.cancel()
-            await asyncio.wait(self._tasks, timeout=5)
+            await asyncio.wait(self._tasks, timeout=3)
         self.scheduler.shutdown(wait=False)
 
     def _recovered(self, name: str) -> None:

@@ -16,6 +16,8 @@ from kestrel.runtime.home import Home
 from kestrel.runtime.reload import RuleWatcher
 from kestrel.runtime.settings import Settings
 
+_VITALS = "taking the vitals"
+
 
 class Watch:
     def __init__(
@@ -39,10 +41,11 @@ class Watch:
                 "Kestrel is back after a crash, a kill or a hang. "
                 f"It was last heard from at {iso(before.written)}."
             )
-        self.refresh()
         supervisor, pause = self._loop.supervisor, self._loop.pace.housekeeping
+        with supervisor.guard(_VITALS):
+            self.refresh()
         supervisor.every(pause, "feeding the watchdog", self._feed_watchdog)
-        supervisor.every(5 * pause, "taking the vitals", self.refresh)
+        supervisor.every(5 * pause, _VITALS, self.refresh)
 
     def refresh(self) -> None:
         self.monitor.listen()

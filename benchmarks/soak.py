@@ -1,0 +1,170 @@
+"""Does the daemon's memory stay flat, and under 300 MiB, over 90 simulated days of 200 symbols?
+
+The daemon is the real one: scheduler, live market, desk, paper broker, journal on disk, logs, a
+model and Apprise over HTTP. Its 1.7 million candle requests would take days within a venue's rate
+limit, so candles, funding, quotes and the clock come from a source in this process, which reads
+them from disk. ccxt is counted: two real clients, as in live mode, hold 600 contracts from the
+loopback venue, and one reloads them each simulated day.
+"""
+
+import argparse
+import asyncio
+import json
+import multiprocessing
+import os
+import re
+import sys
+import time
+from contextlib import aclosing, asynccontextmanager, redirect_stderr
+from pathlib import Path
+from statistics import median
+from tempfile import TemporaryDirectory
+
+import numpy as np
+
+from kestrel.domain.market import Candles, Series
+from kestrel.domain.times import DAY, HOUR, SECOND
+from kestrel.execution.paper import PaperBroker
+from kestrel.execution.venues import open_source
+from kestrel.market.clock import VenueClock
+from kestrel.market.live import LiveMarket
+from kestrel.market.synthetic import START, TIMEFRAME
+from kestrel.market.universe import Universe
+from kestrel.runtime.daemon.run import open_daemon
+from kestrel.runtime.home import Home
+from kestrel.runtime.settings import load_settings
+from kestrel.runtime.trading import Trading
+
+MOST_MIB = 300
+MOST_GROWTH = 1.05
+HISTORY_DAYS = 12
+FUNDING_INTERVAL = 8 * HOUR
+
+
+class FileSource:
+    """A MarketSource at the time `now`, which holds no candle in memory."""
+
+    page_size = 1000
+
+    def __init__(self, folder, paper, now):
+        self._folder, self._paper, self.now = folder, paper, now
+        self.contracts = {}
+
+    async def server_time(self):
+        return self.now
+
+    async def listings(self):
+        return self.contracts
+
+    async def candles(self, symbol, timeframe, since, count):
+        times, rows = self._read(f"{symbol}.candles", 5, timeframe, since, count)
+        return Candles(timeframe, times, *rows.T.copy())
+
+    async def funding(self, symbol, since):
+        times, rows = self._read(f"{symbol}.funding", 1, FUNDING_INTERVAL, since, self.page_size)
+        return Series(times, rows[:, 0])
+
+    async def open_interest(self, symbol, since):
+        return Series()
+
+    async def quote(self, symbol):
+        last = (self.now // TIMEFRAME - 1) * TIMEFRAME
+        return self._paper.nominal_quote(await self.candles(symbol, TIMEFRAME, last, 1), 0)
+
+    def _read(self, name, width, step, since, count):
+        first = max(0, -((START - since) // step))
+        count = max(0, min(count, (self.now - START) // step + 1 - first))
+        rows = np.fromfile(self._folder / name, count=count * width, offset=first * width * 8)
+        rows = rows.reshape(-1, width)
+        return START + step * np.arange(first, first + len(rows)), rows
+
+
+def memory_mib(field):
+    return int(re.search(rf"{field}:\s+(\d+)", Path("/proc/self/status").read_text())[1]) / 1024
+
+
+async def soak(folder, days, end):
+    """The resident memory at each day's end."""
+    home = Home(folder / "home")
+    home.prepare()
+    settings, start = load_settings(home), end - (days + 1) * DAY
+    source, daily = FileSource(folder, settings.paper, start + 3 * SECOND), []
+
+    @asynccontextmanager
+    async def trading(settings, home, journal, switch, alerts, add_note):
+        clock, universe = VenueClock(source), Universe(settings.universe, source, alerts, add_note)
+        async with aclosing(LiveMarket(source, clock, universe, TIMEFRAME, alerts)) as market:
+            yield Trading(
+                clock, market, PaperBroker(settings.paper, clock, market, journal, switch)
+            )
+
+    async with (
+        aclosing(open_source(settings.exchange, False)) as public,
+        aclosing(open_source(settings.exchange, False)) as private,
+    ):
+        await public.listings()
+        source.contracts = await private.listings()
+        async with open_daemon(home, settings, trading=trading) as daemon:
+            cycles, journal = daemon.loop.cycles, daemon.loop.desk.journal
+            for close in range(start, start + days * DAY + 1, TIMEFRAME):
+                source.now = close + 3 * SECOND
+                async with asyncio.timeout(300):
+                    while cycles.last_close < close:
+                        await asyncio.sleep(0.01)
+                if close % DAY == 0 and close > start:
+                    source.contracts = await public.listings()
+                    home.halt_file.unlink(missing_ok=True)  # A drawdown must not end the work.
+                    daily.append(memory_mib("VmRSS"))
+                    print(f"day {len(daily):3}: {daily[-1]:6.1f} MiB", flush=True)
+            scanned = len(daemon.loop.desk.engine.market.universe())
+    mix = ", ".join(f"{count} {outcome}" for outcome, count in journal.outcomes.most_common())
+    print(f"{cycles.done} cycles of {scanned} symbols: {mix}")
+    assert not daemon.alerts.faults, daemon.alerts.faults
+    assert scanned == len(settings.universe.symbols)
+    assert journal.outcomes["approved"], "nothing was traded, so little was shown"
+    return daily
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.soak", description=__doc__)
+    parser.add_argument("--days", type=int, default=90)
+    parser.add_argument("--symbols", type=int, default=200)
+    options = parser.parse_args()
+    processes, started = multiprocessing.get_context("spawn"), time.monotonic()
+    ours, theirs = processes.Pipe()
+    with TemporaryDirectory(prefix="kestrel-soak-") as folder:
+        market = folder, options.symbols, HISTORY_DAYS + options.days + 1
+        outside = processes.Process(target=_serve, args=(*market, theirs), daemon=True)
+        outside.start()
+        theirs.close()
+        symbols, end, environment = ours.recv()
+        for name in [name for name in os.environ if name.startswith("KESTREL_")]:
+            del os.environ[name]
+        os.environ |= environment | {
+            "KESTREL_UNIVERSE__SYMBOLS": json.dumps(symbols),
+            "KESTREL_EXCHANGE__POLL_SECONDS": "0.05",
+            # All the simulated days fall in one real day's budget.
+            "KESTREL_ADVISOR__BUDGET__CALLS": str(10**9),
+            "KESTREL_ADVISOR__BUDGET__TOKENS": str(10**12),
+        }
+        with Path(os.devnull).open("w") as nowhere, redirect_stderr(nowhere):
+            daily = asyncio.run(soak(Path(folder), options.days, end))
+        ours.send("done")
+        outside.join()
+    # The first third is left out: caches fill, and so does the list of setups being followed.
+    third = max(1, len(daily) // 3)
+    middle, last = median(daily[-2 * third :][:third]), median(daily[-third:])
+    peak, growth = memory_mib("VmHWM"), last / middle
+    print(f"peak {peak:.0f} MiB (target: under {MOST_MIB}), in {time.monotonic() - started:.0f} s")
+    print(f"last third {last:.1f} MiB, {growth:.3f} of the middle third (target: {MOST_GROWTH})")
+    return peak >= MOST_MIB or growth > MOST_GROWTH
+
+
+def _serve(*arguments):
+    from benchmarks._soak_outside import serve
+
+    serve(*arguments)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
