@@ -131,16 +131,19 @@ class Lexicon(Section):
 
     def matches(self, text: str, side: Side) -> list[Match]:
         """Every risk word in `text` that no ignored phrase covers."""
+        return list(self._found(text, side))
+
+    def _found(self, text: str, side: Side) -> Iterator[Match]:
         skipped = bytearray(len(text))
         for phrase in self._ignored.find(text):
             # "Risk" that ends a line and "Reward" that begins the next are no ratio.
             if not _LINE_BREAK.search(text, phrase.start, phrase.end):
                 skipped[phrase.start : phrase.end] = b"\1" * (phrase.end - phrase.start)
-        return [m for m in self._matchers[side].find(text) if not all(skipped[m.start : m.end])]
+        return (m for m in self._matchers[side].find(text) if not all(skipped[m.start : m.end]))
 
     def risk_words(self, text: str, side: Side) -> tuple[str, ...]:
         """The names of the terms found, in the file's order."""
-        found = {match.term for match in self.matches(text, side)}
+        found = {match.term for match in self._found(text, side)}
         return tuple(sorted(found, key=self._places.__getitem__))
 
 

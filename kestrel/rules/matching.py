@@ -4,11 +4,14 @@ import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from typing import Any
 
 import ahocorasick
 
 # Normalising a long run of combining marks takes quadratic time, so runs are cut.
 _LONGEST_CLUSTER = 8
+# A joiner, Hangul's fillers and Mongolian's selectors: no width, yet not format characters.
+_BLANK_LETTERS = "\u034f\u115f\u1160\u3164\uffa0\u180b\u180c\u180d"
 _ASCII_SEPARATORS = str.maketrans("-/:\t\n\r\v\f", " " * 8)
 
 
@@ -27,16 +30,16 @@ class Matcher:
         terms: dict[str, list[str]] = {}
         for term, form in forms:
             terms.setdefault(fold_form(form), []).append(term)
-        self._automaton = ahocorasick.Automaton()
-        for form, names in terms.items():
-            self._automaton.add_word(form, (form, names))
-        self._automaton.make_automaton()
+        self._all = _automaton(terms)
+        # Each step searches the forms' first letters one by one, and Chinese has hundreds of them.
+        self._ascii = _automaton({form: names for form, names in terms.items() if form.isascii()})
 
     def find(self, text: str) -> Iterator[Match]:
-        if not len(self._automaton):
+        automaton = self._ascii if text.isascii() else self._all
+        if not len(automaton):
             return
         folded, starts, ends = _fold(text)
-        for last, (form, terms) in self._automaton.iter(folded):
+        for last, (form, terms) in automaton.iter(folded):
             first = last - len(form) + 1
             if not _joined(folded, first - 1) and not _joined(folded, last):
                 yield from (Match(term, starts[first], ends[last]) for term in terms)
@@ -45,6 +48,14 @@ class Matcher:
 def fold_form(form: str) -> str:
     """A form as it is compared. Empty where it has nothing that could be matched."""
     return " ".join(_fold(form)[0].split())
+
+
+def _automaton(terms: dict[str, list[str]]) -> Any:
+    automaton = ahocorasick.Automaton()
+    for form, names in terms.items():
+        automaton.add_word(form, (form, names))
+    automaton.make_automaton()
+    return automaton
 
 
 def _fold(text: str) -> tuple[str, Sequence[int], Sequence[int]]:
@@ -66,7 +77,7 @@ def _clusters(text: str) -> Iterator[tuple[str, int, int]]:
     for at, char in enumerate(text):
         if _invisible(char):
             continue
-        if cluster and unicodedata.combining(char) and len(cluster) < _LONGEST_CLUSTER:
+        if cluster and _combines(char) and len(cluster) < _LONGEST_CLUSTER:
             cluster, end = cluster + char, at + 1
             continue
         if cluster:
@@ -76,9 +87,15 @@ def _clusters(text: str) -> Iterator[tuple[str, int, int]]:
         yield cluster, start, end
 
 
+@lru_cache(maxsize=8192)
+def _combines(char: str) -> bool:
+    """Half-width kana's voicing marks combine only once they are normalised."""
+    return unicodedata.combining(unicodedata.normalize("NFKC", char)[0]) > 0
+
+
 def _invisible(char: str) -> bool:
     selector = "\ufe00" <= char <= "\ufe0f" or "\U000e0100" <= char <= "\U000e01ef"
-    return selector or char == "\u034f" or unicodedata.category(char) == "Cf"
+    return selector or char in _BLANK_LETTERS or unicodedata.category(char) == "Cf"
 
 
 @lru_cache(maxsize=8192)
