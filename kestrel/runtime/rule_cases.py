@@ -107,9 +107,11 @@ def sentence_case(
 
 def read_cases(text: str, source: str) -> list[Case]:
     """One JSON object a line. Raises InputError with every mistake."""
+    if text.lstrip().startswith("["):
+        raise refusal(source, 1, "this is a JSON array: put one case a line, as `jq -c '.[]'` does")
     cases, mistakes = [], list[Mistake]()
     for number, line in enumerate(map(str.strip, text.split("\n")), 1):
-        if line:
+        if line and not line.startswith(("#", "//")):
             try:
                 cases.append(_case(_json_object(line), Place(source, number)))
             except MistakesError as error:

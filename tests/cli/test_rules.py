@@ -35,7 +35,7 @@ def test_every_case_passes_through_the_command(home, name):
 
 def test_a_case_gets_the_same_result_whatever_it_expects(home):
     cases = (CASE | {"reply": YES, "expect": {"outcome": want}} for want in ("vetoed", "approved"))
-    first, second = try_cases(home, "", *cases, encoding="utf-16").stdout.splitlines()
+    first, second = try_cases(home, "", "# a note", *cases, encoding="utf-16").stdout.splitlines()
     assert first == second
 
 
@@ -67,6 +67,11 @@ def test_every_bad_case_is_told_by_its_line_and_none_is_run(home):
     for line, (said, told) in enumerate(zip(bad, done.stderr.splitlines(), strict=True), 2):
         assert told.startswith(f"{home}/cases:{line}: ")
         assert said in told
+
+
+def test_an_array_of_cases_is_one_mistake(home):
+    (told,) = try_cases(home, json.dumps([CASE], indent=2)).stderr.splitlines()
+    assert "this is a JSON array" in told
 
 
 def test_a_sentence_shows_its_words_and_what_they_do(home):

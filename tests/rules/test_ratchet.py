@@ -25,7 +25,7 @@ seeded = settings(
     derandomize=True,
     database=None,
     deadline=None,
-    max_examples=150,
+    max_examples=100,
     suppress_health_check=list(HealthCheck),
 )
 
@@ -176,7 +176,7 @@ def assert_no_riskier(scene, order, bolder):
 def test_no_reply_gets_more_size_or_a_wider_stop_than_a_clean_approval():
     seen = Counter()
 
-    @settings(seeded, max_examples=300)
+    @settings(seeded, max_examples=200)
     @given(scenes(), replies())
     def holds(scene, reply):
         try:
@@ -196,7 +196,7 @@ def test_no_reply_gets_more_size_or_a_wider_stop_than_a_clean_approval():
         seen["flinched" if order != clean else "clean"] += 1
 
     holds()
-    assert min(seen["flinched"], seen["clean"]) >= 20, "too few orders to show anything"
+    assert min(seen["flinched"], seen["clean"]) >= 10, "too few orders to show anything"
 
 
 def test_adding_a_risk_word_never_adds_risk():

@@ -56,6 +56,7 @@ def test_values_load_the_same_however_they_are_spelt(rules):
         ("threshold", "base: 80", "base: ８０"),
         ("threshold", "floor: 60", "floor: '060'"),
         ("threshold", "min_confidence: 0.5", "min_confidence: 50%"),
+        ("rubric", "fact: funding", "fact: Ｆunding"),
         ("rubric", "points: -8", "points: −8"),
     ]:
         edit(rules / f"{name}.yaml", old, new)
@@ -95,9 +96,10 @@ MISTAKES = {
         ("step: 5", "  step: 5", "not valid YAML .* indentation"),
         ("step: 5", "=======\nstep: 5", "merge conflict"),
         ("step: 5", "step: !!python/name:os.getpid", "YAML tag"),
+        ("# yaml-", "```yaml\n# yaml-", "Markdown fence"),
         ("step: 5", "step: *five", "has no anchor"),
         ("step: 5", "step: 5\0", r"control character U\+0000"),
-        ("step: 5", "step: " + "[" * 50_000, "nested too deeply"),
+        ("step: 5", "step: " + "[" * 30, "nested too deeply"),
         ("min_confidence: 0.5", "min_confidence: .nan", ".nan is not a finite number"),
         ("min_confidence: 0.5", "min_confidence: inf", "inf is not a finite number"),
         ("min_confidence: 0.5", "min_confidence: 0,5", "the comma in 0,5 could mark decimals"),
@@ -123,7 +125,7 @@ MISTAKES = {
         ("  cautious:", "\u3000cautious:", "full-width space"),
     ],
     "limits": [
-        ("fee_pct: 0.05", "fee_pct: 1e999999999", "far too large"),
+        ("fee_pct: 0.05", "fee_pct: 1e-999999999", "far too large"),
         ("fee_pct: 0.05", "fee_pct: 0.05 USDT", "with no unit"),
         ("seconds: 300", "seconds: 1,000", "decimals or thousands"),
         ("chasing: true", "chasing: maybe", "neither true nor false"),

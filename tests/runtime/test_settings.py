@@ -115,7 +115,7 @@ def test_variables_that_are_not_meant_as_settings_are_left_alone(load):
     ],
 )
 def test_a_secret_in_the_file_is_refused_even_where_the_environment_has_it(refused, text):
-    told = refused(text, KESTREL_EXCHANGE__SECRET="other")[-1 if "secret:" in text else 1]
+    told = refused(text, KESTREL_EXCHANGE__SECRET="other")[0]
     assert told.startswith("kestrel.yaml:2: exchange.secret: a secret must not be kept")
     assert "KESTREL_EXCHANGE__SECRET" in told
 

@@ -4,6 +4,7 @@ Reading goes on past a mistake, so that all are reported at once and none of the
 """
 
 import re
+from collections.abc import Collection
 from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
@@ -95,9 +96,10 @@ class Draft:
     def _scalar(self, node: Node, text: str, annotation: Any, keys: Keys) -> Any:
         # In a list, NULL is a ticker or a word like any other.
         word = bool(keys) and isinstance(keys[-1], int) and text.isalpha()
-        if text in _NULLS and not node.quoted and not word:
-            if kinds.is_optional(annotation):
-                return None
+        null = text in _NULLS and not node.quoted
+        if null and kinds.is_optional(annotation):
+            return None
+        if null and not word:
             if kinds.fields_of(annotation) is not None:
                 return {}
             return self._refuse(node, keys, f"this is empty: {_how_to_fill(annotation)}")
@@ -128,10 +130,9 @@ class Draft:
         for key, node in nodes.items():
             if key in fields:
                 continue
-            near = None
+            near, mend = None, "remove it"
             if len(self.mistakes) < _MOST_GUESSES:
-                near = near_match(key, fields.keys() - known.keys()) or near_match(key, fields)
-            mend = f"did you mean {near!r}?" if near else _where_it_belongs(key, fields)
+                near, mend = _guess(key, fields, known)
             message = f"{self._label(keys)}unknown key {_key_alone(key)!r}: {mend}"
             self.mistakes.append(Mistake(node.place, message))
             if near and near not in known:
@@ -166,11 +167,14 @@ def _key_alone(key: str) -> str:
     return name if name == key else f"{name}..."
 
 
-def _where_it_belongs(key: str, fields: dict[str, Any]) -> str:
+def _guess(key: str, fields: dict[str, Any], taken: Collection[str]) -> tuple[str | None, str]:
+    """The key that an unknown one may stand for, and the mend."""
     blocks = [name for name, field in fields.items() if key in (kinds.fields_of(field) or ())]
     if blocks:
-        return f"indent it under {' or '.join(blocks)}"
-    return f"remove it or check its indentation; the keys here are {', '.join(fields) or 'none'}"
+        return None, f"indent it under {' or '.join(blocks)}"
+    if near := near_match(key, fields.keys() - set(taken)) or near_match(key, fields):
+        return near, f"did you mean {near!r}?"
+    return None, f"remove it or check its indentation; the keys here are {', '.join(fields)}"
 
 
 def _how_to_fill(annotation: Any) -> str:

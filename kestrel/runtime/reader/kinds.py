@@ -66,15 +66,15 @@ def is_number(text: str) -> bool:
 
 def read_scalar(text: str, annotation: Any, quoted: bool) -> Any:
     """What cannot be read is left as text, for the model's own validators to take or refuse."""
-    kinds = members(annotation)
+    kinds, narrow = members(annotation), unicodedata.normalize("NFKC", text).strip()
     for choice in (choice for kind in kinds for choice in _choices(kind)):
-        if str(choice).lower() == text.strip().lower():
+        if str(choice).lower() == narrow.lower():
             return choice
     if any(map(_is_free, kinds)):
         return text if quoted else _guess(text)
     if str in kinds or not any(kind in (int, float, Decimal, bool) for kind in kinds):
         return text
-    text = unicodedata.normalize("NFKC", text).replace("\u2212", "-").strip()
+    text = narrow.replace("\u2212", "-")
     if _GROUPED.fullmatch(text):
         raise ValueError(
             f"the comma in {text} could mark decimals or thousands: "

@@ -19,13 +19,14 @@ _MAX_SIZE, _VALUE_SIZE = 1_500_000, 10
 
 _CONTROL = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
 _IDLE_INDENT = re.compile(r"^[ \t\u3000]+(?=#|$)", re.MULTILINE)
+# YAML takes this for the start of a key, and reads the block wrongly with no complaint.
+_WIDE_INDENT = re.compile(r"^ *\u3000", re.MULTILINE)
+# Most of these are sound within a value of several lines, so they only explain a failure.
 _SLIPS = {
+    _WIDE_INDENT: "this line is indented with a full-width space: use plain spaces",
     re.compile(r" *\t"): "this line is indented with a tab: indent with spaces",
-    re.compile(r" *\u3000"): "this line is indented with a full-width space: use plain spaces",
     re.compile(r"<{7} |={7}$|>{7} "): "this is a merge conflict's marker: finish the merge",
-}
-# These are sound within a value that runs over several lines, so they only explain a failure.
-_LIKELY_SLIPS = {
+    re.compile("```"): "this is a Markdown fence, pasted along with the text: remove the line",
     re.compile(r" *[\w-]+ *：(?!.*: )"): "this colon is full-width: write a plain : and a space",
     re.compile(r" *[\w-]+:(?!//)[^\s:](?!.*: )"): "no space follows the colon: add one",
     re.compile(r" *[\w-]+ *="): "this is not YAML's way to set a key: write `key: value`",
@@ -62,7 +63,8 @@ def parse(text: str, source: str, mistakes: list[Mistake]) -> Node | None:
         root = _Builder(text, source, mistakes).document()
     except yaml.MarkedYAMLError as error:
         raise MistakesError(_slips(text, source) or [_syntax(error, text, source)]) from None
-    if root and isinstance(root.value, str) and (slips := _slips(text, source)):
+    misread = root and (isinstance(root.value, str) or _WIDE_INDENT.search(text))
+    if misread and (slips := _slips(text, source)):
         raise MistakesError(slips)
     return root
 
@@ -71,7 +73,7 @@ def _slips(text: str, source: str) -> list[Mistake]:
     return [
         Mistake(Place(source, number), message)
         for number, line in enumerate(text.split("\n"), 1)
-        for pattern, message in (_SLIPS | _LIKELY_SLIPS).items()
+        for pattern, message in _SLIPS.items()
         if pattern.match(line[:200])
     ]
 

@@ -25,7 +25,13 @@ _PLAIN = {
     "too_long": "this is too long: cut it to {max_length} entries",
     "value_error": "{error}",
 }
-_NOT_NUMBERS = {"int_parsing", "float_parsing", "decimal_parsing", "finite_number"}
+_NOT_NUMBERS = {
+    "int_parsing",
+    "int_from_float",
+    "float_parsing",
+    "decimal_parsing",
+    "finite_number",
+}
 
 
 def explain(error: ErrorDetails, written: str) -> str:
@@ -38,7 +44,7 @@ def explain(error: ErrorDetails, written: str) -> str:
         bound = str(context[key]).removesuffix(".0")
         return f"{written if is_number(written) else 'this'} {words} {bound}"
     if kind in _NOT_NUMBERS:
-        return _not_a_number(written, whole=kind == "int_parsing")
+        return _not_a_number(written, whole=kind.startswith("int"))
     if kind in ("literal_error", "enum"):
         near = near_match(written, re.findall("'(.*?)'", context["expected"]))
         guess = f" (did you mean {near!r}?)" if near else ""
