@@ -28,7 +28,7 @@ def check(
     from kestrel.runtime.rule_check import check_rules
 
     # A whole home may be given in place of its rules.
-    own = _home(folder if folder and not home and (folder / "rules").is_dir() else home)
+    own = _home(folder if folder and not home and _is_home(folder) else home)
     rules = _rules_folder(folder, own)
     checked = check_rules(rules, own)
     if as_json:
@@ -80,6 +80,7 @@ def try_(
         raise InputError('Give either a sentence, as in "Funding adds risk.", or --cases FILE')
     book = load_rule_book(_rules_folder(rules, _home(home)))
     if sentence is not None:
+        sentence = _as_typed(sentence)
         case = sentence_case(sentence, side, score, consecutive_veto, losing_streak)
         show_sentence(book, sentence, try_case(book, case), as_json)
     elif cases is not None:
@@ -118,7 +119,20 @@ def _home(given: Path | None) -> Home:
 def _rules_folder(given: Path | None, home: Home) -> Path:
     if given is None:
         return home.rules
-    return given / "rules" if (given / "rules").is_dir() else given
+    return given / "rules" if _is_home(given) else given
+
+
+def _is_home(folder: Path) -> bool:
+    """A second `cp -r rules draft` leaves a draft/rules, and the draft is still what is meant."""
+    return (folder / "rules").is_dir() and not (folder / "threshold.yaml").exists()
+
+
+def _as_typed(argument: str) -> str:
+    """Under an ASCII locale Chinese arrives as undecoded bytes, in which no word would be found."""
+    try:
+        return argument.encode(errors="surrogateescape").decode()
+    except UnicodeError:
+        raise InputError("The sentence is not UTF-8: set the terminal to UTF-8") from None
 
 
 def _shown(path: Path, home: Home) -> str:

@@ -89,8 +89,14 @@ def test_a_sentence_shows_its_words_and_what_they_do(home):
     ]
 
 
+def test_chinese_typed_under_an_ascii_locale_is_still_read(home):
+    typed = "有风险".encode().decode("ascii", "surrogateescape")
+    assert kestrel("rules", "try", typed, "--home", home).stdout.startswith("有[风险]")
+
+
 def test_a_sentence_can_be_tried_on_rules_that_are_not_yet_in_force(home):
     draft = copy_rules(home / "draft")
+    copy_rules(draft / "rules")
     edit(draft / "risk_lexicon.yaml", "  risk: [", "  thin: [thin]\n  risk: [")
     arguments = "rules", "try", "A thin book.", "--losing-streak", 3, "--home", home
 
@@ -106,6 +112,7 @@ def test_a_sentence_can_be_tried_on_rules_that_are_not_yet_in_force(home):
         (["try"], "either a sentence"),
         (["try", "risk", "--cases", "x"], "either a sentence"),
         (["try", " "], "blank"),
+        (["try", "风险".encode("gbk").decode(errors="surrogateescape")], "not UTF-8"),
         (["try", "risk", "--side", "up"], "'long' or 'short'"),
         (["try", "--cases", "nowhere"], "nowhere: No such file"),
         (["try", "--cases", "/dev/null"], "no cases"),
