@@ -4,6 +4,9 @@ import json
 from collections import Counter
 from dataclasses import dataclass
 from decimal import Decimal as D
+from functools import cache
+from itertools import product
+from random import Random
 
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
@@ -18,14 +21,14 @@ from kestrel.domain.trade import OrderPlan
 from kestrel.rules.book import RuleBook
 from kestrel.rules.judge import judge
 from kestrel.rules.sizing import plan_order
-from kestrel.rules.threshold import Threshold, current_threshold
-from tests.support.builders import T0, a_ruling, a_setup, book_with
+from kestrel.rules.threshold import current_threshold
+from tests.support.builders import T0, a_ruling, a_setup, book_with, shipped_book
 
 seeded = settings(
     derandomize=True,
     database=None,
     deadline=None,
-    max_examples=100,
+    max_examples=150,
     suppress_health_check=list(HealthCheck),
 )
 
@@ -62,57 +65,55 @@ def replies(draw):
     return json.dumps(fields)
 
 
-@st.composite
-def thresholds(draw):
-    base = draw(st.integers(0, 110))
+def a_threshold(draw):
+    base = draw.randint(0, 110)
     return {
         "base": base,
-        "floor": draw(st.integers(0, base)),
-        "step": draw(st.integers(0, 100)),
-        "every": draw(st.integers(1, 50)),
-        "min_confidence": draw(st.integers(0, 10)) / 10,
+        "floor": draw.randint(0, base),
+        "step": draw.randint(0, 100),
+        "every": draw.randint(1, 50),
+        "min_confidence": draw.randint(0, 10) / 10,
     }
 
 
-def hundredths(least, most):
-    return st.integers(least, most).map(lambda n: D(n) / 100)
+def hundredths(draw, least, most):
+    """One time in five at an end of its range."""
+    return D(draw.choice([least, most]) if draw.random() < 0.2 else draw.randint(least, most)) / 100
 
 
-@st.composite
-def books(draw):
-    counts = sorted(draw(st.sets(st.integers(1, 4), min_size=1)))
-    tightenings, scales = hundredths(0, 9999), hundredths(1, 100)
+def a_book(draw):
+    counts = sorted(draw.sample(range(1, 5), draw.randint(1, 4)))
     columns = (
-        sorted(draw(tightenings) for _ in counts),
-        sorted((draw(scales) for _ in counts), reverse=True),
+        sorted(hundredths(draw, 0, 9999) for _ in counts),
+        sorted((hundredths(draw, 1, 100) for _ in counts), reverse=True),
     )
-    forms = draw(st.permutations(FORMS))
+    forms = draw.sample(FORMS, len(FORMS))
     lexicon = {
         "terms": {"a": forms[:2], "b": forms[1:4], "c": forms[4:5], "d": forms[5:7]},
         "short_terms": {"e": forms[7:9], "a": forms[9:]},
-        "ignore": draw(st.lists(st.sampled_from(PHRASES), max_size=3)),
+        "ignore": draw.sample(PHRASES, draw.randint(0, 3)),
         "tiers": [
             {"words": words, "stop_tighten_pct": tighten, "position_scale": scale}
             for words, tighten, scale in zip(counts, *columns, strict=True)
         ],
         "losing_streak": {
-            "losses": draw(st.integers(1, 4)),
-            "stop_tighten_pct": draw(tightenings),
-            "position_scale": draw(scales),
+            "losses": draw.randint(1, 4),
+            "stop_tighten_pct": hundredths(draw, 0, 9999),
+            "position_scale": hundredths(draw, 1, 100),
         },
     }
     limits = {
-        "risk_per_trade_pct": draw(hundredths(1, 1000)),
-        "max_total_risk_pct": draw(hundredths(1, 5000)),
-        "max_gross_exposure": draw(hundredths(1, 2000)),
-        "max_net_exposure": draw(hundredths(1, 2000)),
-        "max_symbol_exposure": draw(hundredths(1, 2000)),
-        "leverage": draw(st.integers(1, 20)),
-        "min_liquidation_distance": draw(hundredths(100, 300)),
-        "max_cost_ratio": draw(hundredths(15, 1000)),
-        "max_entry_drift": draw(hundredths(20, 99)),
+        "risk_per_trade_pct": hundredths(draw, 1, 1000),
+        "max_total_risk_pct": hundredths(draw, 1, 5000),
+        "max_gross_exposure": hundredths(draw, 1, 2000),
+        "max_net_exposure": hundredths(draw, 1, 2000),
+        "max_symbol_exposure": hundredths(draw, 1, 2000),
+        "leverage": draw.randint(1, 20),
+        "min_liquidation_distance": hundredths(draw, 100, 300),
+        "max_cost_ratio": hundredths(draw, 15, 1000),
+        "max_entry_drift": hundredths(draw, 20, 99),
     }
-    return book_with(threshold=draw(thresholds()), risk_lexicon=lexicon, limits=limits)
+    return book_with(threshold=a_threshold(draw), risk_lexicon=lexicon, limits=limits)
 
 
 @dataclass
@@ -137,33 +138,43 @@ class Scene:
         return (self.setup.entry - stop) * self.setup.side.sign
 
 
-@st.composite
-def scenes(draw):
+def a_scene(draw):
     def step(near, finest):
-        return D(draw(st.integers(1, 25))).scaleb(near.adjusted() - draw(st.integers(1, finest)))
+        return D(draw.randint(1, 25)).scaleb(near.adjusted() - draw.randint(1, finest))
 
-    side = draw(st.sampled_from(Side))
-    entry = D(draw(st.integers(1, 10**7))).scaleb(draw(st.integers(-12, 0)))
-    distance = entry * draw(hundredths(80, 500)) / 100 * side.sign
+    side = draw.choice(list(Side))
+    entry = D(draw.randint(1, 10**7)).scaleb(draw.randint(-12, 0))
+    distance = entry * hundredths(draw, 80, 500) / 100 * side.sign
     stop, target = entry - distance, entry + 2 * distance
-    price = entry + distance * draw(hundredths(-25, 25))
-    equity = D(draw(st.integers(1000, 10**7)))
+    price = entry + distance * hundredths(draw, -25, 25)
+    equity = D(draw.randint(1000, 10**7))
     standing = Standing(
         T0,
         equity,
-        equity * draw(hundredths(1, 100)),
-        losing_streak=draw(st.integers(0, 5)),
-        open_risk=equity * draw(hundredths(0, 1)) / 100,
-        net_notional=equity * draw(hundredths(-50, 1)),
+        equity * hundredths(draw, 1, 100),
+        losing_streak=draw.randint(0, 5),
+        open_risk=equity * hundredths(draw, 0, 1) / 100,
+        net_notional=equity * hundredths(draw, -50, 1),
     )
     lot = step(equity / entry / 1000, 6)
     return Scene(
-        draw(books()),
-        a_setup(side=side, score=draw(st.integers(90, 100)), entry=entry, stop=stop, target=target),
+        a_book(draw),
+        a_setup(side=side, score=draw.randint(90, 100), entry=entry, stop=stop, target=target),
         standing,
         Quote(T0, price, price * D("1.0002"), price),
-        Instrument(step(distance, 6), lot, lot, D(draw(st.integers(0, 5)))),
+        Instrument(step(distance, 6), lot, lot, D(draw.randint(0, 5))),
     )
+
+
+@cache
+def scenes():
+    """Drawn evenly: Hypothesis favours small numbers, under which few flinches could do harm."""
+    draw = Random(72)
+    return [a_scene(draw) for _ in range(500)]
+
+
+def some_scenes(count):
+    return st.integers().map(lambda seed: Random(seed).sample(scenes(), count))
 
 
 def assert_no_riskier(scene, order, bolder):
@@ -173,40 +184,44 @@ def assert_no_riskier(scene, order, bolder):
     assert (order.leverage, order.close_by) == (bolder.leverage, bolder.close_by)
 
 
+def assert_sound(scene, order):
+    terms, budget = scene.instrument, scene.book.limits.risk_per_trade_pct / 100
+    assert scene.distance(order.stop) <= scene.distance(scene.setup.stop)
+    at_risk = order.quantity * (order.price - order.stop) * order.side.sign
+    assert 0 < at_risk <= scene.standing.equity * budget
+    assert order.quantity % terms.lot == order.stop % terms.tick == 0
+    assert order.quantity * order.price >= terms.min_notional
+
+
 def test_no_reply_gets_more_size_or_a_wider_stop_than_a_clean_approval():
     seen = Counter()
 
-    @settings(seeded, max_examples=200)
-    @given(scenes(), replies())
-    def holds(scene, reply):
+    @seeded
+    @given(replies(), some_scenes(40))
+    def holds(reply, drawn):
         try:
-            order = scene.order(parse_reply(reply, scene.book.rubric.readings, None))
+            ruling = parse_reply(reply, shipped_book().rubric.readings, None)
         except InvalidReplyError:
-            order = None
-        if order is None:
             return
-        clean, terms, limits = scene.plan(Flinch()), scene.instrument, scene.book.limits
-        assert_no_riskier(scene, order, clean)
-        assert (order.price - order.stop) * order.side.sign > 0
-        assert scene.distance(clean.stop) <= scene.distance(scene.setup.stop)
-        at_risk = clean.quantity * abs(clean.price - clean.stop)
-        assert at_risk <= scene.standing.equity * limits.risk_per_trade_pct / 100
-        assert order.quantity % terms.lot == order.stop % terms.tick == 0
-        assert order.quantity * order.price >= terms.min_notional
-        seen["flinched" if order != clean else "clean"] += 1
+        for scene in drawn:
+            if order := scene.order(ruling):
+                clean = scene.plan(Flinch())
+                assert_no_riskier(scene, order, clean)
+                assert_sound(scene, order)
+                seen[order != clean] += 1
 
     holds()
-    assert min(seen["flinched"], seen["clean"]) >= 10, "too few orders to show anything"
+    assert min(seen[True], seen[False]) >= 100, "too few orders to show anything"
 
 
 def test_adding_a_risk_word_never_adds_risk():
     seen = Counter()
 
     @seeded
-    @given(scenes(), reasons)
-    def holds(scene, reason):
-        before = scene.order(a_ruling(reason=reason, confidence=1))
-        for form in FORMS:
+    @given(reasons, some_scenes(4))
+    def holds(reason, drawn):
+        for scene, form in product(drawn, FORMS):
+            before = scene.order(a_ruling(reason=reason, confidence=1))
             for longer in (f"{reason}. {form}", f"{form}. {reason}"):
                 if after := scene.order(a_ruling(reason=longer, confidence=1)):
                     assert_no_riskier(scene, after, before)
@@ -217,8 +232,8 @@ def test_adding_a_risk_word_never_adds_risk():
 
 
 @seeded
-@given(thresholds(), st.integers(min_value=0))
-def test_the_threshold_stays_between_floor_and_base_and_never_rises_with_the_streak(values, streak):
-    rule = Threshold(**values)
-    now, later = current_threshold(rule, streak), current_threshold(rule, streak + 1)
-    assert rule.floor <= later <= now <= rule.base == current_threshold(rule, 0)
+@given(st.integers(min_value=0) | st.integers(0, 200))
+def test_the_threshold_stays_between_floor_and_base_and_never_rises_with_the_streak(streak):
+    for rule in (scene.book.threshold for scene in scenes()):
+        now, later = current_threshold(rule, streak), current_threshold(rule, streak + 1)
+        assert rule.floor <= later <= now <= rule.base == current_threshold(rule, 0)
