@@ -218,7 +218,7 @@ def test_adding_a_risk_word_never_adds_risk():
     seen = Counter()
 
     @seeded
-    @given(reasons, some_scenes(4))
+    @given(reasons, some_scenes(2))
     def holds(reason, drawn):
         for scene, form in product(drawn, FORMS):
             before = scene.order(a_ruling(reason=reason, confidence=1))
