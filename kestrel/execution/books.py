@@ -6,7 +6,14 @@ from decimal import Decimal
 from kestrel.domain.errors import VenueError
 from kestrel.domain.times import HOUR, MINUTE
 from kestrel.domain.trade import ZERO, Exit, Trade, TradeState
-from kestrel.execution.ledger import Ledger, booked, cause_of, read_ledger, written_off
+from kestrel.execution.ledger import (
+    Ledger,
+    booked,
+    bought_by_others,
+    cause_of,
+    read_ledger,
+    written_off,
+)
 from kestrel.execution.parts import Parts
 from kestrel.execution.timing import Stopwatch
 from kestrel.execution.venue import Holding, Why, refused
@@ -21,6 +28,8 @@ class Books:
         self._ledger = Ledger()
         self._explained: tuple[Decimal, Decimal] | None = None
         self._flat = Stopwatch(parts.clock)
+        self.foreign = False
+        """The fills show that the whole position is somebody else's."""
         self.error: VenueError | None = None
         """Why the fills could not be read. They are not asked for again until it is reset."""
 
@@ -38,6 +47,7 @@ class Books:
             self.error = error
             return trade
         ledger = read_ledger(trade.id, plan.side, fills)
+        self.foreign = not ledger.entered and 0 < size <= bought_by_others(plan.side, fills)
         lags = ledger.entered < trade.quantity or ledger.exited < trade.exited_quantity
         if lags or not ledger.entered:
             return trade

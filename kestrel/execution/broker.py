@@ -5,7 +5,7 @@ another's stop. What an actor does is in `life.py`, or in `strays.py` where ther
 """
 
 import asyncio
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Coroutine, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
@@ -17,7 +17,7 @@ from kestrel.execution.ids import stem_of
 from kestrel.execution.life import Life
 from kestrel.execution.parts import Parts
 from kestrel.execution.strays import Strays, cancel_own
-from kestrel.execution.survey import Survey, View
+from kestrel.execution.survey import FAILURES_TO_ALERT, Survey, View
 from kestrel.execution.timing import Timing
 from kestrel.execution.venue import Venue
 
@@ -41,6 +41,7 @@ class VenueBroker:
         self._last_entered: dict[str, Life] = {}
         self._untidy: set[str] = set()
         self._leverage: dict[str, int] = {}
+        self._failures: Counter[str] = Counter()
         self._locks: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._tasks: dict[str, asyncio.Task[None]] = {}
 
@@ -173,8 +174,13 @@ class VenueBroker:
         try:
             yield
         except VenueError as error:
-            self._parts.alerts.fault(f"venue:{symbol}", f"{symbol} cannot be reconciled: {error}")
+            self._failures[symbol] += 1
+            exposed = any(not life.trade.stop_id for life in self._lives_of(symbol))
+            if exposed or self._failures[symbol] >= FAILURES_TO_ALERT:
+                message = f"{symbol} cannot be reconciled: {error}"
+                self._parts.alerts.fault(f"venue:{symbol}", message)
         else:
+            del self._failures[symbol]
             self._parts.alerts.clear(f"venue:{symbol}")
         finally:
             self._retire(symbol)

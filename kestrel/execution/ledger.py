@@ -51,6 +51,10 @@ def read_ledger(stem: str, side: Side, fills: Iterable[Fill]) -> Ledger:
     return ledger
 
 
+def bought_by_others(side: Side, fills: Iterable[Fill]) -> Decimal:
+    return sum((f.quantity for f in fills if f.side is side and not stem_of(f.client_id)), ZERO)
+
+
 def booked(trade: Trade, ledger: Ledger) -> Trade:
     """The trade with the ledger's figures. The ledger must hold the entry."""
     price = ledger.cost / ledger.entered

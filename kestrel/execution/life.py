@@ -150,7 +150,8 @@ class Life:
             self.trade = self.trade.rejected("the order ended with nothing filled")
             return Look.LATER
         # Look-ups lag and fail. A position that fits the order does not wait for them.
-        if holding and (held == wanted or (0 < held < wanted and not entry.denied)):
+        fits = held == wanted or (0 < held < wanted and not entry.denied)
+        if holding and fits and not self._books.foreign:
             look = await self._defend(held, holding)
         elif entry.expired and (not self._books.error or refused(self._books.error, Why.UNLISTED)):
             self.trade = self.trade.rejected(f"it never reached the venue: {self.trade.detail}")

@@ -10,10 +10,10 @@ from decimal import Decimal
 
 from kestrel.domain.errors import VenueError
 from kestrel.domain.times import DAY, HOUR
-from kestrel.domain.trade import Exit
+from kestrel.domain.trade import ZERO, Exit
 from kestrel.execution.closing import Closer
 from kestrel.execution.ids import Role, client_id, stem_of
-from kestrel.execution.ledger import read_ledger
+from kestrel.execution.ledger import bought_by_others, read_ledger
 from kestrel.execution.parts import Parts
 from kestrel.execution.venue import Holding, Order, Venue, Why, together, unless
 
@@ -34,14 +34,14 @@ async def waiting(venue: Venue, symbol: str) -> Sequence[Order]:
 
 
 async def claim(venue: Venue, symbol: str, holding: Holding, since: int, now: int) -> Claim | None:
-    """By the last of Kestrel's entries among the fills. None where there is no such entry."""
+    """By the last of Kestrel's entries among the fills. None where the fills do not tell."""
     fills = await venue.fills(symbol, since, now + HOUR)
     for fill in reversed(fills):
         stem = stem_of(fill.client_id)
         if stem and fill.client_id == client_id(stem, Role.ENTRY):
             held = read_ledger(stem, fill.side, fills).held
             return Claim(stem, min(held, holding.quantity) * (fill.side is holding.side))
-    return None
+    return Claim("", ZERO) if bought_by_others(holding.side, fills) >= holding.quantity else None
 
 
 async def cancel_own(venue: Venue, triggers: Iterable[Order], stem: str | None = None) -> bool:

@@ -10,7 +10,7 @@ from kestrel.execution.ids import stem_of
 from kestrel.execution.parts import Parts
 from kestrel.execution.venue import Balance, Holding, Order, Why, refused, together
 
-_FAILURES_TO_ALERT = 3
+FAILURES_TO_ALERT = 3
 _SLOW = "the account could not be read in time"
 
 
@@ -82,7 +82,7 @@ class Survey:
     def _fail(self, error: VenueError) -> None:
         self._view, self.problem = None, str(error)
         self._failures += 1
-        if self._failures >= _FAILURES_TO_ALERT or refused(error, Why.KEY):
+        if self._failures >= FAILURES_TO_ALERT or refused(error, Why.KEY):
             self._parts.alerts.fault(
                 "account", f"No entries until the account can be read: {error}"
             )

@@ -235,6 +235,31 @@ async def test_a_position_opened_by_hand_in_place_of_ours_is_not_ours(rig):
     assert not rig.venue.open_orders()
 
 
+async def test_a_position_by_hand_is_not_taken_for_a_lost_entry_of_the_same_size(rig):
+    rig.venue.inject("drop", "entry", after=lambda: rig.venue.trade(BTC, 2))
+    await rig.enter()
+    await rig.run(seconds=50)
+    assert (rig.trade().state, rig.venue.position(BTC)) == (TradeState.REJECTED, 2)
+    assert not rig.venue.requests(("stop", "close"))
+    assert rig.told("did not open")
+
+
+async def test_one_failed_read_of_a_protected_position_wakes_nobody(rig):
+    await rig.enter()
+    rig.venue.inject("down", "positions")
+    await rig.run(times=2)
+    assert not rig.alerts.told
+
+
+async def test_an_entry_that_fills_after_it_was_given_up_is_not_left_naked(rig):
+    rig.venue.inject("late", "entry", seconds=100)
+    await rig.enter()
+    await rig.run(seconds=50, times=3)
+    assert rig.trade().state is TradeState.REJECTED
+    assert rig.told("the journal does not know")
+    assert rig.clean() if rig.name == "binanceusdm" else rig.stops() == [(95, 2)]
+
+
 async def test_a_position_that_the_journal_lost_is_left_while_it_has_a_stop(rig):
     await rig.enter()
     rig.store.trades.clear()
