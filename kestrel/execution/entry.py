@@ -1,6 +1,7 @@
 """One intent's entry order: sent at most once, and followed until the venue has settled it."""
 
 from contextlib import suppress
+from decimal import Decimal
 
 from kestrel.domain.errors import VenueError
 from kestrel.domain.trade import Trade
@@ -64,6 +65,11 @@ class Entry:
         if not self.progress.done:
             with suppress(VenueError):
                 await self._parts.venue.withdraw(self._plan.symbol, self._name)
+
+    def note_fills(self, filled: Decimal) -> None:
+        """Fills for the whole quantity settle it, whatever the look-ups say."""
+        if filled >= self._plan.quantity and not self.progress.done:
+            self.progress = Progress(True, filled)
 
     def _note(self, progress: Progress | None) -> None:
         if progress and progress.filled >= self.progress.filled:

@@ -90,9 +90,7 @@ class Life:
         finally:
             self._note_fill()
         held = holding.quantity if holding and holding.side is self._plan.side else ZERO
-        if self._should_book(holding, held):
-            anyway = self._closing is not None or not self._entry_done()
-            self.trade = await self._books.update(self.trade, holding, anyway)
+        await self._book(holding, held)
         self._note_fill(holding)
         if self.trade.state.pending:
             return await self._settle(holding, held)
@@ -114,18 +112,22 @@ class Life:
         except VenueError as error:
             self.triggers, self._unread = (), error
 
-    def _should_book(self, holding: Holding | None, held: Decimal) -> bool:
-        """A position that is plainly this trade's gets its stop before anything else is read."""
-        if holding is None or not held:
-            return not self.trade.state.pending or self._entry.expired
-        ours = self._fresh or holding.price in (self.trade.entry_price, self._entry.progress.price)
-        if self.trade.state.pending or self._closing or not ours:
-            return True
-        return self._protection.covers(min(held, self.trade.held), self.triggers)
+    async def _book(self, holding: Holding | None, held: Decimal) -> None:
+        trade, entry = self.trade, self._entry
+        if not held and trade.state.pending and not entry.expired:
+            return
+        bare = not self._protection.covers(min(held, trade.held), self.triggers)
+        if self._fresh and held and bare and not (trade.state.pending or self._closing):
+            # Plainly this trade's: its stop comes before anything else is read.
+            return
+        # Where a stop has gone, a position of the same size and price may be somebody else's.
+        lost_stop = bare and not self._unread
+        anyway = lost_stop or self._closing is not None or not self._entry_done()
+        self.trade = await self._books.update(trade, holding, anyway)
+        entry.note_fills(self.trade.quantity)
 
     def _entry_done(self) -> bool:
-        entry = self._entry
-        return entry.progress.done or entry.expired or self.trade.quantity >= self._plan.quantity
+        return self._entry.progress.done or self._entry.expired
 
     def _note_fill(self, holding: Holding | None = None) -> None:
         """Until the fills have been read, the order's word stands for them."""

@@ -227,12 +227,12 @@ async def test_what_somebody_adds_to_a_position_is_not_closed_or_booked(rig):
 async def test_a_position_opened_by_hand_in_place_of_ours_is_not_ours(rig):
     await rig.enter()
     rig.venue.close_by_hand(BTC)
-    rig.venue.set_price(BTC, 101)
     rig.venue.trade(BTC, 2)
     await rig.start()
     await rig.run()
     assert (rig.trade().exit, rig.venue.position(BTC)) == (Exit.OUTSIDE, 2)
     assert not rig.venue.open_orders()
+    assert len([order for order in rig.venue.exchange.orders if order.kind == "stop"]) == 1
 
 
 async def test_a_position_by_hand_is_not_taken_for_a_lost_entry_of_the_same_size(rig):
