@@ -83,6 +83,8 @@ def main():
         empty.start().stop()
         lengthen(long, options.records)
         long.env["NOTIFY_SOCKET"] = empty.env["NOTIFY_SOCKET"] = address
+        # The public log was written by another hand, so this one start reads all of it.
+        checking, *_ = start_once(long, systemd)
         none, many = [], []
         for _ in range(options.runs):
             long.venue.advance(long.timeframe)
@@ -96,6 +98,7 @@ def main():
         ratios.append(slow / short)
         print(f"  {name:28} {slow:5.2f} s against {short:5.2f} s: {ratios[-1]:.2f} times")
     print(f"target: {MOST_RATIO} times at most")
+    print(f"once, after the public log was changed from outside: {checking:.2f} s until READY")
     return max(ratios) > MOST_RATIO
 
 
