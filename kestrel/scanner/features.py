@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from kestrel.domain.market import Floats, History, Series, Times
 from kestrel.domain.setup import Facts, Regime
 from kestrel.domain.times import DAY, HOUR
-from kestrel.scanner.indicators import Bars, previous, ratio, resample, snap
+from kestrel.scanner.indicators import Bars, known_or, previous, ratio, resample, snap
 from kestrel.scanner.playbooks import Indicators
 
 
@@ -81,7 +81,7 @@ def measure(history: History, rows: Times, rsi: Floats, lengths: Indicators) -> 
         volume_ratio=_volume_ratio(candles.volume[rows], usual_volume[rows - 1]),
         funding_pct=_funding_pct(history.funding, closed),
         cascade=_cascade(history, rows, hourly, usual_volume, lengths),
-        finish=np.nan_to_num(snap(ratio(2 * close - high - low, high - low, least))),
+        finish=known_or(snap(ratio(2 * close - high - low, high - low, least)), 0),
     )
 
 
@@ -100,7 +100,8 @@ def _funding_pct(funding: Series, closed: Times) -> Floats:
     if len(funding.time) < 2:
         return np.full(len(closed), np.nan)
     last = funding.time.searchsorted(closed) - 1
-    hours = np.clip(np.rint((funding.time[last] - funding.time[last - 1]) / HOUR), 1, 8)
+    hours = np.rint((funding.time[last] - funding.time[last - 1]) / HOUR)
+    hours = np.minimum(np.maximum(hours, 1), 8)
     known = (last >= 1) & (closed - funding.time[last] <= DAY)
     return np.where(known, snap(100 * funding.value[last] * 8 / hours, 4), np.nan)
 

@@ -26,9 +26,14 @@ def ratio(top: Floats, bottom: Floats, least: Floats | float) -> Floats:
     return top / np.where(bottom > least, bottom, np.nan)
 
 
+def known_or(values: Floats, otherwise: float) -> Floats:
+    """Many times quicker than `nan_to_num` on the few values of one close."""
+    return np.where(np.isnan(values), otherwise, values)
+
+
 def previous(values: Floats, bars: int = 1) -> Floats:
-    shifted = np.full(len(values), np.nan)
-    shifted[bars:] = values[:-bars]
+    shifted = np.empty(len(values))
+    shifted[:bars], shifted[bars:] = np.nan, values[:-bars]
     return shifted
 
 

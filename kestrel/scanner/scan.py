@@ -33,7 +33,7 @@ def scan(history: History, playbooks: Playbooks, since: int = 0) -> list[Setup]:
     signals = find_signals(candles, strength, playbooks, first)
     if not signals:
         return []
-    rows = np.unique(np.concatenate([signal.rows for signal in signals]))
+    rows = np.array(sorted({row for signal in signals for row in signal.rows.tolist()}))
     features = measure(history, rows, strength, playbooks.indicators)
     found = (_setups(history, signal, rows, features, playbooks) for signal in signals)
     return sorted((setup for setups in found for setup in setups), key=lambda s: (s.time, *rank(s)))
@@ -49,7 +49,7 @@ def _setups(
 ) -> Iterator[Setup]:
     candles, playbook = history.candles, signal.playbook
     premise, parts = score_parts(signal.name, signal.side, features, playbooks)
-    scores = np.sum(list(parts.values()), axis=0)
+    scores = np.add.reduce(list(parts.values()))
     # A move across missing candles is no signal.
     recent = playbooks.indicators.rsi_bars
     unbroken = candles.time[rows] - candles.time[rows - recent] == recent * candles.timeframe

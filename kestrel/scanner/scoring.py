@@ -6,7 +6,7 @@ from numpy.typing import NDArray
 from kestrel.domain.market import Floats
 from kestrel.domain.setup import Side
 from kestrel.scanner.features import Features
-from kestrel.scanner.indicators import snap
+from kestrel.scanner.indicators import known_or, snap
 from kestrel.scanner.playbooks import Playbooks
 
 
@@ -36,10 +36,11 @@ def score_parts(
         "volume": _ramp(features.volume_ratio, 1.5, 2.5),
         "signal": signal,
         # Unknown funding scores as the usual 0.01% does for the side that pays it.
-        "funding": _ramp(np.nan_to_num(features.funding_pct * sign, nan=0.01), 0.03, 0),
+        "funding": _ramp(known_or(features.funding_pct * sign, 0.01), 0.03, 0),
     }
     weights = playbooks.weights
-    return premise, {part: snap(getattr(weights, part) * shares[part], 0) for part in shares}
+    points = snap(np.array([getattr(weights, part) * shares[part] for part in shares]), 0)
+    return premise, dict(zip(shares, points, strict=True))
 
 
 def _ramp(values: Floats, worst: float, best: float) -> Floats:

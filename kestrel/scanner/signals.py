@@ -29,7 +29,7 @@ def find_signals(candles: Candles, rsi: Floats, playbooks: Playbooks, first: int
         wanted = playbook.enabled and (playbook.long if side is Side.LONG else playbook.short)
         fired = firing.nonzero()[0] + start
         if wanted and len(fired) and fired[-1] >= first:
-            new = np.diff(fired, prepend=start - 1) > playbooks.quiet_bars
+            new = fired - np.concatenate(([start - 1], fired[:-1])) > playbooks.quiet_bars
             if new.any():
                 signals.append(Signal(name, playbook, side, fired[new]))
     return signals
