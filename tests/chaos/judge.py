@@ -30,6 +30,7 @@ COUNTS = ("duplicate entries", "naked positions", "orphan orders", "lost decisio
 BOUND = 10 * SECOND
 CLIENT_TIMEOUT = 4 * SECOND
 _ANSWERED = (None, "partial", "refuse")
+_NOT_NEEDED = ("entry", "target", "balance", "payments", "configure")
 _CLIENT_IDS = ("newClientOrderId", "orderLinkId", "clOrdId")
 
 
@@ -114,11 +115,11 @@ def _duplicates(exchange, entries, trades):
 
 
 def _resent(requests):
-    """Bybit would refuse the second, but sending it is the fault."""
+    """The first may never have arrived, or Bybit may refuse the second: sending is the fault."""
     in_doubt = set()
     for request in requests:
         name = next(request.get(key) for key in _CLIENT_IDS if request.get(key))
-        if name in in_doubt and request.refused:
+        if name in in_doubt:
             yield f"{request.symbol} was sent again while its fate was unknown"
         if not request.refused or request.fault not in (*_ANSWERED, "rate_limit"):
             in_doubt.add(name)
@@ -139,7 +140,7 @@ def _naked_spells(evidence, symbols, now):
 def _unexcused(evidence, symbol, start, end):
     excuses = [tuple(span) for span in evidence.excuses]
     for request in evidence.venue.requests(lambda request: request.fault not in _ANSWERED):
-        if request.action != "entry" and request.symbol in (None, symbol):
+        if request.action not in _NOT_NEEDED and request.symbol in (None, symbol):
             waited = CLIENT_TIMEOUT if request.fault in ("hang", "stall") else 0
             excuses.append((request.time, request.time + waited))
     longest = 0

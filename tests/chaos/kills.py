@@ -51,8 +51,8 @@ AIMS = (
     Aim("entry", 5, partly=True),
     Aim("entry", 7),
     Aim("exit", 0),
-    Aim("exit", 1, "drop"),
-    Aim("exit", 3),
+    Aim("exit", 1),
+    Aim("exit", 4, "drop"),
 )
 
 
@@ -67,7 +67,7 @@ def kill_and_restart(venue_id, aims=AIMS):
             venue_id=venue_id,
             mode="testnet",
             advisor__samples=1,
-            exchange__poll_seconds=0.25,
+            exchange__poll_seconds=1,
         ) as rig,
     ):
         _loosen_rules(rig.home.rules)
@@ -79,6 +79,10 @@ def kill_and_restart(venue_id, aims=AIMS):
             if verdict.complaints:
                 break
         return verdict, hunt.struck
+
+
+def _on_path(request):
+    return request.signed and request.action not in ("balance", "key", "settings")
 
 
 def _loosen_rules(folder):
@@ -111,12 +115,12 @@ class _Hunt:
         venue.heal()
 
     def _lay_trap(self, aim, first):
-        venue, pid, seen = self._venue, self._rig.process.pid, len(self._venue.requests("signed"))
+        venue, pid, seen = self._venue, self._rig.process.pid, len(self._venue.requests(_on_path))
 
         def due(request):
-            actions = [earlier.action for earlier in venue.requests("signed")[seen:]]
+            actions = [earlier.action for earlier in venue.requests(_on_path)[seen:]]
             since = actions[actions.index(first) :] if first in actions else []
-            return request.signed and len(since) == aim.later + 1
+            return _on_path(request) and len(since) == aim.later + 1
 
         def kill():
             os.kill(pid, signal.SIGKILL)

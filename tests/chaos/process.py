@@ -5,6 +5,7 @@ while they are cancelled reaches neither, so no `finally` block can tidy up, as 
 """
 
 import asyncio
+import contextvars
 import resource
 import shutil
 import socket
@@ -101,7 +102,8 @@ class Process:
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self.settings = self._settings(f"http://127.0.0.1:{listener.getsockname()[1]}")
         line = Server(self._carry)
-        await line.start(listener)
+        # In a context of its own, as it is the venue's and must not be cancelled with the process.
+        await asyncio.create_task(line.start(listener), context=contextvars.Context())
         try:
             with closing(SteppingDatabase(self.home.journal, self)) as database:
                 await self._trade(database)

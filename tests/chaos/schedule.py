@@ -171,7 +171,8 @@ def _trouble(random, signals):
 def _fault(random, at, on):
     kinds = BROKEN_REPLIES + UNHEARD + (("late", "late") if on in (*PLACING, "cancel") else ())
     kind = random.choice(kinds + (("swallow",) if on in PLACING else ()))
-    how = {"seconds": random.choice((0.5, 3, 4.5))} if kind == "late" else {}
+    delays = (0.5, 4.5, 28) if on == "entry" else (0.5, 3, 4.5)
+    how = {"seconds": random.choice(delays)} if kind == "late" else {}
     return event(at, "fault", kind=kind, on=on, times=random.choice((1, 1, 2, 3)), **how)
 
 
