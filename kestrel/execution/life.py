@@ -155,7 +155,12 @@ class Life:
         fits = held == wanted or (0 < held < wanted and not entry.denied)
         if holding and fits and not self._books.foreign:
             look = await self._defend(held, holding)
-        elif entry.expired and (not self._books.error or refused(self._books.error, Why.UNLISTED)):
+        elif entry.expired and refused(self._books.error, Why.UNLISTED):
+            detail = "it was delisted before the entry's fate was known, and nothing is booked"
+            self._parts.alerts.event(f"Check {self._plan.symbol} on the venue: {detail}.")
+            self.trade = self.trade.rejected(detail)
+            return Look.LATER
+        elif entry.expired and not self._books.error:
             self.trade = self.trade.rejected(f"it never reached the venue: {self.trade.detail}")
             return Look.LATER
         else:

@@ -141,10 +141,34 @@ async def test_21_a_delisted_trade_is_settled_and_the_rest_are_managed(rig, show
     await rig.run()
     trade = rig.trade(BTC)
     assert trade.exit is Exit.DELISTING
-    assert trade.exit_price == (95 if rig.told("as an estimate") else 98)
-    assert rig.told("as an estimate") or rig.told("delisting")
+    assert (trade.quantity, trade.exit_price) == (2, 98)
+    assert rig.told("delisting")
     assert rig.stops(ETH) == [(95, 2)]
     assert len((await rig.broker.account()).positions) == 1
+
+
+async def test_21_an_entry_in_doubt_is_booked_though_its_contract_has_left_the_list(rig):
+    intent = rig.intent()
+    await rig.broker.enter(intent)
+    rig.store.trades[intent.decision_id] = intent
+    rig.venue.delist(BTC)
+    await rig.start()
+    await rig.run(seconds=50, times=2)
+    assert (rig.trade().exit, rig.trade().net) == (Exit.DELISTING, rig.earned())
+
+
+@pytest.mark.parametrize("known_filled", [True, False])
+async def test_21_a_delisted_trade_whose_fills_are_withheld_is_flagged(rig, known_filled):
+    intent = rig.intent()
+    await rig.broker.enter(intent)
+    if not known_filled:
+        rig.store.trades[intent.decision_id] = intent
+    rig.venue.delist(BTC)
+    rig.venue.inject("refuse", ("fills", "order", "history"), code="symbol", times=None)
+    await rig.start()
+    await rig.run(seconds=50, times=2)
+    assert rig.trade().state is (TradeState.CLOSED if known_filled else TradeState.REJECTED)
+    assert len(rig.told("Check BTCUSDT on the venue")) == 1
 
 
 async def test_21_a_mark_of_zero_is_not_a_price(rig):

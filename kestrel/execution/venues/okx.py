@@ -21,6 +21,7 @@ from kestrel.execution.venue import (
     KeyFacts,
     Order,
     Progress,
+    Refused,
     Why,
     together,
     unless,
@@ -240,14 +241,18 @@ class Okx(base.BaseVenue):
     @strict
     async def fills(self, symbol: str, since: int, until: int) -> Sequence[Fill]:
         """A fill does not name the stop that it came from: its order does."""
-        size, window = (await self._contract(symbol)).size, {"begin": since, "end": until}
-        found = await self._pages("trade/fills-history", "billId", instId=_id(symbol), **window)
+        query = {"instId": _id(symbol), "begin": since, "end": until}
+        if not (found := await self._pages("trade/fills-history", "billId", **query)):
+            return []
+        contract = await unless(Why.UNLISTED, self._contract(symbol))
+        size = contract.size if contract else _size_by_fee(found)
         unnamed = {row["ordId"] for row in found if row["ordId"] and not stem_of(row["clOrdId"])}
         orders = {
-            n: await self._find("order", instId=_id(symbol), ordId=n) for n in sorted(unnamed)
+            n: await unless(Why.UNLISTED, self._find("order", instId=_id(symbol), ordId=n))
+            for n in sorted(unnamed)
         }
         found.sort(key=lambda row: (int(row["ts"]), int(row["billId"])))
-        return [_fill(row, orders.get(row["ordId"], {}), size) for row in found]
+        return [_fill(row, orders.get(row["ordId"]) or {}, size) for row in found]
 
     @strict
     async def funding_paid(self, symbol: str, since: int, until: int) -> Decimal:
@@ -337,6 +342,15 @@ def _contract(row: Row) -> Contract:
     )
     times = (int(row[key]) if row.get(key) else None for key in ("listTime", "expTime"))
     return Contract(Listing(instrument, *times), row["state"] == "live", size)
+
+
+def _size_by_fee(fills: Sequence[Row]) -> Decimal:
+    """A delisted contract's size is published nowhere, but its fees were charged on it."""
+    for row in fills:
+        if (fee := optional(row["fee"])) and (rate := optional(row.get("feeRate"))):
+            size = abs(fee / rate) / number(row["fillPx"]) / number(row["fillSz"])
+            return Decimal(f"{size:.3g}")
+    raise Refused(Why.UNLISTED, "OKX no longer lists the contract, so its fills cannot be sized")
 
 
 def _fill(row: Row, order: Row, size: Decimal) -> Fill:
