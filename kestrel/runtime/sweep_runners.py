@@ -1,10 +1,13 @@
 """Where a sweep's trials run: in processes here, or on a Dask cluster. Workers need no files."""
 
 import multiprocessing
+import pickle
 import signal
+import tempfile
 from collections.abc import Iterator, Sequence
 from concurrent.futures import CancelledError, ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
+from pathlib import Path
 
 from kestrel.domain.errors import InputError, KestrelError
 from kestrel.runtime.sweep import Figures, Ground, Trial, run_trial
@@ -19,13 +22,18 @@ def in_processes(workers: int, ground: Ground, trials: Sequence[Trial]) -> Itera
         return
     # A fork would copy the locks of whatever threads are running, such as the progress bar's.
     fresh = multiprocessing.get_context("spawn")
-    pool = ProcessPoolExecutor(min(workers, len(trials)), fresh, _start_worker, (ground,))
-    try:
-        yield from pool.map(_run_in_worker, trials)
-    except BrokenProcessPool:
-        raise KestrelError("a worker died, perhaps out of memory: try fewer --workers") from None
-    finally:
-        pool.shutdown(cancel_futures=True)
+    # By file: sending it down the pipe would block for ever if a worker died while starting.
+    with tempfile.NamedTemporaryFile(prefix="kestrel-sweep-") as file:
+        pickle.dump(ground, file)
+        file.flush()
+        pool = ProcessPoolExecutor(min(workers, len(trials)), fresh, _start_worker, (file.name,))
+        try:
+            yield from pool.map(_run_in_worker, trials)
+        except BrokenProcessPool:
+            message = "a worker died, perhaps out of memory: try fewer --workers"
+            raise KestrelError(message) from None
+        finally:
+            pool.shutdown(cancel_futures=True)
 
 
 def on_dask(address: str, ground: Ground, trials: Sequence[Trial]) -> Iterator[Figures]:
@@ -54,9 +62,9 @@ def on_dask(address: str, ground: Ground, trials: Sequence[Trial]) -> Iterator[F
             ) from None
 
 
-def _start_worker(ground: Ground) -> None:
+def _start_worker(path: str) -> None:
     global _ground
-    _ground = ground
+    _ground = pickle.loads(Path(path).read_bytes())
     # Ctrl-C reaches the workers too: they end at once, and leave the talking to the parent.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
 
