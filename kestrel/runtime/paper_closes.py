@@ -43,7 +43,9 @@ def request_close(
     if (earlier := _read(path)).price and (trade is None or earlier.covers(trade)):
         return earlier
     partial = path.with_name(f".{symbol}.{os.getpid()}")
-    partial.write_text(f"{quote.time} {quote.mark}\n" if quote else "", encoding="utf-8")
+    # A quiet book's quote may be older than the trade.
+    opened = (trade.opened or trade.decided) if trade else 0
+    partial.write_text(f"{max(quote.time, opened)} {quote.mark}\n" if quote else "", "utf-8")
     return _read(partial.replace(path))
 
 

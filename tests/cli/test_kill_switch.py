@@ -1,20 +1,27 @@
-"""halt, resume and close. A daemon that hangs is played by holding the home's lock."""
+"""halt, resume and close. In most tests, holding the home's lock plays a daemon that hangs."""
 
 import asyncio
 import json
+import signal
 import sqlite3
 from contextlib import closing, contextmanager
 from decimal import Decimal
 
 import pytest
 
+from kestrel.domain.market import Quote
 from kestrel.domain.times import SECOND
 from kestrel.domain.trade import Exit, TradeState
 from kestrel.execution.switch import FileSwitch
+from kestrel.journal import reading
+from kestrel.journal.database import Database
 from kestrel.runtime.lock import lock_home
+from kestrel.runtime.paper_closes import request_close
+from tests.loopback.model import says
 from tests.loopback.venue import VENUES, LoopbackVenue, steady
 from tests.support.builders import BAR, T0, a_history
 from tests.support.command import kestrel
+from tests.support.daemon import Rig
 from tests.support.trading import Site, until
 
 BTC, ETH, SOL = "BTCUSDT", "ETHUSDT", "SOLUSDT"
@@ -97,6 +104,22 @@ async def test_flatten_works_with_the_daemon_hung_the_journal_locked_and_the_rul
 
         await until(booked)
     assert {trade.exit for trade in site.trades.values()} == {Exit.OPERATOR}
+
+
+def test_flatten_works_beside_a_frozen_daemon_which_books_it_when_it_thaws(tmp_path):
+    with Rig(tmp_path, model=says(), mode="testnet") as rig:
+        setup = next(setup for setup in rig.setups if setup.score >= 85)
+        rig.venue.advance_to(setup.time)
+        rig.start(process=True)
+        assert rig.venue.position(setup.symbol)
+        rig.process.send_signal(signal.SIGSTOP)
+        rig.model.close()
+        assert rig.kestrel("halt", "--flatten").returncode == 0
+        assert (rig.venue.position(setup.symbol), rig.venue.open_orders()) == (0, [])
+        rig.process.send_signal(signal.SIGCONT)
+        with closing(Database(rig.home.journal)) as database:
+            (trade,) = rig.until(lambda: reading.trades(database, TradeState.CLOSED))
+        assert trade.exit is Exit.OPERATOR
 
 
 async def test_flatten_works_with_the_journal_destroyed(tmp_path, venue):
@@ -195,6 +218,15 @@ async def test_on_paper_a_running_daemon_books_a_close_that_had_no_price(tmp_pat
         venue.heal()
         await trading.broker.reconcile()
         assert [trade.plan.symbol for trade in trading.journal.live_trades()] == [ETH]
+
+
+async def test_on_paper_a_quote_older_than_the_trade_still_closes_it(tmp_path, venue):
+    site = Site(tmp_path, venue, mode="paper")
+    await site.hold(BTC)
+    trade = site.trades[BTC]
+    request_close(site.home, trade, BTC, Quote(trade.decided - BAR, *[Decimal(101)] * 3))
+    await site.hold()
+    assert (site.trades[BTC].exit, site.trades[BTC].closed) == (Exit.OPERATOR, trade.opened)
 
 
 async def test_on_paper_flatten_without_a_journal_asks_the_daemon_for_everything(tmp_path, venue):
