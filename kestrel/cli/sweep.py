@@ -77,7 +77,13 @@ def _print(swept: dict[str, Any]) -> None:
     table = plain_table()
     table.add_column("Rank", justify="right")
     table.add_column("Settings", overflow="fold")
-    for heading in ("Return", "Later\nreturn", "Later\nrank", "Later\ntrades", "Later\nmean R"):
+    for heading in (
+        "Return",
+        "Later\nreturn",
+        "Later\nrank",
+        "Later\ntrades",
+        "Later mean R,\n95% interval",
+    ):
         table.add_column(heading, justify="right", no_wrap=True)
     for row in swept["rows"]:
         settings = [f"{name} {_shown(value)}" for name, value in row["settings"].items()]
@@ -112,4 +118,4 @@ def _shown(value: Any) -> str:
 def _mean_r(estimate: dict[str, Any]) -> str:
     if estimate["low"] is None:
         return "too few to tell"
-    return "{value:+.2f} ({low:+.2f} to {high:+.2f})".format(**estimate)
+    return "{value:+.2f}\n{low:+.2f} to {high:+.2f}".format(**estimate)

@@ -110,6 +110,8 @@ async def run_replay(
         summary["caveats"] = caveats(summary, paid=settings.advisor.provider != "rubric")
         _write(Path(scratch), simulation, summary, card)
         folder = out / INCOMPLETE if missing else out
+        # A Ctrl-C is only heard at an await, and must be heard before anything is replaced.
+        await asyncio.sleep(0)
         files.deliver(Path(scratch), folder)
     return Replayed(folder, summary, card)
 
