@@ -77,6 +77,7 @@ class Engine:
             return []
         account = await self.broker.account()
         self._track_losses(account, close, book)
+        self.journal.remember(self._memory)
         setups = self.scanner.setups(self.market.universe(), book.playbooks, close)
         if not setups:
             return []
@@ -103,7 +104,6 @@ class Engine:
         self._memory = Memory(
             close, self._memory.consecutive_veto, self._memory.refusals, performance
         )
-        self.journal.remember(self._memory)
 
     def _screen(self, cycle: _Cycle, setups: Sequence[Setup], account: Account) -> None:
         """Block what needs no call, on the cycle's opening state."""
@@ -200,9 +200,12 @@ class Engine:
         try:
             instrument = self.market.instrument(setup.symbol)
             quote = await self.market.quote(setup.symbol)
-            standing = self._standing(setup, await self.broker.account())
+            account = await self.broker.account()
         except VenueError:
             return replace(decision, outcome=Outcome.BLOCKED, limit="venue_unavailable")
+        # A position may have lost while the model thought.
+        self._track_losses(account, setup.time, book)
+        standing = self._standing(setup, account)
         decision = replace(decision, standing=standing, quote=quote, instrument=instrument)
         plan = plan_order(book.limits, setup, verdict.flinch, standing, quote, instrument)
         if isinstance(plan, str):
@@ -228,8 +231,5 @@ class Engine:
         cycle.decisions.append(decision)
 
     def _standing(self, setup: Setup, account: Account) -> Standing:
-        # Losses are measured afresh: a position may have been stopped while the model thought.
-        performance = track(self._memory.performance, account, setup.time)
-        memory = replace(self._memory, performance=performance)
         halted = self.switch.reason() is not None
-        return standing_for(setup, account, memory, halted, self.clock.now())
+        return standing_for(setup, account, self._memory, halted, self.clock.now())

@@ -1,3 +1,5 @@
+import pytest
+
 from tests.support.bench import COINS
 from tests.support.builders import a_ruling, book_with
 
@@ -72,3 +74,19 @@ async def test_three_losses_make_the_next_flinch_the_strictest_and_rest_their_sy
     rested, flinched = await bench.cycle(A, D, **{D: a_ruling(reason="Mild risk.")})
 
     assert (rested.limit, flinched.verdict.flinch.position_scale) == ("loss_cooldown", 0.5)
+
+
+@pytest.mark.parametrize("limit", ["daily_loss", "drawdown"])
+async def test_a_loss_that_blocked_an_entry_between_closes_holds_through_a_bounce(bench, limit):
+    bench.book = book_with(limits={f"max_{limit}_pct": "0.3", "max_data_age_seconds": 3600})
+    await bench.cycle(A)
+
+    async def meanwhile():
+        bench.price(A, 96)
+        bench.clock.time += bench.market.timeframe
+        return a_ruling()
+
+    assert await limit_on(bench, B, **{B: meanwhile}) == limit
+    bench.price(A, 100)
+    bench.start()
+    assert await limit_on(bench, B) == limit
