@@ -43,5 +43,7 @@ def _edits(name: str, old: Any, new: Any) -> Iterator[str]:
             yield f"{name} reordered"
         for key in kept:
             yield from _edits(f"{name}.{key}", old[key], new[key])
+    elif isinstance(new, list) and any(isinstance(item, dict) for item in new):
+        yield from _edits(name, dict(enumerate(old, 1)), dict(enumerate(new, 1)))
     elif old != new:
         yield f"{name} changed" if isinstance(new, list) else f"{name} {old} → {new}"

@@ -5,23 +5,22 @@ finish. One that died half-way may leave valid YAML, so a file that has lost its
 """
 
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from pathlib import Path
 
 from kestrel.domain.errors import KestrelError
 from kestrel.domain.protocols import Alerts
 from kestrel.domain.text import one_line
 from kestrel.rules.book import RuleBook, edits
-from kestrel.runtime.reader.mistakes import Mistake, MistakesError, Place
-from kestrel.runtime.reader.tree import Node
-from kestrel.runtime.rule_files import RuleFile, read_rule_files, rule_paths
+from kestrel.runtime.reader.mistakes import MistakesError
+from kestrel.runtime.rule_cuts import cuts
+from kestrel.runtime.rule_files import read_rule_files, rule_paths
 
 SETTLE_SECONDS = 2
 # The cause of a refusal may pass with no change of the files, as when an audit is run.
 RETRY_SECONDS = 30
 
 _MOST_EDITS_TOLD = 8
-_END_MARK = "..."
 
 
 class RuleWatcher:
@@ -40,6 +39,7 @@ class RuleWatcher:
         self.book = draft.finish(RuleBook)
         admit(self.book)
         self._due = seconds() + SETTLE_SECONDS
+        self._refusal = ""
 
     def refresh(self, force: bool = False) -> RuleBook:
         """Call at every tick and before every cycle; with `force` on SIGHUP, to skip the wait."""
@@ -56,8 +56,7 @@ class RuleWatcher:
             self._reload()
         except (KestrelError, OSError) as error:
             if self._stamps() == self._seen:
-                self._alerts.fault("rules", f"The last good rules stay in force.\n{error}")
-                self._read_in(RETRY_SECONDS)
+                self._refuse(str(error))
         return self.book
 
     def _reload(self) -> None:
@@ -65,14 +64,22 @@ class RuleWatcher:
         book = draft.finish(RuleBook)
         if self._stamps() != self._seen:
             return
-        if cuts := _cuts(self._files, files):
-            raise MistakesError(cuts)
+        if cut := list(cuts(self._files, files)):
+            raise MistakesError(cut)
         if book.hash != self.book.hash:
             self._admit(book)
             self._alerts.event(_announcement(self.book, book))
             self.book = book
         self._files = files
         self._alerts.clear("rules")
+
+    def _refuse(self, cause: str) -> None:
+        # A standing fault is not told again, and a mend that failed must not meet silence.
+        if cause != self._refusal:
+            self._alerts.clear("rules")
+        self._refusal = cause
+        self._alerts.fault("rules", f"The last good rules stay in force.\n{cause}")
+        self._read_in(RETRY_SECONDS)
 
     def _read_in(self, seconds: float) -> None:
         self._due = self._seconds() + seconds
@@ -95,49 +102,3 @@ def _announcement(old: RuleBook, new: RuleBook) -> str:
     if (more := len(told) - _MOST_EDITS_TOLD) > 0:
         told[_MOST_EDITS_TOLD:] = [f"and {more} more"]
     return one_line(f"New rules are in force ({new.hash[:12]}): {'; '.join(told)}")
-
-
-def _cuts(before: Mapping[str, RuleFile], after: Mapping[str, RuleFile]) -> list[Mistake]:
-    return [
-        Mistake(
-            Place(file.tree.place.source, file.text.rstrip().count("\n") + 1),
-            f"the file looks cut short, as {sign}: save it again in full or, "
-            f"if it is complete, add a last line of three dots ({_END_MARK})",
-        )
-        for name, file in after.items()
-        if (sign := _sign_of_a_cut(before[name], file))
-    ]
-
-
-def _sign_of_a_cut(old: RuleFile, new: RuleFile) -> str | None:
-    if _marked_whole(new):
-        return None
-    if _marked_whole(old):
-        return "its closing dots are gone"
-    if _follow(new.tree, _last_keys(old.tree)) is None:
-        return "its last entry is gone"
-    keys = _last_keys(new.tree)
-    last, was = _follow(new.tree, keys), _follow(old.tree, keys)
-    # Some editors never end the last line, so that alone is no sign.
-    ends_in_value = last and isinstance(last.value, str) and new.text.endswith(last.value)
-    if last and ends_in_value and old.text.endswith("\n") and (not was or was.value != last.value):
-        return "it stops at a changed value with no line break"
-    return None
-
-
-def _marked_whole(file: RuleFile) -> bool:
-    return _END_MARK in map(str.rstrip, file.text.split("\n"))
-
-
-def _last_keys(node: Node) -> list[str]:
-    """The way to the last entry. One in brackets counts whole, as no cut of it is valid."""
-    if node.quoted or not (children := node.children()):
-        return []
-    key = list(children)[-1]
-    return [key, *_last_keys(children[key])]
-
-
-def _follow(node: Node | None, keys: list[str]) -> Node | None:
-    for key in keys:
-        node = node and node.children().get(key)
-    return node

@@ -1,6 +1,7 @@
 import cProfile
 import os
 import pstats
+import re
 
 import pytest
 import yaml
@@ -146,15 +147,102 @@ def test_a_lexicon_cut_between_its_terms_is_held_back(rules):
     assert "looks cut short, as its last entry is gone" in told
 
 
-def test_three_dots_vouch_for_a_shorter_file_and_are_then_expected(rules):
+def test_a_removed_last_reading_is_named_and_three_dots_vouch_for_it_once(rules):
     shorter = (rules / "rubric").read_bytes().split(b"  context:")[0]
+    (rules / "rubric").write_bytes(shorter)
+    assert rules.wait() is rules.first
+    assert "gone (readings.context): if you removed it, add" in rules.alerts.faults["rules"]
+
     (rules / "rubric").write_bytes(shorter + b"...\n")
     book = rules.wait()
     assert "context" not in book.rubric.readings
 
-    (rules / "rubric").write_bytes(shorter.replace(b"points: 3", b"points: 4"))
+    (rules / "rubric").write_bytes(shorter.split(b"  cascade:")[0])
     assert rules.wait() is book
-    assert "closing dots are gone" in rules.alerts.faults["rules"]
+    (rules / "rubric").write_bytes(shorter.replace(b"points: 3", b"points: 4"))
+    assert rules.wait().rubric.readings["trend"].values[0].points == 4
+
+
+def dumped(change=lambda values: None):
+    def rewrite(text):
+        values = yaml.safe_load(text)
+        change(values)
+        return yaml.safe_dump(values)
+
+    return rewrite
+
+
+def commented_out(first):
+    def rewrite(text):
+        at = text.index(first)
+        return text[:at] + re.sub("(?m)^ ", "# ", text[at:])
+
+    return rewrite
+
+
+TYPED = "base: 70\nstep: 5\nevery: 5\nfloor: 60\nmin_confidence: 0.6"
+ORDINARY_EDITS = {
+    "typed afresh with no line break": ("threshold", lambda text: TYPED),
+    "keys sorted": ("limits", dumped(lambda values: values.update(leverage=2))),
+    "sorted, less the last tier": ("risk_lexicon", dumped(lambda values: values["tiers"].pop())),
+    "sorted, then less the first tier": (
+        "risk_lexicon",
+        dumped(),
+        dumped(lambda values: values["tiers"].pop(0)),
+    ),
+    "sorted, less the last reading": ("rubric", dumped(lambda v: v["readings"].pop("context"))),
+    "last reading renamed": ("rubric", lambda text: text.replace("  context:", "  news:")),
+    "its middle value removed": ("rubric", lambda text: re.sub(".*value: neutral.*\n", "", text)),
+    "last readings commented out": (
+        "rubric",
+        commented_out("  context:"),
+        commented_out("  cascade:"),
+    ),
+}
+
+
+@pytest.mark.parametrize("edits", ORDINARY_EDITS.values(), ids=ORDINARY_EDITS)
+def test_an_ordinary_edit_is_not_taken_for_a_cut(rules, edits):
+    name, *rewrites = edits
+    for rewrite in rewrites:
+        (rules / name).write_text(rewrite((rules / name).read_text("utf-8")), "utf-8")
+        assert (rules.wait(), rules.alerts.faults) == (load_rule_book(rules.folder), {})
+    assert rules.watcher.book != rules.first
+
+
+def test_a_sorted_lexicon_that_ends_a_tier_early_is_held_back(rules):
+    text = dumped()((rules / "risk_lexicon").read_bytes())
+    (rules / "risk_lexicon").write_text(text)
+    book = rules.wait()
+
+    (rules / "risk_lexicon").write_text(text.rpartition("- position_scale")[0])
+    assert rules.wait() is book
+    assert "gone (tiers.3)" in rules.alerts.faults["rules"]
+
+
+def test_a_file_with_a_new_head_that_stops_within_the_old_value_is_held_back(rules):
+    (rules / "threshold").write_text(TYPED.removesuffix(".6"))
+    assert rules.wait() is rules.first
+    assert "add the line break" in rules.alerts.faults["rules"]
+
+
+def test_a_mend_that_brings_another_mistake_is_told_too(rules):
+    edit(rules / "limits", "leverage: 3", "leverage: 3x")
+    rules.wait(100)
+    edit(rules / "limits", "leverage: 3x", "leverage: 30")
+    rules.wait(100)
+
+    first, second = rules.alerts.told
+    assert ("not a number" in first, "30 is too high" in second) == (True, True)
+
+
+def test_the_alert_says_which_tier_was_edited(rules):
+    edit(rules / "risk_lexicon", "position_scale: 0.9", "position_scale: 0.8")
+    edit(rules / "risk_lexicon", "  - {words: 3", "# - {words: 3")
+    rules.wait()
+
+    (told,) = rules.alerts.told
+    assert told.endswith("tiers.3 removed; risk_lexicon.tiers.1.position_scale 0.9 → 0.8")
 
 
 def test_an_editor_that_drops_the_last_line_break_is_no_cut(rules):

@@ -42,9 +42,9 @@ class Node:
     """Text in quotes, or a collection in brackets: either way its end is marked."""
 
     def children(self) -> "dict[str, Node]":
-        """A list's items go by their index."""
+        """A list's items go by their number, from 1."""
         if isinstance(self.value, list):
-            return {str(index): item for index, item in enumerate(self.value)}
+            return {str(number): item for number, item in enumerate(self.value, 1)}
         return {} if isinstance(self.value, str) else self.value
 
     def child(self, key: str) -> "Node":
