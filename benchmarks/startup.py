@@ -3,7 +3,7 @@
 Timed as a process against the loopback venue, until systemd is told READY and until the first
 cycle has ended. The long history is one real trade's rows, copied: decisions, records and results,
 and a closed trade for one in ten. Only the first record's signature is valid, which is all that a
-start checks. It needs about 6 GB of temporary disk.
+start checks. It needs about 7 GB of temporary disk.
 """
 
 import argparse
