@@ -13,7 +13,7 @@ from kestrel.market.files.candles import CandleFile, missing_candles, read_candl
 from kestrel.market.files.names import Kind, kind_of, symbol_of
 
 # freqtrade keeps the rate in a candle's open.
-_RATE = ("rate", "fundingrate", "lastfundingrate", "open")
+_RATE = ("rate", "fundingrate", "lastfundingrate", "资金费率", "open")
 _LARGEST_RATE = 0.1
 
 
@@ -42,8 +42,12 @@ def read_data(folder: Path, timeframe: int | None = None) -> MarketData:
     data = MarketData([], [])
     for symbol in sorted(files):
         candles = _joined(symbol, files[symbol], timeframe)
-        data.histories.append(History(symbol, candles, _funding(funding.get(symbol, []))))
+        data.histories.append(History(symbol, candles, read_funding(funding.get(symbol, []))))
         data.flaws.extend(f"{symbol}: {flaw}" for flaw in _flaws(files[symbol], candles))
+    data.flaws.extend(
+        f"{symbol}: {funding[symbol][0].name} is not used, as no candles have that symbol"
+        for symbol in sorted(funding.keys() - files.keys())
+    )
     return data
 
 
@@ -76,7 +80,7 @@ def _joined(symbol: str, files: Sequence[CandleFile], timeframe: int) -> Candles
     return Candles(timeframe, time, *(np.concatenate(column)[rows] for column in columns))
 
 
-def _funding(paths: Sequence[Path]) -> Series:
+def read_funding(paths: Sequence[Path]) -> Series:
     parts = [Series(), *(read_series(path, *_RATE) for path in paths)]
     for path, part in zip(paths, parts[1:], strict=True):
         if np.abs(part.value).max() > _LARGEST_RATE:

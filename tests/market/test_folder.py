@@ -1,3 +1,4 @@
+import json
 from pathlib import Path
 
 import pytest
@@ -7,6 +8,7 @@ from kestrel.domain.times import HOUR, MINUTE
 from kestrel.market.files.names import symbol_of
 from kestrel.market.folder import read_data
 from tests.support.builders import T0
+from tests.support.command import kestrel
 
 
 def write(path, steps, span=HOUR, close=1, volume=",1"):
@@ -35,6 +37,33 @@ def test_monthly_files_are_joined_and_their_flaws_reported_not_filled(tmp_path):
         "BTCUSDT: candles that open or close beyond their own high or low: 4",
         "BTCUSDT: a file has no volume, without which the scanner finds no setups in it",
     ]
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        f"Time,Funding Rate (%)\n{T0},0.01",
+        f"Time,Funding Rate (%)\n{T0},0.01%",
+        json.dumps({"list": [{"fundingRate": "0.0001", "fundingRateTimestamp": str(T0)}]}),
+    ],
+)
+def test_funding_is_read_in_the_unit_that_its_file_states(tmp_path, content):
+    write(tmp_path / "BTCUSDT-1h.csv", [0, 1])
+    (tmp_path / "funding_BTCUSDT.txt").write_text(content)
+
+    assert read_data(tmp_path).histories[0].funding.value.tolist() == [0.0001]
+    shown = kestrel("data", "inspect", tmp_path / "funding_BTCUSDT.txt", "--json")
+    assert json.loads(shown.stdout)["first_rate"] == 0.0001
+
+
+def test_funding_of_another_symbol_is_neither_used_nor_dropped_in_silence(tmp_path):
+    write(tmp_path / "BTCUSDT-1h.csv", [0, 1])
+    (tmp_path / "BTCUSD-funding.csv").write_text(f"timestamp,rate\n{T0},0.0001")
+    assert "BTCUSD-funding.csv is not used" in read_data(tmp_path).flaws[0]
+
+    (tmp_path / "BTCUSDT-funding.csv").write_text(f"symbol,time,rate\nETH,{T0},0\nBTC,{T0},0")
+    with pytest.raises(InputError, match="several symbols"):
+        read_data(tmp_path)
 
 
 def test_two_timeframes_need_a_choice(tmp_path):

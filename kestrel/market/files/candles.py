@@ -15,8 +15,11 @@ from kestrel.market.files.table import Column, Table
 
 _TIME = (
     *("timestamp", "opentime", "unix", "unixtimestamp", "ts", "t", "starttime", "datetime"),
-    *("calctime", "fundingtime", "createtime", "date", "time", "时间", "日期"),
+    *("calctime", "fundingtime", "fundingratetimestamp", "createtime"),
+    *("date", "time", "时间", "日期"),
 )
+# What pandas and yfinance call an index that has no name.
+_INDEX = ("", "index", "unnamed0", "indexlevel0", "price")
 _PRICES = {
     "open": ("open", "openprice", "o", "开盘", "开盘价"),
     "high": ("high", "highprice", "h", "最高", "最高价"),
@@ -47,7 +50,7 @@ def missing_candles(candles: Candles) -> int:
 
 
 def read_candles(path: Path) -> CandleFile:
-    table = read_table(path)
+    table = _one_symbols_table(path)
     columns = _candle_columns(table)
     times, values = read_times(table, _time_column(table)), read_numbers(table, columns)
     open_, high, low, close = (values[name] for name in _PRICES)
@@ -68,13 +71,23 @@ def read_candles(path: Path) -> CandleFile:
 
 def read_series(path: Path, *names: str) -> Series:
     """Times, at whole minutes, with the first column that has one of these names."""
-    table = read_table(path)
+    table = _one_symbols_table(path)
     if not table.names and len(table.columns) < 2:
         raise table.error(0, f"a row needs a time and a {names[0]}")
     column = table.require(names[0], *names) if table.names else table.columns[1]
     values: Floats = read_numbers(table, {names[0]: column})[names[0]]
+    if "%" in table.heading(column) and "%" not in str(column[0]):
+        values = values / 100
     time, rows = np.unique(read_times(table, _time_column(table)) // MINUTE, return_index=True)
     return Series(time * MINUTE, values[rows])
+
+
+def _one_symbols_table(path: Path) -> Table:
+    table = read_table(path)
+    symbols = table.find("symbol", "pair", "ticker")
+    if symbols is not None and len(set(map(str, symbols))) > 1:
+        raise InputError(f"{table.source} holds several symbols: give each a file of its own")
+    return table
 
 
 def _time_column(table: Table) -> Column:
@@ -85,9 +98,10 @@ def _time_column(table: Table) -> Column:
         if ":" in str(clock[0]):
             return [f"{day} {time}" for day, time in zip(date, clock, strict=True)]
         return clock
-    # pandas leaves its index without a heading, and yfinance calls it Price.
-    if table.find(*_TIME) is None and table.names[0] in ("", "price"):
-        return table.columns[0]
+    indexes = [at for at, name in enumerate(table.names) if name in _INDEX]
+    # A file that was loaded and saved again has row numbers before its old index.
+    if table.find(*_TIME) is None and indexes:
+        return table.columns[1 if indexes[:2] == [0, 1] else indexes[0]]
     return table.require("time", *_TIME)
 
 
@@ -96,9 +110,6 @@ def _candle_columns(table: Table) -> dict[str, Column]:
         if len(table.columns) < 5:
             raise table.error(0, "without a header, a row needs time, open, high, low and close")
         return dict(zip((*_PRICES, "volume"), table.columns[1:], strict=False))
-    symbols = table.find("symbol", "pair", "ticker")
-    if symbols is not None and len(set(symbols)) > 1:
-        raise InputError(f"{table.source} holds several symbols: give each a file of its own")
     columns = {name: table.require(name, *names) for name, names in _PRICES.items()}
     # CryptoDataDownload has `Volume BTC`, then `Volume USDT`.
     named = (n for n in table.names if n.startswith("volume") and n != "volumema")

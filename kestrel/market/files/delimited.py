@@ -12,7 +12,9 @@ from kestrel.market.files.table import Table, column_name
 
 _SEPARATORS = "\t;|,"
 _TITLE_LINES = 50
-_HEADINGS = re.compile("open|high|low|close|volume|time|date|rate|unix|interest|开盘|收盘|时间")
+_HEADINGS = re.compile(
+    "open|high|low|close|volume|time|date|rate|unix|interest|开盘|收盘|时间|费率"
+)
 # yfinance puts two more lines under its header.
 _SUBHEADINGS = ("ticker", "date", "datetime")
 
@@ -20,7 +22,7 @@ _SUBHEADINGS = ("ticker", "date", "datetime")
 def read_delimited(source: str, text: str) -> Table:
     text = text.replace("\r\n", "\n").replace("\r", "\n")
     first, separator, cells = _first_row(source, text)
-    names = [column_name(cell) for cell in cells] if _is_header(cells) else []
+    names = cells if _is_header(cells) else []
     skipped = first + bool(names)
     body = "".join(text.split("\n", skipped)[skipped:]).rstrip()
     if separator == "," and (table := _plain_numbers(source, names, body, skipped + 1)):
@@ -30,7 +32,7 @@ def read_delimited(source: str, text: str) -> Table:
     try:
         for raw in reader:
             row = [cell.strip() for cell in raw]
-            if not any(row) or row[0].startswith("#") or _repeats_header(row, cells, names):
+            if not any(row) or row[0].startswith("#") or _repeats_header(row, names):
                 continue
             if any(row[len(cells) :]):
                 raise csv.Error(
@@ -66,12 +68,15 @@ def _is_header(cells: list[str]) -> bool:
 
 
 def _is_data(cells: list[str]) -> bool:
+    # pandas numbers the columns that have no names.
+    if cells == [str(number) for number in range(len(cells))]:
+        return False
     numbers = [bool(re.fullmatch(r"[-+$\d.,' eE]*\d", cell)) for cell in cells[1:5]]
     return bool(numbers) and all(numbers) and any(map(str.isdigit, cells[0]))
 
 
-def _repeats_header(row: list[str], header: list[str], names: list[str]) -> bool:
-    return bool(names) and (row == header or row[0].lower() in _SUBHEADINGS)
+def _repeats_header(row: list[str], header: list[str]) -> bool:
+    return bool(header) and (row == header or row[0].lower() in _SUBHEADINGS)
 
 
 def _plain_numbers(source: str, names: list[str], body: str, first_line: int) -> Table | None:

@@ -6,12 +6,13 @@ import io
 import json
 import zipfile
 import zlib
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from kestrel.domain.errors import InputError
 from kestrel.market.files.delimited import read_delimited
-from kestrel.market.files.table import Column, Table, column_name
+from kestrel.market.files.table import Column, Table
 
 
 def read_table(path: Path) -> Table:
@@ -25,7 +26,14 @@ def read_table(path: Path) -> Table:
         raise InputError(f"{source}: {error.strerror}") from None
     if not table.lines:
         raise InputError(f"{source} has no rows")
-    return table
+    return table if table.headings else _without_row_numbers(table)
+
+
+def _without_row_numbers(table: Table) -> Table:
+    """pandas writes its index first, and without a header only its values give it away."""
+    first = table.columns[0] if table.columns else ()
+    numbered = all(cell in (row, str(row)) for row, cell in enumerate(first))
+    return replace(table, columns=table.columns[1:]) if numbered else table
 
 
 def _unpacked(source: str, content: bytes) -> bytes:
@@ -45,11 +53,7 @@ def _unpacked(source: str, content: bytes) -> bytes:
 def _read(source: str, content: bytes) -> Table:
     if content.startswith((b"PAR1", b"ARROW1")):
         return _arrow(source, content)
-    if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        text = content.decode("utf-16", "replace")
-    else:
-        # Only headings that go unread can be outside ASCII, so another code page does no harm.
-        text = content.decode("utf-8-sig", "replace")
+    text = _decoded(content)
     if "\0" in text:
         raise InputError(f"{source} is not CSV, JSON, Parquet or Feather: save it as CSV in UTF-8")
     if not text.strip():
@@ -57,11 +61,29 @@ def _read(source: str, content: bytes) -> Table:
     return _json(source, text) if text.lstrip()[0] in "[{" else read_delimited(source, text)
 
 
+def _decoded(content: bytes) -> str:
+    if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return content.decode("utf-16", "replace")
+    try:
+        return content.decode("utf-8-sig")
+    except UnicodeDecodeError:
+        # Excel saves CSV in the system's code page.
+        chinese = any(heading.encode("gbk") in content for heading in ("开盘", "费率"))
+        return content.removeprefix(codecs.BOM_UTF8).decode(
+            "gbk" if chinese else "cp1252", "replace"
+        )
+
+
 def _json(source: str, text: str) -> Table:
     try:
         rows: Any = json.loads(text)
     except json.JSONDecodeError as error:
         raise InputError(f"{source}:{error.lineno}: this is not valid JSON: {error.msg}") from None
+    # pandas saves {heading: {row: cell}}, or with orient="split" the headings beside the rows.
+    headings = rows.get("columns") if isinstance(rows, dict) else None
+    if isinstance(rows, dict) and len(rows) > 1 and all(isinstance(c, dict) for c in rows.values()):
+        labels = next(iter(rows.values()))
+        rows = [{"index": at} | {key: rows[key].get(at) for key in rows} for at in labels]
     # Bybit wraps its rows in result.list, OKX in data.
     while isinstance(rows, dict):
         rows = next((rows[key] for key in ("result", "list", "data") if key in rows), None)
@@ -70,13 +92,16 @@ def _json(source: str, text: str) -> Table:
     numbers = range(1, len(rows) + 1)
     if rows and all(isinstance(row, dict) for row in rows):
         columns: list[Column] = [[row.get(key) for row in rows] for key in rows[0]]
-        return Table(source, [column_name(key) for key in rows[0]], columns, numbers, "row")
+        return Table(source, list(rows[0]), columns, numbers, "row")
     for number, row in enumerate(rows, 1):
         if not isinstance(row, list) or len(row) != len(rows[0]):
             raise InputError(
                 f"{source}, row {number}: every row must be a list as long as the first"
             )
-    return Table(source, [], list(zip(*rows, strict=True)), numbers, "row")
+    columns = list(zip(*rows, strict=True))
+    named = isinstance(headings, list) and len(headings) == len(columns)
+    names = [heading for heading in headings or () if isinstance(heading, str)] if named else []
+    return Table(source, names, columns, numbers, "row")
 
 
 def _arrow(source: str, content: bytes) -> Table:
@@ -98,6 +123,5 @@ def _arrow(source: str, content: bytes) -> Table:
         is_number = pa.types.is_integer(column.type) or pa.types.is_floating(column.type)
         return column.to_numpy() if is_number else column.to_pylist()
 
-    # pandas gives this name to an index that had none.
-    names = [column_name(n.replace("__index_level_0__", "timestamp")) for n in table.column_names]
-    return Table(source, names, [cells(c) for c in table.columns], range(1, len(table) + 1), "row")
+    columns = [cells(column) for column in table.columns]
+    return Table(source, table.column_names, columns, range(1, len(table) + 1), "row")

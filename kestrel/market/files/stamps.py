@@ -1,9 +1,12 @@
-"""Reads a column of times. One without a zone is UTC; one that could be two dates is refused."""
+"""Reads a column of times. One that could be two dates is refused.
+
+A time without a zone is in the zone that a heading names, or else in UTC.
+"""
 
 import re
 from collections.abc import Sequence
 from contextlib import suppress
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta, timezone
 
 import numpy as np
 
@@ -12,9 +15,10 @@ from kestrel.domain.times import DAY, SECOND, parse_time
 from kestrel.market.files.table import Column, Table
 
 _EARLIEST, _LATEST = parse_time("2000-01-01"), parse_time("2200-01-01")
-_SPREADSHEET_EPOCH = parse_time("1899-12-30")
+_SPREADSHEET_EPOCH = "1899-12-30"
 _NUMBER = re.compile(r"\d+(?:[.,]\d*)?(?:[eE]\+?\d+)?", re.ASCII)
 _CLOCK = re.compile(r"[T ,]+(\d{1,2}):(\d\d)(?::(\d\d(?:\.\d+)?))? ?([ap]m)? ?(.*)", re.IGNORECASE)
+_ZONE = re.compile(r"(?:UTC|GMT) ?([-+])(1[0-4]|0?\d)(?::?([0-5]\d))?", re.IGNORECASE)
 _MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
 
 
@@ -22,18 +26,28 @@ def read_times(table: Table, column: Column) -> Times:
     cells = (
         column if isinstance(column, np.ndarray) else ["" if c is None else str(c) for c in column]
     )
+    zone = _zone(table)
     if isinstance(cells, np.ndarray):
-        times = _from_numbers(cells.astype(np.float64))
+        times = _from_numbers(cells.astype(np.float64), zone)
     elif _NUMBER.fullmatch(cells[0]):
-        times = _from_numbers(np.array([_number(table, *cell) for cell in enumerate(cells)]))
+        times = _from_numbers(np.array([_number(table, *cell) for cell in enumerate(cells)]), zone)
     else:
-        times = _from_texts(table, cells)
+        times = _from_texts(table, cells, zone)
     for row in (~((times >= _EARLIEST) & (times < _LATEST))).nonzero()[0][:1]:
         raise table.error(
             row,
             f"{str(cells[row])[:40]!r} is not a time: write 2024-03-01T12:00:00Z, or Unix time",
         )
     return times.astype(np.int64)
+
+
+def _zone(table: Table) -> timezone:
+    """As in `Time (UTC+8)`."""
+    named = _ZONE.search(",".join(table.headings))
+    if named is None:
+        return UTC
+    offset = timedelta(hours=int(named[2]), minutes=int(named[3] or 0))
+    return timezone(-offset if named[1] == "-" else offset)
 
 
 def _number(table: Table, row: int, cell: str) -> float:
@@ -47,19 +61,19 @@ def _number(table: Table, row: int, cell: str) -> float:
     return float(cell.replace(",", "."))
 
 
-def _from_numbers(numbers: Floats) -> Floats:
+def _from_numbers(numbers: Floats, zone: timezone) -> Floats:
     """Each number's size tells its unit, as one file may hold several."""
     if ((numbers > 20_000_000) & (numbers < 22_000_000)).all():
-        return np.array([_moment(f"{number:.0f}", True) for number in numbers])
-    days = np.rint(numbers * DAY / SECOND) * SECOND + _SPREADSHEET_EPOCH
+        return np.array([_moment(f"{number:.0f}", True, zone) for number in numbers])
+    days = np.rint(numbers * DAY / SECOND) * SECOND + _moment(_SPREADSHEET_EPOCH, True, zone)
     sizes = [numbers < 1e5, numbers < 1e11, numbers < 1e14, numbers < 1e17]
     times: Floats = np.select(sizes, [days, numbers * 1e3, numbers, numbers / 1e3], numbers / 1e6)
     return times.round()
 
 
-def _from_texts(table: Table, cells: Sequence[str]) -> Floats:
+def _from_texts(table: Table, cells: Sequence[str], zone: timezone) -> Floats:
     day_first, month_first = (
-        np.array([_moment(c, order) for c in cells]) for order in (True, False)
+        np.array([_moment(c, order, zone) for c in cells]) for order in (True, False)
     )
     unread = [int(np.isnan(times).sum()) for times in (day_first, month_first)]
     if unread == [0, 0]:
@@ -71,12 +85,12 @@ def _from_texts(table: Table, cells: Sequence[str]) -> Floats:
     return day_first if unread[0] <= unread[1] else month_first
 
 
-def _moment(cell: str, day_first: bool) -> float:
+def _moment(cell: str, day_first: bool, zone: timezone) -> float:
     """Milliseconds, or NaN."""
     for spell in (str.strip, lambda text: _as_iso(text.strip(), day_first)):
         with suppress(ValueError):
             moment = datetime.fromisoformat(spell(cell))
-            return round(moment.replace(tzinfo=moment.tzinfo or UTC).timestamp() * SECOND)
+            return round(moment.replace(tzinfo=moment.tzinfo or zone).timestamp() * SECOND)
     return np.nan
 
 

@@ -20,12 +20,20 @@ def column_name(heading: object) -> str:
 @dataclass(frozen=True, slots=True)
 class Table:
     source: str
-    names: Sequence[str]
-    """Empty where the file has no header."""
+    headings: Sequence[str]
+    """As written. Empty where the file has no header."""
     columns: Sequence[Column]
     lines: Sequence[int]
     """Each row's line in a text file, or its number in any other."""
     unit: str = "line"
+
+    @property
+    def names(self) -> list[str]:
+        return [column_name(heading) for heading in self.headings]
+
+    def heading(self, column: Column) -> str:
+        pairs = zip(self.headings, self.columns, strict=False)
+        return next((heading for heading, own in pairs if own is column), "")
 
     def find(self, *names: str) -> Column | None:
         """The column with the first of these names that the file has."""

@@ -15,6 +15,8 @@ from tests.support.command import kestrel
 HEADER = "timestamp,open,high,low,close,volume"
 START = parse_time("2024-03-13T23:00")
 VALUES = [(1200.5, 1250.25, 1190.0, 1240.75, 10.5), (1240.75, 1260.0, 1230.5, 1235.0, 2000.0)]
+ROWS = [(START + n * HOUR, *row) for n, row in enumerate(VALUES)]
+COLUMNS = dict(zip(HEADER.split(","), zip(*ROWS, strict=True), strict=True))
 CLEAN = f"""{HEADER}
 1710370800000,1200.5,1250.25,1190,1240.75,10.5
 1710374400000,1240.75,1260,1230.5,1235,2000
@@ -23,6 +25,10 @@ CLEAN = f"""{HEADER}
 
 def with_times(first, second):
     return CLEAN.replace("1710370800000", first).replace("1710374400000", second)
+
+
+def numbered(header):
+    return "\n".join([header, *(f"{n},{row}" for n, row in enumerate(CLEAN.split()[1:]))])
 
 
 def read(tmp_path, content):
@@ -62,6 +68,25 @@ SAVED = {
     "month names": with_times('"Mar 13, 2024 23:00 UTC"', "14-Mar-24 00:00"),
     "spreadsheet serials": with_times("45364.9583333333", "45365"),
     "mixed units": with_times("1710370800000000", "1710374400.0"),
+    "a zone in the heading": with_times("2024-03-14 07:00", "2024-03-14 08:00").replace(
+        "timestamp", "Time (UTC+8)"
+    ),
+    "a zone in the heading of Unix times": CLEAN.replace("timestamp", "Time (UTC+8)"),
+    "French Excel": CLEAN.replace(",", ";")
+    .replace(".", ",")
+    .replace(";12", ";1\xa02")
+    .encode("cp1252"),
+    "Chinese Excel": "时间,收盘,最高,最低,开盘,成交量\n"
+    "2024/3/13 23:00,1240.75,1250.25,1190,1200.5,10.5\n"
+    "2024/3/14 0:00,1235,1260,1230.5,1240.75,2000".encode("gbk"),
+    "pandas, with its index": numbered(f",{HEADER}"),
+    "pandas, saved twice": numbered(",Unnamed: 0,open,high,low,close,volume"),
+    "pandas, without names": numbered(",0,1,2,3,4,5"),
+    "pandas, without names or index": CLEAN.replace(HEADER, "0,1,2,3,4,5"),
+    "pandas JSON": json.dumps({name: dict(enumerate(cells)) for name, cells in COLUMNS.items()}),
+    "pandas JSON, split": json.dumps(
+        {"columns": [*COLUMNS][::-1], "data": [row[::-1] for row in ROWS]}
+    ),
     "JSON objects": json.dumps(
         [dict(zip("tohlcv", (START + n * HOUR, *row), strict=True)) for n, row in enumerate(VALUES)]
     ),
@@ -97,6 +122,11 @@ def test_parquet_and_feather_are_read(tmp_path, write):
     assert_clean(read_candles(tmp_path / "a"))
 
 
+def test_row_numbers_that_pandas_kept_in_parquet_are_not_the_time(tmp_path):
+    parquet.write_table(pa.table(COLUMNS | {"__index_level_0__": [3, 8]}), tmp_path / "a")
+    assert_clean(read_candles(tmp_path / "a"))
+
+
 REFUSED = {
     r"csv:3: the high is below the low": CLEAN.replace("1260", "1000"),
     r"csv:5: the high is below": "Title\n" + CLEAN.replace("1260", "1000").replace("5\n", "5\n\n"),
@@ -125,6 +155,7 @@ REFUSED = {
     r"is not CSV": b"\xd0\xcf\x11\xe0\0\0",
     r"csv:2: this is not valid JSON": "[[1,2],\n[3",
     r"row 2: every row must be a list": "[[1710370800,1,1,1,1],[1710374400,1]]",
+    r"row 1: without a header": "[[], []]",
     r"holds no list of rows": '{"code": -1121}',
 }
 
