@@ -95,8 +95,8 @@ def _find(database: "Database", start: str) -> "Entry":
     from kestrel.runtime.learning import read_library
 
     start = start.strip().lower()
-    found = [entry for entry in read_library(database) if entry.lesson.id.startswith(start)]
-    if len(found) != 1 or not start:
+    found = [one for one in read_library(database) if start and one.lesson.id.startswith(start)]
+    if len(found) != 1:
         raise InputError(
             f"{len(found) or 'no'} lessons have an id that starts with {start!r}: "
             "give one from `kestrel lessons list --all`"

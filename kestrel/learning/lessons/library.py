@@ -63,6 +63,7 @@ class Library:
         self._misled = Counter(store.misleadings())
         # One row a lesson: its scope's number, when it was learned and retired, and its id.
         self._index = np.empty((0, 4), np.int64)
+        # One row a feature, one column a lesson.
         self._features = np.empty((0, 0))
         self._append(store.lessons())
 
@@ -75,7 +76,13 @@ class Library:
         rows = (np.isin(scope, own) & active).nonzero()[0]
         if not len(rows):
             return ()
-        distance = np.abs(self._features[rows] - features(setup)).sum(axis=1).round(2)
+        distance = np.zeros(len(rows))
+        # A feature at a time, and only the nearest are sorted: a library can be large.
+        for column, value in zip(self._features, features(setup), strict=True):
+            distance += np.abs(column[rows] - value)
+        distance, last = distance.round(2), min(LESSONS_IN_A_BRIEF, len(rows)) - 1
+        near = distance <= np.partition(distance, last)[last]
+        rows, distance = rows[near], distance[near]
         nearest = rows[np.lexsort((ids[rows], -learned[rows], distance))[:LESSONS_IN_A_BRIEF]]
         return [self._lessons[row].text for row in nearest]
 
@@ -130,6 +137,6 @@ class Library:
             self._lessons.append(lesson)
             scope = self._scopes.setdefault(lesson.scope, len(self._scopes))
             index.append((scope, lesson.learned, _NEVER, int(lesson.id, 16)))
-        added = np.array([lesson.features for lesson in lessons])
+        added = np.array([lesson.features for lesson in lessons]).T.copy()
         self._index = np.concatenate((self._index, index))
-        self._features = np.concatenate((self._features.reshape(-1, added.shape[1]), added))
+        self._features = np.hstack((self._features.reshape(len(added), -1), added))
