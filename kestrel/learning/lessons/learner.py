@@ -1,6 +1,6 @@
 """Studies one result: ledger, call, checks, one informed retry. Only then does the library move."""
 
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 from kestrel.advisor.artefacts import Artefact
@@ -46,11 +46,7 @@ class Learner:
         notes = self.notes.active(setup.symbol, finding.result.ended)
         later = [note for note in notes if note.received > setup.time]
         ledger = write_ledger(finding, advice, advice.ruling, later, mask)
-        # A group may be named after a coin, so the learner sees each scope under a masked name.
-        scopes = {
-            Scope(scope.reach, mask(scope.name.replace("_", " "))): scope
-            for scope in self.settings.scopes(setup.symbol)
-        }
+        scopes = _offered(self.settings.scopes(setup.symbol), setup.symbol, universe)
         prompt, artefacts = study_prompt(ledger, list(scopes)), list[Artefact]()
         read: Reply | list[str] = []
         while isinstance(read, list) and len(artefacts) < _ATTEMPTS:
@@ -95,6 +91,17 @@ class Learner:
             self.library.learn(lesson(draft, own))
         for wider in reply.wider_lessons:
             self.library.learn(lesson(wider, scopes[wider.routed]))
+
+
+def _offered(scopes: Sequence[Scope], symbol: str, universe: Sequence[str]) -> dict[Scope, Scope]:
+    """Each scope by the name that the learner sees: a group may be named after a coin."""
+    offered: dict[Scope, Scope] = {}
+    for scope in scopes:
+        shown = Scope(scope.reach, mask_names(scope.name, symbol, universe))
+        if shown in offered:
+            shown = Scope(scope.reach, f"{shown.name} {len(offered)}")
+        offered[shown] = scope
+    return offered
 
 
 def _explanation(reply: Reply) -> Explanation:

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, BeforeValidator, Field, StrictBool, ValidationError
+from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, StrictBool, ValidationError
 
 from kestrel.advisor.artefacts import Sample
 from kestrel.advisor.unwrap import InvalidReplyError, json_object
@@ -15,7 +15,7 @@ from kestrel.learning.lessons.ledger import Ledger
 from kestrel.learning.lessons.wording import forbidden
 from kestrel.rules.matching import fold_form
 
-MIN_TEXT, MAX_TEXT = 30, 300
+MIN_TEXT, MAX_TEXT, MAX_EVIDENCE = 30, 300, 12
 
 
 def _tidy(value: Any) -> Any:
@@ -25,10 +25,15 @@ def _tidy(value: Any) -> Any:
     return " ".join("".join(printable).split())
 
 
+def _shortened(text: str) -> str:
+    """A remark never returns to a prompt, so a long one is no reason to lose a study."""
+    return text if len(text) <= MAX_TEXT else text[: MAX_TEXT - 1] + "…"
+
+
 Lower = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
-Remark = Annotated[str, Field(min_length=1, max_length=MAX_TEXT), BeforeValidator(_tidy)]
+Remark = Annotated[str, Field(min_length=1), BeforeValidator(_tidy), AfterValidator(_shortened)]
 Sentence = Annotated[str, Field(min_length=MIN_TEXT, max_length=MAX_TEXT), BeforeValidator(_tidy)]
-Evidence = Annotated[list[str], Field(min_length=1, max_length=8)]
+Evidence = Annotated[list[str], Field(min_length=1, max_length=MAX_EVIDENCE)]
 
 
 class Factor(BaseModel):

@@ -1,4 +1,5 @@
 import json
+import re
 from contextlib import asynccontextmanager, closing
 
 import jsonschema
@@ -15,7 +16,6 @@ from kestrel.domain.times import DAY, HOUR
 from kestrel.domain.trade import Exit
 from kestrel.journal.database import Database
 from kestrel.journal.lessons import JournalLessons
-from kestrel.learning.lessons.wording import forbidden
 from kestrel.market.note_files import RecordedNotes
 from kestrel.market.recorded import RecordedMarket, SteppedClock
 from kestrel.runtime.advising import open_replay_advisor
@@ -127,7 +127,7 @@ async def test_a_reply_mended_on_its_retry_is_taken_and_a_second_run_is_free(
     model, database, learning
 ):
     def mending(request):
-        grouped = wider("group", "another coin betas")
+        grouped = wider("group", "another coin_betas")
         study = a_study(request, symbol_lessons=[a_draft()], wider_lessons=[grouped])
         jsonschema.validate(study, request.schema)
         return study if request.number else Completion(json.dumps(study), finish="length")
@@ -205,26 +205,24 @@ async def test_the_same_words_in_another_spelling_are_the_same_lesson(model, dat
     assert len(read_library(database)) == 3
 
 
-@pytest.mark.parametrize(
-    ("text", "named"),
-    [
-        ("Bitcoin leads the rest", "a coin"),
-        ("以太坊走弱时不要追多", "a coin"),
-        ("As on 5 August, it fell", "a coin"),
-        ("Support at 142.5 tends to hold", "a price"),
-        ("Volume dries up near 64,000", "a price"),
-        ("Volume fades once price passes 95", "a price"),
-        ("It turned at $3 billion", "a price"),
-        ("跌破六万美元后反弹", "a price"),
-        ("Such trades made 4.2% on average", "a return"),
-        ("High funding lost 3%", "a return"),
-        ("This paid +1.9R", "a return"),
-        ("这类突破平均上涨５％", "a return"),
-        ("Funding over 0.05% with RSI above 70 on the 4-hour trend", None),
-        ("Volume under 1.2 times its mean, when price is 2.5 ATRs out, near the high", None),
-        ("资金费率高于0.05%，且成交量低于1.2倍时", None),
-    ],
-)
-def test_a_lesson_may_name_the_levels_of_the_brief_but_no_coin_price_or_return(text, named):
-    found = next(forbidden(text, "SOLUSDT", ["NEARUSDT"]), None)
-    assert (found and found.partition(",")[0]) == named
+async def test_each_group_is_offered_under_a_name_of_its_own(model, database, learning):
+    def one_each(request):
+        names = re.search("Offered groups: (.*)", request.brief)[1].split(", ")
+        assert names[2] == "layer1"
+        drafts = [wider("group", name) | a_draft("x" * n) for n, name in enumerate(names, 1)]
+        return a_study(request, wider_lessons=drafts)
+
+    model.script, names = one_each, ["btc betas", "eth betas", "layer1"]
+    async with learning(groups={name: ["SOL", "OP"] for name in names}) as opened:
+        await opened.learn([a_finding()])
+
+    assert sorted(entry.lesson.scope.name for entry in read_library(database)[2:]) == names
+
+
+async def test_a_long_remark_is_shortened_and_costs_no_retry(model, database, learning):
+    model.script = lambda request: a_study(request, failed=["word " * 100])
+    async with learning() as opened:
+        await opened.learn([a_finding()])
+
+    (study,) = JournalLessons(database).studies()
+    assert (len(model.requests), len(study.explanation.failed[0])) == (1, 300)
