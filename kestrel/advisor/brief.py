@@ -84,20 +84,21 @@ def _note(note: Note, question: Question) -> str:
     about = "this coin" if note.symbol else "the market"
     kind = "" if note.kind is NoteKind.NEWS else f"{note.kind}, "
     age = (question.setup.time - note.received) // HOUR
-    source, text = (_quoted(mask_numbers(_masked(t, question))) for t in (note.source, note.text))
+    masked = (_masked(part, question, wary=True) for part in (note.source, note.text))
+    source, text = (_quoted(mask_numbers(part)) for part in masked)
     return f"on {about} ({kind}{age}h old, from {source}): {text}"
 
 
 def _lesson(lesson: LessonText, question: Question) -> str:
     """Its numbers stay: they are levels of the brief's own measures, as it was learned from one."""
     parts = lesson.lesson, lesson.mechanism, lesson.applies_when, lesson.invalid_if
-    quoted = (_quoted(_masked(part, question)) for part in parts)
+    quoted = (_quoted(_masked(part, question, wary=False)) for part in parts)
     return "{} Mechanism: {} Applies when: {} Invalid if: {}".format(*quoted)
 
 
-def _masked(text: str, question: Question) -> str:
+def _masked(text: str, question: Question, wary: bool) -> str:
     others = (*question.universe, *(candidate.symbol for candidate in question.candidates))
-    return mask_names(text, question.setup.symbol, others)
+    return mask_names(text, question.setup.symbol, others, wary)
 
 
 def _quoted(text: str) -> str:

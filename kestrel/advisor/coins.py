@@ -87,4 +87,4 @@ home open
 """
 
 ORDINARY_WORDS = frozenset(_WORDS.split())
-"""Tickers and names that are plain English too. Spelt as here, they name only the brief's coin."""
+"""Tickers and names that are plain English too. Spelt as here, they are mostly left alone."""

@@ -13,6 +13,7 @@ from kestrel.domain.context import coin_of
 _START, _END = r"(?<![A-Za-z0-9])", r"(?![A-Za-z0-9])"
 _PAIR = r"[/_-]?(?:USD[TC]?|FDUSD|BUSD|BTC|PERP)(?::USDT|-SWAP|-PERP|\.P)?"
 _LINK = re.compile(r"(?:https?://|www\.)[!-~]+|\b0x[0-9a-f]{8,}", re.IGNORECASE | re.ASCII)
+_IDIOM = re.compile("[Nn]ear[ -]term")
 _UNKNOWN_COIN = re.compile(
     rf"\$[A-Za-z][A-Za-z0-9]{{1,11}}{_END}|{_START}[0-9]*[A-Z][A-Z0-9]{{0,14}}{_PAIR}{_END}"
 )
@@ -29,7 +30,7 @@ _DATE = re.compile(
             rf"\b{_DAY}(?: of |[ -])?{_MONTH}(?:\d\d\b|\b{_YEAR}?)",
             rf"\b{_MONTH}\.? ?(?:{_DAY}\b{_YEAR}?|{_YEAR})",
             rf"\b(?:{_FULL_MONTH}|(?-i:March|(?<=[a-z] )May))\b",
-            rf"\b[QH][1-4]\b{_YEAR}?",
+            rf"\bQ[1-4]\b{_YEAR}?|\bH[12]{_YEAR}",
             r"\b\d{1,2}:\d\d(?::\d\d)?\b",
             rf"{_HAN}{{4}}年(?:{_HAN}{{1,2}}月)?(?:{_HAN}{{1,3}}[日号號])?",
             rf"{_HAN}{{1,2}}月(?:{_HAN}{{1,3}}[日号號])?",
@@ -52,10 +53,13 @@ _NUMBER = re.compile(
 )
 
 
-def mask_names(text: str, symbol: str, universe: Iterable[str] = ()) -> str:
-    """One line with no date, `symbol`'s coin as "this coin", and the rest as "another coin"."""
+def mask_names(text: str, symbol: str, universe: Iterable[str] = (), wary: bool = True) -> str:
+    """One line with no date, `symbol`'s coin as "this coin", and the rest as "another coin".
+
+    Where `wary`, a word such as "link" is taken for the coin in that coin's own brief.
+    """
     text = _LINK.sub("[url]", _plain(text))
-    text = _without_coins(text, coin_of(symbol), frozenset(map(coin_of, (symbol, *universe))))
+    text = _without_coins(text, coin_of(symbol), frozenset(map(coin_of, (symbol, *universe))), wary)
     return _DATE.sub("[date]", text)
 
 
@@ -70,16 +74,17 @@ def _plain(text: str) -> str:
     return "".join(char for char in spaced if char.isprintable())
 
 
-def _without_coins(text: str, own: str, tickers: frozenset[str]) -> str:
+def _without_coins(text: str, own: str, tickers: frozenset[str], wary: bool) -> str:
     pattern, coins = _names(tickers)
 
     def stand_in(match: re.Match[str]) -> str:
         name = match["name"] or match["han"]
         coin = coins.get(name.lower().replace("-", " "))
+        ordinary = match[0] in (name, f"{name}s") and name in ORDINARY_WORDS
+        if _IDIOM.match(text, match.start()) or (ordinary and not (wary and coin == own)):
+            return match[0]
         if coin == own:
             return "this coin"
-        if match[0] in (name, f"{name}s") and name in ORDINARY_WORDS:
-            return name
         return "another coin (a stablecoin)" if coin in STABLECOINS else "another coin"
 
     known = pattern.sub(stand_in, text)

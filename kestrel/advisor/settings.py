@@ -5,7 +5,7 @@ from urllib.parse import urlsplit
 
 from pydantic import Field, JsonValue, SecretStr, field_validator, model_validator
 
-from kestrel.domain.fields import Number, Section
+from kestrel.domain.fields import AS_SHARE, Number, Section
 
 Language = Literal["en", "zh"]
 Price = Annotated[Number, Field(ge=0)]
@@ -121,9 +121,9 @@ class AdvisorSettings(ModelSettings):
     """The language of the reasons: `en` or `zh`."""
     samples: int = Field(default=5, ge=1, le=50)
     """Separate calls for one ruling. The last fifth is spared where the rest are unanimous."""
-    quorum: float = Field(default=0.8, gt=0.5, le=1)
+    quorum: Annotated[float, AS_SHARE] = Field(default=0.8, gt=0.5, le=1)
     """The share of the valid samples that must give the same ruling."""
-    reading_quorum: float = Field(default=0.6, gt=0, le=1)
+    reading_quorum: Annotated[float, AS_SHARE] = Field(default=0.6, gt=0, le=1)
     """For a PROCEED, the share of the valid samples that must agree on each reading."""
     evidence_enum: bool = False
     """List the brief's lines in the schema as the only evidence allowed. For small local models,

@@ -121,6 +121,7 @@ def test_the_request_holds_no_risk_word_and_no_points(language):
         ("It may fall in May, as in 2021", "It may fall in [date], as in [number]"),
         ("stETH, ETHBTC and SOL-25DEC24", "another coin, another coin and this coin-[date]"),
         ("At 60,000 days after the halving", "At [number] days after the halving"),
+        ("Near-term links, in H1 2024", "Near-term links, in [date]"),
         ("2024年3月1日，或三月五号", "[date],或[date]"),
         ("See https://example.org/2024/solana-hack now", "See [url] now"),
     ],
@@ -155,3 +156,10 @@ def test_a_lesson_keeps_its_levels_but_names_no_coin():
         'Lesson 1: "another coin fades when RSI is over 70" Mechanism'
     )
     assert brief.lessons == ("id",)
+
+
+def test_an_ordinary_word_is_taken_for_the_briefs_own_coin_in_a_note_but_not_in_a_lesson():
+    lesson = replace(LESSON, lesson="Entries near the H4 mean hold")
+    asked = Question(a_setup("NEARUSDT"), notes=(note("near is down"),), lessons=(lesson,))
+    assert '"this coin is down"' in write_brief(asked).text
+    assert '"Entries near the H4 mean hold"' in write_brief(asked).text

@@ -57,3 +57,8 @@ def test_every_setting_shown_in_the_manual_is_valid():
     blocks = [yaml.safe_load(text) for text in re.findall(r"```yaml\n(.*?)```", manual, re.DOTALL)]
     shown = [AdvisorSettings(**block["advisor"]) for block in blocks]
     assert len({settings.base_url for settings in shown} - {None}) == 8
+
+
+def test_a_quorum_may_be_written_as_a_percentage():
+    settings = AdvisorSettings(quorum="90%", reading_quorum="70%")
+    assert (settings.quorum, settings.reading_quorum) == (0.9, 0.7)
