@@ -1,9 +1,11 @@
 """The feed's answers over HTTP, and the memory of `kestrel log verify`, on a very long log.
 
-python -m benchmarks.feed [--records N]. A million records take 900 MB of temporary disk.
+python -m benchmarks.feed [--records N] [--verify N]. A million records take 900 MB of temporary
+disk. Verifying them is most of the run; it comes last, and needs no quiet machine.
 """
 
 import argparse
+import hashlib
 import json
 import os
 import re
@@ -16,6 +18,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import httpx
+import rfc8785
 
 from kestrel.domain.times import MINUTE, iso, parse_time
 from kestrel.journal.chain import seal
@@ -40,16 +43,29 @@ finally:
 
 
 def write_log(folder, records):
-    """Signed and chained by the real code. Only the first record has the symbol RAREUSDT."""
+    """Every record is chained and signed. Only the first has the symbol RAREUSDT.
+
+    Filling in forms is four times as quick as `seal`, and `verify_mib` checks the outcome.
+    """
     log, start = Log(folder), parse_time("2015-01-01")
-    kinds = [public_fields(decision, 0, "paper") for decision in varied(4)]
+    kinds = [forms(public_fields(decision, 0, "paper")) for decision in varied(4)]
     with log.path.open("w", encoding="utf-8") as file:
         for seq in range(1, records + 1):
+            canonical, line = kinds[seq % 4]
             symbol = "RAREUSDT" if seq == 1 else f"COIN{seq % SYMBOLS}USDT"
-            own = {"seq": seq, "time": iso(start + seq * 5 * MINUTE), "symbol": symbol}
-            log.head, line = seal(kinds[seq % 4] | own, log.head, log.sign)
-            file.write(f"{line}\n")
+            decided = iso(start + seq * 5 * MINUTE)
+            own = {"seq": seq, "time": decided, "symbol": symbol, "prev": log.head}
+            log.head = hashlib.sha256((canonical % own).encode()).hexdigest()
+            file.write(line % (own | {"hash": log.head, "sig": log.sign(log.head)}))
     return log
+
+
+def forms(fields):
+    """A record's canonical form and its line, with gaps for what differs between records."""
+    fields = fields | {name: f"%({name})s" for name in ("seq", "time", "symbol", "prev")}
+    digest, line = seal(fields, fields["prev"], lambda _: "%(sig)s")
+    texts = rfc8785.dumps(fields).decode(), line.replace(digest, "%(hash)s") + "\n"
+    return [text.replace('"%(seq)s"', "%(seq)d") for text in texts]
 
 
 def routes(records):
@@ -124,7 +140,9 @@ def peak_mib(status):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--records", type=int, default=1_000_000)
-    sizes = (1000, max(parser.parse_args().records, 1000))
+    parser.add_argument("--verify", type=int, help="verify a log of this many records instead")
+    options = parser.parse_args()
+    sizes = (1000, max(options.records, 1000))
     with tempfile.TemporaryDirectory(prefix="kestrel-feed-") as folder:
         logs = [write_log(Path(folder, name), n) for name, n in zip("ab", sizes, strict=True)]
         short, long = map(time_pages, logs, sizes)
@@ -137,7 +155,9 @@ def main():
         print(
             f"Slowest 95th percentile: {slowest:.1f} ms (target: under {TARGET_MS})\n", flush=True
         )
-        least, most = map(verify_mib, logs, sizes)
+        verified = options.verify or sizes[1]
+        log = logs[1] if verified == sizes[1] else write_log(Path(folder, "c"), verified)
+        least, most = verify_mib(logs[0], sizes[0]), verify_mib(log, verified)
         print(f"Verification's memory grew {most / least:.2f} times (target: under {MOST_GROWTH})")
     return slowest >= TARGET_MS or most / least >= MOST_GROWTH
 
