@@ -3,7 +3,6 @@
 Followers pin the public half, so a key that is lost or foreign stops the start with a message.
 """
 
-import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -13,6 +12,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey,
 
 from kestrel.domain.errors import InputError
 from kestrel.journal.chain import MAX_LINE, Signer, parse_line
+from kestrel.journal.whole_file import write_whole
 
 RESTORE_KEY = (
     "Restore the signing key from a backup, or start a new log in a new home with "
@@ -28,7 +28,7 @@ def load_signer(private: Path, public: Path) -> Signer:
         if public.exists() or first:
             used = log if first else public
             raise InputError(f"{private} is missing, but {used} was made with it. {RESTORE_KEY}")
-        _write_whole(private, Ed25519PrivateKey.generate().private_bytes_raw().hex(), 0o600)
+        write_whole(private, Ed25519PrivateKey.generate().private_bytes_raw().hex(), 0o600)
     key = _read_private(private)
     own = key.public_key().public_bytes_raw().hex()
     published = public.read_bytes().decode(errors="replace").strip() if public.exists() else None
@@ -37,7 +37,7 @@ def load_signer(private: Path, public: Path) -> Signer:
         if not (is_signed_by(own, first) if first else published is None):
             used = log if first else public
             raise InputError(f"{private} is not the key that {used} was made with. {RESTORE_KEY}")
-        _write_whole(public, own, 0o644)
+        write_whole(public, own, 0o644)
     return lambda digest: key.sign(bytes.fromhex(digest)).hex()
 
 
@@ -62,19 +62,3 @@ def _read_private(path: Path) -> Ed25519PrivateKey:
         return Ed25519PrivateKey.from_private_bytes(bytes.fromhex(path.read_text("ascii")))
     except ValueError:
         raise InputError(f"{path} is damaged: it is not 64 hex digits. {RESTORE_KEY}") from None
-
-
-def _write_whole(path: Path, text: str, mode: int) -> None:
-    """After a crash the file is there whole, or not at all."""
-    draft = path.with_name(f"{path.name}.new")
-    draft.unlink(missing_ok=True)
-    with open(draft, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
-        file.write(f"{text}\n".encode())
-        file.flush()
-        os.fsync(file.fileno())
-    draft.replace(path)
-    folder = os.open(path.parent, os.O_RDONLY)
-    try:
-        os.fsync(folder)
-    finally:
-        os.close(folder)

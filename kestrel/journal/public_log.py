@@ -12,13 +12,14 @@ from itertools import count
 from pathlib import Path
 from typing import BinaryIO
 
-from sqlmodel import col, select
+from sqlmodel import col, func, select
 
 from kestrel.domain.errors import InputError, JournalError
 from kestrel.journal.chain import GENESIS, MAX_LINE, Signer, parse_line
 from kestrel.journal.database import Database
+from kestrel.journal.holding import write_holding
 from kestrel.journal.keys import RESTORE_KEY
-from kestrel.journal.tables.core import RecordRow
+from kestrel.journal.tables.core import RecordRow, RuleBookRow
 
 
 class PublicLog:
@@ -43,6 +44,9 @@ class PublicLog:
     def catch_up(self) -> None:
         """Make the file hold every committed record, once."""
         try:
+            if self._database.path:
+                # First, so that the feed never meets a record without its holding time.
+                write_holding(self._path, holding_hours(self._database))
             # Always mended in place: a feed may have this very file mounted into its sandbox.
             with self._path.open("a+b") as file:
                 untouched = self._stamp in (b"", _stamp(file))
@@ -125,6 +129,12 @@ class PublicLog:
     def _lines_after(self, seq: int) -> Iterator[bytes]:
         rows = select(RecordRow.line).where(RecordRow.seq > seq).order_by(col(RecordRow.seq))
         return (f"{line}\n".encode() for (line,) in self._database.stream(rows))
+
+
+def holding_hours(database: Database) -> dict[str, int]:
+    """`max_holding_hours` of every rule book that has been in force, by its hash."""
+    hours = func.json_extract(RuleBookRow.body, "$.limits.max_holding_hours")
+    return dict(database.read(select(RuleBookRow.hash, hours)))
 
 
 def _stamp(file: BinaryIO) -> bytes:

@@ -20,8 +20,8 @@ from kestrel.runtime.advising import open_replay_advisor
 from kestrel.runtime.alerts import OnceAlerts
 from kestrel.runtime.desk import build_desk
 from kestrel.runtime.home import Home
-from kestrel.runtime.publishing import wall_clock
 from kestrel.runtime.settings import Settings
+from kestrel.runtime.wall import wall_time
 from kestrel.web.index import LogIndex
 from kestrel.web.server import listen, serving
 from kestrel.web.settings import FeedSettings
@@ -51,12 +51,12 @@ def require_warm_up(histories: Sequence[History], book: RuleBook) -> None:
 @contextmanager
 def demo_page(home: Home, port: int, book: RuleBook, warn: Callable[[str], None]) -> Iterator[str]:
     """Serves the home's log on loopback with no delay, on another port if `port` is taken."""
-    terms = Terms(FeedSettings(), book.risk_lexicon, book.limits.max_holding_hours)
+    terms = Terms(FeedSettings(), book.risk_lexicon)
     try:
         listener = listen(terms.feed.host, port)
     except InputError:
         listener = listen(terms.feed.host, 0)
-    with serving(LogIndex(home.public_log, lambda: terms, wall_clock, warn), listener) as address:
+    with serving(LogIndex(home.public_log, lambda: terms, wall_time, warn), listener) as address:
         yield address
 
 

@@ -1,36 +1,33 @@
 """Wires the feed and the export to a home. They read its public log, `feed` block and rules."""
 
-import time
 from collections.abc import Callable
-from dataclasses import replace
 from pathlib import Path
 
 from kestrel.domain.errors import InputError
+from kestrel.journal.holding import holding_file, read_holding
 from kestrel.runtime.home import Home
 from kestrel.runtime.rule_files import load_rule_book, rule_paths
 from kestrel.runtime.settings import load_feed_settings
+from kestrel.runtime.wall import wall_time
 from kestrel.web.index import LogIndex
 from kestrel.web.terms import Terms
-
-
-def wall_clock() -> int:
-    return time.time_ns() // 1_000_000
 
 
 def open_index(
     home: Home,
     warn: Callable[[str], None],
     log: Path | None = None,
-    now: Callable[[], int] = wall_clock,
+    now: Callable[[], int] = wall_time,
 ) -> LogIndex:
-    return LogIndex(log or home.public_log, _CurrentTerms(home, warn), now, warn)
+    log = log or home.public_log
+    return LogIndex(log, _CurrentTerms(home, log, warn), now, warn)
 
 
 class _CurrentTerms:
-    """Follows edits, as the daemon does: a longer holding time must lengthen the delay at once."""
+    """Read again whenever one of their files has changed."""
 
-    def __init__(self, home: Home, warn: Callable[[str], None]) -> None:
-        self._home, self._warn = home, warn
+    def __init__(self, home: Home, log: Path, warn: Callable[[str], None]) -> None:
+        self._home, self._log, self._warn = home, log, warn
         self._seen = self._stamps()
         self._terms = self._load()
 
@@ -38,10 +35,7 @@ class _CurrentTerms:
         try:
             if (stamps := self._stamps()) != self._seen:
                 self._seen = stamps
-                terms = self._load()
-                # Trades that were opened under a longer holding time keep it.
-                hours = max(terms.max_holding_hours or 0, self._terms.max_holding_hours or 0)
-                self._terms = replace(terms, max_holding_hours=hours or None)
+                self._terms = self._load()
         except (InputError, OSError) as error:
             self._warn(f"The feed keeps its last good settings and rules. {error}")
         return self._terms
@@ -49,10 +43,11 @@ class _CurrentTerms:
     def _load(self) -> Terms:
         home = self._home
         feed, book = load_feed_settings(home), load_rule_book(home.rules)
-        own_rules = (home.root / "rules").exists()
-        return Terms(feed, book.risk_lexicon, book.limits.max_holding_hours if own_rules else None)
+        hours = book.limits.max_holding_hours if (home.root / "rules").exists() else None
+        return Terms(feed, book.risk_lexicon, read_holding(self._log), hours)
 
     def _stamps(self) -> list[tuple[Path, int, int, int]]:
-        paths = (self._home.settings_file, *rule_paths(self._home.rules).values())
+        home = self._home
+        paths = (home.settings_file, holding_file(self._log), *rule_paths(home.rules).values())
         found = ((path, path.stat()) for path in paths if path.exists())
         return [(path, stat.st_ino, stat.st_size, stat.st_ctime_ns) for path, stat in found]

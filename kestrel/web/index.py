@@ -181,11 +181,11 @@ class LogIndex:
         self._last_line = self._bytes(len(self)) if len(self) else b""
 
     def _due(self, entry: Entry, terms: Terms) -> bool:
-        delay = terms.delay(entry.mode)
+        delay = terms.delay(entry)
         if delay is None:
             self._warn_once(
-                "has live records, which are held back: with no rules/ in this home their holding "
-                "time is not known. Use the daemon's home, or set feed.delay"
+                "has live records, which are held back: their holding time is not known. Copy "
+                "the daemon's decisions.holding beside it, or set feed.delay"
             )
         return delay is not None and is_due(entry.millis, delay, self._now())
 

@@ -124,7 +124,7 @@ class Site:
                 title=terms.feed.title,
                 lexicon=terms.lexicon,
                 last=last,
-                delay=terms.delay(last.mode) if last else None,
+                delay=terms.delay(last) if last else None,
                 key=index.public_key(),
                 damaged=index.damaged,
                 **values,

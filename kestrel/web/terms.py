@@ -1,9 +1,11 @@
-"""What the feed knows besides the log: its settings, the holding time and the lexicon."""
+"""What the feed knows besides the log: its settings, the lexicon and the holding times."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 from kestrel.rules.flinch import Lexicon
 from kestrel.web.delay import at_stake, effective_delay
+from kestrel.web.entry import Entry
 from kestrel.web.settings import FeedSettings
 
 
@@ -11,11 +13,14 @@ from kestrel.web.settings import FeedSettings
 class Terms:
     feed: FeedSettings
     lexicon: Lexicon
-    max_holding_hours: int | None
-    """None where the home has no rules of its own, so that a live daemon's are not known."""
+    holding_hours: Mapping[str, int] = field(default_factory=dict)
+    """By `rules_hash`, as the daemon wrote them beside the log."""
+    max_holding_hours: int | None = None
+    """That of the home's own rules, if it has any, for a log that came without those."""
 
-    def delay(self, mode: str) -> int | None:
+    def delay(self, entry: Entry) -> int | None:
         """None where it cannot be known. Such a record is never shown."""
-        if self.max_holding_hours is None and self.feed.delay is None and at_stake(mode):
+        hours = self.holding_hours.get(entry.rules_hash, self.max_holding_hours)
+        if hours is None and self.feed.delay is None and at_stake(entry.mode):
             return None
-        return effective_delay(self.feed, mode, self.max_holding_hours or 0)
+        return effective_delay(self.feed, entry.mode, hours or 0)

@@ -1,10 +1,20 @@
+import re
+from contextlib import closing
+from dataclasses import replace
+
 import pytest
 
+from kestrel.domain.memory import Memory
 from kestrel.domain.times import HOUR
+from kestrel.journal.database import Database
+from kestrel.journal.journal import Journal
 from kestrel.journal.verify import verify_log
 from kestrel.runtime.publishing import open_index
+from kestrel.runtime.rule_files import load_rule_book
+from kestrel.runtime.wall import wall_time
 from kestrel.web.delay import effective_delay
 from kestrel.web.settings import FeedSettings
+from tests.support.alerts import KeptAlerts
 from tests.support.builders import T0
 from tests.support.command import kestrel
 from tests.support.records import Log, a_decision, events, varied
@@ -19,6 +29,21 @@ ROUTES = (
 def shown(index):
     index.refresh()
     return len(index)
+
+
+def set_holding(log, hours):
+    limits = log.home.rules / "limits.yaml"
+    limits.write_text(re.sub(r"holding_hours: \S+", f"holding_hours: {hours}", limits.read_text()))
+
+
+def decide_live(log, hours, time=T0):
+    """As a daemon does that is started with this holding time."""
+    set_holding(log, hours)
+    book = load_rule_book(log.home.rules)
+    with closing(Database(log.home.journal)) as database:
+        journal = Journal(database, log.path, "live", log.sign, KeptAlerts())
+        journal.use_book(book)
+        journal.record(replace(a_decision(time=time), rules_hash=book.hash), Memory())
 
 
 @pytest.mark.parametrize(
@@ -89,16 +114,39 @@ def test_live_records_are_held_back_where_the_holding_time_is_not_known(tmp_path
     assert shown(index) == 2
 
 
-def test_an_edit_of_the_holding_time_can_only_lengthen_a_running_feeds_delay(tmp_path):
+def test_a_running_feed_follows_edits_of_the_rules_and_outlives_a_bad_one(tmp_path):
     log = Log(tmp_path, varied(1), "live").with_rules()
     index = open_index(log.home, log.warnings.append, now=lambda: log.now)
-    limits = log.home.rules / "limits.yaml"
-    shipped, log.now = limits.read_text(), T0 + 95 * HOUR
+    log.now = T0 + 95 * HOUR
 
-    for hours in ("96", "1", "soon"):
-        limits.write_text(shipped.replace("holding_hours: 48", f"holding_hours: {hours}"))
+    for hours in (96, "soon"):
+        set_holding(log, hours)
         assert shown(index) == 0
 
     assert ["last good" in warning for warning in log.warnings] == [True]
     log.now += HOUR
     assert shown(index) == 1
+
+
+def test_a_live_record_waits_for_the_holding_time_that_it_was_decided_under(tmp_path):
+    log = Log(tmp_path, mode="live").with_rules()
+    running = open_index(log.home, log.warnings.append, now=lambda: log.now)
+    decide_live(log, hours=96)
+    decide_live(log, hours=1, time=T0 + 96 * HOUR)
+    restarted = open_index(log.home, log.warnings.append, now=lambda: log.now)
+
+    for log.now, count in ((T0 + 96 * HOUR - 1, 0), (T0 + 96 * HOUR, 1), (T0 + 97 * HOUR, 2)):
+        assert (shown(running), shown(restarted)) == (count, count)
+
+
+def test_an_export_from_another_home_obeys_the_logs_own_holding_time(tmp_path):
+    log, other = Log(tmp_path / "live", mode="live").with_rules(), Log(tmp_path).with_rules()
+    decide_live(log, hours=96, time=wall_time() - 50 * HOUR)
+    export = "log", "export", tmp_path / "site", "--log", log.path, "--home", other.home.root
+
+    assert "Exported 0 records" in kestrel(*export).stdout
+    log.path.with_suffix(".holding").write_text('{"cut short')
+    refused = kestrel(*export)
+    assert (refused.returncode, "decisions.holding is damaged" in refused.stderr) == (2, True)
+    decide_live(log, hours=1, time=wall_time())
+    assert "Exported 0 records" in kestrel(*export).stdout

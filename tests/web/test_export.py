@@ -4,7 +4,7 @@ import re
 import feedparser
 
 from kestrel.journal.verify import verify_log
-from kestrel.runtime.publishing import wall_clock
+from kestrel.runtime.wall import wall_time
 from tests.support.command import kestrel
 from tests.support.records import Log, a_decision, varied
 
@@ -37,7 +37,7 @@ def test_the_export_is_a_whole_site_whose_links_all_lead_somewhere(tmp_path):
 
 
 def test_a_new_export_obeys_the_delay_and_takes_back_only_its_own_files(tmp_path):
-    fresh = a_decision("Secret.", symbol="SECRETUSDT", time=wall_clock())
+    fresh = a_decision("Secret.", symbol="SECRETUSDT", time=wall_time())
     log, site = Log(tmp_path / "home", [*varied(1), fresh], "live").with_rules(), tmp_path / "site"
     log.configure("feed: {delay: 0}")
     export(log, site)
