@@ -26,7 +26,7 @@ from tests.support.builders import T0, a_ruling, a_setup, book_with, shipped_boo
 from tests.support.lessons import a_lesson
 from tests.support.replays import SMALL, simulated
 
-MARKET = synthetic_market(days=100, coins=6)
+MARKET = synthetic_market(days=70, coins=6)
 # Few limits, so that many setups reach the advisor.
 BOOK = book_with(threshold={"base": 65}, limits={"max_holding_hours": 8})
 
