@@ -8,7 +8,7 @@ import codecs
 import os
 import re
 from array import array
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import BinaryIO
 
@@ -97,10 +97,7 @@ class LogIndex:
 
     def select(self, query: Query) -> tuple[list[int], int, bool]:
         """A page of seqs, how many records match in all, and whether there are more pages."""
-        matches = np.ones(len(self), dtype=np.bool_)
-        for name, value in query.filters.items():
-            column, wanted = (value, True) if name == "rule" else (name, value)
-            matches &= self._columns[column].equals(wanted)
+        matches = self._matches(query.filters)
         first = query.after or 0
         end = len(self) if query.before is None else max(query.before - 1, 0)
         rows = np.flatnonzero(matches[first:end])
@@ -113,13 +110,10 @@ class LogIndex:
         seqs: list[int] = (np.flatnonzero(times > self.latest_time - span)[-most:] + 1).tolist()
         return seqs
 
-    def count_latest(self, span: int, column: str) -> dict[object, int]:
-        """How often each value of a column occurs within `span` of the latest time."""
+    def count_latest(self, span: int, **filters: str) -> int:
+        """How many records fit the filters within `span` of the latest time."""
         recent = np.frombuffer(self._times, dtype=np.int64) > self.latest_time - span
-        values = self._columns[column]
-        codes = np.frombuffer(values.rows, dtype=np.uintc)[recent]
-        counts = np.bincount(codes, minlength=len(values.codes))
-        return {value: int(counts[code]) for value, code in values.codes.items()}
+        return int(np.count_nonzero(recent & self._matches(filters)))
 
     def values(self, name: str) -> list[str]:
         """What a filter can be set to."""
@@ -150,6 +144,13 @@ class LogIndex:
         except FileNotFoundError:
             return None
         return key if re.fullmatch(r"[0-9a-f]{64}", key) else None
+
+    def _matches(self, filters: Mapping[str, str]) -> NDArray[np.bool_]:
+        matches = np.ones(len(self), dtype=np.bool_)
+        for name, value in filters.items():
+            column, wanted = (value, True) if name == "rule" else (name, value)
+            matches &= self._columns[column].equals(wanted)
+        return matches
 
     def _forget(self) -> None:
         self.head, self.latest_time, self.damaged = GENESIS, 0, False

@@ -101,14 +101,15 @@ class Site:
 
     def _overview(self) -> dict[str, Any]:
         index = self.index
-        rulings, outcomes = index.count_latest(DAY, "ruling"), index.count_latest(DAY, "outcome")
+        total = index.count_latest(DAY)
+        rulings = {action.value: index.count_latest(DAY, ruling=action) for action in Action}
         chart = draw_chart([index.entry(seq) for seq in index.latest(_CHART_SPAN, _CHART_DOTS)])
         return {
-            "total": sum(rulings.values()),
-            "rulings": {action.value: rulings.get(action, 0) for action in Action},
-            "unruled": rulings.get(None, 0),
-            "approved": outcomes.get(Outcome.APPROVED, 0),
-            "flinched": index.count_latest(DAY, "flinch").get(True, 0),
+            "total": total,
+            "rulings": rulings,
+            "unruled": total - sum(rulings.values()),
+            "approved": index.count_latest(DAY, outcome=Outcome.APPROVED),
+            "flinched": index.count_latest(DAY, outcome=Outcome.APPROVED, rule="flinch"),
             "chart": chart,
             "newest": chart.dots[-1][2],
         }

@@ -2,6 +2,7 @@ import json
 import signal
 import socket
 import subprocess
+from dataclasses import replace
 from itertools import islice
 
 import feedparser
@@ -203,3 +204,16 @@ def test_a_taken_port_is_bad_input(tmp_path):
         done = kestrel("feed", "--port", taken.getsockname()[1], "--home", tmp_path)
 
     assert (done.returncode, "feed.port" in done.stderr) == (2, True)
+
+
+def test_the_latest_day_counts_as_shrunk_only_what_was_let_through(tmp_path):
+    blocked = replace(a_decision("Risky."), outcome=Outcome.BLOCKED)
+    unruled = a_decision(advice=Advice("model", cause=Cause.UNREACHABLE))
+    log = Log(tmp_path, [a_decision("Risky.", time=T0 - 2 * DAY), blocked, unruled, *varied(3)])
+
+    with log.served() as client:
+        page = client.get("/").text
+
+    assert "Of 5 setups, the rules let 2 through and shrank 1 for" in page
+    for count in ("3</b> proceed", "1</b> veto", "0</b> switch", "1</b> no ruling"):
+        assert count in page
