@@ -3,7 +3,6 @@
 import io
 import sys
 from importlib import import_module
-from importlib.util import find_spec
 
 import typer
 
@@ -26,8 +25,6 @@ app = typer.Typer(
 )
 for panel, names in _COMMANDS.items():
     for name in names:
-        if find_spec(f"kestrel.cli.{name}") is None:
-            continue
         module = import_module(f"kestrel.cli.{name}")
         if hasattr(module, "commands"):
             app.add_typer(module.commands, name=name, rich_help_panel=panel, no_args_is_help=True)
