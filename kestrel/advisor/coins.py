@@ -88,3 +88,12 @@ home open
 
 ORDINARY_WORDS = frozenset(_WORDS.split())
 """Tickers and names that are plain English too. Spelt as here, they are mostly left alone."""
+
+
+def ticker_meant(text: str) -> str | None:
+    """SOL for `Solana` or `SOLUSDC`. None for a ticker, and for what is not known."""
+    spelt = text.strip().lower()
+    for ticker, names in NAMES.items():
+        if spelt in (*names, *(ticker.lower() + quote for quote in ("usd", "usdc", "perp"))):
+            return ticker
+    return None

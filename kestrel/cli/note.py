@@ -11,7 +11,8 @@ import typer
 from kestrel.cli.common import HomeOption, JsonOption, print_json
 from kestrel.domain.errors import InputError
 from kestrel.domain.text import one_line
-from kestrel.domain.times import iso, parse_time
+from kestrel.domain.times import iso
+from kestrel.runtime.wall import wall_time
 
 if TYPE_CHECKING:
     from kestrel.domain.context import Note
@@ -34,18 +35,18 @@ def add(
         str | None,
         typer.Option(help="news, hack, depeg or delisting. Default: told from the text."),
     ] = None,
-    received: Annotated[
-        str | None, typer.Option(metavar="TIME", help="When it starts to count. Default: now.")
-    ] = None,
     as_json: JsonOption = False,
     home: HomeOption = None,
 ) -> None:
     """Add a note. A running daemon puts it in its briefs from the next candle on."""
+    from kestrel.advisor.coins import ticker_meant
     from kestrel.domain.context import make_note, parse_expiry
-    from kestrel.runtime.advising import wall_time
 
-    start = wall_time() if received is None else parse_time(received)
-    note = make_note(start, parse_expiry(expires, start), symbol, source, text, kind)
+    if symbol and (ticker := ticker_meant(symbol)):
+        # A warning filed under a name that no setup has would stop nothing.
+        raise InputError(f"--symbol takes the ticker: write {ticker} for {one_line(symbol)}.")
+    now = wall_time()
+    note = make_note(now, parse_expiry(expires, now), symbol, source, text, kind)
     with _notes(home) as notes:
         added = notes.add(note)
     if as_json:
@@ -63,7 +64,6 @@ def add(
 @commands.command("list")
 def list_notes(as_json: JsonOption = False, home: HomeOption = None) -> None:
     """Show the notes that have not expired."""
-    from kestrel.runtime.advising import wall_time
 
     with _notes(home) as notes:
         held = notes.unexpired(wall_time())

@@ -103,6 +103,8 @@ def test_notes_are_added_listed_and_dropped_by_command(tmp_path):
         (["x", "--expires", "999d"], "within 90d"),
         (["x", "--kind", "rumour"], "news, hack, depeg, delisting"),
         (["x", "--symbol", "BTC/EUR"], "not a USDT perpetual"),
+        (["Hacked.", "--symbol", "Solana"], "write SOL for Solana"),
+        (["Hacked.", "--symbol", "SOLUSDC"], "write SOL for SOLUSDC"),
     ],
 )
 def test_a_bad_note_is_refused_with_the_mend(tmp_path, arguments, told):
