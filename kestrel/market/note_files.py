@@ -3,9 +3,10 @@
 notes.jsonl or notes.csv            received, expires, symbol, source, text, kind
 BTCUSDT-open-interest.csv           timestamp, open_interest
 
-Each may be gzipped.
+Notes are prose, so unlike a file of numbers, their encoding is never guessed.
 """
 
+import codecs
 import csv
 import gzip
 import io
@@ -15,17 +16,25 @@ import zlib
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
-from kestrel.domain.context import Note, make_note, notes_for, parse_expiry
+from kestrel.domain.context import Note, make_note, notes_for
 from kestrel.domain.errors import InputError
 from kestrel.domain.market import Series
-from kestrel.domain.times import parse_time
+from kestrel.domain.times import parse_span
 from kestrel.market.files.candles import read_series
 from kestrel.market.files.names import symbol_of
+from kestrel.market.files.stamps import read_times
+from kestrel.market.files.table import Table, column_name
 
-_TIMES = ("received", "timestamp", "time", "date")
-_NOTE_KEYS = (*_TIMES, "expires", "symbol", "source", "text", "kind")
+_NOTES = re.compile(r"notes([\W_].*)?\.(csv|jsonl)(\.gz)?|notes\.(?!(md|txt)$).*", re.IGNORECASE)
+_OPEN_INTEREST = re.compile(r"\w.*[\W_]open[\W_]interest[\W_].*", re.IGNORECASE)
+_SPAN = re.compile(r"\d+ ?[a-z]+", re.IGNORECASE)
+_NUMBER = re.compile(r"\d+([.,]\d*)?")
+_COLUMNS = ("received", "expires", "source", "text", "symbol", "kind")
+_ALIASES = dict.fromkeys(("timestamp", "time", "date"), "received")
+
+_Rows = dict[int, dict[str, str]]
+"""By line: each heading as it is written, with its cell."""
 
 
 class RecordedNotes:
@@ -41,13 +50,12 @@ class RecordedNotes:
 
 def read_notes(folder: Path) -> RecordedNotes:
     """A notes.md or notes.txt is somebody's memo, and is left alone."""
-    files = [p for p in sorted(folder.glob("notes.*")) if p.suffix not in (".md", ".txt")]
-    return RecordedNotes(note for path in files for note in _read(path))
+    return RecordedNotes(note for path in _named(folder, _NOTES) for note in _notes(path))
 
 
 def read_open_interest(folder: Path) -> dict[str, Series]:
     found: dict[str, Series] = {}
-    for path in sorted(folder.glob("*-open-interest.*")):
+    for path in _named(folder, _OPEN_INTEREST):
         if (symbol := symbol_of(path)) in found:
             raise InputError(f"{path} is a second file of {symbol}'s open interest: join the two")
         found[symbol] = read_series(path, "openinterest", "sumopeninterest", "oi", "value")
@@ -56,58 +64,106 @@ def read_open_interest(folder: Path) -> dict[str, Series]:
     return found
 
 
-def _note(row: Mapping[str, str]) -> Note:
-    if unknown := sorted(set(row) - set(_NOTE_KEYS)):
-        raise InputError(
-            f"{unknown[0]!r} is not part of a note: "
-            "use received, expires, symbol, source, text and kind"
-        )
-    received, expiry = _time(_cell(row, *_TIMES)), _cell(row, "expires")
-    expires = _time(expiry) if expiry.isdigit() else parse_expiry(expiry, received)
-    source, text = _cell(row, "source"), _cell(row, "text")
-    return make_note(received, expires, row.get("symbol"), source, text, row.get("kind"))
+def _named(folder: Path, name: re.Pattern[str]) -> list[Path]:
+    return [path for path in sorted(folder.glob("*")) if name.fullmatch(path.name)]
 
 
-def _cell(row: Mapping[str, str], *names: str) -> str:
-    for name in names:
-        if row.get(name):
-            return row[name]
-    raise InputError(f"`{names[0]}` is missing")
+def _notes(path: Path) -> Iterator[Note]:
+    written = _rows(path)
+    rows = {line: _fields(f"{path}:{line}", row) for line, row in written.items()}
+    times = _times(path, sorted({heading for row in written.values() for heading in row}), rows)
+    for line, row in rows.items():
+        try:
+            received, expiry = times[row["received"]], row["expires"]
+            expires = times[expiry] if expiry in times else received + parse_span(expiry)
+            symbol, kind = row.get("symbol"), row.get("kind")
+            yield make_note(received, expires, symbol, row["source"], row["text"], kind)
+        except InputError as error:
+            raise InputError(f"{path}:{line}: {error}") from None
 
 
-def _time(text: str) -> int:
-    """ISO 8601, or seconds or milliseconds since 1970."""
-    if re.fullmatch(r"[0-9]{9,13}", text):
-        return int(text) * (1000 if len(text) <= 10 else 1)
-    return parse_time(text)
+def _fields(place: str, row: Mapping[str, str]) -> dict[str, str]:
+    """An unknown column is refused: were `coin` passed over, a hack would escalate nothing."""
+    named = ((column_name(heading), cell) for heading, cell in row.items() if cell)
+    fields = {_ALIASES.get(name, name): cell for name, cell in named}
+    for name in sorted(fields.keys() - _COLUMNS):
+        raise InputError(f"{place}: {name!r} is not part of a note: use {', '.join(_COLUMNS)}")
+    if len(fields) < sum(map(bool, row.values())):
+        raise InputError(f"{place}: two columns mean the same: keep one, such as `received`")
+    for name in _COLUMNS[:4]:
+        if name not in fields:
+            raise InputError(f"{place}: `{name}` is missing")
+    return fields
 
 
-def _read(path: Path) -> Iterator[Note]:
-    kind = Path(path.name.removesuffix(".gz")).suffix
+def _times(path: Path, headings: Sequence[str], rows: _Rows) -> dict[str, int]:
+    """Read together, so that one row can tell whether another puts the day or the month first."""
+    cells = [(line, row["received"]) for line, row in rows.items()]
+    cells += [(n, row["expires"]) for n, row in rows.items() if not _SPAN.fullmatch(row["expires"])]
+    times: dict[str, int] = {}
+    for numeric in (True, False):
+        if alike := [cell for cell in cells if bool(_NUMBER.fullmatch(cell[1])) is numeric]:
+            lines, texts = zip(*alike, strict=True)
+            read = read_times(Table(str(path), headings, [], lines), texts)
+            times.update(zip(texts, read.tolist(), strict=True))
+    return times
+
+
+def _rows(path: Path) -> _Rows:
+    name = path.name.lower()
+    kind = Path(name.removesuffix(".gz")).suffix
     if kind not in (".csv", ".jsonl"):
         raise InputError(f"{path}: save it as .csv or .jsonl, with or without .gz")
     try:
-        data = gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes()
-        lines = io.StringIO(data.decode("utf-8-sig"), newline="")
-        rows = list(_csv_rows(lines) if kind == ".csv" else enumerate(lines, 1))
-    except (OSError, EOFError, zlib.error, UnicodeDecodeError, csv.Error) as error:
+        data = gzip.decompress(path.read_bytes()) if name.endswith(".gz") else path.read_bytes()
+        wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+        lines = list(io.StringIO(data.decode("utf-16" if wide else "utf-8-sig"), newline=None))
+        return dict(_csv_rows(path, lines) if kind == ".csv" else _json_rows(path, lines))
+    except (OSError, EOFError, zlib.error, UnicodeDecodeError) as error:
         raise InputError(f"{path} cannot be read as UTF-8 {kind[1:].upper()}: {error}") from None
-    for number, row in rows:
+
+
+def _json_rows(path: Path, lines: Sequence[str]) -> Iterator[tuple[int, dict[str, str]]]:
+    for number, line in enumerate(lines, 1):
+        if not line.strip():
+            continue
         try:
-            if not isinstance(row, str) or row.strip():
-                yield _note(_cells(json.loads(row) if isinstance(row, str) else row))
-        except (InputError, ValueError, RecursionError) as error:
-            raise InputError(f"{path}:{number}: {error}") from None
+            row = json.loads(line)
+        except (ValueError, RecursionError):
+            row = None
+        if not isinstance(row, dict):
+            raise InputError(f"{path}:{number}: each line must be one JSON object")
+        yield number, {key: str(cell).strip() for key, cell in row.items() if cell is not None}
 
 
-def _csv_rows(lines: Iterable[str]) -> Iterator[tuple[int, Any]]:
-    reader = csv.DictReader(lines)
-    return ((reader.line_num, row) for row in reader)
+def _csv_rows(path: Path, lines: Sequence[str]) -> Iterator[tuple[int, dict[str, str]]]:
+    if not any(map(str.strip, lines)):
+        return
+    above, separator = _header(path, lines)
+    # Strict, or a quote that is left open would swallow the notes below it.
+    reader = csv.reader(lines[above:], delimiter=separator, skipinitialspace=True, strict=True)
+    line = above + 1
+    try:
+        headings = next(reader)
+        line = above + reader.line_num + 1
+        for row in reader:
+            cells = [cell.strip() for cell in row]
+            if any(cells[len(headings) :]):
+                raise csv.Error("it has more cells than the header")
+            if any(cells):
+                yield line, dict(zip(headings, cells, strict=False))
+            line = above + reader.line_num + 1
+    except csv.Error as error:
+        raise InputError(
+            f"{path}:{line}: {error}: put a text that holds {separator!r} or a quote "
+            "wholly in quotes, and double those inside it"
+        ) from None
 
 
-def _cells(row: Any) -> dict[str, str]:
-    if not isinstance(row, dict):
-        raise InputError("each line must be one JSON object")
-    if None in row:
-        raise InputError("it has more cells than the header: put text with commas in quotes")
-    return {key.strip().lower(): str(cell).strip() for key, cell in row.items() if cell is not None}
+def _header(path: Path, lines: Sequence[str]) -> tuple[int, str]:
+    """How many lines of title stand above it, and its separator."""
+    for above, line in enumerate(lines):
+        for separator in ",;\t|":
+            if len(set(map(column_name, line.split(separator))).intersection(_COLUMNS)) > 1:
+                return above, separator
+    raise InputError(f"{path}:1: no header was found: it should read {','.join(_COLUMNS)}")
