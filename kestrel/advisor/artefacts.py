@@ -97,6 +97,15 @@ class Artefacts:
             return Artefact(file.request, file.samples)
         raise ArtefactError(f"{path} was damaged or edited: restore it, or delete it to ask again")
 
+    def check_writable(self) -> None:
+        """Or a full or read-only disk would have every answer paid for, and then thrown away."""
+        try:
+            self.folder.mkdir(parents=True, exist_ok=True)
+            with tempfile.TemporaryFile(dir=self.folder, buffering=0) as file:
+                file.write(b"\n")
+        except OSError as error:
+            raise self._unwritable(error) from None
+
     def freeze(self, artefact: Artefact) -> Artefact:
         """Returns what is stored under the key, which is another process's if that was first."""
         key, samples = artefact.key, artefact.samples
@@ -106,7 +115,7 @@ class Artefacts:
             for index in range(len(samples)):
                 self._draft(key, index).unlink(missing_ok=True)
         except OSError as error:
-            raise ArtefactError(f"{self.folder} cannot be written: {error.strerror}") from None
+            raise self._unwritable(error) from None
         return self.load(key) or artefact
 
     def draft(self, key: str, index: int) -> Sample | None:
@@ -121,6 +130,9 @@ class Artefacts:
         with suppress(OSError):
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_bytes(_SAMPLE.dump_json(sample))
+
+    def _unwritable(self, error: OSError) -> ArtefactError:
+        return ArtefactError(f"{self.folder} cannot be written: {error.strerror}")
 
     def _draft(self, key: str, index: int) -> Path:
         return self.folder / "drafts" / f"{key}.{index}"

@@ -15,9 +15,6 @@ from kestrel.advisor.settings import BudgetSettings, ModelSettings
 from kestrel.domain.errors import JournalError, KestrelError
 from kestrel.domain.ruling import Usage
 
-SPARE_SHARE = Decimal("0.8")
-"""The learner stops at this share of a limit, and leaves the rest to rulings."""
-
 _BYTES_A_TOKEN = 3
 _LOCK_PAUSES = (0.02, 0.05, 0.1, 0.2, 0.4, 0.8)
 
@@ -73,16 +70,24 @@ def exceeded(limits: BudgetSettings, total: Usage, share: Decimal = Decimal(1)) 
 
 
 class Budget:
-    def __init__(self, limits: BudgetSettings, ledger: Ledger, period: Callable[[], int]) -> None:
+    def __init__(
+        self,
+        limits: BudgetSettings,
+        ledger: Ledger,
+        period: Callable[[], int],
+        spare_share: Decimal = Decimal(1),
+    ) -> None:
+        """Spare calls stop at `spare_share` of a limit, and leave the rest to rulings."""
         self.spent = Usage()
         """By this process, in calls that are over."""
         self._limits, self._ledger, self._period = limits, ledger, period
+        self._spare_share = spare_share
         self._open = 0
         self._settled = asyncio.Event()
         self._corrections: dict[int, Usage] = {}
 
     async def reserve(self, usage: Usage, spare: bool = False) -> Reservation:
-        share, pauses = SPARE_SHARE if spare else Decimal(1), iter(_LOCK_PAUSES)
+        share, pauses = self._spare_share if spare else Decimal(1), iter(_LOCK_PAUSES)
         over: str | None = None
 
         def fits(total: Usage) -> bool:
@@ -103,7 +108,7 @@ class Budget:
                 await asyncio.sleep(pause)
                 continue
             if not self._open:
-                left = "is kept for rulings from here on" if spare else "is spent"
+                left = "is kept for rulings from here on" if share < 1 else "is spent"
                 raise BudgetError(f"the budget of {over} {left}")
             # Calls under way will give back most of what they reserved.
             self._settled.clear()

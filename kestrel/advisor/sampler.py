@@ -100,6 +100,7 @@ class Sampler:
                     return artefact
                 if self._frozen_only:
                     raise ArtefactError(f"no artefact {draw.key} in {self.artefacts.folder}")
+                self.artefacts.check_writable()
                 samples = await self._together(draw, range(first_draw(count)))
                 if not settled(samples):
                     samples += await self._together(draw, range(len(samples), count))

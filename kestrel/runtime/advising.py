@@ -7,6 +7,7 @@ import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractAsyncContextManager, aclosing, asynccontextmanager
 from dataclasses import dataclass, replace
+from decimal import Decimal
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -35,11 +36,14 @@ from kestrel.journal.advisor_state import (
 from kestrel.journal.database import Database
 from kestrel.rules.book import RuleBook
 from kestrel.runtime.home import Home
+from kestrel.runtime.wall import wall_time as wall_time
 
 if TYPE_CHECKING:
     from kestrel.advisor.sampler import Sampler
 
 _WAIVED = "its audit is waived"
+_LEARNERS_SHARE = Decimal("0.8")
+"""Of a day's budget. Replay keeps nothing back: it cannot go on without its study."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -122,13 +126,10 @@ async def open_budgeted(
             await sampler.finish(wait=patient)
 
 
-def wall_time() -> int:
-    return time.time_ns() // 1_000_000
-
-
 def daily_budget(settings: AdvisorSettings, database: Database) -> Budget:
     """Its day is the real one, whatever the engine's clock says, because the bill's is."""
-    return Budget(settings.budget, DailyLedger(database), lambda: wall_time() // DAY)
+    ledger = DailyLedger(database)
+    return Budget(settings.budget, ledger, lambda: wall_time() // DAY, _LEARNERS_SHARE)
 
 
 def spent_today(database: Database) -> Usage:

@@ -13,14 +13,9 @@ from kestrel.advisor.settings import AdvisorSettings
 from kestrel.domain.errors import InputError, KestrelError
 from kestrel.journal.database import Database
 from kestrel.rules.book import RuleBook
-from kestrel.runtime.advising import (
-    audits_folder,
-    daily_budget,
-    open_budgeted,
-    spent_today,
-    wall_time,
-)
+from kestrel.runtime.advising import audits_folder, daily_budget, open_budgeted, spent_today
 from kestrel.runtime.home import Home
+from kestrel.runtime.wall import wall_time
 
 
 async def run_audit(

@@ -156,11 +156,19 @@ async def test_a_damaged_or_edited_artefact_gives_no_ruling(rig, spoil):
 
 async def test_a_ruling_that_cannot_be_frozen_is_not_used(rig):
     def script(request):
+        shutil.rmtree(rig.home.artefacts)
         rig.home.artefacts.touch()
         return reply(request)
 
     advice = await rig.ask(script, samples=1)
     assert (advice.cause, advice.ruling, rig.calls) == (Cause.NOT_FROZEN, None, 1)
+
+
+async def test_nothing_is_paid_for_where_no_answer_could_be_kept(rig):
+    rig.home.artefacts.symlink_to(rig.home.root / "an unmounted disk")
+    advice = await rig.ask()
+    assert (advice.cause, rig.calls) == (Cause.NOT_FROZEN, 0)
+    assert "cannot be written" in advice.detail
 
 
 async def test_concurrency_is_bounded_over_all_rulings(rig):
@@ -209,8 +217,16 @@ async def test_a_spare_sample_gives_its_slot_to_a_ruling_and_starts_over(rig):
     assert advisor.spent.calls == 6
 
 
-async def test_spare_samples_leave_the_last_of_the_budget_to_rulings(rig):
-    async with rig.replay(max_calls=20) as advisor:
+async def test_in_replay_spare_samples_may_use_the_whole_budget(rig):
+    async with rig.replay(max_calls=2) as advisor:
+        for as_of in range(2):
+            await advisor.sampler.draw_spare(LEARNER, as_of)
+        with pytest.raises(NoSampleError, match="2 calls is spent"):
+            await advisor.sampler.draw_spare(LEARNER, T0)
+
+
+async def test_spare_samples_leave_the_last_of_a_days_budget_to_rulings(rig):
+    async with rig.daily(budget={"calls": 20}) as advisor:
         for as_of in range(16):
             await advisor.sampler.draw_spare(LEARNER, as_of)
         with pytest.raises(NoSampleError, match="kept for rulings") as raised:
