@@ -14,21 +14,25 @@ from kestrel.advisor.artefacts import Artefacts
 from kestrel.advisor.settings import AdvisorSettings
 from kestrel.domain.ruling import Action, Cause, Outcome, Question
 from kestrel.market.folder import read_folder
+from kestrel.market.synthetic import synthetic_market
 from kestrel.rules.judge import judge
 from kestrel.runtime.advising import open_replay_advisor
 from kestrel.runtime.home import Home
 from kestrel.scanner.scan import Scanner
+from tests.conftest import SHARED
 from tests.support.builders import shipped_book
 
 pytestmark = [pytest.mark.llm, pytest.mark.timeout(1800)]
 
-# A small model on two cores takes half a minute a sample, and some samples are invalid.
+# Some of a small model's samples are invalid, so setups are put to it until one is not.
 FEWEST, MOST = 3, 8
+# Its time goes into writing, and each reading has it copy a line.
+READINGS = ("trend", "extension")
 
 
 @pytest.fixture
-def settings(shared, tmp_path):
-    common = {"samples": 1, "timeout_seconds": 900}
+def settings(request, tmp_path):
+    common = {"samples": 1, "timeout_seconds": 900, "evidence_enum": True}
     common["provider"] = os.environ.get("LLM_PROVIDER", "openai")
     if url := os.environ.get("LLM_URL"):
         model, key = os.environ.get("LLM_MODEL", "default"), os.environ.get("LLM_API_KEY")
@@ -36,7 +40,7 @@ def settings(shared, tmp_path):
         return
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
-    command = ["nice", "-n", "19", "bash", shared / "local-llm/serve.sh", str(port)]
+    command = ["bash", request.getfixturevalue("shared") / "local-llm/serve.sh", str(port)]
     # On a busy machine, threads that spin while they wait make it several times slower.
     env = os.environ | {"OMP_WAIT_POLICY": "passive"}
     with (log := tmp_path / "server.log").open("wb") as output:
@@ -48,7 +52,7 @@ def settings(shared, tmp_path):
             assert server.poll() is None, log.read_text(errors="replace")
             time.sleep(0.2)
         url = f"http://127.0.0.1:{port}/v1"
-        yield AdvisorSettings(base_url=url, model="smollm2-360m", evidence_enum=True, **common)
+        yield AdvisorSettings(base_url=url, model="smollm2-360m", max_tokens=400, **common)
     finally:
         with suppress(ProcessLookupError):
             os.killpg(server.pid, signal.SIGKILL)
@@ -61,8 +65,16 @@ def healthy(port):
     return False
 
 
-def real_questions(shared, book):
-    histories, scanner, questions = read_folder(shared / "data/candles"), Scanner(), []
+def short_book():
+    book = shipped_book()
+    readings = {name: book.rubric.readings[name] for name in READINGS}
+    return book.model_copy(update={"rubric": book.rubric.model_copy(update={"readings": readings})})
+
+
+def scanned_questions(book):
+    """From real candles where there are any, so that LLM_URL works in a bare checkout too."""
+    folder, scanner, questions = SHARED / "data/candles", Scanner(), []
+    histories = read_folder(folder) if folder.is_dir() else synthetic_market(days=30)
     candles = histories[0].candles
     for close in (candles.time + candles.timeframe).tolist():
         setups = scanner.setups(histories, book.playbooks, close)
@@ -73,11 +85,11 @@ def real_questions(shared, book):
     return questions
 
 
-async def test_a_real_models_rulings_keep_the_invariants(shared, settings, tmp_path):
-    book, home = shipped_book(), Home(tmp_path)
+async def test_a_real_models_rulings_keep_the_invariants(settings, tmp_path):
+    book, home = short_book(), Home(tmp_path)
     questions, answers = [], []
     async with open_replay_advisor(settings, home) as advisor:
-        for question in real_questions(shared, book):
+        for question in scanned_questions(book):
             questions.append(question)
             answers.append(await advisor.rule(question, book))
             if len(answers) >= FEWEST and any(advice.ruling for advice in answers):
