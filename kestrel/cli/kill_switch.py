@@ -30,10 +30,9 @@ def close_now(home: Home, symbol: str | None) -> Sequence["Closing"]:
     import asyncio
 
     from kestrel.runtime.closing import close_positions
-    from kestrel.runtime.settings import load_settings
 
     try:
-        return asyncio.run(close_positions(load_settings(home), home, symbol))
+        return asyncio.run(close_positions(home, symbol))
     except InputError as error:
         raise InputError(f"Nothing was closed, and the stops stay. {error}") from None
     except VenueError as error:

@@ -1,7 +1,7 @@
 """Closes positions for `kestrel close` and `kestrel halt --flatten`, with no help from a daemon.
 
-The rules, the model and the journal's write lock are not needed, and a journal that cannot even be
-read is done without.
+The rules, the model, the other blocks of the settings and the journal's write lock are not needed,
+and a journal that cannot even be read is done without.
 """
 
 from collections.abc import Sequence
@@ -30,7 +30,7 @@ from kestrel.runtime.alerts import OnceAlerts
 from kestrel.runtime.home import Home
 from kestrel.runtime.lock import daemon_pid, lock_home
 from kestrel.runtime.paper_closes import EVERY_SYMBOL, AttentivePaperBroker, request_close
-from kestrel.runtime.settings import Settings
+from kestrel.runtime.settings import Settings, load_blocks
 
 _LOCK_WAIT_MS = 200
 _MOST_CANDLES = 5000
@@ -55,10 +55,12 @@ class _Books:
     """The journal's account, where the key is not yet known to be of it."""
 
 
-async def close_positions(settings: Settings, home: Home, symbol: str | None) -> list[Closing]:
+async def close_positions(home: Home, symbol: str | None) -> list[Closing]:
     """Kestrel's position in `symbol`, or all of them."""
+    settings = load_blocks(home, {"mode", "exchange"})
     books = _read_books(settings, home)
     if settings.mode == "paper":
+        settings = load_blocks(home, {"exchange", "paper"})
         return await _close_on_paper(settings, home, books.trades, symbol)
     async with aclosing(open_venue(settings.exchange, settings.mode == "testnet")) as venue:
         if books.other_account:

@@ -4,7 +4,7 @@ KESTREL_ADVISOR__MODEL names `advisor.model`. No message quotes a value.
 """
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -29,17 +29,26 @@ class _Variable:
     text: str
     place: Place
 
+    @property
+    def keys(self) -> list[str]:
+        return self.name[len(_PREFIX) :].lower().split("__")
+
 
 def overrides(
-    model: type[BaseModel], environment: Mapping[str, str], mistakes: list[Mistake]
+    model: type[BaseModel],
+    environment: Mapping[str, str],
+    mistakes: list[Mistake],
+    skipped: Collection[str] = (),
 ) -> Iterator[Node]:
-    """A tree for each variable that is set, the one that should win last."""
+    """A tree for each variable outside the `skipped` blocks, the one that should win last."""
     variables = _credentials(environment.get("CREDENTIALS_DIRECTORY"), mistakes) + [
         _Variable(name, text, Place(name))
         for name, text in sorted(environment.items())
         if name.upper().startswith(_PREFIX) and name != "KESTREL_HOME"
     ]
     for variable in variables:
+        if variable.keys[0] in skipped:
+            continue
         try:
             if tree := _tree(model, variable, mistakes):
                 yield tree
@@ -86,9 +95,8 @@ def _bundle(path: Path, mistakes: list[Mistake]) -> list[_Variable]:
 
 
 def _tree(model: type[BaseModel], variable: _Variable, mistakes: list[Mistake]) -> Node | None:
-    keys = variable.name[len(_PREFIX) :].lower().split("__")
     annotation: Any = model
-    for key in keys:
+    for key in variable.keys:
         fields = kinds.fields_of(annotation)
         annotation = kinds.entry_of(annotation) if fields is None else fields.get(key)
         if annotation is None:
@@ -98,7 +106,7 @@ def _tree(model: type[BaseModel], variable: _Variable, mistakes: list[Mistake]) 
     if not text and kinds.is_secret(annotation):
         return None
     node = _value(text, annotation, variable.place, mistakes)
-    for key in reversed(keys):
+    for key in reversed(variable.keys):
         node = Node({key: node}, variable.place)
     return node
 

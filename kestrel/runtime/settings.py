@@ -47,10 +47,17 @@ def load_settings(home: Home, environment: Mapping[str, str] = os.environ) -> Se
     return _load(home.settings_file, environment, skipped=())
 
 
+def load_blocks(
+    home: Home, names: Collection[str], environment: Mapping[str, str] = os.environ
+) -> Settings:
+    """The other blocks are left at their defaults, so that a mistake in them stops nothing."""
+    return _load(home.settings_file, environment, skipped=Settings.model_fields.keys() - names)
+
+
 def load_feed_settings(home: Home, environment: Mapping[str, str] = os.environ) -> FeedSettings:
     """The `feed` block alone, for a process that holds no secret and needs no other block."""
     own = {name: text for name, text in environment.items() if name.upper().startswith(_FEED)}
-    return _load(home.settings_file, own, skipped=Settings.model_fields.keys() - {"feed"}).feed
+    return load_blocks(home, {"feed"}, own).feed
 
 
 def secret_values(settings: BaseModel) -> tuple[str, ...]:
@@ -67,7 +74,7 @@ def _load(path: Path, environment: Mapping[str, str], skipped: Collection[str]) 
     if isinstance(tree.value, dict):
         tree = Node({key: tree.value[key] for key in tree.value if key not in skipped}, tree.place)
     draft.add(tree, Settings)
-    for override in overrides(Settings, environment, draft.mistakes):
+    for override in overrides(Settings, environment, draft.mistakes, skipped):
         draft.add(override, Settings, secrets=True)
     return draft.finish(Settings)
 

@@ -106,6 +106,20 @@ async def test_flatten_works_with_the_daemon_hung_the_journal_locked_and_the_rul
     assert {trade.exit for trade in site.trades.values()} == {Exit.OPERATOR}
 
 
+@pytest.mark.parametrize("mode", ["paper", "live"])
+async def test_flatten_minds_no_mistake_in_settings_that_it_does_not_need(tmp_path, venue, mode):
+    site = Site(tmp_path, venue, mode=mode)
+    await site.hold(BTC)
+    site.home.settings_file.write_text("advisor:\n  samples: many\nmqtt:\n  hots: broker\n")
+    (tmp_path / "credentials").mkdir()
+    (tmp_path / "credentials/secrets").write_text("KESTREL_MQTT__PASWORD=mistyped\n")
+    site.environment["CREDENTIALS_DIRECTORY"] = str(tmp_path / "credentials")
+    site.set(feed__port="any")
+    done = await site.run("halt", "--flatten")
+    assert (done.returncode, f"{BTC}: closed" in done.stdout) == (0, True), done.stderr
+    assert venue.position(BTC) == 0
+
+
 def test_flatten_works_beside_a_frozen_daemon_which_books_it_when_it_thaws(tmp_path):
     with Rig(tmp_path, model=says(), mode="testnet") as rig:
         setup = next(setup for setup in rig.setups if setup.score >= 85)
