@@ -21,9 +21,7 @@ def command(home: HomeOption = None) -> None:
 
         from kestrel.runtime.daemon.run import run_daemon
         from kestrel.runtime.home import Home
-        from kestrel.runtime.settings import load_settings
 
-        own = Home.find(home)
-        asyncio.run(run_daemon(own, load_settings(own)))
+        asyncio.run(run_daemon(Home.find(home)))
     finally:
         signal.signal(signal.SIGHUP, hangup)

@@ -19,6 +19,10 @@ from kestrel.runtime.settings import Settings
 _FIRST_WAIT_SECONDS = 15
 
 
+class NotAdmittedError(VenueError):
+    """The venue answers, and has failed the checks. That has an alert of its own."""
+
+
 @dataclass(frozen=True, slots=True)
 class Recheck:
     """Seconds until the checks run again, by how they ended."""
@@ -119,7 +123,8 @@ class AdmittedBroker:
     async def account(self) -> Account:
         await self.admission.tried.wait()
         if obstacle := self.admission.obstacle:
-            raise VenueError(f"the start-up checks have not passed: {obstacle}")
+            kind = NotAdmittedError if isinstance(obstacle, InputError) else VenueError
+            raise kind(f"the start-up checks have not passed: {obstacle}")
         return await self.broker.account()
 
     async def enter(self, trade: Trade) -> Trade:

@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from kestrel.domain.errors import KestrelError
+from kestrel.domain.errors import InputError, KestrelError
 from kestrel.domain.protocols import Alerts
 from kestrel.domain.text import one_line
 from kestrel.rules.book import RuleBook, edits
@@ -21,6 +21,7 @@ SETTLE_SECONDS = 2
 RETRY_SECONDS = 30
 
 _MOST_EDITS_TOLD = 8
+_STANDING_IN = "No entries until this is mended. Open positions are still managed."
 
 
 class RuleWatcher:
@@ -30,16 +31,27 @@ class RuleWatcher:
         alerts: Alerts,
         admit: Callable[[RuleBook], None],
         seconds: Callable[[], float] = time.monotonic,
+        stand_in: Callable[[], RuleBook | None] = lambda: None,
     ) -> None:
-        """`admit` raises InputError for a valid book that must not be used all the same."""
+        """`admit` raises InputError for a valid book that must not be used all the same.
+
+        Files that are refused at the start raise that too, unless there is a `stand_in`.
+        """
         self._folder, self._alerts, self._admit, self._seconds = folder, alerts, admit, seconds
         self._paths = tuple(rule_paths(folder).values())
         self._seen = self._stamps()
-        draft, self._files = read_rule_files(folder)
-        self.book = draft.finish(RuleBook)
-        admit(self.book)
-        self._due = seconds() + SETTLE_SECONDS
-        self._refusal = ""
+        self._due, self._refusal = seconds() + SETTLE_SECONDS, ""
+        self.standing_in = False
+        """No files have been taken yet, and `book` is good for open positions alone."""
+        try:
+            draft, self._files = read_rule_files(folder)
+            self.book = draft.finish(RuleBook)
+            admit(self.book)
+        except InputError as error:
+            if (book := stand_in()) is None:
+                raise
+            self.book, self.standing_in = book, True
+            self._refuse(str(error))
 
     def refresh(self, force: bool = False) -> RuleBook:
         """Call at every tick and before every cycle; with `force` on SIGHUP, to skip the wait."""
@@ -64,13 +76,15 @@ class RuleWatcher:
         book = draft.finish(RuleBook)
         if self._stamps() != self._seen:
             return
-        if cut := list(cuts(self._files, files)):
+        if not self.standing_in and (cut := list(cuts(self._files, files))):
             raise MistakesError(cut)
-        if book.hash != self.book.hash:
+        changed = book.hash != self.book.hash
+        if changed or self.standing_in:
             self._admit(book)
+        if changed:
             self._alerts.event(_announcement(self.book, book))
             self.book = book
-        self._files = files
+        self._files, self.standing_in = files, False
         self._alerts.clear("rules")
 
     def _refuse(self, cause: str) -> None:
@@ -78,7 +92,8 @@ class RuleWatcher:
         if cause != self._refusal:
             self._alerts.clear("rules")
         self._refusal = cause
-        self._alerts.fault("rules", f"The last good rules stay in force.\n{cause}")
+        effect = _STANDING_IN if self.standing_in else "The last good rules stay in force."
+        self._alerts.fault("rules", f"{effect}\n{cause}")
         self._read_in(RETRY_SECONDS)
 
     def _read_in(self, seconds: float) -> None:

@@ -12,13 +12,14 @@ from kestrel.journal import reading
 from kestrel.journal.database import Database
 from kestrel.rules.book import RuleBook
 from kestrel.rules.threshold import current_threshold
-from kestrel.runtime.advising import budget_figures, wall_time
+from kestrel.runtime.advising import budget_figures
 from kestrel.runtime.daemon.vitals import Health, Vitals, read_vitals
 from kestrel.runtime.daemon.wording import amount
 from kestrel.runtime.home import Home
 from kestrel.runtime.lock import daemon_pid
 from kestrel.runtime.rule_files import load_rule_book
 from kestrel.runtime.settings import Settings, load_settings
+from kestrel.runtime.wall import wall_time
 
 
 def read_status(home: Home, last: int) -> dict[str, Any]:

@@ -24,8 +24,6 @@ from kestrel.runtime.home import Home
 from kestrel.runtime.paper_closes import AttentivePaperBroker
 from kestrel.runtime.settings import Settings
 
-__all__ = ["Trading", "check_home", "open_trading"]
-
 
 @dataclass(frozen=True, slots=True)
 class Trading:

@@ -35,18 +35,21 @@ def logging_to(file: Path, redact: Redact) -> Iterator[None]:
         logger.remove(0)  # loguru's own sink prints the values of variables, keys among them.
     stamped, journal = partial(_stamped, redact), partial(_for_journal, redact)
     add = partial(logger.add, level="INFO", diagnose=False, backtrace=False)
-    sinks = [
-        add(
-            # loguru reads braces in a file's name as fields.
-            str(file).replace("{", "{{").replace("}", "}}"),
-            format=stamped,
-            rotation=FILE_BYTES,
-            retention=FILES_KEPT,
-            # The feed's user can enter this folder, and must not read this file.
-            opener=lambda path, flags: os.open(path, flags, 0o600),
-        ),
-        add(sys.stderr, format=journal if is_journal(2) else stamped),
-    ]
+    sinks = [add(sys.stderr, format=journal if is_journal(2) else stamped)]
+    try:
+        sinks.append(
+            add(
+                # loguru reads braces in a file's name as fields.
+                str(file).replace("{", "{{").replace("}", "}}"),
+                format=stamped,
+                rotation=FILE_BYTES,
+                retention=FILES_KEPT,
+                # The feed's user can enter this folder, and must not read this file.
+                opener=lambda path, flags: os.open(path, flags, 0o600),
+            )
+        )
+    except OSError as error:
+        logger.error("{} cannot be written ({}), so this is the only log.", file, error.strerror)
     libraries = _Libraries(logging.WARNING)
     logging.getLogger().addHandler(libraries)
     try:

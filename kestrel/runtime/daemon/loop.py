@@ -14,6 +14,7 @@ from loguru import logger
 from kestrel.domain.errors import VenueError
 from kestrel.domain.times import iso
 from kestrel.rules.book import RuleBook
+from kestrel.runtime.admission import NotAdmittedError
 from kestrel.runtime.daemon.progress import Progress
 from kestrel.runtime.daemon.supervisor import Supervisor
 from kestrel.runtime.desk import Desk
@@ -192,6 +193,8 @@ class Loop:
     def _asking_venue(self, work: str) -> Iterator[None]:
         try:
             yield
+        except NotAdmittedError:
+            self._answered(work)
         except VenueError as error:
             now = time.monotonic()
             if work not in self._unanswered:
@@ -199,6 +202,9 @@ class Loop:
             if now - self._unanswered.setdefault(work, now) >= self.pace.outage_grace:
                 self._engine.alerts.fault("venue outage", f"The venue keeps failing: {error}")
         else:
-            if self._unanswered.pop(work, None) is not None and not self._unanswered:
-                logger.info("The venue answers again.")
-                self._engine.alerts.clear("venue outage")
+            self._answered(work)
+
+    def _answered(self, work: str) -> None:
+        if self._unanswered.pop(work, None) is not None and not self._unanswered:
+            logger.info("The venue answers again.")
+            self._engine.alerts.clear("venue outage")

@@ -22,8 +22,8 @@ from prometheus_client.registry import Collector
 
 from kestrel.domain.protocols import Alerts
 from kestrel.domain.ruling import Outcome
-from kestrel.runtime.advising import wall_time
 from kestrel.runtime.daemon.vitals import Vitals
+from kestrel.runtime.wall import wall_time
 
 HOST = "127.0.0.1"
 

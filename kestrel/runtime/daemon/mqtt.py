@@ -10,7 +10,6 @@ import re
 import socket
 import time
 from collections import deque
-from collections.abc import Callable
 from contextlib import suppress
 
 import aiomqtt
@@ -23,8 +22,8 @@ from kestrel.domain.times import parse_time
 from kestrel.journal import reading
 from kestrel.journal.database import Database
 from kestrel.journal.notes import JournalNotes
+from kestrel.journal.public_log import holding_hours
 from kestrel.journal.tables.core import PropertyRow
-from kestrel.rules.book import RuleBook
 from kestrel.runtime.daemon.mqtt_client import MqttBroker
 from kestrel.runtime.daemon.mqtt_messages import read_note, setup_message, status_message
 from kestrel.runtime.home import Home
@@ -37,15 +36,8 @@ _LONGEST_PAUSE = 30
 
 
 class MqttLink:
-    def __init__(
-        self,
-        settings: Settings,
-        home: Home,
-        database: Database,
-        book: Callable[[], RuleBook],
-        alerts: Alerts,
-    ) -> None:
-        self._settings, self._database, self._book, self._alerts = settings, database, book, alerts
+    def __init__(self, settings: Settings, home: Home, database: Database, alerts: Alerts) -> None:
+        self._settings, self._database, self._alerts = settings, database, alerts
         self._broker = MqttBroker(settings.mqtt, home)
         root = home.root.resolve()
         self._prefix = settings.mqtt.prefix or "kestrel/" + re.sub(r"[^\w.-]", "_", root.name)
@@ -54,7 +46,6 @@ class MqttLink:
         self._name = "kestrel" + hashlib.sha256(place.encode()).hexdigest()[:16]
         self._published = int(reading.stored_property(database, _CURSOR) or 0)
         self._setups: deque[str] = deque(maxlen=_QUEUED)
-        self._holding_hours = book().limits.max_holding_hours
         self._connected_at: float | None = None
 
     def offer(self, decision: Decision) -> None:
@@ -114,11 +105,11 @@ class MqttLink:
                 await asyncio.sleep(self._settings.exchange.poll_seconds)
 
     def _next_record(self, now: int) -> tuple[int, str] | None:
-        # A trade keeps the holding time that it was opened with, so an edit cannot shorten this.
-        self._holding_hours = max(self._holding_hours, self._book().limits.max_holding_hours)
         for seq, line in reading.records_after(self._database, self._published, 1):
             record = json.loads(line)
-            delay = effective_delay(self._settings.feed, record["mode"], self._holding_hours)
+            # A trade keeps the holding time that it was opened with, whatever the rules say now.
+            hours = holding_hours(self._database)[record["rules_hash"]]
+            delay = effective_delay(self._settings.feed, record["mode"], hours)
             if is_due(parse_time(record["time"]), delay, now):
                 return seq, line
         return None

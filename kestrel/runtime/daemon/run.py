@@ -1,7 +1,7 @@
 """Assembles the daemon, starts its work and stops it in order.
 
-Whatever the operator has to mend is found before the first order can be sent. After that, nothing
-but a signal ends it.
+Whatever the operator has to mend is found before the first order can be sent, and leaves no open
+position to itself. After that, nothing but a signal ends it.
 """
 
 import asyncio
@@ -13,15 +13,21 @@ from dataclasses import dataclass
 from functools import partial
 
 from loguru import logger
+from sqlmodel import select, text
 
+from kestrel.domain.errors import KestrelError
 from kestrel.execution.switch import FileSwitch
+from kestrel.journal import reading
 from kestrel.journal.database import Database
 from kestrel.journal.keys import load_signer
 from kestrel.journal.notes import JournalNotes
+from kestrel.journal.tables.core import RuleBookRow
+from kestrel.rules.book import RuleBook
 from kestrel.runtime.advising import audit_gate, open_daily_advisor
 from kestrel.runtime.daemon.alerting import DaemonAlerts
 from kestrel.runtime.daemon.digest import Digest
 from kestrel.runtime.daemon.heartbeat import keep_beating
+from kestrel.runtime.daemon.keeper import keep_positions
 from kestrel.runtime.daemon.loop import Loop, Pace
 from kestrel.runtime.daemon.mqtt import MqttLink
 from kestrel.runtime.daemon.supervisor import Supervisor
@@ -30,12 +36,13 @@ from kestrel.runtime.daemon.telling import TellingJournal
 from kestrel.runtime.daemon.voice import forget_failure, open_voice
 from kestrel.runtime.daemon.watch import Watch
 from kestrel.runtime.desk import build_desk
+from kestrel.runtime.guards import check_home
 from kestrel.runtime.home import Home
 from kestrel.runtime.learning import Learning, open_learning, why_off
 from kestrel.runtime.lock import lock_home
 from kestrel.runtime.reload import RuleWatcher
-from kestrel.runtime.settings import Settings
-from kestrel.runtime.trading import Trading, check_home, open_trading
+from kestrel.runtime.settings import Settings, load_settings
+from kestrel.runtime.trading import Trading, open_trading
 
 # A write that meets another process's lock blocks the event loop, exits included, for this long.
 _LOCK_WAIT_MS = 50
@@ -57,14 +64,33 @@ class Daemon:
             logger.info("SIGHUP: rules {} are in force. Settings need a restart.", in_force[:12])
 
 
-async def run_daemon(home: Home, settings: Settings) -> None:
+@dataclass(frozen=True, slots=True)
+class _Switch:
+    """Also halts entries while the rules are only a stand-in."""
+
+    file: FileSwitch
+    rules: RuleWatcher
+
+    def reason(self) -> str | None:
+        return self.file.reason() or ("the rules are refused" if self.rules.standing_in else None)
+
+    def halt(self, reason: str) -> None:
+        self.file.halt(reason)
+
+
+async def run_daemon(home: Home) -> None:
     """Until SIGTERM or SIGINT."""
     events, stop = asyncio.get_running_loop(), asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         events.add_signal_handler(number, stop.set)
-    async with open_daemon(home, settings) as daemon:
-        events.add_signal_handler(signal.SIGHUP, daemon.reload)
-        await stop.wait()
+    try:
+        async with open_daemon(home, load_settings(home)) as daemon:
+            events.add_signal_handler(signal.SIGHUP, daemon.reload)
+            await stop.wait()
+    except KestrelError as error:
+        if stop.is_set():
+            raise
+        await keep_positions(home, error, stop)
 
 
 @asynccontextmanager
@@ -82,11 +108,10 @@ async def open_daemon(
         closing(Database(home.journal, _LOCK_WAIT_MS)) as database,
     ):
         check_home(settings, home, database)
-        gate = audit_gate(settings.advisor, home, database, alerts)
-        rules = RuleWatcher(home.rules, alerts, gate if settings.mode == "live" else lambda _: None)
         sign = load_signer(home.signing_key, home.public_key)
         journal = TellingJournal(database, home.public_log, settings.mode, sign, alerts)
-        switch, notes = FileSwitch(home.halt_file), JournalNotes(database)
+        rules = _open_rules(home, settings, journal, alerts)
+        switch, notes = _Switch(FileSwitch(home.halt_file), rules), JournalNotes(database)
         async with (
             trading(settings, home, journal, switch, alerts, notes.add) as venue,
             open_daily_advisor(settings.advisor, home, database, venue.clock, alerts) as advisor,
@@ -101,6 +126,21 @@ async def open_daemon(
             daemon = Daemon(home, settings, loop, journal, rules, alerts, learning)
             async with _running(daemon):
                 yield daemon
+
+
+def _open_rules(
+    home: Home, settings: Settings, journal: TellingJournal, alerts: DaemonAlerts
+) -> RuleWatcher:
+    gate = audit_gate(settings.advisor, home, journal.database, alerts)
+    admit = gate if settings.mode == "live" else lambda _: None
+    stand_in = partial(_last_book, journal.database) if journal.live_trades() else lambda: None
+    return RuleWatcher(home.rules, alerts, admit, stand_in=stand_in)
+
+
+def _last_book(database: Database) -> RuleBook | None:
+    """A book is stored anew whenever it is taken up, which moves it to the table's end."""
+    rows = database.read(select(RuleBookRow.hash).order_by(text("rowid DESC")).limit(1))
+    return reading.rule_book(database, rows[0].hash) if rows else None
 
 
 @asynccontextmanager
@@ -138,7 +178,7 @@ def _start_side_work(daemon: Daemon) -> None:
         beat = url.get_secret_value(), settings.alerts.heartbeat_seconds
         supervisor.keep("the heartbeat", partial(keep_beating, *beat, loop.progress, alerts))
     if settings.mqtt.host:
-        link = MqttLink(settings, daemon.home, journal.database, lambda: rules.book, alerts)
+        link = MqttLink(settings, daemon.home, journal.database, alerts)
         journal.listeners.append(link.offer)
         supervisor.keep("MQTT", partial(link.run, loop.desk.engine.clock))
 

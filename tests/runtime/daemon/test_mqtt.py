@@ -23,6 +23,7 @@ from tests.loopback.model import says
 from tests.support.daemon import Rig, until
 from tests.support.inbox import free_port
 from tests.support.mosquitto import PASSWORD, Mosquitto, Subscriber
+from tests.support.rule_files import edit
 
 DECISIONS, STATUS, SETUPS, NOTES = (
     f"kestrel/main/{topic}"
@@ -107,6 +108,21 @@ def test_a_record_waits_for_the_feeds_delay_and_a_private_setup_does_not(
     rig.step()
     until(lambda: follower.payloads(DECISIONS))
     assert "Put feed.delay in config" in rig.log()
+
+
+def test_a_shorter_holding_time_and_a_restart_publish_no_live_trade_early(follower, rig):
+    rig.env |= {"KESTREL_MODE": "live", "KESTREL_EXCHANGE__SUB_ACCOUNT": "true"}
+    rig.env["KESTREL_ADVISOR__AUDIT_WAIVER"] = "a trial"
+    rig.start().step_to(rig.setups[0].time)
+    rig.stop()
+    edit(rig.home.rules / "limits.yaml", "max_holding_hours: 48", "max_holding_hours: 1")
+    rig.start().step("2h")
+    seen = len(follower.payloads(SETUPS))
+    rig.step_to(next(s.time for s in rig.setups if s.time > rig.venue.now()))
+    until(lambda: len(follower.payloads(SETUPS)) > seen)
+    assert not follower.payloads(DECISIONS)
+    rig.step("48h")
+    until(lambda: follower.payloads(DECISIONS))
 
 
 def test_the_status_is_retained_and_a_killed_daemon_leaves_its_will(broker, follower, rig):

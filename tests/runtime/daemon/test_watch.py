@@ -12,10 +12,10 @@ from prometheus_client.parser import text_string_to_metric_families
 from kestrel.domain.setup import Side
 from kestrel.domain.times import DAY, MINUTE, iso
 from kestrel.domain.trade import Exit, OrderPlan, Trade, TradeState
-from kestrel.runtime.advising import wall_time
 from kestrel.runtime.daemon.monitor import Monitor
 from kestrel.runtime.daemon.vitals import Vitals, write_vitals
 from kestrel.runtime.daemon.wording import trade_news
+from kestrel.runtime.wall import wall_time
 from tests.loopback.model import reply, says
 from tests.support.alerts import KeptAlerts
 from tests.support.command import kestrel
