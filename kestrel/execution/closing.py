@@ -19,20 +19,23 @@ _HOPELESS = (Why.TOO_SMALL, Why.UNLISTED)
 
 class Closer:
     def __init__(self, venue: Venue, clock: Clock, timing: Timing, symbol: str, stem: str) -> None:
-        self._venue, self._timing = venue, timing
+        self._venue, self._clock, self._timing = venue, clock, timing
         self._symbol, self._stem = symbol, stem
         self._numbers: Counter[Exit] = Counter()
         self._in_flight: str | None = None
         self._sent = Stopwatch(clock)
+        self._lost: Stopwatch | None = None
+        """Since the sending of the last close that was given up for lost."""
         self._largest: Decimal | None = None
         self.error: VenueError | None = None
         """What went wrong with the last close, unless the venue turned out to have taken it."""
         self.failures = 0
 
-    async def push(self, held: Side, quantity: Decimal, why: Exit) -> Look:
+    async def push(self, held: Side, quantity: Decimal, why: Exit, naked: bool = False) -> Look:
         """Take one step towards flat. `quantity` must have been read since the last step."""
         if self._in_flight:
-            return Look.SOON if await self.at_rest() else Look.LATER
+            await self._follow(self._timing.hurry if naked else self._timing.resend)
+            return Look.LATER if self._in_flight else Look.SOON
         if refused(self.error, *_HOPELESS) and not self._sent.reached(MINUTE):
             return Look.LATER
         name = client_id(self._stem, why, self._numbers[why])
@@ -49,9 +52,13 @@ class Closer:
 
     async def at_rest(self) -> bool:
         """Whether no close can still fill. One left in flight could hit the next position."""
+        await self._follow(self._timing.resend)
+        return not self._in_flight and (not self._lost or self._lost.reached(self._timing.resend))
+
+    async def _follow(self, patience: int) -> None:
         if self._in_flight is None:
-            return True
-        lost, progress = self._sent.reached(self._timing.resend), None
+            return
+        lost, progress = self._sent.reached(patience), None
         with suppress(VenueError):
             progress = await self._venue.progress(self._symbol, self._in_flight)
         if progress is not None:
@@ -63,9 +70,10 @@ class Closer:
                 self.error = VenueError("the closing order does not fill")
                 with suppress(VenueError):
                     await self._venue.withdraw(self._symbol, self._in_flight)
-        if progress.done if progress else lost:
-            self._in_flight = None
-        return self._in_flight is None
+            if progress.done:
+                self._in_flight = None
+        elif lost:
+            self._in_flight, self._lost, self._sent = None, self._sent, Stopwatch(self._clock)
 
     async def _failed(self, error: VenueError, size: Decimal) -> Look:
         if refused(error, Why.DUPLICATE):

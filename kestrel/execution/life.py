@@ -197,15 +197,15 @@ class Life:
     async def _close(self, own: Decimal, why: Exit) -> Look:
         """The stop stays until the position is gone."""
         await self._entry.withdraw()
-        before = self._closer.failures
-        look = await self._closer.push(self._plan.side, own, why)
+        before, naked = self._closer.failures, not self._protection.covers(own, self.triggers)
+        look = await self._closer.push(self._plan.side, own, why, naked)
         error, symbol = self._closer.error, self._plan.symbol
         failed_again = self._closer.failures > before > 0
         if error is None or not (failed_again or look is Look.LATER):
             return look
         self._parts.alerts.fault(f"close:{symbol}", f"{symbol} could not be closed yet: {error}")
         hopeless = refused(error, Why.TOO_SMALL, Why.UNLISTED)
-        if not (hopeless or self._unread or self._protection.covers(own, self.triggers)):
+        if naked and not (hopeless or self._unread):
             await self._protection.send_stop(own)
         return Look.LATER
 

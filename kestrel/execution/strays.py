@@ -111,7 +111,7 @@ class Strays:
         parts.alerts.fault(f"stray:{symbol}", f"{message} It has no stop, and is being closed.")
         closer = Closer(parts.venue, parts.clock, parts.timing, symbol, found.stem)
         closer = self._closers.setdefault(symbol, closer)
-        await closer.push(holding.side, found.quantity, Exit.UNPROTECTED)
+        await closer.push(holding.side, found.quantity, Exit.UNPROTECTED, naked=True)
         if closer.error:
             raise closer.error
         return True

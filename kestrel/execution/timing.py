@@ -16,6 +16,8 @@ class Timing:
     """An entry not found by then never arrived: no venue takes a request over 30 seconds old."""
     resend: int = 6 * SECOND
     """A close not found by then is sent again. Being reduce-only, it cannot open a position."""
+    hurry: int = 1 * SECOND
+    """The same, for a position that has no stop."""
     fresh: int = 10 * SECOND
     """The oldest view of the account that an entry may be sized on."""
     sweep: int = 15 * SECOND

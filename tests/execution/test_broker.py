@@ -163,6 +163,39 @@ async def test_a_lost_close_is_sent_again_only_after_it_can_no_longer_arrive(rig
     assert rig.trade().exit is Exit.TIME
 
 
+@pytest.mark.parametrize("fault", ["drop", "error"])
+async def test_a_lost_close_is_not_waited_for_where_there_is_no_stop(rig, fault):
+    await rig.enter()
+    rig.cancel_stops()
+    rig.venue.set_price(BTC, 94)
+    rig.venue.inject(fault, "close")
+    await rig.run(seconds=0)
+    await rig.run(seconds=1)
+    assert (len(rig.venue.requests("close")), rig.venue.position(BTC)) == (2, 0)
+    # The first may yet arrive, and would close a new position.
+    assert (await rig.enter(price=94)).state is TradeState.REJECTED
+    await rig.run(seconds=5)
+    assert [trade.exit for trade in rig.store.closed] == [Exit.STOP]
+
+
+@pytest.mark.parametrize("code", [50023, 51029, 51030])
+async def test_a_settlement_on_okx_is_a_pause_and_not_a_delisting(make_rig, code):
+    rig = await make_rig("okx")
+    rig.venue.inject("refuse", "stop", code=code, times=3)
+    rig.venue.inject("refuse", "close", code=code)
+    await rig.enter_needing_a_stop()
+    await rig.run()
+    assert (rig.venue.position(BTC), rig.switch.reason()) == (0, None)
+
+
+@pytest.mark.parametrize("isolated", [True, False])
+async def test_binance_is_asked_for_the_margin_mode_when_it_refuses_to_set_it(make_rig, isolated):
+    rig = await make_rig("binanceusdm")
+    rig.venue.exchange.holding(BTC).isolated = isolated
+    rig.venue.inject("refuse", "/fapi/v1/marginType", code="orders_in_the_way")
+    assert (await rig.enter()).state is (TradeState.OPEN if isolated else TradeState.REJECTED)
+
+
 async def test_fills_that_lag_are_waited_for_and_the_loss_counts_meanwhile(rig):
     await rig.enter()
     rig.venue.exchange.history_lag = 10_000

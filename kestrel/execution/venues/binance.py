@@ -17,6 +17,7 @@ from kestrel.execution.venue import (
     KeyFacts,
     Order,
     Progress,
+    Refused,
     Why,
     together,
     unless,
@@ -176,13 +177,8 @@ class Binance(base.BaseVenue):
         return [_trigger(row) for row in rows(reply)]
 
     async def prepare(self, symbol: str, leverage: int) -> None:
-        margin = {"symbol": symbol, "marginType": "ISOLATED"}
-        await together(
-            unless(Why.UNCHANGED, self._wire.signed("POST fapiPrivate marginType", margin)),
-            self._wire.signed(
-                "POST fapiPrivate leverage", {"symbol": symbol, "leverage": leverage}
-            ),
-        )
+        lever = {"symbol": symbol, "leverage": leverage}
+        await together(self._isolate(symbol), self._wire.signed("POST fapiPrivate leverage", lever))
 
     @strict
     async def enter(self, plan: OrderPlan, client_id: str, bracket_id: str) -> Progress | None:
@@ -243,6 +239,19 @@ class Binance(base.BaseVenue):
         query = {"symbol": symbol, "incomeType": "FUNDING_FEE"}
         incomes = await self._history("income", "tranId", query, since, until)
         return -sum((number(row["income"]) for row in incomes), ZERO)
+
+    @strict
+    async def _isolate(self, symbol: str) -> None:
+        """A symbol that is isolated already may be refused for open orders that do not exist."""
+        margin = {"symbol": symbol, "marginType": "ISOLATED"}
+        try:
+            await unless(Why.UNCHANGED, self._wire.signed("POST fapiPrivate marginType", margin))
+        except Refused as refusal:
+            if refusal.why is not Why.INVALID:
+                raise
+            config = await self._wire.signed("GET fapiPrivate symbolConfig", {"symbol": symbol})
+            if config[0]["marginType"] != "ISOLATED":
+                raise
 
     async def _history(self, path: str, key: str, query: Row, since: int, until: int) -> list[Row]:
         found: dict[Any, Row] = {}

@@ -67,7 +67,7 @@ DIALECT = Dialect(
         Why.UNLISTED: "110074 30228 10001/symbol",
         Why.INVALID: "10001 110004 110007 110009 110012 110013 110090",
     },
-    outages="10000 10016",
+    outages="429 10000 10016 110063",
     lanes={"public": (50, 100)},
 )
 

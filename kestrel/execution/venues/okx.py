@@ -63,14 +63,15 @@ DIALECT = Dialect(
     read_error=_error,
     refusals={
         Why.CLOCK: "50102",
-        Why.BUSY: "50011 50061",
+        # The last three come while a contract or its funding is being settled.
+        Why.BUSY: "50011 50061 50023 51029 51030",
         Why.KEY: "50101 50103 50104 50105 50110 50111 50113 50119 50120",
         Why.CROSSED: "51277 51278 51279 51280 51300 51302 51303 51304",
         Why.NOTHING_TO_REDUCE: "51169 51170",
         Why.TOO_SMALL: "51020",
         Why.DUPLICATE: "51016 51065",
         Why.NOT_FOUND: "51400 51603",
-        Why.UNLISTED: "51001 51027 51028 51029",
+        Why.UNLISTED: "51001 51027 51028",
         Why.INVALID: "50014 51000 51004 51008 51010 51046 51047 51048 51049 51050 51051 51052 "
         "51053 51121 51202 59000 59102",
     },
