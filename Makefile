@@ -12,12 +12,12 @@ install: .venv/installed
 test: .venv/installed-dev
 	$(BIN)/python -m pytest -n auto --dist worksteal -q
 
-# LLM_URL=http://host:port/v1 LLM_MODEL=name picks the model; see docs/contributing.md.
+# LLM_URL=http://host:port/v1 LLM_MODEL=name picks the model; see docs/advisor.md.
 test-llm: .venv/installed-dev
-	$(BIN)/python -m pytest -m llm -q -s
+	$(BIN)/python -m pytest -m llm -q -s tests/advisor/test_real_model.py
 
 test-install: .venv/installed-dev
-	$(BIN)/python -m pytest -m packaging -q
+	$(BIN)/python -m pytest -m packaging -q tests/test_install.py
 
 lint: .venv/installed-dev
 	$(BIN)/python -m ruff check .
