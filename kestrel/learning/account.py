@@ -1,7 +1,7 @@
 """What the trades did to the account. Deposits and withdrawals are no part of it."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from decimal import Decimal
 
 import numpy as np
@@ -12,6 +12,9 @@ from kestrel.domain.setup import Setup
 from kestrel.domain.trade import ZERO, Trade
 
 _CENT = Decimal("0.01")
+
+Bill = tuple[int, Decimal]
+"""When the model was paid, and how much."""
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -41,13 +44,14 @@ class Curve:
         """From the highest point ever: lifting a halt does not forgive it."""
         return 100 * (1 - self.growth / np.maximum.accumulate(self.growth))
 
-    def equity_after(self, bills: Iterable[tuple[int, Decimal]]) -> Floats:
-        """With each bill taken off from its time on."""
-        due = np.zeros(len(self.time) + 1)
-        for time, cost in bills:
-            due[self.time.searchsorted(time)] += float(cost)
-        net: Floats = self.equity - due[:-1].cumsum()
-        return net
+    def less(self, bills: Iterable[Bill]) -> "Curve":
+        """With each bill taken off profit and growth, from the next point on."""
+        due = np.zeros(len(self.time))
+        for time, cost in bills if len(due) > 1 else ():
+            due[1 + self.time[1:-1].searchsorted(time, "right")] += float(cost)
+        share = np.divide(due, self.balance, out=np.zeros_like(due), where=self.balance > 0)
+        growth = self.growth - (share * self.growth).cumsum()
+        return replace(self, profit=self.profit - due.cumsum(), growth=growth)
 
     def balance_at(self, time: int) -> float:
         row = max(0, int(self.time.searchsorted(time, "right")) - 1)
@@ -65,25 +69,27 @@ class Takings:
     net_profit: Decimal
     """`profit` less `model_cost`."""
     return_pct: float
-    """`net_profit` against `starting_equity`."""
+    """Compounded, so that a transfer does not change it. Net of `model_cost`."""
     max_drawdown_pct: float
+    """Net of `model_cost`."""
     trades: int
     wins: int
     fees: Decimal
     funding: Decimal
 
 
-def takings(curve: Curve, closed: Sequence[Trade], model_cost: Decimal = ZERO) -> Takings:
+def takings(curve: Curve, closed: Sequence[Trade], bills: Sequence[Bill] = ()) -> Takings:
     start, end = curve.equity[[0, -1]] if len(curve.time) else (0.0, 0.0)
-    profit = _cents(Decimal(end - start))
-    net = profit - _cents(model_cost)
+    profit, net = _cents(Decimal(end - start)), curve.less(bills)
+    model_cost = _cents(sum((cost for _, cost in bills), ZERO))
+    growth = float(net.growth[-1] / net.growth[0]) if len(net.time) else 1.0
     return Takings(
         starting_equity=_cents(Decimal(start)),
         profit=profit,
-        model_cost=_cents(model_cost),
-        net_profit=net,
-        return_pct=round(100 * float(net) / float(start), 2) if start > 0 else 0.0,
-        max_drawdown_pct=round(float(curve.drawdown_pct.max(initial=0)), 2),
+        model_cost=model_cost,
+        net_profit=profit - model_cost,
+        return_pct=round(100 * (growth - 1), 2) + 0.0,
+        max_drawdown_pct=round(float(net.drawdown_pct.max(initial=0)), 2),
         trades=len(closed),
         wins=sum(trade.net > 0 for trade in closed),
         fees=_cents(sum((trade.fees for trade in closed), ZERO)),

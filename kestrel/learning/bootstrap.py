@@ -1,7 +1,8 @@
 """Intervals from resampling days, not setups: coins move together, so a day's setups are one
-piece of evidence. Days are drawn in runs, since a setup outlives its day. The seed is fixed.
+piece of evidence. Days are drawn in runs, since a day's luck lingers. The seed is fixed.
 """
 
+import math
 from dataclasses import dataclass
 from enum import StrEnum
 
@@ -14,7 +15,6 @@ MIN_COUNT = 30
 MIN_DAYS = 20
 
 _DRAWS = 2000
-_RUN_DAYS = 2
 _SEED = 72
 _PLACES = 4
 
@@ -60,8 +60,8 @@ class Draws:
         thin = self.count < MIN_COUNT or self.days < MIN_DAYS or len(usable) < 0.99 * _DRAWS
         if value is None or thin:
             return Estimate(value, self.count, self.days, Sign.TOO_FEW)
-        # Few days understate their own spread. This is near what Student's t would add.
-        widening = 1 + 2 * _RUN_DAYS / self.days
+        # Few runs understate their own spread. With this, simulated intervals hold near 95%.
+        widening = 1 + 3 * _run_of(self.days) / self.days
         bounds = actual + (np.quantile(usable, (0.025, 0.975)) - actual) * widening
         low, high = map(_rounded, bounds)
         sign = Sign.ABOVE if low > 0 else Sign.BELOW if high < 0 else Sign.UNCLEAR
@@ -76,10 +76,10 @@ class Bootstrap:
         self._days = count = len(days)
         self._weights = np.ones((1 + _DRAWS, count))
         # RandomState, unlike Generator, promises the same stream in every NumPy release.
-        random = np.random.RandomState(_SEED)
+        random, run = np.random.RandomState(_SEED), _run_of(count)
         for weights in self._weights[1:] if count else ():
-            starts = random.randint(count, size=(-(-count // _RUN_DAYS), 1))
-            drawn = (starts + np.arange(_RUN_DAYS)).ravel()[:count] % count
+            starts = random.randint(count, size=(-(-count // run), 1))
+            drawn = (starts + np.arange(run)).ravel()[:count] % count
             weights[:] = np.bincount(drawn, minlength=count)
 
     def mean(self, values: Floats, rows: Mask) -> Draws:
@@ -104,6 +104,11 @@ class Bootstrap:
 
     def _draws(self, values: Floats, rows: Mask) -> Draws:
         return Draws(values, int(rows.sum()), len(np.unique(self._day[rows])))
+
+
+def _run_of(days: int) -> int:
+    """The usual cube root. A fixed run stays too narrow however much history there is."""
+    return round(math.cbrt(days))
 
 
 def _rounded(number: float) -> float:

@@ -2,15 +2,25 @@
 
 from collections.abc import Mapping
 
-from kestrel.domain.ruling import Usage
+from kestrel.domain.ruling import Outcome, Usage
 from kestrel.learning.account import Takings
 from kestrel.learning.bootstrap import Estimate, Sign
 from kestrel.learning.comparisons import Comparison
 
+_VETOED = {
+    Sign.ABOVE: "did worse than",
+    Sign.BELOW: "did better than",
+    Sign.UNCLEAR: "cannot be told apart from",
+    Sign.TOO_FEW: "cannot yet be compared with",
+}
+
 
 def headline(account: Takings, usage: Usage, comparisons: Mapping[str, Comparison]) -> list[str]:
-    advisor = {key: line.estimate for key, line in comparisons["advisor"].lines.items()}
-    sentences = [_account(account, usage)]
+    advisor, vetoes, outcomes = (
+        {key: line.estimate for key, line in comparisons[name].lines.items()}
+        for name in ("advisor", "vetoes", "by_outcome")
+    )
+    sentences = [_account(account, usage, outcomes.get(Outcome.APPROVED))]
     if "model" in advisor:
         who = "the model's picks"
         sentences.append(_against(advisor["model_minus_scanner"], who, "the scanner's own"))
@@ -18,7 +28,7 @@ def headline(account: Takings, usage: Usage, comparisons: Mapping[str, Compariso
     else:
         who = "the rubric's picks"
         sentences.append(_against(advisor["rubric_minus_scanner"], who, "the scanner's own"))
-    sentences.append(_vetoes(comparisons["vetoes"].lines["saved"].estimate))
+    sentences.append(_vetoes(vetoes["saved"], vetoes["taken_minus_vetoed"]))
     return sentences
 
 
@@ -26,7 +36,7 @@ def counted(count: int, noun: str, ending: str = "s") -> str:
     return f"{count:,} {noun}{'' if count == 1 else ending}"
 
 
-def _account(account: Takings, usage: Usage) -> str:
+def _account(account: Takings, usage: Usage, traded: Estimate | None) -> str:
     costs = "fees and funding"
     if usage.cost:
         costs = f"fees, funding and {account.model_cost:,} for the model"
@@ -34,10 +44,12 @@ def _account(account: Takings, usage: Usage) -> str:
         costs += " (no price is set for the model, so it counts as free)"
     if not account.trades and not account.net_profit:
         return "No trade has closed, and the account is where it started."
+    borne_out = traded is not None and traded.sign is Sign.ABOVE
+    doubt = ", which could be luck" if account.net_profit > 0 and not borne_out else ""
     return (
         f"The account {'made' if account.net_profit >= 0 else 'lost'} "
-        f"{abs(account.net_profit):,} USDT ({abs(account.return_pct):.1f}%) over "
-        f"{counted(account.trades, 'closed trade')}, after {costs}; "
+        f"{abs(account.net_profit):,} USDT ({account.return_pct:+z.1f}%) over "
+        f"{counted(account.trades, 'closed trade')}, after {costs}{doubt}; "
         f"at its worst it was {account.max_drawdown_pct:.1f}% below its peak."
     )
 
@@ -54,13 +66,15 @@ def _against(gain: Estimate, who: str, whom: str) -> str:
     return f"{opening} did {how} than {whom}: {gain.value:+.2f} R each {_range(gain)}."
 
 
-def _vetoes(saved: Estimate) -> str:
+def _vetoes(saved: Estimate, skill: Estimate) -> str:
+    """Where the scanner loses, vetoes by the toss of a coin would save something too."""
     if saved.sign is Sign.TOO_FEW or saved.value is None:
         return f"There are too few vetoes to tell what they are worth {_evidence(saved)}."
     return (
         f"The {counted(saved.count, 'veto', 'es')} {'saved' if saved.value >= 0 else 'cost'} "
-        f"{abs(saved.value):.2f} R each, which "
-        f"{'could well be' if saved.sign is Sign.UNCLEAR else 'is unlikely to be'} chance."
+        f"{abs(saved.value):.2f} R each"
+        f"{', which could be chance' if saved.sign is Sign.UNCLEAR else ''}; "
+        f"the vetoed setups {_VETOED[skill.sign]} those that were taken."
     )
 
 

@@ -7,7 +7,6 @@ from typing import Any
 
 from kestrel.domain.decision import Decision
 from kestrel.domain.lesson import Study
-from kestrel.domain.market import Floats
 from kestrel.domain.result import Result
 from kestrel.domain.ruling import Usage
 from kestrel.domain.times import iso
@@ -53,8 +52,7 @@ class Scorecard:
     counts: Counts
     account: Takings
     curve: Curve
-    net_equity: Floats
-    """The curve's equity, less what the model had cost by then."""
+    """Net of the model's cost."""
     comparisons: dict[str, Comparison]
     lessons: Overview
 
@@ -108,11 +106,10 @@ def score(
             book, study = book_of(decision.rules_hash), studied.get(decision.id, free)
             rows.append(case_of(decision, result, book, equity, study))
     counts.results = len(rows)
-    account, comparisons = takings(curve, closed, counts.usage.cost), compare(Cases(rows))
+    account, comparisons = takings(curve, closed, bills), compare(Cases(rows))
     models = sorted({case.model for case in rows if case.model is not None})
     sentences = headline(account, counts.usage, comparisons)
-    net_equity = curve.equity_after(bills)
-    return Scorecard(sentences, models, counts, account, curve, net_equity, comparisons, lessons)
+    return Scorecard(sentences, models, counts, account, curve.less(bills), comparisons, lessons)
 
 
 def _lessons_json(lessons: Overview) -> dict[str, Any]:

@@ -22,7 +22,7 @@ def report_html(card: Scorecard, title: str, caveats: Sequence[str] = ()) -> str
         title=title,
         card=card,
         caveats=caveats,
-        equity=line_chart(curve.time, card.net_equity, steps=5),
+        equity=line_chart(curve.time, curve.equity, steps=5),
         drawdown=line_chart(curve.time, -curve.drawdown_pct, steps=3, unit="%"),
         interval_scale=interval_scale,
         words=words,

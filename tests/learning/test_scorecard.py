@@ -71,7 +71,8 @@ async def test_a_bill_can_outweigh_even_foresight():
 
     assert line(card, "advisor", "model_minus_scanner").sign is Sign.BELOW
     assert card.account.profit > 0 > card.account.net_profit
-    assert card.net_equity[-1] == pytest.approx(10_000 + float(card.account.net_profit), abs=0.01)
+    assert card.curve.equity[-1] == pytest.approx(10_000 + float(card.account.net_profit), abs=0.01)
+    assert card.account.max_drawdown_pct >= -card.account.return_pct > 0
     assert card.headline[0].startswith("The account lost")
 
 
@@ -83,18 +84,19 @@ async def test_a_random_advisor_is_not_told_apart_from_zero():
     assert "cannot be told apart" in card.headline[1]
 
 
-def test_intervals_hold_when_a_days_setups_move_together():
-    noise, days = np.random.RandomState(1), np.repeat(np.arange(40), 25)
+@pytest.mark.parametrize("span", [20, 240])
+def test_intervals_hold_when_a_days_setups_move_together(span):
+    noise, days = np.random.RandomState(1), np.repeat(np.arange(span), 25)
     bootstrap, every = Bootstrap(days), np.ones(len(days), bool)
 
     def worthless():
-        # Each day shares half of its luck with the next, as setups that are held overnight do.
-        luck = noise.normal(size=41)
-        return (luck[1:] + luck[:-1])[days] + noise.normal(size=len(days))
+        # A day's luck lingers, a little more than that of longs on real candles does.
+        luck = np.convolve(noise.normal(size=span + 3), [1, 0.4, 0.2, 0.1], "valid")
+        return luck[days] + noise.normal(size=len(days))
 
     signs = [bootstrap.mean(worthless(), every).estimate().sign for _ in range(400)]
 
-    assert 0.88 < signs.count(Sign.UNCLEAR) / len(signs) < 0.99
+    assert 0.91 < signs.count(Sign.UNCLEAR) / len(signs) < 0.99
 
 
 @pytest.mark.parametrize(("days", "each"), [(19, 50), (29, 1), (0, 0)])
@@ -152,6 +154,50 @@ def ruled(symbol, r, ruling, *, points=85, streak=0, flinch_r=None, facts=None, 
     return decision, Result(setup.id, T0 + DAY, T0 + DAY, Exit.TIME, r, 0, 0, 0, flinch_r)
 
 
+def a_curve(*points):
+    """A point a day, each of balance, profit and growth."""
+    return Curve.of(
+        Performance(T0 + n * DAY, Decimal(balance), Decimal(profit), growth)
+        for n, (balance, profit, growth) in enumerate(points)
+    )
+
+
+def headline_of(taken_r, vetoed_r):
+    """Forty days on which the account made 1,000. A result is its mean, give or take 1 R."""
+    noise, decided = random.Random(1), []
+    for n in range(160):
+        action, mean = ((Action.PROCEED, taken_r), (Action.VETO, vetoed_r))[n % 2]
+        decision, result = ruled("A", mean + noise.choice((-1, 1)), a_ruling(action))
+        setup = replace(decision.setup, time=T0 + n * 6 * HOUR)
+        decided.append((replace(decision, setup=setup), result))
+    curve = a_curve((10_000, 0, 1), (11_000, 1000, 1.1))
+    return score(decided, lambda _: shipped_book(), curve, [], [], []).headline
+
+
+@pytest.mark.parametrize(
+    ("taken_r", "words"),
+    [(-1, "cannot be told apart from"), (1, "did worse than"), (-3, "did better than")],
+)
+def test_vetoes_get_no_credit_for_a_scanner_that_loses(taken_r, words):
+    sentence = headline_of(taken_r, vetoed_r=-1)[-1]
+
+    assert sentence.startswith("The 80 vetoes saved ")
+    assert f"the vetoed setups {words} those that were taken" in sentence
+
+
+@pytest.mark.parametrize(("taken_r", "luck"), [(0.1, True), (2, False)])
+def test_a_gain_that_the_trades_do_not_bear_out_is_called_luck(taken_r, luck):
+    assert ("which could be luck" in headline_of(taken_r, vetoed_r=0)[0]) is luck
+
+
+def test_a_deposit_does_not_swell_the_return():
+    curve = a_curve((1000, 0, 1), (100_000, 0, 1), (102_000, 2000, 1.02))
+
+    account = score([], lambda _: shipped_book(), curve, [], [], []).account
+
+    assert (account.net_profit, account.return_pct) == (2000, 2.0)
+
+
 def test_every_comparison_agrees_with_sums_on_paper():
     against_trend, lesson = {"trend_4h": -3.0, "trend_1h": -3.0}, a_lesson(1).text
     relying = a_ruling(confidence=0.9, lessons=(LessonLabel(lesson.id, Label.CONFIRMED, True),))
@@ -166,11 +212,7 @@ def test_every_comparison_agrees_with_sums_on_paper():
         (unasked, Result(unasked.id, T0, T0, Exit.TARGET, 1.5, 0, 0, 0)),
         (replace(unasked, setup=a_setup("H")), None),
     ]
-    points = [(0, 0, 1.0), (1, 200, 1.02), (2, -106, 0.9894), (3, 100, 1.01)]
-    curve = Curve.of(
-        Performance(T0 + n * DAY, Decimal(10_000 + profit), Decimal(profit), index)
-        for n, profit, index in points
-    )
+    curve = a_curve(*((10_000 + gain, gain, 1 + gain / 10_000) for gain in (0, 230, -76, 100)))
 
     card = score(decided, lambda _: shipped_book(), curve, [], [], [])
 
@@ -196,6 +238,7 @@ def test_every_comparison_agrees_with_sums_on_paper():
         found = line(card, comparison, key)
         assert (found.value, found.count) == (pytest.approx(value, abs=1e-4), count), key
         assert found.sign is Sign.TOO_FEW
-    assert (card.account.net_profit, card.account.max_drawdown_pct) == (100 - 30, 3.0)
+    assert (card.account.net_profit, card.account.return_pct) == (100 - 30, 0.7)
+    assert card.account.max_drawdown_pct == round(100 * (230 + 76) / (10_230 - 30), 2)
     assert (card.counts.setups, card.counts.results, card.counts.decisions) == (8, 7, 6)
     assert all("too few" in sentence for sentence in card.headline[1:])
