@@ -1,9 +1,10 @@
 """The scorecard as one page that needs nothing else: no script, no font, no request."""
 
 from collections.abc import Sequence
+from functools import cache
 from pathlib import Path
 
-from jinja2 import Environment, StrictUndefined
+from jinja2 import Environment, StrictUndefined, Template
 
 from kestrel.learning.bootstrap import MIN_COUNT, MIN_DAYS
 from kestrel.learning.scorecard import Scorecard
@@ -13,11 +14,7 @@ from kestrel.web.report_charts import interval_scale, line_chart
 
 def report_html(card: Scorecard, title: str, caveats: Sequence[str] = ()) -> str:
     curve, here = card.curve, Path(__file__)
-    environment = Environment(
-        autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
-    )
-    template = environment.from_string(here.with_suffix(".html.j2").read_text(encoding="utf-8"))
-    return template.render(
+    return _template().render(
         style=here.with_suffix(".css").read_text(encoding="utf-8"),
         title=title,
         card=card,
@@ -29,3 +26,11 @@ def report_html(card: Scorecard, title: str, caveats: Sequence[str] = ()) -> str
         min_count=MIN_COUNT,
         min_days=MIN_DAYS,
     )
+
+
+@cache
+def _template() -> Template:
+    environment = Environment(
+        autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
+    )
+    return environment.from_string(Path(__file__).with_suffix(".html.j2").read_text("utf-8"))

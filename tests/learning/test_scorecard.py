@@ -15,6 +15,7 @@ from kestrel.domain.ruling import Action, Advice, Cause, Outcome, Usage
 from kestrel.domain.times import DAY, HOUR
 from kestrel.domain.trade import Exit
 from kestrel.journal import reading
+from kestrel.journal.results import decided as decided_in
 from kestrel.journal.results import result_of
 from kestrel.learning.account import Curve
 from kestrel.learning.bootstrap import Bootstrap, Sign
@@ -48,27 +49,22 @@ class Scripted:
         return Advice("scripted", a_ruling(action), usage=Usage(calls=5, cost=Decimal(self.cost)))
 
 
-async def scored(advisor):
-    async with simulated(MARKET, advisor, BOOK) as run:
-        return scorecard_of(run.database)
-
-
 def line(card, comparison, key):
     return card.comparisons[comparison].lines[key].estimate
 
 
-async def test_an_advisor_that_sees_the_future_scores_clearly_above_zero():
-    card = await scored(Scripted(winning))
+async def test_an_advisor_that_sees_the_future_scores_clearly_above_zero_until_it_is_billed():
+    async with simulated(MARKET, Scripted(winning, cost="100"), BOOK) as run:
+        billed, pairs = scorecard_of(run.database), list(decided_in(run.database))
+    free = [(replace(d, advice=d.advice and replace(d.advice, usage=Usage())), r) for d, r in pairs]
+
+    card = score(free, lambda _: BOOK, billed.curve, [], [], [])
 
     assert line(card, "advisor", "model_minus_scanner").low > 0.2
     assert line(card, "advisor", "model_minus_rubric").low > 0.2
     assert line(card, "vetoes", "saved").low > 0.2
     assert card.headline[1].startswith("The model's picks did better than the scanner's own: +")
-
-
-async def test_a_bill_can_outweigh_even_foresight():
-    card = await scored(Scripted(winning, cost="100"))
-
+    card = billed
     assert line(card, "advisor", "model_minus_scanner").sign is Sign.BELOW
     assert card.account.profit > 0 > card.account.net_profit
     assert card.curve.equity[-1] == pytest.approx(10_000 + float(card.account.net_profit), abs=0.01)
@@ -77,7 +73,9 @@ async def test_a_bill_can_outweigh_even_foresight():
 
 
 async def test_a_random_advisor_is_not_told_apart_from_zero():
-    card = await scored(Scripted(lambda setup: random.Random(setup.id).random() < 0.5))
+    coin = Scripted(lambda setup: random.Random(setup.id).random() < 0.5)
+    async with simulated(MARKET, coin, BOOK) as run:
+        card = scorecard_of(run.database)
 
     assert line(card, "advisor", "model_minus_scanner").sign is Sign.UNCLEAR
     assert line(card, "vetoes", "taken_minus_vetoed").sign is Sign.UNCLEAR

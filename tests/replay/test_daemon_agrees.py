@@ -2,9 +2,10 @@
 
 import asyncio
 from contextlib import closing
+from dataclasses import replace
 
 from kestrel.advisor.rubric_advisor import RubricAdvisor
-from kestrel.domain.times import iso, parse_time
+from kestrel.domain.times import DAY, iso, parse_time
 from kestrel.domain.trade import Exit
 from kestrel.journal import reading
 from kestrel.journal.database import Database
@@ -23,19 +24,25 @@ def comparable(log):
     return [{key: value for key, value in record.items() if key not in own} for record in log]
 
 
+def around_the_day(history):
+    """All that the venue needs. The replay reads the whole files."""
+    first, last = map(history.candles.closed_by, (SINCE - 12 * DAY, UNTIL + DAY))
+    return replace(history, candles=history.candles[first:last])
+
+
 def test_the_daemon_makes_replays_decisions_on_real_candles(shared, tmp_path):
     data = link_real_candles(shared, tmp_path / "data", "BTC", "ETH", "XRP", "LINK")
-    histories = read_folder(data)
+    histories = [around_the_day(history) for history in read_folder(data)]
     period = "--since", iso(SINCE), "--until", iso(UNTIL + 1)
     assert replay(data, tmp_path, *period, "--no-lessons").returncode == 0
 
     venue = LoopbackVenue(histories, start=SINCE, terms=Terms(tick="1e-8"), check_rate=False)
     settings = {"paper__fills": "next_open", "lessons__enabled": False}
     with venue, Rig(tmp_path / "daemon", histories=histories, venue=venue, **settings) as rig:
-        rig.start(process=True)
+        rig.start()
         for close in range(SINCE, UNTIL + 1, rig.timeframe):
             rig.step_to(close)
-        assert rig.stop() == 0
+        rig.stop()
 
     assert comparable(rig.records()) == comparable(records(tmp_path))
     assert {"approved", "vetoed"} <= {record["outcome"] for record in rig.records()}

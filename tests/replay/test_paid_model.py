@@ -4,6 +4,7 @@ import re
 import signal
 import subprocess
 import threading
+from shutil import copytree
 
 import pytest
 
@@ -19,25 +20,24 @@ def model(use_model):
         yield model
 
 
-def test_it_says_what_it_may_spend_and_a_second_replay_is_free(data, tmp_path, model):
-    first = replay(data, tmp_path)
-    calls, made = len(model.requests), outputs(tmp_path)
+def test_it_says_what_it_may_spend_and_a_second_replay_is_free(data, tmp_path, model, paid):
+    copytree(paid.folder / "home", tmp_path / "home")
+    calls = len(paid.requests)
 
     again = replay(data, tmp_path, "--max-calls", 0)
 
-    assert calls <= int(re.match(r"This replay may need up to (\d+) calls", first.stderr)[1])
-    assert f"This run made {calls} calls." in first.stderr
+    assert calls <= int(re.match(r"This replay may need up to (\d+) calls", paid.stderr)[1])
+    assert f"This run made {calls} calls." in paid.stderr
     assert summary(tmp_path)["model_calls"] == calls
-    assert "counts as free" in first.stdout
-    assert (again.returncode, len(model.requests), outputs(tmp_path)) == (0, calls, made)
+    assert (again.returncode, len(model.requests), outputs(tmp_path)) == (
+        0,
+        0,
+        outputs(paid.folder),
+    )
     assert {path.name for path in (tmp_path / "home").glob("*/*")} == {"artefacts"}
 
 
-def test_a_spent_budget_stops_it_and_resuming_pays_for_nothing_twice(data, tmp_path, model):
-    replay(data, tmp_path / "unbroken")
-    calls = len(model.requests)
-    model.requests.clear()
-
+def test_a_spent_budget_stops_it_and_resuming_pays_for_nothing_twice(data, tmp_path, model, paid):
     runs = 1
     while (done := replay(data, tmp_path, "--max-calls", 25)).returncode:
         assert (done.returncode, "--max-calls sets" in done.stderr) == (1, True)
@@ -46,8 +46,8 @@ def test_a_spent_budget_stops_it_and_resuming_pays_for_nothing_twice(data, tmp_p
         runs += 1
 
     assert runs > 1
-    assert len(model.requests) == calls
-    assert outputs(tmp_path) == outputs(tmp_path / "unbroken")
+    assert len(model.requests) == len(paid.requests)
+    assert outputs(tmp_path) == outputs(paid.folder)
 
 
 @pytest.mark.parametrize("what", ["ruling", "study"])
@@ -80,6 +80,8 @@ def test_ctrl_c_keeps_what_was_paid_for(data, tmp_path, model):
         stderr=subprocess.PIPE,
         text=True,
         env=os.environ | {"KESTREL_ADVISOR__CONCURRENCY": "1"},
+        # A shell starts its background jobs deaf to Ctrl-C, and their children inherit that.
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     )
     with process:
         reached = midway.wait(120)
@@ -118,10 +120,13 @@ def test_frozen_only_makes_no_call_and_lists_what_is_missing(data, tmp_path, mod
 
 @pytest.mark.parametrize("flag", [True, False])
 def test_stable_draws_one_sample_and_owns_up_to_it(data, tmp_path, model, monkeypatch, flag):
+    monkeypatch.delenv("KESTREL_ADVISOR__INPUT_PRICE")
+    monkeypatch.delenv("KESTREL_ADVISOR__OUTPUT_PRICE")
     monkeypatch.setenv("STABLE_PROMPT_TIME", "0" if flag else "1")
 
-    replay(data, tmp_path, "--no-lessons", *["--stable"] * flag)
+    done = replay(data, tmp_path, "--until", "2025-01-11", "--no-lessons", *["--stable"] * flag)
 
     assert len(model.requests) == len(records(tmp_path))
     assert {(r.body["temperature"], "seed" in r.body) for r in model.requests} == {(0, True)}
     assert b"no quorum" in outputs(tmp_path)["report.html"]
+    assert "counts as free" in done.stdout

@@ -3,6 +3,7 @@
 import random
 import time
 from dataclasses import replace
+from shutil import copytree
 
 import numpy as np
 import pytest
@@ -17,6 +18,7 @@ from tests.loopback.model import LoopbackModel
 from tests.support.builders import write_candle_files
 from tests.support.command import kestrel_process
 from tests.support.replays import (
+    PRICED,
     SMALL,
     impressionable,
     link_real_candles,
@@ -47,7 +49,7 @@ def changed(history, at):
     return replace(history, candles=replace(c, **columns), funding=rates)
 
 
-def test_zone_locale_hash_seed_file_order_and_latency_change_no_byte(data, tmp_path):
+def test_zone_locale_hash_seed_file_order_and_latency_change_no_byte(paid, tmp_path):
     def dawdling(request):
         time.sleep(random.uniform(0, 0.03))
         return impressionable(request)
@@ -56,24 +58,19 @@ def test_zone_locale_hash_seed_file_order_and_latency_change_no_byte(data, tmp_p
     shuffled = write_candle_files(tmp_path / "shuffled", SMALL[::-1])
     for path in list(shuffled.glob("[AC]*")):
         path.rename(path.with_name(path.name.lower()))
-    here = {"TZ": "UTC", "LC_ALL": "C.UTF-8", "PYTHONHASHSEED": "1"}
-    there = {"TZ": "NPT-5:45", "LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONHASHSEED": "2"}
+    # This process made `paid`, with a zone, locale and hash seed of its own.
+    there = {"TZ": "NPT-5:45", "LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONHASHSEED": "random"}
+    places = "--data", shuffled, "--out", tmp_path / "out", "--home", tmp_path / "home"
 
-    for name, files, script, env in (
-        ("a", data, impressionable, here),
-        ("b", shuffled, dawdling, there),
-    ):
-        with LoopbackModel(script) as model:
-            places = "--data", files, "--out", tmp_path / name / "out", "--home", tmp_path / name
-            env = env | model.env(samples=2, input_price=3, output_price=15)
-            done = kestrel_process("replay", *places, env=env)
-            assert done.returncode == 0, done.stderr
-            assert model.most_at_once > 1 or script is impressionable
+    with LoopbackModel(dawdling) as model:
+        done = kestrel_process("replay", *places, env=there | model.env(**PRICED))
 
-    assert outputs(tmp_path / "a") == outputs(tmp_path / "b")
-    figures = summary(tmp_path / "a")
+    assert done.returncode == 0, done.stderr
+    assert model.most_at_once > 1
+    assert outputs(tmp_path) == outputs(paid.folder)
+    figures = summary(tmp_path)
     assert min(figures["trades"], figures["lessons"]["active"], figures["model_cost"]) > 0
-    assert "风险".encode() in outputs(tmp_path / "a")["trades.csv"]
+    assert "风险".encode() in outputs(tmp_path)["trades.csv"]
 
 
 async def test_the_future_of_real_candles_changes_no_decision_and_no_result(shared, tmp_path):
@@ -102,15 +99,15 @@ async def test_the_future_of_real_candles_changes_no_decision_and_no_result(shar
 
 
 @pytest.mark.parametrize("alter", [cut, changed])
-def test_the_future_reaches_no_brief_through_a_lesson(data, tmp_path, use_model, alter):
-    with LoopbackModel(impressionable) as model:
-        use_model(model, samples=1)
-        replay(data, tmp_path)
-        whole = records(tmp_path)
-        assert any(r.is_ruling and r.line("Lesson 1") for r in model.requests[: len(whole)])
-        at = parse_time(whole[-4]["time"])
+def test_the_future_reaches_no_brief_through_a_lesson(tmp_path, use_model, paid, alter):
+    whole, rulings = records(paid.folder), [r for r in paid.requests if r.is_ruling]
+    assert any(request.line("Lesson 1") for request in rulings[: len(rulings) // 2])
+    at = parse_time(whole[-4]["time"])
+    other = write_candle_files(tmp_path / "other", [alter(history, at) for history in SMALL])
+    copytree(paid.folder / "home", tmp_path / "home")
 
-        other = write_candle_files(tmp_path / "other", [alter(history, at) for history in SMALL])
+    with LoopbackModel(impressionable) as model:
+        use_model(model)
         replay(other, tmp_path)
 
     before = [record for record in whole if record["time"] <= iso(at)]

@@ -12,7 +12,7 @@ from tests.loopback.model import LoopbackModel
 from tests.support.command import kestrel
 from tests.support.replays import replay, summary
 
-GRID = "threshold.base: [70, 90]\nplaybooks:\n  breakout:\n    reward_ratio: [1, 3]\n"
+GRID = "threshold.base: [70, 80]\nplaybooks:\n  breakout:\n    reward_ratio: [1, 2]\n"
 SPLIT = "2025-01-12"
 
 
@@ -23,25 +23,31 @@ def sweep(data, folder, *options, grid=GRID):
 
 
 def a_cluster(**options):
-    return LocalCluster(host="127.0.0.1", scheduler_port=0, dashboard_address=None, **options)
+    """In this process, but over TCP: all that a worker gets has been pickled."""
+    place = {"protocol": "tcp://", "host": "127.0.0.1", "scheduler_port": 0}
+    return LocalCluster(processes=False, dashboard_address=None, **place, **options)
 
 
-def test_one_process_a_pool_and_a_cluster_agree_and_call_no_model(data, tmp_path, use_model):
+@pytest.fixture(scope="module")
+def alone(data, tmp_path_factory):
+    return sweep(data, tmp_path_factory.mktemp("alone"), "--split", SPLIT, "--json", "--workers", 1)
+
+
+def test_one_process_a_pool_and_a_cluster_agree_and_call_no_model(data, tmp_path, use_model, alone):
     with LoopbackModel() as model, a_cluster(n_workers=1, threads_per_worker=2) as cluster:
         use_model(model)
-        ways = ("--workers", 1), ("--workers", 2), ("--dask", cluster.scheduler_address)
+        ways = ("--workers", 2), ("--dask", cluster.scheduler_address)
 
-        alone, pool, spread = (sweep(data, tmp_path, "--json", *way) for way in ways)
+        pool, spread = (sweep(data, tmp_path, "--split", SPLIT, "--json", *way) for way in ways)
 
     assert alone.stdout == pool.stdout == spread.stdout
     assert len({row["ranking"]["return_pct"] for row in json.loads(alone.stdout)["rows"]}) > 2
     assert not model.requests
 
 
-def test_it_ranks_on_one_period_and_reports_what_a_replay_of_the_next_gives(data, tmp_path):
-    done = sweep(data, tmp_path, "--split", SPLIT, "--workers", 1, "--json")
+def test_it_ranks_on_one_period_and_reports_what_a_replay_of_the_next_gives(data, tmp_path, alone):
+    rows = json.loads(alone.stdout)["rows"]
 
-    rows = json.loads(done.stdout)["rows"]
     returns = [row["ranking"]["return_pct"] for row in rows]
     assert returns == sorted(returns, reverse=True)
     assert [row["rank"] for row in rows] != [row["later_rank"] for row in rows]
