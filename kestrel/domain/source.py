@@ -44,7 +44,7 @@ class MarketSource(Protocol):
         """One page, of those that open from `since` on. The last may be unfinished."""
 
     async def funding(self, symbol: str, since: int) -> Series:
-        """One page of the settlements from `since` on, oldest first, at whole minutes."""
+        """The settlements from `since` on, oldest first, at whole minutes."""
 
     async def open_interest(self, symbol: str, since: int) -> Series:
         """Hourly, from `since` on, in any one unit."""

@@ -1,15 +1,22 @@
 """Failures that users of other bots have reported, by their numbers in docs/venues.md: 12 to 24."""
 
 import re
+from dataclasses import replace
 from decimal import Decimal
 
 import pytest
 
+from kestrel.domain.decision import Flinch
 from kestrel.domain.errors import VenueError
+from kestrel.domain.market import Quote
+from kestrel.domain.memory import Memory
 from kestrel.domain.trade import Exit, TradeState
 from kestrel.execution.ids import Role, client_id
+from kestrel.rules.sizing import plan_order
+from kestrel.rules.standing import standing_for
 from tests.execution.rig import BTC, ETH, Rig
 from tests.loopback.venue import LoopbackVenue, steady
+from tests.support.builders import a_setup, shipped_book
 
 
 @pytest.mark.parametrize(("seconds", "in_the_end"), [(5, 200), (None, 100)])
@@ -60,12 +67,17 @@ async def test_15_okx_is_sent_contracts_and_books_coins(make_rig):
 
 
 async def test_16_the_cap_is_the_market_orders_and_an_oversized_close_is_split(make_rig, name):
-    terms = {"max_market": 500_000, "max_limit": 5_000_000, "lot": 1, "tick": "0.00001"}
-    rig = await make_rig(name, [steady(BTC, 0.01)], **terms)
-    largest = (await rig.client.instrument(BTC)).max_quantity
-    assert largest == 500_000
-    await rig.enter(quantity=largest, price=0.01, stop=0.009, target=0.012)
-    assert rig.stops() == [(Decimal("0.009"), 500_000)]
+    terms = {"max_market": 500_000, "max_limit": 5_000_000, "lot": 1, "tick": "0.0000001"}
+    rig = await make_rig(name, [steady(BTC, 0.001)], **terms)
+    now, price, stop, target = rig.venue.now(), *map(Decimal, ("0.001", "0.0009375", "0.0012"))
+    setup = a_setup(BTC, time=now, entry=price, stop=stop, target=target)
+    standing = standing_for(setup, await rig.broker.account(), Memory(), False, now)
+    sizing = shipped_book().limits, setup, Flinch(), standing, Quote(now, price, price, price)
+    instrument = await rig.client.instrument(BTC)
+    assert plan_order(*sizing, replace(instrument, max_quantity=None)).quantity == 800_000
+    quantity = plan_order(*sizing, instrument).quantity
+    await rig.enter(quantity=quantity, price=price, stop=stop, target=target)
+    assert rig.stops() == [(stop, 500_000)]
     rig.venue.set_terms(BTC, max_market=200_000)
     await rig.broker.close(BTC, Exit.TIME)
     assert rig.trade().exit is Exit.TIME

@@ -34,9 +34,14 @@ async def test_01_an_entry_that_filled_without_a_reply_is_found_and_not_resent(r
     assert rig.stops() == [(95, 2)]
 
 
-async def test_02_an_error_that_fills_later_blocks_the_symbol_and_is_then_adopted(rig):
-    code = {"binanceusdm": -1000, "bybit": 10016, "okx": 51149}[rig.name]
-    rig.venue.inject("late", "entry", seconds=3, code=code)
+@pytest.mark.parametrize("cut", [False, True])
+async def test_02_an_error_that_fills_later_blocks_the_symbol_and_is_then_adopted(rig, cut):
+    if cut:
+        rig.venue.exchange.filling = Filling(0, rest_after=3000)
+        rig.venue.inject("cut", "entry")
+    else:
+        code = {"binanceusdm": -1000, "bybit": 10016, "okx": 51149}[rig.name]
+        rig.venue.inject("late", "entry", seconds=3, code=code)
     unknown = await rig.enter()
     assert unknown.state is TradeState.UNKNOWN
     assert [position.trade.held for position in (await rig.broker.account()).positions] == [2]

@@ -11,14 +11,22 @@ from kestrel.domain.errors import InputError
 from kestrel.domain.source import MarketSource
 from kestrel.execution.settings import ExchangeSettings
 from kestrel.execution.venue import Venue
-from kestrel.execution.venues import binance, bybit, okx
+from kestrel.execution.venues.binance import dialect as binance
+from kestrel.execution.venues.binance.market import BinanceMarket
+from kestrel.execution.venues.binance.trading import Binance
+from kestrel.execution.venues.bybit import dialect as bybit
+from kestrel.execution.venues.bybit.market import BybitMarket
+from kestrel.execution.venues.bybit.trading import Bybit
+from kestrel.execution.venues.okx import dialect as okx
+from kestrel.execution.venues.okx.market import OkxMarket
+from kestrel.execution.venues.okx.trading import Okx
 from kestrel.execution.venues.wire import Dialect, Wire
 
-_AnyVenue = binance.Binance | bybit.Bybit | okx.Okx
-_VENUES: dict[str, tuple[type[_AnyVenue], Dialect]] = {
-    "binanceusdm": (binance.Binance, binance.DIALECT),
-    "bybit": (bybit.Bybit, bybit.DIALECT),
-    "okx": (okx.Okx, okx.DIALECT),
+_Market = type[BinanceMarket | BybitMarket | OkxMarket]
+_VENUES: dict[str, tuple[Dialect, _Market, type[Binance | Bybit | Okx]]] = {
+    "binanceusdm": (binance.DIALECT, BinanceMarket, Binance),
+    "bybit": (bybit.DIALECT, BybitMarket, Bybit),
+    "okx": (okx.DIALECT, OkxMarket, Okx),
 }
 _RECEIVE_WINDOW = 5000
 
@@ -27,7 +35,9 @@ def open_source(
     settings: ExchangeSettings, testnet: bool, *, timeout: float = 10.0, paced: bool = True
 ) -> MarketSource:
     """The public data. It never holds the key."""
-    return _open(settings, testnet, timeout, paced, {})
+    dialect, market, _ = _VENUES[settings.id]
+    client = ccxt_client(settings.id, testnet, timeout, {})
+    return market(Wire(client, dialect, settings.base_url, paced))
 
 
 def open_venue(
@@ -41,7 +51,10 @@ def open_venue(
     values = {name: key.get_secret_value().strip() if key else "" for name, key in given.items()}
     if missing := [f"KESTREL_EXCHANGE__{name.upper()}" for name in names if not values[name]]:
         raise InputError(f"trading on {settings.id} needs a key: set {' and '.join(missing)}")
-    return _open(settings, testnet, timeout, paced, {names[name]: values[name] for name in names})
+    dialect, market, venue = _VENUES[settings.id]
+    client = ccxt_client(settings.id, testnet, timeout, {names[n]: values[n] for n in names})
+    wire = Wire(client, dialect, settings.base_url, paced)
+    return venue(wire, market(wire), testnet)
 
 
 def ccxt_client(venue: str, testnet: bool, timeout: float, keys: dict[str, str]) -> Any:
@@ -54,11 +67,3 @@ def ccxt_client(venue: str, testnet: bool, timeout: float, keys: dict[str, str])
     elif testnet:
         client.enable_demo_trading(True)
     return client
-
-
-def _open(
-    settings: ExchangeSettings, testnet: bool, timeout: float, paced: bool, keys: dict[str, str]
-) -> _AnyVenue:
-    kind, dialect = _VENUES[settings.id]
-    client = ccxt_client(settings.id, testnet, timeout, keys)
-    return kind(Wire(client, dialect, settings.base_url, paced), testnet)

@@ -48,17 +48,13 @@ def strict(read: Callable[P, Awaitable[T]]) -> Callable[P, Coroutine[Any, Any, T
     return checked
 
 
-class BaseVenue(ABC):
-    def __init__(self, wire: Wire, testnet: bool) -> None:
-        self._wire, self._testnet = wire, testnet
+class BaseMarket(ABC):
+    def __init__(self, wire: Wire) -> None:
+        self._wire = wire
         self._contracts: dict[str, Contract] = {}
-        self._next_holdings: asyncio.Task[Mapping[str, Holding]] | None = None
 
     @abstractmethod
     async def _read_contracts(self) -> Mapping[str, Contract]: ...
-
-    @abstractmethod
-    async def _read_holdings(self) -> Mapping[str, Holding]: ...
 
     async def server_time(self) -> int:
         return await self._wire.server_time()
@@ -71,10 +67,32 @@ class BaseVenue(ABC):
         self._contracts.update(contracts)
         return {name: each.listing for name, each in contracts.items() if each.trading}
 
+    async def contract(self, symbol: str) -> Contract:
+        if symbol not in self._contracts:
+            await self.listings()
+        if symbol not in self._contracts:
+            raise Refused(Why.UNLISTED, f"the venue does not list {symbol}")
+        return self._contracts[symbol]
+
+    async def aclose(self) -> None:
+        await self._wire.aclose()
+
+
+class BaseVenue(ABC):
+    def __init__(self, wire: Wire, market: BaseMarket, testnet: bool) -> None:
+        self._wire, self._market, self._testnet = wire, market, testnet
+        self._next_holdings: asyncio.Task[Mapping[str, Holding]] | None = None
+
+    @abstractmethod
+    async def _read_holdings(self) -> Mapping[str, Holding]: ...
+
+    async def server_time(self) -> int:
+        return await self._wire.server_time()
+
     async def instrument(self, symbol: str, afresh: bool = False) -> Instrument:
         if afresh:
-            await self.listings()
-        return (await self._contract(symbol)).listing.instrument
+            await self._market.listings()
+        return (await self._market.contract(symbol)).listing.instrument
 
     async def holdings(self) -> Mapping[str, Holding]:
         """Those who ask at the same moment share a request, which has not yet been sent."""
@@ -90,13 +108,6 @@ class BaseVenue(ABC):
         await asyncio.sleep(max(0.001, self._wire.delay("positions")))
         self._next_holdings = None
         return await self._read_holdings()
-
-    async def _contract(self, symbol: str) -> Contract:
-        if symbol not in self._contracts:
-            await self.listings()
-        if symbol not in self._contracts:
-            raise Refused(Why.UNLISTED, f"the venue does not list {symbol}")
-        return self._contracts[symbol]
 
 
 def rows(value: Any) -> list[Any]:

@@ -1,13 +1,10 @@
-"""Binance USD-M. Stops are "algo orders" with endpoints of their own, and cannot be attached."""
+"""Orders on Binance. Stops are "algo orders" with endpoints of their own, never attached."""
 
 from collections.abc import Mapping, Sequence
 from decimal import Decimal
 from typing import Any
 
-from kestrel.domain.market import Candles, Instrument, Quote, Series
 from kestrel.domain.setup import Side
-from kestrel.domain.source import Activity, Listing
-from kestrel.domain.times import span_text
 from kestrel.domain.trade import ZERO, Exit, OrderPlan
 from kestrel.execution.ids import stem_of
 from kestrel.execution.venue import (
@@ -23,10 +20,8 @@ from kestrel.execution.venue import (
     unless,
 )
 from kestrel.execution.venues import base
-from kestrel.execution.venues.base import Contract, Row, number, optional, rows, strict, text
-from kestrel.execution.venues.wire import Dialect
+from kestrel.execution.venues.base import Row, number, optional, rows, strict, text
 
-_NEVER_DELISTS = 4133404800000
 _PAGE = 1000
 _FORCED = {
     "autoclose-": Exit.LIQUIDATION,
@@ -35,109 +30,24 @@ _FORCED = {
 }
 
 
-def _error(reply: Any) -> tuple[str, str] | None:
-    code = str(reply.get("code", 200)) if isinstance(reply, dict) else "200"
-    return None if code in ("200", "0") else (code, str(reply.get("msg")))
-
-
-DIALECT = Dialect(
-    name="Binance",
-    clock="GET fapiPublic time",
-    read_time=lambda reply: int(reply["serverTime"]),
-    read_error=_error,
-    refusals={
-        Why.CLOCK: "-1021 -5028",
-        Why.BUSY: "-1003 -1008 -1015",
-        Why.KEY: "-1002 -1022 -2008 -2014 -2015",
-        Why.CROSSED: "-2021 -4142",
-        Why.NOTHING_TO_REDUCE: "-2022",
-        Why.TOO_SMALL: "-4164 -4003 -4004",
-        Why.DUPLICATE: "-4116",
-        Why.NOT_FOUND: "-2011 -2013",
-        Why.UNCHANGED: "-4046 -4059",
-        Why.UNLISTED: "-1121 -1122 -4140 -4141",
-        Why.INVALID: "-1102 -1106 -1111 -2018 -2019 -2027 -4005 -4014 -4015 -4028 -4045 -4047 "
-        "-4048 -4061 -4067 -4068 -4120 -4131 -4168 -4400",
-    },
-    outages="-1000 -1001 -1006 -1007",
-    # Of 2,400 a minute, this takes 1,300 at most. The rest is for orders and the clock.
-    lanes={"weight": (15, 400), "funding": (0.9, 220), "interest": (2, 200)},
-)
-
-
 class Binance(base.BaseVenue):
     attaches = False
-    page_size = _PAGE
-
-    @strict
-    async def _read_contracts(self) -> Mapping[str, Contract]:
-        reply = await self._wire.public("GET fapiPublic exchangeInfo")
-        return {
-            row["symbol"]: _contract(row)
-            for row in rows(reply["symbols"])
-            if row["contractType"] == "PERPETUAL" and row["marginAsset"] == "USDT"
-        }
-
-    @strict
-    async def activity(self) -> Mapping[str, Activity]:
-        days, books = await together(
-            self._wire.bulk("weight", 40, "GET fapiPublic ticker/24hr"),
-            self._wire.bulk("weight", 5, "GET fapiPublic ticker/bookTicker"),
-        )
-        spreads = {b["symbol"]: base.spread_pct(b["bidPrice"], b["askPrice"]) for b in rows(books)}
-        return {
-            day["symbol"]: Activity(optional(day["quoteVolume"]), spreads.get(day["symbol"]))
-            for day in rows(days)
-        }
-
-    @strict
-    async def candles(self, symbol: str, timeframe: int, since: int, count: int) -> Candles:
-        count = min(count, _PAGE)
-        weight = 1 if count < 100 else 2 if count < 500 else 5
-        query = {"symbol": symbol, "interval": span_text(timeframe), "limit": count}
-        query |= {"startTime": since, "endTime": since + count * timeframe - 1}
-        page = await self._wire.bulk("weight", weight, "GET fapiPublic klines", **query)
-        return base.candles_of(page, timeframe, since, count)
-
-    @strict
-    async def funding(self, symbol: str, since: int) -> Series:
-        points: list[tuple[int, str]] = []
-        for _ in range(base.MOST_PAGES):
-            query = {"symbol": symbol, "startTime": points[-1][0] + 1 if points else max(since, 1)}
-            route = "GET fapiPublic fundingRate"
-            page = rows(await self._wire.bulk("funding", 1, route, limit=_PAGE, **query))
-            points += [(int(row["fundingTime"]), row["fundingRate"]) for row in page]
-            if len(page) < _PAGE:
-                break
-        return base.series_of(points, since)
-
-    @strict
-    async def open_interest(self, symbol: str, since: int) -> Series:
-        query = {"symbol": symbol, "period": "1h", "startTime": since, "limit": 500}
-        page = await self._wire.bulk("interest", 1, "GET fapiData openInterestHist", **query)
-        return base.series_of(((r["timestamp"], r["sumOpenInterest"]) for r in rows(page)), since)
-
-    @strict
-    async def quote(self, symbol: str) -> Quote:
-        book, index = await together(
-            self._wire.public("GET fapiPublic ticker/bookTicker", symbol=symbol),
-            self._wire.public("GET fapiPublic premiumIndex", symbol=symbol),
-        )
-        prices = book["bidPrice"], book["askPrice"], index["markPrice"]
-        return base.quote_of(symbol, index["time"], *prices)
 
     @strict
     async def facts(self) -> KeyFacts:
         """No field tells a sub-account, and the demo environment cannot describe a key."""
-        hedged = (await self._wire.signed("GET fapiPrivate positionSide/dual"))["dualSidePosition"]
+        config = await self._wire.signed("GET fapiPrivate accountConfig")
         balances = rows(await self._wire.signed("GET fapiPrivateV3 balance"))
-        account = str(balances[0]["accountAlias"])
-        if self._testnet:
-            return KeyFacts(account, None, None, bool(hedged))
-        key = await self._wire.signed("GET sapi account/apiRestrictions")
-        mend = "the key may not trade futures: tick Enable Futures in Binance's API management"
-        obstacles = () if key.get("enableFutures", True) else (mend,)
-        return KeyFacts(account, bool(key["enableWithdrawals"]), None, bool(hedged), obstacles)
+        account, withdraws, obstacles = str(balances[0]["accountAlias"]), None, []
+        if config["multiAssetsMargin"]:
+            obstacles.append("isolated margin needs Single-Asset Mode: switch it on Binance")
+        if not self._testnet:
+            key = await self._wire.signed("GET sapi account/apiRestrictions")
+            withdraws = bool(key["enableWithdrawals"])
+            if not key.get("enableFutures", True):
+                obstacles.append("the key may not trade futures: tick Enable Futures on Binance")
+        hedged = bool(config["dualSidePosition"])
+        return KeyFacts(account, withdraws, None, hedged, tuple(obstacles))
 
     @strict
     async def balance(self) -> Balance:
@@ -182,11 +92,11 @@ class Binance(base.BaseVenue):
 
     @strict
     async def enter(self, plan: OrderPlan, client_id: str, bracket_id: str) -> Progress | None:
-        order = _market(plan.symbol, plan.side is Side.LONG, plan.quantity, client_id)
+        order = _at_market(plan.symbol, plan.side is Side.LONG, plan.quantity, client_id)
         return _progress(await self._wire.signed("POST fapiPrivate order", order, again=False))
 
     async def reduce(self, symbol: str, held: Side, quantity: Decimal, client_id: str) -> None:
-        order = _market(symbol, held is Side.SHORT, quantity, client_id)
+        order = _at_market(symbol, held is Side.SHORT, quantity, client_id)
         await self._wire.signed("POST fapiPrivate order", order | {"reduceOnly": "true"})
 
     async def place(self, plan: OrderPlan, leg: Exit, quantity: Decimal, client_id: str) -> None:
@@ -250,7 +160,7 @@ class Binance(base.BaseVenue):
             if refusal.why is not Why.INVALID:
                 raise
             config = await self._wire.signed("GET fapiPrivate symbolConfig", {"symbol": symbol})
-            if config[0]["marginType"] != "ISOLATED":
+            if {row["symbol"]: row["marginType"] for row in config}[symbol] != "ISOLATED":
                 raise
 
     async def _history(self, path: str, key: str, query: Row, since: int, until: int) -> list[Row]:
@@ -275,22 +185,7 @@ class Binance(base.BaseVenue):
         return names
 
 
-def _contract(row: Row) -> Contract:
-    filters = {each["filterType"]: each for each in row["filters"]}
-    lot = filters["MARKET_LOT_SIZE"]
-    instrument = Instrument(
-        tick=number(filters["PRICE_FILTER"]["tickSize"]),
-        lot=number(lot["stepSize"]),
-        min_quantity=number(lot["minQty"]),
-        min_notional=number(filters["MIN_NOTIONAL"]["notional"]),
-        max_quantity=number(lot["maxQty"]),
-    )
-    ends = int(row["deliveryDate"])
-    listing = Listing(instrument, int(row["onboardDate"]), ends if ends < _NEVER_DELISTS else None)
-    return Contract(listing, row["status"] == "TRADING")
-
-
-def _market(symbol: str, buy: bool, quantity: Decimal, client_id: str) -> dict[str, str]:
+def _at_market(symbol: str, buy: bool, quantity: Decimal, client_id: str) -> dict[str, str]:
     return {
         "symbol": symbol,
         "side": "BUY" if buy else "SELL",
