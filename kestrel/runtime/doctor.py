@@ -153,6 +153,7 @@ class _Examination:
             mend = "end the program that holds it" if "locked" in str(error) else "restore a backup"
             raise JournalError(f"{error}: {mend}.") from None
         guards.refuse(guards.journal_refusals(settings, database))
+        guards.refuse(guards.backup_refusals(home, database))
         return Status.OK, f"{home.journal} is sound"
 
     async def _check_clock(self) -> _Finding:

@@ -4,13 +4,15 @@ Each refusal is a sentence with its mend.
 """
 
 import hashlib
+import os
 from collections.abc import Collection
 
 from kestrel.domain.errors import InputError
 from kestrel.execution.settings import ExchangeSettings
 from kestrel.execution.venue import KeyFacts, Refused, Venue, Why
+from kestrel.journal.chain import MAX_LINE, parse_line
 from kestrel.journal.database import Database
-from kestrel.journal.reading import stored_property
+from kestrel.journal.reading import records_after, stored_property
 from kestrel.journal.tables.core import PropertyRow
 from kestrel.market.universe import unlisted
 from kestrel.runtime.home import Home
@@ -45,6 +47,21 @@ def journal_refusals(settings: Settings, database: Database) -> list[str]:
         f"set {key} to {stored}, or make a new home with `kestrel init DIR --from` this one."
         for key, value in given.items()
         if (stored := stored_property(database, key)) not in (None, value)
+    ]
+
+
+def backup_refusals(home: Home, database: Database) -> list[str]:
+    try:
+        with home.public_log.open("rb") as file:
+            file.seek(max(0, file.seek(0, os.SEEK_END) - 2 * MAX_LINE))
+            seqs = [record["seq"] for line in file if (record := parse_line(line))]
+    except OSError:
+        return []
+    if not seqs or not 0 < seqs[-1] < 1 << 63 or records_after(database, seqs[-1] - 1, 1):
+        return []
+    return [
+        f"{home.public_log} goes on past the journal, which is therefore an old backup: "
+        "restore the latest one."
     ]
 
 

@@ -17,7 +17,6 @@ from kestrel.execution.switch import FileSwitch
 from kestrel.execution.venue import Venue
 from kestrel.execution.venues import open_source, open_venue
 from kestrel.journal import reading
-from kestrel.journal.chain import MAX_LINE, parse_line
 from kestrel.journal.database import Database
 from kestrel.market.clock import VenueClock
 from kestrel.runtime import guards
@@ -109,22 +108,11 @@ def _read_journal(home: Home, settings: Settings) -> tuple[list[Trade], str | No
         return [], None
     with closing(Database(home.journal)) as database:
         guards.refuse(guards.journal_refusals(settings, database))
-        if _is_outdated(database, home):
-            return [], None
+        # By an old backup's trades, a later trade's stop would be a leftover, and be cancelled.
+        guards.refuse(guards.backup_refusals(home, database))
         trades = reading.trades(database, *(state for state in TradeState if not state.final))
         known = guards.knows_key(database, settings.exchange)
         return trades, None if known else guards.journal_account(database)
-
-
-def _is_outdated(database: Database, home: Home) -> bool:
-    """By an old backup's trades, a later trade's stop would be a leftover, and be cancelled."""
-    try:
-        with home.public_log.open("rb") as file:
-            file.seek(max(0, file.seek(0, os.SEEK_END) - 2 * MAX_LINE))
-            records = [record for line in file if (record := parse_line(line))]
-    except OSError:
-        return False
-    return bool(records) and reading.decision_by_seq(database, records[-1]["seq"]) is None
 
 
 async def _require_account(venue: Venue, settings: Settings, account: str) -> None:

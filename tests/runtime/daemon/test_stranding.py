@@ -84,10 +84,11 @@ def test_a_failed_key_check_is_one_alert_and_is_not_told_as_an_outage(naked, inb
     naked.venue.key.can_withdraw = True
     naked.start(wait=False, pace=Pace(0.05, outage_grace=0))
     naked.until(lambda: naked.venue.stops(naked.symbol) and faults(inbox))
+    market = naked.daemon.loop.desk.engine.market
+    # A close's candles are read only once the cycle before it has met the refusal.
     for _ in range(2):
-        asked = len(naked.venue.requests("candles"))
         naked.venue.advance(naked.timeframe)
-        naked.until(lambda asked=asked: len(naked.venue.requests("candles")) > asked)
+        naked.until(lambda: not market.awaits(naked.symbol, naked.venue.now()))
     naked.stop()
     (fault,) = faults(inbox)
     assert "can withdraw" in fault
@@ -135,6 +136,7 @@ def test_a_journal_that_the_public_log_shows_to_be_old_is_not_acted_on(naked):
     refusal = naked.kestrel("run")
     assert (refusal.returncode, "goes on past" in refusal.stderr) == (1, True)
     assert len(naked.venue.requests("signed")) == asked
+    assert "To mend: journal." in naked.kestrel("doctor").stdout
 
 
 def test_another_mode_or_account_does_not_keep_the_position(naked):
