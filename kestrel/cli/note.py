@@ -45,7 +45,7 @@ def add(
     if symbol and (ticker := ticker_meant(symbol)):
         # A warning filed under a name that no setup has would stop nothing.
         raise InputError(f"--symbol takes the ticker: write {ticker} for {one_line(symbol)}.")
-    now = wall_time()
+    now = _now(home)
     note = make_note(now, parse_expiry(expires, now), symbol, source, text, kind)
     with _notes(home) as notes:
         added = notes.add(note)
@@ -66,7 +66,7 @@ def list_notes(as_json: JsonOption = False, home: HomeOption = None) -> None:
     """Show the notes that have not expired."""
 
     with _notes(home) as notes:
-        held = notes.unexpired(wall_time())
+        held = notes.unexpired(_now(home))
     if as_json:
         print_json([{"id": number, **_fields(note)} for number, note in held.items()])
     else:
@@ -83,6 +83,17 @@ def drop(
         if not notes.drop(number):
             raise InputError(f"There is no note {number}: see `kestrel note list`.")
     print(f"Dropped note {number}.")
+
+
+def _now(given: Path | None) -> int:
+    """The engine reads notes by the venue's clock, which only a running daemon knows."""
+    from kestrel.runtime.daemon.vitals import read_vitals
+    from kestrel.runtime.home import Home
+    from kestrel.runtime.lock import daemon_pid
+
+    home = Home.find(given)
+    vitals = read_vitals(home) if home.state.is_dir() and daemon_pid(home) is not None else None
+    return wall_time() + (vitals.venue_ahead if vitals else 0)
 
 
 @contextmanager

@@ -36,7 +36,7 @@ from kestrel.journal.advisor_state import (
 from kestrel.journal.database import Database
 from kestrel.rules.book import RuleBook
 from kestrel.runtime.home import Home
-from kestrel.runtime.wall import wall_time as wall_time
+from kestrel.runtime.wall import wall_time
 
 if TYPE_CHECKING:
     from kestrel.advisor.sampler import Sampler

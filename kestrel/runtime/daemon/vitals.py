@@ -22,6 +22,8 @@ class Vitals(BaseModel, frozen=True):
     started: int
     written: int
     """This and `started` are by the machine's clock; `last_close` is by the venue's."""
+    venue_ahead: int = 0
+    """What to add to the machine's time to get the venue's."""
     stopped: bool = False
     monitor: str | None = None
     stalled: list[str] = []

@@ -54,6 +54,7 @@ class Watch:
         self._vitals = self._vitals.model_copy(
             update={
                 "written": wall_time(),
+                "venue_ahead": self._loop.desk.engine.clock.now() - wall_time(),
                 "monitor": self.monitor.url,
                 "stalled": self._loop.progress.stalled(),
                 "faults": dict(self._alerts.faults),

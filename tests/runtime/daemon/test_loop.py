@@ -211,3 +211,12 @@ def test_a_second_daemon_in_a_home_is_refused(tmp_path):
         with pytest.raises(InputError, match="another Kestrel"):
             second.start()
         assert not first.vitals().stopped
+
+
+def test_a_note_added_by_command_is_timed_by_the_venues_clock_and_so_is_seen(tmp_path):
+    with Rig(tmp_path, model=says()) as rig:
+        setup = rig.setups[0]
+        rig.start().kestrel("note", "add", "It was hacked.", "--symbol", setup.symbol)
+        assert "It was hacked." in rig.kestrel("note", "list").stdout
+        rig.step_to(setup.time)
+        assert [record["outcome"] for record in rig.records()] == ["escalated"]
