@@ -49,7 +49,7 @@ def command(
     import asyncio
 
     from kestrel.cli.progress import progress_bar, say
-    from kestrel.cli.scorecard import print_summary
+    from kestrel.cli.scorecard import print_summary, print_whose_rules
     from kestrel.domain.text import one_line
     from kestrel.domain.times import parse_span
     from kestrel.runtime.home import Home
@@ -57,9 +57,10 @@ def command(
 
     span = None if timeframe is None else parse_span(timeframe)
     options = Options(period_of(since, until), span, max_calls, stable, frozen_only, not no_lessons)
+    place = Home.find(home)
     try:
         with progress_bar("Replaying") as progress:
-            done = asyncio.run(run_replay(Home.find(home), data, out, options, say, progress))
+            done = asyncio.run(run_replay(place, data, out, options, say, progress))
     except KeyboardInterrupt:
         say("Interrupted. Earlier outputs stand, and a model's answers are not paid for again.")
         sys.exit(INTERRUPTED)
@@ -72,6 +73,7 @@ def command(
             print(one_line("Missing: the {missing} of {time} {symbol} {side}".format(**setup)))
         if missing[_MISSING_SHOWN:]:
             print(f"Missing: {len(missing) - _MISSING_SHOWN:,} more, listed in summary.json")
+        print_whose_rules(place)
         print(f"In {done.folder}: report.html, summary.json, trades.csv, decisions.jsonl")
     if missing:
         sys.exit(CHECK_FAILED)

@@ -9,6 +9,7 @@ from rich.table import Table
 from kestrel.domain.text import one_line
 from kestrel.learning.comparisons import Comparison
 from kestrel.learning.scorecard import Scorecard
+from kestrel.runtime.home import Home
 from kestrel.web.report_words import figure, interval, library, scope, verdict
 
 
@@ -34,6 +35,12 @@ def print_comparisons(card: Scorecard) -> None:
     ):
         for text, count in texts.items():
             console.print(f"{heading}, in the model's words ({count:,}): {one_line(text)}")
+
+
+def print_whose_rules(home: Home) -> None:
+    """Or a mistyped --home would pass the shipped rules off as the operator's own."""
+    if home.rules.parent != home.root:
+        print(f"{home.root.absolute()} has no rules folder, so the shipped rules were used.")
 
 
 def plain_console() -> Console:

@@ -40,6 +40,7 @@ def command(
 ) -> None:
     """Replay a grid of rule settings with no model: rank on one period, report on a later one."""
     from kestrel.cli.progress import progress_bar, say
+    from kestrel.cli.scorecard import print_whose_rules
     from kestrel.domain.times import parse_span, parse_time
     from kestrel.runtime.home import Home
     from kestrel.runtime.replay import period_of, read_recording
@@ -69,6 +70,7 @@ def command(
         print_json(swept | {"data_flaws": flaws})
     else:
         _print(swept)
+        print_whose_rules(place)
 
 
 def _print(swept: dict[str, Any]) -> None:

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from kestrel.domain.ruling import Outcome, Usage
 from kestrel.learning.account import Takings
-from kestrel.learning.bootstrap import Estimate, Sign
+from kestrel.learning.bootstrap import MIN_COUNT, MIN_DAYS, Estimate, Sign
 from kestrel.learning.comparisons import Comparison
 
 _VETOED = {
@@ -83,4 +83,5 @@ def _range(estimate: Estimate) -> str:
 
 
 def _evidence(estimate: Estimate) -> str:
-    return f"({estimate.count:,} on {counted(estimate.days, 'day')})"
+    days = counted(estimate.days, "day")
+    return f"({estimate.count:,} on {days}; it takes {MIN_COUNT} on {MIN_DAYS} days)"

@@ -142,7 +142,8 @@ async def _simulate(
             rulings = most_rulings(market.universe(), simulation.book, simulation.closes)
             samples = 1 if options.stable else settings.advisor.samples
             say(estimate(rulings, samples, learning is not None, options.max_calls))
-        model, library = StrictModel(advisor, learning), learning.library if learning else None
+        model = StrictModel(advisor, learning, options.frozen_only)
+        library = learning.library if learning else None
         await simulation.run(model, log, progress, library, model.learn)
     say(f"This run made {counted(advisor.spent.calls, 'call')}.")
     return model.missing

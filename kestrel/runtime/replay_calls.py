@@ -32,6 +32,7 @@ class StrictModel:
 
     advisor: Advisor[RuleBook]
     learning: Learning | None
+    frozen_only: bool
     missing: list[tuple[Setup, str]] = field(default_factory=list)
     """Each ruling or study that was not frozen, where no call was allowed."""
 
@@ -51,12 +52,14 @@ class StrictModel:
                 self._unasked(finding.decision.setup, "study", error.cause, str(error))
 
     def _unasked(self, setup: Setup, what: str, cause: Cause, detail: str) -> None:
-        if cause is Cause.NOT_FROZEN:
+        if cause is Cause.NOT_FROZEN and self.frozen_only:
             self.missing.append((setup, what))
             return
         why = f"the model gave no answer ({one_line(detail)})"
         if cause is Cause.BUDGET:
             why = "too little is left of the budget that --max-calls sets"
+        elif cause is Cause.NOT_FROZEN:
+            why = one_line(detail)
         raise ReplayStoppedError(f"Stopped at a {what} of {iso(setup.time)}: {why}. {RESUMABLE}")
 
 

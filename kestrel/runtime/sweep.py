@@ -126,4 +126,4 @@ def _bounds(
             f"a split at {iso(split)} leaves one period empty: give --split a time between "
             f"{iso(closes[0])} and {iso(closes[-1])}"
         )
-    return closes[0], split, period.until or closes[-1]
+    return closes[0], split, closes[-1]

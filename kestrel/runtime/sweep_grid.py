@@ -7,6 +7,7 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
+from kestrel.domain.errors import InputError
 from kestrel.rules.book import RuleBook
 from kestrel.runtime.reader.mistakes import Mistake, MistakesError, refusal
 from kestrel.runtime.reader.text import read_text
@@ -41,6 +42,8 @@ def read_grid(path: Path, rules: Path) -> list[Point]:
 
 
 def _axes(path: Path) -> dict[Keys, list[Node]]:
+    if not path.is_file():
+        raise InputError(f"{path} is not a file: --grid takes a YAML file; in it, {_HOW}")
     mistakes: list[Mistake] = []
     tree = parse(read_text(path), str(path), mistakes)
     if tree is None or not isinstance(tree.value, dict) or not tree.value:

@@ -62,6 +62,7 @@ def test_a_drawdown_halt_is_lifted_the_next_day_and_reported(data, tmp_path):
     assert not [time for time in entries if halt["time"] <= time < halt["lifted"]]
     assert entries[-1] > halt["lifted"]
     assert "The drawdown limit halted entries" in done.stdout
+    assert "shipped rules" not in done.stdout
 
 
 def test_gaps_and_duplicates_are_reported(data, tmp_path):
@@ -75,6 +76,7 @@ def test_gaps_and_duplicates_are_reported(data, tmp_path):
     assert (gaps[-3:], duplicates[-3:]) == (": 3", ": 1")
     assert done.stderr.splitlines() == [gaps, duplicates]
     assert gaps.encode() in outputs(tmp_path)["report.html"]
+    assert f"{tmp_path / 'home'} has no rules folder, so the shipped rules" in done.stdout
 
 
 @pytest.mark.parametrize(

@@ -64,6 +64,18 @@ def test_an_outage_is_no_decision_and_spares_the_earlier_outputs(data, tmp_path,
     assert [path.read_text() for path in (tmp_path / "out").iterdir()] == ["an earlier run"]
 
 
+def test_a_damaged_answer_stops_it_and_is_named(data, tmp_path, model, paid):
+    home = copytree(paid.folder / "home", tmp_path / "home")
+    damaged = min(home.glob("state/artefacts/??/*.json"))
+    damaged.write_text("x")
+
+    done = replay(data, tmp_path)
+
+    assert (done.returncode, model.requests) == (1, [])
+    assert f"{damaged} was damaged" in done.stderr
+    assert not list((tmp_path / "out").iterdir())
+
+
 def test_ctrl_c_keeps_what_was_paid_for(data, tmp_path, model):
     midway = threading.Event()
 

@@ -68,10 +68,12 @@ def test_it_ranks_on_one_period_and_reports_what_a_replay_of_the_next_gives(data
 
 
 def test_the_table_shows_the_present_rules_beside_the_grid(data, tmp_path):
-    done = sweep(data, tmp_path, "--workers", 1, grid="threshold.base: 70")
+    done = sweep(data, tmp_path, "--workers", 1, "--until", "2026-01-01", grid="threshold.base: 70")
 
     for text in ("the rules as they are", "threshold.base 70", "too few to tell", "of 2."):
         assert text in done.stdout
+    assert "Later is 2025-01-13 to 2025-01-15." in done.stdout
+    assert "has no rules folder" in done.stdout
 
 
 def test_a_book_is_tried_once_however_it_is_spelt(tmp_path):
@@ -104,6 +106,12 @@ def test_a_mistake_in_the_grid_is_shown_at_its_line(data, tmp_path, grid, messag
 
     assert done.returncode == 2
     assert message in done.stderr
+
+
+def test_a_grid_that_is_not_there_is_named(data, tmp_path):
+    done = kestrel("sweep", "--data", data, "--grid", tmp_path / "gird.yaml", "--home", tmp_path)
+
+    assert (done.returncode, "gird.yaml is not a file: --grid takes" in done.stderr) == (2, True)
 
 
 def test_a_split_outside_the_data_is_refused(data, tmp_path):
