@@ -34,11 +34,14 @@ def alone(data, tmp_path_factory):
 
 
 def test_one_process_a_pool_and_a_cluster_agree_and_call_no_model(data, tmp_path, use_model, alone):
-    with LoopbackModel() as model, a_cluster(n_workers=1, threads_per_worker=2) as cluster:
+    options = "--split", SPLIT, "--json"
+    unprofiled = dask.config.set({"distributed.worker.profile.enabled": False})
+    with LoopbackModel() as model, unprofiled:
         use_model(model)
-        ways = ("--workers", 2), ("--dask", cluster.scheduler_address)
 
-        pool, spread = (sweep(data, tmp_path, "--split", SPLIT, "--json", *way) for way in ways)
+        pool = sweep(data, tmp_path, *options, "--workers", 2)
+        with a_cluster(n_workers=1, threads_per_worker=2) as cluster:
+            spread = sweep(data, tmp_path, *options, "--dask", cluster.scheduler_address)
 
     assert alone.stdout == pool.stdout == spread.stdout
     assert len({row["ranking"]["return_pct"] for row in json.loads(alone.stdout)["rows"]}) > 2
