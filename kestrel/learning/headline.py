@@ -45,12 +45,12 @@ def _account(account: Takings, usage: Usage, traded: Estimate | None) -> str:
     if not account.trades and not account.net_profit:
         return "No trade has closed, and the account is where it started."
     borne_out = traded is not None and traded.sign is Sign.ABOVE
-    doubt = ", which could be luck" if account.net_profit > 0 and not borne_out else ""
+    doubt = ", and the gain could be luck" if account.net_profit > 0 and not borne_out else ""
     return (
         f"The account {'made' if account.net_profit >= 0 else 'lost'} "
         f"{abs(account.net_profit):,} USDT ({account.return_pct:+z.1f}%) over "
-        f"{counted(account.trades, 'closed trade')}, after {costs}{doubt}; "
-        f"at its worst it was {account.max_drawdown_pct:.1f}% below its peak."
+        f"{counted(account.trades, 'closed trade')}, after {costs}; "
+        f"at its worst it was {account.max_drawdown_pct:.1f}% below its peak{doubt}."
     )
 
 

@@ -185,7 +185,7 @@ def test_vetoes_get_no_credit_for_a_scanner_that_loses(taken_r, words):
 
 @pytest.mark.parametrize(("taken_r", "luck"), [(0.1, True), (2, False)])
 def test_a_gain_that_the_trades_do_not_bear_out_is_called_luck(taken_r, luck):
-    assert ("which could be luck" in headline_of(taken_r, vetoed_r=0)[0]) is luck
+    assert ("the gain could be luck" in headline_of(taken_r, vetoed_r=0)[0]) is luck
 
 
 def test_a_deposit_does_not_swell_the_return():
