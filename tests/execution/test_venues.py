@@ -17,6 +17,7 @@ from kestrel.domain.times import DAY, HOUR
 from kestrel.execution.settings import ExchangeSettings
 from kestrel.execution.venue import KeyFacts, Refused, Why
 from kestrel.execution.venues import ccxt_client, open_source, open_venue
+from kestrel.execution.venues.binance.trading import Binance
 from kestrel.execution.venues.wire import Pacer
 from tests.execution.rig import BTC, ETH, settings_for
 from tests.loopback.venue import LoopbackVenue, steady
@@ -129,6 +130,16 @@ async def test_okx_without_isolated_margin_is_an_obstacle(make_rig):
     rig = await make_rig("okx")
     rig.venue.exchange.account_level = 3
     assert "Futures mode" in (await rig.client.facts()).obstacles[0]
+
+
+async def test_binance_in_multi_assets_mode_is_an_obstacle():
+    class Replies:
+        async def signed(self, route):
+            config = {"dualSidePosition": False, "multiAssetsMargin": True}
+            return config if route.endswith("accountConfig") else [{"accountAlias": "a"}]
+
+    [obstacle] = (await Binance(Replies(), None, testnet=True).facts()).obstacles
+    assert "Single-Asset Mode" in obstacle
 
 
 async def test_a_demo_account_is_asked_only_what_it_can_answer(rig):
