@@ -8,7 +8,7 @@ import time
 from kestrel.domain.setup import Side
 from kestrel.rules.flinch import Lexicon
 from kestrel.runtime.home import DEFAULTS
-from kestrel.runtime.rule_files import load_rule_book
+from kestrel.runtime.rules.files import load_rule_book
 
 SHORT, LONG = 5_000, 80_000
 FEW, MANY = 30, 1000

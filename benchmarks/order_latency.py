@@ -21,7 +21,7 @@ from kestrel.journal.database import Database
 from kestrel.journal.journal import Journal
 from kestrel.runtime.home import Home
 from kestrel.runtime.settings import Settings
-from kestrel.runtime.trading import open_trading
+from kestrel.runtime.trading.wiring import open_trading
 from tests.execution.rig import settings_for
 from tests.loopback.venue import VENUES, LoopbackVenue
 from tests.support.alerts import KeptAlerts

@@ -33,7 +33,7 @@ from kestrel.market.universe import Universe
 from kestrel.runtime.daemon.run import open_daemon
 from kestrel.runtime.home import Home
 from kestrel.runtime.settings import load_settings
-from kestrel.runtime.trading import Trading
+from kestrel.runtime.trading.wiring import Trading
 
 MOST_MIB = 300
 MOST_GROWTH = 1.05

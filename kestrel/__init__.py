@@ -14,8 +14,8 @@ if TYPE_CHECKING:
     from kestrel.journal.verify import Verification, verify_log
     from kestrel.rules.book import RuleBook
     from kestrel.rules.judge import judge
-    from kestrel.runtime.replay import replay
-    from kestrel.runtime.rule_files import load_rule_book
+    from kestrel.runtime.replay.run import replay
+    from kestrel.runtime.rules.files import load_rule_book
 
 __all__ = [
     "Action",
@@ -42,8 +42,8 @@ _MODULES = {
     "journal.verify": ("Verification", "verify_log"),
     "rules.book": ("RuleBook",),
     "rules.judge": ("judge",),
-    "runtime.replay": ("replay",),
-    "runtime.rule_files": ("load_rule_book",),
+    "runtime.replay.run": ("replay",),
+    "runtime.rules.files": ("load_rule_book",),
 }
 
 

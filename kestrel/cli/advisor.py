@@ -42,7 +42,7 @@ def audit(
     from kestrel.domain.ruling import Usage
     from kestrel.runtime.auditing import run_audit
     from kestrel.runtime.home import Home
-    from kestrel.runtime.rule_files import load_rule_book
+    from kestrel.runtime.rules.files import load_rule_book
     from kestrel.runtime.settings import load_settings
 
     where = Home.find(home)

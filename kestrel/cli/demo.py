@@ -47,7 +47,7 @@ def _demonstrate(
     from kestrel.market.folder import read_data
     from kestrel.runtime import demo
     from kestrel.runtime.home import Home
-    from kestrel.runtime.rule_files import load_rule_book
+    from kestrel.runtime.rules.files import load_rule_book
     from kestrel.runtime.settings import load_settings
 
     if timeframe and data is None:

@@ -10,7 +10,7 @@ from kestrel.domain.errors import InputError, VenueError
 from kestrel.runtime.home import Home
 
 if TYPE_CHECKING:
-    from kestrel.runtime.closing import Closing
+    from kestrel.runtime.trading.closing import Closing
 
 
 def existing_home(given: Path | None) -> Home:
@@ -29,7 +29,7 @@ def existing_home(given: Path | None) -> Home:
 def close_now(home: Home, symbol: str | None) -> Sequence["Closing"]:
     import asyncio
 
-    from kestrel.runtime.closing import close_positions
+    from kestrel.runtime.trading.closing import close_positions
 
     try:
         return asyncio.run(close_positions(home, symbol))

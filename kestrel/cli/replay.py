@@ -53,7 +53,7 @@ def command(
     from kestrel.domain.text import one_line
     from kestrel.domain.times import parse_span
     from kestrel.runtime.home import Home
-    from kestrel.runtime.replay import Options, period_of, run_replay
+    from kestrel.runtime.replay.run import Options, period_of, run_replay
 
     span = None if timeframe is None else parse_span(timeframe)
     options = Options(period_of(since, until), span, max_calls, stable, frozen_only, not no_lessons)

@@ -25,7 +25,7 @@ def check(
 ) -> None:
     """Report every mistake in the rule files and the settings."""
     from kestrel.runtime.reader.mistakes import MistakesError
-    from kestrel.runtime.rule_check import check_rules
+    from kestrel.runtime.rules.check import check_rules
 
     # A whole home may be given in place of its rules.
     own = _home(folder if folder and not home and _is_home(folder) else home)
@@ -73,8 +73,8 @@ def try_(
 ) -> None:
     """Show the risk words in a sentence and what they do, or judge a file of cases."""
     from kestrel.cli.rules_display import show_case, show_sentence
-    from kestrel.runtime.rule_cases import read_cases, sentence_case, try_case
-    from kestrel.runtime.rule_files import load_rule_book
+    from kestrel.runtime.rules.cases import read_cases, sentence_case, try_case
+    from kestrel.runtime.rules.files import load_rule_book
 
     if (sentence is None) == (cases is None):
         raise InputError('Give either a sentence, as in "Funding adds risk.", or --cases FILE')
@@ -100,8 +100,8 @@ def diff(
     """List the stored decisions that edited rules would change. No model is called."""
     from kestrel.cli.rules_display import show_diff
     from kestrel.domain.times import parse_time
-    from kestrel.runtime.rule_diff import diff_rules
-    from kestrel.runtime.rule_files import load_rule_book
+    from kestrel.runtime.rules.diff import diff_rules
+    from kestrel.runtime.rules.files import load_rule_book
 
     own = _home(home)
     book = load_rule_book(_rules_folder(folder, own))

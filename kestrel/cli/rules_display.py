@@ -16,10 +16,10 @@ from kestrel.domain.times import iso
 from kestrel.rules.book import RuleBook
 from kestrel.rules.matching import Match
 from kestrel.rules.rejudge import Change, Course
-from kestrel.runtime.rule_cases import Trial
+from kestrel.runtime.rules.cases import Trial
 
 if TYPE_CHECKING:
-    from kestrel.runtime.rule_diff import RulesDiff
+    from kestrel.runtime.rules.diff import RulesDiff
 
 
 def show_sentence(book: RuleBook, sentence: str, trial: Trial, as_json: bool) -> None:

@@ -43,11 +43,11 @@ def command(
     from kestrel.cli.scorecard import print_whose_rules
     from kestrel.domain.times import parse_span, parse_time
     from kestrel.runtime.home import Home
-    from kestrel.runtime.replay import period_of, read_recording
+    from kestrel.runtime.replay.run import period_of, read_recording
     from kestrel.runtime.settings import load_settings
-    from kestrel.runtime.sweep import Ground, sweep
-    from kestrel.runtime.sweep_grid import read_grid
-    from kestrel.runtime.sweep_runners import in_processes, on_dask
+    from kestrel.runtime.sweep.grid import read_grid
+    from kestrel.runtime.sweep.run import Ground, sweep
+    from kestrel.runtime.sweep.runners import in_processes, on_dask
 
     if dask is not None and workers is not None:
         raise InputError("--workers is for processes here, and --dask for a cluster: give one")

@@ -6,7 +6,7 @@ from pathlib import Path
 from kestrel.domain.errors import InputError
 from kestrel.journal.holding import holding_file, read_holding
 from kestrel.runtime.home import Home
-from kestrel.runtime.rule_files import load_rule_book, rule_paths
+from kestrel.runtime.rules.files import load_rule_book, rule_paths
 from kestrel.runtime.settings import load_feed_settings
 from kestrel.runtime.wall import wall_time
 from kestrel.web.index import LogIndex

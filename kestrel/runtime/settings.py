@@ -16,9 +16,9 @@ from kestrel.domain.paper import PaperSettings
 from kestrel.execution.settings import ExchangeSettings
 from kestrel.learning.settings import LessonSettings
 from kestrel.market.settings import UniverseSettings
+from kestrel.runtime.daemon.settings import AlertSettings, MonitorSettings, MqttSettings
 from kestrel.runtime.environment import overrides
 from kestrel.runtime.home import Home
-from kestrel.runtime.ops_settings import AlertSettings, MonitorSettings, MqttSettings
 from kestrel.runtime.reader.draft import Draft
 from kestrel.runtime.reader.mistakes import MistakesError, Place, refusal
 from kestrel.runtime.reader.text import read_text

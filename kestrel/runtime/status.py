@@ -17,7 +17,7 @@ from kestrel.runtime.daemon.vitals import Health, Vitals, read_vitals
 from kestrel.runtime.daemon.wording import amount
 from kestrel.runtime.home import Home
 from kestrel.runtime.lock import daemon_pid
-from kestrel.runtime.rule_files import load_rule_book
+from kestrel.runtime.rules.files import load_rule_book
 from kestrel.runtime.settings import Settings, load_settings
 from kestrel.runtime.wall import wall_time
 

@@ -11,7 +11,7 @@ from kestrel.journal.advisor_state import waivers
 from kestrel.journal.database import Database
 from kestrel.runtime.advising import audit_gate, probe_model, require_audit, spent_today
 from kestrel.runtime.home import DEFAULTS
-from kestrel.runtime.reload import RuleWatcher
+from kestrel.runtime.rules.reload import RuleWatcher
 from tests.loopback.model import Completion, Http, faithful, reply
 from tests.support.builders import a_ruling, book_with, shipped_book
 from tests.support.command import kestrel

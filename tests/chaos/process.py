@@ -22,7 +22,7 @@ from kestrel.runtime.daemon.loop import Loop, Pace
 from kestrel.runtime.desk import build_desk
 from kestrel.runtime.home import Home
 from kestrel.runtime.settings import Settings
-from kestrel.runtime.trading import open_trading
+from kestrel.runtime.trading.wiring import open_trading
 from tests.chaos.script import TERMS, book
 from tests.loopback.venue.gateway import describe
 from tests.loopback.venue.server import Delivery, Server

@@ -16,7 +16,7 @@ from kestrel.execution.switch import FileSwitch
 from kestrel.journal import reading
 from kestrel.journal.database import Database
 from kestrel.runtime.lock import lock_home
-from kestrel.runtime.paper_closes import request_close
+from kestrel.runtime.trading.paper_closes import request_close
 from tests.loopback.model import says
 from tests.loopback.venue import VENUES, LoopbackVenue, steady
 from tests.support.builders import BAR, T0, a_history

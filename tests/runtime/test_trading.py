@@ -8,7 +8,7 @@ import pytest
 from kestrel.domain.errors import InputError, VenueError
 from kestrel.domain.times import DAY, SECOND
 from kestrel.domain.trade import Exit, TradeState
-from kestrel.runtime.admission import Recheck
+from kestrel.runtime.trading.admission import Recheck
 from tests.loopback.venue import VENUES, LoopbackVenue, steady
 from tests.support.builders import BAR, T0, a_history
 from tests.support.trading import Site, until

@@ -13,7 +13,7 @@ from kestrel.domain.setup import Facts, Regime, Setup, Side
 from kestrel.domain.times import MINUTE, parse_time
 from kestrel.rules.book import RuleBook
 from kestrel.runtime.home import DEFAULTS
-from kestrel.runtime.rule_files import load_rule_book
+from kestrel.runtime.rules.files import load_rule_book
 
 T0 = parse_time("2025-03-03")
 BAR = 15 * MINUTE

@@ -8,7 +8,7 @@ from tempfile import TemporaryDirectory
 
 from kestrel.domain.paper import PaperSettings
 from kestrel.market.synthetic import synthetic_market
-from kestrel.runtime.simulation import Period, Recording, Simulation
+from kestrel.runtime.replay.simulation import Period, Recording, Simulation
 from tests.loopback.model import reply
 from tests.support.builders import shipped_book
 from tests.support.command import kestrel

@@ -24,13 +24,13 @@ from kestrel.market.live import LiveMarket, Patience
 from kestrel.market.settings import UniverseSettings
 from kestrel.market.universe import Universe
 from kestrel.rules.judge import judge
-from kestrel.runtime.admission import Recheck
-from kestrel.runtime.guards import check_home
 from kestrel.runtime.home import Home
 from kestrel.runtime.lock import lock_home
 from kestrel.runtime.new_home import write_home
 from kestrel.runtime.settings import load_settings
-from kestrel.runtime.trading import Trading, open_trading
+from kestrel.runtime.trading.admission import Recheck
+from kestrel.runtime.trading.guards import check_home
+from kestrel.runtime.trading.wiring import Trading, open_trading
 from tests.support.alerts import KeptAlerts
 from tests.support.builders import BAR, a_ruling, a_setup, shipped_book
 from tests.support.command import kestrel

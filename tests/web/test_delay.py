@@ -10,7 +10,7 @@ from kestrel.journal.database import Database
 from kestrel.journal.journal import Journal
 from kestrel.journal.verify import verify_log
 from kestrel.runtime.publishing import open_index
-from kestrel.runtime.rule_files import load_rule_book
+from kestrel.runtime.rules.files import load_rule_book
 from kestrel.runtime.wall import wall_time
 from kestrel.web.delay import effective_delay
 from kestrel.web.settings import FeedSettings

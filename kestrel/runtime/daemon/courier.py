@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING
 from loguru import logger
 
 from kestrel.domain.errors import InputError
-from kestrel.runtime.ops_settings import AlertSettings
+from kestrel.runtime.daemon.settings import AlertSettings
 
 if TYPE_CHECKING:
     from apprise import Apprise

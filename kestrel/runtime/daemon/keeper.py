@@ -19,7 +19,6 @@ from kestrel.execution.venues import open_source, open_venue
 from kestrel.journal import reading
 from kestrel.journal.database import Database
 from kestrel.market.clock import VenueClock
-from kestrel.runtime import guards
 from kestrel.runtime.daemon.alerting import DaemonAlerts
 from kestrel.runtime.daemon.courier import alert_services
 from kestrel.runtime.daemon.loop import Pace
@@ -30,6 +29,7 @@ from kestrel.runtime.daemon.wording import trade_news
 from kestrel.runtime.home import Home
 from kestrel.runtime.lock import lock_home
 from kestrel.runtime.settings import Settings, load_blocks
+from kestrel.runtime.trading import guards
 from kestrel.runtime.wall import wall_time
 
 

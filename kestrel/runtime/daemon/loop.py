@@ -14,11 +14,11 @@ from loguru import logger
 from kestrel.domain.errors import VenueError
 from kestrel.domain.times import iso
 from kestrel.rules.book import RuleBook
-from kestrel.runtime.admission import NotAdmittedError
 from kestrel.runtime.daemon.progress import Progress
 from kestrel.runtime.daemon.supervisor import Supervisor
 from kestrel.runtime.desk import Desk
 from kestrel.runtime.settings import Settings
+from kestrel.runtime.trading.admission import NotAdmittedError
 
 TICKS, CYCLE, RECONCILIATION = "the tick", "the cycle", "reconciliation"
 

@@ -6,8 +6,8 @@ from typing import Any
 import aiomqtt
 
 from kestrel.domain.errors import InputError, KestrelError
+from kestrel.runtime.daemon.settings import MqttSettings
 from kestrel.runtime.home import Home
-from kestrel.runtime.ops_settings import MqttSettings
 
 
 class MqttBroker:

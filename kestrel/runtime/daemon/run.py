@@ -36,13 +36,13 @@ from kestrel.runtime.daemon.telling import TellingJournal
 from kestrel.runtime.daemon.voice import forget_failure, open_voice
 from kestrel.runtime.daemon.watch import Watch
 from kestrel.runtime.desk import build_desk
-from kestrel.runtime.guards import check_home
 from kestrel.runtime.home import Home
 from kestrel.runtime.learning import Learning, open_learning, why_off
 from kestrel.runtime.lock import lock_home
-from kestrel.runtime.reload import RuleWatcher
+from kestrel.runtime.rules.reload import RuleWatcher
 from kestrel.runtime.settings import Settings, load_settings
-from kestrel.runtime.trading import Trading, open_trading
+from kestrel.runtime.trading.guards import check_home
+from kestrel.runtime.trading.wiring import Trading, open_trading
 
 # A write that meets another process's lock blocks the event loop, exits included, for this long.
 _LOCK_WAIT_MS = 50

@@ -13,7 +13,7 @@ from kestrel.runtime.daemon.systemd import notify
 from kestrel.runtime.daemon.telling import TellingJournal
 from kestrel.runtime.daemon.vitals import Vitals, read_vitals, write_vitals
 from kestrel.runtime.home import Home
-from kestrel.runtime.reload import RuleWatcher
+from kestrel.runtime.rules.reload import RuleWatcher
 from kestrel.runtime.settings import Settings
 from kestrel.runtime.wall import wall_time
 

@@ -9,7 +9,7 @@ from kestrel.runtime.daemon.courier import MAX_WAITING, alert_services, open_cou
 from kestrel.runtime.daemon.heartbeat import keep_beating
 from kestrel.runtime.daemon.progress import Progress
 from kestrel.runtime.daemon.redaction import redactor
-from kestrel.runtime.ops_settings import AlertSettings
+from kestrel.runtime.daemon.settings import AlertSettings
 from tests.support.alerts import KeptAlerts
 from tests.support.daemon import until
 from tests.support.inbox import TOKEN, Inbox

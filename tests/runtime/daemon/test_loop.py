@@ -11,7 +11,7 @@ import pytest
 from kestrel.domain.errors import InputError
 from kestrel.domain.times import iso
 from kestrel.runtime.daemon.loop import Pace
-from kestrel.runtime.trading import open_trading
+from kestrel.runtime.trading.wiring import open_trading
 from tests.loopback.model import reply, says
 from tests.support.daemon import Rig
 from tests.support.lessons import a_draft, a_study

@@ -17,8 +17,8 @@ from kestrel.journal.database import Database
 from kestrel.journal.notes import JournalNotes
 from kestrel.runtime.daemon.mqtt_client import probe_mqtt
 from kestrel.runtime.daemon.mqtt_messages import read_note
+from kestrel.runtime.daemon.settings import MqttSettings
 from kestrel.runtime.home import Home
-from kestrel.runtime.ops_settings import MqttSettings
 from tests.loopback.model import says
 from tests.support.daemon import Rig, until
 from tests.support.inbox import free_port

@@ -4,7 +4,7 @@ from contextlib import closing
 
 from kestrel.journal import reading
 from kestrel.journal.database import Database
-from kestrel.runtime.rule_files import load_rule_book
+from kestrel.runtime.rules.files import load_rule_book
 from tests.loopback.model import says
 from tests.support.builders import shipped_book
 from tests.support.daemon import Rig

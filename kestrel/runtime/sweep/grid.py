@@ -12,7 +12,7 @@ from kestrel.rules.book import RuleBook
 from kestrel.runtime.reader.mistakes import Mistake, MistakesError, refusal
 from kestrel.runtime.reader.text import read_text
 from kestrel.runtime.reader.tree import Node, parse
-from kestrel.runtime.rule_files import load_rule_book, read_rule_files
+from kestrel.runtime.rules.files import load_rule_book, read_rule_files
 
 MOST_POINTS = 2000
 

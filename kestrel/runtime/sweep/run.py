@@ -21,8 +21,8 @@ from kestrel.journal.results import closed_trades
 from kestrel.learning.account import Curve, takings, trade_r
 from kestrel.learning.bootstrap import Bootstrap, Estimate
 from kestrel.rules.book import RuleBook
-from kestrel.runtime.simulation import Period, Progress, Recording, Simulation, closes_in
-from kestrel.runtime.sweep_grid import Point
+from kestrel.runtime.replay.simulation import Period, Progress, Recording, Simulation, closes_in
+from kestrel.runtime.sweep.grid import Point
 
 
 @dataclass(frozen=True, slots=True)

@@ -10,7 +10,7 @@ from concurrent.futures.process import BrokenProcessPool
 from pathlib import Path
 
 from kestrel.domain.errors import InputError, KestrelError
-from kestrel.runtime.sweep import Figures, Ground, Trial, run_trial
+from kestrel.runtime.sweep.run import Figures, Ground, Trial, run_trial
 
 _ground: Ground
 """In a pool's worker: what it was started with."""

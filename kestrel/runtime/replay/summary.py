@@ -6,7 +6,7 @@ from typing import Any
 from kestrel.domain.setup import Setup
 from kestrel.domain.times import iso, span_text
 from kestrel.learning.headline import counted
-from kestrel.runtime.simulation import Simulation
+from kestrel.runtime.replay.simulation import Simulation
 
 
 def circumstances(

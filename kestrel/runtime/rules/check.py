@@ -11,7 +11,7 @@ from kestrel.runtime.home import Home
 from kestrel.runtime.reader.draft import Draft
 from kestrel.runtime.reader.mistakes import Mistake, MistakesError, Place, near_match
 from kestrel.runtime.reader.tree import Node
-from kestrel.runtime.rule_files import RuleFile, read_rule_files, rule_paths
+from kestrel.runtime.rules.files import RuleFile, read_rule_files, rule_paths
 from kestrel.runtime.settings import load_settings
 
 # Nobody expects these to be read: backups, editors' own files, and notes.

@@ -7,8 +7,8 @@ import pytest
 import yaml
 
 from kestrel.domain.errors import InputError
-from kestrel.runtime.reload import RETRY_SECONDS, SETTLE_SECONDS, RuleWatcher
-from kestrel.runtime.rule_files import load_rule_book
+from kestrel.runtime.rules.files import load_rule_book
+from kestrel.runtime.rules.reload import RETRY_SECONDS, SETTLE_SECONDS, RuleWatcher
 from tests.support.alerts import KeptAlerts
 from tests.support.rule_files import copy_rules, edit
 

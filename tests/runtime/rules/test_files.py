@@ -6,7 +6,7 @@ import pytest
 import yaml
 
 from kestrel.domain.errors import InputError
-from kestrel.runtime.rule_files import load_rule_book
+from kestrel.runtime.rules.files import load_rule_book
 from tests.support.builders import shipped_book
 from tests.support.rule_files import copy_rules, edit
 

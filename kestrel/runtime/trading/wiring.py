@@ -18,11 +18,11 @@ from kestrel.journal.journal import Journal
 from kestrel.market.clock import VenueClock
 from kestrel.market.live import LiveMarket
 from kestrel.market.universe import AddNote, Universe
-from kestrel.runtime.admission import Admission, AdmittedBroker, Recheck
-from kestrel.runtime.guards import check_home
 from kestrel.runtime.home import Home
-from kestrel.runtime.paper_closes import AttentivePaperBroker
 from kestrel.runtime.settings import Settings
+from kestrel.runtime.trading.admission import Admission, AdmittedBroker, Recheck
+from kestrel.runtime.trading.guards import check_home
+from kestrel.runtime.trading.paper_closes import AttentivePaperBroker
 
 
 @dataclass(frozen=True, slots=True)

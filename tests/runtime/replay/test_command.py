@@ -14,9 +14,9 @@ from shutil import copytree
 import pytest
 
 from kestrel.domain.times import DAY, parse_time
-from kestrel.runtime import replay as library
 from kestrel.runtime.home import DEFAULTS
-from kestrel.runtime.replay_files import as_text
+from kestrel.runtime.replay import run as library
+from kestrel.runtime.replay.files import as_text
 from tests.support.builders import write_candle_files
 from tests.support.command import kestrel
 from tests.support.replays import SMALL, outputs, records, replay, summary

@@ -7,7 +7,7 @@ import pytest
 from distributed import LocalCluster
 
 from kestrel.runtime.home import DEFAULTS
-from kestrel.runtime.sweep_grid import read_grid
+from kestrel.runtime.sweep.grid import read_grid
 from tests.loopback.model import LoopbackModel
 from tests.support.command import kestrel
 from tests.support.replays import replay, summary

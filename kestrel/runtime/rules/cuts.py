@@ -9,7 +9,7 @@ from itertools import takewhile
 
 from kestrel.runtime.reader.mistakes import Mistake, Place
 from kestrel.runtime.reader.tree import Node
-from kestrel.runtime.rule_files import RuleFile
+from kestrel.runtime.rules.files import RuleFile
 
 _END_MARK = "..."
 

@@ -18,15 +18,15 @@ from kestrel.learning.headline import counted
 from kestrel.learning.scorecard import Scorecard
 from kestrel.market.folder import read_data
 from kestrel.market.note_files import read_notes, read_open_interest
-from kestrel.runtime import replay_files as files
 from kestrel.runtime.advising import open_replay_advisor
 from kestrel.runtime.home import Home
 from kestrel.runtime.learning import open_learning
-from kestrel.runtime.replay_summary import caveats, circumstances
-from kestrel.runtime.rule_files import load_rule_book
+from kestrel.runtime.replay import files
+from kestrel.runtime.replay.simulation import Period, Progress, Recording, Simulation
+from kestrel.runtime.replay.summary import caveats, circumstances
+from kestrel.runtime.rules.files import load_rule_book
 from kestrel.runtime.scoring import scorecard_of
 from kestrel.runtime.settings import Settings, load_settings
-from kestrel.runtime.simulation import Period, Progress, Recording, Simulation
 from kestrel.web.report import report_html
 
 INCOMPLETE = "incomplete"
@@ -132,7 +132,7 @@ async def _simulate(
             await simulation.run(advisor, log, progress)
             return []
         # This loads HTTP, which a replay under the rubric can do without.
-        from kestrel.runtime.replay_calls import StrictModel, estimate, most_rulings
+        from kestrel.runtime.replay.calls import StrictModel, estimate, most_rulings
 
         market, learning = simulation.market, None
         if options.lessons:

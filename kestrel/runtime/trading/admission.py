@@ -13,8 +13,8 @@ from kestrel.domain.trade import Account, Exit, Trade
 from kestrel.execution.venue import KeyFacts, Venue
 from kestrel.journal.journal import Journal
 from kestrel.market.clock import VenueClock
-from kestrel.runtime import guards
 from kestrel.runtime.settings import Settings
+from kestrel.runtime.trading import guards
 
 _FIRST_WAIT_SECONDS = 15
 

@@ -25,12 +25,12 @@ from kestrel.market.clock import VenueClock
 from kestrel.market.live import LiveMarket, usable
 from kestrel.market.settings import UniverseSettings
 from kestrel.market.universe import Universe
-from kestrel.runtime import guards
 from kestrel.runtime.alerts import OnceAlerts
 from kestrel.runtime.home import Home
 from kestrel.runtime.lock import daemon_pid, lock_home
-from kestrel.runtime.paper_closes import EVERY_SYMBOL, AttentivePaperBroker, request_close
 from kestrel.runtime.settings import Settings, load_blocks
+from kestrel.runtime.trading import guards
+from kestrel.runtime.trading.paper_closes import EVERY_SYMBOL, AttentivePaperBroker, request_close
 
 _LOCK_WAIT_MS = 200
 _MOST_CANDLES = 5000

@@ -13,8 +13,8 @@ from kestrel.domain.protocols import Alerts
 from kestrel.domain.text import one_line
 from kestrel.rules.book import RuleBook, edits
 from kestrel.runtime.reader.mistakes import MistakesError
-from kestrel.runtime.rule_cuts import cuts
-from kestrel.runtime.rule_files import read_rule_files, rule_paths
+from kestrel.runtime.rules.cuts import cuts
+from kestrel.runtime.rules.files import read_rule_files, rule_paths
 
 SETTLE_SECONDS = 2
 # The cause of a refusal may pass with no change of the files, as when an audit is run.

@@ -11,7 +11,7 @@ from kestrel.journal import reading
 from kestrel.journal.database import Database
 from kestrel.journal.results import findings
 from kestrel.market.folder import read_folder
-from kestrel.runtime.simulation import Period
+from kestrel.runtime.replay.simulation import Period
 from tests.loopback.venue import LoopbackVenue, Terms
 from tests.support.daemon import Rig
 from tests.support.replays import link_real_candles, records, replay, simulated

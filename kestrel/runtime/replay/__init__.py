@@ -1,0 +1,1 @@
+"""Replay: the desk stepped through candle files, and the files that it writes."""

@@ -1,0 +1,1 @@
+"""A home's rule files: reading, checking, trying, comparing and reloading them."""

@@ -1,0 +1,1 @@
+"""Sweeps: many replays over a grid of rule settings."""
