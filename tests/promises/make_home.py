@@ -1,0 +1,72 @@
+"""python -m tests.promises.make_home VERSION: keeps a small home as this release writes it.
+
+The real daemon runs on the synthetic market with a scripted model. Run it once for each release
+that changes a stored format, and never over an earlier release's home.
+"""
+
+import shutil
+import sqlite3
+import sys
+from contextlib import closing
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from tests.loopback.model import faithful, reply
+from tests.support.daemon import Rig
+from tests.support.lessons import a_draft, a_study, audits_for
+
+HOMES = Path(__file__).with_name("homes")
+
+# What a process leaves about itself, and the editors' schemas, are no stored work.
+_PASSING = (
+    "*.log",
+    "*.lock",
+    "lock",
+    "daemon.json",
+    "*.stamp",
+    "*-wal",
+    "*-shm",
+    "schemas",
+    "*.schema.json",
+)
+
+
+def script(request):
+    if not request.is_ruling:
+        lesson = a_draft() | {"scope": "market", "group": None, "sector": None}
+        audits = audits_for(request, "missed", "refine", a_draft("fading volume"))
+        return a_study(request, wider_lessons=[lesson], audits=audits, data_lessons=["Add flows."])
+    ruled = faithful(request)
+    if ruled["ruling"] == "PROCEED" and request.score % 2:
+        return reply(request, reason="趋势完好，但短线超买，有风险。")
+    return ruled
+
+
+def count(home, query):
+    with closing(sqlite3.connect(home.journal)) as journal:
+        return journal.execute(f"SELECT count(*) FROM {query}").fetchone()[0]
+
+
+def live_a_little(rig):
+    rig.start()
+    note = ("note", "add", "Stablecoin supply rose 2%.", "--source", "a test", "--expires", "30d")
+    assert rig.kestrel(*note).returncode == 0
+    wanted = ("retirement", "trade WHERE state = 'closed'", "trade WHERE state = 'open'")
+    for setup in rig.setups:
+        rig.step_to(setup.time)
+        outcomes = {record["outcome"] for record in rig.records()}
+        if "vetoed" in outcomes and all(count(rig.home, query) for query in wanted):
+            break
+    else:
+        raise SystemExit("the market ended before the home held one of everything")
+    rig.stop()
+
+
+def main(version):
+    with TemporaryDirectory() as folder, Rig(Path(folder), model=script, advisor__samples=2) as rig:
+        live_a_little(rig)
+        shutil.copytree(folder, HOMES / version, ignore=shutil.ignore_patterns(*_PASSING))
+
+
+if __name__ == "__main__":
+    main(sys.argv[1])

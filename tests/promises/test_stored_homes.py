@@ -1,0 +1,103 @@
+"""A home that any release wrote opens whole in this one. The homes are never edited."""
+
+import json
+import shutil
+import sqlite3
+from contextlib import closing
+
+import pytest
+from sqlalchemy import select
+from sqlmodel import SQLModel
+
+from kestrel import load_rule_book
+from kestrel.advisor.artefacts import Artefacts
+from kestrel.domain.times import DAY
+from kestrel.domain.trade import TradeState
+from kestrel.journal import reading
+from kestrel.journal.database import Database
+from kestrel.journal.tables.body import Body
+from kestrel.runtime.home import Home
+from tests.promises.make_home import HOMES
+from tests.support.command import kestrel
+from tests.support.daemon import Rig
+
+
+@pytest.fixture(params=["0.1.0"])
+def home(request, tmp_path):
+    return Home(shutil.copytree(HOMES / request.param, tmp_path / "home"))
+
+
+def answer(home, *command):
+    done = kestrel(*command, "--json", "--home", home.root)
+    assert done.returncode == 0, done.stderr
+    return json.loads(done.stdout)
+
+
+def within(stored, read):
+    """Whether all that was stored is still there. A later release may add to it."""
+    if isinstance(stored, dict):
+        return all(key in read and within(stored[key], read[key]) for key in stored)
+    if isinstance(stored, list):
+        return len(stored) == len(read) and all(map(within, stored, read))
+    return stored == read
+
+
+def test_every_value_in_the_journal_is_read_back(home):
+    with closing(sqlite3.connect(home.journal)) as raw:
+        raw.row_factory = sqlite3.Row
+        names = {name for (name,) in raw.execute("SELECT tbl_name FROM sqlite_master")}
+        names.remove("alembic_version")
+        stored = {
+            name: raw.execute(f"SELECT * FROM {name} ORDER BY 1, 2").fetchall() for name in names
+        }
+    assert [name for name in names if not stored[name]] == ["audit_waiver"]
+
+    with closing(Database(home.journal)) as database:
+        for name, rows in stored.items():
+            table = SQLModel.metadata.tables[name]
+            read = database.read(select(table).order_by(*list(table.columns)[:2]))
+            for before, now in zip(rows, read, strict=True):
+                for column, old in dict(before).items():
+                    new, kind = now._mapping[column], table.columns[column].type
+                    if isinstance(kind, Body):
+                        old, new = json.loads(old), json.loads(kind.process_bind_param(new, None))
+                    assert within(old, new), (name, column)
+
+
+def test_its_log_rules_artefacts_and_lessons_open(home):
+    records = [json.loads(line) for line in home.public_log.read_bytes().splitlines()]
+    key = home.public_key.read_text().strip()
+
+    assert answer(home, "log", "verify", home.public_log, "--key", key)["records"] == len(records)
+    assert kestrel("rules", "check", "--home", home.root).returncode == 0
+    with closing(Database(home.journal)) as database:
+        assert reading.rule_book(database, records[-1]["rules_hash"]) == load_rule_book(home.rules)
+    for record in records:
+        assert Artefacts(home.artefacts).load(record["artefact"]).samples
+        assert record["reason"] in json.dumps(
+            answer(home, "explain", record["seq"]), ensure_ascii=False
+        )
+    assert answer(home, "report")["decisions"] == len(records)
+    assert [bool(lesson["retired"]) for lesson in answer(home, "lessons", "list", "--all")] == [
+        True,
+        False,
+    ]
+
+
+def test_the_daemon_carries_on_with_its_position_and_its_chain(home):
+    log = home.public_log.read_bytes()
+    with closing(Database(home.journal)) as database:
+        held, last = reading.trades(database, TradeState.OPEN), reading.memory(database).last_cycle
+
+    with Rig(home.root) as rig:
+        rig.venue.advance_to(last + 2 * DAY)
+        rig.start()
+        for setup in (setup for setup in rig.setups if setup.time > last + 2 * DAY):
+            rig.step_to(setup.time)
+            if home.public_log.read_bytes() != log:
+                break
+
+    with closing(Database(home.journal)) as database:
+        assert {reading.trade_of(database, trade.decision_id).state for trade in held} == {"closed"}
+    assert home.public_log.read_bytes().startswith(log)
+    assert answer(home, "log", "verify", home.public_log)["records"] > log.count(b"\n")
