@@ -13,8 +13,9 @@ from kestrel.advisor.settings import AdvisorSettings
 from kestrel.domain.errors import InputError, KestrelError
 from kestrel.journal.database import Database
 from kestrel.rules.book import RuleBook
-from kestrel.runtime.advising import audits_folder, daily_budget, open_budgeted, spent_today
+from kestrel.runtime.advising import open_budgeted
 from kestrel.runtime.home import Home
+from kestrel.runtime.spending import daily_budget, spent_today
 from kestrel.runtime.wall import wall_time
 
 
@@ -33,7 +34,7 @@ async def run_audit(
     else:
         with closing(Database(home.journal)) as database:
             audit = await _audit_model(settings, home, book, database, samples, progress)
-    save_audit(audits_folder(home), audit)
+    save_audit(home.audits, audit)
     return audit
 
 
@@ -53,7 +54,7 @@ async def _audit_model(
             "running daemon shares. Raise `advisor.budget`, or wait until 00:00 UTC."
         )
     audited = subject(settings, book.rubric)
-    as_of = begin_audit(audits_folder(home), audited, wall_time())
+    as_of = begin_audit(home.audits, audited, wall_time())
     async with open_budgeted(settings, home, daily_budget(settings, database)) as opened:
         assert isinstance(opened.advisor, ModelAdvisor)
         audit = ModelAudit(opened.advisor, book, as_of, progress)

@@ -23,11 +23,12 @@ from kestrel.journal.keys import load_signer
 from kestrel.market.clock import VenueClock
 from kestrel.market.universe import choose, unlisted
 from kestrel.rules.book import RuleBook
-from kestrel.runtime.advising import probe_model, require_audit
+from kestrel.runtime.audit_gate import require_audit
 from kestrel.runtime.daemon.courier import alert_services
 from kestrel.runtime.daemon.mqtt_client import probe_mqtt
 from kestrel.runtime.home import Home
 from kestrel.runtime.lock import daemon_pid
+from kestrel.runtime.model_probe import probe_model
 from kestrel.runtime.rules.files import load_rule_book
 from kestrel.runtime.settings import Settings, load_settings
 from kestrel.runtime.trading import guards

@@ -54,6 +54,10 @@ class Home:
         return self.state / "artefacts"
 
     @property
+    def audits(self) -> Path:
+        return self.state / "audits"
+
+    @property
     def halt_file(self) -> Path:
         return self.state / "halt"
 

@@ -42,11 +42,10 @@ def _check_source(source: Home, home: Home) -> None:
 def _carry(source: Home, home: Home) -> Iterator[str]:
     from kestrel.journal.database import Database
     from kestrel.journal.lessons import copy_lessons
-    from kestrel.runtime.advising import audits_folder
 
     for what, old, new in (
         ("frozen artefacts", source.artefacts, home.artefacts),
-        ("audits", audits_folder(source), audits_folder(home)),
+        ("audits", source.audits, home.audits),
     ):
         files = {name: path for name, path in _files(old).items() if path.suffix == ".json"}
         yield f"copied  {what}: {sum(_copy(path, new / name) for name, path in files.items())}"

@@ -12,13 +12,13 @@ from kestrel.journal import reading
 from kestrel.journal.database import Database
 from kestrel.rules.book import RuleBook
 from kestrel.rules.threshold import current_threshold
-from kestrel.runtime.advising import budget_figures
 from kestrel.runtime.daemon.vitals import Health, Vitals, read_vitals
 from kestrel.runtime.daemon.wording import amount
 from kestrel.runtime.home import Home
 from kestrel.runtime.lock import daemon_pid
 from kestrel.runtime.rules.files import load_rule_book
 from kestrel.runtime.settings import Settings, load_settings
+from kestrel.runtime.spending import budget_figures
 from kestrel.runtime.wall import wall_time
 
 

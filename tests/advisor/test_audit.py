@@ -9,9 +9,11 @@ from kestrel.domain.errors import InputError, KestrelError
 from kestrel.domain.ruling import Action
 from kestrel.journal.advisor_state import waivers
 from kestrel.journal.database import Database
-from kestrel.runtime.advising import audit_gate, probe_model, require_audit, spent_today
+from kestrel.runtime.audit_gate import audit_gate, require_audit
 from kestrel.runtime.home import DEFAULTS
+from kestrel.runtime.model_probe import probe_model
 from kestrel.runtime.rules.reload import RuleWatcher
+from kestrel.runtime.spending import spent_today
 from tests.loopback.model import Completion, Http, faithful, reply
 from tests.support.builders import a_ruling, book_with, shipped_book
 from tests.support.command import kestrel

@@ -23,7 +23,8 @@ from kestrel.journal.keys import load_signer
 from kestrel.journal.notes import JournalNotes
 from kestrel.journal.tables.core import RuleBookRow
 from kestrel.rules.book import RuleBook
-from kestrel.runtime.advising import audit_gate, open_daily_advisor
+from kestrel.runtime.advising import open_daily_advisor
+from kestrel.runtime.audit_gate import audit_gate
 from kestrel.runtime.daemon.alerting import DaemonAlerts
 from kestrel.runtime.daemon.digest import Digest
 from kestrel.runtime.daemon.heartbeat import keep_beating

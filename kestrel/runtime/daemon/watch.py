@@ -5,7 +5,6 @@ from typing import Any
 
 from kestrel.domain.times import SECOND, iso
 from kestrel.rules.threshold import current_threshold
-from kestrel.runtime.advising import budget_figures
 from kestrel.runtime.daemon.alerting import DaemonAlerts
 from kestrel.runtime.daemon.loop import Loop
 from kestrel.runtime.daemon.monitor import Monitor
@@ -15,6 +14,7 @@ from kestrel.runtime.daemon.vitals import Vitals, read_vitals, write_vitals
 from kestrel.runtime.home import Home
 from kestrel.runtime.rules.reload import RuleWatcher
 from kestrel.runtime.settings import Settings
+from kestrel.runtime.spending import budget_figures
 from kestrel.runtime.wall import wall_time
 
 _VITALS = "taking the vitals"
