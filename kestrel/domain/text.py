@@ -1,4 +1,4 @@
-"""Makes outside text safe to show on one line of a terminal or a log."""
+"""Text for people: outside text made safe for a terminal or a log, and counts with their nouns."""
 
 import re
 
@@ -8,3 +8,7 @@ _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u
 def one_line(text: str) -> str:
     """Control characters, line breaks and direction overrides are spelt out, never obeyed."""
     return _UNPRINTABLE.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
+
+
+def counted(count: int, noun: str, ending: str = "s") -> str:
+    return f"{count:,} {noun}{'' if count == 1 else ending}"

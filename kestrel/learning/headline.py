@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 
 from kestrel.domain.ruling import Outcome, Usage
+from kestrel.domain.text import counted
 from kestrel.learning.account import Takings
 from kestrel.learning.bootstrap import MIN_COUNT, MIN_DAYS, Estimate, Sign
 from kestrel.learning.comparisons import Comparison
@@ -30,10 +31,6 @@ def headline(account: Takings, usage: Usage, comparisons: Mapping[str, Compariso
         sentences.append(_against(advisor["rubric_minus_scanner"], who, "the scanner's own"))
     sentences.append(_vetoes(vetoes["saved"], vetoes["taken_minus_vetoed"]))
     return sentences
-
-
-def counted(count: int, noun: str, ending: str = "s") -> str:
-    return f"{count:,} {noun}{'' if count == 1 else ending}"
 
 
 def _account(account: Takings, usage: Usage, traded: Estimate | None) -> str:

@@ -2,8 +2,8 @@
 
 from collections.abc import Mapping
 
+from kestrel.domain.text import counted
 from kestrel.learning.bootstrap import Estimate, Sign
-from kestrel.learning.headline import counted
 from kestrel.learning.lessons.overview import Overview
 from kestrel.learning.scorecard import Scorecard
 

@@ -18,7 +18,7 @@ class Entry:
 
     @property
     def effects(self) -> dict[str, int]:
-        return _counted(audit.effect.value for audit in self.audits)
+        return _commonest(audit.effect.value for audit in self.audits)
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,12 +54,12 @@ def overview(library: Sequence[Entry], studies: Sequence[Study]) -> Overview:
         usage=sum((study.usage for study in studies), Usage()),
         active=len(library) - retired,
         retired=retired,
-        effects=_counted(audit.effect.value for entry in library for audit in entry.audits),
+        effects=_commonest(audit.effect.value for entry in library for audit in entry.audits),
         most_audited=sorted(library, key=lambda e: (-len(e.audits), e.lesson.id))[:_MOST_SHOWN],
-        data_lessons=_counted(text for one in explained for text in one.data_lessons),
-        missing_inputs=_counted(text for one in explained for text in one.missing_inputs),
+        data_lessons=_commonest(text for one in explained for text in one.data_lessons),
+        missing_inputs=_commonest(text for one in explained for text in one.missing_inputs),
     )
 
 
-def _counted(texts: Iterable[str]) -> dict[str, int]:
+def _commonest(texts: Iterable[str]) -> dict[str, int]:
     return dict(sorted(Counter(texts).items(), key=lambda item: (-item[1], item[0]))[:_MOST_SHOWN])

@@ -10,9 +10,8 @@ from kestrel.domain.protocols import Advisor
 from kestrel.domain.result import Finding
 from kestrel.domain.ruling import MAX_DELTA, Advice, Cause, Question
 from kestrel.domain.setup import Setup
-from kestrel.domain.text import one_line
+from kestrel.domain.text import counted, one_line
 from kestrel.domain.times import iso
-from kestrel.learning.headline import counted
 from kestrel.rules.book import RuleBook
 from kestrel.runtime.learning import Learning
 from kestrel.scanner.scan import scan

@@ -12,9 +12,9 @@ from typing import Any
 
 from kestrel.domain.errors import InputError
 from kestrel.domain.setup import Setup
+from kestrel.domain.text import counted
 from kestrel.domain.times import parse_span, parse_time
 from kestrel.journal.results import closed_trades
-from kestrel.learning.headline import counted
 from kestrel.learning.scorecard import Scorecard
 from kestrel.market.folder import read_data
 from kestrel.market.note_files import read_notes, read_open_interest

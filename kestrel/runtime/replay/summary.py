@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from kestrel.domain.setup import Setup
+from kestrel.domain.text import counted
 from kestrel.domain.times import iso, span_text
-from kestrel.learning.headline import counted
 from kestrel.runtime.replay.simulation import Simulation
 
 
