@@ -23,7 +23,7 @@ class BudgetError(KestrelError):
     """The call does not fit, or could not be booked."""
 
 
-class Ledger(Protocol):
+class BudgetLedger(Protocol):
     def book(self, period: int, usage: Usage, fits: Callable[[Usage], bool]) -> bool:
         """Add `usage` if the new total `fits`, as one step. May raise JournalError."""
 
@@ -73,7 +73,7 @@ class Budget:
     def __init__(
         self,
         limits: BudgetSettings,
-        ledger: Ledger,
+        ledger: BudgetLedger,
         period: Callable[[], int],
         spare_share: Decimal = Decimal(1),
     ) -> None:

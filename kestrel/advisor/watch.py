@@ -15,7 +15,7 @@ ABSTENTIONS_TO_ALERT, ABSTENTIONS_TO_CLEAR = 8, 4
 _UNDECIDED = (Cause.SPLIT_RULING, Cause.SPLIT_READING, Cause.NARROW_LEAD, Cause.INSUFFICIENT)
 
 
-class Watch:
+class AdviceWatch:
     def __init__(
         self, alerts: Alerts, served: list[str], keep: Callable[[list[str]], None]
     ) -> None:

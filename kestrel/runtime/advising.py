@@ -14,7 +14,7 @@ from kestrel.advisor.artefacts import Artefacts
 from kestrel.advisor.budget import Budget, RunLedger
 from kestrel.advisor.rubric_advisor import RubricAdvisor
 from kestrel.advisor.settings import AdvisorSettings, BudgetSettings
-from kestrel.advisor.watch import Watch
+from kestrel.advisor.watch import AdviceWatch
 from kestrel.domain.protocols import Advisor, Alerts, Clock
 from kestrel.domain.ruling import Advice, Question, Usage
 from kestrel.journal.advisor_state import (
@@ -35,7 +35,7 @@ class OpenAdvisor:
     advisor: Advisor[RuleBook]
     sampler: "Sampler | None" = None
     """For the learner. The rubric has none."""
-    watch: Watch | None = None
+    watch: AdviceWatch | None = None
 
     async def rule(self, question: Question, book: RuleBook) -> Advice:
         advice = await self.advisor.rule(question, book)
@@ -55,7 +55,7 @@ async def open_daily_advisor(
 ) -> AsyncIterator[OpenAdvisor]:
     """For the daemon. `clock` says when a setup is stale."""
     model = f"{settings.provider}:{settings.model}"
-    watch = Watch(
+    watch = AdviceWatch(
         alerts, served_names(database, model), partial(keep_served_names, database, model)
     )
     async with open_budgeted(settings, home, daily_budget(settings, database), clock) as advisor:

@@ -1,6 +1,6 @@
 import json
 
-from kestrel.advisor.watch import Watch
+from kestrel.advisor.watch import AdviceWatch
 from kestrel.domain.context import make_note
 from kestrel.domain.ruling import Advice, Cause
 from kestrel.market.recorded import SteppedClock
@@ -11,7 +11,7 @@ from tests.support.builders import BAR, T0, a_ruling, shipped_book
 
 
 def watched(causes):
-    watch = Watch(alerts := KeptAlerts(), [], lambda names: None)
+    watch = AdviceWatch(alerts := KeptAlerts(), [], lambda names: None)
     for cause in causes:
         watch.see(question(), Advice("m", a_ruling(), cause, artefact=None if cause else "key"))
     return alerts

@@ -11,7 +11,7 @@ from kestrel.domain.protocols import Clock, Market, Notes
 from kestrel.domain.result import Finding
 from kestrel.domain.ruling import Outcome, Ruling, Usage
 from kestrel.domain.trade import Exit
-from kestrel.learning.lessons.ledger import Ledger, write_ledger
+from kestrel.learning.lessons.ledger import EvidenceLedger, write_ledger
 from kestrel.learning.lessons.library import Library, features
 from kestrel.learning.lessons.prompt import retry_prompt, study_prompt
 from kestrel.learning.lessons.reply import Draft, Reply, read_reply
@@ -73,7 +73,7 @@ class Learner:
         reply: Reply,
         finding: Finding,
         ruling: Ruling,
-        ledger: Ledger,
+        ledger: EvidenceLedger,
         scopes: Mapping[Scope, Scope],
         now: int,
     ) -> None:

@@ -17,7 +17,7 @@ _ENDS = {Exit.STOP: "hit its stop", Exit.TARGET: "reached its target"}
 
 
 @dataclass(frozen=True, slots=True)
-class Ledger:
+class EvidenceLedger:
     entries: Mapping[str, str]
     """By id: B1 ... from the brief, R1 ... from the ruling, F1 ... from what followed."""
 
@@ -32,14 +32,14 @@ def write_ledger(
     ruling: Ruling,
     later: Sequence[Note],
     mask: Callable[[str], str],
-) -> Ledger:
+) -> EvidenceLedger:
     """`later` are the notes that came in after the ruling."""
     parts = {
         "B": advice.brief.splitlines(),
         "R": _ruling(ruling, mask),
         "F": _what_followed(finding, later, mask),
     }
-    return Ledger(
+    return EvidenceLedger(
         {f"{part}{n}": line for part, lines in parts.items() for n, line in enumerate(lines, 1)}
     )
 

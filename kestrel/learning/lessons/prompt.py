@@ -6,7 +6,7 @@ from typing import Any
 
 from kestrel.advisor.prompt import Prompt, strict_object
 from kestrel.domain.lesson import Reach, Scope
-from kestrel.learning.lessons.ledger import Ledger
+from kestrel.learning.lessons.ledger import EvidenceLedger
 from kestrel.learning.lessons.reply import MAX_EVIDENCE, MAX_TEXT, MIN_TEXT, Reply
 
 _MOST_ERRORS = 12
@@ -43,7 +43,7 @@ no lesson is a good answer, and the right one where you could only restate a pri
 maxim, with no mechanism."""
 
 
-def study_prompt(ledger: Ledger, scopes: Sequence[Scope]) -> Prompt:
+def study_prompt(ledger: EvidenceLedger, scopes: Sequence[Scope]) -> Prompt:
     offers = (
         f"Offered {reach}s: {', '.join(s.name for s in scopes if s.reach is reach) or 'none'}"
         for reach in (Reach.GROUP, Reach.SECTOR)

@@ -11,7 +11,7 @@ from kestrel.advisor.artefacts import Sample
 from kestrel.advisor.unwrap import InvalidReplyError, json_object
 from kestrel.domain.context import Label, LessonLabel, LessonText
 from kestrel.domain.lesson import Effect, Fate, Reach, Scope
-from kestrel.learning.lessons.ledger import Ledger
+from kestrel.learning.lessons.ledger import EvidenceLedger
 from kestrel.learning.lessons.wording import forbidden
 from kestrel.rules.matching import fold_form
 
@@ -94,7 +94,7 @@ class Reply(BaseModel):
 
 def read_reply(
     sample: Sample,
-    ledger: Ledger,
+    ledger: EvidenceLedger,
     uses: Sequence[LessonLabel],
     scopes: Sequence[Scope],
     symbol: str,

@@ -5,17 +5,17 @@ import asyncio
 import httpx
 
 from kestrel.domain.protocols import Alerts
-from kestrel.runtime.daemon.progress import Progress
+from kestrel.runtime.daemon.deadlines import Deadlines
 
 _DEADLINE_SECONDS = 10
 _FAILURES_BEFORE_FAULT = 3
 
 
-async def keep_beating(url: str, seconds: float, progress: Progress, alerts: Alerts) -> None:
+async def keep_beating(url: str, seconds: float, deadlines: Deadlines, alerts: Alerts) -> None:
     failures = 0
     async with httpx.AsyncClient(timeout=None, follow_redirects=True) as client:
         while True:
-            if not progress.stalled():
+            if not deadlines.stalled():
                 trouble = await _beat(client, url)
                 failures = failures + 1 if trouble else 0
                 if failures >= _FAILURES_BEFORE_FAULT:

@@ -14,7 +14,7 @@ from loguru import logger
 from kestrel.domain.errors import VenueError
 from kestrel.domain.times import iso
 from kestrel.rules.book import RuleBook
-from kestrel.runtime.daemon.progress import Progress
+from kestrel.runtime.daemon.deadlines import Deadlines
 from kestrel.runtime.daemon.supervisor import Supervisor
 from kestrel.runtime.desk import Desk
 from kestrel.runtime.settings import Settings
@@ -71,7 +71,7 @@ class Loop:
     book: Callable[[], RuleBook]
     supervisor: Supervisor
     pace: Pace
-    progress: Progress = field(default_factory=Progress)
+    deadlines: Deadlines = field(default_factory=Deadlines)
     cycles: Cycles = field(default_factory=Cycles)
 
     def __post_init__(self) -> None:
@@ -84,8 +84,8 @@ class Loop:
 
     def start(self, after_cycle: Callable[[], None]) -> None:
         self._after_cycle = after_cycle
-        self.progress.expect(RECONCILIATION, self.pace.reconcile_limit)
-        self.progress.expect(TICKS, self.pace.tick_limit)
+        self.deadlines.expect(RECONCILIATION, self.pace.reconcile_limit)
+        self.deadlines.expect(TICKS, self.pace.tick_limit)
         self._reconciling = asyncio.create_task(self._reconcile())
         self.supervisor.every(self.pace.poll, TICKS, self._tick)
 
@@ -106,7 +106,7 @@ class Loop:
         with self._asking_venue(TICKS):
             await self.sync_clock()
             self._start_cycle(self._engine.clock.now())
-        self.progress.expect(TICKS, self.pace.tick_limit)
+        self.deadlines.expect(TICKS, self.pace.tick_limit)
 
     def _start_cycle(self, now: int) -> None:
         if self._stopping.is_set() or (self._cycle and not self._cycle.done()):
@@ -122,12 +122,12 @@ class Loop:
 
     async def _run_cycle(self, close: int) -> None:
         started = time.monotonic()
-        self.progress.expect(CYCLE, self.pace.cycle_limit)
+        self.deadlines.expect(CYCLE, self.pace.cycle_limit)
         # After a restart the desk still loads the candles, and the engine declines the close.
         fresh, decisions = close > self._journal.memory().last_cycle, None
         with self.supervisor.guard(CYCLE), self._asking_venue(CYCLE):
             decisions = await self.desk.work(close, self.book())
-        self.progress.done(CYCLE)
+        self.deadlines.done(CYCLE)
         if decisions is None and not (fresh and self._journal.memory().last_cycle == close):
             self._retry_at = time.monotonic() + self.pace.retry(self._failures)
             self._failures += 1
@@ -178,7 +178,7 @@ class Loop:
         with self.supervisor.guard(RECONCILIATION):
             with self._asking_venue(RECONCILIATION):
                 await self._engine.broker.reconcile()
-            self.progress.expect(RECONCILIATION, self.pace.reconcile_limit)
+            self.deadlines.expect(RECONCILIATION, self.pace.reconcile_limit)
 
     async def _settle(self) -> None:
         """A last look, and more while an entry's fate is unknown: it may yet need its stop."""

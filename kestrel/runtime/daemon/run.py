@@ -35,7 +35,7 @@ from kestrel.runtime.daemon.supervisor import Supervisor
 from kestrel.runtime.daemon.systemd import notify
 from kestrel.runtime.daemon.telling import TellingJournal
 from kestrel.runtime.daemon.voice import forget_failure, open_voice
-from kestrel.runtime.daemon.watch import Watch
+from kestrel.runtime.daemon.watch import SelfWatch
 from kestrel.runtime.desk import build_desk
 from kestrel.runtime.home import Home
 from kestrel.runtime.learning import Learning, open_learning, why_off
@@ -147,7 +147,7 @@ def _last_book(database: Database) -> RuleBook | None:
 @asynccontextmanager
 async def _running(daemon: Daemon) -> AsyncIterator[None]:
     home, settings, loop, journal = daemon.home, daemon.settings, daemon.loop, daemon.journal
-    with closing(Watch(home, settings, loop, daemon.rules, journal, daemon.alerts)) as watch:
+    with closing(SelfWatch(home, settings, loop, daemon.rules, journal, daemon.alerts)) as watch:
         try:
             _start_side_work(daemon)
             loop.start(after_cycle=watch.refresh)
@@ -177,14 +177,14 @@ def _start_side_work(daemon: Daemon) -> None:
         supervisor.keep("the learner", partial(daemon.learning.run, pause=5 * loop.pace.poll))
     if url := settings.alerts.heartbeat_url:
         beat = url.get_secret_value(), settings.alerts.heartbeat_seconds
-        supervisor.keep("the heartbeat", partial(keep_beating, *beat, loop.progress, alerts))
+        supervisor.keep("the heartbeat", partial(keep_beating, *beat, loop.deadlines, alerts))
     if settings.mqtt.host:
         link = MqttLink(settings, daemon.home, journal.database, alerts)
         journal.listeners.append(link.offer)
         supervisor.keep("MQTT", partial(link.run, loop.desk.engine.clock))
 
 
-def _greet(daemon: Daemon, watch: Watch) -> None:
+def _greet(daemon: Daemon, watch: SelfWatch) -> None:
     settings = daemon.settings
     exchange, advisor = settings.exchange, settings.advisor
     logger.info(

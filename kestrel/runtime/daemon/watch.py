@@ -20,7 +20,7 @@ from kestrel.runtime.wall import wall_time
 _VITALS = "taking the vitals"
 
 
-class Watch:
+class SelfWatch:
     def __init__(
         self,
         home: Home,
@@ -56,7 +56,7 @@ class Watch:
                 "written": wall_time(),
                 "venue_ahead": self._loop.desk.engine.clock.now() - wall_time(),
                 "monitor": self.monitor.url,
-                "stalled": self._loop.progress.stalled(),
+                "stalled": self._loop.deadlines.stalled(),
                 "faults": dict(self._alerts.faults),
                 "last_close": self._loop.cycles.last_close,
                 "rules_hash": self._rules.book.hash,
@@ -74,7 +74,7 @@ class Watch:
         self.monitor.close()
 
     def _feed_watchdog(self) -> None:
-        if stalled := self._loop.progress.stalled():
+        if stalled := self._loop.deadlines.stalled():
             self._alerts.fault("hang", f"The daemon hangs in {' and '.join(stalled)}.")
         else:
             self._alerts.clear("hang")

@@ -22,7 +22,7 @@ from kestrel.runtime.advising import open_replay_advisor
 from kestrel.runtime.home import Home
 from kestrel.runtime.learning import open_learning
 from kestrel.runtime.replay import files
-from kestrel.runtime.replay.simulation import Period, Progress, Recording, Simulation
+from kestrel.runtime.replay.simulation import OnProgress, Period, Recording, Simulation
 from kestrel.runtime.replay.summary import caveats, circumstances
 from kestrel.runtime.rules.files import load_rule_book
 from kestrel.runtime.scoring import scorecard_of
@@ -90,7 +90,7 @@ async def run_replay(
     out: Path,
     options: Options,
     say: Callable[[str], None] = lambda message: None,
-    progress: Progress | None = None,
+    progress: OnProgress | None = None,
 ) -> Replayed:
     settings, book = load_settings(home), load_rule_book(home.rules)
     options = replace(options, stable=options.stable or _stable_by_environment())
@@ -123,7 +123,7 @@ async def _simulate(
     settings: Settings,
     options: Options,
     say: Callable[[str], None],
-    progress: Progress | None,
+    progress: OnProgress | None,
 ) -> list[tuple[Setup, str]]:
     """Returns what `frozen_only` found missing."""
     limits = options.max_calls, options.stable, options.frozen_only

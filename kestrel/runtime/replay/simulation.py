@@ -22,7 +22,7 @@ from kestrel.runtime.alerts import OnceAlerts
 from kestrel.runtime.desk import Desk, NoContext, build_desk
 
 Learner = Callable[[Sequence[Finding]], Awaitable[None]]
-Progress = Callable[[int, int], None]
+OnProgress = Callable[[int, int], None]
 """Told how many closes are done, and of how many."""
 
 
@@ -76,7 +76,7 @@ class Simulation:
         self,
         advisor: Advisor[RuleBook],
         log: Path,
-        progress: Progress | None = None,
+        progress: OnProgress | None = None,
         lessons: Lessons | None = None,
         learn: Learner | None = None,
     ) -> None:

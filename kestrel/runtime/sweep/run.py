@@ -21,7 +21,7 @@ from kestrel.journal.results import closed_trades
 from kestrel.learning.account import Curve, takings, trade_r
 from kestrel.learning.bootstrap import Bootstrap, Estimate
 from kestrel.rules.book import RuleBook
-from kestrel.runtime.replay.simulation import Period, Progress, Recording, Simulation, closes_in
+from kestrel.runtime.replay.simulation import OnProgress, Period, Recording, Simulation, closes_in
 from kestrel.runtime.sweep.grid import Point
 
 
@@ -59,7 +59,7 @@ def sweep(
     period: Period,
     split: int | None,
     runner: Runner,
-    progress: Progress | None = None,
+    progress: OnProgress | None = None,
 ) -> dict[str, Any]:
     """Each period starts with a fresh account, and the first sees no candle of the second."""
     start, split, end = _bounds(ground.recording, points, period, split)

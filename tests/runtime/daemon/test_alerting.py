@@ -6,8 +6,8 @@ import pytest
 from kestrel.domain.errors import InputError
 from kestrel.runtime.daemon.alerting import SETTLE_SECONDS, DaemonAlerts
 from kestrel.runtime.daemon.courier import MAX_WAITING, alert_services, open_couriers
+from kestrel.runtime.daemon.deadlines import Deadlines
 from kestrel.runtime.daemon.heartbeat import keep_beating
-from kestrel.runtime.daemon.progress import Progress
 from kestrel.runtime.daemon.redaction import redactor
 from kestrel.runtime.daemon.settings import AlertSettings
 from tests.support.alerts import KeptAlerts
@@ -113,14 +113,14 @@ def test_a_bad_url_is_refused_without_being_quoted(url):
 
 
 async def test_the_heartbeat_is_silent_during_a_hang_and_its_own_failure_is_a_fault():
-    progress, alerts = Progress(), KeptAlerts()
-    progress.expect("the cycle", -1)
+    deadlines, alerts = Deadlines(), KeptAlerts()
+    deadlines.expect("the cycle", -1)
     with Inbox() as monitor:
-        beating = asyncio.create_task(keep_beating(monitor.url, 0.01, progress, alerts))
+        beating = asyncio.create_task(keep_beating(monitor.url, 0.01, deadlines, alerts))
         await asyncio.sleep(0)
         await asyncio.sleep(0.3)
         assert monitor.tries == 0
-        progress.done("the cycle")
+        deadlines.done("the cycle")
         await asyncio.to_thread(until, lambda: len(monitor.accepted) > 1)
         monitor.status = 404
         await asyncio.to_thread(until, lambda: alerts.faults)

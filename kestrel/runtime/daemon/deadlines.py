@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable
 
 
-class Progress:
+class Deadlines:
     def __init__(self, timer: Callable[[], float] = time.monotonic) -> None:
         self._timer = timer
         self._deadlines: dict[str, float] = {}
