@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from sqlmodel import col, select
+from sqlmodel import col, select, text
 
 from kestrel.domain.decision import Decision
 from kestrel.domain.memory import Memory, Performance
@@ -74,6 +74,12 @@ def performance(database: Database) -> Iterator[Performance]:
 def rule_book(database: Database, rules_hash: str) -> RuleBook | None:
     rows = database.read(select(RuleBookRow.body).where(RuleBookRow.hash == rules_hash))
     return RuleBook.model_validate_json(rows[0].body) if rows else None
+
+
+def last_rule_book(database: Database) -> RuleBook | None:
+    """A book is stored anew whenever it is taken up, which moves it to the table's end."""
+    rows = database.read(select(RuleBookRow.hash).order_by(text("rowid DESC")).limit(1))
+    return rule_book(database, rows[0].hash) if rows else None
 
 
 def stored_property(database: Database, key: str) -> str | None:

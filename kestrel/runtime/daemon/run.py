@@ -13,16 +13,13 @@ from dataclasses import dataclass
 from functools import partial
 
 from loguru import logger
-from sqlmodel import select, text
 
 from kestrel.domain.errors import KestrelError
 from kestrel.execution.switch import FileSwitch
-from kestrel.journal import reading
 from kestrel.journal.database import Database
 from kestrel.journal.keys import load_signer
 from kestrel.journal.notes import JournalNotes
-from kestrel.journal.tables.core import RuleBookRow
-from kestrel.rules.book import RuleBook
+from kestrel.journal.reading import last_rule_book
 from kestrel.runtime.advising import open_daily_advisor
 from kestrel.runtime.audit_gate import audit_gate
 from kestrel.runtime.daemon.alerting import DaemonAlerts
@@ -134,14 +131,8 @@ def _open_rules(
 ) -> RuleWatcher:
     gate = audit_gate(settings.advisor, home, journal.database, alerts)
     admit = gate if settings.mode == "live" else lambda _: None
-    stand_in = partial(_last_book, journal.database) if journal.live_trades() else lambda: None
+    stand_in = partial(last_rule_book, journal.database) if journal.live_trades() else lambda: None
     return RuleWatcher(home.rules, alerts, admit, stand_in=stand_in)
-
-
-def _last_book(database: Database) -> RuleBook | None:
-    """A book is stored anew whenever it is taken up, which moves it to the table's end."""
-    rows = database.read(select(RuleBookRow.hash).order_by(text("rowid DESC")).limit(1))
-    return reading.rule_book(database, rows[0].hash) if rows else None
 
 
 @asynccontextmanager
