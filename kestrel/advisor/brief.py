@@ -8,6 +8,7 @@ from kestrel.advisor.masking import mask_names, mask_numbers
 from kestrel.domain.context import NOTES_IN_A_BRIEF, LessonText, Note, NoteKind
 from kestrel.domain.ruling import CANDIDATE_LETTERS, Question
 from kestrel.domain.setup import Setup
+from kestrel.domain.text import shortened
 from kestrel.domain.times import HOUR
 from kestrel.rules.rubric import Fact
 
@@ -103,8 +104,7 @@ def _masked(text: str, question: Question, wary: bool) -> str:
 
 def _quoted(text: str) -> str:
     """Cut only after masking, or half a name could get through."""
-    cut = text if len(text) <= MAX_QUOTED else text[: MAX_QUOTED - 1] + "…"
-    return json.dumps(cut, ensure_ascii=False)
+    return json.dumps(shortened(text, MAX_QUOTED), ensure_ascii=False)
 
 
 def _title(setup: Setup) -> str:

@@ -6,6 +6,7 @@ from typing import Any
 
 from kestrel.domain.decision import Decision
 from kestrel.domain.ruling import clamp_delta
+from kestrel.domain.text import shortened
 from kestrel.domain.times import iso
 
 VERSION = 1
@@ -51,8 +52,7 @@ def public_fields(decision: Decision, seq: int, mode: str) -> dict[str, Any]:
 
 def _text(text: str, longest: int) -> str:
     """Half a surrogate pair, which a model's JSON can hold, has no UTF-8 form to hash."""
-    text = _SURROGATE.sub("\ufffd", text)
-    return text if len(text) <= longest else text[: longest - 1] + "…"
+    return shortened(_SURROGATE.sub("\ufffd", text), longest)
 
 
 def _number(value: float | None) -> float | None:

@@ -11,6 +11,7 @@ from kestrel.advisor.artefacts import Sample
 from kestrel.advisor.unwrap import InvalidReplyError, json_object
 from kestrel.domain.context import Label, LessonLabel, LessonText
 from kestrel.domain.lesson import Effect, Fate, Reach, Scope
+from kestrel.domain.text import shortened
 from kestrel.learning.lessons.ledger import EvidenceLedger
 from kestrel.learning.lessons.wording import forbidden
 from kestrel.rules.matching import fold_form
@@ -27,7 +28,7 @@ def _tidy(value: Any) -> Any:
 
 def _shortened(text: str) -> str:
     """A remark never returns to a prompt, so a long one is no reason to lose a study."""
-    return text if len(text) <= MAX_TEXT else text[: MAX_TEXT - 1] + "…"
+    return shortened(text, MAX_TEXT)
 
 
 Lower = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
