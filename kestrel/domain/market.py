@@ -56,6 +56,18 @@ class Series:
     value: Floats = field(default_factory=lambda: np.empty(0))
 
 
+def joined(*parts: Candles) -> Candles:
+    """In order of time. Where two parts hold the same candle, the earlier argument wins."""
+    time, rows = np.unique(np.concatenate([part.time for part in parts]), return_index=True)
+    columns = zip(*((p.open, p.high, p.low, p.close, p.volume) for p in parts), strict=True)
+    return Candles(parts[0].timeframe, time, *(np.concatenate(c)[rows] for c in columns))
+
+
+def joined_series(*parts: Series) -> Series:
+    time, rows = np.unique(np.concatenate([part.time for part in parts]), return_index=True)
+    return Series(time, np.concatenate([part.value for part in parts])[rows])
+
+
 @dataclass(frozen=True, slots=True, eq=False)
 class History:
     """One symbol's past. `funding` holds a fraction for each interval, and may be empty."""

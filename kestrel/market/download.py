@@ -18,11 +18,11 @@ from typing import TypeVar
 import numpy as np
 
 from kestrel.domain.errors import InputError, VenueError
-from kestrel.domain.market import Candles, Series, Times
+from kestrel.domain.market import Candles, Series, Times, joined, joined_series
 from kestrel.domain.source import MarketSource
 from kestrel.domain.times import HOUR, span_text
 from kestrel.market.files.candles import missing_candles, read_candles, read_series
-from kestrel.market.pages import candle_pages, funding_pages, joined, joined_series, no_candles
+from kestrel.market.pages import candle_pages, funding_pages, no_candles
 
 Rows = TypeVar("Rows", Candles, Series)
 

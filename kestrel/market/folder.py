@@ -1,13 +1,13 @@
 """Reads a folder of candle files, with funding beside them. Subfolders are not read."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
 from kestrel.domain.errors import InputError
-from kestrel.domain.market import Candles, History, Series
+from kestrel.domain.market import Candles, History, Series, joined, joined_series
 from kestrel.domain.times import span_text
 from kestrel.market.files.candles import CandleFile, missing_candles, read_candles, read_series
 from kestrel.market.files.names import Kind, kind_of, symbol_of
@@ -41,7 +41,7 @@ def read_data(folder: Path, timeframe: int | None = None) -> MarketData:
     timeframe = _only_timeframe(folder, files, timeframe)
     data = MarketData([], [])
     for symbol in sorted(files):
-        candles = _joined(symbol, files[symbol], timeframe)
+        candles = _on_the_grid(symbol, files[symbol], timeframe)
         data.histories.append(History(symbol, candles, read_funding(funding.get(symbol, []))))
         data.flaws.extend(f"{symbol}: {flaw}" for flaw in _flaws(files[symbol], candles))
     data.flaws.extend(
@@ -68,16 +68,14 @@ def _only_timeframe(folder: Path, files: dict[str, list[CandleFile]], asked: int
     return found[0]
 
 
-def _joined(symbol: str, files: Sequence[CandleFile], timeframe: int) -> Candles:
-    parts = [file.candles for file in files]
-    time, rows = np.unique(np.concatenate([part.time for part in parts]), return_index=True)
-    if (time % timeframe).any():
+def _on_the_grid(symbol: str, files: Sequence[CandleFile], timeframe: int) -> Candles:
+    candles = replace(joined(*(file.candles for file in files)), timeframe=timeframe)
+    if (candles.time % timeframe).any():
         raise InputError(
             f"{symbol}'s {span_text(timeframe)} candles do not open on the UTC grid: "
             "export them with their open times, in UTC or with their offset"
         )
-    columns = zip(*((p.open, p.high, p.low, p.close, p.volume) for p in parts), strict=True)
-    return Candles(timeframe, time, *(np.concatenate(column)[rows] for column in columns))
+    return candles
 
 
 def read_funding(paths: Sequence[Path]) -> Series:
@@ -87,8 +85,7 @@ def read_funding(paths: Sequence[Path]) -> Series:
             raise InputError(
                 f"{path} has a rate over 10%: write 0.01% as 0.0001, or with its % sign"
             )
-    time, rows = np.unique(np.concatenate([part.time for part in parts]), return_index=True)
-    return Series(time, np.concatenate([part.value for part in parts])[rows])
+    return joined_series(*parts)
 
 
 def _flaws(files: Sequence[CandleFile], candles: Candles) -> Iterator[str]:

@@ -13,18 +13,6 @@ def no_candles(timeframe: int) -> Candles:
     return Candles(timeframe, np.empty(0, np.int64), *np.empty((5, 0)))
 
 
-def joined(*parts: Candles) -> Candles:
-    """In order of time. Where two parts hold the same candle, the earlier argument wins."""
-    time, rows = np.unique(np.concatenate([part.time for part in parts]), return_index=True)
-    columns = zip(*((p.open, p.high, p.low, p.close, p.volume) for p in parts), strict=True)
-    return Candles(parts[0].timeframe, time, *(np.concatenate(c)[rows] for c in columns))
-
-
-def joined_series(*parts: Series) -> Series:
-    time, rows = np.unique(np.concatenate([part.time for part in parts]), return_index=True)
-    return Series(time, np.concatenate([part.value for part in parts])[rows])
-
-
 def gaps(candles: Candles) -> list[tuple[int, int]]:
     """For each hole, the open of its first missing candle and of the next one present."""
     time, step = candles.time, candles.timeframe

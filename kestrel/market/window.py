@@ -7,11 +7,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from kestrel.domain.market import Candles, History, Series
+from kestrel.domain.market import Candles, History, Series, joined, joined_series
 from kestrel.domain.protocols import Clock
 from kestrel.domain.source import MarketSource
 from kestrel.domain.times import DAY, HOUR, MINUTE, SECOND
-from kestrel.market.pages import candle_pages, gaps, joined, joined_series, no_candles, sound
+from kestrel.market.pages import candle_pages, gaps, no_candles, sound
 
 # Binance charges the least for pages of under 100 candles.
 _SMALL_PAGE = 99
