@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from itertools import pairwise
 
 from kestrel.domain.times import DAY, HOUR
-from kestrel.web.entry import Entry
+from kestrel.web.record import Record
 
 _TIME_STEPS = (HOUR, 3 * HOUR, 6 * HOUR, 12 * HOUR, DAY, 2 * DAY, 3 * DAY, 7 * DAY)
 _MOST_TICKS = 6
@@ -16,7 +16,7 @@ _MOST_TICKS = 6
 class Chart:
     line: str
     """An SVG path in a box of 100 by 100."""
-    dots: list[tuple[float, float, Entry]]
+    dots: list[tuple[float, float, Record]]
     levels: list[tuple[float, int]]
     ticks: list[tuple[float, str]]
     highest: int
@@ -24,13 +24,13 @@ class Chart:
     """Of the thresholds."""
 
 
-def draw_chart(entries: Sequence[Entry]) -> Chart:
-    entries = sorted(entries, key=lambda entry: (entry.millis, entry.seq))
-    thresholds = [entry.threshold for entry in entries]
-    scores = thresholds + [entry.adjusted for entry in entries]
+def draw_chart(records: Sequence[Record]) -> Chart:
+    records = sorted(records, key=lambda record: (record.millis, record.seq))
+    thresholds = [record.threshold for record in records]
+    scores = thresholds + [record.adjusted for record in records]
     bottom, top = min(scores) - 4, max(scores) + 4
-    margin = max((entries[-1].millis - entries[0].millis) // 50, HOUR)
-    start, end = entries[0].millis - margin, entries[-1].millis + margin
+    margin = max((records[-1].millis - records[0].millis) // 50, HOUR)
+    start, end = records[0].millis - margin, records[-1].millis + margin
 
     def x(time: int) -> float:
         return round(100 * (time - start) / (end - start), 2)
@@ -40,14 +40,14 @@ def draw_chart(entries: Sequence[Entry]) -> Chart:
 
     # A record shows the threshold that the one before it brought about, so the step goes there.
     steps = (
-        f"H{x(min(cause.millis + margin // 4, entry.millis))}V{y(entry.threshold)}"
-        for cause, entry in pairwise(entries)
-        if entry.threshold != cause.threshold
+        f"H{x(min(cause.millis + margin // 4, record.millis))}V{y(record.threshold)}"
+        for cause, record in pairwise(records)
+        if record.threshold != cause.threshold
     )
     rung = 10 * (1 + (top - bottom) // 100)
     return Chart(
         f"M0 {y(thresholds[0])}{''.join(steps)}H100",
-        [(x(entry.millis), y(entry.adjusted), entry) for entry in entries],
+        [(x(record.millis), y(record.adjusted), record) for record in records],
         [(y(score), score) for score in range(bottom + -bottom % rung, top, rung)],
         [(x(time), text) for time, text in _ticks(start, end) if 4 < x(time) < 96],
         max(thresholds),

@@ -19,8 +19,8 @@ from pydantic import ValidationError
 from kestrel.domain.errors import JournalError
 from kestrel.journal.chain import GENESIS, MAX_LINE
 from kestrel.web.delay import is_due
-from kestrel.web.entry import Entry
 from kestrel.web.query import Query
+from kestrel.web.record import Record
 from kestrel.web.terms import Terms
 
 _CHUNK = 1 << 18
@@ -47,7 +47,7 @@ class LogIndex:
     """Not for several threads. It writes nothing."""
 
     _state: tuple[int, int, int] | None
-    _waiting: Entry | None
+    _waiting: Record | None
     _last_line: bytes
 
     def __init__(
@@ -124,7 +124,7 @@ class LogIndex:
     def line(self, seq: int) -> bytes:
         return self._checked(seq)[0]
 
-    def entry(self, seq: int) -> Entry:
+    def record(self, seq: int) -> Record:
         return self._checked(seq)[1]
 
     def content(self, after: int = 0) -> tuple[int, Iterator[bytes]]:
@@ -170,52 +170,52 @@ class LogIndex:
                 offset += len(line)
                 if line.isspace():
                     continue
-                entry = _parse(line)
-                if entry is None or (entry.seq, entry.prev) != (len(self) + 1, self.head):
+                record = _parse(line)
+                if record is None or (record.seq, record.prev) != (len(self) + 1, self.head):
                     self.damaged = True
                     self._warn_once(f"breaks after record {len(self)}: run `kestrel log verify`")
                     break
-                if not self._due(entry, terms):
-                    self._waiting = entry
+                if not self._due(record, terms):
+                    self._waiting = record
                     break
-                self._add(entry, offset)
+                self._add(record, offset)
         self._last_line = self._bytes(len(self)) if len(self) else b""
 
-    def _due(self, entry: Entry, terms: Terms) -> bool:
-        delay = terms.delay(entry)
+    def _due(self, record: Record, terms: Terms) -> bool:
+        delay = terms.delay(record)
         if delay is None:
             self._warn_once(
                 "has live records, which are held back: their holding time is not known. Copy "
                 "the daemon's decisions.holding beside it, or set feed.delay"
             )
-        return delay is not None and is_due(entry.millis, delay, self._now())
+        return delay is not None and is_due(record.millis, delay, self._now())
 
-    def _add(self, entry: Entry, end: int) -> None:
-        time, columns = entry.millis, self._columns
-        self.head, self.latest_time = entry.hash, max(self.latest_time, time)
+    def _add(self, record: Record, end: int) -> None:
+        time, columns = record.millis, self._columns
+        self.head, self.latest_time = record.hash, max(self.latest_time, time)
         self._ends.append(end)
         self._times.append(time)
-        columns["symbol"].add(entry.symbol)
-        columns["side"].add(entry.side)
-        columns["playbook"].add(entry.playbook)
-        columns["ruling"].add(entry.ruling)
-        columns["outcome"].add(entry.outcome)
-        columns["flinch"].add(entry.flinched)
-        columns["relaxed"].add(entry.relaxed)
+        columns["symbol"].add(record.symbol)
+        columns["side"].add(record.side)
+        columns["playbook"].add(record.playbook)
+        columns["ruling"].add(record.ruling)
+        columns["outcome"].add(record.outcome)
+        columns["flinch"].add(record.flinched)
+        columns["relaxed"].add(record.relaxed)
 
     def _bytes(self, seq: int) -> bytes:
         assert self._file is not None
         start = self._ends[seq - 1]
         return os.pread(self._file.fileno(), self._ends[seq] - start, start)
 
-    def _checked(self, seq: int) -> tuple[bytes, Entry]:
+    def _checked(self, seq: int) -> tuple[bytes, Record]:
         line = self._bytes(seq).removeprefix(codecs.BOM_UTF8).strip()
-        entry = _parse(line)
-        if entry is None or entry.seq != seq:
+        record = _parse(line)
+        if record is None or record.seq != seq:
             self._forget()
             raise JournalError(f"{self._path.name} changed while it was being read: try again")
         # JSON allows a carriage return between values; an event stream would break the line there.
-        return line.replace(b"\r", b""), entry
+        return line.replace(b"\r", b""), record
 
     def _warn_once(self, message: str) -> None:
         if message != self._warned:
@@ -223,8 +223,8 @@ class LogIndex:
             self._warn(f"{self._path} {message}.")
 
 
-def _parse(line: bytes) -> Entry | None:
+def _parse(line: bytes) -> Record | None:
     try:
-        return Entry.model_validate_json(line.removeprefix(codecs.BOM_UTF8))
+        return Record.model_validate_json(line.removeprefix(codecs.BOM_UTF8))
     except ValidationError:
         return None

@@ -55,21 +55,21 @@ class Site:
             query=query,
             front=front,
             overview=self._overview() if front and len(index) else None,
-            entries=[index.entry(seq) for seq in seqs],
+            records=[index.record(seq) for seq in seqs],
             total=total,
             older=query.beyond(seqs[-1]) if more else None,
             choices={name: index.values(name) for name in FILTERS},
         )
 
     def decision(self, seq: int) -> str:
-        record, key = parse_line(self.index.line(seq)), self.index.public_key()
-        flaw = record_flaw(record, key) if record else ("changed", "was changed")
+        fields, key = parse_line(self.index.line(seq)), self.index.public_key()
+        flaw = record_flaw(fields, key) if fields else ("changed", "was changed")
         return self._render(
             "decision.html",
             "../",
-            entry=self.index.entry(seq),
+            record=self.index.record(seq),
             flaw=flaw and flaw[1],
-            lines=json.dumps(record, ensure_ascii=False, indent=2).split("\n"),
+            lines=json.dumps(fields, ensure_ascii=False, indent=2).split("\n"),
         )
 
     def problem(self, heading: str, message: str, root: str) -> str:
@@ -89,21 +89,21 @@ class Site:
 
     def atom(self, query: Query, address: str = "./") -> str:
         index = self.index
-        entries = [index.entry(seq) for seq in index.select(query)[0]]
+        records = [index.record(seq) for seq in index.select(query)[0]]
         return self._render(
             "feed.atom",
             index.terms().feed.url or address,
             query=query,
-            entries=entries,
+            records=records,
             updated=iso(index.latest_time),
-            identity=index.public_key() or (index.entry(1).hash if len(index) else "empty"),
+            identity=index.public_key() or (index.record(1).hash if len(index) else "empty"),
         )
 
     def _overview(self) -> dict[str, Any]:
         index = self.index
         total = index.count_latest(DAY)
         rulings = {action.value: index.count_latest(DAY, ruling=action) for action in Action}
-        chart = draw_chart([index.entry(seq) for seq in index.latest(_CHART_SPAN, _CHART_DOTS)])
+        chart = draw_chart([index.record(seq) for seq in index.latest(_CHART_SPAN, _CHART_DOTS)])
         return {
             "total": total,
             "rulings": rulings,
@@ -116,7 +116,7 @@ class Site:
 
     def _render(self, template: str, root: str, **values: Any) -> str:
         index, terms = self.index, self.index.terms()
-        last = index.entry(len(index)) if len(index) else None
+        last = index.record(len(index)) if len(index) else None
         return (
             _templates()
             .get_template(template)

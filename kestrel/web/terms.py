@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from kestrel.rules.flinch import Lexicon
 from kestrel.web.delay import at_stake, effective_delay
-from kestrel.web.entry import Entry
+from kestrel.web.record import Record
 from kestrel.web.settings import FeedSettings
 
 
@@ -18,9 +18,9 @@ class Terms:
     max_holding_hours: int | None = None
     """That of the home's own rules, if it has any, for a log that came without those."""
 
-    def delay(self, entry: Entry) -> int | None:
+    def delay(self, record: Record) -> int | None:
         """None where it cannot be known. Such a record is never shown."""
-        hours = self.holding_hours.get(entry.rules_hash, self.max_holding_hours)
-        if hours is None and self.feed.delay is None and at_stake(entry.mode):
+        hours = self.holding_hours.get(record.rules_hash, self.max_holding_hours)
+        if hours is None and self.feed.delay is None and at_stake(record.mode):
             return None
-        return effective_delay(self.feed, entry.mode, hours or 0)
+        return effective_delay(self.feed, record.mode, hours or 0)

@@ -9,7 +9,7 @@ from kestrel.domain.text import one_line
 from kestrel.domain.times import HOUR, MINUTE, SECOND
 from kestrel.rules.flinch import Lexicon
 from kestrel.rules.matching import Matcher
-from kestrel.web.entry import Entry
+from kestrel.web.record import Record
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,14 +67,14 @@ def language(text: str) -> str:
     return "zh" if _HAN.search(text) else "en"
 
 
-def marked_reason(entry: Entry, lexicon: Lexicon) -> list[tuple[str, bool]]:
+def marked_reason(record: Record, lexicon: Lexicon) -> list[tuple[str, bool]]:
     """The reason in pieces, each with whether it is a form of a term that the record names."""
-    reason = entry.reason or ""
+    reason = record.reason or ""
     marked = [False] * len(reason)
-    if entry.risk_words:
-        found = [m for m in lexicon.matches(reason, entry.side) if m.term in entry.risk_words]
+    if record.risk_words:
+        found = [m for m in lexicon.matches(reason, record.side) if m.term in record.risk_words]
         # The lexicon may have been edited since: a term that it has lost is looked for by name.
-        lost = set(entry.risk_words) - {match.term for match in found}
+        lost = set(record.risk_words) - {match.term for match in found}
         found += Matcher((term, term) for term in sorted(lost) if term.strip()).find(reason)
         for match in found:
             marked[match.start : match.end] = [True] * (match.end - match.start)
@@ -82,13 +82,13 @@ def marked_reason(entry: Entry, lexicon: Lexicon) -> list[tuple[str, bool]]:
     return [("".join(char for char, _ in piece), mark) for mark, piece in pieces]
 
 
-def consequence(entry: Entry) -> str:
+def consequence(record: Record) -> str:
     """What came of the ruling, in a sentence."""
-    if entry.outcome is Outcome.APPROVED and entry.flinched:
-        return f"A doubtful yes: {flinch_text(entry.position_scale, entry.stop_tighten_pct)}."
-    if entry.outcome is Outcome.SWITCHED and entry.switch_to:
-        return f"The advisor preferred {entry.switch_to}."
-    return OUTCOMES[entry.outcome].meaning
+    if record.outcome is Outcome.APPROVED and record.flinched:
+        return f"A doubtful yes: {flinch_text(record.position_scale, record.stop_tighten_pct)}."
+    if record.outcome is Outcome.SWITCHED and record.switch_to:
+        return f"The advisor preferred {record.switch_to}."
+    return OUTCOMES[record.outcome].meaning
 
 
 def flinch_text(scale: float, tighten_pct: float) -> str:
@@ -97,14 +97,14 @@ def flinch_text(scale: float, tighten_pct: float) -> str:
     return ", ".join(size + ([f"stop {tighten_pct:g}% closer"] if tighten_pct else []))
 
 
-def tone(entry: Entry) -> str:
+def tone(record: Record) -> str:
     """The classes that colour a record's dot."""
-    shrunk = entry.flinched and entry.outcome is Outcome.APPROVED
-    return "go flinch" if shrunk else OUTCOMES[entry.outcome].tone
+    shrunk = record.flinched and record.outcome is Outcome.APPROVED
+    return "go flinch" if shrunk else OUTCOMES[record.outcome].tone
 
 
-def headline(entry: Entry) -> str:
-    return f"{OUTCOMES[entry.outcome].label}: {entry.symbol} {entry.side}"
+def headline(record: Record) -> str:
+    return f"{OUTCOMES[record.outcome].label}: {record.symbol} {record.side}"
 
 
 def filter_label(name: str, value: str) -> str:

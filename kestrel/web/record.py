@@ -8,7 +8,7 @@ from kestrel.domain.ruling import Action, Outcome
 from kestrel.domain.setup import Side
 
 
-class Entry(BaseModel):
+class Record(BaseModel):
     model_config = ConfigDict(frozen=True, allow_inf_nan=False)
 
     v: Literal[1]
