@@ -2,30 +2,33 @@
 
 from collections.abc import Callable
 
-from kestrel.advisor.audit.record import load_audit, subject
+from kestrel.advisor.audit.record import Audit, load_audit, subject
 from kestrel.advisor.settings import AdvisorSettings
 from kestrel.domain.errors import InputError, JournalError
 from kestrel.domain.protocols import Alerts
 from kestrel.domain.text import one_line
 from kestrel.domain.times import iso
-from kestrel.journal.advisor_state import (
-    record_waiver,
-)
+from kestrel.journal.advisor_state import record_waiver
 from kestrel.journal.database import Database
 from kestrel.rules.book import RuleBook
 from kestrel.runtime.home import Home
 from kestrel.runtime.wall import wall_time
 
-_WAIVED = "its audit is waived"
-
 
 def require_audit(settings: AdvisorSettings, home: Home, book: RuleBook) -> str:
     """Why this advisor and rubric may trade live, or InputError."""
+    if audit := _passed_or_waived(settings, home, book):
+        return f"passed its audit on {iso(audit.time)}"
+    return one_line(f"its audit is waived: {settings.audit_waiver}")
+
+
+def _passed_or_waived(settings: AdvisorSettings, home: Home, book: RuleBook) -> Audit | None:
+    """The audit that was passed, None where a waiver stands in for one, or InputError."""
     audit = load_audit(home.audits, subject(settings, book.rubric))
     if audit and not audit.failed:
-        return f"passed its audit on {iso(audit.time)}"
+        return audit
     if settings.audit_waiver:
-        return f"{_WAIVED}: {one_line(settings.audit_waiver)}"
+        return None
     state = f"failed its audit ({', '.join(audit.failed)})" if audit else "has had no full audit"
     raise InputError(
         f"Live mode needs a passed audit, and this advisor, with this prompt and rubric, {state}. "
@@ -40,7 +43,7 @@ def audit_gate(
     """Live mode's `admit`. A waiver counts only once it is in the journal."""
 
     def admit(book: RuleBook) -> None:
-        if require_audit(settings, home, book).startswith(_WAIVED):
+        if _passed_or_waived(settings, home, book) is None:
             reason = f"{settings.audit_waiver}"
             try:
                 record_waiver(database, wall_time(), book.hash, reason)
