@@ -37,6 +37,7 @@ def load_signer(private: Path, public: Path) -> Signer:
         if not (is_signed_by(own, first) if first else published is None):
             used = log if first else public
             raise InputError(f"{private} is not the key that {used} was made with. {RESTORE_KEY}")
+        public.parent.mkdir(exist_ok=True)
         write_whole(public, own, 0o644)
     return lambda digest: key.sign(bytes.fromhex(digest)).hex()
 

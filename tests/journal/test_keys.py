@@ -1,3 +1,5 @@
+import shutil
+
 import pytest
 
 from kestrel.domain.errors import InputError
@@ -64,3 +66,13 @@ def test_a_lost_or_foreign_key_never_takes_over_a_log(tmp_path, gone, private, c
         load(home)
 
     assert {path: path.read_bytes() for path in tmp_path.glob("*/*")} == before
+
+
+def test_a_key_restored_without_the_logs_folder_is_published_again(tmp_path):
+    log = Log(tmp_path, varied(1))
+    key = log.key
+    shutil.rmtree(log.home.logs)
+
+    load(log.home)
+
+    assert log.home.public_key.read_text().strip() == key
