@@ -73,7 +73,7 @@ def _advisor(cases: Cases) -> Comparison:
         gains["model_minus_scanner"] = difference("Model minus scanner", model - scanner)
         gains["model_minus_rubric"] = difference("Model minus rubric", model - rubric)
         about += "The model's picks carry the cost of all its rulings, refusals included."
-    else:
+    elif asked.any():
         about += "No model was asked: the rubric, applied in code, was the advisor."
     return Comparison("Does the advisor pick better setups?", about, lines | gains)
 

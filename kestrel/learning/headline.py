@@ -27,8 +27,10 @@ def headline(account: Takings, usage: Usage, comparisons: Mapping[str, Compariso
         sentences.append(_against(advisor["model_minus_scanner"], who, "the scanner's own"))
         sentences.append(_against(advisor["model_minus_rubric"], who, "those of the free rubric"))
     else:
-        who = "the rubric's picks"
-        sentences.append(_against(advisor["rubric_minus_scanner"], who, "the scanner's own"))
+        gain = advisor["rubric_minus_scanner"]
+        # Only a result shows who advised.
+        who = "the rubric's picks" if gain.count else "the advisor's picks"
+        sentences.append(_against(gain, who, "the scanner's own"))
     sentences.append(_vetoes(vetoes["saved"], vetoes["taken_minus_vetoed"]))
     return sentences
 

@@ -72,6 +72,16 @@ async def test_an_advisor_that_sees_the_future_scores_clearly_above_zero_until_i
     assert card.headline[0].startswith("The account lost")
 
 
+async def test_before_any_result_a_model_is_not_taken_for_the_rubric():
+    async with simulated(SMALL, Scripted(lambda setup: True)) as run:
+        curve, pairs = scorecard_of(run.database).curve, list(decided_in(run.database))
+
+    card = score([(decision, None) for decision, _ in pairs], lambda _: BOOK, curve, [], [], [])
+
+    assert "whether the advisor's picks beat" in card.headline[1]
+    assert "No model was asked" not in card.comparisons["advisor"].about
+
+
 async def test_a_random_advisor_is_not_told_apart_from_zero():
     coin = Scripted(lambda setup: random.Random(setup.id).random() < 0.5)
     async with simulated(MARKET, coin, BOOK) as run:
