@@ -17,10 +17,7 @@ from kestrel.advisor.settings import AdvisorSettings, BudgetSettings
 from kestrel.advisor.watch import AdviceWatch
 from kestrel.domain.protocols import Advisor, Alerts, Clock
 from kestrel.domain.ruling import Advice, Question, Usage
-from kestrel.journal.advisor_state import (
-    keep_served_names,
-    served_names,
-)
+from kestrel.journal.advisor_state import keep_served_names, served_names
 from kestrel.journal.database import Database
 from kestrel.rules.book import RuleBook
 from kestrel.runtime.home import Home

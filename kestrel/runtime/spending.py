@@ -10,9 +10,7 @@ from kestrel.advisor.quorum import first_draw
 from kestrel.advisor.settings import AdvisorSettings
 from kestrel.domain.ruling import Usage
 from kestrel.domain.times import DAY
-from kestrel.journal.advisor_state import (
-    DailyLedger,
-)
+from kestrel.journal.advisor_state import DailyLedger
 from kestrel.journal.database import Database
 from kestrel.runtime.wall import wall_time
 
