@@ -2,7 +2,7 @@ import json
 import re
 
 from kestrel.domain.times import DAY, iso
-from kestrel.market.folder import read_folder
+from kestrel.market.folder import read_data
 from tests.loopback.model import KEY, faithful
 from tests.support.command import kestrel
 
@@ -22,7 +22,7 @@ def test_no_request_of_a_real_replay_holds_a_coin_a_price_a_date_or_a_balance(
     for coin in COINS:
         name = f"{coin}USDT-15m.csv.gz"
         (data / name).symlink_to(shared / "data/candles" / name)
-    histories = read_folder(data)
+    histories = read_data(data).histories
     since = max(int(history.candles.time[0]) for history in histories) + 30 * DAY
     until = since + 10 * DAY
     notes = []

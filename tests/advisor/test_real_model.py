@@ -13,7 +13,7 @@ import pytest
 from kestrel.advisor.artefacts import Artefacts
 from kestrel.advisor.settings import AdvisorSettings
 from kestrel.domain.ruling import Action, Cause, Outcome, Question
-from kestrel.market.folder import read_folder
+from kestrel.market.folder import read_data
 from kestrel.market.synthetic import synthetic_market
 from kestrel.rules.judge import judge
 from kestrel.runtime.advising import open_replay_advisor
@@ -74,7 +74,7 @@ def short_book():
 def scanned_questions(book):
     """From real candles where there are any, so that LLM_URL works in a bare checkout too."""
     folder, scanner, questions = SHARED / "data/candles", Scanner(), []
-    histories = read_folder(folder) if folder.is_dir() else synthetic_market(days=30)
+    histories = read_data(folder).histories if folder.is_dir() else synthetic_market(days=30)
     candles = histories[0].candles
     for close in (candles.time + candles.timeframe).tolist():
         setups = scanner.setups(histories, book.playbooks, close)

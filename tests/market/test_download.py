@@ -7,7 +7,7 @@ import pytest
 from kestrel.domain.errors import InputError, VenueError
 from kestrel.domain.times import DAY
 from kestrel.market.download import Downloader, claim_folder
-from kestrel.market.folder import read_folder
+from kestrel.market.folder import read_data
 from kestrel.market.synthetic import START, synthetic_market
 from tests.support.builders import BAR
 from tests.support.source import FakeSource
@@ -31,7 +31,7 @@ def files(folder):
 
 async def test_the_files_read_back_as_the_venues_closed_candles_and_funding(source, tmp_path):
     result = await download(source, tmp_path, START - 3 * DAY, source.time)
-    (read,), true = read_folder(tmp_path), source.histories[A]
+    (read,), true = read_data(tmp_path).histories, source.histories[A]
     for name in ("time", "open", "high", "low", "close", "volume"):
         assert np.array_equal(getattr(read.candles, name), getattr(true.candles, name)[:384])
     assert np.array_equal(read.funding.value, true.funding.value[:12])
@@ -79,7 +79,7 @@ async def test_what_a_killed_run_leaves_at_any_request_is_readable_and_resumable
             (folder / name).write_bytes(data)
         await download(source, folder)
         assert files(folder).items() >= files(tmp_path / "whole").items()
-        assert len(read_folder(folder)) == 1
+        assert len(read_data(folder).histories) == 1
 
 
 async def test_a_wider_period_and_a_mended_gap_add_only_what_is_lacking(source, tmp_path):

@@ -8,7 +8,7 @@ from kestrel.domain.errors import InputError
 from kestrel.domain.market import Candles, History, Series
 from kestrel.domain.setup import Regime, Side
 from kestrel.domain.times import DAY, HOUR
-from kestrel.market.folder import read_folder
+from kestrel.market.folder import read_data
 from kestrel.market.synthetic import synthetic_market
 from kestrel.scanner.scan import scan
 from tests.support.builders import BAR, book_with, shipped_book
@@ -37,7 +37,7 @@ def without(history, rows):
 
 @pytest.fixture(scope="module")
 def real(shared):
-    return {history.symbol: history for history in read_folder(shared / "data/candles")}
+    return {history.symbol: history for history in read_data(shared / "data/candles").histories}
 
 
 def test_real_candles_give_a_few_setups_a_week_with_scores_over_the_whole_range(real):

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from kestrel.domain.errors import InputError
 from kestrel.domain.times import iso, parse_time, span_text
-from kestrel.market.folder import read_folder
+from kestrel.market.folder import read_data
 from kestrel.market.synthetic import synthetic_market
 from tests.loopback.venue import VENUES, LoopbackVenue
 
@@ -28,7 +28,9 @@ def arguments():
 
 
 def build(options):
-    histories = read_folder(options.data) if options.data else synthetic_market(90, options.seed)
+    histories = (
+        read_data(options.data).histories if options.data else synthetic_market(90, options.seed)
+    )
     longest = max((history.candles for history in histories), key=len)
     first, last = longest.time.item(0), longest.time.item(-1)
     start = parse_time(options.start) if options.start else longest.time.item(len(longest) // 2)

@@ -10,7 +10,7 @@ from kestrel.domain.trade import Exit
 from kestrel.journal import reading
 from kestrel.journal.database import Database
 from kestrel.journal.results import findings
-from kestrel.market.folder import read_folder
+from kestrel.market.folder import read_data
 from kestrel.runtime.replay.simulation import Period
 from tests.loopback.venue import LoopbackVenue, Terms
 from tests.support.daemon import Rig
@@ -32,7 +32,7 @@ def around_the_day(history):
 
 def test_the_daemon_makes_replays_decisions_on_real_candles(shared, tmp_path):
     data = link_real_candles(shared, tmp_path / "data", "BTC", "ETH", "XRP", "LINK")
-    histories = [around_the_day(history) for history in read_folder(data)]
+    histories = [around_the_day(history) for history in read_data(data).histories]
     period = "--since", iso(SINCE), "--until", iso(UNTIL + 1)
     assert replay(data, tmp_path, *period, "--no-lessons").returncode == 0
 

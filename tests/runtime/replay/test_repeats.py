@@ -13,7 +13,7 @@ from kestrel.domain.market import Series
 from kestrel.domain.times import DAY, iso, parse_time
 from kestrel.journal import reading
 from kestrel.journal.results import findings
-from kestrel.market.folder import read_folder
+from kestrel.market.folder import read_data
 from tests.loopback.model import LoopbackModel
 from tests.support.builders import write_candle_files
 from tests.support.command import kestrel_process
@@ -75,7 +75,7 @@ def test_zone_locale_hash_seed_file_order_and_latency_change_no_byte(paid, tmp_p
 
 async def test_the_future_of_real_candles_changes_no_decision_and_no_result(shared, tmp_path):
     data = link_real_candles(shared, tmp_path / "data", "BTC", "ETH", "XRP")
-    histories = [cut(h, h.candles.time[0] + 40 * DAY) for h in read_folder(data)]
+    histories = [cut(h, h.candles.time[0] + 40 * DAY) for h in read_data(data).histories]
 
     async def known_by(at, histories):
         async with simulated(histories, RubricAdvisor()) as run:
