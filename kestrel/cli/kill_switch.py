@@ -34,7 +34,7 @@ def close_now(home: Home, symbol: str | None) -> Sequence["Closing"]:
     try:
         return asyncio.run(close_positions(home, symbol))
     except InputError as error:
-        raise InputError(f"Nothing was closed, and the stops stay. {error}") from None
+        raise InputError(f"Nothing was closed, and the stops stay: {error}") from None
     except VenueError as error:
         raise VenueError(
             f"Positions may still be open, under their stops: {error}. "

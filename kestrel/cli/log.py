@@ -10,6 +10,7 @@ import typer
 from kestrel.cli.common import CHECK_FAILED, HomeOption, JsonOption, print_json
 from kestrel.cli.feed import LogOption, warn
 from kestrel.domain.errors import InputError
+from kestrel.domain.text import counted
 
 if TYPE_CHECKING:
     from kestrel.journal.verify import Verification
@@ -78,7 +79,7 @@ def export(
     if as_json:
         print_json({"records": records, "folder": folder, "held_back": waiting})
         return
-    print(f"Exported {_records(records)}. Open {folder / 'index.html'}")
+    print(f"Exported {counted(records, 'record')}. Open {folder / 'index.html'}")
     if waiting:
         print("Later records are held back by feed.delay.")
 
@@ -90,7 +91,7 @@ def _report(result: "Verification", pinned_head: bool) -> str:
     if not result.records:
         return "OK, but the log is empty."
     lines = [
-        f"OK: {_records(result.records)} in an unbroken chain.",
+        f"OK: {counted(result.records, 'record')} in an unbroken chain.",
         _SIGNATURES[result.signatures],
     ]
     if pinned_head:
@@ -99,7 +100,3 @@ def _report(result: "Verification", pinned_head: bool) -> str:
     if result.key:
         lines.append(f"  --key {result.key}")
     return "\n".join([*lines, f"  --head {result.head}"])
-
-
-def _records(count: int) -> str:
-    return f"{count:,} record{'' if count == 1 else 's'}"

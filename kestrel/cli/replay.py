@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from kestrel.cli.common import CHECK_FAILED, HomeOption, JsonOption, print_json
+from kestrel.cli.common import CHECK_FAILED, FLAG, HomeOption, JsonOption, print_json
 
 DataOption = Annotated[Path, typer.Option(metavar="DIR", help="A folder of candle files.")]
 SinceOption = Annotated[
@@ -32,13 +32,22 @@ def command(
         int, typer.Option(min=0, metavar="N", help="The most model calls that this run may make.")
     ] = 5000,
     stable: Annotated[
-        bool, typer.Option("--stable", help="One sample a ruling, at temperature 0: no quorum.")
+        bool,
+        typer.Option(
+            "--stable", metavar=FLAG, help="One sample a ruling, at temperature 0: no quorum."
+        ),
     ] = False,
     frozen_only: Annotated[
-        bool, typer.Option("--frozen-only", help="Make no call, and list the missing answers.")
+        bool,
+        typer.Option(
+            "--frozen-only", metavar=FLAG, help="Make no call, and list the missing answers."
+        ),
     ] = False,
     no_lessons: Annotated[
-        bool, typer.Option("--no-lessons", help="Study no result, and put no lesson in a brief.")
+        bool,
+        typer.Option(
+            "--no-lessons", metavar=FLAG, help="Study no result, and put no lesson in a brief."
+        ),
     ] = False,
     as_json: JsonOption = False,
     home: HomeOption = None,

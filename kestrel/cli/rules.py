@@ -8,6 +8,7 @@ import typer
 
 from kestrel.cli.common import BAD_INPUT, HomeOption, JsonOption, print_json
 from kestrel.domain.errors import InputError
+from kestrel.domain.text import counted
 from kestrel.runtime.home import DEFAULTS, Home
 
 commands = typer.Typer(help="Check the rule files, try them, and see what an edit would change.")
@@ -41,8 +42,8 @@ def check(
         print_json({"ok": not mistakes, **read, "rules_hash": rules_hash, "mistakes": mistakes})
         raise typer.Exit(BAD_INPUT if mistakes else 0)
     if checked.mistakes or checked.book is None:
-        count = len(checked.mistakes)
-        raise InputError(f"{MistakesError(checked.mistakes)}\n{count} mistake{'s' * (count > 1)}.")
+        count = counted(len(checked.mistakes), "mistake")
+        raise InputError(f"{MistakesError(checked.mistakes)}\n{count}.")
     print(f"rules       {_shown(rules, own)}")
     print(f"settings    {_shown(own.settings_file, own)}")
     print(f"rules_hash  {checked.book.hash}")

@@ -28,14 +28,15 @@ def command(
     from kestrel.runtime.home import Home
     from kestrel.runtime.status import read_status
 
-    status = read_status(Home.find(home), last)
+    own = Home.find(home)
+    status = read_status(own, last)
     if as_json:
         print_json(status)
         return
     colour, meaning = _HEALTH[status["health"]]
     health = typer.style(status["health"], fg=colour, bold=True)
     typer.echo(f"{'Health':<11}{health}: {meaning.format(**status)}")
-    for label, text in _summary(status):
+    for label, text in (("Home", str(own.root.absolute())), *_summary(status)):
         print(f"{label:<11}{one_line(text)}")
     for line in (*_positions(status["positions"]), *_decisions(status["decisions"])):
         print(one_line(line))

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from kestrel.domain.times import DAY, HOUR, MINUTE
-from kestrel.market.folder import read_folder
+from kestrel.market.folder import read_data
 from kestrel.market.synthetic import START, synthetic_market
 from tests.loopback.venue import VENUES, LoopbackVenue
 from tests.support.trading import Site
@@ -30,7 +30,7 @@ async def test_what_is_fetched_in_two_runs_is_the_venues_own_data(tmp_path, venu
     closed = HISTORIES[0].candles.closed_by(NOW)
     added = {row["symbol"]: row["added"] for row in json.loads(second.stdout)["symbols"]}
     assert added == {"ALPHAUSDT": closed - 192, "BRAVOUSDT": closed}
-    for read, true in zip(read_folder(tmp_path / "data"), HISTORIES, strict=True):
+    for read, true in zip(read_data(tmp_path / "data").histories, HISTORIES, strict=True):
         for name in ("time", "open", "high", "low", "close", "volume"):
             assert np.array_equal(getattr(read.candles, name), getattr(true.candles, name)[:closed])
         assert np.array_equal(read.funding.value, true.funding.value[true.funding.time < NOW])

@@ -78,3 +78,9 @@ def test_a_mistaken_path_is_refused_and_nothing_is_written(tmp_path, monkeypatch
     before, done = sorted(tmp_path.rglob("*")), kestrel("init", *arguments)
     assert (done.returncode, said in done.stderr) == (2, True)
     assert sorted(tmp_path.rglob("*")) == before
+
+
+def test_status_names_the_home_that_it_found_by_itself(tmp_path, monkeypatch):
+    kestrel("init", tmp_path)
+    monkeypatch.chdir(tmp_path)
+    assert kestrel("status").stdout.splitlines()[1].split() == ["Home", str(tmp_path)]
