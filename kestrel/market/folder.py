@@ -51,10 +51,6 @@ def read_data(folder: Path, timeframe: int | None = None) -> MarketData:
     return data
 
 
-def read_folder(folder: Path) -> list[History]:
-    return read_data(folder).histories
-
-
 def _only_timeframe(folder: Path, files: dict[str, list[CandleFile]], asked: int | None) -> int:
     found = sorted({file.candles.timeframe for own in files.values() for file in own} - {0})
     if not found:
