@@ -14,6 +14,9 @@ from kestrel.cli.replay import INTERRUPTED, DataOption, SinceOption, TimeframeOp
 from kestrel.domain.errors import InputError
 from kestrel.domain.text import one_line
 
+_FIGURES_WIDTH = 53
+"""What the table's other columns take."""
+
 
 def command(
     data: DataOption,
@@ -76,7 +79,8 @@ def command(
 def _print(swept: dict[str, Any]) -> None:
     from kestrel.cli.scorecard import plain_console, plain_table
 
-    table = plain_table()
+    table, console = plain_table(), plain_console()
+    room = console.width - _FIGURES_WIDTH
     table.add_column("Rank", justify="right")
     table.add_column("Settings", overflow="fold")
     for heading in (
@@ -88,7 +92,7 @@ def _print(swept: dict[str, Any]) -> None:
     ):
         table.add_column(heading, justify="right", no_wrap=True)
     for row in swept["rows"]:
-        settings = [f"{name} {_shown(value)}" for name, value in row["settings"].items()]
+        settings = [_setting(name, value, room) for name, value in row["settings"].items()]
         later = row["later"]
         table.add_row(
             str(row["rank"]),
@@ -105,7 +109,7 @@ def _print(swept: dict[str, Any]) -> None:
     )
     best = swept["rows"][0]
     print(f"Ranked on {earlier}. Later is {after}. The advisor is the rubric.\n")
-    plain_console().print(table)
+    console.print(table)
     print(
         f"\nThe first in rank went on to return {best['later']['return_pct']:+.1f}%, and came "
         f"number {best['later_rank']} of {len(swept['rows'])}.\n"
@@ -113,8 +117,12 @@ def _print(swept: dict[str, Any]) -> None:
     )
 
 
-def _shown(value: Any) -> str:
-    return one_line(value if isinstance(value, str) else json.dumps(value, ensure_ascii=False))
+def _setting(name: str, value: Any, room: int) -> str:
+    """One that is too long breaks at its last dot, where the table would break it in mid-word."""
+    shown = one_line(value if isinstance(value, str) else json.dumps(value, ensure_ascii=False))
+    if len(name) > room:
+        name = ".\n  ".join(name.rsplit(".", 1))
+    return f"{name} {shown}"
 
 
 def _mean_r(estimate: dict[str, Any]) -> str:
