@@ -114,3 +114,9 @@ async def test_a_skewed_clock_a_daemon_and_a_halt_are_warnings(site):
     warned = await examined(site, "warning")
     assert "clock" not in warned
     assert "kestrel resume" in warned["home"]
+
+
+async def test_a_backup_without_the_logs_folder_passes(site):
+    await site.hold()
+    shutil.rmtree(site.home.logs)
+    assert await examined(site) == {}
