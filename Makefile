@@ -2,14 +2,14 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 
-.PHONY: demo install test test-llm test-install lint chaos bench schemas pins
+.PHONY: demo install test test-llm test-install lint chaos bench schemas pins compiled
 
 demo: .venv/installed
 	@$(BIN)/kestrel demo
 
 install: .venv/installed
 
-test: .venv/installed-dev
+test: compiled
 	$(BIN)/python -m pytest -n auto --dist worksteal -q
 
 # LLM_URL=http://host:port/v1 LLM_MODEL=name picks the model; see docs/advisor.md.
@@ -25,10 +25,10 @@ lint: .venv/installed-dev
 	$(BIN)/python -m mypy
 	$(BIN)/lint-imports --no-logo
 
-chaos: .venv/installed-dev
+chaos: compiled
 	$(BIN)/python -m tests.chaos
 
-bench: .venv/installed-dev
+bench: compiled
 	$(BIN)/python -m benchmarks
 
 schemas: .venv/installed
@@ -39,6 +39,10 @@ pins:
 	build/pins/bin/pip install --quiet '.[dev]'
 	(head -n 1 constraints.txt; build/pins/bin/pip freeze --exclude kestrel) > build/constraints.txt
 	mv build/constraints.txt constraints.txt
+
+# As an install does, so that the many processes start as fast as a user's.
+compiled: .venv/installed-dev
+	@$(BIN)/python -m compileall -q kestrel
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Kestrel needs Python 3.11 or later: try make PYTHON=python3.11")'
