@@ -54,9 +54,9 @@ def load_blocks(
     return _load(home.settings_file, environment, skipped=Settings.model_fields.keys() - names)
 
 
-def load_feed_settings(home: Home) -> FeedSettings:
+def load_feed_settings(home: Home, environment: Mapping[str, str] = os.environ) -> FeedSettings:
     """The `feed` block alone, for a process that holds no secret and needs no other block."""
-    own = {name: text for name, text in os.environ.items() if name.upper().startswith(_FEED)}
+    own = {name: text for name, text in environment.items() if name.upper().startswith(_FEED)}
     return load_blocks(home, {"feed"}, own).feed
 
 
