@@ -1,5 +1,7 @@
 """The `kestrel` command. An expected failure ends in a message and an exit code."""
 
+import atexit
+import gc
 import io
 import sys
 from importlib import import_module
@@ -37,6 +39,8 @@ def main(arguments: list[str] | None = None) -> None:
         if isinstance(stream, io.TextIOWrapper):
             # Reasons may be Chinese whatever the locale is.
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")
+    # Files are closed by then, and the interpreter's last search for garbage can take a second.
+    atexit.register(gc.freeze)
     try:
         app(arguments, prog_name="kestrel")
     except KestrelError as error:
