@@ -1,9 +1,22 @@
+import gc
 import os
 from pathlib import Path
 
 import pytest
 
 SHARED = Path(__file__).resolve().parents[2] / "shared"
+
+# A worker holds every test and library, so each search for cyclic garbage is a long one.
+gc.set_threshold(100_000)
+
+
+def pytest_xdist_auto_num_workers():
+    """One more than there are cores, as many tests wait for a process or a socket."""
+    return (os.cpu_count() or 1) + 1
+
+
+def pytest_collection_finish():
+    gc.freeze()
 
 
 @pytest.fixture(scope="session")

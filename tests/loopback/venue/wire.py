@@ -7,6 +7,7 @@ from collections import defaultdict, deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from decimal import Context, Decimal, InvalidOperation
+from functools import lru_cache
 from urllib.parse import parse_qsl
 
 from kestrel.domain.times import DAY
@@ -139,6 +140,7 @@ def number(value, name):
     return parsed
 
 
+@lru_cache(maxsize=50_000, typed=True)
 def text(value, absent="0"):
     """A number as venues write it: a string with no exponent."""
     if value is None:
