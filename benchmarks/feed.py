@@ -145,6 +145,7 @@ def main():
     sizes = (1000, max(options.records, 1000))
     with tempfile.TemporaryDirectory(prefix="kestrel-feed-") as folder:
         logs = [write_log(Path(folder, name), n) for name, n in zip("ab", sizes, strict=True)]
+        os.sync()
         short, long = map(time_pages, logs, sizes)
         print(f"\n{'median ms':>10}{'95th':>7}{'worst':>7}{'CPU':>7}{'x short':>9}  route")
         slowest = 0

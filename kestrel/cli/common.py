@@ -1,6 +1,9 @@
-"""The options and the output that commands share."""
+"""What commands share: options, output, and the loading of a server's libraries."""
 
+import gc
 import json
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -27,3 +30,14 @@ BAD_INPUT = 2
 def print_json(value: Any) -> None:
     """On one line. Decimals and paths become text."""
     print(json.dumps(value, ensure_ascii=False, default=str))
+
+
+@contextmanager
+def never_garbage() -> Iterator[None]:
+    """What is made inside is left out of every search for garbage, each of which stops the loop."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()

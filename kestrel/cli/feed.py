@@ -10,7 +10,7 @@ from typing import Annotated
 
 import typer
 
-from kestrel.cli.common import HomeOption
+from kestrel.cli.common import HomeOption, never_garbage
 
 LogOption = Annotated[
     Path | None,
@@ -33,9 +33,10 @@ def command(
 ) -> None:
     """Serve the public log as a web page, JSON, Atom and live events."""
     with until_stopped():
-        from kestrel.runtime.home import Home
-        from kestrel.runtime.publishing import open_index
-        from kestrel.web.server import listen, serving
+        with never_garbage():
+            from kestrel.runtime.home import Home
+            from kestrel.runtime.publishing import open_index
+            from kestrel.web.server import listen, serving
 
         own = Home.find(home)
         index = open_index(own, warn, log)

@@ -1,12 +1,9 @@
 """kestrel run"""
 
-import gc
 import os
 import signal
-from collections.abc import Iterator
-from contextlib import contextmanager
 
-from kestrel.cli.common import HomeOption
+from kestrel.cli.common import HomeOption, never_garbage
 from kestrel.domain.errors import InputError
 
 
@@ -20,7 +17,7 @@ def command(home: HomeOption = None) -> None:
     # A reload that comes during the start, which reads the rules anyway, must not be fatal.
     hangup = signal.signal(signal.SIGHUP, signal.SIG_IGN)
     try:
-        with _never_garbage():
+        with never_garbage():
             import asyncio
 
             from kestrel.runtime.daemon.run import run_daemon
@@ -29,14 +26,3 @@ def command(home: HomeOption = None) -> None:
         asyncio.run(run_daemon(Home.find(home)))
     finally:
         signal.signal(signal.SIGHUP, hangup)
-
-
-@contextmanager
-def _never_garbage() -> Iterator[None]:
-    """What is made inside is left out of every search for garbage, each of which stops the loop."""
-    gc.disable()
-    try:
-        yield
-    finally:
-        gc.freeze()
-        gc.enable()

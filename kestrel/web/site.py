@@ -2,7 +2,7 @@
 
 import json
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -54,7 +54,7 @@ class Site:
             root,
             query=query,
             front=front,
-            overview=self._overview() if front and len(index) else None,
+            overview=_overview(index, index.head) if front and len(index) else None,
             records=[index.record(seq) for seq in seqs],
             total=total,
             older=query.beyond(seqs[-1]) if more else None,
@@ -99,21 +99,6 @@ class Site:
             identity=index.public_key() or (index.record(1).hash if len(index) else "empty"),
         )
 
-    def _overview(self) -> dict[str, Any]:
-        index = self.index
-        total = index.count_latest(DAY)
-        rulings = {action.value: index.count_latest(DAY, ruling=action) for action in Action}
-        chart = draw_chart([index.record(seq) for seq in index.latest(_CHART_SPAN, _CHART_DOTS)])
-        return {
-            "total": total,
-            "rulings": rulings,
-            "unruled": total - sum(rulings.values()),
-            "approved": index.count_latest(DAY, outcome=Outcome.APPROVED),
-            "flinched": index.count_latest(DAY, outcome=Outcome.APPROVED, rule="flinch"),
-            "chart": chart,
-            "newest": chart.dots[-1][2],
-        }
-
     def _render(self, template: str, root: str, **values: Any) -> str:
         index, terms = self.index, self.index.terms()
         last = index.record(len(index)) if len(index) else None
@@ -131,6 +116,23 @@ class Site:
                 **values,
             )
         )
+
+
+@lru_cache(maxsize=1)
+def _overview(index: LogIndex, head: str) -> dict[str, Any]:
+    """The latest day and the chart, which stay as they are for as long as the `head` does."""
+    total = index.count_latest(DAY)
+    rulings = {action.value: index.count_latest(DAY, ruling=action) for action in Action}
+    chart = draw_chart([index.record(seq) for seq in index.latest(_CHART_SPAN, _CHART_DOTS)])
+    return {
+        "total": total,
+        "rulings": rulings,
+        "unruled": total - sum(rulings.values()),
+        "approved": index.count_latest(DAY, outcome=Outcome.APPROVED),
+        "flinched": index.count_latest(DAY, outcome=Outcome.APPROVED, rule="flinch"),
+        "chart": chart,
+        "newest": chart.dots[-1][2],
+    }
 
 
 @cache
