@@ -6,13 +6,13 @@ A feature that cannot be measured, as in a market that does not move, is NaN.
 from dataclasses import dataclass
 
 import numpy as np
-import talib
 from numpy.typing import NDArray
 
-from kestrel.domain.market import Floats, History, Series, Times
+from kestrel.domain.market import Floats
 from kestrel.domain.setup import Facts, Regime
 from kestrel.domain.times import DAY, HOUR
-from kestrel.scanner.indicators import Bars, known_or, previous, ratio, resample, snap
+from kestrel.scanner.indicators import known_or, ratio, snap
+from kestrel.scanner.inputs import Inputs
 from kestrel.scanner.playbooks import Indicators
 
 
@@ -59,63 +59,38 @@ class Features:
         return np.isfinite(needed + self.rsi + self.extension + self.volume_ratio)
 
 
-def measure(history: History, rows: Times, rsi: Floats, lengths: Indicators) -> Features:
-    candles = history.candles
-    closed, close = candles.time[rows] + candles.timeframe, candles.close[rows]
-    hourly = resample(candles, HOUR, lengths.atr_bars)
-    hour = hourly.last_closed(closed)
-    atr, least = hourly.atr[hour], close * 1e-9
-    travelled = talib.SUM(np.abs(hourly.close - previous(hourly.close)), lengths.regime_bars)
-    net = np.abs(hourly.close[hour] - hourly.close[hour - lengths.regime_bars])
-    short_mean = talib.SMA(hourly.close, lengths.extension_bars)[hour]
-    usual_volume = talib.SMA(candles.volume, lengths.volume_bars)
-    high, low = candles.high[rows], candles.low[rows]
+def measure(at: Inputs, lengths: Indicators) -> Features:
+    close, atr, least = at.close, at.atr_1h, at.close * 1e-9
     return Features(
-        trend_4h=_trend(resample(candles, 4 * HOUR, lengths.atr_bars), closed, lengths),
-        trend_1h=_trend(hourly, closed, lengths),
-        efficiency=snap(ratio(net, travelled[hour], least)),
-        volatility=snap(ratio(atr, talib.SMA(hourly.atr, lengths.trend_bars)[hour], least)),
+        trend_4h=_trend(at.close_4h, at.mean_4h, at.atr_4h),
+        trend_1h=_trend(at.close_1h, at.mean_1h, atr),
+        efficiency=snap(ratio(np.abs(at.close_1h - at.regime_start_1h), at.travelled_1h, least)),
+        volatility=snap(ratio(atr, at.usual_atr_1h, least)),
         atr_pct=snap(100 * atr / close, 4),
-        rsi=rsi[rows],
-        extension=snap(ratio(close - short_mean, atr, least)),
-        volume_ratio=_volume_ratio(candles.volume[rows], usual_volume[rows - 1]),
-        funding_pct=_funding_pct(history.funding, closed),
-        cascade=_cascade(history, rows, hourly, usual_volume, lengths),
-        finish=known_or(snap(ratio(2 * close - high - low, high - low, least)), 0),
+        rsi=at.rsi,
+        extension=snap(ratio(close - at.short_mean_1h, atr, least)),
+        volume_ratio=_volume_ratio(at.volume, at.usual_volume),
+        funding_pct=_funding_pct(at),
+        cascade=_cascade(at, lengths),
+        finish=known_or(snap(ratio(2 * close - at.high - at.low, at.high - at.low, least)), 0),
     )
 
 
-def _trend(bars: Bars, closed: Times, lengths: Indicators) -> Floats:
-    bar = bars.last_closed(closed)
-    close, mean = bars.close[bar], talib.SMA(bars.close, lengths.trend_bars)[bar]
-    return snap(ratio(close - mean, bars.atr[bar], close * 1e-9))
+def _trend(close: Floats, mean: Floats, atr: Floats) -> Floats:
+    return snap(ratio(close - mean, atr, close * 1e-9))
 
 
 def _volume_ratio(volume: Floats, usual: Floats) -> Floats:
     return snap(ratio(volume, usual, np.maximum(volume * 1e-6, 1e-6)))
 
 
-def _funding_pct(funding: Series, closed: Times) -> Floats:
-    """The last rate settled before the close: one settled at it may not be published yet."""
-    if len(funding.time) < 2:
-        return np.full(len(closed), np.nan)
-    last = funding.time.searchsorted(closed) - 1
-    hours = np.rint((funding.time[last] - funding.time[last - 1]) / HOUR)
-    hours = np.minimum(np.maximum(hours, 1), 8)
-    known = (last >= 1) & (closed - funding.time[last] <= DAY)
-    return np.where(known, snap(100 * funding.value[last] * 8 / hours, 4), np.nan)
+def _funding_pct(at: Inputs) -> Floats:
+    hours = np.clip(np.rint(at.funding_interval / HOUR), 1, 8)
+    return np.where(at.funding_age <= DAY, snap(100 * at.funding_rate * 8 / hours, 4), np.nan)
 
 
-def _cascade(
-    history: History, rows: Times, hourly: Bars, usual_volume: Floats, lengths: Indicators
-) -> Floats:
+def _cascade(at: Inputs, lengths: Indicators) -> Floats:
     """Candles hold no liquidations, so a cascade is told by its mark: a violent, heavy hour."""
-    candles = history.candles
-    an_hour = HOUR // candles.timeframe
-    before = rows - an_hour
-    close = candles.close[rows]
-    atr = hourly.atr[hourly.last_closed(candles.time[before] + candles.timeframe)]
-    move = snap(ratio(close - candles.close[before], atr, close * 1e-9))
-    volume = candles.volume[rows[:, None] - np.arange(an_hour)].sum(axis=1) / an_hour
-    heavy = _volume_ratio(volume, usual_volume[before]) >= lengths.cascade_volume
+    move = snap(ratio(at.close - at.close_before, at.atr_before, at.close * 1e-9))
+    heavy = _volume_ratio(at.hour_volume, at.usual_volume_before) >= lengths.cascade_volume
     return np.where(heavy & (np.abs(move) >= lengths.cascade_atr), np.sign(move), 0.0)

@@ -1,25 +1,69 @@
 """The scanner: one vectorised function that serves a whole history and a window alike."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from decimal import Context, Decimal
 
 import numpy as np
 
 from kestrel.domain.errors import InputError
-from kestrel.domain.market import History, Times, to_decimal
-from kestrel.domain.setup import Setup
+from kestrel.domain.market import Candles, History, Times, to_decimal
+from kestrel.domain.setup import Facts, Setup
 from kestrel.domain.times import HOUR, span_text
-from kestrel.scanner.features import Features, measure
+from kestrel.scanner.features import measure
 from kestrel.scanner.indicators import rsi
+from kestrel.scanner.inputs import Inputs, joined, read_inputs
 from kestrel.scanner.playbooks import Playbooks
-from kestrel.scanner.scoring import score_parts
+from kestrel.scanner.scoring import score
 from kestrel.scanner.signals import Signal, find_signals
 
 _DISTANCE = Context(prec=5)
 
 
+@dataclass(frozen=True, slots=True)
+class _Candidate:
+    """A symbol with a signal. `inputs` has a value for each of `rows`, which are all signals'."""
+
+    history: History
+    signals: list[Signal]
+    rows: Times
+    inputs: Inputs
+
+
 def scan(history: History, playbooks: Playbooks, since: int = 0) -> list[Setup]:
     """The setups at every close from `since` on, each from the candles closed by then."""
+    return sorted(_scan_together([history], playbooks, since), key=lambda s: (s.time, *rank(s)))
+
+
+def rank(setup: Setup) -> tuple[int, str, str, str]:
+    """A cycle's order, best first."""
+    return -setup.score, setup.symbol, setup.playbook, setup.side
+
+
+def _scan_together(
+    universe: Sequence[History], playbooks: Playbooks, since: int
+) -> Iterator[Setup]:
+    """Measures and scores all symbols at once: NumPy takes as long for one value as for 200."""
+    candidates = [c for history in universe if (c := _candidate(history, playbooks, since))]
+    if not candidates:
+        return
+    features = measure(joined([c.inputs for c in candidates]), playbooks.indicators)
+    kinds = {(signal.name, signal.side) for c in candidates for signal in c.signals}
+    scores = {kind: score(*kind, features, playbooks) for kind in kinds}
+    offset = 0
+    for candidate in candidates:
+        for signal in candidate.signals:
+            scored = scores[signal.name, signal.side]
+            places = offset + candidate.rows.searchsorted(signal.rows)
+            for row, at in zip(signal.rows.tolist(), places.tolist(), strict=True):
+                if scored.good[at] and _unbroken(candidate.history.candles, row, playbooks):
+                    facts = features.facts(at, playbooks.indicators)
+                    if setup := _setup(candidate.history, signal, row, scored.parts_at(at), facts):
+                        yield setup
+        offset += len(candidate.rows)
+
+
+def _candidate(history: History, playbooks: Playbooks, since: int) -> _Candidate | None:
     candles = history.candles
     if HOUR % candles.timeframe:
         raise InputError(
@@ -28,54 +72,46 @@ def scan(history: History, playbooks: Playbooks, since: int = 0) -> list[Setup]:
         )
     first = max(playbooks.window(candles.timeframe) - 1, candles.closed_by(since - 1))
     if first >= len(candles):
-        return []
+        return None
     strength = rsi(candles.close, playbooks.indicators.rsi_bars)
     signals = find_signals(candles, strength, playbooks, first)
     if not signals:
-        return []
+        return None
     rows = np.array(sorted({row for signal in signals for row in signal.rows.tolist()}))
-    features = measure(history, rows, strength, playbooks.indicators)
-    found = (_setups(history, signal, rows, features, playbooks) for signal in signals)
-    return sorted((setup for setups in found for setup in setups), key=lambda s: (s.time, *rank(s)))
+    inputs = read_inputs(history, rows, strength, playbooks.indicators)
+    return _Candidate(history, signals, rows, inputs)
 
 
-def rank(setup: Setup) -> tuple[int, str, str, str]:
-    """A cycle's order, best first."""
-    return -setup.score, setup.symbol, setup.playbook, setup.side
-
-
-def _setups(
-    history: History, signal: Signal, rows: Times, features: Features, playbooks: Playbooks
-) -> Iterator[Setup]:
-    candles, playbook = history.candles, signal.playbook
-    premise, parts = score_parts(signal.name, signal.side, features, playbooks)
-    scores = np.add.reduce(list(parts.values()))
-    # A move across missing candles is no signal.
+def _unbroken(candles: Candles, row: int, playbooks: Playbooks) -> bool:
+    """A move across missing candles is no signal."""
     recent = playbooks.indicators.rsi_bars
-    unbroken = candles.time[rows] - candles.time[rows - recent] == recent * candles.timeframe
-    good = premise & unbroken & features.measured() & (scores >= playbooks.min_score)
+    return candles.time.item(row) - candles.time.item(row - recent) == recent * candles.timeframe
+
+
+def _setup(
+    history: History, signal: Signal, row: int, parts: dict[str, int], facts: Facts
+) -> Setup | None:
+    candles, playbook = history.candles, signal.playbook
     side = signal.side.opposite if playbook.counter_signal else signal.side
-    places = rows.searchsorted(signal.rows)
-    for at in places[good[places]].tolist():
-        facts = features.facts(at, playbooks.indicators)
-        entry = to_decimal(candles.close[rows[at]])
-        atr = entry * to_decimal(facts.atr_pct) / Decimal(100)
-        distance = _DISTANCE.multiply(atr, to_decimal(playbook.stop_atr)) * side.sign
-        stop, target = entry - distance, entry + distance * to_decimal(playbook.reward_ratio)
-        if distance and min(stop, target) > 0:
-            yield Setup(
-                time=candles.time.item(rows[at]) + candles.timeframe,
-                symbol=history.symbol,
-                side=side,
-                playbook=signal.name,
-                counter_signal=playbook.counter_signal,
-                entry=entry,
-                stop=stop,
-                target=target,
-                score=int(scores[at]),
-                parts={part: int(points[at]) for part, points in parts.items()},
-                facts=facts,
-            )
+    entry = to_decimal(candles.close[row])
+    atr = entry * to_decimal(facts.atr_pct) / Decimal(100)
+    distance = _DISTANCE.multiply(atr, to_decimal(playbook.stop_atr)) * side.sign
+    stop, target = entry - distance, entry + distance * to_decimal(playbook.reward_ratio)
+    if not distance or min(stop, target) <= 0:
+        return None
+    return Setup(
+        time=candles.time.item(row) + candles.timeframe,
+        symbol=history.symbol,
+        side=side,
+        playbook=signal.name,
+        counter_signal=playbook.counter_signal,
+        entry=entry,
+        stop=stop,
+        target=target,
+        score=sum(parts.values()),
+        parts=parts,
+        facts=facts,
+    )
 
 
 class Scanner:
@@ -90,8 +126,7 @@ class Scanner:
         """The setups of one close, best first. Closes must not go backwards."""
         if universe is not self._universe or playbooks is not self._playbooks:
             found: dict[int, list[Setup]] = {}
-            for history in universe:
-                for setup in scan(history, playbooks, since=close):
-                    found.setdefault(setup.time, []).append(setup)
+            for setup in _scan_together(universe, playbooks, since=close):
+                found.setdefault(setup.time, []).append(setup)
             self._universe, self._playbooks, self._found = universe, playbooks, found
         return sorted(self._found.pop(close, ()), key=rank)

@@ -1,5 +1,7 @@
 """A signal's score, in parts. Each part is a share from 0 to 1 of its weight."""
 
+from dataclasses import dataclass
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -10,10 +12,17 @@ from kestrel.scanner.indicators import known_or, snap
 from kestrel.scanner.playbooks import Playbooks
 
 
-def score_parts(
-    name: str, side: Side, features: Features, playbooks: Playbooks
-) -> tuple[NDArray[np.bool_], dict[str, Floats]]:
-    """Where the playbook's premise holds, and the points of each part."""
+@dataclass(frozen=True, slots=True)
+class Scores:
+    good: NDArray[np.bool_]
+    """Where all is measured, the playbook's premise holds, and the score is high enough."""
+    parts: dict[str, Floats]
+
+    def parts_at(self, at: int) -> dict[str, int]:
+        return {part: int(points.item(at)) for part, points in self.parts.items()}
+
+
+def score(name: str, side: Side, features: Features, playbooks: Playbooks) -> Scores:
     sign = side.sign
     trend_4h, trend_1h = features.trend_4h * sign, features.trend_1h * sign
     extension, finish = features.extension * sign, _ramp(features.finish * sign, 0.3, 0.7)
@@ -40,7 +49,8 @@ def score_parts(
     }
     weights = playbooks.weights
     points = snap(np.array([getattr(weights, part) * shares[part] for part in shares]), 0)
-    return premise, dict(zip(shares, points, strict=True))
+    good = premise & features.measured() & (points.sum(axis=0) >= playbooks.min_score)
+    return Scores(good, dict(zip(shares, points, strict=True)))
 
 
 def _ramp(values: Floats, worst: float, best: float) -> Floats:
