@@ -59,7 +59,7 @@ class LogIndex:
     ) -> None:
         self._path, self.terms, self._now, self._warn = log, terms, now, warn
         self._file: BinaryIO | None = None
-        self._warned = ""
+        self._warned, self.changes = "", 0
         self._forget()
 
     def __len__(self) -> int:
@@ -153,6 +153,7 @@ class LogIndex:
         return matches
 
     def _forget(self) -> None:
+        self.changes += 1
         self.head, self.latest_time, self.damaged = GENESIS, 0, False
         self._ends, self._times = array("q", [0]), array("q")
         names = ("symbol", "side", "playbook", "ruling", "outcome", "flinch", "relaxed")
@@ -191,6 +192,7 @@ class LogIndex:
         return delay is not None and is_due(record.millis, delay, self._now())
 
     def _add(self, record: Record, end: int) -> None:
+        self.changes += 1
         time, columns = record.millis, self._columns
         self.head, self.latest_time = record.hash, max(self.latest_time, time)
         self._ends.append(end)

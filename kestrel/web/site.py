@@ -54,7 +54,7 @@ class Site:
             root,
             query=query,
             front=front,
-            overview=_overview(index, index.head) if front and len(index) else None,
+            overview=_overview(index, index.changes) if front and len(index) else None,
             records=[index.record(seq) for seq in seqs],
             total=total,
             older=query.beyond(seqs[-1]) if more else None,
@@ -119,8 +119,8 @@ class Site:
 
 
 @lru_cache(maxsize=1)
-def _overview(index: LogIndex, head: str) -> dict[str, Any]:
-    """The latest day and the chart, which stay as they are for as long as the `head` does."""
+def _overview(index: LogIndex, changes: int) -> dict[str, Any]:
+    """The latest day and the chart, drawn again only when the index has changed."""
     total = index.count_latest(DAY)
     rulings = {action.value: index.count_latest(DAY, ruling=action) for action in Action}
     chart = draw_chart([index.record(seq) for seq in index.latest(_CHART_SPAN, _CHART_DOTS)])

@@ -107,13 +107,15 @@ def test_the_latest_day_counts_its_own_rulings_only(tmp_path):
     assert "Gave no ruling" in single
 
 
-def test_the_chart_takes_in_a_record_that_comes_after_a_visit(tmp_path):
+def test_the_chart_follows_a_log_that_grows_or_is_edited_after_a_visit(tmp_path):
     *earlier, later = varied(4)
     log = Log(tmp_path, earlier)
     with log.served() as client:
         assert "over the last 3 decisions" in client.get("").text
         log.add(later)
         assert "over the last 4 decisions" in client.get("").text
+        log.write([line.replace(b"ETHUSDT", b"EDITEDUSDT") for line in log.lines])
+        assert "ETH" not in client.get("").text
 
 
 def test_every_outcome_has_its_words():
