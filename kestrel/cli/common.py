@@ -34,7 +34,7 @@ def print_json(value: Any) -> None:
 
 @contextmanager
 def never_garbage() -> Iterator[None]:
-    """What is made inside is left out of every search for garbage, each of which stops the loop."""
+    """Leaves what is made inside out of every search for garbage, as a search stalls a server."""
     gc.disable()
     try:
         yield

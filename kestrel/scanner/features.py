@@ -59,20 +59,20 @@ class Features:
         return np.isfinite(needed + self.rsi + self.extension + self.volume_ratio)
 
 
-def measure(at: Inputs, lengths: Indicators) -> Features:
-    close, atr, least = at.close, at.atr_1h, at.close * 1e-9
+def measure(raw: Inputs, lengths: Indicators) -> Features:
+    close, atr, least = raw.close, raw.atr_1h, raw.close * 1e-9
     return Features(
-        trend_4h=_trend(at.close_4h, at.mean_4h, at.atr_4h),
-        trend_1h=_trend(at.close_1h, at.mean_1h, atr),
-        efficiency=snap(ratio(np.abs(at.close_1h - at.regime_start_1h), at.travelled_1h, least)),
-        volatility=snap(ratio(atr, at.usual_atr_1h, least)),
+        trend_4h=_trend(raw.close_4h, raw.mean_4h, raw.atr_4h),
+        trend_1h=_trend(raw.close_1h, raw.mean_1h, atr),
+        efficiency=snap(ratio(np.abs(raw.close_1h - raw.regime_start_1h), raw.travelled_1h, least)),
+        volatility=snap(ratio(atr, raw.usual_atr_1h, least)),
         atr_pct=snap(100 * atr / close, 4),
-        rsi=at.rsi,
-        extension=snap(ratio(close - at.short_mean_1h, atr, least)),
-        volume_ratio=_volume_ratio(at.volume, at.usual_volume),
-        funding_pct=_funding_pct(at),
-        cascade=_cascade(at, lengths),
-        finish=known_or(snap(ratio(2 * close - at.high - at.low, at.high - at.low, least)), 0),
+        rsi=raw.rsi,
+        extension=snap(ratio(close - raw.short_mean_1h, atr, least)),
+        volume_ratio=_volume_ratio(raw.volume, raw.usual_volume),
+        funding_pct=_funding_pct(raw),
+        cascade=_cascade(raw, lengths),
+        finish=known_or(snap(ratio(2 * close - raw.high - raw.low, raw.high - raw.low, least)), 0),
     )
 
 
@@ -84,13 +84,13 @@ def _volume_ratio(volume: Floats, usual: Floats) -> Floats:
     return snap(ratio(volume, usual, np.maximum(volume * 1e-6, 1e-6)))
 
 
-def _funding_pct(at: Inputs) -> Floats:
-    hours = np.clip(np.rint(at.funding_interval / HOUR), 1, 8)
-    return np.where(at.funding_age <= DAY, snap(100 * at.funding_rate * 8 / hours, 4), np.nan)
+def _funding_pct(raw: Inputs) -> Floats:
+    hours = np.clip(np.rint(raw.funding_interval / HOUR), 1, 8)
+    return np.where(raw.funding_age <= DAY, snap(100 * raw.funding_rate * 8 / hours, 4), np.nan)
 
 
-def _cascade(at: Inputs, lengths: Indicators) -> Floats:
+def _cascade(raw: Inputs, lengths: Indicators) -> Floats:
     """Candles hold no liquidations, so a cascade is told by its mark: a violent, heavy hour."""
-    move = snap(ratio(at.close - at.close_before, at.atr_before, at.close * 1e-9))
-    heavy = _volume_ratio(at.hour_volume, at.usual_volume_before) >= lengths.cascade_volume
+    move = snap(ratio(raw.close - raw.close_before, raw.atr_before, raw.close * 1e-9))
+    heavy = _volume_ratio(raw.hour_volume, raw.usual_volume_before) >= lengths.cascade_volume
     return np.where(heavy & (np.abs(move) >= lengths.cascade_atr), np.sign(move), 0.0)

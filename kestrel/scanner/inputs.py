@@ -76,7 +76,7 @@ def read_inputs(history: History, rows: Times, rsi: Floats, lengths: Indicators)
     )
 
 
-def joined(parts: list[Inputs]) -> Inputs:
+def concatenated(parts: list[Inputs]) -> Inputs:
     return Inputs(*map(np.concatenate, zip(*parts, strict=True)))
 
 

@@ -12,7 +12,7 @@ from kestrel.domain.setup import Facts, Setup
 from kestrel.domain.times import HOUR, span_text
 from kestrel.scanner.features import measure
 from kestrel.scanner.indicators import rsi
-from kestrel.scanner.inputs import Inputs, joined, read_inputs
+from kestrel.scanner.inputs import Inputs, concatenated, read_inputs
 from kestrel.scanner.playbooks import Playbooks
 from kestrel.scanner.scoring import score
 from kestrel.scanner.signals import Signal, find_signals
@@ -22,7 +22,7 @@ _DISTANCE = Context(prec=5)
 
 @dataclass(frozen=True, slots=True)
 class _Candidate:
-    """A symbol with a signal. `inputs` has a value for each of `rows`, which are all signals'."""
+    """A symbol's signals, the rows at which any of them fires, and the inputs at those rows."""
 
     history: History
     signals: list[Signal]
@@ -47,7 +47,7 @@ def _scan_together(
     candidates = [c for history in universe if (c := _candidate(history, playbooks, since))]
     if not candidates:
         return
-    features = measure(joined([c.inputs for c in candidates]), playbooks.indicators)
+    features = measure(concatenated([c.inputs for c in candidates]), playbooks.indicators)
     kinds = {(signal.name, signal.side) for c in candidates for signal in c.signals}
     scores = {kind: score(*kind, features, playbooks) for kind in kinds}
     offset = 0

@@ -1,9 +1,9 @@
-"""A cycle's order is total, so the order in which symbols were loaded cannot decide it."""
+"""Neither the order of the symbols nor their company changes a cycle's setups."""
 
 from dataclasses import replace
 
 from kestrel.market.synthetic import synthetic_market
-from kestrel.scanner.scan import Scanner, scan
+from kestrel.scanner.scan import Scanner, rank, scan
 from tests.support.builders import shipped_book
 
 
@@ -16,3 +16,14 @@ def test_setups_of_equal_score_go_by_symbol_whatever_the_order_of_the_universe()
 
     assert [setup.symbol for setup in forwards[:2]] == ["AUSDT", "BUSDT"]
     assert Scanner().setups(twins[::-1], playbooks, close) == forwards
+
+
+def test_symbols_scanned_together_get_the_setups_that_each_gets_alone():
+    universe, playbooks = synthetic_market(days=20, coins=4), shipped_book().playbooks
+    alone = [setup for history in universe for setup in scan(history, playbooks)]
+    scanner, closes = Scanner(), sorted({setup.time for setup in alone})
+
+    together = [setup for close in closes for setup in scanner.setups(universe, playbooks, close)]
+
+    assert len({setup.symbol for setup in alone}) == 4
+    assert together == sorted(alone, key=lambda setup: (setup.time, *rank(setup)))
