@@ -153,7 +153,6 @@ class LogIndex:
         return matches
 
     def _forget(self) -> None:
-        self.changes += 1
         self.head, self.latest_time, self.damaged = GENESIS, 0, False
         self._ends, self._times = array("q", [0]), array("q")
         names = ("symbol", "side", "playbook", "ruling", "outcome", "flinch", "relaxed")
