@@ -18,6 +18,8 @@ from kestrel.scanner.scoring import score
 from kestrel.scanner.signals import Signal, find_signals
 
 _DISTANCE = Context(prec=5)
+_BATCH_ROWS = 1000
+"""Bounds the memory that a replay of many long histories takes."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,7 +34,7 @@ class _Candidate:
 
 def scan(history: History, playbooks: Playbooks, since: int = 0) -> list[Setup]:
     """The setups at every close from `since` on, each from the candles closed by then."""
-    return sorted(_scan_together([history], playbooks, since), key=lambda s: (s.time, *rank(s)))
+    return sorted(_scan_universe([history], playbooks, since), key=lambda s: (s.time, *rank(s)))
 
 
 def rank(setup: Setup) -> tuple[int, str, str, str]:
@@ -40,13 +42,24 @@ def rank(setup: Setup) -> tuple[int, str, str, str]:
     return -setup.score, setup.symbol, setup.playbook, setup.side
 
 
-def _scan_together(
+def _scan_universe(
     universe: Sequence[History], playbooks: Playbooks, since: int
 ) -> Iterator[Setup]:
-    """Measures and scores all symbols at once: NumPy takes as long for one value as for 200."""
-    candidates = [c for history in universe if (c := _candidate(history, playbooks, since))]
-    if not candidates:
-        return
+    """NumPy takes as long for one value as for 200, so symbols with few signals go together."""
+    batch: list[_Candidate] = []
+    rows = 0
+    for history in universe:
+        if candidate := _candidate(history, playbooks, since):
+            batch.append(candidate)
+            rows += len(candidate.rows)
+        if rows >= _BATCH_ROWS:
+            yield from _setups(batch, playbooks)
+            batch, rows = [], 0
+    if batch:
+        yield from _setups(batch, playbooks)
+
+
+def _setups(candidates: list[_Candidate], playbooks: Playbooks) -> Iterator[Setup]:
     features = measure(concatenated([c.inputs for c in candidates]), playbooks.indicators)
     kinds = {(signal.name, signal.side) for c in candidates for signal in c.signals}
     scores = {kind: score(*kind, features, playbooks) for kind in kinds}
@@ -126,7 +139,7 @@ class Scanner:
         """The setups of one close, best first. Closes must not go backwards."""
         if universe is not self._universe or playbooks is not self._playbooks:
             found: dict[int, list[Setup]] = {}
-            for setup in _scan_together(universe, playbooks, since=close):
+            for setup in _scan_universe(universe, playbooks, since=close):
                 found.setdefault(setup.time, []).append(setup)
             self._universe, self._playbooks, self._found = universe, playbooks, found
         return sorted(self._found.pop(close, ()), key=rank)

@@ -19,7 +19,8 @@ def test_setups_of_equal_score_go_by_symbol_whatever_the_order_of_the_universe()
 
 
 def test_symbols_scanned_together_get_the_setups_that_each_gets_alone():
-    universe, playbooks = synthetic_market(days=20, coins=4), shipped_book().playbooks
+    """These have enough signals to fill one batch and start another."""
+    universe, playbooks = synthetic_market(days=30, coins=4), shipped_book().playbooks
     alone = [setup for history in universe for setup in scan(history, playbooks)]
     scanner, closes = Scanner(), sorted({setup.time for setup in alone})
 
