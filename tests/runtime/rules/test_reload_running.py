@@ -43,7 +43,8 @@ def test_an_edit_serves_the_next_decision_and_a_broken_file_does_not_stop_tradin
             ("approved", 60, 0, 0.8, edited.hash),
         ]
         assert len(rig.venue.requests("entry")) == 3
-        assert rig.log().count("The last good rules stay in force") == 1
+        # The daily digest, if it has gone out by now, repeats the fault at INFO.
+        assert rig.log().count("ERROR   The last good rules stay in force") == 1
         with closing(Database(rig.home.journal)) as journal:
             for book in (shipped_book(), edited):
                 assert reading.rule_book(journal, book.hash) == book
