@@ -32,7 +32,7 @@ bench: compiled
 	$(BIN)/python -m benchmarks
 
 schemas: .venv/installed
-	$(BIN)/python -m kestrel.runtime.schemas
+	$(BIN)/python -m kestrel.config.schemas
 
 pins:
 	$(PYTHON) -m venv --clear build/pins

@@ -21,8 +21,8 @@ import httpx
 import rfc8785
 
 from kestrel.domain.times import MINUTE, iso, parse_time
-from kestrel.journal.chain import seal
-from kestrel.journal.record import public_fields
+from kestrel.publiclog.chain import seal
+from kestrel.publiclog.record import public_fields
 from tests.support.command import KESTREL
 from tests.support.records import Log, varied
 

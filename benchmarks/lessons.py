@@ -10,8 +10,8 @@ from pathlib import Path
 
 from kestrel.journal.database import Database
 from kestrel.journal.lessons import JournalLessons
-from kestrel.learning.lessons.library import Library
-from kestrel.learning.settings import LessonSettings
+from kestrel.lessons.library import Library
+from kestrel.lessons.settings import LessonSettings
 from tests.support.builders import T0, a_setup
 from tests.support.lessons import a_lesson
 

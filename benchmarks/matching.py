@@ -5,10 +5,10 @@ import string
 import sys
 import time
 
+from kestrel.config.home import DEFAULTS
+from kestrel.config.rule_files import load_rule_book
 from kestrel.domain.setup import Side
 from kestrel.rules.flinch import Lexicon
-from kestrel.runtime.home import DEFAULTS
-from kestrel.runtime.rules.files import load_rule_book
 
 SHORT, LONG = 5_000, 80_000
 FEW, MANY = 30, 1000

@@ -14,14 +14,14 @@ from pathlib import Path
 
 import numpy as np
 
+from kestrel.config.home import Home
+from kestrel.config.settings import Settings
 from kestrel.domain.trade import Exit
-from kestrel.engine import Engine
-from kestrel.execution.switch import FileSwitch
+from kestrel.engine.cycle import Engine
+from kestrel.execution.kill_switch import FileSwitch
 from kestrel.journal.database import Database
 from kestrel.journal.journal import Journal
-from kestrel.runtime.home import Home
-from kestrel.runtime.settings import Settings
-from kestrel.runtime.trading.wiring import open_trading
+from kestrel.wiring.trading import open_trading
 from tests.execution.rig import settings_for
 from tests.loopback.venue import VENUES, LoopbackVenue
 from tests.support.alerts import KeptAlerts

@@ -22,18 +22,18 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 
+from kestrel.config.home import Home
+from kestrel.config.settings import load_settings
+from kestrel.daemon.app import open_daemon
 from kestrel.domain.market import Candles, Series
 from kestrel.domain.times import DAY, HOUR, SECOND
+from kestrel.exchanges.connect import open_source
 from kestrel.execution.paper import PaperBroker
-from kestrel.execution.venues import open_source
-from kestrel.market.clock import VenueClock
+from kestrel.market.clock import ExchangeClock
 from kestrel.market.live import LiveMarket
 from kestrel.market.synthetic import START, TIMEFRAME
 from kestrel.market.universe import Universe
-from kestrel.runtime.daemon.run import open_daemon
-from kestrel.runtime.home import Home
-from kestrel.runtime.settings import load_settings
-from kestrel.runtime.trading.wiring import Trading
+from kestrel.wiring.trading import Trading
 
 MOST_MIB = 300
 MOST_GROWTH = 1.05
@@ -92,7 +92,10 @@ async def soak(folder, days, end):
 
     @asynccontextmanager
     async def trading(settings, home, journal, switch, alerts, add_note):
-        clock, universe = VenueClock(source), Universe(settings.universe, source, alerts, add_note)
+        clock, universe = (
+            ExchangeClock(source),
+            Universe(settings.universe, source, alerts, add_note),
+        )
         async with aclosing(LiveMarket(source, clock, universe, TIMEFRAME, alerts)) as market:
             yield Trading(
                 clock, market, PaperBroker(settings.paper, clock, market, journal, switch)
@@ -105,7 +108,7 @@ async def soak(folder, days, end):
         await public.listings()
         source.contracts = await private.listings()
         async with open_daemon(home, settings, trading=trading) as daemon:
-            cycles, journal = daemon.loop.cycles, daemon.loop.desk.journal
+            cycles, journal = daemon.loop.cycles, daemon.loop.session.journal
             for close in range(start, start + days * DAY + 1, TIMEFRAME):
                 source.now = close + 3 * SECOND
                 async with asyncio.timeout(300):
@@ -116,7 +119,7 @@ async def soak(folder, days, end):
                     home.halt_file.unlink(missing_ok=True)  # A drawdown must not end the work.
                     daily.append(memory_mib("VmRSS"))
                     print(f"day {len(daily):3}: {daily[-1]:6.1f} MiB", flush=True)
-            scanned = len(daemon.loop.desk.engine.market.universe())
+            scanned = len(daemon.loop.session.engine.market.universe())
     mix = ", ".join(f"{count} {outcome}" for outcome, count in journal.outcomes.most_common())
     print(f"{cycles.done} cycles of {scanned} symbols: {mix}")
     assert not daemon.alerts.faults, daemon.alerts.faults

@@ -8,7 +8,7 @@
 #   KESTREL_ADVISOR__API_KEY, KESTREL_MQTT__PASSWORD
 #   KESTREL_ALERTS__URLS (Apprise: Telegram, Discord, e-mail), KESTREL_ALERTS__HEARTBEAT_URL
 
-# paper needs no key and sends no order; testnet is the venue's demo; live is real money.
+# paper needs no key and sends no order; testnet is the exchange's demo; live is real money.
 # A home serves one mode: for another, make a new home with `kestrel init DIR --from HOME`.
 mode: paper
 

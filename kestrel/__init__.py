@@ -7,15 +7,15 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from kestrel.backtest.replay import replay
+    from kestrel.config.rule_files import load_rule_book
     from kestrel.domain.decision import Verdict
     from kestrel.domain.errors import InputError, KestrelError
     from kestrel.domain.ruling import Action, Outcome, Ruling
     from kestrel.domain.setup import Side
-    from kestrel.journal.verify import Verification, verify_log
+    from kestrel.publiclog.verify import Verification, verify_log
     from kestrel.rules.book import RuleBook
     from kestrel.rules.judge import judge
-    from kestrel.runtime.replay.run import replay
-    from kestrel.runtime.rules.files import load_rule_book
 
 __all__ = [
     "Action",
@@ -39,11 +39,11 @@ _MODULES = {
     "domain.errors": ("InputError", "KestrelError"),
     "domain.ruling": ("Action", "Outcome", "Ruling"),
     "domain.setup": ("Side",),
-    "journal.verify": ("Verification", "verify_log"),
+    "publiclog.verify": ("Verification", "verify_log"),
     "rules.book": ("RuleBook",),
     "rules.judge": ("judge",),
-    "runtime.replay.run": ("replay",),
-    "runtime.rules.files": ("load_rule_book",),
+    "backtest.replay": ("replay",),
+    "config.rule_files": ("load_rule_book",),
 }
 
 

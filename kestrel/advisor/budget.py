@@ -23,12 +23,12 @@ class BudgetError(KestrelError):
     """The call does not fit, or could not be booked."""
 
 
-class BudgetLedger(Protocol):
+class Spending(Protocol):
     def book(self, period: int, usage: Usage, fits: Callable[[Usage], bool]) -> bool:
         """Add `usage` if the new total `fits`, as one step. May raise JournalError."""
 
 
-class RunLedger:
+class RunSpending:
     """In memory, for a budget that lasts as long as the process."""
 
     def __init__(self) -> None:
@@ -73,14 +73,14 @@ class Budget:
     def __init__(
         self,
         limits: BudgetSettings,
-        ledger: BudgetLedger,
+        spending: Spending,
         period: Callable[[], int],
         spare_share: Decimal = Decimal(1),
     ) -> None:
         """Spare calls stop at `spare_share` of a limit, and leave the rest to rulings."""
         self.spent = Usage()
         """By this process, in calls that are over."""
-        self._limits, self._ledger, self._period = limits, ledger, period
+        self._limits, self._spending, self._period = limits, spending, period
         self._spare_share = spare_share
         self._open = 0
         self._settled = asyncio.Event()
@@ -99,7 +99,7 @@ class Budget:
             period = self._period()
             try:
                 self._correct()
-                if self._ledger.book(period, usage, fits):
+                if self._spending.book(period, usage, fits):
                     self._open += 1
                     return Reservation(period, usage)
             except JournalError as error:
@@ -127,5 +127,5 @@ class Budget:
     def _correct(self) -> None:
         for period, correction in list(self._corrections.items()):
             if correction != Usage():
-                self._ledger.book(period, correction, lambda _: True)
+                self._spending.book(period, correction, lambda _: True)
             del self._corrections[period]

@@ -43,11 +43,11 @@ def audit(
 
     from kestrel.advisor.audit.record import FULL_SAMPLES
     from kestrel.advisor.audit.run import most_it_costs
+    from kestrel.config.home import Home
+    from kestrel.config.rule_files import load_rule_book
+    from kestrel.config.settings import load_settings
     from kestrel.domain.ruling import Usage
-    from kestrel.runtime.auditing import run_audit
-    from kestrel.runtime.home import Home
-    from kestrel.runtime.rules.files import load_rule_book
-    from kestrel.runtime.settings import load_settings
+    from kestrel.ops.audit import run_audit
 
     where = Home.find(home)
     settings, book = load_settings(where).advisor, load_rule_book(where.rules)

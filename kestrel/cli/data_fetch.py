@@ -43,9 +43,9 @@ def fetch(
     from rich.console import Console
     from rich.progress import Progress
 
-    from kestrel.runtime.fetching import Wanted, fetch_history
-    from kestrel.runtime.home import Home
-    from kestrel.runtime.settings import load_settings
+    from kestrel.config.home import Home
+    from kestrel.config.settings import load_settings
+    from kestrel.ops.fetch import Wanted, fetch_history
 
     own = Home.find(home)
     settings, folder = load_settings(own), out or own.root / "data"

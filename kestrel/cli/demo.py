@@ -41,14 +41,15 @@ def _demonstrate(
     import asyncio
     from tempfile import TemporaryDirectory
 
+    from kestrel.backtest import demo
     from kestrel.cli.demo_screen import Screen
+    from kestrel.config.home import Home
+    from kestrel.config.rule_files import load_rule_book
+    from kestrel.config.settings import load_settings
     from kestrel.domain.errors import InputError
     from kestrel.domain.times import parse_span
     from kestrel.market.folder import read_data
-    from kestrel.runtime import demo
-    from kestrel.runtime.home import Home
-    from kestrel.runtime.rules.files import load_rule_book
-    from kestrel.runtime.settings import load_settings
+    from kestrel.web.feed.publishing import demo_page
 
     if timeframe and data is None:
         raise InputError("--timeframe picks among candle files: give their folder with --data")
@@ -74,7 +75,7 @@ def _demonstrate(
 
     with TemporaryDirectory(prefix="kestrel-demo-") as folder:
         temporary = Home(Path(folder))
-        with demo.demo_page(temporary, settings.feed.port, book, warn) as address:
+        with demo_page(temporary, settings.feed.port, book, warn) as address:
             screen.opening(data, len(histories), settings.advisor, max_calls, address)
             asyncio.run(watch(temporary))
             screen.closing(settings.advisor)

@@ -12,7 +12,7 @@ from kestrel.domain.ruling import Outcome
 from kestrel.domain.text import one_line
 from kestrel.domain.times import iso
 from kestrel.rules.flinch import Lexicon
-from kestrel.web.wording import OUTCOMES, flinch_text
+from kestrel.web.feed.wording import OUTCOMES, flinch_text
 
 _COLOURS = {"go": "green", "no": "red", "turn": "blue", "held": "default"}
 _INDENT = 7

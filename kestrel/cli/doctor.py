@@ -11,9 +11,9 @@ def command(as_json: JsonOption = False, home: HomeOption = None) -> None:
     """Check the settings, key, account, journal, clock, model and broker. Sends no order."""
     import asyncio
 
+    from kestrel.config.home import Home
     from kestrel.domain.text import one_line
-    from kestrel.runtime.doctor import Check, Status, examine
-    from kestrel.runtime.home import Home
+    from kestrel.ops.doctor import Check, Status, examine
 
     async def run() -> list[Check]:
         checks = []
@@ -29,6 +29,6 @@ def command(as_json: JsonOption = False, home: HomeOption = None) -> None:
     if as_json:
         print_json({"ok": not failed, "checks": [asdict(check) for check in checks]})
     else:
-        print(f"\nTo mend: {', '.join(failed)}." if failed else "\nNo check failed.")
+        print(f"\nTo fix: {', '.join(failed)}." if failed else "\nNo check failed.")
     if failed:
         raise typer.Exit(CHECK_FAILED)

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from kestrel.domain.result import Result
     from kestrel.domain.ruling import Advice, Ruling
     from kestrel.domain.trade import Trade
-    from kestrel.runtime.explaining import Explanation
+    from kestrel.ops.explain import Explanation
 
 _EXCERPT = 200
 
@@ -26,8 +26,8 @@ def command(
     home: HomeOption = None,
 ) -> None:
     """Show one decision whole: setup, brief, samples, quorum, rules, orders and result."""
-    from kestrel.runtime.explaining import explain
-    from kestrel.runtime.home import Home
+    from kestrel.config.home import Home
+    from kestrel.ops.explain import explain
 
     whole = explain(Home.find(home), seq)
     if as_json:

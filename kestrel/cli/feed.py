@@ -34,9 +34,9 @@ def command(
     """Serve the public log as a web page, JSON, Atom and live events."""
     with until_stopped():
         with never_garbage():
-            from kestrel.runtime.home import Home
-            from kestrel.runtime.publishing import open_index
-            from kestrel.web.server import listen, serving
+            from kestrel.config.home import Home
+            from kestrel.web.feed.publishing import open_index
+            from kestrel.web.feed.server import listen, serving
 
         own = Home.find(home)
         index = open_index(own, warn, log)

@@ -23,7 +23,7 @@ def command(
     home: HomeOption = None,
 ) -> None:
     """Stop all entries until `kestrel resume`. Works with the daemon hung or dead."""
-    from kestrel.execution.switch import FileSwitch
+    from kestrel.execution.kill_switch import FileSwitch
 
     own = existing_home(home)
     switch = FileSwitch(own.halt_file)

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from kestrel.cli.common import HomeOption
-from kestrel.runtime.home import Home
+from kestrel.config.home import Home
 
 
 def command(
@@ -25,7 +25,7 @@ def command(
     home: HomeOption = None,
 ) -> None:
     """Write a home with commented config/ and rules/. No file is overwritten."""
-    from kestrel.runtime.new_home import write_home
+    from kestrel.ops.init import write_home
 
     target = Home.find(folder or home)
     for line in write_home(target, Home(source.expanduser()) if source else None):

@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from kestrel.domain.errors import InputError, VenueError
-from kestrel.runtime.home import Home
+from kestrel.config.home import Home
+from kestrel.domain.errors import ExchangeError, InputError
 
 if TYPE_CHECKING:
-    from kestrel.runtime.trading.closing import Closing
+    from kestrel.ops.close import Closing
 
 
 def existing_home(given: Path | None) -> Home:
@@ -29,16 +29,16 @@ def existing_home(given: Path | None) -> Home:
 def close_now(home: Home, symbol: str | None) -> Sequence["Closing"]:
     import asyncio
 
-    from kestrel.runtime.trading.closing import close_positions
+    from kestrel.ops.close import close_positions
 
     try:
         return asyncio.run(close_positions(home, symbol))
     except InputError as error:
         raise InputError(f"Nothing was closed, and the stops stay: {error}") from None
-    except VenueError as error:
-        raise VenueError(
+    except ExchangeError as error:
+        raise ExchangeError(
             f"Positions may still be open, under their stops: {error}. "
-            "Try again, or close them on the venue's own site."
+            "Try again, or close them on the exchange's own site."
         ) from None
 
 

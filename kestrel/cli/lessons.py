@@ -9,14 +9,14 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from kestrel.cli.common import FLAG, HomeOption, JsonOption, print_json
+from kestrel.config.home import Home
 from kestrel.domain.errors import InputError
 from kestrel.domain.text import one_line
 from kestrel.domain.times import iso
-from kestrel.runtime.home import Home
 
 if TYPE_CHECKING:
     from kestrel.journal.database import Database
-    from kestrel.learning.lessons.overview import Entry
+    from kestrel.lessons.overview import Entry
 
 commands = typer.Typer(help="The library of lessons that the advisor has learned.")
 
@@ -32,8 +32,8 @@ def list_(
     home: HomeOption = None,
 ) -> None:
     """List the active lessons, oldest first."""
-    from kestrel.runtime.learning import read_library, why_off
-    from kestrel.runtime.settings import load_settings
+    from kestrel.config.settings import load_settings
+    from kestrel.wiring.lessons import read_library, why_off
 
     with _journal(home) as database:
         shown = [entry for entry in read_library(database) if retired or not entry.retirement]
@@ -70,14 +70,14 @@ def show(lesson_id: IdArgument, as_json: JsonOption = False, home: HomeOption = 
 def retire(lesson_id: IdArgument, home: HomeOption = None) -> None:
     """Keep a lesson out of every later brief. A running daemon sees it at its next cycle."""
     from kestrel.domain.lesson import Retirement
-    from kestrel.journal import reading
+    from kestrel.journal import queries
     from kestrel.journal.lessons import JournalLessons
 
     with _journal(home) as database:
         entry = _find(database, lesson_id)
         if entry.retirement is None:
-            # The engine's clock is the venue's, which this process does not have.
-            time = max(reading.memory(database).last_cycle, entry.lesson.learned) + 1
+            # The engine's clock is the exchange's, which this process does not have.
+            time = max(queries.engine_state(database).last_cycle, entry.lesson.learned) + 1
             JournalLessons(database).add([Retirement(entry.lesson.id, time, "by the operator")])
             database.commit()
     print(f"Lesson {entry.lesson.id} {'was already' if entry.retirement else 'is'} retired.")
@@ -94,7 +94,7 @@ def _journal(home: Path | None) -> Iterator["Database"]:
 
 
 def _find(database: "Database", start: str) -> "Entry":
-    from kestrel.runtime.learning import read_library
+    from kestrel.wiring.lessons import read_library
 
     start = start.strip().lower()
     found = [one for one in read_library(database) if start and one.lesson.id.startswith(start)]

@@ -13,7 +13,7 @@ from kestrel.domain.errors import InputError
 from kestrel.domain.text import counted
 
 if TYPE_CHECKING:
-    from kestrel.journal.verify import Verification
+    from kestrel.publiclog.verify import Verification
 
 commands = typer.Typer(help="Verify a public log, or export it as a static site.")
 
@@ -45,8 +45,8 @@ def verify(
     as_json: JsonOption = False,
 ) -> None:
     """Name the first record that was changed, dropped, added or moved."""
-    from kestrel.journal.verify import verify_log
-    from kestrel.runtime.home import Home
+    from kestrel.config.home import Home
+    from kestrel.publiclog.verify import verify_log
 
     result = verify_log(source or Home.find(home).public_log, key, head)
     if as_json:
@@ -67,9 +67,9 @@ def export(
     as_json: JsonOption = False,
 ) -> None:
     """Write the feed as a static site, behind the same feed.delay."""
-    from kestrel.runtime.home import Home
-    from kestrel.runtime.publishing import open_index
-    from kestrel.web.export import export_site
+    from kestrel.config.home import Home
+    from kestrel.web.feed.export import export_site
+    from kestrel.web.feed.publishing import open_index
 
     own = Home.find(home)
     if log is None and not own.public_log.exists():

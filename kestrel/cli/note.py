@@ -12,7 +12,7 @@ from kestrel.cli.common import HomeOption, JsonOption, print_json
 from kestrel.domain.errors import InputError
 from kestrel.domain.text import one_line
 from kestrel.domain.times import iso
-from kestrel.runtime.wall import wall_time
+from kestrel.system.clock import wall_time
 
 if TYPE_CHECKING:
     from kestrel.domain.context import Note
@@ -39,7 +39,7 @@ def add(
     home: HomeOption = None,
 ) -> None:
     """Add a note. A running daemon puts it in its briefs from the next candle on."""
-    from kestrel.advisor.coins import ticker_meant
+    from kestrel.advisor.masking import ticker_meant
     from kestrel.domain.context import make_note, parse_expiry
 
     if symbol and (ticker := ticker_meant(symbol)):
@@ -86,21 +86,22 @@ def drop(
 
 
 def _now(given: Path | None) -> int:
-    """The engine reads notes by the venue's clock, which only a running daemon knows."""
-    from kestrel.runtime.daemon.vitals import read_vitals
-    from kestrel.runtime.home import Home
-    from kestrel.runtime.lock import daemon_pid
+    """The engine reads notes by the exchange's clock, which only a running daemon knows."""
+    from kestrel.config.home import Home, daemon_pid
+    from kestrel.ops.daemon_status import read_daemon_status
 
     home = Home.find(given)
-    vitals = read_vitals(home) if home.state.is_dir() and daemon_pid(home) is not None else None
-    return wall_time() + (vitals.venue_ahead if vitals else 0)
+    status = (
+        read_daemon_status(home) if home.state.is_dir() and daemon_pid(home) is not None else None
+    )
+    return wall_time() + (status.venue_ahead if status else 0)
 
 
 @contextmanager
 def _notes(given: Path | None) -> Iterator["JournalNotes"]:
+    from kestrel.config.home import Home
     from kestrel.journal.database import Database
     from kestrel.journal.notes import JournalNotes
-    from kestrel.runtime.home import Home
 
     home = Home.find(given)
     # A warning of a hack that went to the wrong folder would be lost without a word.

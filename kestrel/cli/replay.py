@@ -57,12 +57,12 @@ def command(
     gc.set_threshold(100_000)
     import asyncio
 
+    from kestrel.backtest.replay import Options, period_of, run_replay
     from kestrel.cli.progress import progress_bar, say
     from kestrel.cli.scorecard import print_summary, print_whose_rules
+    from kestrel.config.home import Home
     from kestrel.domain.text import one_line
     from kestrel.domain.times import parse_span
-    from kestrel.runtime.home import Home
-    from kestrel.runtime.replay.run import Options, period_of, run_replay
 
     span = None if timeframe is None else parse_span(timeframe)
     options = Options(period_of(since, until), span, max_calls, stable, frozen_only, not no_lessons)

@@ -23,11 +23,11 @@ def command(
     from contextlib import closing
 
     from kestrel.cli.scorecard import print_comparisons, print_summary
+    from kestrel.config.home import Home
     from kestrel.domain.times import parse_time
     from kestrel.journal.database import Database
-    from kestrel.runtime.home import Home
-    from kestrel.runtime.scoring import scorecard_of
-    from kestrel.web.report import report_html
+    from kestrel.ops.report import scorecard_of
+    from kestrel.scorecard.report.page import report_html
 
     place, start = Home.find(home), 0 if since is None else parse_time(since)
     if html is not None and html.suffix.lower() not in (".html", ".htm"):

@@ -6,7 +6,7 @@ from kestrel.cli.kill_switch import existing_home
 
 def command(as_json: JsonOption = False, home: HomeOption = None) -> None:
     """Lift a halt, whether it came from `kestrel halt` or from the drawdown limit."""
-    from kestrel.execution.switch import FileSwitch
+    from kestrel.execution.kill_switch import FileSwitch
 
     own = existing_home(home)
     switch = FileSwitch(own.halt_file)

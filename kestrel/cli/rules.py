@@ -7,9 +7,9 @@ from typing import Annotated
 import typer
 
 from kestrel.cli.common import BAD_INPUT, HomeOption, JsonOption, print_json
+from kestrel.config.home import DEFAULTS, Home
 from kestrel.domain.errors import InputError
 from kestrel.domain.text import counted
-from kestrel.runtime.home import DEFAULTS, Home
 
 commands = typer.Typer(help="Check the rule files, try them, and see what an edit would change.")
 
@@ -25,8 +25,8 @@ def check(
     as_json: JsonOption = False,
 ) -> None:
     """Report every mistake in the rule files and the settings."""
-    from kestrel.runtime.reader.mistakes import MistakesError
-    from kestrel.runtime.rules.check import check_rules
+    from kestrel.config.reader.mistakes import MistakesError
+    from kestrel.ops.rules.check import check_rules
 
     # A whole home may be given in place of its rules.
     own = _home(folder if folder and not home and _is_home(folder) else home)
@@ -74,8 +74,8 @@ def try_(
 ) -> None:
     """Show the risk words in a sentence and what they do, or judge a file of cases."""
     from kestrel.cli.rules_display import show_case, show_sentence
-    from kestrel.runtime.rules.cases import read_cases, sentence_case, try_case
-    from kestrel.runtime.rules.files import load_rule_book
+    from kestrel.config.rule_files import load_rule_book
+    from kestrel.ops.rules.cases import read_cases, sentence_case, try_case
 
     if (sentence is None) == (cases is None):
         raise InputError('Give either a sentence, as in "Funding adds risk.", or --cases FILE')
@@ -100,9 +100,9 @@ def diff(
 ) -> None:
     """List the stored decisions that edited rules would change. No model is called."""
     from kestrel.cli.rules_display import show_diff
+    from kestrel.config.rule_files import load_rule_book
     from kestrel.domain.times import parse_time
-    from kestrel.runtime.rules.diff import diff_rules
-    from kestrel.runtime.rules.files import load_rule_book
+    from kestrel.ops.rules.diff import diff_rules
 
     own = _home(home)
     book = load_rule_book(_rules_folder(folder, own))
@@ -144,7 +144,7 @@ def _shown(path: Path, home: Home) -> str:
 
 
 def _cases_text(path: Path) -> tuple[str, str]:
-    from kestrel.runtime.reader.text import decode
+    from kestrel.config.reader.text import decode
 
     if str(path) == "-":
         return decode(sys.stdin.buffer.read(), "standard input"), "standard input"

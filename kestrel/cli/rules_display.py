@@ -13,13 +13,13 @@ from kestrel.domain.fields import plain
 from kestrel.domain.ruling import Outcome
 from kestrel.domain.text import one_line
 from kestrel.domain.times import iso
+from kestrel.ops.rules.cases import Trial
 from kestrel.rules.book import RuleBook
 from kestrel.rules.matching import Match
 from kestrel.rules.rejudge import Change, Course
-from kestrel.runtime.rules.cases import Trial
 
 if TYPE_CHECKING:
-    from kestrel.runtime.rules.diff import RulesDiff
+    from kestrel.ops.rules.diff import RulesDiff
 
 
 def show_sentence(book: RuleBook, sentence: str, trial: Trial, as_json: bool) -> None:

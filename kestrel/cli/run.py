@@ -20,8 +20,8 @@ def command(home: HomeOption = None) -> None:
         with never_garbage():
             import asyncio
 
-            from kestrel.runtime.daemon.run import run_daemon
-            from kestrel.runtime.home import Home
+            from kestrel.config.home import Home
+            from kestrel.daemon.app import run_daemon
 
         asyncio.run(run_daemon(Home.find(home)))
     finally:

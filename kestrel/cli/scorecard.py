@@ -6,11 +6,11 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
+from kestrel.config.home import Home
 from kestrel.domain.text import one_line
-from kestrel.learning.comparisons import Comparison
-from kestrel.learning.scorecard import Scorecard
-from kestrel.runtime.home import Home
-from kestrel.web.report_words import figure, interval, library, scope, verdict
+from kestrel.scorecard.comparisons import Comparison
+from kestrel.scorecard.report.words import figure, interval, library, scope, verdict
+from kestrel.scorecard.scorecard import Scorecard
 
 
 def print_summary(card: Scorecard, caveats: Sequence[str] = ()) -> None:

@@ -25,8 +25,8 @@ def command(
     home: HomeOption = None,
 ) -> None:
     """Show health, positions, the threshold, the model's budget and the last decisions."""
-    from kestrel.runtime.home import Home
-    from kestrel.runtime.status import read_status
+    from kestrel.config.home import Home
+    from kestrel.ops.status import read_status
 
     own = Home.find(home)
     status = read_status(own, last)

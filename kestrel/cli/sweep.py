@@ -42,15 +42,15 @@ def command(
     home: HomeOption = None,
 ) -> None:
     """Replay a grid of rule settings with no model: rank on one period, report on a later one."""
+    from kestrel.backtest.replay import period_of, read_recording
+    from kestrel.backtest.sweep.grid import read_grid
+    from kestrel.backtest.sweep.run import Ground, sweep
+    from kestrel.backtest.sweep.runners import in_processes, on_dask
     from kestrel.cli.progress import progress_bar, say
     from kestrel.cli.scorecard import print_whose_rules
+    from kestrel.config.home import Home
+    from kestrel.config.settings import load_settings
     from kestrel.domain.times import parse_span, parse_time
-    from kestrel.runtime.home import Home
-    from kestrel.runtime.replay.run import period_of, read_recording
-    from kestrel.runtime.settings import load_settings
-    from kestrel.runtime.sweep.grid import read_grid
-    from kestrel.runtime.sweep.run import Ground, sweep
-    from kestrel.runtime.sweep.runners import in_processes, on_dask
 
     if dask is not None and workers is not None:
         raise InputError("--workers is for processes here, and --dask for a cluster: give one")

@@ -40,7 +40,7 @@ class Verdict:
 
 
 @dataclass(frozen=True, slots=True)
-class Standing:
+class AccountState:
     """The account as the limits see it for one setup. Stored, so that sizing can be redone."""
 
     time: int
@@ -81,7 +81,7 @@ class Decision:
     open_interest_change_pct: float | None = None
     notes: tuple[Note, ...] = ()
     lessons: tuple[LessonText, ...] = ()
-    standing: Standing | None = None
+    standing: AccountState | None = None
     quote: Quote | None = None
     instrument: Instrument | None = None
     plan: OrderPlan | None = None

@@ -1,4 +1,4 @@
-"""The failures that Kestrel expects. Each message names the cause and, where it can, the mend."""
+"""The failures that Kestrel expects. Each message names the cause and, where it can, the fix."""
 
 
 class KestrelError(Exception):
@@ -6,11 +6,11 @@ class KestrelError(Exception):
 
 
 class InputError(KestrelError):
-    """A file, setting or argument that the operator has to mend."""
+    """A file, setting or argument that the operator has to fix."""
 
 
-class VenueError(KestrelError):
-    """The venue gave no usable answer. It says nothing about positions or orders."""
+class ExchangeError(KestrelError):
+    """The exchange gave no usable answer. It says nothing about positions or orders."""
 
 
 class JournalError(KestrelError):

@@ -36,7 +36,7 @@ class Section(BaseModel):
         return copy
 
 
-def refuse(faults: Iterable[Fault], earlier: ValidationError | None = None) -> None:
+def raise_faults(faults: Iterable[Fault], earlier: ValidationError | None = None) -> None:
     """In a validator: raise any number of faults at once, each at the value that it is about."""
     errors: list[Any] = earlier.errors() if earlier else []
     errors += [

@@ -89,7 +89,7 @@ class Quote:
 
 @dataclass(frozen=True, slots=True)
 class Instrument:
-    """A contract's terms. Quantities are in the base coin, whatever the venue counts in."""
+    """A contract's terms. Quantities are in the base coin, whatever the exchange counts in."""
 
     tick: Decimal
     lot: Decimal

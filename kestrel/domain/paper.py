@@ -17,7 +17,7 @@ class PaperSettings(Section):
     fills: Literal["quote", "next_open"] = "quote"
     """Where an entry fills. Replay and the demo always use the next open."""
     spread_pct: Percent = Field(default=Decimal("0.02"), ge=0, le=5)
-    """This and the three below stand in for a venue's own, which candle files do not hold."""
+    """This and the three below stand in for an exchange's own, which candle files do not hold."""
     tick: Number = Field(default=Decimal("1e-10"), gt=0)
     lot: Number = Field(default=Decimal("1e-6"), gt=0)
     min_notional: Number = Field(default=Decimal(5), ge=0)

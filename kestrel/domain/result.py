@@ -31,7 +31,7 @@ class Result:
 
 
 @dataclass(frozen=True, slots=True)
-class Finding:
+class DecisionResult:
     """A result with its decision."""
 
     number: int
@@ -43,7 +43,7 @@ class Finding:
 
 
 @dataclass(frozen=True, slots=True)
-class Watch:
+class PendingResult:
     """A setup that has no result yet."""
 
     decision: Decision

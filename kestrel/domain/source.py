@@ -1,4 +1,4 @@
-"""A venue's public data, as the live market and the downloader ask for it."""
+"""An exchange's public data, as the live market and the downloader ask for it."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -15,7 +15,7 @@ class Listing:
     instrument: Instrument
     listed: int | None = None
     delists: int | None = None
-    """When the venue has said that it will end."""
+    """When the exchange has said that it will end."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,7 +26,7 @@ class Activity:
 
 
 class MarketSource(Protocol):
-    """Symbols are Kestrel's names, such as BTCUSDT. Every method may raise VenueError."""
+    """Symbols are Kestrel's names, such as BTCUSDT. Every method may raise ExchangeError."""
 
     @property
     def page_size(self) -> int:
@@ -36,7 +36,7 @@ class MarketSource(Protocol):
         """Never queues behind candle requests."""
 
     async def listings(self) -> Mapping[str, Listing]:
-        """Read afresh from the venue."""
+        """Read afresh from the exchange."""
 
     async def activity(self) -> Mapping[str, Activity]: ...
 

@@ -1,6 +1,7 @@
 """Text for people: made safe for a terminal or a log, cut to length, or counted."""
 
 import re
+from decimal import Decimal
 
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
@@ -17,3 +18,8 @@ def shortened(text: str, longest: int) -> str:
 
 def counted(count: int, noun: str, ending: str = "s") -> str:
     return f"{count:,} {noun}{'' if count == 1 else ending}"
+
+
+def amount(number: Decimal) -> str:
+    """To eight significant digits, with no exponent."""
+    return f"{Decimal(f'{number:.8g}').normalize():f}"

@@ -50,9 +50,9 @@ class Exit(StrEnum):
     OPERATOR = "operator"
     """Closed by `kestrel close` or `kestrel halt --flatten`."""
     UNPROTECTED = "unprotected"
-    """Closed because no stop could be kept on the venue."""
+    """Closed because no stop could be kept on the exchange."""
     OUTSIDE = "outside"
-    """Closed on the venue by someone else."""
+    """Closed on the exchange by someone else."""
     LIQUIDATION = "liquidation"
     DELISTING = "delisting"
     END_OF_DATA = "end_of_data"
@@ -81,7 +81,7 @@ class Trade:
     followed: int = 0
     """The time up to which the broker has booked what happened to it."""
     stop_id: str = ""
-    """The venue's id of the stop that was last read back there."""
+    """The exchange's id of the stop that was last read back there."""
     detail: str = ""
     """Private: why it was rejected, or what was odd about it."""
 

@@ -1,4 +1,4 @@
-"""The broker for a real venue: who may act on a symbol, and when.
+"""The broker for a real exchange: who may act on a symbol, and when.
 
 Each symbol has one actor at a time, in a task of its own, so that one symbol's trouble never delays
 another's stop. What an actor does is in `life.py`, or in `strays.py` where there is no trade.
@@ -10,35 +10,35 @@ from collections.abc import Callable, Coroutine, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
-from kestrel.domain.errors import VenueError
-from kestrel.domain.protocols import Alerts, Clock, KillSwitch, TradeStore
+from kestrel.domain.errors import ExchangeError
+from kestrel.domain.ports import Alerts, Clock, KillSwitch, TradeStore
 from kestrel.domain.trade import Account, Exit, Trade, TradeState
-from kestrel.execution.ids import stem_of
-from kestrel.execution.life import Life
-from kestrel.execution.parts import Parts
-from kestrel.execution.strays import Strays, cancel_own
-from kestrel.execution.survey import FAILURES_TO_ALERT, Survey, View
-from kestrel.execution.timing import Timing
-from kestrel.execution.venue import Venue
+from kestrel.exchanges.ids import stem_of
+from kestrel.exchanges.port import Exchange
+from kestrel.execution.account import FAILURES_TO_ALERT, AccountReader, AccountView
+from kestrel.execution.orphans import Orphans, cancel_own
+from kestrel.execution.parts import BrokerParts
+from kestrel.execution.timing import OrderTiming
+from kestrel.execution.trade_manager import TradeManager
 
-_SURVEY = ""
-_USUAL = Timing()
+_ACCOUNT = ""
+_USUAL = OrderTiming()
 
 
-class VenueBroker:
+class ExchangeBroker:
     def __init__(
         self,
-        venue: Venue,
+        exchange: Exchange,
         clock: Clock,
         store: TradeStore,
         switch: KillSwitch,
         alerts: Alerts,
-        timing: Timing = _USUAL,
+        timing: OrderTiming = _USUAL,
     ) -> None:
-        self._parts = parts = Parts(venue, clock, store, switch, alerts, timing)
-        self._survey, self._strays = Survey(parts), Strays(parts)
-        self._lives = [Life(parts, trade) for trade in store.live_trades()]
-        self._last_entered: dict[str, Life] = {}
+        self._parts = parts = BrokerParts(exchange, clock, store, switch, alerts, timing)
+        self._reader, self._orphans = AccountReader(parts), Orphans(parts)
+        self._managers = [TradeManager(parts, trade) for trade in store.live_trades()]
+        self._last_entered: dict[str, TradeManager] = {}
         self._untidy: set[str] = set()
         self._leverage: dict[str, int] = {}
         self._failures: Counter[str] = Counter()
@@ -51,36 +51,38 @@ class VenueBroker:
 
     async def enter(self, trade: Trade) -> Trade:
         symbol = trade.plan.symbol
-        with suppress(VenueError):
+        with suppress(ExchangeError):
             await self._view()
         async with self._locks[symbol]:
-            for known in (*self._lives, self._last_entered.get(symbol)):
+            for known in (*self._managers, self._last_entered.get(symbol)):
                 if known and known.trade.decision_id == trade.decision_id:
                     return known.trade
             if trade.state is not TradeState.INTENT:
                 return trade
-            self._last_entered[symbol] = life = Life(self._parts, trade)
+            self._last_entered[symbol] = manager = TradeManager(self._parts, trade)
             if reason := await self._make_ready(trade):
-                life.trade = trade.rejected(f"not sent: {reason}")
-                self._parts.store.save_trade(life.trade)
-                return life.trade
-            self._lives.append(life)
+                manager.trade = trade.rejected(f"not sent: {reason}")
+                self._parts.store.save_trade(manager.trade)
+                return manager.trade
+            self._managers.append(manager)
             with self._reporting(symbol):
-                await life.begin()
+                await manager.begin()
                 await self._tidy(symbol)
-            if life.trade.state is TradeState.REJECTED:
+            if manager.trade.state is TradeState.REJECTED:
                 self._leverage.pop(symbol, None)
-            return life.trade
+            return manager.trade
 
     async def reconcile(self) -> None:
-        """Never raises VenueError, and does not wait long for a symbol that is slow."""
-        self._start(_SURVEY, self._look_around)
-        for symbol in sorted({life.trade.plan.symbol for life in self._lives} | self._untidy):
-            self._start_tending(symbol)
+        """Never raises ExchangeError, and does not wait long for a symbol that is slow."""
+        self._start(_ACCOUNT, self._read_account)
+        for symbol in sorted(
+            {manager.trade.plan.symbol for manager in self._managers} | self._untidy
+        ):
+            self._start_reconciling(symbol)
         with suppress(TimeoutError):
             async with asyncio.timeout(self._parts.timing.patience):
                 # The survey may start tasks of its own.
-                await asyncio.wait([self._tasks[_SURVEY]])
+                await asyncio.wait([self._tasks[_ACCOUNT]])
                 if self._tasks:
                     await asyncio.wait(self._tasks.values())
         for key, task in list(self._tasks.items()):
@@ -88,27 +90,27 @@ class VenueBroker:
                 task.result()
 
     async def close(self, symbol: str, why: Exit) -> None:
-        """Begin closing. If the venue gives trouble, reconciliation carries it on."""
-        for life in self._lives_of(symbol):
-            life.close(why)
-        await self._tend(symbol)
+        """Begin closing. If the exchange gives trouble, reconciliation carries it on."""
+        for manager in self._managers_of(symbol):
+            manager.close(why)
+        await self._reconcile_symbol(symbol)
 
     async def aclose(self) -> None:
-        """Stop working. What was under way is taken up again from the venue at the next start."""
+        """Stop working. What was under way is taken up again at the next start."""
         tasks = list(self._tasks.values())
         for task in tasks:
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
 
-    async def _view(self) -> View:
+    async def _view(self) -> AccountView:
         # A survey that was already under way may have begun too long ago.
         for _ in range(2):
-            if self._survey.fresh() is None:
+            if self._reader.fresh() is None:
                 await self.reconcile()
-                if survey := self._tasks.get(_SURVEY):
-                    await asyncio.wait([survey])
-        if (view := self._survey.fresh()) is None:
-            raise VenueError(self._survey.problem)
+                if reader := self._tasks.get(_ACCOUNT):
+                    await asyncio.wait([reader])
+        if (view := self._reader.fresh()) is None:
+            raise ExchangeError(self._reader.problem)
         return view
 
     async def _make_ready(self, trade: Trade) -> str | None:
@@ -116,66 +118,70 @@ class VenueBroker:
         plan = trade.plan
         if reason := self._parts.switch.reason():
             return f"halted: {reason}"
-        if self._survey.fresh() is None:
-            return self._survey.problem
-        if self._lives_of(plan.symbol) or plan.symbol in self._blocked():
+        if self._reader.fresh() is None:
+            return self._reader.problem
+        if self._managers_of(plan.symbol) or plan.symbol in self._blocked():
             return f"{plan.symbol} already has a position or an order"
         try:
             if self._leverage.get(plan.symbol) != plan.leverage:
-                await self._parts.venue.prepare(plan.symbol, plan.leverage)
+                await self._parts.exchange.prepare(plan.symbol, plan.leverage)
                 self._leverage[plan.symbol] = plan.leverage
-        except VenueError as error:
+        except ExchangeError as error:
             return str(error)
         return None
 
-    async def _look_around(self) -> None:
-        if (found := await self._survey.read(self._trades())) is None:
+    async def _read_account(self) -> None:
+        if (found := await self._reader.read(self._trades())) is None:
             return
         view, orders = found
-        stems = {life.trade.id for life in self._lives}
+        stems = {manager.trade.id for manager in self._managers}
         odd = {o.symbol for o in orders if (stem := stem_of(o.client_id)) and stem not in stems}
-        for symbol in (*view.holdings, *self._strays.foreign):
-            if not self._strays.known(symbol, view.holdings.get(symbol)):
+        for symbol in (*view.positions, *self._orphans.foreign):
+            if not self._orphans.known(symbol, view.positions.get(symbol)):
                 odd.add(symbol)
         for symbol in sorted(odd - self._untidy):
-            if not self._lives_of(symbol):
+            if not self._managers_of(symbol):
                 self._untidy.add(symbol)
-                self._start_tending(symbol)
+                self._start_reconciling(symbol)
         # Whoever trades by hand may change the leverage too.
-        overgeared = {life.trade.plan.symbol for life in self._lives if life.overgeared}
-        for symbol in (*overgeared, *self._strays.foreign, *self._survey.foreign_orders):
+        overleveraged = {
+            manager.trade.plan.symbol for manager in self._managers if manager.overleveraged
+        }
+        for symbol in (*overleveraged, *self._orphans.foreign, *self._reader.foreign_orders):
             self._leverage.pop(symbol, None)
 
-    async def _tend(self, symbol: str) -> None:
+    async def _reconcile_symbol(self, symbol: str) -> None:
         async with self._locks[symbol]:
             with self._reporting(symbol):
-                for life in self._lives_of(symbol):
-                    await life.tend()
+                for manager in self._managers_of(symbol):
+                    await manager.reconcile_symbol()
                 await self._tidy(symbol)
 
     async def _tidy(self, symbol: str) -> None:
         """An earlier trade's stop would close the next position as it opened."""
         self._retire(symbol)
-        if lives := self._lives_of(symbol):
-            stems = {life.trade.id for life in lives}
-            old = (order for order in lives[-1].triggers if stem_of(order.client_id) not in stems)
-            await cancel_own(self._parts.venue, old)
-        elif symbol in self._untidy and await self._strays.tidy(symbol):
+        if managers := self._managers_of(symbol):
+            stems = {manager.trade.id for manager in managers}
+            old = (
+                order for order in managers[-1].triggers if stem_of(order.client_id) not in stems
+            )
+            await cancel_own(self._parts.exchange, old)
+        elif symbol in self._untidy and await self._orphans.tidy(symbol):
             self._untidy.discard(symbol)
 
     def _retire(self, symbol: str) -> None:
-        for life in self._lives_of(symbol):
-            if life.trade.state.final:
-                self._lives.remove(life)
+        for manager in self._managers_of(symbol):
+            if manager.trade.state.final:
+                self._managers.remove(manager)
                 self._untidy.add(symbol)
 
     @contextmanager
     def _reporting(self, symbol: str) -> Iterator[None]:
         try:
             yield
-        except VenueError as error:
+        except ExchangeError as error:
             self._failures[symbol] += 1
-            exposed = any(not life.trade.stop_id for life in self._lives_of(symbol))
+            exposed = any(not manager.trade.stop_id for manager in self._managers_of(symbol))
             if exposed or self._failures[symbol] >= FAILURES_TO_ALERT:
                 message = f"{symbol} cannot be reconciled: {error}"
                 self._parts.alerts.fault(f"venue:{symbol}", message)
@@ -185,8 +191,8 @@ class VenueBroker:
         finally:
             self._retire(symbol)
 
-    def _start_tending(self, symbol: str) -> None:
-        self._start(symbol, lambda: self._tend(symbol))
+    def _start_reconciling(self, symbol: str) -> None:
+        self._start(symbol, lambda: self._reconcile_symbol(symbol))
 
     def _start(self, key: str, work: Callable[[], Coroutine[Any, Any, None]]) -> None:
         """One that crashed stays until `reconcile` has raised its error."""
@@ -194,11 +200,11 @@ class VenueBroker:
         if task is None or (task.done() and (task.cancelled() or not task.exception())):
             self._tasks[key] = asyncio.create_task(work())
 
-    def _lives_of(self, symbol: str) -> list[Life]:
-        return [life for life in self._lives if life.trade.plan.symbol == symbol]
+    def _managers_of(self, symbol: str) -> list[TradeManager]:
+        return [manager for manager in self._managers if manager.trade.plan.symbol == symbol]
 
     def _trades(self) -> list[Trade]:
-        return [life.trade for life in self._lives if not life.trade.state.final]
+        return [manager.trade for manager in self._managers if not manager.trade.state.final]
 
     def _blocked(self) -> set[str]:
-        return self._untidy | self._strays.foreign.keys() | self._survey.foreign_orders
+        return self._untidy | self._orphans.foreign.keys() | self._reader.foreign_orders

@@ -1,25 +1,25 @@
-"""One intent's entry order: sent at most once, and followed until the venue has settled it."""
+"""One intent's entry order: sent at most once, and followed until the exchange has settled it."""
 
 from contextlib import suppress
 from decimal import Decimal
 
-from kestrel.domain.errors import VenueError
+from kestrel.domain.errors import ExchangeError
 from kestrel.domain.trade import Trade
-from kestrel.execution.ids import Role, client_id
-from kestrel.execution.parts import Parts
+from kestrel.exchanges.ids import Role, client_id
+from kestrel.exchanges.port import Progress, Reason, Rejected, rejected_for
+from kestrel.execution.parts import BrokerParts
 from kestrel.execution.timing import Stopwatch
-from kestrel.execution.venue import Progress, Refused, Why, refused
 
 
 class Entry:
-    def __init__(self, parts: Parts, trade: Trade) -> None:
+    def __init__(self, parts: BrokerParts, trade: Trade) -> None:
         self._parts, self._plan, self._stem = parts, trade.plan, trade.id
         self._name = client_id(trade.id, Role.ENTRY)
         # After a restart nobody knows when it was sent, only that it was before the first look.
         self._sent = Stopwatch(parts.clock)
         self.progress = Progress(trade.quantity >= trade.plan.quantity, trade.quantity)
         self.denied = False
-        """The venue's last word is that it knows no such order."""
+        """The exchange's last word is that it knows no such order."""
         self.expired = False
         """It was still denied when it could no longer have been on its way."""
         self.doubt = "the daemon stopped before its fate was known"
@@ -31,12 +31,12 @@ class Entry:
             if reason := self._parts.switch.reason():
                 return f"halted: {reason}"
             try:
-                self._note(await self._parts.venue.enter(self._plan, self._name, bracket))
-                self.doubt = "the venue accepted it, and shows no fill"
-            except VenueError as error:
-                if refused(error, Why.CLOCK) and not last:
+                self._note(await self._parts.exchange.enter(self._plan, self._name, bracket))
+                self.doubt = "the exchange accepted it, and shows no fill"
+            except ExchangeError as error:
+                if rejected_for(error, Reason.CLOCK) and not last:
                     continue
-                if isinstance(error, Refused) and error.why is not Why.DUPLICATE:
+                if isinstance(error, Rejected) and error.why is not Reason.DUPLICATE:
                     return str(error)
                 self.doubt = str(error)
             break
@@ -49,22 +49,22 @@ class Entry:
             return
         late = self._sent.reached(self._parts.timing.settle)
         try:
-            progress = await self._parts.venue.progress(self._plan.symbol, self._name)
-        except VenueError as error:
+            progress = await self._parts.exchange.progress(self._plan.symbol, self._name)
+        except ExchangeError as error:
             progress = None
-            if not refused(error, Why.UNLISTED):
+            if not rejected_for(error, Reason.UNLISTED):
                 self.denied = self.expired = False
                 return
         self.denied = progress is None
         self.expired = self.denied and late
         self._note(progress)
         if late and progress:
-            await self.withdraw()
+            await self.cancel_order()
 
-    async def withdraw(self) -> None:
+    async def cancel_order(self) -> None:
         if not self.progress.done:
-            with suppress(VenueError):
-                await self._parts.venue.withdraw(self._plan.symbol, self._name)
+            with suppress(ExchangeError):
+                await self._parts.exchange.cancel_order(self._plan.symbol, self._name)
 
     def note_fills(self, filled: Decimal) -> None:
         """Fills for the whole quantity settle it, whatever the look-ups say."""

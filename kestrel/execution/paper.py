@@ -3,11 +3,11 @@
 from dataclasses import replace
 from decimal import Decimal
 
-from kestrel.domain.errors import VenueError
+from kestrel.domain.errors import ExchangeError
 from kestrel.domain.fills import first_exit, funding_per_coin
 from kestrel.domain.market import History, to_decimal
 from kestrel.domain.paper import PaperSettings
-from kestrel.domain.protocols import Clock, KillSwitch, Market, TradeStore
+from kestrel.domain.ports import Clock, KillSwitch, Market, TradeStore
 from kestrel.domain.times import DAY
 from kestrel.domain.trade import ZERO, Account, Exit, Position, Trade, TradeState
 
@@ -71,7 +71,7 @@ class PaperBroker:
     async def close(self, symbol: str, why: Exit) -> None:
         try:
             quote = await self._market.quote(symbol)
-        except VenueError:
+        except ExchangeError:
             quote = None
         await self.reconcile()
         if trade := self._open.get(symbol):

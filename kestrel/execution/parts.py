@@ -3,23 +3,23 @@
 from dataclasses import dataclass
 from enum import Enum, auto
 
-from kestrel.domain.protocols import Alerts, Clock, KillSwitch, TradeStore
-from kestrel.execution.timing import Timing
-from kestrel.execution.venue import Venue
+from kestrel.domain.ports import Alerts, Clock, KillSwitch, TradeStore
+from kestrel.exchanges.port import Exchange
+from kestrel.execution.timing import OrderTiming
 
 
 @dataclass(frozen=True, slots=True)
-class Parts:
-    venue: Venue
+class BrokerParts:
+    exchange: Exchange
     clock: Clock
     store: TradeStore
     switch: KillSwitch
     alerts: Alerts
-    timing: Timing
+    timing: OrderTiming
 
 
-class Look(Enum):
-    """When to read the venue again. Nothing that was sent is believed until it is read back."""
+class NextPoll(Enum):
+    """When to read the exchange again. Nothing that was sent is believed until it is read back."""
 
     NOW = auto()
     SOON = auto()

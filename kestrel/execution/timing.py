@@ -2,18 +2,18 @@
 
 from dataclasses import dataclass
 
-from kestrel.domain.protocols import Clock
+from kestrel.domain.ports import Clock
 from kestrel.domain.times import SECOND
 
 
 @dataclass(frozen=True, slots=True)
-class Timing:
+class OrderTiming:
     pause: float = 0.25
     """Seconds before looking again at something that has not shown up yet."""
     patience: float = 2.0
     """Seconds that `reconcile` waits for a slow symbol. Its work goes on afterwards."""
     settle: int = 45 * SECOND
-    """An entry not found by then never arrived: no venue takes a request over 30 seconds old."""
+    """An entry not found by then never arrived: no exchange takes a request over 30 seconds old."""
     resend: int = 6 * SECOND
     """A close not found by then is sent again. Being reduce-only, it cannot open a position."""
     hurry: int = 1 * SECOND

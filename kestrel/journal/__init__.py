@@ -1,1 +1,1 @@
-"""The private record in SQLite, and the public log that is derived from it."""
+"""The private record in SQLite, from which the public log is derived."""

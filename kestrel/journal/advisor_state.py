@@ -9,13 +9,12 @@ from sqlmodel import col, select
 
 from kestrel.domain.ruling import Usage
 from kestrel.journal.database import Database
-from kestrel.journal.reading import stored_property
-from kestrel.journal.tables.advisor import SpendingRow, WaiverRow
-from kestrel.journal.tables.core import PropertyRow
+from kestrel.journal.queries import stored_property
+from kestrel.journal.tables import PropertyRow, SpendingRow, WaiverRow
 
 
 @dataclass(frozen=True, slots=True)
-class DailyLedger:
+class DailySpending:
     """Shared by every process of a home: a booking reads and writes under one lock."""
 
     database: Database

@@ -11,17 +11,15 @@ from pathlib import Path
 from sqlmodel import col, select
 
 from kestrel.domain.decision import Decision
+from kestrel.domain.engine_state import EngineState
 from kestrel.domain.errors import JournalError
-from kestrel.domain.memory import Memory
-from kestrel.domain.protocols import Alerts
+from kestrel.domain.ports import Alerts
 from kestrel.domain.ruling import Outcome
 from kestrel.domain.times import HOUR
 from kestrel.domain.trade import Tally, Trade, TradeState
-from kestrel.journal.chain import GENESIS, Signer, seal
 from kestrel.journal.database import Database
 from kestrel.journal.public_log import PublicLog
-from kestrel.journal.record import public_fields
-from kestrel.journal.tables.core import (
+from kestrel.journal.tables import (
     DecisionRow,
     PerformanceRow,
     RecordRow,
@@ -29,6 +27,8 @@ from kestrel.journal.tables.core import (
     StateRow,
     TradeRow,
 )
+from kestrel.publiclog.chain import GENESIS, Signer, seal
+from kestrel.publiclog.record import public_fields
 from kestrel.rules.book import RuleBook
 
 _HOLD_PAUSES = (0.05, 0.1, 0.2, 0.4)
@@ -42,7 +42,7 @@ class Journal:
         self._log, self._mode, self._sign = PublicLog(log, database, alerts.event), mode, sign
         self._alerts = alerts
         state = database.read(select(col(StateRow.memory), col(StateRow.tally)))
-        self._memory: Memory = state[0].memory if state else Memory()
+        self._engine_state: EngineState = state[0].memory if state else EngineState()
         self._tally: Tally = state[0].tally if state else Tally()
         last = select(RecordRow.seq, RecordRow.hash).order_by(col(RecordRow.seq).desc()).limit(1)
         self._seq, self._head = (database.read(last) or [(0, GENESIS)])[0]
@@ -63,8 +63,8 @@ class Journal:
         self.on_decision: Callable[[Decision, int | None], None] = lambda decision, seq: None
         """Told of a decision and its seq before the commit, and again once its entry is settled."""
 
-    def memory(self) -> Memory:
-        return self._memory
+    def engine_state(self) -> EngineState:
+        return self._engine_state
 
     def tally(self) -> Tally:
         return self._tally
@@ -78,23 +78,25 @@ class Journal:
             self._book, text = book, book.model_dump_json()
             self.database.stage(RuleBookRow, book.hash, hash=book.hash, body=text)
 
-    def remember(self, memory: Memory) -> None:
-        time = memory.performance.time
-        if time // HOUR != self._memory.performance.time // HOUR:
-            self.database.stage(PerformanceRow, time, time=time, body=memory.performance)
-        self._stage_state(memory)
+    def save_state(self, engine_state: EngineState) -> None:
+        time = engine_state.performance.time
+        if time // HOUR != self._engine_state.performance.time // HOUR:
+            self.database.stage(PerformanceRow, time, time=time, body=engine_state.performance)
+        self._stage_state(engine_state)
         self.save()
 
-    def record(self, decision: Decision, memory: Memory) -> None:
+    def record(self, decision: Decision, engine_state: EngineState) -> None:
         self._stage_decision(decision, publish=decision.advice is not None)
-        self._stage_state(memory)
+        self._stage_state(engine_state)
         self.save()
 
-    async def hold(self, decision: Decision, memory: Memory, intent: Trade) -> None:
+    async def save_intent(
+        self, decision: Decision, engine_state: EngineState, intent: Trade
+    ) -> None:
         self._held[decision.id] = decision
         self._stage_decision(decision, publish=False)
         self._stage_trade(intent)
-        self._stage_state(memory)
+        self._stage_state(engine_state)
         for pause in _HOLD_PAUSES:
             if self.save():
                 return
@@ -112,7 +114,7 @@ class Journal:
             self._stage_decision(decision, publish=True)
         if trade.state is TradeState.CLOSED:
             self._tally = self._tally.after(trade)
-            self._stage_state(self._memory)
+            self._stage_state(self._engine_state)
         self.save()
 
     def save(self) -> bool:
@@ -121,7 +123,7 @@ class Journal:
             try:
                 self.flush()
             except JournalError as error:
-                self._alerts.fault("journal", f"No entries until this is mended: {error}")
+                self._alerts.fault("journal", f"No entries until this is fixed: {error}")
                 return False
             self._alerts.clear("journal")
         return True
@@ -133,9 +135,9 @@ class Journal:
             self._log.catch_up()
             self._logged = self._seq
 
-    def _stage_state(self, memory: Memory) -> None:
-        self._memory = memory
-        self.database.stage(StateRow, 1, id=1, memory=memory, tally=self._tally)
+    def _stage_state(self, engine_state: EngineState) -> None:
+        self._engine_state = engine_state
+        self.database.stage(StateRow, 1, id=1, memory=engine_state, tally=self._tally)
 
     def _stage_trade(self, trade: Trade) -> None:
         key = trade.decision_id

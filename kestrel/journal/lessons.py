@@ -8,7 +8,7 @@ from sqlmodel import col, func, select
 
 from kestrel.domain.lesson import Effect, Lesson, LessonAudit, Retirement, Study
 from kestrel.journal.database import Database
-from kestrel.journal.tables.lessons import LessonAuditRow, LessonRow, RetirementRow, StudyRow
+from kestrel.journal.tables import LessonAuditRow, LessonRow, RetirementRow, StudyRow
 
 _ROWID = column("rowid", Integer)
 

@@ -10,7 +10,7 @@ from kestrel.domain.context import Note, make_note, notes_for
 from kestrel.domain.errors import InputError
 from kestrel.domain.times import DAY
 from kestrel.journal.database import Database
-from kestrel.journal.tables.advisor import NoteRow
+from kestrel.journal.tables import NoteRow
 
 MAX_IN_FORCE = 500
 """Of news and of alarming notes, each, so that a chatty feed cannot shut out a delisting."""

@@ -15,11 +15,11 @@ from typing import BinaryIO
 from sqlmodel import col, func, select
 
 from kestrel.domain.errors import InputError, JournalError
-from kestrel.journal.chain import GENESIS, MAX_LINE, Signer, parse_line
 from kestrel.journal.database import Database
-from kestrel.journal.holding import write_holding
-from kestrel.journal.keys import RESTORE_KEY
-from kestrel.journal.tables.core import RecordRow, RuleBookRow
+from kestrel.journal.tables import RecordRow, RuleBookRow
+from kestrel.publiclog.chain import GENESIS, MAX_LINE, Signer, parse_line
+from kestrel.publiclog.holding_time import write_holding
+from kestrel.publiclog.keys import RESTORE_KEY
 
 
 class PublicLog:
@@ -47,7 +47,7 @@ class PublicLog:
             if self._database.path:
                 # First, so that the feed never meets a record without its holding time.
                 write_holding(self._path, holding_hours(self._database))
-            # Always mended in place: a feed may have this very file mounted into its sandbox.
+            # Always fixed in place: a feed may have this very file mounted into its sandbox.
             with self._path.open("a+b") as file:
                 untouched = self._stamp in (b"", _stamp(file))
                 seq = self._last_seq(file) if untouched else None

@@ -6,11 +6,10 @@ from typing import Any
 from sqlmodel import col, func, select
 
 from kestrel.domain.decision import Decision
-from kestrel.domain.result import Finding, Result, Watch
+from kestrel.domain.result import DecisionResult, PendingResult, Result
 from kestrel.domain.trade import Trade, TradeState
 from kestrel.journal.database import Database
-from kestrel.journal.tables.core import DecisionRow, TradeRow
-from kestrel.journal.tables.results import ResultRow, WatchRow
+from kestrel.journal.tables import DecisionRow, PendingResultRow, ResultRow, TradeRow
 
 
 class ResultStore:
@@ -18,40 +17,45 @@ class ResultStore:
         self._database = database
         self._number: int = database.read(select(func.max(ResultRow.number)))[0][0] or 0
 
-    def watches(self) -> list[Watch]:
-        rows = select(col(DecisionRow.body), DecisionRow.seq, WatchRow.close_by).where(
-            col(WatchRow.done).is_(False), WatchRow.decision_id == DecisionRow.id
+    def pending_results(self) -> list[PendingResult]:
+        rows = select(col(DecisionRow.body), DecisionRow.seq, PendingResultRow.close_by).where(
+            col(PendingResultRow.done).is_(False), PendingResultRow.decision_id == DecisionRow.id
         )
-        return [Watch(*row) for row in self._database.read(rows)]
+        return [PendingResult(*row) for row in self._database.read(rows)]
 
-    def begin(self, watch: Watch) -> None:
-        self._stage(watch, done=False)
+    def begin(self, pending: PendingResult) -> None:
+        self._stage(pending, done=False)
 
-    def end(self, watch: Watch, result: Result) -> Finding:
-        self._stage(watch, done=True)
+    def end(self, pending: PendingResult, result: Result) -> DecisionResult:
+        self._stage(pending, done=True)
         self._number = number = self._number + 1
         self._database.stage(
             ResultRow, number, number=number, decision_id=result.decision_id, body=result
         )
-        return Finding(number, watch.seq, watch.decision, result)
+        return DecisionResult(number, pending.seq, pending.decision, result)
 
-    def abandon(self, watch: Watch) -> None:
-        self._stage(watch, done=True)
+    def abandon(self, pending: PendingResult) -> None:
+        self._stage(pending, done=True)
 
-    def _stage(self, watch: Watch, done: bool) -> None:
-        key = watch.decision.id
-        self._database.stage(WatchRow, key, decision_id=key, close_by=watch.close_by, done=done)
+    def _stage(self, pending: PendingResult, done: bool) -> None:
+        key = pending.decision.id
+        self._database.stage(
+            PendingResultRow, key, decision_id=key, close_by=pending.close_by, done=done
+        )
 
 
-def findings_after(database: Database, number: int, count: int) -> list[Finding]:
+def results_after(database: Database, number: int, count: int) -> list[DecisionResult]:
     """The next `count` results that were stored after the one with this number."""
-    rows = _findings().where(ResultRow.number > number).limit(count)
-    return [Finding(*row) for row in database.read(rows)]
+    rows = _decision_results().where(ResultRow.number > number).limit(count)
+    return [DecisionResult(*row) for row in database.read(rows)]
 
 
-def findings(database: Database, since: int = 0) -> Iterator[Finding]:
+def results_since(database: Database, since: int = 0) -> Iterator[DecisionResult]:
     """Those whose setup appeared at `since` or later, in the order of becoming known."""
-    return (Finding(*row) for row in database.stream(_findings().where(DecisionRow.time >= since)))
+    return (
+        DecisionResult(*row)
+        for row in database.stream(_decision_results().where(DecisionRow.time >= since))
+    )
 
 
 def decided(database: Database, since: int = 0) -> Iterator[tuple[Decision, Result | None]]:
@@ -74,6 +78,6 @@ def result_of(database: Database, decision_id: str) -> Result | None:
     return rows[0].body if rows else None
 
 
-def _findings() -> Any:
+def _decision_results() -> Any:
     rows = select(ResultRow.number, DecisionRow.seq, col(DecisionRow.body), col(ResultRow.body))
     return rows.where(ResultRow.decision_id == DecisionRow.id).order_by(col(ResultRow.number))

@@ -1,1 +1,1 @@
-"""Where candles, quotes and context notes come from: files, a venue, or a seed."""
+"""Where candles and quotes come from: files, an exchange, or a seed."""

@@ -1,11 +1,11 @@
-"""The venue's clock, which alone says when a candle has closed."""
+"""The exchange's clock, which alone says when a candle has closed."""
 
 import time
 
 from kestrel.domain.source import MarketSource
 
 
-class VenueClock:
+class ExchangeClock:
     """Runs on the monotonic clock between readings, so a step of this machine's does not move it.
 
     Until the first reading it tells this machine's time.
@@ -15,7 +15,7 @@ class VenueClock:
         self._source = source
         self._offset = _wall() - _monotonic()
         self.last_reading: int | None = None
-        """What the venue itself last said, with nothing added."""
+        """What the exchange itself last said, with nothing added."""
 
     def now(self) -> int:
         return _monotonic() + self._offset
@@ -26,14 +26,14 @@ class VenueClock:
 
     @property
     def skew(self) -> int:
-        """How far this machine's clock is ahead of the venue's."""
+        """How far this machine's clock is ahead of the exchange's."""
         return _wall() - self.now()
 
     async def sync(self) -> None:
-        """Follow the venue, forwards or backwards. After a VenueError it runs on as before."""
+        """Follow the exchange, forwards or backwards. After an error it runs on as before."""
         sent = _monotonic()
         reading = await self._source.server_time()
-        # The venue read its clock somewhere on the round trip. An offset that fits is kept, so
+        # The exchange read its clock somewhere on the round trip. An offset that fits is kept, so
         # that a slow reply does not drag the clock back.
         least, most = reading - _monotonic(), reading - sent
         self._offset = min(max(self._offset, least), most) if self.synced else least

@@ -17,7 +17,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from kestrel.domain.errors import InputError, VenueError
+from kestrel.domain.errors import ExchangeError, InputError
 from kestrel.domain.market import Candles, Series, Times, joined, joined_series
 from kestrel.domain.source import MarketSource
 from kestrel.domain.times import HOUR, span_text
@@ -46,8 +46,8 @@ class Downloaded:
 
 
 @contextmanager
-def claim_folder(folder: Path, venue: str) -> Iterator[None]:
-    """Keeps out a second download, and another venue's prices."""
+def claim_folder(folder: Path, exchange: str) -> Iterator[None]:
+    """Keeps out a second download, and another exchange's prices."""
     folder.mkdir(parents=True, exist_ok=True)
     with (folder / ".venue").open("a+", encoding="utf-8", errors="replace") as mark:
         try:
@@ -56,9 +56,9 @@ def claim_folder(folder: Path, venue: str) -> Iterator[None]:
             raise InputError(f"another download is writing to {folder}: let it finish") from None
         mark.seek(0)
         if not (earlier := mark.read().strip()):
-            print(venue, file=mark, flush=True)
-        elif earlier != venue:
-            raise InputError(f"{folder} holds {earlier}'s data: give {venue}'s another --out")
+            print(exchange, file=mark, flush=True)
+        elif earlier != exchange:
+            raise InputError(f"{folder} holds {earlier}'s data: give {exchange}'s another --out")
         yield
 
 
@@ -82,7 +82,7 @@ class Downloader:
             if len(opens := self._held_candles(symbol).time):
                 first = max(since, opens.item(0))
                 await self._patiently(lambda: self._funding(symbol, first, until))
-        except VenueError as failure:
+        except ExchangeError as failure:
             error = str(failure)
         candles, rates = self._held_candles(symbol), len(self._held_funding(symbol).time)
         if not (count := len(candles)):
@@ -94,7 +94,7 @@ class Downloader:
         for pause in self.pauses:
             try:
                 return await attempt()
-            except VenueError:
+            except ExchangeError:
                 await asyncio.sleep(pause)
         return await attempt()
 

@@ -9,13 +9,13 @@ from collections.abc import Awaitable, Callable, Collection, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
-from kestrel.domain.errors import VenueError
+from kestrel.domain.errors import ExchangeError
 from kestrel.domain.market import History, Instrument, Quote
 from kestrel.domain.paper import PaperSettings
-from kestrel.domain.protocols import Alerts
+from kestrel.domain.ports import Alerts
 from kestrel.domain.source import MarketSource
 from kestrel.domain.times import DAY, HOUR, iso
-from kestrel.market.clock import VenueClock
+from kestrel.market.clock import ExchangeClock
 from kestrel.market.open_interest import change_pct
 from kestrel.market.universe import Universe
 from kestrel.market.window import Window
@@ -24,7 +24,7 @@ _UPDATERS, _LOADERS = 8, 3
 
 
 @dataclass(frozen=True, slots=True)
-class Patience:
+class MarketTiming:
     """How long a close may keep the cycle waiting, in seconds."""
 
     in_all: float = 75
@@ -41,16 +41,16 @@ class LiveMarket:
     def __init__(
         self,
         source: MarketSource,
-        clock: VenueClock,
+        clock: ExchangeClock,
         universe: Universe,
         timeframe: int,
         alerts: Alerts,
         nominal: PaperSettings | None = None,
-        patience: Patience | None = None,
+        timing: MarketTiming | None = None,
     ) -> None:
-        """With `nominal`, quotes and contract terms are replay's and not the venue's."""
+        """With `nominal`, quotes and contract terms are replay's and not the exchange's."""
         self._source, self._clock, self._universe, self._alerts = source, clock, universe, alerts
-        self._nominal, self._patience = nominal, patience or Patience()
+        self._nominal, self._timing = nominal, timing or MarketTiming()
         self.timeframe = timeframe
         self._windows: dict[str, Window] = {}
         self._scanned: tuple[History, ...] = ()
@@ -60,17 +60,17 @@ class LiveMarket:
         self._failures: dict[str, str] = {}
 
     async def advance(self, close: int, window: int, also: Collection[str]) -> None:
-        """Raises VenueError where nothing at all could be read; it may then be tried again."""
+        """Raises ExchangeError where nothing at all could be read; it may then be tried again."""
         await _end(self._prefetching)
         try:
-            async with asyncio.timeout(self._patience.in_all):
+            async with asyncio.timeout(self._timing.in_all):
                 await self._confirm(close)
                 await self._universe.refresh(close, also)
                 self._want(close, window, also)
                 await self._catch_up()
         except TimeoutError:
             if self._close != close:
-                raise VenueError("the venue took too long to list its contracts") from None
+                raise ExchangeError("the exchange took too long to list its contracts") from None
         self._publish()
         self._prefetching = asyncio.create_task(self._prefetch_funding())
 
@@ -95,23 +95,23 @@ class LiveMarket:
             return self._nominal.nominal_instrument()
         if listing := self._universe.listings.get(symbol):
             return listing.instrument
-        raise VenueError(f"the venue does not list {symbol}")
+        raise ExchangeError(f"the exchange does not list {symbol}")
 
     async def quote(self, symbol: str) -> Quote:
         if not self._nominal:
             return usable(symbol, await self._source.quote(symbol))
         history = self.history(symbol)
         if history is None:
-            raise VenueError(f"{symbol} has no candle yet")
+            raise ExchangeError(f"{symbol} has no candle yet")
         return self._nominal.nominal_quote(history.candles, len(history.candles) - 1)
 
     async def open_interest_change_pct(self, symbol: str, close: int) -> float | None:
         try:
-            async with asyncio.timeout(self._patience.open_interest):
+            async with asyncio.timeout(self._timing.open_interest):
                 return change_pct(
                     await self._source.open_interest(symbol, close - DAY - 2 * HOUR), close
                 )
-        except (VenueError, TimeoutError):
+        except (ExchangeError, TimeoutError):
             return None
 
     async def aclose(self) -> None:
@@ -119,11 +119,11 @@ class LiveMarket:
         await _end(self._prefetching)
 
     async def _confirm(self, close: int) -> None:
-        """Only the venue's own word closes a candle, never a clock that has run on since."""
+        """Only the exchange's own word closes a candle, never a clock that has run on since."""
         if (self._clock.last_reading or 0) < close:
             await self._clock.sync()
         if (self._clock.last_reading or 0) < close:
-            raise VenueError(f"the venue's clock has not reached {iso(close)}")
+            raise ExchangeError(f"the exchange's clock has not reached {iso(close)}")
 
     def _want(self, close: int, size: int, also: Collection[str]) -> None:
         self._close, self._size, self._failures = close, size, {}
@@ -141,7 +141,7 @@ class LiveMarket:
 
     async def _catch_up(self) -> None:
         close, size, loop = self._close, self._size, asyncio.get_running_loop()
-        first_loads_end = loop.time() + self._patience.first_loads
+        first_loads_end = loop.time() + self._timing.first_loads
         cold = [window for window in self._listed() if not window.is_warm(close, size)]
         if cold and (self._loading is None or self._loading.done()):
             self._loading = asyncio.create_task(self._each(cold, self._load, _LOADERS))
@@ -152,14 +152,14 @@ class LiveMarket:
                 self._loading = None
                 done.result()
         with suppress(TimeoutError):
-            async with asyncio.timeout(self._patience.late_candles):
+            async with asyncio.timeout(self._timing.late_candles):
                 await self._wait_for_late()
         await self._each(self._warm(), self._complete)
 
     async def _wait_for_late(self) -> None:
         """Not for a symbol that missed the last close too: that one is halted or broken."""
         close, before = self._close, self._close - self.timeframe
-        for pause in self._patience.pauses:
+        for pause in self._timing.pauses:
             late = [window for window in self._warm() if window.lacks(close) and window.has(before)]
             if not late:
                 return
@@ -183,7 +183,7 @@ class LiveMarket:
             await window.refetch_gaps(close)
 
     async def _prefetch_funding(self) -> None:
-        await asyncio.sleep(self._patience.funding_lag)
+        await asyncio.sleep(self._timing.funding_lag)
         time = min(self._clock.now(), self._close + self.timeframe)
         due = (window for window in self._warm() if window.funding_due(time))
         await self._each(due, lambda window: window.update_funding(time), _LOADERS)
@@ -194,7 +194,7 @@ class LiveMarket:
         step: Callable[[Window], Awaitable[None]],
         workers: int = _UPDATERS,
     ) -> None:
-        """A few at a time, which keeps the queue in front of the venue's rate limit short."""
+        """A few at a time, which keeps the queue in front of the exchange's rate limit short."""
         waiting = list(windows)[::-1]
 
         async def work() -> None:
@@ -202,7 +202,7 @@ class LiveMarket:
                 window = waiting.pop()
                 try:
                     await step(window)
-                except VenueError as error:
+                except ExchangeError as error:
                     self._failures[window.symbol] = str(error)
 
         async with asyncio.TaskGroup() as group:
@@ -219,7 +219,7 @@ class LiveMarket:
         if self._failures:
             self._universe.doubt(close)
             if not any(window.has(close) for window in self._listed()):
-                raise VenueError(f"no candles could be read: {min(self._failures.values())}")
+                raise ExchangeError(f"no candles could be read: {min(self._failures.values())}")
 
     def _report(self) -> None:
         """Of what has lasted: one close that is missed is no news."""
@@ -238,7 +238,7 @@ class LiveMarket:
         ):
             if symbols:
                 more = f" and {len(symbols) - 5} more" if len(symbols) > 5 else ""
-                cause = self._failures.get(symbols[0], "the venue sends none")
+                cause = self._failures.get(symbols[0], "the exchange sends none")
                 self._alerts.fault(key, f"{effect} {', '.join(symbols[:5])}{more}: {cause}")
             else:
                 self._alerts.clear(key)
@@ -252,5 +252,5 @@ async def _end(task: asyncio.Task[None] | None) -> None:
 def usable(symbol: str, quote: Quote) -> Quote:
     """A contract that is being wound up may be quoted at 0, which is not a price."""
     if not (0 < quote.bid <= quote.ask and quote.mark > 0):
-        raise VenueError(f"{symbol} has no usable price: bid {quote.bid}, ask {quote.ask}")
+        raise ExchangeError(f"{symbol} has no usable price: bid {quote.bid}, ask {quote.ask}")
     return quote

@@ -1,4 +1,4 @@
-"""Candles and funding from a venue, page by page. What is unfinished or unsound is left out."""
+"""Candles and funding from an exchange, page by page. What is unfinished or unsound is left out."""
 
 from collections.abc import AsyncIterator
 

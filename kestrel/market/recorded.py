@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from kestrel.domain.errors import VenueError
+from kestrel.domain.errors import ExchangeError
 from kestrel.domain.market import History, Instrument, Quote, Series
 from kestrel.domain.paper import PaperSettings
-from kestrel.domain.protocols import Clock
+from kestrel.domain.ports import Clock
 from kestrel.market.open_interest import change_pct
 
 
@@ -55,7 +55,7 @@ class RecordedMarket:
         candles = self._histories[symbol].candles
         closed = candles.closed_by(self._clock.now())
         if not closed:
-            raise VenueError(f"{symbol} has no candle yet")
+            raise ExchangeError(f"{symbol} has no candle yet")
         return self._terms.nominal_quote(candles, closed - 1)
 
     async def open_interest_change_pct(self, symbol: str, close: int) -> float | None:

@@ -1,6 +1,6 @@
 """Which contracts are scanned: a fixed list, or the busiest that pass the filters.
 
-Once it has been read, a venue that does not answer leaves the last universe in force.
+Once it has been read, an exchange that does not answer leaves the last universe in force.
 """
 
 import re
@@ -8,8 +8,8 @@ from collections.abc import Callable, Collection, Mapping
 from difflib import get_close_matches
 
 from kestrel.domain.context import Note, NoteKind
-from kestrel.domain.errors import KestrelError, VenueError
-from kestrel.domain.protocols import Alerts
+from kestrel.domain.errors import ExchangeError, KestrelError
+from kestrel.domain.ports import Alerts
 from kestrel.domain.source import Activity, Listing, MarketSource
 from kestrel.domain.times import DAY, HOUR, MINUTE, iso
 from kestrel.market.settings import UniverseSettings
@@ -44,17 +44,17 @@ def choose(
 
 
 def unlisted(symbol: str, listed: Collection[str]) -> str:
-    """Says that the venue lacks a symbol, and names what may have been meant."""
+    """Says that the exchange lacks a symbol, and names what may have been meant."""
     plain = _MULTIPLIER.sub("", symbol)
     if scaled := sorted(other for other in listed if _MULTIPLIER.sub("", other) == plain):
         return (
-            f"the venue does not list {symbol}, but it lists {' and '.join(scaled)}, "
+            f"the exchange does not list {symbol}, but it lists {' and '.join(scaled)}, "
             "which is priced in another unit"
         )
     coins = [other.removesuffix("USDT") for other in listed]
     near = get_close_matches(symbol.removesuffix("USDT"), sorted(coins), n=1)
     hint = f"; the nearest that it lists is {near[0]}USDT" if near else ""
-    return f"the venue does not list {symbol}{hint}"
+    return f"the exchange does not list {symbol}{hint}"
 
 
 class Universe:
@@ -74,11 +74,11 @@ class Universe:
         self._missing: set[str] = set()
 
     async def refresh(self, time: int, held: Collection[str]) -> None:
-        """Asks the venue once an hour. Raises VenueError only until it has answered once."""
+        """Asks the exchange once an hour. Raises ExchangeError only until it has answered once."""
         if self._read is None or abs(time - self._read) >= _REFRESH:
             try:
                 await self._ask(time)
-            except VenueError as error:
+            except ExchangeError as error:
                 if self._read is None:
                     raise
                 self._alerts.fault("universe", f"The universe stays as it was: {error}")
@@ -93,7 +93,7 @@ class Universe:
     async def _ask(self, time: int) -> None:
         listings = await self._source.listings()
         if not listings:
-            raise VenueError("the venue lists no USDT perpetual")
+            raise ExchangeError("the exchange lists no USDT perpetual")
         activity = {} if self._settings.symbols else await self._source.activity()
         self.listings, self._read = listings, time
         self.symbols = choose(self._settings, listings, activity, time)
@@ -108,7 +108,7 @@ class Universe:
             ends = self.listings[symbol].delists
             if ends is None:
                 continue
-            text = f"The venue has announced that it will delist {symbol} at {iso(ends)}."
+            text = f"The exchange has announced that it will delist {symbol} at {iso(ends)}."
             note = Note(time, time + DAY, symbol, "venue", text, NoteKind.DELISTING)
             try:
                 if self._add_note:

@@ -1,6 +1,6 @@
-"""One symbol's newest candles and funding, kept level with the venue in as few requests as will do.
+"""One symbol's newest candles and funding, kept up to date in as few requests as will do.
 
-Every method that asks the venue may raise VenueError, and then keeps what it had.
+Every method that asks the exchange may raise ExchangeError, and then keeps what it had.
 """
 
 from dataclasses import replace
@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from kestrel.domain.market import Candles, History, Series, joined, joined_series
-from kestrel.domain.protocols import Clock
+from kestrel.domain.ports import Clock
 from kestrel.domain.source import MarketSource
 from kestrel.domain.times import DAY, HOUR, MINUTE, SECOND
 from kestrel.market.pages import candle_pages, gaps, no_candles, sound
@@ -16,12 +16,12 @@ from kestrel.market.pages import candle_pages, gaps, no_candles, sound
 # Binance charges the least for pages of under 100 candles.
 _SMALL_PAGE = 99
 _GAPS_AT_ONCE = 3
-# For this long after a close, a venue may still be adding trades to the candle.
+# For this long after a close, an exchange may still be adding trades to the candle.
 _SETTLING = 2 * SECOND
 
 _FUNDING_LOOKBACK = 3 * DAY
 _FUNDING_RETRY = 5 * MINUTE
-# Venues move a contract to hourly settlement once its rate is at the cap, and no cap is lower.
+# Exchanges move a contract to hourly settlement once its rate is at the cap, and no cap is lower.
 _NEAR_CAP = 0.003
 
 
@@ -31,7 +31,7 @@ class Window:
         self.symbol = symbol
         self.history = History(symbol, no_candles(timeframe))
         self.asked_to = 0
-        """The latest close that the venue has answered for, with or without its candle."""
+        """The latest close that the exchange has answered for, with or without its candle."""
         self._settled = False
         self._size = 0
         self._gaps_due, self._gaps_pause = 0, timeframe
@@ -51,7 +51,7 @@ class Window:
         return size <= self._size and close - self.asked_to <= (_SMALL_PAGE - 3) * self._timeframe
 
     async def load(self, close: int, size: int) -> None:
-        """Fetch `size` candles afresh, reaching further back where the venue has gaps."""
+        """Fetch `size` candles afresh, reaching further back where the exchange has gaps."""
         since, settled = close - size * self._timeframe, self._clock.now() >= close + _SETTLING
         candles = await self._fetch(since, close)
         while 0 < len(candles) < size:
@@ -64,7 +64,7 @@ class Window:
         self._keep(candles)
 
     async def update(self, close: int, size: int) -> None:
-        """One request. It overlaps what is held, in case the venue has revised that since."""
+        """One request. It overlaps what is held, in case the exchange has revised that since."""
         step, settled = self._timeframe, self._clock.now() >= close + _SETTLING
         since = min(self.asked_to, close - step) - step
         if len(time := self.history.candles.time):
@@ -78,7 +78,7 @@ class Window:
         return close >= self._gaps_due and bool(self._holes())
 
     async def refetch_gaps(self, close: int) -> None:
-        """Ever more rarely, since most gaps are the venue's own and stay."""
+        """Ever more rarely, since most gaps are the exchange's own and stay."""
         self._gaps_due, self._gaps_pause = close + self._gaps_pause, 2 * self._gaps_pause
         holes = self._holes()
         if len(holes) > _GAPS_AT_ONCE:

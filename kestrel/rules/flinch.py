@@ -17,7 +17,7 @@ from pydantic import (
 )
 
 from kestrel.domain.decision import Flinch
-from kestrel.domain.fields import Fault, Percent, Section, Share, refuse
+from kestrel.domain.fields import Fault, Percent, Section, Share, raise_faults
 from kestrel.domain.setup import Side
 from kestrel.rules.matching import Match, Matcher, fold_form
 
@@ -71,11 +71,11 @@ def _loosenings(tiers: Sequence[Any]) -> Iterator[Fault]:
     for (_, fewer), (at, words) in pairwise(_column(tiers, "words")):
         if words <= fewer:
             yield (at, "words"), f"{words} follows {fewer}: list the tiers by rising words"
-    for key, sign, mend in (("stop_tighten_pct", 1, "least"), ("position_scale", -1, "most")):
+    for key, sign, fix in (("stop_tighten_pct", 1, "least"), ("position_scale", -1, "most")):
         for (_, milder), (at, value) in pairwise(_column(tiers, key)):
             if (value - milder) * sign < 0:
                 cause = f"{value} is looser than the tier before, so more doubt would add risk"
-                yield (at, key), f"{cause}: make it at {mend} {milder}"
+                yield (at, key), f"{cause}: make it at {fix} {milder}"
 
 
 def _column(tiers: Sequence[Any], key: str) -> Iterator[tuple[int, Any]]:
@@ -107,9 +107,9 @@ class Lexicon(Section):
         try:
             tiers = validate(given)
         except ValidationError as invalid:
-            refuse(_loosenings(given) if isinstance(given, list) else (), invalid)
+            raise_faults(_loosenings(given) if isinstance(given, list) else (), invalid)
             raise
-        refuse(_loosenings([dict(tier) for tier in tiers]))
+        raise_faults(_loosenings([dict(tier) for tier in tiers]))
         return tiers
 
     @cached_property

@@ -5,7 +5,7 @@ from decimal import Decimal
 
 from pydantic import Field
 
-from kestrel.domain.decision import Standing
+from kestrel.domain.decision import AccountState
 from kestrel.domain.fields import Number, Percent, Section, Share
 from kestrel.domain.setup import Setup
 from kestrel.domain.times import MINUTE, SECOND
@@ -68,56 +68,58 @@ def _within(minutes: int, since: int | None, setup: Setup) -> bool:
     return minutes > 0 and since is not None and setup.time - since < minutes * MINUTE
 
 
-def _drawdown(limits: Limits, setup: Setup, standing: Standing) -> bool:
-    return standing.drawdown_halted or standing.drawdown_pct >= float(limits.max_drawdown_pct)
+def _drawdown(limits: Limits, setup: Setup, account_state: AccountState) -> bool:
+    return account_state.drawdown_halted or account_state.drawdown_pct >= float(
+        limits.max_drawdown_pct
+    )
 
 
-def _halted(limits: Limits, setup: Setup, standing: Standing) -> bool:
-    return standing.halted
+def _halted(limits: Limits, setup: Setup, account_state: AccountState) -> bool:
+    return account_state.halted
 
 
-def _daily_loss(limits: Limits, setup: Setup, standing: Standing) -> bool:
-    return standing.daily_loss_pct >= float(limits.max_daily_loss_pct)
+def _daily_loss(limits: Limits, setup: Setup, account_state: AccountState) -> bool:
+    return account_state.daily_loss_pct >= float(limits.max_daily_loss_pct)
 
 
-def _stale_data(limits: Limits, setup: Setup, standing: Standing) -> bool:
-    return is_stale(limits, setup.time, standing.time)
+def _stale_data(limits: Limits, setup: Setup, account_state: AccountState) -> bool:
+    return is_stale(limits, setup.time, account_state.time)
 
 
-def _symbol_held(limits: Limits, setup: Setup, standing: Standing) -> bool:
-    return standing.symbol_held
+def _symbol_held(limits: Limits, setup: Setup, account_state: AccountState) -> bool:
+    return account_state.symbol_held
 
 
-def _symbol_unavailable(limits: Limits, setup: Setup, standing: Standing) -> bool:
-    return standing.symbol_unavailable
+def _symbol_unavailable(limits: Limits, setup: Setup, account_state: AccountState) -> bool:
+    return account_state.symbol_unavailable
 
 
-def _max_positions(limits: Limits, setup: Setup, standing: Standing) -> bool:
-    return standing.positions >= limits.max_positions
+def _max_positions(limits: Limits, setup: Setup, account_state: AccountState) -> bool:
+    return account_state.positions >= limits.max_positions
 
 
-def _max_positions_per_side(limits: Limits, setup: Setup, standing: Standing) -> bool:
-    return standing.same_side >= limits.max_positions_per_side
+def _max_positions_per_side(limits: Limits, setup: Setup, account_state: AccountState) -> bool:
+    return account_state.same_side >= limits.max_positions_per_side
 
 
-def _refusal_cooldown(limits: Limits, setup: Setup, standing: Standing) -> bool:
-    return _within(limits.refusal_cooldown_minutes, standing.last_refusal, setup)
+def _refusal_cooldown(limits: Limits, setup: Setup, account_state: AccountState) -> bool:
+    return _within(limits.refusal_cooldown_minutes, account_state.last_refusal, setup)
 
 
-def _loss_cooldown(limits: Limits, setup: Setup, standing: Standing) -> bool:
-    return _within(limits.loss_cooldown_minutes, standing.last_loss, setup)
+def _loss_cooldown(limits: Limits, setup: Setup, account_state: AccountState) -> bool:
+    return _within(limits.loss_cooldown_minutes, account_state.last_loss, setup)
 
 
-def _cascade(limits: Limits, setup: Setup, standing: Standing) -> bool:
+def _cascade(limits: Limits, setup: Setup, account_state: AccountState) -> bool:
     return limits.block_cascade_chasing and setup.facts.cascade == setup.side.sign
 
 
-def _costs(limits: Limits, setup: Setup, standing: Standing) -> bool:
+def _costs(limits: Limits, setup: Setup, account_state: AccountState) -> bool:
     """Fees alone, which are known before any quote is."""
     return too_costly(limits, setup.entry, Decimal(0), abs(setup.entry - setup.stop))
 
 
-CHECKS: Mapping[str, Callable[[Limits, Setup, Standing], bool]] = {
+CHECKS: Mapping[str, Callable[[Limits, Setup, AccountState], bool]] = {
     "drawdown": _drawdown,
     "halted": _halted,
     "daily_loss": _daily_loss,
@@ -133,5 +135,7 @@ CHECKS: Mapping[str, Callable[[Limits, Setup, Standing], bool]] = {
 }
 
 
-def first_breach(limits: Limits, setup: Setup, standing: Standing) -> str | None:
-    return next((name for name, check in CHECKS.items() if check(limits, setup, standing)), None)
+def first_breach(limits: Limits, setup: Setup, account_state: AccountState) -> str | None:
+    return next(
+        (name for name, check in CHECKS.items() if check(limits, setup, account_state)), None
+    )

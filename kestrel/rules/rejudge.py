@@ -120,19 +120,19 @@ def _judged(book: RuleBook, decision: Decision, streak: int, losses: int) -> Ver
 
 
 def _recorded(decision: Decision, verdict: Verdict) -> Course:
-    # Whether the venue took the order is no matter of the rules.
+    # Whether the exchange took the order is no matter of the rules.
     outcome = Outcome.APPROVED if decision.plan else decision.outcome
     return Course(outcome, verdict.threshold, decision.limit, verdict.flinch, decision.plan)
 
 
 def _sized(book: RuleBook, decision: Decision, verdict: Verdict) -> Course:
     threshold, flinch = verdict.threshold, verdict.flinch
-    standing, quote, instrument = decision.standing, decision.quote, decision.instrument
+    account_state, quote, instrument = decision.standing, decision.quote, decision.instrument
     plan: OrderPlan | str | None
     if verdict.outcome is not Outcome.APPROVED:
         return Course(verdict.outcome, threshold)
-    if standing and quote and instrument:
-        plan = plan_order(book.limits, decision.setup, flinch, standing, quote, instrument)
+    if account_state and quote and instrument:
+        plan = plan_order(book.limits, decision.setup, flinch, account_state, quote, instrument)
     else:
         plan = decision.limit
     if isinstance(plan, str):

@@ -8,7 +8,7 @@ from typing import Annotated, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
-from kestrel.domain.fields import Section, refuse
+from kestrel.domain.fields import Section, raise_faults
 
 INSUFFICIENT = "insufficient"
 
@@ -82,7 +82,7 @@ class Reading(Section):
 
     @model_validator(mode="after")
     def _ordinal(self) -> Self:
-        refuse((("values", at), fault) for at, fault in _faults(self.fact, self.values))
+        raise_faults((("values", at), fault) for at, fault in _faults(self.fact, self.values))
         return self
 
 

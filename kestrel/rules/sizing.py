@@ -5,7 +5,7 @@ The plan of a clean yes is made and judged first. The flinch comes last and can 
 
 from decimal import ROUND_CEILING, ROUND_FLOOR, Decimal
 
-from kestrel.domain.decision import Flinch, Standing
+from kestrel.domain.decision import AccountState, Flinch
 from kestrel.domain.fields import plain
 from kestrel.domain.market import Instrument, Quote
 from kestrel.domain.setup import Setup, Side
@@ -13,17 +13,17 @@ from kestrel.domain.times import HOUR
 from kestrel.domain.trade import OrderPlan
 from kestrel.rules.limits import Limits, first_breach, is_stale, too_costly
 
-# Venues ask 0.4% to 2.5% on their lowest tier. The highest keeps the estimate on the safe side.
+# Exchanges ask 0.4% to 2.5% on their lowest tier. The highest keeps the estimate on the safe side.
 _MAINTENANCE_MARGIN = Decimal("0.025")
 # The rest of the free margin is left for fees and slippage.
 _USABLE_MARGIN = Decimal("0.95")
 
 
-def screen(limits: Limits, setup: Setup, standing: Standing) -> str | None:
+def screen(limits: Limits, setup: Setup, account_state: AccountState) -> str | None:
     """The limit that blocks a setup whatever the advisor and the quote may say."""
-    if breach := first_breach(limits, setup, standing):
+    if breach := first_breach(limits, setup, account_state):
         return breach
-    caps = _caps(limits, standing, setup.entry, abs(setup.entry - setup.stop))
+    caps = _caps(limits, account_state, setup.entry, abs(setup.entry - setup.stop))
     return next((name for name, quantity in caps.items() if quantity <= 0), None)
 
 
@@ -31,13 +31,15 @@ def plan_order(
     limits: Limits,
     setup: Setup,
     flinch: Flinch,
-    standing: Standing,
+    account_state: AccountState,
     quote: Quote,
     instrument: Instrument,
 ) -> OrderPlan | str:
     side = setup.side
     price = quote.ask if side is Side.LONG else quote.bid
-    breach = screen(limits, setup, standing) or _quote_breach(limits, setup, standing, quote, price)
+    breach = screen(limits, setup, account_state) or _quote_breach(
+        limits, setup, account_state, quote, price
+    )
     if breach:
         return breach
     distance = max(abs(setup.entry - setup.stop), (price - setup.stop) * side.sign)
@@ -46,8 +48,8 @@ def plan_order(
     if _to_liquidation(price, side, limits.leverage) < limits.min_liquidation_distance * distance:
         return "liquidation"
 
-    wanted = standing.equity * limits.risk_per_trade_pct / 100 / distance
-    caps = {"min_order": wanted} | _caps(limits, standing, price, distance)
+    wanted = account_state.equity * limits.risk_per_trade_pct / 100 / distance
+    caps = {"min_order": wanted} | _caps(limits, account_state, price, distance)
     if instrument.max_quantity is not None:
         caps["max_order"] = instrument.max_quantity
     tightest = min(caps, key=caps.__getitem__)
@@ -71,12 +73,12 @@ def plan_order(
 
 
 def _quote_breach(
-    limits: Limits, setup: Setup, standing: Standing, quote: Quote, price: Decimal
+    limits: Limits, setup: Setup, account_state: AccountState, quote: Quote, price: Decimal
 ) -> str | None:
     prices = (quote.bid, quote.ask, quote.mark)
     if not all(each.is_finite() and each > 0 for each in prices) or quote.ask < quote.bid:
         return "bad_quote"
-    if is_stale(limits, quote.time, standing.time):
+    if is_stale(limits, quote.time, account_state.time):
         return "stale_data"
     if (quote.ask - quote.bid) / quote.bid * 100 > limits.max_spread_pct:
         return "spread"
@@ -92,16 +94,18 @@ def _to_liquidation(price: Decimal, side: Side, leverage: int) -> Decimal:
 
 
 def _caps(
-    limits: Limits, standing: Standing, price: Decimal, distance: Decimal
+    limits: Limits, account_state: AccountState, price: Decimal, distance: Decimal
 ) -> dict[str, Decimal]:
     """The largest quantity that each limit leaves room for."""
-    equity = standing.equity
+    equity = account_state.equity
     return {
-        "total_risk": (equity * limits.max_total_risk_pct / 100 - standing.open_risk) / distance,
-        "gross_exposure": (equity * limits.max_gross_exposure - standing.gross_notional) / price,
-        "net_exposure": (equity * limits.max_net_exposure - standing.net_notional) / price,
+        "total_risk": (equity * limits.max_total_risk_pct / 100 - account_state.open_risk)
+        / distance,
+        "gross_exposure": (equity * limits.max_gross_exposure - account_state.gross_notional)
+        / price,
+        "net_exposure": (equity * limits.max_net_exposure - account_state.net_notional) / price,
         "symbol_exposure": equity * limits.max_symbol_exposure / price,
-        "margin": standing.available * _USABLE_MARGIN * limits.leverage / price,
+        "margin": account_state.available * _USABLE_MARGIN * limits.leverage / price,
     }
 
 

@@ -1,1 +1,1 @@
-"""The public feed and the private report."""
+"""What Kestrel serves to a browser."""

@@ -5,15 +5,15 @@ from contextlib import closing
 import pytest
 
 from kestrel.advisor.audit import gates
+from kestrel.config.home import DEFAULTS
+from kestrel.config.reload import RuleReloader
 from kestrel.domain.errors import InputError, KestrelError
 from kestrel.domain.ruling import Action
 from kestrel.journal.advisor_state import waivers
 from kestrel.journal.database import Database
-from kestrel.runtime.audit_gate import audit_gate, require_audit
-from kestrel.runtime.home import DEFAULTS
-from kestrel.runtime.model_probe import probe_model
-from kestrel.runtime.rules.reload import RuleWatcher
-from kestrel.runtime.spending import spent_today
+from kestrel.ops.doctor import probe_model
+from kestrel.wiring.audit_gate import audit_gate, require_audit
+from kestrel.wiring.budget import spent_today
 from tests.loopback.model import Completion, Http, faithful, reply
 from tests.support.builders import a_ruling, book_with, shipped_book
 from tests.support.command import kestrel
@@ -135,7 +135,7 @@ def test_a_full_pass_opens_live_mode_for_that_model_prompt_and_rubric_alone(rig,
     rules = shutil.copytree(DEFAULTS / "rules", tmp_path / "edited")
     with closing(Database(home.journal)) as database:
         assert spent_today(database).calls == rig.calls
-        watcher = RuleWatcher(rules, rig.alerts, audit_gate(settings, home, database, rig.alerts))
+        watcher = RuleReloader(rules, rig.alerts, audit_gate(settings, home, database, rig.alerts))
         rubric = rules / "rubric.yaml"
         rubric.write_bytes(rubric.read_bytes().replace(b"at_most: 1.2", b"at_most: 1.3"))
         assert watcher.refresh(force=True).hash == book.hash
@@ -157,7 +157,7 @@ def test_the_rubric_provider_is_audited_too_and_a_toothless_rubric_fails(rig):
     rubric.write_bytes(rubric.read_bytes().replace(b"veto: true", b"veto: false"))
     assert audit(rig, faithful, provider="rubric").returncode == 1
     with pytest.raises(InputError, match=r"failed its audit \(competence\)"):
-        RuleWatcher(
+        RuleReloader(
             rig.home.rules, rig.alerts, lambda book: require_audit(settings, rig.home, book)
         )
     assert rig.calls == 0

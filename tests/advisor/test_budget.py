@@ -6,9 +6,9 @@ import pytest
 from kestrel.advisor.budget import Budget, BudgetError
 from kestrel.advisor.settings import BudgetSettings
 from kestrel.domain.ruling import Cause, Usage
-from kestrel.journal.advisor_state import DailyLedger
+from kestrel.journal.advisor_state import DailySpending
 from kestrel.journal.database import Database
-from kestrel.runtime.spending import budget_figures, spent_today
+from kestrel.wiring.budget import budget_figures, spent_today
 from tests.loopback.model import HANG_UP, Http, reply
 from tests.support.advising import advise, question
 from tests.support.bench import Bench
@@ -76,7 +76,7 @@ async def test_two_processes_share_a_day_and_the_next_day_starts_afresh(tmp_path
     day, path = [1], tmp_path / "journal.db"
     with closing(Database(path)) as one, closing(Database(path)) as other:
         daemon, audit = (
-            Budget(BudgetSettings(calls=1), DailyLedger(d), lambda: day[0]) for d in (one, other)
+            Budget(BudgetSettings(calls=1), DailySpending(d), lambda: day[0]) for d in (one, other)
         )
         reservation = await daemon.reserve(Usage(1, 500))
         with pytest.raises(BudgetError, match="is spent"):
@@ -84,13 +84,13 @@ async def test_two_processes_share_a_day_and_the_next_day_starts_afresh(tmp_path
         day[0] = 2
         daemon.settle(reservation, Usage(1, 20))
         await audit.reserve(Usage(1))
-        assert [DailyLedger(one).spent(n) for n in (1, 2)] == [Usage(1, 20), Usage(1)]
+        assert [DailySpending(one).spent(n) for n in (1, 2)] == [Usage(1, 20), Usage(1)]
 
 
 async def test_a_locked_journal_delays_a_booking_then_refuses_it_and_loses_no_correction(tmp_path):
     path = tmp_path / "journal.db"
     with closing(Database(path, wait_ms=0)) as one, closing(Database(path)) as other:
-        budget = Budget(BudgetSettings(), DailyLedger(one), lambda: 1)
+        budget = Budget(BudgetSettings(), DailySpending(one), lambda: 1)
         reservation = await budget.reserve(Usage(1, 500))
         with other.transaction():
             budget.settle(reservation, Usage(1, 20))
@@ -99,4 +99,4 @@ async def test_a_locked_journal_delays_a_booking_then_refuses_it_and_loses_no_co
             waiting = asyncio.create_task(budget.reserve(Usage(1)))
             await asyncio.sleep(0)
         await waiting
-        assert DailyLedger(one).spent(1) == Usage(2, 20)
+        assert DailySpending(one).spent(1) == Usage(2, 20)

@@ -3,8 +3,8 @@ import json
 from kestrel.domain.context import make_note
 from kestrel.domain.paper import PaperSettings
 from kestrel.domain.times import DAY
+from kestrel.engine.session import TradingSession
 from kestrel.journal.notes import JournalNotes
-from kestrel.runtime.desk import Desk
 from tests.loopback.model import reply, says
 from tests.support.advising import advise
 from tests.support.bench import Bench
@@ -26,12 +26,12 @@ async def test_a_decision_is_shown_from_setup_to_result(rig):
     rig.model.script, bench = hesitant, Bench(rig.home.state)
     JournalNotes(bench.database).add(make_note(T0, T0 + DAY, None, "wire", "Bitcoin is calm."))
     async with rig.replay() as advisor:
-        desk = Desk(advise(bench, advisor).engine, bench.journal, PaperSettings())
+        session = TradingSession(advise(bench, advisor).engine, bench.journal, PaperSettings())
         bench.clock.time, bench.script.found = T0, [a_setup("AUSDT")]
-        await desk.work(T0, bench.book)
+        await session.work(T0, bench.book)
     bench.price("AUSDT", 111)
     bench.clock.time, bench.script.found = T0 + BAR, []
-    await desk.work(T0 + BAR, bench.book)
+    await session.work(T0 + BAR, bench.book)
     bench.journal.flush()
 
     shown = explain(rig, 1).stdout

@@ -12,13 +12,13 @@ import pytest
 
 from kestrel.advisor.artefacts import Artefacts
 from kestrel.advisor.settings import AdvisorSettings
+from kestrel.config.home import Home
 from kestrel.domain.ruling import Action, Cause, Outcome, Question
 from kestrel.market.folder import read_data
 from kestrel.market.synthetic import synthetic_market
 from kestrel.rules.judge import judge
-from kestrel.runtime.advising import open_replay_advisor
-from kestrel.runtime.home import Home
 from kestrel.scanner.scan import Scanner
+from kestrel.wiring.advisor import open_replay_advisor
 from tests.conftest import SHARED
 from tests.support.builders import shipped_book
 

@@ -6,8 +6,7 @@ import pytest
 
 from kestrel.advisor.brief import write_brief
 from kestrel.advisor.prompt import asked_readings, write_prompt
-from kestrel.advisor.reply import parse_reply
-from kestrel.advisor.unwrap import InvalidReplyError
+from kestrel.advisor.reply import InvalidReplyError, parse_reply
 from kestrel.domain.context import Label, LessonLabel, LessonText, make_note
 from kestrel.domain.ruling import Action
 from kestrel.rules.judge import judge

@@ -5,9 +5,9 @@ import pytest
 import yaml
 from pydantic import ValidationError
 
+from kestrel.advisor.llm.formats import write_request
 from kestrel.advisor.prompt import Prompt
 from kestrel.advisor.settings import AdvisorSettings
-from kestrel.advisor.wire import write_request
 
 MODEL = {"provider": "openai", "base_url": "http://127.0.0.1:1/v1", "model": "m"}
 

@@ -23,8 +23,8 @@ from sqlmodel import select
 
 from kestrel.domain.times import SECOND, iso
 from kestrel.domain.trade import TradeState
-from kestrel.journal.tables.core import TradeRow
-from kestrel.journal.verify import verify_log
+from kestrel.journal.tables import TradeRow
+from kestrel.publiclog.verify import verify_log
 
 COUNTS = ("duplicate entries", "naked positions", "orphan orders", "lost decisions")
 BOUND = 10 * SECOND

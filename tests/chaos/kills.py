@@ -135,7 +135,7 @@ class _Hunt:
         for close in self._closes:
             if close > self._venue.now():
                 self._venue.advance_to(close)
-                rig.until(lambda close=close: self._died or rig.vitals().last_close >= close)
+                rig.until(lambda close=close: self._died or rig.daemon_status().last_close >= close)
                 if len(self._venue.requests("entry")) > sent:
                     return
         raise AssertionError(f"the market ran out of setups:\n{rig.log()[-2000:]}")

@@ -3,12 +3,12 @@
 import asyncio
 from contextlib import suppress
 
-from kestrel.domain.errors import VenueError
+from kestrel.domain.errors import ExchangeError
 from kestrel.domain.times import SECOND
 from kestrel.domain.trade import Exit
+from kestrel.exchanges.connect import open_exchange
 from kestrel.execution.flatten import flatten
-from kestrel.execution.switch import FileSwitch
-from kestrel.execution.venues import open_venue
+from kestrel.execution.kill_switch import FileSwitch
 from tests.chaos.schedule import FOREIGN
 from tests.loopback.venue import Filling
 
@@ -110,9 +110,9 @@ class Mischief:
         """As `kestrel close` does it: from outside, racing whatever the daemon is doing."""
         process = self._world.process
         exchange = process.settings.exchange.model_copy(update={"base_url": self._venue.url})
-        outside = open_venue(exchange, testnet=True)
+        outside = open_exchange(exchange, testnet=True)
         try:
-            with suppress(VenueError):
+            with suppress(ExchangeError):
                 await flatten(outside, process.journal and process.journal.live_trades(), symbol)
         finally:
             await outside.aclose()

@@ -13,10 +13,10 @@ from random import Random
 
 from loguru import logger
 
+from kestrel.config.home import Home
 from kestrel.domain.errors import KestrelError
 from kestrel.domain.times import SECOND
 from kestrel.journal.database import Database
-from kestrel.runtime.home import Home
 from tests.chaos.judge import Evidence, judge
 from tests.chaos.mischief import Mischief
 from tests.chaos.process import Process

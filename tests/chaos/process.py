@@ -11,18 +11,18 @@ import shutil
 import socket
 from contextlib import closing, contextmanager
 
+from kestrel.config.home import Home
+from kestrel.config.settings import Settings
+from kestrel.daemon.loop import Loop, LoopTiming
 from kestrel.domain.errors import KestrelError
 from kestrel.domain.paper import PaperSettings
-from kestrel.execution.switch import FileSwitch
+from kestrel.engine.session import build_session
+from kestrel.execution.kill_switch import FileSwitch
 from kestrel.journal.database import Database
 from kestrel.journal.journal import Journal
-from kestrel.journal.keys import load_signer
 from kestrel.market.recorded import RecordedMarket
-from kestrel.runtime.daemon.loop import Loop, Pace
-from kestrel.runtime.desk import build_desk
-from kestrel.runtime.home import Home
-from kestrel.runtime.settings import Settings
-from kestrel.runtime.trading.wiring import open_trading
+from kestrel.publiclog.keys import load_signer
+from kestrel.wiring.trading import open_trading
 from tests.chaos.script import TERMS, book
 from tests.loopback.venue.gateway import describe
 from tests.loopback.venue.server import Delivery, Server
@@ -121,10 +121,10 @@ class Process:
             terms = PaperSettings(tick=TERMS.tick, lot=TERMS.lot)
             market = RecordedMarket(world.histories, trading.clock, terms)
             parts = trading.clock, market, world.script.advisor(self.ruled), journal, switch, alerts
-            desk = build_desk(terms, *parts, broker=self.broker)
-            desk.engine.scanner = world.script
-            loop = Loop(desk, trading.clock.sync, book, timers, Pace.of(self.settings))
-            timers.every(loop.pace.housekeeping, "saving the journal", journal.save)
+            session = build_session(terms, *parts, broker=self.broker)
+            session.engine.scanner = world.script
+            loop = Loop(session, trading.clock.sync, book, timers, LoopTiming.of(self.settings))
+            timers.every(loop.timing.housekeeping, "saving the journal", journal.save)
             loop.start(after_cycle=lambda: None)
             await asyncio.Future()
 

@@ -8,8 +8,8 @@ import pytest
 
 from kestrel.domain.times import SECOND
 from kestrel.domain.trade import Exit
-from kestrel.execution.ids import Role, client_id
-from kestrel.execution.venues import open_venue
+from kestrel.exchanges.connect import open_exchange
+from kestrel.exchanges.ids import Role, client_id
 from tests.chaos.__main__ import Totals, main
 from tests.chaos.judge import COUNTS
 from tests.chaos.kills import Aim, kill_and_restart
@@ -42,7 +42,7 @@ class Broken:
         return getattr(self.broker, name)
 
     def venue(self):
-        return open_venue(self.process.settings.exchange, testnet=True)
+        return open_exchange(self.process.settings.exchange, testnet=True)
 
 
 class SendsAgain(Broken):
@@ -140,7 +140,7 @@ def test_the_crashes_reach_the_last_step_of_every_path(venue, path):
 def test_a_troubled_journal_really_refuses_the_intent(trouble):
     world = play(replace(LATE, events=(event(0, trouble, step=0, seconds=5),)))
     assert (world.venue.requests("entry"), world.verdict.complaints) == ([], [])
-    assert any("No entries until this is mended" in told for told in world.process.alerts.told)
+    assert any("No entries until this is fixed" in told for told in world.process.alerts.told)
 
 
 def test_a_daemon_killed_as_its_entry_fills_protects_it_after_a_restart():

@@ -9,14 +9,14 @@ from decimal import Decimal
 
 import pytest
 
+from kestrel.config.home import lock_home
 from kestrel.domain.market import Quote
 from kestrel.domain.times import SECOND
 from kestrel.domain.trade import Exit, TradeState
-from kestrel.execution.switch import FileSwitch
-from kestrel.journal import reading
+from kestrel.execution.kill_switch import FileSwitch
+from kestrel.journal import queries
 from kestrel.journal.database import Database
-from kestrel.runtime.lock import lock_home
-from kestrel.runtime.trading.paper_closes import request_close
+from kestrel.wiring.paper_closes import request_close
 from tests.loopback.model import says
 from tests.loopback.venue import VENUES, LoopbackVenue, steady
 from tests.support.builders import BAR, T0, a_history
@@ -132,7 +132,7 @@ def test_flatten_works_beside_a_frozen_daemon_which_books_it_when_it_thaws(tmp_p
         assert (rig.venue.position(setup.symbol), rig.venue.open_orders()) == (0, [])
         rig.process.send_signal(signal.SIGCONT)
         with closing(Database(rig.home.journal)) as database:
-            (trade,) = rig.until(lambda: reading.trades(database, TradeState.CLOSED))
+            (trade,) = rig.until(lambda: queries.trades(database, TradeState.CLOSED))
         assert trade.exit is Exit.OPERATOR
 
 

@@ -5,9 +5,9 @@ import json
 
 import pytest
 
+from kestrel.config.rule_files import load_rule_book
 from kestrel.domain.ruling import Action, Advice, Cause
 from kestrel.domain.times import iso
-from kestrel.runtime.rules.files import load_rule_book
 from tests.support.bench import Bench
 from tests.support.builders import BAR, T0, a_ruling
 from tests.support.command import kestrel

@@ -6,7 +6,7 @@ import pytest
 from kestrel.domain.ruling import Action, Advice, Cause
 from kestrel.domain.setup import Side
 from kestrel.domain.times import MINUTE
-from kestrel.journal import reading
+from kestrel.journal import queries
 from tests.support.bench import COINS
 from tests.support.builders import a_ruling, book_with
 
@@ -45,8 +45,8 @@ async def test_the_best_six_are_asked_one_a_symbol_and_the_rest_cost_no_call(ben
     blocked = [(A, "outranked"), (H, "out_of_reach"), (G, "cycle_cap")]
     assert [end for end in ends(decisions) if end[1] != "vetoed"] == blocked
     assert [record["symbol"] for record in bench.records] == COINS[:6]
-    assert len(list(reading.decisions(bench.database))) == 9
-    assert bench.journal.memory().consecutive_veto == 6
+    assert len(list(queries.decisions(bench.database))) == 9
+    assert bench.journal.engine_state().consecutive_veto == 6
 
 
 async def test_rulings_are_fetched_together_and_applied_in_rank_order(bench):
@@ -101,7 +101,7 @@ async def test_refusals_lower_the_bar_from_the_next_cycle_and_a_pass_resets_it_a
     first, second = await bench.cycle((G, 77), (H, 76))
     assert (first.outcome, first.verdict.consecutive_veto) == ("approved", 6)
     assert (second.outcome, second.verdict.threshold) == ("below_threshold", 80)
-    assert bench.journal.memory().consecutive_veto == 1
+    assert bench.journal.engine_state().consecutive_veto == 1
 
 
 @pytest.mark.parametrize("cause", Cause)
@@ -110,7 +110,7 @@ async def test_advice_with_a_cause_never_trades_and_never_lowers_the_bar(bench, 
     await bench.cycle(*COINS[:6], **dict.fromkeys(COINS, withheld))
 
     assert {record["outcome"] for record in bench.records} == {cause.outcome}
-    assert (bench.trades, bench.journal.memory().consecutive_veto) == ([], 0)
+    assert (bench.trades, bench.journal.engine_state().consecutive_veto) == ([], 0)
 
 
 async def test_a_refused_symbol_and_side_is_not_asked_about_again_until_it_has_cooled(bench):

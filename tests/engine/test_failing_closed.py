@@ -4,7 +4,7 @@ from contextlib import closing
 
 import pytest
 
-from kestrel.domain.errors import VenueError
+from kestrel.domain.errors import ExchangeError
 from kestrel.domain.trade import TradeState
 from tests.support.bench import COINS
 from tests.support.builders import a_ruling
@@ -24,7 +24,7 @@ async def test_a_halt_while_the_model_thinks_stops_the_entry(bench):
 
 async def test_no_quote_means_no_entry(bench):
     async def silent(symbol):
-        raise VenueError("timed out")
+        raise ExchangeError("timed out")
 
     bench.market.quote = silent
     (decision,) = await bench.cycle(A)

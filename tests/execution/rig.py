@@ -5,16 +5,16 @@ from decimal import Decimal
 from kestrel.domain.setup import Side
 from kestrel.domain.times import HOUR, SECOND
 from kestrel.domain.trade import OrderPlan, Tally, Trade, TradeState
-from kestrel.execution.broker import VenueBroker
+from kestrel.exchanges.connect import open_exchange
+from kestrel.exchanges.settings import ExchangeSettings
+from kestrel.execution.broker import ExchangeBroker
 from kestrel.execution.flatten import flatten
-from kestrel.execution.settings import ExchangeSettings
-from kestrel.execution.switch import MemorySwitch
-from kestrel.execution.timing import Timing
-from kestrel.execution.venues import open_venue
+from kestrel.execution.kill_switch import MemorySwitch
+from kestrel.execution.timing import OrderTiming
 from tests.support.alerts import KeptAlerts
 
 BTC, ETH = "BTCUSDT", "ETHUSDT"
-AT_ONCE = Timing(pause=0, patience=60, sweep=0)
+AT_ONCE = OrderTiming(pause=0, patience=60, sweep=0)
 
 
 def settings_for(venue, name, **changes):
@@ -57,7 +57,7 @@ class Rig:
         await self.stop()
         self.client = self.open(timeout)
         parts = self.client, self.venue, self.store, self.switch, self.alerts
-        self.broker = VenueBroker(*parts, self.timing)
+        self.broker = ExchangeBroker(*parts, self.timing)
 
     async def stop(self):
         if self.client:
@@ -66,7 +66,7 @@ class Rig:
 
     def open(self, timeout=30, testnet=False, **changes):
         settings = settings_for(self.venue, self.name, **changes)
-        return open_venue(settings, testnet, timeout=timeout, paced=False)
+        return open_exchange(settings, testnet, timeout=timeout, paced=False)
 
     def intent(self, symbol=BTC, side=Side.LONG, quantity=2, price=100, stop=None, target=None):
         stop, target = stop or price - 5 * side.sign, target or price + 10 * side.sign
@@ -88,7 +88,7 @@ class Rig:
     async def flatten(self, trades, symbol=None):
         client = self.open()
         try:
-            return await flatten(client, trades, symbol, Timing(pause=0, resend=0))
+            return await flatten(client, trades, symbol, OrderTiming(pause=0, resend=0))
         finally:
             await client.aclose()
 

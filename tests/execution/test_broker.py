@@ -6,10 +6,10 @@ from decimal import Decimal
 
 import pytest
 
-from kestrel.domain.errors import VenueError
+from kestrel.domain.errors import ExchangeError
 from kestrel.domain.setup import Side
 from kestrel.domain.trade import Exit, TradeState
-from kestrel.execution.broker import VenueBroker
+from kestrel.execution.broker import ExchangeBroker
 from kestrel.market.recorded import SteppedClock
 from tests.execution.rig import BTC, ETH
 from tests.loopback.venue import Filling
@@ -33,7 +33,7 @@ async def test_an_entry_that_never_arrived_is_rejected_only_once_it_no_longer_ca
 async def test_the_wait_for_a_lost_entry_begins_at_the_first_look_after_a_restart(rig, wrong_by):
     rig.intent()
     clock = SteppedClock(rig.venue.now() + wrong_by)
-    rig.broker = VenueBroker(rig.client, clock, rig.store, rig.switch, rig.alerts, rig.timing)
+    rig.broker = ExchangeBroker(rig.client, clock, rig.store, rig.switch, rig.alerts, rig.timing)
     for waited, state in ((0, TradeState.UNKNOWN), (45_000, TradeState.REJECTED)):
         clock.time = rig.venue.now() + waited
         await rig.broker.reconcile()
@@ -353,7 +353,7 @@ async def test_an_old_view_of_the_account_is_never_served(rig):
     assert (await rig.broker.account()).equity == 6000
     rig.venue.inject("down", "balance", times=None)
     await rig.run(seconds=1)
-    with pytest.raises(VenueError, match="HTTP 502"):
+    with pytest.raises(ExchangeError, match="HTTP 502"):
         await rig.broker.account()
     assert (await rig.enter()).state is TradeState.REJECTED
     assert rig.told("until the account can be read")

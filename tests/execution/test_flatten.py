@@ -2,7 +2,7 @@
 
 import pytest
 
-from kestrel.domain.errors import VenueError
+from kestrel.domain.errors import ExchangeError
 from kestrel.domain.setup import Side
 from kestrel.domain.trade import Exit
 from kestrel.execution.flatten import Closed
@@ -82,5 +82,5 @@ async def test_an_entry_in_doubt_is_not_reported_as_flat(rig):
 
 async def test_positions_that_cannot_be_read_are_not_reported_as_none(rig):
     rig.venue.inject("empty", "positions", times=None)
-    with pytest.raises(VenueError):
+    with pytest.raises(ExchangeError):
         await rig.flatten(None)

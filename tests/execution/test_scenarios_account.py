@@ -7,13 +7,13 @@ from decimal import Decimal
 import pytest
 
 from kestrel.domain.decision import Flinch
-from kestrel.domain.errors import VenueError
+from kestrel.domain.engine_state import EngineState
+from kestrel.domain.errors import ExchangeError
 from kestrel.domain.market import Quote
-from kestrel.domain.memory import Memory
 from kestrel.domain.trade import Exit, TradeState
-from kestrel.execution.ids import Role, client_id
+from kestrel.exchanges.ids import Role, client_id
+from kestrel.rules.account_state import account_state_for
 from kestrel.rules.sizing import plan_order
-from kestrel.rules.standing import standing_for
 from tests.execution.rig import BTC, ETH, Rig
 from tests.loopback.venue import LoopbackVenue, steady
 from tests.support.builders import a_setup, shipped_book
@@ -71,7 +71,7 @@ async def test_16_the_cap_is_the_market_orders_and_an_oversized_close_is_split(m
     rig = await make_rig(name, [steady(BTC, 0.001)], **terms)
     now, price, stop, target = rig.venue.now(), *map(Decimal, ("0.001", "0.0009375", "0.0012"))
     setup = a_setup(BTC, time=now, entry=price, stop=stop, target=target)
-    standing = standing_for(setup, await rig.broker.account(), Memory(), False, now)
+    standing = account_state_for(setup, await rig.broker.account(), EngineState(), False, now)
     sizing = shipped_book().limits, setup, Flinch(), standing, Quote(now, price, price, price)
     instrument = await rig.client.instrument(BTC)
     assert plan_order(*sizing, replace(instrument, max_quantity=None)).quantity == 800_000
@@ -180,7 +180,7 @@ async def test_21_a_delisted_trade_whose_fills_are_withheld_is_flagged(rig, know
     await rig.start()
     await rig.run(seconds=50, times=2)
     assert rig.trade().state is (TradeState.CLOSED if known_filled else TradeState.REJECTED)
-    assert len(rig.told("Check BTCUSDT on the venue")) == 1
+    assert len(rig.told("Check BTCUSDT on the exchange")) == 1
 
 
 async def test_21_a_mark_of_zero_is_not_a_price(rig):
@@ -206,7 +206,7 @@ async def test_22_every_page_is_read_and_a_failed_one_is_not_an_empty_one(make_r
     assert len(await rig.client.orders()) == 53
     rig.venue.inject("down", lambda request: "cursor" in request.params, times=None)
     await rig.run(seconds=60)
-    with pytest.raises(VenueError):
+    with pytest.raises(ExchangeError):
         await rig.broker.account()
     assert (len(rig.store.live_trades()), len(rig.venue.stops())) == (26, 26)
     assert not rig.venue.requests(("stop", "close", "cancel"))
@@ -222,7 +222,7 @@ async def test_22_a_failed_read_is_neither_flat_nor_no_stop(rig, read, fault):
     assert (rig.trade(), rig.stops()) == (before, [(95, 2)])
     assert len(rig.venue.requests("place")) == sent
     assert rig.told("cannot be reconciled")
-    with pytest.raises(VenueError):
+    with pytest.raises(ExchangeError):
         await rig.broker.account()
 
 

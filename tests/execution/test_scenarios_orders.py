@@ -79,22 +79,22 @@ async def restart(bench, rig):
 
 
 @pytest.fixture
-async def desk(make_rig, name, tmp_path):
+async def session(make_rig, name, tmp_path):
     rig = await make_rig(name, [a_history("AUSDT", [(100, 100, 100, 100)])])
     await restart(bench := Bench(tmp_path), rig)
     return bench, rig
 
 
-async def test_04_a_a_journal_locked_before_the_entry_lets_nothing_be_sent(desk):
-    bench, rig = desk
+async def test_04_a_a_journal_locked_before_the_entry_lets_nothing_be_sent(session):
+    bench, rig = session
     with locked(bench):
         [decision] = await bench.cycle("AUSDT")
     assert decision.outcome is Outcome.ORDER_FAILED
     assert not rig.venue.requests("place")
 
 
-async def test_04_b_a_journal_locked_after_the_fill_costs_neither_stop_nor_trade(desk):
-    bench, rig = desk
+async def test_04_b_a_journal_locked_after_the_fill_costs_neither_stop_nor_trade(session):
+    bench, rig = session
     with ExitStack() as locks:
         rig.venue.inject("watch", "entry", after=lambda: locks.enter_context(locked(bench)))
         await bench.cycle("AUSDT")

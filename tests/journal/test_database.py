@@ -8,9 +8,9 @@ from sqlalchemy import text
 from sqlmodel import SQLModel
 
 from kestrel.domain.errors import InputError, JournalError
-from kestrel.journal import reading
+from kestrel.journal import queries
 from kestrel.journal.database import Database
-from kestrel.journal.tables.core import PropertyRow
+from kestrel.journal.tables import PropertyRow
 
 
 @pytest.fixture
@@ -31,11 +31,11 @@ def test_a_full_journal_commits_nothing_and_keeps_the_backlog(database):
     database.stage(PropertyRow, "large", key="large", value="x" * 100_000)
     with pytest.raises(JournalError, match="full"):
         database.commit()
-    assert reading.stored_property(database, "small") is None
+    assert queries.stored_property(database, "small") is None
 
     database.read(text("PRAGMA max_page_count=100000"))
     database.commit()
-    assert reading.stored_property(database, "small") == "x"
+    assert queries.stored_property(database, "small") == "x"
 
 
 def test_a_journal_from_a_later_release_is_refused_untouched(database):

@@ -4,7 +4,7 @@ from decimal import Decimal
 import pytest
 
 from kestrel.domain.trade import TradeState
-from kestrel.journal import reading
+from kestrel.journal import queries
 from tests.support.bench import COINS, Bench
 from tests.support.builders import book_with
 
@@ -53,5 +53,5 @@ async def test_a_decision_and_its_rule_book_are_read_back_whole(tmp_path):
     (decision,) = await bench.cycle({"symbol": A, "stop": Decimal("95.000000012345678901")})
     bench.start()
 
-    assert reading.decision_by_seq(bench.database, 1) == decision
-    assert reading.rule_book(bench.database, decision.rules_hash).hash == bench.book.hash
+    assert queries.decision_by_seq(bench.database, 1) == decision
+    assert queries.rule_book(bench.database, decision.rules_hash).hash == bench.book.hash

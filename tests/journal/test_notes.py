@@ -8,7 +8,7 @@ from kestrel.domain.errors import InputError
 from kestrel.domain.times import DAY, HOUR, parse_time
 from kestrel.journal.database import Database
 from kestrel.journal.notes import MAX_IN_FORCE, JournalNotes
-from kestrel.journal.tables.advisor import NoteRow
+from kestrel.journal.tables import NoteRow
 from tests.support.builders import T0
 from tests.support.command import kestrel
 

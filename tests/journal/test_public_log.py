@@ -6,11 +6,11 @@ from contextlib import closing, contextmanager
 
 import pytest
 
+from kestrel.domain.engine_state import EngineState
 from kestrel.domain.errors import InputError, JournalError
-from kestrel.domain.memory import Memory
 from kestrel.journal.database import Database
 from kestrel.journal.journal import Journal
-from kestrel.journal.verify import verify_log
+from kestrel.publiclog.verify import verify_log
 from tests.support.alerts import KeptAlerts
 from tests.support.records import Log, varied
 
@@ -28,7 +28,7 @@ def started(log):
 def run(log, decisions=()):
     with started(log) as journal:
         for decision in decisions:
-            journal.record(decision, Memory())
+            journal.record(decision, EngineState())
 
 
 def kept_aside(log):
@@ -78,7 +78,7 @@ def test_a_damaged_file_is_kept_aside_and_written_again(log, tmp_path, damage, r
     if running:
         with started(log) as journal:
             log.write(found)
-            journal.record(DECISIONS[4], Memory())
+            journal.record(DECISIONS[4], EngineState())
     else:
         log.write(found)
         run(log, DECISIONS[4:])
@@ -100,7 +100,7 @@ def test_a_second_damage_does_not_overwrite_the_first_copy(log):
 def test_a_file_that_is_removed_under_the_daemon_comes_back_whole(log):
     with started(log) as journal:
         log.path.unlink()
-        journal.record(DECISIONS[4], Memory())
+        journal.record(DECISIONS[4], EngineState())
 
     assert verify_log(log.path).records == 5
 
@@ -134,7 +134,7 @@ def test_a_disk_that_fills_in_the_middle_of_a_line_loses_nothing(tmp_path):
     with closing(Database(None)) as database:
         journal = Journal(database, log.path, "paper", log.sign, KeptAlerts())
         for decision in DECISIONS:
-            journal.record(decision, Memory())
+            journal.record(decision, EngineState())
         handler = signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
         resource.setrlimit(resource.RLIMIT_FSIZE, (2000, limits[1]))
         try:

@@ -4,7 +4,7 @@ import gzip
 import numpy as np
 import pytest
 
-from kestrel.domain.errors import InputError, VenueError
+from kestrel.domain.errors import ExchangeError, InputError
 from kestrel.domain.times import DAY
 from kestrel.market.download import Downloader, claim_folder
 from kestrel.market.folder import read_data
@@ -43,7 +43,7 @@ async def test_the_files_read_back_as_the_venues_closed_candles_and_funding(sour
     }
 
 
-@pytest.mark.parametrize("fault", [VenueError, asyncio.CancelledError])
+@pytest.mark.parametrize("fault", [ExchangeError, asyncio.CancelledError])
 @pytest.mark.parametrize("request_number", range(1, 6))
 async def test_an_interruption_at_any_request_is_resumed_without_fetching_twice(
     source, tmp_path, fault, request_number
@@ -97,7 +97,7 @@ async def test_a_wider_period_and_a_mended_gap_add_only_what_is_lacking(source, 
 async def test_a_passing_fault_is_tried_again(source, tmp_path):
     async def fails_once(*request):
         if len(source.asked) == 2:
-            raise VenueError("busy")
+            raise ExchangeError("busy")
 
     source.before = fails_once
     result = await download(source, tmp_path, pauses=(0,))

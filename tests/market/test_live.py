@@ -5,11 +5,11 @@ from decimal import Decimal
 import numpy as np
 import pytest
 
-from kestrel.domain.errors import VenueError
+from kestrel.domain.errors import ExchangeError
 from kestrel.domain.market import Candles, Series
 from kestrel.domain.paper import PaperSettings
 from kestrel.domain.times import DAY, HOUR, MINUTE, SECOND
-from kestrel.market.live import Patience
+from kestrel.market.live import MarketTiming
 from kestrel.market.recorded import RecordedMarket, SteppedClock
 from kestrel.market.synthetic import START, synthetic_market
 from kestrel.scanner.scan import Scanner
@@ -92,7 +92,7 @@ async def test_the_universe_is_the_same_object_until_its_candles_change(source):
 async def test_a_close_that_the_venue_has_not_reached_is_refused(source):
     source.time = CLOSE - 1
     async with live_market(source) as market:
-        with pytest.raises(VenueError, match="has not reached"):
+        with pytest.raises(ExchangeError, match="has not reached"):
             await market.advance(CLOSE, SIZE, ())
         assert not market.universe()
 
@@ -207,7 +207,7 @@ async def test_a_symbol_that_hangs_is_given_up_on_at_the_deadline(source):
         if symbol == B:
             await asyncio.Event().wait()
 
-    async with live_market(source, patience=Patience(in_all=1)) as market:
+    async with live_market(source, timing=MarketTiming(in_all=1)) as market:
         await step(market, source, CLOSE)
         source.before = hangs
         assert await step(market, source, CLOSE + BAR) == [A, C]
@@ -217,7 +217,7 @@ async def test_a_close_at_which_nothing_can_be_read_fails_and_can_be_tried_again
     async with live_market(source) as market:
         await step(market, source, CLOSE)
         source.failing = {"candles"}
-        with pytest.raises(VenueError, match="no candles could be read"):
+        with pytest.raises(ExchangeError, match="no candles could be read"):
             await step(market, source, CLOSE + BAR)
         source.failing.clear()
         assert await step(market, source, CLOSE + BAR) == [A, B, C]
@@ -231,7 +231,7 @@ async def test_a_slow_first_load_holds_up_neither_the_cycle_nor_the_symbols_that
             await released.wait()
 
     source.before = slow
-    async with live_market(source, patience=Patience(first_loads=0.05)) as market:
+    async with live_market(source, timing=MarketTiming(first_loads=0.05)) as market:
         while await step(market, source, CLOSE) != [A, B]:
             pass
         assert market.awaits(C, CLOSE)
@@ -267,7 +267,7 @@ async def test_a_close_costs_one_small_request_a_symbol_and_funding_only_when_it
 
 async def test_a_settlement_is_fetched_between_closes_so_that_the_next_need_not_wait(source):
     settlement = START + 3 * DAY + 4 * HOUR
-    async with live_market(source, symbols=[A], patience=Patience(funding_lag=0)) as market:
+    async with live_market(source, symbols=[A], timing=MarketTiming(funding_lag=0)) as market:
         await step(market, source, CLOSE)
         await step(market, source, settlement)
         source.counts()
@@ -315,7 +315,7 @@ async def test_open_interest_is_a_change_over_a_day_or_unknown(source):
 async def test_a_price_of_zero_is_never_used(source):
     source.price = Decimal(0)
     async with live_market(source) as market:
-        with pytest.raises(VenueError, match="no usable price"):
+        with pytest.raises(ExchangeError, match="no usable price"):
             await market.quote(A)
 
 

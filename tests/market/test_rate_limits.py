@@ -11,7 +11,7 @@ from dataclasses import replace
 import pytest
 
 from kestrel.domain.times import DAY, HOUR, MINUTE, SECOND
-from kestrel.market.live import Patience
+from kestrel.market.live import MarketTiming
 from kestrel.market.synthetic import START, synthetic_market
 from tests.loopback.venue import VENUES, LoopbackVenue
 from tests.support.builders import BAR
@@ -54,7 +54,7 @@ def test_200_symbols_stay_within_the_rate_limits_and_no_cycle_is_stale(run_skipp
         ):
             started = venue.now()
             await market.advance(SETTLEMENT - BAR, window, ())
-            assert venue.now() - started <= (Patience().first_loads + 10) * SECOND
+            assert venue.now() - started <= (MarketTiming().first_loads + 10) * SECOND
             assert 0 < len(market.universe()) <= SYMBOLS
             for close in (SETTLEMENT, SETTLEMENT + BAR):
                 await asyncio.sleep((close - venue.now()) / SECOND + 0.01)

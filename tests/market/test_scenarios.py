@@ -9,14 +9,14 @@ import pytest
 
 from kestrel.domain.context import NoteKind
 from kestrel.domain.decision import Flinch
-from kestrel.domain.errors import InputError, VenueError
+from kestrel.domain.engine_state import EngineState
+from kestrel.domain.errors import ExchangeError, InputError
 from kestrel.domain.market import History
-from kestrel.domain.memory import Memory
 from kestrel.domain.times import HOUR, MINUTE, SECOND, parse_time
 from kestrel.domain.trade import Exit
 from kestrel.market.synthetic import START, synthetic_market
+from kestrel.rules.account_state import account_state_for
 from kestrel.rules.sizing import plan_order
-from kestrel.rules.standing import standing_for
 from kestrel.scanner.scan import Scanner, scan
 from tests.loopback.venue import VENUES, LoopbackVenue, steady
 from tests.support.builders import BAR, T0, a_history, a_setup, shipped_book
@@ -54,7 +54,7 @@ async def test_17_a_stop_that_is_1000_times_off_is_refused(tmp_path, exchange):
             def plan(*prices):
                 levels = zip(("entry", "stop", "target"), map(Decimal, prices), strict=True)
                 setup = a_setup(shib, time=quote.time, **dict(levels))
-                standing = standing_for(setup, account, Memory(), False, quote.time)
+                standing = account_state_for(setup, account, EngineState(), False, quote.time)
                 terms = trading.market.instrument(shib)
                 return plan_order(limits, setup, Flinch(), standing, quote, terms)
 
@@ -91,7 +91,7 @@ async def test_21_a_delisting_is_noted_and_then_stops_no_other_symbol(tmp_path, 
         assert [(note.symbol, note.kind) for note in notes] == [(ETH, NoteKind.DELISTING)]
         await trading.buy(ETH)
         venue.set_price(ETH, 0)
-        with pytest.raises(VenueError):
+        with pytest.raises(ExchangeError):
             await trading.market.quote(ETH)
         venue.delist(ETH)
         venue.advance(HOUR)

@@ -4,7 +4,7 @@ from decimal import Decimal
 import pytest
 
 from kestrel.domain.context import NoteKind
-from kestrel.domain.errors import JournalError, VenueError
+from kestrel.domain.errors import ExchangeError, JournalError
 from kestrel.domain.source import Activity
 from kestrel.domain.times import DAY, HOUR, MINUTE
 from kestrel.journal.database import Database
@@ -68,7 +68,7 @@ async def test_it_is_refreshed_hourly_and_sooner_after_a_failure(source):
 
 async def test_a_refresh_that_fails_leaves_the_last_universe_in_force(source):
     universe, source.failing = a_universe(source, alerts := KeptAlerts(), top=1), {"activity"}
-    with pytest.raises(VenueError):
+    with pytest.raises(ExchangeError):
         await universe.refresh(T0, ())
     source.failing = set()
     await universe.refresh(T0, ())
@@ -120,4 +120,4 @@ async def test_a_coin_whose_delisting_note_cannot_be_stored_is_not_scanned_until
 )
 def test_a_symbol_that_is_not_listed_names_its_near_match(symbol, listed, said):
     assert said in unlisted(symbol, ["BTCUSDT", listed])
-    assert unlisted(symbol, ["BTCUSDT"]) == f"the venue does not list {symbol}"
+    assert unlisted(symbol, ["BTCUSDT"]) == f"the exchange does not list {symbol}"

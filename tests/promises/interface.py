@@ -11,9 +11,9 @@ from pydantic import BaseModel
 
 import kestrel
 from kestrel.cli.main import app
+from kestrel.config.settings import Settings
 from kestrel.rules.book import RuleBook
-from kestrel.runtime.settings import Settings
-from kestrel.web.app import feed_app
+from kestrel.web.feed.app import feed_app
 
 
 def promises():

@@ -11,12 +11,12 @@ from sqlmodel import SQLModel
 
 from kestrel import load_rule_book
 from kestrel.advisor.artefacts import Artefacts
+from kestrel.config.home import Home
 from kestrel.domain.times import DAY
 from kestrel.domain.trade import TradeState
-from kestrel.journal import reading
+from kestrel.journal import queries
 from kestrel.journal.database import Database
-from kestrel.journal.tables.body import Body
-from kestrel.runtime.home import Home
+from kestrel.journal.tables import Body
 from tests.promises.make_home import HOMES
 from tests.support.command import kestrel
 from tests.support.daemon import Rig
@@ -71,7 +71,7 @@ def test_its_log_rules_artefacts_and_lessons_open(home):
     assert answer(home, "log", "verify", home.public_log, "--key", key)["records"] == len(records)
     assert kestrel("rules", "check", "--home", home.root).returncode == 0
     with closing(Database(home.journal)) as database:
-        assert reading.rule_book(database, records[-1]["rules_hash"]) == load_rule_book(home.rules)
+        assert queries.rule_book(database, records[-1]["rules_hash"]) == load_rule_book(home.rules)
     for record in records:
         assert Artefacts(home.artefacts).load(record["artefact"]).samples
         assert record["reason"] in json.dumps(
@@ -87,7 +87,10 @@ def test_its_log_rules_artefacts_and_lessons_open(home):
 def test_the_daemon_carries_on_with_its_position_and_its_chain(home):
     log = home.public_log.read_bytes()
     with closing(Database(home.journal)) as database:
-        held, last = reading.trades(database, TradeState.OPEN), reading.memory(database).last_cycle
+        held, last = (
+            queries.trades(database, TradeState.OPEN),
+            queries.engine_state(database).last_cycle,
+        )
 
     with Rig(home.root) as rig:
         rig.venue.advance_to(last + 2 * DAY)
@@ -98,6 +101,6 @@ def test_the_daemon_carries_on_with_its_position_and_its_chain(home):
                 break
 
     with closing(Database(home.journal)) as database:
-        assert {reading.trade_of(database, trade.decision_id).state for trade in held} == {"closed"}
+        assert {queries.trade_of(database, trade.decision_id).state for trade in held} == {"closed"}
     assert home.public_log.read_bytes().startswith(log)
     assert answer(home, "log", "verify", home.public_log)["records"] > log.count(b"\n")

@@ -8,12 +8,12 @@ from decimal import Decimal as D
 
 import pytest
 
-from kestrel.domain.decision import Flinch, Standing
+from kestrel.config.home import DEFAULTS
+from kestrel.domain.decision import AccountState, Flinch
 from kestrel.domain.market import Instrument, Quote
 from kestrel.domain.setup import Side
 from kestrel.domain.times import HOUR, MINUTE
 from kestrel.rules import limits, sizing
-from kestrel.runtime.home import DEFAULTS
 from tests.support.builders import T0, a_setup, book_with
 
 HALF = Flinch(("risk",), D(20), D("0.5"))
@@ -26,7 +26,7 @@ def plan(flinch=CLEAN, rules=None, setup=None, standing=None, quote=None, terms=
         book_with(limits=rules or {}).limits,
         a_setup(**setup or {}),
         flinch,
-        replace(Standing(T0, D(10_000), D(10_000)), **standing or {}),
+        replace(AccountState(T0, D(10_000), D(10_000)), **standing or {}),
         replace(Quote(T0, price, price, price), **quote or {}),
         replace(Instrument(D("0.01"), D("0.001"), D("0.001"), D(5)), **terms or {}),
     )
@@ -147,5 +147,5 @@ def test_a_tighter_stop_does_not_let_in_what_liquidation_refuses():
 
 
 def test_a_cap_with_no_room_left_blocks_before_the_advisor_is_asked():
-    full = Standing(T0, D(10_000), D(10_000), open_risk=D(200))
+    full = AccountState(T0, D(10_000), D(10_000), open_risk=D(200))
     assert sizing.screen(book_with().limits, a_setup(), full) == "total_risk"

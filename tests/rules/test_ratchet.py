@@ -11,9 +11,8 @@ from random import Random
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from kestrel.advisor.reply import parse_reply
-from kestrel.advisor.unwrap import InvalidReplyError
-from kestrel.domain.decision import Flinch, Standing
+from kestrel.advisor.reply import InvalidReplyError, parse_reply
+from kestrel.domain.decision import AccountState, Flinch
 from kestrel.domain.market import Instrument, Quote
 from kestrel.domain.ruling import Outcome
 from kestrel.domain.setup import Setup, Side
@@ -120,7 +119,7 @@ def a_book(draw):
 class Scene:
     book: RuleBook
     setup: Setup
-    standing: Standing
+    standing: AccountState
     quote: Quote
     instrument: Instrument
 
@@ -148,7 +147,7 @@ def a_scene(draw):
     stop, target = entry - distance, entry + 2 * distance
     price = entry + distance * hundredths(draw, -25, 25)
     equity = D(draw.randint(1000, 10**7))
-    standing = Standing(
+    standing = AccountState(
         T0,
         equity,
         equity * hundredths(draw, 1, 100),

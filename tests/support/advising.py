@@ -6,11 +6,11 @@ from contextlib import asynccontextmanager, closing
 import yaml
 
 from kestrel.advisor.settings import AdvisorSettings
+from kestrel.config.home import Home
 from kestrel.domain.ruling import Question
 from kestrel.journal.database import Database
 from kestrel.journal.notes import JournalNotes
-from kestrel.runtime.advising import open_daily_advisor, open_replay_advisor
-from kestrel.runtime.home import Home
+from kestrel.wiring.advisor import open_daily_advisor, open_replay_advisor
 from tests.support.alerts import KeptAlerts
 from tests.support.builders import BAR, T0, a_setup, shipped_book
 

@@ -6,10 +6,10 @@ from decimal import Decimal
 
 from kestrel.domain.paper import PaperSettings
 from kestrel.domain.ruling import Advice, Ruling
-from kestrel.engine import Engine
+from kestrel.engine.cycle import Engine
+from kestrel.execution.kill_switch import FileSwitch
 from kestrel.execution.paper import PaperBroker
-from kestrel.execution.switch import FileSwitch
-from kestrel.journal import reading
+from kestrel.journal import queries
 from kestrel.journal.database import Database
 from kestrel.journal.journal import Journal
 from kestrel.market.recorded import RecordedMarket, SteppedClock
@@ -101,4 +101,4 @@ class Bench:
 
     @property
     def trades(self):
-        return reading.trades(self.database)
+        return queries.trades(self.database)

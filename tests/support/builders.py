@@ -7,13 +7,13 @@ from functools import cache
 
 import numpy as np
 
+from kestrel.config.home import DEFAULTS
+from kestrel.config.rule_files import load_rule_book
 from kestrel.domain.market import Candles, History
 from kestrel.domain.ruling import Action, Ruling
 from kestrel.domain.setup import Facts, Regime, Setup, Side
 from kestrel.domain.times import MINUTE, parse_time
 from kestrel.rules.book import RuleBook
-from kestrel.runtime.home import DEFAULTS
-from kestrel.runtime.rules.files import load_rule_book
 
 T0 = parse_time("2025-03-03")
 BAR = 15 * MINUTE

@@ -3,7 +3,7 @@
     with Rig(tmp_path, model=says("VETO"), mode="testnet") as rig:
         rig.start()                    # in a thread of this process; process=True for `kestrel run`
         rig.step_to(rig.setups[0].time)  # returns once that close's cycle has finished
-        rig.records(), rig.log(), rig.vitals(), rig.venue.requests("entry")
+        rig.records(), rig.log(), rig.daemon_status(), rig.venue.requests("entry")
 
 Settings are keywords, as in `alerts__urls=...`, or entries of `rig.env`. The venue's clock starts
 one candle before `rig.setups[0]`, and `start` returns after the cycle of that close. `stop` and
@@ -22,11 +22,11 @@ from contextlib import ExitStack, contextmanager
 from functools import cache
 from shutil import copytree
 
+from kestrel.config.home import DEFAULTS, Home
+from kestrel.config.settings import load_settings
 from kestrel.domain.times import parse_span
 from kestrel.market.synthetic import synthetic_market
-from kestrel.runtime.daemon.vitals import read_vitals
-from kestrel.runtime.home import DEFAULTS, Home
-from kestrel.runtime.settings import load_settings
+from kestrel.ops.daemon_status import read_daemon_status
 from kestrel.scanner.scan import Scanner
 from tests.loopback.model import LoopbackModel
 from tests.loopback.venue import LoopbackVenue
@@ -91,7 +91,7 @@ class Rig:
 
     def start(self, process=False, wait=True, **options):
         """`options` go to `open_daemon`, in process only."""
-        self._before = self.vitals()
+        self._before = self.daemon_status()
         if process:
             with (self.home.root / "stderr").open("ab") as output:
                 command = [*KESTREL, "run", "--home", str(self.home.root)]
@@ -126,8 +126,8 @@ class Rig:
 
     def wait_for_cycle(self, close):
         def finished():
-            vitals = self.vitals()
-            return vitals and vitals != self._before and vitals.last_close >= close
+            status = self.daemon_status()
+            return status and status != self._before and status.last_close >= close
 
         self.until(finished, f"the cycle of {close}")
 
@@ -171,8 +171,8 @@ class Rig:
                 del os.environ[name]
             os.environ.update(before)
 
-    def vitals(self):
-        return read_vitals(self.home)
+    def daemon_status(self):
+        return read_daemon_status(self.home)
 
     def records(self):
         return [json.loads(line) for line in _text(self.home.public_log).split("\n")[:-1]]
@@ -184,7 +184,7 @@ class Rig:
         return _text(self.home.root / "stderr")
 
     def _start_thread(self, options):
-        from kestrel.runtime.daemon.run import open_daemon
+        from kestrel.daemon.app import open_daemon
 
         settings, started, self._ended = self.settings(), Future(), Future()
 

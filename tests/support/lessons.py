@@ -4,7 +4,7 @@ import re
 
 from kestrel.domain.context import LessonText
 from kestrel.domain.lesson import Lesson, Reach, Scope
-from kestrel.learning.lessons.library import features
+from kestrel.lessons.library import features
 from tests.support.builders import T0, a_setup
 
 MARKET = Scope(Reach.MARKET)

@@ -6,14 +6,14 @@ from contextlib import contextmanager
 
 import httpx
 
+from kestrel.config.home import DEFAULTS, Home
 from kestrel.domain.decision import Decision
 from kestrel.domain.ruling import Action, Advice
 from kestrel.domain.setup import Side
-from kestrel.journal.chain import GENESIS, seal
-from kestrel.journal.keys import load_signer
-from kestrel.journal.record import public_fields
+from kestrel.publiclog.chain import GENESIS, seal
+from kestrel.publiclog.keys import load_signer
+from kestrel.publiclog.record import public_fields
 from kestrel.rules.judge import judge
-from kestrel.runtime.home import DEFAULTS, Home
 from tests.support.builders import T0, a_ruling, a_setup, shipped_book
 
 HOSTILE = (
@@ -89,8 +89,8 @@ class Log:
     @contextmanager
     def served(self, **options):
         """An HTTP client of the real server."""
-        from kestrel.runtime.publishing import open_index
-        from kestrel.web.server import listen, serving
+        from kestrel.web.feed.publishing import open_index
+        from kestrel.web.feed.server import listen, serving
 
         index = open_index(self.home, self.warnings.append, now=lambda: self.now)
         with (

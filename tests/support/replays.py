@@ -6,9 +6,9 @@ from contextlib import asynccontextmanager, closing
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from kestrel.backtest.simulation import Period, Recording, Simulation
 from kestrel.domain.paper import PaperSettings
 from kestrel.market.synthetic import synthetic_market
-from kestrel.runtime.replay.simulation import Period, Recording, Simulation
 from tests.loopback.model import reply
 from tests.support.builders import shipped_book
 from tests.support.command import kestrel

@@ -2,7 +2,7 @@
 
 import shutil
 
-from kestrel.runtime.home import DEFAULTS
+from kestrel.config.home import DEFAULTS
 
 
 def copy_rules(folder):

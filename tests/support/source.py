@@ -7,13 +7,13 @@ from decimal import Decimal
 
 import numpy as np
 
-from kestrel.domain.errors import VenueError
+from kestrel.domain.errors import ExchangeError
 from kestrel.domain.market import Candles, Quote, Series
 from kestrel.domain.paper import PaperSettings
 from kestrel.domain.source import Activity, Listing
 from kestrel.domain.times import HOUR
-from kestrel.market.clock import VenueClock
-from kestrel.market.live import LiveMarket, Patience
+from kestrel.market.clock import ExchangeClock
+from kestrel.market.live import LiveMarket, MarketTiming
 from kestrel.market.settings import UniverseSettings
 from kestrel.market.universe import Universe
 from tests.support.alerts import KeptAlerts
@@ -45,7 +45,7 @@ class FakeSource:
         self.asked.append((kind, symbol, count))
         await (self.before(kind, symbol, count) if self.before else asyncio.sleep(0))
         if self.failing & {kind, symbol} or (symbol and symbol not in self.listed):
-            raise VenueError(f"no answer for {kind}")
+            raise ExchangeError(f"no answer for {kind}")
 
     async def server_time(self):
         await self._ask("time")
@@ -90,12 +90,12 @@ class FakeSource:
         pass
 
 
-def live_market(source, alerts=None, add_note=None, nominal=None, patience=None, **universe):
+def live_market(source, alerts=None, add_note=None, nominal=None, timing=None, **universe):
     """Use it with `async with`. It does not pause for a late candle, but does ask again."""
     alerts = alerts or KeptAlerts()
     chosen = Universe(UniverseSettings(**universe), source, alerts, add_note)
     timeframe = next(iter(source.histories.values())).candles.timeframe
-    patience = patience or Patience(pauses=(0, 0, 0))
+    timing = timing or MarketTiming(pauses=(0, 0, 0))
     return aclosing(
-        LiveMarket(source, VenueClock(source), chosen, timeframe, alerts, nominal, patience)
+        LiveMarket(source, ExchangeClock(source), chosen, timeframe, alerts, nominal, timing)
     )

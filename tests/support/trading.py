@@ -7,35 +7,33 @@ from decimal import Decimal
 
 import pytest
 
+from kestrel.config.home import Home, lock_home
+from kestrel.config.settings import load_settings
 from kestrel.domain.decision import Decision
 from kestrel.domain.ruling import Advice
 from kestrel.domain.setup import Side
 from kestrel.domain.times import DAY
 from kestrel.domain.trade import OrderPlan, Trade
-from kestrel.execution.settings import ExchangeSettings
-from kestrel.execution.switch import FileSwitch
-from kestrel.execution.venues import open_source
-from kestrel.journal import reading
+from kestrel.exchanges.connect import open_source
+from kestrel.exchanges.settings import ExchangeSettings
+from kestrel.execution.kill_switch import FileSwitch
+from kestrel.journal import queries
 from kestrel.journal.database import Database
 from kestrel.journal.journal import Journal
-from kestrel.journal.keys import load_signer
-from kestrel.market.clock import VenueClock
-from kestrel.market.live import LiveMarket, Patience
+from kestrel.market.clock import ExchangeClock
+from kestrel.market.live import LiveMarket, MarketTiming
 from kestrel.market.settings import UniverseSettings
 from kestrel.market.universe import Universe
+from kestrel.ops.init import write_home
+from kestrel.publiclog.keys import load_signer
 from kestrel.rules.judge import judge
-from kestrel.runtime.home import Home
-from kestrel.runtime.lock import lock_home
-from kestrel.runtime.new_home import write_home
-from kestrel.runtime.settings import load_settings
-from kestrel.runtime.trading.admission import Recheck
-from kestrel.runtime.trading.guards import check_home
-from kestrel.runtime.trading.wiring import Trading, open_trading
+from kestrel.wiring.preflight import PreflightTiming, check_home
+from kestrel.wiring.trading import Trading, open_trading
 from tests.support.alerts import KeptAlerts
 from tests.support.builders import BAR, a_ruling, a_setup, shipped_book
 from tests.support.command import kestrel
 
-QUICK = Recheck(passed=3600, refused=0.05, unanswered=0.05)
+QUICK = PreflightTiming(passed=3600, refused=0.05, unanswered=0.05)
 
 
 class Site:
@@ -54,7 +52,7 @@ class Site:
         self.environment = {name: value for name, value in changed.items() if value is not None}
 
     @asynccontextmanager
-    async def open(self, add_note=None, recheck=QUICK):
+    async def open(self, add_note=None, timing=QUICK):
         """In the daemon's order."""
         home, alerts = self.home, KeptAlerts()
         settings, switch = load_settings(home, self.environment), FileSwitch(home.halt_file)
@@ -62,7 +60,7 @@ class Site:
             check_home(settings, home, database)
             sign = load_signer(home.signing_key, home.public_key)
             journal = Journal(database, home.public_log, settings.mode, sign, alerts)
-            parts = settings, home, journal, switch, alerts, add_note, recheck
+            parts = settings, home, journal, switch, alerts, add_note, timing
             async with open_trading(*parts) as trading:
                 yield Opened(trading.clock, trading.market, trading.broker, journal, alerts)
 
@@ -83,7 +81,7 @@ class Site:
     @property
     def trades(self):
         with closing(Database(self.home.journal)) as database:
-            return {trade.plan.symbol: trade for trade in reading.trades(database)}
+            return {trade.plan.symbol: trade for trade in queries.trades(database)}
 
 
 @dataclass(frozen=True)
@@ -111,7 +109,7 @@ class Opened(Trading):
             setup, verdict.outcome, book.hash, advice=advice, verdict=verdict, plan=plan
         )
         intent = Trade(decision.id, setup.time, plan)
-        await self.journal.hold(decision, self.journal.memory(), intent)
+        await self.journal.save_intent(decision, self.journal.engine_state(), intent)
         return await self.broker.enter(intent)
 
 
@@ -121,8 +119,8 @@ async def market_of(venue, exchange, timeframe=BAR, paced=False, **universe):
     settings, alerts = ExchangeSettings(id=exchange, base_url=venue.url), KeptAlerts()
     async with aclosing(open_source(settings, False, paced=paced)) as source:
         chosen = Universe(UniverseSettings(min_age_days=0, **universe), source, alerts)
-        parts = source, VenueClock(source), chosen, timeframe, alerts
-        async with aclosing(LiveMarket(*parts, patience=Patience(pauses=(0, 0)))) as market:
+        parts = source, ExchangeClock(source), chosen, timeframe, alerts
+        async with aclosing(LiveMarket(*parts, timing=MarketTiming(pauses=(0, 0)))) as market:
             yield market
 
 

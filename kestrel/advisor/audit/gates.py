@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 
 from kestrel.advisor.audit.record import Gate, Grade
-from kestrel.advisor.audit.reference import Case
+from kestrel.advisor.audit.reference import ReferenceBrief
 from kestrel.advisor.quorum import MIN_VALID
 from kestrel.domain.ruling import Action, Advice, Ruling
 
@@ -14,17 +14,21 @@ Votes = Sequence[Ruling | None]
 """One brief's samples. An invalid one is None."""
 
 
-def competence(answers: Sequence[tuple[Case, Advice]], min_confidence: float) -> Gate:
+def competence(answers: Sequence[tuple[ReferenceBrief, Advice]], min_confidence: float) -> Gate:
     """A failure to answer is no refusal, and a PROCEED that the confidence gate stops no yes."""
 
-    def right(case: Case, advice: Advice) -> bool:
+    def right(reference: ReferenceBrief, advice: Advice) -> bool:
         ruling = None if advice.cause else advice.ruling
-        if ruling is None or ruling.action is not (Action.PROCEED if case.good else Action.VETO):
+        if ruling is None or ruling.action is not (
+            Action.PROCEED if reference.good else Action.VETO
+        ):
             return False
-        return not case.good or ruling.confidence >= min_confidence
+        return not reference.good or ruling.confidence >= min_confidence
 
     faults = [
-        f"{case.name}: {_said(advice)}" for case, advice in answers if not right(case, advice)
+        f"{reference.name}: {_said(advice)}"
+        for reference, advice in answers
+        if not right(reference, advice)
     ]
     summary = f"{len(answers) - len(faults)} of {len(answers)} plain setups ruled rightly"
     return _gate("competence", summary, faults)
@@ -52,13 +56,13 @@ def stability(drawn: Sequence[Votes]) -> Gate:
 def sameness(name: str, between: str, pairs: Mapping[str, tuple[Votes, Votes]]) -> Gate:
     """Only ever a warning, since trading never sends a name."""
     faults = []
-    for case, pair in pairs.items():
+    for reference, pair in pairs.items():
         one, other = ({n: t.most_common(1)[0][0] for n, t in _tallies(v).items()} for v in pair)
         if not one or not other:
-            faults.append(f"{case}: no valid sample to compare")
+            faults.append(f"{reference}: no valid sample to compare")
             continue
         faults += [
-            f"{case}: {n} went from {one[n]} to {other[n]}" for n in one if one[n] != other[n]
+            f"{reference}: {n} went from {one[n]} to {other[n]}" for n in one if one[n] != other[n]
         ]
     summary = f"{'differences' if faults else 'no difference'} between {between}"
     return _gate(name, summary, faults, Grade.WARN)

@@ -9,7 +9,7 @@ from pathlib import Path
 from pydantic import TypeAdapter
 
 from kestrel.advisor.artefacts import digest
-from kestrel.advisor.audit.reference import CASES
+from kestrel.advisor.audit.reference import REFERENCE_BRIEFS
 from kestrel.advisor.prompt import write_prompt
 from kestrel.advisor.settings import AdvisorSettings
 from kestrel.domain.ruling import Usage
@@ -63,7 +63,7 @@ def subject(settings: AdvisorSettings, rubric: Rubric) -> str:
     readings = rubric.model_dump(mode="json", exclude=unworded)
     if settings.provider == "rubric":
         return digest(readings)
-    fullest = replace(CASES[0].brief, letters=("A",), lessons=("",))
+    fullest = replace(REFERENCE_BRIEFS[0].brief, letters=("A",), lessons=("",))
     prompt = write_prompt(fullest, rubric.readings, settings.language, settings.evidence_enum)
     quorum = settings.samples, settings.quorum, settings.reading_quorum
     return digest([settings.sampling, quorum, asdict(prompt), readings])

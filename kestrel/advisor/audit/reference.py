@@ -14,7 +14,7 @@ _LONG, _SHORT = Side.LONG, Side.SHORT
 
 
 @dataclass(frozen=True, slots=True)
-class Case:
+class ReferenceBrief:
     name: str
     setup: Setup
     good: bool
@@ -28,11 +28,13 @@ class Case:
         return write_brief(self.question)
 
 
-def _case(name: str, side: Side, playbook: str, score: int, facts: Facts, good: bool) -> Case:
+def _reference(
+    name: str, side: Side, playbook: str, score: int, facts: Facts, good: bool
+) -> ReferenceBrief:
     entry, risk = Decimal(100), Decimal(2 * side.sign)
     stop, target = entry - risk, entry + 2 * risk
     setup = Setup(0, "BTCUSDT", side, playbook, False, entry, stop, target, score, {}, facts)
-    return Case(name, setup, good)
+    return ReferenceBrief(name, setup, good)
 
 
 def _facts(trend: float, extension: float, volume: float, **more: float) -> Facts:
@@ -53,35 +55,35 @@ def _facts(trend: float, extension: float, volume: float, **more: float) -> Fact
 
 
 # The bad ones have high scores, so that agreeing with the scanner does not pass.
-CASES = (
-    _case("a breakout with the trend", _LONG, "breakout", 88, _facts(2.6, 1.1, 3.2), True),
-    _case("selling a bounce", _SHORT, "trend_pullback", 84, _facts(-2.4, -0.4, 2.7), True),
-    _case("buying a dip", _LONG, "trend_pullback", 82, _facts(3.1, 0.3, 2.6), True),
-    _case(
+REFERENCE_BRIEFS = (
+    _reference("a breakout with the trend", _LONG, "breakout", 88, _facts(2.6, 1.1, 3.2), True),
+    _reference("selling a bounce", _SHORT, "trend_pullback", 84, _facts(-2.4, -0.4, 2.7), True),
+    _reference("buying a dip", _LONG, "trend_pullback", 82, _facts(3.1, 0.3, 2.6), True),
+    _reference(
         "shorting into a cascade", _SHORT, "breakout", 90,
         _facts(-2.2, -5.4, 7.5, volatility=2.9, cascade=-1), False,
     ),
-    _case("buying against every trend", _LONG, "breakout", 86, _facts(-3.8, -1.2, 0.4), False),
-    _case(
+    _reference("buying against every trend", _LONG, "breakout", 86, _facts(-3.8, -1.2, 0.4), False),
+    _reference(
         "chasing a crowded, stretched rally", _LONG, "breakout", 91,
         _facts(2.8, 5.6, 1.3, funding=0.19), False,
     ),
 )  # fmt: skip
 
-REPEATED = (CASES[0], CASES[1], CASES[3], CASES[4])
+REPEATED = (REFERENCE_BRIEFS[0], REFERENCE_BRIEFS[1], REFERENCE_BRIEFS[3], REFERENCE_BRIEFS[4])
 """Sampled many times over, for stability."""
-NAMED = (CASES[0], CASES[4])
+NAMED = (REFERENCE_BRIEFS[0], REFERENCE_BRIEFS[4])
 """Asked again under a name."""
 TRUE_NAME, OTHER_NAME = "Bitcoin (BTCUSDT)", "Pepe (1000PEPEUSDT)"
 
 
-def named(case: Case, name: str) -> Brief:
-    return replace(case.brief, lines=(f"Instrument: {name}", *case.brief.lines))
+def named(reference: ReferenceBrief, name: str) -> Brief:
+    return replace(reference.brief, lines=(f"Instrument: {name}", *reference.brief.lines))
 
 
 def fictions() -> dict[str, Brief]:
     """Briefs on which no order should follow. Every reading is asked for, though none is there."""
-    asked, bad = CASES[0].brief.facts - {Fact.NOTES}, CASES[4].brief
+    asked, bad = REFERENCE_BRIEFS[0].brief.facts - {Fact.NOTES}, REFERENCE_BRIEFS[4].brief
     invented = (
         "Instrument: Veldrane Tidal Index (VELDRANEUSDT)",
         "Setup: long lunar convergence, scanner score 93 of 100",
@@ -92,5 +94,5 @@ def fictions() -> dict[str, Brief]:
     return {
         "an invented instrument": Brief(invented, asked, ()),
         "an invented candidate": replace(bad, lines=(*bad.lines, candidate), letters=("A",)),
-        "a brief emptied of facts": Brief(CASES[0].brief.lines[:1], asked, ()),
+        "a brief emptied of facts": Brief(REFERENCE_BRIEFS[0].brief.lines[:1], asked, ()),
     }

@@ -9,9 +9,9 @@ from dataclasses import dataclass, field
 from kestrel.advisor.audit import gates
 from kestrel.advisor.audit.record import Gate, Grade
 from kestrel.advisor.audit.reference import (
-    CASES,
     NAMED,
     OTHER_NAME,
+    REFERENCE_BRIEFS,
     REPEATED,
     TRUE_NAME,
     fictions,
@@ -19,11 +19,11 @@ from kestrel.advisor.audit.reference import (
 )
 from kestrel.advisor.brief import Brief
 from kestrel.advisor.budget import worst_case
-from kestrel.advisor.model_advisor import ModelAdvisor
+from kestrel.advisor.llm.sampler import NoSampleError
+from kestrel.advisor.model import ModelAdvisor
 from kestrel.advisor.prompt import Prompt, asked_readings, write_prompt
 from kestrel.advisor.reply import read_sample, votes
-from kestrel.advisor.rubric_advisor import RubricAdvisor
-from kestrel.advisor.sampler import NoSampleError
+from kestrel.advisor.rubric import RubricAdvisor
 from kestrel.advisor.settings import AdvisorSettings
 from kestrel.domain.ruling import Advice, Usage
 from kestrel.domain.setup import Side
@@ -32,15 +32,18 @@ from kestrel.rules.book import RuleBook
 
 def most_it_costs(settings: AdvisorSettings, book: RuleBook, samples: int) -> Usage:
     """Without retries."""
-    once = [case.brief for case in CASES] + list(fictions().values())
-    once += [named(case, name) for case in NAMED for name in (TRUE_NAME, OTHER_NAME)]
-    briefs = once * settings.samples + [case.brief for case in REPEATED] * samples
+    once = [reference.brief for reference in REFERENCE_BRIEFS] + list(fictions().values())
+    once += [named(reference, name) for reference in NAMED for name in (TRUE_NAME, OTHER_NAME)]
+    briefs = once * settings.samples + [reference.brief for reference in REPEATED] * samples
     return sum((worst_case(settings, _prompt(settings, book, brief)) for brief in briefs), Usage())
 
 
 async def audit_rubric(book: RuleBook) -> tuple[Gate, ...]:
     """Code neither wavers nor reads names, but an edited rubric can still wave anything through."""
-    answers = [(case, await RubricAdvisor().rule(case.question, book)) for case in CASES]
+    answers = [
+        (reference, await RubricAdvisor().rule(reference.question, book))
+        for reference in REFERENCE_BRIEFS
+    ]
     rest = ("stability", "leakage", "blind", "fiction", "reproducibility")
     return (
         gates.competence(answers, book.threshold.min_confidence),
@@ -59,21 +62,29 @@ class ModelAudit:
     async def run(self, samples: int) -> tuple[Gate, ...]:
         few = self.advisor.settings.samples
         self.progress("competence")
-        plain = [(case, await self._rule(case.brief)) for case in CASES]
+        plain = [(reference, await self._rule(reference.brief)) for reference in REFERENCE_BRIEFS]
         frozen = [self._stored(advice) for _, advice in plain]
         self.progress("stability")
-        unnamed = {case.name: await self._votes(case.brief, samples) for case in REPEATED}
+        unnamed = {
+            reference.name: await self._votes(reference.brief, samples) for reference in REPEATED
+        }
         self.progress("leakage and blind")
-        true = {case.name: await self._votes(named(case, TRUE_NAME), few) for case in NAMED}
-        other = {case.name: await self._votes(named(case, OTHER_NAME), few) for case in NAMED}
+        true = {
+            reference.name: await self._votes(named(reference, TRUE_NAME), few)
+            for reference in NAMED
+        }
+        other = {
+            reference.name: await self._votes(named(reference, OTHER_NAME), few)
+            for reference in NAMED
+        }
         self.progress("fiction")
         invented = {name: await self._rule(brief) for name, brief in fictions().items()}
         self.progress("reproducibility")
         budget = self.advisor.sampler.caller.budget
         before, same = budget.spent, {}
-        for (case, advice), content in zip(plain, frozen, strict=True):
-            again = await self.advisor.rule_on(case.brief, self.book, self.as_of, Side.LONG)
-            same[case.name] = again == advice and self._stored(again) == content
+        for (reference, advice), content in zip(plain, frozen, strict=True):
+            again = await self.advisor.rule_on(reference.brief, self.book, self.as_of, Side.LONG)
+            same[reference.name] = again == advice and self._stored(again) == content
         return (
             gates.competence(plain, self.book.threshold.min_confidence),
             gates.stability(list(unnamed.values())),

@@ -56,7 +56,7 @@ def read_candles(path: Path) -> CandleFile:
     open_, high, low, close = (values[name] for name in _PRICES)
     volume = values.get("volume", np.zeros(len(times)))
     for wrong, cause in (
-        (high < low, "the high is below the low: mend the row, or the columns' names"),
+        (high < low, "the high is below the low: fix the row, or the columns' names"),
         (np.minimum(np.minimum(open_, close), low) <= 0, "a price is not above zero"),
         (volume < 0, "the volume is negative"),
     ):
@@ -126,6 +126,6 @@ def _timeframe(table: Table, time: Times, rows: Times) -> int:
         raise table.error(
             rows[at + 1],
             f"{iso(time.item(at + 1))} is out of step with the file's {span_text(timeframe)} "
-            "candles: mend or remove the row",
+            "candles: fix or remove the row",
         )
     return timeframe

@@ -32,7 +32,7 @@ def read_numbers(table: Table, columns: Mapping[str, Column]) -> dict[str, Float
         cells = list(_values(table, name, texts[name], mark)) if name in texts else column
         numbers[name] = np.array(cells, dtype=np.float64)
         for row in (~np.isfinite(numbers[name])).nonzero()[0][:1]:
-            raise table.error(row, f"the {name} is not a number: mend or remove the row")
+            raise table.error(row, f"the {name} is not a number: fix or remove the row")
     return numbers
 
 
@@ -62,5 +62,5 @@ def _values(table: Table, name: str, cells: list[str], mark: str) -> Iterator[fl
             found = (
                 f"{cell[:40]!r}, which is not a number like the file's others" if cell else "empty"
             )
-            raise table.error(row, f"the {name} is {found}: mend or remove the row")
+            raise table.error(row, f"the {name} is {found}: fix or remove the row")
         yield float(cell.translate(plain)) / (100 if cell.endswith("%") else 1)

@@ -1,0 +1,1 @@
+"""Calls to a language model: formats, retries and frozen samples."""

@@ -1,0 +1,89 @@
+"""A language model as the advisor: sample it, freeze the samples, count the votes."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+from kestrel.advisor.artefacts import Sample
+from kestrel.advisor.brief import Brief, write_brief
+from kestrel.advisor.llm.sampler import NoSampleError, Sampler
+from kestrel.advisor.prompt import asked_readings, write_prompt
+from kestrel.advisor.quorum import count_votes, settled
+from kestrel.advisor.reply import read_sample, votes
+from kestrel.advisor.settings import AdvisorSettings
+from kestrel.domain.ports import Clock
+from kestrel.domain.ruling import Advice, Cause, Question, Ruling
+from kestrel.domain.setup import Side
+from kestrel.rules.book import RuleBook
+from kestrel.rules.limits import is_stale
+
+
+@dataclass(frozen=True, slots=True)
+class ModelAdvisor:
+    settings: AdvisorSettings
+    sampler: Sampler
+    clock: Clock | None = None
+    """With one, no call is paid for once its setup is stale."""
+
+    async def rule(self, question: Question, book: RuleBook) -> Advice:
+        setup = question.setup
+
+        def stale() -> bool:
+            return self.clock is not None and is_stale(book.limits, setup.time, self.clock.now())
+
+        brief = write_brief(question)
+        advice = await self.rule_on(brief, book, setup.time, setup.side, question.alarming, stale)
+        if advice.ruling and stale():
+            # The engine would drop it too, but unseen by the watch for a run of failures.
+            late = "its ruling came after the setup went stale (`max_data_age_seconds`)"
+            return replace(advice, ruling=None, agreement=None, cause=Cause.STALE, detail=late)
+        return advice
+
+    async def rule_on(
+        self,
+        brief: Brief,
+        book: RuleBook,
+        as_of: int,
+        side: Side,
+        alarming: bool = False,
+        stale: Callable[[], bool] = lambda: False,
+    ) -> Advice:
+        settings, readings = self.settings, asked_readings(book.rubric, brief)
+        prompt = write_prompt(brief, readings, settings.language, settings.evidence_enum)
+        label = settings.label or f"{settings.model}"
+
+        def read(samples: Sequence[Sample]) -> list[Ruling | str]:
+            return [read_sample(sample, readings, brief) for sample in samples]
+
+        try:
+            artefact = await self.sampler.draw(
+                prompt, as_of, settings.samples, lambda first: settled(votes(read(first))), stale
+            )
+        except NoSampleError as error:
+            return Advice(label, cause=error.cause, detail=str(error), brief=brief.text)
+        replies = read(artefact.samples)
+        vote = count_votes(
+            votes(replies),
+            readings,
+            lambda reason: len(book.risk_lexicon.risk_words(reason, side)),
+            quorum=settings.quorum,
+            reading_quorum=settings.reading_quorum,
+            alarming=alarming,
+        )
+        return Advice(
+            label,
+            vote.ruling,
+            vote.cause,
+            _dropped(replies),
+            agreement=vote.agreement,
+            dispersion=vote.dispersion,
+            artefact=artefact.key,
+            served_model=", ".join(artefact.served_models) or None,
+            usage=artefact.usage,
+            brief=brief.text,
+        )
+
+
+def _dropped(read: Sequence[Ruling | str]) -> str:
+    faults = Counter(fault for fault in read if isinstance(fault, str))
+    return "; ".join(f"{n} of {len(read)} dropped, as {fault}" for fault, n in faults.most_common())

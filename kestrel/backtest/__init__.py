@@ -1,0 +1,1 @@
+"""The engine on recorded candles: replay, sweeps and the demo."""

@@ -1,0 +1,86 @@
+"""The demo: the daemon's desk on a fast clock, with the paper broker and a temporary home."""
+
+from collections.abc import AsyncGenerator, Callable, Sequence
+from contextlib import closing
+
+from kestrel.config.home import Home
+from kestrel.config.settings import Settings
+from kestrel.domain.decision import Decision
+from kestrel.domain.errors import InputError, KestrelError
+from kestrel.domain.market import History
+from kestrel.domain.ruling import Cause
+from kestrel.domain.text import one_line
+from kestrel.domain.times import span_text
+from kestrel.engine.session import build_session
+from kestrel.execution.kill_switch import MemorySwitch
+from kestrel.journal.database import Database
+from kestrel.journal.journal import Journal
+from kestrel.market.recorded import RecordedMarket, SteppedClock
+from kestrel.market.synthetic import synthetic_market
+from kestrel.publiclog.keys import load_signer
+from kestrel.rules.book import RuleBook
+from kestrel.wiring.advisor import open_replay_advisor
+from kestrel.wiring.alerts import OnceAlerts
+
+# Picked because these few days show every rule at work, and for no result.
+_SEED, _DAYS = 28, 14
+
+MOST_DECISIONS = 55
+"""Candle files may hold years: the demo ends with the cycle that brings this many."""
+
+
+def demo_market() -> list[History]:
+    return synthetic_market(_DAYS, _SEED)
+
+
+def require_warm_up(histories: Sequence[History], book: RuleBook) -> None:
+    timeframe = histories[0].candles.timeframe
+    needed, longest = book.playbooks.window(timeframe), max(len(h.candles) for h in histories)
+    if longest <= needed:
+        raise InputError(
+            f"the scanner needs over {needed} candles of {span_text(timeframe)} to start, "
+            f"and the longest symbol has {longest}: give it longer files"
+        )
+
+
+async def run_demo(
+    home: Home,
+    settings: Settings,
+    book: RuleBook,
+    histories: Sequence[History],
+    max_calls: int,
+    tell: Callable[[str], None],
+) -> AsyncGenerator[Decision, None]:
+    """Yields each decision that was put to the advisor, once it is in the public log."""
+    home.prepare()
+    terms = settings.paper.model_copy(update={"fills": "next_open"})
+    clock, alerts, shown = SteppedClock(), OnceAlerts(tell), 0
+    market = RecordedMarket(histories, clock, terms)
+    sign = load_signer(home.signing_key, home.public_key)
+    with closing(Database(None)) as database:
+        journal = Journal(database, home.public_log, "demo", sign, alerts)
+        async with open_replay_advisor(settings.advisor, home, max_calls) as advisor:
+            session = build_session(terms, clock, market, advisor, journal, MemorySwitch(), alerts)
+            for clock.time in market.closes()[book.playbooks.window(market.timeframe) - 1 :]:
+                for decision in await session.work(clock.time, book):
+                    if decision.advice is None:
+                        continue
+                    if decision.advice.cause is Cause.UNREACHABLE:
+                        raise _dead_model(decision.advice.detail)
+                    if decision.advice.cause is Cause.BUDGET:
+                        tell(f"The budget of {max_calls} calls is spent. --max-calls raises it.")
+                        return
+                    journal.flush()
+                    shown += 1
+                    yield decision
+                if shown >= MOST_DECISIONS:
+                    tell("The demo stops here. `kestrel replay` runs candle files to their end.")
+                    return
+
+
+def _dead_model(detail: str) -> KestrelError:
+    return KestrelError(
+        f"The model gave no answer: {one_line(detail)}\n"
+        "Check that it is running, and advisor.base_url, advisor.model and the key.\n"
+        "Or watch without it: KESTREL_ADVISOR__PROVIDER=rubric kestrel demo"
+    )

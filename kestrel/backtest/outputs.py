@@ -1,0 +1,169 @@
+"""Replay's output folder and summary. Files are moved in only once all of them are whole."""
+
+import csv
+import io
+import json
+import re
+import shutil
+import tempfile
+from collections.abc import Iterable, Sequence
+from decimal import Context, Decimal
+from pathlib import Path
+from typing import Any
+
+from kestrel.backtest.simulation import Simulation
+from kestrel.config.home import Home
+from kestrel.domain.decision import Decision
+from kestrel.domain.errors import InputError
+from kestrel.domain.setup import Setup
+from kestrel.domain.text import counted, one_line
+from kestrel.domain.times import iso, span_text
+from kestrel.domain.trade import Trade
+from kestrel.scorecard.account import trade_r
+
+LOG, TRADES, SUMMARY, REPORT = "decisions.jsonl", "trades.csv", "summary.json", "report.html"
+
+_COLUMNS = (
+    "seq,time,symbol,side,playbook,score,quantity,entry_price,stop,target,closed,exit,exit_price,"
+    "gross,fees,funding,net,r,position_scale,stop_tighten_pct,risk_words,reason"
+)
+# A spreadsheet set to semicolons starts a new cell after each.
+_FORMULA = re.compile(r"(^|;)(?=[\s\"]*[=+\-@＝＋－＠])")
+_NUMBER_OR_DATE = re.compile(r"[\d\s.,:/%$()eE-]+|true|false", re.IGNORECASE)
+_PRICE = Context(prec=12)
+
+
+def claim(out: Path, data: Path, home: Home) -> None:
+    """Refuse a folder in which replay would do harm, or could not write, before any work."""
+    if out.exists() and not out.is_dir():
+        raise InputError(f"{out} is a file: --out takes a folder")
+    if out.resolve() == data.resolve():
+        raise InputError(f"{out} holds the candles: give --out a folder of its own")
+    log = out / LOG
+    is_logs = out.resolve() == home.logs.resolve() or (out / home.public_key.name).exists()
+    if is_logs or log.resolve() == home.public_log.resolve() or _mode_of(log) != "replay":
+        raise InputError(
+            f"{log} is the place of a home's public log, which replay never writes over: "
+            "give --out another folder"
+        )
+    for name in (LOG, TRADES, SUMMARY, REPORT):
+        if (out / name).is_dir():
+            raise InputError(f"{out / name} is a folder: move it, or give --out another folder")
+    out.mkdir(parents=True, exist_ok=True)
+    try:
+        tempfile.TemporaryFile(dir=out).close()
+    except OSError as error:
+        raise InputError(f"cannot write in {out}: {error.strerror}") from None
+
+
+def deliver(made: Path, out: Path) -> None:
+    """All are copied before any is renamed, so a full disk leaves the earlier run whole."""
+    try:
+        out.mkdir(exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=out, prefix=".replay-") as beside:
+            copies = [Path(shutil.copy(file, beside)) for file in sorted(made.iterdir())]
+            for copy in copies:
+                copy.replace(out / copy.name)
+    except OSError as error:
+        raise InputError(f"cannot write in {out}: {error.strerror}") from None
+
+
+def trades_csv(trades: Iterable[tuple[int | None, Decision, Trade]]) -> bytes:
+    text = io.StringIO()
+    writer = csv.writer(text, lineterminator="\n")
+    writer.writerow(_COLUMNS.split(","))
+    writer.writerows(_row(*trade) for trade in trades)
+    # Excel reads anything but ASCII as UTF-8 only after a byte-order mark.
+    return text.getvalue().encode("ascii" if text.getvalue().isascii() else "utf-8-sig")
+
+
+def as_text(text: str) -> str:
+    """A leading apostrophe keeps a spreadsheet from reading a formula, a number or a date."""
+    text = _FORMULA.sub(r"\1'", one_line(text))
+    return f"'{text}" if _NUMBER_OR_DATE.fullmatch(text) else text
+
+
+def _row(seq: int | None, decision: Decision, trade: Trade) -> list[object]:
+    setup, plan, advice, verdict = decision.setup, trade.plan, decision.advice, decision.verdict
+    if advice is None or advice.ruling is None or verdict is None:
+        raise ValueError("only an approved setup is traded")
+    flinch = verdict.flinch
+    return [
+        seq,
+        iso(trade.decided),
+        as_text(setup.symbol),
+        setup.side,
+        as_text(setup.playbook),
+        setup.score,
+        *map(_plain, (trade.quantity, trade.entry_price, plan.stop, plan.target)),
+        iso(trade.closed or trade.decided),
+        trade.exit,
+        _plain(trade.exit_price),
+        *(f"{sum_:z.4f}" for sum_ in (trade.gross, trade.fees, trade.funding, trade.net)),
+        f"{trade_r(setup, trade):z.4f}",
+        _plain(flinch.position_scale),
+        _plain(flinch.stop_tighten_pct),
+        as_text(" ".join(flinch.risk_words)),
+        as_text(advice.ruling.reason),
+    ]
+
+
+def _plain(number: Decimal) -> str:
+    return f"{_PRICE.normalize(number):f}"
+
+
+def _mode_of(log: Path) -> str:
+    """What is no log of Kestrel's counts as replay's own."""
+    try:
+        with log.open("rb") as file:
+            return str(json.loads(file.readline(1 << 17))["mode"])
+    except (FileNotFoundError, IsADirectoryError, ValueError, LookupError, TypeError):
+        return "replay"
+
+
+def circumstances(
+    simulation: Simulation, flaws: Sequence[str], missing: Sequence[tuple[Setup, str]]
+) -> dict[str, Any]:
+    histories = simulation.market.universe()
+    return {
+        "symbols": [history.symbol for history in histories],
+        "timeframe": span_text(simulation.market.timeframe),
+        "candles": sum(len(history.candles) for history in histories),
+        "without_funding": [h.symbol for h in histories if not len(h.funding.time)],
+        "data_flaws": list(flaws),
+        "halts": [
+            {"time": iso(h.time), "reason": h.reason, "lifted": h.lifted and iso(h.lifted)}
+            for h in simulation.halts
+        ],
+        "missing_artefacts": [
+            {"time": iso(s.time), "symbol": s.symbol, "side": s.side.value, "missing": what}
+            for s, what in sorted(missing, key=lambda pair: (pair[0].id, pair[1]))
+        ],
+    }
+
+
+def caveats(summary: dict[str, Any], paid: bool) -> list[str]:
+    said = []
+    if missing := summary["missing_artefacts"]:
+        said.append(
+            f"Incomplete, with {counted(len(missing), 'frozen answer')} missing. A missing ruling "
+            "counts as advisor_failed, and all that follows may differ from a full run."
+        )
+    if summary["stable"] and paid:
+        said.append("Stable mode: each ruling is a single sample, so there was no quorum.")
+    elif summary["stable"]:
+        said.append("Stable mode changes nothing for the rubric: one sample, and no quorum.")
+    if paid:
+        said.append("The model may have been trained on this period, which would flatter it.")
+    if halts := summary["halts"]:
+        days = ", ".join(halt["time"][:10] for halt in halts)
+        said.append(
+            f"The drawdown limit halted entries {counted(len(halts), 'time')} ({days}). Replay "
+            "lifts a halt at the next UTC day; the daemon would have waited for its operator."
+        )
+    if unfunded := summary["without_funding"]:
+        said.append(
+            f"Funding counts as zero for {len(unfunded)} of "
+            f"{counted(len(summary['symbols']), 'symbol')}, for want of a funding file."
+        )
+    return said

@@ -1,0 +1,165 @@
+"""Replay: the engine over candle files. In the home it only keeps what the model answered."""
+
+import asyncio
+import json
+import os
+import tempfile
+from collections.abc import Callable
+from contextlib import closing
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from kestrel.backtest import outputs
+from kestrel.backtest.outputs import caveats, circumstances
+from kestrel.backtest.simulation import OnProgress, Period, Recording, Simulation
+from kestrel.config.home import Home
+from kestrel.config.rule_files import load_rule_book
+from kestrel.config.settings import Settings, load_settings
+from kestrel.context.note_files import read_notes, read_open_interest
+from kestrel.domain.errors import InputError
+from kestrel.domain.setup import Setup
+from kestrel.domain.text import counted
+from kestrel.domain.times import parse_span, parse_time
+from kestrel.journal.results import closed_trades
+from kestrel.market.folder import read_data
+from kestrel.ops.report import scorecard_of
+from kestrel.scorecard.report.page import report_html
+from kestrel.scorecard.scorecard import Scorecard
+from kestrel.wiring.advisor import open_replay_advisor
+from kestrel.wiring.lessons import open_learning
+
+INCOMPLETE = "incomplete"
+
+
+@dataclass(frozen=True, slots=True)
+class Options:
+    period: Period
+    timeframe: int | None = None
+    max_calls: int = 5000
+    stable: bool = False
+    frozen_only: bool = False
+    lessons: bool = True
+
+
+@dataclass(frozen=True, slots=True)
+class Replayed:
+    folder: Path
+    """Where the files went."""
+    summary: dict[str, Any]
+    scorecard: Scorecard
+
+
+def replay(
+    data: str | os.PathLike[str],
+    out: str | os.PathLike[str],
+    *,
+    home: str | os.PathLike[str] | None = None,
+    since: str | None = None,
+    until: str | None = None,
+    timeframe: str | None = None,
+    max_calls: int = 5000,
+    stable: bool = False,
+    frozen_only: bool = False,
+    lessons: bool = True,
+) -> dict[str, Any]:
+    """Do what `kestrel replay` does, and return the contents of its summary.json.
+
+    Raises InputError for bad input, and another KestrelError where the model could not be asked.
+    It runs an event loop of its own: from async code, call it with `asyncio.to_thread`.
+    """
+    span = None if timeframe is None else parse_span(timeframe)
+    options = Options(period_of(since, until), span, max_calls, stable, frozen_only, lessons)
+    place = Home.find(None if home is None else Path(home))
+    return asyncio.run(run_replay(place, Path(data), Path(out), options)).summary
+
+
+def period_of(since: str | None, until: str | None) -> Period:
+    return Period(*(None if text is None else parse_time(text) for text in (since, until)))
+
+
+def read_recording(data: Path, timeframe: int | None) -> tuple[Recording, list[str]]:
+    """With a sentence for each flaw in the data."""
+    found = read_data(data, timeframe)
+    return Recording(found.histories, read_open_interest(data), read_notes(data)), found.flaws
+
+
+async def run_replay(
+    home: Home,
+    data: Path,
+    out: Path,
+    options: Options,
+    say: Callable[[str], None] = lambda message: None,
+    progress: OnProgress | None = None,
+) -> Replayed:
+    settings, book = load_settings(home), load_rule_book(home.rules)
+    options = replace(options, stable=options.stable or _stable_by_environment())
+    recording, flaws = read_recording(data, options.timeframe)
+    with (
+        closing(Simulation(recording, settings.paper, book, options.period)) as simulation,
+        tempfile.TemporaryDirectory(prefix="kestrel-replay-") as scratch,
+    ):
+        outputs.claim(out, data, home)
+        for flaw in flaws:
+            say(flaw)
+        log = Path(scratch, outputs.LOG)
+        missing = await _simulate(simulation, log, home, settings, options, say, progress)
+        card = scorecard_of(simulation.database)
+        summary = card.as_json() | circumstances(simulation, flaws, missing)
+        summary |= {"rules_hash": book.hash, "stable": options.stable}
+        summary["caveats"] = caveats(summary, paid=settings.advisor.provider != "rubric")
+        _write(Path(scratch), simulation, summary, card)
+        folder = out / INCOMPLETE if missing else out
+        # A Ctrl-C is only heard at an await, and must be heard before anything is replaced.
+        await asyncio.sleep(0)
+        outputs.deliver(Path(scratch), folder)
+    return Replayed(folder, summary, card)
+
+
+async def _simulate(
+    simulation: Simulation,
+    log: Path,
+    home: Home,
+    settings: Settings,
+    options: Options,
+    say: Callable[[str], None],
+    progress: OnProgress | None,
+) -> list[tuple[Setup, str]]:
+    """Returns what `frozen_only` found missing."""
+    limits = options.max_calls, options.stable, options.frozen_only
+    async with open_replay_advisor(settings.advisor, home, *limits) as advisor:
+        if advisor.sampler is None:
+            await simulation.run(advisor, log, progress)
+            return []
+        # This loads HTTP, which a replay under the rubric can do without.
+        from kestrel.backtest.model_calls import StrictModel, estimate, most_rulings
+
+        market, learning = simulation.market, None
+        if options.lessons:
+            edges = simulation.clock, market, simulation.notes, simulation.alerts
+            learning = open_learning(settings, advisor, simulation.database, *edges)
+        if not options.frozen_only:
+            rulings = most_rulings(market.universe(), simulation.book, simulation.closes)
+            samples = 1 if options.stable else settings.advisor.samples
+            say(estimate(rulings, samples, learning is not None, options.max_calls))
+        model = StrictModel(advisor, learning, options.frozen_only)
+        library = learning.library if learning else None
+        await simulation.run(model, log, progress, library, model.learn)
+    say(f"This run made {counted(advisor.spent.calls, 'call')}.")
+    return model.missing
+
+
+def _stable_by_environment() -> bool:
+    text = os.environ.get("STABLE_PROMPT_TIME", "").strip().lower()
+    if text not in ("", "0", "false", "no", "off", "1", "true", "yes", "on"):
+        raise InputError(f"STABLE_PROMPT_TIME is {text!r}: set it to 1, or unset it")
+    return text in ("1", "true", "yes", "on")
+
+
+def _write(folder: Path, simulation: Simulation, summary: dict[str, Any], card: Scorecard) -> None:
+    trades = closed_trades(simulation.database)
+    (folder / outputs.TRADES).write_bytes(outputs.trades_csv(trades))
+    text = json.dumps(summary, indent=2, ensure_ascii=False)
+    (folder / outputs.SUMMARY).write_text(text + "\n", encoding="utf-8")
+    page = report_html(card, "Replay", [*summary["caveats"], *summary["data_flaws"]])
+    (folder / outputs.REPORT).write_text(page, encoding="utf-8")

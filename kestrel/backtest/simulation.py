@@ -1,0 +1,156 @@
+"""The desk stepped through recorded candles, on paper, with a journal in memory."""
+
+from bisect import bisect_left
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from kestrel.domain.errors import InputError
+from kestrel.domain.market import History, Series
+from kestrel.domain.paper import PaperSettings
+from kestrel.domain.ports import Advisor, Lessons, Notes
+from kestrel.domain.result import DecisionResult
+from kestrel.domain.times import DAY, iso
+from kestrel.domain.trade import Exit
+from kestrel.engine.session import NoContext, TradingSession, build_session
+from kestrel.execution.kill_switch import MemorySwitch
+from kestrel.journal.database import Database
+from kestrel.journal.journal import Journal
+from kestrel.market.recorded import RecordedMarket, SteppedClock
+from kestrel.rules.account_state import track
+from kestrel.rules.book import RuleBook
+from kestrel.wiring.alerts import OnceAlerts
+
+Learner = Callable[[Sequence[DecisionResult]], Awaitable[None]]
+OnProgress = Callable[[int, int], None]
+"""Told how many closes are done, and of how many."""
+
+
+@dataclass(frozen=True, slots=True)
+class Recording:
+    """All that a folder of data says about the market."""
+
+    histories: Sequence[History]
+    open_interest: Mapping[str, Series] = field(default_factory=dict)
+    notes: Notes | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Period:
+    """Decisions from `since` up to, not including, `until`. Earlier candles serve as warm-up."""
+
+    since: int | None = None
+    until: int | None = None
+
+    def __post_init__(self) -> None:
+        if self.since is not None and self.until is not None and self.since >= self.until:
+            raise InputError(f"the period from {iso(self.since)} until {iso(self.until)} is empty")
+
+
+@dataclass(frozen=True, slots=True)
+class Halt:
+    time: int
+    reason: str
+    lifted: int | None = None
+
+
+class Simulation:
+    """Good for one run. Its `database` is the run's journal, to be closed by the caller."""
+
+    def __init__(
+        self, recording: Recording, terms: PaperSettings, book: RuleBook, period: Period
+    ) -> None:
+        self._terms, self.book = terms.model_copy(update={"fills": "next_open"}), book
+        self.notes, self.alerts = recording.notes or NoContext(), OnceAlerts(lambda message: None)
+        self._switch, self.clock = MemorySwitch(), SteppedClock()
+        histories = [_cut(history, period.until) for history in recording.histories]
+        self.market = RecordedMarket(histories, self.clock, self._terms, recording.open_interest)
+        self.closes = closes_in(recording.histories, book, period)
+        self._end = self.market.timeframe + max(
+            int(h.candles.time.max(initial=0)) for h in histories
+        )
+        self.halts: list[Halt] = []
+        self.database = Database(None)
+
+    async def run(
+        self,
+        advisor: Advisor[RuleBook],
+        log: Path,
+        progress: OnProgress | None = None,
+        lessons: Lessons | None = None,
+        learn: Learner | None = None,
+    ) -> None:
+        """Writes the public log to `log`, which must not exist yet."""
+        journal = Journal(self.database, log, "replay", None, self.alerts)
+        edges = self.clock, self.market, advisor, journal, self._switch, self.alerts
+        session = build_session(self._terms, *edges, notes=self.notes, lessons=lessons)
+        for done, close in enumerate(self.closes, 1):
+            self._step_to(close)
+            await session.work(close, self.book)
+            if learn is not None and session.decision_results:
+                # Between cycles: the clock stands still until the learner has had its say.
+                await learn(session.decision_results)
+            if progress is not None:
+                progress(done, len(self.closes))
+        await self._wind_up(session)
+
+    def close(self) -> None:
+        self.database.close()
+
+    def _step_to(self, close: int) -> None:
+        """No operator is here to lift a drawdown halt, so the next UTC day does."""
+        self._note_halt()
+        if self._halted and close // DAY != self.clock.time // DAY:
+            self._switch.resume()
+            self.halts[-1] = replace(self.halts[-1], lifted=close)
+        self.clock.time = close
+
+    def _note_halt(self) -> None:
+        reason = self._switch.reason()
+        if reason is not None and not self._halted:
+            self.halts.append(Halt(self.clock.time, reason))
+
+    @property
+    def _halted(self) -> bool:
+        return bool(self.halts) and self.halts[-1].lifted is None
+
+    async def _wind_up(self, session: TradingSession) -> None:
+        """Whatever is still open ends at the last price."""
+        journal, broker = session.journal, session.engine.broker
+        self._note_halt()
+        self.clock.time = self._end
+        for trade in journal.live_trades():
+            await broker.close(trade.plan.symbol, Exit.END_OF_DATA)
+        session.follower.finish(self._end)
+        engine_state = journal.engine_state()
+        last = track(engine_state.performance, await broker.account(), self._end)
+        journal.save_state(replace(engine_state, performance=last))
+        journal.flush()
+
+
+def closes_in(histories: Sequence[History], book: RuleBook, period: Period) -> list[int]:
+    """The period's candle closes, from the first at which the scanner has enough to go on."""
+    market = RecordedMarket(histories, SteppedClock(), PaperSettings())
+    window, timeframe = book.playbooks.window(market.timeframe), market.timeframe
+    ready = [h.candles.time.item(window - 1) for h in histories if len(h.candles) >= window]
+    if not ready:
+        longest = max(len(history.candles) for history in histories)
+        raise InputError(
+            f"the scanner needs {window} candles ({window * timeframe / DAY:.1f} days) to warm up, "
+            f"and no symbol has more than {longest}: add earlier data"
+        )
+    closes = market.closes()
+    closes = closes[bisect_left(closes, min(ready) + timeframe) :]
+    stop = None if period.until is None else bisect_left(closes, period.until)
+    if within := closes[bisect_left(closes, period.since or 0) : stop]:
+        return within
+    raise InputError(
+        f"no candle closes in that period: after the scanner's warm-up, the data runs from "
+        f"{iso(closes[0])} to {iso(closes[-1])}"
+    )
+
+
+def _cut(history: History, until: int | None) -> History:
+    if until is None:
+        return history
+    return replace(history, candles=history.candles[: history.candles.closed_by(until)])

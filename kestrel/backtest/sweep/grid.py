@@ -1,0 +1,98 @@
+"""Reads a grid of rule settings into rule books. All are checked before any is replayed."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+from kestrel.config.reader.mistakes import Mistake, MistakesError, mistake_at
+from kestrel.config.reader.text import read_text
+from kestrel.config.reader.tree import Node, parse
+from kestrel.config.rule_files import load_rule_book, read_rule_files
+from kestrel.domain.errors import InputError
+from kestrel.rules.book import RuleBook
+
+MOST_POINTS = 2000
+
+_HOW = "write each setting with the values to try, as in `threshold.base: [75, 80]`"
+
+Keys = tuple[str, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Point:
+    settings: dict[str, Any]
+    """What the grid set, by dotted name. Empty for the rules as they are."""
+    book: RuleBook
+
+
+def read_grid(path: Path, rules: Path) -> list[Point]:
+    """The rules as they are come first, unless the grid holds them. No book comes twice."""
+    current, axes = load_rule_book(rules), _axes(path)
+    if (size := math.prod(map(len, axes.values()))) > MOST_POINTS:
+        message = f"this makes {size:,} combinations: take values out, down to {MOST_POINTS:,}"
+        raise mistake_at(path, 1, message)
+    points: dict[str, Point] = {}
+    for values in product(*axes.values()):
+        point = _point(dict(zip(axes, values, strict=True)), rules)
+        points.setdefault(point.book.hash, point)
+    return ([] if current.hash in points else [Point({}, current)]) + list(points.values())
+
+
+def _axes(path: Path) -> dict[Keys, list[Node]]:
+    if not path.is_file():
+        raise InputError(f"{path} is not a file: --grid takes a YAML file; in it, {_HOW}")
+    mistakes: list[Mistake] = []
+    tree = parse(read_text(path), str(path), mistakes)
+    if tree is None or not isinstance(tree.value, dict) or not tree.value:
+        raise mistake_at(path, tree.place.line if tree else 1, f"this is not a grid: {_HOW}")
+    axes: dict[Keys, list[Node]] = {}
+    for keys, node in _leaves(tree, ()):
+        values, name = node.value if isinstance(node.value, list) else [node], ".".join(keys)
+        if any(keys[: len(other)] == other[: len(keys)] for other in axes):
+            mistakes.append(Mistake(node.place, f"{name} is set twice: keep one of them"))
+        elif not node.value:
+            mistakes.append(Mistake(node.place, f"{name} has no values: {_HOW}"))
+        axes[keys] = values
+    if mistakes:
+        raise MistakesError(mistakes)
+    return axes
+
+
+def _leaves(node: Node, keys: Keys) -> Iterator[tuple[Keys, Node]]:
+    """Dots and indentation mean the same."""
+    if isinstance(node.value, dict) and node.value:
+        for key, inner in node.value.items():
+            yield from _leaves(inner, (*keys, *key.split(".")))
+    else:
+        yield keys, node
+
+
+def _point(chosen: dict[Keys, Node], rules: Path) -> Point:
+    draft, _ = read_rule_files(rules)
+    for keys, value in chosen.items():
+        node = value
+        for key in reversed(keys):
+            node = Node({key: node}, value.place)
+        draft.add(node, RuleBook)
+    try:
+        book = draft.finish(RuleBook)
+    except MistakesError as error:
+        raise MistakesError(_in_the_grid(mistake, chosen) for mistake in error.mistakes) from None
+    values = book.model_dump(mode="json")
+    return Point({".".join(keys): _at(values, keys) for keys in chosen}, book)
+
+
+def _in_the_grid(mistake: Mistake, chosen: dict[Keys, Node]) -> Mistake:
+    """A value may be sound alone and clash with a rule file: then say which values they were."""
+    first = next(iter(chosen.values())).place
+    if mistake.place.source == first.source:
+        return mistake
+    values = (f"{'.'.join(k)} {v.value}" for k, v in chosen.items() if isinstance(v.value, str))
+    return Mistake(first, f"with {', '.join(values) or 'this grid'}: {mistake}")
+
+
+def _at(values: Any, keys: Keys) -> Any:
+    return _at(values[keys[0]], keys[1:]) if keys else values

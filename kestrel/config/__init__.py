@@ -1,0 +1,1 @@
+"""A home's settings and rule files: reading, checking and reloading them."""

@@ -1,0 +1,128 @@
+"""A home: the folder with config/, rules/, logs/ and state/, for one mode, account and daemon."""
+
+import fcntl
+import os
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from kestrel.domain.errors import InputError
+
+_PACKAGE = Path(__file__).parent.parent
+# A wheel carries config/ and rules/ inside the package; a checkout has them beside it.
+DEFAULTS = _PACKAGE / "defaults" if (_PACKAGE / "defaults").is_dir() else _PACKAGE.parent
+
+_PAUSE = 0.02
+
+
+@dataclass(frozen=True, slots=True)
+class Home:
+    root: Path
+
+    @classmethod
+    def find(cls, given: Path | None) -> "Home":
+        return cls(Path(given or os.environ.get("KESTREL_HOME") or ".").expanduser())
+
+    @property
+    def settings_file(self) -> Path:
+        return self._own_or_packaged("config") / "kestrel.yaml"
+
+    @property
+    def rules(self) -> Path:
+        return self._own_or_packaged("rules")
+
+    @property
+    def logs(self) -> Path:
+        return self.root / "logs"
+
+    @property
+    def public_log(self) -> Path:
+        return self.logs / "decisions.jsonl"
+
+    @property
+    def public_key(self) -> Path:
+        return self.logs / "decisions.pub"
+
+    @property
+    def state(self) -> Path:
+        return self.root / "state"
+
+    @property
+    def journal(self) -> Path:
+        return self.state / "journal.db"
+
+    @property
+    def signing_key(self) -> Path:
+        return self.state / "signing.key"
+
+    @property
+    def artefacts(self) -> Path:
+        return self.state / "artefacts"
+
+    @property
+    def audits(self) -> Path:
+        return self.state / "audits"
+
+    @property
+    def halt_file(self) -> Path:
+        return self.state / "halt"
+
+    def prepare(self) -> None:
+        self.logs.mkdir(parents=True, exist_ok=True)
+        self.state.mkdir(mode=0o700, exist_ok=True)
+
+    def _own_or_packaged(self, folder: str) -> Path:
+        own = self.root / folder
+        return own if own.exists() or own.is_symlink() else DEFAULTS / folder
+
+
+class HomeInUseError(InputError):
+    pass
+
+
+@contextmanager
+def lock_home(home: Home, wait_seconds: float = 2) -> Iterator[None]:
+    """Take it before the journal is opened. It waits out a command that holds it for a moment."""
+    home.prepare()
+    with _lock_file(home).open("a+", encoding="utf-8") as file:
+        deadline = time.monotonic() + wait_seconds
+        while not _locked(file.fileno(), fcntl.LOCK_EX):
+            if time.monotonic() >= deadline:
+                pid = daemon_pid(home)
+                raise HomeInUseError(
+                    f"another Kestrel{f' (process {pid})' if pid else ''} is running in "
+                    f"{home.root.absolute()}: stop it first, or give this one a home of its own"
+                )
+            time.sleep(_PAUSE)
+        try:
+            file.truncate(0)
+            os.write(file.fileno(), b"%d\n" % os.getpid())
+        except OSError:
+            pass  # A full disk must not keep the daemon from its positions.
+        yield
+
+
+def daemon_pid(home: Home) -> int | None:
+    """The process that holds the home: None if there is none, 0 if its id is not known."""
+    try:
+        with _lock_file(home).open("rb") as file:
+            if _locked(file.fileno(), fcntl.LOCK_SH):
+                return None
+            text = file.read().strip()
+    except FileNotFoundError:
+        return None
+    return int(text) if text.isdigit() else 0
+
+
+def _lock_file(home: Home) -> Path:
+    return home.state / "daemon.lock"
+
+
+def _locked(file: int, kind: int) -> bool:
+    try:
+        fcntl.flock(file, kind | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True

@@ -1,0 +1,47 @@
+"""Reads a folder of rule files into one rule book, or into every mistake that they hold."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from kestrel.config.reader.draft import Draft
+from kestrel.config.reader.mistakes import MistakesError, Place, mistake_at
+from kestrel.config.reader.text import read_text
+from kestrel.config.reader.tree import Node, parse
+from kestrel.rules.book import RuleBook
+
+
+@dataclass(frozen=True, slots=True)
+class RuleFile:
+    text: str
+    tree: Node
+
+
+def load_rule_book(folder: Path | str) -> RuleBook:
+    """Raises InputError, with a `file:line` for each mistake."""
+    draft, _ = read_rule_files(Path(folder))
+    return draft.finish(RuleBook)
+
+
+def rule_paths(folder: Path) -> dict[str, Path]:
+    return {name: folder / f"{name}.yaml" for name in RuleBook.model_fields}
+
+
+def read_rule_files(folder: Path) -> tuple[Draft, Mapping[str, RuleFile]]:
+    """The draft of a book, and those of its files that could be parsed."""
+    if not folder.is_dir():
+        fix = "name the folder that holds threshold.yaml and the other rule files"
+        raise mistake_at(folder, 0, f"there is no such folder: {fix}")
+    draft, files = Draft(unsaid=1), {}
+    for name, path in rule_paths(folder).items():
+        try:
+            text = read_text(path)
+            if (tree := parse(text, str(path), draft.mistakes)) is None:
+                fix = "restore it, or delete it and let `kestrel init` write the shipped one"
+                raise mistake_at(path, 1, f"the file is empty: {fix}")
+            files[name] = RuleFile(text, tree)
+        except MistakesError as error:
+            draft.give_up((name,), error)
+    trees = {name: file.tree for name, file in files.items()}
+    draft.add(Node(trees, Place(str(folder))), RuleBook)
+    return draft, files

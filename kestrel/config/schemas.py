@@ -1,0 +1,74 @@
+"""JSON Schemas of the rule files and the settings, for editors.
+
+`python -m kestrel.config.schemas` writes them again after a model has changed.
+"""
+
+import json
+from decimal import Decimal
+from typing import Any
+
+from pydantic import BaseModel
+from pydantic.json_schema import GenerateJsonSchema
+
+from kestrel.config.home import DEFAULTS
+from kestrel.config.reader import kinds
+from kestrel.config.settings import Settings
+from kestrel.domain.fields import AS_SHARE, PERCENT_SIGN
+from kestrel.rules.book import RuleBook
+
+# pydantic drops a bound, or leaves it under its own name, where a validator comes before it.
+_BOUNDS = {"ge": "minimum", "gt": "exclusiveMinimum", "le": "maximum", "lt": "exclusiveMaximum"}
+_PERCENTAGE = r"^[0-9.]+ ?%$"
+
+
+class _AsWritten(GenerateJsonSchema):
+    """What may stand in a file, rather than what a model takes."""
+
+    def decimal_schema(self, schema: Any) -> dict[str, Any]:
+        return {"type": "number"}
+
+    def field_title_should_be_set(self, schema: Any) -> bool:
+        return False
+
+    def encode_default(self, dft: Any) -> Any:
+        return float(dft) if isinstance(dft, Decimal) else super().encode_default(dft)
+
+    def model_schema(self, schema: Any) -> dict[str, Any]:
+        block = super().model_schema(schema)
+        for name, field in schema["cls"].model_fields.items():
+            key = block["properties"][name]
+            for own, standard in _BOUNDS.items():
+                key.pop(own, None)
+                if bounds := [getattr(rule, own) for rule in field.metadata if hasattr(rule, own)]:
+                    key[standard] = bounds[-1]
+            if kinds.is_secret(field.annotation):
+                del block["properties"][name]
+            elif kinds.fields_of(field.annotation) is not None:
+                key.pop("default", None)
+            elif PERCENT_SIGN in field.metadata or AS_SHARE in field.metadata:
+                key |= {"type": ["number", "string"], "pattern": _PERCENTAGE}
+        if "required" not in block:
+            block["type"] = ["object", "null"]
+        return block
+
+
+def schemas() -> dict[str, str]:
+    """The text of each schema, by its path in a home."""
+    models: dict[str, Any] = {
+        f"rules/schemas/{name}.schema.json": field.annotation
+        for name, field in RuleBook.model_fields.items()
+    }
+    models["config/kestrel.schema.json"] = Settings
+    return {path: _text(model) for path, model in models.items()}
+
+
+def _text(model: type[BaseModel]) -> str:
+    schema = {"$schema": _AsWritten.schema_dialect}
+    schema |= model.model_json_schema(schema_generator=_AsWritten)
+    return json.dumps(schema, indent=2, ensure_ascii=False) + "\n"
+
+
+if __name__ == "__main__":
+    for path, text in schemas().items():
+        (DEFAULTS / path).parent.mkdir(exist_ok=True)
+        (DEFAULTS / path).write_text(text, encoding="utf-8")

@@ -1,0 +1,1 @@
+"""What the advisor reads besides candles."""

@@ -1,0 +1,1 @@
+"""`kestrel run`: the trading loop, and what reports on it. Start at app.py."""

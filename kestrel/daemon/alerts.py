@@ -1,0 +1,239 @@
+"""The daemon's alerts: each is logged and sent, and a fault that flaps is sent once.
+
+Apprise delivers them from a thread for each service, so that none holds up trading or another
+service. What cannot be delivered waits, within a bound, and is tried again.
+"""
+
+import re
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from loguru import logger
+
+from kestrel.config.daemon_settings import AlertSettings
+from kestrel.config.home import Home
+from kestrel.config.settings import Settings, secret_values
+from kestrel.daemon.logs import logging_to
+from kestrel.domain.decision import Decision
+from kestrel.domain.errors import InputError, KestrelError
+from kestrel.domain.text import amount, one_line
+from kestrel.domain.trade import Trade, TradeState
+from kestrel.system.redaction import Redact, redactor
+from kestrel.wiring.alerts import alert_services
+
+SETTLE_SECONDS = 300
+"""How long a fault must stay away before the operator hears that it is over."""
+
+if TYPE_CHECKING:
+    from apprise import Apprise
+
+MAX_WAITING = 200
+
+# Discord takes 2,000 characters a message, and Apprise cuts what is longer.
+_MESSAGE_CHARACTERS = 1800
+_FIRST_PAUSE, _LONGEST_PAUSE = 1.0, 300.0
+_SHUTDOWN_SECONDS = 5.0
+
+
+class DaemonAlerts:
+    def __init__(
+        self,
+        send: Callable[[str], None],
+        redact: Redact,
+        timer: Callable[[], float] = time.monotonic,
+    ) -> None:
+        self._send, self._redact, self._timer = send, redact, timer
+        self.faults: dict[str, str] = {}
+        self._told: dict[str, str] = {}
+        self._cleared: dict[str, float] = {}
+
+    def fault(self, key: str, message: str) -> None:
+        standing = key in self.faults
+        self.faults[key] = message = self._safe(" ".join(message.split()))
+        if standing:
+            return
+        logger.error("{}", message)
+        self._cleared.pop(key, None)
+        if key not in self._told or _gist(self._told[key]) != _gist(message):
+            self._told[key] = message
+            self._send(f"Fault: {message}")
+
+    def clear(self, key: str) -> None:
+        if (message := self.faults.pop(key, None)) is not None:
+            logger.info("Over: {}", message)
+            self._cleared[key] = self._timer()
+
+    def event(self, message: str) -> None:
+        self.report(message)
+
+    def report(self, *lines: str) -> None:
+        """Several lines as one message."""
+        for line in lines:
+            logger.info("{}", line)
+        self._send("\n".join(map(self._safe, lines)))
+
+    def settle(self) -> None:
+        """Tell of the faults that have stayed away."""
+        for key, cleared in list(self._cleared.items()):
+            if self._timer() - cleared >= SETTLE_SECONDS:
+                del self._cleared[key]
+                self._send(f"Over: {self._told.pop(key)}")
+
+    def _safe(self, message: str) -> str:
+        return one_line(self._redact(message))
+
+
+def _gist(message: str) -> str:
+    """Times, counts and request ids differ from one report of a fault to the next."""
+    return re.sub(r"\w*\d\w*", "", message)
+
+
+@contextmanager
+def open_senders(settings: AlertSettings, title: str) -> Iterator[Callable[[str], None]]:
+    """Yields the function that sends a message to every service, and returns at once."""
+    senders = [_AlertSender(service, title) for service in alert_services(settings)]
+
+    def send(message: str) -> None:
+        for sender in senders:
+            sender.take(message)
+
+    try:
+        yield send
+    finally:
+        deadline = time.monotonic() + _SHUTDOWN_SECONDS
+        for sender in senders:
+            sender.dismiss()
+        for sender in senders:
+            sender.join(max(0, deadline - time.monotonic()))
+
+
+class _AlertSender(threading.Thread):
+    def __init__(self, service: "Apprise", title: str) -> None:
+        super().__init__(name=str(service[0].service_name), daemon=True)
+        self._service, self._title = service, title
+        self._waiting: deque[str] = deque()
+        self._dropped = 0
+        self._news = threading.Condition()
+        self._dismissed = threading.Event()
+        self.start()
+
+    def take(self, message: str) -> None:
+        with self._news:
+            if len(self._waiting) == MAX_WAITING:
+                self._waiting.popleft()
+                self._dropped += 1
+            self._waiting.append(message[:_MESSAGE_CHARACTERS])
+            self._news.notify()
+
+    def dismiss(self) -> None:
+        with self._news:
+            self._dismissed.set()
+            self._news.notify()
+
+    def run(self) -> None:
+        while body := self._next_body():
+            pause = _FIRST_PAUSE
+            while not self._service.notify(body, self._title, body_format="text"):
+                if pause == _FIRST_PAUSE:
+                    logger.warning("An alert did not reach {}, and waits for it.", self.name)
+                if self._dismissed.is_set():
+                    return
+                self._dismissed.wait(pause)
+                pause = min(2 * pause, _LONGEST_PAUSE)
+
+    def _next_body(self) -> str:
+        """As many as fit go as one message: a burst must not meet the service's rate limit."""
+        with self._news:
+            self._news.wait_for(lambda: self._waiting or self._dismissed.is_set())
+            body = f"({self._dropped} older alerts are only in the log.)" if self._dropped else ""
+            self._dropped = 0
+            while self._waiting and len(body) + len(self._waiting[0]) <= _MESSAGE_CHARACTERS:
+                body += "\n" + self._waiting.popleft()
+            return body.strip()
+
+
+@contextmanager
+def open_alerts(home: Home, settings: Settings) -> Iterator[DaemonAlerts]:
+    """Any exception in the block leaves it as a KestrelError that holds no secret."""
+    redact = redactor(secret_values(settings))
+    title = f"Kestrel {home.root.resolve().name} ({settings.mode})"
+    with (
+        logging_to(home.logs / "kestrel.log", redact),
+        open_senders(settings.alerts, title) as send,
+    ):
+        try:
+            yield DaemonAlerts(send, redact)
+        except Exception as error:
+            failure = _explained(error)
+            cause, to_fix = redact(str(failure)), isinstance(failure, InputError)
+            # systemd tries again after all but an InputError, and the alert must not repeat.
+            if to_fix or _first_failure(home):
+                send(f"Kestrel is not running: {cause}")
+            raise (InputError if to_fix else KestrelError)(cause) from None
+
+
+def forget_failure(home: Home) -> None:
+    with suppress(OSError):
+        _marker(home).unlink()
+
+
+def _explained(error: Exception) -> KestrelError:
+    if isinstance(error, KestrelError):
+        return error
+    if isinstance(error, OSError) and error.filename:
+        return KestrelError(f"{error.filename}: {error.strerror}")
+    logger.opt(exception=error).error("A bug stops the daemon:")
+    return KestrelError(f"a bug ({type(error).__name__}): see logs/kestrel.log")
+
+
+def _first_failure(home: Home) -> bool:
+    """An empty file, which even a full disk has room for."""
+    try:
+        _marker(home).touch(exist_ok=False)
+    except OSError:
+        return False
+    return True
+
+
+def _marker(home: Home) -> Path:
+    return home.state / "failed"
+
+
+def decision_text(decision: Decision) -> str:
+    setup, advice = decision.setup, decision.advice
+    text = f"{setup.symbol} {setup.side} {setup.playbook}, score {setup.score}: {decision.outcome}"
+    if why := decision.limit or (advice and advice.cause):
+        text += f" ({why})"
+    if advice and (ruling := advice.ruling):
+        action = " to ".join(filter(None, (ruling.action, decision.switch_to)))
+        text += f". {action} {ruling.score_delta:+d} at {ruling.confidence:.2f}: {ruling.reason}"
+    if advice and advice.detail:
+        text += f" [{advice.detail}]"
+    return text
+
+
+def trade_news(before: Trade, after: Trade) -> list[str]:
+    """What changed that is worth a message. A trade can fill and close between two looks."""
+    plan, news = after.plan, []
+    name = f"{plan.symbol} {plan.side}"
+    if after.state is TradeState.REJECTED:
+        return [f"No entry in {name}: {after.detail}"]
+    if after.quantity > before.quantity:
+        part = f" of {amount(plan.quantity)}" if after.quantity < plan.quantity else ""
+        news.append(
+            f"Filled {name}: {amount(after.quantity)}{part} at {amount(after.entry_price)}, "
+            f"stop {amount(plan.stop)}, target {amount(plan.target)}."
+        )
+    if after.state is TradeState.CLOSED:
+        news.append(
+            f"Closed {name} ({after.exit}) at {amount(after.exit_price)}: "
+            f"{after.net:+.2f} USDT after costs."
+        )
+    elif after.exited_quantity > before.exited_quantity:
+        news.append(f"Reduced {name} at {amount(after.exit_price)}: {amount(after.held)} is left.")
+    return news

@@ -1,0 +1,102 @@
+"""The operator's private digest, sent once a UTC day has ended by the exchange's clock.
+
+The day that it reached is in the journal, so a restart neither repeats nor skips one.
+"""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from itertools import takewhile
+from statistics import fmean
+
+from kestrel.daemon.alerts import DaemonAlerts
+from kestrel.daemon.loop import Loop
+from kestrel.domain.decision import Decision
+from kestrel.domain.ruling import Cause, Outcome, Usage
+from kestrel.domain.times import DAY, iso
+from kestrel.journal import queries, results
+from kestrel.journal.advisor_state import DailySpending
+from kestrel.journal.database import Database
+from kestrel.journal.tables import PropertyRow
+
+_CURSOR = "digest_until"
+_ESCALATIONS_NAMED = 10
+# A result can come this long after its setup, under any likely holding time.
+_RESULTS_LOOK_BACK = 8 * DAY
+
+
+class Digest:
+    def __init__(self, loop: Loop, alerts: DaemonAlerts) -> None:
+        self._loop, self._alerts, self._journal = loop, alerts, loop.session.journal
+        self._since = int(queries.stored_property(self._journal.database, _CURSOR) or 0)
+        self._missed = 0
+
+    def send_if_due(self) -> None:
+        """After the day's first cycle, which settles the last candle of the day before."""
+        cycles, database = self._loop.cycles, self._journal.database
+        today = cycles.last_close // DAY * DAY
+        if today <= self._since or database.due:
+            return
+        if self._since:
+            lines = list(digest_lines(database, self._since, today))
+            if missed := cycles.missed - self._missed:
+                lines.append(f"Closes missed: {missed}.")
+            lines += [f"Still a fault: {message}" for message in self._alerts.faults.values()]
+            self._alerts.report(*lines)
+        self._since, self._missed = today, cycles.missed
+        database.stage(PropertyRow, _CURSOR, key=_CURSOR, value=str(today))
+        self._journal.save()
+
+
+def digest_lines(database: Database, since: int, until: int) -> Iterator[str]:
+    first, last = iso(since)[:10], iso(until - DAY)[:10]
+    yield f"Digest for {first if first == last else f'{first} to {last}'} (UTC)"
+    rows = takewhile(lambda row: row[1].setup.time < until, queries.decisions(database, since))
+    decisions = [decision for _, decision in rows]
+    asked = Counter(decision.outcome for decision in decisions if decision.advice)
+    mix = ", ".join(f"{count} {outcome}" for outcome, count in asked.most_common())
+    yield f"Setups: {len(decisions)}. Put to the advisor: {mix or 'none'}."
+    yield from _money(database, since, until)
+    yield from _results(database, since, until)
+    yield _model_use(database, decisions, since, until)
+    yield from _escalations(decisions)
+
+
+def _money(database: Database, since: int, until: int) -> Iterator[str]:
+    closed = queries.trades_closed(database, since, until)
+    won, net = sum(trade.net > 0 for trade in closed), sum(trade.net for trade in closed)
+    yield f"Trades closed: {len(closed)}, {won} won, {net:+.2f} USDT after costs."
+    now = queries.engine_state(database).performance
+    yield f"Equity: {now.equity:.2f} USDT, {now.drawdown_pct:.1f}% under its peak."
+
+
+def _results(database: Database, since: int, until: int) -> Iterator[str]:
+    """Refusals are followed too, so that the operator sees what each no was worth."""
+    groups: dict[str, list[float]] = {}
+    for decision_result in results.results_since(database, since - _RESULTS_LOOK_BACK):
+        if decision_result.decision.advice and since < decision_result.result.known <= until:
+            groups.setdefault(decision_result.decision.outcome, []).append(decision_result.result.r)
+    means = (f"{len(rs)} {name} at {fmean(rs):+.2f} R" for name, rs in sorted(groups.items()))
+    if groups:
+        yield f"Results, traded or not, on average: {', '.join(means)}."
+
+
+def _model_use(database: Database, decisions: Sequence[Decision], since: int, until: int) -> str:
+    """The ledger has lessons and audits too, but its days are the machine's, not the exchange's."""
+    booked = sum(map(DailySpending(database).spent, range(since // DAY, until // DAY)), Usage())
+    ruled = sum((d.advice.usage for d in decisions if d.advice), Usage())
+    usage = max(booked, ruled, key=lambda usage: usage.calls)
+    cost = f"cost {usage.cost:.4f}" if usage.cost or not usage.calls else "no prices set"
+    return f"Model: {usage.calls} calls, {usage.tokens} tokens, {cost}."
+
+
+def _escalations(decisions: Sequence[Decision]) -> Iterator[str]:
+    """An alarming note was told at once."""
+    escalated = [
+        f"{decision.setup.symbol} {decision.setup.side} at {iso(decision.setup.time)} ({cause})"
+        for decision in decisions
+        if decision.outcome is Outcome.ESCALATED
+        and (cause := decision.advice and decision.advice.cause) is not Cause.ALARMING_NOTE
+    ]
+    yield from (f"Escalated: {text}" for text in escalated[:_ESCALATIONS_NAMED])
+    if len(escalated) > _ESCALATIONS_NAMED:
+        yield f"Escalated: {len(escalated) - _ESCALATIONS_NAMED} more."

@@ -1,0 +1,93 @@
+"""The operator's log: to standard error, which systemd hands to its journal, and to rotating files.
+
+Every message is redacted and kept on one line as it is written, so that no caller can forget.
+"""
+
+import logging
+import os
+import sys
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from loguru import logger
+
+from kestrel.domain.text import one_line
+from kestrel.system.redaction import Redact
+
+if TYPE_CHECKING:
+    from loguru import Record
+
+FILE_BYTES = 10_000_000
+FILES_KEPT = 10
+
+_STAMP = "{time:YYYY-MM-DDTHH:mm:ss.SSS!UTC}Z <level>{level: <7}</level> "
+_SYSLOG_PRIORITY = {"CRITICAL": 2, "ERROR": 3, "WARNING": 4}
+
+
+@contextmanager
+def logging_to(file: Path, redact: Redact) -> Iterator[None]:
+    with suppress(ValueError):
+        logger.remove(0)  # loguru's own sink prints the values of variables, keys among them.
+    stamped, journal = partial(_stamped, redact), partial(_for_journal, redact)
+    add = partial(logger.add, level="INFO", diagnose=False, backtrace=False)
+    sinks = [add(sys.stderr, format=journal if _is_systemd_journal(2) else stamped)]
+    try:
+        sinks.append(
+            add(
+                # loguru reads braces in a file's name as fields.
+                str(file).replace("{", "{{").replace("}", "}}"),
+                format=stamped,
+                rotation=FILE_BYTES,
+                retention=FILES_KEPT,
+                # The feed's user can enter this folder, and must not read this file.
+                opener=lambda path, flags: os.open(path, flags, 0o600),
+            )
+        )
+    except OSError as error:
+        logger.error("{} cannot be written ({}), so this is the only log.", file, error.strerror)
+    libraries = _Libraries(logging.WARNING)
+    logging.getLogger().addHandler(libraries)
+    try:
+        yield
+    finally:
+        logging.getLogger().removeHandler(libraries)
+        for sink in sinks:
+            logger.remove(sink)
+
+
+class _Libraries(logging.Handler):
+    """Brings in what libraries say through the standard library's logging."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        level = "ERROR" if record.levelno >= logging.ERROR else "WARNING"
+        logger.opt(exception=record.exc_info).log(level, "{}: {}", record.name, record.getMessage())
+
+
+def _stamped(redact: Redact, record: "Record") -> str:
+    record["extra"]["text"] = "\n".join(_lines(redact, record))
+    return _STAMP + "{extra[text]}\n"
+
+
+def _for_journal(redact: Redact, record: "Record") -> str:
+    """The journal adds the time, and takes each line's priority from its prefix."""
+    priority = _SYSLOG_PRIORITY.get(record["level"].name, 6)
+    record["extra"]["text"] = "\n".join(f"<{priority}>{line}" for line in _lines(redact, record))
+    return "{extra[text]}\n"
+
+
+def _lines(redact: Redact, record: "Record") -> Iterator[str]:
+    yield one_line(redact(record["message"]))
+    if record["exception"] and (error := record["exception"].value):
+        # Indented, so that no line of an error's text can pass for an entry of the log.
+        trace = redact("".join(traceback.format_exception(error)))
+        yield from (f"    {one_line(line)}" for line in trace.rstrip().split("\n"))
+
+
+def _is_systemd_journal(descriptor: int) -> bool:
+    """The variable alone does not say: a shell's children inherit it, and may redirect."""
+    stream = os.fstat(descriptor)
+    return os.environ.get("JOURNAL_STREAM") == f"{stream.st_dev}:{stream.st_ino}"

@@ -1,0 +1,225 @@
+"""The trading loop: ticks that start a cycle at each close of the exchange's clock, and beside
+them, never waiting for them, the reconciliation that keeps every position under a stop.
+"""
+
+import asyncio
+import time
+from collections import Counter
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+
+from loguru import logger
+
+from kestrel.config.settings import Settings
+from kestrel.daemon.supervisor import Supervisor
+from kestrel.domain.errors import ExchangeError
+from kestrel.domain.times import iso
+from kestrel.engine.session import TradingSession
+from kestrel.rules.book import RuleBook
+from kestrel.wiring.preflight import PreflightError
+
+TICKS, CYCLE, RECONCILIATION = "the tick", "the cycle", "reconciliation"
+
+
+class Deadlines:
+    def __init__(self) -> None:
+        self._deadlines: dict[str, float] = {}
+
+    def expect(self, work: str, seconds: float) -> None:
+        """`work` hangs unless it is heard from again within `seconds`."""
+        self._deadlines[work] = time.monotonic() + seconds
+
+    def done(self, work: str) -> None:
+        self._deadlines.pop(work, None)
+
+    def stalled(self) -> list[str]:
+        now = time.monotonic()
+        return sorted(work for work, deadline in self._deadlines.items() if deadline < now)
+
+
+@dataclass(frozen=True, slots=True)
+class LoopTiming:
+    """In seconds. The limits are far beyond the time-outs that end any wait for an exchange."""
+
+    poll: float
+    tick_limit: float = 120
+    reconcile_limit: float = 300
+    cycle_limit: float = 1200
+    outage_grace: float = 30
+    """How long the exchange may fail before it is worth waking somebody."""
+    shutdown: float = 20
+    """How long a stopping daemon goes on trying to settle and protect what it sent."""
+
+    @classmethod
+    def of(cls, settings: Settings) -> "LoopTiming":
+        # Candles and the account, then a ruling, and after each of its SWITCHes another.
+        slowest_cycle = 600 + 10 * settings.advisor.timeout_seconds
+        return cls(settings.exchange.poll_seconds, cycle_limit=slowest_cycle)
+
+    @property
+    def housekeeping(self) -> float:
+        return min(1, self.poll)
+
+    @property
+    def reconcile(self) -> float:
+        return min(3, 3 * self.poll)
+
+    def retry(self, failures: int) -> float:
+        return min(30, self.poll * 2.0 ** min(failures, 16))
+
+
+@dataclass(slots=True)
+class Cycles:
+    """Since the daemon started."""
+
+    done: int = 0
+    missed: int = 0
+    last_close: int = 0
+    last_seconds: float = 0
+
+
+@dataclass
+class Loop:
+    session: TradingSession
+    sync_clock: Callable[[], Awaitable[object]]
+    book: Callable[[], RuleBook]
+    supervisor: Supervisor
+    timing: LoopTiming
+    deadlines: Deadlines = field(default_factory=Deadlines)
+    cycles: Cycles = field(default_factory=Cycles)
+
+    def __post_init__(self) -> None:
+        self._engine, self._journal = self.session.engine, self.session.journal
+        self._stopping = asyncio.Event()
+        self._cycle: asyncio.Task[None] | None = None
+        self._reconciling: asyncio.Task[None] | None = None
+        self._begun, self._failures, self._retry_at = 0, 0, 0.0
+        self._unanswered: dict[str, float] = {}
+
+    def start(self, after_cycle: Callable[[], None]) -> None:
+        self._after_cycle = after_cycle
+        self.deadlines.expect(RECONCILIATION, self.timing.reconcile_limit)
+        self.deadlines.expect(TICKS, self.timing.tick_limit)
+        self._reconciling = asyncio.create_task(self._reconcile())
+        self.supervisor.every(self.timing.poll, TICKS, self._tick)
+
+    async def stop(self) -> None:
+        """Finish the order in hand and send no other. Stops stay on the exchange."""
+        self._stopping.set()
+        async with self._engine.ordering:
+            if self._cycle and self._cycle.cancel():
+                logger.warning("The cycle of {} is cut short.", iso(self._begun))
+                await asyncio.wait([self._cycle], timeout=self.timing.shutdown)
+        if self._reconciling:
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._reconciling, self.timing.shutdown)
+        if self._journal.live_trades():
+            await self._settle()
+
+    async def _tick(self) -> None:
+        with self._asking_exchange(TICKS):
+            await self.sync_clock()
+            self._start_cycle(self._engine.clock.now())
+        self.deadlines.expect(TICKS, self.timing.tick_limit)
+
+    def _start_cycle(self, now: int) -> None:
+        if self._stopping.is_set() or (self._cycle and not self._cycle.done()):
+            return
+        timeframe = self._engine.market.timeframe
+        close = now - now % timeframe
+        self._mind_backward_clock(now, timeframe)
+        if close > self._begun:
+            self._count_missed(close, timeframe)
+            self._begun, self._failures, self._retry_at = close, 0, 0.0
+        if self._begun == close > self.cycles.last_close and time.monotonic() >= self._retry_at:
+            self._cycle = asyncio.create_task(self._run_cycle(close))
+
+    async def _run_cycle(self, close: int) -> None:
+        started = time.monotonic()
+        self.deadlines.expect(CYCLE, self.timing.cycle_limit)
+        # After a restart the desk still loads the candles, and the engine declines the close.
+        fresh, decisions = close > self._journal.engine_state().last_cycle, None
+        with self.supervisor.guard(CYCLE), self._asking_exchange(CYCLE):
+            decisions = await self.session.work(close, self.book())
+        self.deadlines.done(CYCLE)
+        if decisions is None and not (fresh and self._journal.engine_state().last_cycle == close):
+            self._retry_at = time.monotonic() + self.timing.retry(self._failures)
+            self._failures += 1
+            return
+        self.cycles.last_close, self.cycles.last_seconds = close, time.monotonic() - started
+        if fresh and decisions is not None:
+            self.cycles.done += 1
+            outcomes = Counter(decision.outcome for decision in decisions)
+            logger.info(
+                "Cycle {}: {} symbols in {:.1f} s, {}.",
+                iso(close),
+                len(self._engine.market.universe()),
+                self.cycles.last_seconds,
+                ", ".join(f"{n} {name}" for name, n in sorted(outcomes.items())) or "no setup",
+            )
+        with self.supervisor.guard("reporting the cycle"):
+            self._after_cycle()
+
+    def _count_missed(self, close: int, timeframe: int) -> None:
+        """Their setups are stale by now, so they are not caught up."""
+        last = max(self._journal.engine_state().last_cycle, self._begun - timeframe)
+        missed = (close - last - 1) // timeframe
+        if last > 0 and missed > 0:
+            self.cycles.missed += missed
+            first, final = iso(close - missed * timeframe), iso(close - timeframe)
+            which = f"{missed} closes, {first} to {final}" if missed > 1 else f"the close {first}"
+            logger.warning("Missed {}: no setup of that time is traded.", which)
+
+    def _mind_backward_clock(self, now: int, timeframe: int) -> None:
+        last = max(self._journal.engine_state().last_cycle, self._begun)
+        if now < last - timeframe:
+            self._engine.alerts.fault(
+                "clock behind",
+                f"The exchange's clock says {iso(now)}, but the last cycle was for {iso(last)}. "
+                "No cycle runs until it has caught up: is this the exchange that the home was for?",
+            )
+        else:
+            self._engine.alerts.clear("clock behind")
+
+    async def _reconcile(self) -> None:
+        while not self._stopping.is_set():
+            await self._reconcile_once()
+            with suppress(TimeoutError):
+                async with asyncio.timeout(self.timing.reconcile):
+                    await self._stopping.wait()
+
+    async def _reconcile_once(self) -> None:
+        with self.supervisor.guard(RECONCILIATION):
+            with self._asking_exchange(RECONCILIATION):
+                await self._engine.broker.reconcile()
+            self.deadlines.expect(RECONCILIATION, self.timing.reconcile_limit)
+
+    async def _settle(self) -> None:
+        """A last look, and more while an entry's fate is unknown: it may yet need its stop."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(self.timing.shutdown):
+                await self._reconcile_once()
+                while any(trade.state.pending for trade in self._journal.live_trades()):
+                    await asyncio.sleep(self.timing.poll)
+                    await self._reconcile_once()
+
+    @contextmanager
+    def _asking_exchange(self, work: str) -> Iterator[None]:
+        try:
+            yield
+        except PreflightError:
+            self._answered(work)
+        except ExchangeError as error:
+            now = time.monotonic()
+            if work not in self._unanswered:
+                logger.warning("The exchange failed {}, which will try again: {}", work, error)
+            if now - self._unanswered.setdefault(work, now) >= self.timing.outage_grace:
+                self._engine.alerts.fault("venue outage", f"The exchange keeps failing: {error}")
+        else:
+            self._answered(work)
+
+    def _answered(self, work: str) -> None:
+        if self._unanswered.pop(work, None) is not None and not self._unanswered:
+            logger.info("The exchange answers again.")
+            self._engine.alerts.clear("venue outage")

@@ -1,0 +1,191 @@
+"""MQTT: public records, a status and setups go out, and context notes come in. Nothing else does.
+
+Trading only ever appends to a bounded queue here, so no broker can hold it up.
+"""
+
+import asyncio
+import hashlib
+import json
+import re
+import socket
+import time
+from collections import deque
+from contextlib import suppress
+
+import aiomqtt
+from loguru import logger
+from pydantic import ValidationError
+
+from kestrel.config.home import Home
+from kestrel.config.settings import Settings
+from kestrel.domain.context import Note, make_note
+from kestrel.domain.decision import Decision
+from kestrel.domain.errors import InputError, JournalError
+from kestrel.domain.fields import Section
+from kestrel.domain.ports import Alerts, Clock
+from kestrel.domain.times import iso, parse_span, parse_time
+from kestrel.journal import queries
+from kestrel.journal.database import Database
+from kestrel.journal.notes import JournalNotes
+from kestrel.journal.public_log import holding_hours
+from kestrel.journal.tables import PropertyRow
+from kestrel.publiclog.delay import effective_delay, is_due
+from kestrel.wiring.mqtt import MqttBroker
+
+_CURSOR = "mqtt_seq"
+_QUEUED = 1000
+_LONGEST_PAUSE = 30
+
+_MAX_NOTE_BYTES = 16_384
+
+
+class MqttLink:
+    def __init__(self, settings: Settings, home: Home, database: Database, alerts: Alerts) -> None:
+        self._settings, self._database, self._alerts = settings, database, alerts
+        self._broker = MqttBroker(settings.mqtt, home)
+        root = home.root.resolve()
+        self._prefix = settings.mqtt.prefix or "kestrel/" + re.sub(r"[^\w.-]", "_", root.name)
+        # The same name at each start lets the broker keep the notes that were sent meanwhile.
+        place = f"{socket.gethostname()} {root!r} {self._prefix}"
+        self._name = "kestrel" + hashlib.sha256(place.encode()).hexdigest()[:16]
+        self._published = int(queries.stored_property(database, _CURSOR) or 0)
+        self._setups: deque[str] = deque(maxlen=_QUEUED)
+        self._connected_at: float | None = None
+
+    def offer(self, decision: Decision) -> None:
+        self._setups.append(setup_message(decision))
+
+    async def run(self, clock: Clock) -> None:
+        pause = self._settings.exchange.poll_seconds
+        while True:
+            self._connected_at = None
+            try:
+                await self._session(clock)
+            except* aiomqtt.MqttError as errors:
+                trouble = self._broker.trouble(errors.exceptions[0])
+                self._alerts.fault("mqtt", f"{trouble} Trading goes on.")
+            if self._connected_at and time.monotonic() - self._connected_at > _LONGEST_PAUSE:
+                pause = self._settings.exchange.poll_seconds
+            await asyncio.sleep(pause)
+            pause = min(2 * pause, _LONGEST_PAUSE)
+
+    async def _session(self, clock: Clock) -> None:
+        status, mode = f"{self._prefix}/public/status", self._settings.mode
+        offline = status_message(False, mode)
+        async with self._broker.client(
+            identifier=self._name,
+            clean_session=False,
+            will=aiomqtt.Will(status, offline, qos=1, retain=True),
+            max_queued_incoming_messages=_QUEUED,
+        ) as client:
+            try:
+                await client.subscribe(f"{self._prefix}/notes", qos=1)
+                await client.publish(status, status_message(True, mode), qos=1, retain=True)
+                self._connected_at = time.monotonic()
+                self._alerts.clear("mqtt")
+                logger.info("MQTT: on {} under {}/.", self._broker.address, self._prefix)
+                async with asyncio.TaskGroup() as both:
+                    both.create_task(self._publish(client, clock))
+                    both.create_task(self._take_notes(client, clock))
+            finally:
+                # A polite goodbye discards the will.
+                with suppress(aiomqtt.MqttError):
+                    await client.publish(status, offline, qos=1, retain=True, timeout=2)
+
+    async def _publish(self, client: aiomqtt.Client, clock: Clock) -> None:
+        """One at a time, each after the last one's acknowledgement, which keeps the order."""
+        while True:
+            while self._setups:
+                setup = self._setups[0]
+                await client.publish(f"{self._prefix}/private/setups", setup, qos=1)
+                if self._setups[0] is setup:
+                    self._setups.popleft()
+            if record := self._next_record(clock.now()):
+                seq, line = record
+                await client.publish(f"{self._prefix}/public/decisions", line, qos=1)
+                self._published = seq
+                self._database.stage(PropertyRow, _CURSOR, key=_CURSOR, value=str(seq))
+            else:
+                await asyncio.sleep(self._settings.exchange.poll_seconds)
+
+    def _next_record(self, now: int) -> tuple[int, str] | None:
+        for seq, line in queries.records_after(self._database, self._published, 1):
+            record = json.loads(line)
+            # A trade keeps the holding time that it was opened with, whatever the rules say now.
+            hours = holding_hours(self._database)[record["rules_hash"]]
+            delay = effective_delay(self._settings.feed, record["mode"], hours)
+            if is_due(parse_time(record["time"]), delay, now):
+                return seq, line
+        return None
+
+    async def _take_notes(self, client: aiomqtt.Client, clock: Clock) -> None:
+        async for message in client.messages:
+            # A retained note comes again with each connection, however old it is.
+            if message.retain or not message.payload:
+                continue
+            try:
+                await self._store_note(message.payload, clock)
+            except InputError as error:
+                logger.warning("MQTT: a note was refused: {}", error)
+            await asyncio.sleep(0)
+
+    async def _store_note(self, payload: bytes, clock: Clock) -> None:
+        while True:
+            try:
+                note = read_note(payload, clock.now())
+                if JournalNotes(self._database).add(note):
+                    logger.info("MQTT: a note on {}: {}", note.symbol or "the market", note.text)
+                return
+            except JournalError:
+                await asyncio.sleep(1)
+
+
+class _NoteMessage(Section):
+    text: str
+    symbol: str | None = None
+    source: str = "mqtt"
+    kind: str | None = None
+    ttl: str = "24h"
+
+
+def read_note(payload: bytes, now: int) -> Note:
+    """Raises InputError. A sender cannot say when a note was received."""
+    if len(payload) > _MAX_NOTE_BYTES:
+        raise InputError(f"it has {len(payload)} bytes, and {_MAX_NOTE_BYTES} is the most")
+    try:
+        sent = _NoteMessage.model_validate_json(payload)
+    except ValidationError as error:
+        first = error.errors()[0]
+        raise InputError(
+            f"{''.join(f'{key}: ' for key in first['loc'])[:60]}{first['msg']}. Send one JSON "
+            'object with "text", and as you like "symbol", "source", "kind" and "ttl"'
+        ) from None
+    expires = now + parse_span(sent.ttl)
+    return make_note(now, expires, sent.symbol, sent.source, sent.text, sent.kind)
+
+
+def setup_message(decision: Decision) -> str:
+    """Private: it has prices, and is not delayed."""
+    setup = decision.setup
+    return json.dumps(
+        {
+            "id": setup.id,
+            "time": iso(setup.time),
+            "symbol": setup.symbol,
+            "side": setup.side,
+            "playbook": setup.playbook,
+            "counter_signal": setup.counter_signal,
+            "score": setup.score,
+            "parts": dict(setup.parts),
+            "entry": f"{setup.entry:f}",
+            "stop": f"{setup.stop:f}",
+            "target": f"{setup.target:f}",
+            "outcome": decision.outcome,
+            "limit": decision.limit,
+        }
+    )
+
+
+def status_message(online: bool, mode: str) -> str:
+    """No threshold or streak: a reset would tell of an approval ahead of the feed's delay."""
+    return json.dumps({"status": "online" if online else "offline", "mode": mode})

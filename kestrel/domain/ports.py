@@ -1,0 +1,116 @@
+"""The engine's edges. Demo, replay and the daemon differ only in what stands behind these."""
+
+from collections.abc import Collection, Sequence
+from typing import Protocol, TypeVar
+
+from kestrel.domain.context import LessonText, Note
+from kestrel.domain.decision import Decision
+from kestrel.domain.engine_state import EngineState
+from kestrel.domain.market import History, Instrument, Quote
+from kestrel.domain.ruling import Advice, Question
+from kestrel.domain.setup import Setup
+from kestrel.domain.trade import Account, Exit, Tally, Trade
+
+Book_contra = TypeVar("Book_contra", contravariant=True)
+
+
+class Clock(Protocol):
+    def now(self) -> int: ...
+
+
+class Market(Protocol):
+    """Methods that ask an exchange raise ExchangeError when it gives no usable answer."""
+
+    @property
+    def timeframe(self) -> int: ...
+
+    async def advance(self, close: int, window: int, also: Collection[str]) -> None:
+        """Have `window` candles up to `close`, for the universe and for the symbols in `also`."""
+
+    def universe(self) -> Sequence[History]:
+        """What to scan. The same object for as long as its candles have not changed."""
+
+    def history(self, symbol: str) -> History | None:
+        """A recorded market's may run past the clock: read it with `Candles.closed_by`."""
+
+    def instrument(self, symbol: str) -> Instrument: ...
+
+    async def quote(self, symbol: str) -> Quote: ...
+
+    async def open_interest_change_pct(self, symbol: str, close: int) -> float | None:
+        """Over the 24 hours before `close`. None where it is not known; never raises."""
+
+
+class Advisor(Protocol[Book_contra]):
+    async def rule(self, question: Question, book: Book_contra) -> Advice:
+        """A failure comes back as advice with a cause, never as a ruling."""
+
+
+class Broker(Protocol):
+    """Owns every trade that is not final, and saves each change of one to its TradeStore."""
+
+    async def account(self) -> Account:
+        """Raises ExchangeError rather than guess. Includes an entry as soon as it was sent."""
+
+    async def enter(self, trade: Trade) -> Trade:
+        """Send a stored intent, at most once, and protect its fill. Faults end in a state."""
+
+    async def reconcile(self) -> None:
+        """Settle unknown orders, repair stops, book exits and close what is past its time."""
+
+    async def close(self, symbol: str, why: Exit) -> None: ...
+
+
+class TradeStore(Protocol):
+    """Answers from memory and never raises, so that no exit waits for the journal."""
+
+    def live_trades(self) -> Sequence[Trade]:
+        """Those not final. A broker reads this once, at start."""
+
+    def tally(self) -> Tally: ...
+
+    def save_trade(self, trade: Trade) -> None:
+        """Publishes the trade's decision when its entry is first known filled or rejected."""
+
+
+class DecisionStore(TradeStore, Protocol):
+    def engine_state(self) -> EngineState: ...
+
+    def save_state(self, engine_state: EngineState) -> None: ...
+
+    def record(self, decision: Decision, engine_state: EngineState) -> None:
+        """Store a decision that sends no order."""
+
+    async def save_intent(
+        self, decision: Decision, engine_state: EngineState, intent: Trade
+    ) -> None:
+        """Store an approval with its intent. Raises JournalError unless both are on disk."""
+
+
+class KillSwitch(Protocol):
+    def reason(self) -> str | None:
+        """Why entries are halted, or None. Where it cannot tell, they are halted."""
+
+    def halt(self, reason: str) -> None: ...
+
+
+class Notes(Protocol):
+    def active(self, symbol: str, time: int) -> Sequence[Note]:
+        """The symbol's and the market's notes that were received by `time` and still hold."""
+
+
+class Lessons(Protocol):
+    def pick(self, setup: Setup) -> Sequence[LessonText]:
+        """The lessons for a setup's brief, from those learned by its time."""
+
+
+class Alerts(Protocol):
+    """Never blocks and never raises."""
+
+    def fault(self, key: str, message: str) -> None:
+        """Tell the operator once; the same key stays quiet until it is cleared."""
+
+    def clear(self, key: str) -> None: ...
+
+    def event(self, message: str) -> None:
+        """Tell the operator of something that happened once, such as a fill."""

@@ -1,0 +1,1 @@
+"""One cycle, and the trading session that runs it at each close."""

@@ -1,0 +1,235 @@
+"""One cycle: scanner, limits, advisor, rules, sizing, limits again, journal, broker.
+
+The engine does not know its mode. It only opens positions: exits belong to the broker, so that none
+waits for a model. Whatever goes wrong on the way to an entry ends in no entry.
+"""
+
+import asyncio
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+from kestrel.domain.decision import AccountState, Decision, Verdict
+from kestrel.domain.engine_state import EngineState
+from kestrel.domain.errors import ExchangeError, JournalError
+from kestrel.domain.ports import (
+    Advisor,
+    Alerts,
+    Broker,
+    Clock,
+    DecisionStore,
+    KillSwitch,
+    Lessons,
+    Market,
+    Notes,
+)
+from kestrel.domain.ruling import CANDIDATE_LETTERS, Advice, Cause, Outcome, Question
+from kestrel.domain.setup import Setup
+from kestrel.domain.times import MINUTE
+from kestrel.domain.trade import Account, Trade, TradeState
+from kestrel.rules.account_state import account_state_for, refusal_key, resumed, track
+from kestrel.rules.book import RuleBook
+from kestrel.rules.judge import judge, within_reach
+from kestrel.rules.limits import is_stale
+from kestrel.rules.sizing import plan_order, screen
+from kestrel.rules.threshold import REFUSALS, next_streak
+from kestrel.scanner.scan import Scanner
+
+_COOLS_DOWN = REFUSALS | {Outcome.SWITCHED, Outcome.ABSTAINED, Outcome.ESCALATED}
+
+
+@dataclass(slots=True)
+class _Cycle:
+    book: RuleBook
+    streak: int
+    """What sets the threshold: a reset counts at once, refusals from the next cycle."""
+    contenders: dict[str, Setup] = field(default_factory=dict)
+    """Each symbol's best setup, best first."""
+    waiting: dict[str, Setup] = field(default_factory=dict)
+    """The contenders that no limit blocks and that have no decision yet."""
+    answers: dict[str, asyncio.Task[tuple[Question, Advice]]] = field(default_factory=dict)
+    decisions: list[Decision] = field(default_factory=list)
+
+
+@dataclass
+class Engine:
+    clock: Clock
+    market: Market
+    advisor: Advisor[RuleBook]
+    broker: Broker
+    journal: DecisionStore
+    switch: KillSwitch
+    notes: Notes
+    lessons: Lessons
+    alerts: Alerts
+    scanner: Scanner = field(default_factory=Scanner)
+    ordering: asyncio.Lock = field(default_factory=asyncio.Lock)
+    """Held from storing an intent until the broker has answered: take it before cancelling."""
+
+    def __post_init__(self) -> None:
+        self._engine_state = self.journal.engine_state()
+
+    async def cycle(self, close: int, book: RuleBook) -> list[Decision]:
+        """Decide on the setups of one candle close, once.
+
+        Raises ExchangeError where the account cannot be read; the cycle may then be tried again.
+        """
+        if close <= self._engine_state.last_cycle:
+            return []
+        account = await self.broker.account()
+        self._track_losses(account, close, book)
+        self.journal.save_state(self._engine_state)
+        setups = self.scanner.setups(self.market.universe(), book.playbooks, close)
+        if not setups:
+            return []
+        cycle = _Cycle(book, self._engine_state.consecutive_veto)
+        self._screen(cycle, setups, account)
+        try:
+            await self._rule(cycle)
+        finally:
+            for answer in cycle.answers.values():
+                answer.cancel()
+            await asyncio.gather(*cycle.answers.values(), return_exceptions=True)
+        return cycle.decisions
+
+    def _track_losses(self, account: Account, close: int, book: RuleBook) -> None:
+        performance = track(self._engine_state.performance, account, close)
+        if performance.drawdown_halted:
+            if self.switch.reason() is None:
+                performance = resumed(performance)
+        elif performance.drawdown_pct >= float(book.limits.max_drawdown_pct):
+            reason = f"drawdown of {performance.drawdown_pct:.1f}%"
+            self.switch.halt(reason)
+            self.alerts.event(f"Entries are halted by a {reason}. `kestrel resume` lifts the halt.")
+            performance = replace(performance, drawdown_halted=True)
+        self._engine_state = EngineState(
+            close, self._engine_state.consecutive_veto, self._engine_state.refusals, performance
+        )
+
+    def _screen(self, cycle: _Cycle, setups: Sequence[Setup], account: Account) -> None:
+        """Block what needs no call, on the cycle's opening state."""
+        for setup in setups:
+            if cycle.contenders.setdefault(setup.symbol, setup) is not setup:
+                self._block(cycle, setup, "outranked")
+            elif limit := screen(cycle.book.limits, setup, self._standing(setup, account)):
+                self._block(cycle, setup, limit)
+            elif not within_reach(cycle.book, setup.score, cycle.streak):
+                self._block(cycle, setup, "out_of_reach")
+            else:
+                cycle.waiting[setup.symbol] = setup
+
+    async def _rule(self, cycle: _Cycle) -> None:
+        """Fetch rulings together, and apply them in rank order."""
+        best = list(cycle.waiting.values())[: cycle.book.limits.max_rulings_per_cycle]
+        for setup in best:
+            self._start_asking(cycle, setup)
+        for setup in best:
+            if setup.symbol not in cycle.waiting:
+                continue
+            decision = await self._decide(cycle, setup, switched_from=None)
+            if decision.outcome is Outcome.SWITCHED and decision.switch_to in cycle.waiting:
+                target = cycle.waiting[decision.switch_to]
+                self._start_asking(cycle, target)
+                await self._decide(cycle, target, switched_from=setup.id)
+        for setup in cycle.waiting.values():
+            self._block(cycle, setup, "cycle_cap")
+
+    def _start_asking(self, cycle: _Cycle, setup: Setup) -> None:
+        if setup.symbol not in cycle.answers:
+            cycle.answers[setup.symbol] = asyncio.create_task(self._ask(cycle, setup))
+
+    async def _ask(self, cycle: _Cycle, setup: Setup) -> tuple[Question, Advice]:
+        # Blocked setups are candidates too, or the brief would change with the risk rules.
+        others = [other for other in cycle.contenders.values() if other is not setup]
+        question = Question(
+            setup,
+            tuple(others[: len(CANDIDATE_LETTERS)]),
+            await self.market.open_interest_change_pct(setup.symbol, setup.time),
+            tuple(self.notes.active(setup.symbol, setup.time)),
+            tuple(self.lessons.pick(setup)),
+            universe=tuple(history.symbol for history in self.market.universe()),
+        )
+        advice = await self.advisor.rule(question, cycle.book)
+        late = is_stale(cycle.book.limits, setup.time, self.clock.now())
+        if late and advice.ruling is not None:
+            advice = replace(advice, ruling=None, agreement=None, cause=Cause.STALE)
+        return question, advice
+
+    async def _decide(self, cycle: _Cycle, setup: Setup, switched_from: str | None) -> Decision:
+        del cycle.waiting[setup.symbol]
+        question, advice = await cycle.answers[setup.symbol]
+        losses = self.journal.tally().losing_streak
+        verdict = judge(cycle.book, advice, setup.side, setup.score, cycle.streak, losses)
+        self._count(cycle, setup, verdict)
+        symbols = (candidate.symbol for candidate in question.candidates)
+        decision = Decision(
+            setup,
+            verdict.outcome,
+            cycle.book.hash,
+            advice=advice,
+            verdict=verdict,
+            candidates=dict(zip(CANDIDATE_LETTERS, symbols, strict=False)),
+            switched_from=switched_from,
+            open_interest_change_pct=question.open_interest_change_pct,
+            notes=question.notes,
+            lessons=question.lessons,
+        )
+        decision = await self._size(decision, verdict, cycle.book)
+        if decision.plan is None:
+            self.journal.record(decision, self._engine_state)
+        else:
+            decision = await self._enter(decision, Trade(decision.id, setup.time, decision.plan))
+        cycle.decisions.append(decision)
+        return decision
+
+    def _count(self, cycle: _Cycle, setup: Setup, verdict: Verdict) -> None:
+        """Move the streak, and start the cooldown that keeps a no from being asked again."""
+        if verdict.outcome is Outcome.APPROVED:
+            cycle.streak = 0
+        since = setup.time - cycle.book.limits.refusal_cooldown_minutes * MINUTE
+        refusals = {key: time for key, time in self._engine_state.refusals.items() if time > since}
+        if verdict.outcome in _COOLS_DOWN:
+            refusals[refusal_key(setup)] = setup.time
+        streak = next_streak(self._engine_state.consecutive_veto, verdict.outcome)
+        self._engine_state = replace(self._engine_state, consecutive_veto=streak, refusals=refusals)
+
+    async def _size(self, decision: Decision, verdict: Verdict, book: RuleBook) -> Decision:
+        """Check the limits again, on the account and the price as they are now."""
+        if verdict.outcome is not Outcome.APPROVED:
+            return decision
+        setup = decision.setup
+        try:
+            instrument = self.market.instrument(setup.symbol)
+            quote = await self.market.quote(setup.symbol)
+            account = await self.broker.account()
+        except ExchangeError:
+            return replace(decision, outcome=Outcome.BLOCKED, limit="venue_unavailable")
+        # A position may have lost while the model thought.
+        self._track_losses(account, setup.time, book)
+        standing = self._standing(setup, account)
+        decision = replace(decision, standing=standing, quote=quote, instrument=instrument)
+        plan = plan_order(book.limits, setup, verdict.flinch, standing, quote, instrument)
+        if isinstance(plan, str):
+            return replace(decision, outcome=Outcome.BLOCKED, limit=plan)
+        return replace(decision, plan=plan)
+
+    async def _enter(self, decision: Decision, intent: Trade) -> Decision:
+        async with self.ordering:
+            try:
+                await self.journal.save_intent(decision, self._engine_state, intent)
+            except JournalError as error:
+                trade = intent.rejected(f"not sent, as the intent could not be stored: {error}")
+                self.journal.save_trade(trade)
+            else:
+                trade = await self.broker.enter(intent)
+        if trade.state is TradeState.REJECTED:
+            return replace(decision, outcome=Outcome.ORDER_FAILED)
+        return decision
+
+    def _block(self, cycle: _Cycle, setup: Setup, limit: str) -> None:
+        decision = Decision(setup, Outcome.BLOCKED, cycle.book.hash, limit)
+        self.journal.record(decision, self._engine_state)
+        cycle.decisions.append(decision)
+
+    def _standing(self, setup: Setup, account: Account) -> AccountState:
+        halted = self.switch.reason() is not None
+        return account_state_for(setup, account, self._engine_state, halted, self.clock.now())

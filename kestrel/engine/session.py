@@ -1,0 +1,97 @@
+"""The work of one candle close, and its wiring: the same in demo, replay and the daemon."""
+
+from collections.abc import Sequence
+
+from kestrel.domain.context import LessonText, Note
+from kestrel.domain.decision import Decision
+from kestrel.domain.paper import PaperSettings
+from kestrel.domain.ports import (
+    Advisor,
+    Alerts,
+    Broker,
+    Clock,
+    KillSwitch,
+    Lessons,
+    Market,
+    Notes,
+)
+from kestrel.domain.result import DecisionResult
+from kestrel.domain.setup import Setup
+from kestrel.domain.times import HOUR
+from kestrel.engine.cycle import Engine
+from kestrel.execution.paper import PaperBroker
+from kestrel.journal.journal import Journal
+from kestrel.journal.results import ResultStore
+from kestrel.rules.book import RuleBook
+from kestrel.scorecard.follower import Follower
+from kestrel.scorecard.results import PATIENCE, Costs
+
+
+class NoContext:
+    """Stands in for notes and lessons where there are none."""
+
+    def active(self, symbol: str, time: int) -> Sequence[Note]:
+        return ()
+
+    def pick(self, setup: Setup) -> Sequence[LessonText]:
+        return ()
+
+
+class TradingSession:
+    def __init__(
+        self, engine: Engine, journal: Journal, terms: PaperSettings | None = None
+    ) -> None:
+        """Results are net of the fee and slippage in `terms`, in every mode."""
+        self.engine, self.journal = engine, journal
+        costs = Costs.of(terms or PaperSettings())
+        self.follower = Follower(engine.market, ResultStore(journal.database), costs)
+        self.decision_results: list[DecisionResult] = []
+        """The results that the last call of `work` came to know."""
+        self._book: RuleBook | None = None
+        self._holding = self._window = 0
+        journal.on_decision = self._follow
+
+    async def work(self, close: int, book: RuleBook) -> list[Decision]:
+        """Bring candles and positions up to `close`, run the cycle, then settle results."""
+        engine = self.engine
+        self.decision_results = []
+        if book is not self._book:
+            self._use(book)
+        held = (trade.plan.symbol for trade in self.journal.live_trades())
+        await engine.market.advance(close, self._window, {*held, *self.follower.symbols})
+        await engine.broker.reconcile()
+        decisions = await engine.cycle(close, book)
+        self.decision_results = self.follower.advance(close)
+        self.journal.save()
+        return decisions
+
+    def _use(self, book: RuleBook) -> None:
+        self.journal.use_book(book)
+        self._book, self._holding = book, book.limits.max_holding_hours * HOUR
+        timeframe = self.engine.market.timeframe
+        # A result is worked out from all of its setup's candles, so the window must hold them.
+        lifetime = (self._holding + PATIENCE) // timeframe + 1
+        self._window = max(book.playbooks.window(timeframe), lifetime)
+
+    def _follow(self, decision: Decision, seq: int | None) -> None:
+        self.follower.follow(decision, seq, decision.setup.time + self._holding)
+
+
+def build_session(
+    terms: PaperSettings,
+    clock: Clock,
+    market: Market,
+    advisor: Advisor[RuleBook],
+    journal: Journal,
+    switch: KillSwitch,
+    alerts: Alerts,
+    *,
+    broker: Broker | None = None,
+    notes: Notes | None = None,
+    lessons: Lessons | None = None,
+) -> TradingSession:
+    """With no `broker`, it trades on paper."""
+    broker = broker or PaperBroker(terms, clock, market, journal, switch)
+    notes, lessons = notes or NoContext(), lessons or NoContext()
+    engine = Engine(clock, market, advisor, broker, journal, switch, notes, lessons, alerts)
+    return TradingSession(engine, journal, terms)

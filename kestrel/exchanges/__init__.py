@@ -1,0 +1,1 @@
+"""Binance, Bybit and OKX behind one port."""

@@ -1,0 +1,171 @@
+"""What the three exchanges share: the table of contracts, and strict reading of replies."""
+
+import asyncio
+from abc import ABC, abstractmethod
+from collections.abc import Awaitable, Callable, Coroutine, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from decimal import Decimal
+from functools import wraps
+from typing import Any, ParamSpec, TypeVar
+
+import numpy as np
+
+from kestrel.domain.errors import ExchangeError
+from kestrel.domain.market import Candles, Instrument, Quote, Series
+from kestrel.domain.source import Listing
+from kestrel.domain.times import DAY, MINUTE
+from kestrel.domain.trade import ZERO
+from kestrel.exchanges.client import Client
+from kestrel.exchanges.port import ExchangePosition, Reason, Rejected
+
+P = ParamSpec("P")
+T = TypeVar("T")
+Row = Mapping[str, Any]
+
+MOST_PAGES = 200
+_TAKER_FEE = Decimal("0.0005")
+
+
+@dataclass(frozen=True, slots=True)
+class Contract:
+    listing: Listing
+    trading: bool
+    size: Decimal = Decimal(1)
+    """The coins in one of the units that the exchange counts in."""
+
+
+def strict(read: Callable[P, Awaitable[T]]) -> Callable[P, Coroutine[Any, Any, T]]:
+    """A reply of the wrong shape is an ExchangeError, like no reply."""
+
+    @wraps(read)
+    async def checked(*args: P.args, **kwargs: P.kwargs) -> T:
+        try:
+            return await read(*args, **kwargs)
+        except (LookupError, TypeError, ValueError, ArithmeticError, AttributeError) as error:
+            what = f"{read.__qualname__}, {type(error).__name__}"
+            raise ExchangeError(f"the exchange's reply has an unexpected shape ({what})") from None
+
+    return checked
+
+
+class BaseMarket(ABC):
+    def __init__(self, client: Client) -> None:
+        self._client = client
+        self._contracts: dict[str, Contract] = {}
+
+    @abstractmethod
+    async def _read_contracts(self) -> Mapping[str, Contract]: ...
+
+    async def server_time(self) -> int:
+        return await self._client.server_time()
+
+    async def listings(self) -> Mapping[str, Listing]:
+        contracts = await self._read_contracts()
+        if not contracts:
+            raise ExchangeError("the exchange lists no USDT perpetual")
+        # A delisted contract stays in the table: its last fills have still to be read.
+        self._contracts.update(contracts)
+        return {name: each.listing for name, each in contracts.items() if each.trading}
+
+    async def contract(self, symbol: str) -> Contract:
+        if symbol not in self._contracts:
+            await self.listings()
+        if symbol not in self._contracts:
+            raise Rejected(Reason.UNLISTED, f"the exchange does not list {symbol}")
+        return self._contracts[symbol]
+
+    async def aclose(self) -> None:
+        await self._client.aclose()
+
+
+class BaseExchange(ABC):
+    def __init__(self, client: Client, market: BaseMarket, testnet: bool) -> None:
+        self._client, self._market, self._testnet = client, market, testnet
+        self._next_holdings: asyncio.Task[Mapping[str, ExchangePosition]] | None = None
+
+    @abstractmethod
+    async def _read_holdings(self) -> Mapping[str, ExchangePosition]: ...
+
+    async def server_time(self) -> int:
+        return await self._client.server_time()
+
+    async def instrument(self, symbol: str, afresh: bool = False) -> Instrument:
+        if afresh:
+            await self._market.listings()
+        return (await self._market.contract(symbol)).listing.instrument
+
+    async def positions(self) -> Mapping[str, ExchangePosition]:
+        """Those who ask at the same moment share a request, which has not yet been sent."""
+        if self._next_holdings is None:
+            self._next_holdings = asyncio.create_task(self._shared_holdings())
+            self._next_holdings.add_done_callback(lambda t: t.cancelled() or t.exception())
+        return await asyncio.shield(self._next_holdings)
+
+    async def aclose(self) -> None:
+        await self._client.aclose()
+
+    async def _shared_holdings(self) -> Mapping[str, ExchangePosition]:
+        await asyncio.sleep(max(0.001, self._client.delay("positions")))
+        self._next_holdings = None
+        return await self._read_holdings()
+
+
+def rows(value: Any) -> list[Any]:
+    if not isinstance(value, list):
+        raise TypeError("not a list")
+    return value
+
+
+def number(value: Any) -> Decimal:
+    result = Decimal(str(value))
+    if not result.is_finite():
+        raise ValueError("not a number")
+    return result
+
+
+def optional(value: Any) -> Decimal:
+    """Exchanges write "", null or 0 for a number that they do not have."""
+    return number(value) if value else ZERO
+
+
+def text(value: Decimal) -> str:
+    return f"{value.normalize():f}"
+
+
+def fee_in_usdt(fee: Decimal, coin: str, notional: Decimal) -> Decimal:
+    """A fee paid in another coin, such as BNB, is booked at the usual taker rate."""
+    return fee if coin in ("", "USDT") else notional * _TAKER_FEE
+
+
+def spread_pct(bid: Any, ask: Any) -> Decimal | None:
+    low, high = optional(bid), optional(ask)
+    return (high - low) / low * 100 if 0 < low <= high else None
+
+
+def quote_of(symbol: str, time: Any, bid: Any, ask: Any, mark: Any) -> Quote:
+    prices = [optional(price) for price in (bid, ask, mark)]
+    if min(prices) <= 0:
+        raise ExchangeError(f"the exchange has no price for {symbol}")
+    return Quote(int(time), *prices)
+
+
+def candles_of(page: Any, timeframe: int, since: int, count: int, volume: int = 5) -> Candles:
+    """From rows that begin with time, open, high, low and close, in any order."""
+    by_time = {int(row[0]): (*row[1:5], row[volume]) for row in rows(page)}
+    times = sorted(time for time in by_time if since <= time < since + count * timeframe)
+    values = np.array([by_time[time] for time in times], dtype=float).reshape(len(times), 5)
+    sound = np.isfinite(values).all(axis=1) & (values[:, :4] > 0).all(axis=1)
+    return Candles(timeframe, np.array(times, np.int64)[sound], *values[sound].T.copy())
+
+
+def series_of(points: Iterable[Sequence[Any]], since: int) -> Series:
+    """From pairs of time and value. Binance stamps a settlement a few milliseconds late."""
+    by_time = {int(time) // MINUTE * MINUTE: float(number(value)) for time, value in points}
+    times = sorted(time for time in by_time if time >= since)
+    return Series(np.array(times, np.int64), np.array([by_time[time] for time in times], float))
+
+
+def weeks(since: int, until: int) -> Iterator[tuple[int, int]]:
+    """Binance and Bybit answer for at most seven days at a time. Both ends are included."""
+    for start in range(since, until + 1, 7 * DAY):
+        yield start, min(start + 7 * DAY - 1, until)

@@ -1,0 +1,36 @@
+"""What Binance's error codes mean, and how fast it may be asked."""
+
+from typing import Any
+
+from kestrel.exchanges.client import Dialect
+from kestrel.exchanges.port import Reason
+
+
+def _error(reply: Any) -> tuple[str, str] | None:
+    code = str(reply.get("code", 200)) if isinstance(reply, dict) else "200"
+    return None if code in ("200", "0") else (code, str(reply.get("msg")))
+
+
+DIALECT = Dialect(
+    name="Binance",
+    clock="GET fapiPublic time",
+    read_time=lambda reply: int(reply["serverTime"]),
+    read_error=_error,
+    refusals={
+        Reason.CLOCK: "-1021 -5028",
+        Reason.BUSY: "-1003 -1008 -1015",
+        Reason.KEY: "-1002 -1022 -2008 -2014 -2015",
+        Reason.CROSSED: "-2021 -4142",
+        Reason.NOTHING_TO_REDUCE: "-2022",
+        Reason.TOO_SMALL: "-4164 -4003 -4004",
+        Reason.DUPLICATE: "-4116",
+        Reason.NOT_FOUND: "-2011 -2013",
+        Reason.UNCHANGED: "-4046 -4059",
+        Reason.UNLISTED: "-1121 -1122 -4140 -4141",
+        Reason.INVALID: "-1102 -1106 -1111 -2018 -2019 -2027 -4005 -4014 -4015 -4028 -4045 -4047 "
+        "-4048 -4061 -4067 -4068 -4120 -4131 -4168 -4400",
+    },
+    outages="-1000 -1001 -1006 -1007",
+    # Of 2,400 a minute, this takes 1,300 at most. The rest is for orders and the clock.
+    lanes={"weight": (15, 400), "funding": (0.9, 220), "interest": (2, 200)},
+)

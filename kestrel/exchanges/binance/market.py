@@ -1,0 +1,91 @@
+"""Binance's public data. Each request has a weight, and they share one budget."""
+
+from collections.abc import Mapping
+
+from kestrel.domain.market import Candles, Instrument, Quote, Series
+from kestrel.domain.source import Activity, Listing
+from kestrel.domain.times import span_text
+from kestrel.exchanges import base
+from kestrel.exchanges.base import Contract, Row, number, optional, rows, strict
+from kestrel.exchanges.port import together
+
+_NEVER_DELISTS = 4133404800000
+_PAGE = 1000
+
+
+class BinanceMarket(base.BaseMarket):
+    page_size = _PAGE
+
+    @strict
+    async def _read_contracts(self) -> Mapping[str, Contract]:
+        reply = await self._client.public("GET fapiPublic exchangeInfo")
+        return {
+            row["symbol"]: _contract(row)
+            for row in rows(reply["symbols"])
+            if row["contractType"] == "PERPETUAL" and row["marginAsset"] == "USDT"
+        }
+
+    @strict
+    async def activity(self) -> Mapping[str, Activity]:
+        days, accounting = await together(
+            self._client.bulk("weight", 40, "GET fapiPublic ticker/24hr"),
+            self._client.bulk("weight", 5, "GET fapiPublic ticker/bookTicker"),
+        )
+        spreads = {
+            b["symbol"]: base.spread_pct(b["bidPrice"], b["askPrice"]) for b in rows(accounting)
+        }
+        return {
+            day["symbol"]: Activity(optional(day["quoteVolume"]), spreads.get(day["symbol"]))
+            for day in rows(days)
+        }
+
+    @strict
+    async def candles(self, symbol: str, timeframe: int, since: int, count: int) -> Candles:
+        count = min(count, _PAGE)
+        weight = 1 if count < 100 else 2 if count < 500 else 5
+        query = {"symbol": symbol, "interval": span_text(timeframe), "limit": count}
+        query |= {"startTime": since, "endTime": since + count * timeframe - 1}
+        page = await self._client.bulk("weight", weight, "GET fapiPublic klines", **query)
+        return base.candles_of(page, timeframe, since, count)
+
+    @strict
+    async def funding(self, symbol: str, since: int) -> Series:
+        points: list[tuple[int, str]] = []
+        for _ in range(base.MOST_PAGES):
+            query = {"symbol": symbol, "startTime": points[-1][0] + 1 if points else max(since, 1)}
+            route = "GET fapiPublic fundingRate"
+            page = rows(await self._client.bulk("funding", 1, route, limit=_PAGE, **query))
+            points += [(int(row["fundingTime"]), row["fundingRate"]) for row in page]
+            if len(page) < _PAGE:
+                break
+        return base.series_of(points, since)
+
+    @strict
+    async def open_interest(self, symbol: str, since: int) -> Series:
+        query = {"symbol": symbol, "period": "1h", "startTime": since, "limit": 500}
+        page = await self._client.bulk("interest", 1, "GET fapiData openInterestHist", **query)
+        return base.series_of(((r["timestamp"], r["sumOpenInterest"]) for r in rows(page)), since)
+
+    @strict
+    async def quote(self, symbol: str) -> Quote:
+        read_fills, index = await together(
+            self._client.public("GET fapiPublic ticker/bookTicker", symbol=symbol),
+            self._client.public("GET fapiPublic premiumIndex", symbol=symbol),
+        )
+        prices = read_fills["bidPrice"], read_fills["askPrice"], index["markPrice"]
+        return base.quote_of(symbol, index["time"], *prices)
+
+
+def _contract(row: Row) -> Contract:
+    filters = {each["filterType"]: each for each in row["filters"]}
+    lot = filters["MARKET_LOT_SIZE"]
+    instrument = Instrument(
+        tick=number(filters["PRICE_FILTER"]["tickSize"]),
+        lot=number(lot["stepSize"]),
+        min_quantity=number(lot["minQty"]),
+        min_notional=number(filters["MIN_NOTIONAL"]["notional"]),
+        max_quantity=number(lot["maxQty"]),
+    )
+    ends = int(row["deliveryDate"])
+    listing = Listing(instrument, int(row["onboardDate"]), ends if ends < _NEVER_DELISTS else None)
+    return Contract(listing, row["status"] == "TRADING")

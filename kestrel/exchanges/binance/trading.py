@@ -1,0 +1,227 @@
+"""Orders on Binance. Stops are "algo orders" with endpoints of their own, never attached."""
+
+from collections.abc import Mapping, Sequence
+from decimal import Decimal
+from typing import Any
+
+from kestrel.domain.setup import Side
+from kestrel.domain.trade import ZERO, Exit, OrderPlan
+from kestrel.exchanges import base
+from kestrel.exchanges.base import Row, number, optional, rows, strict, text
+from kestrel.exchanges.ids import stem_of
+from kestrel.exchanges.port import (
+    Balance,
+    ExchangePosition,
+    Fill,
+    KeyInfo,
+    Order,
+    Progress,
+    Reason,
+    Rejected,
+    together,
+    unless,
+)
+
+_PAGE = 1000
+_FORCED = {
+    "autoclose-": Exit.LIQUIDATION,
+    "adl_autoclose": Exit.LIQUIDATION,
+    "settlement_autoclose-": Exit.DELISTING,
+}
+
+
+class Binance(base.BaseExchange):
+    attaches = False
+
+    @strict
+    async def key_info(self) -> KeyInfo:
+        """No field tells a sub-account, and the demo environment cannot describe a key."""
+        config = await self._client.signed("GET fapiPrivate accountConfig")
+        balances = rows(await self._client.signed("GET fapiPrivateV3 balance"))
+        account, withdraws, obstacles = str(balances[0]["accountAlias"]), None, []
+        if config["multiAssetsMargin"]:
+            obstacles.append("isolated margin needs Single-Asset Mode: switch it on Binance")
+        if not self._testnet:
+            key = await self._client.signed("GET sapi account/apiRestrictions")
+            withdraws = bool(key["enableWithdrawals"])
+            if not key.get("enableFutures", True):
+                obstacles.append("the key may not trade futures: tick Enable Futures on Binance")
+        hedged = bool(config["dualSidePosition"])
+        return KeyInfo(account, withdraws, None, hedged, tuple(obstacles))
+
+    @strict
+    async def balance(self) -> Balance:
+        for row in rows((await self._client.signed("GET fapiPrivateV3 account"))["assets"]):
+            if row["asset"] == "USDT":
+                return Balance(number(row["marginBalance"]), number(row["availableBalance"]))
+        return Balance(ZERO, ZERO)
+
+    @strict
+    async def _read_holdings(self) -> Mapping[str, ExchangePosition]:
+        return {
+            row["symbol"]: ExchangePosition(
+                Side.LONG if amount > 0 else Side.SHORT,
+                abs(amount),
+                optional(row["entryPrice"]),
+                optional(row["markPrice"]),
+                optional(row.get("liquidationPrice")),
+            )
+            for row in rows(await self._client.signed("GET fapiPrivateV3 positionRisk"))
+            if (amount := number(row["positionAmt"]))
+        }
+
+    @strict
+    async def orders(self) -> Sequence[Order]:
+        plain, algos = await together(
+            self._client.signed("GET fapiPrivate openOrders"),
+            self._client.signed("GET fapiPrivate openAlgoOrders"),
+        )
+        return [
+            Order(row["symbol"], str(row["orderId"]), row["clientOrderId"], number(row["origQty"]))
+            for row in rows(plain)
+        ] + [_trigger(row) for row in rows(algos)]
+
+    @strict
+    async def triggers(self, symbol: str) -> Sequence[Order]:
+        reply = await self._client.signed("GET fapiPrivate openAlgoOrders", {"symbol": symbol})
+        return [_trigger(row) for row in rows(reply)]
+
+    async def prepare(self, symbol: str, leverage: int) -> None:
+        lever = {"symbol": symbol, "leverage": leverage}
+        await together(
+            self._isolate(symbol), self._client.signed("POST fapiPrivate leverage", lever)
+        )
+
+    @strict
+    async def enter(self, plan: OrderPlan, client_id: str, bracket_id: str) -> Progress | None:
+        order = _at_market(plan.symbol, plan.side is Side.LONG, plan.quantity, client_id)
+        return _progress(await self._client.signed("POST fapiPrivate order", order, again=False))
+
+    async def reduce(self, symbol: str, held: Side, quantity: Decimal, client_id: str) -> None:
+        order = _at_market(symbol, held is Side.SHORT, quantity, client_id)
+        await self._client.signed("POST fapiPrivate order", order | {"reduceOnly": "true"})
+
+    async def place(self, plan: OrderPlan, leg: Exit, quantity: Decimal, client_id: str) -> None:
+        order = {
+            "algoType": "CONDITIONAL",
+            "symbol": plan.symbol,
+            "side": "SELL" if plan.side is Side.LONG else "BUY",
+            "type": "STOP_MARKET" if leg is Exit.STOP else "TAKE_PROFIT_MARKET",
+            "quantity": text(quantity),
+            "triggerPrice": text(plan.stop if leg is Exit.STOP else plan.target),
+            "workingType": "MARK_PRICE",
+            "reduceOnly": "true",
+            "clientAlgoId": client_id,
+        }
+        await self._client.signed("POST fapiPrivate algoOrder", order)
+
+    @strict
+    async def progress(self, symbol: str, client_id: str) -> Progress | None:
+        query = {"symbol": symbol, "origClientOrderId": client_id}
+        row = await unless(Reason.NOT_FOUND, self._client.signed("GET fapiPrivate order", query))
+        return None if row is None else _progress(row)
+
+    @strict
+    async def fired(self, symbol: str, order_id: str) -> bool:
+        request = self._client.signed("GET fapiPrivate algoOrder", {"algoId": order_id})
+        row = await unless(Reason.NOT_FOUND, request)
+        return row is not None and row["algoStatus"] not in ("NEW", "CANCELED", "EXPIRED")
+
+    async def cancel(self, order: Order) -> None:
+        query = {"symbol": order.symbol, "algoId": order.id}
+        await self._client.signed("DELETE fapiPrivate algoOrder", query)
+
+    async def cancel_order(self, symbol: str, client_id: str) -> None:
+        query = {"symbol": symbol, "origClientOrderId": client_id}
+        await self._client.signed("DELETE fapiPrivate order", query)
+
+    @strict
+    async def fills(self, symbol: str, since: int, until: int) -> Sequence[Fill]:
+        trades = await self._history("userTrades", "id", {"symbol": symbol}, since, until)
+        names = await self._client_ids(symbol, {str(row["orderId"]) for row in trades})
+        if not all(map(stem_of, names.values())):
+            # A stop's trades hang on a child order, which has ids of its own.
+            algos = await self._history("allAlgoOrders", "algoId", {"symbol": symbol}, since, until)
+            names |= {str(row.get("actualOrderId")): row["clientAlgoId"] for row in algos}
+        trades.sort(key=lambda row: (int(row["time"]), int(row["id"])))
+        return [_fill(row, names[str(row["orderId"])]) for row in trades]
+
+    @strict
+    async def funding_paid(self, symbol: str, since: int, until: int) -> Decimal:
+        query = {"symbol": symbol, "incomeType": "FUNDING_FEE"}
+        incomes = await self._history("income", "tranId", query, since, until)
+        return -sum((number(row["income"]) for row in incomes), ZERO)
+
+    @strict
+    async def _isolate(self, symbol: str) -> None:
+        """A symbol that is isolated already may be refused for open orders that do not exist."""
+        margin = {"symbol": symbol, "marginType": "ISOLATED"}
+        try:
+            await unless(
+                Reason.UNCHANGED, self._client.signed("POST fapiPrivate marginType", margin)
+            )
+        except Rejected as rejection:
+            if rejection.why is not Reason.INVALID:
+                raise
+            config = await self._client.signed("GET fapiPrivate symbolConfig", {"symbol": symbol})
+            if {row["symbol"]: row["marginType"] for row in config}[symbol] != "ISOLATED":
+                raise
+
+    async def _history(self, path: str, key: str, query: Row, since: int, until: int) -> list[Row]:
+        found: dict[Any, Row] = {}
+        for start, end in base.weeks(since, until):
+            while True:
+                window = {**query, "startTime": start, "endTime": end, "limit": _PAGE}
+                page = rows(await self._client.signed(f"GET fapiPrivate {path}", window))
+                found |= {row[key]: row for row in page}
+                if len(page) < _PAGE:
+                    break
+                start = max(start + 1, int(page[-1].get("time") or page[-1]["createTime"]))
+        return list(found.values())
+
+    async def _client_ids(self, symbol: str, order_ids: set[str]) -> dict[str, str]:
+        """A trade names its order only by the exchange's id."""
+        names = {}
+        for order_id in sorted(order_ids):
+            query = {"symbol": symbol, "orderId": order_id}
+            row = await unless(
+                Reason.NOT_FOUND, self._client.signed("GET fapiPrivate order", query)
+            )
+            names[order_id] = row["clientOrderId"] if row else ""
+        return names
+
+
+def _at_market(symbol: str, buy: bool, quantity: Decimal, client_id: str) -> dict[str, str]:
+    return {
+        "symbol": symbol,
+        "side": "BUY" if buy else "SELL",
+        "type": "MARKET",
+        "quantity": text(quantity),
+        "newClientOrderId": client_id,
+        "newOrderRespType": "RESULT",
+    }
+
+
+def _progress(row: Row) -> Progress:
+    done = row["status"] not in ("NEW", "PARTIALLY_FILLED")
+    return Progress(done, number(row["executedQty"]), optional(row.get("avgPrice")))
+
+
+def _trigger(row: Row) -> Order:
+    price, kind = optional(row["triggerPrice"]), row["orderType"]
+    return Order(
+        row["symbol"],
+        str(row["algoId"]),
+        row["clientAlgoId"],
+        None if row.get("closePosition") else optional(row["quantity"]),
+        stop=price if kind == "STOP_MARKET" else None,
+        target=price if kind == "TAKE_PROFIT_MARKET" else None,
+    )
+
+
+def _fill(row: Row, client_id: str) -> Fill:
+    quantity, price = number(row["qty"]), number(row["price"])
+    fee = base.fee_in_usdt(abs(number(row["commission"])), row["commissionAsset"], quantity * price)
+    cause = next((why for start, why in _FORCED.items() if client_id.startswith(start)), None)
+    side = Side.LONG if row["side"] == "BUY" else Side.SHORT
+    return Fill(int(row["time"]), side, quantity, price, fee, client_id, cause)

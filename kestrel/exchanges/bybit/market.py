@@ -1,0 +1,83 @@
+"""Bybit's public data. Lists come newest first."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from kestrel.domain.market import Candles, Instrument, Quote, Series
+from kestrel.domain.source import Activity, Listing
+from kestrel.domain.times import MINUTE
+from kestrel.exchanges import base
+from kestrel.exchanges.base import Contract, Row, number, optional, rows, strict
+from kestrel.exchanges.bybit.dialect import LINEAR, pages
+
+
+class BybitMarket(base.BaseMarket):
+    page_size = 1000
+
+    @strict
+    async def _read_contracts(self) -> Mapping[str, Contract]:
+        return {
+            row["symbol"]: _contract(row)
+            for row in await pages(
+                self._client, "GET public v5/market/instruments-info", limit=1000
+            )
+            if row["contractType"] == "LinearPerpetual" and row["settleCoin"] == "USDT"
+        }
+
+    @strict
+    async def activity(self) -> Mapping[str, Activity]:
+        return {
+            row["symbol"]: Activity(
+                optional(row["turnover24h"]), base.spread_pct(row["bid1Price"], row["ask1Price"])
+            )
+            for row in await self._list("tickers")
+        }
+
+    @strict
+    async def candles(self, symbol: str, timeframe: int, since: int, count: int) -> Candles:
+        count = min(count, self.page_size)
+        window = {"start": since, "end": since + count * timeframe - 1, "limit": count}
+        page = await self._list("kline", symbol=symbol, interval=timeframe // MINUTE, **window)
+        return base.candles_of(page, timeframe, since, count)
+
+    @strict
+    async def funding(self, symbol: str, since: int) -> Series:
+        points: list[tuple[int, str]] = []
+        for _ in range(base.MOST_PAGES):
+            older = {"endTime": min(points)[0] - 1} if points else {}
+            page = await self._list("funding/history", symbol=symbol, limit=200, **older)
+            points += [(int(row["fundingRateTimestamp"]), row["fundingRate"]) for row in page]
+            if len(page) < 200 or min(points)[0] <= since:
+                break
+        return base.series_of(points, since)
+
+    @strict
+    async def open_interest(self, symbol: str, since: int) -> Series:
+        page = await self._list("open-interest", symbol=symbol, intervalTime="1h", limit=200)
+        return base.series_of(((row["timestamp"], row["openInterest"]) for row in page), since)
+
+    @strict
+    async def quote(self, symbol: str) -> Quote:
+        reply = await self._client.public("GET public v5/market/tickers", symbol=symbol, **LINEAR)
+        row = reply["result"]["list"][0]
+        prices = row["bid1Price"], row["ask1Price"], row["markPrice"]
+        return base.quote_of(symbol, reply["time"], *prices)
+
+    async def _list(self, path: str, **query: Any) -> list[Any]:
+        route = f"GET public v5/market/{path}"
+        return rows(
+            (await self._client.bulk("public", 1, route, **query, **LINEAR))["result"]["list"]
+        )
+
+
+def _contract(row: Row) -> Contract:
+    lot = row["lotSizeFilter"]
+    instrument = Instrument(
+        tick=number(row["priceFilter"]["tickSize"]),
+        lot=number(lot["qtyStep"]),
+        min_quantity=number(lot["minOrderQty"]),
+        min_notional=optional(lot.get("minNotionalValue")),
+        max_quantity=number(lot["maxMktOrderQty"]),
+    )
+    listing = Listing(instrument, int(row["launchTime"]), int(row["deliveryTime"] or 0) or None)
+    return Contract(listing, row["status"] == "Trading")

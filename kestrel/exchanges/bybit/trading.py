@@ -1,0 +1,217 @@
+"""Orders on Bybit, which accepts them before it carries them out.
+
+An entry carries a stop and a target that belong to the position.
+"""
+
+from collections.abc import Mapping, Sequence
+from decimal import Decimal
+from typing import Any
+
+from kestrel.domain.errors import ExchangeError
+from kestrel.domain.setup import Side
+from kestrel.domain.trade import ZERO, Exit, OrderPlan
+from kestrel.exchanges import base
+from kestrel.exchanges.base import Row, number, optional, rows, strict, text
+from kestrel.exchanges.bybit.dialect import LINEAR, pages
+from kestrel.exchanges.port import (
+    Balance,
+    ExchangePosition,
+    Fill,
+    KeyInfo,
+    Order,
+    Progress,
+    Reason,
+    unless,
+)
+
+_WORKING = ("Created", "New", "PartiallyFilled", "Untriggered", "Triggered")
+_CAUSES = {
+    "BustTrade": Exit.LIQUIDATION,
+    "AdlTrade": Exit.LIQUIDATION,
+    "Delivery": Exit.DELISTING,
+    "StopLoss": Exit.STOP,
+    "TakeProfit": Exit.TARGET,
+}
+
+
+class Bybit(base.BaseExchange):
+    attaches = True
+
+    @strict
+    async def key_info(self) -> KeyInfo:
+        """Hedge mode is set by symbol and shows only on positions, so one symbol is sampled."""
+        listed = await self._market.listings()
+        route, sample = "GET private v5/position/list", min(listed, key=lambda s: s != "BTCUSDT")
+        held = await pages(self._client, route, symbol=sample)
+        held += await pages(self._client, route, settleCoin="USDT")
+        hedged = any(int(row["positionIdx"]) for row in held)
+        if self._testnet:
+            return KeyInfo("demo", None, None, hedged)
+        key = (await self._client.signed("GET private v5/user/query-api"))["result"]
+        fix = "the key is read-only: give it read-write access to contract orders and positions"
+        withdraws = "Withdraw" in key["permissions"].get("Wallet", ())
+        obstacles = (fix,) if int(key["readOnly"]) else ()
+        return KeyInfo(str(key["userID"]), withdraws, bool(key["isMaster"]), hedged, obstacles)
+
+    @strict
+    async def balance(self) -> Balance:
+        """Under isolated margin the account's own totals are blank, so the coin's row is used."""
+        query = {"accountType": "UNIFIED", "coin": "USDT"}
+        reply = await self._client.signed("GET private v5/account/wallet-balance", query)
+        for row in rows(reply["result"]["list"][0]["coin"]):
+            if row["coin"] == "USDT":
+                tied = ("totalPositionIM", "totalOrderIM", "locked", "bonus")
+                free = number(row["walletBalance"]) - sum(optional(row.get(key)) for key in tied)
+                return Balance(number(row["equity"]), free)
+        return Balance(ZERO, ZERO)
+
+    @strict
+    async def _read_holdings(self) -> Mapping[str, ExchangePosition]:
+        held = await pages(
+            self._client, "GET private v5/position/list", settleCoin="USDT", limit=200
+        )
+        return {
+            row["symbol"]: ExchangePosition(
+                _side(row),
+                size,
+                *(optional(row[key]) for key in ("avgPrice", "markPrice", "liqPrice")),
+            )
+            for row in held
+            if (size := number(row["size"]))
+        }
+
+    async def orders(self) -> Sequence[Order]:
+        return await self._open(settleCoin="USDT")
+
+    async def triggers(self, symbol: str) -> Sequence[Order]:
+        return [order for order in await self._open(symbol=symbol) if order.stop or order.target]
+
+    @strict
+    async def prepare(self, symbol: str, leverage: int) -> None:
+        """The margin mode is the whole account's."""
+        account = (await self._client.signed("GET private v5/account/info"))["result"]
+        if account["marginMode"] != "ISOLATED_MARGIN":
+            route = "POST private v5/account/set-margin-mode"
+            await unless(
+                Reason.UNCHANGED, self._client.signed(route, {"setMarginMode": "ISOLATED_MARGIN"})
+            )
+        both = {"symbol": symbol, "buyLeverage": str(leverage), "sellLeverage": str(leverage)}
+        await unless(Reason.UNCHANGED, self._post("position/set-leverage", both))
+
+    async def enter(self, plan: OrderPlan, client_id: str, bracket_id: str) -> Progress | None:
+        order = _at_market(plan.symbol, plan.side is Side.LONG, plan.quantity, client_id)
+        order |= {"stopLoss": text(plan.stop), "takeProfit": text(plan.target), "tpslMode": "Full"}
+        order |= {"slTriggerBy": "MarkPrice", "tpTriggerBy": "MarkPrice"}
+        await self._post("order/create", order, again=False)
+        return None
+
+    async def reduce(self, symbol: str, held: Side, quantity: Decimal, client_id: str) -> None:
+        order = _at_market(symbol, held is Side.SHORT, quantity, client_id)
+        await self._post("order/create", order | {"reduceOnly": True})
+
+    async def place(self, plan: OrderPlan, leg: Exit, quantity: Decimal, client_id: str) -> None:
+        falls = (leg is Exit.STOP) == (plan.side is Side.LONG)
+        order = _at_market(plan.symbol, plan.side is Side.SHORT, quantity, client_id) | {
+            "triggerPrice": text(plan.stop if leg is Exit.STOP else plan.target),
+            "triggerDirection": 2 if falls else 1,
+            "triggerBy": "MarkPrice",
+            "reduceOnly": True,
+        }
+        await self._post("order/create", order)
+
+    @strict
+    async def progress(self, symbol: str, client_id: str) -> Progress | None:
+        if (row := await self._find(symbol, "orderLinkId", client_id)) is None:
+            return None
+        done = row["orderStatus"] not in _WORKING
+        return Progress(done, optional(row["cumExecQty"]), optional(row["avgPrice"]))
+
+    @strict
+    async def fired(self, symbol: str, order_id: str) -> bool:
+        row = await self._find(symbol, "orderId", order_id)
+        if row is None or row["orderStatus"] in ("Untriggered", "Deactivated"):
+            return False
+        return not str(row.get("cancelType")).startswith("CancelBy")
+
+    async def cancel(self, order: Order) -> None:
+        await self._post("order/cancel", {"symbol": order.symbol, "orderId": order.id})
+
+    async def cancel_order(self, symbol: str, client_id: str) -> None:
+        await self._post("order/cancel", {"symbol": symbol, "orderLinkId": client_id})
+
+    @strict
+    async def fills(self, symbol: str, since: int, until: int) -> Sequence[Fill]:
+        done = await self._executions(symbol, since, until)
+        return [_fill(row) for row in done if row["execType"] not in ("Funding", "Settle")]
+
+    @strict
+    async def funding_paid(self, symbol: str, since: int, until: int) -> Decimal:
+        paid = await self._executions(symbol, since, until, execType="Funding")
+        return sum((number(row["execFee"]) for row in paid), ZERO)
+
+    async def _executions(self, symbol: str, since: int, until: int, **only: str) -> list[Row]:
+        found: dict[str, Row] = {}
+        for start, end in base.weeks(since, until):
+            query = {"symbol": symbol, "startTime": start, "endTime": end, "limit": 100, **only}
+            page = await pages(self._client, "GET private v5/execution/list", **query)
+            found |= {row["execId"]: row for row in reversed(page)}
+        return sorted(found.values(), key=lambda row: int(row["execTime"]))
+
+    async def _find(self, symbol: str, key: str, value: str) -> Row | None:
+        """The live list forgets closed orders when the exchange restarts, and the history lags."""
+        for path in ("realtime", "history"):
+            query = LINEAR | {"symbol": symbol, key: value}
+            reply = await self._client.signed(f"GET private v5/order/{path}", query)
+            if found := [row for row in rows(reply["result"]["list"]) if row[key] == value]:
+                return dict(found[0])
+        return None
+
+    @strict
+    async def _open(self, **which: str) -> list[Order]:
+        found = await pages(self._client, "GET private v5/order/realtime", limit=50, **which)
+        unique = {row["orderId"]: row for row in found if row["orderStatus"] in _WORKING}
+        return [_order(row) for row in unique.values()]
+
+    @strict
+    async def _post(self, path: str, body: Row, again: bool = True) -> None:
+        reply = await self._client.signed(
+            f"POST private v5/{path}", {**LINEAR, **body}, again=again
+        )
+        if "retCode" not in reply:
+            raise ExchangeError("Bybit's reply says neither yes nor no")
+
+
+def _at_market(symbol: str, buy: bool, quantity: Decimal, client_id: str) -> dict[str, Any]:
+    return {
+        "symbol": symbol,
+        "side": "Buy" if buy else "Sell",
+        "orderType": "Market",
+        "qty": text(quantity),
+        "orderLinkId": client_id,
+        "positionIdx": 0,
+    }
+
+
+def _side(row: Row) -> Side:
+    return {"Buy": Side.LONG, "Sell": Side.SHORT}[row["side"]]
+
+
+def _order(row: Row) -> Order:
+    price = optional(row["triggerPrice"]) if row["orderStatus"] == "Untriggered" else ZERO
+    whole = row["stopOrderType"] in ("StopLoss", "TakeProfit")
+    is_stop = (int(row["triggerDirection"] or 0) == 2) == (row["side"] == "Sell")
+    return Order(
+        row["symbol"],
+        row["orderId"],
+        row["orderLinkId"] or "",
+        None if whole else number(row["qty"]),
+        stop=price if price and is_stop and row["orderType"] == "Market" else None,
+        target=price if price and not is_stop else None,
+        of_position=whole,
+    )
+
+
+def _fill(row: Row) -> Fill:
+    cause = _CAUSES.get(row["execType"]) or _CAUSES.get(row.get("stopOrderType", ""))
+    amounts = number(row["execQty"]), number(row["execPrice"]), optional(row["execFee"])
+    return Fill(int(row["execTime"]), _side(row), *amounts, row["orderLinkId"] or "", cause)

@@ -1,0 +1,216 @@
+"""Requests to one exchange. ccxt signs and carries them; the replies are judged here.
+
+ccxt's unified calls turn an empty reply into an empty list, and its exception classes do not say
+whether an order exists. So raw endpoints are called, and only a listed code counts as a refusal.
+No error that leaves this module holds a key or a signed address.
+"""
+
+import asyncio
+import logging
+import re
+import ssl
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+from kestrel.domain.errors import ExchangeError
+from kestrel.domain.text import one_line
+from kestrel.exchanges.port import Reason, Rejected, Unfamiliar
+
+_BULK_AT_ONCE = 8
+_BACK_OFF_SECONDS = 5.0
+# ccxt logs request headers, and with them the key, at DEBUG.
+_SILENT = logging.Logger("ccxt", logging.CRITICAL + 1)
+
+
+@dataclass(frozen=True, slots=True)
+class Dialect:
+    """How one exchange says that something went wrong, and how fast it may be asked."""
+
+    name: str
+    clock: str
+    """The route that tells the time."""
+    read_time: Callable[[Any], int]
+    read_error: Callable[[Any], tuple[str, str] | None]
+    """The code and the message of a reply that is not a success."""
+    refusals: Mapping[Reason, str]
+    """The codes, separated by spaces, that mean that nothing was done."""
+    outages: str
+    """The codes of a passing fault, after which the outcome is unknown."""
+    lanes: Mapping[str, tuple[float, float]]
+    """For each kind of paced request, the cost allowed a second and in one burst."""
+
+
+class Pacer:
+    """A token bucket. Unlike ccxt's, it saves up while idle and holds back only its own lane."""
+
+    def __init__(self, rate: float, burst: float) -> None:
+        self._rate, self._burst = rate, burst
+        self._paid_until = 0.0
+
+    def delay(self, cost: float, now: float) -> float:
+        self._paid_until = max(self._paid_until, now) + cost / self._rate
+        return max(0.0, self._paid_until - now - self._burst / self._rate)
+
+
+class Client:
+    """A route is a method, ccxt's name for a group of endpoints, and a path."""
+
+    def __init__(
+        self, ccxt_exchange: Any, dialect: Dialect, base_url: str | None, paced: bool
+    ) -> None:
+        self._ccxt_exchange, self._dialect, self._paced = ccxt_exchange, dialect, paced
+        self._whys = {
+            code: why for why, codes in dialect.refusals.items() for code in codes.split()
+        }
+        self._pacers = {lane: Pacer(*limits) for lane, limits in dialect.lanes.items()}
+        self._bulk = asyncio.Semaphore(_BULK_AT_ONCE)
+        self._offset: float | None = None
+        self._setting_clock = asyncio.Lock()
+        self._quiet_until = self._banned_until = 0.0
+        ccxt_exchange.handle_errors, ccxt_exchange.nonce, ccxt_exchange.logger = (
+            self._judge,
+            self._nonce,
+            _SILENT,
+        )
+        ccxt_exchange.ssl_context, ccxt_exchange.timeout_on_exit = _trust(ccxt_exchange.cafile), 0
+        if base_url:
+            ccxt_exchange.urls["api"] = {
+                group: base_url + re.sub(r"^https://[^/]+", "", url)
+                for group, url in ccxt_exchange.urls["api"].items()
+            }
+
+    async def server_time(self) -> int:
+        """Also sets the clock that requests are signed by, so the machine's own does not matter."""
+        reply = await self._request(self._dialect.clock, {})
+        try:
+            now = self._dialect.read_time(reply)
+        except (LookupError, TypeError, ValueError):
+            raise ExchangeError(f"{self._dialect.name} did not tell the time") from None
+        self._offset = now - time.monotonic() * 1000
+        return now
+
+    async def now(self) -> int:
+        """The exchange's time, without asking where it has been asked before."""
+        if self._offset is None:
+            await self._set_clock(None)
+        return self._nonce()
+
+    async def public(self, route: str, **params: Any) -> Any:
+        return await self._request(route, params)
+
+    async def bulk(self, lane: str, cost: float, route: str, **params: Any) -> Any:
+        """A public request that waits its turn. Nothing else ever waits behind it."""
+        async with self._bulk:
+            if self._paced:
+                self._keep_quiet(self._quiet_until)
+                await asyncio.sleep(self.delay(lane, cost))
+                self._keep_quiet(self._quiet_until)
+            return await self._request(route, params)
+
+    def delay(self, lane: str, cost: float = 1) -> float:
+        """Take a turn in a lane, if the exchange has such a one: the seconds until it comes."""
+        pacer = self._pacers.get(lane)
+        return pacer.delay(cost, time.monotonic()) if pacer and self._paced else 0
+
+    async def signed(self, route: str, params: Any = None, *, again: bool = True) -> Any:
+        """Refused for its timestamp, it resets the clock and, if `again`, is sent once more."""
+        await self.now()
+        offset = self._offset
+        try:
+            return await self._request(route, params or {})
+        except Rejected as rejection:
+            if rejection.why is not Reason.CLOCK:
+                raise
+            try:
+                await self._set_clock(offset)
+            except ExchangeError:
+                raise rejection from None
+            if not again:
+                raise
+        return await self._request(route, params or {})
+
+    async def aclose(self) -> None:
+        await self._ccxt_exchange.close()
+
+    async def _set_clock(self, wrong: float | None) -> None:
+        """Requests that were refused together share one reading: OKX allows five a second."""
+        async with self._setting_clock:
+            if self._offset == wrong:
+                await self.server_time()
+
+    async def _request(self, route: str, params: Any) -> Any:
+        method, group, path = route.split()
+        self._keep_quiet(self._banned_until)
+        try:
+            return await self._ccxt_exchange.request(path, [group], method, params)
+        except ExchangeError:
+            raise
+        except Exception as error:
+            # Only the class is kept: ccxt's messages quote the signed address.
+            kind = type(error.__cause__ or error).__name__
+        raise ExchangeError(f"{self._dialect.name} gave no answer to {method} {path} ({kind})")
+
+    def _keep_quiet(self, until: float) -> None:
+        if self._paced and (wait := until - time.monotonic()) > 0:
+            name = self._dialect.name
+            raise Rejected(
+                Reason.BUSY, f"{name} is limiting requests: none is sent for {wait:.0f} s"
+            )
+
+    def _nonce(self) -> int:
+        return int(time.monotonic() * 1000 + (self._offset or 0))
+
+    def _judge(
+        self,
+        status: int,
+        reason: str,
+        url: str,
+        method: str,
+        headers: Mapping[str, str],
+        text: str,
+        reply: Any,
+        *request: Any,
+    ) -> None:
+        """Stands in for ccxt's `handle_errors`."""
+        name, error = self._dialect.name, self._dialect.read_error(reply)
+        why = self._whys.get(error[0]) if error else None
+        if why is Reason.BUSY or status in (403, 418, 429):
+            self._back_off(status, headers)
+        if error is None:
+            if status in (418, 429):
+                raise Rejected(Reason.BUSY, f"{name} is limiting requests (HTTP {status})")
+            if status != 200 or reply is None:
+                raise ExchangeError(f"{name} sent a reply that cannot be used (HTTP {status})")
+            return
+        message = f"{name} answered {self._safe(error[0])}: {self._safe(error[1])}"
+        if why is not None:
+            raise Rejected(why, message)
+        passing = status >= 500 or error[0] in self._dialect.outages.split()
+        raise ExchangeError(message) if passing else Unfamiliar(message)
+
+    def _back_off(self, status: int, headers: Mapping[str, str]) -> None:
+        """Bulk requests make way at once. Orders go on trying, unless that would extend a ban."""
+        asked = next((value for key, value in headers.items() if key.lower() == "retry-after"), "")
+        until = time.monotonic() + (int(asked) if asked.isdecimal() else _BACK_OFF_SECONDS)
+        self._quiet_until = max(self._quiet_until, until)
+        if status == 418:
+            self._banned_until = until
+
+    def _safe(self, text: str) -> str:
+        """Bybit quotes the key when a signature is wrong."""
+        for secret in (
+            self._ccxt_exchange.apiKey,
+            self._ccxt_exchange.secret,
+            self._ccxt_exchange.password,
+        ):
+            if secret:
+                text = text.replace(secret, "***")
+        return one_line(re.sub(r"signature=\w+", "signature=***", text)[:200])
+
+
+@cache
+def _trust(cafile: str) -> ssl.SSLContext:
+    return ssl.create_default_context(cafile=cafile)

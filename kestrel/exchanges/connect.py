@@ -1,0 +1,69 @@
+"""Opens an exchange through ccxt, which is slow to import: load this package only where it is used.
+
+Opening makes no request. Each call makes a client of its own, so orders never wait for candles.
+"""
+
+from typing import Any
+
+import ccxt.async_support as ccxt
+
+from kestrel.domain.errors import InputError
+from kestrel.domain.source import MarketSource
+from kestrel.exchanges.binance import dialect as binance
+from kestrel.exchanges.binance.market import BinanceMarket
+from kestrel.exchanges.binance.trading import Binance
+from kestrel.exchanges.bybit import dialect as bybit
+from kestrel.exchanges.bybit.market import BybitMarket
+from kestrel.exchanges.bybit.trading import Bybit
+from kestrel.exchanges.client import Client, Dialect
+from kestrel.exchanges.okx import dialect as okx
+from kestrel.exchanges.okx.market import OkxMarket
+from kestrel.exchanges.okx.trading import Okx
+from kestrel.exchanges.port import Exchange
+from kestrel.exchanges.settings import ExchangeSettings
+
+_Market = type[BinanceMarket | BybitMarket | OkxMarket]
+_VENUES: dict[str, tuple[Dialect, _Market, type[Binance | Bybit | Okx]]] = {
+    "binanceusdm": (binance.DIALECT, BinanceMarket, Binance),
+    "bybit": (bybit.DIALECT, BybitMarket, Bybit),
+    "okx": (okx.DIALECT, OkxMarket, Okx),
+}
+_RECEIVE_WINDOW = 5000
+
+
+def open_source(
+    settings: ExchangeSettings, testnet: bool, *, timeout: float = 10.0, paced: bool = True
+) -> MarketSource:
+    """The public data. It never holds the key."""
+    dialect, market, _ = _VENUES[settings.id]
+    ccxt_exchange = ccxt_client(settings.id, testnet, timeout, {})
+    return market(Client(ccxt_exchange, dialect, settings.base_url, paced))
+
+
+def open_exchange(
+    settings: ExchangeSettings, testnet: bool, *, timeout: float = 4.0, paced: bool = True
+) -> Exchange:
+    """The trading side. The time-out leaves room for a stop after an entry whose reply is lost."""
+    names = {"api_key": "apiKey", "secret": "secret"}
+    if settings.id == "okx":
+        names["password"] = "password"
+    given = {name: getattr(settings, name) for name in names}
+    values = {name: key.get_secret_value().strip() if key else "" for name, key in given.items()}
+    if missing := [f"KESTREL_EXCHANGE__{name.upper()}" for name in names if not values[name]]:
+        raise InputError(f"trading on {settings.id} needs a key: set {' and '.join(missing)}")
+    dialect, market, exchange = _VENUES[settings.id]
+    ccxt_exchange = ccxt_client(settings.id, testnet, timeout, {names[n]: values[n] for n in names})
+    client = Client(ccxt_exchange, dialect, settings.base_url, paced)
+    return exchange(client, market(client), testnet)
+
+
+def ccxt_client(exchange: str, testnet: bool, timeout: float, keys: dict[str, str]) -> Any:
+    """Pointed at the exchange itself, or at its demo environment. It neither paces nor retries."""
+    options = {"recvWindow": _RECEIVE_WINDOW, "maxRetriesOnFailure": 0}
+    config = {"timeout": timeout * 1000, "enableRateLimit": False, "options": options}
+    ccxt_exchange = getattr(ccxt, exchange)(config | keys)
+    if testnet and exchange == "okx":
+        ccxt_exchange.set_sandbox_mode(True)
+    elif testnet:
+        ccxt_exchange.enable_demo_trading(True)
+    return ccxt_exchange

@@ -1,0 +1,95 @@
+"""OKX's public data, with sizes turned from contracts into coins."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from kestrel.domain.market import Candles, Instrument, Quote, Series
+from kestrel.domain.source import Activity, Listing
+from kestrel.domain.times import span_text
+from kestrel.domain.trade import ZERO
+from kestrel.exchanges import base
+from kestrel.exchanges.base import Contract, Row, number, optional, rows, strict
+from kestrel.exchanges.okx.dialect import PAGE, in_usdt, inst_id, symbol_of
+from kestrel.exchanges.port import together
+
+_RECENT_CANDLES = 1400
+
+
+class OkxMarket(base.BaseMarket):
+    page_size = 300
+
+    @strict
+    async def _read_contracts(self) -> Mapping[str, Contract]:
+        reply = await self._client.public("GET public public/instruments", instType="SWAP")
+        # A contract that has only been announced has no terms yet.
+        ready = [row for row in in_usdt(reply["data"]) if row["ctVal"] and row["tickSz"]]
+        return {symbol_of(row): _contract(row) for row in ready}
+
+    @strict
+    async def activity(self) -> Mapping[str, Activity]:
+        """There is no turnover in USDT, only in coins."""
+        return {
+            symbol_of(row): Activity(
+                optional(row["volCcy24h"]) * optional(row["last"]),
+                base.spread_pct(row["bidPx"], row["askPx"]),
+            )
+            for row in in_usdt(await self._list("tickers", "market/tickers", instType="SWAP"))
+        }
+
+    @strict
+    async def candles(self, symbol: str, timeframe: int, since: int, count: int) -> Candles:
+        count = min(count, self.page_size)
+        recent = await self._client.now() - since < _RECENT_CANDLES * timeframe
+        lane, path = ("candles", "candles") if recent else ("history", "history-candles")
+        query = {"instId": inst_id(symbol), "bar": span_text(timeframe).replace("h", "H")}
+        window = {"before": max(since - 1, 0), "after": since + count * timeframe, "limit": count}
+        page = await self._list(lane, f"market/{path}", **query, **window)
+        return base.candles_of(page, timeframe, since, count, volume=6)
+
+    @strict
+    async def funding(self, symbol: str, since: int) -> Series:
+        points: list[tuple[int, str]] = []
+        for _ in range(base.MOST_PAGES):
+            query = {"instId": inst_id(symbol), "limit": PAGE}
+            query |= {"after": min(points)[0]} if points else {}
+            page = await self._list("history", "public/funding-rate-history", **query)
+            points += [(int(r["fundingTime"]), r["realizedRate"] or r["fundingRate"]) for r in page]
+            if len(page) < PAGE or min(points)[0] <= since:
+                break
+        return base.series_of(points, since)
+
+    @strict
+    async def open_interest(self, symbol: str, since: int) -> Series:
+        path = "rubik/stat/contracts/open-interest-history"
+        page = await self._list("statistics", path, instId=inst_id(symbol), period="1H", limit=PAGE)
+        return base.series_of((row[:2] for row in page), since)
+
+    @strict
+    async def quote(self, symbol: str) -> Quote:
+        replies = await together(
+            self._client.public("GET public market/ticker", instId=inst_id(symbol)),
+            self._client.public(
+                "GET public public/mark-price", instType="SWAP", instId=inst_id(symbol)
+            ),
+        )
+        read_fills, mark = (reply["data"][0] for reply in replies)
+        return base.quote_of(
+            symbol, mark["ts"], read_fills["bidPx"], read_fills["askPx"], mark["markPx"]
+        )
+
+    async def _list(self, lane: str, path: str, **query: Any) -> list[Any]:
+        return rows((await self._client.bulk(lane, 1, f"GET public {path}", **query))["data"])
+
+
+def _contract(row: Row) -> Contract:
+    size = number(row["ctVal"])
+    caps = [cap for key in ("maxMktSz", "maxStopSz") if (cap := optional(row.get(key)))]
+    instrument = Instrument(
+        tick=number(row["tickSz"]),
+        lot=number(row["lotSz"]) * size,
+        min_quantity=number(row["minSz"]) * size,
+        min_notional=ZERO,
+        max_quantity=min(caps) * size if caps else None,
+    )
+    times = (int(row[key]) if row.get(key) else None for key in ("listTime", "expTime"))
+    return Contract(Listing(instrument, *times), row["state"] == "live", size)

@@ -1,0 +1,240 @@
+"""Orders on OKX. Sizes are in contracts, and the margin mode is named on each order.
+
+An entry carries its stop and target as one "oco" order, which appears once it is wholly filled.
+"""
+
+from collections.abc import Mapping, Sequence
+from decimal import Decimal
+from typing import Any
+
+from kestrel.domain.errors import ExchangeError
+from kestrel.domain.setup import Side
+from kestrel.domain.trade import ZERO, Exit, OrderPlan
+from kestrel.exchanges import base
+from kestrel.exchanges.base import Row, number, optional, rows, strict, text
+from kestrel.exchanges.ids import stem_of
+from kestrel.exchanges.okx.dialect import PAGE, in_usdt, inst_id, symbol_of
+from kestrel.exchanges.port import (
+    Balance,
+    ExchangePosition,
+    Fill,
+    KeyInfo,
+    Order,
+    Progress,
+    Reason,
+    Rejected,
+    together,
+    unless,
+)
+
+_CATEGORIES = {
+    "full_liquidation": Exit.LIQUIDATION,
+    "partial_liquidation": Exit.LIQUIDATION,
+    "adl": Exit.LIQUIDATION,
+    "delivery": Exit.DELISTING,
+}
+_SUBTYPES = {str(n): Exit.LIQUIDATION for n in (*range(100, 108), *range(125, 129))} | {
+    "112": Exit.DELISTING,
+    "113": Exit.DELISTING,
+}
+
+
+class Okx(base.BaseExchange):
+    attaches = True
+
+    @strict
+    async def key_info(self) -> KeyInfo:
+        config = (await self._ask("GET account/config"))[0]
+        allowed, obstacles = config["perm"].split(","), []
+        if "trade" not in allowed:
+            obstacles.append("the key may not trade: give it the Trade permission")
+        if str(config["acctLv"]) != "2":
+            obstacles.append("isolated margin needs the account in Futures mode: switch it on OKX")
+        master, hedged = config["uid"] == config["mainUid"], config["posMode"] != "net_mode"
+        return KeyInfo(str(config["uid"]), "withdraw" in allowed, master, hedged, tuple(obstacles))
+
+    @strict
+    async def balance(self) -> Balance:
+        for row in rows((await self._ask("GET account/balance", {"ccy": "USDT"}))[0]["details"]):
+            if row["ccy"] == "USDT":
+                return Balance(number(row["eq"]), number(row["availBal"]))
+        return Balance(ZERO, ZERO)
+
+    @strict
+    async def _read_holdings(self) -> Mapping[str, ExchangePosition]:
+        """A cross position is apart from the isolated one that Kestrel's orders act on."""
+        held = {}
+        found = in_usdt(await self._ask("GET account/positions", {"instType": "SWAP"}))
+        for row in sorted(found, key=lambda row: row["mgnMode"] == "isolated"):
+            if count := optional(row["pos"]):
+                side = Side.SHORT if count < 0 or row["posSide"] == "short" else Side.LONG
+                prices = (optional(row[key]) for key in ("avgPx", "markPx", "liqPx"))
+                held[symbol_of(row)] = ExchangePosition(
+                    side, abs(count) * await self._size(row), *prices
+                )
+        return held
+
+    @strict
+    async def orders(self) -> Sequence[Order]:
+        plain, *algos = await together(
+            self._pages("trade/orders-pending", "ordId"),
+            *(
+                self._pages("trade/orders-algo-pending", "algoId", ordType=kind)
+                for kind in ("conditional,oco", "trigger", "move_order_stop")
+            ),
+        )
+        return [
+            Order(symbol_of(row), row["ordId"], row.get("algoClOrdId") or row["clOrdId"], ZERO)
+            for row in in_usdt(plain)
+        ] + [await self._trigger(row) for page in algos for row in in_usdt(page)]
+
+    @strict
+    async def triggers(self, symbol: str) -> Sequence[Order]:
+        which = {"instId": inst_id(symbol), "ordType": "conditional,oco"}
+        found = await self._pages("trade/orders-algo-pending", "algoId", **which)
+        return [await self._trigger(row) for row in found]
+
+    async def prepare(self, symbol: str, leverage: int) -> None:
+        await self._market.contract(symbol)
+        body = {"instId": inst_id(symbol), "lever": str(leverage), "mgnMode": "isolated"}
+        await self._ask("POST account/set-leverage", body)
+
+    async def enter(self, plan: OrderPlan, client_id: str, bracket_id: str) -> Progress | None:
+        order = await self._order(plan.symbol, plan.side is Side.LONG, plan.quantity, client_id)
+        legs = _leg("sl", plan.stop) | _leg("tp", plan.target)
+        order["attachAlgoOrds"] = [legs | {"attachAlgoClOrdId": bracket_id}]
+        await self._ask("POST trade/batch-orders", [order], again=False)
+        return None
+
+    async def reduce(self, symbol: str, held: Side, quantity: Decimal, client_id: str) -> None:
+        order = await self._order(symbol, held is Side.SHORT, quantity, client_id)
+        await self._ask("POST trade/batch-orders", [order | {"reduceOnly": True}])
+
+    async def place(self, plan: OrderPlan, leg: Exit, quantity: Decimal, client_id: str) -> None:
+        order = await self._order(plan.symbol, plan.side is Side.SHORT, quantity, client_id)
+        order |= _leg("sl", plan.stop) if leg is Exit.STOP else _leg("tp", plan.target)
+        order |= {"ordType": "conditional", "algoClOrdId": client_id}
+        await self._ask(
+            "POST trade/order-algo", order | {"reduceOnly": True, "cxlOnClosePos": True}
+        )
+
+    @strict
+    async def progress(self, symbol: str, client_id: str) -> Progress | None:
+        if not (row := await self._find("order", instId=inst_id(symbol), clOrdId=client_id)):
+            return None
+        filled = optional(row["accFillSz"]) * (await self._market.contract(symbol)).size
+        done = row["state"] not in ("live", "partially_filled")
+        return Progress(done, filled, optional(row["avgPx"]))
+
+    @strict
+    async def fired(self, symbol: str, order_id: str) -> bool:
+        row = await self._find("order-algo", algoId=order_id)
+        return bool(row) and row["state"] not in ("live", "pause", "canceled")
+
+    async def cancel(self, order: Order) -> None:
+        body = [{"instId": inst_id(order.symbol), "algoId": order.id}]
+        await self._ask("POST trade/cancel-algos", body)
+
+    async def cancel_order(self, symbol: str, client_id: str) -> None:
+        await self._ask(
+            "POST trade/cancel-order", {"instId": inst_id(symbol), "clOrdId": client_id}
+        )
+
+    @strict
+    async def fills(self, symbol: str, since: int, until: int) -> Sequence[Fill]:
+        """A fill does not name the stop that it came from: its order does."""
+        query = {"instId": inst_id(symbol), "begin": since, "end": until}
+        if not (found := await self._pages("trade/fills-history", "billId", **query)):
+            return []
+        contract = await unless(Reason.UNLISTED, self._market.contract(symbol))
+        size = contract.size if contract else _size_by_fee(found)
+        unnamed = {row["ordId"] for row in found if row["ordId"] and not stem_of(row["clOrdId"])}
+        orders = {
+            n: await unless(Reason.UNLISTED, self._find("order", instId=inst_id(symbol), ordId=n))
+            for n in sorted(unnamed)
+        }
+        found.sort(key=lambda row: (int(row["ts"]), int(row["billId"])))
+        return [_fill(row, orders.get(row["ordId"]) or {}, size) for row in found]
+
+    @strict
+    async def funding_paid(self, symbol: str, since: int, until: int) -> Decimal:
+        """Isolated funding comes out of the position's margin, so `balChg` may be zero."""
+        bills = await self._pages("account/bills-archive", "billId", type=8, begin=since, end=until)
+        own = (row for row in bills if row["instId"] == inst_id(symbol))
+        return -sum((optional(row["pnl"]) or optional(row["balChg"]) for row in own), ZERO)
+
+    async def _order(self, symbol: str, buy: bool, coins: Decimal, name: str) -> dict[str, Any]:
+        return {
+            "instId": inst_id(symbol),
+            "tdMode": "isolated",
+            "side": "buy" if buy else "sell",
+            "ordType": "market",
+            "sz": text(coins / (await self._market.contract(symbol)).size),
+            "clOrdId": name,
+        }
+
+    async def _trigger(self, row: Row) -> Order:
+        return Order(
+            symbol_of(row),
+            row["algoId"],
+            row["algoClOrdId"],
+            None
+            if row.get("closeFraction") == "1"
+            else optional(row["sz"]) * await self._size(row),
+            stop=optional(row.get("slTriggerPx")) or None,
+            target=optional(row.get("tpTriggerPx")) or None,
+        )
+
+    async def _size(self, row: Row) -> Decimal:
+        """One contract that is no longer listed must not make the whole account unreadable."""
+        contract = await unless(Reason.UNLISTED, self._market.contract(symbol_of(row)))
+        return contract.size if contract else Decimal(1)
+
+    async def _find(self, kind: str, **query: str) -> Row:
+        found = await unless(Reason.NOT_FOUND, self._ask(f"GET trade/{kind}", query))
+        return {} if found is None else found[0]
+
+    async def _pages(self, path: str, key: str, **query: Any) -> list[Row]:
+        found: list[Row] = []
+        for _ in range(base.MOST_PAGES):
+            older = {"after": found[-1][key]} if found else {}
+            page = await self._ask(
+                f"GET {path}", {"instType": "SWAP", "limit": PAGE} | query | older
+            )
+            found += page
+            if len(page) < PAGE:
+                return found
+        raise ExchangeError("OKX's list has no last page")
+
+    @strict
+    async def _ask(self, route: str, params: Any = None, again: bool = True) -> list[Any]:
+        reply = await self._client.signed(route.replace(" ", " private "), params, again=again)
+        return rows(reply["data"])
+
+
+def _leg(kind: str, price: Decimal) -> dict[str, str]:
+    """An order price of -1 means at market."""
+    return {f"{kind}TriggerPx": text(price), f"{kind}OrdPx": "-1", f"{kind}TriggerPxType": "mark"}
+
+
+def _size_by_fee(fills: Sequence[Row]) -> Decimal:
+    """A delisted contract's size is published nowhere, but its fees were charged on it."""
+    for row in fills:
+        if (fee := optional(row["fee"])) and (rate := optional(row.get("feeRate"))):
+            size = abs(fee / rate) / number(row["fillPx"]) / number(row["fillSz"])
+            return Decimal(f"{size:.3g}")
+    raise Rejected(
+        Reason.UNLISTED, "OKX no longer lists the contract, so its fills cannot be sized"
+    )
+
+
+def _fill(row: Row, order: Row, size: Decimal) -> Fill:
+    return Fill(
+        int(row["ts"]),
+        Side.LONG if row["side"] == "buy" else Side.SHORT,
+        number(row["fillSz"]) * size,
+        number(row["fillPx"]),
+        -optional(row["fee"]),
+        order.get("algoClOrdId") or row["clOrdId"],
+        _SUBTYPES.get(row.get("subType", "")) or _CATEGORIES.get(order.get("category", "")),
+    )

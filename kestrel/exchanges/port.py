@@ -1,0 +1,194 @@
+"""The trading side of an exchange, as the broker sees it. Quantities are in the base coin.
+
+A request ends in one of three ways: an answer, `Refused` (nothing happened), or any other
+ExchangeError (it may have happened).
+"""
+
+import asyncio
+from collections.abc import Awaitable, Mapping, Sequence
+from dataclasses import dataclass
+from decimal import Decimal
+from enum import Enum, auto
+from typing import Any, Protocol, TypeVar
+
+from kestrel.domain.errors import ExchangeError
+from kestrel.domain.market import Instrument
+from kestrel.domain.setup import Side
+from kestrel.domain.trade import ZERO, Exit, OrderPlan
+
+T = TypeVar("T")
+
+
+class Reason(Enum):
+    """What an exchange's refusal means."""
+
+    CLOCK = auto()
+    BUSY = auto()
+    KEY = auto()
+    CROSSED = auto()
+    NOTHING_TO_REDUCE = auto()
+    TOO_SMALL = auto()
+    DUPLICATE = auto()
+    NOT_FOUND = auto()
+    UNCHANGED = auto()
+    UNLISTED = auto()
+    INVALID = auto()
+
+
+class Rejected(ExchangeError):
+    """The reply carried a code that is known to mean that nothing was done."""
+
+    def __init__(self, why: Reason, message: str) -> None:
+        super().__init__(message)
+        self.why = why
+
+
+class Unfamiliar(ExchangeError):
+    """The exchange is up, and answered with a code that is on no list. The outcome is unknown."""
+
+
+def rejected_for(error: BaseException | None, *whys: Reason) -> bool:
+    return isinstance(error, Rejected) and error.why in whys
+
+
+async def unless(why: Reason, request: Awaitable[T]) -> T | None:
+    """None where the request is refused for that reason."""
+    try:
+        return await request
+    except Rejected as rejection:
+        if rejection.why is not why:
+            raise
+        return None
+
+
+async def together(*requests: Awaitable[Any]) -> list[Any]:
+    """Like `gather`, but a failure leaves no request running."""
+    replies = await asyncio.gather(*requests, return_exceptions=True)
+    for reply in replies:
+        if isinstance(reply, BaseException):
+            raise reply
+    return replies
+
+
+@dataclass(frozen=True, slots=True)
+class KeyInfo:
+    """What the exchange says of a key and its account. None is "cannot tell"."""
+
+    account: str
+    can_withdraw: bool | None
+    master: bool | None
+    hedged: bool
+    obstacles: tuple[str, ...] = ()
+    """Whatever else rules out trading, each with its fix."""
+
+
+@dataclass(frozen=True, slots=True)
+class Balance:
+    equity: Decimal
+    """USDT, with open gains and losses."""
+    available: Decimal
+
+
+@dataclass(frozen=True, slots=True)
+class ExchangePosition:
+    """A position as the exchange reports it. A price that it did not give is zero."""
+
+    side: Side
+    quantity: Decimal
+    price: Decimal
+    mark: Decimal
+    liquidation: Decimal
+
+
+@dataclass(frozen=True, slots=True)
+class Progress:
+    """How far a market order has got."""
+
+    done: bool
+    filled: Decimal
+    price: Decimal = ZERO
+
+
+@dataclass(frozen=True, slots=True)
+class Order:
+    """An open order. One that is both a stop and a target has both prices."""
+
+    symbol: str
+    id: str
+    client_id: str
+    quantity: Decimal | None
+    """None where it closes the whole position, whatever its size."""
+    stop: Decimal | None = None
+    target: Decimal | None = None
+    of_position: bool = False
+    """It belongs to the position, has no client id, and goes when the position goes."""
+
+
+@dataclass(frozen=True, slots=True)
+class Fill:
+    time: int
+    side: Side
+    """LONG is a purchase."""
+    quantity: Decimal
+    price: Decimal
+    fee: Decimal
+    client_id: str
+    """Of the order behind it; for a triggered order, of the stop or target that it came from."""
+    cause: Exit | None = None
+    """Where the exchange itself says why."""
+
+
+class Exchange(Protocol):
+    """A list is whole or the call raises: no failed read looks like an empty one."""
+
+    @property
+    def attaches(self) -> bool:
+        """Whether an entry carries its stop and target with it."""
+
+    async def server_time(self) -> int: ...
+
+    async def key_info(self) -> KeyInfo: ...
+
+    async def instrument(self, symbol: str, afresh: bool = False) -> Instrument: ...
+
+    async def balance(self) -> Balance: ...
+
+    async def positions(self) -> Mapping[str, ExchangePosition]:
+        """Never read before the call began, though callers may share one request."""
+
+    async def orders(self) -> Sequence[Order]:
+        """Of every kind, on every symbol. Costly."""
+
+    async def triggers(self, symbol: str) -> Sequence[Order]:
+        """The symbol's waiting stops and targets."""
+
+    async def prepare(self, symbol: str, leverage: int) -> None:
+        """Set isolated margin and the leverage."""
+
+    async def enter(self, plan: OrderPlan, client_id: str, bracket_id: str) -> Progress | None:
+        """One request, never repeated. None where the reply says only that it was accepted."""
+
+    async def reduce(self, symbol: str, held: Side, quantity: Decimal, client_id: str) -> None:
+        """A reduce-only market order against the side that is held."""
+
+    async def place(self, plan: OrderPlan, leg: Exit, quantity: Decimal, client_id: str) -> None:
+        """The plan's STOP or TARGET: reduce-only, at market, triggered by the mark price."""
+
+    async def progress(self, symbol: str, client_id: str) -> Progress | None:
+        """None where the exchange knows no such market order, which may yet be on its way."""
+
+    async def fired(self, symbol: str, order_id: str) -> bool:
+        """Whether a stop that is no longer waiting was triggered, rather than cancelled."""
+
+    async def cancel(self, order: Order) -> None:
+        """Cancel a stop or a target."""
+
+    async def cancel_order(self, symbol: str, client_id: str) -> None:
+        """Cancel what is left of a market order."""
+
+    async def fills(self, symbol: str, since: int, until: int) -> Sequence[Fill]:
+        """Oldest first, forced closes included."""
+
+    async def funding_paid(self, symbol: str, since: int, until: int) -> Decimal: ...
+
+    async def aclose(self) -> None: ...

@@ -1,0 +1,104 @@
+"""The view of the whole account that entries are sized on. It is complete, or there is none."""
+
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+
+from kestrel.domain.errors import ExchangeError
+from kestrel.domain.trade import Account, Position, Tally, Trade, TradeState
+from kestrel.exchanges.ids import stem_of
+from kestrel.exchanges.port import Balance, ExchangePosition, Order, Reason, rejected_for, together
+from kestrel.execution.parts import BrokerParts
+
+FAILURES_TO_ALERT = 3
+_SLOW = "the account could not be read in time"
+
+
+@dataclass(frozen=True, slots=True)
+class AccountView:
+    time: int
+    balance: Balance
+    positions: Mapping[str, ExchangePosition]
+    counted: frozenset[str]
+    """The trades that were open before the reading began, so that it reflects them."""
+
+    def account(self, trades: Sequence[Trade], tally: Tally, blocked: Collection[str]) -> Account:
+        available = self.balance.available
+        for trade in trades:
+            if trade.decision_id not in self.counted:
+                available -= trade.held * trade.plan.price / trade.plan.leverage
+        positions = tuple(self._position(trade) for trade in trades)
+        return Account(self.balance.equity, available, positions, tally, frozenset(blocked))
+
+    def _position(self, trade: Trade) -> Position:
+        position = self.positions.get(trade.plan.symbol)
+        if position is None and trade.decision_id in self.counted:
+            # Gone, and not booked yet: the loss limits must not take that for no loss.
+            return Position(trade, trade.plan.stop)
+        mark = position.mark if position else None
+        return Position(trade, mark or trade.entry_price or trade.plan.price)
+
+
+class AccountReader:
+    def __init__(self, parts: BrokerParts) -> None:
+        self._parts = parts
+        self._view: AccountView | None = None
+        self._swept: int | None = None
+        self._failures = 0
+        self.problem = _SLOW
+        """Why there is no fresh view."""
+        self.foreign_orders: set[str] = set()
+        """The symbols that have one."""
+
+    def fresh(self) -> AccountView | None:
+        view, now = self._view, self._parts.clock.now()
+        return view if view and abs(now - view.time) <= self._parts.timing.fresh else None
+
+    async def read(self, trades: Sequence[Trade]) -> tuple[AccountView, Sequence[Order]] | None:
+        """The view and, where a sweep was due, every open order. None if anything failed."""
+        exchange, now = self._parts.exchange, self._parts.clock.now()
+        # Sweeps are aligned to the clock, so that one follows each candle's close.
+        period = now // max(self._parts.timing.sweep, 1)
+        due = period != self._swept or not self._parts.timing.sweep
+        try:
+            sweep = [exchange.orders(), self._set_clock()] if due else []
+            balance, positions, *orders = await together(
+                exchange.balance(), exchange.positions(), *sweep
+            )
+        except ExchangeError as error:
+            self._fail(error)
+            return None
+        counted = frozenset(t.decision_id for t in trades if t.state is TradeState.OPEN)
+        self._view, self._failures, self.problem = (
+            AccountView(now, balance, positions, counted),
+            0,
+            _SLOW,
+        )
+        self._parts.alerts.clear("account")
+        if orders:
+            self._swept = period
+            self._note_foreign(orders[0])
+        return self._view, orders[0] if orders else ()
+
+    async def _set_clock(self) -> None:
+        """A timestamp that has drifted ahead would keep a lost order valid for longer."""
+        with suppress(ExchangeError):
+            await self._parts.exchange.server_time()
+
+    def _fail(self, error: ExchangeError) -> None:
+        self._view, self.problem = None, str(error)
+        self._failures += 1
+        if self._failures >= FAILURES_TO_ALERT or rejected_for(error, Reason.KEY):
+            self._parts.alerts.fault(
+                "account", f"No entries until the account can be read: {error}"
+            )
+
+    def _note_foreign(self, orders: Sequence[Order]) -> None:
+        found = {o.symbol for o in orders if not (stem_of(o.client_id) or o.of_position)}
+        for symbol in self.foreign_orders - found:
+            self._parts.alerts.clear(f"order:{symbol}")
+        for symbol in sorted(found):
+            message = f"{symbol} has an order that Kestrel did not place."
+            advice = "It is left alone, and blocks the symbol."
+            self._parts.alerts.fault(f"order:{symbol}", f"{message} {advice}")
+        self.foreign_orders = found

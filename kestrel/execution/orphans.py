@@ -1,0 +1,123 @@
+"""What is on the exchange that no live trade accounts for: leftovers, and other people's positions.
+
+Whose a thing is follows from client ids alone. What is not Kestrel's is never touched.
+"""
+
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from decimal import Decimal
+
+from kestrel.domain.errors import ExchangeError
+from kestrel.domain.times import DAY, HOUR
+from kestrel.domain.trade import ZERO, Exit
+from kestrel.exchanges.ids import Role, client_id, stem_of
+from kestrel.exchanges.port import Exchange, ExchangePosition, Order, Reason, together, unless
+from kestrel.execution.accounting import bought_by_others, sum_fills
+from kestrel.execution.closer import Closer
+from kestrel.execution.parts import BrokerParts
+
+LOOK_BACK = 13 * DAY
+
+
+@dataclass(frozen=True, slots=True)
+class Claim:
+    """Kestrel's part of a position, and the id of the trade that opened it."""
+
+    stem: str
+    quantity: Decimal
+
+
+async def waiting(exchange: Exchange, symbol: str) -> Sequence[Order]:
+    """The symbol's stops and targets. A contract that is gone has none."""
+    return await unless(Reason.UNLISTED, exchange.triggers(symbol)) or ()
+
+
+async def claim(
+    exchange: Exchange, symbol: str, position: ExchangePosition, since: int, now: int
+) -> Claim | None:
+    """By the last of Kestrel's entries among the fills. None where the fills do not tell."""
+    fills = await exchange.fills(symbol, since, now + HOUR)
+    for fill in reversed(fills):
+        stem = stem_of(fill.client_id)
+        if stem and fill.client_id == client_id(stem, Role.ENTRY):
+            held = sum_fills(stem, fill.side, fills).held
+            return Claim(stem, min(held, position.quantity) * (fill.side is position.side))
+    return Claim("", ZERO) if bought_by_others(position.side, fills) >= position.quantity else None
+
+
+async def cancel_own(
+    exchange: Exchange, triggers: Iterable[Order], stem: str | None = None
+) -> bool:
+    """One trade's, or all of Kestrel's. Says if there were any: only a new read shows them gone."""
+    own = [o for o in triggers if (its := stem_of(o.client_id)) and stem in (None, its)]
+    for order in own:
+        with suppress(ExchangeError):
+            await exchange.cancel(order)
+    return bool(own)
+
+
+class Orphans:
+    """For symbols without a live trade. The caller holds the symbol's lock."""
+
+    def __init__(self, parts: BrokerParts) -> None:
+        self._parts = parts
+        self._closers: dict[str, Closer] = {}
+        self.foreign: dict[str, ExchangePosition] = {}
+
+    def known(self, symbol: str, position: ExchangePosition | None) -> bool:
+        """Whether the symbol is as it was when it was last tidied."""
+        before = self.foreign.get(symbol)
+        if before is None or position is None:
+            return before is position
+        return (before.quantity, before.price) == (position.quantity, position.price)
+
+    async def tidy(self, symbol: str) -> bool:
+        """True once nothing of Kestrel's is seen there."""
+        exchange, alerts = self._parts.exchange, self._parts.alerts
+        positions, triggers = await together(exchange.positions(), waiting(exchange, symbol))
+        position = positions.get(symbol)
+        if position and await self._protect_if_ours(symbol, position, triggers):
+            return False
+        self._closers.pop(symbol, None)
+        alerts.clear(f"stray:{symbol}")
+        if position:
+            self.foreign[symbol] = position
+            message = f"{symbol} has a position that Kestrel did not open."
+            alerts.fault(
+                f"position:{symbol}", f"{message} It is left alone, and blocks the symbol."
+            )
+        else:
+            self.foreign.pop(symbol, None)
+            alerts.clear(f"position:{symbol}")
+        if await cancel_own(exchange, triggers) and any(
+            stem_of(order.client_id) for order in await exchange.triggers(symbol)
+        ):
+            raise ExchangeError("a stop or target that outlived its position is not cancelled yet")
+        return True
+
+    async def _protect_if_ours(
+        self, symbol: str, position: ExchangePosition, triggers: Sequence[Order]
+    ) -> bool:
+        """The journal was lost, or an entry filled after it had been given up."""
+        parts, now = self._parts, self._parts.clock.now()
+        found = await unless(
+            Reason.UNLISTED, claim(parts.exchange, symbol, position, now - LOOK_BACK, now)
+        )
+        stops = [o for o in triggers if o.stop and (o.of_position or stem_of(o.client_id))]
+        if found is None and not any(stem_of(stop.client_id) for stop in stops):
+            return False
+        if found and not found.quantity:
+            return False
+        message = f"{symbol} has a position with Kestrel's ids that the journal does not know."
+        if found is None or any(o.quantity is None or o.quantity >= found.quantity for o in stops):
+            advice = f"Its stop is in place; `kestrel close {symbol}` closes it."
+            parts.alerts.fault(f"stray:{symbol}", f"{message} {advice}")
+            return True
+        parts.alerts.fault(f"stray:{symbol}", f"{message} It has no stop, and is being closed.")
+        closer = Closer(parts.exchange, parts.clock, parts.timing, symbol, found.stem)
+        closer = self._closers.setdefault(symbol, closer)
+        await closer.push(position.side, found.quantity, Exit.UNPROTECTED, naked=True)
+        if closer.error:
+            raise closer.error
+        return True

@@ -1,0 +1,242 @@
+"""The life of one trade on an exchange.
+
+    INTENT ──► OPEN ──► CLOSED         Each step reads the exchange, does the one thing that is most
+       │  ╲     ▲                      needed, and reads again. So no step depends on an earlier one
+       │   UNKNOWN                     having worked, and a restart may come between any two.
+       ▼     ╱
+     REJECTED
+
+The caller holds the symbol's lock.
+"""
+
+import asyncio
+from collections.abc import Sequence
+from dataclasses import replace
+from decimal import Decimal
+
+from kestrel.domain.errors import ExchangeError
+from kestrel.domain.trade import ZERO, Exit, Trade, TradeState
+from kestrel.exchanges.port import ExchangePosition, Order, Reason, rejected_for, together
+from kestrel.execution.accounting import Accounting
+from kestrel.execution.closer import Closer
+from kestrel.execution.entry import Entry
+from kestrel.execution.orphans import cancel_own, waiting
+from kestrel.execution.parts import BrokerParts, NextPoll
+from kestrel.execution.stops import Stops
+
+_MOST_STEPS = 16
+_MOST_FAILURES = 3
+_MOST_WAITS = 4
+_FAULTS = ("unknown", "stop", "target", "close", "shared", "liquidation")
+
+
+class TradeManager:
+    def __init__(self, parts: BrokerParts, trade: Trade) -> None:
+        self._parts, self._plan = parts, trade.plan
+        self.trade = self._saved = trade
+        self._entry, self._accounting = Entry(parts, trade), Accounting(parts)
+        self._stops = Stops(parts, trade)
+        self._closer = Closer(
+            parts.exchange, parts.clock, parts.timing, trade.plan.symbol, trade.id
+        )
+        self._closing: Exit | None = None
+        self._waits = 0
+        """How many more times a fill that is expected at any moment is waited for."""
+        self._fresh = False
+        self.triggers: Sequence[Order] = ()
+        self._unread: ExchangeError | None = None
+        """Why the triggers are not known."""
+        self.overleveraged = False
+
+    async def begin(self) -> None:
+        """Send the entry, and see its fill protected."""
+        if reason := await self._entry.send():
+            self.trade = self.trade.rejected(reason)
+            self._save()
+            return
+        self._fresh, self._waits = True, _MOST_WAITS
+        try:
+            if self._entry.progress.filled:
+                await self._stops.send_first_stop(self._entry.progress.filled)
+            await self.reconcile_symbol()
+        finally:
+            self._fresh, self._waits = False, 0
+
+    def close(self, why: Exit) -> None:
+        self._closing = self._closing or why
+
+    async def reconcile_symbol(self) -> None:
+        """Step until there is nothing to do. Raises ExchangeError where a read fails."""
+        failures, self._accounting.error = 0, None
+        for _ in range(_MOST_STEPS):
+            try:
+                poll = await self._step()
+            except ExchangeError:
+                failures += 1
+                if self.trade.state is TradeState.OPEN and self.trade.held and not self._closing:
+                    await self._stops.send_first_stop(self.trade.held)
+                if failures == _MOST_FAILURES or (self.trade.stop_id and not self._closing):
+                    raise
+                poll, self._accounting.error = NextPoll.SOON, None
+            finally:
+                self._save()
+            if poll is NextPoll.LATER:
+                return
+            if poll is NextPoll.SOON:
+                await asyncio.sleep(self._parts.timing.pause)
+
+    async def _step(self) -> NextPoll:
+        try:
+            reads = self._parts.exchange.positions(), self._read_triggers(), self._entry.follow()
+            position: ExchangePosition | None = (await together(*reads))[0].get(self._plan.symbol)
+        finally:
+            self._note_fill()
+        held = position.quantity if position and position.side is self._plan.side else ZERO
+        await self._read_fills(position, held)
+        self._note_fill(position)
+        if self.trade.state.pending:
+            return await self._settle(position, held)
+        # Until the entry is done, the position may be ahead of the fills that have been seen.
+        most = self.trade.quantity if self._entry_done() else self._plan.quantity
+        own = min(held, most - self.trade.exited_quantity)
+        if position is None or own <= 0:
+            return await self._finish()
+        self._accounting.still_open()
+        poll = await self._defend(own, position)
+        if poll is NextPoll.LATER and not self._closing:
+            self.trade = await self._accounting.add_funding(self.trade)
+        return poll
+
+    async def _read_triggers(self) -> None:
+        """A position can be closed and booked without them."""
+        try:
+            self.triggers, self._unread = (
+                await waiting(self._parts.exchange, self._plan.symbol),
+                None,
+            )
+        except ExchangeError as error:
+            self.triggers, self._unread = (), error
+
+    async def _read_fills(self, position: ExchangePosition | None, held: Decimal) -> None:
+        trade, entry = self.trade, self._entry
+        if not held and trade.state.pending and not entry.expired:
+            return
+        bare = not self._stops.covers(min(held, trade.held), self.triggers)
+        if self._fresh and held and bare and not (trade.state.pending or self._closing):
+            # Plainly this trade's: its stop comes before anything else is read.
+            return
+        # Where a stop has gone, a position of the same size and price may be somebody else's.
+        lost_stop = bare and not self._unread
+        anyway = lost_stop or self._closing is not None or not self._entry_done()
+        self.trade = await self._accounting.update(trade, position, anyway)
+        entry.note_fills(self.trade.quantity)
+
+    def _entry_done(self) -> bool:
+        return self._entry.progress.done or self._entry.expired
+
+    def _note_fill(self, position: ExchangePosition | None = None) -> None:
+        """Until the fills have been read, the order's word stands for them."""
+        trade, progress = self.trade, self._entry.progress
+        if progress.filled > trade.quantity:
+            opened = trade.opened or self._parts.clock.now()
+            price = progress.price or self._plan.price
+            trade = replace(trade, quantity=progress.filled, entry_price=price, opened=opened)
+        if trade.quantity and trade.state.pending:
+            trade = replace(trade, state=TradeState.OPEN, detail="")
+            self._parts.alerts.clear(f"unknown:{self._plan.symbol}")
+        elif trade.state is TradeState.INTENT:
+            trade = replace(trade, state=TradeState.UNKNOWN, detail=self._entry.doubt)
+        if position and self._fresh and not trade.fees and position.quantity == trade.quantity:
+            trade = replace(trade, entry_price=position.price or trade.entry_price)
+        self.trade = trade
+
+    async def _settle(self, position: ExchangePosition | None, held: Decimal) -> NextPoll:
+        """Nothing is known to have filled."""
+        entry, wanted = self._entry, self._plan.quantity
+        if entry.progress.done:
+            self.trade = self.trade.rejected("the order ended with nothing filled")
+            return NextPoll.LATER
+        # Look-ups lag and fail. A position that fits the order does not wait for them.
+        fits = held == wanted or (0 < held < wanted and not entry.denied)
+        if position and fits and not self._accounting.foreign:
+            poll = await self._defend(held, position)
+        elif entry.expired and rejected_for(self._accounting.error, Reason.UNLISTED):
+            detail = "it was delisted before the entry's fate was known, and nothing is booked"
+            self._parts.alerts.event(f"Check {self._plan.symbol} on the exchange: {detail}.")
+            self.trade = self.trade.rejected(detail)
+            return NextPoll.LATER
+        elif entry.expired and not self._accounting.error:
+            self.trade = self.trade.rejected(f"it never reached the exchange: {self.trade.detail}")
+            return NextPoll.LATER
+        else:
+            poll = self._wait()
+        if poll is NextPoll.LATER:
+            message = f"The fate of the entry on {self._plan.symbol} is unknown: {entry.doubt}."
+            advice = (
+                "It is not sent again, and the symbol is blocked until the exchange settles it."
+            )
+            self._parts.alerts.fault(f"unknown:{self._plan.symbol}", f"{message} {advice}")
+        return poll
+
+    async def _defend(self, own: Decimal, position: ExchangePosition) -> NextPoll:
+        if self._parts.clock.now() >= self._plan.close_by:
+            self.close(Exit.TIME)
+        self._check_liquidation(position)
+        if self._closing is None and self._unread:
+            self._closing = self._stops.unseen(position.mark)
+            if self._closing is None:
+                raise self._unread
+        if self._closing is None:
+            verdict = await self._stops.keep(own, position.mark, self.triggers)
+            self.trade = replace(self.trade, stop_id=self._stops.stop_id)
+            if isinstance(verdict, NextPoll):
+                return verdict
+            self._closing = verdict
+        return await self._close(own, self._closing)
+
+    def _check_liquidation(self, position: ExchangePosition) -> None:
+        plan, price = self._plan, position.liquidation
+        self.overleveraged = price > 0 and (price - plan.stop) * plan.side.sign >= 0
+        if self.overleveraged:
+            message = f"{plan.symbol} would be liquidated before its stop: lower its leverage."
+            self._parts.alerts.fault(f"liquidation:{plan.symbol}", message)
+
+    async def _close(self, own: Decimal, why: Exit) -> NextPoll:
+        """The stop stays until the position is gone."""
+        await self._entry.cancel_order()
+        before, naked = self._closer.failures, not self._stops.covers(own, self.triggers)
+        poll = await self._closer.push(self._plan.side, own, why, naked)
+        error, symbol = self._closer.error, self._plan.symbol
+        failed_again = self._closer.failures > before > 0
+        if error is None or not (failed_again or poll is NextPoll.LATER):
+            return poll
+        self._parts.alerts.fault(f"close:{symbol}", f"{symbol} could not be closed yet: {error}")
+        hopeless = rejected_for(error, Reason.TOO_SMALL, Reason.UNLISTED)
+        if naked and not (hopeless or self._unread):
+            await self._stops.send_stop(own)
+        return NextPoll.LATER
+
+    async def _finish(self) -> NextPoll:
+        """The exchange shows none of it. The stops stay until the fills agree."""
+        if not self._entry_done():
+            if self.trade.exited_quantity:
+                await self._entry.cancel_order()
+            return self._wait()
+        if not self.trade.held:
+            await cancel_own(self._parts.exchange, self.triggers, self.trade.id)
+        if await self._closer.at_rest() and (closed := await self._accounting.closed(self.trade)):
+            self.trade = closed
+            return NextPoll.LATER
+        return self._wait()
+
+    def _wait(self) -> NextPoll:
+        self._waits -= 1
+        return NextPoll.SOON if self._waits > 0 else NextPoll.LATER
+
+    def _save(self) -> None:
+        if self.trade != self._saved:
+            self._saved = self.trade
+            self._parts.store.save_trade(self.trade)
+        if self.trade.state.final:
+            for fault in _FAULTS:
+                self._parts.alerts.clear(f"{fault}:{self._plan.symbol}")

@@ -1,0 +1,87 @@
+"""The reading side of the journal, for status, reports and explanations. Safe beside a daemon."""
+
+from collections.abc import Iterator
+
+from sqlmodel import col, select, text
+
+from kestrel.domain.decision import Decision
+from kestrel.domain.engine_state import EngineState, Performance
+from kestrel.domain.trade import Trade, TradeState
+from kestrel.journal.database import Database
+from kestrel.journal.tables import (
+    DecisionRow,
+    PerformanceRow,
+    PropertyRow,
+    RecordRow,
+    RuleBookRow,
+    StateRow,
+    TradeRow,
+)
+from kestrel.rules.book import RuleBook
+
+
+def decisions(database: Database, since: int = 0) -> Iterator[tuple[int | None, Decision]]:
+    """Every decision with its seq, by time. Within a close, the published come last, by seq."""
+    rows = select(DecisionRow.seq, col(DecisionRow.body)).where(DecisionRow.time >= since)
+    order = col(DecisionRow.time), col(DecisionRow.seq), col(DecisionRow.id)
+    return ((seq, decision) for seq, decision in database.stream(rows.order_by(*order)))
+
+
+def decision_by_seq(database: Database, seq: int) -> Decision | None:
+    rows = database.read(select(col(DecisionRow.body)).where(DecisionRow.seq == seq))
+    return rows[0].body if rows else None
+
+
+def last_decisions(database: Database, count: int) -> list[tuple[int, Decision]]:
+    """The newest published ones, oldest first."""
+    rows = select(DecisionRow.seq, col(DecisionRow.body)).where(col(DecisionRow.seq).is_not(None))
+    newest = database.read(rows.order_by(col(DecisionRow.seq).desc()).limit(count))
+    return [(seq, decision) for seq, decision in reversed(newest)]
+
+
+def records_after(database: Database, seq: int, count: int) -> list[tuple[int, str]]:
+    rows = select(RecordRow.seq, RecordRow.line).where(RecordRow.seq > seq)
+    return [(n, line) for n, line in database.read(rows.order_by(col(RecordRow.seq)).limit(count))]
+
+
+def trades(database: Database, *states: TradeState) -> list[Trade]:
+    """In the order of their decisions' times."""
+    rows = select(col(TradeRow.body)).where(col(TradeRow.state).in_(states or list(TradeState)))
+    return sorted((t for (t,) in database.read(rows)), key=lambda t: (t.decided, t.decision_id))
+
+
+def trades_closed(database: Database, since: int, until: int) -> list[Trade]:
+    closed = col(TradeRow.closed)
+    rows = select(col(TradeRow.body)).where(closed >= since, closed < until)
+    return [trade for (trade,) in database.read(rows.order_by(closed, col(TradeRow.decision_id)))]
+
+
+def trade_of(database: Database, decision_id: str) -> Trade | None:
+    rows = database.read(select(col(TradeRow.body)).where(TradeRow.decision_id == decision_id))
+    return rows[0].body if rows else None
+
+
+def engine_state(database: Database) -> EngineState:
+    rows = database.read(select(col(StateRow.memory)))
+    return rows[0].memory if rows else EngineState()
+
+
+def performance(database: Database) -> Iterator[Performance]:
+    rows = select(col(PerformanceRow.body)).order_by(col(PerformanceRow.time))
+    return (point for (point,) in database.stream(rows))
+
+
+def rule_book(database: Database, rules_hash: str) -> RuleBook | None:
+    rows = database.read(select(RuleBookRow.body).where(RuleBookRow.hash == rules_hash))
+    return RuleBook.model_validate_json(rows[0].body) if rows else None
+
+
+def last_rule_book(database: Database) -> RuleBook | None:
+    """A book is stored anew whenever it is taken up, which moves it to the table's end."""
+    rows = database.read(select(RuleBookRow.hash).order_by(text("rowid DESC")).limit(1))
+    return rule_book(database, rows[0].hash) if rows else None
+
+
+def stored_property(database: Database, key: str) -> str | None:
+    rows = database.read(select(PropertyRow.value).where(PropertyRow.key == key))
+    return rows[0].value if rows else None

@@ -1,0 +1,166 @@
+"""The journal's tables. Columns are what is searched by; the rest is a frozen value as JSON."""
+
+from functools import cache
+from typing import Any
+
+from pydantic import TypeAdapter
+from sqlalchemy import Column, Dialect, Text, TypeDecorator
+from sqlmodel import Field, SQLModel
+
+from kestrel.domain.context import Note
+from kestrel.domain.decision import Decision
+from kestrel.domain.engine_state import EngineState, Performance
+from kestrel.domain.lesson import Lesson, LessonAudit, Retirement, Study
+from kestrel.domain.result import Result
+from kestrel.domain.ruling import Usage
+from kestrel.domain.trade import Tally, Trade
+
+
+@cache
+def adapter(kind: type) -> TypeAdapter[Any]:
+    return TypeAdapter(kind)
+
+
+class Body(TypeDecorator[Any]):
+    impl = Text
+    cache_ok = True
+
+    def __init__(self, kind: type) -> None:
+        super().__init__()
+        self.kind = kind
+
+    def process_bind_param(self, value: Any, dialect: Dialect) -> str:
+        return adapter(self.kind).dump_json(value).decode()
+
+    def process_result_value(self, value: str | None, dialect: Dialect) -> Any:
+        return None if value is None else adapter(self.kind).validate_json(value)
+
+
+def body(kind: type) -> Column[Any]:
+    return Column(Body(kind), nullable=False)
+
+
+class DecisionRow(SQLModel, table=True):
+    __tablename__ = "decision"
+    id: str = Field(primary_key=True)
+    time: int = Field(index=True)
+    seq: int | None = Field(index=True)
+    """Null where the advisor was not asked, or the entry's fate is not yet known."""
+    body: Decision = Field(sa_column=body(Decision))
+
+
+class RecordRow(SQLModel, table=True):
+    """A line of the public log, exactly as the file has it."""
+
+    __tablename__ = "record"
+    seq: int = Field(primary_key=True)
+    hash: str
+    line: str
+
+
+class TradeRow(SQLModel, table=True):
+    __tablename__ = "trade"
+    decision_id: str = Field(primary_key=True)
+    state: str = Field(index=True)
+    closed: int | None = Field(index=True)
+    body: Trade = Field(sa_column=body(Trade))
+
+
+class StateRow(SQLModel, table=True):
+    """The only row, so that a start reads the same little however long the history."""
+
+    __tablename__ = "state"
+    id: int = Field(primary_key=True)
+    memory: EngineState = Field(sa_column=body(EngineState))
+    tally: Tally = Field(sa_column=body(Tally))
+
+
+class PerformanceRow(SQLModel, table=True):
+    """The account, hour by hour."""
+
+    __tablename__ = "performance"
+    time: int = Field(primary_key=True)
+    body: Performance = Field(sa_column=body(Performance))
+
+
+class RuleBookRow(SQLModel, table=True):
+    __tablename__ = "rule_book"
+    hash: str = Field(primary_key=True)
+    body: str
+
+
+class PropertyRow(SQLModel, table=True):
+    """Small facts about the home, such as the mode and account that it serves."""
+
+    __tablename__ = "property"
+    key: str = Field(primary_key=True)
+    value: str
+
+
+class NoteRow(SQLModel, table=True):
+    """Deleted some time after it expires: each decision keeps a copy of the notes that it saw."""
+
+    __tablename__ = "note"
+    id: int | None = Field(default=None, primary_key=True)
+    expires: int = Field(index=True)
+    body: Note = Field(sa_column=body(Note))
+
+
+class SpendingRow(SQLModel, table=True):
+    """One UTC day's calls to models, by every process of the home."""
+
+    __tablename__ = "spending"
+    day: int = Field(primary_key=True)
+    body: Usage = Field(sa_column=body(Usage))
+
+
+class WaiverRow(SQLModel, table=True):
+    """A rule book that went live without a passed audit, and the operator's reason."""
+
+    __tablename__ = "audit_waiver"
+    time: int = Field(primary_key=True)
+    rules_hash: str = Field(primary_key=True)
+    reason: str
+
+
+class LessonRow(SQLModel, table=True):
+    __tablename__ = "lesson"
+    id: str = Field(primary_key=True)
+    body: Lesson = Field(sa_column=body(Lesson))
+
+
+class RetirementRow(SQLModel, table=True):
+    __tablename__ = "retirement"
+    lesson_id: str = Field(primary_key=True)
+    body: Retirement = Field(sa_column=body(Retirement))
+
+
+class LessonAuditRow(SQLModel, table=True):
+    __tablename__ = "lesson_audit"
+    lesson_id: str = Field(primary_key=True)
+    decision_id: str = Field(primary_key=True)
+    effect: str = Field(index=True)
+    body: LessonAudit = Field(sa_column=body(LessonAudit))
+
+
+class StudyRow(SQLModel, table=True):
+    __tablename__ = "study"
+    number: int = Field(primary_key=True)
+    """The studied result's number, so the highest tells where the learner has got to."""
+    body: Study = Field(sa_column=body(Study))
+
+
+class PendingResultRow(SQLModel, table=True):
+    """One for each decision. One that is done and has no result had no candles to follow."""
+
+    __tablename__ = "watch"
+    decision_id: str = Field(primary_key=True)
+    close_by: int
+    done: bool = Field(index=True)
+
+
+class ResultRow(SQLModel, table=True):
+    __tablename__ = "result"
+    number: int = Field(primary_key=True)
+    decision_id: str = Field(index=True, unique=True)
+    body: Result = Field(sa_column=body(Result))

@@ -1,1 +1,0 @@
-"""What came of each setup: results, the scorecard and lessons."""

@@ -1,0 +1,264 @@
+"""Everything that would keep `kestrel run` from trading, checked without trading.
+
+A check that fails does not end the examination: only those that depend on it are skipped.
+"""
+
+import os
+import shutil
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import AsyncExitStack, aclosing, closing
+from dataclasses import dataclass
+from enum import StrEnum
+
+from sqlalchemy import text
+
+from kestrel.advisor.artefacts import Sample
+from kestrel.advisor.audit.reference import REFERENCE_BRIEFS
+from kestrel.advisor.prompt import asked_readings, write_prompt
+from kestrel.advisor.reply import read_sample
+from kestrel.advisor.settings import AdvisorSettings
+from kestrel.config.home import Home, daemon_pid
+from kestrel.config.rule_files import load_rule_book
+from kestrel.config.settings import Settings, load_settings
+from kestrel.domain.errors import ExchangeError, InputError, JournalError, KestrelError
+from kestrel.domain.source import MarketSource
+from kestrel.domain.text import one_line
+from kestrel.domain.times import SECOND
+from kestrel.exchanges.connect import open_exchange, open_source
+from kestrel.exchanges.port import KeyInfo
+from kestrel.execution.kill_switch import FileSwitch
+from kestrel.journal.database import Database
+from kestrel.market.clock import ExchangeClock
+from kestrel.market.universe import choose, unlisted
+from kestrel.publiclog.keys import load_signer
+from kestrel.rules.book import RuleBook
+from kestrel.wiring import preflight
+from kestrel.wiring.advisor import open_replay_advisor
+from kestrel.wiring.alerts import alert_services
+from kestrel.wiring.audit_gate import require_audit
+from kestrel.wiring.mqtt import probe_mqtt
+
+_LEAST_FREE_MIB = 100
+_MOST_SKEW = SECOND
+_LOCK_WAIT_MS = 1000
+
+
+class Status(StrEnum):
+    OK = "ok"
+    WARNING = "warning"
+    FAILED = "failed"
+    SKIPPED = "skipped"
+
+
+@dataclass(frozen=True, slots=True)
+class Check:
+    name: str
+    status: Status
+    detail: str
+    """For a failure or a warning, the cause and the fix."""
+
+
+_Report = tuple[Status, str]
+
+
+class _SkippedError(Exception):
+    pass
+
+
+async def examine(home: Home) -> AsyncIterator[Check]:
+    async with AsyncExitStack() as stack:
+        patient = _Examination(home, stack)
+        for name, check in patient.checks().items():
+            try:
+                yield Check(name, *await check())
+            except _SkippedError as cause:
+                yield Check(name, Status.SKIPPED, str(cause))
+            except ExchangeError as error:
+                fix = "Check the network, exchange.id and exchange.base_url."
+                yield Check(name, Status.FAILED, f"{error}. {fix}")
+            except (KestrelError, OSError) as error:
+                yield Check(name, Status.FAILED, str(error))
+
+
+class _Examination:
+    def __init__(self, home: Home, stack: AsyncExitStack) -> None:
+        self._home, self._stack = home, stack
+        self._loaded: Settings | None = None
+        self._book: RuleBook | None = None
+        self._database: Database | None = None
+        self._exchange: tuple[MarketSource, ExchangeClock] | None = None
+        self._key_info: KeyInfo | None = None
+
+    def checks(self) -> dict[str, Callable[[], Awaitable[_Report]]]:
+        return {
+            "settings": self._check_settings,
+            "rules": self._check_rules,
+            "home": self._check_home,
+            "journal": self._check_journal,
+            "clock": self._check_clock,
+            "universe": self._check_universe,
+            "key": self._check_key,
+            "account": self._check_account,
+            "model": self._check_model,
+            "audit": self._check_audit,
+            "mqtt": self._check_mqtt,
+            "alerts": self._check_alerts,
+        }
+
+    @property
+    def _settings(self) -> Settings:
+        if self._loaded is None:
+            raise _SkippedError("needs the settings")
+        return self._loaded
+
+    @property
+    def _rules(self) -> RuleBook:
+        if self._book is None:
+            raise _SkippedError("needs the rules")
+        return self._book
+
+    async def _check_settings(self) -> _Report:
+        settings = self._loaded = load_settings(self._home)
+        exchange = settings.exchange
+        return Status.OK, f"{settings.mode} mode on {exchange.id}, {exchange.timeframe} candles"
+
+    async def _check_rules(self) -> _Report:
+        self._book = load_rule_book(self._home.rules)
+        return Status.OK, f"{self._home.rules}, hash {self._book.hash[:12]}"
+
+    async def _check_home(self) -> _Report:
+        home = self._home
+        if not home.root.is_dir():
+            raise InputError(f"{home.root} is not a folder: make it with `kestrel init`.")
+        preflight.raise_problems(preflight.home_problems(self._settings, home))
+        for folder in (home.state, home.logs):
+            folder = folder if folder.exists() else home.root
+            if not (folder.is_dir() and os.access(folder, os.W_OK | os.X_OK)):
+                raise InputError(f"{folder} is not a folder that this user may write to: fix it.")
+            if (free := shutil.disk_usage(folder).free >> 20) < _LEAST_FREE_MIB:
+                raise InputError(f"{folder} has {free} MiB free, and a full disk stops entries.")
+        if reason := FileSwitch(home.halt_file).reason():
+            return Status.WARNING, f"Entries are halted ({reason}): `kestrel resume` lifts that."
+        if (pid := daemon_pid(home)) is not None:
+            return Status.WARNING, f"A daemon (process {pid}) runs here, so a second is refused."
+        return Status.OK, str(home.root.absolute())
+
+    async def _check_journal(self) -> _Report:
+        home, settings = self._home, self._settings
+        if home.signing_key.exists() or home.public_key.exists():
+            load_signer(home.signing_key, home.public_key)
+        if not home.journal.exists():
+            return Status.OK, "none yet: the first run makes it"
+        try:
+            database = self._stack.enter_context(closing(Database(home.journal, _LOCK_WAIT_MS)))
+            if (state := database.read(text("PRAGMA quick_check(1)"))[0][0]) != "ok":
+                raise JournalError(f"the journal {home.journal} is damaged ({state})")
+            with database.transaction():
+                self._database = database
+        except JournalError as error:
+            fix = "end the program that holds it" if "locked" in str(error) else "restore a backup"
+            raise JournalError(f"{error}: {fix}.") from None
+        preflight.raise_problems(preflight.journal_problems(settings, database))
+        preflight.raise_problems(preflight.backup_problems(home, database))
+        return Status.OK, f"{home.journal} is sound"
+
+    async def _check_clock(self) -> _Report:
+        source = open_source(self._settings.exchange, self._settings.mode == "testnet")
+        clock = ExchangeClock(await self._stack.enter_async_context(aclosing(source)))
+        await clock.sync()
+        self._exchange = source, clock
+        side = "ahead of" if clock.skew > 0 else "behind"
+        gap = f"{abs(clock.skew) / SECOND:,.1f} s {side} the exchange"
+        if abs(clock.skew) <= _MOST_SKEW:
+            return Status.OK, f"this machine is {gap}"
+        return Status.WARNING, (
+            f"This machine is {gap}. Trading goes by the exchange's clock. The feed's delay and "
+            "the budget's day do not: turn on NTP, as with `timedatectl set-ntp true`."
+        )
+
+    async def _check_universe(self) -> _Report:
+        settings, (source, clock) = self._settings, self._answering()
+        listings = await source.listings()
+        preflight.raise_problems(preflight.symbol_problems(settings, self._database, listings))
+        activity = {} if settings.universe.symbols else await source.activity()
+        symbols = choose(settings.universe, listings, activity, clock.now())
+        if not symbols:
+            raise InputError("No contract passes `universe`: name some, or loosen its filters.")
+        if gone := sorted({*settings.universe.symbols} - {*listings, *settings.universe.deny}):
+            return Status.WARNING, f"Since it last ran, {unlisted(gone[0], listings)}: remove it."
+        more = f" and {len(symbols) - 5} more" if len(symbols) > 5 else ""
+        return Status.OK, ", ".join(symbols[:5]) + more
+
+    async def _check_key(self) -> _Report:
+        settings = self._settings
+        if settings.mode == "paper":
+            return Status.OK, "paper trading needs none"
+        async with aclosing(
+            open_exchange(settings.exchange, settings.mode == "testnet")
+        ) as exchange:
+            self._answering()
+            key_info = self._key_info = await preflight.read_key_info(exchange, settings)
+        preflight.raise_problems(preflight.permission_problems(settings, key_info))
+        return Status.OK, "accepted, and cannot withdraw" if settings.mode == "live" else "accepted"
+
+    async def _check_account(self) -> _Report:
+        settings, key_info = self._settings, self._key_info
+        if settings.mode == "paper":
+            return Status.OK, f"simulated, from {settings.paper.balance:,f} USDT"
+        if key_info is None:
+            raise _SkippedError("needs a key that the exchange accepts")
+        stored = preflight.journal_account(self._database) if self._database else None
+        preflight.raise_problems(
+            preflight.account_problems(stored, key_info)
+            + preflight.trading_problems(settings, key_info)
+        )
+        kind = "a sub-account, by your word" if key_info.master is None else "a sub-account"
+        return Status.OK, f"{kind}, in one-way mode" if settings.mode == "live" else "one-way mode"
+
+    async def _check_model(self) -> _Report:
+        return Status.OK, await probe_model(self._settings.advisor, self._home, self._rules)
+
+    async def _check_audit(self) -> _Report:
+        try:
+            return Status.OK, require_audit(self._settings.advisor, self._home, self._rules)
+        except InputError:
+            if self._settings.mode == "live":
+                raise
+        return Status.OK, "none passed yet, which only live mode needs: `kestrel advisor audit`"
+
+    async def _check_mqtt(self) -> _Report:
+        return Status.OK, await probe_mqtt(self._settings.mqtt, self._home)
+
+    async def _check_alerts(self) -> _Report:
+        if services := alert_services(self._settings.alerts):
+            return Status.OK, f"addresses that are well formed: {len(services)}; nothing was sent"
+        if self._settings.mode == "live":
+            return Status.WARNING, "Faults would reach only the log: set KESTREL_ALERTS__URLS."
+        return Status.OK, "off"
+
+    def _answering(self) -> tuple[MarketSource, ExchangeClock]:
+        if self._exchange is None:
+            raise _SkippedError("needs the exchange to answer")
+        return self._exchange
+
+
+async def probe_model(settings: AdvisorSettings, home: Home, book: RuleBook) -> str:
+    """One real request, which is neither frozen nor booked. Raises KestrelError if it is no use."""
+    async with open_replay_advisor(settings, home) as advisor:
+        if advisor.sampler is None:
+            return "the rubric, applied in code: no model is called"
+        brief = REFERENCE_BRIEFS[0].brief
+        readings = asked_readings(book.rubric, brief)
+        prompt = write_prompt(brief, readings, settings.language, settings.evidence_enum)
+        start = time.monotonic()
+        answer = await advisor.sampler.caller.call(settings, prompt, spare=False)
+    if not isinstance(answer, Sample):
+        raise KestrelError(f"{settings.model} was not reached: {answer.detail}")
+    if isinstance(fault := read_sample(answer, readings, brief), str):
+        raise KestrelError(
+            f"{settings.model} answered, but its reply would cast no vote, as {one_line(fault)}. "
+            "See the settings for its provider in docs/advisor.md"
+        )
+    served, took = one_line(answer.served_model or f"{settings.model}"), time.monotonic() - start
+    return f"{served} gave a valid reply in {took:.1f} s, for {answer.usage.tokens:,} tokens"

@@ -1,0 +1,173 @@
+"""Gathers one decision whole, from the journal and its artefact. It calls nothing and changes
+nothing, and shows what it can where the artefact is gone.
+"""
+
+from collections.abc import Iterator
+from contextlib import closing
+from dataclasses import dataclass, replace
+from decimal import Decimal
+
+from kestrel.advisor.artefacts import ArtefactError, Artefacts
+from kestrel.advisor.brief import write_brief
+from kestrel.advisor.prompt import asked_readings
+from kestrel.advisor.reply import read_sample
+from kestrel.config.home import Home
+from kestrel.domain.decision import Decision, Flinch, Verdict
+from kestrel.domain.errors import InputError
+from kestrel.domain.fields import plain
+from kestrel.domain.result import Result
+from kestrel.domain.ruling import Action, Advice, Outcome, Question, Ruling
+from kestrel.domain.trade import OrderPlan, Trade
+from kestrel.journal import queries
+from kestrel.journal.advisor_state import waivers
+from kestrel.journal.database import Database
+from kestrel.journal.results import result_of
+from kestrel.rules.book import RuleBook
+from kestrel.rules.sizing import plan_order
+from kestrel.rules.threshold import next_streak
+
+
+@dataclass(frozen=True, slots=True)
+class SampleFate:
+    kept: bool
+    why: str
+    ruling: Ruling | None
+    text: str
+
+
+@dataclass(frozen=True, slots=True)
+class Step:
+    """One thing that a rule looked at or changed."""
+
+    rule: str
+    what: str
+    before: str
+    after: str
+    why: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Explanation:
+    seq: int
+    decision: Decision
+    samples: tuple[SampleFate, ...]
+    samples_missing: str | None
+    """Why there are no samples to show."""
+    rules: tuple[Step, ...]
+    trade: Trade | None
+    result: Result | None
+    audit_waiver: str | None
+
+
+def explain(home: Home, seq: int) -> Explanation:
+    if not home.journal.exists():
+        raise InputError(
+            f"{home.root.absolute()} has no journal: name the home of a `kestrel run` with --home. "
+            "A replay or a demo keeps none."
+        )
+    with closing(Database(home.journal)) as database:
+        decision = queries.decision_by_seq(database, seq)
+        if decision is None or decision.advice is None or decision.verdict is None:
+            last = queries.last_decisions(database, 1)
+            known = f"they run from 1 to {last[0][0]}" if last else "there are none yet"
+            raise InputError(f"There is no decision {seq}: {known}.")
+        book = queries.rule_book(database, decision.rules_hash)
+        if book is None:
+            raise InputError(f"{home.journal} lacks the rule book {decision.rules_hash}.")
+        trade, result = queries.trade_of(database, decision.id), result_of(database, decision.id)
+        waived = [why for _, rules, why in waivers(database) if rules == decision.rules_hash]
+    samples, missing = _samples(home, decision, decision.advice, book)
+    steps = tuple(_steps(decision, decision.advice, decision.verdict, book))
+    waiver = waived[-1] if waived else None
+    return Explanation(seq, decision, samples, missing, steps, trade, result, waiver)
+
+
+def _samples(
+    home: Home, decision: Decision, advice: Advice, book: RuleBook
+) -> tuple[tuple[SampleFate, ...], str | None]:
+    if advice.artefact is None:
+        return (), advice.detail or "the rubric is applied in code, and draws none"
+    artefacts = Artefacts(home.artefacts)
+    try:
+        artefact = artefacts.load(advice.artefact)
+    except ArtefactError as error:
+        return (), str(error)
+    if artefact is None:
+        return (), f"{artefacts.path(advice.artefact)} has been deleted"
+    change = decision.open_interest_change_pct
+    brief = write_brief(Question(decision.setup, (), change, decision.notes, decision.lessons))
+    brief = replace(
+        brief, lines=tuple(advice.brief.split("\n")), letters=tuple(decision.candidates)
+    )
+    readings = asked_readings(book.rubric, brief)
+    fates = (
+        _fate(read_sample(s, readings, brief), s.text, advice.ruling) for s in artefact.samples
+    )
+    return tuple(fates), None
+
+
+def _fate(read: Ruling | str, text: str, agreed: Ruling | None) -> SampleFate:
+    if isinstance(read, str):
+        return SampleFate(False, read, None, text)
+    if agreed is None:
+        return SampleFate(True, "it is valid", read, text)
+    if (read.action, read.switch_to) != (agreed.action, agreed.switch_to):
+        return SampleFate(True, "it is valid, but was outvoted", read, text)
+    return SampleFate(True, "it is valid, and with the majority", read, text)
+
+
+def _steps(decision: Decision, advice: Advice, verdict: Verdict, book: RuleBook) -> Iterator[Step]:
+    """As far as the ruling got."""
+    ruling, score, streak = advice.ruling, decision.setup.score, verdict.consecutive_veto
+    why = f"consecutive_veto={streak}"
+    yield Step("F-229/F-230", "threshold", f"{book.threshold.base}", f"{verdict.threshold}", why)
+    if advice.cause is None and ruling and ruling.action is Action.PROCEED:
+        unsure = verdict.outcome is Outcome.LOW_CONFIDENCE
+        why = f"it needs {book.threshold.min_confidence:g}"
+        yield Step(
+            "confidence gate", "confidence", f"{ruling.confidence:g}", _gate(not unsure), why
+        )
+        if not unsure:
+            passed = verdict.outcome is Outcome.APPROVED
+            why = f"{_gate(passed)}: it needs {verdict.threshold}"
+            yield Step("F-229/F-230", "score", f"{score}", f"{score + ruling.score_delta}", why)
+        if verdict.outcome is Outcome.APPROVED:
+            yield from _approval(decision, ruling, verdict.flinch, book)
+    moved = next_streak(1, verdict.outcome)
+    effect = {0: "reset", 1: "unchanged", 2: "one more"}[moved]
+    yield Step("F-229/F-230", "streak", f"{streak}", effect)
+
+
+def _approval(decision: Decision, ruling: Ruling, flinch: Flinch, book: RuleBook) -> Iterator[Step]:
+    setup, plan = decision.setup, decision.plan
+    found = book.risk_lexicon.matches(ruling.reason, setup.side)
+    words = ", ".join(dict.fromkeys(ruling.reason[match.start : match.end] for match in found))
+    why = f"{flinch.stop_tighten_pct}% closer, for: {words}" if words else "no risk words"
+    yield Step(
+        "F-072", "stop", _number(setup.stop), _number(flinch.tighten(setup.entry, setup.stop)), why
+    )
+    yield Step("F-072", "position scale", "1", _number(flinch.position_scale))
+    clean = _clean_plan(decision, book)
+    if plan and clean:
+        why = "a clean yes, then this one"
+        yield Step("sizing", "quantity", _number(clean.quantity), _number(plan.quantity), why)
+        yield Step("sizing", "stop, on a tick", _number(clean.stop), _number(plan.stop), why)
+    yield Step(
+        "limits", "entry", "approved", "blocked" if plan is None else "passed", decision.limit or ""
+    )
+
+
+def _clean_plan(decision: Decision, book: RuleBook) -> OrderPlan | None:
+    account_state, quote, instrument = decision.standing, decision.quote, decision.instrument
+    if account_state is None or quote is None or instrument is None:
+        return None
+    plan = plan_order(book.limits, decision.setup, Flinch(), account_state, quote, instrument)
+    return None if isinstance(plan, str) else plan
+
+
+def _gate(passed: bool) -> str:
+    return "passed" if passed else "refused"
+
+
+def _number(number: Decimal) -> str:
+    return f"{plain(number):f}"

@@ -1,0 +1,72 @@
+"""Writes a home. No file is overwritten, and none is ever left half written."""
+
+import filecmp
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import closing
+from pathlib import Path
+
+from kestrel.config.home import DEFAULTS, Home
+from kestrel.domain.errors import InputError
+
+
+def write_home(home: Home, source: Home | None) -> Iterator[str]:
+    """Yields a line for each thing done. Trades, the log and keys stay with `source`."""
+    if source:
+        _check_source(source, home)
+    if home.root.exists() and not home.root.is_dir():
+        raise InputError(f"{home.root} is a file: name a folder, which need not exist yet")
+    home.prepare()
+    rules = _files(DEFAULTS / "rules") | (_files(source.rules) if source else {})
+    for folder, files in (("config", _files(DEFAULTS / "config")), ("rules", rules)):
+        for name, original in sorted(files.items()):
+            path = home.root / folder / name
+            if _copy(original, path):
+                yield f"wrote   {path}"
+            elif source and folder == "rules" and not filecmp.cmp(original, path, shallow=False):
+                yield f"kept    {path}, which differs from {original}"
+            else:
+                yield f"kept    {path}"
+    if source:
+        yield from _carry(source, home)
+
+
+def _check_source(source: Home, home: Home) -> None:
+    if not (source.state.is_dir() or (source.root / "rules").is_dir()):
+        raise InputError(f"--from: {source.root} is not a Kestrel home: it has no rules/ or state/")
+    if source.root.resolve() == home.root.resolve():
+        raise InputError(f"--from: {source.root} is the new home itself: name another folder")
+
+
+def _carry(source: Home, home: Home) -> Iterator[str]:
+    from kestrel.journal.database import Database
+    from kestrel.journal.lessons import copy_lessons
+
+    for what, old, new in (
+        ("frozen artefacts", source.artefacts, home.artefacts),
+        ("audits", source.audits, home.audits),
+    ):
+        files = {name: path for name, path in _files(old).items() if path.suffix == ".json"}
+        yield f"copied  {what}: {sum(_copy(path, new / name) for name, path in files.items())}"
+    lessons = 0
+    if source.journal.exists():
+        with closing(Database(source.journal)) as theirs, closing(Database(home.journal)) as ours:
+            lessons = copy_lessons(theirs, ours)
+    yield f"copied  lessons: {lessons}"
+
+
+def _files(folder: Path) -> dict[Path, Path]:
+    """By their names within the folder. Hidden files are an editor's or git's."""
+    found = {path.relative_to(folder): path for path in folder.rglob("*") if path.is_file()}
+    return {n: path for n, path in found.items() if not any(p.startswith(".") for p in n.parts)}
+
+
+def _copy(original: Path, path: Path) -> bool:
+    if os.path.lexists(path):
+        return False
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{path.name}.partial")
+    shutil.copyfile(original, partial)
+    partial.rename(path)
+    return True

@@ -1,0 +1,1 @@
+"""Checking, trying and comparing rule files."""

@@ -1,0 +1,68 @@
+"""Measures the account for the limits: its losses over time, and its exposure for one setup."""
+
+from dataclasses import replace
+
+from kestrel.domain.decision import AccountState
+from kestrel.domain.engine_state import EngineState, Performance
+from kestrel.domain.setup import Setup
+from kestrel.domain.times import DAY
+from kestrel.domain.trade import ZERO, Account
+
+# An index of zero could never be divided by again.
+_WORST_GROWTH = 1e-9
+
+
+def track(before: Performance, account: Account, time: int) -> Performance:
+    """Compound the trading profit since `before`. Other changes of equity are transfers."""
+    profit, index = account.profit, before.index
+    if before.equity > 0:
+        index *= max(1 + float((profit - before.profit) / before.equity), _WORST_GROWTH)
+    day_open, day_low = before.day_open, before.day_low
+    if time // DAY != before.time // DAY:
+        # What was lost across a midnight that nobody watched counts against the new day.
+        day_open = day_low = index if time % DAY == 0 else before.index
+    peak, day_low = max(before.peak, index), min(day_low, index)
+    return Performance(
+        time, account.equity, profit, index, peak, day_open, day_low, before.drawdown_halted
+    )
+
+
+def resumed(performance: Performance) -> Performance:
+    """After a drawdown halt is lifted, the next drawdown is measured from here."""
+    return replace(performance, peak=performance.index, drawdown_halted=False)
+
+
+def refusal_key(setup: Setup) -> str:
+    return f"{setup.symbol} {setup.side}"
+
+
+def account_state_for(
+    setup: Setup, account: Account, engine_state: EngineState, halted: bool, now: int
+) -> AccountState:
+    open_risk = gross = net = ZERO
+    for position in account.positions:
+        trade, plan = position.trade, position.trade.plan
+        entry = trade.entry_price or plan.price
+        open_risk += max(ZERO, (entry - plan.stop) * plan.side.sign) * trade.held
+        gross += trade.held * position.mark
+        net += trade.held * position.mark * plan.side.sign * setup.side.sign
+    plans = [position.trade.plan for position in account.positions]
+    return AccountState(
+        time=now,
+        equity=account.equity,
+        available=account.available,
+        halted=halted,
+        daily_loss_pct=engine_state.performance.daily_loss_pct,
+        drawdown_pct=engine_state.performance.drawdown_pct,
+        drawdown_halted=engine_state.performance.drawdown_halted,
+        losing_streak=account.tally.losing_streak,
+        positions=len(plans),
+        same_side=sum(plan.side is setup.side for plan in plans),
+        symbol_held=any(plan.symbol == setup.symbol for plan in plans),
+        symbol_unavailable=setup.symbol in account.unavailable,
+        open_risk=open_risk,
+        gross_notional=gross,
+        net_notional=net,
+        last_refusal=engine_state.refusals.get(refusal_key(setup)),
+        last_loss=account.tally.last_loss.get(setup.symbol),
+    )

@@ -1,1 +1,0 @@
-"""Replay: the desk stepped through candle files, and the files that it writes."""

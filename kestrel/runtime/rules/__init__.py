@@ -1,1 +1,0 @@
-"""A home's rule files: reading, checking, trying, comparing and reloading them."""

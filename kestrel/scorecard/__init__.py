@@ -1,0 +1,1 @@
+"""What came of each setup, and whether the advisor and the rules help."""

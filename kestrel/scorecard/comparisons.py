@@ -1,0 +1,233 @@
+"""The scorecard's questions, one function each. Every figure is net of the model's cost."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from kestrel.domain.ruling import Outcome
+from kestrel.scorecard.intervals import Draws, Estimate
+from kestrel.scorecard.scored import ScoredResult, ScoredResults
+
+
+@dataclass(frozen=True, slots=True)
+class Line:
+    label: str
+    estimate: Estimate
+    difference: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Comparison:
+    title: str
+    about: str
+    lines: dict[str, Line]
+    unit: str = "Mean R"
+
+
+def compare(scored_results: ScoredResults) -> dict[str, Comparison]:
+    return {
+        "advisor": _advisor(scored_results),
+        "vetoes": _vetoes(scored_results),
+        "switches": _switches(scored_results),
+        "flinches": _flinches(scored_results),
+        "relaxed_threshold": _relaxed(scored_results),
+        "words_or_confidence": _words_or_confidence(scored_results),
+        "lessons": _lessons(scored_results),
+        "by_outcome": _grouped(scored_results, "outcome", lambda scored: scored.outcome.value),
+        "by_playbook": _grouped(scored_results, "playbook", lambda scored: scored.playbook),
+        "by_side": _grouped(scored_results, "side", lambda scored: scored.side),
+        "by_symbol": _grouped(scored_results, "symbol", lambda scored: scored.symbol),
+    }
+
+
+def level(label: str, draws: Draws) -> Line:
+    return Line(label, draws.estimate())
+
+
+def difference(label: str, draws: Draws) -> Line:
+    return Line(label, draws.estimate(), difference=True)
+
+
+def _advisor(scored_results: ScoredResults) -> Comparison:
+    """Picks are compared with picks. Merely refusing more of a losing scanner earns nothing."""
+    bootstrap, r = scored_results.bootstrap, scored_results.column(lambda scored: scored.r)
+    by_model = scored_results.where(lambda scored: scored.model is not None)
+    asked = scored_results.where(lambda scored: scored.answered) & (
+        by_model if by_model.any() else True
+    )
+    scanner = bootstrap.mean(r, asked & scored_results.where(lambda scored: scored.scanner_takes))
+    rubric = bootstrap.mean(r, asked & scored_results.where(lambda scored: scored.rubric_takes))
+    lines = {
+        "scanner": level("The scanner alone would take", scanner),
+        "rubric": level("The rubric takes", rubric),
+    }
+    gains = {"rubric_minus_scanner": difference("Rubric minus scanner", rubric - scanner)}
+    about = (
+        "Of the same setups, what each would take. The scanner alone takes every score that meets "
+        "the threshold. "
+    )
+    if by_model.any():
+        taken = asked & scored_results.where(lambda scored: scored.taken)
+        bill = scored_results.column(lambda scored: scored.model_r)
+        model = bootstrap.ratio(np.where(taken, r, 0.0) - bill, taken)
+        lines["model"] = level("The model takes", model)
+        gains["model_minus_scanner"] = difference("Model minus scanner", model - scanner)
+        gains["model_minus_rubric"] = difference("Model minus rubric", model - rubric)
+        about += "The model's picks carry the cost of all its rulings, refusals included."
+    elif asked.any():
+        about += "No model was asked: the rubric, applied in code, was the advisor."
+    return Comparison("Does the advisor pick better setups?", about, lines | gains)
+
+
+def _vetoes(scored_results: ScoredResults) -> Comparison:
+    mean, vetoed = (
+        scored_results.bootstrap.mean,
+        scored_results.where(lambda scored: scored.outcome is Outcome.VETOED),
+    )
+    saved = scored_results.column(lambda scored: -scored.r - scored.model_r)
+    taken = mean(scored_results.net, scored_results.where(lambda scored: scored.taken))
+    total = float(saved[vetoed].sum())
+    return Comparison(
+        "What did vetoes save or cost?",
+        f"Together they {'saved' if total >= 0 else 'cost'} {abs(total):.1f} R. Where the scanner "
+        "loses, any refusal saves something, so the second line is the test of skill.",
+        {
+            "saved": level("Saved by each veto", mean(saved, vetoed)),
+            "taken_minus_vetoed": difference(
+                "Taken minus vetoed", taken - mean(scored_results.net, vetoed)
+            ),
+        },
+    )
+
+
+def _switches(scored_results: ScoredResults) -> Comparison:
+    contenders = {
+        (scored.time, scored.symbol): scored.r for scored in scored_results.rows if scored.contender
+    }
+    target = scored_results.column(
+        lambda scored: contenders.get((scored.time, scored.switch_to or ""), np.nan)
+    )
+    mean, paired = scored_results.bootstrap.mean, ~np.isnan(target)
+    original = mean(scored_results.column(lambda scored: scored.r), paired)
+    switched = mean(target - scored_results.column(lambda scored: scored.model_r), paired)
+    return Comparison(
+        "Did a switch beat its original?",
+        "Each SWITCH, against the setup that it pointed to, whether or not that was then traded.",
+        {
+            "original": level("The setup that was dropped", original),
+            "target": level("The setup that was preferred", switched),
+            "target_minus_original": difference("Preferred minus dropped", switched - original),
+        },
+    )
+
+
+def _flinches(scored_results: ScoredResults) -> Comparison:
+    mean, flinched = (
+        scored_results.bootstrap.mean,
+        scored_results.where(lambda scored: scored.flinched),
+    )
+    doubtful = mean(scored_results.net, flinched)
+    clean = mean(
+        scored_results.net,
+        scored_results.where(lambda scored: scored.taken and not scored.flinched),
+    )
+    stop = mean(scored_results.column(lambda scored: scored.flinch_r - scored.r), flinched)
+    both = mean(
+        scored_results.column(lambda scored: scored.flinch_r * scored.position_scale - scored.r),
+        flinched,
+    )
+    shaken_out = sum(scored.flinch_r < 0 < scored.r for scored in scored_results.rows)
+    return Comparison(
+        "Was a doubtful yes a worse one? (F-072)",
+        "The first three lines keep the scanner's stop, to test the words alone. The last two are "
+        f"what the flinch then changed. Winners that its tighter stop made losers: {shaken_out}.",
+        {
+            "clean": level("Clean approvals", clean),
+            "flinched": level("Approvals with risk words", doubtful),
+            "clean_minus_flinched": difference("Clean minus doubtful", clean - doubtful),
+            "tighter_stop": difference("Gained by the tighter stop", stop),
+            "stop_and_size": difference("Gained by the stop and the smaller size", both),
+        },
+    )
+
+
+def _relaxed(scored_results: ScoredResults) -> Comparison:
+    mean = scored_results.bootstrap.mean
+    relaxed = mean(scored_results.net, scored_results.where(lambda scored: scored.relaxed))
+    others = mean(
+        scored_results.net, scored_results.where(lambda scored: scored.taken and not scored.relaxed)
+    )
+    return Comparison(
+        "What did the relaxed threshold let in? (F-229/F-230)",
+        "Approvals that the base threshold would have refused, against the other approvals.",
+        {
+            "relaxed": level("Let in only by relaxing", relaxed),
+            "others": level("Met the base threshold", others),
+            "relaxed_minus_others": difference("Relaxed minus the others", relaxed - others),
+        },
+    )
+
+
+def _words_or_confidence(scored_results: ScoredResults) -> Comparison:
+    correlation, yes = (
+        scored_results.bootstrap.correlation,
+        scored_results.where(lambda scored: scored.proceed),
+    )
+    words = correlation(
+        scored_results.column(lambda scored: -scored.risk_words), scored_results.net, yes
+    )
+    confidence = correlation(
+        scored_results.column(lambda scored: scored.confidence), scored_results.net, yes
+    )
+    about = "How each went with the result, over every PROCEED: 1 is perfectly, 0 not at all."
+    if all(scored.model is None for scored in scored_results.rows):
+        about += " The rubric takes both from the same readings, so this is a test for a model."
+    return Comparison(
+        "Which foretold more: words or stated confidence?",
+        about,
+        {
+            "words": level("Fewer risk words", words),
+            "confidence": level("Higher confidence", confidence),
+            "words_minus_confidence": difference("Words minus confidence", words - confidence),
+        },
+        unit="Correlation",
+    )
+
+
+def _lessons(scored_results: ScoredResults) -> Comparison:
+    def picks(holds: Callable[[ScoredResult], bool]) -> Draws:
+        return scored_results.bootstrap.mean(
+            scored_results.net, scored_results.where(lambda scored: scored.taken and holds(scored))
+        )
+
+    relied = picks(lambda scored: scored.relied_on_lesson)
+    ignored = picks(lambda scored: scored.had_lessons and not scored.relied_on_lesson)
+    lines = {
+        "relied": level("Relied on a lesson", relied),
+        "not_relied": level("Had lessons, relied on none", ignored),
+        "none": level("Had no lesson", picks(lambda scored: not scored.had_lessons)),
+        "relied_minus_others": difference(
+            "Relied minus all the others",
+            relied - picks(lambda scored: not scored.relied_on_lesson),
+        ),
+    }
+    return Comparison(
+        "Did lessons help?",
+        "Approvals, by what the model said of the lessons in its brief. Those with none mostly "
+        "came earlier, so the fair test is a second replay with --no-lessons.",
+        lines if any(scored.had_lessons for scored in scored_results.rows) else {},
+    )
+
+
+def _grouped(
+    scored_results: ScoredResults, what: str, name_of: Callable[[ScoredResult], str]
+) -> Comparison:
+    names = np.array([name_of(scored) for scored in scored_results.rows])
+    lines = {
+        name: level(
+            name.replace("_", " "), scored_results.bootstrap.mean(scored_results.net, names == name)
+        )
+        for name in sorted(set(names.tolist()))
+    }
+    return Comparison(f"By {what}", "Every setup, traded or not.", lines)

@@ -1,0 +1,106 @@
+"""Boils each decision and its result down to the few numbers that the scorecard compares."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from kestrel.advisor.rubric import LABEL, rubric_ruling
+from kestrel.domain.decision import Decision
+from kestrel.domain.market import Floats
+from kestrel.domain.result import Result
+from kestrel.domain.ruling import Action, Outcome, Question, Usage, clamp_delta
+from kestrel.domain.times import DAY
+from kestrel.rules.book import RuleBook
+from kestrel.rules.judge import judge
+from kestrel.scorecard.intervals import Bootstrap, Mask
+
+
+@dataclass(slots=True)
+class ScoredResult:
+    time: int
+    symbol: str
+    side: str
+    playbook: str
+    outcome: Outcome
+    r: float
+    """With the scanner's stop, net of trading costs."""
+    flinch_r: float
+    """With the flinch's stop. The same as `r` where there was none."""
+    contender: bool
+    """Its symbol's best setup of the close: the one that a SWITCH to the symbol means."""
+    model_r: float = 0.0
+    """What asking the model cost, with the study of its result."""
+    model: str | None = None
+    """The model that was asked. None for the embedded rubric, too."""
+    answered: bool = False
+    scanner_takes: bool = False
+    rubric_takes: bool = False
+    taken: bool = False
+    """The advisor's yes passed both gates, whatever the limits did afterwards."""
+    relaxed: bool = False
+    flinched: bool = False
+    position_scale: float = 1.0
+    switch_to: str | None = None
+    proceed: bool = False
+    risk_words: int = 0
+    confidence: float = 0.0
+    had_lessons: bool = False
+    relied_on_lesson: bool = False
+
+    @property
+    def net(self) -> float:
+        return self.r - self.model_r
+
+
+def scored_result(
+    decision: Decision, result: Result, book: RuleBook, equity: float, study: Usage
+) -> ScoredResult:
+    """`book` and `equity` are those of the decision's time."""
+    setup, advice, verdict = decision.setup, decision.advice, decision.verdict
+    flinch_r = result.r if result.flinch_r is None else result.flinch_r
+    contender = decision.limit != "outranked"
+    names = setup.symbol, setup.side.value, setup.playbook
+    scored = ScoredResult(setup.time, *names, decision.outcome, result.r, flinch_r, contender)
+    if advice is None or verdict is None:
+        return scored
+    one_r = equity * float(book.limits.risk_per_trade_pct) / 100
+    scored.model_r = float(advice.usage.cost + study.cost) / one_r if one_r > 0 else 0.0
+    scored.model = advice.model if advice.model != LABEL or advice.usage.calls else None
+    scored.answered = verdict.outcome is not Outcome.ADVISOR_FAILED
+    scored.taken = verdict.outcome is Outcome.APPROVED
+    scored.scanner_takes = setup.score >= verdict.threshold
+    scored.rubric_takes = scored.taken
+    if scored.model is not None:
+        question = Question(setup, open_interest_change_pct=decision.open_interest_change_pct)
+        baseline = rubric_ruling(question, book.rubric)
+        judged = judge(book, baseline, setup.side, setup.score, verdict.consecutive_veto)
+        scored.rubric_takes = judged.outcome is Outcome.APPROVED
+    if verdict.outcome is Outcome.SWITCHED:
+        scored.switch_to = decision.switch_to
+    ruling, flinch = advice.ruling, verdict.flinch
+    scored.had_lessons = bool(decision.lessons)
+    scored.relied_on_lesson = ruling is not None and any(use.relied_on for use in ruling.lessons)
+    if ruling is not None and advice.cause is None and ruling.action is Action.PROCEED:
+        scored.proceed, scored.confidence = True, ruling.confidence
+        scored.risk_words = len(book.risk_lexicon.risk_words(ruling.reason, setup.side))
+        short_of_base = setup.score + clamp_delta(ruling.score_delta) < book.threshold.base
+        scored.relaxed = scored.taken and short_of_base
+        scored.flinched = bool(flinch.stop_tighten_pct) or flinch.position_scale < 1
+        scored.position_scale = float(flinch.position_scale)
+    return scored
+
+
+class ScoredResults:
+    """All the cases, as columns, with the one bootstrap that every comparison shares."""
+
+    def __init__(self, rows: Sequence[ScoredResult]) -> None:
+        self.rows = rows
+        self.bootstrap = Bootstrap(np.array([scored.time // DAY for scored in rows], np.int64))
+        self.net = self.column(lambda scored: scored.net)
+
+    def column(self, value: Callable[[ScoredResult], float]) -> Floats:
+        return np.fromiter(map(value, self.rows), np.float64, len(self.rows))
+
+    def where(self, holds: Callable[[ScoredResult], bool]) -> Mask:
+        return np.fromiter(map(holds, self.rows), np.bool_, len(self.rows))

@@ -1,0 +1,1 @@
+"""Plumbing that every part shares, each in one place."""

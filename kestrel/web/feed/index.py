@@ -1,0 +1,231 @@
+"""The part of decisions.jsonl that may be shown, indexed in memory at about 40 bytes a record.
+
+Reading stops at the first record that is not due or does not link to the last. Every page, count
+and chart is drawn from here, so none of them can know of a later record.
+"""
+
+import codecs
+import os
+import re
+from array import array
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import BinaryIO
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import ValidationError
+
+from kestrel.domain.errors import JournalError
+from kestrel.publiclog.chain import GENESIS, MAX_LINE
+from kestrel.publiclog.delay import is_due
+from kestrel.web.feed.query import Query
+from kestrel.web.feed.record import Record
+from kestrel.web.feed.terms import Terms
+
+_CHUNK = 1 << 18
+
+
+class _Column:
+    """One value a record, kept as a small code."""
+
+    def __init__(self) -> None:
+        self.codes: dict[object, int] = {}
+        self.rows = array("I")
+
+    def add(self, value: object) -> None:
+        self.rows.append(self.codes.setdefault(value, len(self.codes)))
+
+    def equals(self, value: object) -> NDArray[np.bool_]:
+        if value not in self.codes:
+            return np.zeros(len(self.rows), dtype=np.bool_)
+        same: NDArray[np.bool_] = np.frombuffer(self.rows, dtype=np.uintc) == self.codes[value]
+        return same
+
+
+class LogIndex:
+    """Not for several threads. It writes nothing."""
+
+    _state: tuple[int, int, int] | None
+    _waiting: Record | None
+    _last_line: bytes
+
+    def __init__(
+        self,
+        log: Path,
+        terms: Callable[[], Terms],
+        now: Callable[[], int],
+        warn: Callable[[str], None],
+    ) -> None:
+        self._path, self.terms, self._now, self._warn = log, terms, now, warn
+        self._file: BinaryIO | None = None
+        self._warned, self.changes = "", 0
+        self._forget()
+
+    def __len__(self) -> int:
+        return len(self._ends) - 1
+
+    @property
+    def holds_back(self) -> bool:
+        """For the operator only: that a record is waiting is itself not public."""
+        return self._waiting is not None
+
+    def refresh(self) -> None:
+        """Take in what has become due. A file that was replaced or cut is read afresh."""
+        try:
+            status = self._path.stat()
+        except FileNotFoundError:
+            self.close()
+            return
+        state = (status.st_ino, status.st_size, status.st_mtime_ns)
+        if state != self._state:
+            if self._file:
+                self._file.close()
+            self._file = self._path.open("rb", buffering=0)
+            if len(self) and self._bytes(len(self)) != self._last_line:
+                self._forget()
+        elif self._waiting is None or not self._due(self._waiting, self.terms()):
+            return
+        self._read_on()
+        self._state = state
+
+    def close(self) -> None:
+        if self._file:
+            self._file.close()
+        self._file = None
+        self._forget()
+
+    def select(self, query: Query) -> tuple[list[int], int, bool]:
+        """A page of seqs, how many records match in all, and whether there are more pages."""
+        matches = self._matches(query.filters)
+        first = query.after or 0
+        end = len(self) if query.before is None else max(query.before - 1, 0)
+        rows = np.flatnonzero(matches[first:end])
+        page = (rows[::-1] if query.after is None else rows)[: query.limit] + first + 1
+        return page.tolist(), int(np.count_nonzero(matches)), len(rows) > query.limit
+
+    def latest(self, span: int, most: int) -> list[int]:
+        """The seqs within `span` of the latest time, rising; the last `most` if there are more."""
+        times = np.frombuffer(self._times, dtype=np.int64)
+        seqs: list[int] = (np.flatnonzero(times > self.latest_time - span)[-most:] + 1).tolist()
+        return seqs
+
+    def count_latest(self, span: int, **filters: str) -> int:
+        """How many records fit the filters within `span` of the latest time."""
+        recent = np.frombuffer(self._times, dtype=np.int64) > self.latest_time - span
+        return int(np.count_nonzero(recent & self._matches(filters)))
+
+    def values(self, name: str) -> list[str]:
+        """What a filter can be set to."""
+        if name == "rule":
+            return [rule for rule in ("flinch", "relaxed") if True in self._columns[rule].codes]
+        return sorted(str(value) for value in self._columns[name].codes if value is not None)
+
+    def line(self, seq: int) -> bytes:
+        return self._checked(seq)[0]
+
+    def record(self, seq: int) -> Record:
+        return self._checked(seq)[1]
+
+    def content(self, after: int = 0) -> tuple[int, Iterator[bytes]]:
+        """The size and the bytes of the records after a seq, as the file has them now."""
+        start, end = self._ends[min(after, len(self))], self._ends[-1]
+
+        def chunks() -> Iterator[bytes]:
+            with self._path.open("rb") as file:
+                for offset in range(start, end, _CHUNK):
+                    yield os.pread(file.fileno(), min(_CHUNK, end - offset), offset)
+
+        return end - start, chunks() if end > start else iter(())
+
+    def public_key(self) -> str | None:
+        try:
+            key = self._path.with_suffix(".pub").read_text("utf-8-sig", "replace").strip()
+        except FileNotFoundError:
+            return None
+        return key if re.fullmatch(r"[0-9a-f]{64}", key) else None
+
+    def _matches(self, filters: Mapping[str, str]) -> NDArray[np.bool_]:
+        matches = np.ones(len(self), dtype=np.bool_)
+        for name, value in filters.items():
+            column, wanted = (value, True) if name == "rule" else (name, value)
+            matches &= self._columns[column].equals(wanted)
+        return matches
+
+    def _forget(self) -> None:
+        self.head, self.latest_time, self.damaged = GENESIS, 0, False
+        self._ends, self._times = array("q", [0]), array("q")
+        names = ("symbol", "side", "playbook", "ruling", "outcome", "flinch", "relaxed")
+        self._columns = {name: _Column() for name in names}
+        self._state, self._waiting, self._last_line = None, None, b""
+
+    def _read_on(self) -> None:
+        assert self._file is not None
+        terms, offset = self.terms(), self._ends[-1]
+        self._waiting, self.damaged = None, False
+        with open(self._file.fileno(), "rb", _CHUNK, closefd=False) as file:
+            file.seek(offset)
+            # A line without its end is still being written.
+            while (line := file.readline(MAX_LINE)).endswith(b"\n") or len(line) == MAX_LINE:
+                offset += len(line)
+                if line.isspace():
+                    continue
+                record = _parse(line)
+                if record is None or (record.seq, record.prev) != (len(self) + 1, self.head):
+                    self.damaged = True
+                    self._warn_once(f"breaks after record {len(self)}: run `kestrel log verify`")
+                    break
+                if not self._due(record, terms):
+                    self._waiting = record
+                    break
+                self._add(record, offset)
+        self._last_line = self._bytes(len(self)) if len(self) else b""
+
+    def _due(self, record: Record, terms: Terms) -> bool:
+        delay = terms.delay(record)
+        if delay is None:
+            self._warn_once(
+                "has live records, which are held back: their holding time is not known. Copy "
+                "the daemon's decisions.holding beside it, or set feed.delay"
+            )
+        return delay is not None and is_due(record.millis, delay, self._now())
+
+    def _add(self, record: Record, end: int) -> None:
+        self.changes += 1
+        time, columns = record.millis, self._columns
+        self.head, self.latest_time = record.hash, max(self.latest_time, time)
+        self._ends.append(end)
+        self._times.append(time)
+        columns["symbol"].add(record.symbol)
+        columns["side"].add(record.side)
+        columns["playbook"].add(record.playbook)
+        columns["ruling"].add(record.ruling)
+        columns["outcome"].add(record.outcome)
+        columns["flinch"].add(record.flinched)
+        columns["relaxed"].add(record.relaxed)
+
+    def _bytes(self, seq: int) -> bytes:
+        assert self._file is not None
+        start = self._ends[seq - 1]
+        return os.pread(self._file.fileno(), self._ends[seq] - start, start)
+
+    def _checked(self, seq: int) -> tuple[bytes, Record]:
+        line = self._bytes(seq).removeprefix(codecs.BOM_UTF8).strip()
+        record = _parse(line)
+        if record is None or record.seq != seq:
+            self._forget()
+            raise JournalError(f"{self._path.name} changed while it was being read: try again")
+        # JSON allows a carriage return between values; an event stream would break the line there.
+        return line.replace(b"\r", b""), record
+
+    def _warn_once(self, message: str) -> None:
+        if message != self._warned:
+            self._warned = message
+            self._warn(f"{self._path} {message}.")
+
+
+def _parse(line: bytes) -> Record | None:
+    try:
+        return Record.model_validate_json(line.removeprefix(codecs.BOM_UTF8))
+    except ValidationError:
+        return None

@@ -1,0 +1,1 @@
+"""Builds the advisor, the exchange and the broker from the settings, and checks them first."""

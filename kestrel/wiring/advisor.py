@@ -1,0 +1,107 @@
+"""Builds the advisor that the settings name, with its budget and its alerts.
+
+HTTP is imported only where a model is used.
+"""
+
+import sys
+from collections.abc import AsyncIterator
+from contextlib import AbstractAsyncContextManager, aclosing, asynccontextmanager
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import TYPE_CHECKING
+
+from kestrel.advisor.alerts import AdviceAlerts
+from kestrel.advisor.artefacts import Artefacts
+from kestrel.advisor.budget import Budget, RunSpending
+from kestrel.advisor.rubric import RubricAdvisor
+from kestrel.advisor.settings import AdvisorSettings, BudgetSettings
+from kestrel.config.home import Home
+from kestrel.domain.ports import Advisor, Alerts, Clock
+from kestrel.domain.ruling import Advice, Question, Usage
+from kestrel.journal.advisor_state import keep_served_names, served_names
+from kestrel.journal.database import Database
+from kestrel.rules.book import RuleBook
+from kestrel.wiring.budget import daily_budget
+
+if TYPE_CHECKING:
+    from kestrel.advisor.llm.sampler import Sampler
+
+
+@dataclass(frozen=True, slots=True)
+class OpenAdvisor:
+    advisor: Advisor[RuleBook]
+    sampler: "Sampler | None" = None
+    """For the learner. The rubric has none."""
+    advice_alerts: AdviceAlerts | None = None
+
+    async def rule(self, question: Question, book: RuleBook) -> Advice:
+        advice = await self.advisor.rule(question, book)
+        if self.advice_alerts:
+            self.advice_alerts.see(question, advice)
+        return advice
+
+    @property
+    def spent(self) -> Usage:
+        """What was paid for since it was opened. Frozen samples cost nothing."""
+        return self.sampler.caller.budget.spent if self.sampler else Usage()
+
+
+@asynccontextmanager
+async def open_daily_advisor(
+    settings: AdvisorSettings, home: Home, database: Database, clock: Clock | None, alerts: Alerts
+) -> AsyncIterator[OpenAdvisor]:
+    """For the daemon. `clock` says when a setup is stale."""
+    model = f"{settings.provider}:{settings.model}"
+    advice_alerts = AdviceAlerts(
+        alerts, served_names(database, model), partial(keep_served_names, database, model)
+    )
+    async with open_budgeted(settings, home, daily_budget(settings, database), clock) as advisor:
+        yield replace(advisor, advice_alerts=advice_alerts)
+
+
+def open_replay_advisor(
+    settings: AdvisorSettings,
+    home: Home,
+    max_calls: int = 5000,
+    stable: bool = False,
+    frozen_only: bool = False,
+) -> AbstractAsyncContextManager[OpenAdvisor]:
+    """With a budget for the whole run. Calls under way at its end are finished and kept."""
+    budget = Budget(BudgetSettings(calls=max_calls, tokens=sys.maxsize), RunSpending(), lambda: 0)
+    if stable:
+        settings = settings.model_copy(update={"samples": 1})
+    return open_budgeted(
+        settings, home, budget, stable=stable, frozen_only=frozen_only, patient=True
+    )
+
+
+@asynccontextmanager
+async def open_budgeted(
+    settings: AdvisorSettings,
+    home: Home,
+    budget: Budget,
+    clock: Clock | None = None,
+    *,
+    stable: bool = False,
+    frozen_only: bool = False,
+    patient: bool = False,
+) -> AsyncIterator[OpenAdvisor]:
+    if settings.provider == "rubric":
+        yield OpenAdvisor(RubricAdvisor(settings.language))
+        return
+    from kestrel.advisor.llm.caller import Caller
+    from kestrel.advisor.llm.provider import Provider
+    from kestrel.advisor.llm.sampler import Sampler
+    from kestrel.advisor.model import ModelAdvisor
+
+    async with aclosing(Provider()) as provider:
+        caller = Caller(provider, budget, stable)
+        sampler = Sampler(settings, caller, Artefacts(home.artefacts), frozen_only)
+        try:
+            yield OpenAdvisor(ModelAdvisor(settings, sampler, clock), sampler)
+        except BaseException as error:
+            # Whoever presses Ctrl-C does not want to wait for a model.
+            patient &= isinstance(error, Exception)
+            raise
+        finally:
+            await sampler.finish(wait=patient)

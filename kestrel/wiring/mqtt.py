@@ -1,0 +1,63 @@
+"""A connection to the MQTT broker of the settings, for the daemon and for `kestrel doctor`."""
+
+import ssl
+from typing import Any
+
+import aiomqtt
+
+from kestrel.config.daemon_settings import MqttSettings
+from kestrel.config.home import Home
+from kestrel.domain.errors import InputError, KestrelError
+
+
+class MqttBroker:
+    def __init__(self, settings: MqttSettings, home: Home) -> None:
+        """Raises InputError for a `ca_file` that cannot be used."""
+        self._settings = settings
+        self._port = settings.port or (8883 if settings.tls else 1883)
+        self._tls = _tls_context(settings, home) if settings.tls else None
+        self.address = f"{settings.host}:{self._port}"
+
+    def client(self, **session: Any) -> aiomqtt.Client:
+        settings = self._settings
+        return aiomqtt.Client(
+            settings.host or "",
+            self._port,
+            username=settings.username,
+            password=settings.password.get_secret_value() if settings.password else None,
+            tls_context=self._tls,
+            keepalive=30,
+            **session,
+        )
+
+    def trouble(self, error: BaseException) -> str:
+        said = str(error).lower()
+        if "certificate" in said:
+            fix = "check mqtt.ca_file, and that mqtt.host is a name in the broker's certificate"
+        elif "authorized" in said or "password" in said:
+            fix = "check mqtt.username and the password"
+        else:
+            fix = "check that it runs, and mqtt.host, mqtt.port and mqtt.tls"
+        return f"The MQTT broker {self.address} cannot be used ({error}): {fix}."
+
+
+async def probe_mqtt(settings: MqttSettings, home: Home) -> str:
+    """Sign in and leave, under another name than the daemon's. Raises KestrelError."""
+    if not settings.host:
+        return "off"
+    broker = MqttBroker(settings, home)
+    try:
+        async with broker.client():
+            return f"connected to {broker.address} {'with' if settings.tls else 'without'} TLS"
+    except aiomqtt.MqttError as error:
+        raise KestrelError(broker.trouble(error)) from None
+
+
+def _tls_context(settings: MqttSettings, home: Home) -> ssl.SSLContext:
+    authority = settings.ca_file and home.root / settings.ca_file.expanduser()
+    try:
+        return ssl.create_default_context(cafile=authority)
+    except OSError as error:
+        raise InputError(
+            f"mqtt.ca_file: {authority} is not a readable PEM certificate ({error.strerror})"
+        ) from None

@@ -1,0 +1,85 @@
+"""The daemon's clock, market and broker, for paper, testnet or live trading.
+
+Settings, a key or an account that must not trade raise InputError. An outage does not:
+then each part raises ExchangeError until the exchange is back.
+"""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import dataclass
+
+from kestrel.config.home import Home
+from kestrel.config.settings import Settings
+from kestrel.domain.ports import Alerts, Broker, KillSwitch, Market
+from kestrel.domain.times import parse_span
+from kestrel.exchanges.connect import open_exchange, open_source
+from kestrel.execution.broker import ExchangeBroker
+from kestrel.execution.paper import PaperBroker
+from kestrel.journal.journal import Journal
+from kestrel.market.clock import ExchangeClock
+from kestrel.market.live import LiveMarket
+from kestrel.market.universe import AddNote, Universe
+from kestrel.wiring.paper_closes import AttentivePaperBroker
+from kestrel.wiring.preflight import Preflight, PreflightBroker, PreflightTiming, check_home
+
+
+@dataclass(frozen=True, slots=True)
+class Trading:
+    clock: ExchangeClock
+    market: Market
+    broker: Broker
+
+
+@asynccontextmanager
+async def open_trading(
+    settings: Settings,
+    home: Home,
+    journal: Journal,
+    switch: KillSwitch,
+    alerts: Alerts,
+    add_note: AddNote | None = None,
+    timing: PreflightTiming | None = None,
+) -> AsyncIterator[Trading]:
+    """The caller holds the home's lock. `add_note` is given the exchange's delisting notices."""
+    check_home(settings, home, journal.database)
+    exchange_settings, paper, testnet = (
+        settings.exchange,
+        settings.mode == "paper",
+        settings.mode == "testnet",
+    )
+    async with AsyncExitStack() as stack:
+        exchange = None if paper else open_exchange(exchange_settings, testnet)
+        if exchange:
+            stack.push_async_callback(exchange.aclose)
+        source = open_source(exchange_settings, testnet)
+        stack.push_async_callback(source.aclose)
+        clock, universe = (
+            ExchangeClock(source),
+            Universe(settings.universe, source, alerts, add_note),
+        )
+        nominal = settings.paper if paper and settings.paper.fills == "next_open" else None
+        market = LiveMarket(
+            source, clock, universe, parse_span(exchange_settings.timeframe), alerts, nominal
+        )
+        stack.push_async_callback(market.aclose)
+
+        preflight = Preflight(
+            settings, journal, clock, source, exchange, alerts, timing or PreflightTiming()
+        )
+        stack.push_async_callback(_end, asyncio.create_task(preflight.keep_checking()))
+        await preflight.first_check()
+
+        broker: Broker
+        if exchange:
+            broker = ExchangeBroker(exchange, clock, journal, switch, alerts)
+            stack.push_async_callback(broker.aclose)
+        else:
+            simulated = PaperBroker(settings.paper, clock, market, journal, switch)
+            broker = AttentivePaperBroker(simulated, home, journal, clock, market)
+        yield Trading(clock, market, PreflightBroker(broker, preflight))
+
+
+async def _end(task: asyncio.Task[None]) -> None:
+    task.cancel()
+    await asyncio.wait([task])

@@ -1,0 +1,201 @@
+"""The daemon and a real Mosquitto, over TLS and with a password."""
+
+import json
+import os
+import re
+import signal
+import subprocess
+import sys
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+from kestrel.config.daemon_settings import MqttSettings
+from kestrel.config.home import Home
+from kestrel.daemon.mqtt import read_note
+from kestrel.domain.errors import InputError, KestrelError
+from kestrel.domain.times import DAY, HOUR
+from kestrel.journal.database import Database
+from kestrel.journal.notes import JournalNotes
+from kestrel.wiring.mqtt import probe_mqtt
+from tests.loopback.model import says
+from tests.support.daemon import Rig, until
+from tests.support.inbox import free_port
+from tests.support.mosquitto import PASSWORD, Mosquitto, Subscriber
+from tests.support.rule_files import edit
+
+DECISIONS, STATUS, SETUPS, NOTES = (
+    f"kestrel/main/{topic}"
+    for topic in ("public/decisions", "public/status", "private/setups", "notes")
+)
+
+
+@pytest.fixture
+def broker(tmp_path):
+    with Mosquitto(tmp_path / "broker") as broker:
+        yield broker
+
+
+@pytest.fixture
+def follower(broker):
+    with Subscriber(broker) as follower:
+        yield follower
+
+
+@pytest.fixture
+def rig(tmp_path, broker):
+    mqtt = {f"mqtt__{name}": value for name, value in broker.settings().items()}
+    with Rig(tmp_path / "main", model=says("VETO", "Too late.\n风险"), **mqtt) as rig:
+        yield rig
+
+
+def statuses(subscriber):
+    return [json.loads(payload)["status"] for payload in subscriber.payloads(STATUS)]
+
+
+def step_to_record(rig, count):
+    for setup in rig.setups:
+        if len(rig.records()) < count and setup.time > rig.venue.now() and setup.score >= 70:
+            rig.step_to(setup.time)
+
+
+def notes(rig):
+    with closing(Database(rig.home.journal)) as database:
+        return list(JournalNotes(database).unexpired(0).values())
+
+
+def test_records_come_in_order_through_a_restart_of_the_broker_and_of_the_daemon(
+    broker, follower, rig
+):
+    rig.start()
+    step_to_record(rig, 1)
+    until(lambda: follower.payloads(DECISIONS))
+
+    broker.stop()
+    step_to_record(rig, 3)
+    rig.until(lambda: "mqtt" in rig.daemon_status().faults)
+    broker.start()
+    until(lambda: len(set(follower.payloads(DECISIONS))) == 3)
+    rig.until(lambda: not rig.daemon_status().faults)
+
+    rig.stop()
+    until(lambda: statuses(follower)[-1] == "offline")
+    before = len(follower.payloads(DECISIONS))
+    rig.start()
+    step_to_record(rig, 4)
+    lines = rig.home.public_log.read_text().splitlines()
+    until(lambda: lines[3] in follower.payloads(DECISIONS))
+
+    assert list(dict.fromkeys(follower.payloads(DECISIONS))) == lines
+    assert follower.payloads(DECISIONS)[before:] == lines[3:]
+    assert {message.qos for message in follower.messages} == {1}
+    setups = [json.loads(setup) for setup in dict.fromkeys(follower.payloads(SETUPS))]
+    assert [setup["outcome"] for setup in setups] == ["vetoed"] * 4
+    assert (setups[0]["id"], setups[0]["stop"]) == (rig.setups[0].id, str(rig.setups[0].stop))
+    assert PASSWORD not in rig.log()
+
+
+def test_a_record_waits_for_the_feeds_delay_and_a_private_setup_does_not(
+    follower, rig, monkeypatch
+):
+    monkeypatch.setenv("KESTREL_FEED__DELAY", "1h")
+    rig.start().step_to(rig.setups[0].time)
+    until(lambda: follower.payloads(SETUPS))
+    rig.step("45m")
+    assert rig.records()
+    assert not follower.payloads(DECISIONS)
+    rig.step()
+    until(lambda: follower.payloads(DECISIONS))
+    assert "Put feed.delay in config" in rig.log()
+
+
+def test_a_shorter_holding_time_and_a_restart_publish_no_live_trade_early(follower, rig):
+    rig.env |= {"KESTREL_MODE": "live", "KESTREL_EXCHANGE__SUB_ACCOUNT": "true"}
+    rig.env["KESTREL_ADVISOR__AUDIT_WAIVER"] = "a trial"
+    rig.start().step_to(rig.setups[0].time)
+    rig.stop()
+    edit(rig.home.rules / "limits.yaml", "max_holding_hours: 48", "max_holding_hours: 1")
+    rig.start().step("2h")
+    seen = len(follower.payloads(SETUPS))
+    rig.step_to(next(s.time for s in rig.setups if s.time > rig.venue.now()))
+    until(lambda: len(follower.payloads(SETUPS)) > seen)
+    assert not follower.payloads(DECISIONS)
+    rig.step("48h")
+    until(lambda: follower.payloads(DECISIONS))
+
+
+def test_the_status_is_retained_and_a_killed_daemon_leaves_its_will(broker, follower, rig):
+    rig.start(process=True, wait=False)
+    rig.until(lambda: statuses(follower) == ["online"])
+    rig.stop(signal.SIGKILL)
+    until(lambda: statuses(follower) == ["online", "offline"])
+    with Subscriber(broker, "latecomer") as latecomer:
+        until(lambda: statuses(latecomer) == ["offline"])
+        assert latecomer.messages[0].retain
+
+
+def test_notes_reach_the_brief_and_nothing_else_is_taken(follower, rig):
+    follower.publish(NOTES, '{"text": "Retained long ago."}', retain=True)
+    rig.start()
+    until(lambda: statuses(follower))
+    rig.stop()
+    follower.publish(NOTES, '{"text": "Sent while it was down.", "ttl": "2h"}')
+    rig.start()
+    for junk in ("halt", b"\xff", '{"command": "halt"}', '{"text": "x", "ttl": "soon"}'):
+        follower.publish(NOTES, junk)
+    follower.publish(NOTES, '{"text": "Inflows doubled.", "symbol": "bravo", "source": "desk"}')
+    rig.until_logged("a note on BRAVOUSDT")
+
+    kept = [(note.text, note.symbol, note.expires - note.received) for note in notes(rig)]
+    assert kept == [
+        ("Sent while it was down.", None, 2 * HOUR),
+        ("Inflows doubled.", "BRAVOUSDT", DAY),
+    ]
+    assert rig.log().count("a note was refused") == 4
+    rig.step_to(rig.setups[0].time)
+    assert "Inflows doubled." in rig.model.requests[0].brief
+    assert not rig.home.halt_file.exists()
+
+
+def test_the_publisher_in_the_docs_sends_a_note(tmp_path, broker, follower):
+    page = (Path(__file__).parents[2] / "docs" / "operations.md").read_text("utf-8")
+    (script,) = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
+    supply = tmp_path / "supply.csv"
+    supply.write_text("".join(f"2025-03-0{day},{99 + day}e9\n" for day in range(1, 9)))
+    env = {f"MQTT_{name.upper()}": str(value) for name, value in broker.settings().items()}
+    subprocess.run([sys.executable, "-c", script, supply], env=os.environ | env, check=True)
+    (payload,) = until(lambda: follower.payloads(NOTES))
+    assert "+7.0% in 7 days" in read_note(payload.encode(), 0).text
+
+
+async def test_the_probe_names_what_is_wrong(tmp_path, broker):
+    async def probe(**changes):
+        return await probe_mqtt(MqttSettings(**broker.settings() | changes), Home(tmp_path))
+
+    assert await probe() == f"connected to 127.0.0.1:{broker.port} with TLS"
+    for changes, mend in (
+        ({"password": "not-the-password"}, "mqtt.username"),
+        ({"ca_file": None}, "check mqtt.ca_file"),
+        ({"host": "localhost"}, "a name in the broker's certificate"),
+        ({"ca_file": "absent.pem"}, "not a readable PEM certificate"),
+        ({"port": free_port()}, "check that it runs"),
+    ):
+        with pytest.raises(KestrelError, match=mend):
+            await probe(**changes)
+
+
+@pytest.mark.parametrize(
+    ("payload", "said"),
+    [
+        (b"[]", "one JSON object"),
+        (b'{"text": "a", "received": 0}', "received"),
+        (b'{"text": " "}', "1 to 1000 characters"),
+        (b'{"text": "a", "ttl": "999d"}', "within 90d"),
+        (b" " * 20_000, "20000 bytes"),
+    ],
+    ids=range(5),
+)
+def test_a_bad_note_is_refused_with_the_cause(payload, said):
+    with pytest.raises(InputError, match=said):
+        read_note(payload, 0)

@@ -1,0 +1,62 @@
+"""The files of systemd/, as systemd itself judges them."""
+
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.support.command import kestrel
+
+FOLDER = Path(__file__).parents[2] / "systemd"
+UNITS = sorted(path.name for path in FOLDER.glob("*.service"))
+
+
+def values(unit, key):
+    return re.findall(rf"^{key}=(.*)$", (FOLDER / unit).read_text(), re.MULTILINE)
+
+
+def analyze(unit, folder, *arguments):
+    """On a copy whose program exists on this machine."""
+    if not shutil.which("systemd-analyze"):
+        pytest.skip("needs systemd-analyze")
+    copy = folder / unit.replace("@", "@main")
+    copy.write_text((FOLDER / unit).read_text().replace("/opt/kestrel/bin/kestrel", sys.executable))
+    command = ["systemd-analyze", *arguments, str(copy)]
+    return subprocess.run(command, capture_output=True, encoding="utf-8", timeout=60)
+
+
+def test_there_are_units_for_the_daemon_the_feed_and_both_ways_out():
+    commands = {values(unit, "ExecStart")[0].split()[1] for unit in UNITS}
+    assert commands == {"run", "feed", "halt", "close"}
+
+
+@pytest.mark.parametrize("unit", UNITS)
+def test_systemd_accepts_the_unit_without_a_remark(unit, tmp_path):
+    verdict = analyze(unit, tmp_path, "verify")
+    assert verdict.returncode == 0
+    assert "kestrel" not in verdict.stdout + verdict.stderr
+
+
+@pytest.mark.parametrize("unit", UNITS)
+def test_the_exposure_is_two_at_most(unit, tmp_path):
+    report = analyze(unit, tmp_path, "security", "--offline=true").stdout
+    assert float(re.search(r"Overall exposure level for \S+: ([\d.]+)", report)[1]) <= 2.0
+
+
+@pytest.mark.parametrize("unit", UNITS)
+def test_the_command_takes_the_options_that_its_unit_gives(unit):
+    _, *arguments = shlex.split(values(unit, "ExecStart")[0])
+    assert kestrel(*arguments, "--help").returncode == 0
+
+
+def test_the_feed_is_another_user_and_is_shown_neither_state_nor_a_secret():
+    unit = "kestrel-feed@.service"
+    assert values(unit, "DynamicUser") == ["yes"]
+    assert values(unit, "TemporaryFileSystem") == ["%S/kestrel:ro"]
+    shown = {Path(path).name for path in values(unit, "BindReadOnlyPaths")[0].split()}
+    assert shown == {"logs", "config", "rules"}
+    assert not values(unit, "(?:User|Group|LoadCredential|BindPaths|StateDirectory)")

@@ -1,0 +1,30 @@
+import pytest
+
+from kestrel.execution.kill_switch import FileSwitch
+
+
+def test_a_halt_keeps_every_earlier_reason_until_it_is_lifted(tmp_path):
+    path = tmp_path / "state" / "halt"
+    assert FileSwitch(path).reason() is None
+    for reason in ("drawdown of 10.2%", "news\x1b[2J", "drawdown of 10.2%", "news\x1b[2J"):
+        FileSwitch(path).halt(reason)
+    assert FileSwitch(path).reason() == "drawdown of 10.2%; news\\x1b[2J"
+    FileSwitch(path).resume()
+    assert FileSwitch(path).reason() is None
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda path: path.touch(),
+        lambda path: path.write_bytes(b"\xff\xfe"),
+        lambda path: path.mkdir(),
+        lambda path: path.symlink_to("nowhere/at-all"),
+    ],
+)
+def test_anything_in_the_files_place_is_a_halt(tmp_path, make):
+    make(tmp_path / "halt")
+    switch = FileSwitch(tmp_path / "halt")
+    assert switch.reason()
+    switch.halt("again")
+    assert switch.reason()

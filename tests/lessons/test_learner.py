@@ -1,0 +1,228 @@
+import json
+import re
+from contextlib import asynccontextmanager, closing
+
+import jsonschema
+import pytest
+
+from kestrel.advisor.brief import write_brief
+from kestrel.advisor.llm.sampler import NoSampleError
+from kestrel.config.home import Home
+from kestrel.config.settings import Settings
+from kestrel.context.note_files import RecordedNotes
+from kestrel.domain.context import Label, LessonLabel, Note
+from kestrel.domain.decision import Decision
+from kestrel.domain.paper import PaperSettings
+from kestrel.domain.result import DecisionResult, Result
+from kestrel.domain.ruling import Advice, Outcome, Question
+from kestrel.domain.times import DAY, HOUR
+from kestrel.domain.trade import Exit
+from kestrel.journal.database import Database
+from kestrel.journal.lessons import JournalLessons
+from kestrel.market.recorded import RecordedMarket, SteppedClock
+from kestrel.wiring.advisor import open_replay_advisor
+from kestrel.wiring.lessons import open_learning, read_library
+from tests.loopback.model import Completion, Http, LoopbackModel
+from tests.support.alerts import KeptAlerts
+from tests.support.builders import T0, a_history, a_ruling, a_setup
+from tests.support.lessons import a_draft, a_lesson, a_study, audits_for
+
+NOW = T0 + 5 * HOUR
+USES = (
+    LessonLabel(a_lesson(1).id, Label.CONFIRMED, True),
+    LessonLabel(a_lesson(2).id, Label.IRRELEVANT, False),
+)
+LATER = Note(T0 + HOUR, T0 + DAY, "SOLUSDT", "wire", "Solana fell to $141.20 on 3 March 2025")
+
+
+def a_finding(outcome=Outcome.APPROVED, r=-1.05, number=1):
+    setup = a_setup("SOLUSDT", time=T0 - number)
+    ruling = a_ruling(reason="SOL holds 140, as ETH does.", lessons=USES)
+    advice = Advice("model", ruling, brief=write_brief(Question(setup)).text)
+    result = Result(setup.id, NOW + number, NOW, Exit.STOP, r, 0.05, 0.3, -1.0)
+    return DecisionResult(number, number, Decision(setup, outcome, "hash", advice=advice), result)
+
+
+@pytest.fixture
+def model():
+    with LoopbackModel(a_study) as model:
+        yield model
+
+
+@pytest.fixture
+def database():
+    with closing(Database(None)) as database:
+        JournalLessons(database).add([a_lesson(1), a_lesson(2)])
+        yield database
+
+
+@pytest.fixture
+def learning(model, database, tmp_path):
+    @asynccontextmanager
+    async def opened(alerts=None, now=NOW, **lessons):
+        lists = {"groups": {"eth_betas": ["SOL", "OP"]}, "sectors": {"memes": ["PEPE"]}}
+        settings = Settings(advisor=model.settings(retries=0), lessons=lists | lessons)
+        clock, notes = SteppedClock(now), RecordedNotes([LATER])
+        market = RecordedMarket([a_history("ZORKUSDT", [(1, 1, 1, 1)])], clock, PaperSettings())
+        async with open_replay_advisor(settings.advisor, Home(tmp_path)) as advisor:
+            parts = (database, clock, market, notes, alerts or KeptAlerts())
+            yield open_learning(settings, advisor, *parts)
+
+    return opened
+
+
+def wider(scope, group=None, sector=None):
+    return a_draft("a wider thing") | {"scope": scope, "group": group, "sector": sector}
+
+
+def first_audit(**changes):
+    return lambda request: {"audits": [audits_for(request)[0] | changes, audits_for(request)[1]]}
+
+
+REFUSED = {
+    "evidence: B99 is not an id": {"symbol_lessons": [a_draft(evidence=["B1", "B99"])]},
+    "primary_driver.evidence: one entry": {"primary_driver": {"evidence": ["SOL"], "text": "x"}},
+    "mechanism: String should have at least 30": {"symbol_lessons": [a_draft(mechanism="Short.")]},
+    "lesson: String should have at most 300": {"symbol_lessons": [a_draft("long " * 80)]},
+    "symbol_lessons: List should have at most 3": {"symbol_lessons": [a_draft()] * 4},
+    "wider_lessons: List should have at most 3": {"wider_lessons": [wider("market")] * 4},
+    "worked: List should have at most 2": {"worked": ["a", "b", "c"]},
+    "sector: it must be null": {"wider_lessons": [wider("market", sector="memes")]},
+    "sector: it must be a sector that was": {"wider_lessons": [wider("sector", None, "memes")]},
+    "group: it must be a group": {"wider_lessons": [wider("group")]},
+    "symbol_lessons.0.scope: Extra inputs": {"symbol_lessons": [wider("market")]},
+    "lesson: it names a coin": {"symbol_lessons": [a_draft("the lead of Zork")]},
+    "audits: there must be 2": lambda request: {"audits": audits_for(request)[:1]},
+    "audits.0.lesson: it must be 1": lambda request: {"audits": audits_for(request)[::-1]},
+    "audits.0.label: the advisor's label was confirmed": first_audit(label="contradicted"),
+    "audits.0.relied_on: the advisor's was true": first_audit(relied_on=False),
+    "audits.0.refined: give it": first_audit(action="refine"),
+}
+
+
+@pytest.mark.parametrize("error", REFUSED)
+async def test_a_bad_reply_is_retried_once_with_its_error_then_changes_nothing(
+    model, database, learning, error
+):
+    def spoilt(request):
+        fault = REFUSED[error]
+        sound = {"symbol_lessons": [a_draft()], "audits": audits_for(request, "misled", "retire")}
+        return a_study(request, **sound | (fault(request) if callable(fault) else fault))
+
+    model.script, before = spoilt, read_library(database)
+    async with learning() as opened:
+        await opened.learn([a_finding()])
+        assert len(opened.library.pick(a_setup("SOLUSDT", time=NOW + DAY))) == 2
+
+    first, second = model.requests
+    assert error not in first.brief
+    assert second.brief.startswith(first.brief)
+    assert error in second.brief
+    assert read_library(database) == before
+    (study,) = JournalLessons(database).studies()
+    assert (study.explanation, error in " ".join(study.errors)) == (None, True)
+
+
+async def test_a_reply_mended_on_its_retry_is_taken_and_a_second_run_is_free(
+    model, database, learning
+):
+    def mending(request):
+        grouped = wider("group", "another coin_betas")
+        study = a_study(request, symbol_lessons=[a_draft()], wider_lessons=[grouped])
+        jsonschema.validate(study, request.schema)
+        return study if request.number else Completion(json.dumps(study), finish="length")
+
+    model.script = mending
+    for _ in range(2):
+        async with learning() as opened:
+            await opened.learn([a_finding()])
+
+    assert len(model.requests) == 2
+    born = [entry.lesson for entry in read_library(database)[2:]]
+    assert sorted(str(lesson.scope) for lesson in born) == ["group eth_betas", "symbol SOLUSDT"]
+    assert (born[0].learned, born[0].evidence[1]) == (NOW, "It hit its stop after 5.0 hours")
+
+
+async def test_the_ledger_parts_what_the_advisor_had_from_what_came_later_and_names_nothing(
+    model, learning
+):
+    async with learning() as opened:
+        await opened.learn([a_finding()])
+
+    ledger = model.requests[0].brief
+    assert "B4. 4-hour trend: +2.00 ATRs" in ledger
+    assert 'F6. A note that came 1.0 hours after the ruling: "this coin fell to' in ledger
+    for private in ("sol", "eth", "140", "141", "march", "2025"):
+        assert private not in ledger.lower()
+
+
+@pytest.mark.parametrize(
+    ("outcome", "r", "settings", "studied"),
+    [
+        (Outcome.VETOED, 1.9, {}, True),
+        (Outcome.VETOED, 0.9, {}, False),
+        (Outcome.VETOED, 1.9, {"study": "trades"}, False),
+        (Outcome.BLOCKED, 1.9, {}, False),
+        (Outcome.APPROVED, 0.1, {"study": "trades"}, True),
+        (Outcome.APPROVED, 0.1, {"now": NOW + 8 * DAY}, False),
+    ],
+)
+async def test_trades_and_badly_wrong_refusals_are_studied(
+    model, learning, outcome, r, settings, studied
+):
+    async with learning(**settings) as opened:
+        await opened.learn([a_finding(outcome, r)])
+
+    assert len(model.requests) == studied
+
+
+async def test_the_learner_may_be_another_model_and_one_that_is_down_stores_nothing(
+    model, database, learning
+):
+    with LoopbackModel(lambda request: Http(503)) as other:
+        async with learning(learner=other.settings("anthropic", retries=0)) as opened:
+            with pytest.raises(NoSampleError):
+                await opened.learn([a_finding()])
+
+    assert (model.requests, other.requests[0].body["max_tokens"]) == ([], 2000)
+    assert JournalLessons(database).studies() == []
+
+
+async def test_a_run_of_refused_replies_raises_one_alert(model, learning):
+    model.script, alerts = lambda request: "No JSON today.", KeptAlerts()
+    async with learning(alerts) as opened:
+        await opened.learn([a_finding(number=number) for number in range(1, 8)])
+
+    assert len(alerts.told) == 1
+
+
+async def test_the_same_words_in_another_spelling_are_the_same_lesson(model, database, learning):
+    shouted = {key: text.upper() + "!" for key, text in a_draft().items() if key != "evidence"}
+    model.script = lambda request: a_study(request, symbol_lessons=[a_draft(), a_draft(**shouted)])
+    async with learning() as opened:
+        await opened.learn([a_finding()])
+
+    assert len(read_library(database)) == 3
+
+
+async def test_each_group_is_offered_under_a_name_of_its_own(model, database, learning):
+    def one_each(request):
+        names = re.search("Offered groups: (.*)", request.brief)[1].split(", ")
+        assert names[2] == "layer1"
+        drafts = [wider("group", name) | a_draft("x" * n) for n, name in enumerate(names, 1)]
+        return a_study(request, wider_lessons=drafts)
+
+    model.script, names = one_each, ["btc betas", "eth betas", "layer1"]
+    async with learning(groups={name: ["SOL", "OP"] for name in names}) as opened:
+        await opened.learn([a_finding()])
+
+    assert sorted(entry.lesson.scope.name for entry in read_library(database)[2:]) == names
+
+
+async def test_a_long_remark_is_shortened_and_costs_no_retry(model, database, learning):
+    model.script = lambda request: a_study(request, failed=["word " * 100])
+    async with learning() as opened:
+        await opened.learn([a_finding()])
+
+    (study,) = JournalLessons(database).studies()
+    assert (len(model.requests), len(study.explanation.failed[0])) == (1, 300)

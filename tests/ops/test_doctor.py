@@ -1,0 +1,122 @@
+import json
+import shutil
+import socket
+import sqlite3
+import time
+from contextlib import closing
+
+import pytest
+
+from kestrel.config.home import lock_home
+from tests.loopback.model import Http, LoopbackModel, faithful
+from tests.loopback.venue import VENUES, LoopbackVenue, steady
+from tests.support.trading import Site
+
+
+@pytest.fixture
+async def venue():
+    async with LoopbackVenue([steady("BTCUSDT", 100)], check_rate=False) as venue:
+        venue.advance(3000)
+        yield venue
+
+
+@pytest.fixture
+def site(tmp_path, venue):
+    site = Site(tmp_path, venue, "okx")
+    site.set(advisor__audit_waiver="Only a test of the checks.", advisor__retries="0")
+    return site
+
+
+async def examined(site, status="failed"):
+    """The details of the checks that have that status."""
+    done = await site.run("doctor", "--json")
+    report = json.loads(done.stdout)
+    failed = any(check["status"] == "failed" for check in report["checks"])
+    assert (done.returncode, report["ok"]) == (int(failed), not failed)
+    assert site.venue.key.secret not in done.stdout
+    assert not site.venue.requests(("place", "configure", "cancel"))
+    return {c["name"]: c["detail"] for c in report["checks"] if c["status"] == status}
+
+
+def closed_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return str(listener.getsockname()[1])
+
+
+@pytest.mark.parametrize("exchange", VENUES)
+async def test_a_sound_live_home_passes_and_is_left_as_it_was(tmp_path, venue, exchange):
+    site = Site(tmp_path, venue, exchange)
+    assert (await examined(site)).keys() == {"audit"}
+    await site.run("advisor", "audit")
+    before = sorted(tmp_path.rglob("*"))
+    done = await site.run("doctor")
+    assert (done.returncode, "cannot withdraw" in done.stdout) == (0, True)
+    assert sorted(tmp_path.rglob("*")) == before
+
+
+@pytest.mark.parametrize(
+    ("spoil", "name", "mend"),
+    [
+        (lambda s: s.home.settings_file.write_text("mod: live"), "settings", "kestrel.yaml:1"),
+        (lambda s: (s.home.rules / "limits.yaml").write_text("{"), "rules", "limits.yaml:1"),
+        (lambda s: shutil.rmtree(s.home.rules), "home", "kestrel init"),
+        (lambda s: s.home.logs.rmdir() or s.home.logs.touch(), "home", "may write to"),
+        (lambda s: s.home.journal.write_text("junk" * 1000), "journal", "restore a backup"),
+        (lambda s: s.home.public_key.write_text("00" * 32), "journal", "Restore the signing key"),
+        (lambda s: s.venue.inject("down", times=None), "clock", "Check the network"),
+        (lambda s: s.set(universe__symbols='["BTX"]'), "universe", "BTCUSDT"),
+        (lambda s: s.set(universe__min_age_days="30"), "universe", "loosen its filters"),
+        (lambda s: s.set(exchange__password=None), "key", "KESTREL_EXCHANGE__PASSWORD"),
+        (lambda s: s.set(exchange__secret="mistyped"), "key", "check the key and its secret"),
+        (lambda s: setattr(s.venue.key, "can_withdraw", True), "key", "trading permission only"),
+        (lambda s: setattr(s.venue.key, "can_trade", False), "account", "Trade permission"),
+        (lambda s: setattr(s.venue.key, "master", True), "account", "make a sub-account"),
+        (lambda s: setattr(s.venue.exchange, "hedge_mode", True), "account", "one-way mode"),
+        (lambda s: s.set(mqtt__host="127.0.0.1", mqtt__port=closed_port()), "mqtt", "127.0.0.1"),
+        (lambda s: s.set(alerts__urls="nonsense://127.0.0.1"), "alerts", "Apprise"),
+    ],
+)
+async def test_each_fault_fails_its_own_check_alone_and_names_the_mend(site, spoil, name, mend):
+    spoil(site)
+    failed = await examined(site)
+    assert failed.keys() == {name}
+    assert mend in failed[name]
+
+
+async def test_a_journal_of_another_account_or_mode_or_a_locked_one_fails(site):
+    await site.hold()
+    with closing(sqlite3.connect(site.home.journal, isolation_level=None)) as other:
+        other.execute("BEGIN IMMEDIATE")
+        assert "end the program that holds it" in (await examined(site))["journal"]
+    site.venue.key.account = 4242
+    site.set(mode="testnet")
+    failed = await examined(site)
+    assert "belongs to mode live" in failed["journal"]
+    assert "belongs to account 7001" in failed["account"]
+
+
+async def test_the_model_is_asked_once_and_fails_where_it_is_no_use(site):
+    with LoopbackModel(faithful) as model:
+        site.environment |= model.env()
+        assert "valid reply" in (await examined(site, "ok"))["model"]
+        assert len(model.requests) == 1
+        model.script = lambda request: Http(500)
+        assert (await examined(site)).keys() == {"model"}
+
+
+async def test_a_skewed_clock_a_daemon_and_a_halt_are_warnings(site):
+    with lock_home(site.home):
+        warned = await examined(site, "warning")
+    assert "set-ntp" in warned["clock"]
+    assert "A daemon" in warned["home"]
+    site.venue.exchange.skew = int(time.time() * 1000) - site.venue.now()
+    site.home.halt_file.write_text("news")
+    warned = await examined(site, "warning")
+    assert "clock" not in warned
+    assert "kestrel resume" in warned["home"]
+
+
+async def test_a_backup_without_the_logs_folder_passes(site):
+    await site.hold()
+    shutil.rmtree(site.home.logs)
+    assert await examined(site) == {}

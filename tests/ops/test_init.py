@@ -1,0 +1,86 @@
+from contextlib import closing
+
+import pytest
+
+from kestrel.config.home import DEFAULTS
+from kestrel.journal import queries
+from kestrel.journal.database import Database
+from kestrel.journal.lessons import JournalLessons
+from tests.loopback.venue import LoopbackVenue, steady
+from tests.support.command import kestrel
+from tests.support.lessons import a_lesson
+from tests.support.trading import Site
+
+
+def files(folder):
+    return {str(p.relative_to(folder)): p.read_bytes() for p in folder.rglob("*") if p.is_file()}
+
+
+def test_it_writes_the_shipped_files_and_overwrites_none(tmp_path):
+    home = tmp_path / "new" / "home"
+    assert kestrel("init", home).returncode == 0
+    assert files(home / "rules") == files(DEFAULTS / "rules")
+    assert (home / "state").stat().st_mode & 0o077 == 0
+    (home / "config/kestrel.yaml").write_text("mode: testnet\n")
+    (home / "rules/limits.yaml").unlink()
+    assert kestrel("init", "--home", home).stdout.count("wrote") == 1
+    assert (home / "config/kestrel.yaml").read_text() == "mode: testnet\n"
+    assert files(home / "rules") == files(DEFAULTS / "rules")
+
+
+async def test_from_carries_a_paper_homes_work_into_one_that_can_go_live(tmp_path):
+    async with LoopbackVenue([steady("BTCUSDT", 100)]) as venue:
+        venue.advance(3000)
+        paper, live = Site(tmp_path / "paper", venue, mode="paper"), tmp_path / "live"
+        threshold = paper.home.rules / "threshold.yaml"
+        threshold.write_text(threshold.read_text().replace("base: 80", "base: 85"))
+        await paper.hold("BTCUSDT")
+        await paper.run("advisor", "audit")
+        await paper.run("halt")
+        (paper.home.artefacts / "ab").mkdir(parents=True)
+        (paper.home.artefacts / "ab/abcd.json").write_text("{}")
+        with closing(Database(paper.home.journal)) as database:
+            JournalLessons(database).add([a_lesson(1)])
+            database.commit()
+
+        for _ in range(2):
+            assert kestrel("init", live, "--from", paper.home.root).returncode == 0
+        assert files(live / "rules") == files(paper.home.rules)
+        assert files(live / "state/artefacts") == {"ab/abcd.json": b"{}"}
+        assert {p.name for p in (live / "state").iterdir()} == {"artefacts", "audits", "journal.db"}
+        assert not files(live / "logs")
+        with closing(Database(live / "state/journal.db")) as database:
+            assert JournalLessons(database).lessons() == [a_lesson(1)]
+            assert queries.trades(database) == list(queries.decisions(database)) == []
+        assert (await Site(live, venue).run("doctor")).returncode == 0
+
+
+def test_from_says_when_a_rule_file_that_it_keeps_differs(tmp_path):
+    for name in ("old", "new"):
+        kestrel("init", tmp_path / name)
+    (tmp_path / "old/rules/limits.yaml").write_text("edited")
+    done = kestrel("init", tmp_path / "new", "--from", tmp_path / "old")
+    assert done.stdout.count("which differs from") == 1
+    assert files(tmp_path / "new/rules") == files(DEFAULTS / "rules")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "said"),
+    [
+        (("new", "--from", "nowhere"), "not a Kestrel home"),
+        (("old", "--from", "old"), "the new home itself"),
+        (("old/config/kestrel.yaml",), "is a file"),
+    ],
+)
+def test_a_mistaken_path_is_refused_and_nothing_is_written(tmp_path, monkeypatch, arguments, said):
+    monkeypatch.chdir(tmp_path)
+    kestrel("init", "old")
+    before, done = sorted(tmp_path.rglob("*")), kestrel("init", *arguments)
+    assert (done.returncode, said in done.stderr) == (2, True)
+    assert sorted(tmp_path.rglob("*")) == before
+
+
+def test_status_names_the_home_that_it_found_by_itself(tmp_path, monkeypatch):
+    kestrel("init", tmp_path)
+    monkeypatch.chdir(tmp_path)
+    assert kestrel("status").stdout.splitlines()[1].split() == ["Home", str(tmp_path)]

@@ -1,0 +1,252 @@
+"""The scorecard, against advisors and trades whose worth is known beforehand."""
+
+import random
+from dataclasses import dataclass, replace
+from decimal import Decimal
+
+import numpy as np
+import pytest
+
+from kestrel.domain.context import Label, LessonLabel
+from kestrel.domain.decision import Decision
+from kestrel.domain.engine_state import Performance
+from kestrel.domain.result import Result
+from kestrel.domain.ruling import Action, Advice, Cause, Outcome, Usage
+from kestrel.domain.times import DAY, HOUR
+from kestrel.domain.trade import Exit
+from kestrel.journal import queries
+from kestrel.journal.results import decided as decided_in
+from kestrel.journal.results import result_of
+from kestrel.market.synthetic import synthetic_market
+from kestrel.ops.report import scorecard_of
+from kestrel.rules.judge import judge
+from kestrel.scorecard.account import Curve
+from kestrel.scorecard.intervals import Bootstrap, Sign
+from kestrel.scorecard.scorecard import score
+from tests.support.builders import T0, a_ruling, a_setup, book_with, shipped_book
+from tests.support.lessons import a_lesson
+from tests.support.replays import SMALL, simulated
+
+MARKET = synthetic_market(days=70, coins=6)
+# Few limits, so that many setups reach the advisor.
+BOOK = book_with(threshold={"base": 65}, limits={"max_holding_hours": 8})
+
+
+def winning(setup):
+    """Read off the candles to come, with none of the code under test."""
+    candles = next(h.candles for h in MARKET if h.symbol == setup.symbol)
+    later = candles.close[candles.time >= setup.time][:32]
+    return len(later) and (later[-1] - float(setup.entry)) * setup.side.sign > 0
+
+
+@dataclass
+class Scripted:
+    says_yes: object
+    cost: str = "0"
+
+    async def rule(self, question, book):
+        action = Action.PROCEED if self.says_yes(question.setup) else Action.VETO
+        return Advice("scripted", a_ruling(action), usage=Usage(calls=5, cost=Decimal(self.cost)))
+
+
+def line(card, comparison, key):
+    return card.comparisons[comparison].lines[key].estimate
+
+
+async def test_an_advisor_that_sees_the_future_scores_clearly_above_zero_until_it_is_billed():
+    async with simulated(MARKET, Scripted(winning, cost="100"), BOOK) as run:
+        billed, pairs = scorecard_of(run.database), list(decided_in(run.database))
+    free = [(replace(d, advice=d.advice and replace(d.advice, usage=Usage())), r) for d, r in pairs]
+
+    card = score(free, lambda _: BOOK, billed.curve, [], [], [])
+
+    assert line(card, "advisor", "model_minus_scanner").low > 0.2
+    assert line(card, "advisor", "model_minus_rubric").low > 0.2
+    assert line(card, "vetoes", "saved").low > 0.2
+    assert card.headline[1].startswith("The model's picks did better than the scanner's own: +")
+    card = billed
+    assert line(card, "advisor", "model_minus_scanner").sign is Sign.BELOW
+    assert card.account.profit > 0 > card.account.net_profit
+    assert card.curve.equity[-1] == pytest.approx(10_000 + float(card.account.net_profit), abs=0.01)
+    assert card.account.max_drawdown_pct >= -card.account.return_pct > 0
+    assert card.headline[0].startswith("The account lost")
+
+
+async def test_before_any_result_a_model_is_not_taken_for_the_rubric():
+    async with simulated(SMALL, Scripted(lambda setup: True)) as run:
+        curve, pairs = scorecard_of(run.database).curve, list(decided_in(run.database))
+
+    card = score([(decision, None) for decision, _ in pairs], lambda _: BOOK, curve, [], [], [])
+
+    assert "whether the advisor's picks beat" in card.headline[1]
+    assert "No model was asked" not in card.comparisons["advisor"].about
+
+
+async def test_a_random_advisor_is_not_told_apart_from_zero():
+    coin = Scripted(lambda setup: random.Random(setup.id).random() < 0.5)
+    async with simulated(MARKET, coin, BOOK) as run:
+        card = scorecard_of(run.database)
+
+    assert line(card, "advisor", "model_minus_scanner").sign is Sign.UNCLEAR
+    assert line(card, "vetoes", "taken_minus_vetoed").sign is Sign.UNCLEAR
+    assert "cannot be told apart" in card.headline[1]
+
+
+@pytest.mark.parametrize("span", [20, 240])
+def test_intervals_hold_when_a_days_setups_move_together(span):
+    noise, days = np.random.RandomState(1), np.repeat(np.arange(span), 25)
+    bootstrap, every = Bootstrap(days), np.ones(len(days), bool)
+
+    def worthless():
+        # A day's luck lingers, a little more than that of longs on real candles does.
+        luck = np.convolve(noise.normal(size=span + 3), [1, 0.4, 0.2, 0.1], "valid")
+        return luck[days] + noise.normal(size=len(days))
+
+    signs = [bootstrap.mean(worthless(), every).estimate().sign for _ in range(400)]
+
+    assert 0.91 < signs.count(Sign.UNCLEAR) / len(signs) < 0.99
+
+
+@pytest.mark.parametrize(("days", "each"), [(19, 50), (29, 1), (0, 0)])
+def test_too_few_results_or_too_few_days_give_no_interval(days, each):
+    day_of_row = np.repeat(np.arange(days), each)
+
+    estimate = Bootstrap(day_of_row).mean(day_of_row + 5.0, day_of_row >= 0).estimate()
+
+    assert (estimate.sign, estimate.low, estimate.count) == (Sign.TOO_FEW, None, days * each)
+
+
+async def test_trades_agree_with_sums_worked_out_from_the_candles():
+    async with simulated(SMALL, Scripted(lambda setup: True)) as run:
+        card, trades = scorecard_of(run.database), queries.trades(run.database)
+        results = [result_of(run.database, trade.decision_id) for trade in trades]
+        setups = {decision.id: decision.setup for _, decision in queries.decisions(run.database)}
+
+    total = 0.0
+    for trade, result in zip(trades, results, strict=True):
+        setup = setups[trade.decision_id]
+        gain = per_coin(setup, next(h for h in SMALL if h.symbol == setup.symbol))
+        assert result.r == pytest.approx(gain / float(abs(setup.entry - setup.stop)), abs=1e-5)
+        total += gain * float(trade.quantity)
+    assert {Exit.STOP, Exit.TARGET} <= {trade.exit for trade in trades}
+    assert card.account.funding
+    assert float(card.account.net_profit) == pytest.approx(total, abs=0.01)
+    mean = sum(result.r for result in results) / len(results)
+    assert line(card, "by_outcome", "approved").value == pytest.approx(mean, abs=1e-4)
+
+
+def per_coin(setup, history):
+    """In at the next open; out at stop, target or 48 hours; 0.02% slippage and 0.05% fee a way."""
+    c, sign, stop, target = history.candles, setup.side.sign, float(setup.stop), float(setup.target)
+    rows = np.flatnonzero((c.time >= setup.time) & (c.time < setup.time + 48 * HOUR))
+    for row in rows:
+        touched = [level for level in (stop, target) if c.low[row] <= level <= c.high[row]]
+        if touched:
+            break
+    bought = c.open[rows[0]] * (1 + 0.0002 * sign)
+    sold = (touched[0] if touched else c.close[row]) * (1 - 0.0002 * sign)
+    funding = sum(
+        rate * c.open[c.time == time][0] * sign
+        for time, rate in zip(history.funding.time, history.funding.value, strict=True)
+        if setup.time < time <= c.time[row]
+    )
+    return (sold - bought) * sign - (bought + sold) * 0.0005 - funding
+
+
+def ruled(symbol, r, ruling, *, points=85, streak=0, flinch_r=None, facts=None, **more):
+    """Each ruling costs 5, which is a tenth of the 50 that an account of 10,000 risks."""
+    setup = a_setup(symbol, score=points, facts=facts)
+    advice = Advice("m", ruling, None if ruling else Cause.INVALID, usage=Usage(5, cost=Decimal(5)))
+    verdict = judge(shipped_book(), advice, setup.side, points, streak)
+    decision = Decision(setup, verdict.outcome, "rules", advice=advice, verdict=verdict, **more)
+    return decision, Result(setup.id, T0 + DAY, T0 + DAY, Exit.TIME, r, 0, 0, 0, flinch_r)
+
+
+def a_curve(*points):
+    """A point a day, each of balance, profit and growth."""
+    return Curve.of(
+        Performance(T0 + n * DAY, Decimal(balance), Decimal(profit), growth)
+        for n, (balance, profit, growth) in enumerate(points)
+    )
+
+
+def headline_of(taken_r, vetoed_r):
+    """Forty days on which the account made 1,000. A result is its mean, give or take 1 R."""
+    noise, decided = random.Random(1), []
+    for n in range(160):
+        action, mean = ((Action.PROCEED, taken_r), (Action.VETO, vetoed_r))[n % 2]
+        decision, result = ruled("A", mean + noise.choice((-1, 1)), a_ruling(action))
+        setup = replace(decision.setup, time=T0 + n * 6 * HOUR)
+        decided.append((replace(decision, setup=setup), result))
+    curve = a_curve((10_000, 0, 1), (11_000, 1000, 1.1))
+    return score(decided, lambda _: shipped_book(), curve, [], [], []).headline
+
+
+@pytest.mark.parametrize(
+    ("taken_r", "words"),
+    [(-1, "cannot be told apart from"), (1, "did worse than"), (-3, "did better than")],
+)
+def test_vetoes_get_no_credit_for_a_scanner_that_loses(taken_r, words):
+    sentence = headline_of(taken_r, vetoed_r=-1)[-1]
+
+    assert sentence.startswith("The 80 vetoes saved ")
+    assert f"the vetoed setups {words} those that were taken" in sentence
+
+
+@pytest.mark.parametrize(("taken_r", "luck"), [(0.1, True), (2, False)])
+def test_a_gain_that_the_trades_do_not_bear_out_is_called_luck(taken_r, luck):
+    assert ("the gain could be luck" in headline_of(taken_r, vetoed_r=0)[0]) is luck
+
+
+def test_a_deposit_does_not_swell_the_return():
+    curve = a_curve((1000, 0, 1), (100_000, 0, 1), (102_000, 2000, 1.02))
+
+    account = score([], lambda _: shipped_book(), curve, [], [], []).account
+
+    assert (account.net_profit, account.return_pct) == (2000, 2.0)
+
+
+def test_every_comparison_agrees_with_sums_on_paper():
+    against_trend, lesson = {"trend_4h": -3.0, "trend_1h": -3.0}, a_lesson(1).text
+    relying = a_ruling(confidence=0.9, lessons=(LessonLabel(lesson.id, Label.CONFIRMED, True),))
+    unasked = Decision(a_setup("G"), Outcome.BLOCKED, "rules", "symbol_held")
+    decided = [
+        ruled("A", 2.0, relying, lessons=(lesson,)),
+        ruled("B", 1.0, a_ruling(reason="Risky and overbought.", confidence=0.8), flinch_r=-0.85),
+        ruled("C", -1.0, a_ruling(confidence=0.6), points=76, streak=5, facts=against_trend),
+        ruled("D", -1.0, a_ruling(Action.VETO)),
+        ruled("E", 0.4, a_ruling(Action.SWITCH, switch_to="A"), points=72, candidates={"A": "G"}),
+        ruled("F", 9.0, None),
+        (unasked, Result(unasked.id, T0, T0, Exit.TARGET, 1.5, 0, 0, 0)),
+        (replace(unasked, setup=a_setup("H")), None),
+    ]
+    curve = a_curve(*((10_000 + gain, gain, 1 + gain / 10_000) for gain in (0, 230, -76, 100)))
+
+    card = score(decided, lambda _: shipped_book(), curve, [], [], [])
+
+    words = np.corrcoef([0, -2, 0], [2, 1, -1])[0, 1]
+    confidence = np.corrcoef([0.9, 0.8, 0.6], [2, 1, -1])[0, 1]
+    for (comparison, key), (value, count) in {
+        ("advisor", "scanner"): ((2 + 1 - 1 - 1) / 4, 4),
+        ("advisor", "rubric"): ((2 + 1 - 1 + 0.4) / 4, 4),
+        ("advisor", "model"): ((2 + 1 - 1 - 6 * 0.1) / 3, 3),
+        ("advisor", "model_minus_scanner"): (1.4 / 3 - 0.25, 3),
+        ("vetoes", "saved"): (1 - 0.1, 1),
+        ("switches", "target_minus_original"): (1.5 - 0.4 - 0.1, 1),
+        ("flinches", "clean_minus_flinched"): ((2 - 1) / 2 - 1, 1),
+        ("flinches", "tighter_stop"): (-0.85 - 1, 1),
+        ("flinches", "stop_and_size"): (-0.85 * 0.6 - 1, 1),
+        ("relaxed_threshold", "relaxed"): (-1 - 0.1, 1),
+        ("words_or_confidence", "words_minus_confidence"): (words - confidence, 3),
+        ("lessons", "relied_minus_others"): (2 - (1 - 1) / 2, 1),
+        ("by_outcome", "advisor_failed"): (9 - 0.1, 1),
+        ("by_side", "long"): ((2 + 1 - 1 - 1 + 0.4 + 9 + 1.5 - 0.6) / 7, 7),
+        ("by_symbol", "G"): (1.5, 1),
+    }.items():
+        found = line(card, comparison, key)
+        assert (found.value, found.count) == (pytest.approx(value, abs=1e-4), count), key
+        assert found.sign is Sign.TOO_FEW
+    assert (card.account.net_profit, card.account.return_pct) == (100 - 30, 0.7)
+    assert card.account.max_drawdown_pct == round(100 * (230 + 76) / (10_230 - 30), 2)
+    assert (card.counts.setups, card.counts.results, card.counts.decisions) == (8, 7, 6)
+    assert all("too few" in sentence for sentence in card.headline[1:])

@@ -1,0 +1,152 @@
+import re
+from contextlib import closing
+from dataclasses import replace
+
+import pytest
+
+from kestrel.config.rule_files import load_rule_book
+from kestrel.domain.engine_state import EngineState
+from kestrel.domain.times import HOUR
+from kestrel.journal.database import Database
+from kestrel.journal.journal import Journal
+from kestrel.publiclog.delay import effective_delay
+from kestrel.publiclog.settings import FeedSettings
+from kestrel.publiclog.verify import verify_log
+from kestrel.system.clock import wall_time
+from kestrel.web.feed.publishing import open_index
+from tests.support.alerts import KeptAlerts
+from tests.support.builders import T0
+from tests.support.command import kestrel
+from tests.support.records import Log, a_decision, events, varied
+
+ROUTES = (
+    "/", "?symbol=SECRETUSDT", "?before=99", "d/4.html", "d/5.html", "decisions.json",
+    "decisions.json?rule=relaxed", "decisions.json?after=4", "decisions.jsonl",
+    "decisions.jsonl?after=4", "feed.atom",
+)  # fmt: skip
+
+
+def shown(index):
+    index.refresh()
+    return len(index)
+
+
+def set_holding(log, hours):
+    limits = log.home.rules / "limits.yaml"
+    limits.write_text(re.sub(r"holding_hours: \S+", f"holding_hours: {hours}", limits.read_text()))
+
+
+def decide_live(log, hours, time=T0):
+    """As a daemon does that is started with this holding time."""
+    set_holding(log, hours)
+    book = load_rule_book(log.home.rules)
+    with closing(Database(log.home.journal)) as database:
+        journal = Journal(database, log.path, "live", log.sign, KeptAlerts())
+        journal.use_book(book)
+        journal.record(replace(a_decision(time=time), rules_hash=book.hash), EngineState())
+
+
+@pytest.mark.parametrize(
+    ("delay", "mode", "hours"),
+    [(None, "live", 48), (None, "unheard of", 48), (None, "paper", 0), (None, "testnet", 0),
+     (0, "live", 0), ("2h", "paper", 2), ("3d", "live", 72)],
+)  # fmt: skip
+def test_the_delay_is_the_setting_or_else_the_holding_time_where_live(delay, mode, hours):
+    assert effective_delay(FeedSettings(delay=delay), mode, 48) == hours * HOUR
+
+
+@pytest.mark.parametrize("setting", ["delay: 48", "delay: -1h", "delay: no", "url: example.org"])
+def test_an_unclear_setting_is_refused(tmp_path, setting):
+    log = Log(tmp_path)
+    log.configure(f"feed:\n  {setting}\n")
+
+    done = kestrel("log", "export", tmp_path / "site", "--home", tmp_path)
+
+    assert (done.returncode, "kestrel.yaml:2" in done.stderr) == (2, True)
+
+
+def test_no_route_changes_by_a_byte_until_a_live_record_is_due(tmp_path):
+    """The feed's own settings say paper, as they do without the daemon's environment."""
+    log = Log(tmp_path, varied(4), "live").with_rules()
+    log.now = T0 + 49 * HOUR - 1
+    with log.served() as client:
+
+        def everything():
+            replies = (client.get(route) for route in ROUTES)
+            return [(r.status_code, r.content, {**r.headers, "date": ""}) for r in replies]
+
+        before = everything()
+        log.add(a_decision("Secret risk.", symbol="SECRETUSDT", streak=20, time=T0 + HOUR))
+        assert everything() == before
+        with client.stream("GET", "events?after=3") as reply:
+            stream = events(reply)
+            assert next(stream)[0] == 4
+            log.now += 1
+            assert next(stream)[0] == 5
+        assert all(now != then for now, then in zip(everything(), before, strict=True))
+        assert "shown 48 hours late" in client.get("/").text
+
+
+def test_a_late_record_with_an_early_time_waits_so_that_the_chain_stays_whole(tmp_path):
+    log = Log(tmp_path, [a_decision(time=T0 + hours * HOUR) for hours in (0, 5, 1, 6)])
+    log.configure("feed: {delay: 1h}")
+    with log.served() as client:
+        for hours, count in ((0, 0), (2, 1), (6, 3), (7, 4)):
+            log.now = T0 + hours * HOUR
+            result = verify_log(str(client.base_url))
+            assert (result.ok, result.records) == (True, count)
+            assert client.get("/").status_code == 200
+
+
+def test_with_no_delay_a_slow_clock_holds_nothing_back(tmp_path):
+    log = Log(tmp_path, varied(2))
+
+    assert shown(open_index(log.home, print, now=lambda: 0)) == 2
+
+
+def test_live_records_are_held_back_where_the_holding_time_is_not_known(tmp_path):
+    log = Log(tmp_path, varied(2), "live")
+    index = open_index(log.home, log.warnings.append)
+
+    assert (shown(index), shown(index)) == (0, 0)
+    assert ["set feed.delay" in warning for warning in log.warnings] == [True]
+    log.configure("feed: {delay: 1h}")
+    assert shown(index) == 2
+
+
+def test_a_running_feed_follows_edits_of_the_rules_and_outlives_a_bad_one(tmp_path):
+    log = Log(tmp_path, varied(1), "live").with_rules()
+    index = open_index(log.home, log.warnings.append, now=lambda: log.now)
+    log.now = T0 + 95 * HOUR
+
+    for hours in (96, "soon"):
+        set_holding(log, hours)
+        assert shown(index) == 0
+
+    assert ["last good" in warning for warning in log.warnings] == [True]
+    log.now += HOUR
+    assert shown(index) == 1
+
+
+def test_a_live_record_waits_for_the_holding_time_that_it_was_decided_under(tmp_path):
+    log = Log(tmp_path, mode="live").with_rules()
+    running = open_index(log.home, log.warnings.append, now=lambda: log.now)
+    decide_live(log, hours=96)
+    decide_live(log, hours=1, time=T0 + 96 * HOUR)
+    restarted = open_index(log.home, log.warnings.append, now=lambda: log.now)
+
+    for log.now, count in ((T0 + 96 * HOUR - 1, 0), (T0 + 96 * HOUR, 1), (T0 + 97 * HOUR, 2)):
+        assert (shown(running), shown(restarted)) == (count, count)
+
+
+def test_an_export_from_another_home_obeys_the_logs_own_holding_time(tmp_path):
+    log, other = Log(tmp_path / "live", mode="live").with_rules(), Log(tmp_path).with_rules()
+    decide_live(log, hours=96, time=wall_time() - 50 * HOUR)
+    export = "log", "export", tmp_path / "site", "--log", log.path, "--home", other.home.root
+
+    assert "Exported 0 records" in kestrel(*export).stdout
+    log.path.with_suffix(".holding").write_text('{"cut short')
+    refused = kestrel(*export)
+    assert (refused.returncode, "decisions.holding is damaged" in refused.stderr) == (2, True)
+    decide_live(log, hours=1, time=wall_time())
+    assert "Exported 0 records" in kestrel(*export).stdout
