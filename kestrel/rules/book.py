@@ -8,9 +8,12 @@ from typing import Any
 from kestrel.domain.fields import Section
 from kestrel.rules.flinch import Lexicon
 from kestrel.rules.limits import Limits
-from kestrel.rules.rubric import Rubric
+from kestrel.rules.rubric import Rubric, Value
 from kestrel.rules.threshold import Threshold
 from kestrel.scanner.playbooks import Playbooks
+
+_ALWAYS_HASHED = ("at_least", "at_most", "when", "veto", "says")
+"""The keys of a rubric's value, which release 0.1.0 hashed at their defaults too."""
 
 
 class RuleBook(Section):
@@ -23,9 +26,34 @@ class RuleBook(Section):
     rubric: Rubric
 
     @cached_property
+    def canonical(self) -> str:
+        """As JSON, less the keys at their defaults: a new optional key changes no older book."""
+        return self.model_dump_json(exclude=_at_default(self))
+
+    @cached_property
     def hash(self) -> str:
         """Of the values, so comments, spelling of numbers and encoding make no difference."""
-        return hashlib.sha256(self.model_dump_json().encode()).hexdigest()
+        return hashlib.sha256(self.canonical.encode()).hexdigest()
+
+
+def _at_default(value: Any) -> dict[Any, Any]:
+    """What to leave out of `value`, in the nested form that pydantic's `exclude` takes."""
+    if isinstance(value, tuple):
+        value = dict(enumerate(value))
+    left_out: dict[Any, Any] = {}
+    for key, part in dict(value).items() if isinstance(value, Section | dict) else ():
+        if isinstance(value, Section) and _is_unsaid(value, key):
+            left_out[key] = True
+        elif inner := _at_default(part):
+            left_out[key] = inner
+    return left_out
+
+
+def _is_unsaid(section: Section, key: str) -> bool:
+    field = type(section).model_fields[key]
+    if field.is_required() or (isinstance(section, Value) and key in _ALWAYS_HASHED):
+        return False
+    return bool(getattr(section, key) == field.get_default(call_default_factory=True))
 
 
 def edits(old: RuleBook, new: RuleBook) -> list[str]:
