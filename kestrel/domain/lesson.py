@@ -37,6 +37,8 @@ class Lesson:
     decision_id: str
     learned: int
     parent: str | None = None
+    playbook: str | None = None
+    """That setup's. Release 0.1.0 kept it among the features."""
 
     @property
     def id(self) -> str:

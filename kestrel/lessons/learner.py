@@ -82,7 +82,9 @@ class Learner:
 
         def lesson(draft: Draft, scope: Scope) -> Lesson:
             cited = tuple(ledger.entries[key] for key in draft.evidence)
-            return Lesson(draft.text, scope, cited, features(setup), setup.id, now)
+            return Lesson(
+                draft.text, scope, cited, features(setup), setup.id, now, playbook=setup.playbook
+            )
 
         for audit, use in zip(reply.audits, ruling.lessons, strict=True):
             child = None if audit.refined is None else lesson(audit.refined, own)

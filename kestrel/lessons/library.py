@@ -19,7 +19,10 @@ LESSONS_IN_A_BRIEF = 5
 MISLEADINGS_TO_RETIRE = 3
 
 _NEVER = np.iinfo(np.int64).max
-_PLAYBOOKS = ("trend_pullback", "breakout", "exhaustion_reversal")
+_OTHER_PLAYBOOK = 2.0
+"""How far it puts a lesson from a setup."""
+# Release 0.1.0 stored a 1 for the playbook at one of these places among the features.
+_OLD_PLAYBOOKS = {9: "trend_pullback", 10: "breakout", 11: "exhaustion_reversal"}
 # About one step of the rubric in each, so that no one fact decides what is near.
 _SCALES = {
     Fact.TREND_4H: 3,
@@ -48,10 +51,17 @@ def features(setup: Setup) -> tuple[float, ...]:
         math.log2(max(known[Fact.VOLUME_RATIO], 0.1)) / 2,
         setup.side.sign / 2,
         setup.counter_signal,
-        *(setup.playbook == playbook for playbook in _PLAYBOOKS),
         *((setup.facts.regime is regime) / 2 for regime in Regime),
     )
     return tuple(round(float(value), 2) for value in values)
+
+
+def _upgraded(lesson: Lesson) -> Lesson:
+    if lesson.playbook is not None:
+        return lesson
+    playbook = next((name for at, name in _OLD_PLAYBOOKS.items() if lesson.features[at]), "")
+    rest = (value for at, value in enumerate(lesson.features) if at not in _OLD_PLAYBOOKS)
+    return replace(lesson, features=tuple(rest), playbook=playbook)
 
 
 class Library:
@@ -60,9 +70,10 @@ class Library:
         self._lessons: list[Lesson] = []
         self._rows: dict[str, int] = {}
         self._scopes: dict[Scope, int] = {}
+        self._playbooks: dict[str | None, int] = {}
         self._misled = Counter(store.misleadings())
-        # One row a lesson: its scope's number, when it was learned and retired, and its id.
-        self._index = np.empty((0, 4), np.int64)
+        # One row a lesson: its scope, when it was learned and retired, its id and playbook.
+        self._index = np.empty((0, 5), np.int64)
         # One row a feature, one column a lesson.
         self._features = np.empty((0, 0))
         self._append(store.lessons())
@@ -70,13 +81,13 @@ class Library:
     def pick(self, setup: Setup) -> Sequence[LessonText]:
         """Of those active and in scope at the setup's time: nearest, then newest, then by id."""
         self._see_retirements()
-        scope, learned, retired, ids = self._index.T
+        scope, learned, retired, ids, playbook = self._index.T
         own = [self._scopes.get(scope, -1) for scope in self._settings.scopes(setup.symbol)]
         active = (learned <= setup.time) & (setup.time < retired)
         rows = (np.isin(scope, own) & active).nonzero()[0]
         if not len(rows):
             return ()
-        distance = np.zeros(len(rows))
+        distance = (playbook[rows] != self._playbooks.get(setup.playbook, -1)) * _OTHER_PLAYBOOK
         # A feature at a time, and only the nearest are sorted: a library can be large.
         for column, value in zip(self._features, features(setup), strict=True):
             distance += np.abs(column[rows] - value)
@@ -131,12 +142,13 @@ class Library:
     def _append(self, lessons: Sequence[Lesson]) -> None:
         if not lessons:
             return
-        index = []
+        index, lessons = [], [_upgraded(lesson) for lesson in lessons]
         for lesson in lessons:
             self._rows[lesson.id] = len(self._lessons)
             self._lessons.append(lesson)
             scope = self._scopes.setdefault(lesson.scope, len(self._scopes))
-            index.append((scope, lesson.learned, _NEVER, int(lesson.id, 16)))
+            playbook = self._playbooks.setdefault(lesson.playbook, len(self._playbooks))
+            index.append((scope, lesson.learned, _NEVER, int(lesson.id, 16), playbook))
         added = np.array([lesson.features for lesson in lessons]).T.copy()
         self._index = np.concatenate((self._index, index))
         self._features = np.hstack((self._features.reshape(len(added), -1), added))

@@ -137,3 +137,22 @@ def test_a_library_moves_to_another_home_with_its_history(library, database):
     with closing(Database(None)) as other:
         assert copy_lessons(database, other) == 2
         assert read_library(other) == read_library(database)
+
+
+def test_a_lesson_of_the_same_playbook_is_nearer_whatever_that_is_called(library):
+    for number, playbook in enumerate(["breakout", "golden_cross", "squeeze"], 1):
+        library.learn(a_lesson(number, like=a_setup(playbook=playbook)))
+
+    for playbook, nearest in {"breakout": 1, "golden_cross": 2, "squeeze": 3, "new": 1}.items():
+        assert int(library.pick(a_setup(playbook=playbook))[0].id, 16) == nearest
+
+
+def test_lessons_of_the_first_release_keep_their_playbook_beside_new_ones(library):
+    for number, flags in ((1, (1, 0, 0)), (2, (0, 1, 0))):
+        new = a_lesson(number)
+        stored = (*new.features[:9], *flags, *new.features[9:])
+        library.learn(replace(new, features=stored, playbook=None))
+    library.learn(a_lesson(3, like=a_setup(playbook="golden_cross")))
+
+    for playbook, nearest in {"trend_pullback": 1, "breakout": 2, "golden_cross": 3}.items():
+        assert int(library.pick(a_setup(playbook=playbook))[0].id, 16) == nearest

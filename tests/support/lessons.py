@@ -13,7 +13,9 @@ MARKET = Scope(Reach.MARKET)
 def a_lesson(number, scope=MARKET, like=None, learned=T0):
     words = {key: text for key, text in a_draft().items() if key != "evidence"}
     text = LessonText(f"{number:012x}", **words)
-    return Lesson(text, scope, ("a line",), features(like or a_setup()), "a decision", learned)
+    like = like or a_setup()
+    origin = features(like), "a decision", learned
+    return Lesson(text, scope, ("a line",), *origin, playbook=like.playbook)
 
 
 def a_draft(topic="thin volume", **changes):
