@@ -84,6 +84,17 @@ class Trade:
     """The exchange's id of the stop that was last read back there."""
     detail: str = ""
     """Private: why it was rejected, or what was odd about it."""
+    moved_stop: Decimal | None = None
+    """Where the stop was moved to since the entry. Read `stop`."""
+
+    def __post_init__(self) -> None:
+        if self.moved_stop is not None and (self.stop - self.plan.stop) * self.plan.side.sign < 0:
+            raise ValueError("a trade's stop cannot be looser than its plan's")
+
+    @property
+    def stop(self) -> Decimal:
+        """The stop-loss in force."""
+        return self.plan.stop if self.moved_stop is None else self.moved_stop
 
     @property
     def id(self) -> str:
@@ -96,7 +107,7 @@ class Trade:
 
     @property
     def held(self) -> Decimal:
-        """The quantity at stake. An entry whose fate is not known counts in full."""
+        """The quantity at stake. An entry whose status is unknown counts in full."""
         return self.plan.quantity if self.state.pending else self.quantity - self.exited_quantity
 
     def rejected(self, detail: str) -> "Trade":

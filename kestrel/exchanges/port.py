@@ -171,8 +171,10 @@ class Exchange(Protocol):
     async def reduce(self, symbol: str, held: Side, quantity: Decimal, client_id: str) -> None:
         """A reduce-only market order against the side that is held."""
 
-    async def place(self, plan: OrderPlan, leg: Exit, quantity: Decimal, client_id: str) -> None:
-        """The plan's STOP or TARGET: reduce-only, at market, triggered by the mark price."""
+    async def place(
+        self, plan: OrderPlan, leg: Exit, price: Decimal, quantity: Decimal, client_id: str
+    ) -> None:
+        """A STOP or TARGET at `price`: reduce-only, at market, triggered by the mark price."""
 
     async def progress(self, symbol: str, client_id: str) -> Progress | None:
         """None where the exchange knows no such market order, which may yet be on its way."""

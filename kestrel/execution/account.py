@@ -34,7 +34,7 @@ class AccountView:
         position = self.positions.get(trade.plan.symbol)
         if position is None and trade.decision_id in self.counted:
             # Gone, and not booked yet: the loss limits must not take that for no loss.
-            return Position(trade, trade.plan.stop)
+            return Position(trade, trade.stop)
         mark = position.mark if position else None
         return Position(trade, mark or trade.entry_price or trade.plan.price)
 

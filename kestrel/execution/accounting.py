@@ -84,7 +84,7 @@ def cause_of(trade: Trade, fill: Fill) -> Exit:
     if stem_of(fill.client_id) != trade.id:
         return Exit.OUTSIDE
     # A bracket is both stop and target under one id: the price says which it was.
-    at_stop = abs(fill.price - trade.plan.stop) <= abs(fill.price - trade.plan.target)
+    at_stop = abs(fill.price - trade.stop) <= abs(fill.price - trade.plan.target)
     return exit_of(fill.client_id) or (Exit.STOP if at_stop else Exit.TARGET)
 
 
@@ -94,8 +94,8 @@ def written_off(trade: Trade) -> Trade:
     return replace(
         trade,
         exited_quantity=trade.quantity,
-        exit_price=(trade.exit_price * trade.exited_quantity + plan.stop * rest) / trade.quantity,
-        gross=trade.gross + (plan.stop - trade.entry_price) * rest * plan.side.sign,
+        exit_price=(trade.exit_price * trade.exited_quantity + trade.stop * rest) / trade.quantity,
+        gross=trade.gross + (trade.stop - trade.entry_price) * rest * plan.side.sign,
         detail="the exchange shows no closing fill: booked at the stop price, as an estimate",
     )
 

@@ -97,7 +97,7 @@ class PaperBroker:
         if since == trade.decided and self._terms.fills == "next_open":
             # Priced only now, so that no decision of the entry's own cycle can see the next open.
             trade = self._priced(trade, to_decimal(candles.open.item(rows[0])))
-        stop, target = float(plan.stop), float(plan.target)
+        stop, target = float(trade.stop), float(plan.target)
         touch = first_exit(candles, rows, plan.side, stop, target, plan.close_by)
         until = touch.time if touch else candles.time.item(rows[-1]) + candles.timeframe
         if paid := funding_per_coin(history, plan.side, max(since, trade.decided + 1), until):

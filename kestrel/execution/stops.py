@@ -28,10 +28,10 @@ class Stops:
         self._error: ExchangeError | None = None
         self._unlisted, self._beyond = Stopwatch(parts.clock), Stopwatch(parts.clock)
         self._target_sent: int | None = None
-        self.stop_id = trade.stop_id
+        self._stop, self.stop_id = trade.stop, trade.stop_id
 
     def covers(self, quantity: Decimal, triggers: Sequence[Order]) -> bool:
-        stops = (order for order in self._own(triggers) if order.stop == self._plan.stop)
+        stops = (order for order in self._own(triggers) if order.stop == self._stop)
         return any(stop.quantity is None or stop.quantity >= quantity for stop in stops)
 
     async def keep(
@@ -42,7 +42,7 @@ class Stops:
         self._unlisted.reset()
         fitting = [order for order in own if order.quantity in (None, quantity)]
         fitting.sort(key=lambda order: (not order.of_position, not order.target, order.id))
-        stop = next((order for order in fitting if order.stop == plan.stop), None)
+        stop = next((order for order in fitting if order.stop == self._stop), None)
         if stop is None:
             return await self._repair_stop(quantity, mark, triggers)
         self.stop_id, self._tries, self._missed, self._error = stop.id, 0, False, None
@@ -94,7 +94,7 @@ class Stops:
             # It may have just fired or be about to appear: the two reads are not one moment.
             self._missed = True
             return NextPoll.SOON
-        if self._past(self._plan.stop, mark) or await self._fired(triggers):
+        if self._past(self._stop, mark) or await self._fired(triggers):
             return Exit.STOP
         if self._tries >= _TRIES or rejected_for(self._error, Reason.TOO_SMALL):
             if self.covers(quantity, triggers):
@@ -146,16 +146,17 @@ class Stops:
     async def _place(self, role: Role, quantity: Decimal) -> ExchangeError | None:
         name = client_id(self._stem, role, self._numbers[role])
         self._numbers[role] += 1
-        leg = Exit.STOP if role is Role.STOP else Exit.TARGET
+        plan = self._plan
+        leg, price = (Exit.STOP, self._stop) if role is Role.STOP else (Exit.TARGET, plan.target)
         try:
-            await self._parts.exchange.place(self._plan, leg, quantity, name)
+            await self._parts.exchange.place(plan, leg, price, quantity, name)
         except ExchangeError as error:
             return error
         return None
 
     def _overrun(self, mark: Decimal) -> bool:
         """Whether the stop has gone on waiting while the mark price lay beyond it."""
-        if not self._past(self._plan.stop, mark):
+        if not self._past(self._stop, mark):
             self._beyond.reset()
             return False
         return self._beyond.reached(self._parts.timing.resend)

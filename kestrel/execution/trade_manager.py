@@ -196,7 +196,7 @@ class TradeManager:
 
     def _check_liquidation(self, position: ExchangePosition) -> None:
         plan, price = self._plan, position.liquidation
-        self.overleveraged = price > 0 and (price - plan.stop) * plan.side.sign >= 0
+        self.overleveraged = price > 0 and (price - self.trade.stop) * plan.side.sign >= 0
         if self.overleveraged:
             message = f"{plan.symbol} would be liquidated before its stop: lower its leverage."
             self._parts.alerts.fault(f"liquidation:{plan.symbol}", message)

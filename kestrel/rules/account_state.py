@@ -43,7 +43,7 @@ def account_state_for(
     for position in account.positions:
         trade, plan = position.trade, position.trade.plan
         entry = trade.entry_price or plan.price
-        open_risk += max(ZERO, (entry - plan.stop) * plan.side.sign) * trade.held
+        open_risk += max(ZERO, (entry - trade.stop) * plan.side.sign) * trade.held
         gross += trade.held * position.mark
         net += trade.held * position.mark * plan.side.sign * setup.side.sign
     plans = [position.trade.plan for position in account.positions]

@@ -66,7 +66,7 @@ class PlacesASpareTarget(Broken):
     async def enter(self, trade):
         entered = await self.broker.enter(trade)
         async with aclosing(self.venue()) as venue:
-            await venue.place(trade.plan, Exit.TARGET, entered.quantity, "spare")
+            await venue.place(trade.plan, Exit.TARGET, trade.plan.target, entered.quantity, "spare")
         return entered
 
 

@@ -1,5 +1,6 @@
 """What the engine may expect of any broker: the paper one, and each venue's through real ccxt."""
 
+from dataclasses import replace
 from decimal import Decimal
 
 import numpy as np
@@ -186,3 +187,19 @@ async def test_an_intent_that_a_crash_kept_from_being_sent_is_never_sent(trading
     await rig.run(seconds=60, times=2)
     assert rig.trade().state is TradeState.REJECTED
     assert (await rig.broker.account()).equity == 10_000
+
+
+@both_sides
+async def test_the_trades_own_stop_is_in_force_and_cannot_be_looser_than_planned(trading, side):
+    rig = await trading(candle_to(100 - 3 * side.sign))
+    trade = await rig.enter(side=side)
+    with pytest.raises(ValueError, match="looser"):
+        replace(trade, moved_stop=Decimal(100 - 6 * side.sign))
+    rig.cancel_stops()
+    rig.store.save_trade(replace(trade, moved_stop=Decimal(100 - 2 * side.sign)))
+
+    await rig.start()
+    await rig.run(seconds=0)
+    await next_candle(rig)
+
+    assert (rig.trade().exit, rig.trade().exit_price) == (Exit.STOP, 100 - 2 * side.sign)

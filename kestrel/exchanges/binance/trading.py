@@ -101,14 +101,16 @@ class Binance(base.BaseExchange):
         order = _at_market(symbol, held is Side.SHORT, quantity, client_id)
         await self._client.signed("POST fapiPrivate order", order | {"reduceOnly": "true"})
 
-    async def place(self, plan: OrderPlan, leg: Exit, quantity: Decimal, client_id: str) -> None:
+    async def place(
+        self, plan: OrderPlan, leg: Exit, price: Decimal, quantity: Decimal, client_id: str
+    ) -> None:
         order = {
             "algoType": "CONDITIONAL",
             "symbol": plan.symbol,
             "side": "SELL" if plan.side is Side.LONG else "BUY",
             "type": "STOP_MARKET" if leg is Exit.STOP else "TAKE_PROFIT_MARKET",
             "quantity": text(quantity),
-            "triggerPrice": text(plan.stop if leg is Exit.STOP else plan.target),
+            "triggerPrice": text(price),
             "workingType": "MARK_PRICE",
             "reduceOnly": "true",
             "clientAlgoId": client_id,

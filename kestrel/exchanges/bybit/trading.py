@@ -109,10 +109,12 @@ class Bybit(base.BaseExchange):
         order = _at_market(symbol, held is Side.SHORT, quantity, client_id)
         await self._post("order/create", order | {"reduceOnly": True})
 
-    async def place(self, plan: OrderPlan, leg: Exit, quantity: Decimal, client_id: str) -> None:
+    async def place(
+        self, plan: OrderPlan, leg: Exit, price: Decimal, quantity: Decimal, client_id: str
+    ) -> None:
         falls = (leg is Exit.STOP) == (plan.side is Side.LONG)
         order = _at_market(plan.symbol, plan.side is Side.SHORT, quantity, client_id) | {
-            "triggerPrice": text(plan.stop if leg is Exit.STOP else plan.target),
+            "triggerPrice": text(price),
             "triggerDirection": 2 if falls else 1,
             "triggerBy": "MarkPrice",
             "reduceOnly": True,

@@ -110,9 +110,11 @@ class Okx(base.BaseExchange):
         order = await self._order(symbol, held is Side.SHORT, quantity, client_id)
         await self._ask("POST trade/batch-orders", [order | {"reduceOnly": True}])
 
-    async def place(self, plan: OrderPlan, leg: Exit, quantity: Decimal, client_id: str) -> None:
+    async def place(
+        self, plan: OrderPlan, leg: Exit, price: Decimal, quantity: Decimal, client_id: str
+    ) -> None:
         order = await self._order(plan.symbol, plan.side is Side.SHORT, quantity, client_id)
-        order |= _leg("sl", plan.stop) if leg is Exit.STOP else _leg("tp", plan.target)
+        order |= _leg("sl" if leg is Exit.STOP else "tp", price)
         order |= {"ordType": "conditional", "algoClOrdId": client_id}
         await self._ask(
             "POST trade/order-algo", order | {"reduceOnly": True, "cxlOnClosePos": True}
