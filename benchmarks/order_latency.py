@@ -43,7 +43,7 @@ async def measure(name, home):
             journal = Journal(database, home.public_log, "testnet", None, alerts)
             async with open_trading(settings, home, journal, switch, alerts) as trading:
                 parts = trading.broker, journal, switch, script, script, alerts
-                engine = Engine(trading.clock, trading.market, script, *parts, scanner=script)
+                engine = Engine(trading.clock, trading.market, script, *parts, source=script)
                 orders = [await one_order(venue, engine, script, coin) for coin in COINS * ROUNDS]
                 return orders, [await bare_request(trading.clock) for _ in range(5)]
 

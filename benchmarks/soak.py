@@ -15,6 +15,7 @@ import os
 import re
 import sys
 import time
+from collections import Counter
 from contextlib import aclosing, asynccontextmanager, redirect_stderr
 from pathlib import Path
 from statistics import median
@@ -33,6 +34,7 @@ from kestrel.market.clock import ExchangeClock
 from kestrel.market.live import LiveMarket
 from kestrel.market.synthetic import START, TIMEFRAME
 from kestrel.market.universe import Universe
+from kestrel.ops.daemon_status import read_daemon_status
 from kestrel.wiring.trading import Trading
 
 MOST_MIB = 300
@@ -108,7 +110,7 @@ async def soak(folder, days, end):
         await public.listings()
         source.contracts = await private.listings()
         async with open_daemon(home, settings, trading=trading) as daemon:
-            cycles, journal = daemon.loop.cycles, daemon.loop.session.journal
+            cycles = daemon.loop.cycles, daemon.loop.session.journal
             for close in range(start, start + days * DAY + 1, TIMEFRAME):
                 source.now = close + 3 * SECOND
                 async with asyncio.timeout(300):
@@ -120,11 +122,12 @@ async def soak(folder, days, end):
                     daily.append(memory_mib("VmRSS"))
                     print(f"day {len(daily):3}: {daily[-1]:6.1f} MiB", flush=True)
             scanned = len(daemon.loop.session.engine.market.universe())
-    mix = ", ".join(f"{count} {outcome}" for outcome, count in journal.outcomes.most_common())
+    outcomes = Counter(read_daemon_status(home).outcomes)
+    mix = ", ".join(f"{count} {outcome}" for outcome, count in outcomes.most_common())
     print(f"{cycles.done} cycles of {scanned} symbols: {mix}")
     assert not daemon.alerts.faults, daemon.alerts.faults
     assert scanned == len(settings.universe.symbols)
-    assert journal.outcomes["approved"], "nothing was traded, so little was shown"
+    assert outcomes["approved"], "nothing was traded, so little was shown"
     return daily
 
 

@@ -41,7 +41,7 @@ class Brief:
         return "\n".join(self.lines)
 
 
-def measures(setup: Setup, open_interest_change_pct: float | None = None) -> dict[Fact, float]:
+def measures(setup: Setup, named: Mapping[str, float] | None = None) -> dict[Fact, float]:
     """The numbers of a brief, turned so that positive is the trade's direction."""
     facts, sign = setup.facts, setup.side.sign
     known = {
@@ -52,7 +52,7 @@ def measures(setup: Setup, open_interest_change_pct: float | None = None) -> dic
         Fact.VOLUME_RATIO: facts.volume_ratio,
         Fact.VOLATILITY: facts.volatility,
         Fact.FUNDING: None if facts.funding_pct is None else facts.funding_pct * sign,
-        Fact.OPEN_INTEREST: open_interest_change_pct,
+        Fact.OPEN_INTEREST: (named or {}).get(Fact.OPEN_INTEREST),
         Fact.CASCADE: abs(facts.cascade),
     }
     # Adding zero turns -0.0 into 0.0.
@@ -61,7 +61,7 @@ def measures(setup: Setup, open_interest_change_pct: float | None = None) -> dic
 
 def write_brief(question: Question) -> Brief:
     setup = question.setup
-    known = measures(setup, question.open_interest_change_pct)
+    known = measures(setup, question.facts)
     stop_pct = abs(setup.entry - setup.stop) / setup.entry * 100
     reward = abs(setup.target - setup.entry) / abs(setup.entry - setup.stop)
     candidates = dict(zip(CANDIDATE_LETTERS, question.candidates, strict=False))

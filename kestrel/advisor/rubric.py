@@ -40,7 +40,7 @@ class RubricAdvisor:
 def rubric_ruling(question: Question, rubric: Rubric, language: Language = "en") -> Ruling:
     """It switches where it would veto the setup but not one of the candidates."""
     setup = question.setup
-    values = _read(rubric, measures(setup, question.open_interest_change_pct))
+    values = _read(rubric, measures(setup, question.facts))
     vetoes = [value for value in values.values() if value.veto]
     target = _first_passing(question, rubric) if vetoes else None
     action = Action.SWITCH if target else Action.VETO if vetoes else Action.PROCEED

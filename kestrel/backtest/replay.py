@@ -17,7 +17,6 @@ from kestrel.config.home import Home
 from kestrel.config.rule_files import load_rule_book
 from kestrel.config.settings import Settings, load_settings
 from kestrel.context.note_files import read_notes, read_open_interest
-from kestrel.domain.errors import InputError
 from kestrel.domain.setup import Setup
 from kestrel.domain.text import counted
 from kestrel.domain.times import parse_span, parse_time
@@ -26,7 +25,7 @@ from kestrel.market.folder import read_data
 from kestrel.ops.report import scorecard_of
 from kestrel.scorecard.report.page import report_html
 from kestrel.scorecard.scorecard import Scorecard
-from kestrel.wiring.advisor import open_replay_advisor
+from kestrel.wiring.advisor import open_replay_advisor, stable_by_environment
 from kestrel.wiring.lessons import open_learning
 
 INCOMPLETE = "incomplete"
@@ -93,7 +92,7 @@ async def run_replay(
     progress: OnProgress | None = None,
 ) -> Replayed:
     settings, book = load_settings(home), load_rule_book(home.rules)
-    options = replace(options, stable=options.stable or _stable_by_environment())
+    options = replace(options, stable=options.stable or stable_by_environment())
     recording, flaws = read_recording(data, options.timeframe)
     with (
         closing(Simulation(recording, settings.paper, book, options.period)) as simulation,
@@ -147,13 +146,6 @@ async def _simulate(
         await simulation.run(model, log, progress, library, model.learn)
     say(f"This run made {counted(advisor.spent.calls, 'call')}.")
     return model.missing
-
-
-def _stable_by_environment() -> bool:
-    text = os.environ.get("STABLE_PROMPT_TIME", "").strip().lower()
-    if text not in ("", "0", "false", "no", "off", "1", "true", "yes", "on"):
-        raise InputError(f"STABLE_PROMPT_TIME is {text!r}: set it to 1, or unset it")
-    return text in ("1", "true", "yes", "on")
 
 
 def _write(folder: Path, simulation: Simulation, summary: dict[str, Any], card: Scorecard) -> None:

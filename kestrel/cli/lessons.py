@@ -1,7 +1,7 @@
 """kestrel lessons"""
 
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -73,7 +73,7 @@ def retire(lesson_id: IdArgument, home: HomeOption = None) -> None:
     from kestrel.journal import queries
     from kestrel.journal.lessons import JournalLessons
 
-    with _journal(home) as database:
+    with _journal(home, writing=True) as database:
         entry = _find(database, lesson_id)
         if entry.retirement is None:
             # The engine's clock is the exchange's, which this process does not have.
@@ -84,12 +84,14 @@ def retire(lesson_id: IdArgument, home: HomeOption = None) -> None:
 
 
 @contextmanager
-def _journal(home: Path | None) -> Iterator["Database"]:
+def _journal(home: Path | None, writing: bool = False) -> Iterator["Database"]:
     """A home that has not run yet has an empty library."""
-    from kestrel.journal.database import Database
+    from kestrel.journal.database import read_journal
+    from kestrel.wiring.journal import write_journal
 
-    path = Home.find(home).journal
-    with closing(Database(path if path.is_file() else None)) as database:
+    place = Home.find(home)
+    writing &= place.journal.exists()
+    with write_journal(place) if writing else read_journal(place.journal) as database:
         yield database
 
 

@@ -1,7 +1,7 @@
 """kestrel note add, list and drop"""
 
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -65,7 +65,7 @@ def add(
 def list_notes(as_json: JsonOption = False, home: HomeOption = None) -> None:
     """Show the notes that have not expired."""
 
-    with _notes(home) as notes:
+    with _notes(home, writing=False) as notes:
         held = notes.unexpired(_now(home))
     if as_json:
         print_json([{"id": number, **_fields(note)} for number, note in held.items()])
@@ -98,10 +98,11 @@ def _now(given: Path | None) -> int:
 
 
 @contextmanager
-def _notes(given: Path | None) -> Iterator["JournalNotes"]:
+def _notes(given: Path | None, writing: bool = True) -> Iterator["JournalNotes"]:
     from kestrel.config.home import Home
-    from kestrel.journal.database import Database
+    from kestrel.journal.database import read_journal
     from kestrel.journal.notes import JournalNotes
+    from kestrel.wiring.journal import write_journal
 
     home = Home.find(given)
     # A warning of a hack that went to the wrong folder would be lost without a word.
@@ -110,8 +111,7 @@ def _notes(given: Path | None) -> Iterator["JournalNotes"]:
             f"{home.root.absolute()} is not a Kestrel home: name the daemon's with --home, "
             "or make one with `kestrel init`."
         )
-    home.prepare()
-    with closing(Database(home.journal)) as database:
+    with write_journal(home) if writing else read_journal(home.journal) as database:
         yield JournalNotes(database)
 
 

@@ -20,12 +20,11 @@ def command(
     home: HomeOption = None,
 ) -> None:
     """The scorecard: is the advisor helping? It holds balances, so keep it private."""
-    from contextlib import closing
 
     from kestrel.cli.scorecard import print_comparisons, print_summary
     from kestrel.config.home import Home
     from kestrel.domain.times import parse_time
-    from kestrel.journal.database import Database
+    from kestrel.journal.database import read_journal
     from kestrel.ops.report import scorecard_of
     from kestrel.scorecard.report.page import report_html
 
@@ -37,7 +36,7 @@ def command(
             f"{place.root.absolute()} has no journal yet: give --home the folder that `kestrel "
             "run` uses. A replay's scorecard is the report.html in its --out folder."
         )
-    with closing(Database(place.journal)) as database:
+    with read_journal(place.journal) as database:
         card = scorecard_of(database, start)
     if html is not None:
         html.write_text(report_html(card, "Scorecard"), encoding="utf-8")

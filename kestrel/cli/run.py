@@ -1,6 +1,5 @@
 """kestrel run"""
 
-import os
 import signal
 
 from kestrel.cli.common import HomeOption, never_garbage
@@ -9,11 +8,6 @@ from kestrel.domain.errors import InputError
 
 def command(home: HomeOption = None) -> None:
     """Run the daemon: on paper, unless `mode` is testnet or live. SIGHUP reloads the rules."""
-    if os.environ.get("STABLE_PROMPT_TIME", "").strip().lower() not in ("", "0", "false", "no"):
-        raise InputError(
-            "STABLE_PROMPT_TIME is set. It draws one sample, which leaves no quorum, "
-            "so it is for `kestrel replay` alone: unset it to run the daemon"
-        )
     # A reload that comes during the start, which reads the rules anyway, must not be fatal.
     hangup = signal.signal(signal.SIGHUP, signal.SIG_IGN)
     try:
@@ -22,7 +16,13 @@ def command(home: HomeOption = None) -> None:
 
             from kestrel.config.home import Home
             from kestrel.daemon.app import run_daemon
+            from kestrel.wiring.advisor import stable_by_environment
 
+        if stable_by_environment():
+            raise InputError(
+                "STABLE_PROMPT_TIME is set. It draws one sample, which leaves no quorum, "
+                "so it is for `kestrel replay` alone: unset it to run the daemon"
+            )
         asyncio.run(run_daemon(Home.find(home)))
     finally:
         signal.signal(signal.SIGHUP, hangup)

@@ -21,8 +21,10 @@ from kestrel.config.settings import Settings, secret_values
 from kestrel.daemon.logs import logging_to
 from kestrel.domain.decision import Decision
 from kestrel.domain.errors import InputError, KestrelError
+from kestrel.domain.ports import Alerts
 from kestrel.domain.text import amount, one_line
 from kestrel.domain.trade import Trade, TradeState
+from kestrel.journal.journal import JournalListener
 from kestrel.system.redaction import Redact, redactor
 from kestrel.wiring.alerts import alert_services
 
@@ -227,7 +229,7 @@ def trade_news(before: Trade, after: Trade) -> list[str]:
         part = f" of {amount(plan.quantity)}" if after.quantity < plan.quantity else ""
         news.append(
             f"Filled {name}: {amount(after.quantity)}{part} at {amount(after.entry_price)}, "
-            f"stop {amount(plan.stop)}, target {amount(plan.target)}."
+            f"stop {amount(after.stop)}, target {amount(plan.target)}."
         )
     if after.state is TradeState.CLOSED:
         news.append(
@@ -237,3 +239,19 @@ def trade_news(before: Trade, after: Trade) -> list[str]:
     elif after.exited_quantity > before.exited_quantity:
         news.append(f"Reduced {name} at {amount(after.exit_price)}: {amount(after.held)} is left.")
     return news
+
+
+class JournalAlerts(JournalListener):
+    """Logs every decision, and alerts every fill and exit, whichever broker saved it."""
+
+    def __init__(self, alerts: Alerts) -> None:
+        self._alerts = alerts
+
+    def on_decision(self, decision: Decision, seq: int | None) -> None:
+        logger.info("{}", decision_text(decision))
+        for line in decision.verdict.lines if decision.verdict else ():
+            logger.info("{}", line)
+
+    def on_trade(self, before: Trade, after: Trade) -> None:
+        for news in trade_news(before, after):
+            self._alerts.event(news)

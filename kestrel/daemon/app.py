@@ -17,18 +17,18 @@ from loguru import logger
 from kestrel.config.home import Home, lock_home
 from kestrel.config.reload import RuleReloader
 from kestrel.config.settings import Settings, load_settings
-from kestrel.daemon.alerts import DaemonAlerts, forget_failure, open_alerts
+from kestrel.daemon.alerts import DaemonAlerts, JournalAlerts, forget_failure, open_alerts
 from kestrel.daemon.digest import Digest
 from kestrel.daemon.health import HealthReporter, keep_beating, notify
 from kestrel.daemon.loop import Loop, LoopTiming
 from kestrel.daemon.mqtt import MqttLink
 from kestrel.daemon.safe_mode import run_safe_mode
 from kestrel.daemon.supervisor import Supervisor
-from kestrel.daemon.telling import TellingJournal
 from kestrel.domain.errors import KestrelError
 from kestrel.engine.session import build_session
 from kestrel.execution.kill_switch import FileSwitch
 from kestrel.journal.database import Database
+from kestrel.journal.journal import Journal
 from kestrel.journal.notes import JournalNotes
 from kestrel.journal.queries import last_rule_book
 from kestrel.publiclog.keys import load_signer
@@ -47,7 +47,7 @@ class Daemon:
     home: Home
     settings: Settings
     loop: Loop
-    journal: TellingJournal
+    journal: Journal
     rules: RuleReloader
     alerts: DaemonAlerts
     learning: Learning | None
@@ -103,7 +103,8 @@ async def open_daemon(
     ):
         check_home(settings, home, database)
         sign = load_signer(home.signing_key, home.public_key)
-        journal = TellingJournal(database, home.public_log, settings.mode, sign, alerts)
+        journal = Journal(database, home.public_log, settings.mode, sign, alerts)
+        journal.listeners.append(JournalAlerts(alerts))
         rules = _open_rules(home, settings, journal, alerts)
         switch, notes = _Switch(FileSwitch(home.halt_file), rules), JournalNotes(database)
         async with (
@@ -123,7 +124,7 @@ async def open_daemon(
 
 
 def _open_rules(
-    home: Home, settings: Settings, journal: TellingJournal, alerts: DaemonAlerts
+    home: Home, settings: Settings, journal: Journal, alerts: DaemonAlerts
 ) -> RuleReloader:
     gate = audit_gate(settings.advisor, home, journal.database, alerts)
     admit = gate if settings.mode == "live" else lambda _: None
@@ -169,7 +170,7 @@ def _start_side_work(daemon: Daemon) -> None:
         supervisor.keep("the heartbeat", partial(keep_beating, *beat, loop.deadlines, alerts))
     if settings.mqtt.host:
         link = MqttLink(settings, daemon.home, journal.database, alerts)
-        journal.listeners.append(link.offer)
+        journal.listeners.append(link)
         supervisor.keep("MQTT", partial(link.run, loop.session.engine.clock))
 
 
@@ -192,7 +193,7 @@ def _log_start(daemon: Daemon, health: HealthReporter) -> None:
         logger.warning("Put feed.delay in config/kestrel.yaml, so that the feed obeys it too.")
 
 
-def _log_shutdown(journal: TellingJournal, mode: str) -> None:
+def _log_shutdown(journal: Journal, mode: str) -> None:
     if not journal.save():
         logger.error("The journal's last changes are lost. The next start asks the exchange.")
     for trade in journal.live_trades():

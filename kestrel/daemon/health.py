@@ -3,6 +3,7 @@
 import asyncio
 import os
 import socket
+from collections import Counter
 from contextlib import suppress
 from typing import Any
 
@@ -14,10 +15,11 @@ from kestrel.config.settings import Settings
 from kestrel.daemon.alerts import DaemonAlerts
 from kestrel.daemon.loop import Deadlines, Loop
 from kestrel.daemon.metrics import MetricsServer
-from kestrel.daemon.telling import TellingJournal
+from kestrel.domain.decision import Decision
 from kestrel.domain.ports import Alerts
 from kestrel.domain.text import one_line
 from kestrel.domain.times import SECOND, iso
+from kestrel.journal.journal import Journal, JournalListener
 from kestrel.ops.daemon_status import DaemonStatus, read_daemon_status, write_daemon_status
 from kestrel.rules.threshold import current_threshold
 from kestrel.system.clock import wall_time
@@ -29,14 +31,14 @@ _DEADLINE_SECONDS = 10
 _FAILURES_BEFORE_FAULT = 3
 
 
-class HealthReporter:
+class HealthReporter(JournalListener):
     def __init__(
         self,
         home: Home,
         settings: Settings,
         loop: Loop,
         rules: RuleReloader,
-        journal: TellingJournal,
+        journal: Journal,
         alerts: DaemonAlerts,
     ) -> None:
         self._home, self._settings, self._loop = home, settings, loop
@@ -44,6 +46,11 @@ class HealthReporter:
         now = wall_time()
         self._status = DaemonStatus(pid=os.getpid(), mode=settings.mode, started=now, written=now)
         self.monitor = MetricsServer(settings.monitor.port, lambda: self._status, alerts)
+        self._outcomes = Counter[str]()
+        journal.listeners.append(self)
+
+    def on_decision(self, decision: Decision, seq: int | None) -> None:
+        self._outcomes[decision.outcome] += 1
 
     def start(self) -> None:
         if (before := read_daemon_status(self._home)) and not before.stopped:
@@ -69,7 +76,7 @@ class HealthReporter:
                 "faults": dict(self._alerts.faults),
                 "last_close": self._loop.cycles.last_close,
                 "rules_hash": self._rules.book.hash,
-                "outcomes": dict(self._journal.outcomes),
+                "outcomes": dict(self._outcomes),
                 "budget": budget,
                 "figures": self._figures(budget),
             }

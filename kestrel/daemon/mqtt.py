@@ -26,6 +26,7 @@ from kestrel.domain.ports import Alerts, Clock
 from kestrel.domain.times import iso, parse_span, parse_time
 from kestrel.journal import queries
 from kestrel.journal.database import Database
+from kestrel.journal.journal import JournalListener
 from kestrel.journal.notes import JournalNotes
 from kestrel.journal.public_log import holding_hours
 from kestrel.journal.tables import PropertyRow
@@ -39,7 +40,7 @@ _LONGEST_PAUSE = 30
 _MAX_NOTE_BYTES = 16_384
 
 
-class MqttLink:
+class MqttLink(JournalListener):
     def __init__(self, settings: Settings, home: Home, database: Database, alerts: Alerts) -> None:
         self._settings, self._database, self._alerts = settings, database, alerts
         self._broker = MqttBroker(settings.mqtt, home)
@@ -52,7 +53,7 @@ class MqttLink:
         self._setups: deque[str] = deque(maxlen=_QUEUED)
         self._connected_at: float | None = None
 
-    def offer(self, decision: Decision) -> None:
+    def on_decision(self, decision: Decision, seq: int | None) -> None:
         self._setups.append(setup_message(decision))
 
     async def run(self, clock: Clock) -> None:

@@ -7,7 +7,7 @@ exchange is the truth, so the next proper start books what happened meanwhile.
 import asyncio
 import os
 from collections.abc import Iterable, Sequence
-from contextlib import AsyncExitStack, aclosing, closing, suppress
+from contextlib import AsyncExitStack, aclosing, suppress
 
 from kestrel.config.home import Home, lock_home
 from kestrel.config.settings import Settings, load_blocks
@@ -22,7 +22,7 @@ from kestrel.exchanges.port import Exchange
 from kestrel.execution.broker import ExchangeBroker
 from kestrel.execution.kill_switch import FileSwitch
 from kestrel.journal import queries
-from kestrel.journal.database import Database
+from kestrel.journal.database import read_journal
 from kestrel.market.clock import ExchangeClock
 from kestrel.ops.daemon_status import DaemonStatus, write_daemon_status
 from kestrel.system.clock import wall_time
@@ -103,7 +103,7 @@ def _read_journal(home: Home, settings: Settings) -> tuple[list[Trade], str | No
     # A paper position loses nothing by waiting: the next start follows it through the candles.
     if settings.mode == "paper" or not home.journal.exists():
         return [], None
-    with closing(Database(home.journal)) as database:
+    with read_journal(home.journal) as database:
         preflight.raise_problems(preflight.journal_problems(settings, database))
         # By an old backup's trades, a later trade's stop would be a leftover, and be cancelled.
         preflight.raise_problems(preflight.backup_problems(home, database))

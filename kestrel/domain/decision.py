@@ -6,7 +6,7 @@ from decimal import Decimal
 
 from kestrel.domain.context import LessonText, Note
 from kestrel.domain.market import Instrument, Quote
-from kestrel.domain.ruling import Advice, Outcome
+from kestrel.domain.ruling import OPEN_INTEREST, Advice, Outcome
 from kestrel.domain.setup import Setup
 from kestrel.domain.trade import ZERO, OrderPlan
 
@@ -79,12 +79,21 @@ class Decision:
     switched_from: str | None = None
     """The id of the setup whose SWITCH led here."""
     open_interest_change_pct: float | None = None
+    """Where release 0.1.0 stored its one fact, and programs still look for it. Read `facts`."""
     notes: tuple[Note, ...] = ()
     lessons: tuple[LessonText, ...] = ()
     standing: AccountState | None = None
     quote: Quote | None = None
     instrument: Instrument | None = None
     plan: OrderPlan | None = None
+    facts: Mapping[str, float] = field(default_factory=dict)
+    """Those of its question."""
+
+    def __post_init__(self) -> None:
+        if self.facts:
+            object.__setattr__(self, "open_interest_change_pct", self.facts.get(OPEN_INTEREST))
+        elif self.open_interest_change_pct is not None:
+            object.__setattr__(self, "facts", {OPEN_INTEREST: self.open_interest_change_pct})
 
     @property
     def id(self) -> str:

@@ -1,6 +1,6 @@
 """The engine's edges. Demo, replay and the daemon differ only in what stands behind these."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Protocol, TypeVar
 
 from kestrel.domain.context import LessonText, Note
@@ -37,8 +37,13 @@ class Market(Protocol):
 
     async def quote(self, symbol: str) -> Quote: ...
 
-    async def open_interest_change_pct(self, symbol: str, close: int) -> float | None:
-        """Over the 24 hours before `close`. None where it is not known; never raises."""
+    async def facts(self, symbol: str, close: int) -> Mapping[str, float]:
+        """Those that were known by `close`, by name. Never raises."""
+
+
+class SetupSource(Protocol[Book_contra]):
+    def setups(self, universe: Sequence[History], book: Book_contra, close: int) -> Sequence[Setup]:
+        """The setups of one close, best first. Closes never go backwards."""
 
 
 class Advisor(Protocol[Book_contra]):

@@ -10,6 +10,8 @@ from kestrel.domain.setup import Setup
 
 CANDIDATE_LETTERS = ("A", "B", "C")
 MIN_DELTA, MAX_DELTA = -20, 10
+OPEN_INTEREST = "open_interest"
+"""The fact that holds its change over 24 hours, in percent."""
 
 
 def clamp_delta(delta: int) -> int:
@@ -41,7 +43,8 @@ class Question:
 
     setup: Setup
     candidates: tuple[Setup, ...] = ()
-    open_interest_change_pct: float | None = None
+    facts: Mapping[str, float] = field(default_factory=dict)
+    """Named numbers known at the setup's time, besides the scanner's. An unknown one is absent."""
     notes: tuple[Note, ...] = ()
     lessons: tuple[LessonText, ...] = ()
     universe: tuple[str, ...] = ()

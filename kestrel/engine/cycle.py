@@ -1,4 +1,4 @@
-"""One cycle: scanner, limits, advisor, rules, sizing, limits again, journal, broker.
+"""One cycle: setups, limits, advisor, rules, sizing, limits again, journal, broker.
 
 The engine does not know its mode. It only opens positions: exits belong to the broker, so that none
 waits for a model. Whatever goes wrong on the way to an entry ends in no entry.
@@ -21,6 +21,7 @@ from kestrel.domain.ports import (
     Lessons,
     Market,
     Notes,
+    SetupSource,
 )
 from kestrel.domain.ruling import CANDIDATE_LETTERS, Advice, Cause, Outcome, Question
 from kestrel.domain.setup import Setup
@@ -32,7 +33,6 @@ from kestrel.rules.judge import judge, within_reach
 from kestrel.rules.limits import is_stale
 from kestrel.rules.sizing import plan_order, screen
 from kestrel.rules.threshold import REFUSALS, next_streak
-from kestrel.scanner.scan import Scanner
 
 _COOLS_DOWN = REFUSALS | {Outcome.SWITCHED, Outcome.ABSTAINED, Outcome.ESCALATED}
 
@@ -61,7 +61,7 @@ class Engine:
     notes: Notes
     lessons: Lessons
     alerts: Alerts
-    scanner: Scanner = field(default_factory=Scanner)
+    source: SetupSource[RuleBook]
     ordering: asyncio.Lock = field(default_factory=asyncio.Lock)
     """Held from storing an intent until the broker has answered: take it before cancelling."""
 
@@ -78,7 +78,7 @@ class Engine:
         account = await self.broker.account()
         self._track_losses(account, close, book)
         self.journal.save_state(self._engine_state)
-        setups = self.scanner.setups(self.market.universe(), book.playbooks, close)
+        setups = self.source.setups(self.market.universe(), book, close)
         if not setups:
             return []
         cycle = _Cycle(book, self._engine_state.consecutive_veto)
@@ -143,7 +143,7 @@ class Engine:
         question = Question(
             setup,
             tuple(others[: len(CANDIDATE_LETTERS)]),
-            await self.market.open_interest_change_pct(setup.symbol, setup.time),
+            await self.market.facts(setup.symbol, setup.time),
             tuple(self.notes.active(setup.symbol, setup.time)),
             tuple(self.lessons.pick(setup)),
             universe=tuple(history.symbol for history in self.market.universe()),
@@ -169,7 +169,7 @@ class Engine:
             verdict=verdict,
             candidates=dict(zip(CANDIDATE_LETTERS, symbols, strict=False)),
             switched_from=switched_from,
-            open_interest_change_pct=question.open_interest_change_pct,
+            facts=question.facts,
             notes=question.notes,
             lessons=question.lessons,
         )

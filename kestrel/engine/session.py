@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from kestrel.domain.context import LessonText, Note
 from kestrel.domain.decision import Decision
+from kestrel.domain.market import History
 from kestrel.domain.paper import PaperSettings
 from kestrel.domain.ports import (
     Advisor,
@@ -20,9 +21,10 @@ from kestrel.domain.setup import Setup
 from kestrel.domain.times import HOUR
 from kestrel.engine.cycle import Engine
 from kestrel.execution.paper import PaperBroker
-from kestrel.journal.journal import Journal
+from kestrel.journal.journal import Journal, JournalListener
 from kestrel.journal.results import ResultStore
 from kestrel.rules.book import RuleBook
+from kestrel.scanner.scan import Scanner
 from kestrel.scorecard.follower import Follower
 from kestrel.scorecard.results import PATIENCE, Costs
 
@@ -37,7 +39,17 @@ class NoContext:
         return ()
 
 
-class TradingSession:
+class PlaybookSetups:
+    """The scanner, as the engine's source of setups."""
+
+    def __init__(self) -> None:
+        self._scanner = Scanner()
+
+    def setups(self, universe: Sequence[History], book: RuleBook, close: int) -> Sequence[Setup]:
+        return self._scanner.setups(universe, book.playbooks, close)
+
+
+class TradingSession(JournalListener):
     def __init__(
         self, engine: Engine, journal: Journal, terms: PaperSettings | None = None
     ) -> None:
@@ -49,7 +61,7 @@ class TradingSession:
         """The results that the last call of `work` came to know."""
         self._book: RuleBook | None = None
         self._holding = self._window = 0
-        journal.on_decision = self._follow
+        journal.listeners.append(self)
 
     async def work(self, close: int, book: RuleBook) -> list[Decision]:
         """Bring candles and positions up to `close`, run the cycle, then settle results."""
@@ -73,8 +85,11 @@ class TradingSession:
         lifetime = (self._holding + PATIENCE) // timeframe + 1
         self._window = max(book.playbooks.window(timeframe), lifetime)
 
-    def _follow(self, decision: Decision, seq: int | None) -> None:
+    def on_decision(self, decision: Decision, seq: int | None) -> None:
         self.follower.follow(decision, seq, decision.setup.time + self._holding)
+
+    def on_entry_settled(self, decision: Decision, seq: int) -> None:
+        self.on_decision(decision, seq)
 
 
 def build_session(
@@ -93,5 +108,6 @@ def build_session(
     """With no `broker`, it trades on paper."""
     broker = broker or PaperBroker(terms, clock, market, journal, switch)
     notes, lessons = notes or NoContext(), lessons or NoContext()
-    engine = Engine(clock, market, advisor, broker, journal, switch, notes, lessons, alerts)
+    parts = clock, market, advisor, broker, journal, switch, notes, lessons, alerts
+    engine = Engine(*parts, PlaybookSetups())
     return TradingSession(engine, journal, terms)

@@ -4,7 +4,8 @@ while the process lives. So a locked or full journal stops entries, but never an
 
 import sqlite3
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
+from enum import Enum, auto
 from pathlib import Path
 from typing import Any
 
@@ -21,8 +22,26 @@ _OPENING_WAIT_MS = 5000
 _BATCH = 20_000
 
 
+class Access(Enum):
+    """Only the owner migrates, or the tables could change under a daemon of an older release."""
+
+    OWNER = auto()
+    """The caller holds the home's lock."""
+    WRITER = auto()
+    """Beside a daemon that may be running."""
+    READER = auto()
+    """Changes no byte of the journal."""
+
+
+def read_journal(path: Path, wait_ms: int = _OPENING_WAIT_MS) -> "closing[Database]":
+    """A home that has never run reads as empty, and is given no journal for being looked at."""
+    return closing(Database(path if path.exists() else None, wait_ms, Access.READER))
+
+
 class Database:
-    def __init__(self, path: Path | None, wait_ms: int = _OPENING_WAIT_MS) -> None:
+    def __init__(
+        self, path: Path | None, wait_ms: int = _OPENING_WAIT_MS, access: Access = Access.OWNER
+    ) -> None:
         """With no path it lives in memory and commits in batches.
 
         `wait_ms` is how long a write blocks on another process's lock: the daemon keeps it tiny.
@@ -30,16 +49,24 @@ class Database:
         self.path = path
         self._backlog: dict[type[SQLModel], dict[Any, dict[str, Any]]] = {}
         self._staged = 0
-        url = URL.create("sqlite", database=str(path) if path else None)
+        self.outdated = False
+        """Its schema is an older release's. What that lacks reads as empty."""
+        query = {"uri": "true", "mode": "ro" if access is Access.READER else "rwc"} if path else {}
+        url = URL.create("sqlite", database=path.absolute().as_uri() if path else None, query=query)
         self._engine = create_engine(url, poolclass=StaticPool, isolation_level="AUTOCOMMIT")
         with self._errors():
             self._connection = self._engine.connect()
             if path is None:
                 SQLModel.metadata.create_all(self._connection)
                 return
-            for pragma in (f"busy_timeout={_OPENING_WAIT_MS}", "journal_mode=WAL", "synchronous=2"):
+            writing = () if access is Access.READER else ("journal_mode=WAL", "synchronous=2")
+            for pragma in (f"busy_timeout={_OPENING_WAIT_MS}", *writing):
                 self._connection.exec_driver_sql(f"PRAGMA {pragma}")
-            self._migrate()
+            if (revision := self._revision()) != REVISIONS[-1]:
+                if access is Access.OWNER or (access is Access.WRITER and revision is None):
+                    self._migrate()
+                else:
+                    self._fill_gaps()
             self._connection.exec_driver_sql(f"PRAGMA busy_timeout={wait_ms}")
 
     def stage(self, table: type[SQLModel], key: Any, /, **row: Any) -> None:
@@ -88,17 +115,28 @@ class Database:
         self._connection.close()
         self._engine.dispose()
 
-    def _migrate(self) -> None:
+    def _revision(self) -> str | None:
         revision = None
         if inspect(self._connection).has_table("alembic_version"):
             revision = self._connection.exec_driver_sql("SELECT * FROM alembic_version").scalar()
-        if revision == REVISIONS[-1]:
-            return
         if revision is not None and revision not in REVISIONS:
             raise InputError(
                 f"{self.path} has schema {revision}, from a later release of Kestrel: "
                 "upgrade Kestrel, or restore the backup that was made before the upgrade"
             )
+        return revision
+
+    def _fill_gaps(self) -> None:
+        """Views, seen by this connection alone, stand in for the tables and columns to come."""
+        self.outdated, run = True, self._connection.exec_driver_sql
+        for name, table in SQLModel.metadata.tables.items():
+            stored = {row.name for row in run(f'PRAGMA main.table_info("{name}")')}
+            if wanted := set(table.columns.keys()) - stored:
+                nulls = ", ".join(f'NULL AS "{column}"' for column in sorted(wanted))
+                rows = f'{nulls}, * FROM main."{name}"' if stored else f"{nulls} WHERE 0"
+                run(f'CREATE TEMP VIEW "{name}" AS SELECT {rows}')
+
+    def _migrate(self) -> None:
         from alembic import command, config
 
         alembic = config.Config()
@@ -113,5 +151,7 @@ class Database:
         try:
             yield
         except (DBAPIError, sqlite3.Error) as error:
-            cause = error.orig if isinstance(error, DBAPIError) else error
+            cause: object = error.orig if isinstance(error, DBAPIError) else error
+            if "because it is a view" in str(cause):
+                cause = "an older release is running on it: restart the daemon, which upgrades it"
             raise JournalError(f"the journal {self.path or 'in memory'}: {cause}") from error

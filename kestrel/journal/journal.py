@@ -1,9 +1,10 @@
-"""The writing side of the journal: decisions, trades and the engine's memory. One writer a home.
+"""The writing side of the journal: decisions, trades and the engine's state. One writer a home.
 
 A change and all that follows from it are committed together, so a crash leaves no half of one.
 """
 
 import asyncio
+import logging
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -31,7 +32,22 @@ from kestrel.publiclog.chain import GENESIS, Signer, seal
 from kestrel.publiclog.record import public_fields
 from kestrel.rules.book import RuleBook
 
-_HOLD_PAUSES = (0.05, 0.1, 0.2, 0.4)
+_INTENT_PAUSES = (0.05, 0.1, 0.2, 0.4)
+
+
+class JournalListener:
+    """Told of each change before its commit, so rows that it stages are committed with it.
+
+    It runs on the order path and must not wait. One that raises is a fault, and stops nothing.
+    """
+
+    def on_decision(self, decision: Decision, seq: int | None) -> None:
+        """Once for each setup. An approval has no seq until its entry is settled."""
+
+    def on_entry_settled(self, decision: Decision, seq: int) -> None:
+        """An approval's entry is known to be filled or rejected, and its record is sealed."""
+
+    def on_trade(self, before: Trade, after: Trade) -> None: ...
 
 
 class Journal:
@@ -47,7 +63,7 @@ class Journal:
         last = select(RecordRow.seq, RecordRow.hash).order_by(col(RecordRow.seq).desc()).limit(1)
         self._seq, self._head = (database.read(last) or [(0, GENESIS)])[0]
         self._live: dict[str, Trade] = {}
-        self._held: dict[str, Decision] = {}
+        self._unsettled: dict[str, Decision] = {}
         live = select(col(TradeRow.body), col(DecisionRow.body)).where(
             col(TradeRow.state).in_([state for state in TradeState if not state.final]),
             TradeRow.decision_id == DecisionRow.id,
@@ -55,13 +71,12 @@ class Journal:
         for trade, decision in database.read(live.order_by(col(TradeRow.decision_id))):
             self._live[decision.id] = trade
             if trade.state.pending:
-                self._held[decision.id] = decision
+                self._unsettled[decision.id] = decision
         self._log.require_signer(sign)
         self._log.catch_up()
         self._logged = self._seq
         self._book: RuleBook | None = None
-        self.on_decision: Callable[[Decision, int | None], None] = lambda decision, seq: None
-        """Told of a decision and its seq before the commit, and again once its entry is settled."""
+        self.listeners: list[JournalListener] = []
 
     def engine_state(self) -> EngineState:
         return self._engine_state
@@ -75,7 +90,7 @@ class Journal:
     def use_book(self, book: RuleBook) -> None:
         """Store the rule book under the hash that the decisions to come will carry."""
         if book is not self._book:
-            self._book, text = book, book.model_dump_json()
+            self._book, text = book, book.canonical
             self.database.stage(RuleBookRow, book.hash, hash=book.hash, body=text)
 
     def save_state(self, engine_state: EngineState) -> None:
@@ -86,18 +101,20 @@ class Journal:
         self.save()
 
     def record(self, decision: Decision, engine_state: EngineState) -> None:
-        self._stage_decision(decision, publish=decision.advice is not None)
+        seq = self._stage_decision(decision, publish=decision.advice is not None)
+        self._tell(lambda listener: listener.on_decision(decision, seq))
         self._stage_state(engine_state)
         self.save()
 
     async def save_intent(
         self, decision: Decision, engine_state: EngineState, intent: Trade
     ) -> None:
-        self._held[decision.id] = decision
+        self._unsettled[decision.id] = decision
         self._stage_decision(decision, publish=False)
+        self._tell(lambda listener: listener.on_decision(decision, None))
         self._stage_trade(intent)
         self._stage_state(engine_state)
-        for pause in _HOLD_PAUSES:
+        for pause in _INTENT_PAUSES:
             if self.save():
                 return
             await asyncio.sleep(pause)
@@ -105,16 +122,18 @@ class Journal:
 
     def save_trade(self, trade: Trade) -> None:
         """A trade that is already final stays as it is, so nothing is booked twice."""
-        if trade.decision_id not in self._live:
+        if (before := self._live.get(trade.decision_id)) is None:
             return
         self._stage_trade(trade)
-        if not trade.state.pending and (decision := self._held.pop(trade.decision_id, None)):
+        if not trade.state.pending and (decision := self._unsettled.pop(trade.decision_id, None)):
             if trade.state is TradeState.REJECTED:
                 decision = replace(decision, outcome=Outcome.ORDER_FAILED)
             self._stage_decision(decision, publish=True)
+            self._tell(lambda listener: listener.on_entry_settled(decision, self._seq))
         if trade.state is TradeState.CLOSED:
             self._tally = self._tally.after(trade)
             self._stage_state(self._engine_state)
+        self._tell(lambda listener: listener.on_trade(before, trade))
         self.save()
 
     def save(self) -> bool:
@@ -148,7 +167,7 @@ class Journal:
             TradeRow, key, decision_id=key, state=trade.state, closed=trade.closed, body=trade
         )
 
-    def _stage_decision(self, decision: Decision, publish: bool) -> None:
+    def _stage_decision(self, decision: Decision, publish: bool) -> int | None:
         seq = None
         if publish:
             seq = self._seq + 1
@@ -159,4 +178,15 @@ class Journal:
         self.database.stage(
             DecisionRow, key, id=key, time=decision.setup.time, seq=seq, body=decision
         )
-        self.on_decision(decision, seq)
+        return seq
+
+    def _tell(self, call: Callable[[JournalListener], None]) -> None:
+        for listener in self.listeners:
+            try:
+                call(listener)
+            except Exception as error:  # A broker that has saved a fill has yet to place its stop.
+                name = type(listener).__name__
+                logging.getLogger(__name__).exception("A bug in %s:", name)
+                self._alerts.fault(
+                    f"failed: {name}", f"Kestrel goes on, but {name} failed: {error}"
+                )

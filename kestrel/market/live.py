@@ -16,7 +16,7 @@ from kestrel.domain.ports import Alerts
 from kestrel.domain.source import MarketSource
 from kestrel.domain.times import DAY, HOUR, iso
 from kestrel.market.clock import ExchangeClock
-from kestrel.market.open_interest import change_pct
+from kestrel.market.open_interest import open_interest_facts
 from kestrel.market.universe import Universe
 from kestrel.market.window import Window
 
@@ -105,14 +105,14 @@ class LiveMarket:
             raise ExchangeError(f"{symbol} has no candle yet")
         return self._nominal.nominal_quote(history.candles, len(history.candles) - 1)
 
-    async def open_interest_change_pct(self, symbol: str, close: int) -> float | None:
+    async def facts(self, symbol: str, close: int) -> dict[str, float]:
         try:
             async with asyncio.timeout(self._timing.open_interest):
-                return change_pct(
+                return open_interest_facts(
                     await self._source.open_interest(symbol, close - DAY - 2 * HOUR), close
                 )
         except (ExchangeError, TimeoutError):
-            return None
+            return {}
 
     async def aclose(self) -> None:
         await _end(self._loading)

@@ -1,9 +1,15 @@
 """The change in open interest that a brief shows."""
 
 from kestrel.domain.market import Series
+from kestrel.domain.ruling import OPEN_INTEREST
 from kestrel.domain.times import DAY, HOUR
 
 _TOLERANCE = 2 * HOUR
+
+
+def open_interest_facts(series: Series, close: int) -> dict[str, float]:
+    change = change_pct(series, close)
+    return {} if change is None else {OPEN_INTEREST: change}
 
 
 def change_pct(series: Series, close: int) -> float | None:

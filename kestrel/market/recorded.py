@@ -9,7 +9,7 @@ from kestrel.domain.errors import ExchangeError
 from kestrel.domain.market import History, Instrument, Quote, Series
 from kestrel.domain.paper import PaperSettings
 from kestrel.domain.ports import Clock
-from kestrel.market.open_interest import change_pct
+from kestrel.market.open_interest import open_interest_facts
 
 
 @dataclass(slots=True)
@@ -58,6 +58,6 @@ class RecordedMarket:
             raise ExchangeError(f"{symbol} has no candle yet")
         return self._terms.nominal_quote(candles, closed - 1)
 
-    async def open_interest_change_pct(self, symbol: str, close: int) -> float | None:
+    async def facts(self, symbol: str, close: int) -> dict[str, float]:
         series = self._open_interest.get(symbol)
-        return None if series is None else change_pct(series, close)
+        return {} if series is None else open_interest_facts(series, close)

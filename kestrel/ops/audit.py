@@ -1,7 +1,6 @@
 """Runs an advisor's audit in a home: on the day's budget, and into state/audits."""
 
 from collections.abc import Callable
-from contextlib import closing
 
 from kestrel.advisor.audit.record import Audit, begin_audit, save_audit, subject
 from kestrel.advisor.audit.run import ModelAudit, audit_rubric, most_it_costs
@@ -17,6 +16,7 @@ from kestrel.rules.book import RuleBook
 from kestrel.system.clock import wall_time
 from kestrel.wiring.advisor import open_budgeted
 from kestrel.wiring.budget import daily_budget, spent_today
+from kestrel.wiring.journal import write_journal
 
 
 async def run_audit(
@@ -32,7 +32,7 @@ async def run_audit(
             subject(settings, book.rubric), LABEL, wall_time(), samples, await audit_rubric(book)
         )
     else:
-        with closing(Database(home.journal)) as database:
+        with write_journal(home) as database:
             audit = await _audit_model(settings, home, book, database, samples, progress)
     save_audit(home.audits, audit)
     return audit

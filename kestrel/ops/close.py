@@ -20,7 +20,7 @@ from kestrel.execution.flatten import Closed, flatten
 from kestrel.execution.kill_switch import FileSwitch
 from kestrel.execution.paper import PaperBroker
 from kestrel.journal import queries
-from kestrel.journal.database import Database
+from kestrel.journal.database import Database, read_journal
 from kestrel.journal.journal import Journal
 from kestrel.market.clock import ExchangeClock
 from kestrel.market.live import LiveMarket, usable
@@ -74,7 +74,7 @@ def _read_journal(settings: Settings, home: Home) -> _JournalView:
     if not home.journal.exists():
         return _JournalView([] if settings.mode == "paper" else None)
     try:
-        with closing(Database(home.journal, _LOCK_WAIT_MS)) as database:
+        with read_journal(home.journal, _LOCK_WAIT_MS) as database:
             problems = preflight.journal_problems(settings, database)
             trades = queries.trades(database, *(state for state in TradeState if not state.final))
             known = preflight.knows_key(database, settings.exchange)

@@ -7,7 +7,7 @@ import os
 import shutil
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import AsyncExitStack, aclosing, closing
+from contextlib import AsyncExitStack, aclosing
 from dataclasses import dataclass
 from enum import StrEnum
 
@@ -28,7 +28,7 @@ from kestrel.domain.times import SECOND
 from kestrel.exchanges.connect import open_exchange, open_source
 from kestrel.exchanges.port import KeyInfo
 from kestrel.execution.kill_switch import FileSwitch
-from kestrel.journal.database import Database
+from kestrel.journal.database import Access, Database
 from kestrel.market.clock import ExchangeClock
 from kestrel.market.universe import choose, unlisted
 from kestrel.publiclog.keys import load_signer
@@ -151,7 +151,8 @@ class _Examination:
         if not home.journal.exists():
             return Status.OK, "none yet: the first run makes it"
         try:
-            database = self._stack.enter_context(closing(Database(home.journal, _LOCK_WAIT_MS)))
+            database = Database(home.journal, _LOCK_WAIT_MS, Access.WRITER)
+            self._stack.callback(database.close)
             if (state := database.read(text("PRAGMA quick_check(1)"))[0][0]) != "ok":
                 raise JournalError(f"the journal {home.journal} is damaged ({state})")
             with database.transaction():

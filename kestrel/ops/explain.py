@@ -3,7 +3,6 @@ nothing, and shows what it can where the artefact is gone.
 """
 
 from collections.abc import Iterator
-from contextlib import closing
 from dataclasses import dataclass, replace
 from decimal import Decimal
 
@@ -20,7 +19,7 @@ from kestrel.domain.ruling import Action, Advice, Outcome, Question, Ruling
 from kestrel.domain.trade import OrderPlan, Trade
 from kestrel.journal import queries
 from kestrel.journal.advisor_state import waivers
-from kestrel.journal.database import Database
+from kestrel.journal.database import read_journal
 from kestrel.journal.results import result_of
 from kestrel.rules.book import RuleBook
 from kestrel.rules.sizing import plan_order
@@ -65,7 +64,7 @@ def explain(home: Home, seq: int) -> Explanation:
             f"{home.root.absolute()} has no journal: name the home of a `kestrel run` with --home. "
             "A replay or a demo keeps none."
         )
-    with closing(Database(home.journal)) as database:
+    with read_journal(home.journal) as database:
         decision = queries.decision_by_seq(database, seq)
         if decision is None or decision.advice is None or decision.verdict is None:
             last = queries.last_decisions(database, 1)
@@ -94,8 +93,8 @@ def _samples(
         return (), str(error)
     if artefact is None:
         return (), f"{artefacts.path(advice.artefact)} has been deleted"
-    change = decision.open_interest_change_pct
-    brief = write_brief(Question(decision.setup, (), change, decision.notes, decision.lessons))
+    question = Question(decision.setup, (), decision.facts, decision.notes, decision.lessons)
+    brief = write_brief(question)
     brief = replace(
         brief, lines=tuple(advice.brief.split("\n")), letters=tuple(decision.candidates)
     )

@@ -4,7 +4,6 @@ import filecmp
 import os
 import shutil
 from collections.abc import Iterator
-from contextlib import closing
 from pathlib import Path
 
 from kestrel.config.home import DEFAULTS, Home
@@ -40,8 +39,9 @@ def _check_source(source: Home, home: Home) -> None:
 
 
 def _carry(source: Home, home: Home) -> Iterator[str]:
-    from kestrel.journal.database import Database
+    from kestrel.journal.database import read_journal
     from kestrel.journal.lessons import copy_lessons
+    from kestrel.wiring.journal import write_journal
 
     for what, old, new in (
         ("frozen artefacts", source.artefacts, home.artefacts),
@@ -51,7 +51,7 @@ def _carry(source: Home, home: Home) -> Iterator[str]:
         yield f"copied  {what}: {sum(_copy(path, new / name) for name, path in files.items())}"
     lessons = 0
     if source.journal.exists():
-        with closing(Database(source.journal)) as theirs, closing(Database(home.journal)) as ours:
+        with read_journal(source.journal) as theirs, write_journal(home) as ours:
             lessons = copy_lessons(theirs, ours)
     yield f"copied  lessons: {lessons}"
 

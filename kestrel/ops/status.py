@@ -1,6 +1,5 @@
 """What `kestrel status` shows: the journal and the daemon's vitals. It asks no exchange."""
 
-from contextlib import closing
 from typing import Any
 
 from kestrel.config.home import Home, daemon_pid
@@ -13,7 +12,7 @@ from kestrel.domain.times import iso
 from kestrel.domain.trade import Trade, TradeState
 from kestrel.execution.kill_switch import FileSwitch
 from kestrel.journal import queries
-from kestrel.journal.database import Database
+from kestrel.journal.database import Database, read_journal
 from kestrel.ops.daemon_status import DaemonStatus, Health, read_daemon_status
 from kestrel.rules.book import RuleBook
 from kestrel.rules.threshold import current_threshold
@@ -33,8 +32,7 @@ def read_status(home: Home, last: int) -> dict[str, Any]:
         settings = load_settings(home)
     except InputError as error:
         settings, faults["settings"] = Settings.model_construct(), str(error)
-    # A home that has never run is not given a journal just for being looked at.
-    with closing(Database(home.journal if home.journal.exists() else None)) as database:
+    with read_journal(home.journal) as database:
         engine_state = queries.engine_state(database)
         book = _book_in_force(home, database, living, faults)
         performance = engine_state.performance
@@ -93,7 +91,7 @@ def _position(trade: Trade) -> dict[str, Any]:
         "state": trade.state,
         "quantity": amount(trade.held),
         "entry": amount(trade.entry_price or plan.price),
-        "stop": amount(plan.stop),
+        "stop": amount(trade.stop),
         "target": amount(plan.target),
         "close_by": iso(plan.close_by),
     }

@@ -72,7 +72,7 @@ def scored_result(
     scored.scanner_takes = setup.score >= verdict.threshold
     scored.rubric_takes = scored.taken
     if scored.model is not None:
-        question = Question(setup, open_interest_change_pct=decision.open_interest_change_pct)
+        question = Question(setup, facts=decision.facts)
         baseline = rubric_ruling(question, book.rubric)
         judged = judge(book, baseline, setup.side, setup.score, verdict.consecutive_veto)
         scored.rubric_takes = judged.outcome is Outcome.APPROVED

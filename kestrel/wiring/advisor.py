@@ -3,6 +3,7 @@
 HTTP is imported only where a model is used.
 """
 
+import os
 import sys
 from collections.abc import AsyncIterator
 from contextlib import AbstractAsyncContextManager, aclosing, asynccontextmanager
@@ -16,6 +17,7 @@ from kestrel.advisor.budget import Budget, RunSpending
 from kestrel.advisor.rubric import RubricAdvisor
 from kestrel.advisor.settings import AdvisorSettings, BudgetSettings
 from kestrel.config.home import Home
+from kestrel.domain.errors import InputError
 from kestrel.domain.ports import Advisor, Alerts, Clock
 from kestrel.domain.ruling import Advice, Question, Usage
 from kestrel.journal.advisor_state import keep_served_names, served_names
@@ -105,3 +107,11 @@ async def open_budgeted(
             raise
         finally:
             await sampler.finish(wait=patient)
+
+
+def stable_by_environment() -> bool:
+    """STABLE_PROMPT_TIME, which turns `replay --stable` on, and which `run` refuses."""
+    text = os.environ.get("STABLE_PROMPT_TIME", "").strip().lower()
+    if text not in ("", "0", "false", "no", "off", "1", "true", "yes", "on"):
+        raise InputError(f"STABLE_PROMPT_TIME is {text!r}: set it to 1, or unset it")
+    return text in ("1", "true", "yes", "on")

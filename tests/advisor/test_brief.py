@@ -41,7 +41,11 @@ def test_a_short_reads_like_the_long_that_it_mirrors():
 
 def test_a_reading_is_asked_only_where_its_fact_is_known():
     bare = prompt_for(question())
-    full = prompt_for(Question(a_setup(facts={"funding_pct": 0.01}), (), -12.3, (note("Calm."),)))
+    full = prompt_for(
+        Question(
+            a_setup(facts={"funding_pct": 0.01}), (), {"open_interest": -12.3}, (note("Calm."),)
+        )
+    )
     for name in ("crowding", "context"):
         assert name not in bare.system + json.dumps(bare.schema)
         assert name in full.schema["properties"]["readings"]["required"]
@@ -77,7 +81,9 @@ def test_the_evidence_enum_lists_the_briefs_lines():
 @pytest.mark.parametrize("language", ["en", "zh"])
 def test_the_request_holds_no_risk_word_and_no_points(language):
     setup = a_setup(facts={"funding_pct": 0.01, "cascade": 1}, counter_signal=True)
-    prompt = prompt_for(Question(setup, (setup,), 1.0, (note("Calm."),), (LESSON,)), language)
+    prompt = prompt_for(
+        Question(setup, (setup,), {"open_interest": 1.0}, (note("Calm."),), (LESSON,)), language
+    )
     sent = prompt.system + prompt.user + json.dumps(prompt.schema)
     assert shipped_book().risk_lexicon.risk_words(sent, Side.SHORT) == ()
     assert "JSON" in prompt.system

@@ -122,7 +122,7 @@ class Process:
             market = RecordedMarket(world.histories, trading.clock, terms)
             parts = trading.clock, market, world.script.advisor(self.ruled), journal, switch, alerts
             session = build_session(terms, *parts, broker=self.broker)
-            session.engine.scanner = world.script
+            session.engine.source = world.script
             loop = Loop(session, trading.clock.sync, book, timers, LoopTiming.of(self.settings))
             timers.every(loop.timing.housekeeping, "saving the journal", journal.save)
             loop.start(after_cycle=lambda: None)

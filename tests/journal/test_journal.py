@@ -3,10 +3,12 @@ from decimal import Decimal
 
 import pytest
 
+from kestrel.domain.ruling import Action
 from kestrel.domain.trade import TradeState
 from kestrel.journal import queries
+from kestrel.journal.journal import JournalListener
 from tests.support.bench import COINS, Bench
-from tests.support.builders import book_with
+from tests.support.builders import a_ruling, book_with
 
 A, B, *_ = COINS
 
@@ -55,3 +57,29 @@ async def test_a_decision_and_its_rule_book_are_read_back_whole(tmp_path):
 
     assert queries.decision_by_seq(bench.database, 1) == decision
     assert queries.rule_book(bench.database, decision.rules_hash).hash == bench.book.hash
+
+
+class Listener(JournalListener):
+    def __init__(self):
+        self.heard = []
+
+    def on_decision(self, decision, seq):
+        self.heard.append((decision.setup.symbol, seq))
+
+    def on_entry_settled(self, decision, seq):
+        self.heard.append(("settled", seq))
+
+    def on_trade(self, before, after):
+        self.heard.append((before.state, after.state))
+
+
+async def test_listeners_hear_each_change_once_and_one_that_fails_stops_nothing(tmp_path):
+    bench, broken, listener = Bench(tmp_path), Listener(), Listener()
+    broken.heard = None
+    bench.journal.listeners += [broken, listener]
+
+    await bench.cycle((A, 90), (B, 85), **{B: a_ruling(Action.VETO)})
+
+    assert listener.heard == [(A, None), ("settled", 1), ("intent", "open"), (B, 2)]
+    assert [record["outcome"] for record in bench.records] == ["approved", "vetoed"]
+    assert "Listener failed" in bench.alerts.told[0]

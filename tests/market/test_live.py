@@ -307,9 +307,9 @@ async def test_funding_that_cannot_be_read_is_reported_and_stops_no_scan(source)
 
 async def test_open_interest_is_a_change_over_a_day_or_unknown(source):
     async with live_market(source) as market:
-        assert await market.open_interest_change_pct(A, CLOSE) == 27.0
+        assert await market.facts(A, CLOSE) == {"open_interest": 27.0}
         source.failing = {"open_interest"}
-        assert await market.open_interest_change_pct(A, CLOSE) is None
+        assert await market.facts(A, CLOSE) == {}
 
 
 async def test_a_price_of_zero_is_never_used(source):

@@ -11,11 +11,11 @@ from sqlmodel import SQLModel
 
 from kestrel import load_rule_book
 from kestrel.advisor.artefacts import Artefacts
-from kestrel.config.home import Home
+from kestrel.config.home import Home, lock_home
 from kestrel.domain.times import DAY
 from kestrel.domain.trade import TradeState
 from kestrel.journal import queries
-from kestrel.journal.database import Database
+from kestrel.journal.database import REVISIONS, Database
 from kestrel.journal.tables import Body
 from tests.promises.make_home import HOMES
 from tests.support.command import kestrel
@@ -104,3 +104,46 @@ def test_the_daemon_carries_on_with_its_position_and_its_chain(home):
         assert {queries.trade_of(database, trade.decision_id).state for trade in held} == {"closed"}
     assert home.public_log.read_bytes().startswith(log)
     assert answer(home, "log", "verify", home.public_log)["records"] > log.count(b"\n")
+
+
+@pytest.fixture
+def unmigrated(home, monkeypatch):
+    """As a release with one more migration finds it: short of a table and of a column."""
+    with closing(sqlite3.connect(home.journal)) as raw:
+        raw.executescript("DROP TABLE note; ALTER TABLE audit_waiver DROP COLUMN reason")
+    monkeypatch.setattr("kestrel.journal.database.REVISIONS", (*REVISIONS, "next"))
+    return home
+
+
+@pytest.mark.parametrize(
+    "command", ["status", "explain 1", "report", "lessons list", "note list", "rules diff RULES"]
+)
+def test_reading_needs_no_migration_and_changes_no_byte(unmigrated, command):
+    before = unmigrated.journal.read_bytes()
+
+    answer(unmigrated, *[unmigrated.rules if w == "RULES" else w for w in command.split()])
+
+    assert unmigrated.journal.read_bytes() == before
+    log = unmigrated.state / "journal.db-wal"
+    assert not log.exists() or not log.read_bytes()
+
+
+def test_a_command_that_writes_migrates_nothing_under_a_running_daemon(unmigrated):
+    before = unmigrated.journal.read_bytes()
+
+    with lock_home(unmigrated):
+        done = kestrel("note", "add", "Calm.", "--home", unmigrated.root)
+
+    assert done.returncode
+    assert "restart the daemon, which upgrades it" in done.stderr
+    assert unmigrated.journal.read_bytes() == before
+
+
+def test_its_one_fact_is_among_the_named_ones(home):
+    stored = {"open_interest_change_pct": 4.5}
+    with closing(sqlite3.connect(home.journal)) as raw, raw:
+        raw.execute("UPDATE decision SET body = json_patch(body, ?)", [json.dumps(stored)])
+
+    decision = answer(home, "explain", 1)["decision"]
+
+    assert decision.items() >= (stored | {"facts": {"open_interest": 4.5}}).items()

@@ -26,7 +26,7 @@ class Script:
     def __init__(self):
         self.found, self.answers, self.asked = [], {}, []
 
-    def setups(self, universe, playbooks, close):
+    def setups(self, universe, book, close):
         return sorted(self.found, key=rank)
 
     async def rule(self, question, book):
@@ -65,7 +65,7 @@ class Bench:
         self.market = RecordedMarket(list(self.histories.values()), self.clock, terms)
         self.broker = PaperBroker(terms, self.clock, self.market, self.journal, self.switch)
         parts = (self.broker, self.journal, self.switch, script, script, self.alerts)
-        self.engine = Engine(self.clock, self.market, script, *parts, scanner=script)
+        self.engine = Engine(self.clock, self.market, script, *parts, source=script)
 
     def price(self, coin, price):
         """From the next candle on."""

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from decimal import Decimal
 
 from kestrel.advisor.brief import Brief, write_brief
-from kestrel.domain.ruling import Question
+from kestrel.domain.ruling import OPEN_INTEREST, Question
 from kestrel.domain.setup import Facts, Regime, Setup, Side
 from kestrel.rules.rubric import Fact
 
@@ -21,7 +21,7 @@ class ReferenceBrief:
 
     @property
     def question(self) -> Question:
-        return Question(self.setup, open_interest_change_pct=2.0)
+        return Question(self.setup, facts={OPEN_INTEREST: 2.0})
 
     @property
     def brief(self) -> Brief:

@@ -2,7 +2,6 @@
 
 from bisect import bisect_right
 from collections.abc import Callable, Iterator
-from contextlib import closing
 from dataclasses import dataclass
 from itertools import accumulate
 
@@ -11,7 +10,7 @@ from kestrel.domain.errors import InputError
 from kestrel.domain.ruling import Outcome
 from kestrel.domain.trade import Tally, TradeState
 from kestrel.journal import queries
-from kestrel.journal.database import Database
+from kestrel.journal.database import Database, read_journal
 from kestrel.rules.book import RuleBook, edits
 from kestrel.rules.rejudge import Change, Review, rejudge
 
@@ -41,7 +40,7 @@ def diff_rules(home: Home, book: RuleBook, since: int = 0) -> RulesDiff:
             f"There is no journal at {home.journal}, so no ruling to compare: "
             "give the --home of a daemon that has run"
         )
-    with closing(Database(home.journal)) as database:
+    with read_journal(home.journal) as database:
         losses_at = _losing_streaks(database)
         review = rejudge(book, queries.decisions(database, since), losses_at)
         last = queries.rule_book(database, review.last_hash or "") or book
