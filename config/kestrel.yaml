@@ -1,28 +1,28 @@
 # yaml-language-server: $schema=kestrel.schema.json
 #
-# Kestrel's settings, read at start. The commonest are here; docs/settings.md has them all.
+# Kestrel's settings, read at start. The most common are here; docs/settings.md has them all.
 # The environment overrides any of them: KESTREL_ADVISOR__MODEL sets `model` under `advisor`.
 #
-# No secret may stand in this file. Give these in the environment or as systemd credentials:
+# No secret may be in this file. Give these in the environment or as systemd credentials:
 #   KESTREL_EXCHANGE__API_KEY, KESTREL_EXCHANGE__SECRET, KESTREL_EXCHANGE__PASSWORD (OKX only)
 #   KESTREL_ADVISOR__API_KEY, KESTREL_MQTT__PASSWORD
 #   KESTREL_ALERTS__URLS (Apprise: Telegram, Discord, e-mail), KESTREL_ALERTS__HEARTBEAT_URL
 
-# paper needs no key and sends no order; testnet is the exchange's demo; live is real money.
+# paper is a dry run: no key, no order. testnet is the exchange's demo. live is real money.
 # A home serves one mode: for another, make a new home with `kestrel init DIR --from HOME`.
 mode: paper
 
 exchange:
   id: binanceusdm        # or bybit, or okx
   timeframe: 15m         # a cycle runs at each close of these candles
-  sub_account: false     # your word that the key is a sub-account's; live mode on Binance needs it
+  sub_account: false     # confirms that the key is a sub-account's; live mode on Binance needs it
 
 universe:
   symbols: []            # a fixed list, such as [BTCUSDT, ETHUSDT]; empty takes the busiest ...
   top: 30                # ... this many contracts
 
 paper:
-  balance: 10000         # USDT to start with, in paper mode, replay and the demo
+  balance: 10000         # USDT to start with, in a dry run, a backtest and the demo
 
 advisor:
   provider: rubric       # no model: rules/rubric.yaml applied in code. For a model: openai or anthropic

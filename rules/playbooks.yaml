@@ -10,7 +10,7 @@ indicators:
   volume_bars: 20           # a candle's volume is compared with the mean of this many before it
   trend_bars: 50            # the trend is the distance from the hourly and 4-hour means this long
   extension_bars: 20        # extension is the distance from the hourly mean this long
-  regime_bars: 24           # hours over which the efficiency ratio (net move / way travelled) is taken
+  regime_bars: 24           # hours over which the efficiency ratio (net move / total movement) is taken
   trending_efficiency: 0.3  # from this efficiency up the regime is trending; under it, ranging
   volatile_ratio: 1.5       # the regime is volatile once the hourly ATR is this many times its mean
   cascade_atr: 3            # a liquidation cascade is an hour's move of this many hourly ATRs ...
@@ -19,17 +19,17 @@ indicators:
 weights:           # the most that each part adds to a score; they must add up to 100
   trend: 35        # the higher timeframes move with the trade
   regime: 20       # trending suits pullbacks and breakouts, ranging suits reversals
-  volume: 25       # the signal candle is heavy
+  volume: 25       # the signal candle has high volume
   signal: 15       # the candle closed strongly, at a good distance from the mean
-  funding: 5       # the trade's side is not the one paying up
+  funding: 5       # the trade's side is not the one that pays funding
 
 trend_pullback:          # a dip within a 4-hour trend that turns back
   enabled: true          # false turns the playbook off
   long: true             # look for signals that point up
   short: true            # look for signals that point down
   counter_signal: false  # true is an experiment: trade the mirror image, tagged so in the log
-  stop_atr: 2            # the stop's distance in hourly ATRs; much less, and fees eat the trade
-  reward_ratio: 2        # the target's distance, in stop distances
+  stop_atr: 2            # stop-loss distance in hourly ATRs; if much less, fees outweigh the gain
+  reward_ratio: 2        # take-profit distance, in stop-loss distances
   rsi: 40                # a long needs RSI to rise through this; a short, to fall through 100 less it
 
 breakout:                # a close outside the recent range
@@ -41,7 +41,7 @@ breakout:                # a close outside the recent range
   reward_ratio: 2
   range_bars: 20         # the range is that of this many candles
 
-exhaustion_reversal:     # a stretched move that gives out
+exhaustion_reversal:     # a stretched move that reverses
   enabled: true          # the first six settings are as above
   long: true
   short: true

@@ -1,10 +1,10 @@
 # yaml-language-server: $schema=schemas/risk_lexicon.schema.json
-# F-072, the flinch. Risk words in the reason for a PROCEED tighten the stop and shrink the position.
+# F-072, the flinch. Risk words in the reason for a PROCEED tighten the stop-loss and shrink the position.
 # Try a sentence with:  kestrel rules try "Trend holds, but funding adds risk."
 #
 # Letter case and full-width letters make no difference. A Latin form must be a whole word; a Chinese
 # form matches anywhere. A space in a form also stands for a hyphen, dash, slash or colon.
-# Negation is not understood, on purpose: "low risk" trips, and errs on the safe side.
+# Negation is not understood, on purpose: "low risk" counts, which is the safe mistake.
 
 terms:           # the name that is logged: [the forms that count as it]
   risk: [risk, risks, risky, riskier, 风险, 風險]
@@ -20,7 +20,7 @@ short_terms:     # these count on a short only
 ignore: [risk reward, risk to reward, reward risk, reward to risk, 风险收益比, 风险回报比, 風險收益比, 風險回報比]
 
 # words: how many different terms were found. Each tier must be at least as strict as the one before.
-# stop_tighten_pct: how much of the stop's distance is taken off.
+# stop_tighten_pct: how much of the stop-loss distance is taken off.
 # position_scale: what the quantity is multiplied by, above 0 and at most 1.
 tiers:
   - {words: 1, stop_tighten_pct: 5, position_scale: 0.9}

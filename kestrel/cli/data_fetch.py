@@ -37,7 +37,7 @@ def fetch(
     as_json: JsonOption = False,
     home: HomeOption = None,
 ) -> None:
-    """Download candles and funding for replay. Run it again to resume, or to bring up to date."""
+    """Download candles and funding for a backtest. Run it again to resume or update."""
     import asyncio
 
     from rich.console import Console

@@ -46,7 +46,7 @@ class Screen:
             self._fact("Advisor", "The built-in rubric, applied in code. No language model.")
         else:
             self._fact("Advisor", f"The model {advisor.model}, for {calls} calls at most.")
-        self._fact("Orders", "On paper. Nothing reaches an exchange, and nothing is kept.")
+        self._fact("Orders", "A dry run. Nothing reaches an exchange, and nothing is kept.")
         self._fact("Page", address)
 
     def decision(self, decision: Decision) -> None:
@@ -96,7 +96,9 @@ class Screen:
         if flinches := self._rules["F-072"]:
             self._say(Text(f"F-072 shrank {flinches} of the approvals for doubt in the wording."))
         if relaxed := self._rules["F-229/F-230"]:
-            self._say(Text(f"F-229/F-230 eased the threshold for {relaxed}, after many refusals."))
+            self._say(
+                Text(f"F-229/F-230 lowered the threshold for {relaxed}, after many refusals.")
+            )
         self._say(Text("A demo shows how Kestrel decides, and says nothing about results."))
         if advisor.provider == "rubric":
             self.note("To plug in a model, name any OpenAI-compatible server and run this again:")
@@ -136,7 +138,7 @@ def _sequel(decision: Decision) -> str:
     if decision.switch_to:
         return f"it prefers {decision.switch_to}"
     if decision.limit:
-        return f"stopped by the limit {decision.limit}"
+        return f"blocked by the limit {decision.limit}"
     if decision.advice and decision.advice.cause:
         return f"no trade: {decision.advice.cause.replace('_', ' ')}"
     return ""

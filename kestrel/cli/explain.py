@@ -25,7 +25,7 @@ def command(
     as_json: JsonOption = False,
     home: HomeOption = None,
 ) -> None:
-    """Show one decision whole: setup, brief, samples, quorum, rules, orders and result."""
+    """Show one decision in full: setup, brief, samples, quorum, rules, orders and result."""
     from kestrel.config.home import Home
     from kestrel.ops.explain import explain
 
@@ -60,7 +60,7 @@ def _setup(decision: "Decision") -> Iterator[str]:
     parts = ", ".join(f"{name} {points}" for name, points in setup.parts.items())
     playbook = setup.playbook + ", counter-signal" * setup.counter_signal
     yield f"{playbook}, score {setup.score} ({parts})"
-    yield f"entry {setup.entry:f}, stop {setup.stop:f}, target {setup.target:f}"
+    yield f"entry {setup.entry:f}, stop-loss {setup.stop:f}, take-profit {setup.target:f}"
     if decision.candidates:
         yield "candidates: " + ", ".join(f"{k} is {v}" for k, v in decision.candidates.items())
     if decision.switched_from:
@@ -127,19 +127,20 @@ def _orders(trade: "Trade | None") -> Iterator[str]:
     plan = trade.plan
     yield f"{trade.id}: {trade.state}" + (f" ({trade.detail})" if trade.detail else "")
     yield f"entry: {plan.side} {plan.quantity:f} at market, near {plan.price:f}, {plan.leverage}x"
-    yield f"exits: stop {plan.stop:f}, target {plan.target:f}, or at {iso(plan.close_by)}"
+    yield f"exits: stop-loss {plan.stop:f}, take-profit {plan.target:f}, or at {iso(plan.close_by)}"
     if trade.opened is not None:
         yield f"filled {trade.quantity:f} at {trade.entry_price:f}, {iso(trade.opened)}"
     if trade.closed is not None and trade.exit:
         yield f"closed at {trade.exit_price:f} by {trade.exit}, {iso(trade.closed)}"
-        yield f"net {trade.net:+.2f} USDT (fees {trade.fees:.2f}, funding {trade.funding:.2f})"
+        yield f"net PnL {trade.net:+.2f} USDT (fees {trade.fees:.2f}, funding {trade.funding:.2f})"
 
 
 def _result(result: "Result | None") -> Iterator[str]:
     if result is None:
-        yield "Not known yet: every setup is followed to its stop, target or time limit."
+        yield "Not known yet: every setup is followed to its stop-loss, take-profit or time limit."
         return
     yield f"The scanner's plan ended by {result.exit} at {iso(result.ended)}: {result.r:+.2f} R net"
     yield f"costs {result.cost_r:.2f} R, best {result.best_r:+.2f} R, worst {result.worst_r:+.2f} R"
     if result.flinch_r is not None:
-        yield f"With the flinch's stop it ended by {result.flinch_exit}: {result.flinch_r:+.2f} R"
+        ended = f"{result.flinch_exit}: {result.flinch_r:+.2f} R"
+        yield f"With the flinch's stop-loss it ended by {ended}"

@@ -19,7 +19,7 @@ LogOption = Annotated[
         metavar="FILE",
         exists=True,
         dir_okay=False,
-        help="Another log than the home's, such as a replay's decisions.jsonl.",
+        help="A log other than the home's, such as a backtest's decisions.jsonl.",
     ),
 ]
 

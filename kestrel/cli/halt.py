@@ -36,6 +36,10 @@ def command(
     elif closings:
         show(closings)
     else:
-        print("No position is open." if flatten else "Open positions keep their stops and targets.")
+        print(
+            "No position is open."
+            if flatten
+            else "Open positions keep their stop-loss and take-profit."
+        )
     if not all(closing.ok for closing in closings):
         raise typer.Exit(CHECK_FAILED)

@@ -33,8 +33,8 @@ def command(
     option = f"--home {shlex.quote(str(target.root))}"
     if source:
         print(
-            f"\nSettings stay behind. In {target.settings_file}, set `mode` and `exchange`,"
+            f"\nSettings are not copied. In {target.settings_file}, set `mode` and `exchange`,"
             f"\nand the same `advisor` for its audit to hold. Then: kestrel doctor {option}"
         )
     else:
-        print(f"\nCheck it with `kestrel doctor {option}`. Paper trading needs no key.")
+        print(f"\nCheck it with `kestrel doctor {option}`. A dry run (`mode: paper`) needs no key.")

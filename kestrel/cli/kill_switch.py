@@ -34,10 +34,10 @@ def close_now(home: Home, symbol: str | None) -> Sequence["Closing"]:
     try:
         return asyncio.run(close_positions(home, symbol))
     except InputError as error:
-        raise InputError(f"Nothing was closed, and the stops stay: {error}") from None
+        raise InputError(f"Nothing was closed, and the stop-losses stay: {error}") from None
     except ExchangeError as error:
         raise ExchangeError(
-            f"Positions may still be open, under their stops: {error}. "
+            f"Positions may still be open, with their stop-losses: {error}. "
             "Try again, or close them on the exchange's own site."
         ) from None
 

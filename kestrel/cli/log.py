@@ -21,7 +21,7 @@ _SIGNATURES = {
     "pinned": "Every record is signed by the pinned key.",
     "unpinned": "Every record is signed by the key that came with the log.",
     "unchecked": "Signatures were NOT checked: there is no decisions.pub beside it. Give --key.",
-    "unsigned": "A replay's log is not signed, so anyone could have written it.",
+    "unsigned": "A backtest's log is not signed, so anyone could have written it.",
 }
 
 

@@ -52,7 +52,7 @@ def command(
     as_json: JsonOption = False,
     home: HomeOption = None,
 ) -> None:
-    """Run the engine over candle files, and score it."""
+    """Backtest: run the engine over candle files, and score it."""
     # A replay makes little cyclic garbage, and looking for it often is a twentieth of the work.
     gc.set_threshold(100_000)
     import asyncio
@@ -68,10 +68,10 @@ def command(
     options = Options(period_of(since, until), span, max_calls, stable, frozen_only, not no_lessons)
     place = Home.find(home)
     try:
-        with progress_bar("Replaying") as progress:
+        with progress_bar("Backtesting") as progress:
             done = asyncio.run(run_replay(place, data, out, options, say, progress))
     except KeyboardInterrupt:
-        say("Interrupted. Earlier outputs stand, and a model's answers are not paid for again.")
+        say("Interrupted. Earlier outputs are kept, and a model's answers are not paid for again.")
         sys.exit(INTERRUPTED)
     missing = done.summary["missing_artefacts"]
     if as_json:

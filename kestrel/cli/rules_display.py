@@ -40,7 +40,7 @@ def show_sentence(book: RuleBook, sentence: str, trial: Trial, as_json: bool) ->
             f"a {case.side} at {case.entry} has it at {trial.stop}, not {case.stop}"
         )
         print(f"size        {size if flinch.position_scale < 1 else 'unchanged'}")
-        print(f"stop        {stop if flinch.stop_tighten_pct else 'unchanged'}")
+        print(f"stop-loss   {stop if flinch.stop_tighten_pct else 'unchanged'}")
     for line in verdict.lines:
         print(f"logged      {line}")
 
@@ -88,14 +88,16 @@ def _highlighted(sentence: str, matches: Sequence[Match]) -> str:
 
 def _effect(flinch: Flinch) -> str:
     words = ", ".join(flinch.risk_words) or "no risk words"
-    return f"size x {flinch.position_scale:f}, stop {flinch.stop_tighten_pct:f}% closer ({words})"
+    return (
+        f"size x {flinch.position_scale:f}, stop-loss {flinch.stop_tighten_pct:f}% closer ({words})"
+    )
 
 
 def _differences(before: Course, after: Course) -> Iterator[str]:
     if before.plan and after.plan:
         for name in ("quantity", "stop", "leverage"):
             if (old := getattr(before.plan, name)) != (new := getattr(after.plan, name)):
-                yield f"{name} {old} → {new}"
+                yield f"{'stop-loss' if name == 'stop' else name} {old} → {new}"
         if before.plan.close_by != after.plan.close_by:
             yield f"closed by {iso(before.plan.close_by)} → {iso(after.plan.close_by)}"
     else:

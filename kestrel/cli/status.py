@@ -17,6 +17,7 @@ _HEALTH = {
     "dead": ("red", "it ended without stopping; last heard from at {last_heard}"),
 }
 _POSITION = ("symbol", "side", "state", "quantity", "entry", "stop", "target", "close_by")
+_HEADINGS = {"stop": "stop-loss", "target": "take-profit", "close_by": "close by"}
 
 
 def command(
@@ -74,7 +75,7 @@ def _budget(budget: dict[str, Any]) -> str:
 def _positions(positions: list[dict[str, Any]]) -> Iterator[str]:
     yield ""
     yield "Positions" if positions else "No open position."
-    heads = [name.replace("_", " ") for name in _POSITION]
+    heads = [_HEADINGS.get(name, name) for name in _POSITION]
     rows = [heads, *([str(position[name]) for name in _POSITION] for position in positions)]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for row in rows if positions else ():

@@ -41,7 +41,7 @@ def command(
     as_json: JsonOption = False,
     home: HomeOption = None,
 ) -> None:
-    """Replay a grid of rule settings with no model: rank on one period, report on a later one."""
+    """Backtest a grid of rule settings with no model: rank on one period, report on a later one."""
     from kestrel.backtest.replay import period_of, read_recording
     from kestrel.backtest.sweep.grid import read_grid
     from kestrel.backtest.sweep.run import Ground, sweep
@@ -63,7 +63,7 @@ def command(
     ground = Ground(recording, settings.paper, settings.advisor.language)
     here = partial(in_processes, workers or os.cpu_count() or 1)
     try:
-        with progress_bar(f"Replaying {len(points)} rule books") as progress:
+        with progress_bar(f"Backtesting {len(points)} rule books") as progress:
             runner = here if dask is None else partial(on_dask, dask)
             swept = sweep(ground, points, period, cut, runner, progress)
     except KeyboardInterrupt:

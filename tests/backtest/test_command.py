@@ -171,7 +171,7 @@ def test_a_terminal_gets_a_progress_bar_and_ccxt_is_never_loaded(data, tmp_path)
             shown += piece
 
     assert process.wait(120) == 0
-    assert b"Replaying" in shown
+    assert b"Backtesting" in shown
     assert b"100%" in shown
     modules = set((tmp_path / "stdout").read_text().split())
     assert modules & {"ccxt", "httpx", "talib"} == {"talib"}

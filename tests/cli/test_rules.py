@@ -84,7 +84,7 @@ def test_a_sentence_shows_its_words_and_what_they_do(home):
         "risk words  risk, oversold",
         "outcome     approved (score 100, threshold 80)",
         "size        60% of a clean approval's",
-        "stop        15% closer: a short at 100 has it at 104.25, not 105",
+        "stop-loss   15% closer: a short at 100 has it at 104.25, not 105",
         "logged      F-072: PROCEED with risk words: ['risk', 'oversold'] -> auto-tightening",
     ]
 

@@ -67,7 +67,9 @@ async def test_a_new_word_shows_the_smaller_size_and_the_closer_stop(bench, new)
 
     assert "risk_lexicon.terms.thin added" in shown
     assert "1 of 2 stored rulings would end differently." in shown
-    assert "quantity 10 → 9; stop 95 → 95.25; now size x 0.9, stop 5% closer (thin)" in shown
+    assert (
+        "quantity 10 → 9; stop-loss 95 → 95.25; now size x 0.9, stop-loss 5% closer (thin)" in shown
+    )
     assert "only the published reason" in shown
 
 
