@@ -5,7 +5,6 @@ Until a request's samples are all there, each waits as a draft, so that none is 
 
 import hashlib
 import json
-import os
 import tempfile
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -17,6 +16,7 @@ from pydantic import TypeAdapter
 
 from kestrel.domain.errors import KestrelError
 from kestrel.domain.ruling import Usage
+from kestrel.system.files import write_whole
 
 
 class ArtefactError(KestrelError):
@@ -111,7 +111,8 @@ class Artefacts:
         key, samples = artefact.key, artefact.samples
         content = _FILE.dump_json(_File(1, artefact.request, samples, samples_digest(samples)))
         try:
-            _write_once(self.path(key), content + b"\n")
+            self.path(key).parent.mkdir(parents=True, exist_ok=True)
+            write_whole(self.path(key), content + b"\n", 0o600, shared=True, overwrite=False)
             for index in range(len(samples)):
                 self._draft(key, index).unlink(missing_ok=True)
         except OSError as error:
@@ -136,18 +137,3 @@ class Artefacts:
 
     def _draft(self, key: str, index: int) -> Path:
         return self.folder / "drafts" / f"{key}.{index}"
-
-
-def _write_once(path: Path, content: bytes) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.NamedTemporaryFile(dir=path.parent, suffix=".partial") as file:
-        file.write(content)
-        file.flush()
-        os.fsync(file.fileno())
-        with suppress(FileExistsError):
-            os.link(file.name, path)
-    folder = os.open(path.parent, os.O_RDONLY)
-    try:
-        os.fsync(folder)
-    finally:
-        os.close(folder)

@@ -9,7 +9,7 @@ from functools import lru_cache
 
 from kestrel.domain.context import coin_of
 
-_TABLE = """
+_COIN_NAMES = """
 BTC: bitcoin, xbt, wbtc, cbbtc, 比特币, 比特幣, 大饼, 大餅
 ETH: ethereum, ether, weth, steth, wsteth, 以太坊, 以太币, 以太幣, 以太
 BNB: binance coin, 币安币, 幣安幣
@@ -79,11 +79,11 @@ TUSD: trueusd
 BUSD:
 UST: terrausd
 """
-
 NAMES: Mapping[str, tuple[str, ...]] = {
     ticker: tuple(filter(None, map(str.strip, names.split(","))))
-    for ticker, names in (line.split(":") for line in _TABLE.strip().splitlines())
+    for ticker, names in (line.split(":") for line in _COIN_NAMES.strip().splitlines())
 }
+"""The other names of each well-known ticker."""
 
 STABLECOINS = frozenset({"USDT", "USDC", "DAI", "USDE", "FDUSD", "TUSD", "BUSD", "UST"})
 
@@ -92,7 +92,6 @@ A I near link dot ton etc vet hype cake algo optimism stellar avalanche ripple o
 mask ray ape move trump people not act the sun high key hot win safe super bond band bank
 home open
 """
-
 ORDINARY_WORDS = frozenset(_WORDS.split())
 """Tickers and names that are plain English too. Spelt as here, they are mostly left alone."""
 

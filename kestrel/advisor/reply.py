@@ -1,4 +1,4 @@
-"""Reads one sample as a ruling, or raises InvalidReplyError with the cause."""
+"""Finds the JSON object in a model's reply and reads it as a ruling, or says why it is invalid."""
 
 import json
 import re
@@ -13,18 +13,53 @@ from kestrel.domain.ruling import Action, Ruling, clamp_delta
 from kestrel.rules.matching import fold_form
 from kestrel.rules.rubric import INSUFFICIENT, Reading
 
+MIN_EVIDENCE = 12
+
 _BRACE_OR_TAG = re.compile("[{｛]|<(?P<closing>/)?(?P<tag>think|thinking|thought|reasoning)>", re.I)
 _FULL_WIDTH = str.maketrans("｛｝［］：，\u3000", "{}[]:, ")
 _QUOTES = {'"': '"', "“": "”", "＂": "＂"}
 _LOOKS_LIKE_JSON = re.compile(r"""\{\s*(["']|\w+\s*:)""")
-
-MIN_EVIDENCE = 12
-
 _PLAIN_NUMBER = re.compile(r"[+-]?(?:[0-9]{1,9}(?:\.[0-9]{1,20})?|\.[0-9]{1,20})")
 
 
 class InvalidReplyError(Exception):
     """The sample casts no vote. It is never a VETO."""
+
+
+def read_sample(sample: Sample, readings: Mapping[str, Reading], brief: Brief) -> Ruling | str:
+    """Its ruling, or why it casts no vote."""
+    try:
+        return sample.error or parse_reply(sample.text, readings, brief)
+    except InvalidReplyError as error:
+        return str(error)
+
+
+def votes(replies: Iterable[Ruling | str]) -> list[Ruling | None]:
+    return [reply if isinstance(reply, Ruling) else None for reply in replies]
+
+
+def parse_reply(text: str, readings: Mapping[str, Reading], brief: Brief | None) -> Ruling:
+    """Without a brief, readings may be left out, and neither evidence nor target is checked."""
+    fields = json_object(text)
+    action = Action(_choice(fields.get("ruling"), list(Action), "ruling"))
+    reason = fields.get("reason")
+    if not isinstance(reason, str) or not fold_form(reason):
+        raise InvalidReplyError("its reason is blank")
+    confidence, delta = _number(fields, "confidence"), _number(fields, "score_delta")
+    if not 0 <= confidence <= 1:
+        raise InvalidReplyError("its confidence is outside 0 to 1")
+    if delta % 1 != 0:
+        raise InvalidReplyError("its score_delta is not a whole number")
+    return Ruling(
+        action,
+        # Half a surrogate pair, which JSON can spell, cannot be written as UTF-8.
+        reason.strip().encode(errors="replace").decode(),
+        clamp_delta(int(delta)),
+        float(confidence) + 0.0,
+        _target(fields.get("switch_to"), brief) if action is Action.SWITCH else None,
+        _readings(fields.get("readings"), readings, brief),
+        _labels(fields.get("lessons"), brief.lessons) if brief and brief.lessons else (),
+    )
 
 
 def json_object(text: str) -> dict[str, Any]:
@@ -105,42 +140,6 @@ def _unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 def _no_constant(name: str) -> None:
     raise InvalidReplyError(f"{name} is not a number")
-
-
-def read_sample(sample: Sample, readings: Mapping[str, Reading], brief: Brief) -> Ruling | str:
-    """Its ruling, or why it casts no vote."""
-    try:
-        return sample.error or parse_reply(sample.text, readings, brief)
-    except InvalidReplyError as error:
-        return str(error)
-
-
-def votes(replies: Iterable[Ruling | str]) -> list[Ruling | None]:
-    return [reply if isinstance(reply, Ruling) else None for reply in replies]
-
-
-def parse_reply(text: str, readings: Mapping[str, Reading], brief: Brief | None) -> Ruling:
-    """Without a brief, readings may be left out, and neither evidence nor target is checked."""
-    fields = json_object(text)
-    action = Action(_choice(fields.get("ruling"), list(Action), "ruling"))
-    reason = fields.get("reason")
-    if not isinstance(reason, str) or not fold_form(reason):
-        raise InvalidReplyError("its reason is blank")
-    confidence, delta = _number(fields, "confidence"), _number(fields, "score_delta")
-    if not 0 <= confidence <= 1:
-        raise InvalidReplyError("its confidence is outside 0 to 1")
-    if delta % 1 != 0:
-        raise InvalidReplyError("its score_delta is not a whole number")
-    return Ruling(
-        action,
-        # Half a surrogate pair, which JSON can spell, cannot be written as UTF-8.
-        reason.strip().encode(errors="replace").decode(),
-        clamp_delta(int(delta)),
-        float(confidence) + 0.0,
-        _target(fields.get("switch_to"), brief) if action is Action.SWITCH else None,
-        _readings(fields.get("readings"), readings, brief),
-        _labels(fields.get("lessons"), brief.lessons) if brief and brief.lessons else (),
-    )
 
 
 def _choice(value: Any, choices: Sequence[str], what: str) -> str:

@@ -1,4 +1,4 @@
-"""Replay's output folder and summary. Files are moved in only once all of them are whole."""
+"""What a replay leaves: its output folder, trades.csv, and the summary's context and caveats."""
 
 import csv
 import io
@@ -7,6 +7,7 @@ import re
 import shutil
 import tempfile
 from collections.abc import Iterable, Sequence
+from contextlib import ExitStack
 from decimal import Context, Decimal
 from pathlib import Path
 from typing import Any
@@ -19,7 +20,9 @@ from kestrel.domain.setup import Setup
 from kestrel.domain.text import counted, one_line
 from kestrel.domain.times import iso, span_text
 from kestrel.domain.trade import Trade
+from kestrel.publiclog.chain import MAX_LINE
 from kestrel.scorecard.account import trade_r
+from kestrel.system.files import drafted
 
 LOG, TRADES, SUMMARY, REPORT = "decisions.jsonl", "trades.csv", "summary.json", "report.html"
 
@@ -56,14 +59,22 @@ def claim(out: Path, data: Path, home: Home) -> None:
         raise InputError(f"cannot write in {out}: {error.strerror}") from None
 
 
+def _mode_of(log: Path) -> str:
+    """What is no log of Kestrel's counts as replay's own."""
+    try:
+        with log.open("rb") as file:
+            return str(json.loads(file.readline(MAX_LINE))["mode"])
+    except (FileNotFoundError, IsADirectoryError, ValueError, LookupError, TypeError):
+        return "replay"
+
+
 def deliver(made: Path, out: Path) -> None:
     """All are copied before any is renamed, so a full disk leaves the earlier run whole."""
     try:
         out.mkdir(exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=out, prefix=".replay-") as beside:
-            copies = [Path(shutil.copy(file, beside)) for file in sorted(made.iterdir())]
-            for copy in copies:
-                copy.replace(out / copy.name)
+        with ExitStack() as drafts:
+            for file in sorted(made.iterdir(), reverse=True):
+                shutil.copy(file, drafts.enter_context(drafted(out / file.name, shared=True)))
     except OSError as error:
         raise InputError(f"cannot write in {out}: {error.strerror}") from None
 
@@ -112,15 +123,6 @@ def _plain(number: Decimal) -> str:
     return f"{_PRICE.normalize(number):f}"
 
 
-def _mode_of(log: Path) -> str:
-    """What is no log of Kestrel's counts as replay's own."""
-    try:
-        with log.open("rb") as file:
-            return str(json.loads(file.readline(1 << 17))["mode"])
-    except (FileNotFoundError, IsADirectoryError, ValueError, LookupError, TypeError):
-        return "replay"
-
-
 def circumstances(
     simulation: Simulation, flaws: Sequence[str], missing: Sequence[tuple[Setup, str]]
 ) -> dict[str, Any]:
@@ -164,6 +166,6 @@ def caveats(summary: dict[str, Any], paid: bool) -> list[str]:
     if unfunded := summary["without_funding"]:
         said.append(
             f"Funding counts as zero for {len(unfunded)} of "
-            f"{counted(len(summary['symbols']), 'symbol')}, for want of a funding file."
+            f"{counted(len(summary['symbols']), 'symbol')}, as no funding file was found."
         )
     return said

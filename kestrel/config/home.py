@@ -1,4 +1,7 @@
-"""A home: the folder with config/, rules/, logs/ and state/, for one mode, account and daemon."""
+"""A home: the folder with config/, rules/, logs/ and state/, for one mode, account and daemon.
+
+Its lock keeps a second daemon out, and ends with the process that holds it.
+"""
 
 import fcntl
 import os
@@ -14,7 +17,7 @@ _PACKAGE = Path(__file__).parent.parent
 # A wheel carries config/ and rules/ inside the package; a checkout has them beside it.
 DEFAULTS = _PACKAGE / "defaults" if (_PACKAGE / "defaults").is_dir() else _PACKAGE.parent
 
-_PAUSE = 0.02
+_LOCK_POLL_SECONDS = 0.02
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,6 +72,10 @@ class Home:
     def halt_file(self) -> Path:
         return self.state / "halt"
 
+    @property
+    def lock_file(self) -> Path:
+        return self.state / "daemon.lock"
+
     def prepare(self) -> None:
         self.logs.mkdir(parents=True, exist_ok=True)
         self.state.mkdir(mode=0o700, exist_ok=True)
@@ -79,14 +86,14 @@ class Home:
 
 
 class HomeInUseError(InputError):
-    pass
+    """Another process holds the lock."""
 
 
 @contextmanager
 def lock_home(home: Home, wait_seconds: float = 2) -> Iterator[None]:
     """Take it before the journal is opened. It waits out a command that holds it for a moment."""
     home.prepare()
-    with _lock_file(home).open("a+", encoding="utf-8") as file:
+    with home.lock_file.open("a+", encoding="utf-8") as file:
         deadline = time.monotonic() + wait_seconds
         while not _locked(file.fileno(), fcntl.LOCK_EX):
             if time.monotonic() >= deadline:
@@ -95,7 +102,7 @@ def lock_home(home: Home, wait_seconds: float = 2) -> Iterator[None]:
                     f"another Kestrel{f' (process {pid})' if pid else ''} is running in "
                     f"{home.root.absolute()}: stop it first, or give this one a home of its own"
                 )
-            time.sleep(_PAUSE)
+            time.sleep(_LOCK_POLL_SECONDS)
         try:
             file.truncate(0)
             os.write(file.fileno(), b"%d\n" % os.getpid())
@@ -107,17 +114,13 @@ def lock_home(home: Home, wait_seconds: float = 2) -> Iterator[None]:
 def daemon_pid(home: Home) -> int | None:
     """The process that holds the home: None if there is none, 0 if its id is not known."""
     try:
-        with _lock_file(home).open("rb") as file:
+        with home.lock_file.open("rb") as file:
             if _locked(file.fileno(), fcntl.LOCK_SH):
                 return None
             text = file.read().strip()
     except FileNotFoundError:
         return None
     return int(text) if text.isdigit() else 0
-
-
-def _lock_file(home: Home) -> Path:
-    return home.state / "daemon.lock"
 
 
 def _locked(file: int, kind: int) -> bool:

@@ -23,7 +23,6 @@ RETRY_SECONDS = 30
 
 _MOST_EDITS_TOLD = 8
 _STANDING_IN = "No entries until this is fixed. Open positions are still managed."
-
 _END_MARK = "..."
 
 
@@ -123,6 +122,7 @@ def _announcement(old: RuleBook, new: RuleBook) -> str:
 
 
 def cuts(before: Mapping[str, RuleFile], after: Mapping[str, RuleFile]) -> Iterator[Mistake]:
+    """A mistake for each file that seems to have lost its end since it was last taken."""
     for name, new in after.items():
         old, lines = before[name], new.text.rstrip().split("\n")
         if _marks_the_end(lines, old):

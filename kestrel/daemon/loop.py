@@ -1,5 +1,5 @@
 """The trading loop: ticks that start a cycle at each close of the exchange's clock, and beside
-them, never waiting for them, the reconciliation that keeps every position under a stop.
+them, never waiting for them, the reconciliation that keeps every position under a stop-loss.
 """
 
 import asyncio
@@ -17,6 +17,7 @@ from kestrel.domain.errors import ExchangeError
 from kestrel.domain.times import iso
 from kestrel.engine.session import TradingSession
 from kestrel.rules.book import RuleBook
+from kestrel.system.backoff import backoff
 from kestrel.wiring.preflight import PreflightError
 
 TICKS, CYCLE, RECONCILIATION = "the tick", "the cycle", "reconciliation"
@@ -65,8 +66,8 @@ class LoopTiming:
     def reconcile(self) -> float:
         return min(3, 3 * self.poll)
 
-    def retry(self, failures: int) -> float:
-        return min(30, self.poll * 2.0 ** min(failures, 16))
+    def retries(self) -> Iterator[float]:
+        return backoff(self.poll, 30)
 
 
 @dataclass(slots=True)
@@ -94,7 +95,7 @@ class Loop:
         self._stopping = asyncio.Event()
         self._cycle: asyncio.Task[None] | None = None
         self._reconciling: asyncio.Task[None] | None = None
-        self._begun, self._failures, self._retry_at = 0, 0, 0.0
+        self._begun, self._retries, self._retry_at = 0, self.timing.retries(), 0.0
         self._unanswered: dict[str, float] = {}
 
     def start(self, after_cycle: Callable[[], None]) -> None:
@@ -105,7 +106,7 @@ class Loop:
         self.supervisor.every(self.timing.poll, TICKS, self._tick)
 
     async def stop(self) -> None:
-        """Finish the order in hand and send no other. Stops stay on the exchange."""
+        """Finish the order in hand and send no other. Stop-losses stay on the exchange."""
         self._stopping.set()
         async with self._engine.ordering:
             if self._cycle and self._cycle.cancel():
@@ -128,24 +129,23 @@ class Loop:
             return
         timeframe = self._engine.market.timeframe
         close = now - now % timeframe
-        self._mind_backward_clock(now, timeframe)
+        self._check_backward_clock(now, timeframe)
         if close > self._begun:
             self._count_missed(close, timeframe)
-            self._begun, self._failures, self._retry_at = close, 0, 0.0
+            self._begun, self._retries, self._retry_at = close, self.timing.retries(), 0.0
         if self._begun == close > self.cycles.last_close and time.monotonic() >= self._retry_at:
             self._cycle = asyncio.create_task(self._run_cycle(close))
 
     async def _run_cycle(self, close: int) -> None:
         started = time.monotonic()
         self.deadlines.expect(CYCLE, self.timing.cycle_limit)
-        # After a restart the desk still loads the candles, and the engine declines the close.
+        # After a restart the session still loads the candles, and the engine declines the close.
         fresh, decisions = close > self._journal.engine_state().last_cycle, None
         with self.supervisor.guard(CYCLE), self._asking_exchange(CYCLE):
             decisions = await self.session.work(close, self.book())
         self.deadlines.done(CYCLE)
         if decisions is None and not (fresh and self._journal.engine_state().last_cycle == close):
-            self._retry_at = time.monotonic() + self.timing.retry(self._failures)
-            self._failures += 1
+            self._retry_at = time.monotonic() + next(self._retries)
             return
         self.cycles.last_close, self.cycles.last_seconds = close, time.monotonic() - started
         if fresh and decisions is not None:
@@ -171,7 +171,7 @@ class Loop:
             which = f"{missed} closes, {first} to {final}" if missed > 1 else f"the close {first}"
             logger.warning("Missed {}: no setup of that time is traded.", which)
 
-    def _mind_backward_clock(self, now: int, timeframe: int) -> None:
+    def _check_backward_clock(self, now: int, timeframe: int) -> None:
         last = max(self._journal.engine_state().last_cycle, self._begun)
         if now < last - timeframe:
             self._engine.alerts.fault(
@@ -196,7 +196,7 @@ class Loop:
             self.deadlines.expect(RECONCILIATION, self.timing.reconcile_limit)
 
     async def _settle(self) -> None:
-        """A last look, and more while an entry's fate is unknown: it may yet need its stop."""
+        """A last look, and more while an order's status is unknown: it may yet need a stop-loss."""
         with suppress(TimeoutError):
             async with asyncio.timeout(self.timing.shutdown):
                 await self._reconcile_once()

@@ -1,4 +1,4 @@
-"""/healthz and /metrics on loopback. A thread serves the last vitals, so that a daemon whose
+"""/healthz and /metrics on loopback. A thread serves the last status, so that a daemon whose
 event loop is stuck still answers, and says so.
 """
 
@@ -38,9 +38,9 @@ FIGURES = {
     "consecutive_veto": "The streak of refusals that sets the threshold.",
     "losing_streak": "Losing trades in a row.",
     "open_positions": "Trades that are open.",
-    "unsettled_orders": "Entries whose fate is not known.",
+    "unsettled_orders": "Entries with order status unknown.",
     "equity_usdt": "Equity at the last cycle.",
-    "realised_profit_usdt": "What all closed trades have made or lost, after costs.",
+    "realised_profit_usdt": "Realised PnL of all closed trades, after costs.",
     "daily_loss_ratio": "The UTC day's worst loss.",
     "drawdown_ratio": "The fall from the peak.",
     "model_calls": "Model calls in this UTC day.",
@@ -68,7 +68,7 @@ class MetricsServer:
         except OSError as error:
             self._alerts.fault(
                 "monitor",
-                f"No /healthz or /metrics, as port {self._port} cannot be had ({error.strerror}). "
+                f"No /healthz or /metrics, as port {self._port} is unavailable ({error.strerror}). "
                 "Trading goes on. Give each instance a monitor.port of its own.",
             )
             return

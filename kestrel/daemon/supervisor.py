@@ -13,6 +13,7 @@ from loguru import logger
 
 from kestrel.domain.errors import KestrelError
 from kestrel.domain.ports import Alerts
+from kestrel.system.backoff import backoff
 
 Job = Callable[[], object]
 """Plain or async."""
@@ -88,7 +89,7 @@ class Supervisor:
         task.add_done_callback(self._tasks.discard)
 
     async def _keep(self, name: str, work: Callable[[], Awaitable[None]]) -> None:
-        pause, loop = _FIRST_PAUSE, asyncio.get_running_loop()
+        pauses, loop = backoff(_FIRST_PAUSE, _LONGEST_PAUSE), asyncio.get_running_loop()
         while True:
             started = time.monotonic()
             steady = loop.call_later(_LONGEST_PAUSE, self._recovered, name)
@@ -98,9 +99,8 @@ class Supervisor:
                 finally:
                     steady.cancel()
             if time.monotonic() - started > _LONGEST_PAUSE:
-                pause = _FIRST_PAUSE
-            await asyncio.sleep(pause)
-            pause = min(2 * pause, _LONGEST_PAUSE)
+                pauses = backoff(_FIRST_PAUSE, _LONGEST_PAUSE)
+            await asyncio.sleep(next(pauses))
 
     async def _follow_clock_changes(self) -> None:
         """APScheduler goes by the wall clock: set that back an hour, and it sleeps for an hour."""

@@ -18,6 +18,7 @@ from typing import Any
 from kestrel.domain.errors import ExchangeError
 from kestrel.domain.text import one_line
 from kestrel.exchanges.port import Reason, Rejected, Unfamiliar
+from kestrel.system.redaction import redactor
 
 _BULK_AT_ONCE = 8
 _BACK_OFF_SECONDS = 5.0
@@ -201,14 +202,9 @@ class Client:
 
     def _safe(self, text: str) -> str:
         """Bybit quotes the key when a signature is wrong."""
-        for secret in (
-            self._ccxt_exchange.apiKey,
-            self._ccxt_exchange.secret,
-            self._ccxt_exchange.password,
-        ):
-            if secret:
-                text = text.replace(secret, "***")
-        return one_line(re.sub(r"signature=\w+", "signature=***", text)[:200])
+        ccxt = self._ccxt_exchange
+        redact = redactor(filter(None, (ccxt.apiKey, ccxt.secret, ccxt.password)), "***")
+        return one_line(redact(text)[:200])
 
 
 @cache

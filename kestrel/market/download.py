@@ -7,7 +7,6 @@ lack, so one that was interrupted at any point is finished by running it again.
 import asyncio
 import fcntl
 import gzip
-import os
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -23,6 +22,8 @@ from kestrel.domain.source import MarketSource
 from kestrel.domain.times import HOUR, span_text
 from kestrel.market.files.candles import missing_candles, read_candles, read_series
 from kestrel.market.pages import candle_pages, funding_pages, no_candles
+from kestrel.system.backoff import backoff
+from kestrel.system.files import write_whole
 
 Rows = TypeVar("Rows", Candles, Series)
 
@@ -69,7 +70,7 @@ class Downloader:
     timeframe: int
     reached: Callable[[int], object] = lambda time: None
     """Told each page's last open time, for a progress bar."""
-    pauses: Sequence[float] = (1, 4, 15)
+    pauses: Sequence[float] = tuple(backoff(1, 15, factor=4, tries=3))
     """Seconds before each further try."""
 
     async def symbol(self, symbol: str, since: int, until: int) -> Downloaded:
@@ -168,13 +169,7 @@ def _write(path: Path, rows: Candles | Series) -> None:
     columns = (rows.time.tolist(), *(column.tolist() for column in values.values()))
     lines = (",".join(map(repr, row)) for row in zip(*columns, strict=True))
     text = "\n".join((",".join(("timestamp", *values)), *lines, ""))
-    partial = path.with_name(f".{path.name}.partial")
     try:
-        with partial.open("wb") as file:
-            file.write(gzip.compress(text.encode(), 5, mtime=0))
-            file.flush()
-            os.fsync(file.fileno())
+        write_whole(path, gzip.compress(text.encode(), 5, mtime=0))
     except OSError as error:
-        partial.unlink(missing_ok=True)
         raise InputError(f"{path} cannot be written: {error.strerror}") from None
-    partial.replace(path)

@@ -12,6 +12,7 @@ from kestrel.domain.ports import Clock
 from kestrel.domain.source import MarketSource
 from kestrel.domain.times import DAY, HOUR, MINUTE, SECOND
 from kestrel.market.pages import candle_pages, gaps, no_candles, sound
+from kestrel.system.backoff import backoff
 
 # Binance charges the least for pages of under 100 candles.
 _SMALL_PAGE = 99
@@ -34,7 +35,7 @@ class Window:
         """The latest close that the exchange has answered for, with or without its candle."""
         self._settled = False
         self._size = 0
-        self._gaps_due, self._gaps_pause = 0, timeframe
+        self._gaps_due, self._gaps_pauses = 0.0, backoff(timeframe)
         self._funding_due = 0
 
     def has(self, close: int) -> bool:
@@ -79,7 +80,7 @@ class Window:
 
     async def refetch_gaps(self, close: int) -> None:
         """Ever more rarely, since most gaps are the exchange's own and stay."""
-        self._gaps_due, self._gaps_pause = close + self._gaps_pause, 2 * self._gaps_pause
+        self._gaps_due = close + next(self._gaps_pauses)
         holes = self._holes()
         if len(holes) > _GAPS_AT_ONCE:
             holes = [(holes[0][0], holes[-1][1])]
@@ -122,7 +123,7 @@ class Window:
         candles = joined(fresh, held)[-self._size :]
         newest = held.time.item(-1) if len(held) else 0
         if any(since > newest for since, _ in gaps(candles)):
-            self._gaps_due, self._gaps_pause = 0, self._timeframe
+            self._gaps_due, self._gaps_pauses = 0, backoff(self._timeframe)
         self.history = replace(self.history, candles=candles)
 
 

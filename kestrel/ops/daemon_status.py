@@ -10,6 +10,7 @@ from pydantic import BaseModel, ValidationError
 
 from kestrel.config.home import Home
 from kestrel.domain.times import SECOND
+from kestrel.system.files import drafted
 
 STALE_SECONDS = 60
 
@@ -43,9 +44,8 @@ class DaemonStatus(BaseModel, frozen=True):
 
 
 def write_daemon_status(home: Home, status: DaemonStatus) -> None:
-    draft = _file(home).with_suffix(".new")
-    draft.write_text(status.model_dump_json(), encoding="utf-8")
-    draft.replace(_file(home))
+    with drafted(_file(home)) as draft:
+        draft.write_text(status.model_dump_json(), encoding="utf-8")
 
 
 def read_daemon_status(home: Home) -> DaemonStatus | None:

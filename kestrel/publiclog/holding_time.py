@@ -18,9 +18,9 @@ def holding_file(log: Path) -> Path:
 
 
 def write_holding(log: Path, hours: dict[str, int]) -> None:
-    path, text = holding_file(log), json.dumps(hours, indent=2, sort_keys=True)
-    if hours and not (path.exists() and path.read_bytes() == f"{text}\n".encode()):
-        write_whole(path, text, 0o644)
+    path, content = holding_file(log), f"{json.dumps(hours, indent=2, sort_keys=True)}\n".encode()
+    if hours and not (path.exists() and path.read_bytes() == content):
+        write_whole(path, content, 0o644)
 
 
 def read_holding(log: Path) -> dict[str, int]:

@@ -28,7 +28,8 @@ def load_signer(private: Path, public: Path) -> Signer:
         if public.exists() or first:
             used = log if first else public
             raise InputError(f"{private} is missing, but {used} was made with it. {RESTORE_KEY}")
-        write_whole(private, Ed25519PrivateKey.generate().private_bytes_raw().hex(), 0o600)
+        made = Ed25519PrivateKey.generate().private_bytes_raw().hex()
+        write_whole(private, f"{made}\n".encode(), 0o600)
     key = _read_private(private)
     own = key.public_key().public_bytes_raw().hex()
     published = public.read_bytes().decode(errors="replace").strip() if public.exists() else None
@@ -38,7 +39,7 @@ def load_signer(private: Path, public: Path) -> Signer:
             used = log if first else public
             raise InputError(f"{private} is not the key that {used} was made with. {RESTORE_KEY}")
         public.parent.mkdir(exist_ok=True)
-        write_whole(public, own, 0o644)
+        write_whole(public, f"{own}\n".encode(), 0o644)
     return lambda digest: key.sign(bytes.fromhex(digest)).hex()
 
 

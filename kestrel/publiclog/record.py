@@ -2,10 +2,13 @@
 
 import math
 import re
-from typing import Any
+from typing import Any, Literal
+
+from pydantic import AwareDatetime, BaseModel, ConfigDict
 
 from kestrel.domain.decision import Decision
-from kestrel.domain.ruling import clamp_delta
+from kestrel.domain.ruling import Action, Outcome, clamp_delta
+from kestrel.domain.setup import Side
 from kestrel.domain.text import shortened
 from kestrel.domain.times import iso
 
@@ -16,7 +19,60 @@ MAX_LABEL = 100
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
+class Record(BaseModel):
+    """A sealed line as it is read. Keys that a later release adds are ignored."""
+
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False, defer_build=True)
+
+    v: Literal[1]
+    seq: int
+    time: AwareDatetime
+    mode: str
+    symbol: str
+    side: Side
+    playbook: str
+    counter_signal: bool
+    score: int
+    ruling: Action | None
+    switch_to: str | None
+    score_delta: int | None
+    confidence: float | None
+    reason: str | None
+    agreement: float | None
+    model: str | None
+    artefact: str | None
+    threshold: int
+    consecutive_veto: int
+    risk_words: tuple[str, ...]
+    stop_tighten_pct: float
+    position_scale: float
+    lines: tuple[str, ...]
+    rules_hash: str
+    outcome: Outcome
+    prev: str
+    hash: str
+    sig: str | None
+
+    @property
+    def millis(self) -> int:
+        return round(self.time.timestamp() * 1000)
+
+    @property
+    def adjusted(self) -> int:
+        """The score that is held against the threshold."""
+        return self.score + (self.score_delta or 0)
+
+    @property
+    def flinched(self) -> bool:
+        return self.stop_tighten_pct > 0 or self.position_scale < 1
+
+    @property
+    def relaxed(self) -> bool:
+        return any(line.startswith("F-229") for line in self.lines)
+
+
 def public_fields(decision: Decision, seq: int, mode: str) -> dict[str, Any]:
+    """`Record` up to `prev`, as plain JSON values: their order and spelling are the log's bytes."""
     setup, advice, verdict = decision.setup, decision.advice, decision.verdict
     if advice is None or verdict is None:
         raise ValueError("only a setup that was put to the advisor is published")

@@ -1,17 +1,43 @@
-"""Writes a small file so that a reader, or a start after a crash, finds all of it or none."""
+"""Writes a file so that a reader finds all of it or none. A write that fails changes nothing."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 
-def write_whole(path: Path, text: str, mode: int) -> None:
-    draft = path.with_name(f"{path.name}.new")
+@contextmanager
+def drafted(path: Path, *, shared: bool = False, overwrite: bool = True) -> Iterator[Path]:
+    """Yields a hidden name to write to, which becomes `path` if the block ends well.
+
+    A lone writer's draft has one name, so the next write clears what a crash left. Where `path`
+    is `shared`, each writer has its own. Without `overwrite`, the first write wins.
+    """
+    writer = f".{os.urandom(6).hex()}" if shared else ""
+    draft = path.with_name(f".{path.name}{writer}.partial")
     draft.unlink(missing_ok=True)
-    with open(draft, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
-        file.write(f"{text}\n".encode())
+    try:
+        yield draft
+        if overwrite:
+            draft.replace(path)
+        else:
+            with suppress(FileExistsError):
+                os.link(draft, path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def write_whole(
+    path: Path, content: bytes, mode: int = 0o666, *, shared: bool = False, overwrite: bool = True
+) -> None:
+    """As `drafted`, and on the disk when it returns. `mode` holds from the first byte."""
+    with (
+        drafted(path, shared=shared, overwrite=overwrite) as draft,
+        open(draft, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file,
+    ):
+        file.write(content)
         file.flush()
         os.fsync(file.fileno())
-    draft.replace(path)
     folder = os.open(path.parent, os.O_RDONLY)
     try:
         os.fsync(folder)

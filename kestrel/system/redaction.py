@@ -1,4 +1,4 @@
-"""Takes secrets out of text on its way to a log, an alert or the status file."""
+"""Takes secrets out of text on its way to a log, an alert, an error or a stored file."""
 
 import re
 from collections.abc import Callable, Iterable, Iterator
@@ -6,7 +6,6 @@ from urllib.parse import quote, unquote
 
 Redact = Callable[[str], str]
 
-_HIDDEN = "[secret]"
 # Hiding a stand-in such as the key "x" of a local model would shred every line.
 _SHORTEST_SECRET = 4
 _SHORTEST_TOKEN = 12
@@ -14,12 +13,23 @@ _USER_INFO = r"(?<=://)[^\s/@]+(?=@)"
 _SIGNATURE = r"(?<=signature=)\w+"
 
 
-def redactor(values: Iterable[str]) -> Redact:
+def hide(text: str, secrets: Iterable[str], mark: str) -> str:
+    """These exact strings and no more, for text that must otherwise stay as it came."""
+    return re.sub(_any_of(secrets), mark, text)
+
+
+def redactor(values: Iterable[str], mark: str = "[secret]") -> Redact:
+    """Hides each value however it is quoted, and any address's password and signature."""
     secrets = {part for secret in values for part in _parts(secret)}
     forms = {form for s in secrets for form in (s, quote(s, safe=""), unquote(s), repr(s)[1:-1])}
-    known = sorted((form for form in forms if len(form) >= _SHORTEST_SECRET), key=len, reverse=True)
-    pattern = re.compile("|".join((*map(re.escape, known), _USER_INFO, _SIGNATURE)))
-    return lambda text: pattern.sub(_HIDDEN, text)
+    known = _any_of(form for form in forms if len(form) >= _SHORTEST_SECRET)
+    pattern = re.compile(f"{known}|{_USER_INFO}|{_SIGNATURE}")
+    return lambda text: pattern.sub(mark, text)
+
+
+def _any_of(secrets: Iterable[str]) -> str:
+    longest_first = sorted(filter(None, secrets), key=len, reverse=True)
+    return "|".join(map(re.escape, longest_first)) or "(?!)"
 
 
 def _parts(secret: str) -> Iterator[str]:

@@ -14,6 +14,7 @@ from kestrel.journal.database import Database
 from kestrel.journal.lessons import JournalLessons
 from kestrel.journal.results import results_after
 from kestrel.lessons.overview import Entry, entries
+from kestrel.system.backoff import backoff
 from kestrel.wiring.advisor import OpenAdvisor
 
 if TYPE_CHECKING:
@@ -55,7 +56,7 @@ class Learning:
 
     async def run(self, pause: float) -> None:
         """For ever. While the model is down or the budget spent, results wait for up to a week."""
-        wait = pause
+        retries = backoff(2 * pause, _LONGEST_PAUSE)
         while True:
             try:
                 while decision_results := results_after(self._store.database, self._done, _PAGE):
@@ -63,10 +64,10 @@ class Learning:
                     await asyncio.sleep(0)
             except KestrelError as error:
                 self._alerts.fault("learner", f"The learner is waiting; trading is not. {error}")
-                wait = min(2 * wait, _LONGEST_PAUSE)
+                wait = next(retries)
             else:
                 self._alerts.clear("learner")
-                wait = pause
+                wait, retries = pause, backoff(2 * pause, _LONGEST_PAUSE)
             await asyncio.sleep(wait)
 
     def _count(self, errors: tuple[str, ...]) -> None:

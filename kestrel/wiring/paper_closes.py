@@ -4,7 +4,6 @@ Paper positions live in the journal, which has one writer. So a command leaves a
 price and time of the close, and whoever holds the home books it as of then.
 """
 
-import os
 from contextlib import suppress
 from dataclasses import dataclass
 from decimal import Decimal
@@ -18,6 +17,7 @@ from kestrel.domain.trade import Account, Exit, Trade
 from kestrel.execution.paper import PaperBroker
 from kestrel.journal.journal import Journal
 from kestrel.market.live import LiveMarket
+from kestrel.system.files import drafted
 
 EVERY_SYMBOL = "ALL"
 _PREFIX = "close-"
@@ -42,11 +42,11 @@ def request_close(
     path = home.state / f"{_PREFIX}{symbol}"
     if (earlier := _read(path)).price and (trade is None or earlier.covers(trade)):
         return earlier
-    partial = path.with_name(f".{symbol}.{os.getpid()}")
     # A quiet book's quote may be older than the trade.
     opened = (trade.opened or trade.decided) if trade else 0
-    partial.write_text(f"{max(quote.time, opened)} {quote.mark}\n" if quote else "", "utf-8")
-    return _read(partial.replace(path))
+    with drafted(path, shared=True) as draft:
+        draft.write_text(f"{max(quote.time, opened)} {quote.mark}\n" if quote else "", "utf-8")
+    return _read(path)
 
 
 def _requests(home: Home) -> list[CloseRequest]:

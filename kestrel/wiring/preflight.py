@@ -1,4 +1,4 @@
-"""What a home, a key and an account must be before Kestrel trades. `run` and `doctor` share these.
+"""The checks of a home, a key and an account before Kestrel trades. `run` and `doctor` share them.
 
 No entry goes out until the exchange has answered the checks, and none once it fails them. Open
 positions wait for less: for the exchange's time, and for a key known to be their account's.
@@ -25,6 +25,7 @@ from kestrel.journal.tables import PropertyRow
 from kestrel.market.clock import ExchangeClock
 from kestrel.market.universe import unlisted
 from kestrel.publiclog.chain import MAX_LINE, parse_line
+from kestrel.system.backoff import backoff
 
 _FIRST_WAIT_SECONDS = 15
 
@@ -215,7 +216,7 @@ class Preflight:
 
     async def keep_checking(self) -> None:
         """A key's permissions and an account's mode can change at any time."""
-        pause = self.settings.exchange.poll_seconds
+        pauses = backoff(self.settings.exchange.poll_seconds, self.timing.unanswered)
         while True:
             try:
                 await self._check()
@@ -226,7 +227,7 @@ class Preflight:
             except KestrelError as error:
                 if not isinstance(self.obstacle, InputError) and not self._passed:
                     self.obstacle = error
-                wait, pause = pause, min(2 * pause, self.timing.unanswered)
+                wait = next(pauses)
             else:
                 self.obstacle, self._passed, wait = None, True, self.timing.passed
                 self.alerts.clear("admission")
@@ -263,7 +264,7 @@ class Preflight:
 
 @dataclass(frozen=True, slots=True)
 class PreflightBroker:
-    """Raises ExchangeError for whatever the admission does not allow yet."""
+    """Raises ExchangeError for whatever the preflight checks do not allow yet."""
 
     broker: Broker
     preflight: Preflight

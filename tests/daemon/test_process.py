@@ -1,6 +1,5 @@
 """`kestrel run` as a process: what it sends to the venue, and how it takes signals and systemd."""
 
-import json
 import os
 import signal
 from contextlib import closing, suppress
@@ -85,12 +84,12 @@ def test_systemd_hears_ready_watchdog_and_stopping_and_nothing_while_the_loop_ha
         rig.process.send_signal(signal.SIGHUP)
         rig.until_logged("SIGHUP: rules")
 
-        # Opening a pipe that nobody reads blocks the event loop, as a dead disk would.
-        pipe = rig.home.state / "daemon.new"
+        # Opening a pipe that nobody writes to blocks the event loop, as a dead disk would.
+        pipe = rig.home.state / "halt"
         rig.until(lambda: _made_pipe(pipe))
         rig.until(systemd.goes_quiet, "the watchdog to go quiet")
         fed, moved = systemd.feeds(), pipe.rename(tmp_path / "pipe")
-        assert json.loads(moved.read_text())["pid"] == rig.process.pid
+        moved.write_text("")
         rig.until(lambda: systemd.feeds() > fed + 2)
 
         assert "STOPPING=1" not in systemd.messages

@@ -22,10 +22,10 @@ def test_the_key_is_made_once_and_only_its_owner_can_read_it(tmp_path):
 @pytest.mark.parametrize("private_was_stored", [False, True])
 def test_a_crash_while_the_key_was_made_does_no_harm(tmp_path, private_was_stored):
     log = Log(tmp_path)
-    log.home.public_key.rename(log.home.logs / "decisions.pub.new")
+    log.home.public_key.rename(log.home.logs / ".decisions.pub.partial")
     if not private_was_stored:
         log.home.signing_key.unlink()
-        (log.home.state / "signing.key.new").write_text("3fa")
+        (log.home.state / ".signing.key.partial").write_text("3fa")
 
     log.sign = load(log.home)
     log.add(a_decision())
@@ -33,7 +33,7 @@ def test_a_crash_while_the_key_was_made_does_no_harm(tmp_path, private_was_store
     result = verify_log(log.path)
     assert (result.ok, result.signatures) == (True, "unpinned")
     assert (result.key == log.key) is private_was_stored
-    assert not list(tmp_path.rglob("*.new"))
+    assert not list(tmp_path.rglob("*.partial"))
 
 
 @pytest.mark.parametrize("content", [None, "", "ab" * 32])

@@ -5,7 +5,7 @@ from decimal import Decimal
 import pytest
 
 from kestrel.domain.ruling import Advice, Cause, Usage
-from kestrel.publiclog.record import MAX_REASON, public_fields
+from kestrel.publiclog.record import MAX_REASON, Record, public_fields
 from kestrel.publiclog.verify import verify_log
 from tests.support.bench import COINS, Bench
 from tests.support.builders import a_ruling
@@ -38,6 +38,14 @@ async def test_nothing_private_is_in_a_record(tmp_path):
     quantity = f"{decisions[0].plan.quantity:f}"[:3]
     for secret in ("SECRET", "unreachable", "100.0", "95.4", "111.1", "987", "337", quantity):
         assert secret not in text
+
+
+def test_what_is_written_is_what_is_read_and_a_later_key_is_ignored(tmp_path):
+    (written,) = Log(tmp_path, [a_decision()]).records
+
+    read = Record.model_validate_json(json.dumps(written | {"later": 1}))
+
+    assert list(read.model_dump(mode="json").items()) == list(written.items())
 
 
 def test_a_setup_that_was_never_put_to_the_advisor_has_no_record():

@@ -1,6 +1,5 @@
 """An audit's result, stored under a hash of the model, prompt and rubric that it was run on."""
 
-import os
 from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from enum import StrEnum
@@ -15,6 +14,7 @@ from kestrel.advisor.settings import AdvisorSettings
 from kestrel.domain.ruling import Usage
 from kestrel.domain.times import DAY
 from kestrel.rules.rubric import Rubric
+from kestrel.system.files import drafted
 
 FULL_SAMPLES = 50
 
@@ -84,10 +84,10 @@ def save_audit(folder: Path, audit: Audit) -> Path:
     """A trial has a file of its own, and so never undoes a full audit."""
     folder.mkdir(parents=True, exist_ok=True)
     path = folder / f"{audit.subject}{'.trial' * audit.trial}.json"
-    partial = path.with_suffix(f".{os.getpid()}.partial")
-    partial.write_bytes(_FORMAT.dump_json(audit, indent=2) + b"\n")
-    (folder / f"{audit.subject}.begun").unlink(missing_ok=True)
-    return partial.replace(path)
+    with drafted(path, shared=True) as draft:
+        draft.write_bytes(_FORMAT.dump_json(audit, indent=2) + b"\n")
+        (folder / f"{audit.subject}.begun").unlink(missing_ok=True)
+    return path
 
 
 def load_audit(folder: Path, wanted: str) -> Audit | None:

@@ -1,4 +1,4 @@
-"""One sample from a model: attempts within one deadline, each booked before it is made."""
+"""Calls to a model: a few at once, each retried within one deadline and booked beforehand."""
 
 import asyncio
 from collections.abc import Callable, Coroutine
@@ -22,6 +22,8 @@ _PINS = {"temperature": 0, "seed": 1}
 
 
 class Slots:
+    """Limits how many calls run at once. Rulings come before spare work, such as the learner's."""
+
     def __init__(self, count: int) -> None:
         self._free = asyncio.Semaphore(count)
         self._rulings = 0
@@ -63,6 +65,8 @@ class Slots:
 
 
 class Caller:
+    """Gets one sample, or the last failure."""
+
     def __init__(self, provider: Provider, budget: Budget, stable: bool = False) -> None:
         self.budget, self.stable = budget, stable
         self._provider = provider

@@ -15,6 +15,7 @@ from kestrel.advisor.artefacts import Sample
 from kestrel.advisor.llm.failures import Failure, classify, error_in
 from kestrel.advisor.llm.formats import Request, read_completion
 from kestrel.advisor.settings import ModelSettings
+from kestrel.system.redaction import hide
 
 MAX_BYTES = 1_000_000
 
@@ -88,9 +89,8 @@ def _read(model: ModelSettings, response: httpx.Response, text: str) -> Sample |
 def _without_key(text: str, model: ModelSettings) -> str:
     """Servers quote a key that they refuse. A placeholder such as `none` is no secret."""
     key = model.api_key.get_secret_value() if model.api_key else ""
-    if len(key) < _SHORTEST_SECRET:
-        return text
-    return text.replace(key, "[key]").replace(key.replace("/", "\\/"), "[key]")
+    forms = (key, key.replace("/", "\\/")) if len(key) >= _SHORTEST_SECRET else ()
+    return hide(text, forms, "[key]")
 
 
 @cache

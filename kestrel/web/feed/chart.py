@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from itertools import pairwise
 
 from kestrel.domain.times import DAY, HOUR
-from kestrel.web.feed.record import Record
+from kestrel.publiclog.record import Record
 
 _TIME_STEPS = (HOUR, 3 * HOUR, 6 * HOUR, 12 * HOUR, DAY, 2 * DAY, 3 * DAY, 7 * DAY)
 _MOST_TICKS = 6

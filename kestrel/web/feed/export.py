@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from kestrel.domain.errors import InputError
+from kestrel.system.files import drafted
 from kestrel.web.feed.index import LogIndex
 from kestrel.web.feed.query import FILTERS, Links, Query
 from kestrel.web.feed.site import ASSETS, Site
@@ -20,7 +21,9 @@ def export_site(index: LogIndex, folder: Path) -> int:
     _claim(folder)
     earlier = {*folder.glob("d/*.html"), *folder.glob("list/*-*.*"), folder / "decisions.pub"}
     for name, chunks in _files(Site(index, static=True)):
-        _write(folder / name, chunks)
+        (folder / name).parent.mkdir(exist_ok=True)
+        with drafted(folder / name) as draft, draft.open("wb") as file:
+            file.writelines(chunks)
         earlier.discard(folder / name)
     for stale in earlier:
         stale.unlink(missing_ok=True)
@@ -64,11 +67,3 @@ def _pages(index: LogIndex, first: Query) -> Iterator[Query]:
     seqs = index.select(Query(first.filters, limit=len(index)))[0]
     yield first
     yield from map(first.beyond, seqs[first.limit - 1 : -1 : first.limit])
-
-
-def _write(path: Path, chunks: Iterable[bytes]) -> None:
-    path.parent.mkdir(exist_ok=True)
-    draft = path.with_name(".draft")
-    with draft.open("wb") as file:
-        file.writelines(chunks)
-    draft.replace(path)

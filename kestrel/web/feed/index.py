@@ -19,8 +19,8 @@ from pydantic import ValidationError
 from kestrel.domain.errors import JournalError
 from kestrel.publiclog.chain import GENESIS, MAX_LINE
 from kestrel.publiclog.delay import is_due
+from kestrel.publiclog.record import Record
 from kestrel.web.feed.query import Query
-from kestrel.web.feed.record import Record
 from kestrel.web.feed.terms import Terms
 
 _CHUNK = 1 << 18

@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from kestrel.publiclog.delay import at_stake, effective_delay
+from kestrel.publiclog.record import Record
 from kestrel.publiclog.settings import FeedSettings
 from kestrel.rules.flinch import Lexicon
-from kestrel.web.feed.record import Record
 
 
 @dataclass(frozen=True, slots=True)

@@ -7,9 +7,9 @@ from itertools import groupby
 from kestrel.domain.ruling import Outcome
 from kestrel.domain.text import one_line
 from kestrel.domain.times import HOUR, MINUTE, SECOND
+from kestrel.publiclog.record import Record
 from kestrel.rules.flinch import Lexicon
 from kestrel.rules.matching import Matcher
-from kestrel.web.feed.record import Record
 
 
 @dataclass(frozen=True, slots=True)
