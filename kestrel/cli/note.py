@@ -33,7 +33,7 @@ def add(
     ] = "24h",
     kind: Annotated[
         str | None,
-        typer.Option(help="news, hack, depeg or delisting. Default: told from the text."),
+        typer.Option(help="news, hack, depeg or delisting. Default: read from the text."),
     ] = None,
     as_json: JsonOption = False,
     home: HomeOption = None,
@@ -78,7 +78,7 @@ def drop(
     number: Annotated[int, typer.Argument(min=1, max=2**62, help="As `note list` shows it.")],
     home: HomeOption = None,
 ) -> None:
-    """Take a note back. Decisions that saw it keep their copy."""
+    """Remove a note. Decisions that saw it keep their copy."""
     with _notes(home) as notes:
         if not notes.drop(number):
             raise InputError(f"There is no note {number}: see `kestrel note list`.")

@@ -34,7 +34,7 @@ def command(
     if not place.journal.is_file():
         raise InputError(
             f"{place.root.absolute()} has no journal yet: give --home the folder that `kestrel "
-            "run` uses. A replay's scorecard is the report.html in its --out folder."
+            "run` uses. A backtest's scorecard is the report.html in its --out folder."
         )
     with read_journal(place.journal) as database:
         card = scorecard_of(database, start)

@@ -7,7 +7,7 @@ from kestrel.domain.errors import InputError
 
 
 def command(home: HomeOption = None) -> None:
-    """Run the daemon: on paper, unless `mode` is testnet or live. SIGHUP reloads the rules."""
+    """Run the daemon: a dry run, unless `mode` is testnet or live. SIGHUP reloads the rules."""
     # A reload that comes during the start, which reads the rules anyway, must not be fatal.
     hangup = signal.signal(signal.SIGHUP, signal.SIG_IGN)
     try:
