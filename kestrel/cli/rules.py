@@ -144,8 +144,8 @@ def _shown(path: Path, home: Home) -> str:
 
 
 def _cases_text(path: Path) -> tuple[str, str]:
-    from kestrel.config.reader.text import decode
+    from kestrel.config.reader.text import plain_text
 
     if str(path) == "-":
-        return decode(sys.stdin.buffer.read(), "standard input"), "standard input"
-    return decode(path.read_bytes(), str(path)), str(path)
+        return plain_text(sys.stdin.buffer.read(), "standard input"), "standard input"
+    return plain_text(path.read_bytes(), str(path)), str(path)

@@ -5,14 +5,14 @@ KESTREL_ADVISOR__MODEL names `advisor.model`. No message quotes a value.
 
 import re
 from collections.abc import Collection, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from pydantic import BaseModel
 
-from kestrel.config.reader import kinds
-from kestrel.config.reader.mistakes import Mistake, MistakesError, Place, mistake_at, near_match
+from kestrel.config.reader.kinds import Kind
+from kestrel.config.reader.mistakes import Mistake, MistakesError, Place, near_match
 from kestrel.config.reader.text import read_text
 from kestrel.config.reader.tree import Node, parse
 
@@ -23,15 +23,11 @@ _ASSIGNMENT = re.compile(r"(?:export\s+)?(KESTREL_\w+)\s*=\s*(.*)", re.IGNORECAS
 _BETWEEN_URLS = re.compile(r"[,\s]+(?=[\w+.-]+://)")
 
 
-@dataclass(frozen=True, slots=True)
-class _Variable:
+class _Variable(NamedTuple):
     name: str
+    """Without the prefix."""
     text: str
     place: Place
-
-    @property
-    def keys(self) -> list[str]:
-        return self.name[len(_PREFIX) :].lower().split("__")
 
 
 def overrides(
@@ -42,15 +38,14 @@ def overrides(
 ) -> Iterator[Node]:
     """A tree for each variable outside the `skipped` blocks, the one that should win last."""
     variables = _credentials(environment.get("CREDENTIALS_DIRECTORY"), mistakes) + [
-        _Variable(name, text, Place(name))
+        _Variable(name[len(_PREFIX) :], text, Place(name))
         for name, text in sorted(environment.items())
         if name.upper().startswith(_PREFIX) and name != "KESTREL_HOME"
     ]
     for variable in variables:
-        if variable.keys[0] in skipped:
-            continue
+        keys = variable.name.lower().split("__")
         try:
-            if tree := _tree(model, variable, mistakes):
+            if keys[0] not in skipped and (tree := _tree(model, keys, variable, mistakes)):
                 yield tree
         except MistakesError as error:
             mistakes.extend(replace(each, place=variable.place) for each in error.mistakes)
@@ -70,7 +65,7 @@ def _credentials(folder: str | None, mistakes: list[Mistake]) -> list[_Variable]
             if path.name.upper().removeprefix(_PREFIX) == _BUNDLE:
                 bundled = _bundle(path, mistakes)
             elif path.name.upper().startswith(_PREFIX):
-                name = path.name.replace(".", "__")
+                name = path.name[len(_PREFIX) :].replace(".", "__")
                 named.append(_Variable(name, read_text(path), Place(str(path))))
         except MistakesError as error:
             mistakes.extend(error.mistakes)
@@ -90,60 +85,37 @@ def _bundle(path: Path, mistakes: list[Mistake]) -> list[_Variable]:
             message = f"{name} is already set on line {variables[name].place.line}: keep one"
             mistakes.append(Mistake(place, message))
         else:
-            variables[name] = _Variable(name, re.sub(r"""^(["'])(.*)\1$""", r"\2", match[2]), place)
+            text = re.sub(r"""^(["'])(.*)\1$""", r"\2", match[2])
+            variables[name] = _Variable(name[len(_PREFIX) :], text, place)
     return list(variables.values())
 
 
-def _tree(model: type[BaseModel], variable: _Variable, mistakes: list[Mistake]) -> Node | None:
-    annotation: Any = model
-    for key in variable.keys:
-        fields = kinds.fields_of(annotation)
-        annotation = kinds.entry_of(annotation) if fields is None else fields.get(key)
-        if annotation is None:
-            _refuse_if_misspelt(model, variable)
-            return None
-    text = variable.text.rstrip("\r\n")
-    if not text and kinds.is_secret(annotation):
+def _tree(model: Any, keys: list[str], variable: _Variable, mistakes: list[Mistake]) -> Node | None:
+    kind, text, place = Kind(model), variable.text.rstrip("\r\n"), variable.place
+    for key in keys:
+        if inner := kind.fields.get(key) if kind.fields else kind.entry:
+            kind = Kind(inner)
+            continue
+        # Other programs may use the prefix too, but not with a double underscore or a near miss.
+        near = near_match(variable.name, _names(model), cutoff=0.6 if keys[1:] else 0.8)
+        if near or keys[1:]:
+            fix = f"did you mean {_PREFIX}{near}?" if near else "correct its name, or unset it"
+            mistakes.append(Mistake(place, f"there is no such setting: {fix}"))
         return None
-    node = _value(text, annotation, variable.place, mistakes)
-    for key in reversed(variable.keys):
-        node = Node({key: node}, variable.place)
+    if not text and kind.secret:
+        return None
+    node = Node(text, place, quoted=kind.secret and bool(kind.scalars))
+    if not kind.scalars and text.lstrip().startswith(("[", "{")):
+        node = parse(text, place.source, mistakes, at=place) or node
+    elif not kind.scalars and kind.item:
+        parts = _BETWEEN_URLS.split(text) if "://" in text else re.split("[,\n]", text)
+        items = [item for part in parts if (item := part.strip().strip(","))]
+        node = Node([Node(item, place, quoted=kind.secret) for item in items], place)
+    for key in reversed(keys):
+        node = Node({key: node}, place)
     return node
 
 
-def _value(text: str, annotation: Any, place: Place, mistakes: list[Mistake]) -> Node:
-    secret, listed = kinds.is_secret(annotation), kinds.item_of(annotation) is not None
-    if kinds.takes_text(annotation):
-        return Node(text, place, quoted=secret)
-    if text.lstrip().startswith(("[", "{")) and (tree := parse(text, place.source, mistakes)):
-        return _placed(tree, place)
-    if not listed:
-        return Node(text, place)
-    parts = _BETWEEN_URLS.split(text) if "://" in text else re.split("[,\n]", text)
-    items = [item for part in parts if (item := part.strip().strip(","))]
-    return Node([Node(item, place, quoted=secret) for item in items], place)
-
-
-def _placed(node: Node, place: Place) -> Node:
-    if isinstance(node.value, list):
-        return Node([_placed(item, place) for item in node.value], place)
-    if isinstance(node.value, dict):
-        return Node({key: _placed(item, place) for key, item in node.value.items()}, place)
-    return replace(node, place=place)
-
-
-def _refuse_if_misspelt(model: type[BaseModel], variable: _Variable) -> None:
-    """Other programs may use the prefix too, but not with a double underscore or a near miss."""
-    name = variable.name[len(_PREFIX) :]
-    nested = "__" in name
-    near = near_match(name, _names(model), cutoff=0.6 if nested else 0.8)
-    if near or nested:
-        fix = f"did you mean {_PREFIX}{near}?" if near else "correct its name, or unset it"
-        raise mistake_at(variable.place, 0, f"there is no such setting: {fix}")
-
-
 def _names(annotation: Any) -> Iterator[str]:
-    for key, field in (kinds.fields_of(annotation) or {}).items():
-        if kinds.fields_of(field) is None:
-            yield key.upper()
-        yield from (f"{key.upper()}__{name}" for name in _names(field))
+    for key, field in (Kind(annotation).fields or {}).items():
+        yield from [f"{key.upper()}__{name}" for name in _names(field)] or [key.upper()]

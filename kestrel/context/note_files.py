@@ -2,17 +2,9 @@
 
 notes.jsonl or notes.csv            received, expires, symbol, source, text, kind
 BTCUSDT-open-interest.csv           timestamp, open_interest
-
-Notes are prose, so unlike a file of numbers, their encoding is never guessed.
 """
 
-import codecs
-import csv
-import gzip
-import io
-import json
 import re
-import zlib
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -22,6 +14,7 @@ from kestrel.domain.errors import InputError
 from kestrel.domain.market import Series
 from kestrel.domain.times import parse_span
 from kestrel.market.files.candles import read_series
+from kestrel.market.files.formats import read_records
 from kestrel.market.files.names import symbol_of
 from kestrel.market.files.stamps import read_times
 from kestrel.market.files.table import Table, column_name
@@ -69,7 +62,7 @@ def _named(folder: Path, name: re.Pattern[str]) -> list[Path]:
 
 
 def _notes(path: Path) -> Iterator[Note]:
-    written = _rows(path)
+    written = read_records(path, _COLUMNS)
     rows = {line: _fields(f"{path}:{line}", row) for line, row in written.items()}
     times = _times(path, sorted({heading for row in written.values() for heading in row}), rows)
     for line, row in rows.items():
@@ -107,63 +100,3 @@ def _times(path: Path, headings: Sequence[str], rows: _Rows) -> dict[str, int]:
             read = read_times(Table(str(path), headings, [], lines), texts)
             times.update(zip(texts, read.tolist(), strict=True))
     return times
-
-
-def _rows(path: Path) -> _Rows:
-    name = path.name.lower()
-    kind = Path(name.removesuffix(".gz")).suffix
-    if kind not in (".csv", ".jsonl"):
-        raise InputError(f"{path}: save it as .csv or .jsonl, with or without .gz")
-    try:
-        data = gzip.decompress(path.read_bytes()) if name.endswith(".gz") else path.read_bytes()
-        wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        lines = list(io.StringIO(data.decode("utf-16" if wide else "utf-8-sig"), newline=None))
-        return dict(_csv_rows(path, lines) if kind == ".csv" else _json_rows(path, lines))
-    except (OSError, EOFError, zlib.error, UnicodeDecodeError) as error:
-        raise InputError(f"{path} cannot be read as UTF-8 {kind[1:].upper()}: {error}") from None
-
-
-def _json_rows(path: Path, lines: Sequence[str]) -> Iterator[tuple[int, dict[str, str]]]:
-    for number, line in enumerate(lines, 1):
-        if not line.strip():
-            continue
-        try:
-            row = json.loads(line)
-        except (ValueError, RecursionError):
-            row = None
-        if not isinstance(row, dict):
-            raise InputError(f"{path}:{number}: each line must be one JSON object")
-        yield number, {key: str(cell).strip() for key, cell in row.items() if cell is not None}
-
-
-def _csv_rows(path: Path, lines: Sequence[str]) -> Iterator[tuple[int, dict[str, str]]]:
-    if not any(map(str.strip, lines)):
-        return
-    above, separator = _header(path, lines)
-    # Strict, or a quote that is left open would swallow the notes below it.
-    reader = csv.reader(lines[above:], delimiter=separator, skipinitialspace=True, strict=True)
-    line = above + 1
-    try:
-        headings = next(reader)
-        line = above + reader.line_num + 1
-        for row in reader:
-            cells = [cell.strip() for cell in row]
-            if any(cells[len(headings) :]):
-                raise csv.Error("it has more cells than the header")
-            if any(cells):
-                yield line, dict(zip(headings, cells, strict=False))
-            line = above + reader.line_num + 1
-    except csv.Error as error:
-        raise InputError(
-            f"{path}:{line}: {error}: put a text that holds {separator!r} or a quote "
-            "wholly in quotes, and double those inside it"
-        ) from None
-
-
-def _header(path: Path, lines: Sequence[str]) -> tuple[int, str]:
-    """How many lines of title stand above it, and its separator."""
-    for above, line in enumerate(lines):
-        for separator in ",;\t|":
-            if len(set(map(column_name, line.split(separator))).intersection(_COLUMNS)) > 1:
-                return above, separator
-    raise InputError(f"{path}:1: no header was found: it should read {','.join(_COLUMNS)}")

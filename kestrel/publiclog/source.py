@@ -1,6 +1,5 @@
 """Opens a public log and its key, from a file or over HTTP, however the copy was saved."""
 
-import codecs
 import gzip
 import io
 import re
@@ -14,6 +13,7 @@ from urllib.parse import urljoin, urlsplit
 from kestrel.domain.errors import InputError
 from kestrel.domain.text import one_line
 from kestrel.publiclog.chain import MAX_LINE
+from kestrel.system.text import decode
 
 LOG_NAME, KEY_NAME = "decisions.jsonl", "decisions.pub"
 
@@ -21,6 +21,8 @@ Opened = tuple[Iterator[str], str | None]
 """A log's lines, and the key that was found beside it."""
 
 _CHUNK = 1 << 16
+# Windows PowerShell saves what it downloads as UTF-16. Latin-1 lets damage reach the checks.
+_ENCODINGS = ("utf_8", "utf_16", "latin_1")
 
 
 def open_log(source: str | Path, with_key: bool) -> AbstractContextManager[Opened]:
@@ -92,7 +94,7 @@ def _log_address(address: str) -> str:
 
 
 def _key_in(content: bytes, origin: object) -> str:
-    text = content.decode(_encoding(content), errors="replace").strip().lower()
+    text = decode(content, origin, _ENCODINGS).text.strip().lower()
     if not re.fullmatch(r"[0-9a-f]{64}", text):
         raise InputError(f"{origin} is not a public key, which is 64 hex digits: pin one by --key")
     return text
@@ -107,16 +109,14 @@ def _text_lines(chunks: Iterator[bytes], origin: object) -> Iterator[str]:
             f"{origin} is a web page or a JSON list, not a log with one record a line: "
             f"save the feed's {LOG_NAME} instead"
         )
-    text = io.TextIOWrapper(stream, _encoding(start), errors="surrogateescape")
+    encoding = decode(start[:4], origin, _ENCODINGS).encoding
+    text = io.TextIOWrapper(
+        stream, "utf-16" if encoding == "utf_16" else "utf-8-sig", errors="surrogateescape"
+    )
     try:
         yield from iter(lambda: text.readline(MAX_LINE), "")
     except UnicodeError:
         raise InputError(f"{origin} is broken {text.encoding}: save it again as UTF-8") from None
-
-
-def _encoding(start: bytes) -> str:
-    """Windows PowerShell saves what it downloads as UTF-16."""
-    return "utf-16" if start[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE) else "utf-8-sig"
 
 
 class _Chunks(io.RawIOBase):

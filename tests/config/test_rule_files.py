@@ -205,7 +205,7 @@ BOMB = "a0: &a0 [x, x]\n" + "".join(
             "base: 80\n# 风险\n".encode("gbk"),
             r":2: this is not UTF-8 \(GBK.*save the file as UTF-8",
         ),
-        ("base: 80\n".encode("utf-16")[:-1], ":1: this is broken UTF-16"),
+        ("base: 80\n".encode("utf-16")[:-1], ":1: this is .*broken UTF-16"),
         (b"base: 80\n---\nbase: 70\n", ":3: a second document"),
         (b"base: &loop [*loop]\n", ":1: .*no anchor"),
         (b"[base]: 80\n", ":1: a key must be a plain word"),

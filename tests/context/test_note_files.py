@@ -49,6 +49,11 @@ def test_notes_are_read_as_a_spreadsheet_saves_them(tmp_path, name, content, enc
     assert read_notes(tmp_path).notes == [make_note(T0, T0 + DAY, "SOL", "wire", "被盗", "hack")]
 
 
+def test_a_note_that_begins_with_a_hash_is_no_comment(tmp_path):
+    (tmp_path / "notes.csv").write_text("text,received,expires,source\n#SOL up,2025-03-03,1d,a")
+    assert [note.text for note in read_notes(tmp_path).notes] == ["#SOL up"]
+
+
 def test_notes_in_another_encoding_are_refused_rather_than_garbled(tmp_path):
     (tmp_path / "notes.csv").write_bytes(f"{HEADER}2025-03-03,1d,SOL,wire,被盗".encode("gbk"))
     with pytest.raises(InputError, match="UTF-8"):
@@ -60,7 +65,7 @@ def test_notes_in_another_encoding_are_refused_rather_than_garbled(tmp_path):
     [
         ("notes.csv", HEADER + "2025-03-03,,BTC,wire,text", r"notes.csv:2: `expires` is missing"),
         ("notes.csv", HEADER + "yesterday,1h,BTC,wire,text", r":2: 'yesterday' is not a time"),
-        ("notes.csv", HEADER + "2025-03-03,1h,BTC,wire,one, two", r":2: it has more cells"),
+        ("notes.csv", HEADER + "2025-03-03,1h,BTC,wire,one, two", r":2: it has 6 cells where"),
         ("notes.csv", HEADER + "03/04/2025,1h,BTC,wire,text", r":2: .* day or the month first"),
         ("notes.csv", HEADER + "2025-03-03,1w,BTC,wire,text", r":2: '1w' is not a length of time"),
         ("notes.csv", "date,time,text,source\n2025-03-03,10:00,a,b", r":2: two columns mean"),

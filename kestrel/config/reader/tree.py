@@ -52,15 +52,18 @@ class Node:
         return self.children().get(key) or Node("", self.place)
 
 
-def parse(text: str, source: str, mistakes: list[Mistake]) -> Node | None:
-    """None where there are only comments. Raises MistakesError where reading cannot go on."""
+def parse(text: str, source: str, mistakes: list[Mistake], at: Place | None = None) -> Node | None:
+    """None where there are only comments. Raises MistakesError where reading cannot go on.
+
+    `at` is the place of every value, for text that has no lines of its own.
+    """
     text = _IDLE_INDENT.sub("", text.replace("\xa0", " "))
     if control := _CONTROL.search(text):
         line = text.count("\n", 0, control.start()) + 1
         cause = f"control character U+{ord(control[0]):04X}"
         raise mistake_at(source, line, f"{cause}: remove it, and save the file as plain text")
     try:
-        root = _Builder(text, source, mistakes).document()
+        root = _Builder(text, source, mistakes, at).document()
     except yaml.MarkedYAMLError as error:
         raise MistakesError(_slips(text, source) or [_syntax(error, text, source)]) from None
     misread = root and (isinstance(root.value, str) or _WIDE_INDENT.search(text))
@@ -90,9 +93,9 @@ def _syntax(error: yaml.MarkedYAMLError, text: str, source: str) -> Mistake:
 
 
 class _Builder:
-    def __init__(self, text: str, source: str, mistakes: list[Mistake]) -> None:
+    def __init__(self, text: str, source: str, mistakes: list[Mistake], at: Place | None) -> None:
         self._events = yaml.parse(text, _LOADER)
-        self._source, self._mistakes = source, mistakes
+        self._source, self._mistakes, self._at = source, mistakes, at
         self._anchors: dict[str, tuple[Node, int]] = {}
         self._size = 0
 
@@ -106,9 +109,14 @@ class _Builder:
         return root
 
     def _node(self, event: Any, depth: int) -> Node:
-        place, before = Place(self._source, event.start_mark.line + 1), self._size
+        place, before = self._at or Place(self._source, event.start_mark.line + 1), self._size
         if isinstance(event, yaml.AliasEvent):
-            return replace(self._alias(event), place=place)
+            if event.anchor not in self._anchors:
+                cause = "a value that begins with * is a YAML alias, and this one has no anchor"
+                raise self._refusal(event, f"{cause} above it: put the value in quotes")
+            node, size = self._anchors[event.anchor]
+            self._grow(event, size)
+            return replace(node, place=place)
         if depth > _MAX_DEPTH:
             raise self._refusal(event, "this is nested too deeply: check the brackets")
         if event.tag and not re.search(r":(str|int|float|bool|null|seq|map)$", event.tag):
@@ -143,7 +151,10 @@ class _Builder:
                 # Within braces YAML reads `scale: 0,5` as a scale of 0 and a key called 5.
                 entries[name] = replace(entries[name], value=f"{entries[name].value},{key.value}")
             elif key.value == "<<":
-                merged = self._merged(start, node) | merged
+                for block in node.value if isinstance(node.value, list) else [node]:
+                    if not isinstance(block.value, dict):
+                        raise self._refusal(start, "<< takes a block of keys: give it an alias")
+                    merged = block.value | merged
                 continue
             elif (name := key.value) in entries:
                 first = entries[name].place.line
@@ -153,22 +164,6 @@ class _Builder:
                 entries[name] = replace(node, place=key.place)
             end = last.end_mark.index if isinstance(node.value, str) and node.value else -2
         return merged | entries
-
-    def _merged(self, event: Any, node: Node) -> dict[str, Node]:
-        entries: dict[str, Node] = {}
-        for block in node.value if isinstance(node.value, list) else [node]:
-            if not isinstance(block.value, dict):
-                raise self._refusal(event, "<< takes a block of keys: give it an alias of one")
-            entries = block.value | entries
-        return entries
-
-    def _alias(self, event: Any) -> Node:
-        if event.anchor not in self._anchors:
-            message = "a value that begins with * is a YAML alias, and this one has no anchor"
-            raise self._refusal(event, f"{message} above it: put the value in quotes")
-        node, size = self._anchors[event.anchor]
-        self._grow(event, size)
-        return node
 
     def _grow(self, event: Any, size: int) -> None:
         self._size += size

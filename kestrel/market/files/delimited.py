@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+from collections.abc import Callable, Collection, Iterable
 from itertools import islice
 
 import numpy as np
@@ -18,46 +19,74 @@ _HEADINGS = re.compile(
 # yfinance puts two more lines under its header.
 _SUBHEADINGS = ("ticker", "date", "datetime")
 
+_RowTest = Callable[[list[str]], bool]
+
 
 def read_delimited(source: str, text: str) -> Table:
     text = text.replace("\r\n", "\n").replace("\r", "\n")
-    first, separator, cells = _first_row(source, text)
+    top = islice(io.StringIO(text[: 1 << 16]), _TITLE_LINES)
+    first, separator, cells = _first_row(
+        source,
+        ("" if line.startswith("#") else line for line in top),
+        lambda cells: _is_header(cells) or _is_data(cells),
+        "no header or row of numbers was found: "
+        "the first row should read timestamp,open,high,low,close,volume",
+    )
     names = cells if _is_header(cells) else []
     skipped = first + bool(names)
     body = "".join(text.split("\n", skipped)[skipped:]).rstrip()
     if separator == "," and (table := _plain_numbers(source, names, body, skipped + 1)):
         return table
-    rows, lines = [], []
-    reader = csv.reader(io.StringIO(body), delimiter=separator, skipinitialspace=True)
+    rows = _rows(source, body, separator, len(cells), skipped, lambda row: _is_aside(row, names))
+    return Table(source, names, list(zip(*rows.values(), strict=True)), list(rows))
+
+
+def read_named_rows(source: str, text: str, names: Collection[str]) -> dict[int, dict[str, str]]:
+    """For prose, under a header that has two or more of `names`. No row is a comment."""
+    lines = list(io.StringIO(text, newline=None))
+    first, separator, headings = _first_row(
+        source,
+        lines,
+        lambda cells: len(set(map(column_name, cells)).intersection(names)) > 1,
+        f"no header was found: it should read {','.join(names)}",
+    )
+    rows = _rows(source, "".join(lines[first + 1 :]), separator, len(headings), first + 1, None)
+    return {line: dict(zip(headings, row, strict=True)) for line, row in rows.items()}
+
+
+def _first_row(
+    source: str, lines: Iterable[str], fits: _RowTest, complaint: str
+) -> tuple[int, str, list[str]]:
+    """Its index, separator and cells. What stands above it is a title."""
+    for number, line in enumerate(lines):
+        for separator in _SEPARATORS:
+            row = next(csv.reader([line[: 1 << 16]], delimiter=separator, skipinitialspace=True))
+            if fits(cells := [cell.strip() for cell in row]):
+                return number, separator, cells
+    raise InputError(f"{source}:1: {complaint}")
+
+
+def _rows(
+    source: str, body: str, separator: str, width: int, above: int, skip: _RowTest | None
+) -> dict[int, list[str]]:
+    """By first line. With no `skip` quotes are strict, as an open one would swallow rows."""
+    rows, line = {}, above + 1
+    lines = io.StringIO(body)
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=not skip)
     try:
         for raw in reader:
             row = [cell.strip() for cell in raw]
-            if not any(row) or row[0].startswith("#") or _repeats_header(row, names):
-                continue
-            if any(row[len(cells) :]):
-                raise csv.Error(
-                    f"it has {len(row)} cells where the first row has {len(cells)}: "
-                    f"put a cell that holds {separator!r} in quotes"
-                )
-            rows.append((row + [""] * len(cells))[: len(cells)])
-            lines.append(skipped + reader.line_num)
+            if any(row) and not (skip and skip(row)):
+                if any(row[width:]):
+                    raise csv.Error(f"it has {len(row)} cells where the first row has {width}")
+                rows[line] = (row + [""] * width)[:width]
+            line = above + reader.line_num + 1
     except csv.Error as error:
-        raise InputError(f"{source}:{skipped + reader.line_num}: {error}") from None
-    return Table(source, names, list(zip(*rows, strict=True)), lines)
-
-
-def _first_row(source: str, text: str) -> tuple[int, str, list[str]]:
-    """The header, or else the first row of data. What stands above it is a title."""
-    for number, line in enumerate(islice(io.StringIO(text[: 1 << 16]), _TITLE_LINES)):
-        for separator in _SEPARATORS if not line.startswith("#") else "":
-            row = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
-            cells = [cell.strip() for cell in row]
-            if _is_header(cells) or _is_data(cells):
-                return number, separator, cells
-    raise InputError(
-        f"{source}:1: no header or row of numbers was found: "
-        "the first row should read timestamp,open,high,low,close,volume"
-    )
+        raise InputError(
+            f"{source}:{line}: {error}: put a cell that holds {separator!r} or a quote "
+            "wholly in quotes, and double those inside it"
+        ) from None
+    return rows
 
 
 def _is_header(cells: list[str]) -> bool:
@@ -75,8 +104,9 @@ def _is_data(cells: list[str]) -> bool:
     return bool(numbers) and all(numbers) and any(map(str.isdigit, cells[0]))
 
 
-def _repeats_header(row: list[str], header: list[str]) -> bool:
-    return bool(header) and (row == header or row[0].lower() in _SUBHEADINGS)
+def _is_aside(row: list[str], header: list[str]) -> bool:
+    repeated = bool(header) and (row == header or row[0].lower() in _SUBHEADINGS)
+    return repeated or row[0].startswith("#")
 
 
 def _plain_numbers(source: str, names: list[str], body: str, first_line: int) -> Table | None:

@@ -1,32 +1,55 @@
 """Opens a file by what it holds, not by its name: gzip, zip, Parquet, Feather, JSON or text."""
 
-import codecs
 import gzip
 import io
 import json
 import zipfile
 import zlib
+from collections.abc import Collection, Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from kestrel.domain.errors import InputError
-from kestrel.market.files.delimited import read_delimited
+from kestrel.market.files.delimited import read_delimited, read_named_rows
 from kestrel.market.files.table import Column, Table
+from kestrel.system.text import UNICODE, decode
+
+# Excel saves CSV in the system's code page. Latin-1 fits any bytes, and leaves the digits whole.
+_ENCODINGS = (*UNICODE, "gbk", "cp1252", "latin_1")
 
 
 def read_table(path: Path) -> Table:
     """Has at least one row."""
     source = str(path)
-    try:
-        table = _read(source, _unpacked(source, path.read_bytes()))
-    except (EOFError, zlib.error, gzip.BadGzipFile, zipfile.BadZipFile, RuntimeError) as error:
-        raise InputError(f"{source} is damaged or cut short ({error}): fetch it again") from None
-    except OSError as error:
-        raise InputError(f"{source}: {error.strerror}") from None
+    table = _read(source, _content(path))
     if not table.lines:
         raise InputError(f"{source} has no rows")
     return table if table.headings else _without_row_numbers(table)
+
+
+def read_records(path: Path, names: Collection[str]) -> dict[int, dict[str, str]]:
+    """Rows of prose by line, each as its headings and cells. No code page is guessed for prose."""
+    kind = Path(path.name.lower().removesuffix(".gz")).suffix
+    if kind not in (".csv", ".jsonl"):
+        raise InputError(f"{path}: save it as .csv or .jsonl, with or without .gz")
+    source, text = str(path), decode(_content(path), path).text
+    if not text.strip():
+        return {}
+    return read_named_rows(source, text, names) if kind == ".csv" else dict(_lines(source, text))
+
+
+def _content(path: Path) -> bytes:
+    try:
+        return _unpacked(str(path), path.read_bytes())
+    except (EOFError, zlib.error, gzip.BadGzipFile, zipfile.BadZipFile, RuntimeError) as error:
+        raise _damaged(path, error) from None
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}") from None
+
+
+def _damaged(source: object, error: Exception) -> InputError:
+    return InputError(f"{source} is damaged or cut short ({error}): fetch it again")
 
 
 def _without_row_numbers(table: Table) -> Table:
@@ -53,7 +76,7 @@ def _unpacked(source: str, content: bytes) -> bytes:
 def _read(source: str, content: bytes) -> Table:
     if content.startswith((b"PAR1", b"ARROW1")):
         return _arrow(source, content)
-    text = _decoded(content)
+    text = decode(content, source, _ENCODINGS).text
     if "\0" in text:
         raise InputError(f"{source} is not CSV, JSON, Parquet or Feather: save it as CSV in UTF-8")
     if not text.strip():
@@ -61,17 +84,17 @@ def _read(source: str, content: bytes) -> Table:
     return _json(source, text) if text.lstrip()[0] in "[{" else read_delimited(source, text)
 
 
-def _decoded(content: bytes) -> str:
-    if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return content.decode("utf-16", "replace")
-    try:
-        return content.decode("utf-8-sig")
-    except UnicodeDecodeError:
-        # Excel saves CSV in the system's code page.
-        chinese = any(heading.encode("gbk") in content for heading in ("开盘", "费率"))
-        return content.removeprefix(codecs.BOM_UTF8).decode(
-            "gbk" if chinese else "cp1252", "replace"
-        )
+def _lines(source: str, text: str) -> Iterator[tuple[int, dict[str, str]]]:
+    for number, line in enumerate(io.StringIO(text, newline=None), 1):
+        try:
+            row = json.loads(line)
+        except (ValueError, RecursionError):
+            row = None
+        if isinstance(row, dict):
+            yield number, {key: str(cell).strip() for key, cell in row.items() if cell is not None}
+        elif line.strip():
+            cause = "each line must be one JSON object, and this cannot be read as one"
+            raise InputError(f"{source}:{number}: {cause}")
 
 
 def _json(source: str, text: str) -> Table:
@@ -79,6 +102,8 @@ def _json(source: str, text: str) -> Table:
         rows: Any = json.loads(text)
     except json.JSONDecodeError as error:
         raise InputError(f"{source}:{error.lineno}: this is not valid JSON: {error.msg}") from None
+    except RecursionError as error:
+        raise _damaged(source, error) from None
     # pandas saves {heading: {row: cell}}, or with orient="split" the headings beside the rows.
     headings = rows.get("columns") if isinstance(rows, dict) else None
     if isinstance(rows, dict) and len(rows) > 1 and all(isinstance(c, dict) for c in rows.values()):
@@ -115,7 +140,7 @@ def _arrow(source: str, content: bytes) -> Table:
             parquet.ParquetFile(buffer).read() if is_parquet else ipc.open_file(buffer).read_all()
         )
     except (pa.ArrowException, OSError) as error:
-        raise InputError(f"{source} is damaged or cut short ({error}): fetch it again") from None
+        raise _damaged(source, error) from None
 
     def cells(column: Any) -> Column:
         if pa.types.is_timestamp(column.type) or pa.types.is_date(column.type):
