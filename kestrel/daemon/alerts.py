@@ -1,4 +1,4 @@
-"""The daemon's alerts: each is logged and sent, and a fault that flaps is sent once.
+"""The daemon's alerts and their wording. Each is logged and sent; a fault that flaps is sent once.
 
 Apprise delivers them from a thread for each service, so that none holds up trading or another
 service. What cannot be delivered waits, within a bound, and is tried again.
@@ -25,15 +25,15 @@ from kestrel.domain.ports import Alerts
 from kestrel.domain.text import amount, one_line
 from kestrel.domain.trade import Trade, TradeState
 from kestrel.journal.journal import JournalListener
+from kestrel.system.backoff import backoff
 from kestrel.system.redaction import Redact, redactor
 from kestrel.wiring.alerts import alert_services
-
-SETTLE_SECONDS = 300
-"""How long a fault must stay away before the operator hears that it is over."""
 
 if TYPE_CHECKING:
     from apprise import Apprise
 
+SETTLE_SECONDS = 300
+"""How long a fault must stay away before the operator hears that it is resolved."""
 MAX_WAITING = 200
 
 # Discord takes 2,000 characters a message, and Apprise cuts what is longer.
@@ -67,7 +67,7 @@ class DaemonAlerts:
 
     def clear(self, key: str) -> None:
         if (message := self.faults.pop(key, None)) is not None:
-            logger.info("Over: {}", message)
+            logger.info("Resolved: {}", message)
             self._cleared[key] = self._timer()
 
     def event(self, message: str) -> None:
@@ -80,11 +80,11 @@ class DaemonAlerts:
         self._send("\n".join(map(self._safe, lines)))
 
     def settle(self) -> None:
-        """Tell of the faults that have stayed away."""
+        """Report as resolved the faults that have stayed away."""
         for key, cleared in list(self._cleared.items()):
             if self._timer() - cleared >= SETTLE_SECONDS:
                 del self._cleared[key]
-                self._send(f"Over: {self._told.pop(key)}")
+                self._send(f"Resolved: {self._told.pop(key)}")
 
     def _safe(self, message: str) -> str:
         return one_line(self._redact(message))
@@ -93,70 +93,6 @@ class DaemonAlerts:
 def _gist(message: str) -> str:
     """Times, counts and request ids differ from one report of a fault to the next."""
     return re.sub(r"\w*\d\w*", "", message)
-
-
-@contextmanager
-def open_senders(settings: AlertSettings, title: str) -> Iterator[Callable[[str], None]]:
-    """Yields the function that sends a message to every service, and returns at once."""
-    senders = [_AlertSender(service, title) for service in alert_services(settings)]
-
-    def send(message: str) -> None:
-        for sender in senders:
-            sender.take(message)
-
-    try:
-        yield send
-    finally:
-        deadline = time.monotonic() + _SHUTDOWN_SECONDS
-        for sender in senders:
-            sender.dismiss()
-        for sender in senders:
-            sender.join(max(0, deadline - time.monotonic()))
-
-
-class _AlertSender(threading.Thread):
-    def __init__(self, service: "Apprise", title: str) -> None:
-        super().__init__(name=str(service[0].service_name), daemon=True)
-        self._service, self._title = service, title
-        self._waiting: deque[str] = deque()
-        self._dropped = 0
-        self._news = threading.Condition()
-        self._dismissed = threading.Event()
-        self.start()
-
-    def take(self, message: str) -> None:
-        with self._news:
-            if len(self._waiting) == MAX_WAITING:
-                self._waiting.popleft()
-                self._dropped += 1
-            self._waiting.append(message[:_MESSAGE_CHARACTERS])
-            self._news.notify()
-
-    def dismiss(self) -> None:
-        with self._news:
-            self._dismissed.set()
-            self._news.notify()
-
-    def run(self) -> None:
-        while body := self._next_body():
-            pause = _FIRST_PAUSE
-            while not self._service.notify(body, self._title, body_format="text"):
-                if pause == _FIRST_PAUSE:
-                    logger.warning("An alert did not reach {}, and waits for it.", self.name)
-                if self._dismissed.is_set():
-                    return
-                self._dismissed.wait(pause)
-                pause = min(2 * pause, _LONGEST_PAUSE)
-
-    def _next_body(self) -> str:
-        """As many as fit go as one message: a burst must not meet the service's rate limit."""
-        with self._news:
-            self._news.wait_for(lambda: self._waiting or self._dismissed.is_set())
-            body = f"({self._dropped} older alerts are only in the log.)" if self._dropped else ""
-            self._dropped = 0
-            while self._waiting and len(body) + len(self._waiting[0]) <= _MESSAGE_CHARACTERS:
-                body += "\n" + self._waiting.popleft()
-            return body.strip()
 
 
 @contextmanager
@@ -206,6 +142,70 @@ def _marker(home: Home) -> Path:
     return home.state / "failed"
 
 
+@contextmanager
+def open_senders(settings: AlertSettings, title: str) -> Iterator[Callable[[str], None]]:
+    """Yields the function that sends a message to every service, and returns at once."""
+    senders = [_AlertSender(service, title) for service in alert_services(settings)]
+
+    def send(message: str) -> None:
+        for sender in senders:
+            sender.take(message)
+
+    try:
+        yield send
+    finally:
+        deadline = time.monotonic() + _SHUTDOWN_SECONDS
+        for sender in senders:
+            sender.dismiss()
+        for sender in senders:
+            sender.join(max(0, deadline - time.monotonic()))
+
+
+class _AlertSender(threading.Thread):
+    def __init__(self, service: "Apprise", title: str) -> None:
+        super().__init__(name=str(service[0].service_name), daemon=True)
+        self._service, self._title = service, title
+        self._waiting: deque[str] = deque()
+        self._dropped = 0
+        self._news = threading.Condition()
+        self._dismissed = threading.Event()
+        self.start()
+
+    def take(self, message: str) -> None:
+        with self._news:
+            if len(self._waiting) == MAX_WAITING:
+                self._waiting.popleft()
+                self._dropped += 1
+            self._waiting.append(message[:_MESSAGE_CHARACTERS])
+            self._news.notify()
+
+    def dismiss(self) -> None:
+        with self._news:
+            self._dismissed.set()
+            self._news.notify()
+
+    def run(self) -> None:
+        while body := self._next_body():
+            for pause in backoff(_FIRST_PAUSE, _LONGEST_PAUSE):
+                if self._service.notify(body, self._title, body_format="text"):
+                    break
+                if pause == _FIRST_PAUSE:
+                    logger.warning("An alert did not reach {}, and waits for it.", self.name)
+                if self._dismissed.is_set():
+                    return
+                self._dismissed.wait(pause)
+
+    def _next_body(self) -> str:
+        """As many as fit go as one message: a burst must not meet the service's rate limit."""
+        with self._news:
+            self._news.wait_for(lambda: self._waiting or self._dismissed.is_set())
+            body = f"({self._dropped} older alerts are only in the log.)" if self._dropped else ""
+            self._dropped = 0
+            while self._waiting and len(body) + len(self._waiting[0]) <= _MESSAGE_CHARACTERS:
+                body += "\n" + self._waiting.popleft()
+            return body.strip()
+
+
 def decision_text(decision: Decision) -> str:
     setup, advice = decision.setup, decision.advice
     text = f"{setup.symbol} {setup.side} {setup.playbook}, score {setup.score}: {decision.outcome}"
@@ -229,12 +229,12 @@ def trade_news(before: Trade, after: Trade) -> list[str]:
         part = f" of {amount(plan.quantity)}" if after.quantity < plan.quantity else ""
         news.append(
             f"Filled {name}: {amount(after.quantity)}{part} at {amount(after.entry_price)}, "
-            f"stop {amount(after.stop)}, target {amount(plan.target)}."
+            f"stop-loss {amount(after.stop)}, take-profit {amount(plan.target)}."
         )
     if after.state is TradeState.CLOSED:
         news.append(
             f"Closed {name} ({after.exit}) at {amount(after.exit_price)}: "
-            f"{after.net:+.2f} USDT after costs."
+            f"PnL {after.net:+.2f} USDT after costs."
         )
     elif after.exited_quantity > before.exited_quantity:
         news.append(f"Reduced {name} at {amount(after.exit_price)}: {amount(after.held)} is left.")

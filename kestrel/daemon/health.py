@@ -25,9 +25,8 @@ from kestrel.rules.threshold import current_threshold
 from kestrel.system.clock import wall_time
 from kestrel.wiring.budget import budget_figures
 
-_STATUS = "taking the vitals"
-
-_DEADLINE_SECONDS = 10
+_STATUS_JOB = "taking the vitals"  # part of a fault's key, which /healthz shows
+_HEARTBEAT_TIMEOUT = 10
 _FAILURES_BEFORE_FAULT = 3
 
 
@@ -59,10 +58,10 @@ class HealthReporter(JournalListener):
                 f"It was last heard from at {iso(before.written)}."
             )
         supervisor, pause = self._loop.supervisor, self._loop.timing.housekeeping
-        with supervisor.guard(_STATUS):
+        with supervisor.guard(_STATUS_JOB):
             self.refresh()
         supervisor.every(pause, "feeding the watchdog", self._feed_watchdog)
-        supervisor.every(5 * pause, _STATUS, self.refresh)
+        supervisor.every(5 * pause, _STATUS_JOB, self.refresh)
 
     def refresh(self) -> None:
         self.monitor.listen()
@@ -139,6 +138,7 @@ class HealthReporter(JournalListener):
 
 
 async def keep_beating(url: str, seconds: float, deadlines: Deadlines, alerts: Alerts) -> None:
+    """Silent while the daemon hangs, so that the service at `url` raises the alarm."""
     failures = 0
     async with httpx.AsyncClient(timeout=None, follow_redirects=True) as client:
         while True:
@@ -155,7 +155,10 @@ async def keep_beating(url: str, seconds: float, deadlines: Deadlines, alerts: A
 async def _beat(client: httpx.AsyncClient, url: str) -> str | None:
     """What went wrong, in words that cannot hold the address."""
     try:
-        async with asyncio.timeout(_DEADLINE_SECONDS), client.stream("GET", url) as response:
+        async with (
+            asyncio.timeout(_HEARTBEAT_TIMEOUT),
+            client.stream("GET", url) as response,
+        ):
             return None if response.is_success else f"HTTP {response.status_code}"
     except (httpx.HTTPError, httpx.InvalidURL, TimeoutError) as error:
         return type(error).__name__

@@ -31,12 +31,12 @@ from kestrel.journal.notes import JournalNotes
 from kestrel.journal.public_log import holding_hours
 from kestrel.journal.tables import PropertyRow
 from kestrel.publiclog.delay import effective_delay, is_due
+from kestrel.system.backoff import backoff
 from kestrel.wiring.mqtt import MqttBroker
 
 _CURSOR = "mqtt_seq"
 _QUEUED = 1000
 _LONGEST_PAUSE = 30
-
 _MAX_NOTE_BYTES = 16_384
 
 
@@ -57,7 +57,7 @@ class MqttLink(JournalListener):
         self._setups.append(setup_message(decision))
 
     async def run(self, clock: Clock) -> None:
-        pause = self._settings.exchange.poll_seconds
+        pauses = backoff(self._settings.exchange.poll_seconds, _LONGEST_PAUSE)
         while True:
             self._connected_at = None
             try:
@@ -66,9 +66,8 @@ class MqttLink(JournalListener):
                 trouble = self._broker.trouble(errors.exceptions[0])
                 self._alerts.fault("mqtt", f"{trouble} Trading goes on.")
             if self._connected_at and time.monotonic() - self._connected_at > _LONGEST_PAUSE:
-                pause = self._settings.exchange.poll_seconds
-            await asyncio.sleep(pause)
-            pause = min(2 * pause, _LONGEST_PAUSE)
+                pauses = backoff(self._settings.exchange.poll_seconds, _LONGEST_PAUSE)
+            await asyncio.sleep(next(pauses))
 
     async def _session(self, clock: Clock) -> None:
         status, mode = f"{self._prefix}/public/status", self._settings.mode

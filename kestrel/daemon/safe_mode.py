@@ -47,7 +47,7 @@ class _UnsavedTrades:
 
 
 async def run_safe_mode(home: Home, cause: KestrelError, stop: asyncio.Event) -> None:
-    """Until `stop`. Raises `cause` if it has nothing to keep, and InputError once all is closed."""
+    """Until `stop`. Raises `cause` if it has no trade to manage, and InputError once all close."""
     async with AsyncExitStack() as stack:
         try:
             settings = _essentials(home)
@@ -63,7 +63,7 @@ async def run_safe_mode(home: Home, cause: KestrelError, stop: asyncio.Event) ->
         alerts = stack.enter_context(open_alerts(home, settings))
         alerts.fault(
             "start",
-            f"Kestrel only looks after {', '.join(trade.plan.symbol for trade in trades)}, "
+            f"Safe mode: Kestrel only manages {', '.join(trade.plan.symbol for trade in trades)}, "
             f"until this is fixed and it is restarted: {cause}",
         )
         store = _UnsavedTrades(trades, alerts)
@@ -80,13 +80,13 @@ async def run_safe_mode(home: Home, cause: KestrelError, stop: asyncio.Event) ->
                     other_account = None
                 await broker.reconcile()
             except ExchangeError as error:
-                alerts.fault("venue outage", f"The exchange fails: {error}")
+                alerts.fault("venue outage", f"The exchange is failing: {error}")
             else:
                 alerts.clear("venue outage")
             with suppress(TimeoutError):
                 await asyncio.wait_for(stop.wait(), LoopTiming.of(settings).reconcile)
         if not stop.is_set():
-            await broker.reconcile()  # for a stop or target that has outlived its position
+            await broker.reconcile()  # for a stop-loss or take-profit that outlived its position
             raise InputError(f"The last position is closed, and this still needs fixing: {cause}")
 
 
@@ -99,13 +99,13 @@ def _essentials(home: Home) -> Settings:
 
 
 def _read_journal(home: Home, settings: Settings) -> tuple[list[Trade], str | None]:
-    """The trades to keep, and their account where the key is not yet known to be of it."""
+    """The trades to manage, and their account where the key is not yet known to be of it."""
     # A paper position loses nothing by waiting: the next start follows it through the candles.
     if settings.mode == "paper" or not home.journal.exists():
         return [], None
     with read_journal(home.journal) as database:
         preflight.raise_problems(preflight.journal_problems(settings, database))
-        # By an old backup's trades, a later trade's stop would be a leftover, and be cancelled.
+        # By an old backup's trades, a later trade's stop-loss would be cancelled as an orphan.
         preflight.raise_problems(preflight.backup_problems(home, database))
         trades = queries.trades(database, *(state for state in TradeState if not state.final))
         known = preflight.knows_key(database, settings.exchange)

@@ -31,8 +31,9 @@ from kestrel.journal.tables import (
 from kestrel.publiclog.chain import GENESIS, Signer, seal
 from kestrel.publiclog.record import public_fields
 from kestrel.rules.book import RuleBook
+from kestrel.system.backoff import backoff
 
-_INTENT_PAUSES = (0.05, 0.1, 0.2, 0.4)
+_INTENT_PAUSES = tuple(backoff(0.05, tries=4))
 
 
 class JournalListener:

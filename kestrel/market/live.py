@@ -19,6 +19,7 @@ from kestrel.market.clock import ExchangeClock
 from kestrel.market.open_interest import open_interest_facts
 from kestrel.market.universe import Universe
 from kestrel.market.window import Window
+from kestrel.system.backoff import backoff
 
 _UPDATERS, _LOADERS = 8, 3
 
@@ -30,7 +31,7 @@ class MarketTiming:
     in_all: float = 75
     first_loads: float = 30
     late_candles: float = 8
-    pauses: tuple[float, ...] = (0.5, 1, 2)
+    pauses: tuple[float, ...] = tuple(backoff(0.5, tries=3))
     """Before each further request for a candle that is late."""
     open_interest: float = 5
     funding_lag: float = 30

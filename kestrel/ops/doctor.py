@@ -1,6 +1,6 @@
 """Everything that would keep `kestrel run` from trading, checked without trading.
 
-A check that fails does not end the examination: only those that depend on it are skipped.
+A check that fails does not end the run: only those that depend on it are skipped.
 """
 
 import os
@@ -63,13 +63,13 @@ _Report = tuple[Status, str]
 
 
 class _SkippedError(Exception):
-    pass
+    """A check needs something that an earlier one failed to get."""
 
 
 async def examine(home: Home) -> AsyncIterator[Check]:
     async with AsyncExitStack() as stack:
-        patient = _Examination(home, stack)
-        for name, check in patient.checks().items():
+        doctor = _Doctor(home, stack)
+        for name, check in doctor.checks().items():
             try:
                 yield Check(name, *await check())
             except _SkippedError as cause:
@@ -81,7 +81,7 @@ async def examine(home: Home) -> AsyncIterator[Check]:
                 yield Check(name, Status.FAILED, str(error))
 
 
-class _Examination:
+class _Doctor:
     def __init__(self, home: Home, stack: AsyncExitStack) -> None:
         self._home, self._stack = home, stack
         self._loaded: Settings | None = None
@@ -214,7 +214,7 @@ class _Examination:
             preflight.account_problems(stored, key_info)
             + preflight.trading_problems(settings, key_info)
         )
-        kind = "a sub-account, by your word" if key_info.master is None else "a sub-account"
+        kind = "a sub-account (as configured)" if key_info.master is None else "a sub-account"
         return Status.OK, f"{kind}, in one-way mode" if settings.mode == "live" else "one-way mode"
 
     async def _check_model(self) -> _Report:

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from kestrel.config.home import DEFAULTS, Home
 from kestrel.domain.errors import InputError
+from kestrel.system.files import drafted
 
 
 def write_home(home: Home, source: Home | None) -> Iterator[str]:
@@ -66,7 +67,6 @@ def _copy(original: Path, path: Path) -> bool:
     if os.path.lexists(path):
         return False
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{path.name}.partial")
-    shutil.copyfile(original, partial)
-    partial.rename(path)
+    with drafted(path) as draft:
+        shutil.copyfile(original, draft)
     return True

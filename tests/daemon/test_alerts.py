@@ -46,7 +46,7 @@ def test_a_fault_that_flaps_is_told_once_and_so_is_its_end():
     told.wait(1)
     told.wait(SETTLE_SECONDS)
     told.alerts.fault("venue", "time-out after 3 s")
-    assert told[1:] == ["Over: time-out after 0 s", "Fault: time-out after 3 s"]
+    assert told[1:] == ["Resolved: time-out after 0 s", "Fault: time-out after 3 s"]
 
 
 def test_a_fault_that_comes_back_to_stay_is_never_called_over():

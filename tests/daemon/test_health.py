@@ -151,8 +151,10 @@ def test_each_step_of_a_trade_is_news_and_bookkeeping_is_not():
     half = replace(intent, state=TradeState.OPEN, quantity=ten / 2, entry_price=price)
     less = replace(half, exited_quantity=Decimal(2), exit_price=price)
     gone = replace(less, state=TradeState.CLOSED, exit=Exit.STOP, gross=Decimal(-3))
-    filled = "Filled PEPEUSDT long: 5 of 10 at 0.00001234, stop 0.00000617, target 0.00002468."
-    closed = "Closed PEPEUSDT long (stop) at 0.00001234: -3.00 USDT after costs."
+    filled = (
+        "Filled PEPEUSDT long: 5 of 10 at 0.00001234, stop-loss 0.00000617, take-profit 0.00002468."
+    )
+    closed = "Closed PEPEUSDT long (stop) at 0.00001234: PnL -3.00 USDT after costs."
     assert trade_news(intent, half) == [filled]
     assert trade_news(half, replace(half, funding=ten)) == []
     assert trade_news(half, less) == ["Reduced PEPEUSDT long at 0.00001234: 3 is left."]

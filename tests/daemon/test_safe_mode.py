@@ -113,7 +113,7 @@ def test_whatever_else_stops_the_start_the_position_is_kept_and_booked_later(nak
     naked.until(lambda: "READY=1" in systemd.messages and systemd.feeds())
     status = naked.kestrel("status").stdout
     assert status.startswith("Health     degraded")
-    assert "only looks after" in status
+    assert "only manages" in status
     with closing(Database(home.journal)) as database:
         (trade,) = queries.trades(database)
     venue.set_price(naked.symbol, trade.plan.stop)
