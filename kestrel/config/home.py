@@ -21,8 +21,29 @@ _LOCK_POLL_SECONDS = 0.02
 
 
 @dataclass(frozen=True, slots=True)
+class _Inside:
+    name: str
+
+    def __get__(self, home: "Home", _: type) -> Path:
+        return home.root / self.name
+
+
+@dataclass(frozen=True, slots=True)
 class Home:
     root: Path
+
+    logs = _Inside("logs")
+    public_log = _Inside("logs/decisions.jsonl")
+    public_key = _Inside("logs/decisions.pub")
+    state = _Inside("state")
+    journal = _Inside("state/journal.db")
+    signing_key = _Inside("state/signing.key")
+    artefacts = _Inside("state/artefacts")
+    audits = _Inside("state/audits")
+    halt_file = _Inside("state/halt")
+    lock_file = _Inside("state/daemon.lock")
+    status_file = _Inside("state/daemon.json")
+    failure_marker = _Inside("state/failed")
 
     @classmethod
     def find(cls, given: Path | None) -> "Home":
@@ -35,46 +56,6 @@ class Home:
     @property
     def rules(self) -> Path:
         return self._own_or_packaged("rules")
-
-    @property
-    def logs(self) -> Path:
-        return self.root / "logs"
-
-    @property
-    def public_log(self) -> Path:
-        return self.logs / "decisions.jsonl"
-
-    @property
-    def public_key(self) -> Path:
-        return self.logs / "decisions.pub"
-
-    @property
-    def state(self) -> Path:
-        return self.root / "state"
-
-    @property
-    def journal(self) -> Path:
-        return self.state / "journal.db"
-
-    @property
-    def signing_key(self) -> Path:
-        return self.state / "signing.key"
-
-    @property
-    def artefacts(self) -> Path:
-        return self.state / "artefacts"
-
-    @property
-    def audits(self) -> Path:
-        return self.state / "audits"
-
-    @property
-    def halt_file(self) -> Path:
-        return self.state / "halt"
-
-    @property
-    def lock_file(self) -> Path:
-        return self.state / "daemon.lock"
 
     def prepare(self) -> None:
         self.logs.mkdir(parents=True, exist_ok=True)

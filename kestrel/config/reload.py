@@ -59,7 +59,7 @@ class RuleReloader:
         """Call at every tick and before every cycle; with `force` on SIGHUP, to skip the wait."""
         if (stamps := self._stamps()) != self._seen:
             self._seen = stamps
-            self._read_in(SETTLE_SECONDS)
+            self._due = self._seconds() + SETTLE_SECONDS
         if self._seconds() >= self._due:
             self._due = float("inf")
         elif not force:
@@ -96,10 +96,7 @@ class RuleReloader:
         self._refusal = cause
         effect = _STANDING_IN if self.standing_in else "The last good rules stay in force."
         self._alerts.fault("rules", f"{effect}\n{cause}")
-        self._read_in(RETRY_SECONDS)
-
-    def _read_in(self, seconds: float) -> None:
-        self._due = self._seconds() + seconds
+        self._due = self._seconds() + RETRY_SECONDS
 
     def _stamps(self) -> list[tuple[int, ...]]:
         return [_stamp(path) for path in self._paths]

@@ -10,7 +10,6 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from loguru import logger
@@ -117,7 +116,7 @@ def open_alerts(home: Home, settings: Settings) -> Iterator[DaemonAlerts]:
 
 def forget_failure(home: Home) -> None:
     with suppress(OSError):
-        _marker(home).unlink()
+        home.failure_marker.unlink()
 
 
 def _explained(error: Exception) -> KestrelError:
@@ -132,14 +131,10 @@ def _explained(error: Exception) -> KestrelError:
 def _first_failure(home: Home) -> bool:
     """An empty file, which even a full disk has room for."""
     try:
-        _marker(home).touch(exist_ok=False)
+        home.failure_marker.touch(exist_ok=False)
     except OSError:
         return False
     return True
-
-
-def _marker(home: Home) -> Path:
-    return home.state / "failed"
 
 
 @contextmanager

@@ -18,7 +18,6 @@ from kestrel.domain.errors import ExchangeError, InputError, KestrelError
 from kestrel.domain.ports import Alerts
 from kestrel.domain.trade import Tally, Trade, TradeState
 from kestrel.exchanges.connect import open_exchange, open_source
-from kestrel.exchanges.port import Exchange
 from kestrel.execution.broker import ExchangeBroker
 from kestrel.execution.kill_switch import FileSwitch
 from kestrel.journal import queries
@@ -76,7 +75,8 @@ async def run_safe_mode(home: Home, cause: KestrelError, stop: asyncio.Event) ->
             try:
                 await clock.sync()
                 if other_account:
-                    await _require_account(exchange, settings, other_account)
+                    key_info = await preflight.read_key_info(exchange, settings)
+                    preflight.raise_problems(preflight.account_problems(other_account, key_info))
                     other_account = None
                 await broker.reconcile()
             except ExchangeError as error:
@@ -110,12 +110,6 @@ def _read_journal(home: Home, settings: Settings) -> tuple[list[Trade], str | No
         trades = queries.trades(database, *(state for state in TradeState if not state.final))
         known = preflight.knows_key(database, settings.exchange)
         return trades, None if known else preflight.journal_account(database)
-
-
-async def _require_account(exchange: Exchange, settings: Settings, account: str) -> None:
-    preflight.raise_problems(
-        preflight.account_problems(account, await preflight.read_key_info(exchange, settings))
-    )
 
 
 async def _report(home: Home, settings: Settings, alerts: DaemonAlerts) -> None:

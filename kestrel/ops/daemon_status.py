@@ -3,7 +3,6 @@
 A file rather than a port, so that the answer does not depend on the daemon being able to give it.
 """
 
-from pathlib import Path
 from typing import Any, Literal
 
 from pydantic import BaseModel, ValidationError
@@ -44,16 +43,12 @@ class DaemonStatus(BaseModel, frozen=True):
 
 
 def write_daemon_status(home: Home, status: DaemonStatus) -> None:
-    with drafted(_file(home)) as draft:
+    with drafted(home.status_file) as draft:
         draft.write_text(status.model_dump_json(), encoding="utf-8")
 
 
 def read_daemon_status(home: Home) -> DaemonStatus | None:
     try:
-        return DaemonStatus.model_validate_json(_file(home).read_bytes())
+        return DaemonStatus.model_validate_json(home.status_file.read_bytes())
     except (FileNotFoundError, ValidationError):
         return None
-
-
-def _file(home: Home) -> Path:
-    return home.state / "daemon.json"

@@ -13,9 +13,10 @@ _USER_INFO = r"(?<=://)[^\s/@]+(?=@)"
 _SIGNATURE = r"(?<=signature=)\w+"
 
 
-def hide(text: str, secrets: Iterable[str], mark: str) -> str:
+def hide(text: str, secrets: Iterable[str], mark: str, whole_words: bool = False) -> str:
     """These exact strings and no more, for text that must otherwise stay as it came."""
-    return re.sub(_any_of(secrets), mark, text)
+    known = _any_of(secrets)
+    return re.sub(rf"(?<!\w)(?:{known})(?!\w)" if whole_words else known, mark, text)
 
 
 def redactor(values: Iterable[str], mark: str = "[secret]") -> Redact:

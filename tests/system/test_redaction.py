@@ -26,6 +26,10 @@ def test_a_secret_that_holds_another_is_hidden_whole():
     assert hide("abcd abcdef", ["abcd", "abcdef"], "*") == "* *"
 
 
+def test_a_short_secret_may_be_hidden_only_as_a_whole_word():
+    assert hide("x exits, ab", ["x", "ab"], "*", whole_words=True) == "* exits, *"
+
+
 def test_hiding_touches_nothing_but_what_it_is_given():
     text = "https://me@host/?signature=3f"
     assert hide(text, [], "*") == hide(text, ["", "h.st"], "*") == text

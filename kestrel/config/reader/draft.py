@@ -12,6 +12,7 @@ from kestrel.config.reader.kinds import Kind
 from kestrel.config.reader.mistakes import Mistake, MistakesError, near_match
 from kestrel.config.reader.tree import Node
 from kestrel.config.reader.wording import explain
+from kestrel.system.redaction import hide
 
 Model = TypeVar("Model", bound=BaseModel)
 Keys = tuple[str | int, ...]
@@ -60,17 +61,13 @@ class Draft:
                 if (keys := keys if error["type"] == "missing" else known) not in self._reported:
                     node = self._nodes[known]
                     written = node.value.strip() if isinstance(node.value, str) else ""
-                    self._refuse(node, keys, self._masked(explain(error, written)))
+                    # A block's own validator may quote what it was given.
+                    message = hide(explain(error, written), self._hidden, "***", whole_words=True)
+                    self._refuse(node, keys, message)
         else:
             if not self.mistakes:
                 return result
         raise MistakesError(self.mistakes)
-
-    def _masked(self, message: str) -> str:
-        """A block's own validator may quote what it was given."""
-        for secret in sorted(self._hidden - {""}, key=len, reverse=True):
-            message = re.sub(rf"(?<!\w){re.escape(secret)}(?!\w)", "***", message)
-        return message
 
     def _read(self, node: Node, annotation: Any, keys: Keys) -> Any:
         # A block keeps its line in the file when a variable overrides a key of it.
