@@ -1,13 +1,16 @@
-"""What commands share: options, output, and the loading of a server's libraries."""
+"""What commands share: options, output, progress, and the loading of a server's libraries."""
 
 import gc
 import json
-from collections.abc import Iterator
+import sys
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
+
+from kestrel.domain.text import one_line
 
 FLAG = ""
 """As a metavar: Typer would show `<bool>`, as if the flag took a value."""
@@ -41,3 +44,22 @@ def never_garbage() -> Iterator[None]:
     finally:
         gc.freeze()
         gc.enable()
+
+
+def say(message: str) -> None:
+    print(one_line(message), file=sys.stderr, flush=True)
+
+
+@contextmanager
+def progress_bar(label: str) -> Iterator[Callable[[int, int], None] | None]:
+    """Gives a function to tell how much of how many is done, or None off a terminal."""
+    if not sys.stderr.isatty():
+        yield None
+        return
+    from rich.console import Console
+    from rich.progress import Progress
+
+    console = Console(stderr=True)
+    with Progress(console=console, transient=True, refresh_per_second=4) as bar:
+        task = bar.add_task(label, total=None)
+        yield lambda done, total: bar.update(task, completed=done, total=total)

@@ -1,16 +1,86 @@
-"""kestrel data"""
+"""kestrel data fetch and inspect"""
 
+import sys
+from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from kestrel.cli.common import HomeOption, JsonOption, print_json
-from kestrel.cli.data_fetch import fetch
-from kestrel.domain.times import iso, span_text
+from kestrel.domain.errors import InputError, KestrelError
+from kestrel.domain.times import iso, parse_span, parse_time, span_text
 
 commands = typer.Typer(help="Download candles, and see how a file is read.")
-commands.command()(fetch)
+if TYPE_CHECKING:
+    from kestrel.market.download import Downloaded
+
+_TIMEFRAMES = ("1m", "5m", "15m", "30m", "1h")
+
+
+@commands.command()
+def fetch(
+    symbols: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[SYMBOL]...", help="Default: the universe of the settings."),
+    ] = None,
+    out: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Default: data/ in the home.")
+    ] = None,
+    since: Annotated[
+        str | None, typer.Option(metavar="DATE", help="Default: 90 days before --until.")
+    ] = None,
+    until: Annotated[
+        str | None, typer.Option(metavar="DATE", help="The last close. Default: now.")
+    ] = None,
+    timeframe: Annotated[
+        str | None, typer.Option(metavar="SPAN", help="Default: exchange.timeframe.")
+    ] = None,
+    as_json: JsonOption = False,
+    home: HomeOption = None,
+) -> None:
+    """Download candles and funding for a backtest. Run it again to resume or update."""
+    import asyncio
+
+    from rich.console import Console
+    from rich.progress import Progress
+
+    from kestrel.config.home import Home
+    from kestrel.config.settings import load_settings
+    from kestrel.ops.fetch import Wanted, fetch_history
+
+    own = Home.find(home)
+    settings, folder = load_settings(own), out or own.root / "data"
+    span = parse_span(timeframe or settings.exchange.timeframe)
+    if span not in map(parse_span, _TIMEFRAMES):
+        raise InputError(f"--timeframe: the scanner reads {', '.join(_TIMEFRAMES)} candles")
+    first, last = (parse_time(date) if date else None for date in (since, until))
+    wanted, results = Wanted(_names(symbols or []), span, first, last), []
+
+    async def run(bar: Progress) -> None:
+        task = bar.add_task("", total=1)
+
+        def progress(symbol: str, share: float) -> None:
+            bar.update(task, description=symbol, completed=share)
+
+        async for result in fetch_history(settings, wanted, folder, progress):
+            results.append(result)
+            if not as_json:
+                print(_line(result), flush=True)
+
+    quiet = as_json or not sys.stdout.isatty()
+    try:
+        with Progress(console=Console(), transient=True, disable=quiet) as bar:
+            asyncio.run(run(bar))
+    except KeyboardInterrupt:
+        print("Interrupted. What was fetched is kept: the same command resumes.", file=sys.stderr)
+        raise typer.Exit(130) from None
+    if as_json:
+        print_json({"folder": folder, "symbols": [_facts(result) for result in results]})
+    if failed := [result.symbol for result in results if result.error]:
+        raise KestrelError(f"Not finished: {', '.join(failed)}. The same command resumes.")
+    if not as_json:
+        print(f"The files are in {folder}.")
 
 
 @commands.command()
@@ -66,3 +136,28 @@ def _funding(file: Path) -> tuple[dict[str, Any], list[str]]:
         "last_rate": rates.value.item(-1),
     }
     return facts, ["A rate of 0.0001 is 0.01%."]
+
+
+def _names(symbols: list[str]) -> list[str]:
+    from kestrel.domain.fields import symbol_name
+
+    try:
+        return [symbol_name(name) for given in symbols for name in given.split(",") if name]
+    except ValueError as error:
+        raise InputError(str(error)) from None
+
+
+def _facts(result: "Downloaded") -> dict[str, Any]:
+    facts = asdict(result)
+    return {k: iso(v) if k.endswith("_time") and v is not None else v for k, v in facts.items()}
+
+
+def _line(result: "Downloaded") -> str:
+    line = f"{result.symbol}: no candles in that period"
+    if result.first_open_time is not None and result.last_open_time is not None:
+        line = (
+            f"{result.symbol}: {result.candles:,} candles ({result.added:,} new), "
+            f"{iso(result.first_open_time)} to {iso(result.last_open_time)}, "
+            f"{result.missing_candles:,} missing; {result.funding_rates:,} funding rates"
+        )
+    return f"{line}. Stopped: {result.error}" if result.error else line

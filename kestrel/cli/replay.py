@@ -58,7 +58,7 @@ def command(
     import asyncio
 
     from kestrel.backtest.replay import Options, period_of, run_replay
-    from kestrel.cli.progress import progress_bar, say
+    from kestrel.cli.common import progress_bar, say
     from kestrel.cli.scorecard import print_summary, print_whose_rules
     from kestrel.config.home import Home
     from kestrel.domain.text import one_line

@@ -46,7 +46,7 @@ def command(
     from kestrel.backtest.sweep.grid import read_grid
     from kestrel.backtest.sweep.run import Ground, sweep
     from kestrel.backtest.sweep.runners import in_processes, on_dask
-    from kestrel.cli.progress import progress_bar, say
+    from kestrel.cli.common import progress_bar, say
     from kestrel.cli.scorecard import print_whose_rules
     from kestrel.config.home import Home
     from kestrel.config.settings import load_settings

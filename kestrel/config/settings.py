@@ -22,7 +22,7 @@ from kestrel.domain.fields import Section
 from kestrel.domain.paper import PaperSettings
 from kestrel.exchanges.settings import ExchangeSettings
 from kestrel.lessons.settings import LessonSettings
-from kestrel.market.settings import UniverseSettings
+from kestrel.market.universe import UniverseSettings
 from kestrel.publiclog.settings import FeedSettings
 
 _FEED = "KESTREL_FEED"

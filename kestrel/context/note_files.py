@@ -14,9 +14,9 @@ from kestrel.domain.errors import InputError
 from kestrel.domain.market import Series
 from kestrel.domain.times import parse_span
 from kestrel.market.files.candles import read_series
+from kestrel.market.files.columns import read_times
 from kestrel.market.files.formats import read_records
 from kestrel.market.files.names import symbol_of
-from kestrel.market.files.stamps import read_times
 from kestrel.market.files.table import Table, column_name
 
 _NOTES = re.compile(r"notes([\W_].*)?\.(csv|jsonl)(\.gz)?|notes\.(?!(md|txt)$).*", re.IGNORECASE)

@@ -198,9 +198,7 @@ def _log_shutdown(journal: Journal, mode: str) -> None:
         logger.error("The journal's last changes are lost. The next start asks the exchange.")
     for trade in journal.live_trades():
         if trade.state.pending:
-            logger.warning(
-                "{}: the entry's fate is unknown. Check the exchange.", trade.plan.symbol
-            )
+            logger.warning("{}: order status unknown. Check the exchange.", trade.plan.symbol)
         else:
             stop = (
                 "is followed from the next start" if mode == "paper" else "is left on the exchange"

@@ -23,7 +23,7 @@ from kestrel.journal.journal import Journal, JournalListener
 from kestrel.ops.daemon_status import DaemonStatus, read_daemon_status, write_daemon_status
 from kestrel.rules.threshold import current_threshold
 from kestrel.system.clock import wall_time
-from kestrel.wiring.budget import budget_figures
+from kestrel.wiring.advisor import budget_figures
 
 _STATUS_JOB = "taking the vitals"  # part of a fault's key, which /healthz shows
 _HEARTBEAT_TIMEOUT = 10

@@ -25,8 +25,7 @@ from kestrel.journal.journal import Journal, JournalListener
 from kestrel.journal.results import ResultStore
 from kestrel.rules.book import RuleBook
 from kestrel.scanner.scan import Scanner
-from kestrel.scorecard.follower import Follower
-from kestrel.scorecard.results import PATIENCE, Costs
+from kestrel.scorecard.results import PATIENCE, Costs, Follower
 
 
 class NoContext:

@@ -12,7 +12,7 @@ import numpy as np
 
 from kestrel.domain.errors import ExchangeError
 from kestrel.domain.market import Candles, Instrument, Quote, Series
-from kestrel.domain.source import Listing
+from kestrel.domain.ports import Listing
 from kestrel.domain.times import DAY, MINUTE
 from kestrel.domain.trade import ZERO
 from kestrel.exchanges.client import Client
@@ -81,10 +81,10 @@ class BaseMarket(ABC):
 class BaseExchange(ABC):
     def __init__(self, client: Client, market: BaseMarket, testnet: bool) -> None:
         self._client, self._market, self._testnet = client, market, testnet
-        self._next_holdings: asyncio.Task[Mapping[str, ExchangePosition]] | None = None
+        self._next_positions: asyncio.Task[Mapping[str, ExchangePosition]] | None = None
 
     @abstractmethod
-    async def _read_holdings(self) -> Mapping[str, ExchangePosition]: ...
+    async def _read_positions(self) -> Mapping[str, ExchangePosition]: ...
 
     async def server_time(self) -> int:
         return await self._client.server_time()
@@ -96,18 +96,18 @@ class BaseExchange(ABC):
 
     async def positions(self) -> Mapping[str, ExchangePosition]:
         """Those who ask at the same moment share a request, which has not yet been sent."""
-        if self._next_holdings is None:
-            self._next_holdings = asyncio.create_task(self._shared_holdings())
-            self._next_holdings.add_done_callback(lambda t: t.cancelled() or t.exception())
-        return await asyncio.shield(self._next_holdings)
+        if self._next_positions is None:
+            self._next_positions = asyncio.create_task(self._shared_positions())
+            self._next_positions.add_done_callback(lambda t: t.cancelled() or t.exception())
+        return await asyncio.shield(self._next_positions)
 
     async def aclose(self) -> None:
         await self._client.aclose()
 
-    async def _shared_holdings(self) -> Mapping[str, ExchangePosition]:
+    async def _shared_positions(self) -> Mapping[str, ExchangePosition]:
         await asyncio.sleep(max(0.001, self._client.delay("positions")))
-        self._next_holdings = None
-        return await self._read_holdings()
+        self._next_positions = None
+        return await self._read_positions()
 
 
 def rows(value: Any) -> list[Any]:

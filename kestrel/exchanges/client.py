@@ -1,7 +1,7 @@
 """Requests to one exchange. ccxt signs and carries them; the replies are judged here.
 
 ccxt's unified calls turn an empty reply into an empty list, and its exception classes do not say
-whether an order exists. So raw endpoints are called, and only a listed code counts as a refusal.
+whether an order exists. So raw endpoints are called, and only a listed code counts as a rejection.
 No error that leaves this module holds a key or a signed address.
 """
 
@@ -36,7 +36,7 @@ class Dialect:
     read_time: Callable[[Any], int]
     read_error: Callable[[Any], tuple[str, str] | None]
     """The code and the message of a reply that is not a success."""
-    refusals: Mapping[Reason, str]
+    rejections: Mapping[Reason, str]
     """The codes, separated by spaces, that mean that nothing was done."""
     outages: str
     """The codes of a passing fault, after which the outcome is unknown."""
@@ -59,28 +59,22 @@ class Pacer:
 class Client:
     """A route is a method, ccxt's name for a group of endpoints, and a path."""
 
-    def __init__(
-        self, ccxt_exchange: Any, dialect: Dialect, base_url: str | None, paced: bool
-    ) -> None:
-        self._ccxt_exchange, self._dialect, self._paced = ccxt_exchange, dialect, paced
-        self._whys = {
-            code: why for why, codes in dialect.refusals.items() for code in codes.split()
+    def __init__(self, ccxt: Any, dialect: Dialect, base_url: str | None, paced: bool) -> None:
+        self._ccxt, self._dialect, self._paced = ccxt, dialect, paced
+        self._reasons = {
+            code: why for why, codes in dialect.rejections.items() for code in codes.split()
         }
         self._pacers = {lane: Pacer(*limits) for lane, limits in dialect.lanes.items()}
         self._bulk = asyncio.Semaphore(_BULK_AT_ONCE)
         self._offset: float | None = None
         self._setting_clock = asyncio.Lock()
         self._quiet_until = self._banned_until = 0.0
-        ccxt_exchange.handle_errors, ccxt_exchange.nonce, ccxt_exchange.logger = (
-            self._judge,
-            self._nonce,
-            _SILENT,
-        )
-        ccxt_exchange.ssl_context, ccxt_exchange.timeout_on_exit = _trust(ccxt_exchange.cafile), 0
+        ccxt.handle_errors, ccxt.nonce, ccxt.logger = self._judge, self._nonce, _SILENT
+        ccxt.ssl_context, ccxt.timeout_on_exit = _trust(ccxt.cafile), 0
         if base_url:
-            ccxt_exchange.urls["api"] = {
+            ccxt.urls["api"] = {
                 group: base_url + re.sub(r"^https://[^/]+", "", url)
-                for group, url in ccxt_exchange.urls["api"].items()
+                for group, url in ccxt.urls["api"].items()
             }
 
     async def server_time(self) -> int:
@@ -134,7 +128,7 @@ class Client:
         return await self._request(route, params or {})
 
     async def aclose(self) -> None:
-        await self._ccxt_exchange.close()
+        await self._ccxt.close()
 
     async def _set_clock(self, wrong: float | None) -> None:
         """Requests that were refused together share one reading: OKX allows five a second."""
@@ -146,7 +140,7 @@ class Client:
         method, group, path = route.split()
         self._keep_quiet(self._banned_until)
         try:
-            return await self._ccxt_exchange.request(path, [group], method, params)
+            return await self._ccxt.request(path, [group], method, params)
         except ExchangeError:
             raise
         except Exception as error:
@@ -177,7 +171,7 @@ class Client:
     ) -> None:
         """Stands in for ccxt's `handle_errors`."""
         name, error = self._dialect.name, self._dialect.read_error(reply)
-        why = self._whys.get(error[0]) if error else None
+        why = self._reasons.get(error[0]) if error else None
         if why is Reason.BUSY or status in (403, 418, 429):
             self._back_off(status, headers)
         if error is None:
@@ -202,7 +196,7 @@ class Client:
 
     def _safe(self, text: str) -> str:
         """Bybit quotes the key when a signature is wrong."""
-        ccxt = self._ccxt_exchange
+        ccxt = self._ccxt
         redact = redactor(filter(None, (ccxt.apiKey, ccxt.secret, ccxt.password)), "***")
         return one_line(redact(text)[:200])
 

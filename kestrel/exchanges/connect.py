@@ -8,7 +8,7 @@ from typing import Any
 import ccxt.async_support as ccxt
 
 from kestrel.domain.errors import InputError
-from kestrel.domain.source import MarketSource
+from kestrel.domain.ports import MarketSource
 from kestrel.exchanges.binance import dialect as binance
 from kestrel.exchanges.binance.market import BinanceMarket
 from kestrel.exchanges.binance.trading import Binance
@@ -23,7 +23,7 @@ from kestrel.exchanges.port import Exchange
 from kestrel.exchanges.settings import ExchangeSettings
 
 _Market = type[BinanceMarket | BybitMarket | OkxMarket]
-_VENUES: dict[str, tuple[Dialect, _Market, type[Binance | Bybit | Okx]]] = {
+_EXCHANGES: dict[str, tuple[Dialect, _Market, type[Binance | Bybit | Okx]]] = {
     "binanceusdm": (binance.DIALECT, BinanceMarket, Binance),
     "bybit": (bybit.DIALECT, BybitMarket, Bybit),
     "okx": (okx.DIALECT, OkxMarket, Okx),
@@ -35,7 +35,7 @@ def open_source(
     settings: ExchangeSettings, testnet: bool, *, timeout: float = 10.0, paced: bool = True
 ) -> MarketSource:
     """The public data. It never holds the key."""
-    dialect, market, _ = _VENUES[settings.id]
+    dialect, market, _ = _EXCHANGES[settings.id]
     ccxt_exchange = ccxt_client(settings.id, testnet, timeout, {})
     return market(Client(ccxt_exchange, dialect, settings.base_url, paced))
 
@@ -51,7 +51,7 @@ def open_exchange(
     values = {name: key.get_secret_value().strip() if key else "" for name, key in given.items()}
     if missing := [f"KESTREL_EXCHANGE__{name.upper()}" for name in names if not values[name]]:
         raise InputError(f"trading on {settings.id} needs a key: set {' and '.join(missing)}")
-    dialect, market, exchange = _VENUES[settings.id]
+    dialect, market, exchange = _EXCHANGES[settings.id]
     ccxt_exchange = ccxt_client(settings.id, testnet, timeout, {names[n]: values[n] for n in names})
     client = Client(ccxt_exchange, dialect, settings.base_url, paced)
     return exchange(client, market(client), testnet)

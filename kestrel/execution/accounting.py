@@ -10,8 +10,7 @@ from kestrel.domain.times import HOUR, MINUTE
 from kestrel.domain.trade import ZERO, Exit, Trade, TradeState
 from kestrel.exchanges.ids import Role, client_id, exit_of, stem_of
 from kestrel.exchanges.port import ExchangePosition, Fill, Reason, rejected_for
-from kestrel.execution.parts import BrokerParts
-from kestrel.execution.timing import Stopwatch
+from kestrel.execution.parts import BrokerParts, Stopwatch
 
 SLACK = MINUTE
 """Widens a window of fills at both ends, since no two clocks agree."""

@@ -17,8 +17,7 @@ from kestrel.exchanges.ids import stem_of
 from kestrel.exchanges.port import Exchange
 from kestrel.execution.account import FAILURES_TO_ALERT, AccountReader, AccountView
 from kestrel.execution.orphans import Orphans, cancel_own
-from kestrel.execution.parts import BrokerParts
-from kestrel.execution.timing import OrderTiming
+from kestrel.execution.parts import BrokerParts, OrderTiming
 from kestrel.execution.trade_manager import TradeManager
 
 _ACCOUNT = ""

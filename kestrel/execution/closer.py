@@ -11,8 +11,7 @@ from kestrel.domain.times import MINUTE
 from kestrel.domain.trade import Exit
 from kestrel.exchanges.ids import client_id
 from kestrel.exchanges.port import Exchange, Reason, Rejected, rejected_for
-from kestrel.execution.parts import NextPoll
-from kestrel.execution.timing import OrderTiming, Stopwatch
+from kestrel.execution.parts import NextPoll, OrderTiming, Stopwatch
 
 _HOPELESS = (Reason.TOO_SMALL, Reason.UNLISTED)
 

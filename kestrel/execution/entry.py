@@ -7,8 +7,7 @@ from kestrel.domain.errors import ExchangeError
 from kestrel.domain.trade import Trade
 from kestrel.exchanges.ids import Role, client_id
 from kestrel.exchanges.port import Progress, Reason, Rejected, rejected_for
-from kestrel.execution.parts import BrokerParts
-from kestrel.execution.timing import Stopwatch
+from kestrel.execution.parts import BrokerParts, Stopwatch
 
 
 class Entry:
@@ -22,7 +21,7 @@ class Entry:
         """The exchange's last word is that it knows no such order."""
         self.expired = False
         """It was still denied when it could no longer have been on its way."""
-        self.doubt = "the daemon stopped before its fate was known"
+        self.doubt = "the daemon stopped before the order's status was known"
 
     async def send(self) -> str | None:
         """The reason, where it is certain that no order exists."""

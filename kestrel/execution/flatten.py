@@ -18,8 +18,7 @@ from kestrel.exchanges.port import Exchange, ExchangePosition, Rejected
 from kestrel.execution.accounting import SLACK
 from kestrel.execution.closer import Closer
 from kestrel.execution.orphans import LOOK_BACK, Claim, cancel_own, claim
-from kestrel.execution.parts import NextPoll
-from kestrel.execution.timing import OrderTiming
+from kestrel.execution.parts import NextPoll, OrderTiming
 
 _MOST_STEPS = 60
 _MOST_REFUSALS = 4

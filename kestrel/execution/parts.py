@@ -1,11 +1,51 @@
-"""What every piece of the order life cycle works with."""
+"""What every piece of the broker works with, and how long each waits.
+
+Deadlines go by the injected clock, pauses by real time.
+"""
 
 from dataclasses import dataclass
 from enum import Enum, auto
 
 from kestrel.domain.ports import Alerts, Clock, KillSwitch, TradeStore
+from kestrel.domain.times import SECOND
 from kestrel.exchanges.port import Exchange
-from kestrel.execution.timing import OrderTiming
+
+
+@dataclass(frozen=True, slots=True)
+class OrderTiming:
+    pause: float = 0.25
+    """Seconds before looking again at something that has not shown up yet."""
+    patience: float = 2.0
+    """Seconds that `reconcile` waits for a slow symbol. Its work goes on afterwards."""
+    settle: int = 45 * SECOND
+    """An entry not found by then never arrived: no exchange takes a request over 30 seconds old."""
+    resend: int = 6 * SECOND
+    """A close not found by then is sent again. Being reduce-only, it cannot open a position."""
+    hurry: int = 1 * SECOND
+    """The same, for a position that has no stop."""
+    fresh: int = 10 * SECOND
+    """The oldest view of the account that an entry may be sized on."""
+    sweep: int = 15 * SECOND
+    """How often the open orders of the whole account are read, which is costly."""
+
+
+class Stopwatch:
+    """Starts when it is first read, and follows a clock that is set back."""
+
+    def __init__(self, clock: Clock) -> None:
+        self._clock = clock
+        self._started: int | None = None
+
+    def reached(self, span: int) -> bool:
+        now = self._clock.now()
+        self._started = now if self._started is None else min(self._started, now)
+        return now - self._started >= span
+
+    def restart(self) -> None:
+        self._started = self._clock.now()
+
+    def reset(self) -> None:
+        self._started = None
 
 
 @dataclass(frozen=True, slots=True)

@@ -12,8 +12,7 @@ from kestrel.domain.errors import ExchangeError
 from kestrel.domain.trade import Exit, Trade
 from kestrel.exchanges.ids import Role, client_id, stem_of
 from kestrel.exchanges.port import Order, Reason, Rejected, Unfamiliar, rejected_for
-from kestrel.execution.parts import BrokerParts, NextPoll
-from kestrel.execution.timing import Stopwatch
+from kestrel.execution.parts import BrokerParts, NextPoll, Stopwatch
 
 _TRIES = 3
 _PASSING = (Reason.BUSY, Reason.CLOCK, Reason.NOTHING_TO_REDUCE, Reason.TOO_SMALL, Reason.UNLISTED)

@@ -161,7 +161,7 @@ class TradeManager:
         if position and fits and not self._accounting.foreign:
             poll = await self._defend(held, position)
         elif entry.expired and rejected_for(self._accounting.error, Reason.UNLISTED):
-            detail = "it was delisted before the entry's fate was known, and nothing is booked"
+            detail = "it was delisted with the order status unknown, and nothing is booked"
             self._parts.alerts.event(f"Check {self._plan.symbol} on the exchange: {detail}.")
             self.trade = self.trade.rejected(detail)
             return NextPoll.LATER
@@ -171,7 +171,7 @@ class TradeManager:
         else:
             poll = self._wait()
         if poll is NextPoll.LATER:
-            message = f"The fate of the entry on {self._plan.symbol} is unknown: {entry.doubt}."
+            message = f"Order status unknown for the entry on {self._plan.symbol}: {entry.doubt}."
             advice = (
                 "It is not sent again, and the symbol is blocked until the exchange settles it."
             )

@@ -18,7 +18,7 @@ from kestrel.domain.errors import InputError, JournalError
 from kestrel.journal.database import Database
 from kestrel.journal.tables import RecordRow, RuleBookRow
 from kestrel.publiclog.chain import GENESIS, MAX_LINE, Signer, parse_line
-from kestrel.publiclog.holding_time import write_holding
+from kestrel.publiclog.delay import write_holding
 from kestrel.publiclog.keys import RESTORE_KEY
 
 

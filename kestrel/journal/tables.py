@@ -45,7 +45,7 @@ class DecisionRow(SQLModel, table=True):
     id: str = Field(primary_key=True)
     time: int = Field(index=True)
     seq: int | None = Field(index=True)
-    """Null where the advisor was not asked, or the entry's fate is not yet known."""
+    """Null where the advisor was not asked, or the entry's status is not yet known."""
     body: Decision = Field(sa_column=body(Decision))
 
 

@@ -2,7 +2,7 @@
 
 import time
 
-from kestrel.domain.source import MarketSource
+from kestrel.domain.ports import MarketSource
 
 
 class ExchangeClock:

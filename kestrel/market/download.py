@@ -18,7 +18,7 @@ import numpy as np
 
 from kestrel.domain.errors import ExchangeError, InputError
 from kestrel.domain.market import Candles, Series, Times, joined, joined_series
-from kestrel.domain.source import MarketSource
+from kestrel.domain.ports import MarketSource
 from kestrel.domain.times import HOUR, span_text
 from kestrel.market.files.candles import missing_candles, read_candles, read_series
 from kestrel.market.pages import candle_pages, funding_pages, no_candles

@@ -12,8 +12,7 @@ from dataclasses import dataclass
 from kestrel.domain.errors import ExchangeError
 from kestrel.domain.market import History, Instrument, Quote
 from kestrel.domain.paper import PaperSettings
-from kestrel.domain.ports import Alerts
-from kestrel.domain.source import MarketSource
+from kestrel.domain.ports import Alerts, MarketSource
 from kestrel.domain.times import DAY, HOUR, iso
 from kestrel.market.clock import ExchangeClock
 from kestrel.market.open_interest import open_interest_facts

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kestrel.domain.market import Candles, Series, Times
-from kestrel.domain.source import MarketSource
+from kestrel.domain.ports import MarketSource
 
 
 def no_candles(timeframe: int) -> Candles:

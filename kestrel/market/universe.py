@@ -5,19 +5,35 @@ Once it has been read, an exchange that does not answer leaves the last universe
 
 import re
 from collections.abc import Callable, Collection, Mapping
+from decimal import Decimal
 from difflib import get_close_matches
+
+from pydantic import Field
 
 from kestrel.domain.context import Note, NoteKind
 from kestrel.domain.errors import ExchangeError, KestrelError
-from kestrel.domain.ports import Alerts
-from kestrel.domain.source import Activity, Listing, MarketSource
+from kestrel.domain.fields import Percent, Section, Symbol
+from kestrel.domain.ports import Activity, Alerts, Listing, MarketSource
 from kestrel.domain.times import DAY, HOUR, MINUTE, iso
-from kestrel.market.settings import UniverseSettings
 
+MOST_SYMBOLS = 200
 AddNote = Callable[[Note], object]
 
 _REFRESH = HOUR
 _MULTIPLIER = re.compile(r"^10{2,}|^1M(?=[A-Z]{3})|10{2,}(?=USDT$)")
+
+
+class UniverseSettings(Section):
+    symbols: tuple[Symbol, ...] = Field(default=(), max_length=MOST_SYMBOLS)
+    """A fixed list, such as [BTCUSDT, ETHUSDT]. Left empty, the busiest contracts are taken."""
+    top: int = Field(default=30, ge=1, le=MOST_SYMBOLS)
+    """Without a fixed list: how many contracts to take, by their turnover in 24 hours."""
+    min_age_days: int = Field(default=30, ge=0)
+    """Without a fixed list: leave out contracts listed more recently than this."""
+    max_spread_pct: Percent = Field(default=Decimal("0.1"), gt=0)
+    """Without a fixed list: leave out contracts whose bid and ask are further apart."""
+    deny: tuple[Symbol, ...] = ("USDCUSDT",)
+    """Never scanned, even if they are in the fixed list."""
 
 
 def choose(

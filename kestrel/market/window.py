@@ -8,8 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from kestrel.domain.market import Candles, History, Series, joined, joined_series
-from kestrel.domain.ports import Clock
-from kestrel.domain.source import MarketSource
+from kestrel.domain.ports import Clock, MarketSource
 from kestrel.domain.times import DAY, HOUR, MINUTE, SECOND
 from kestrel.market.pages import candle_pages, gaps, no_candles, sound
 from kestrel.system.backoff import backoff

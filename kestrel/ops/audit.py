@@ -14,8 +14,7 @@ from kestrel.domain.errors import InputError, KestrelError
 from kestrel.journal.database import Database
 from kestrel.rules.book import RuleBook
 from kestrel.system.clock import wall_time
-from kestrel.wiring.advisor import open_budgeted
-from kestrel.wiring.budget import daily_budget, spent_today
+from kestrel.wiring.advisor import daily_budget, open_budgeted, spent_today
 from kestrel.wiring.journal import write_journal
 
 

@@ -12,7 +12,7 @@ from kestrel.config.home import Home, daemon_pid, lock_home
 from kestrel.config.settings import Settings, load_blocks
 from kestrel.domain.errors import ExchangeError, KestrelError
 from kestrel.domain.market import Quote
-from kestrel.domain.source import MarketSource
+from kestrel.domain.ports import MarketSource
 from kestrel.domain.times import parse_span
 from kestrel.domain.trade import Trade, TradeState
 from kestrel.exchanges.connect import open_exchange, open_source
@@ -24,8 +24,7 @@ from kestrel.journal.database import Database, read_journal
 from kestrel.journal.journal import Journal
 from kestrel.market.clock import ExchangeClock
 from kestrel.market.live import LiveMarket, usable
-from kestrel.market.settings import UniverseSettings
-from kestrel.market.universe import Universe
+from kestrel.market.universe import Universe, UniverseSettings
 from kestrel.publiclog.keys import load_signer
 from kestrel.wiring import preflight
 from kestrel.wiring.alerts import OnceAlerts

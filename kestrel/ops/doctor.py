@@ -22,7 +22,7 @@ from kestrel.config.home import Home, daemon_pid
 from kestrel.config.rule_files import load_rule_book
 from kestrel.config.settings import Settings, load_settings
 from kestrel.domain.errors import ExchangeError, InputError, JournalError, KestrelError
-from kestrel.domain.source import MarketSource
+from kestrel.domain.ports import MarketSource
 from kestrel.domain.text import one_line
 from kestrel.domain.times import SECOND
 from kestrel.exchanges.connect import open_exchange, open_source

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from kestrel.config.settings import Settings
 from kestrel.domain.errors import InputError
-from kestrel.domain.source import MarketSource
+from kestrel.domain.ports import MarketSource
 from kestrel.domain.times import DAY, SECOND, iso
 from kestrel.exchanges.connect import open_source
 from kestrel.market.download import Downloaded, Downloader, claim_folder

@@ -17,7 +17,7 @@ from kestrel.ops.daemon_status import DaemonStatus, Health, read_daemon_status
 from kestrel.rules.book import RuleBook
 from kestrel.rules.threshold import current_threshold
 from kestrel.system.clock import wall_time
-from kestrel.wiring.budget import budget_figures
+from kestrel.wiring.advisor import budget_figures
 
 
 def read_status(home: Home, last: int) -> dict[str, Any]:

@@ -1,14 +1,42 @@
 """When a record may be shown: the one rule behind the feed, the export and MQTT.
 
 Records are released in `seq` order, stopping at the first that is not due, so that what is shown
-is always the start of the chain. Times need not rise: a record that is due may wait behind one
-that is not, never the reverse.
+is always the start of the chain. A trade keeps the holding time that it was opened with. The feed
+cannot read the journal, so decisions.holding, beside the log, has that time for each `rules_hash`.
 """
 
+import json
+from pathlib import Path
+
+from pydantic import PositiveInt, TypeAdapter, ValidationError
+
+from kestrel.domain.errors import InputError
 from kestrel.domain.times import HOUR, parse_span
 from kestrel.publiclog.settings import FeedSettings
+from kestrel.system.files import write_whole
 
 _NO_REAL_MONEY = frozenset({"demo", "replay", "paper", "testnet"})
+
+
+def holding_file(log: Path) -> Path:
+    return log.with_suffix(".holding")
+
+
+def write_holding(log: Path, hours: dict[str, int]) -> None:
+    path, content = holding_file(log), f"{json.dumps(hours, indent=2, sort_keys=True)}\n".encode()
+    if hours and not (path.exists() and path.read_bytes() == content):
+        write_whole(path, content, 0o644)
+
+
+def read_holding(log: Path) -> dict[str, int]:
+    """Empty for a log that came without the file."""
+    path = holding_file(log)
+    try:
+        return TypeAdapter(dict[str, PositiveInt]).validate_json(path.read_bytes())
+    except FileNotFoundError:
+        return {}
+    except ValidationError:
+        raise InputError(f"{path} is damaged: restart the daemon, which writes it again") from None
 
 
 def effective_delay(feed: FeedSettings, mode: str, max_holding_hours: int) -> int:

@@ -10,12 +10,10 @@ from kestrel.domain.errors import InputError
 from kestrel.domain.market import Candles, History, Times, to_decimal
 from kestrel.domain.setup import Facts, Setup
 from kestrel.domain.times import HOUR, span_text
-from kestrel.scanner.features import measure
+from kestrel.scanner.features import Inputs, concatenated, measure, read_inputs
 from kestrel.scanner.indicators import rsi
-from kestrel.scanner.inputs import Inputs, concatenated, read_inputs
 from kestrel.scanner.playbooks import Playbooks
-from kestrel.scanner.scoring import score
-from kestrel.scanner.signals import Signal, find_signals
+from kestrel.scanner.signals import Signal, find_signals, score
 
 _DISTANCE = Context(prec=5)
 _BATCH_ROWS = 1000

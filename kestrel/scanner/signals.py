@@ -1,4 +1,4 @@
-"""Where each playbook's signal appears, before any score."""
+"""Where each playbook's signal appears, and its score: parts that are each a share of a weight."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -9,6 +9,8 @@ from numpy.typing import NDArray
 
 from kestrel.domain.market import Candles, Floats, Times
 from kestrel.domain.setup import Side
+from kestrel.scanner.features import Features
+from kestrel.scanner.indicators import known_or, snap
 from kestrel.scanner.playbooks import Playbook, Playbooks
 
 
@@ -50,3 +52,48 @@ def _firing(
     lowest = talib.MIN(candles.low[start - bars : -1], bars)[bars - 1 :]
     yield "breakout", Side.LONG, close > highest
     yield "breakout", Side.SHORT, close < lowest
+
+
+@dataclass(frozen=True, slots=True)
+class Scores:
+    good: NDArray[np.bool_]
+    """Where all is measured, the playbook's premise holds, and the score is high enough."""
+    parts: dict[str, Floats]
+
+    def parts_at(self, at: int) -> dict[str, int]:
+        return {part: int(points.item(at)) for part, points in self.parts.items()}
+
+
+def score(name: str, side: Side, features: Features, playbooks: Playbooks) -> Scores:
+    sign = side.sign
+    trend_4h, trend_1h = features.trend_4h * sign, features.trend_1h * sign
+    extension, finish = features.extension * sign, _ramp(features.finish * sign, 0.3, 0.7)
+    trending = _ramp(features.efficiency / playbooks.indicators.trending_efficiency, 0.75, 1.25)
+    trend = _ramp(np.minimum(trend_4h, trend_1h), 0, 2)
+    match name:
+        case "trend_pullback":
+            premise, regime = trend_4h >= 1, trending
+            signal = (finish + _ramp(np.abs(extension), 2, 1)) / 2
+        case "breakout":
+            premise, regime = np.full(len(trend), True), trending
+            signal = (finish + _ramp(extension, 4, 2)) / 2
+        case _:
+            # A reversal fights the hourly trend by nature, so only the 4-hour one is scored.
+            premise, regime, trend = extension <= -1.5, 1 - trending, _ramp(trend_4h, 0, 2)
+            signal = (finish + _ramp(extension, -1.5, -2.5)) / 2
+    shares = {
+        "trend": trend,
+        "regime": regime,
+        "volume": _ramp(features.volume_ratio, 1.5, 2.5),
+        "signal": signal,
+        # Unknown funding scores as the usual 0.01% does for the side that pays it.
+        "funding": _ramp(known_or(features.funding_pct * sign, 0.01), 0.03, 0),
+    }
+    weights = playbooks.weights
+    points = snap(np.array([getattr(weights, part) * shares[part] for part in shares]), 0)
+    good = premise & features.measured() & (points.sum(axis=0) >= playbooks.min_score)
+    return Scores(good, dict(zip(shares, points, strict=True)))
+
+
+def _ramp(values: Floats, worst: float, best: float) -> Floats:
+    return np.minimum(np.maximum((values - worst) / (best - worst), 0.0), 1.0)

@@ -1,6 +1,5 @@
-"""Builds the advisor that the settings name, with its budget and its alerts.
-
-HTTP is imported only where a model is used.
+"""Builds the advisor that the settings name, with its alerts and the daily budget, which all of
+a home's processes share through the journal. HTTP is imported only where a model is used.
 """
 
 import os
@@ -8,25 +7,61 @@ import sys
 from collections.abc import AsyncIterator
 from contextlib import AbstractAsyncContextManager, aclosing, asynccontextmanager
 from dataclasses import dataclass, replace
+from decimal import Decimal
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from kestrel.advisor.alerts import AdviceAlerts
 from kestrel.advisor.artefacts import Artefacts
-from kestrel.advisor.budget import Budget, RunSpending
+from kestrel.advisor.audit.reference import REFERENCE_BRIEFS
+from kestrel.advisor.budget import Budget, RunSpending, exceeded, worst_case
+from kestrel.advisor.prompt import write_prompt
+from kestrel.advisor.quorum import first_draw
 from kestrel.advisor.rubric import RubricAdvisor
 from kestrel.advisor.settings import AdvisorSettings, BudgetSettings
 from kestrel.config.home import Home
 from kestrel.domain.errors import InputError
 from kestrel.domain.ports import Advisor, Alerts, Clock
 from kestrel.domain.ruling import Advice, Question, Usage
-from kestrel.journal.advisor_state import keep_served_names, served_names
+from kestrel.domain.times import DAY
+from kestrel.journal.advisor_state import DailySpending, keep_served_names, served_names
 from kestrel.journal.database import Database
 from kestrel.rules.book import RuleBook
-from kestrel.wiring.budget import daily_budget
+from kestrel.system.clock import wall_time
 
+_LEARNERS_SHARE = Decimal("0.8")
+"""Of a day's budget. Replay keeps nothing back: it cannot go on without its study."""
 if TYPE_CHECKING:
     from kestrel.advisor.llm.sampler import Sampler
+
+
+def daily_budget(settings: AdvisorSettings, database: Database) -> Budget:
+    """Its day is the real one, whatever the engine's clock says, because the bill's is."""
+    spending = DailySpending(database)
+    return Budget(settings.budget, spending, lambda: wall_time() // DAY, _LEARNERS_SHARE)
+
+
+def spent_today(database: Database) -> Usage:
+    return DailySpending(database).spent(wall_time() // DAY)
+
+
+def budget_figures(settings: AdvisorSettings, database: Database) -> dict[str, Any]:
+    """Today's spending by every process of the home. Money is None where no prices are set.
+
+    It is `exhausted` where another ruling might not fit.
+    """
+    spent, limits, brief = spent_today(database), settings.budget, REFERENCE_BRIEFS[0].brief
+    call = worst_case(settings, write_prompt(brief, {}, settings.language))
+    one_more = sum([call] * first_draw(settings.samples), Usage())
+    return {
+        "calls": spent.calls,
+        "calls_limit": limits.calls,
+        "tokens": spent.tokens,
+        "tokens_limit": limits.tokens,
+        "cost": None if settings.input_price is None else float(spent.cost),
+        "cost_limit": None if limits.cost is None else float(limits.cost),
+        "exhausted": settings.provider != "rubric" and bool(exceeded(limits, spent + one_more)),
+    }
 
 
 @dataclass(frozen=True, slots=True)

@@ -13,8 +13,7 @@ from dataclasses import dataclass
 from kestrel.config.home import Home
 from kestrel.config.settings import Settings
 from kestrel.domain.errors import ExchangeError, InputError, KestrelError
-from kestrel.domain.ports import Alerts, Broker
-from kestrel.domain.source import MarketSource
+from kestrel.domain.ports import Alerts, Broker, MarketSource
 from kestrel.domain.trade import Account, Exit, Trade
 from kestrel.exchanges.port import Exchange, KeyInfo, Reason, Rejected
 from kestrel.exchanges.settings import ExchangeSettings

@@ -12,8 +12,8 @@ from kestrel.domain.ruling import Action
 from kestrel.journal.advisor_state import waivers
 from kestrel.journal.database import Database
 from kestrel.ops.doctor import probe_model
+from kestrel.wiring.advisor import spent_today
 from kestrel.wiring.audit_gate import audit_gate, require_audit
-from kestrel.wiring.budget import spent_today
 from tests.loopback.model import Completion, Http, faithful, reply
 from tests.support.builders import a_ruling, book_with, shipped_book
 from tests.support.command import kestrel

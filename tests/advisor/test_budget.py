@@ -8,7 +8,7 @@ from kestrel.advisor.settings import BudgetSettings
 from kestrel.domain.ruling import Cause, Usage
 from kestrel.journal.advisor_state import DailySpending
 from kestrel.journal.database import Database
-from kestrel.wiring.budget import budget_figures, spent_today
+from kestrel.wiring.advisor import budget_figures, spent_today
 from tests.loopback.model import HANG_UP, Http, reply
 from tests.support.advising import advise, question
 from tests.support.bench import Bench

@@ -10,7 +10,7 @@ from kestrel.exchanges.settings import ExchangeSettings
 from kestrel.execution.broker import ExchangeBroker
 from kestrel.execution.flatten import flatten
 from kestrel.execution.kill_switch import MemorySwitch
-from kestrel.execution.timing import OrderTiming
+from kestrel.execution.parts import OrderTiming
 from tests.support.alerts import KeptAlerts
 
 BTC, ETH = "BTCUSDT", "ETHUSDT"

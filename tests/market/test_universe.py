@@ -5,12 +5,11 @@ import pytest
 
 from kestrel.domain.context import NoteKind
 from kestrel.domain.errors import ExchangeError, JournalError
-from kestrel.domain.source import Activity
+from kestrel.domain.ports import Activity
 from kestrel.domain.times import DAY, HOUR, MINUTE
 from kestrel.journal.database import Database
 from kestrel.journal.notes import JournalNotes
-from kestrel.market.settings import UniverseSettings
-from kestrel.market.universe import Universe, unlisted
+from kestrel.market.universe import Universe, UniverseSettings, unlisted
 from tests.support.alerts import KeptAlerts
 from tests.support.builders import T0, a_history
 from tests.support.source import FakeSource

@@ -19,8 +19,7 @@ from kestrel.journal.database import Database
 from kestrel.journal.journal import Journal
 from kestrel.market.recorded import RecordedMarket, SteppedClock
 from kestrel.ops.report import scorecard_of
-from kestrel.scorecard.report.charts import line_chart
-from kestrel.scorecard.report.page import report_html
+from kestrel.scorecard.report.page import line_chart, report_html
 from tests.support.alerts import KeptAlerts
 from tests.support.builders import T0, shipped_book
 from tests.support.command import kestrel

@@ -17,8 +17,7 @@ from kestrel.journal.database import Database
 from kestrel.journal.results import ResultStore
 from kestrel.market.recorded import RecordedMarket, SteppedClock
 from kestrel.market.synthetic import synthetic_market
-from kestrel.scorecard.follower import Follower
-from kestrel.scorecard.results import Costs
+from kestrel.scorecard.results import Costs, Follower
 from tests.support.builders import BAR, T0, a_history, a_setup
 
 FLAT = (100, 101, 99, 100)

@@ -10,12 +10,11 @@ import numpy as np
 from kestrel.domain.errors import ExchangeError
 from kestrel.domain.market import Candles, Quote, Series
 from kestrel.domain.paper import PaperSettings
-from kestrel.domain.source import Activity, Listing
+from kestrel.domain.ports import Activity, Listing
 from kestrel.domain.times import HOUR
 from kestrel.market.clock import ExchangeClock
 from kestrel.market.live import LiveMarket, MarketTiming
-from kestrel.market.settings import UniverseSettings
-from kestrel.market.universe import Universe
+from kestrel.market.universe import Universe, UniverseSettings
 from tests.support.alerts import KeptAlerts
 
 

@@ -22,8 +22,7 @@ from kestrel.journal.database import Database
 from kestrel.journal.journal import Journal
 from kestrel.market.clock import ExchangeClock
 from kestrel.market.live import LiveMarket, MarketTiming
-from kestrel.market.settings import UniverseSettings
-from kestrel.market.universe import Universe
+from kestrel.market.universe import Universe, UniverseSettings
 from kestrel.ops.init import write_home
 from kestrel.publiclog.keys import load_signer
 from kestrel.rules.judge import judge

@@ -9,9 +9,8 @@ from typing import Any, TypeVar
 from pydantic import BaseModel, ValidationError
 
 from kestrel.config.reader.kinds import Kind
-from kestrel.config.reader.mistakes import Mistake, MistakesError, near_match
+from kestrel.config.reader.mistakes import Mistake, MistakesError, explain, near_match
 from kestrel.config.reader.tree import Node
-from kestrel.config.reader.wording import explain
 from kestrel.system.redaction import hide
 
 Model = TypeVar("Model", bound=BaseModel)

@@ -16,7 +16,7 @@ DIALECT = Dialect(
     clock="GET fapiPublic time",
     read_time=lambda reply: int(reply["serverTime"]),
     read_error=_error,
-    refusals={
+    rejections={
         Reason.CLOCK: "-1021 -5028",
         Reason.BUSY: "-1003 -1008 -1015",
         Reason.KEY: "-1002 -1022 -2008 -2014 -2015",

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from kestrel.domain.market import Candles, Instrument, Quote, Series
-from kestrel.domain.source import Activity, Listing
+from kestrel.domain.ports import Activity, Listing
 from kestrel.domain.times import span_text
 from kestrel.exchanges import base
 from kestrel.exchanges.base import Contract, Row, number, optional, rows, strict

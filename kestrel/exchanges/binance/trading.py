@@ -57,7 +57,7 @@ class Binance(base.BaseExchange):
         return Balance(ZERO, ZERO)
 
     @strict
-    async def _read_holdings(self) -> Mapping[str, ExchangePosition]:
+    async def _read_positions(self) -> Mapping[str, ExchangePosition]:
         return {
             row["symbol"]: ExchangePosition(
                 Side.LONG if amount > 0 else Side.SHORT,

@@ -27,7 +27,7 @@ DIALECT = Dialect(
     clock="GET public v5/market/time",
     read_time=lambda reply: int(reply["time"]),
     read_error=_error,
-    refusals={
+    rejections={
         Reason.CLOCK: "10002",
         Reason.BUSY: "10006 10018 10429",
         Reason.KEY: "10003 10004 10005 10007 10010 33004",

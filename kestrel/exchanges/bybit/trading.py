@@ -66,7 +66,7 @@ class Bybit(base.BaseExchange):
         return Balance(ZERO, ZERO)
 
     @strict
-    async def _read_holdings(self) -> Mapping[str, ExchangePosition]:
+    async def _read_positions(self) -> Mapping[str, ExchangePosition]:
         held = await pages(
             self._client, "GET private v5/position/list", settleCoin="USDT", limit=200
         )

@@ -26,7 +26,7 @@ DIALECT = Dialect(
     clock="GET public public/time",
     read_time=lambda reply: int(reply["data"][0]["ts"]),
     read_error=_error,
-    refusals={
+    rejections={
         Reason.CLOCK: "50102",
         # The last three come while a contract or its funding is being settled.
         Reason.BUSY: "50011 50061 50023 51029 51030",

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from kestrel.domain.market import Candles, Instrument, Quote, Series
-from kestrel.domain.source import Activity, Listing
+from kestrel.domain.ports import Activity, Listing
 from kestrel.domain.times import span_text
 from kestrel.domain.trade import ZERO
 from kestrel.exchanges import base

@@ -61,7 +61,7 @@ class Okx(base.BaseExchange):
         return Balance(ZERO, ZERO)
 
     @strict
-    async def _read_holdings(self) -> Mapping[str, ExchangePosition]:
+    async def _read_positions(self) -> Mapping[str, ExchangePosition]:
         """A cross position is apart from the isolated one that Kestrel's orders act on."""
         held = {}
         found = in_usdt(await self._ask("GET account/positions", {"instType": "SWAP"}))

@@ -8,9 +8,8 @@ import numpy as np
 from kestrel.domain.errors import InputError
 from kestrel.domain.market import Candles, Floats, Series, Times
 from kestrel.domain.times import MINUTE, iso, span_text
+from kestrel.market.files.columns import read_numbers, read_times
 from kestrel.market.files.formats import read_table
-from kestrel.market.files.numbers import read_numbers
-from kestrel.market.files.stamps import read_times
 from kestrel.market.files.table import Column, Table
 
 _TIME = (

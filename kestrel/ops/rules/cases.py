@@ -10,8 +10,14 @@ from pydantic import BeforeValidator, Field, ValidationError, model_validator
 
 from kestrel.advisor.quorum import count_votes
 from kestrel.advisor.reply import InvalidReplyError, parse_reply
-from kestrel.config.reader.mistakes import Mistake, MistakesError, Place, mistake_at, near_match
-from kestrel.config.reader.wording import explain
+from kestrel.config.reader.mistakes import (
+    Mistake,
+    MistakesError,
+    Place,
+    explain,
+    mistake_at,
+    near_match,
+)
 from kestrel.domain.decision import Verdict
 from kestrel.domain.errors import InputError
 from kestrel.domain.fields import Number, Section, plain

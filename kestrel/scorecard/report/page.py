@@ -1,15 +1,90 @@
-"""The scorecard as one page that needs nothing else: no script, no font, no request."""
+"""The scorecard as one page that needs nothing else: no script, no font, no request.
 
-from collections.abc import Sequence
+Its charts are laid out in percentages, so that the page can stretch them.
+"""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
+import numpy as np
 from jinja2 import Environment, StrictUndefined, Template
 
-from kestrel.scorecard.intervals import MIN_COUNT, MIN_DAYS
+from kestrel.domain.market import Floats, Times
+from kestrel.domain.times import DAY, iso
+from kestrel.scorecard.intervals import MIN_COUNT, MIN_DAYS, Estimate
 from kestrel.scorecard.report import words
-from kestrel.scorecard.report.charts import interval_scale, line_chart
 from kestrel.scorecard.scorecard import Scorecard
+
+_COLUMNS = 400
+_DATE_LABELS = 5
+
+
+@dataclass(frozen=True, slots=True)
+class Scale:
+    low: float
+    high: float
+
+    def at(self, value: float) -> float:
+        """From 0 at `low` to 100 at `high`, and never beyond."""
+        return round(min(100.0, max(0.0, 100 * (value - self.low) / (self.high - self.low))), 2)
+
+
+@dataclass(frozen=True, slots=True)
+class Chart:
+    """Places count from the left and from the top."""
+
+    points: str
+    baseline: float
+    levels: list[tuple[float, str]]
+    dates: list[tuple[float, str]]
+
+
+def line_chart(time: Times, values: Floats, steps: int, unit: str = "") -> Chart | None:
+    """The baseline is the first value. None where there is no line to draw."""
+    if len(time) < 2 or time[-1] == time[0]:
+        return None
+    step = _round_step(float(np.ptp(values)) / steps)
+    lowest, highest = math.floor(values.min() / step), math.ceil(values.max() / step)
+    ticks = [n * step for n in range(min(lowest, highest - 1), highest + 1)]
+    across, down = Scale(time.item(0), time.item(-1)), Scale(ticks[-1], ticks[0])
+    places = max(0, -math.floor(math.log10(step)))
+    return Chart(
+        " ".join(f"{across.at(time.item(n))},{down.at(values.item(n))}" for n in _outline(values)),
+        down.at(values.item(0)),
+        [(down.at(tick), f"{tick:z,.{places}f}{unit}") for tick in ticks],
+        [(across.at(moment), label) for moment, label in _dates(time.item(0), time.item(-1))],
+    )
+
+
+def interval_scale(estimates: Iterable[Estimate]) -> Scale:
+    """Even about zero, and wide enough for every interval."""
+    bounds = [abs(bound) for e in estimates for bound in (e.low, e.high) if bound is not None]
+    reach = math.ceil(10 * max(bounds, default=1.0) + 0.1) / 10
+    return Scale(-reach, reach)
+
+
+def _round_step(rough: float) -> float:
+    if rough < 1e-6:
+        return 1.0
+    power = 10.0 ** math.floor(math.log10(rough))
+    return next(power * factor for factor in (1, 2, 5, 10) if power * factor >= rough)
+
+
+def _outline(values: Floats) -> list[int]:
+    """Few enough rows to draw, with every peak and trough among them."""
+    rows = {0, len(values) - 1}
+    for part in np.array_split(np.arange(len(values)), min(_COLUMNS, len(values))):
+        rows |= {int(part[values[part].argmin()]), int(part[values[part].argmax()])}
+    return sorted(rows)
+
+
+def _dates(first: int, last: int) -> list[tuple[int, str]]:
+    moments = [first + (last - first) * n // (_DATE_LABELS - 1) for n in range(_DATE_LABELS)]
+    shown = slice(0, 10) if last - first >= _DATE_LABELS * DAY else slice(5, 16)
+    return [(moment, iso(moment)[shown].replace("T", " ")) for moment in moments]
 
 
 def report_html(card: Scorecard, title: str, caveats: Sequence[str] = ()) -> str:

@@ -9,6 +9,7 @@ import os
 import re
 from array import array
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import BinaryIO
 
@@ -18,12 +19,30 @@ from pydantic import ValidationError
 
 from kestrel.domain.errors import JournalError
 from kestrel.publiclog.chain import GENESIS, MAX_LINE
-from kestrel.publiclog.delay import is_due
+from kestrel.publiclog.delay import at_stake, effective_delay, is_due
 from kestrel.publiclog.record import Record
+from kestrel.publiclog.settings import FeedSettings
+from kestrel.rules.flinch import Lexicon
 from kestrel.web.feed.query import Query
-from kestrel.web.feed.terms import Terms
 
 _CHUNK = 1 << 18
+
+
+@dataclass(frozen=True, slots=True)
+class Terms:
+    feed: FeedSettings
+    lexicon: Lexicon
+    holding_hours: Mapping[str, int] = field(default_factory=dict)
+    """By `rules_hash`, as the daemon wrote them beside the log."""
+    max_holding_hours: int | None = None
+    """That of the home's own rules, if it has any, for a log that came without those."""
+
+    def delay(self, record: Record) -> int | None:
+        """None where it cannot be known. Such a record is never shown."""
+        hours = self.holding_hours.get(record.rules_hash, self.max_holding_hours)
+        if hours is None and self.feed.delay is None and at_stake(record.mode):
+            return None
+        return effective_delay(self.feed, record.mode, hours or 0)
 
 
 class _Column:

@@ -8,13 +8,12 @@ from kestrel.config.home import Home
 from kestrel.config.rule_files import load_rule_book, rule_paths
 from kestrel.config.settings import load_feed_settings
 from kestrel.domain.errors import InputError
-from kestrel.publiclog.holding_time import holding_file, read_holding
+from kestrel.publiclog.delay import holding_file, read_holding
 from kestrel.publiclog.settings import FeedSettings
 from kestrel.rules.book import RuleBook
 from kestrel.system.clock import wall_time
-from kestrel.web.feed.index import LogIndex
+from kestrel.web.feed.index import LogIndex, Terms
 from kestrel.web.feed.server import listen, serving
-from kestrel.web.feed.terms import Terms
 
 
 def open_index(
