@@ -9,6 +9,7 @@ from itertools import count
 from kestrel.domain.market import to_decimal
 from tests.loopback.venue.books import ZERO, Cover, Fill, Filling, Holding, Key, Order, Payment
 from tests.loopback.venue.checks import check_order
+from tests.loopback.venue.past import Past
 
 CANDLE, FUNDING, LAST = range(3)
 """The order of what falls due at one time."""
@@ -26,6 +27,9 @@ class Exchange:
         """OKX's account mode. 3 and 4 have no isolated margin."""
         self.history_lag = 0
         """How long a fill or a finished order takes to reach the history endpoints."""
+        self.list_lag = {}
+        """By action (`positions`, `orders`, `order`): how old a state its replies show."""
+        self.past = Past()
         self.pieces = 1
         self.filling = Filling()
         self.trigger_filling = Filling()
@@ -253,6 +257,7 @@ class Exchange:
         self.wallet += profit - fee
 
     def _note_cover(self, symbol):
+        self.past.note(self, symbol)
         held = self.holding(symbol)
         covered = sum(
             abs(held.size) if order.quantity is None else order.quantity - order.filled

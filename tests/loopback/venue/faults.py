@@ -20,6 +20,8 @@ CARRIED_OUT = {
     "5xx": "the reply is the venue's own 'outcome unknown', or `code`",
     "late": "as 5xx, but it is carried out only `seconds` later on the venue's clock",
     "partial": "`share` of a market order fills, and the rest `seconds` later or never",
+    "blank": "the reply is well formed, and its list is empty",
+    "slow": "the reply comes `seconds` later, and another fault may strike the same request",
     "watch": "nothing goes wrong, but `before` and `after` are called",
 }
 NOT_CARRIED_OUT = {

@@ -27,6 +27,11 @@ def describe(request):
     return request.action
 
 
+def _emptied(result):
+    """Bybit wraps its lists in a page."""
+    return result | {"list": [], "nextPageCursor": ""} if isinstance(result, dict) else []
+
+
 class Gateway:
     def __init__(self, exchange, meter, check_time):
         self.exchange, self.meter, self.check_time = exchange, meter, check_time
@@ -40,14 +45,21 @@ class Gateway:
             return Delivery(Reply(404, b"<html>The loopback venue has no such route.</html>"))
         dialect, route = ROUTES[request.method, request.path]
         describe(request)
-        fault = next((fault for fault in self.faults if fault.strikes(request)), SOUND)
+        slow = [fault for fault in self.faults if fault.kind == "slow" and fault.strikes(request)]
+        fault = next((f for f in self.faults if f.kind != "slow" and f.strikes(request)), SOUND)
         request.fault = None if fault.kind == "watch" else fault.kind
-        if fault.before:
-            fault.before()
+        request.slow = max((one.seconds for one in slow), default=0)
+        for one in (*slow, fault):
+            if one.before:
+                one.before()
         reply = self._reply(dialect, route, request, fault)
-        if fault.after:
-            fault.after()
-        return self._delivery(dialect, request, fault, reply)
+        for one in (*slow, fault):
+            if one.after:
+                one.after()
+        delivery = self._delivery(dialect, request, fault, reply)
+        if delivery.delay is not None:
+            delivery.delay += request.slow
+        return delivery
 
     def _reply(self, dialect, route, request, fault):
         exchange, headers = self.exchange, {}
@@ -78,6 +90,11 @@ class Gateway:
             return route.handle(shadow, request)
         if fault.kind not in CARRIED_OUT:
             return {}
+        if fault.kind == "blank":
+            return _emptied(route.handle(exchange, request))
+        if lag := exchange.list_lag.get(request.action):
+            with exchange.past.shown(exchange, exchange.now - lag):
+                return route.handle(exchange, request)
         usual = exchange.filling
         exchange.filling = Filling(fault.share, later) if fault.kind == "partial" else usual
         try:

@@ -130,6 +130,47 @@ async def test_each_fault_is_carried_out_or_not_as_it_says(venue, client):
         assert (kind, fault.fired, venue.position(SYMBOL) - before) == (kind, 1, expected)
 
 
+async def lists(client):
+    """How many positions, stops and fills are shown."""
+    kind = {"ordType": "conditional"} if client.id == "okx" else {}
+    stops = await client.fetch_open_orders(PAIR, params={"trigger": True, **kind})
+    held = [one for one in await client.fetch_positions() if one["contracts"]]
+    return len(held), len(stops), len(await client.fetch_my_trades(PAIR))
+
+
+async def test_a_lagging_list_shows_what_was_there_that_long_ago(venue, client):
+    order = await buy(client)
+    await sell(client, stopLossPrice=95)
+    venue.exchange.list_lag = {"positions": 1000, "orders": 2000}
+    assert (await client.fetch_order(order["id"], PAIR, {"acknowledged": True}))["filled"] == 1
+    seen = []
+    for second in range(6):
+        if second == 3:
+            venue.set_price(SYMBOL, 94)
+        seen.append(await lists(client))
+        venue.advance(SECOND)
+    assert seen == [(0, 0, 1), (1, 0, 1), (1, 1, 1), (1, 1, 2), (0, 1, 2), (0, 0, 2)]
+    assert (venue.position(SYMBOL), venue.stops()) == (0, [])
+
+
+async def test_a_blank_list_is_well_formed_and_changes_nothing(venue, client):
+    await buy(client)
+    await sell(client, stopLossPrice=95)
+    venue.inject("blank", ("positions", "orders", "fills"), times=None)
+    assert await lists(client) == (0, 0, 0)
+    venue.heal()
+    assert await lists(client) == (1, 1, 1)
+
+
+async def test_a_slow_request_is_carried_out_at_once_and_can_meet_another_fault(venue, client):
+    venue.inject("slow", "entry", seconds=60)
+    venue.inject("partial", "entry", share=0.5)
+    client.timeout = 500
+    with pytest.raises(ccxt.RequestTimeout):
+        await buy(client, 2)
+    assert venue.position(SYMBOL) == 1
+
+
 async def test_the_books_show_when_a_position_had_no_stop(venue, client):
     began = venue.now()
     venue.inject("partial", "entry", share=0.25, seconds=2)

@@ -31,6 +31,8 @@ class Request:
     symbol: str | None = None
     signed: bool = False
     fault: str | None = None
+    slow: float = 0
+    """Seconds by which `slow` faults held its reply back."""
     refused: str | int | None = None
 
     def __post_init__(self):
