@@ -5,7 +5,9 @@ from dataclasses import dataclass, field
 from decimal import Decimal
 
 from kestrel.domain.context import LessonText, Note
+from kestrel.domain.facts import Event
 from kestrel.domain.market import Instrument, Quote
+from kestrel.domain.news import Headline
 from kestrel.domain.ruling import OPEN_INTEREST, Advice, Outcome
 from kestrel.domain.setup import Setup
 from kestrel.domain.trade import ZERO, OrderPlan
@@ -88,6 +90,8 @@ class Decision:
     plan: OrderPlan | None = None
     facts: Mapping[str, float] = field(default_factory=dict)
     """Those of its question."""
+    headlines: tuple[Headline, ...] = ()
+    event: Event | None = None
 
     def __post_init__(self) -> None:
         if self.facts:

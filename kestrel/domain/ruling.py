@@ -1,11 +1,13 @@
 """What goes to the advisor and what comes back. Nothing here can hold a price or a size."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from decimal import Decimal
 from enum import StrEnum
 
 from kestrel.domain.context import LessonLabel, LessonText, Note
+from kestrel.domain.facts import Event
+from kestrel.domain.news import Headline
 from kestrel.domain.setup import Setup
 
 CANDIDATE_LETTERS = ("A", "B", "C")
@@ -49,6 +51,12 @@ class Question:
     lessons: tuple[LessonText, ...] = ()
     universe: tuple[str, ...] = ()
     """The symbols being scanned, so that notes and lessons can be cleared of their names."""
+    headlines: tuple[Headline, ...] = ()
+    """From feeds, best first."""
+    event: Event | None = None
+    """The next that is scheduled."""
+    coin_names: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    """What the exchange and the operator call each coin, for masking."""
 
     @property
     def alarming(self) -> bool:

@@ -1,0 +1,154 @@
+"""Facts: named numbers, each with the time at which it was known.
+
+A newer value replaces an older one, and a stale one is absent. Signs mean up or down, whichever
+way a setup trades.
+"""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from math import isfinite
+from typing import Protocol
+
+from kestrel.domain.errors import InputError
+from kestrel.domain.fields import symbol_name
+from kestrel.domain.market import Floats, Times
+from kestrel.domain.setup import Side
+from kestrel.domain.text import shortened
+from kestrel.domain.times import DAY, HOUR, span_text
+
+OWN_FACT_LIFE = DAY
+"""How long an operator's own fact holds, unless the operator says."""
+MAX_FACT_LIFE = 90 * DAY
+MAX_FACT_SIZE = 1e15
+
+
+@dataclass(frozen=True, slots=True)
+class FactKind:
+    words: str
+    """What a brief calls it."""
+    format: str
+    market: bool
+    """The same for every coin."""
+    life: int | None
+    """How long a value holds. None where Kestrel works it out, so that nobody can set it."""
+    neutral: float | None = None
+    """Above this it points up, and below it down. None where it has no direction."""
+    level: bool = False
+    """Its size would tell a model the coin or the date, so no brief may show it."""
+
+    def line(self, value: float | None) -> str:
+        # Adding zero turns -0.0 into 0.0.
+        return f"{self.words}: {'unknown' if value is None else self.format.format(value + 0.0)}"
+
+    def towards(self, side: Side, value: float) -> float:
+        """Turned so that above `neutral` is the trade's direction."""
+        if self.neutral is None or side is Side.LONG:
+            return value
+        return round(2 * self.neutral - value, 10) + 0.0
+
+
+_IN_A_DAY = "{:+.1f}% over 24 hours"
+_RATIO = "{:.2f} longs to each short"
+
+BUILT_IN: Mapping[str, FactKind] = {
+    "leader_move": FactKind("Market leader's move", _IN_A_DAY, True, None, 0),
+    "leader_trend": FactKind(
+        "Market leader's trend", "{:+.1f}% from its mean of 3 days", True, None, 0
+    ),
+    "breadth": FactKind("Market breadth", "{:.0f}% of coins rose over 24 hours", True, None, 50),
+    "relative_strength": FactKind("This coin against the market", _IN_A_DAY, False, None, 0),
+    "open_interest": FactKind("Open interest", _IN_A_DAY, False, 3 * HOUR),
+    "long_short_ratio": FactKind("All accounts", _RATIO, False, 3 * HOUR),
+    "long_short_change": FactKind("All accounts' long/short ratio", _IN_A_DAY, False, 3 * HOUR, 0),
+    "top_trader_ratio": FactKind("Large traders' positions", _RATIO, False, 3 * HOUR),
+    "top_trader_change": FactKind("Large traders' long/short ratio", _IN_A_DAY, False, 3 * HOUR, 0),
+    "taker_flow": FactKind(
+        "Taker buying less selling", "{:+.1f}% of volume over 4 hours", False, 3 * HOUR, 0
+    ),
+    "stablecoin_supply": FactKind("Stablecoin supply", "{:,.0f} USD", True, 3 * DAY, level=True),
+    "stablecoin_change": FactKind("Stablecoin supply", "{:+.2f}% over 7 days", True, 3 * DAY, 0),
+    "fear_greed": FactKind(
+        "Fear and greed", "{:.0f}, where 0 is extreme fear and 100 extreme greed", True, 2 * DAY, 50
+    ),
+    "hours_to_event": FactKind("Next scheduled event", "in {:.1f} hours", True, None),
+}
+
+_OF_THE_SCANNER = frozenset(
+    "open high low close volume trend_4h trend_1h regime volatility atr_pct rsi extension "  # noqa: SIM905
+    "volume_ratio funding funding_pct cascade notes news and or not".split()
+)
+
+
+def fact_name(text: str) -> str:
+    """A built-in name or an operator's own, or ValueError."""
+    if not re.fullmatch("[a-z][a-z0-9_]{0,39}", text):
+        raise ValueError(
+            f"{shortened(text, 50)!r} is not a fact's name: "
+            "use a to z, then also digits and _, 40 at most"
+        )
+    if text in _OF_THE_SCANNER:
+        raise ValueError(f"the name {text!r} is taken: give this fact one of its own")
+    return text
+
+
+def kind_of(name: str) -> FactKind:
+    """An operator's own fact is called by its name. It is a coin's where a symbol is given."""
+    own = FactKind(name.replace("_", " ").capitalize(), "{:.6g}", False, OWN_FACT_LIFE)
+    return BUILT_IN.get(name, own)
+
+
+@dataclass(frozen=True, slots=True)
+class FactValue:
+    """True from `time` until `expires`, or until a newer one. No symbol means the whole market."""
+
+    time: int
+    expires: int
+    name: str
+    symbol: str | None
+    value: float
+    source: str
+
+
+def make_fact(
+    time: int, name: str, value: float, symbol: str | None, source: str, life: int | None = None
+) -> FactValue:
+    """A checked value, or InputError."""
+    try:
+        kind = kind_of(fact_name(name))
+        symbol = symbol_name(symbol[:41]) if symbol else None
+    except ValueError as error:
+        raise InputError(str(error)) from None
+    if kind.life is None:
+        raise InputError(f"Kestrel works out {name} itself: give this fact a name of its own")
+    if kind.market and symbol:
+        raise InputError(f"{name} is the whole market's: leave out the symbol")
+    if name in BUILT_IN and not kind.market and not symbol:
+        raise InputError(f"{name} is one coin's: give its symbol")
+    if not isfinite(value) or abs(value) > MAX_FACT_SIZE:
+        raise InputError(f"{name} needs a number within ±{MAX_FACT_SIZE:.0e}, not {value}")
+    life = kind.life if life is None else life
+    if not 0 < life <= MAX_FACT_LIFE:
+        raise InputError(f"a fact must hold for some time, and {span_text(MAX_FACT_LIFE)} at most")
+    return FactValue(time, time + life, name, symbol, value, source)
+
+
+@dataclass(frozen=True, slots=True, order=True)
+class Event:
+    """Something scheduled that moves markets, such as a rate decision."""
+
+    time: int
+    name: str
+
+
+class FactSource(Protocol):
+    """Answers from memory and never raises. A coin's own value goes before the market's."""
+
+    def known(self, symbol: str, time: int) -> Mapping[str, float]:
+        """Every fact that was known by `time` and is not stale, by name."""
+
+    def values(self, name: str, symbol: str, times: Times) -> Floats:
+        """One fact as it was known at each of `times`: NaN where it was unknown or stale."""
+
+    def next_event(self, time: int) -> Event | None:
+        """The one that `hours_to_event` counts down to."""
