@@ -115,7 +115,13 @@ async def open_daemon(
             learning = open_learning(settings, advisor, database, clock, market, notes, alerts)
             parts = settings.paper, clock, market, advisor, journal, switch, alerts
             lessons = learning.library if learning else None
-            session = build_session(*parts, broker=exchange.broker, notes=notes, lessons=lessons)
+            session = build_session(
+                *parts,
+                broker=exchange.broker,
+                transfers=exchange.transfers,
+                notes=notes,
+                lessons=lessons,
+            )
             timing = timing or LoopTiming.of(settings)
             loop = Loop(session, clock.sync, rules.refresh, Supervisor(alerts), timing)
             daemon = Daemon(home, settings, loop, journal, rules, alerts, learning)

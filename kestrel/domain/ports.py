@@ -7,7 +7,7 @@ from typing import Protocol, TypeVar
 
 from kestrel.domain.context import LessonText, Note
 from kestrel.domain.decision import Decision
-from kestrel.domain.engine_state import EngineState
+from kestrel.domain.engine_state import EngineState, Transfer
 from kestrel.domain.market import Candles, History, Instrument, Quote, Series
 from kestrel.domain.ruling import Advice, Question
 from kestrel.domain.setup import Setup
@@ -113,6 +113,11 @@ class Broker(Protocol):
         """Settle unknown orders, repair stops, book exits and close what is past its time."""
 
     async def close(self, symbol: str, why: Exit) -> None: ...
+
+
+class Transfers(Protocol):
+    async def transfers(self, since: int, until: int) -> Sequence[Transfer]:
+        """All that the exchange lists, or ExchangeError."""
 
 
 class TradeStore(Protocol):

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 from kestrel.domain.decision import AccountState, Decision, Verdict
-from kestrel.domain.engine_state import EngineState
+from kestrel.domain.engine_state import EngineState, Unbooked
 from kestrel.domain.errors import ExchangeError, JournalError
 from kestrel.domain.ports import (
     Advisor,
@@ -22,6 +22,7 @@ from kestrel.domain.ports import (
     Market,
     Notes,
     SetupSource,
+    Transfers,
 )
 from kestrel.domain.ruling import CANDIDATE_LETTERS, Advice, Cause, Outcome, Question
 from kestrel.domain.setup import Setup
@@ -33,6 +34,7 @@ from kestrel.rules.judge import judge, within_reach
 from kestrel.rules.limits import is_stale
 from kestrel.rules.sizing import plan_order, screen
 from kestrel.rules.threshold import REFUSALS, next_streak
+from kestrel.rules.unbooked import carried, material_change, transfers_due
 
 _COOLS_DOWN = REFUSALS | {Outcome.SWITCHED, Outcome.ABSTAINED, Outcome.ESCALATED}
 
@@ -62,6 +64,8 @@ class Engine:
     lessons: Lessons
     alerts: Alerts
     source: SetupSource[RuleBook]
+    transfers: Transfers | None = None
+    """None on paper."""
     ordering: asyncio.Lock = field(default_factory=asyncio.Lock)
     """Held from storing an intent until the broker has answered: take it before cancelling."""
 
@@ -76,7 +80,7 @@ class Engine:
         if close <= self._engine_state.last_cycle:
             return []
         account = await self.broker.account()
-        self._track_losses(account, close, book)
+        await self._track_losses(account, close, book)
         self.journal.save_state(self._engine_state)
         setups = self.source.setups(self.market.universe(), book, close)
         if not setups:
@@ -91,19 +95,42 @@ class Engine:
             await asyncio.gather(*cycle.answers.values(), return_exceptions=True)
         return cycle.decisions
 
-    def _track_losses(self, account: Account, close: int, book: RuleBook) -> None:
-        performance = track(self._engine_state.performance, account, close)
+    async def _track_losses(self, account: Account, close: int, book: RuleBook) -> None:
+        unbooked = await self._unbooked(self.transfers, account) if self.transfers else None
+        before = self._engine_state
+        performance = track(before.performance, account, close, unbooked)
         if performance.drawdown_halted:
             if self.switch.reason() is None:
                 performance = resumed(performance)
-        elif performance.drawdown_pct >= float(book.limits.max_drawdown_pct):
-            reason = f"drawdown of {performance.drawdown_pct:.1f}%"
+        elif performance.certain_drawdown_pct >= float(book.limits.max_drawdown_pct):
+            reason = f"drawdown of {performance.certain_drawdown_pct:.1f}%"
             self.switch.halt(reason)
             self.alerts.event(f"Entries are halted by a {reason}. `kestrel resume` lifts the halt.")
             performance = replace(performance, drawdown_halted=True)
         self._engine_state = EngineState(
-            close, self._engine_state.consecutive_veto, self._engine_state.refusals, performance
+            close, before.consecutive_veto, before.refusals, performance, unbooked
         )
+
+    async def _unbooked(self, source: Transfers, account: Account) -> Unbooked:
+        """Raises ExchangeError where equity has fallen and the transfers cannot be read."""
+        state, now = self._engine_state, self.clock.now()
+        if state.unbooked is None:
+            return Unbooked(read=now, since=now)
+        transfers = None
+        if transfers_due(state.unbooked, state.performance, account):
+            try:
+                transfers = await source.transfers(min(state.unbooked.since, now), now + MINUTE)
+            except ExchangeError as error:
+                if (change := material_change(state.performance, account)) < 0:
+                    fell = f"equity fell by {-change:.2f} USDT, and transfers cannot be read"
+                    raise ExchangeError(f"{fell}: {error}") from None
+        unbooked = carried(state.unbooked, state.performance, account, transfers, now)
+        if unbooked.result < 0 and unbooked.changed == now:
+            self.alerts.event(
+                f"Equity fell by {-unbooked.result:.2f} USDT that no trade of Kestrel's and no "
+                "transfer explains. It counts against the loss limits."
+            )
+        return unbooked
 
     def _screen(self, cycle: _Cycle, setups: Sequence[Setup], account: Account) -> None:
         """Block what needs no call, on the cycle's opening state."""
@@ -201,10 +228,10 @@ class Engine:
             instrument = self.market.instrument(setup.symbol)
             quote = await self.market.quote(setup.symbol)
             account = await self.broker.account()
+            # A position may have lost while the model thought.
+            await self._track_losses(account, setup.time, book)
         except ExchangeError:
             return replace(decision, outcome=Outcome.BLOCKED, limit="venue_unavailable")
-        # A position may have lost while the model thought.
-        self._track_losses(account, setup.time, book)
         standing = self._standing(setup, account)
         decision = replace(decision, standing=standing, quote=quote, instrument=instrument)
         plan = plan_order(book.limits, setup, verdict.flinch, standing, quote, instrument)

@@ -15,6 +15,7 @@ from kestrel.domain.ports import (
     Lessons,
     Market,
     Notes,
+    Transfers,
 )
 from kestrel.domain.result import DecisionResult
 from kestrel.domain.setup import Setup
@@ -101,6 +102,7 @@ def build_session(
     alerts: Alerts,
     *,
     broker: Broker | None = None,
+    transfers: Transfers | None = None,
     notes: Notes | None = None,
     lessons: Lessons | None = None,
 ) -> TradingSession:
@@ -108,5 +110,5 @@ def build_session(
     broker = broker or PaperBroker(terms, clock, market, journal, switch)
     notes, lessons = notes or NoContext(), lessons or NoContext()
     parts = clock, market, advisor, broker, journal, switch, notes, lessons, alerts
-    engine = Engine(*parts, PlaybookSetups())
+    engine = Engine(*parts, PlaybookSetups(), transfers)
     return TradingSession(engine, journal, terms)

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from kestrel.domain.decision import AccountState
-from kestrel.domain.engine_state import EngineState, Performance
+from kestrel.domain.engine_state import EngineState, Performance, Unbooked
 from kestrel.domain.setup import Setup
 from kestrel.domain.times import DAY
 from kestrel.domain.trade import ZERO, Account
@@ -12,18 +12,26 @@ from kestrel.domain.trade import ZERO, Account
 _WORST_GROWTH = 1e-9
 
 
-def track(before: Performance, account: Account, time: int) -> Performance:
-    """Compound the trading profit since `before`. Other changes of equity are transfers."""
-    profit, index = account.profit, before.index
+def track(
+    before: Performance, account: Account, time: int, unbooked: Unbooked | None = None
+) -> Performance:
+    """Compound the trading profit since `before`, and what was lost without being booked."""
+    equity, profit, index, doubt = account.equity, account.profit, before.index, 0.0
+    result = profit - before.profit
+    if unbooked:
+        # What is pending is left out of the equity too, so the next reading finds it again.
+        equity, result = equity - unbooked.pending, result + unbooked.result
+        if unbooked.pending < 0 < equity:
+            doubt = min(1.0, float(-unbooked.pending / equity))
     if before.equity > 0:
-        index *= max(1 + float((profit - before.profit) / before.equity), _WORST_GROWTH)
+        index *= max(1 + float(result / before.equity), _WORST_GROWTH)
     day_open, day_low = before.day_open, before.day_low
     if time // DAY != before.time // DAY:
         # What was lost across a midnight that nobody watched counts against the new day.
         day_open = day_low = index if time % DAY == 0 else before.index
     peak, day_low = max(before.peak, index), min(day_low, index)
     return Performance(
-        time, account.equity, profit, index, peak, day_open, day_low, before.drawdown_halted
+        time, equity, profit, index, peak, day_open, day_low, before.drawdown_halted, doubt
     )
 
 

@@ -7,13 +7,14 @@ then each part raises ExchangeError until the exchange is back.
 import asyncio
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from kestrel.config.home import Home
 from kestrel.config.settings import Settings
-from kestrel.domain.ports import Alerts, Broker, KillSwitch, Market
+from kestrel.domain.ports import Alerts, Broker, KillSwitch, Market, Transfers
 from kestrel.domain.times import parse_span
 from kestrel.exchanges.connect import open_exchange, open_source
+from kestrel.exchanges.transfers import ListedTransfers
 from kestrel.execution.broker import ExchangeBroker
 from kestrel.execution.paper import PaperBroker
 from kestrel.journal.journal import Journal
@@ -29,6 +30,7 @@ class Trading:
     clock: ExchangeClock
     market: Market
     broker: Broker
+    transfers: Transfers | None = field(default=None, kw_only=True)
 
 
 @asynccontextmanager
@@ -77,7 +79,8 @@ async def open_trading(
         else:
             simulated = PaperBroker(settings.paper, clock, market, journal, switch)
             broker = AttentivePaperBroker(simulated, home, journal, clock, market)
-        yield Trading(clock, market, PreflightBroker(broker, preflight))
+        transfers = ListedTransfers(exchange) if exchange else None
+        yield Trading(clock, market, PreflightBroker(broker, preflight), transfers=transfers)
 
 
 async def _end(task: asyncio.Task[None]) -> None:

@@ -61,7 +61,8 @@ class Site:
             journal = Journal(database, home.public_log, settings.mode, sign, alerts)
             parts = settings, home, journal, switch, alerts, add_note, timing
             async with open_trading(*parts) as trading:
-                yield Opened(trading.clock, trading.market, trading.broker, journal, alerts)
+                edges = trading.clock, trading.market, trading.broker
+                yield Opened(*edges, journal, alerts, transfers=trading.transfers)
 
     async def run(self, *arguments):
         """A command in this process, with the site's settings in its environment."""

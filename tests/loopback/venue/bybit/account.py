@@ -218,6 +218,29 @@ def _funding(paid):
     }
 
 
+@routes.signed("GET /v5/account/transaction-log", "payments")
+def transaction_log(exchange, request):
+    """Only its transfers, which belong to no category."""
+    moved = [
+        paid for paid in between(exchange.payments, *week(exchange, request)) if not paid.symbol
+    ]
+    rows = [
+        {
+            "id": str(paid.id),
+            "type": "TRANSFER_IN" if paid.amount > 0 else "TRANSFER_OUT",
+            "currency": "USDT",
+            "transactionTime": str(paid.time),
+            **blank("change cashFlow", text(paid.amount)),
+            **blank("symbol category funding fee"),
+        }
+        for paid in reversed(moved)
+        if not request.get("category")
+    ]
+    return page(
+        request, [row for row in rows if request.get("type") in (None, row["type"])], 20, 50
+    )
+
+
 @routes.signed("GET /v5/position/closed-pnl", "history")
 def closed_profit(exchange, request):
     linear(request)
