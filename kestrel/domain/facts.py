@@ -21,6 +21,8 @@ OWN_FACT_LIFE = DAY
 """How long an operator's own fact holds, unless the operator says."""
 MAX_FACT_LIFE = 90 * DAY
 MAX_FACT_SIZE = 1e15
+EVENT_HORIZON_HOURS = 72
+"""What `hours_to_event` is where the calendar has nothing sooner."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,8 +38,12 @@ class FactKind:
     """Above this it points up, and below it down. None where it has no direction."""
     level: bool = False
     """Its size would tell a model the coin or the date, so no brief may show it."""
+    most: float | None = None
+    """A value that stands for itself and for any greater."""
 
     def line(self, value: float | None) -> str:
+        if value is not None and value == self.most:
+            return f"{self.words}: {self.format.format(value)} or more"
         # Adding zero turns -0.0 into 0.0.
         return f"{self.words}: {'unknown' if value is None else self.format.format(value + 0.0)}"
 
@@ -71,7 +77,9 @@ BUILT_IN: Mapping[str, FactKind] = {
     "fear_greed": FactKind(
         "Fear and greed", "{:.0f}, where 0 is extreme fear and 100 extreme greed", True, 2 * DAY, 50
     ),
-    "hours_to_event": FactKind("Next scheduled event", "in {:.1f} hours", True, None),
+    "hours_to_event": FactKind(
+        "Next scheduled event", "in {:.1f} hours", True, None, most=EVENT_HORIZON_HOURS
+    ),
 }
 
 _OF_THE_SCANNER = frozenset(
@@ -151,4 +159,4 @@ class FactSource(Protocol):
         """One fact as it was known at each of `times`: NaN where it was unknown or stale."""
 
     def next_event(self, time: int) -> Event | None:
-        """The one that `hours_to_event` counts down to."""
+        """The one that `hours_to_event` counts down to, if it is within the horizon."""
