@@ -34,13 +34,9 @@ class TradeState(StrEnum):
     CLOSED = "closed"
     REJECTED = "rejected"
 
-    @property
-    def pending(self) -> bool:
-        return self in (TradeState.INTENT, TradeState.UNKNOWN)
-
-    @property
-    def final(self) -> bool:
-        return self in (TradeState.CLOSED, TradeState.REJECTED)
+    def __init__(self, name: str) -> None:
+        self.pending = name in ("intent", "unknown")
+        self.final = name in ("closed", "rejected")
 
 
 class Exit(StrEnum):
