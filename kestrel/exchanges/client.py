@@ -18,10 +18,14 @@ from typing import Any
 from kestrel.domain.errors import ExchangeError
 from kestrel.domain.text import one_line
 from kestrel.exchanges.port import Reason, Rejected, Unfamiliar
+from kestrel.system.clock import wall_time
 from kestrel.system.redaction import redactor
 
 _BULK_AT_ONCE = 8
 _BACK_OFF_SECONDS = 5.0
+_CLOCK_WAIT_SECONDS = 1.5
+# A timestamp may be a second ahead of the exchange's clock, and five behind it.
+_SIGNING_MARGIN, _CLOCK_JUMP = 500, 5000
 # ccxt logs request headers, and with them the key, at DEBUG.
 _SILENT = logging.Logger("ccxt", logging.CRITICAL + 1)
 
@@ -67,7 +71,8 @@ class Client:
         self._pacers = {lane: Pacer(*limits) for lane, limits in dialect.lanes.items()}
         self._bulk = asyncio.Semaphore(_BULK_AT_ONCE)
         self._offset: float | None = None
-        self._setting_clock = asyncio.Lock()
+        self._readings: dict[asyncio.Task[int], float] = {}
+        """Requests for the time that are under way, and when each was sent."""
         self._quiet_until = self._banned_until = 0.0
         ccxt.handle_errors, ccxt.nonce, ccxt.logger = self._judge, self._nonce, _SILENT
         ccxt.ssl_context, ccxt.timeout_on_exit = _trust(ccxt.cafile), 0
@@ -77,20 +82,27 @@ class Client:
                 for group, url in ccxt.urls["api"].items()
             }
 
-    async def server_time(self) -> int:
-        """Also sets the clock that requests are signed by, so the machine's own does not matter."""
+    async def server_time(self, forced: bool = False) -> int:
+        """Also sets the clock that requests are signed by, so the machine's own does not matter.
+
+        That clock jumps only where it is `forced` to, by a timestamp that was refused.
+        """
+        sent = time.monotonic() * 1000
         reply = await self._request(self._dialect.clock, {})
         try:
             now = self._dialect.read_time(reply)
         except (LookupError, TypeError, ValueError):
             raise ExchangeError(f"{self._dialect.name} did not tell the time") from None
-        self._offset = now - time.monotonic() * 1000
+        # A timestamp is judged as it arrives, so a reply that is slow must not set the clock back.
+        offset = now - min(time.monotonic() * 1000, sent + _SIGNING_MARGIN)
+        if forced or self._offset is None or abs(offset - self._offset) < _CLOCK_JUMP:
+            self._offset = offset
         return now
 
     async def now(self) -> int:
-        """The exchange's time, without asking where it has been asked before."""
+        """The exchange's time. The machine's stands in for a first reading that is late."""
         if self._offset is None:
-            await self._set_clock(None)
+            await asyncio.wait([self._reading()], timeout=_CLOCK_WAIT_SECONDS)
         return self._nonce()
 
     async def public(self, route: str, **params: Any) -> Any:
@@ -120,7 +132,8 @@ class Client:
             if rejection.why is not Reason.CLOCK:
                 raise
             try:
-                await self._set_clock(offset)
+                if self._offset == offset:
+                    await asyncio.shield(self._reading())
             except ExchangeError:
                 raise rejection from None
             if not again:
@@ -128,13 +141,21 @@ class Client:
         return await self._request(route, params or {})
 
     async def aclose(self) -> None:
+        for reading in self._readings:
+            reading.cancel()
+        await asyncio.gather(*self._readings, return_exceptions=True)
         await self._ccxt.close()
 
-    async def _set_clock(self, wrong: float | None) -> None:
-        """Requests that were refused together share one reading: OKX allows five a second."""
-        async with self._setting_clock:
-            if self._offset == wrong:
-                await self.server_time()
+    def _reading(self) -> asyncio.Task[int]:
+        """Requests that need the time together share one: OKX allows five a second."""
+        for reading, sent in self._readings.items():
+            if time.monotonic() - sent < _CLOCK_WAIT_SECONDS and not reading.done():
+                return reading
+        reading = asyncio.create_task(self.server_time(forced=True))
+        self._readings[reading] = time.monotonic()
+        reading.add_done_callback(self._readings.pop)
+        reading.add_done_callback(lambda done: done.cancelled() or done.exception())
+        return reading
 
     async def _request(self, route: str, params: Any) -> Any:
         method, group, path = route.split()
@@ -156,7 +177,7 @@ class Client:
             )
 
     def _nonce(self) -> int:
-        return int(time.monotonic() * 1000 + (self._offset or 0))
+        return wall_time() if self._offset is None else int(time.monotonic() * 1000 + self._offset)
 
     def _judge(
         self,

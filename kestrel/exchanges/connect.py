@@ -29,10 +29,12 @@ _EXCHANGES: dict[str, tuple[Dialect, _Market, type[Binance | Bybit | Okx]]] = {
     "okx": (okx.DIALECT, OkxMarket, Okx),
 }
 _RECEIVE_WINDOW = 5000
+_TIMEOUT = 20.0
+"""Long, so that a slow exchange is still heard. No stop-loss waits for a reply."""
 
 
 def open_source(
-    settings: ExchangeSettings, testnet: bool, *, timeout: float = 10.0, paced: bool = True
+    settings: ExchangeSettings, testnet: bool, *, timeout: float = _TIMEOUT, paced: bool = True
 ) -> MarketSource:
     """The public data. It never holds the key."""
     dialect, market, _ = _EXCHANGES[settings.id]
@@ -41,9 +43,9 @@ def open_source(
 
 
 def open_exchange(
-    settings: ExchangeSettings, testnet: bool, *, timeout: float = 4.0, paced: bool = True
+    settings: ExchangeSettings, testnet: bool, *, timeout: float = _TIMEOUT, paced: bool = True
 ) -> Exchange:
-    """The trading side. The time-out leaves room for a stop after an entry whose reply is lost."""
+    """The trading side."""
     names = {"api_key": "apiKey", "secret": "secret"}
     if settings.id == "okx":
         names["password"] = "password"

@@ -145,6 +145,10 @@ class Exchange(Protocol):
     def attaches(self) -> bool:
         """Whether an entry carries its stop and target with it."""
 
+    @property
+    def reuses_ids(self) -> bool:
+        """Whether a client id is refused only while an order with it is waiting."""
+
     async def server_time(self) -> int: ...
 
     async def key_info(self) -> KeyInfo: ...
@@ -178,6 +182,9 @@ class Exchange(Protocol):
 
     async def progress(self, symbol: str, client_id: str) -> Progress | None:
         """None where the exchange knows no such market order, which may yet be on its way."""
+
+    async def trigger(self, symbol: str, order_id: str, client_id: str) -> Order | None:
+        """One stop or target, by whichever id is given, if it is waiting. Lists can lag."""
 
     async def fired(self, symbol: str, order_id: str) -> bool:
         """Whether a stop that is no longer waiting was triggered, rather than cancelled."""

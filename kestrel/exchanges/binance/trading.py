@@ -31,7 +31,7 @@ _FORCED = {
 
 
 class Binance(base.BaseExchange):
-    attaches = False
+    attaches, reuses_ids = False, True
 
     @strict
     async def key_info(self) -> KeyInfo:
@@ -124,9 +124,13 @@ class Binance(base.BaseExchange):
         return None if row is None else _progress(row)
 
     @strict
+    async def trigger(self, symbol: str, order_id: str, client_id: str) -> Order | None:
+        row = await self._algo({"algoId": order_id} if order_id else {"clientAlgoId": client_id})
+        return _trigger(row) if row and row["algoStatus"] == "NEW" else None
+
+    @strict
     async def fired(self, symbol: str, order_id: str) -> bool:
-        request = self._client.signed("GET fapiPrivate algoOrder", {"algoId": order_id})
-        row = await unless(Reason.NOT_FOUND, request)
+        row = await self._algo({"algoId": order_id})
         return row is not None and row["algoStatus"] not in ("NEW", "CANCELED", "EXPIRED")
 
     async def cancel(self, order: Order) -> None:
@@ -168,6 +172,10 @@ class Binance(base.BaseExchange):
             config = await self._client.signed("GET fapiPrivate symbolConfig", {"symbol": symbol})
             if {row["symbol"]: row["marginType"] for row in config}[symbol] != "ISOLATED":
                 raise
+
+    async def _algo(self, query: Row) -> Row | None:
+        request = self._client.signed("GET fapiPrivate algoOrder", query)
+        return await unless(Reason.NOT_FOUND, request)
 
     async def _history(self, path: str, key: str, query: Row, since: int, until: int) -> list[Row]:
         found: dict[Any, Row] = {}

@@ -35,7 +35,7 @@ _CAUSES = {
 
 
 class Bybit(base.BaseExchange):
-    attaches = True
+    attaches, reuses_ids = True, False
 
     @strict
     async def key_info(self) -> KeyInfo:
@@ -129,6 +129,12 @@ class Bybit(base.BaseExchange):
         return Progress(done, optional(row["cumExecQty"]), optional(row["avgPrice"]))
 
     @strict
+    async def trigger(self, symbol: str, order_id: str, client_id: str) -> Order | None:
+        key = ("orderId", order_id) if order_id else ("orderLinkId", client_id)
+        row = await self._find(symbol, *key, paths=("realtime",))
+        return _order(row) if row and row["orderStatus"] == "Untriggered" else None
+
+    @strict
     async def fired(self, symbol: str, order_id: str) -> bool:
         row = await self._find(symbol, "orderId", order_id)
         if row is None or row["orderStatus"] in ("Untriggered", "Deactivated"):
@@ -159,9 +165,11 @@ class Bybit(base.BaseExchange):
             found |= {row["execId"]: row for row in reversed(page)}
         return sorted(found.values(), key=lambda row: int(row["execTime"]))
 
-    async def _find(self, symbol: str, key: str, value: str) -> Row | None:
+    async def _find(
+        self, symbol: str, key: str, value: str, paths: Sequence[str] = ("realtime", "history")
+    ) -> Row | None:
         """The live list forgets closed orders when the exchange restarts, and the history lags."""
-        for path in ("realtime", "history"):
+        for path in paths:
             query = LINEAR | {"symbol": symbol, key: value}
             reply = await self._client.signed(f"GET private v5/order/{path}", query)
             if found := [row for row in rows(reply["result"]["list"]) if row[key] == value]:

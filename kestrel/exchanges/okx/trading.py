@@ -40,7 +40,7 @@ _SUBTYPES = {str(n): Exit.LIQUIDATION for n in (*range(100, 108), *range(125, 12
 
 
 class Okx(base.BaseExchange):
-    attaches = True
+    attaches, reuses_ids = True, True
 
     @strict
     async def key_info(self) -> KeyInfo:
@@ -127,6 +127,12 @@ class Okx(base.BaseExchange):
         filled = optional(row["accFillSz"]) * (await self._market.contract(symbol)).size
         done = row["state"] not in ("live", "partially_filled")
         return Progress(done, filled, optional(row["avgPx"]))
+
+    @strict
+    async def trigger(self, symbol: str, order_id: str, client_id: str) -> Order | None:
+        key = {"algoId": order_id} if order_id else {"algoClOrdId": client_id}
+        row = await self._find("order-algo", **key)
+        return await self._trigger(row) if row and row["state"] == "live" else None
 
     @strict
     async def fired(self, symbol: str, order_id: str) -> bool:
