@@ -121,10 +121,11 @@ def _announcement(old: RuleBook, new: RuleBook) -> str:
 def cuts(before: Mapping[str, RuleFile], after: Mapping[str, RuleFile]) -> Iterator[Mistake]:
     """A mistake for each file that seems to have lost its end since it was last taken."""
     for name, new in after.items():
-        old, lines = before[name], new.text.rstrip().split("\n")
-        if _marks_the_end(lines, old):
+        old, lines = before.get(name), new.text.rstrip().split("\n")
+        if old is None or not old.tree.children() or _marks_the_end(lines, old):
             continue
-        if lost := _lost_entry(old.tree, new.tree):
+        emptied = [] if new.tree.children() else list(old.tree.children())[-1:]
+        if lost := emptied or _lost_entry(old.tree, new.tree):
             sign = f"its last entry is gone ({'.'.join(lost)})"
             fix = f"if you removed it, add a last line of three dots ({_END_MARK})"
         elif _stops_within_a_value(old, new):

@@ -1,5 +1,6 @@
 """Reads a folder of rule files into one rule book, or into every mistake that they hold."""
 
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -34,9 +35,16 @@ def read_rule_files(folder: Path) -> tuple[Draft, Mapping[str, RuleFile]]:
         raise mistake_at(folder, 0, f"there is no such folder: {fix}")
     draft, files = Draft(unsaid=1), {}
     for name, path in rule_paths(folder).items():
+        optional = not RuleBook.model_fields[name].is_required()
+        if optional and not os.path.lexists(path):
+            continue
         try:
             text = read_text(path)
-            if (tree := parse(text, str(path), draft.mistakes)) is None:
+            tree = parse(text, str(path), draft.mistakes)
+            # It may be all comments, but a blank file is what a failed save leaves.
+            if tree is None and optional and text.strip():
+                tree = Node({}, Place(str(path), 1))
+            if tree is None:
                 fix = "restore it, or delete it and let `kestrel init` write the shipped one"
                 raise mistake_at(path, 1, f"the file is empty: {fix}")
             files[name] = RuleFile(text, tree)

@@ -11,19 +11,21 @@ from kestrel.rules.limits import Limits
 from kestrel.rules.rubric import Rubric, Value
 from kestrel.rules.threshold import Threshold
 from kestrel.scanner.playbooks import Playbooks
+from kestrel.scanner.strategies import Signals
 
 _ALWAYS_HASHED = ("at_least", "at_most", "when", "veto", "says")
 """The keys of a rubric's value, which release 0.1.0 hashed at their defaults too."""
 
 
 class RuleBook(Section):
-    """Each field is the file of that name."""
+    """Each field is the file of that name. One with a default is an optional file."""
 
     risk_lexicon: Lexicon
     threshold: Threshold
     limits: Limits
     playbooks: Playbooks
     rubric: Rubric
+    signals: Signals = Signals()
 
     @cached_property
     def canonical(self) -> str:
