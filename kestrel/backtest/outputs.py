@@ -3,7 +3,6 @@
 import csv
 import io
 import json
-import re
 import shutil
 import tempfile
 from collections.abc import Iterable, Sequence
@@ -17,7 +16,7 @@ from kestrel.config.home import Home
 from kestrel.domain.decision import Decision
 from kestrel.domain.errors import InputError
 from kestrel.domain.setup import Setup
-from kestrel.domain.text import counted, one_line
+from kestrel.domain.text import as_text, counted
 from kestrel.domain.times import iso, span_text
 from kestrel.domain.trade import Trade
 from kestrel.publiclog.chain import MAX_LINE
@@ -30,9 +29,6 @@ _COLUMNS = (
     "seq,time,symbol,side,playbook,score,quantity,entry_price,stop,target,closed,exit,exit_price,"
     "gross,fees,funding,net,r,position_scale,stop_tighten_pct,risk_words,reason"
 )
-# A spreadsheet set to semicolons starts a new cell after each.
-_FORMULA = re.compile(r"(^|;)(?=[\s\"]*[=+\-@＝＋－＠])")
-_NUMBER_OR_DATE = re.compile(r"[\d\s.,:/%$()eE-]+|true|false", re.IGNORECASE)
 _PRICE = Context(prec=12)
 
 
@@ -86,12 +82,6 @@ def trades_csv(trades: Iterable[tuple[int | None, Decision, Trade]]) -> bytes:
     writer.writerows(_row(*trade) for trade in trades)
     # Excel reads anything but ASCII as UTF-8 only after a byte-order mark.
     return text.getvalue().encode("ascii" if text.getvalue().isascii() else "utf-8-sig")
-
-
-def as_text(text: str) -> str:
-    """A leading apostrophe keeps a spreadsheet from reading a formula, a number or a date."""
-    text = _FORMULA.sub(r"\1'", one_line(text))
-    return f"'{text}" if _NUMBER_OR_DATE.fullmatch(text) else text
 
 
 def _row(seq: int | None, decision: Decision, trade: Trade) -> list[object]:

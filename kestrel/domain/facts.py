@@ -5,10 +5,12 @@ way a setup trades.
 """
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from math import isfinite
 from typing import Protocol
+
+import numpy as np
 
 from kestrel.domain.errors import InputError
 from kestrel.domain.fields import symbol_name
@@ -141,6 +143,29 @@ def make_fact(
     return FactValue(time, time + life, name, symbol, value, source)
 
 
+@dataclass(frozen=True, slots=True, eq=False)
+class Timeline:
+    """One fact's values for one coin, or for the market, at rising times."""
+
+    time: Times
+    expires: Times
+    value: Floats
+
+    @classmethod
+    def of(cls, rows: Sequence[tuple[int, int, float]]) -> "Timeline":
+        time, expires, value = zip(*rows, strict=True)
+        return cls(np.array(time, np.int64), np.array(expires, np.int64), np.array(value, float))
+
+    def rows(self, times: Times) -> Times:
+        """The newest at each of `times`, or -1 where that is stale or there is none."""
+        rows = self.time.searchsorted(times, "right") - 1
+        return np.where(times < self.expires[rows], rows, -1)
+
+    def at(self, times: Times) -> Floats:
+        rows = self.rows(times)
+        return np.where(rows >= 0, self.value[rows], np.nan)
+
+
 @dataclass(frozen=True, slots=True, order=True)
 class Event:
     """Something scheduled that moves markets, such as a rate decision."""
@@ -149,8 +174,17 @@ class Event:
     name: str
 
 
+@dataclass(frozen=True, slots=True)
+class CalendarEntry:
+    """An event, for as long as the calendar held it."""
+
+    event: Event
+    first_seen: int = 0
+    withdrawn: int | None = None
+
+
 class FactSource(Protocol):
-    """Answers from memory and never raises. A coin's own value goes before the market's."""
+    """Asks no outside source. A coin's own value goes before the market's."""
 
     def known(self, symbol: str, time: int) -> Mapping[str, float]:
         """Every fact that was known by `time` and is not stale, by name."""

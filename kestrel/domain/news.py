@@ -19,12 +19,12 @@ class Headline:
     """Never after `first_seen`."""
     first_seen: int
     coins: tuple[str, ...] = ()
-    """Those that it names, as `coin_of` spells them. None means the whole market."""
+    """Those that it names, as `coin_of` spells them. With none, it is about the whole market."""
     nominates: NoteKind = NoteKind.NEWS
 
 
 class News(Protocol):
-    """Answers from memory and never raises."""
+    """Asks no outside source."""
 
     def ranked(self, symbol: str, time: int) -> Sequence[Headline]:
         """For a brief, best first: at most HEADLINES_IN_A_BRIEF of those seen by `time`.

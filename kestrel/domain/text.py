@@ -4,11 +4,27 @@ import re
 from decimal import Decimal
 
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+# A spreadsheet set to semicolons starts a new cell after each.
+_SIGN = r"(?=[\s\"]*[=+\-@＝＋－＠])"
+_FORMULA, _ESCAPED = re.compile(f"(^|;){_SIGN}"), re.compile(f"(^|;)'+{_SIGN}")
+_NUMBER_OR_DATE = re.compile(r"[\d\s.,:/%$()eE-]+|true|false", re.IGNORECASE)
 
 
 def one_line(text: str) -> str:
     """Control characters, line breaks and direction overrides are spelt out, never obeyed."""
     return _UNPRINTABLE.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
+
+
+def as_text(text: str) -> str:
+    """A leading apostrophe keeps a spreadsheet from reading a formula, a number or a date."""
+    text = _FORMULA.sub(r"\1'", one_line(text))
+    return f"'{text}" if _NUMBER_OR_DATE.fullmatch(text) else text
+
+
+def unescaped(cell: str) -> str:
+    """Without the apostrophes of `as_text`."""
+    bare = cell.lstrip("'")
+    return bare if _NUMBER_OR_DATE.fullmatch(bare) else _ESCAPED.sub(r"\1", cell)
 
 
 def shortened(text: str, longest: int) -> str:

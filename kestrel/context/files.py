@@ -1,0 +1,139 @@
+"""A replay's news, facts and events, from optional files. A bad row is an InputError.
+
+news.csv      published, source, title; optionally coins, first_seen
+facts.csv     time, name, value; optionally symbol, expires, source
+events.csv    time, name; optionally first_seen, withdrawn
+"""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from kestrel.context.coins import CoinFinder
+from kestrel.context.news import MAX_TITLE, clean, make_headline
+from kestrel.context.recorded import RecordedContext
+from kestrel.domain.context import coin_of
+from kestrel.domain.errors import InputError
+from kestrel.domain.facts import CalendarEntry, Event, FactValue, make_fact
+from kestrel.domain.fields import symbol_name
+from kestrel.domain.news import Headline
+from kestrel.domain.times import MINUTE
+from kestrel.market.files.columns import read_numbers, read_times
+from kestrel.market.files.formats import read_records
+from kestrel.market.files.table import Table
+
+POLLING_DELAY = 5 * MINUTE
+"""How long after its `published` an item with no `first_seen` is taken to have been seen."""
+
+_TIME = ("time", "timestamp", "datetime", "date")
+_PUBLISHED = ("published", "publishedat", "pubdate", *_TIME)
+_TITLE, _SYMBOL = ("title", "headline"), ("symbol", "coin", "ticker", "pair")
+_EVENT = ("name", "event", "title")
+
+
+def read_context(folder: Path, finder: CoinFinder) -> RecordedContext:
+    """Each kind may be spread over several files, such as news-2024.csv.gz."""
+    return RecordedContext(
+        (fact for path in _named(folder, "facts") for fact in _facts(path)),
+        {item: None for path in _named(folder, "news") for item in _news(path, finder)},
+        (entry for path in _named(folder, "events") for entry in read_calendar(path)),
+    )
+
+
+def read_calendar(path: Path) -> Iterator[CalendarEntry]:
+    if (table := _table(path, *_TIME, *_EVENT)) is None:
+        return
+    columns = (
+        read_times(table, table.require("time", *_TIME)).tolist(),
+        table.require("name", *_EVENT),
+        _some_times(table, "firstseen"),
+        _some_times(table, "withdrawn"),
+    )
+    for row, (time, name, first_seen, withdrawn) in enumerate(zip(*columns, strict=True)):
+        if not (name := clean(name, MAX_TITLE)):
+            raise table.error(row, "the name is empty: fix or remove the row")
+        yield CalendarEntry(Event(time, name), first_seen or 0, withdrawn)
+
+
+def _named(folder: Path, kind: str) -> list[Path]:
+    """Other formats are matched too, so that they are refused and not passed over."""
+    name = rf"(\w.*[\W_])?{kind}([\W_].*)?\.(csv|jsonl?|tsv|xlsx|parquet|zip)(\.gz)?"
+    return [path for path in sorted(folder.glob("*")) if re.fullmatch(name, path.name, re.I)]
+
+
+def _news(path: Path, finder: CoinFinder) -> Iterator[Headline]:
+    if (table := _table(path, *_PUBLISHED, *_TITLE, "source")) is None:
+        return
+    columns = (
+        read_times(table, table.require("time", *_PUBLISHED)).tolist(),
+        table.require("title", *_TITLE),
+        _cells(table, "source"),
+        _cells(table, "coins", "symbols", *_SYMBOL),
+        _some_times(table, "firstseen"),
+    )
+    for row, (published, title, source, coins, seen) in enumerate(zip(*columns, strict=True)):
+        tags = tuple(sorted(set(map(_coin, re.findall(r"[^\W_][\w/:.-]*", coins)))))
+        first_seen = published + POLLING_DELAY if seen is None else seen
+        item = make_headline(finder, title, source, published, first_seen, tags)
+        if not item.title:
+            raise table.error(row, "the title is empty: fix or remove the row")
+        # The daemon gave it its coins, and knew more names than a replay does.
+        yield replace(item, coins=tags) if seen is not None and tags else item
+
+
+def _coin(tag: str) -> str:
+    try:
+        return coin_of(symbol_name(tag))
+    except ValueError:
+        return tag.upper()
+
+
+def _facts(path: Path) -> Iterator[FactValue]:
+    known = (*_TIME, "name", "value", *_SYMBOL, "expires", "source")
+    if (table := _table(path, *known)) is None:
+        return
+    # Were a column of symbols passed over, each coin's value would be taken for the market's.
+    for name in sorted(set(table.names) - {*known, "", "index", "unnamed0"}):
+        raise table.error(0, f"{name!r} is not part of a fact: use time, name, value, symbol")
+    # Facts that are percentages are held as such.
+    written = [cell.removesuffix("%") for cell in table.require("value", "value")]
+    columns = (
+        read_times(table, table.require("time", *_TIME)).tolist(),
+        table.require("name", "name"),
+        read_numbers(table, {"value": written})["value"].tolist(),
+        _cells(table, *_SYMBOL),
+        _some_times(table, "expires"),
+    )
+    for row, (time, name, value, symbol, expires) in enumerate(zip(*columns, strict=True)):
+        try:
+            life = None if expires in (None, time) else expires - time
+            fact = make_fact(time, name.lower(), value, symbol, path.name, life)
+        except InputError as error:
+            raise table.error(row, str(error)) from None
+        yield replace(fact, expires=time) if expires == time else fact
+
+
+def _table(path: Path, *names: str) -> Table | None:
+    """None for a file with no rows."""
+    rows = read_records(path, names)
+    headings = list({heading: None for row in rows.values() for heading in row})
+    # A file that was joined from several repeats its header.
+    rows = {n: row for n, row in rows.items() if any(key != cell for key, cell in row.items())}
+    columns = [[row.get(heading, "") for row in rows.values()] for heading in headings]
+    return Table(str(path), headings, columns, list(rows)) if rows else None
+
+
+def _cells(table: Table, *names: str) -> Sequence[str]:
+    return table.find(*names) or [""] * len(table.lines)
+
+
+def _some_times(table: Table, name: str) -> list[int | None]:
+    """Of a column that may be missing, or have empty cells."""
+    cells = _cells(table, name)
+    given = {line: cell for line, cell in zip(table.lines, cells, strict=True) if cell}
+    if not given:
+        return [None] * len(cells)
+    times = read_times(replace(table, lines=list(given)), list(given.values())).tolist()
+    by_line = dict(zip(given, times, strict=True))
+    return [by_line.get(line) for line in table.lines]

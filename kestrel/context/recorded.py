@@ -1,0 +1,61 @@
+"""What was seen of the world outside: the port, and a replay's copy of it in memory."""
+
+from bisect import bisect_right
+from collections.abc import Iterable, Sequence
+from typing import Protocol
+
+from kestrel.domain.context import coin_of
+from kestrel.domain.facts import CalendarEntry, FactValue, Timeline
+from kestrel.domain.news import Headline
+
+
+class Seen(Protocol):
+    """The daemon's is its journal. Each answer may hold more than was asked for."""
+
+    def fact_names(self, time: int) -> Iterable[str]:
+        """Those with a value that has not expired by `time`."""
+
+    def timeline(self, name: str, coin: str, since: int, until: int) -> Timeline | None:
+        """From the newest value at `since` on. The market's coin is the empty string."""
+
+    def calendar(self) -> Sequence[CalendarEntry]: ...
+
+    def headlines(self, since: int, until: int) -> Sequence[Headline]:
+        """Exactly those first seen after `since` and by `until`."""
+
+
+class RecordedContext:
+    def __init__(
+        self,
+        facts: Iterable[FactValue] = (),
+        headlines: Iterable[Headline] = (),
+        calendar: Iterable[CalendarEntry] = (),
+    ) -> None:
+        """Of two values of a fact at one time, the later given counts."""
+        rows: dict[tuple[str, str], list[tuple[int, int, float]]] = {}
+        for fact in sorted(facts, key=lambda fact: fact.time):
+            key = fact.name, coin_of(fact.symbol or "")
+            rows.setdefault(key, []).append((fact.time, fact.expires, fact.value))
+        self._timelines = {key: Timeline.of(own) for key, own in rows.items()}
+        self._names = sorted({name for name, _ in rows})
+        self._headlines = sorted(headlines, key=lambda headline: headline.first_seen)
+        self._first_seen = [headline.first_seen for headline in self._headlines]
+        self._calendar = tuple(calendar)
+        self.counts = {
+            "headlines": len(self._headlines),
+            "facts": sum(map(len, rows.values())),
+            "events": len(self._calendar),
+        }
+
+    def fact_names(self, time: int) -> Iterable[str]:
+        return self._names
+
+    def timeline(self, name: str, coin: str, since: int, until: int) -> Timeline | None:
+        return self._timelines.get((name, coin))
+
+    def calendar(self) -> Sequence[CalendarEntry]:
+        return self._calendar
+
+    def headlines(self, since: int, until: int) -> Sequence[Headline]:
+        first, last = (bisect_right(self._first_seen, time) for time in (since, until))
+        return self._headlines[first:last]
