@@ -42,6 +42,10 @@ feed:
   port: 8720
   # delay: 48h           # unset, live records wait for the longest holding time, and others not at all
 
+# stamps:                # proof of when each record was written: see docs/public-log.md
+#   url: https://freetsa.org/tsr
+#   root: freetsa.pem    # the authority's root certificate, saved in this folder
+
 # mqtt:
 #   host: broker.example.org
 #   username: kestrel

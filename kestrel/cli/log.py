@@ -11,12 +11,14 @@ from kestrel.cli.common import CHECK_FAILED, HomeOption, JsonOption, print_json
 from kestrel.cli.feed import LogOption, warn
 from kestrel.domain.errors import InputError
 from kestrel.domain.text import counted
+from kestrel.domain.times import DAY, HOUR, MINUTE, SECOND
 
 if TYPE_CHECKING:
     from kestrel.publiclog.verify import Verification
 
 commands = typer.Typer(help="Verify a public log, or export it as a static site.")
 
+_MOST_LISTED = 10
 _SIGNATURES = {
     "pinned": "Every record is signed by the pinned key.",
     "unpinned": "Every record is signed by the key that came with the log.",
@@ -41,18 +43,34 @@ def verify(
         str | None,
         typer.Option(metavar="SEQ:HASH", help="A record that you saw earlier: it must be there."),
     ] = None,
+    stamp_root: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="The root certificate of the time stamps' authority."),
+    ] = None,
+    each: Annotated[
+        bool, typer.Option("--each", help="List how soon each record was stamped.")
+    ] = False,
     home: HomeOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Name the first record that was changed, dropped, added or moved."""
     from kestrel.config.home import Home
-    from kestrel.publiclog.verify import verify_log
+    from kestrel.publiclog.stamps import roots_file
+    from kestrel.publiclog.verify import has_stamps, verify_log
 
-    result = verify_log(source or Home.find(home).public_log, key, head)
+    own = Home.find(home).public_log
+    if not source and not stamp_root and roots_file(own).exists():
+        stamp_root = roots_file(own)
+    if each and not stamp_root:
+        raise InputError("--each lists time stamps: give --stamp-root too")
+    result = verify_log(source or own, key, head, stamp_root)
     if as_json:
         print_json({"ok": result.ok, **asdict(result)})
     else:
-        print(_report(result, pinned_head=head is not None))
+        stamps = _stamp_report(result, each)
+        if result.ok and not stamp_root and has_stamps(source or own):
+            stamps = ["Its time stamps were NOT checked: give --stamp-root."]
+        print(_report(result, head is not None, stamps))
     if not result.ok:
         raise typer.Exit(CHECK_FAILED)
 
@@ -84,9 +102,10 @@ def export(
         print("Later records are held back by feed.delay.")
 
 
-def _report(result: "Verification", pinned_head: bool) -> str:
+def _report(result: "Verification", pinned_head: bool, stamps: list[str]) -> str:
     if fault := result.fault:
-        where = f"line {fault.line}" if fault.line else "the end"
+        elsewhere = "a time stamp" if fault.kind == "stamp" else "the end"
+        where = f"line {fault.line}" if fault.line else elsewhere
         return f"FAILED at {where}: {fault.message}."
     if not result.records:
         return "OK, but the log is empty."
@@ -96,7 +115,41 @@ def _report(result: "Verification", pinned_head: bool) -> str:
     ]
     if pinned_head:
         lines.append("The pinned head is among them.")
+    lines += stamps
     lines.append("To catch a later rewrite or a cut tail, verify next time with")
     if result.key:
         lines.append(f"  --key {result.key}")
     return "\n".join([*lines, f"  --head {result.head}"])
+
+
+def _stamp_report(result: "Verification", each: bool) -> list[str]:
+    from kestrel.publiclog.stamps import LATE
+
+    waits = result.stamped_after
+    if not waits:
+        return [] if waits is None else ["NO record has a time stamp."]
+    late = [seq for seq, wait in enumerate(waits, 1) if wait * SECOND > LATE]
+    usual = sorted(waits)[len(waits) // 2]
+    lines = [
+        f"The pinned authority stamped {counted(len(waits), 'record')}: "
+        f"the median {_wait(usual)}, the slowest {_wait(max(waits))}."
+    ]
+    if late:
+        lines.append(
+            f"LATE, and so perhaps written with hindsight: {counted(len(late), 'record')}."
+        )
+    listed = range(1, len(waits) + 1) if each else late[:_MOST_LISTED]
+    lines += [f"  record {seq}: {_wait(waits[seq - 1])}" for seq in listed]
+    if len(listed) < len(late):
+        lines.append("  ... --each lists them all.")
+    if len(waits) < result.records:
+        lines.append(f"NOT stamped, or not yet in public: from record {len(waits) + 1} on.")
+    return lines
+
+
+def _wait(seconds: int) -> str:
+    left, parts = abs(seconds) * SECOND, []
+    for unit, size in (("d", DAY), ("h", HOUR), ("min", MINUTE), ("s", SECOND)):
+        count, left = divmod(left, size)
+        parts += [f"{count} {unit}"] if count else []
+    return f"{' '.join(parts[:2]) or '0 s'} {'before' if seconds < 0 else 'after'} its time"

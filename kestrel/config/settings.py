@@ -23,7 +23,7 @@ from kestrel.domain.paper import PaperSettings
 from kestrel.exchanges.settings import ExchangeSettings
 from kestrel.lessons.settings import LessonSettings
 from kestrel.market.universe import UniverseSettings
-from kestrel.publiclog.settings import FeedSettings
+from kestrel.publiclog.settings import FeedSettings, StampSettings
 
 _FEED = "KESTREL_FEED"
 
@@ -37,6 +37,7 @@ class Settings(Section):
     advisor: AdvisorSettings = AdvisorSettings()
     lessons: LessonSettings = LessonSettings()
     feed: FeedSettings = FeedSettings()
+    stamps: StampSettings = StampSettings()
     alerts: AlertSettings = AlertSettings()
     mqtt: MqttSettings = MqttSettings()
     monitor: MonitorSettings = MonitorSettings()

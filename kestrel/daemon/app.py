@@ -23,6 +23,7 @@ from kestrel.daemon.health import HealthReporter, keep_beating, notify
 from kestrel.daemon.loop import Loop, LoopTiming
 from kestrel.daemon.mqtt import MqttLink
 from kestrel.daemon.safe_mode import run_safe_mode
+from kestrel.daemon.stamper import Stamper
 from kestrel.daemon.supervisor import Supervisor
 from kestrel.domain.errors import KestrelError
 from kestrel.engine.session import build_session
@@ -174,6 +175,9 @@ def _start_side_work(daemon: Daemon) -> None:
     if url := settings.alerts.heartbeat_url:
         beat = url.get_secret_value(), settings.alerts.heartbeat_seconds
         supervisor.keep("the heartbeat", partial(keep_beating, *beat, loop.deadlines, alerts))
+    if settings.stamps.url:
+        stamper = Stamper(settings.stamps, daemon.home, journal.database, alerts)
+        supervisor.keep("time-stamping", partial(stamper.run, pause))
     if settings.mqtt.host:
         link = MqttLink(settings, daemon.home, journal.database, alerts)
         journal.listeners.append(link)

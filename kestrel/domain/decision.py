@@ -92,6 +92,9 @@ class Decision:
     """Those of its question."""
     headlines: tuple[Headline, ...] = ()
     event: Event | None = None
+    approves: int | None = None
+    """The seq of the escalated record that the operator let go on. `setup.time` is then the moment
+    of that approval, from which the feed's delay runs."""
 
     def __post_init__(self) -> None:
         if self.facts:

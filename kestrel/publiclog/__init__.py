@@ -1,1 +1,1 @@
-"""The public decision log: its records, chain, keys, verification and delay."""
+"""The public decision log: its records, chain, keys, time stamps, verification and delay."""

@@ -49,6 +49,7 @@ class Record(BaseModel):
     lines: tuple[str, ...]
     rules_hash: str
     outcome: Outcome
+    approves: int | None = None
     prev: str
     hash: str
     sig: str | None
@@ -77,6 +78,8 @@ def public_fields(decision: Decision, seq: int, mode: str) -> dict[str, Any]:
     if advice is None or verdict is None:
         raise ValueError("only a setup that was put to the advisor is published")
     ruling = advice.ruling
+    # Left out of every other record, whose bytes are as release 0.1.0 wrote them.
+    approval = {} if decision.approves is None else {"approves": decision.approves}
     return {
         "v": VERSION,
         "seq": seq,
@@ -103,6 +106,7 @@ def public_fields(decision: Decision, seq: int, mode: str) -> dict[str, Any]:
         "lines": list(verdict.lines),
         "rules_hash": decision.rules_hash,
         "outcome": decision.outcome.value,
+        **approval,
     }
 
 

@@ -1,8 +1,10 @@
-"""The `feed` block of config/kestrel.yaml."""
+"""The `feed` and `stamps` blocks of config/kestrel.yaml."""
 
-from typing import Any
+from pathlib import Path
+from typing import Any, Self
+from urllib.parse import urlsplit
 
-from pydantic import Field, field_validator
+from pydantic import Field, field_validator, model_validator
 
 from kestrel.domain.errors import InputError
 from kestrel.domain.fields import Section
@@ -41,3 +43,27 @@ class FeedSettings(Section):
         if url is not None and not url.startswith(("http://", "https://")):
             raise ValueError("write the whole address, such as https://example.org/kestrel/")
         return url and url.rstrip("/") + "/"
+
+
+class StampSettings(Section):
+    url: str | None = None
+    """An RFC 3161 authority that time-stamps the public log. Unset, nothing is stamped."""
+    root: Path | None = None
+    """That authority's root certificate, PEM or DER. A relative path starts from config/."""
+    pause_seconds: float = Field(default=15, gt=0, le=3600)
+    """The least time between two requests. Free authorities ask for up to 15 seconds."""
+
+    @field_validator("url")
+    @classmethod
+    def _an_open_address(cls, url: str | None) -> str | None:
+        if url is not None and not url.startswith(("http://", "https://")):
+            raise ValueError("write the whole address, such as https://freetsa.org/tsr")
+        if url and "@" in urlsplit(url).netloc:
+            raise ValueError("this setting is not kept secret: use an authority with no password")
+        return url
+
+    @model_validator(mode="after")
+    def _has_a_root(self) -> Self:
+        if self.url and not self.root:
+            raise ValueError("set stamps.root too: the file with this authority's root certificate")
+        return self

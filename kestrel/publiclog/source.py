@@ -1,4 +1,4 @@
-"""Opens a public log and its key, from a file or over HTTP, however the copy was saved."""
+"""Opens a public log, its key and its stamps, from a file or over HTTP, however saved."""
 
 import gzip
 import io
@@ -7,7 +7,7 @@ import zlib
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from urllib.parse import urljoin, urlsplit
 
 from kestrel.domain.errors import InputError
@@ -15,7 +15,10 @@ from kestrel.domain.text import one_line
 from kestrel.publiclog.chain import MAX_LINE
 from kestrel.system.text import decode
 
-LOG_NAME, KEY_NAME = "decisions.jsonl", "decisions.pub"
+if TYPE_CHECKING:
+    import httpx
+
+LOG_NAME, KEY_NAME, STAMPS_NAME = "decisions.jsonl", "decisions.pub", "decisions.stamps"
 
 Opened = tuple[Iterator[str], str | None]
 """A log's lines, and the key that was found beside it."""
@@ -26,9 +29,30 @@ _ENCODINGS = ("utf_8", "utf_16", "latin_1")
 
 
 def open_log(source: str | Path, with_key: bool) -> AbstractContextManager[Opened]:
-    if isinstance(source, str) and source.lower().startswith(("http://", "https://")):
-        return _download(source, with_key)
-    return _open_file(Path(source).expanduser(), with_key)
+    if _is_address(source):
+        return _download(str(source), with_key)
+    return _open_file(_log_file(source), with_key)
+
+
+@contextmanager
+def open_stamps(source: str | Path) -> Iterator[Iterator[str]]:
+    """The lines of the stamps beside a log: none, where it has no such file."""
+    if _is_address(source):
+        with _client(str(source)) as client:
+            url = urljoin(_log_address(str(source)), STAMPS_NAME)
+            with client.stream("GET", url) as reply:
+                # Some static hosts answer 403 for a file that is not there.
+                absent = reply.status_code in (403, 404)
+                chunks = iter(()) if absent else reply.raise_for_status().iter_bytes(_CHUNK)
+                yield _text_lines(chunks, url)
+        return
+    log = _log_file(source)
+    places = (log.with_suffix(".stamps"), log.with_name(STAMPS_NAME))
+    if path := next((path for path in places if path.exists()), None):
+        with _open_file(path, with_key=False) as (lines, _):
+            yield lines
+    else:
+        yield iter(())
 
 
 def read_key(key: str | Path) -> str:
@@ -44,10 +68,19 @@ def read_key(key: str | Path) -> str:
         ) from None
 
 
+def _is_address(source: str | Path) -> bool:
+    return isinstance(source, str) and source.lower().startswith(("http://", "https://"))
+
+
+def _log_file(source: str | Path) -> Path:
+    path = Path(source).expanduser()
+    if not path.is_dir():
+        return path
+    return path / LOG_NAME if (path / LOG_NAME).exists() else path / "logs" / LOG_NAME
+
+
 @contextmanager
 def _open_file(path: Path, with_key: bool) -> Iterator[Opened]:
-    if path.is_dir():
-        path = path / LOG_NAME if (path / LOG_NAME).exists() else path / "logs" / LOG_NAME
     keys = (path.with_suffix(".pub"), path.with_name(KEY_NAME)) if with_key else ()
     key = next((read_key(beside) for beside in keys if beside.exists()), None)
     try:
@@ -62,23 +95,28 @@ def _open_file(path: Path, with_key: bool) -> Iterator[Opened]:
 
 @contextmanager
 def _download(address: str, with_key: bool) -> Iterator[Opened]:
+    with _client(address) as client:
+        url, key = _log_address(address), None
+        if with_key:
+            with client.stream("GET", urljoin(url, KEY_NAME)) as reply:
+                if reply.status_code != 404:
+                    start = next(reply.raise_for_status().iter_bytes(_CHUNK), b"")
+                    key = _key_in(start, reply.url)
+        with client.stream("GET", url) as reply:
+            yield _text_lines(reply.raise_for_status().iter_bytes(_CHUNK), url), key
+
+
+@contextmanager
+def _client(address: str) -> Iterator["httpx.Client"]:
     import httpx
 
     try:
-        url, key = _log_address(address), None
         with httpx.Client(follow_redirects=True, timeout=30) as client:
-            if with_key:
-                with client.stream("GET", urljoin(url, KEY_NAME)) as reply:
-                    if reply.status_code != httpx.codes.NOT_FOUND:
-                        start = next(reply.raise_for_status().iter_bytes(_CHUNK), b"")
-                        key = _key_in(start, reply.url)
-            with client.stream("GET", url) as reply:
-                yield _text_lines(reply.raise_for_status().iter_bytes(_CHUNK), url), key
+            yield client
     except httpx.HTTPStatusError as error:
-        raise InputError(
-            f"{error.request.url} answered {error.response.status_code}: "
-            "give the address of a feed's front page"
-        ) from None
+        reply = error.response
+        fix = "try again later" if reply.is_server_error else "give a feed's front page"
+        raise InputError(f"{error.request.url} answered {reply.status_code}: {fix}") from None
     except (httpx.HTTPError, httpx.InvalidURL, ValueError) as error:
         raise InputError(f"cannot read {address}: {one_line(str(error) or repr(error))}") from None
 
@@ -88,7 +126,7 @@ def _log_address(address: str) -> str:
     parts = urlsplit(address)
     path = parts.path
     if not path.endswith(".jsonl"):
-        page = r"/(d/[0-9]+(\.html)?|(list/)?[^/]*\.(html|atom|json))?$"
+        page = r"/(d/[0-9]+(\.[a-z.]+)?|(list/)?[^/]*\.(html|atom|json))?$"
         path = f"{re.sub(page, '', path)}/{LOG_NAME}"
     return parts._replace(path=path, query="", fragment="").geturl()
 

@@ -1,18 +1,31 @@
 """Checks a public log as a stream, and names the first record that is not as it was written."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
+from cryptography.x509 import Certificate
+
 from kestrel.domain.errors import InputError
+from kestrel.domain.times import SECOND, parse_time
 from kestrel.publiclog.chain import GENESIS, parse_line, record_hash
 from kestrel.publiclog.keys import is_signed_by
 from kestrel.publiclog.record import VERSION
-from kestrel.publiclog.source import open_log, read_key
+from kestrel.publiclog.source import open_log, open_stamps, read_key
+from kestrel.publiclog.stamps import (
+    StampError,
+    check_stamp,
+    parse_stamp,
+    read_roots,
+    stamped_message,
+)
 
-Kind = Literal["changed", "dropped", "added", "moved", "torn", "signature", "cut", "rewritten"]
+Kind = Literal[
+    "changed", "dropped", "added", "moved", "torn", "signature", "cut", "rewritten", "stamp"
+]
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,6 +48,9 @@ class Verification:
     signatures: Literal["pinned", "unpinned", "unchecked", "unsigned"]
     """Whether the key was given, came with the log, was not found, or is not needed (a replay)."""
     fault: Fault | None
+    stamped_after: tuple[int, ...] | None = None
+    """For records 1, 2, 3 ... as far as stamps reach, the seconds from its `time` to its first
+    stamp. None unless a root was pinned."""
 
     @property
     def ok(self) -> bool:
@@ -49,18 +65,26 @@ class _Line:
 
 
 def verify_log(
-    source: str | Path, key: str | Path | None = None, head: str | None = None
+    source: str | Path,
+    key: str | Path | None = None,
+    head: str | None = None,
+    stamp_root: str | Path | None = None,
 ) -> Verification:
     """Check a log file, a folder that holds one, or the address of a feed or an export.
 
     `key` pins the public key, as hex or as a file; otherwise the one beside the log is used.
-    `head` pins a record seen earlier, as SEQ:HASH or HASH. Raises InputError if the log cannot be
-    read; a log that fails the check comes back with a `fault`.
+    `head` pins a record seen earlier, as SEQ:HASH or HASH. `stamp_root` pins the file with a
+    time-stamping authority's root certificate; without it, stamps are not looked at. Raises
+    InputError if the log cannot be read; a log that fails the check comes back with a `fault`.
     """
     pin, pinned_key = _read_pin(head), None if key is None else read_key(key)
-    with open_log(source, with_key=pinned_key is None) as (texts, key_beside):
-        chain = _Chain(pinned_key or key_beside)
-        fault = _first_fault(chain, _lines(texts), pin)
+    roots = [] if stamp_root is None else read_roots(Path(stamp_root))
+    with ExitStack() as opened:
+        # The stamps first: in a log that is growing, none of them is then ahead of the records.
+        stamp_lines = opened.enter_context(open_stamps(source)) if roots else iter(())
+        texts, key_beside = opened.enter_context(open_log(source, with_key=pinned_key is None))
+        chain, stamps = _Chain(pinned_key or key_beside), _Stamps(stamp_lines, roots)
+        fault = _first_fault(chain, _lines(texts), pin, stamps)
     keyless: Literal["unchecked", "unsigned"] = "unchecked" if chain.signed else "unsigned"
     return Verification(
         chain.seq,
@@ -68,7 +92,16 @@ def verify_log(
         chain.key,
         "pinned" if pinned_key else "unpinned" if key_beside else keyless,
         fault,
+        tuple(stamps.waits) if roots else None,
     )
+
+
+def has_stamps(source: str | Path) -> bool:
+    try:
+        with open_stamps(source) as lines:
+            return any(line.strip() for line in lines)
+    except InputError:
+        return False
 
 
 def record_flaw(record: dict[str, Any], key: str | None) -> tuple[Kind, str] | None:
@@ -104,8 +137,68 @@ class _Chain:
         return record_flaw(record, self.key) is None
 
 
+class _Stamps:
+    """Checks each stamp when the chain reaches its head."""
+
+    def __init__(self, lines: Iterator[str], roots: Sequence[Certificate]) -> None:
+        self.waits: list[int] = []
+        self._times: list[int] = []
+        self._lines, self._roots = (line for line in lines if line.strip()), roots
+        self._advance()
+
+    def reach(self, record: dict[str, Any], line: int) -> Fault | None:
+        if self._next is None:
+            return None
+        self._times.append(parse_time(str(record.get("time"))))
+        if self._next.seq > record["seq"]:
+            return None
+        seq, stamp = record["seq"], self._next
+        if stamp.seq < seq:
+            return Fault("stamp", stamp.seq, None, f"the stamp of record {stamp.seq} is misplaced")
+        time = self._attested()
+        if isinstance(time, Fault):
+            return time
+        if stamp.hash != record["hash"]:
+            what = "is not the one that was stamped: it or an earlier one was rewritten"
+            return Fault("rewritten", seq, line, f"record {seq} {what}")
+        self.waits += [(time - decided) // SECOND for decided in self._times]
+        self._times.clear()
+        self._advance()
+        return None
+
+    def left_over(self, records: int) -> Fault | None:
+        if self._garbled:
+            seq = len(self.waits) + 1
+            return Fault("stamp", seq, None, f"the stamp that covers record {seq} is unreadable")
+        if self._next is None:
+            return None
+        seq = self._next.seq
+        if seq <= records:
+            return Fault("stamp", seq, None, f"the stamp of record {seq} is misplaced")
+        if isinstance(fault := self._attested(), Fault):
+            return fault
+        message = f"record {records + 1} was dropped: the log ends short of the stamped {seq}"
+        return Fault("cut", records + 1, None, message)
+
+    def _attested(self) -> int | Fault:
+        stamp = self._next
+        assert stamp is not None
+        message = stamped_message(stamp.seq, stamp.hash)
+        try:
+            return check_stamp(stamp.reply, message, self._roots).time
+        except StampError as error:
+            what = f"is forged, or is not from the pinned authority ({error})"
+            return Fault("stamp", stamp.seq, None, f"the stamp of record {stamp.seq} {what}")
+
+    def _advance(self) -> None:
+        line = next(self._lines, "")
+        self._next = parse_stamp(line) if line else None
+        # A last line without its end is still being written.
+        self._garbled = self._next is None and (line.endswith("\n") or any(self._lines))
+
+
 def _first_fault(
-    chain: _Chain, lines: Iterator[_Line], pin: tuple[int | None, str] | None
+    chain: _Chain, lines: Iterator[_Line], pin: tuple[int | None, str] | None, stamps: _Stamps
 ) -> Fault | None:
     for line in lines:
         record = line.record
@@ -118,10 +211,12 @@ def _first_fault(
         elif pin and pin[0] == record["seq"]:
             message = f"record {pin[0]} is not the pinned one: it or an earlier one was rewritten"
             return Fault("rewritten", record["seq"], line.number, message)
+        if fault := stamps.reach(record, line.number):
+            return fault
         chain.seq, chain.hash = record["seq"], record["hash"]
         chain.signed |= record["sig"] is not None
     if pin is None:
-        return None
+        return stamps.left_over(chain.seq)
     if pin[0] is None:
         message = f"none of the {chain.seq} records has the pinned hash: it was cut or rewritten"
     else:
@@ -153,10 +248,11 @@ def _diagnose(chain: _Chain, line: _Line, rest: Iterator[_Line]) -> Fault:
         return fault("changed", "was changed: its line is not a record")
     if flaw:
         return fault(*flaw)
-    if chain.key or not chain.seq:
-        return fault("changed", "was changed: it does not link to the record before it")
-    # With no signature to go by, the usual cause is an edit whose hash was made anew.
-    return fault("changed", f"was changed, or else record {seq}, which no longer links", chain.seq)
+    if not chain.seq:
+        return fault("changed", "was changed: it does not link to the start of a log")
+    # Both are sound by themselves. The usual cause is an edit whose hash was made anew.
+    what = "was rewritten and signed again" if chain.key else "was changed"
+    return fault("changed", f"{what}, or else record {seq}, which no longer links", chain.seq)
 
 
 def _lines(texts: Iterable[str]) -> Iterator[_Line]:

@@ -45,7 +45,7 @@ def test_what_is_written_is_what_is_read_and_a_later_key_is_ignored(tmp_path):
 
     read = Record.model_validate_json(json.dumps(written | {"later": 1}))
 
-    assert list(read.model_dump(mode="json").items()) == list(written.items())
+    assert list(read.model_dump(mode="json", exclude_unset=True).items()) == list(written.items())
 
 
 def test_a_setup_that_was_never_put_to_the_advisor_has_no_record():

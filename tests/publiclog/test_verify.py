@@ -2,14 +2,23 @@ import gzip
 import hashlib
 import json
 import socket
+from dataclasses import replace
 
 import pytest
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 
-from kestrel.publiclog.chain import GENESIS, seal
 from kestrel.publiclog.verify import verify_log
 from tests.support.command import kestrel
-from tests.support.records import HOSTILE, Log, a_decision, varied
+from tests.support.records import (
+    HOSTILE,
+    TAMPERING,
+    Log,
+    a_decision,
+    edited,
+    forged,
+    resealed,
+    varied,
+)
 
 DECISIONS = varied(6)
 
@@ -17,43 +26,6 @@ DECISIONS = varied(6)
 @pytest.fixture
 def log(tmp_path):
     return Log(tmp_path, DECISIONS)
-
-
-def edited(line, **changes):
-    return json.dumps(json.loads(line) | changes).encode() + b"\n"
-
-
-def resealed(records, prev=GENESIS, sign=None, **changes):
-    """As a forger would, who knows the format."""
-    for record in records:
-        fields = {key: value for key, value in record.items() if key not in ("hash", "sig")}
-        prev, line = seal(fields | changes, prev, sign or (lambda _, sig=record["sig"]: sig))
-        yield f"{line}\n".encode()
-
-
-def forged(line):
-    record = json.loads(line)
-    return next(resealed([record], record["prev"], reason="Forged."))
-
-
-TAMPERING = {
-    "an edit": (lambda x: [*x[:2], edited(x[2], score=99), *x[3:]], "changed", 3),
-    "an edit of the last": (lambda x: [*x[:5], edited(x[5], score=99)], "changed", 6),
-    "an edit of seq": (lambda x: [*x[:2], edited(x[2], seq=5), *x[3:]], "changed", 3),
-    "an edit of v": (lambda x: [*x[:2], edited(x[2], v=2), *x[3:]], "changed", 3),
-    "a new key": (lambda x: [x[0], edited(x[1], profit=1), *x[2:]], "changed", 2),
-    "a repeated key": (lambda x: [x[0], b'{"score":1,' + x[1][1:], *x[2:]], "changed", 2),
-    "NaN": (lambda x: [x[0], edited(x[1], score=float("nan")), *x[2:]], "changed", 2),
-    "a bad byte": (lambda x: [x[0].replace(b"late", b"l\xffte"), *x[1:]], "changed", 1),
-    "deep nesting": (lambda x: [x[0], b"[" * 300_000 + b"\n", *x[2:]], "changed", 2),
-    "the first dropped": (lambda x: x[1:], "dropped", 1),
-    "two dropped": (lambda x: [*x[:2], *x[4:]], "dropped", 3),
-    "a swap": (lambda x: [x[0], x[2], x[1], *x[3:]], "moved", 2),
-    "a move to the end": (lambda x: [x[0], *x[2:], x[1]], "moved", 2),
-    "a repeat": (lambda x: [*x[:4], x[1], *x[4:]], "added", 2),
-    "junk between": (lambda x: [*x[:3], b"hello\n", *x[3:]], "added", 4),
-    "a torn end": (lambda x: [*x[:5], x[5][:200]], "torn", 6),
-}
 
 
 @pytest.mark.parametrize("mode", ["paper", "replay"])
@@ -96,6 +68,17 @@ def test_a_signed_log_cannot_be_passed_off_as_a_replay_to_one_who_has_the_key(lo
     log.write(list(resealed(log.records, sign=lambda _: None, mode="replay")))
 
     assert verify_log(log.path).fault.kind == "signature"
+
+
+@pytest.mark.parametrize("damage", ["dropped", "signed again"])
+def test_a_fault_is_named_at_its_own_record_and_not_the_next(log, damage):
+    lines, record = log.lines, log.records[2]
+    again = resealed([record], record["prev"], log.sign, reason="Hindsight.")
+    log.write([*lines[:2], *(again if damage == "signed again" else ()), *lines[3:]])
+
+    fault = verify_log(log.path).fault
+
+    assert (fault.seq, damage in fault.message) == (3, True)
 
 
 def test_a_pinned_key_catches_a_log_made_anew_with_another(log, tmp_path):
@@ -214,6 +197,8 @@ def by_the_manual(lines, key):
 
 def test_the_manual_is_enough_to_write_a_verifier(log):
     log.add(a_decision(HOSTILE), a_decision("🦅 \x7f\t\\ / é"))
+    log.add(replace(a_decision(), approves=2))
 
+    assert ["approves" in record for record in log.records] == [False] * 8 + [True]
     assert by_the_manual(log.lines, log.key) == log.head
     assert by_the_manual([*log.lines[:2], edited(log.lines[2], score=1)], log.key) == 3

@@ -100,6 +100,43 @@ class Log:
             yield client
 
 
+def edited(line, **changes):
+    return json.dumps(json.loads(line) | changes).encode() + b"\n"
+
+
+def resealed(records, prev=GENESIS, sign=None, **changes):
+    """As a forger would, who knows the format."""
+    for record in records:
+        fields = {key: value for key, value in record.items() if key not in ("hash", "sig")}
+        prev, line = seal(fields | changes, prev, sign or (lambda _, sig=record["sig"]: sig))
+        yield f"{line}\n".encode()
+
+
+def forged(line):
+    record = json.loads(line)
+    return next(resealed([record], record["prev"], reason="Forged."))
+
+
+TAMPERING = {
+    "an edit": (lambda x: [*x[:2], edited(x[2], score=99), *x[3:]], "changed", 3),
+    "an edit of the last": (lambda x: [*x[:5], edited(x[5], score=99)], "changed", 6),
+    "an edit of seq": (lambda x: [*x[:2], edited(x[2], seq=5), *x[3:]], "changed", 3),
+    "an edit of v": (lambda x: [*x[:2], edited(x[2], v=2), *x[3:]], "changed", 3),
+    "a new key": (lambda x: [x[0], edited(x[1], profit=1), *x[2:]], "changed", 2),
+    "a repeated key": (lambda x: [x[0], b'{"score":1,' + x[1][1:], *x[2:]], "changed", 2),
+    "NaN": (lambda x: [x[0], edited(x[1], score=float("nan")), *x[2:]], "changed", 2),
+    "a bad byte": (lambda x: [x[0].replace(b"late", b"l\xffte"), *x[1:]], "changed", 1),
+    "deep nesting": (lambda x: [x[0], b"[" * 300_000 + b"\n", *x[2:]], "changed", 2),
+    "the first dropped": (lambda x: x[1:], "dropped", 1),
+    "two dropped": (lambda x: [*x[:2], *x[4:]], "dropped", 3),
+    "a swap": (lambda x: [x[0], x[2], x[1], *x[3:]], "moved", 2),
+    "a move to the end": (lambda x: [x[0], *x[2:], x[1]], "moved", 2),
+    "a repeat": (lambda x: [*x[:4], x[1], *x[4:]], "added", 2),
+    "junk between": (lambda x: [*x[:3], b"hello\n", *x[3:]], "added", 4),
+    "a torn end": (lambda x: [*x[:5], x[5][:200]], "torn", 6),
+}
+
+
 def events(reply):
     """The id and the record of each server-sent event."""
     fields = {}
