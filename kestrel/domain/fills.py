@@ -3,7 +3,7 @@
 Where candles cannot tell, the worse case is taken.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from kestrel.domain.market import Candles, History
 from kestrel.domain.setup import Side
@@ -19,6 +19,21 @@ class Touch:
     time: int
     price: float
     exit: Exit
+
+
+def entered_at(history: History, time: int, price: float) -> History:
+    """The candle in which `time` falls becomes a straight line from `price` to its close.
+
+    Its high and low may have come before the entry. Only its close is sure to have come after.
+    """
+    candles = history.candles
+    row = candles.closed_by(time)
+    if row == len(candles) or candles.time.item(row) >= time:
+        return history
+    opens, highs, lows = candles.open.copy(), candles.high.copy(), candles.low.copy()
+    opens[row] = price
+    lows[row], highs[row] = sorted((price, candles.close.item(row)))
+    return replace(history, candles=replace(candles, open=opens, high=highs, low=lows))
 
 
 def first_exit(

@@ -16,7 +16,7 @@ class Result:
     known: int
     """The close at which Kestrel found out: later than `ended` only after an outage."""
     exit: Exit
-    """STOP, TARGET, TIME, or END_OF_DATA where the candles ran out first."""
+    """STOP, TARGET, TIME, SIGNAL, or END_OF_DATA where the candles ran out first."""
     r: float
     """Net of fees, slippage and funding."""
     cost_r: float
@@ -49,3 +49,5 @@ class PendingResult:
     decision: Decision
     seq: int | None
     close_by: int
+    closed_by_signal: bool = False
+    """Then `close_by` is when its strategy closed it, and not its time limit."""

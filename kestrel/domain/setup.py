@@ -50,7 +50,7 @@ class Facts:
 
 @dataclass(frozen=True, slots=True)
 class Setup:
-    """A trade that the scanner proposes at the candle close `time`."""
+    """A trade that is proposed at `time`: a candle's close, unless it is a live signal's."""
 
     time: int
     symbol: str
@@ -63,6 +63,8 @@ class Setup:
     score: int
     parts: Mapping[str, int]
     facts: Facts
+    strategy: str | None = None
+    """The outside strategy whose signal it was."""
 
     @property
     def id(self) -> str:

@@ -45,6 +45,8 @@ class Exit(StrEnum):
     TIME = "time"
     OPERATOR = "operator"
     """Closed by `kestrel close` or `kestrel halt --flatten`."""
+    SIGNAL = "signal"
+    """Closed by the outside strategy that opened it."""
     UNPROTECTED = "unprotected"
     """Closed because no stop could be kept on the exchange."""
     OUTSIDE = "outside"

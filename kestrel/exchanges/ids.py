@@ -23,6 +23,7 @@ _CLOSES = {
     Exit.TARGET: "g",
     Exit.TIME: "m",
     Exit.OPERATOR: "o",
+    Exit.SIGNAL: "n",
     Exit.UNPROTECTED: "u",
     Exit.OUTSIDE: "x",
     Exit.LIQUIDATION: "l",

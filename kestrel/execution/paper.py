@@ -4,7 +4,7 @@ from dataclasses import replace
 from decimal import Decimal
 
 from kestrel.domain.errors import ExchangeError
-from kestrel.domain.fills import first_exit, funding_per_coin
+from kestrel.domain.fills import entered_at, first_exit, funding_per_coin
 from kestrel.domain.market import History, to_decimal
 from kestrel.domain.paper import PaperSettings
 from kestrel.domain.ports import Clock, KillSwitch, Market, TradeStore
@@ -51,12 +51,13 @@ class PaperBroker:
             return self._save(trade.rejected(f"not sent: {plan.symbol} already has a position"))
         if reason := self._switch.reason():
             return self._save(trade.rejected(f"halted: {reason}"))
+        now, between_closes = self._clock.now(), trade.decided % self._market.timeframe
         opened = replace(
             self._priced(trade, plan.price),
             state=TradeState.OPEN,
             quantity=plan.quantity,
-            opened=self._clock.now(),
-            followed=trade.decided,
+            opened=now,
+            followed=max(now, trade.decided) if between_closes else trade.decided,
         )
         return self._save(opened)
 
@@ -69,12 +70,14 @@ class PaperBroker:
                 self._exit(trade, self._mark(trade), now, Exit.END_OF_DATA)
 
     async def close(self, symbol: str, why: Exit) -> None:
+        meant = self._open.get(symbol)
         try:
             quote = await self._market.quote(symbol)
         except ExchangeError:
             quote = None
         await self.reconcile()
-        if trade := self._open.get(symbol):
+        # Another may have taken its place while the quote was fetched.
+        if (trade := self._open.get(symbol)) and meant and trade.decision_id == meant.decision_id:
             price = quote.mark if quote else self._mark(trade)
             self._exit(trade, price, self._clock.now(), why)
 
@@ -93,6 +96,7 @@ class PaperBroker:
         rows = range(candles.closed_by(since), candles.closed_by(now))
         if not rows:
             return trade
+        candles = entered_at(history, since, float(trade.entry_price)).candles
         before = trade
         if since == trade.decided and self._terms.fills == "next_open":
             # Priced only now, so that no decision of the entry's own cycle can see the next open.
@@ -136,6 +140,8 @@ class PaperBroker:
         history = self._market.history(trade.plan.symbol)
         closed = history.candles.closed_by(self._clock.now()) if history else 0
         if history is None or not closed:
+            return trade.entry_price
+        if history.candles.time.item(closed - 1) + history.candles.timeframe < trade.decided:
             return trade.entry_price
         return to_decimal(history.candles.close.item(closed - 1))
 

@@ -18,7 +18,8 @@ class ResultStore:
         self._number: int = database.read(select(func.max(ResultRow.number)))[0][0] or 0
 
     def pending_results(self) -> list[PendingResult]:
-        rows = select(col(DecisionRow.body), DecisionRow.seq, PendingResultRow.close_by).where(
+        end = PendingResultRow.close_by, col(PendingResultRow.closed_by_signal).is_(True)
+        rows = select(col(DecisionRow.body), DecisionRow.seq, *end).where(
             col(PendingResultRow.done).is_(False), PendingResultRow.decision_id == DecisionRow.id
         )
         return [PendingResult(*row) for row in self._database.read(rows)]
@@ -39,9 +40,8 @@ class ResultStore:
 
     def _stage(self, pending: PendingResult, done: bool) -> None:
         key = pending.decision.id
-        self._database.stage(
-            PendingResultRow, key, decision_id=key, close_by=pending.close_by, done=done
-        )
+        end = {"close_by": pending.close_by, "closed_by_signal": pending.closed_by_signal}
+        self._database.stage(PendingResultRow, key, decision_id=key, done=done, **end)
 
 
 def results_after(database: Database, number: int, count: int) -> list[DecisionResult]:

@@ -4,7 +4,7 @@ from functools import cache
 from typing import Any
 
 from pydantic import TypeAdapter
-from sqlalchemy import Column, Dialect, Text, TypeDecorator
+from sqlalchemy import Column, Dialect, Index, Text, TypeDecorator
 from sqlmodel import Field, SQLModel
 
 from kestrel.domain.context import Note
@@ -13,6 +13,7 @@ from kestrel.domain.engine_state import EngineState, Performance
 from kestrel.domain.lesson import Lesson, LessonAudit, Retirement, Study
 from kestrel.domain.result import Result
 from kestrel.domain.ruling import Usage
+from kestrel.domain.signal import Receipt
 from kestrel.domain.trade import Tally, Trade
 
 
@@ -106,6 +107,24 @@ class NoteRow(SQLModel, table=True):
     body: Note = Field(sa_column=body(Note))
 
 
+class SignalRow(SQLModel, table=True):
+    """The columns that may be null are so for a message that was refused as it arrived."""
+
+    __tablename__ = "signal"
+    __table_args__ = (
+        Index("ix_signal_strategy_symbol", "strategy", "symbol"),
+        Index("ix_signal_strategy_received", "strategy", "received"),
+    )
+    number: int = Field(primary_key=True)
+    received: int
+    status: str = Field(index=True)
+    strategy: str | None
+    symbol: str | None
+    action: str | None
+    identity: str | None = Field(index=True)
+    body: Receipt = Field(sa_column=body(Receipt))
+
+
 class SpendingRow(SQLModel, table=True):
     """One UTC day's calls to models, by every process of the home."""
 
@@ -157,6 +176,7 @@ class PendingResultRow(SQLModel, table=True):
     decision_id: str = Field(primary_key=True)
     close_by: int
     done: bool = Field(index=True)
+    closed_by_signal: bool | None = None
 
 
 class ResultRow(SQLModel, table=True):

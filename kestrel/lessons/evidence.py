@@ -13,7 +13,11 @@ from kestrel.domain.ruling import Advice, Outcome, Ruling
 from kestrel.domain.times import HOUR
 from kestrel.domain.trade import Exit
 
-_ENDS = {Exit.STOP: "hit its stop", Exit.TARGET: "reached its target"}
+_ENDS = {
+    Exit.STOP: "hit its stop",
+    Exit.TARGET: "reached its target",
+    Exit.SIGNAL: "was closed by its strategy",
+}
 
 
 @dataclass(frozen=True, slots=True)

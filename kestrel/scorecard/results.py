@@ -6,17 +6,17 @@ future, so an end may be found early. It is held back until its close.
 
 import heapq
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from typing import Protocol
 
 from kestrel.domain.decision import Decision
-from kestrel.domain.fills import Touch, first_exit, funding_per_coin
+from kestrel.domain.fills import Touch, entered_at, first_exit, funding_per_coin
 from kestrel.domain.market import Candles, History
 from kestrel.domain.paper import PaperSettings
 from kestrel.domain.ports import Market
 from kestrel.domain.result import DecisionResult, PendingResult, Result
-from kestrel.domain.setup import Side
+from kestrel.domain.setup import Setup, Side
 from kestrel.domain.times import DAY
 from kestrel.domain.trade import Exit
 
@@ -101,7 +101,10 @@ def _rows(pending: PendingResult, candles: Candles, until: int) -> range:
 
 def _touch(pending: PendingResult, candles: Candles, rows: range, stop: float) -> Touch | None:
     setup = pending.decision.setup
-    return first_exit(candles, rows, setup.side, stop, float(setup.target), pending.close_by)
+    touch = first_exit(candles, rows, setup.side, stop, float(setup.target), pending.close_by)
+    if touch and touch.exit is Exit.TIME and pending.closed_by_signal:
+        return replace(touch, exit=Exit.SIGNAL)
+    return touch
 
 
 def _extremes(candles: Candles, rows: range, side: Side, end: Touch) -> list[float]:
@@ -109,7 +112,7 @@ def _extremes(candles: Candles, rows: range, side: Side, end: Touch) -> list[flo
     last = rows[-1]
     prices = [end.price, candles.open.item(last)]
     at_open = end.price == prices[1] and end.price != candles.close.item(last)
-    lived_through = not at_open and end.exit in (Exit.TIME, Exit.END_OF_DATA)
+    lived_through = not at_open and end.exit in (Exit.TIME, Exit.SIGNAL, Exit.END_OF_DATA)
     if whole := range(rows[0], last + lived_through):
         span = slice(whole.start, whole.stop)
         prices += [float(candles.high[span].max()), float(candles.low[span].min())]
@@ -153,6 +156,23 @@ class Follower:
             self._store.begin(pending)
             self._add(pending)
 
+    def close_early(self, is_closed: Callable[[Setup], bool], time: int) -> None:
+        """Traded or not, a strategy's setup ends with the candle in which the strategy ends it."""
+        keys = {
+            key
+            for key, pending in self._open.items()
+            if time < pending.close_by and is_closed(pending.decision.setup)
+        }
+        for key in sorted(keys):
+            pending = self._open[key]
+            close_by = max(time, pending.decision.setup.time + 1)
+            self._open[key] = replace(pending, close_by=close_by, closed_by_signal=True)
+            self._store.begin(self._open[key])
+            self._ends.pop(key, None)
+        if keys:
+            looks = self._next_looks
+            self._next_looks = sorted((time if key in keys else at, key) for at, key in looks)
+
     def advance(self, close: int) -> list[DecisionResult]:
         """The results that the candles closed by `close` have settled."""
         ended: list[tuple[PendingResult, Touch | None]] = []
@@ -185,12 +205,17 @@ class Follower:
         self._symbols[setup.symbol] += 1
         heapq.heappush(self._next_looks, (setup.time + 1, setup.id))
 
+    def _history(self, pending: PendingResult) -> History | None:
+        setup = pending.decision.setup
+        history = self._market.history(setup.symbol)
+        return history and entered_at(history, setup.time, float(setup.entry))
+
     def _end_of(self, pending: PendingResult) -> Touch | None:
-        history = self._market.history(pending.decision.setup.symbol)
+        history = self._history(pending)
         return None if history is None else find_end(pending, history.candles)
 
     def _last_price(self, pending: PendingResult, close: int) -> Touch | None:
-        history = self._market.history(pending.decision.setup.symbol)
+        history = self._history(pending)
         return None if history is None else last_price(pending, history.candles, close)
 
     def _release(
@@ -204,7 +229,7 @@ class Follower:
             self._symbols[symbol] -= 1
             if not self._symbols[symbol]:
                 del self._symbols[symbol]
-            history = self._market.history(symbol)
+            history = self._history(pending)
             if end is None or history is None:
                 self._store.abandon(pending)
             else:

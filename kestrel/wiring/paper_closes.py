@@ -79,7 +79,9 @@ class AttentivePaperBroker:
         return await self.broker.enter(trade)
 
     async def close(self, symbol: str, why: Exit) -> None:
-        await self.broker.close(symbol, why)
+        # The last candle may hold a stop that came first, and a signal's close is tried again.
+        if why is not Exit.SIGNAL or not self.market.awaits(symbol, self.clock.now()):
+            await self.broker.close(symbol, why)
 
     async def reconcile(self) -> None:
         for request in _requests(self.home):

@@ -1,0 +1,175 @@
+"""Reads one outside signal from the fields that its sender gave, in Kestrel's words or its own.
+
+Keys that mean nothing here, such as a size, are passed over. Each failure is a SignalRefusedError.
+"""
+
+import json
+import re
+from collections.abc import Mapping
+from decimal import Decimal
+from typing import Any
+from urllib.parse import parse_qsl
+
+from kestrel.domain.errors import InputError
+from kestrel.domain.fields import plain, symbol_name
+from kestrel.domain.setup import Side
+from kestrel.domain.signal import OutsideSignal, Refusal, SignalAction, SignalRefusedError
+from kestrel.domain.text import one_line, shortened
+from kestrel.domain.times import SECOND, parse_time
+from kestrel.market.files.table import column_name
+from kestrel.scanner.strategies import strategy_name
+
+MAX_MESSAGE_BYTES = 4096
+
+_LONGEST_VALUE = 100
+_NAMES = {
+    "strategy": ("strategy",),
+    "symbol": ("symbol", "ticker", "pair"),
+    "action": ("action", "strategyorderaction"),
+    "time": ("timenow", "time", "timestamp", "datetime", "date"),
+    "stop": ("stop", "stoploss", "sl"),
+    "target": ("target", "takeprofit", "tp"),
+    "score": ("score",),
+    "id": ("id",),
+    "side": ("side", "direction"),
+    "position": ("position", "marketposition", "strategymarketposition"),
+    "previous": (
+        *("previous", "previousposition", "prevposition"),
+        *("prevmarketposition", "strategyprevmarketposition"),
+    ),
+    "final": ("final", "isfinalexit"),
+}
+"""Each field's keys as `column_name` spells them. The first that is given counts."""
+KEYS = frozenset(key for keys in _NAMES.values() for key in keys)
+
+# A plot with no value renders as NaN or null, and freqtrade spells Python's None.
+_NOTHING = ("", "nan", "null", "none", "na")
+_POSITIONS = {"long": Side.LONG, "short": Side.SHORT, "flat": None}
+_ORDERS = {"buy": Side.LONG, "sell": Side.SHORT}
+_NUMBER = re.compile(r"(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]{1,2})?")
+_EARLIEST, _LATEST = parse_time("2000-01-01"), parse_time("2200-01-01")
+
+
+def read_body(body: bytes) -> dict[str, Any]:
+    """A JSON object or a form, whatever content type it claims."""
+    if len(body) > MAX_MESSAGE_BYTES:
+        raise _malformed(f"it has {len(body):,} bytes, and {MAX_MESSAGE_BYTES:,} is the most")
+    try:
+        if re.match(rb"\w+=", body):
+            return dict(parse_qsl(body.decode().strip()))
+        fields = json.loads(body, parse_float=str, parse_int=str, parse_constant=str)
+    except (ValueError, RecursionError) as error:
+        raise _malformed(
+            f"it is not valid JSON ({error}): look for a missing quote or a trailing comma"
+        ) from None
+    if not isinstance(fields, dict):
+        raise _malformed("send one JSON object, with strategy, symbol and action")
+    return fields
+
+
+def named_fields(sent: Mapping[str, Any]) -> dict[str, str]:
+    """Under Kestrel's names, and without those that are left empty."""
+    given = {column_name(key): str(value).strip() for key, value in sent.items()}
+    fields = {}
+    for name, keys in _NAMES.items():
+        values = (given[key] for key in keys if given.get(key, "").lower() not in _NOTHING)
+        if value := next(values, None):
+            if len(value) > _LONGEST_VALUE:
+                raise _malformed(f"`{name}` is longer than {_LONGEST_VALUE} characters")
+            if "{{" in value:
+                raise _malformed(f"`{name}` is {value!r}: the sender did not fill that in")
+            fields[name] = value
+    return fields
+
+
+def read_signal(sent: Mapping[str, Any]) -> OutsideSignal:
+    fields = named_fields(sent)
+    for name in ("strategy", "symbol"):
+        if name not in fields:
+            raise _malformed(f"`{name}` is missing")
+    try:
+        strategy = strategy_name(fields["strategy"])
+        symbol = symbol_name(re.sub(r"(?i)^\w+:(?!USDT$)", "", fields["symbol"]))
+    except ValueError as error:
+        raise _malformed(str(error)) from None
+    action, closes = _intent(fields)
+    time = _time(fields["time"]) if "time" in fields else None
+    label = one_line(fields["id"]) if "id" in fields else None
+    if action is SignalAction.CLOSE:
+        return OutsideSignal(strategy, symbol, action, time, id=label, closes=closes)
+    stop, target, score = (_number(fields, key) for key in ("stop", "target", "score"))
+    if score is not None and score > 100:
+        raise _malformed(f"`score` is {fields['score']}: give one from 0 to 100")
+    points = None if score is None else int(score)
+    return OutsideSignal(strategy, symbol, action, time, stop, target, points, label)
+
+
+def _intent(fields: Mapping[str, str]) -> tuple[SignalAction, Side | None]:
+    """The action, and the side that a close names."""
+    action = fields.get("action", "").lower()
+    if fields.get("final", "").lower() == "false":
+        raise _resize()
+    if "position" in fields and action != "close":
+        return _change_of_position(fields, action)
+    if action in ("close", "flat"):
+        return SignalAction.CLOSE, _side(fields, "side") or _side(fields, "previous")
+    if action in ("long", "short"):
+        return SignalAction(action), None
+    if action in _ORDERS:
+        raise _malformed(
+            f"`{action}` may open one side or close the other: send long, short or close, "
+            'or from TradingView add "position": "{{strategy.market_position}}"'
+        )
+    found = f"{shortened(action, 30)!r}" if action else "missing"
+    raise _malformed(f"`action` is {found}: give long, short or close")
+
+
+def _change_of_position(fields: Mapping[str, str], action: str) -> tuple[SignalAction, Side | None]:
+    """TradingView's `sell` also ends a long, so the positions before and after it decide."""
+    after, before, order = _side(fields, "position"), _side(fields, "previous"), _ORDERS.get(action)
+    if after is None:
+        return SignalAction.CLOSE, before or (order and order.opposite)
+    if before is after or order is after.opposite:
+        raise _resize()
+    if action in ("long", "short") and action != after:
+        raise _malformed(f"`action` is {action} and `position` is {after}: send one of the two")
+    return SignalAction(after.value), None
+
+
+def _side(fields: Mapping[str, str], name: str) -> Side | None:
+    word = fields.get(name, "flat").lower()
+    if word not in _POSITIONS:
+        raise _malformed(f"`{name}` is {word!r}: give long, short or flat")
+    return _POSITIONS[word]
+
+
+def _number(fields: Mapping[str, str], name: str) -> Decimal | None:
+    if name not in fields:
+        return None
+    if not _NUMBER.fullmatch(fields[name]):
+        raise _malformed(f"`{name}` is {fields[name]!r}: give a plain number, such as 64250.5")
+    return plain(Decimal(fields[name]))
+
+
+def _time(text: str) -> int:
+    try:
+        if _NUMBER.fullmatch(text):
+            number = Decimal(text)
+            time = int(number if number >= _EARLIEST else number * SECOND)
+        else:
+            time = parse_time(text)
+    except (InputError, OverflowError):
+        time = 0
+    if not _EARLIEST <= time < _LATEST:
+        raise _malformed(f"`time` is {text!r}: write 2024-03-01T12:00:00Z, or Unix time")
+    return time
+
+
+def _malformed(detail: str) -> SignalRefusedError:
+    return SignalRefusedError(Refusal.MALFORMED, one_line(detail))
+
+
+def _resize() -> SignalRefusedError:
+    return SignalRefusedError(
+        Refusal.RESIZE, "it only adds to a position or trims one, and size is the rule book's"
+    )

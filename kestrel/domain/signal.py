@@ -1,0 +1,98 @@
+"""What an outside strategy says, and what became of it. Nothing here can hold a size."""
+
+from dataclasses import dataclass, replace
+from decimal import Decimal
+from enum import StrEnum
+
+from kestrel.domain.setup import Setup, Side
+
+
+class SignalAction(StrEnum):
+    LONG = "long"
+    SHORT = "short"
+    CLOSE = "close"
+
+
+@dataclass(frozen=True, slots=True)
+class OutsideSignal:
+    strategy: str
+    symbol: str
+    action: SignalAction
+    time: int | None = None
+    """When it fired, if it says."""
+    stop: Decimal | None = None
+    target: Decimal | None = None
+    score: int | None = None
+    id: str | None = None
+    closes: Side | None = None
+    """For a close that names the side which it ends."""
+
+    @property
+    def side(self) -> Side | None:
+        """The side that it enters."""
+        return None if self.action is SignalAction.CLOSE else Side(self.action.value)
+
+    def ends(self, side: Side) -> bool:
+        """An entry ends the strategy's opposite position: that is a reversal."""
+        return self.side is not side if self.side else self.closes in (None, side)
+
+    def ends_setup(self, setup: Setup) -> bool:
+        signalled = setup.side.opposite if setup.counter_signal else setup.side
+        own = (setup.strategy, setup.symbol) == (self.strategy, self.symbol)
+        return own and self.ends(signalled)
+
+
+class SignalStatus(StrEnum):
+    WAITING = "waiting"
+    DECIDED = "decided"
+    """It became a setup, which has a decision."""
+    CLOSED = "closed"
+    REFUSED = "refused"
+
+
+class Refusal(StrEnum):
+    MALFORMED = "malformed"
+    UNKNOWN_STRATEGY = "unknown_strategy"
+    REPEAT = "repeat"
+    STALE = "stale"
+    FUTURE = "future"
+    OUT_OF_ORDER = "out_of_order"
+    OVER_RATE = "over_rate"
+    RESIZE = "resize"
+    OUTSIDE_UNIVERSE = "outside_universe"
+    OUTSIDE_PERIOD = "outside_period"
+    NO_CANDLES = "no_candles"
+    BAD_STOP = "bad_stop"
+    BAD_TARGET = "bad_target"
+    SUPERSEDED = "superseded"
+    NO_POSITION = "no_position"
+
+
+class SignalRefusedError(Exception):
+    def __init__(self, reason: Refusal, detail: str) -> None:
+        super().__init__(detail)
+        self.reason = reason
+
+
+@dataclass(frozen=True, slots=True)
+class Receipt:
+    """One message, from its arrival to its end."""
+
+    number: int
+    received: int
+    source: str
+    signal: OutsideSignal | None
+    """None where the message could not be read as one."""
+    status: SignalStatus = SignalStatus.WAITING
+    reason: Refusal | None = None
+    """One that waits with a reason is a reversal that may close, but not enter."""
+    detail: str = ""
+    setups: tuple[str, ...] = ()
+    """The ids of those that it became."""
+
+    @property
+    def time(self) -> int:
+        return (self.signal and self.signal.time) or self.received
+
+    def refused(self, reason: Refusal, detail: str) -> "Receipt":
+        return replace(self, status=SignalStatus.REFUSED, reason=reason, detail=detail)
