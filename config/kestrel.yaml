@@ -34,6 +34,22 @@ advisor:
     calls: 1500
     tokens: 3000000
 
+# What the advisor reads besides candles: see docs/context.md. Each source is off until it is named.
+# These addresses are suggestions, and none has been tried. Read each provider's terms.
+# context:
+#   positioning: true    # long/short ratios, open interest and taker flow, from the exchange
+#   stablecoin_supply: https://stablecoins.llama.fi/stablecoincharts/all
+#   fear_greed: https://api.alternative.me/fng/?limit=2
+#   events: events.csv   # your own list of scheduled events: time,name
+#   news:
+#     coindesk: https://www.coindesk.com/arc/outboundfeeds/rss
+#     cointelegraph: https://cointelegraph.com/rss
+#     blockbeats: {url: "https://api.theblockbeats.news/v2/rss/newsflash", language: cn}
+#     panews: https://www.panewslab.com/rss.xml
+#     binance: https://www.binance.com/bapi/composite/v1/public/cms/article/list/query?type=1&pageNo=1&pageSize=20
+#     bybit: https://api.bybit.com/v5/announcements/index?locale=en-US
+#     okx: https://www.okx.com/api/v5/support/announcements
+
 lessons:
   enabled: true          # they need a model, and spend the advisor's budget
 

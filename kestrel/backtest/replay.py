@@ -4,7 +4,7 @@ import asyncio
 import json
 import os
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -16,7 +16,10 @@ from kestrel.backtest.simulation import OnProgress, Period, Recording, Simulatio
 from kestrel.config.home import Home
 from kestrel.config.rule_files import load_rule_book
 from kestrel.config.settings import Settings, load_settings
-from kestrel.context.note_files import read_notes, read_open_interest
+from kestrel.context.coins import CoinFinder
+from kestrel.context.files import read_context
+from kestrel.context.note_files import RecordedNotes, read_notes, read_open_interest
+from kestrel.domain.errors import InputError
 from kestrel.domain.setup import Setup
 from kestrel.domain.text import counted
 from kestrel.domain.times import parse_span, parse_time
@@ -39,6 +42,7 @@ class Options:
     stable: bool = False
     frozen_only: bool = False
     lessons: bool = True
+    context: Path | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,6 +65,7 @@ def replay(
     stable: bool = False,
     frozen_only: bool = False,
     lessons: bool = True,
+    context: str | os.PathLike[str] | None = None,
 ) -> dict[str, Any]:
     """Do what `kestrel replay` does, and return the contents of its summary.json.
 
@@ -69,6 +74,7 @@ def replay(
     """
     span = None if timeframe is None else parse_span(timeframe)
     options = Options(period_of(since, until), span, max_calls, stable, frozen_only, lessons)
+    options = replace(options, context=None if context is None else Path(context))
     place = Home.find(None if home is None else Path(home))
     return asyncio.run(run_replay(place, Path(data), Path(out), options)).summary
 
@@ -77,10 +83,26 @@ def period_of(since: str | None, until: str | None) -> Period:
     return Period(*(None if text is None else parse_time(text) for text in (since, until)))
 
 
-def read_recording(data: Path, timeframe: int | None) -> tuple[Recording, list[str]]:
-    """With a sentence for each flaw in the data."""
-    found = read_data(data, timeframe)
-    return Recording(found.histories, read_open_interest(data), read_notes(data)), found.flaws
+def read_recording(
+    data: Path,
+    timeframe: int | None,
+    context: Path | None = None,
+    coin_names: Mapping[str, Sequence[str]] | None = None,
+) -> tuple[Recording, list[str]]:
+    """With a sentence for each flaw in the data. Notes count from both folders."""
+    if context is not None and not context.is_dir():
+        raise InputError(f"{context} is not a folder: give --context the one that holds news.csv")
+    found, names = read_data(data, timeframe), coin_names or {}
+    finder = CoinFinder((history.symbol for history in found.histories), names)
+    seen = read_context(context or data, finder, required=context is not None)
+    notes = {
+        note: None for folder in (data, context) if folder for note in read_notes(folder).notes
+    }
+    since = min(history.candles.time.item(0) for history in found.histories)
+    until = max(history.candles.time.item(-1) for history in found.histories)
+    flaws = [*found.flaws, *seen.unused(since, until + found.histories[0].candles.timeframe)]
+    parts = found.histories, read_open_interest(data), RecordedNotes(notes), seen, names
+    return Recording(*parts), flaws
 
 
 async def run_replay(
@@ -93,7 +115,9 @@ async def run_replay(
 ) -> Replayed:
     settings, book = load_settings(home), load_rule_book(home.rules)
     options = replace(options, stable=options.stable or stable_by_environment())
-    recording, flaws = read_recording(data, options.timeframe)
+    recording, flaws = read_recording(
+        data, options.timeframe, options.context, settings.context.names
+    )
     with (
         closing(Simulation(recording, settings.paper, book, options.period)) as simulation,
         tempfile.TemporaryDirectory(prefix="kestrel-replay-") as scratch,
@@ -106,6 +130,7 @@ async def run_replay(
         card = scorecard_of(simulation.database)
         summary = card.as_json() | circumstances(simulation, flaws, missing)
         summary |= {"rules_hash": book.hash, "stable": options.stable}
+        summary["context"] = recording.context.counts
         summary["caveats"] = caveats(summary, paid=settings.advisor.provider != "rubric")
         _write(Path(scratch), simulation, summary, card)
         folder = out / INCOMPLETE if missing else out

@@ -5,6 +5,9 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from kestrel.context.facts import Facts
+from kestrel.context.news import RankedNews
+from kestrel.context.recorded import RecordedContext
 from kestrel.domain.errors import InputError
 from kestrel.domain.market import History, Series
 from kestrel.domain.paper import PaperSettings
@@ -33,6 +36,8 @@ class Recording:
     histories: Sequence[History]
     open_interest: Mapping[str, Series] = field(default_factory=dict)
     notes: Notes | None = None
+    context: RecordedContext = field(default_factory=RecordedContext)
+    coin_names: Mapping[str, Sequence[str]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,6 +70,8 @@ class Simulation:
         self._switch, self.clock = MemorySwitch(), SteppedClock()
         histories = [_cut(history, period.until) for history in recording.histories]
         self.market = RecordedMarket(histories, self.clock, self._terms, recording.open_interest)
+        self.facts = Facts(self.market, recording.context, recording.open_interest)
+        self.news = RankedNews(recording.context, recording.coin_names)
         self.closes = closes_in(recording.histories, book, period)
         self._end = self.market.timeframe + max(
             int(h.candles.time.max(initial=0)) for h in histories
@@ -83,7 +90,9 @@ class Simulation:
         """Writes the public log to `log`, which must not exist yet."""
         journal = Journal(self.database, log, "replay", None, self.alerts)
         edges = self.clock, self.market, advisor, journal, self._switch, self.alerts
-        session = build_session(self._terms, *edges, notes=self.notes, lessons=lessons)
+        session = build_session(
+            self._terms, *edges, notes=self.notes, lessons=lessons, facts=self.facts, news=self.news
+        )
         for done, close in enumerate(self.closes, 1):
             self._step_to(close)
             await session.work(close, self.book)

@@ -17,6 +17,10 @@ UntilOption = Annotated[str | None, typer.Option(metavar="DATE", help="Stop befo
 TimeframeOption = Annotated[
     str | None, typer.Option(metavar="SPAN", help="Such as 15m, if the folder holds several.")
 ]
+ContextOption = Annotated[
+    Path | None,
+    typer.Option(metavar="DIR", help="news.csv, facts.csv and events.csv. Default: in --data."),
+]
 
 INTERRUPTED = 130
 _MISSING_SHOWN = 10
@@ -28,6 +32,7 @@ def command(
     since: SinceOption = None,
     until: UntilOption = None,
     timeframe: TimeframeOption = None,
+    context: ContextOption = None,
     max_calls: Annotated[
         int, typer.Option(min=0, metavar="N", help="The most model calls that this run may make.")
     ] = 5000,
@@ -65,7 +70,8 @@ def command(
     from kestrel.domain.times import parse_span
 
     span = None if timeframe is None else parse_span(timeframe)
-    options = Options(period_of(since, until), span, max_calls, stable, frozen_only, not no_lessons)
+    calls = max_calls, stable, frozen_only, not no_lessons
+    options = Options(period_of(since, until), span, *calls, context=context)
     place = Home.find(home)
     try:
         with progress_bar("Backtesting") as progress:

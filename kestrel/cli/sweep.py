@@ -10,7 +10,14 @@ from typing import Annotated, Any
 import typer
 
 from kestrel.cli.common import HomeOption, JsonOption, print_json
-from kestrel.cli.replay import INTERRUPTED, DataOption, SinceOption, TimeframeOption, UntilOption
+from kestrel.cli.replay import (
+    INTERRUPTED,
+    ContextOption,
+    DataOption,
+    SinceOption,
+    TimeframeOption,
+    UntilOption,
+)
 from kestrel.domain.errors import InputError
 from kestrel.domain.text import one_line
 
@@ -32,6 +39,7 @@ def command(
     since: SinceOption = None,
     until: UntilOption = None,
     timeframe: TimeframeOption = None,
+    context: ContextOption = None,
     workers: Annotated[
         int | None, typer.Option(min=1, metavar="N", help="Processes. Default: one a core.")
     ] = None,
@@ -57,7 +65,8 @@ def command(
     place, period = Home.find(home), period_of(since, until)
     cut = None if split is None else parse_time(split)
     settings, points = load_settings(place), read_grid(grid, place.rules)
-    recording, flaws = read_recording(data, None if timeframe is None else parse_span(timeframe))
+    span = None if timeframe is None else parse_span(timeframe)
+    recording, flaws = read_recording(data, span, context, settings.context.names)
     for flaw in flaws:
         say(flaw)
     ground = Ground(recording, settings.paper, settings.advisor.language)

@@ -18,6 +18,7 @@ from kestrel.config.reader.draft import Draft
 from kestrel.config.reader.mistakes import MistakesError, Place, mistake_at
 from kestrel.config.reader.text import read_text
 from kestrel.config.reader.tree import Node, parse
+from kestrel.context.settings import ContextSettings
 from kestrel.domain.fields import Section
 from kestrel.domain.paper import PaperSettings
 from kestrel.exchanges.settings import ExchangeSettings
@@ -35,6 +36,7 @@ class Settings(Section):
     universe: UniverseSettings = UniverseSettings()
     paper: PaperSettings = PaperSettings()
     advisor: AdvisorSettings = AdvisorSettings()
+    context: ContextSettings = ContextSettings()
     lessons: LessonSettings = LessonSettings()
     feed: FeedSettings = FeedSettings()
     stamps: StampSettings = StampSettings()

@@ -50,11 +50,13 @@ class CandleFacts:
             return self._of_the_market[name][rows]
         if symbol not in self._moves:
             return _unknown(self.times[rows])
-        return (self._moves[symbol][rows] - self._market_move[rows]).round(1) + 0.0
+        lead: Floats = self._moves[symbol][rows] - self._market_move[rows]
+        return lead.round(1) + 0.0
 
 
 def _move(candles: Candles, times: Times) -> Floats:
-    return 100 * (_close(candles, times, 0) / _close(candles, times - DAY, _GAP) - 1)
+    ratio: Floats = _close(candles, times, 0) / _close(candles, times - DAY, _GAP)
+    return 100 * (ratio - 1)
 
 
 def _trend(candles: Candles, times: Times) -> Floats:

@@ -32,8 +32,10 @@ _TITLE, _SYMBOL = ("title", "headline"), ("symbol", "coin", "ticker", "pair")
 _EVENT = ("name", "event", "title")
 
 
-def read_context(folder: Path, finder: CoinFinder) -> RecordedContext:
+def read_context(folder: Path, finder: CoinFinder, required: bool = False) -> RecordedContext:
     """Each kind may be spread over several files, such as news-2024.csv.gz."""
+    if required and not any(_named(folder, kind) for kind in ("news", "facts", "events", "notes")):
+        raise InputError(f"{folder} holds no news.csv, facts.csv or events.csv, plain or .gz")
     return RecordedContext(
         (fact for path in _named(folder, "facts") for fact in _facts(path)),
         {item: None for path in _named(folder, "news") for item in _news(path, finder)},

@@ -25,7 +25,7 @@ _REPEATS_WITHIN = 3 * DAY
 _SAME_WORDS = 0.7
 _OF_THE_MARKET = 2
 """The most places in a brief."""
-_MOST_TAGS = 2
+_OF_EVERY_COIN = STABLECOINS | {"BTC"}
 _ROUNDUP = 3
 """An item that names this many coins says little of any."""
 
@@ -46,9 +46,13 @@ _ALARMS = {
 _MOVES_THE_MARKET = _any_of(
     r"fed|fomc|powell|cpi|inflation|rate (?:cuts?|hikes?|decision)|interest rates?|recession|"
     r"jobs report|payrolls|tariffs?|liquidat(?:ions?|ed)|mt\.? gox|sell-?off|insolven\w+|"
-    r"crypto(?:currency)? (?:markets?|crash\w*|ban)|(?:halt|suspend|paus|freez)\w* withdrawals|"
-    r"sec (?:sues|approves|rejects|delays|charges)",
-    "美联储|美聯儲|降息|加息|通胀|通脹|非农|非農|关税|關稅|爆仓|爆倉|加密市[场場]|暂停提[现币]|暫停提[現幣]",
+    r"market (?:crash|plunge|tumble)\w*|crypto (?:crash\w*|ban)|sec (?:sues|approves|rejects)|"
+    r"(?:halt|suspend|paus|freez)\w* withdrawals",
+    "美联储|美聯儲|降息|加息|通胀|通脹|非农|非農|关税|關稅|爆仓|爆倉|崩[盘盤]|暂停提[现币]|暫停提[現幣]",
+)
+_LARGE_HACK = _any_of(
+    r"(?:[5-9]\d|\d{3})(?:\.\d+)? ?(?:m|million)|billion|exchange|binance|bybit|okx|coinbase",
+    "[亿億]|交易所|币安|幣安",
 )
 _PROMOTION = _any_of(
     r"pre-?sales?|price (?:predictions?|analysis|forecasts?)|\d{2,}x|giveaway|prize pool|sponsored|"
@@ -70,13 +74,14 @@ def make_headline(
 ) -> Headline:
     """A date that is missing or still to come becomes `first_seen`.
 
-    An outlet's `tags` are often incidental: they count only if few, and the title names none.
+    An outlet's `tags` are often incidental: they count only where the title names none of them,
+    and there is just one, or two on an alarm.
     """
     title = clean(title, MAX_TITLE)
     coins, lower = finder.named_in(title), title.lower()
-    if len(tags) <= _MOST_TAGS and set(tags).isdisjoint(coins):
-        coins = tuple(sorted({*coins, *tags}))
     kind = next((kind for kind, words in _ALARMS.items() if words.search(lower)), NoteKind.NEWS)
+    if len(tags) <= (1 if kind is NoteKind.NEWS else 2) and set(tags).isdisjoint(coins):
+        coins = tuple(sorted({*coins, *tags}))
     published = first_seen if published is None else min(published, first_seen)
     return Headline(title, clean(source, MAX_SOURCE), published, first_seen, coins, kind)
 
@@ -114,7 +119,7 @@ def _best(items: Iterable[Headline], seen: Sequence[Headline], coin: str) -> lis
     for item in items:
         if coin in item.coins:
             own.append(item)
-        elif STABLECOINS.issuperset(item.coins) and _concerns_all(item.title, _nominates(item)):
+        elif _OF_EVERY_COIN.issuperset(item.coins) and _concerns_all(item):
             market.append(item)
     own = list(islice(_worth_reading(own, seen), HEADLINES_IN_A_BRIEF))
     room = min(_OF_THE_MARKET, HEADLINES_IN_A_BRIEF - sum(map(_nominates, own)))
@@ -153,8 +158,12 @@ def _nominates(item: Headline) -> bool:
 
 
 @lru_cache(maxsize=4096)
-def _concerns_all(title: str, nominates: bool) -> bool:
-    return nominates or bool(_MOVES_THE_MARKET.search(title.lower()))
+def _concerns_all(item: Headline) -> bool:
+    """A small protocol's hack, or a delisting of other coins, moves no other."""
+    title = item.title.lower()
+    if item.nominates is NoteKind.HACK and _LARGE_HACK.search(title):
+        return True
+    return item.nominates is NoteKind.DEPEG or bool(_MOVES_THE_MARKET.search(title))
 
 
 @lru_cache(maxsize=4096)

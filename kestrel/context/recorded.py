@@ -1,7 +1,7 @@
 """What was seen of the world outside: the port, and a replay's copy of it in memory."""
 
 from bisect import bisect_right
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Protocol
 
 from kestrel.domain.context import coin_of
@@ -46,6 +46,14 @@ class RecordedContext:
             "facts": sum(map(len, rows.values())),
             "events": len(self._calendar),
         }
+
+    def unused(self, since: int, until: int) -> Iterator[str]:
+        """A sentence for each kind that wholly misses the period, as wrong dates would."""
+        if self._headlines and not self.headlines(since, until):
+            yield "news: no headline was seen in the period of the candles"
+        lines = self._timelines.values()
+        if lines and not any(((t.time <= until) & (t.expires > since)).any() for t in lines):
+            yield "facts: no value holds in the period of the candles"
 
     def fact_names(self, time: int) -> Iterable[str]:
         return self._names

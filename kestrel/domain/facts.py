@@ -17,7 +17,7 @@ from kestrel.domain.fields import symbol_name
 from kestrel.domain.market import Floats, Times
 from kestrel.domain.setup import Side
 from kestrel.domain.text import shortened
-from kestrel.domain.times import DAY, HOUR, span_text
+from kestrel.domain.times import DAY, HOUR, SECOND, span_text
 
 OWN_FACT_LIFE = DAY
 """How long an operator's own fact holds, unless the operator says."""
@@ -118,6 +118,11 @@ class FactValue:
     symbol: str | None
     value: float
     source: str
+
+
+def next_second(now: int) -> int:
+    """When what is seen now counts as known: after any cycle that has begun, in whole seconds."""
+    return now - now % SECOND + SECOND
 
 
 def make_fact(

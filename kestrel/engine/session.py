@@ -2,9 +2,15 @@
 
 from collections.abc import Sequence
 
+from kestrel.context.candle_facts import LOOK_BACK
+from kestrel.context.facts import Facts
+from kestrel.context.news import RankedNews
+from kestrel.context.recorded import RecordedContext
 from kestrel.domain.context import LessonText, Note
 from kestrel.domain.decision import Decision
+from kestrel.domain.facts import FactSource
 from kestrel.domain.market import History
+from kestrel.domain.news import News
 from kestrel.domain.paper import PaperSettings
 from kestrel.domain.ports import (
     Advisor,
@@ -83,7 +89,7 @@ class TradingSession(JournalListener):
         timeframe = self.engine.market.timeframe
         # A result is worked out from all of its setup's candles, so the window must hold them.
         lifetime = (self._holding + PATIENCE) // timeframe + 1
-        self._window = max(book.playbooks.window(timeframe), lifetime)
+        self._window = max(book.playbooks.window(timeframe), lifetime, LOOK_BACK // timeframe)
 
     def on_decision(self, decision: Decision, seq: int | None) -> None:
         self.follower.follow(decision, seq, decision.setup.time + self._holding)
@@ -105,10 +111,13 @@ def build_session(
     transfers: Transfers | None = None,
     notes: Notes | None = None,
     lessons: Lessons | None = None,
+    facts: FactSource | None = None,
+    news: News | None = None,
 ) -> TradingSession:
     """With no `broker`, it trades on paper."""
     broker = broker or PaperBroker(terms, clock, market, journal, switch)
     notes, lessons = notes or NoContext(), lessons or NoContext()
     parts = clock, market, advisor, broker, journal, switch, notes, lessons, alerts
+    facts, news = facts or Facts(market, RecordedContext()), news or RankedNews(RecordedContext())
     engine = Engine(*parts, PlaybookSetups(), transfers)
     return TradingSession(engine, journal, terms)

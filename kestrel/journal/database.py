@@ -16,7 +16,7 @@ from sqlmodel import SQLModel
 from kestrel.domain.errors import InputError, JournalError
 from kestrel.journal import tables  # noqa: F401 - fills SQLModel.metadata
 
-REVISIONS = ("0001", "0002")
+REVISIONS = ("0001", "0002", "0003")
 
 _OPENING_WAIT_MS = 5000
 _BATCH = 20_000

@@ -11,6 +11,7 @@ from kestrel.domain.context import Note
 from kestrel.domain.decision import Decision
 from kestrel.domain.engine_state import EngineState, Performance
 from kestrel.domain.lesson import Lesson, LessonAudit, Retirement, Study
+from kestrel.domain.news import Headline
 from kestrel.domain.result import Result
 from kestrel.domain.ruling import Usage
 from kestrel.domain.signal import Receipt
@@ -184,3 +185,30 @@ class ResultRow(SQLModel, table=True):
     number: int = Field(primary_key=True)
     decision_id: str = Field(index=True, unique=True)
     body: Result = Field(sa_column=body(Result))
+
+
+class FactRow(SQLModel, table=True):
+    __tablename__ = "fact"
+    name: str = Field(primary_key=True)
+    coin: str = Field(primary_key=True)
+    """Empty for the whole market."""
+    time: int = Field(primary_key=True)
+    expires: int = Field(index=True)
+    value: float
+    source: str
+
+
+class HeadlineRow(SQLModel, table=True):
+    __tablename__ = "headline"
+    title: str = Field(primary_key=True)
+    first_seen: int = Field(primary_key=True, index=True)
+    source: str
+    body: Headline = Field(sa_column=body(Headline))
+
+
+class EventRow(SQLModel, table=True):
+    __tablename__ = "event"
+    time: int = Field(primary_key=True)
+    name: str = Field(primary_key=True)
+    first_seen: int = Field(primary_key=True)
+    withdrawn: int | None = None
