@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Callable
 
+from kestrel.advisor.rubric import LABEL
 from kestrel.domain.ports import Alerts
 from kestrel.domain.ruling import Advice, Cause, Outcome, Question
 from kestrel.domain.text import one_line
@@ -35,7 +36,9 @@ class AdviceAlerts:
             return
         if advice.artefact:
             self._alerts.clear("advisor_budget")
-        self._see_failures(advice)
+        # A veto in code asked no model, so it is no sign that one has recovered.
+        if advice.model != LABEL or advice.artefact:
+            self._see_failures(advice)
         self._see_served(advice)
         if advice.cause is Cause.ALARMING_NOTE:
             self._see_note(question)

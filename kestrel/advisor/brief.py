@@ -1,16 +1,18 @@
 """Writes the brief: one fact a line, in relative terms, with no symbol, price, date or balance."""
 
 import json
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
 
 from kestrel.advisor.masking import mask_names, mask_numbers
 from kestrel.domain.context import NOTES_IN_A_BRIEF, LessonText, Note, NoteKind
+from kestrel.domain.facts import kind_of
 from kestrel.domain.ruling import CANDIDATE_LETTERS, Question
 from kestrel.domain.setup import Setup
 from kestrel.domain.text import shortened
 from kestrel.domain.times import HOUR
-from kestrel.rules.rubric import Fact
+from kestrel.rules.readings import measure_for, measures, values_of
+from kestrel.rules.rubric import Fact, Reading, Rubric
 
 MAX_QUOTED = 400
 
@@ -24,44 +26,35 @@ _LINES: Mapping[Fact, str] = {
     Fact.FUNDING: "Funding paid by the trade's side: {:+.4f}% per 8 hours",
     Fact.OPEN_INTEREST: "Open interest: {:+.1f}% over 24 hours",
 }
+_SHOWN_AS = {"stablecoin_supply": "stablecoin_change"}
+"""A level would tell the date, so its change stands in for it."""
 
 
 @dataclass(frozen=True, slots=True)
 class Brief:
     lines: tuple[str, ...]
-    facts: frozenset[Fact]
+    facts: frozenset[str]
     """Which facts it holds. A reading that rests on another is left out of the request."""
     letters: tuple[str, ...]
     """The candidates that a SWITCH may name."""
     lessons: tuple[str, ...] = ()
     """The ids of its lessons, in their order."""
+    playbook: str = ""
+    counter_signal: bool = False
+    taken: Mapping[str, str] = field(default_factory=dict)
+    """The value of every reading that code can take. It shows those that are `by: code`."""
 
     @property
     def text(self) -> str:
         return "\n".join(self.lines)
 
 
-def measures(setup: Setup, named: Mapping[str, float] | None = None) -> dict[Fact, float]:
-    """The numbers of a brief, turned so that positive is the trade's direction."""
-    facts, sign = setup.facts, setup.side.sign
-    known = {
-        Fact.TREND_4H: facts.trend_4h * sign,
-        Fact.TREND_1H: facts.trend_1h * sign,
-        Fact.EXTENSION: facts.extension * sign,
-        Fact.RSI: round(50 + (facts.rsi - 50) * sign, 1),
-        Fact.VOLUME_RATIO: facts.volume_ratio,
-        Fact.VOLATILITY: facts.volatility,
-        Fact.FUNDING: None if facts.funding_pct is None else facts.funding_pct * sign,
-        Fact.OPEN_INTEREST: (named or {}).get(Fact.OPEN_INTEREST),
-        Fact.CASCADE: abs(facts.cascade),
-    }
-    # Adding zero turns -0.0 into 0.0.
-    return {fact: value + 0.0 for fact, value in known.items() if value is not None}
-
-
-def write_brief(question: Question) -> Brief:
+def write_brief(question: Question, rubric: Rubric | None = None) -> Brief:
+    """Without a rubric it has neither named facts nor readings."""
     setup = question.setup
+    readings = rubric.readings_for(setup.playbook, setup.counter_signal) if rubric else {}
     known = measures(setup, question.facts)
+    taken = values_of(readings, setup.side, known)
     stop_pct = abs(setup.entry - setup.stop) / setup.entry * 100
     reward = abs(setup.target - setup.entry) / abs(setup.entry - setup.stop)
     candidates = dict(zip(CANDIDATE_LETTERS, question.candidates, strict=False))
@@ -73,12 +66,50 @@ def write_brief(question: Question) -> Brief:
         f"Market regime: {setup.facts.regime}",
         *(line.format(known[fact]) for fact, line in _LINES.items() if fact in known),
         f"Liquidation cascade: {_cascade(setup)}",
+        *_named_facts(question, readings, rubric.facts if rubric else ()),
+        *_read_by_code(readings, taken),
         *(f"Candidate {letter}: {_summary(other)}" for letter, other in candidates.items()),
         *(f"Note {n} {_note(note, question)}" for n, note in enumerate(notes, 1)),
         *(f"Lesson {n}: {_lesson(one, question)}" for n, one in enumerate(question.lessons, 1)),
     )
     facts = frozenset(known) | ({Fact.NOTES} if notes else set())
-    return Brief(lines, facts, tuple(candidates), tuple(one.id for one in question.lessons))
+    lessons = tuple(one.id for one in question.lessons)
+    return Brief(
+        lines, facts, tuple(candidates), lessons, setup.playbook, setup.counter_signal, taken
+    )
+
+
+def _named_facts(
+    question: Question, readings: Mapping[str, Reading], listed: tuple[str, ...]
+) -> Iterator[str]:
+    known = measures(question.setup, question.facts)
+    used = (reading.fact for reading in readings.values() if reading.fact not in [*Fact])
+    mirrored = {r.fact: r for r in readings.values() if r.directional and r.by == "model"}
+    unknown = []
+    for name in dict.fromkeys(_SHOWN_AS.get(name, name) for name in (*listed, *used)):
+        kind = kind_of(name)
+        if name in (Fact.NOTES, Fact.NEWS) or kind.level:
+            continue
+        if name not in known:
+            unknown.append(kind.words)
+        elif name in mirrored:
+            turned = measure_for(mirrored[name], question.setup.side, known[name])
+            yield f"{kind.line(known[name])}; in the trade's direction: {turned:g}"
+        elif name not in [*Fact]:
+            yield kind.line(known[name]) + (_event(question) if name == "hours_to_event" else "")
+    if unknown:
+        yield f"{'; '.join(unknown)}: unknown"
+
+
+def _event(question: Question) -> str:
+    if question.event is None:
+        return ""
+    return f", {_quoted(mask_numbers(_masked(question.event.name, question, wary=False)))}"
+
+
+def _read_by_code(readings: Mapping[str, Reading], taken: Mapping[str, str]) -> Iterator[str]:
+    if told := [f"{name} {value}" for name, value in taken.items() if readings[name].by == "code"]:
+        yield f"Readings taken by code: {', '.join(told)}"
 
 
 def _note(note: Note, question: Question) -> str:

@@ -8,14 +8,16 @@ from kestrel.advisor.artefacts import Sample
 from kestrel.advisor.brief import Brief, write_brief
 from kestrel.advisor.llm.sampler import NoSampleError, Sampler
 from kestrel.advisor.prompt import asked_readings, write_prompt
-from kestrel.advisor.quorum import count_votes, settled
+from kestrel.advisor.quorum import count_votes, held_to_rubric, settled
 from kestrel.advisor.reply import read_sample, votes
+from kestrel.advisor.rubric import RubricAdvisor
 from kestrel.advisor.settings import AdvisorSettings
 from kestrel.domain.ports import Clock
 from kestrel.domain.ruling import Advice, Cause, Question, Ruling
 from kestrel.domain.setup import Side
 from kestrel.rules.book import RuleBook
 from kestrel.rules.limits import is_stale
+from kestrel.rules.readings import vetoed_in_code
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,11 +29,13 @@ class ModelAdvisor:
 
     async def rule(self, question: Question, book: RuleBook) -> Advice:
         setup = question.setup
+        if vetoed_in_code(book.rubric, setup, question.facts):
+            return await RubricAdvisor(self.settings.language).rule(question, book)
 
         def stale() -> bool:
             return self.clock is not None and is_stale(book.limits, setup.time, self.clock.now())
 
-        brief = write_brief(question)
+        brief = write_brief(question, book.rubric)
         advice = await self.rule_on(brief, book, setup.time, setup.side, question.alarming, stale)
         if advice.ruling and stale():
             # The engine would drop it too, but unseen by the watch for a run of failures.
@@ -70,9 +74,10 @@ class ModelAdvisor:
             reading_quorum=settings.reading_quorum,
             alarming=alarming,
         )
+        every = book.rubric.readings_for(brief.playbook, brief.counter_signal)
         return Advice(
             label,
-            vote.ruling,
+            vote.ruling and held_to_rubric(vote.ruling, every, brief.taken),
             vote.cause,
             _dropped(replies),
             agreement=vote.agreement,

@@ -5,11 +5,12 @@ An invalid sample is None here, and casts no vote. Where samples differ, the les
 
 from collections import Counter
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import combinations
 from typing import TypeVar
 
 from kestrel.domain.ruling import Action, Cause, Dispersion, Ruling, clamp_delta
+from kestrel.rules.readings import combined
 from kestrel.rules.rubric import INSUFFICIENT, Reading
 
 MIN_VALID = 0.7
@@ -72,6 +73,17 @@ def count_votes(
     return Vote(ruling, cause, round(share, 4), dispersion)
 
 
+def held_to_rubric(
+    ruling: Ruling, readings: Mapping[str, Reading], taken: Mapping[str, str]
+) -> Ruling:
+    """With the readings that code has `taken` too, and its delta capped by the points of all."""
+    values = combined(readings, ruling.readings, taken)
+    if not values:
+        return ruling
+    points = clamp_delta(sum(readings[name].points(value) for name, value in values.items()))
+    return replace(ruling, readings=values, score_delta=min(ruling.score_delta, points))
+
+
 def _merge(
     agreeing: Sequence[Ruling], readings: Mapping[str, Reading], doubts: Callable[[str], int]
 ) -> Ruling:
@@ -80,8 +92,6 @@ def _merge(
         for name, reading in readings.items()
     }
     delta = _worse_median([s.score_delta for s in agreeing], lambda delta: -delta)
-    if readings:
-        delta = min(delta, clamp_delta(sum(readings[n].points(v) for n, v in values.items())))
     spokesman = _worse_median(agreeing, lambda sample: doubts(sample.reason))
     return Ruling(
         spokesman.action,

@@ -3,8 +3,9 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from kestrel.advisor.brief import measures, write_brief
+from kestrel.advisor.brief import write_brief
 from kestrel.advisor.settings import Language
+from kestrel.domain.facts import kind_of
 from kestrel.domain.ruling import (
     CANDIDATE_LETTERS,
     Action,
@@ -14,9 +15,10 @@ from kestrel.domain.ruling import (
     Ruling,
     clamp_delta,
 )
-from kestrel.domain.setup import Side
+from kestrel.domain.setup import Setup, Side
 from kestrel.rules.book import RuleBook
-from kestrel.rules.rubric import Fact, Rubric, Value
+from kestrel.rules.readings import read_in_code
+from kestrel.rules.rubric import Rubric, Value
 
 LABEL = "rubric"
 
@@ -34,13 +36,14 @@ class RubricAdvisor:
         ruling = rubric_ruling(question, book.rubric, self.language)
         escalated = ruling.action is Action.PROCEED and question.alarming
         cause = Cause.ALARMING_NOTE if escalated else None
-        return Advice(LABEL, ruling, cause, agreement=1.0, brief=write_brief(question).text)
+        brief = write_brief(question, book.rubric)
+        return Advice(LABEL, ruling, cause, agreement=1.0, brief=brief.text)
 
 
 def rubric_ruling(question: Question, rubric: Rubric, language: Language = "en") -> Ruling:
     """It switches where it would veto the setup but not one of the candidates."""
     setup = question.setup
-    values = _read(rubric, measures(setup, question.facts))
+    values = _read(rubric, setup, question.facts)
     vetoes = [value for value in values.values() if value.veto]
     target = _first_passing(question, rubric) if vetoes else None
     action = Action.SWITCH if target else Action.VETO if vetoes else Action.PROCEED
@@ -55,17 +58,18 @@ def rubric_ruling(question: Question, rubric: Rubric, language: Language = "en")
     )
 
 
-def _read(rubric: Rubric, known: Mapping[Fact, float]) -> dict[str, Value]:
+def _read(rubric: Rubric, setup: Setup, named: Mapping[str, float]) -> dict[str, Value]:
+    readings = rubric.readings_for(setup.playbook, setup.counter_signal)
     return {
-        name: next(value for value in reading.values if value.holds(known[reading.fact]))
-        for name, reading in rubric.readings.items()
-        if reading.fact in known
+        name: readings[name].values[readings[name].names.index(value)]
+        for name, value in read_in_code(rubric, setup, named).items()
     }
 
 
 def _first_passing(question: Question, rubric: Rubric) -> str | None:
+    market = {name: value for name, value in question.facts.items() if kind_of(name).market}
     for letter, candidate in zip(CANDIDATE_LETTERS, question.candidates, strict=False):
-        if not any(value.veto for value in _read(rubric, measures(candidate)).values()):
+        if not any(value.veto for value in _read(rubric, candidate, market).values()):
             return letter
     return None
 

@@ -15,6 +15,7 @@ from kestrel.domain.text import one_line
 from kestrel.domain.times import iso
 from kestrel.ops.rules.cases import Trial
 from kestrel.rules.book import RuleBook
+from kestrel.rules.judge import veto_lines
 from kestrel.rules.matching import Match
 from kestrel.rules.rejudge import Change, Course
 
@@ -51,6 +52,7 @@ def show_case(number: int, trial: Trial, as_json: bool) -> None:
         return
     verdict = trial.verdict
     effect = _effect(verdict.flinch) if verdict.flinch.risk_words else trial.advice.detail
+    effect = effect or "; ".join(veto_lines(verdict.lines))
     name = trial.case.name or f"case {number}"
     print(one_line(f"{verdict.outcome:<15}  {name}{f': {effect}' if effect else ''}"))
 
@@ -102,6 +104,7 @@ def _differences(before: Course, after: Course) -> Iterator[str]:
             yield f"closed by {iso(before.plan.close_by)} → {iso(after.plan.close_by)}"
     else:
         yield f"{_ending(before)} → {_ending(after)}"
+        yield from veto_lines(after.lines)
         if before.threshold != after.threshold:
             yield f"threshold {before.threshold} → {after.threshold}"
     if after.outcome is Outcome.APPROVED and before.flinch != after.flinch:
@@ -133,6 +136,7 @@ def _course_fields(course: Course) -> dict[str, Any]:
         "outcome": course.outcome,
         "limit": course.limit,
         "threshold": course.threshold,
+        "vetoes": veto_lines(course.lines),
         "risk_words": course.flinch.risk_words,
         "stop_tighten_pct": float(course.flinch.stop_tighten_pct),
         "position_scale": float(course.flinch.position_scale),

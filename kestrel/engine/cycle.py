@@ -30,7 +30,7 @@ from kestrel.domain.times import MINUTE
 from kestrel.domain.trade import Account, Trade, TradeState
 from kestrel.rules.account_state import account_state_for, refusal_key, resumed, track
 from kestrel.rules.book import RuleBook
-from kestrel.rules.judge import judge, within_reach
+from kestrel.rules.judge import judge_setup, within_reach
 from kestrel.rules.limits import is_stale
 from kestrel.rules.sizing import plan_order, screen
 from kestrel.rules.threshold import REFUSALS, next_streak
@@ -185,7 +185,7 @@ class Engine:
         del cycle.waiting[setup.symbol]
         question, advice = await cycle.answers[setup.symbol]
         losses = self.journal.tally().losing_streak
-        verdict = judge(cycle.book, advice, setup.side, setup.score, cycle.streak, losses)
+        verdict = judge_setup(cycle.book, advice, setup, cycle.streak, losses)
         self._count(cycle, setup, verdict)
         symbols = (candidate.symbol for candidate in question.candidates)
         decision = Decision(

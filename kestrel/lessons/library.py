@@ -8,11 +8,11 @@ from typing import Protocol
 
 import numpy as np
 
-from kestrel.advisor.brief import measures
 from kestrel.domain.context import LessonText
 from kestrel.domain.lesson import Effect, Fate, Lesson, LessonAudit, Retirement, Scope
 from kestrel.domain.setup import Regime, Setup
 from kestrel.lessons.settings import LessonSettings
+from kestrel.rules.readings import measures
 from kestrel.rules.rubric import Fact
 
 LESSONS_IN_A_BRIEF = 5

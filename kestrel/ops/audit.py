@@ -28,7 +28,7 @@ async def run_audit(
     home.prepare()
     if settings.provider == "rubric":
         audit = Audit(
-            subject(settings, book.rubric), LABEL, wall_time(), samples, await audit_rubric(book)
+            subject(settings, book), LABEL, wall_time(), samples, await audit_rubric(book)
         )
     else:
         with write_journal(home) as database:
@@ -52,7 +52,7 @@ async def _audit_model(
             f"The audit might not fit in what is left of today's budget of {limit}, which a "
             "running daemon shares. Raise `advisor.budget`, or wait until 00:00 UTC."
         )
-    audited = subject(settings, book.rubric)
+    audited = subject(settings, book)
     as_of = begin_audit(home.audits, audited, wall_time())
     async with open_budgeted(settings, home, daily_budget(settings, database)) as opened:
         assert isinstance(opened.advisor, ModelAdvisor)

@@ -22,6 +22,7 @@ from kestrel.journal.advisor_state import waivers
 from kestrel.journal.database import read_journal
 from kestrel.journal.results import result_of
 from kestrel.rules.book import RuleBook
+from kestrel.rules.readings import vetoing
 from kestrel.rules.sizing import plan_order
 from kestrel.rules.threshold import next_streak
 
@@ -93,8 +94,11 @@ def _samples(
         return (), str(error)
     if artefact is None:
         return (), f"{artefacts.path(advice.artefact)} has been deleted"
-    question = Question(decision.setup, (), decision.facts, decision.notes, decision.lessons)
-    brief = write_brief(question)
+    question = Question(
+        decision.setup, (), decision.facts, decision.notes, decision.lessons,
+        headlines=decision.headlines,
+    )  # fmt: skip
+    brief = write_brief(question, book.rubric)
     brief = replace(
         brief, lines=tuple(advice.brief.split("\n")), letters=tuple(decision.candidates)
     )
@@ -120,7 +124,12 @@ def _steps(decision: Decision, advice: Advice, verdict: Verdict, book: RuleBook)
     ruling, score, streak = advice.ruling, decision.setup.score, verdict.consecutive_veto
     why = f"consecutive_veto={streak}"
     yield Step("F-229/F-230", "threshold", f"{book.threshold.base}", f"{verdict.threshold}", why)
-    if advice.cause is None and ruling and ruling.action is Action.PROCEED:
+    if ruling and verdict.outcome in (Outcome.VETOED, Outcome.SWITCHED):
+        readings = book.rubric.readings_for(decision.setup.playbook, decision.setup.counter_signal)
+        for name in vetoing(readings, ruling.readings):
+            why = f"{ruling.readings[name]} is marked `veto`"
+            yield Step("rubric", name, ruling.action, verdict.outcome, why)
+    elif advice.cause is None and ruling and ruling.action is Action.PROCEED:
         unsure = verdict.outcome is Outcome.LOW_CONFIDENCE
         why = f"it needs {book.threshold.min_confidence:g}"
         yield Step(

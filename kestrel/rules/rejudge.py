@@ -1,4 +1,4 @@
-"""Stored rulings through another rule book: the gates, the lexicon and sizing, with no model.
+"""Stored rulings through another rule book: vetoes, gates, lexicon and sizing, with no model.
 
 The streak of refusals is counted afresh, since an edit moves it. The account is not: each setup is
 sized on the account and the quote that were stored with it.
@@ -6,7 +6,7 @@ sized on the account and the quote that were stored with it.
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import groupby
 
 from kestrel.domain.decision import Decision, Flinch, Verdict
@@ -14,7 +14,8 @@ from kestrel.domain.ruling import Outcome
 from kestrel.domain.setup import Setup
 from kestrel.domain.trade import OrderPlan
 from kestrel.rules.book import RuleBook
-from kestrel.rules.judge import judge, within_reach
+from kestrel.rules.judge import judge_setup, within_reach
+from kestrel.rules.readings import combined, read_in_code
 from kestrel.rules.sizing import plan_order
 from kestrel.rules.threshold import current_threshold, next_streak
 from kestrel.scanner.scan import rank
@@ -31,6 +32,7 @@ class Course:
     limit: str | None = None
     flinch: Flinch = field(default_factory=Flinch)
     plan: OrderPlan | None = None
+    lines: tuple[str, ...] = ()
 
     def differs_from(self, other: "Course") -> bool:
         """In what would be traded. Another threshold or word to the same effect is no change."""
@@ -114,15 +116,22 @@ def _count_unasked(review: Review, book: RuleBook, cycle: Iterable[Decision], st
 
 def _judged(book: RuleBook, decision: Decision, streak: int, losses: int) -> Verdict:
     assert decision.advice is not None
-    setup = decision.setup
+    setup, advice = decision.setup, decision.advice
+    if advice.ruling:
+        readings = book.rubric.readings_for(setup.playbook, setup.counter_signal)
+        taken = read_in_code(book.rubric, setup, decision.facts)
+        values = combined(readings, advice.ruling.readings, taken)
+        advice = replace(advice, ruling=replace(advice.ruling, readings=values))
     losses = decision.standing.losing_streak if decision.standing else losses
-    return judge(book, decision.advice, setup.side, setup.score, streak, losses)
+    return judge_setup(book, advice, setup, streak, losses)
 
 
 def _recorded(decision: Decision, verdict: Verdict) -> Course:
     # Whether the exchange took the order is no matter of the rules.
     outcome = Outcome.APPROVED if decision.plan else decision.outcome
-    return Course(outcome, verdict.threshold, decision.limit, verdict.flinch, decision.plan)
+    return Course(
+        outcome, verdict.threshold, decision.limit, verdict.flinch, decision.plan, verdict.lines
+    )
 
 
 def _sized(book: RuleBook, decision: Decision, verdict: Verdict) -> Course:
@@ -130,7 +139,7 @@ def _sized(book: RuleBook, decision: Decision, verdict: Verdict) -> Course:
     account_state, quote, instrument = decision.standing, decision.quote, decision.instrument
     plan: OrderPlan | str | None
     if verdict.outcome is not Outcome.APPROVED:
-        return Course(verdict.outcome, threshold)
+        return Course(verdict.outcome, threshold, lines=verdict.lines)
     if account_state and quote and instrument:
         plan = plan_order(book.limits, decision.setup, flinch, account_state, quote, instrument)
     else:

@@ -1,16 +1,20 @@
 """The model of rules/rubric.yaml: ordinal readings, their thresholds and their points."""
 
 import re
+import unicodedata
 from collections.abc import Iterator, Sequence
+from difflib import get_close_matches
 from enum import StrEnum
 from math import inf
-from typing import Annotated, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
-from kestrel.domain.fields import Section, raise_faults
+from kestrel.domain.facts import BUILT_IN, fact_name, kind_of
+from kestrel.domain.fields import Fault, Section, raise_faults
 
 INSUFFICIENT = "insufficient"
+MAX_READINGS = 24
 
 
 def _a_name(text: str) -> str:
@@ -23,7 +27,7 @@ Name = Annotated[str, AfterValidator(_a_name)]
 
 
 class Fact(StrEnum):
-    """The lines of a brief that a reading can rest on. Signed ones are positive with the trade."""
+    """What every brief shows where it is known. Signed ones are positive with the trade."""
 
     TREND_4H = "trend_4h"
     TREND_1H = "trend_1h"
@@ -35,6 +39,21 @@ class Fact(StrEnum):
     OPEN_INTEREST = "open_interest"
     CASCADE = "cascade"
     NOTES = "notes"
+    NEWS = "news"
+
+
+def _a_fact(text: str) -> str:
+    """A slip in a built-in name would pass for an operator's fact, whose veto never fires."""
+    name, known = unicodedata.normalize("NFKC", text).strip().lower(), [*map(str, Fact), *BUILT_IN]
+    if name in known:
+        return name
+    for near in get_close_matches(name, known, cutoff=0.85):
+        if set(name) <= set(near):
+            raise ValueError(f"did you mean {near!r}? A fact of your own needs a name less like it")
+    return fact_name(name)
+
+
+FactName = Annotated[str, AfterValidator(_a_fact)]
 
 
 class Wording(Section):
@@ -52,7 +71,9 @@ class Value(Section):
     """Words for the model, in place of the bound."""
     points: int = Field(ge=-100, le=100)
     veto: bool = False
-    """A setup with this value should not be taken."""
+    """A setup with this value is never traded, whatever the ruling says."""
+    alarm: bool = False
+    """For the news. A sample confirms an alarm where each reading with such values gets one."""
     says: Wording | None = None
     """How the rubric provider words it. Never sent to a model."""
 
@@ -67,7 +88,12 @@ class Value(Section):
 
 
 class Reading(Section):
-    fact: Fact
+    by: Literal["code", "model"] = "model"
+    """`code` tells the model the value. `model` asks for it, and code checks it where it can."""
+    fact: FactName
+    """One of the scanner's measures, a named fact, `notes` or `news`."""
+    directional: bool = False
+    """Mirror a named fact for a short, so that higher means with the trade."""
     question: str = Field(min_length=1, max_length=300)
     values: tuple[Value, ...] = Field(min_length=2, max_length=8)
     """From most to least favourable."""
@@ -77,16 +103,46 @@ class Reading(Section):
         """What a sample may answer, from most to least favourable."""
         return (*(value.value for value in self.values), INSUFFICIENT)
 
+    @property
+    def of_text(self) -> bool:
+        return self.fact in (Fact.NOTES, Fact.NEWS)
+
+    @property
+    def alarms(self) -> list[str]:
+        return [value.value for value in self.values if value.alarm]
+
+    def value_at(self, measure: float) -> Value:
+        return next(value for value in self.values if value.holds(measure))
+
     def points(self, name: str) -> int:
         return next((value.points for value in self.values if value.value == name), 0)
 
+    def vetoes(self, name: str | None) -> bool:
+        return any(value.veto and value.value == name for value in self.values)
+
+    def severity(self, name: str) -> tuple[bool, int, int]:
+        """`insufficient` is last of the names, but must hide neither a veto nor points against."""
+        return self.vetoes(name), -self.points(name), self.names.index(name)
+
     @model_validator(mode="after")
     def _ordinal(self) -> Self:
-        raise_faults((("values", at), fault) for at, fault in _faults(self.fact, self.values))
+        values: list[Fault] = [(("values", at), fault) for at, fault in _value_faults(self)]
+        raise_faults([*_faults(self), *values])
         return self
 
 
-def _faults(fact: Fact, values: Sequence[Value]) -> Iterator[tuple[int, str]]:
+def _faults(reading: Reading) -> Iterator[Fault]:
+    fact = reading.fact
+    if reading.of_text and reading.by == "code":
+        yield ("by",), f"code cannot read {fact}: write `by: model`"
+    if kind_of(fact).level and reading.by == "model":
+        yield ("fact",), f"no model is shown {fact}, as it tells the date: add `by: code`"
+    if reading.directional and fact in [*Fact] and fact != Fact.OPEN_INTEREST:
+        yield ("directional",), f"{fact} is the scanner's or is text, not a named fact: remove this"
+
+
+def _value_faults(reading: Reading) -> Iterator[tuple[int, str]]:
+    values = reading.values
     for at, value in enumerate(values):
         before, last = values[:at], at == len(values) - 1
         if value.value in (INSUFFICIENT, *(other.value for other in before)):
@@ -94,9 +150,11 @@ def _faults(fact: Fact, values: Sequence[Value]) -> Iterator[tuple[int, str]]:
         elif before and (before[-1].points < value.points or before[-1].veto > value.veto):
             cause = "this has more points than the value before, or follows a veto and is none"
             yield at, f"{cause}: list the values from most to least favourable"
-        elif fact is Fact.NOTES:
+        elif value.alarm and reading.fact != Fact.NEWS:
+            yield at, "only a reading of the news confirms an alarm: remove `alarm`"
+        elif reading.of_text:
             if value.bounded or value.when is None:
-                yield at, "notes have no number: give this value a `when` and no bound"
+                yield at, "news and notes have no number: give this value a `when` and no bound"
         elif last and value.bounded:
             yield at, "the last value takes the rest: remove its bound"
         elif not last and not value.bounded:
@@ -111,5 +169,49 @@ def _shadowed(value: Value, before: Sequence[Value]) -> bool:
     return least > most or any(o.bounded and o.holds(least) and o.holds(most) for o in before)
 
 
+class Variant(Section):
+    """How the rubric differs for some setups."""
+
+    readings: dict[Name, Reading] = Field(default_factory=dict, max_length=MAX_READINGS)
+    """Each replaces the reading of its name, or is added."""
+    without: tuple[Name, ...] = ()
+    """Readings that are left out."""
+
+    def over(self, readings: dict[str, Reading]) -> dict[str, Reading]:
+        return {n: r for n, r in (readings | self.readings).items() if n not in self.without}
+
+
 class Rubric(Section):
-    readings: dict[Name, Reading] = Field(min_length=1, max_length=16)
+    readings: dict[Name, Reading] = Field(min_length=1, max_length=MAX_READINGS)
+    facts: tuple[FactName, ...] = Field(default=(), max_length=24)
+    """Named facts for the brief, besides those that readings rest on."""
+    masking: Literal["strict", "readable"] = "strict"
+    """For notes. `strict` masks every number and date; `readable` masks them as headlines are."""
+    playbooks: dict[str, Variant] = Field(default_factory=dict, max_length=100)
+    """By the name of a playbook or an outside strategy."""
+    counter_signal: Variant = Field(default_factory=Variant)
+    """For counter-signal setups, laid over their playbook's."""
+
+    def readings_for(self, playbook: str, counter_signal: bool) -> dict[str, Reading]:
+        readings = self.readings
+        if playbook in self.playbooks:
+            readings = self.playbooks[playbook].over(readings)
+        return self.counter_signal.over(readings) if counter_signal else readings
+
+    @property
+    def every_reading(self) -> list[tuple[str, Reading]]:
+        parts: list[Rubric | Variant] = [self, *self.playbooks.values(), self.counter_signal]
+        return [named for part in parts for named in part.readings.items()]
+
+    @model_validator(mode="after")
+    def _leaves_out_what_is_there(self) -> Self:
+        names = {name for name, _ in self.every_reading}
+        variants: dict[tuple[str, ...], Variant] = {("counter_signal",): self.counter_signal}
+        variants |= {("playbooks", name): variant for name, variant in self.playbooks.items()}
+        raise_faults(
+            ((*keys, "without", at), f"there is no reading {name!r}: check its name")
+            for keys, variant in variants.items()
+            for at, name in enumerate(variant.without)
+            if name not in names
+        )
+        return self

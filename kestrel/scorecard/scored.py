@@ -12,7 +12,7 @@ from kestrel.domain.result import Result
 from kestrel.domain.ruling import Action, Outcome, Question, Usage, clamp_delta
 from kestrel.domain.times import DAY
 from kestrel.rules.book import RuleBook
-from kestrel.rules.judge import judge
+from kestrel.rules.judge import judge_setup
 from kestrel.scorecard.intervals import Bootstrap, Mask
 
 
@@ -74,7 +74,7 @@ def scored_result(
     if scored.model is not None:
         question = Question(setup, facts=decision.facts)
         baseline = rubric_ruling(question, book.rubric)
-        judged = judge(book, baseline, setup.side, setup.score, verdict.consecutive_veto)
+        judged = judge_setup(book, baseline, setup, verdict.consecutive_veto)
         scored.rubric_takes = judged.outcome is Outcome.APPROVED
     if verdict.outcome is Outcome.SWITCHED:
         scored.switch_to = decision.switch_to

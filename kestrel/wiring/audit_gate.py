@@ -24,7 +24,7 @@ def require_audit(settings: AdvisorSettings, home: Home, book: RuleBook) -> str:
 
 def _passed_or_waived(settings: AdvisorSettings, home: Home, book: RuleBook) -> Audit | None:
     """The audit that was passed, None where a waiver stands in for one, or InputError."""
-    audit = load_audit(home.audits, subject(settings, book.rubric))
+    audit = load_audit(home.audits, subject(settings, book))
     if audit and not audit.failed:
         return audit
     if settings.audit_waiver:

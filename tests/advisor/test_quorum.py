@@ -2,13 +2,13 @@ from dataclasses import replace
 
 import pytest
 
-from kestrel.advisor.quorum import count_votes, first_draw, settled
+from kestrel.advisor.quorum import count_votes, first_draw, held_to_rubric, settled
 from kestrel.domain.context import Label, LessonLabel
 from kestrel.domain.ruling import Action, Cause
 from kestrel.domain.setup import Side
-from tests.support.builders import a_ruling, shipped_book
+from tests.support.builders import a_ruling, first_book, shipped_book
 
-READINGS = {"trend": shipped_book().rubric.readings["trend"]}
+READINGS = {"trend": first_book().rubric.readings["trend"]}
 
 
 def yes(trend="aligned", **changes):
@@ -71,9 +71,8 @@ def test_medians_lean_to_the_less_favourable_and_leave_out_the_outvoted():
 
 
 def test_the_readings_points_cap_the_delta_but_never_raise_it():
-    assert count([yes(score_delta=10)] * 5).ruling.score_delta == 3
-    assert count([yes("mixed", score_delta=10)] * 5).ruling.score_delta == -2
-    assert count([yes(score_delta=-7)] * 5).ruling.score_delta == -7
+    rulings = yes(score_delta=10), yes("mixed", score_delta=10), yes(score_delta=-7)
+    assert [held_to_rubric(one, READINGS, {}).score_delta for one in rulings] == [3, -2, -7]
 
 
 def test_the_published_reason_is_the_upper_median_by_risk_words():

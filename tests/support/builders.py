@@ -4,6 +4,7 @@ import gzip
 from dataclasses import replace
 from decimal import Decimal
 from functools import cache
+from pathlib import Path
 
 import numpy as np
 
@@ -22,6 +23,12 @@ BAR = 15 * MINUTE
 @cache
 def shipped_book():
     return load_rule_book(DEFAULTS / "rules")
+
+
+@cache
+def first_book():
+    """The rule files of release 0.1.0, whose rubric asks a model for every reading."""
+    return load_rule_book(Path(__file__).parents[1] / "promises/homes/0.1.0/rules")
 
 
 def book_with(**files):

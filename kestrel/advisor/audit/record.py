@@ -1,5 +1,6 @@
 """An audit's result, stored under a hash of the model, prompt and rubric that it was run on."""
 
+import json
 from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from enum import StrEnum
@@ -13,7 +14,7 @@ from kestrel.advisor.prompt import write_prompt
 from kestrel.advisor.settings import AdvisorSettings
 from kestrel.domain.ruling import Usage
 from kestrel.domain.times import DAY
-from kestrel.rules.rubric import Rubric
+from kestrel.rules.book import RuleBook
 from kestrel.system.files import drafted
 
 FULL_SAMPLES = 50
@@ -57,14 +58,22 @@ class Audit:
 _FORMAT = TypeAdapter(Audit)
 
 
-def subject(settings: AdvisorSettings, rubric: Rubric) -> str:
-    """Changes with whatever could change a ruling, and with no other rule or setting."""
-    unworded = {"readings": {"__all__": {"values": {"__all__": {"says"}}}}}
-    readings = rubric.model_dump(mode="json", exclude=unworded)
+def subject(settings: AdvisorSettings, book: RuleBook) -> str:
+    """Changes with whatever could change a ruling, and with no other rule or setting.
+
+    Keys at their defaults are left out, so that an audit outlasts a release that adds one.
+    """
+    rubric, readings = book.rubric, json.loads(book.canonical)["rubric"]
+    variants = readings.get("counter_signal", {}), *readings.get("playbooks", {}).values()
+    for part in (readings, *variants):
+        for reading in part.get("readings", {}).values():
+            for value in reading["values"]:
+                del value["says"]
     if settings.provider == "rubric":
         return digest(readings)
     fullest = replace(REFERENCE_BRIEFS[0].brief, letters=("A",), lessons=("",))
-    prompt = write_prompt(fullest, rubric.readings, settings.language, settings.evidence_enum)
+    asked = {name: reading for name, reading in rubric.readings.items() if reading.by == "model"}
+    prompt = write_prompt(fullest, asked, settings.language, settings.evidence_enum)
     quorum = settings.samples, settings.quorum, settings.reading_quorum
     return digest([settings.sampling, quorum, asdict(prompt), readings])
 

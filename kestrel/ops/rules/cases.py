@@ -8,7 +8,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, Field, ValidationError, model_validator
 
-from kestrel.advisor.quorum import count_votes
+from kestrel.advisor.quorum import count_votes, held_to_rubric
 from kestrel.advisor.reply import InvalidReplyError, parse_reply
 from kestrel.config.reader.mistakes import (
     Mistake,
@@ -26,6 +26,7 @@ from kestrel.domain.setup import Side
 from kestrel.rules.book import RuleBook
 from kestrel.rules.judge import judge
 from kestrel.rules.matching import fold_form
+from kestrel.rules.readings import values_of
 from kestrel.rules.threshold import next_streak
 
 _MODEL = "case"
@@ -43,6 +44,10 @@ class Case(Section):
     stop: Number = Field(gt=0)
     consecutive_veto: int = Field(default=0, ge=0)
     losing_streak: int = Field(default=0, ge=0)
+    playbook: str = ""
+    counter_signal: bool = False
+    facts: dict[str, float] = Field(default_factory=dict)
+    """Numbers as a brief shows them, from which code takes its readings."""
     reply: Any
     """An object, or a model's raw text."""
 
@@ -87,8 +92,11 @@ class Trial:
 
 
 def try_case(book: RuleBook, case: Case) -> Trial:
-    advice = _unanimous(book, case.reply if isinstance(case.reply, str) else json.dumps(case.reply))
-    verdict = judge(book, advice, case.side, case.score, case.consecutive_veto, case.losing_streak)
+    advice = _unanimous(book, case)
+    verdict = judge(
+        book, advice, case.side, case.score, case.consecutive_veto, case.losing_streak,
+        playbook=case.playbook, counter_signal=case.counter_signal,
+    )  # fmt: skip
     return Trial(case, advice, verdict)
 
 
@@ -152,14 +160,18 @@ def _case(fields: dict[str, Any], place: Place) -> Case:
     return case
 
 
-def _unanimous(book: RuleBook, reply: str) -> Advice:
+def _unanimous(book: RuleBook, case: Case) -> Advice:
+    reply = case.reply if isinstance(case.reply, str) else json.dumps(case.reply)
+    readings = book.rubric.readings_for(case.playbook, case.counter_signal)
     try:
-        sample = parse_reply(reply, book.rubric.readings, None)
+        sample = parse_reply(reply, readings, None)
     except InvalidReplyError as error:
         return Advice(_MODEL, cause=Cause.INVALID, detail=f"the reply is invalid: {error}")
-    given = {name: book.rubric.readings[name] for name in sample.readings}
+    given = {name: readings[name] for name in sample.readings}
     vote = count_votes([sample], given, lambda reason: 0, quorum=1, reading_quorum=1)
-    return Advice(_MODEL, vote.ruling, vote.cause, detail=vote.cause or "")
+    taken = values_of(readings, case.side, case.facts)
+    ruling = vote.ruling and held_to_rubric(vote.ruling, readings, taken)
+    return Advice(_MODEL, ruling, vote.cause, detail=vote.cause or "")
 
 
 def _json_object(line: str) -> dict[str, Any]:
