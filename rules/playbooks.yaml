@@ -27,7 +27,7 @@ trend_pullback:          # a dip within a 4-hour trend that turns back
   enabled: true          # false turns the playbook off
   long: true             # look for signals that point up
   short: true            # look for signals that point down
-  counter_signal: false  # true is an experiment: trade the mirror image, tagged so in the log
+  counter_signal: false  # an experiment: true trades the mirror image, and beside trades both in turn
   stop_atr: 2            # stop-loss distance in hourly ATRs; if much less, fees outweigh the gain
   reward_ratio: 2        # take-profit distance, in stop-loss distances
   rsi: 40                # a long needs RSI to rise through this; a short, to fall through 100 less it
@@ -49,3 +49,30 @@ exhaustion_reversal:     # a stretched move that reverses
   stop_atr: 2
   reward_ratio: 1.5
   rsi: 30                # a long needs RSI to rise through this; a short, to fall through 100 less it
+
+# Your own playbooks, as expressions: docs/playbooks.md has the language. To use an example, remove
+# the `# ` before `custom:` and before its lines. They show the syntax, and none has shown an edge.
+# See where one fires with `kestrel rules try --playbook NAME --data DIR`.
+#
+# custom:
+#   ema_cross:                 # a fast mean crosses a slow one, on 4-hour candles
+#     timeframe: 4h            # the exchange's timeframe by default; or a multiple of it, up to 1d
+#     params: {fast: 9, slow: 21}  # named numbers, which a sweep can vary
+#     long: crosses_above(ema(close, fast), ema(close, slow))
+#     short: crosses_below(ema(close, fast), ema(close, slow))
+#     stop_atr: 3              # in hourly ATRs, whatever the timeframe
+#     reward_ratio: 2
+#     score: 85                # out of 100; 80 by default
+#
+#   funding_squeeze:           # one side pays to hold its positions, and price breaks against it
+#     timeframe: 1h
+#     params: {bars: 12}       # funding is in percent for 8 hours, and longs pay a positive rate
+#     long: funding < 0 and close > ago(highest(high, bars), 1)
+#     short: funding > 0.03 and close < ago(lowest(low, bars), 1)
+#     score: 75 + 5 * min(volume_ratio, 3)
+#
+#   band_bounce:               # a close back inside the Bollinger bands, in a market with no trend
+#     timeframe: 1h
+#     long: crosses_above(close, bb_lower(close, 20, 2)) and adx(14) < 20
+#     short: crosses_below(close, bb_upper(close, 20, 2)) and adx(14) < 20
+#     reward_ratio: 1.5

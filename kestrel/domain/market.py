@@ -76,6 +76,9 @@ class History:
     candles: Candles
     funding: Series = field(default_factory=Series)
 
+    def since_row(self, row: int) -> "History":
+        return History(self.symbol, self.candles[row:], self.funding) if row else self
+
 
 @dataclass(frozen=True, slots=True)
 class Quote:

@@ -1,11 +1,19 @@
 """The model of rules/playbooks.yaml: what the scanner measures and what it looks for."""
 
+from collections.abc import Iterator
+from math import gcd
 from typing import Annotated, Self
 
-from pydantic import Field, model_validator
+from pydantic import AfterValidator, Field, model_validator
 
-from kestrel.domain.fields import Section
-from kestrel.domain.times import HOUR
+from kestrel.domain.errors import InputError
+from kestrel.domain.fields import Fault, Section, raise_faults
+from kestrel.domain.times import DAY, HOUR, span_text
+from kestrel.scanner.counter_signal import MIRROR_SUFFIX, CounterSignal
+from kestrel.scanner.custom import COLUMNS, CustomPlaybook, safe_name
+from kestrel.scanner.expressions.parser import MOST_CANDLES
+
+BUILT_IN_PLAYBOOKS = ("trend_pullback", "breakout", "exhaustion_reversal")
 
 Bars = Annotated[int, Field(ge=2, le=200)]
 Points = Annotated[int, Field(ge=0, le=100)]
@@ -17,8 +25,8 @@ class Playbook(Section):
     """Look for signals that point up."""
     short: bool
     """Look for signals that point down."""
-    counter_signal: bool
-    """An experiment: trade the mirror image of the signal."""
+    counter_signal: CounterSignal
+    """An experiment: trade the mirror image of the signal, instead of it or `beside` it."""
     stop_atr: float = Field(ge=0.1, le=20)
     """The stop's distance, in hourly ATRs."""
     reward_ratio: float = Field(ge=0.1, le=20)
@@ -66,6 +74,14 @@ class Weights(Section):
         return self
 
 
+def _custom_name(text: str) -> str:
+    if safe_name(text) in BUILT_IN_PLAYBOOKS:
+        raise ValueError("a built-in playbook has this name: choose another")
+    if text.endswith(MIRROR_SUFFIX):
+        raise ValueError(f"{MIRROR_SUFFIX} marks an experiment beside its original: choose another")
+    return text
+
+
 class Playbooks(Section):
     min_score: Points
     quiet_bars: Bars
@@ -75,9 +91,71 @@ class Playbooks(Section):
     trend_pullback: RsiPlaybook
     breakout: RangePlaybook
     exhaustion_reversal: RsiPlaybook
+    custom: dict[Annotated[str, AfterValidator(_custom_name)], CustomPlaybook] = Field(
+        default_factory=dict
+    )
+    """Your own playbooks, by name."""
+
+    @model_validator(mode="after")
+    def _fit_some_timeframe(self) -> Self:
+        """What does not fit the longest candles that it could be built from fits none."""
+        raise_faults(
+            fault
+            for name, playbook in self.active.items()
+            for fault in self._misfits(name, gcd(playbook.span(HOUR), HOUR))
+        )
+        return self
+
+    @property
+    def by_name(self) -> dict[str, Playbook | CustomPlaybook]:
+        return {name: getattr(self, name) for name in BUILT_IN_PLAYBOOKS} | self.custom
+
+    @property
+    def active(self) -> dict[str, CustomPlaybook]:
+        """The custom playbooks that are turned on."""
+        return {name: playbook for name, playbook in self.custom.items() if playbook.enabled}
+
+    def misfits(self, timeframe: int) -> list[Fault]:
+        """Why custom playbooks cannot run on candles of `timeframe`."""
+        return [fault for name in self.active for fault in self._misfits(name, timeframe)]
+
+    def require_fit(self, timeframe: int) -> None:
+        if faults := self.misfits(timeframe):
+            lines = (f"playbooks.yaml: {'.'.join(map(str, keys))}: {why}" for keys, why in faults)
+            raise InputError("\n".join(lines))
+
+    def _misfits(self, name: str, timeframe: int) -> Iterator[Fault]:
+        playbook, candles = self.custom[name], f"{span_text(timeframe)} candles"
+        if playbook.span(timeframe) % timeframe:
+            fix = f"write a multiple of {span_text(timeframe)}"
+            yield ("custom", name, "timeframe"), f"this cannot be built from {candles}: {fix}"
+        elif (needed := self.history_of(playbook, timeframe)) > MOST_CANDLES:
+            cause = (
+                f"this needs {needed:,} {candles} of history ({needed * timeframe / DAY:,.0f} days)"
+            )
+            fix = "shorten its longest indicator"
+            yield (
+                ("custom", name, playbook.deepest_key()),
+                f"{cause}, and the limit is {MOST_CANDLES:,}: {fix}",
+            )
 
     def window(self, timeframe: int) -> int:
         """How many candles decide a setup. Older ones have no effect at all."""
+        own = (self.history_of(playbook, timeframe) for playbook in self.active.values())
+        return max(own, default=self.warm_up(timeframe))
+
+    def history_of(self, playbook: CustomPlaybook, timeframe: int) -> int:
+        """How many candles a symbol needs before a custom playbook can fire on it."""
+        a_bar, warm_up = playbook.span(timeframe) // timeframe, self.warm_up(timeframe)
+        # A feature or a fact at the oldest bar has a window of its own behind it.
+        needs = (
+            (back + self.quiet_bars + 1) * a_bar + (0 if name in COLUMNS else warm_up)
+            for name, back in playbook.reads.items()
+        )
+        return max(warm_up, *needs)
+
+    def warm_up(self, timeframe: int) -> int:
+        """How many candles the built-in playbooks need, and the facts of any setup."""
         lengths, an_hour = self.indicators, HOUR // timeframe
         # Two bars spare: the oldest and the newest higher-timeframe bar may be partial.
         hours = max(

@@ -1,15 +1,18 @@
 """The scanner: one vectorised function that serves a whole history and a window alike."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from decimal import Context, Decimal
 
 import numpy as np
 
 from kestrel.domain.errors import InputError
+from kestrel.domain.facts import FactSource
 from kestrel.domain.market import Candles, History, Times, to_decimal
 from kestrel.domain.setup import Facts, Setup
 from kestrel.domain.times import HOUR, span_text
+from kestrel.scanner.counter_signal import leads, origin, recorded_as
+from kestrel.scanner.custom_signals import custom_signals
 from kestrel.scanner.features import Inputs, concatenated, measure, read_inputs
 from kestrel.scanner.indicators import rsi
 from kestrel.scanner.playbooks import Playbooks
@@ -30,24 +33,29 @@ class _Candidate:
     inputs: Inputs
 
 
-def scan(history: History, playbooks: Playbooks, since: int = 0) -> list[Setup]:
+def scan(
+    history: History, playbooks: Playbooks, since: int = 0, facts: FactSource | None = None
+) -> list[Setup]:
     """The setups at every close from `since` on, each from the candles closed by then."""
-    return sorted(_scan_universe([history], playbooks, since), key=lambda s: (s.time, *rank(s)))
+    setups = _scan_universe([history], playbooks, since, facts)
+    return sorted(setups, key=lambda setup: (setup.time, *rank(setup)))
 
 
-def rank(setup: Setup) -> tuple[int, str, str, str]:
+def rank(setup: Setup) -> tuple[int, str, str, bool, str]:
     """A cycle's order, best first."""
-    return -setup.score, setup.symbol, setup.playbook, setup.side
+    return -setup.score, setup.symbol, origin(setup), not leads(setup), setup.side
 
 
 def _scan_universe(
-    universe: Sequence[History], playbooks: Playbooks, since: int
+    universe: Sequence[History], playbooks: Playbooks, since: int, facts: FactSource | None
 ) -> Iterator[Setup]:
     """NumPy takes as long for one value as for 200, so symbols with few signals go together."""
     batch: list[_Candidate] = []
     rows = 0
-    for history in universe:
-        if candidate := _candidate(history, playbooks, since):
+    firsts = _first_rows(universe, playbooks, since)
+    custom = custom_signals(firsts, playbooks, facts)
+    for history, first in firsts.items():
+        if candidate := _candidate(history, playbooks, first, custom.get(history, [])):
             batch.append(candidate)
             rows += len(candidate.rows)
         if rows >= _BATCH_ROWS:
@@ -59,33 +67,61 @@ def _scan_universe(
 
 def _setups(candidates: list[_Candidate], playbooks: Playbooks) -> Iterator[Setup]:
     features = measure(concatenated([c.inputs for c in candidates]), playbooks.indicators)
-    kinds = {(signal.name, signal.side) for c in candidates for signal in c.signals}
+    kinds = {
+        (signal.name, signal.side)
+        for c in candidates
+        for signal in c.signals
+        if signal.scores is None
+    }
     scores = {kind: score(*kind, features, playbooks) for kind in kinds}
-    offset = 0
+    offset, measured = 0, features.measured()
     for candidate in candidates:
         for signal in candidate.signals:
-            scored = scores[signal.name, signal.side]
             places = offset + candidate.rows.searchsorted(signal.rows)
-            for row, at in zip(signal.rows.tolist(), places.tolist(), strict=True):
-                if scored.good[at] and _unbroken(candidate.history.candles, row, playbooks):
+            for n, (row, at) in enumerate(zip(signal.rows.tolist(), places.tolist(), strict=True)):
+                if signal.scores is not None:
+                    parts = {"signal": int(signal.scores[n])} if measured[at] else None
+                else:
+                    scored = scores[signal.name, signal.side]
+                    parts = scored.parts_at(at) if scored.good[at] else None
+                if parts and _unbroken(candidate.history.candles, row, playbooks):
                     facts = features.facts(at, playbooks.indicators)
-                    if setup := _setup(candidate.history, signal, row, scored.parts_at(at), facts):
-                        yield setup
+                    yield from _setups_of(candidate.history, signal, row, parts, facts)
         offset += len(candidate.rows)
 
 
-def _candidate(history: History, playbooks: Playbooks, since: int) -> _Candidate | None:
-    candles = history.candles
-    if HOUR % candles.timeframe:
-        raise InputError(
-            f"{history.symbol} has {span_text(candles.timeframe)} candles, and the scanner builds "
-            "hourly bars from them: use 1m, 5m, 15m, 30m or 1h"
-        )
-    first = max(playbooks.window(candles.timeframe) - 1, candles.closed_by(since - 1))
-    if first >= len(candles):
-        return None
-    strength = rsi(candles.close, playbooks.indicators.rsi_bars)
-    signals = find_signals(candles, strength, playbooks, first)
+def _first_rows(
+    universe: Sequence[History], playbooks: Playbooks, since: int
+) -> dict[History, int]:
+    """The row from which to scan each history that has one."""
+    warm_ups: dict[int, int] = {}
+    firsts = {}
+    for history in universe:
+        candles, timeframe = history.candles, history.candles.timeframe
+        if timeframe not in warm_ups:
+            if HOUR % timeframe:
+                raise InputError(
+                    f"{history.symbol} has {span_text(timeframe)} candles, and the scanner builds "
+                    "hourly bars from them: use 1m, 5m, 15m, 30m or 1h"
+                )
+            playbooks.require_fit(timeframe)
+            warm_ups[timeframe] = playbooks.warm_up(timeframe)
+        first = max(warm_ups[timeframe] - 1, candles.closed_by(since - 1))
+        if first < len(candles):
+            firsts[history] = first
+    return firsts
+
+
+def _candidate(
+    history: History, playbooks: Playbooks, first: int, custom: list[Signal]
+) -> _Candidate | None:
+    if playbooks.custom:
+        # Their window may be many times as long as what is read here.
+        start = first + 1 - playbooks.warm_up(history.candles.timeframe)
+        history, first = history.since_row(start), first - start
+        custom = [replace(signal, rows=signal.rows - start) for signal in custom]
+    strength = rsi(history.candles.close, playbooks.indicators.rsi_bars)
+    signals = find_signals(history.candles, strength, playbooks, first) + custom
     if not signals:
         return None
     rows = np.array(sorted({row for signal in signals for row in signal.rows.tolist()}))
@@ -99,36 +135,38 @@ def _unbroken(candles: Candles, row: int, playbooks: Playbooks) -> bool:
     return candles.time.item(row) - candles.time.item(row - recent) == recent * candles.timeframe
 
 
-def _setup(
+def _setups_of(
     history: History, signal: Signal, row: int, parts: dict[str, int], facts: Facts
-) -> Setup | None:
+) -> Iterator[Setup]:
     candles, playbook = history.candles, signal.playbook
-    side = signal.side.opposite if playbook.counter_signal else signal.side
     entry = to_decimal(candles.close[row])
     atr = entry * to_decimal(facts.atr_pct) / Decimal(100)
-    distance = _DISTANCE.multiply(atr, to_decimal(playbook.stop_atr)) * side.sign
-    stop, target = entry - distance, entry + distance * to_decimal(playbook.reward_ratio)
-    if not distance or min(stop, target) <= 0:
-        return None
-    return Setup(
-        time=candles.time.item(row) + candles.timeframe,
-        symbol=history.symbol,
-        side=side,
-        playbook=signal.name,
-        counter_signal=playbook.counter_signal,
-        entry=entry,
-        stop=stop,
-        target=target,
-        score=sum(parts.values()),
-        parts=parts,
-        facts=facts,
-    )
+    for name, mirrored in recorded_as(signal.name, playbook.counter_signal).items():
+        side = signal.side.opposite if mirrored else signal.side
+        distance = _DISTANCE.multiply(atr, to_decimal(playbook.stop_atr)) * side.sign
+        stop, target = entry - distance, entry + distance * to_decimal(playbook.reward_ratio)
+        if distance and min(stop, target) > 0:
+            yield Setup(
+                time=candles.time.item(row) + candles.timeframe,
+                symbol=history.symbol,
+                side=side,
+                playbook=name,
+                counter_signal=mirrored,
+                entry=entry,
+                stop=stop,
+                target=target,
+                score=sum(parts.values()),
+                parts=parts,
+                facts=facts,
+            )
 
 
 class Scanner:
     """Scans each universe once, so that replay's whole history is not scanned at every close."""
 
-    def __init__(self) -> None:
+    def __init__(self, facts: FactSource | None = None) -> None:
+        """With no `facts`, every named fact is unknown."""
+        self._facts = facts
         self._universe: Sequence[History] = ()
         self._playbooks: Playbooks | None = None
         self._found: dict[int, list[Setup]] = {}
@@ -137,7 +175,7 @@ class Scanner:
         """The setups of one close, best first. Closes must not go backwards."""
         if universe is not self._universe or playbooks is not self._playbooks:
             found: dict[int, list[Setup]] = {}
-            for setup in _scan_universe(universe, playbooks, since=close):
+            for setup in _scan_universe(universe, playbooks, close, self._facts):
                 found.setdefault(setup.time, []).append(setup)
             self._universe, self._playbooks, self._found = universe, playbooks, found
         return sorted(self._found.pop(close, ()), key=rank)

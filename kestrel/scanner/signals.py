@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from kestrel.domain.market import Candles, Floats, Times
 from kestrel.domain.setup import Side
+from kestrel.scanner.custom import CustomPlaybook
 from kestrel.scanner.features import Features
 from kestrel.scanner.indicators import known_or, snap
 from kestrel.scanner.playbooks import Playbook, Playbooks
@@ -17,9 +18,11 @@ from kestrel.scanner.playbooks import Playbook, Playbooks
 @dataclass(frozen=True, slots=True)
 class Signal:
     name: str
-    playbook: Playbook
+    playbook: Playbook | CustomPlaybook
     side: Side
     rows: Times
+    scores: Floats | None = None
+    """A custom playbook's own, one for each row."""
 
 
 def find_signals(candles: Candles, rsi: Floats, playbooks: Playbooks, first: int) -> list[Signal]:

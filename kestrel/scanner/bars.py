@@ -1,0 +1,121 @@
+"""What expressions read, bar by bar: a row for each symbol, which ends at its newest closed bar.
+
+A bar is made of the candles that there are, and one with no candle is left out.
+"""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from kestrel.domain.facts import FactSource
+from kestrel.domain.market import Floats, History, Times
+from kestrel.scanner.custom import COLUMNS, FEATURES
+from kestrel.scanner.features import concatenated, measure, read_inputs
+from kestrel.scanner.indicators import rsi
+from kestrel.scanner.playbooks import Playbooks
+
+_JOINS = {"high": np.maximum, "low": np.minimum, "volume": np.add}
+
+
+@dataclass(frozen=True, slots=True)
+class Cut:
+    """One symbol's closed bars: the rows of each one's first and last candle."""
+
+    history: History
+    span: int
+    firsts: Times
+    lasts: Times
+    fresh: int
+    """How many of them, at the end, are to be scanned."""
+
+    def column(self, name: str, bars: int) -> Floats:
+        values: Floats = getattr(self.history.candles, name)
+        firsts, lasts = self.firsts[-bars:], self.lasts[-bars:]
+        if name == "close" or self.span == self.history.candles.timeframe:
+            return values[lasts]
+        if name == "open":
+            return values[firsts]
+        joined: Floats = _JOINS[name].reduceat(values[: lasts[-1] + 1], firsts)
+        return joined
+
+    def closes(self, bars: int) -> Times:
+        candles = self.history.candles
+        return candles.time[self.lasts[-bars:]] + candles.timeframe
+
+
+def cut(history: History, span: int, first: int, before: int) -> Cut | None:
+    """The bars that close from the row `first` on, and `before` more. None if none closes."""
+    candles = history.candles
+    step, count = candles.timeframe, len(candles)
+    if span == step:
+        rows = np.arange(max(0, first - before), count)
+        return Cut(history, span, rows, rows, count - first)
+    unfinished = (candles.time.item(-1) + step) % span != 0
+    if unfinished and candles.time.item(first) // span == candles.time.item(-1) // span:
+        return None
+    start = max(0, first + 1 - (before + 1) * (span // step))
+    bucket = candles.time[start:] // span
+    edges = np.concatenate(([True], bucket[1:] != bucket[:-1], [not unfinished])).nonzero()[0]
+    edges += start
+    lasts = edges[1:] - 1
+    return Cut(history, span, edges[:-1], lasts, len(lasts) - int(lasts.searchsorted(first)))
+
+
+@dataclass(frozen=True, slots=True)
+class Request:
+    """The bars of one length, and how many of them are wanted of each name."""
+
+    cuts: Sequence[Cut]
+    bars: Mapping[str, int]
+
+
+def read_columns(
+    requests: Sequence[Request], playbooks: Playbooks, facts: FactSource | None
+) -> Iterator[dict[str, Floats]]:
+    features = _FeatureTable(requests, playbooks)
+    for request in requests:
+        columns, cuts = {}, request.cuts
+        for name, bars in request.bars.items():
+            rows: Iterable[Floats] = ()
+            if name in COLUMNS:
+                rows = (each.column(name, bars) for each in cuts)
+            elif name in FEATURES:
+                rows = (features.column(FEATURES[name], each, bars) for each in cuts)
+            elif facts is not None:
+                rows = (facts.values(name, c.history.symbol, c.closes(bars)) for c in cuts)
+            columns[name] = table = np.full((len(cuts), bars), np.nan)
+            for at, row in enumerate(rows):
+                table[at, bars - len(row) :] = row
+        yield columns
+
+
+class _FeatureTable:
+    """The scanner's features are dear, so each symbol's are measured once for all timeframes."""
+
+    def __init__(self, requests: Sequence[Request], playbooks: Playbooks) -> None:
+        wanted: dict[History, list[Times]] = {}
+        for request in requests:
+            if bars := max((n for name, n in request.bars.items() if name in FEATURES), default=0):
+                for each in request.cuts:
+                    wanted.setdefault(each.history, []).append(each.lasts[-bars:])
+        self._rows: dict[History, tuple[int, Times]] = {}
+        inputs, offset, lengths = [], 0, playbooks.indicators
+        for history, parts in wanted.items():
+            oldest = playbooks.warm_up(history.candles.timeframe) - 1
+            rows = parts[0] if len(parts) == 1 else np.unique(np.concatenate(parts))
+            rows = rows[rows.searchsorted(oldest) :]
+            self._rows[history] = offset, rows
+            offset += len(rows)
+            start = rows.item(0) - oldest
+            recent = history.since_row(start)
+            strength = rsi(recent.candles.close, lengths.rsi_bars)
+            inputs.append(read_inputs(recent, rows - start, strength, lengths))
+        self._features = measure(concatenated(inputs), lengths) if inputs else None
+
+    def column(self, name: str, each: Cut, bars: int) -> Floats:
+        """Less the bars from before the scanner's warm-up."""
+        offset, rows = self._rows[each.history]
+        lasts = each.lasts[-bars:]
+        values: Floats = getattr(self._features, name)
+        return values[offset + rows.searchsorted(lasts[lasts.searchsorted(rows[0]) :])]

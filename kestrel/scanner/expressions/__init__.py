@@ -1,0 +1,1 @@
+"""The language of custom playbooks: parsed against an allow-list, and never executed."""
