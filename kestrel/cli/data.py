@@ -1,4 +1,4 @@
-"""kestrel data fetch and inspect"""
+"""kestrel data fetch, inspect and context"""
 
 import sys
 from dataclasses import asdict
@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from kestrel.cli.common import HomeOption, JsonOption, print_json
+from kestrel.cli.common import FLAG, HomeOption, JsonOption, print_json
 from kestrel.domain.errors import InputError, KestrelError
 from kestrel.domain.times import iso, parse_span, parse_time, span_text
 
-commands = typer.Typer(help="Download candles, and see how a file is read.")
+commands = typer.Typer(help="Download candles, see how a file is read, and save the context.")
 if TYPE_CHECKING:
     from kestrel.market.download import Downloaded
 
@@ -100,6 +100,29 @@ def inspect(
         print(f"{name.replace('_', ' '):17}{'unknown' if value is None else value}")
     for remark in remarks:
         print(remark)
+
+
+@commands.command()
+def context(
+    out: Annotated[Path, typer.Option(metavar="DIR", help="Where the files go.")],
+    force: Annotated[
+        bool, typer.Option("--force", metavar=FLAG, help="Replace files of the same names.")
+    ] = False,
+    as_json: JsonOption = False,
+    home: HomeOption = None,
+) -> None:
+    """Write the news, facts, events and notes that the daemon saw, for `replay --context`."""
+    from kestrel.config.home import Home
+    from kestrel.domain.text import counted
+    from kestrel.ops.export_context import export_context
+
+    rows = export_context(Home.find(home), out, force)
+    if as_json:
+        print_json({"folder": out, "rows": rows})
+        return
+    for name, count in rows.items():
+        print(f"{out / name}: {counted(count, 'row')}")
+    print(f"To repeat what the daemon saw: kestrel replay --context {out} --data DIR --out DIR")
 
 
 def _candles(file: Path) -> tuple[dict[str, Any], list[str]]:

@@ -16,6 +16,7 @@ _MOODS = frozenset({"optimism", "stellar"})
 _OF_A_COIN = frozenset("network foundation token mainnet blockchain chain price".split())  # noqa: SIM905
 _TOKEN = re.compile(r"\$?[A-Za-z0-9]+(?:\.[a-z]+)?")
 _PAIR = re.compile(r"(\w+?)(?:USD[TC]?|PERP)")
+_QUOTED_IN = re.compile(r"(?<=[A-Z0-9])[/-]USD[TC](?![A-Za-z])")
 _LONGEST_NAME = 4
 
 
@@ -46,7 +47,7 @@ class CoinFinder:
         return tuple(sorted({*self._in_latin(title), *(self._han[name] for name in han)}))
 
     def _in_latin(self, title: str) -> Iterator[str]:
-        words, at = _TOKEN.findall(title), 0
+        words, at = _TOKEN.findall(_QUOTED_IN.sub("", title)), 0
         lower, shouted = [word.lower() for word in words], title.isascii() and title.isupper()
         while at < len(words):
             length, coin = self._name_at(words, lower, at) if lower[at] in self._firsts else (1, "")

@@ -3,6 +3,7 @@
 news.csv      published, source, title; optionally coins, first_seen
 facts.csv     time, name, value; optionally symbol, expires, source
 events.csv    time, name; optionally first_seen, withdrawn
+listing.csv   coin
 """
 
 import re
@@ -18,6 +19,7 @@ from kestrel.domain.errors import InputError
 from kestrel.domain.facts import CalendarEntry, Event, FactValue, make_fact
 from kestrel.domain.fields import symbol_name
 from kestrel.domain.news import Headline
+from kestrel.domain.text import unescaped
 from kestrel.domain.times import MINUTE
 from kestrel.market.files.columns import read_numbers, read_times
 from kestrel.market.files.formats import read_records
@@ -41,6 +43,13 @@ def read_context(folder: Path, finder: CoinFinder, required: bool = False) -> Re
         {item: None for path in _named(folder, "news") for item in _news(path, finder)},
         (entry for path in _named(folder, "events") for entry in read_calendar(path)),
     )
+
+
+def read_listing(folder: Path) -> list[str]:
+    """The coins that the exchange listed, so that a replay masks the names that the daemon did."""
+    tables = (_table(path, *_SYMBOL) for path in _named(folder, "listing"))
+    cells = (cell for table in tables if table for cell in table.require("coin", *_SYMBOL))
+    return sorted({_coin(unescaped(cell)) for cell in cells if cell})
 
 
 def read_calendar(path: Path) -> Iterator[CalendarEntry]:

@@ -5,7 +5,7 @@ Ranking keeps no state, so the daemon and a replay of what it saw pick the same 
 
 import re
 import unicodedata
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
 from itertools import islice
 
@@ -95,8 +95,14 @@ def clean(text: str, longest: int) -> str:
 
 
 class RankedNews:
-    def __init__(self, seen: Seen, names: Mapping[str, Sequence[str]] | None = None) -> None:
-        self._seen, self._names = seen, names or {}
+    def __init__(
+        self,
+        seen: Seen,
+        names: Mapping[str, Sequence[str]] | None = None,
+        listed: Callable[[], Iterable[str]] = tuple,
+    ) -> None:
+        """`names` are the operator's, and `listed` gives the exchange's coins."""
+        self._seen, self._names, self._listed = seen, names or {}, listed
 
     def ranked(self, symbol: str, time: int) -> Sequence[Headline]:
         def fresh(item: Headline) -> bool:
@@ -110,7 +116,7 @@ class RankedNews:
         return _best((item for item in seen if item.first_seen > since), seen, coin_of(symbol))
 
     def coin_names(self) -> Mapping[str, Sequence[str]]:
-        return self._names
+        return {**dict.fromkeys(self._listed(), ()), **self._names}
 
 
 def _best(items: Iterable[Headline], seen: Sequence[Headline], coin: str) -> list[Headline]:

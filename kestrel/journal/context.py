@@ -15,7 +15,8 @@ from kestrel.domain.facts import BUILT_IN, CalendarEntry, Event, FactValue, Time
 from kestrel.domain.news import Headline
 from kestrel.domain.times import DAY
 from kestrel.journal.database import Database
-from kestrel.journal.tables import EventRow, FactRow, HeadlineRow
+from kestrel.journal.queries import stored_property
+from kestrel.journal.tables import EventRow, FactRow, HeadlineRow, PropertyRow
 
 MAX_OWN_FACTS = 50
 """Names of the operator's own that hold a value at one time."""
@@ -26,6 +27,7 @@ MAX_COMING_EVENTS = 1000
 _REMEMBERED = 30 * DAY
 """How long a title that comes again is the same item."""
 _FORGOTTEN_AT_ONCE = 500
+_LISTED, _SCANNED = "listed_coins", "scanned"
 _FACT = FactRow.__table__.c  # type: ignore[attr-defined]
 
 
@@ -55,6 +57,11 @@ class JournalContext:
         for row in self.database.stream(rows.order_by(_FACT.time, _FACT.name, _FACT.coin)):
             symbol = f"{row.coin}USDT" if row.coin else None
             yield FactValue(row.time, row.expires, row.name, symbol, row.value, row.source)
+
+    def in_force(self, time: int) -> list[FactValue]:
+        """By name and coin."""
+        newest = {(fact.name, fact.symbol or ""): fact for fact in self.facts(time)}
+        return [fact for _, fact in sorted(newest.items()) if not self._replaced(fact)]
 
     def add_facts(self, facts: Iterable[FactValue]) -> None:
         """What its source has already said is not added again, so it replaces no later value."""
@@ -125,8 +132,23 @@ class JournalContext:
                 added = insert(EventRow).prefix_with("OR REPLACE")
                 connection.execute(added.values(time=event.time, name=event.name, first_seen=now))
 
-    def forget(self, before: int) -> None:
-        """A few rows of each kind, as a long delete would hold up the daemon."""
+    def listed_coins(self) -> list[str]:
+        """All that the exchange has listed while a daemon ran here."""
+        return (stored_property(self.database, _LISTED) or "").split()
+
+    def stage_listed_coins(self, coins: Iterable[str]) -> None:
+        self.database.stage(PropertyRow, _LISTED, key=_LISTED, value=" ".join(coins))
+
+    def scanned(self) -> list[str]:
+        """The daemon's last universe."""
+        return (stored_property(self.database, _SCANNED) or "").split()
+
+    def stage_scanned(self, symbols: Iterable[str]) -> None:
+        self.database.stage(PropertyRow, _SCANNED, key=_SCANNED, value=" ".join(symbols))
+
+    def forget(self, before: int) -> bool:
+        """Whether any went. A few of each kind, as a long delete would hold up the daemon."""
+        found = False
         for table, time in (
             (FactRow, col(FactRow.expires)),
             (HeadlineRow, col(HeadlineRow.first_seen)),
@@ -137,6 +159,13 @@ class JournalContext:
             if self.database.read(old.limit(1)):
                 with self.database.transaction() as connection:
                     connection.execute(delete(table).where(rowid.in_(old)))
+                found = True
+        return found
+
+    def _replaced(self, fact: FactValue) -> bool:
+        own = FactRow.name == fact.name, FactRow.coin == coin_of(fact.symbol or "")
+        later = select(FactRow.time).where(*own, FactRow.time > fact.time)
+        return bool(self.database.read(later.limit(1)))
 
     def _said(self, fact: FactValue) -> bool:
         same = select(FactRow.time).where(

@@ -1,0 +1,131 @@
+"""The operator's own facts: stored in a home's journal, and shown as a model sees them."""
+
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+
+from kestrel.advisor.masking import mask_names, ticker_meant
+from kestrel.config.home import Home, daemon_pid
+from kestrel.config.rule_files import load_rule_book
+from kestrel.config.settings import load_settings
+from kestrel.context.facts import CHANGES
+from kestrel.domain.context import coin_of
+from kestrel.domain.errors import InputError
+from kestrel.domain.facts import FactValue, kind_of, make_fact, next_second
+from kestrel.domain.text import one_line, shortened
+from kestrel.domain.times import parse_span
+from kestrel.journal.context import JournalContext
+from kestrel.journal.database import read_journal
+from kestrel.ops.daemon_status import read_daemon_status
+from kestrel.system.clock import wall_time
+from kestrel.wiring.journal import write_journal
+
+_SOURCE = "operator"
+_NUMBER = re.compile(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)(e[-+]?[0-9]+)?%?", re.IGNORECASE)
+
+
+@dataclass(frozen=True, slots=True)
+class SetFact:
+    fact: FactValue
+    shown: str | None
+    """Its line in a brief, if it has one."""
+    warnings: list[str]
+
+
+def set_fact(home: Home, name: str, value: str, symbol: str | None, ttl: str | None) -> SetFact:
+    if not _NUMBER.fullmatch(value := value.strip().replace("−", "-")):
+        raise InputError(f"{shortened(value, 40)!r} is not a number: write it as -1.5 or 2500000")
+    life = None if ttl is None else parse_span(ttl)
+    time, number = next_second(exchange_time(home)), float(value.removesuffix("%"))
+    fact = make_fact(time, name.lower(), number, _ticker(symbol), _SOURCE, life)
+    _store(home, fact)
+    outside = fact.symbol and outside_universe(home, fact.symbol)
+    unshown = _why_unshown(home, fact.name)
+    line = mask_names(kind_of(fact.name).line(number), fact.symbol or "", coin_names(home))
+    return SetFact(fact, None if unshown else line, [w for w in (unshown, outside) if w])
+
+
+def drop_fact(home: Home, name: str, symbol: str | None) -> FactValue:
+    """A value that is stale from the start replaces it, so that the past stays as it was seen."""
+    now = next_second(exchange_time(home))
+    named = make_fact(now, name.lower(), 0, _ticker(symbol), _SOURCE)
+    for fact in facts_in_force(home):
+        if (fact.name, coin_of(fact.symbol or "")) == (named.name, coin_of(named.symbol or "")):
+            _store(home, FactValue(now, now, fact.name, fact.symbol, fact.value, _SOURCE))
+            return fact
+    about = named.symbol or "the market"
+    raise InputError(f"{named.name} has no value for {about}: see `kestrel fact list`.")
+
+
+def facts_in_force(home: Home) -> list[FactValue]:
+    """From every source but the candles, by name and symbol."""
+    _require_home(home)
+    with read_journal(home.journal) as database:
+        return JournalContext(database).in_force(next_second(exchange_time(home)))
+
+
+def exchange_time(home: Home) -> int:
+    """The engine goes by the exchange's clock, which only a running daemon knows."""
+    running = home.state.is_dir() and daemon_pid(home) is not None
+    status = read_daemon_status(home) if running else None
+    return wall_time() + (status.venue_ahead if status else 0)
+
+
+def outside_universe(home: Home, symbol: str) -> str | None:
+    """A warning, by the settings' fixed list, or else by what the daemon last scanned."""
+    with read_journal(home.journal) as database:
+        scanned: Sequence[str] = JournalContext(database).scanned()
+    with suppress(InputError):
+        universe = load_settings(home).universe
+        scanned = [each for each in universe.symbols or scanned if each not in universe.deny]
+    if not scanned:
+        return f"No daemon has chosen a universe here yet, so {symbol} could not be checked."
+    if coin_of(symbol) in map(coin_of, scanned):
+        return None
+    return f"{symbol} is outside the universe, so no scanned setup will see this."
+
+
+def coin_names(home: Home) -> dict[str, Sequence[str]]:
+    """As the daemon gives them to the advisor. Broken settings must not keep a warning out."""
+    with read_journal(home.journal) as database:
+        names: dict[str, Sequence[str]] = dict.fromkeys(JournalContext(database).listed_coins(), ())
+    with suppress(InputError):
+        names |= load_settings(home).context.names
+    return names
+
+
+def _ticker(symbol: str | None) -> str | None:
+    if symbol and (ticker := ticker_meant(symbol)):
+        raise InputError(f"--symbol takes the ticker: write {ticker} for {one_line(symbol)}.")
+    return symbol
+
+
+def _why_unshown(home: Home, name: str) -> str | None:
+    if kind_of(name).level:
+        change = next(change for change, (level, *_) in CHANGES.items() if level == name)
+        return f"No model is shown this level, as it tells the date. Briefs have {change}."
+    try:
+        rubric = load_rule_book(home.rules).rubric
+    except InputError:
+        return "The rules are refused, so no brief can be shown: run `kestrel rules check`."
+    if name in (*rubric.facts, *(reading.fact for _, reading in rubric.every_reading)):
+        return None
+    return (
+        f"No brief shows {name}: add it to `facts` in rules/rubric.yaml, or give it a reading. "
+        "Playbooks can use it as it is."
+    )
+
+
+def _store(home: Home, fact: FactValue) -> None:
+    _require_home(home)
+    with write_journal(home) as database:
+        JournalContext(database).add_facts([fact])
+
+
+def _require_home(home: Home) -> None:
+    if not (home.journal.exists() or (home.root / "config").is_dir()):
+        raise InputError(
+            f"{home.root.absolute()} is not a Kestrel home: name the daemon's with --home, "
+            "or make one with `kestrel init`."
+        )
