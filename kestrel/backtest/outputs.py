@@ -16,7 +16,7 @@ from kestrel.config.home import Home
 from kestrel.domain.decision import Decision
 from kestrel.domain.errors import InputError
 from kestrel.domain.setup import Setup
-from kestrel.domain.text import as_text, counted
+from kestrel.domain.text import as_text, counted, spreadsheet_bytes
 from kestrel.domain.times import iso, span_text
 from kestrel.domain.trade import Trade
 from kestrel.publiclog.chain import MAX_LINE
@@ -80,8 +80,7 @@ def trades_csv(trades: Iterable[tuple[int | None, Decision, Trade]]) -> bytes:
     writer = csv.writer(text, lineterminator="\n")
     writer.writerow(_COLUMNS.split(","))
     writer.writerows(_row(*trade) for trade in trades)
-    # Excel reads anything but ASCII as UTF-8 only after a byte-order mark.
-    return text.getvalue().encode("ascii" if text.getvalue().isascii() else "utf-8-sig")
+    return spreadsheet_bytes(text.getvalue())
 
 
 def _row(seq: int | None, decision: Decision, trade: Trade) -> list[object]:

@@ -27,6 +27,11 @@ def unescaped(cell: str) -> str:
     return bare if _NUMBER_OR_DATE.fullmatch(bare) else _ESCAPED.sub(r"\1", cell)
 
 
+def spreadsheet_bytes(text: str) -> bytes:
+    """Excel reads anything but ASCII as UTF-8 only after a byte-order mark."""
+    return text.encode("ascii" if text.isascii() else "utf-8-sig")
+
+
 def shortened(text: str, longest: int) -> str:
     """Briefs and public records are cut by this, so a change here changes their hashes."""
     return text if len(text) <= longest else text[: longest - 1] + "…"
