@@ -14,6 +14,9 @@ from kestrel.rules.matching import fold_form
 from kestrel.rules.rubric import INSUFFICIENT, Reading
 
 MIN_EVIDENCE = 12
+MAX_JSON = 16_000
+"""Characters in braces, thoughts aside. Reading them holds up all else, stop-losses included."""
+_MOST_MARKS = 200
 
 _BRACE_OR_TAG = re.compile("[{｛]|<(?P<closing>/)?(?P<tag>think|thinking|thought|reasoning)>", re.I)
 _FULL_WIDTH = str.maketrans("｛｝［］：，\u3000", "{}[]:, ")
@@ -74,10 +77,15 @@ def json_object(text: str) -> dict[str, Any]:
 def _objects(text: str) -> list[str]:
     """Each outermost pair of braces that starts like JSON and stands outside the thoughts."""
     found: list[str] = []
-    at = 0
+    at, room, marks = 0, MAX_JSON, 0
+    if text.count("<") > MAX_JSON:
+        raise InvalidReplyError(f"it has over {MAX_JSON:,} angle brackets")
     while mark := _BRACE_OR_TAG.search(text, at):
+        if (marks := marks + 1) > _MOST_MARKS:
+            raise InvalidReplyError(f"it has over {_MOST_MARKS} objects and tags")
         if mark["tag"] is None:
-            candidate, at = _balanced(text, mark.start())
+            candidate, length = _within(text, mark.start(), room)
+            at, room = mark.start() + length, room - length
             found += [candidate] if _LOOKS_LIKE_JSON.match(candidate) else []
         elif mark["closing"]:
             # Some chat templates open the thoughts themselves, so all before this was thought.
@@ -89,10 +97,19 @@ def _objects(text: str) -> list[str]:
     return found
 
 
-def _balanced(text: str, at: int) -> tuple[str, int]:
-    """The object that opens at `at`, with punctuation outside its strings made plain."""
+def _within(text: str, start: int, room: int) -> tuple[str, int]:
+    try:
+        return _balanced(text[start : start + room])
+    except InvalidReplyError:
+        if start + room < len(text):
+            raise InvalidReplyError(f"its JSON is longer than {MAX_JSON:,} characters") from None
+        raise
+
+
+def _balanced(text: str) -> tuple[str, int]:
+    """The object that opens `text`, with punctuation outside strings made plain, and its length."""
     pieces: list[str] = []
-    depth = 0
+    at = depth = 0
     while at < len(text):
         char = text[at].translate(_FULL_WIDTH)
         if char in _QUOTES:

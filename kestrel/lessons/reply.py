@@ -17,6 +17,7 @@ from kestrel.lessons.wording import forbidden
 from kestrel.rules.matching import fold_form
 
 MIN_TEXT, MAX_TEXT, MAX_EVIDENCE = 30, 300, 12
+_MOST_ERRORS = 100
 
 
 def _tidy(value: Any) -> Any:
@@ -109,7 +110,7 @@ def read_reply(
     except InvalidReplyError as error:
         return [f"the reply: {error}"]
     except ValidationError as error:
-        return [f"{_place(each['loc'])}: {each['msg']}" for each in error.errors()]
+        return [f"{_place(each['loc'])}: {each['msg']}" for each in error.errors()[:_MOST_ERRORS]]
     drafts = dict(_drafts(reply))
     factors = {f"contributing_factors.{n}": f for n, f in enumerate(reply.contributing_factors)}
     citing: dict[str, Factor | Draft] = {
