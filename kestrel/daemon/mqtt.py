@@ -16,8 +16,10 @@ import aiomqtt
 from loguru import logger
 from pydantic import ValidationError
 
+from kestrel.advisor.masking import ticker_meant
 from kestrel.config.home import Home
 from kestrel.config.settings import Settings
+from kestrel.daemon.note_queue import NoteQueue
 from kestrel.domain.context import Note, make_note
 from kestrel.domain.decision import Decision
 from kestrel.domain.errors import InputError, JournalError
@@ -38,6 +40,7 @@ _CURSOR = "mqtt_seq"
 _QUEUED = 1000
 _LONGEST_PAUSE = 30
 _MAX_NOTE_BYTES = 16_384
+_BETWEEN_NOTES = 0.01
 
 
 class MqttLink(JournalListener):
@@ -51,12 +54,18 @@ class MqttLink(JournalListener):
         self._name = "kestrel" + hashlib.sha256(place.encode()).hexdigest()[:16]
         self._published = int(queries.stored_property(database, _CURSOR) or 0)
         self._setups: deque[str] = deque(maxlen=_QUEUED)
+        self._notes = NoteQueue()
         self._connected_at: float | None = None
 
     def on_decision(self, decision: Decision, seq: int | None) -> None:
         self._setups.append(setup_message(decision))
 
     async def run(self, clock: Clock) -> None:
+        async with asyncio.TaskGroup() as both:
+            both.create_task(self._stay_connected(clock))
+            both.create_task(self._store_notes())
+
+    async def _stay_connected(self, clock: Clock) -> None:
         pauses = backoff(self._settings.exchange.poll_seconds, _LONGEST_PAUSE)
         while True:
             self._connected_at = None
@@ -76,7 +85,6 @@ class MqttLink(JournalListener):
             identifier=self._name,
             clean_session=False,
             will=aiomqtt.Will(status, offline, qos=1, retain=True),
-            max_queued_incoming_messages=_QUEUED,
         ) as client:
             try:
                 await client.subscribe(f"{self._prefix}/notes", qos=1)
@@ -124,15 +132,21 @@ class MqttLink(JournalListener):
             if message.retain or not message.payload:
                 continue
             try:
-                await self._store_note(message.payload, clock)
+                self._notes.put(read_note(message.payload, clock.now()))
             except InputError as error:
                 logger.warning("MQTT: a note was refused: {}", error)
-            await asyncio.sleep(0)
 
-    async def _store_note(self, payload: bytes, clock: Clock) -> None:
+    async def _store_notes(self) -> None:
         while True:
             try:
-                note = read_note(payload, clock.now())
+                await self._store_note(await self._notes.get())
+            except InputError as error:
+                logger.warning("MQTT: a note was refused: {}", error)
+            await asyncio.sleep(_BETWEEN_NOTES)
+
+    async def _store_note(self, note: Note) -> None:
+        while True:
+            try:
                 if JournalNotes(self._database).add(note):
                     logger.info("MQTT: a note on {}: {}", note.symbol or "the market", note.text)
                 return
@@ -161,7 +175,9 @@ def read_note(payload: bytes, now: int) -> Note:
             'object with "text", and as you like "symbol", "source", "kind" and "ttl"'
         ) from None
     expires = now + parse_span(sent.ttl)
-    return make_note(now, expires, sent.symbol, sent.source, sent.text, sent.kind)
+    # A warning filed under a name that no setup has would stop nothing.
+    symbol = sent.symbol and (ticker_meant(sent.symbol) or sent.symbol)
+    return make_note(now, expires, symbol, sent.source, sent.text, sent.kind)
 
 
 def setup_message(decision: Decision) -> str:

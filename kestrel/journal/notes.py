@@ -1,19 +1,21 @@
 """Context notes in the journal. Any process may add one; the daemon sees it at its next cycle."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import astuple, dataclass, replace
 
 from sqlalchemy import delete, insert
 from sqlmodel import col, select
 
-from kestrel.domain.context import Note, make_note, notes_for
+from kestrel.domain.context import Note, NoteKind, make_note, notes_for
 from kestrel.domain.errors import InputError
 from kestrel.domain.times import DAY
 from kestrel.journal.database import Database
 from kestrel.journal.tables import NoteRow
 
 MAX_IN_FORCE = 500
-"""Of news and of alarming notes, each, so that a chatty feed cannot shut out a delisting."""
+"""Of news and of warnings, each, so that a chatty feed cannot shut out a delisting."""
+MOST_WARNINGS = 4 * MAX_IN_FORCE
+"""Past the first limit, a warning is still taken unless one on its coin lasts as long."""
 
 _KEPT_AFTER_EXPIRY = DAY
 
@@ -40,17 +42,12 @@ class JournalNotes:
         if _among(note, self.unexpired(note.received).values()):
             return False
         with self.database.transaction() as connection:
-            rows = select(col(NoteRow.body)).where(NoteRow.expires > note.received)
-            held = connection.execute(rows).scalars().all()
-            if _among(note, held):
+            held = self.unexpired(note.received)
+            if _among(note, held.values()):
                 return False
-            if sum(other.alarming == note.alarming for other in held) >= MAX_IN_FORCE:
-                raise InputError(
-                    f"{MAX_IN_FORCE} such notes are in force, which is the most: "
-                    "wait for one to expire, or remove one with `kestrel note drop`"
-                )
+            outlasted = col(NoteRow.id).in_(_room_for(note, held))
             long_gone = col(NoteRow.expires) < note.received - _KEPT_AFTER_EXPIRY
-            connection.execute(delete(NoteRow).where(long_gone))
+            connection.execute(delete(NoteRow).where(long_gone | outlasted))
             connection.execute(insert(NoteRow).values(expires=note.expires, body=note))
         return True
 
@@ -62,4 +59,22 @@ class JournalNotes:
 
 
 def _among(note: Note, others: Iterable[Note]) -> bool:
-    return any(replace(o, received=note.received, expires=note.expires) == note for o in others)
+    alike = (other for other in others if other.text == note.text)
+    return any(replace(o, received=note.received, expires=note.expires) == note for o in alike)
+
+
+def _room_for(note: Note, held: Mapping[int, Note]) -> list[int]:
+    """The ids of the notes that make way for it. Raises InputError where there is no room."""
+    warning = note.kind is not NoteKind.NEWS
+    alike = {n: other for n, other in held.items() if (other.kind is not NoteKind.NEWS) == warning}
+    if len(alike) < MAX_IN_FORCE:
+        return []
+    same_coin = [n for n, other in alike.items() if other.symbol == note.symbol]
+    outlasts = all(alike[n].expires < note.expires for n in same_coin)
+    if warning and outlasts and len(alike) < MOST_WARNINGS:
+        # The first stays: a cycle under way sees no note that came after its close.
+        return same_coin[1:]
+    raise InputError(
+        f"{len(alike)} such notes are in force, which is the most: "
+        "wait for one to expire, or remove one with `kestrel note drop`"
+    )

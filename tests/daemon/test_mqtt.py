@@ -158,6 +158,27 @@ def test_notes_reach_the_brief_and_nothing_else_is_taken(follower, rig):
     assert not rig.home.halt_file.exists()
 
 
+@pytest.mark.parametrize("flood", ["Market wrap", "Another coin was hacked"])
+def test_a_warning_after_a_flood_of_notes_holds(tmp_path, broker, follower, flood):
+    mqtt = {f"mqtt__{name}": value for name, value in broker.settings().items()}
+    with Rig(tmp_path / "main", model=says(), mode="testnet", **mqtt) as rig:
+        setup = rig.setups[0]
+        rig.start(process=True).until_logged("MQTT: on")
+        follower.client.unsubscribe("#")
+        for n in range(1500):
+            note = {"text": f"{flood}, part {n}.", "symbol": f"COIN{n % 7}"}
+            follower.client.publish(NOTES, json.dumps(note), qos=1)
+        follower.publish(NOTES, json.dumps({"text": "It was hacked.", "symbol": setup.symbol}))
+        rig.until_logged(f"a note on {setup.symbol}")
+        rig.step_to(setup.time)
+        assert [record["outcome"] for record in rig.records()] == ["escalated"]
+        assert not rig.venue.requests("entry")
+
+
+def test_a_warning_under_a_coins_name_is_filed_under_its_ticker():
+    assert read_note(b'{"text": "Hacked.", "symbol": "Solana"}', 0).symbol == "SOLUSDT"
+
+
 def test_the_publisher_in_the_docs_sends_a_note(tmp_path, broker, follower):
     page = (Path(__file__).parents[2] / "docs" / "operations.md").read_text("utf-8")
     (script,) = re.findall(r"```python\n(.*?)```", page, re.DOTALL)

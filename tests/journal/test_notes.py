@@ -55,6 +55,25 @@ def test_a_flood_of_news_is_refused_and_cannot_hide_a_delisting(notes):
     assert (texts(notes)[0], len(texts(notes))) == ("To be delisted.", 5)
 
 
+def fill(notes, text, symbol):
+    for n in range(1, MAX_IN_FORCE + 1):
+        notes.database.stage(NoteRow, n, id=n, expires=T0 + HOUR, body=note(f"{text} {n}", symbol))
+
+
+def test_a_flood_of_news_leaves_room_for_a_warning_to_the_whole_market(notes):
+    fill(notes, "news", None)
+    assert notes.add(note("A large exchange is hacked."))
+
+
+def test_a_flood_of_warnings_shuts_out_neither_another_coins_nor_a_longer_one(notes):
+    fill(notes, "hack", "ETH")
+    assert notes.add(note("Hacked.", "BTC"))
+    with pytest.raises(InputError, match="which is the most"):
+        notes.add(note("Another hack.", "ETH"))
+    assert notes.add(note("A later hack.", "ETH", received=T0 + 1))
+    assert [len(notes.active("ETHUSDT", time)) for time in (T0, T0 + 1, T0 + HOUR)] == [1, 2, 1]
+
+
 @pytest.mark.parametrize(
     ("text", "kind"),
     [
