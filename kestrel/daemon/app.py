@@ -107,7 +107,7 @@ async def open_daemon(
         journal = Journal(database, home.public_log, settings.mode, sign, alerts)
         journal.listeners.append(JournalAlerts(alerts))
         rules = _open_rules(home, settings, journal, alerts)
-        switch, notes = _Switch(FileSwitch(home.halt_file), rules), JournalNotes(database)
+        switch, notes = _Switch(FileSwitch(home.halt_file, own=True), rules), JournalNotes(database)
         async with (
             trading(settings, home, journal, switch, alerts, notes.add) as exchange,
             open_daily_advisor(settings.advisor, home, database, exchange.clock, alerts) as advisor,

@@ -19,6 +19,7 @@ from kestrel.domain.decision import Decision
 from kestrel.domain.ports import Alerts
 from kestrel.domain.text import one_line
 from kestrel.domain.times import SECOND, iso
+from kestrel.execution.kill_switch import HALT_FAULT, FileSwitch
 from kestrel.journal.journal import Journal, JournalListener
 from kestrel.ops.daemon_status import DaemonStatus, read_daemon_status, write_daemon_status
 from kestrel.rules.threshold import current_threshold
@@ -65,6 +66,7 @@ class HealthReporter(JournalListener):
 
     def refresh(self) -> None:
         self.monitor.listen()
+        report_halt(self._home, self._alerts)
         budget = budget_figures(self._settings.advisor, self._journal.database)
         self._status = self._status.model_copy(
             update={
@@ -135,6 +137,13 @@ class HealthReporter(JournalListener):
             "model_budget_spent": budget["exhausted"],
         }
         return {name: float(value) for name, value in figures.items() if value is not None}
+
+
+def report_halt(home: Home, alerts: Alerts) -> None:
+    if fault := FileSwitch(home.halt_file).fault():
+        alerts.fault(HALT_FAULT, fault)
+    else:
+        alerts.clear(HALT_FAULT)
 
 
 async def keep_beating(url: str, seconds: float, deadlines: Deadlines, alerts: Alerts) -> None:

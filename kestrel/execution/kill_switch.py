@@ -1,25 +1,45 @@
 """The kill switch: a file, so that it needs no lock, no journal and no living daemon."""
 
 import os
+import re
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from kestrel.domain.text import one_line
 
+HALT_FAULT = "halt"
+
+# No operator's reason can begin so, as a tab in one is escaped.
+_OWN = "kestrel\t"
+_OWN_IN_0_1 = re.compile(r"drawdown of [\d.]+%|no stop could be placed on \S+")
+
 
 @dataclass(frozen=True, slots=True)
 class FileSwitch:
     path: Path
+    own: bool = False
+    """Whether a halt through it is Kestrel's own, rather than the operator's."""
 
     def reason(self) -> str | None:
         try:
-            text = self.path.read_text(encoding="utf-8", errors="replace")
+            return _joined(self._lines()) or "halted"
         except FileNotFoundError:
             return "halted" if self.path.is_symlink() else None
         except OSError as error:
             return f"{self.path} cannot be read: {error.strerror}"
-        return "; ".join(one_line(line) for line in text.splitlines() if line.strip()) or "halted"
+
+    def fault(self) -> str | None:
+        """The standing fault, where a limit or a failure set the halt."""
+        try:
+            lines = self._lines()
+        except OSError:
+            return None
+        own = _joined(
+            line for line in lines if line.startswith(_OWN) or _OWN_IN_0_1.fullmatch(line)
+        )
+        return f"Kestrel halted entries: {own}. `kestrel resume` lifts the halt." if own else None
 
     def halt(self, reason: str) -> None:
         """Adds to any earlier reason. The file is the halt, so a full disk loses only the words."""
@@ -30,10 +50,11 @@ class FileSwitch:
             if not os.path.lexists(self.path):
                 raise
             return
-        line = one_line(reason)
+        line = _OWN * self.own + one_line(reason)
         with suppress(OSError):
-            if line not in (self.reason() or "").split("; "):
-                os.write(file, f"{line}\n".encode())
+            if line not in (lines := self._lines()):
+                # A reason that was written by hand may lack its line feed.
+                os.write(file, b"\n" * bool(lines and lines[-1]) + f"{line}\n".encode())
             os.fsync(file)
         os.close(file)
         self._sync_folder()
@@ -41,6 +62,9 @@ class FileSwitch:
     def resume(self) -> None:
         self.path.unlink(missing_ok=True)
         self._sync_folder()
+
+    def _lines(self) -> list[str]:
+        return self.path.read_text(encoding="utf-8", errors="replace").split("\n")
 
     def _sync_folder(self) -> None:
         """So that the file's coming or going outlasts a power cut."""
@@ -50,6 +74,10 @@ class FileSwitch:
                 os.fsync(folder)
             finally:
                 os.close(folder)
+
+
+def _joined(lines: Iterable[str]) -> str:
+    return "; ".join(dict.fromkeys(one_line(s.removeprefix(_OWN)) for s in lines if s.strip()))
 
 
 class MemorySwitch:

@@ -10,7 +10,7 @@ from kestrel.domain.errors import InputError
 from kestrel.domain.text import amount
 from kestrel.domain.times import iso
 from kestrel.domain.trade import Trade, TradeState
-from kestrel.execution.kill_switch import FileSwitch
+from kestrel.execution.kill_switch import HALT_FAULT, FileSwitch
 from kestrel.journal import queries
 from kestrel.journal.database import Database, read_journal
 from kestrel.ops.daemon_status import DaemonStatus, Health, read_daemon_status
@@ -28,6 +28,12 @@ def read_status(home: Home, last: int) -> dict[str, Any]:
     health = _health(status, pid)
     living = status if health in ("ok", "degraded", "hung") else None
     faults = dict(living.faults) if living else {}
+    # The file knows sooner than the daemon, and also without one.
+    faults.pop(HALT_FAULT, None)
+    if halt := FileSwitch(home.halt_file).fault():
+        faults[HALT_FAULT] = halt
+    if health in ("ok", "degraded"):
+        health = "degraded" if faults else "ok"
     try:
         settings = load_settings(home)
     except InputError as error:
