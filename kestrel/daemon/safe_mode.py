@@ -17,7 +17,7 @@ from kestrel.daemon.loop import LoopTiming
 from kestrel.domain.errors import ExchangeError, InputError, KestrelError
 from kestrel.domain.ports import Alerts
 from kestrel.domain.trade import Tally, Trade, TradeState
-from kestrel.exchanges.connect import open_exchange, open_source
+from kestrel.exchanges.connect import common_to_clients, open_exchange, open_source
 from kestrel.execution.broker import ExchangeBroker
 from kestrel.execution.kill_switch import FileSwitch
 from kestrel.journal import queries
@@ -55,11 +55,14 @@ async def run_safe_mode(home: Home, cause: KestrelError, stop: asyncio.Event) ->
             if not trades:
                 raise cause
             parts = settings.exchange, settings.mode == "testnet"
-            exchange = await stack.enter_async_context(aclosing(open_exchange(*parts)))
+            common = common_to_clients()
+            exchange = open_exchange(*parts, common=common)
+            stack.push_async_callback(exchange.aclose)
         except (KestrelError, OSError):
             raise cause from None
-        clock = ExchangeClock(await stack.enter_async_context(aclosing(open_source(*parts))))
-        alerts = stack.enter_context(open_alerts(home, settings))
+        source = open_source(*parts, common=common)
+        clock = ExchangeClock(await stack.enter_async_context(aclosing(source)))
+        alerts = common.allowance.pause.alerts = stack.enter_context(open_alerts(home, settings))
         alerts.fault(
             "start",
             f"Safe mode: Kestrel only manages {', '.join(trade.plan.symbol for trade in trades)}, "
@@ -73,7 +76,8 @@ async def run_safe_mode(home: Home, cause: KestrelError, stop: asyncio.Event) ->
         stack.callback(report.cancel)
         while store.live_trades() and not stop.is_set():
             try:
-                await clock.sync()
+                if not (clock.synced and exchange.pause.left):
+                    await clock.sync(exchange.server_time)
                 if other_account:
                     key_info = await preflight.read_key_info(exchange, settings)
                     preflight.raise_problems(preflight.account_problems(other_account, key_info))

@@ -24,6 +24,8 @@ class Listing:
     listed: int | None = None
     delists: int | None = None
     """When the exchange has said that it will end."""
+    crypto: bool = True
+    """False for a perpetual on a stock, a fund, a commodity or a currency."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -75,6 +77,9 @@ class Market(Protocol):
 
     async def advance(self, close: int, window: int, also: Collection[str]) -> None:
         """Have `window` candles up to `close`, for the universe and for the symbols in `also`."""
+
+    async def rewind(self, close: int) -> bool:
+        """Go back to `close`, if the candles themselves show that no later one has come."""
 
     def universe(self) -> Sequence[History]:
         """What to scan. The same object for as long as its candles have not changed."""

@@ -1,11 +1,12 @@
 """What the three exchanges share: the table of contracts, and strict reading of replies."""
 
-import asyncio
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Coroutine, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from decimal import Decimal
 from functools import wraps
+from math import inf
 from typing import Any, ParamSpec, TypeVar
 
 import numpy as np
@@ -15,14 +16,17 @@ from kestrel.domain.market import Candles, Instrument, Quote, Series
 from kestrel.domain.ports import Listing
 from kestrel.domain.times import DAY, MINUTE
 from kestrel.domain.trade import ZERO
-from kestrel.exchanges.client import Client
-from kestrel.exchanges.port import ExchangePosition, Reason, Rejected
+from kestrel.exchanges.batch import Batch
+from kestrel.exchanges.client import Allowance, Client
+from kestrel.exchanges.pause import Pause
+from kestrel.exchanges.port import ExchangePosition, Order, Reason, Rejected
 
 P = ParamSpec("P")
 T = TypeVar("T")
 Row = Mapping[str, Any]
 
 MOST_PAGES = 200
+_TERMS_SECONDS = 2.0
 _TAKER_FEE = Decimal("0.0005")
 
 
@@ -32,6 +36,16 @@ class Contract:
     trading: bool
     size: Decimal = Decimal(1)
     """The coins in one of the units that the exchange counts in."""
+
+
+@dataclass(frozen=True, slots=True)
+class Common:
+    """What the market's client and the orders' client of one process share."""
+
+    allowance: Allowance = field(default_factory=Allowance)
+    contracts: dict[str, Contract] = field(default_factory=dict)
+    quoted: dict[str, float] = field(default_factory=dict)
+    """When a contract's terms were read for an entry that has yet to be sent."""
 
 
 def strict(read: Callable[P, Awaitable[T]]) -> Callable[P, Coroutine[Any, Any, T]]:
@@ -49,9 +63,9 @@ def strict(read: Callable[P, Awaitable[T]]) -> Callable[P, Coroutine[Any, Any, T
 
 
 class BaseMarket(ABC):
-    def __init__(self, client: Client) -> None:
-        self._client = client
-        self._contracts: dict[str, Contract] = {}
+    def __init__(self, client: Client, common: Common) -> None:
+        self._client, self._contracts, self._quoted = client, common.contracts, common.quoted
+        self._all_contracts: Batch[str, object] = Batch(lambda _: self.listings(), lambda: 0)
 
     @abstractmethod
     async def _read_contracts(self) -> Mapping[str, Contract]: ...
@@ -67,9 +81,22 @@ class BaseMarket(ABC):
         self._contracts.update(contracts)
         return {name: each.listing for name, each in contracts.items() if each.trading}
 
+    async def read_contract(self, symbol: str) -> None:
+        await self._all_contracts.ask(symbol)
+
+    async def read_for_entry(self, symbol: str) -> None:
+        sent = time.monotonic()
+        await self.read_contract(symbol)
+        self._quoted[symbol] = sent
+
+    async def confirm_for_entry(self, symbol: str) -> None:
+        """Each entry goes by terms that were read for it, a moment ago."""
+        if time.monotonic() - self._quoted.pop(symbol, -inf) > _TERMS_SECONDS:
+            await self.read_contract(symbol)
+
     async def contract(self, symbol: str) -> Contract:
         if symbol not in self._contracts:
-            await self.listings()
+            await self._all_contracts.ask(symbol)
         if symbol not in self._contracts:
             raise Rejected(Reason.UNLISTED, f"the exchange does not list {symbol}")
         return self._contracts[symbol]
@@ -79,9 +106,23 @@ class BaseMarket(ABC):
 
 
 class BaseExchange(ABC):
+    _positions_path = _triggers_path = ""
+    _many_symbols: int
+    """From this many on, it is cheaper to list the stops of all symbols than of each."""
+
     def __init__(self, client: Client, market: BaseMarket, testnet: bool) -> None:
         self._client, self._market, self._testnet = client, market, testnet
-        self._next_positions: asyncio.Task[Mapping[str, ExchangePosition]] | None = None
+        self._positions: Batch[None, Mapping[str, ExchangePosition]] = Batch(
+            lambda _: self._read_positions(), lambda: client.backlog(self._positions_path)
+        )
+        self._triggers = Batch(self._shared_triggers, lambda: client.backlog(self._triggers_path))
+
+    @property
+    def pause(self) -> Pause:
+        return self._client.pause
+
+    @abstractmethod
+    async def _read_triggers(self, symbol: str | None) -> Sequence[Order]: ...
 
     @abstractmethod
     async def _read_positions(self) -> Mapping[str, ExchangePosition]: ...
@@ -91,23 +132,22 @@ class BaseExchange(ABC):
 
     async def instrument(self, symbol: str, afresh: bool = False) -> Instrument:
         if afresh:
-            await self._market.listings()
+            await self._market.read_contract(symbol)
         return (await self._market.contract(symbol)).listing.instrument
 
     async def positions(self) -> Mapping[str, ExchangePosition]:
-        """Those who ask at the same moment share a request, which has not yet been sent."""
-        if self._next_positions is None:
-            self._next_positions = asyncio.create_task(self._shared_positions())
-            self._next_positions.add_done_callback(lambda t: t.cancelled() or t.exception())
-        return await asyncio.shield(self._next_positions)
+        return await self._positions.ask(None)
+
+    async def triggers(self, symbol: str) -> Sequence[Order]:
+        if (shared := await self._triggers.ask(symbol)) is None:
+            return await self._read_triggers(symbol)
+        return [order for order in shared if order.symbol == symbol]
 
     async def aclose(self) -> None:
         await self._client.aclose()
 
-    async def _shared_positions(self) -> Mapping[str, ExchangePosition]:
-        await asyncio.sleep(max(0.001, self._client.delay("positions")))
-        self._next_positions = None
-        return await self._read_positions()
+    async def _shared_triggers(self, symbols: list[str]) -> Sequence[Order] | None:
+        return await self._read_triggers(None) if len(symbols) >= self._many_symbols else None
 
 
 def rows(value: Any) -> list[Any]:

@@ -11,23 +11,27 @@ import re
 import ssl
 import time
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from contextvars import ContextVar
+from dataclasses import dataclass, field
 from functools import cache
 from typing import Any
 
 from kestrel.domain.errors import ExchangeError
 from kestrel.domain.text import one_line
-from kestrel.exchanges.port import Reason, Rejected, Unfamiliar
+from kestrel.exchanges.pause import Pause
+from kestrel.exchanges.port import Paused, Reason, Rejected, Restricted, Unfamiliar
 from kestrel.system.clock import wall_time
 from kestrel.system.redaction import redactor
 
 _BULK_AT_ONCE = 8
-_BACK_OFF_SECONDS = 5.0
+_PAUSE_SECONDS, _LONGEST_PAUSE = 5.0, 3 * 86_400.0
 _CLOCK_WAIT_SECONDS = 1.5
 # A timestamp may be a second ahead of the exchange's clock, and five behind it.
 _SIGNING_MARGIN, _CLOCK_JUMP = 500, 5000
 # ccxt logs request headers, and with them the key, at DEBUG.
 _SILENT = logging.Logger("ccxt", logging.CRITICAL + 1)
+_SENT: ContextVar[float] = ContextVar("sent")
+"""When the request in hand left: ccxt does not tell the judge of its reply."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,10 +46,16 @@ class Dialect:
     """The code and the message of a reply that is not a success."""
     rejections: Mapping[Reason, str]
     """The codes, separated by spaces, that mean that nothing was done."""
+    restrictions: Mapping[str, str]
+    """By what the operator can do about them: the codes that bar the account from an entry."""
+    limits: str
+    """The codes of a rate limit."""
+    bans: Mapping[int, float]
+    """The HTTP statuses of a ban, each with its seconds where the reply does not say."""
     outages: str
     """The codes of a passing fault, after which the outcome is unknown."""
     lanes: Mapping[str, tuple[float, float]]
-    """For each kind of paced request, the cost allowed a second and in one burst."""
+    """By kind of bulk request, or path of another: the cost allowed a second, and in a burst."""
 
 
 class Pacer:
@@ -57,23 +67,45 @@ class Pacer:
 
     def delay(self, cost: float, now: float) -> float:
         self._paid_until = max(self._paid_until, now) + cost / self._rate
+        return self.backlog(now)
+
+    def backlog(self, now: float) -> float:
         return max(0.0, self._paid_until - now - self._burst / self._rate)
 
 
-class Client:
-    """A route is a method, ccxt's name for a group of endpoints, and a path."""
+@dataclass(frozen=True, slots=True)
+class Allowance:
+    """What the clients of one address may send between them."""
 
-    def __init__(self, ccxt: Any, dialect: Dialect, base_url: str | None, paced: bool) -> None:
-        self._ccxt, self._dialect, self._paced = ccxt, dialect, paced
+    pause: Pause = field(default_factory=Pause)
+    pacers: dict[str, Pacer] = field(default_factory=dict)
+
+
+class Client:
+    """A route is a method, ccxt's name for a group of endpoints, and a path.
+
+    During a pause, only a client with a key sends anything: its caller decides what is needed.
+    """
+
+    def __init__(
+        self, ccxt: Any, dialect: Dialect, base_url: str | None, allowance: Allowance | None
+    ) -> None:
+        """With no `allowance` it neither paces nor pauses."""
+        self._ccxt, self._dialect, self._paced = ccxt, dialect, allowance is not None
+        self.pause = allowance.pause if allowance else Pause()
         self._reasons = {
             code: why for why, codes in dialect.rejections.items() for code in codes.split()
         }
-        self._pacers = {lane: Pacer(*limits) for lane, limits in dialect.lanes.items()}
+        self._advice = {
+            code: advice for advice, codes in dialect.restrictions.items() for code in codes.split()
+        }
+        self._pacers = allowance.pacers if allowance else {}
+        if allowance and not self._pacers:
+            self._pacers |= {lane: Pacer(*limits) for lane, limits in dialect.lanes.items()}
         self._bulk = asyncio.Semaphore(_BULK_AT_ONCE)
         self._offset: float | None = None
         self._readings: dict[asyncio.Task[int], float] = {}
         """Requests for the time that are under way, and when each was sent."""
-        self._quiet_until = self._banned_until = 0.0
         ccxt.handle_errors, ccxt.nonce, ccxt.logger = self._judge, self._nonce, _SILENT
         ccxt.ssl_context, ccxt.timeout_on_exit = _trust(ccxt.cafile), 0
         if base_url:
@@ -87,8 +119,9 @@ class Client:
 
         That clock jumps only where it is `forced` to, by a timestamp that was refused.
         """
+        await self._turn(self._dialect.clock)
         sent = time.monotonic() * 1000
-        reply = await self._request(self._dialect.clock, {})
+        reply = await self._send(self._dialect.clock, {})
         try:
             now = self._dialect.read_time(reply)
         except (LookupError, TypeError, ValueError):
@@ -111,16 +144,15 @@ class Client:
     async def bulk(self, lane: str, cost: float, route: str, **params: Any) -> Any:
         """A public request that waits its turn. Nothing else ever waits behind it."""
         async with self._bulk:
-            if self._paced:
-                self._keep_quiet(self._quiet_until)
-                await asyncio.sleep(self.delay(lane, cost))
-                self._keep_quiet(self._quiet_until)
+            self.pause.check()
+            await asyncio.sleep(self._delay(lane, cost))
+            self.pause.check()
             return await self._request(route, params)
 
-    def delay(self, lane: str, cost: float = 1) -> float:
-        """Take a turn in a lane, if the exchange has such a one: the seconds until it comes."""
-        pacer = self._pacers.get(lane)
-        return pacer.delay(cost, time.monotonic()) if pacer and self._paced else 0
+    def backlog(self, path: str) -> float:
+        """The seconds until the requests that wait for a path have gone."""
+        pacer = self._pacers.get(path)
+        return pacer.backlog(time.monotonic()) if pacer else 0
 
     async def signed(self, route: str, params: Any = None, *, again: bool = True) -> Any:
         """Refused for its timestamp, it resets the clock and, if `again`, is sent once more."""
@@ -158,8 +190,23 @@ class Client:
         return reading
 
     async def _request(self, route: str, params: Any) -> Any:
+        await self._turn(route)
+        return await self._send(route, params)
+
+    async def _turn(self, route: str) -> None:
+        self.pause.check(protects=bool(self._ccxt.apiKey))
+        if delay := self._delay(route.split()[-1], 1):
+            await asyncio.sleep(delay)
+            self.pause.check(protects=bool(self._ccxt.apiKey))
+
+    def _delay(self, lane: str, cost: float) -> float:
+        """Take a turn in a lane, if the exchange has such a one: the seconds until it comes."""
+        pacer = self._pacers.get(lane)
+        return pacer.delay(cost, time.monotonic()) if pacer else 0
+
+    async def _send(self, route: str, params: Any) -> Any:
         method, group, path = route.split()
-        self._keep_quiet(self._banned_until)
+        _SENT.set(time.monotonic())
         try:
             return await self._ccxt.request(path, [group], method, params)
         except ExchangeError:
@@ -168,13 +215,6 @@ class Client:
             # Only the class is kept: ccxt's messages quote the signed address.
             kind = type(error.__cause__ or error).__name__
         raise ExchangeError(f"{self._dialect.name} gave no answer to {method} {path} ({kind})")
-
-    def _keep_quiet(self, until: float) -> None:
-        if self._paced and (wait := until - time.monotonic()) > 0:
-            name = self._dialect.name
-            raise Rejected(
-                Reason.BUSY, f"{name} is limiting requests: none is sent for {wait:.0f} s"
-            )
 
     def _nonce(self) -> int:
         return wall_time() if self._offset is None else int(time.monotonic() * 1000 + self._offset)
@@ -192,28 +232,32 @@ class Client:
     ) -> None:
         """Stands in for ccxt's `handle_errors`."""
         name, error = self._dialect.name, self._dialect.read_error(reply)
-        why = self._reasons.get(error[0]) if error else None
-        if why is Reason.BUSY or status in (403, 418, 429):
-            self._back_off(status, headers)
-        if error is None:
-            if status in (418, 429):
-                raise Rejected(Reason.BUSY, f"{name} is limiting requests (HTTP {status})")
-            if status != 200 or reply is None:
-                raise ExchangeError(f"{name} sent a reply that cannot be used (HTTP {status})")
+        if status == 200 and error is None and reply is not None:
             return
-        message = f"{name} answered {self._safe(error[0])}: {self._safe(error[1])}"
-        if why is not None:
+        code, words = error or (f"HTTP {status}", "too many requests")
+        message = f"{name} answered {self._safe(code)}: {self._safe(words)}"
+        banned = status in self._dialect.bans
+        if status in (403, 418, 429) or code in self._dialect.limits.split():
+            self._begin_pause(status, headers, banned)
+        if code in self._dialect.limits.split() or (error is None and status in (418, 429)):
+            raise Paused(message)
+        if error is None:
+            raise ExchangeError(f"{name} sent a reply that cannot be used (HTTP {status})")
+        if advice := self._advice.get(code):
+            raise Restricted(message, advice)
+        if why := self._reasons.get(code):
             raise Rejected(why, message)
-        passing = status >= 500 or error[0] in self._dialect.outages.split()
+        passing = status >= 500 or code in self._dialect.outages.split()
         raise ExchangeError(message) if passing else Unfamiliar(message)
 
-    def _back_off(self, status: int, headers: Mapping[str, str]) -> None:
-        """Bulk requests make way at once. Orders go on trying, unless that would extend a ban."""
+    def _begin_pause(self, status: int, headers: Mapping[str, str], banned: bool) -> None:
+        if not self._paced:
+            return
         asked = next((value for key, value in headers.items() if key.lower() == "retry-after"), "")
-        until = time.monotonic() + (int(asked) if asked.isdecimal() else _BACK_OFF_SECONDS)
-        self._quiet_until = max(self._quiet_until, until)
-        if status == 418:
-            self._banned_until = until
+        usual = self._dialect.bans.get(status, _PAUSE_SECONDS)
+        seconds = min(float(asked), _LONGEST_PAUSE) if asked.isdecimal() else usual
+        how = f"has banned this address (HTTP {status})" if banned else "is limiting requests"
+        self.pause.begin(f"{self._dialect.name} {how}", seconds, banned, _SENT.get())
 
     def _safe(self, text: str) -> str:
         """Bybit quotes the key when a signature is wrong."""

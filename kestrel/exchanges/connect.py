@@ -8,17 +8,19 @@ from typing import Any
 import ccxt.async_support as ccxt
 
 from kestrel.domain.errors import InputError
-from kestrel.domain.ports import MarketSource
+from kestrel.domain.ports import Alerts, MarketSource
+from kestrel.exchanges.base import Common
 from kestrel.exchanges.binance import dialect as binance
 from kestrel.exchanges.binance.market import BinanceMarket
 from kestrel.exchanges.binance.trading import Binance
 from kestrel.exchanges.bybit import dialect as bybit
 from kestrel.exchanges.bybit.market import BybitMarket
 from kestrel.exchanges.bybit.trading import Bybit
-from kestrel.exchanges.client import Client, Dialect
+from kestrel.exchanges.client import Allowance, Client, Dialect
 from kestrel.exchanges.okx import dialect as okx
 from kestrel.exchanges.okx.market import OkxMarket
 from kestrel.exchanges.okx.trading import Okx
+from kestrel.exchanges.pause import Pause
 from kestrel.exchanges.port import Exchange
 from kestrel.exchanges.settings import ExchangeSettings
 
@@ -33,17 +35,34 @@ _TIMEOUT = 20.0
 """Long, so that a slow exchange is still heard. No stop-loss waits for a reply."""
 
 
+def common_to_clients(alerts: Alerts | None = None) -> Common:
+    """Give it to both clients of a process. A pause is a fault in `alerts` while it lasts."""
+    return Common(Allowance(Pause(alerts)))
+
+
 def open_source(
-    settings: ExchangeSettings, testnet: bool, *, timeout: float = _TIMEOUT, paced: bool = True
+    settings: ExchangeSettings,
+    testnet: bool,
+    *,
+    timeout: float = _TIMEOUT,
+    paced: bool = True,
+    common: Common | None = None,
 ) -> MarketSource:
     """The public data. It never holds the key."""
     dialect, market, _ = _EXCHANGES[settings.id]
     ccxt_exchange = ccxt_client(settings.id, testnet, timeout, {})
-    return market(Client(ccxt_exchange, dialect, settings.base_url, paced))
+    common = common or Common()
+    allowance = common.allowance if paced else None
+    return market(Client(ccxt_exchange, dialect, settings.base_url, allowance), common)
 
 
 def open_exchange(
-    settings: ExchangeSettings, testnet: bool, *, timeout: float = _TIMEOUT, paced: bool = True
+    settings: ExchangeSettings,
+    testnet: bool,
+    *,
+    timeout: float = _TIMEOUT,
+    paced: bool = True,
+    common: Common | None = None,
 ) -> Exchange:
     """The trading side."""
     names = {"api_key": "apiKey", "secret": "secret"}
@@ -55,8 +74,9 @@ def open_exchange(
         raise InputError(f"trading on {settings.id} needs a key: set {' and '.join(missing)}")
     dialect, market, exchange = _EXCHANGES[settings.id]
     ccxt_exchange = ccxt_client(settings.id, testnet, timeout, {names[n]: values[n] for n in names})
-    client = Client(ccxt_exchange, dialect, settings.base_url, paced)
-    return exchange(client, market(client), testnet)
+    common = common or Common()
+    client = Client(ccxt_exchange, dialect, settings.base_url, common.allowance if paced else None)
+    return exchange(client, market(client, common), testnet)
 
 
 def ccxt_client(exchange: str, testnet: bool, timeout: float, keys: dict[str, str]) -> Any:

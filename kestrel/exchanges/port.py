@@ -33,6 +33,7 @@ class Reason(Enum):
     UNCHANGED = auto()
     UNLISTED = auto()
     INVALID = auto()
+    RESTRICTED = auto()
 
 
 class Rejected(ExchangeError):
@@ -41,6 +42,21 @@ class Rejected(ExchangeError):
     def __init__(self, why: Reason, message: str) -> None:
         super().__init__(message)
         self.why = why
+
+
+class Paused(Rejected):
+    """The exchange is limiting requests. This one was refused for that, or was not sent."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(Reason.BUSY, message)
+
+
+class Restricted(Rejected):
+    """The account may not open this position, and the next try would end the same way."""
+
+    def __init__(self, message: str, advice: str) -> None:
+        super().__init__(Reason.RESTRICTED, message)
+        self.advice = advice
 
 
 class Unfamiliar(ExchangeError):
@@ -138,6 +154,20 @@ class Fill:
     """Where the exchange itself says why."""
 
 
+class Quiet(Protocol):
+    """The pause after a rate limit."""
+
+    @property
+    def left(self) -> float:
+        """Seconds, and 0 where there is no pause."""
+
+    def check(self) -> None:
+        """Raises Paused while it lasts."""
+
+    def take_look(self) -> bool:
+        """Whether positions that have their stop-loss may be read now."""
+
+
 class Exchange(Protocol):
     """A list is whole or the call raises: no failed read looks like an empty one."""
 
@@ -148,6 +178,10 @@ class Exchange(Protocol):
     @property
     def reuses_ids(self) -> bool:
         """Whether a client id is refused only while an order with it is waiting."""
+
+    @property
+    def pause(self) -> Quiet:
+        """While it lasts, whatever cannot protect a position raises Paused."""
 
     async def server_time(self) -> int: ...
 

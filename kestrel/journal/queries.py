@@ -27,6 +27,12 @@ def decisions(database: Database, since: int = 0) -> Iterator[tuple[int | None, 
     return ((seq, decision) for seq, decision in database.stream(rows.order_by(*order)))
 
 
+def last_decided(database: Database) -> int:
+    """The latest close that has a decision, or 0."""
+    rows = database.read(select(DecisionRow.time).order_by(col(DecisionRow.time).desc()).limit(1))
+    return int(rows[0].time) if rows else 0
+
+
 def decision_by_seq(database: Database, seq: int) -> Decision | None:
     rows = database.read(select(col(DecisionRow.body)).where(DecisionRow.seq == seq))
     return rows[0].body if rows else None
@@ -69,6 +75,13 @@ def engine_state(database: Database) -> EngineState:
 def performance(database: Database) -> Iterator[Performance]:
     rows = select(col(PerformanceRow.body)).order_by(col(PerformanceRow.time))
     return (point for (point,) in database.stream(rows))
+
+
+def performance_at(database: Database, time: int) -> Performance | None:
+    """The last point that was stored by then."""
+    rows = select(col(PerformanceRow.body)).where(PerformanceRow.time <= time)
+    found = database.read(rows.order_by(col(PerformanceRow.time).desc()).limit(1))
+    return found[0].body if found else None
 
 
 def rule_book(database: Database, rules_hash: str) -> RuleBook | None:

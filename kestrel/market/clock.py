@@ -3,6 +3,7 @@
 import time
 
 from kestrel.domain.ports import MarketSource
+from kestrel.exchanges.clock import AskTime, confirmed_reading, monotonic
 
 
 class ExchangeClock:
@@ -13,12 +14,12 @@ class ExchangeClock:
 
     def __init__(self, source: MarketSource) -> None:
         self._source = source
-        self._offset = _wall() - _monotonic()
+        self._offset = _wall() - monotonic()
         self.last_reading: int | None = None
         """What the exchange itself last said, with nothing added."""
 
     def now(self) -> int:
-        return _monotonic() + self._offset
+        return monotonic() + self._offset
 
     @property
     def synced(self) -> bool:
@@ -29,19 +30,14 @@ class ExchangeClock:
         """How far this machine's clock is ahead of the exchange's."""
         return _wall() - self.now()
 
-    async def sync(self) -> None:
+    async def sync(self, ask: AskTime | None = None) -> None:
         """Follow the exchange, forwards or backwards. After an error it runs on as before."""
-        sent = _monotonic()
-        reading = await self._source.server_time()
-        # The exchange read its clock somewhere on the round trip. An offset that fits is kept, so
-        # that a slow reply does not drag the clock back.
-        least, most = reading - _monotonic(), reading - sent
-        self._offset = min(max(self._offset, least), most) if self.synced else least
-        self.last_reading = reading
-
-
-def _monotonic() -> int:
-    return time.monotonic_ns() // 1_000_000
+        known = self._offset if self.synced else None
+        reading = await confirmed_reading(ask or self._source.server_time, known)
+        # An offset that fits is kept, so that a slow reply does not drag the clock back.
+        kept = self._offset if self.synced else reading.least
+        self._offset = min(max(kept, reading.least), reading.most)
+        self.last_reading = reading.time
 
 
 def _wall() -> int:

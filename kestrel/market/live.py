@@ -14,13 +14,14 @@ from kestrel.domain.market import History, Instrument, Quote
 from kestrel.domain.paper import PaperSettings
 from kestrel.domain.ports import Alerts, MarketSource
 from kestrel.domain.times import DAY, HOUR, iso
+from kestrel.exchanges.port import together
 from kestrel.market.clock import ExchangeClock
 from kestrel.market.open_interest import open_interest_facts
 from kestrel.market.universe import Universe
 from kestrel.market.window import Window
 from kestrel.system.backoff import backoff
 
-_UPDATERS, _LOADERS = 8, 3
+_UPDATERS, _LOADERS, _WITNESSES = 8, 3, 3
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,6 +34,7 @@ class MarketTiming:
     pauses: tuple[float, ...] = tuple(backoff(0.5, tries=3))
     """Before each further request for a candle that is late."""
     open_interest: float = 5
+    terms: float = 2
     funding_lag: float = 30
     """After a close, before its settlements are fetched so that the next need not wait."""
 
@@ -54,7 +56,8 @@ class LiveMarket:
         self.timeframe = timeframe
         self._windows: dict[str, Window] = {}
         self._scanned: tuple[History, ...] = ()
-        self._close = self._size = 0
+        self._close = self._size = self._terms_read = 0
+        self._reading_terms: asyncio.Task[None] | None = None
         self._loading: asyncio.Task[None] | None = None
         self._prefetching: asyncio.Task[None] | None = None
         self._failures: dict[str, str] = {}
@@ -73,6 +76,18 @@ class LiveMarket:
                 raise ExchangeError("the exchange took too long to list its contracts") from None
         self._publish()
         self._prefetching = asyncio.create_task(self._prefetch_funding())
+
+    async def rewind(self, close: int) -> bool:
+        await self._universe.refresh(close, ())
+        timeframe, opens = self.timeframe, []
+        for symbol in self._universe.symbols[:_WITNESSES]:
+            page = await self._source.candles(symbol, timeframe, close - 2 * timeframe, 5)
+            opens += page.time.tolist()
+        if not opens or max(opens) > close:
+            return False
+        await self.aclose()
+        self._windows, self._close, self._loading = {}, 0, None
+        return True
 
     def universe(self) -> Sequence[History]:
         return self._scanned
@@ -99,13 +114,18 @@ class LiveMarket:
 
     async def quote(self, symbol: str) -> Quote:
         if not self._nominal:
-            return usable(symbol, await self._source.quote(symbol))
+            return usable(symbol, (await together(self._source.quote(symbol), self._terms()))[0])
         history = self.history(symbol)
         if history is None:
             raise ExchangeError(f"{symbol} has no candle yet")
         return self._nominal.nominal_quote(history.candles, len(history.candles) - 1)
 
     async def facts(self, symbol: str, close: int) -> dict[str, float]:
+        """Asked for before each ruling, so the contracts' terms are read while the model thinks."""
+        if not self._nominal and self._terms_read != close:
+            await _end(self._reading_terms)
+            self._reading_terms = asyncio.create_task(self._universe.read_terms())
+            self._terms_read = close
         try:
             async with asyncio.timeout(self._timing.open_interest):
                 return open_interest_facts(
@@ -117,6 +137,12 @@ class LiveMarket:
     async def aclose(self) -> None:
         await _end(self._loading)
         await _end(self._prefetching)
+        await _end(self._reading_terms)
+
+    async def _terms(self) -> None:
+        """An entry is sized after its quote. Terms that are slow to come do not hold it up."""
+        if self._reading_terms:
+            await asyncio.wait([self._reading_terms], timeout=self._timing.terms)
 
     async def _confirm(self, close: int) -> None:
         """Only the exchange's own word closes a candle, never a clock that has run on since."""

@@ -5,6 +5,7 @@ Once it has been read, an exchange that does not answer leaves the last universe
 
 import re
 from collections.abc import Callable, Collection, Mapping
+from contextlib import suppress
 from decimal import Decimal
 from difflib import get_close_matches
 
@@ -50,7 +51,8 @@ def choose(
     def passes(symbol: str) -> bool:
         listed, spread = listings[symbol].listed, activity[symbol].spread_pct
         return (
-            activity[symbol].turnover > 0
+            listings[symbol].crypto
+            and activity[symbol].turnover > 0
             and (listed is None or time - listed >= settings.min_age_days * DAY)
             and (spread is None or spread <= settings.max_spread_pct)
         )
@@ -100,6 +102,12 @@ class Universe:
                 self._alerts.fault("universe", f"The universe stays as it was: {error}")
         self._note_delistings(time, held)
         self._report_missing(held)
+
+    async def read_terms(self) -> None:
+        """Lots and ticks change within the hour. Without an answer, the last ones stand."""
+        with suppress(ExchangeError):
+            fresh = await self._source.listings()
+            self.listings = {name: fresh.get(name, old) for name, old in self.listings.items()}
 
     def doubt(self, time: int) -> None:
         """A symbol has failed, perhaps by being delisted: ask again within minutes."""

@@ -9,6 +9,7 @@ from kestrel.config.settings import Settings
 from kestrel.domain.errors import InputError
 from kestrel.domain.ports import MarketSource
 from kestrel.domain.times import DAY, SECOND, iso
+from kestrel.exchanges.clock import confirmed_time
 from kestrel.exchanges.connect import open_source
 from kestrel.market.download import Downloaded, Downloader, claim_folder
 from kestrel.market.universe import choose, unlisted
@@ -32,7 +33,7 @@ async def fetch_history(
 ) -> AsyncIterator[Downloaded]:
     """`progress` is told the symbol in hand, and the share of the whole that is done."""
     async with aclosing(open_source(settings.exchange, testnet=False)) as source:
-        now = await source.server_time()
+        now = await confirmed_time(source.server_time)
         until = now - _SETTLED if wanted.until is None else min(wanted.until, now - _SETTLED)
         since = until - _USUAL_SPAN if wanted.since is None else wanted.since
         if since + wanted.timeframe > until:

@@ -296,4 +296,6 @@ class PreflightBroker:
         if not preflight.recognised:
             raise ExchangeError(f"the key's account is not confirmed: {preflight.obstacle}")
         if not preflight.clock.synced:
-            await preflight.clock.sync()
+            # The market's client is silent during a pause, and an open position cannot wait.
+            exchange = preflight.exchange if preflight.journal.live_trades() else None
+            await preflight.clock.sync(exchange.server_time if exchange else None)

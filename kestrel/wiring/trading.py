@@ -13,7 +13,7 @@ from kestrel.config.home import Home
 from kestrel.config.settings import Settings
 from kestrel.domain.ports import Alerts, Broker, KillSwitch, Market, Transfers
 from kestrel.domain.times import parse_span
-from kestrel.exchanges.connect import open_exchange, open_source
+from kestrel.exchanges.connect import common_to_clients, open_exchange, open_source
 from kestrel.exchanges.transfers import ListedTransfers
 from kestrel.execution.broker import ExchangeBroker
 from kestrel.execution.paper import PaperBroker
@@ -51,10 +51,11 @@ async def open_trading(
         settings.mode == "testnet",
     )
     async with AsyncExitStack() as stack:
-        exchange = None if paper else open_exchange(exchange_settings, testnet)
+        common = common_to_clients(alerts)
+        exchange = None if paper else open_exchange(exchange_settings, testnet, common=common)
         if exchange:
             stack.push_async_callback(exchange.aclose)
-        source = open_source(exchange_settings, testnet)
+        source = open_source(exchange_settings, testnet, common=common)
         stack.push_async_callback(source.aclose)
         clock, universe = (
             ExchangeClock(source),

@@ -93,7 +93,6 @@ async def test_after_a_rate_limit_no_more_candles_are_asked_for(rig):
         for _ in range(3):
             with pytest.raises(Rejected):
                 await source.candles(BTC, BAR, T0, 5)
-        await source.server_time()
     assert len(rig.venue.requests("candles")) == 1
 
 

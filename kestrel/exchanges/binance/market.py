@@ -11,6 +11,8 @@ from kestrel.exchanges.port import together
 
 _NEVER_DELISTS = 4133404800000
 _PAGE = 1000
+_PERPETUALS = ("PERPETUAL", "TRADIFI_PERPETUAL")
+_CRYPTO = ("COIN", "INDEX", "PREMARKET")
 
 
 class BinanceMarket(base.BaseMarket):
@@ -22,7 +24,7 @@ class BinanceMarket(base.BaseMarket):
         return {
             row["symbol"]: _contract(row)
             for row in rows(reply["symbols"])
-            if row["contractType"] == "PERPETUAL" and row["marginAsset"] == "USDT"
+            if row["contractType"] in _PERPETUALS and row["marginAsset"] == "USDT"
         }
 
     @strict
@@ -87,5 +89,7 @@ def _contract(row: Row) -> Contract:
         max_quantity=number(lot["maxQty"]),
     )
     ends = int(row["deliveryDate"])
-    listing = Listing(instrument, int(row["onboardDate"]), ends if ends < _NEVER_DELISTS else None)
+    crypto = row["contractType"] == "PERPETUAL" and (row.get("underlyingType") or "COIN") in _CRYPTO
+    delists = ends if ends < _NEVER_DELISTS else None
+    listing = Listing(instrument, int(row["onboardDate"]), delists, crypto)
     return Contract(listing, row["status"] == "TRADING")

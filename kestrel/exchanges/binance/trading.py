@@ -32,6 +32,7 @@ _FORCED = {
 
 class Binance(base.BaseExchange):
     attaches, reuses_ids = False, True
+    _many_symbols = 40
 
     @strict
     async def key_info(self) -> KeyInfo:
@@ -82,8 +83,9 @@ class Binance(base.BaseExchange):
         ] + [_trigger(row) for row in rows(algos)]
 
     @strict
-    async def triggers(self, symbol: str) -> Sequence[Order]:
-        reply = await self._client.signed("GET fapiPrivate openAlgoOrders", {"symbol": symbol})
+    async def _read_triggers(self, symbol: str | None) -> Sequence[Order]:
+        which = {"symbol": symbol} if symbol else {}
+        reply = await self._client.signed("GET fapiPrivate openAlgoOrders", which)
         return [_trigger(row) for row in rows(reply)]
 
     async def prepare(self, symbol: str, leverage: int) -> None:

@@ -12,8 +12,18 @@ from kestrel.exchanges.port import Reason
 LINEAR = {"category": "linear"}
 
 
+def _reasons(reply: Any) -> str:
+    """Why the margin mode cannot be set is in the result, even under a code of success."""
+    match reply:
+        case {"result": {"reasons": [*reasons]}}:
+            return "; ".join(str(r.get("reasonMsg") if isinstance(r, dict) else r) for r in reasons)
+    return ""
+
+
 def _error(reply: Any) -> tuple[str, str] | None:
     code = str(reply.get("retCode", 0)) if isinstance(reply, dict) else "0"
+    if reasons := _reasons(reply):
+        return "3400045" if code == "0" else code, f"isolated margin is refused: {reasons}"
     if code == "0":
         return None
     # One code stands for every bad parameter: only the words tell of a symbol that is gone.
@@ -29,7 +39,6 @@ DIALECT = Dialect(
     read_error=_error,
     rejections={
         Reason.CLOCK: "10002",
-        Reason.BUSY: "10006 10018 10429",
         Reason.KEY: "10003 10004 10005 10007 10010 33004",
         Reason.CROSSED: "110092 110093",
         Reason.NOTHING_TO_REDUCE: "110017",
@@ -40,8 +49,25 @@ DIALECT = Dialect(
         Reason.UNLISTED: "110074 30228 10001/symbol",
         Reason.INVALID: "10001 110004 110007 110009 110012 110013 110090",
     },
+    restrictions={
+        "Bybit lets its positions only be reduced: wait, or add it to universe.deny": (
+            "110023 110042"
+        ),
+        "Accept the contract's trading terms on Bybit's site, or add it to universe.deny": (
+            "110123 110125 110126"
+        ),
+        "See on Bybit's site whether the account may trade it, or add it to universe.deny": (
+            "10024 110132"
+        ),
+        "Switch the account to isolated margin on Bybit's site": "110073 3400045",
+    },
+    limits="10006 10018 10429",
+    bans={403: 600},
     outages="429 10000 10016 110063",
-    lanes={"public": (50, 100)},
+    # An address may send 600 in 5 seconds. An account, 10 orders or 50 reads of a kind a second.
+    lanes={"public": (50, 100)}
+    | dict.fromkeys(("v5/order/create", "v5/order/cancel", "v5/position/set-leverage"), (5, 4))
+    | dict.fromkeys(("v5/order/realtime", "v5/order/history", "v5/execution/list"), (20, 25)),
 )
 
 

@@ -79,5 +79,8 @@ def _contract(row: Row) -> Contract:
         min_notional=optional(lot.get("minNotionalValue")),
         max_quantity=number(lot["maxMktOrderQty"]),
     )
-    listing = Listing(instrument, int(row["launchTime"]), int(row["deliveryTime"] or 0) or None)
+    # Coins have no type, or that of the zone for new ones. Other types are added every few months.
+    crypto = (row.get("symbolType") or "") in ("", "innovation")
+    delists = int(row["deliveryTime"] or 0) or None
+    listing = Listing(instrument, int(row["launchTime"]), delists, crypto)
     return Contract(listing, row["status"] == "Trading")

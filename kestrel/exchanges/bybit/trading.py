@@ -36,6 +36,7 @@ _CAUSES = {
 
 class Bybit(base.BaseExchange):
     attaches, reuses_ids = True, False
+    _triggers_path, _many_symbols = "v5/order/realtime", 5
 
     @strict
     async def key_info(self) -> KeyInfo:
@@ -83,8 +84,9 @@ class Bybit(base.BaseExchange):
     async def orders(self) -> Sequence[Order]:
         return await self._open(settleCoin="USDT")
 
-    async def triggers(self, symbol: str) -> Sequence[Order]:
-        return [order for order in await self._open(symbol=symbol) if order.stop or order.target]
+    async def _read_triggers(self, symbol: str | None) -> Sequence[Order]:
+        found = await (self._open(symbol=symbol) if symbol else self.orders())
+        return [order for order in found if order.stop or order.target]
 
     @strict
     async def prepare(self, symbol: str, leverage: int) -> None:

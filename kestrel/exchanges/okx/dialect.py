@@ -28,8 +28,8 @@ DIALECT = Dialect(
     read_error=_error,
     rejections={
         Reason.CLOCK: "50102",
-        # The last three come while a contract or its funding is being settled.
-        Reason.BUSY: "50011 50061 50023 51029 51030",
+        # While a contract or its funding is being settled.
+        Reason.BUSY: "50023 51029 51030",
         Reason.KEY: "50101 50103 50104 50105 50110 50111 50113 50119 50120",
         Reason.CROSSED: "51277 51278 51279 51280 51300 51302 51303 51304",
         Reason.NOTHING_TO_REDUCE: "51169 51170",
@@ -40,13 +40,25 @@ DIALECT = Dialect(
         Reason.INVALID: "50014 51000 51004 51008 51010 51046 51047 51048 51049 51050 51051 51052 "
         "51053 51121 51202 59000 59102",
     },
+    restrictions={
+        "OKX has suspended the contract: wait, or add it to universe.deny": "51021 51022",
+        "OKX has blocked the account: ask its support": "51024",
+        "It is not offered in the account's region: add it to universe.deny": "51155",
+    },
+    limits="50011 50061",
+    bans={},
     outages="50001 50004 50013 50026 51054 51149",
     lanes={
         "candles": (14, 10),
         "history": (7, 5),
         "tickers": (7, 5),
         "statistics": (3, 3),
-        "positions": (3, 4),
+        "public/time": (3.4, 3),
+        "public/instruments": (6, 7),
+        "account/positions": (3, 3),
+        "account/bills-archive": (1.4, 2),
+        "trade/fills-history": (3, 3),
+        "trade/orders-algo-pending": (5, 9),
     },
 )
 

@@ -1,8 +1,10 @@
 """OKX's public data, with sizes turned from contracts into coins."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
+from kestrel.domain.errors import ExchangeError
 from kestrel.domain.market import Candles, Instrument, Quote, Series
 from kestrel.domain.ports import Activity, Listing
 from kestrel.domain.times import span_text
@@ -10,7 +12,7 @@ from kestrel.domain.trade import ZERO
 from kestrel.exchanges import base
 from kestrel.exchanges.base import Contract, Row, number, optional, rows, strict
 from kestrel.exchanges.okx.dialect import PAGE, in_usdt, inst_id, symbol_of
-from kestrel.exchanges.port import together
+from kestrel.exchanges.port import Reason, together, unless
 
 _RECENT_CANDLES = 1400
 
@@ -19,11 +21,16 @@ class OkxMarket(base.BaseMarket):
     page_size = 300
 
     @strict
-    async def _read_contracts(self) -> Mapping[str, Contract]:
-        reply = await self._client.public("GET public public/instruments", instType="SWAP")
+    async def _read_contracts(self, **which: str) -> Mapping[str, Contract]:
+        reply = await self._client.public("GET public public/instruments", instType="SWAP", **which)
         # A contract that has only been announced has no terms yet.
         ready = [row for row in in_usdt(reply["data"]) if row["ctVal"] and row["tickSz"]]
         return {symbol_of(row): _contract(row) for row in ready}
+
+    async def read_contract(self, symbol: str) -> None:
+        """One that is gone keeps its last terms."""
+        found = await unless(Reason.UNLISTED, self._read_contracts(instId=inst_id(symbol)))
+        self._contracts.update(found or {})
 
     @strict
     async def activity(self) -> Mapping[str, Activity]:
@@ -66,7 +73,9 @@ class OkxMarket(base.BaseMarket):
 
     @strict
     async def quote(self, symbol: str) -> Quote:
-        replies = await together(
+        """An entry follows, so its contract's size is read here, where that takes no time."""
+        _, *replies = await together(
+            self._read_for_entry(symbol),
             self._client.public("GET public market/ticker", instId=inst_id(symbol)),
             self._client.public(
                 "GET public public/mark-price", instType="SWAP", instId=inst_id(symbol)
@@ -76,6 +85,10 @@ class OkxMarket(base.BaseMarket):
         return base.quote_of(
             symbol, mark["ts"], read_fills["bidPx"], read_fills["askPx"], mark["markPx"]
         )
+
+    async def _read_for_entry(self, symbol: str) -> None:
+        with suppress(ExchangeError):
+            await self.read_for_entry(symbol)
 
     async def _list(self, lane: str, path: str, **query: Any) -> list[Any]:
         return rows((await self._client.bulk(lane, 1, f"GET public {path}", **query))["data"])
@@ -91,5 +104,6 @@ def _contract(row: Row) -> Contract:
         min_notional=ZERO,
         max_quantity=min(caps) * size if caps else None,
     )
-    times = (int(row[key]) if row.get(key) else None for key in ("listTime", "expTime"))
-    return Contract(Listing(instrument, *times), row["state"] == "live", size)
+    listed, delists = (int(row[key]) if row.get(key) else None for key in ("listTime", "expTime"))
+    crypto = str(row.get("instCategory") or 1) == "1"
+    return Contract(Listing(instrument, listed, delists, crypto), row["state"] == "live", size)

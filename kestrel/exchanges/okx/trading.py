@@ -1,19 +1,21 @@
 """Orders on OKX. Sizes are in contracts, and the margin mode is named on each order.
 
-An entry carries its stop and target as one "oco" order, which appears once it is wholly filled.
+An entry carries its stop and target as one "oco" order, which appears once the entry is over.
 """
 
 from collections.abc import Mapping, Sequence
 from decimal import Decimal
-from typing import Any
+from typing import Any, NamedTuple
 
 from kestrel.domain.errors import ExchangeError
 from kestrel.domain.setup import Side
 from kestrel.domain.trade import ZERO, Exit, OrderPlan
-from kestrel.exchanges import base
+from kestrel.exchanges import base, ids
 from kestrel.exchanges.base import Row, number, optional, rows, strict, text
-from kestrel.exchanges.ids import stem_of
+from kestrel.exchanges.batch import Batch
+from kestrel.exchanges.client import Client
 from kestrel.exchanges.okx.dialect import PAGE, in_usdt, inst_id, symbol_of
+from kestrel.exchanges.okx.sizes import Sizes
 from kestrel.exchanges.port import (
     Balance,
     ExchangePosition,
@@ -39,8 +41,22 @@ _SUBTYPES = {str(n): Exit.LIQUIDATION for n in (*range(100, 108), *range(125, 12
 }
 
 
+class _Span(NamedTuple):
+    symbol: str
+    since: int
+    until: int
+
+
 class Okx(base.BaseExchange):
     attaches, reuses_ids = True, True
+    _positions_path = "account/positions"
+    _triggers_path, _many_symbols = "trade/orders-algo-pending", 3
+
+    def __init__(self, client: Client, market: base.BaseMarket, testnet: bool) -> None:
+        super().__init__(client, market, testnet)
+        self._sizes = Sizes(market)
+        self._fills = Batch(self._read_fills, lambda: client.backlog("trade/fills-history"))
+        self._bills = Batch(self._read_bills, lambda: client.backlog("account/bills-archive"))
 
     @strict
     async def key_info(self) -> KeyInfo:
@@ -70,7 +86,7 @@ class Okx(base.BaseExchange):
                 side = Side.SHORT if count < 0 or row["posSide"] == "short" else Side.LONG
                 prices = (optional(row[key]) for key in ("avgPx", "markPx", "liqPx"))
                 held[symbol_of(row)] = ExchangePosition(
-                    side, abs(count) * await self._size(row), *prices
+                    side, abs(count) * await self._sizes.of_position(row), *prices
                 )
         return held
 
@@ -89,18 +105,24 @@ class Okx(base.BaseExchange):
         ] + [await self._trigger(row) for page in algos for row in in_usdt(page)]
 
     @strict
-    async def triggers(self, symbol: str) -> Sequence[Order]:
-        which = {"instId": inst_id(symbol), "ordType": "conditional,oco"}
+    async def _read_triggers(self, symbol: str | None) -> Sequence[Order]:
+        which = {"ordType": "conditional,oco"} | ({"instId": inst_id(symbol)} if symbol else {})
         found = await self._pages("trade/orders-algo-pending", "algoId", **which)
-        return [await self._trigger(row) for row in found]
+        return [await self._trigger(row) for row in in_usdt(found)]
 
     async def prepare(self, symbol: str, leverage: int) -> None:
-        await self._market.contract(symbol)
         body = {"instId": inst_id(symbol), "lever": str(leverage), "mgnMode": "isolated"}
-        await self._ask("POST account/set-leverage", body)
+        await together(
+            self._market.read_for_entry(symbol), self._ask("POST account/set-leverage", body)
+        )
 
     async def enter(self, plan: OrderPlan, client_id: str, bracket_id: str) -> Progress | None:
-        order = await self._order(plan.symbol, plan.side is Side.LONG, plan.quantity, client_id)
+        try:
+            await self._market.confirm_for_entry(plan.symbol)
+            order = await self._order(plan.symbol, plan.side is Side.LONG, plan.quantity, client_id)
+        except ExchangeError as error:
+            message = f"not sent, as the contract's size could not be read: {error}"
+            raise Rejected(Reason.BUSY, message) from None
         legs = _leg("sl", plan.stop) | _leg("tp", plan.target)
         order["attachAlgoOrds"] = [legs | {"attachAlgoClOrdId": bracket_id}]
         await self._ask("POST trade/batch-orders", [order], again=False)
@@ -122,7 +144,11 @@ class Okx(base.BaseExchange):
 
     @strict
     async def progress(self, symbol: str, client_id: str) -> Progress | None:
-        if not (row := await self._find("order", instId=inst_id(symbol), clOrdId=client_id)):
+        finding = self._find("order", instId=inst_id(symbol), clOrdId=client_id)
+        # The size may have changed on the entry's way, and this count is what gets booked.
+        entry = client_id == ids.client_id(ids.stem_of(client_id) or "", ids.Role.ENTRY)
+        row, *_ = await together(finding, *([self._sizes.afresh(symbol)] if entry else []))
+        if not row:
             return None
         filled = optional(row["accFillSz"]) * (await self._market.contract(symbol)).size
         done = row["state"] not in ("live", "partially_filled")
@@ -151,25 +177,31 @@ class Okx(base.BaseExchange):
     @strict
     async def fills(self, symbol: str, since: int, until: int) -> Sequence[Fill]:
         """A fill does not name the stop that it came from: its order does."""
-        query = {"instId": inst_id(symbol), "begin": since, "end": until}
-        if not (found := await self._pages("trade/fills-history", "billId", **query)):
+        if not (found := await _own(self._fills, _Span(symbol, since, until))):
             return []
-        contract = await unless(Reason.UNLISTED, self._market.contract(symbol))
-        size = contract.size if contract else _size_by_fee(found)
-        unnamed = {row["ordId"] for row in found if row["ordId"] and not stem_of(row["clOrdId"])}
+        unnamed = {
+            row["ordId"] for row in found if row["ordId"] and not ids.stem_of(row["clOrdId"])
+        }
         orders = {
             n: await unless(Reason.UNLISTED, self._find("order", instId=inst_id(symbol), ordId=n))
             for n in sorted(unnamed)
         }
         found.sort(key=lambda row: (int(row["ts"]), int(row["billId"])))
-        return [_fill(row, orders.get(row["ordId"]) or {}, size) for row in found]
+        sized = zip(found, await self._sizes.of_fills(symbol, found), strict=True)
+        return [_fill(row, orders.get(row["ordId"]) or {}, size) for row, size in sized]
 
     @strict
     async def funding_paid(self, symbol: str, since: int, until: int) -> Decimal:
         """Isolated funding comes out of the position's margin, so `balChg` may be zero."""
-        bills = await self._pages("account/bills-archive", "billId", type=8, begin=since, end=until)
-        own = (row for row in bills if row["instId"] == inst_id(symbol))
+        own = await _own(self._bills, _Span(symbol, since, until))
         return -sum((optional(row["pnl"]) or optional(row["balChg"]) for row in own), ZERO)
+
+    async def _read_fills(self, spans: list[_Span]) -> list[Row]:
+        which = {"instId": inst_id(spans[0].symbol)} if len(spans) == 1 else {}
+        return await self._pages("trade/fills-history", "billId", **which, **_covering(spans))
+
+    async def _read_bills(self, spans: list[_Span]) -> list[Row]:
+        return await self._pages("account/bills-archive", "billId", type=8, **_covering(spans))
 
     async def _order(self, symbol: str, buy: bool, coins: Decimal, name: str) -> dict[str, Any]:
         return {
@@ -188,15 +220,10 @@ class Okx(base.BaseExchange):
             row["algoClOrdId"],
             None
             if row.get("closeFraction") == "1"
-            else optional(row["sz"]) * await self._size(row),
+            else optional(row["sz"]) * await self._sizes.of_order(row),
             stop=optional(row.get("slTriggerPx")) or None,
             target=optional(row.get("tpTriggerPx")) or None,
         )
-
-    async def _size(self, row: Row) -> Decimal:
-        """One contract that is no longer listed must not make the whole account unreadable."""
-        contract = await unless(Reason.UNLISTED, self._market.contract(symbol_of(row)))
-        return contract.size if contract else Decimal(1)
 
     async def _find(self, kind: str, **query: str) -> Row:
         found = await unless(Reason.NOT_FOUND, self._ask(f"GET trade/{kind}", query))
@@ -225,15 +252,14 @@ def _leg(kind: str, price: Decimal) -> dict[str, str]:
     return {f"{kind}TriggerPx": text(price), f"{kind}OrdPx": "-1", f"{kind}TriggerPxType": "mark"}
 
 
-def _size_by_fee(fills: Sequence[Row]) -> Decimal:
-    """A delisted contract's size is published nowhere, but its fees were charged on it."""
-    for row in fills:
-        if (fee := optional(row["fee"])) and (rate := optional(row.get("feeRate"))):
-            size = abs(fee / rate) / number(row["fillPx"]) / number(row["fillSz"])
-            return Decimal(f"{size:.3g}")
-    raise Rejected(
-        Reason.UNLISTED, "OKX no longer lists the contract, so its fills cannot be sized"
-    )
+def _covering(spans: list[_Span]) -> dict[str, int]:
+    return {"begin": min(span.since for span in spans), "end": max(span.until for span in spans)}
+
+
+async def _own(batch: Batch[_Span, list[Row]], span: _Span) -> list[Row]:
+    """One symbol's rows of a history that may have been read for many."""
+    name, found = inst_id(span.symbol), await batch.ask(span)
+    return [r for r in found if r["instId"] == name and span.since <= int(r["ts"]) <= span.until]
 
 
 def _fill(row: Row, order: Row, size: Decimal) -> Fill:

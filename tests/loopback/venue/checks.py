@@ -9,6 +9,8 @@ def check_order(exchange, order):
         raise Refused("permission")
     if not tape.trading:
         raise Refused("not_trading")
+    if tape.barred and not order.reduce_only:
+        raise Refused(tape.barred)
     if exchange.hedge_mode:
         raise Refused("position_mode")
     if order.quantity is not None:

@@ -23,6 +23,12 @@ class Exchange:
         self.hedge_mode = False
         self.isolated_account = False
         """Bybit sets the margin mode for the whole account."""
+        self.margin_obstacles = []
+        """Bybit's reasons for not changing that mode."""
+        self.leverage_cap = None
+        """What Binance allows the account, whatever the contract allows."""
+        self.attaches_partial = False
+        """OKX since July 2026: an entry that ends partly filled gets its attached exits too."""
         self.account_level = 2
         """OKX's account mode. 3 and 4 have no isolated margin."""
         self.history_lag = 0
@@ -157,6 +163,10 @@ class Exchange:
         for leg in (order, order.twin):
             if leg and leg.open:
                 leg.status, leg.updated = status if leg is order else "cancelled", self.now
+        if self.attaches_partial and order.filled and not any(leg.id for leg in order.attached):
+            for leg in order.attached:
+                leg.quantity = leg.quantity and order.filled
+            self._attach(order)
         self._note_cover(order.symbol)
 
     def force(self, symbol, origin, share=1, price=None):

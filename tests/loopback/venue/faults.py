@@ -21,6 +21,7 @@ CARRIED_OUT = {
     "late": "as 5xx, but it is carried out only `seconds` later on the venue's clock",
     "partial": "`share` of a market order fills, and the rest `seconds` later or never",
     "blank": "the reply is well formed, and its list is empty",
+    "wrong_time": "the time that the reply tells is `seconds` off",
     "slow": "the reply comes `seconds` later, and another fault may strike the same request",
     "watch": "nothing goes wrong, but `before` and `after` are called",
 }
@@ -29,7 +30,8 @@ NOT_CARRIED_OUT = {
     "stall": "no reply comes for `seconds`, or ever",
     "down": "a gateway answers 502",
     "error": "the reply is the venue's own 'outcome unknown', or `code`",
-    "rate_limit": "the venue's own 'too many requests'",
+    "rate_limit": "the venue's own 'too many requests'; with `seconds`, a 429 with Retry-After",
+    "ban": "Binance's 418, with `seconds` as its Retry-After, or Bybit's 403",
     "refuse": "`code` is a raw code, or a key of the dialects' ERRORS such as 'margin'",
     "swallow": "an order is acknowledged, and then is nowhere",
 }

@@ -1,6 +1,7 @@
 """Takes a request through a dialect's checks to its handler, and through any fault on the way."""
 
 import contextlib
+from dataclasses import replace
 
 from kestrel.domain.times import SECOND
 from tests.loopback.venue import binance, bybit, okx
@@ -52,7 +53,10 @@ class Gateway:
         for one in (*slow, fault):
             if one.before:
                 one.before()
+        error = round(fault.seconds * SECOND) if fault.kind == "wrong_time" else 0
+        self.exchange.skew += error
         reply = self._reply(dialect, route, request, fault)
+        self.exchange.skew -= error
         for one in (*slow, fault):
             if one.after:
                 one.after()
@@ -67,7 +71,7 @@ class Gateway:
             headers = dialect.charge(self.meter, route, request)
             if route.signed:
                 dialect.authenticate(exchange, request, self.check_time)
-            if fault.kind == "rate_limit":
+            if fault.kind in ("rate_limit", "ban"):
                 raise Refused("rate_limit")
             if fault.kind == "refuse":
                 raise Refused(fault.code or dialect.UNHEARD_OF)
@@ -108,6 +112,13 @@ class Gateway:
 
     def _delivery(self, dialect, request, fault, reply):
         match fault.kind:
+            case "rate_limit" | "ban" if fault.seconds or fault.kind == "ban":
+                reply = (
+                    dialect.ban(self.exchange)
+                    if fault.kind == "ban"
+                    else replace(reply, status=429)
+                )
+                reply.headers |= {"Retry-After": round(fault.seconds)} if fault.seconds else {}
             case "lost" | "drop":
                 return Delivery(None)
             case "hang":

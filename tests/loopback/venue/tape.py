@@ -90,6 +90,10 @@ class Tape:
         self.listed = self.candles.time.item(0)
         self.delists = None
         """When the venue has said that the contract will end."""
+        self.asset = "crypto"
+        """Or stock, commodity or forex."""
+        self.barred = None
+        """The code with which orders that do not reduce a position are refused."""
         self.trading = True
         self.shown = True
         """Whether the list of contracts still has it."""

@@ -44,6 +44,7 @@ ERRORS = {
     "second_close": (-4130, "An open stop or take profit order with closePosition is existing."),
     "not_trading": (-4140, "Invalid symbol status for opening position."),
     "too_small": (-4164, "Order's notional must be no smaller than the minimum."),
+    "leverage_cap": (-4421, "Subaccounts are restricted from using leverage greater than 5x."),
     "no_position": (-4509, "Time in Force (TIF) GTE can only be used with open positions."),
 }
 STATUSES = {-1000: 503, -1006: 503, -1007: 408, -1008: 503, -1003: 429, -2015: 401}
@@ -73,6 +74,10 @@ def authenticate(exchange, request, check_time):
     age, window = exchange.shown_time - request.whole("timestamp", 0), request.whole("recvWindow")
     if check_time and not -SECOND < age <= min(window or 5 * SECOND, MINUTE):
         raise Refused("time")
+
+
+def ban(exchange):
+    return Reply.of({"code": -1003, "msg": "Way too many requests; IP banned."}, 418)
 
 
 def success(exchange, payload):

@@ -158,6 +158,8 @@ def set_leverage(exchange, request):
     tape, leverage = tape_of(exchange, request.need("symbol")), request.whole("leverage", 0)
     if not 1 <= leverage <= tape.terms.max_leverage:
         raise Refused("leverage")
+    if leverage > (exchange.leverage_cap or leverage):
+        raise Refused("leverage_cap")
     exchange.holding(tape.symbol).leverage = leverage
     return {"symbol": tape.symbol, "leverage": leverage, "maxNotionalValue": str(CAP)}
 

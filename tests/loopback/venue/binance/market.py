@@ -56,7 +56,7 @@ def _contract(tape):
     return {
         "symbol": tape.symbol,
         "pair": tape.symbol,
-        "contractType": "PERPETUAL",
+        "contractType": "PERPETUAL" if tape.asset == "crypto" else "TRADIFI_PERPETUAL",
         "deliveryDate": tape.delists or NEVER,
         "onboardDate": tape.listed,
         "status": "TRADING" if tape.trading else "SETTLING",
@@ -69,7 +69,7 @@ def _contract(tape):
         "quantityPrecision": len(text(terms.lot).partition(".")[2]),
         "baseAssetPrecision": 8,
         "quotePrecision": 8,
-        "underlyingType": "COIN",
+        "underlyingType": {"crypto": "COIN", "stock": "EQUITY"}.get(tape.asset, tape.asset.upper()),
         "underlyingSubType": [],
         "settlePlan": 0,
         "triggerProtect": "0.05",

@@ -41,6 +41,7 @@ ERRORS = {
     "crossed_rising": (110092, "expect Rising, but trigger_price <= current"),
     "crossed": (110093, "expect Falling, but trigger_price >= current"),
     "too_small": (110094, "Order does not meet minimum order value"),
+    "margin_mode": (3400045, "Set margin mode failed"),
 }
 
 
@@ -68,6 +69,10 @@ def authenticate(exchange, request, check_time):
         raise Refused("time")
 
 
+def ban(exchange):
+    return Reply(403, b"<html>403, access too frequent</html>")
+
+
 def success(exchange, payload):
     return _envelope(exchange, 0, "OK", payload)
 
@@ -79,7 +84,9 @@ def failure(exchange, request, refused):
         why = "exit_crossed" if not own else "crossed_rising" if refused.detail.rising else why
     code, message = ERRORS.get(why) or (int(why), "The request was refused.")
     detail = f": {refused.detail}" if why == "parameter" else ""
-    return _envelope(exchange, code, message + detail, {})
+    reasons = [{"reasonCode": "3400000", "reasonMsg": text} for text in exchange.margin_obstacles]
+    result = {"reasons": reasons} if why == "margin_mode" else {}
+    return _envelope(exchange, code, message + detail, result)
 
 
 def _envelope(exchange, code, message, result):

@@ -147,6 +147,8 @@ def set_leverage(exchange, request):
 @routes.signed("POST /v5/account/set-margin-mode", "configure")
 def set_margin_mode(exchange, request):
     mode = request.need("setMarginMode", ("ISOLATED_MARGIN", "REGULAR_MARGIN"))
+    if exchange.margin_obstacles:
+        raise Refused("margin_mode")
     exchange.isolated_account = mode == "ISOLATED_MARGIN"
     return {"reasons": []}
 

@@ -53,6 +53,7 @@ def _contract(tape):
     return {
         "symbol": tape.symbol,
         "contractType": "LinearPerpetual",
+        "symbolType": "" if tape.asset == "crypto" else tape.asset,
         "status": "Trading" if tape.trading else "Closed",
         "baseCoin": tape.base,
         "quoteCoin": "USDT",

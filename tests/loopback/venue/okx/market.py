@@ -68,6 +68,7 @@ def _instrument(exchange, tape):
         "expTime": text(tape.delists, ""),
         "state": "live" if tape.trading else "suspend",
         "category": "1",
+        "instCategory": {"crypto": "1", "stock": "3", "commodity": "4", "forex": "5"}[tape.asset],
         "ruleType": "normal",
         "maxLmtAmt": "20000000",
         **blank("alias baseCcy quoteCcy maxMktAmt optType stk"),

@@ -1,0 +1,91 @@
+"""The coins in one OKX contract. OKX changes that now and then, and converts what is open.
+
+A count of contracts does not say which size it is in. So it is checked against a sum of money in
+the same reply, and the listed size is read again when there is a doubt.
+"""
+
+from contextlib import suppress
+from decimal import Decimal
+
+from kestrel.domain.errors import ExchangeError
+from kestrel.exchanges.base import BaseMarket, Row, optional
+from kestrel.exchanges.okx.dialect import symbol_of
+from kestrel.exchanges.port import Reason, Rejected, unless
+
+_CLOSE = Decimal("0.05")
+_REMEMBERED = 1000
+
+
+class Sizes:
+    def __init__(self, market: BaseMarket) -> None:
+        self._market = market
+        self._counts: dict[str, str] = {}
+        """By position or order: its contracts when it was last read."""
+
+    async def of_position(self, row: Row) -> Decimal:
+        """One contract that is no longer listed must not make the whole account unreadable."""
+        symbol = symbol_of(row)
+        implied = _ratio(optional(row.get("notionalUsd")), row["pos"], row["markPx"])
+        recounted = self._recount(symbol, row["pos"]) != row["pos"]
+        listed = await self._listed(symbol)
+        if listed and (not _agree(implied, listed) if implied else recounted):
+            listed = await self.afresh(symbol)
+        return _rescaled(listed, implied) if listed else Decimal(1)
+
+    async def of_order(self, row: Row) -> Decimal:
+        """Kestrel amends no order, so a count that has changed was converted."""
+        converted = self._recount(row["algoId"], row["sz"]) not in (None, row["sz"])
+        return await (self.afresh if converted else self._listed)(symbol_of(row)) or Decimal(1)
+
+    async def of_fills(self, symbol: str, fills: list[Row]) -> list[Decimal]:
+        """A fee was charged on the coins, whatever has become of the contract since."""
+        implied = [
+            _ratio(optional(row["fee"]), row.get("feeRate"), row["fillPx"], row["fillSz"])
+            for row in fills
+        ]
+        listed = await self._listed(symbol)
+        if listed and not all(size and _agree(size, listed) for size in implied):
+            listed = await self.afresh(symbol)
+        # A delisted contract's size is published nowhere.
+        listed = listed or next((Decimal(f"{size:.3g}") for size in implied if size), None)
+        if listed is None:
+            message = "OKX no longer lists the contract, so its fills cannot be sized"
+            raise Rejected(Reason.UNLISTED, message)
+        return [_rescaled(listed, size) for size in implied]
+
+    async def afresh(self, symbol: str) -> Decimal | None:
+        """Without an answer, the size last read."""
+        with suppress(ExchangeError):
+            await self._market.read_contract(symbol)
+        return await self._listed(symbol)
+
+    async def _listed(self, symbol: str) -> Decimal | None:
+        contract = await unless(Reason.UNLISTED, self._market.contract(symbol))
+        return contract.size if contract else None
+
+    def _recount(self, key: str, count: str) -> str | None:
+        before = self._counts.pop(key, None)
+        self._counts[key] = count
+        if len(self._counts) > _REMEMBERED:
+            del self._counts[next(iter(self._counts))]
+        return before
+
+
+def _ratio(money: Decimal, *factors: str | None) -> Decimal | None:
+    for factor in map(optional, factors):
+        if not factor:
+            return None
+        money /= factor
+    return abs(money) or None
+
+
+def _agree(implied: Decimal, size: Decimal) -> bool:
+    return abs(implied / size - 1) <= _CLOSE
+
+
+def _rescaled(listed: Decimal, implied: Decimal | None) -> Decimal:
+    """For a row from the other side of a change. Sizes change by powers of ten."""
+    if implied is None:
+        return listed
+    size = listed.scaleb(round((implied / listed).log10()))
+    return size if _agree(implied, size) else listed
