@@ -5,7 +5,7 @@
 #
 # No secret may be in this file. Give these in the environment or as systemd credentials:
 #   KESTREL_EXCHANGE__API_KEY, KESTREL_EXCHANGE__SECRET, KESTREL_EXCHANGE__PASSWORD (OKX only)
-#   KESTREL_ADVISOR__API_KEY, KESTREL_MQTT__PASSWORD
+#   KESTREL_ADVISOR__API_KEY, KESTREL_MQTT__PASSWORD, KESTREL_WEBHOOK__SECRET
 #   KESTREL_ALERTS__URLS (Apprise: Telegram, Discord, e-mail), KESTREL_ALERTS__HEARTBEAT_URL
 
 # paper is a dry run: no key, no order. testnet is the exchange's demo. live is real money.
@@ -61,6 +61,9 @@ feed:
 # stamps:                # proof of when each record was written: see docs/public-log.md
 #   url: https://freetsa.org/tsr
 #   root: freetsa.pem    # the authority's root certificate, saved in this folder
+
+# webhook:               # takes your own strategy's signals: see docs/signals.md
+#   port: 8730           # on 127.0.0.1. It needs KESTREL_WEBHOOK__SECRET
 
 # mqtt:
 #   host: broker.example.org

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from kestrel.domain.errors import InputError, KestrelError
     from kestrel.domain.ruling import Action, Outcome, Ruling
     from kestrel.domain.setup import Side
+    from kestrel.ops.signals import send_signal
     from kestrel.publiclog.verify import Verification, verify_log
     from kestrel.rules.book import RuleBook
     from kestrel.rules.judge import judge
@@ -30,6 +31,7 @@ __all__ = [
     "judge",
     "load_rule_book",
     "replay",
+    "send_signal",
     "verify_log",
 ]
 
@@ -42,6 +44,7 @@ _MODULES = {
     "publiclog.verify": ("Verification", "verify_log"),
     "rules.book": ("RuleBook",),
     "rules.judge": ("judge",),
+    "ops.signals": ("send_signal",),
     "backtest.replay": ("replay",),
     "config.rule_files": ("load_rule_book",),
 }

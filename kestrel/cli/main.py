@@ -14,7 +14,17 @@ from kestrel.domain.errors import InputError, KestrelError
 # Each module has `command`, a function, or `commands`, a Typer group.
 _COMMANDS = {
     "Start": ("demo", "init", "run", "doctor"),
-    "Operate": ("status", "halt", "resume", "close", "note", "explain", "rules", "advisor"),
+    "Operate": (
+        "status",
+        "halt",
+        "resume",
+        "close",
+        "note",
+        "signal",
+        "explain",
+        "rules",
+        "advisor",
+    ),
     "Measure": ("data", "replay", "sweep", "report", "lessons"),
     "Publish": ("feed", "log"),
 }

@@ -1,4 +1,4 @@
-"""The `alerts`, `mqtt` and `monitor` blocks of config/kestrel.yaml."""
+"""The `alerts`, `mqtt`, `webhook` and `monitor` blocks of config/kestrel.yaml."""
 
 from pathlib import Path
 from typing import Self
@@ -61,6 +61,13 @@ class MqttSettings(Section):
         if self.ca_file and not self.tls:
             raise ValueError("`ca_file` has no effect without TLS: set `tls: true` or remove it")
         return self
+
+
+class WebhookSettings(Section):
+    port: int | None = Field(default=None, ge=1, le=65535)
+    """Where signals are taken in, on 127.0.0.1. The webhook is off without one."""
+    secret: SecretStr | None = None
+    """What each message must give as `secret`: 16 characters or more."""
 
 
 class MonitorSettings(Section):

@@ -11,7 +11,12 @@ from typing import Literal
 from pydantic import BaseModel, SecretStr
 
 from kestrel.advisor.settings import AdvisorSettings
-from kestrel.config.daemon_settings import AlertSettings, MonitorSettings, MqttSettings
+from kestrel.config.daemon_settings import (
+    AlertSettings,
+    MonitorSettings,
+    MqttSettings,
+    WebhookSettings,
+)
 from kestrel.config.environment import overrides
 from kestrel.config.home import Home
 from kestrel.config.reader.draft import Draft
@@ -42,6 +47,7 @@ class Settings(Section):
     stamps: StampSettings = StampSettings()
     alerts: AlertSettings = AlertSettings()
     mqtt: MqttSettings = MqttSettings()
+    webhook: WebhookSettings = WebhookSettings()
     monitor: MonitorSettings = MonitorSettings()
 
 

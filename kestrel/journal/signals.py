@@ -7,6 +7,7 @@ from typing import Any
 from sqlalchemy import Connection, delete, insert
 from sqlmodel import col, func, select
 
+from kestrel.domain.decision import Decision
 from kestrel.domain.signal import OutsideSignal, Receipt, SignalRefusedError, SignalStatus
 from kestrel.domain.times import HOUR
 from kestrel.journal.database import Database
@@ -73,6 +74,12 @@ class JournalSignals:
 
 def last_setup_time(database: Database) -> int:
     return database.read(select(func.max(DecisionRow.time)))[0][0] or 0
+
+
+def decisions_of(database: Database, ids: Sequence[str]) -> list[tuple[int | None, Decision]]:
+    """Each with its place in the public log, if it has one."""
+    rows = select(DecisionRow.seq, col(DecisionRow.body)).where(col(DecisionRow.id).in_(ids))
+    return database.read(rows.order_by(col(DecisionRow.id))) if ids else []
 
 
 def _row(receipt: Receipt, taken_in: bool) -> dict[str, Any]:

@@ -2,14 +2,13 @@
 
 import re
 from decimal import Decimal
-from typing import Literal, Self
+from typing import Self
 
 from pydantic import Field, model_validator
 
 from kestrel.domain.fields import Percent, Section, raise_faults
 from kestrel.domain.text import shortened
-
-MIRROR_SUFFIX = "_counter"
+from kestrel.scanner.counter_signal import CounterSignal, recorded_as
 
 _NAME = re.compile(r"[^\W_](?:[\w .-]{0,58}\w)?")
 
@@ -39,7 +38,7 @@ class Strategy(Section):
     """An entry that is older when it arrives, or when it could be ruled on, is refused."""
     max_per_hour: int = Field(default=120, ge=1, le=10_000)
     """Signals in any hour, over all symbols. The close of an entry is never refused for it."""
-    counter_signal: bool | Literal["beside"] = False
+    counter_signal: CounterSignal = False
     """An experiment: true trades the mirror image; beside adds it, as NAME_counter."""
 
     @model_validator(mode="after")
@@ -50,9 +49,7 @@ class Strategy(Section):
 
     def playbooks(self, name: str) -> dict[str, bool]:
         """The playbooks that its setups are recorded under, and whether each is the mirror."""
-        if self.counter_signal == "beside":
-            return {name: False, name + MIRROR_SUFFIX: True}
-        return {name: self.counter_signal}
+        return recorded_as(name, self.counter_signal)
 
 
 class Signals(Section):
