@@ -9,26 +9,32 @@ from rich.table import Table
 from kestrel.config.home import Home
 from kestrel.domain.text import one_line
 from kestrel.scorecard.comparisons import Comparison
-from kestrel.scorecard.report.words import figure, interval, library, scope, verdict
+from kestrel.scorecard.figures import figure, interval
+from kestrel.scorecard.report import words
 from kestrel.scorecard.scorecard import Scorecard
 
 
 def print_summary(card: Scorecard, caveats: Sequence[str] = ()) -> None:
     console = plain_console()
-    for paragraph in (card.headline, [scope(card)], caveats):
+    for paragraph in (card.headline, [words.scope(card)], caveats):
         if paragraph:
             console.print(*map(one_line, paragraph), sep="\n", end="\n\n", soft_wrap=True)
 
 
 def print_comparisons(card: Scorecard) -> None:
     console = plain_console()
-    for comparison in card.comparisons.values():
-        if comparison.lines:
-            console.print(comparison.title, style="bold")
-            console.print(comparison.about, style="dim")
-            console.print(_table(comparison), "")
+    for name, comparison in card.sections.items():
+        if not comparison.lines:
+            continue
+        console.print(comparison.title, style="bold")
+        console.print(comparison.about, style="dim")
+        if name == "shadows":
+            console.print(_ranking(card), "")
+        console.print(_table(comparison), "")
+        for note in words.shadow_notes(card.shadows) if name == "shadows" else ():
+            console.print(note, end="\n\n")
     console.print("Lessons", style="bold")
-    console.print(library(card.lessons))
+    console.print(words.library(card.lessons))
     for heading, texts in (
         ("Missed input", card.lessons.missing_inputs),
         ("On your data", card.lessons.data_lessons),
@@ -51,6 +57,16 @@ def plain_table() -> Table:
     return Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
 
 
+def _ranking(card: Scorecard) -> Table:
+    table = plain_table()
+    table.add_column(overflow="fold")
+    for heading in words.SHADOW_HEADINGS:
+        table.add_column(heading, justify="right", no_wrap=True)
+    for row in words.shadow_rows(card.shadows):
+        table.add_row(*map(one_line, row))
+    return table
+
+
 def _table(comparison: Comparison) -> Table:
     table = plain_table()
     table.add_column()
@@ -59,6 +75,6 @@ def _table(comparison: Comparison) -> Table:
     table.add_column(no_wrap=True)
     for line in comparison.lines.values():
         estimate = line.estimate
-        cells = f"{estimate.count:,}", figure(estimate.value), interval(estimate), verdict(estimate)
+        cells = f"{estimate.count:,}", figure(estimate), interval(estimate), words.verdict(line)
         table.add_row(one_line(line.label), *cells, style="bold" if line.difference else None)
     return table

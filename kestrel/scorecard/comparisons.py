@@ -1,13 +1,23 @@
-"""The scorecard's questions, one function each. Every figure is net of the model's cost."""
+"""The scorecard's questions, one function each. Every figure is net of the model's cost.
 
+What judges the advisor or a rule holds under daily looks. Tables of all setups are for one look.
+"""
+
+from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from kestrel.domain.ruling import Outcome
-from kestrel.scorecard.intervals import Draws, Estimate
+from kestrel.domain.text import counted
+from kestrel.domain.times import iso
+from kestrel.scorecard.intervals import Draws, Estimate, Mask
 from kestrel.scorecard.scored import ScoredResult, ScoredResults
+from kestrel.scorecard.sequence import Outlook, Statistic
+
+EDGE = 0.1
+"""In R: the edge for which the scorecard says how long it takes to see."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -15,6 +25,9 @@ class Line:
     label: str
     estimate: Estimate
     difference: bool = False
+    outlook: Outlook | None = None
+    same_picks: bool = False
+    """Both sides took the same setups, so only a cost can tell them apart."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,12 +38,15 @@ class Comparison:
     unit: str = "Mean R"
 
 
-def compare(scored_results: ScoredResults) -> dict[str, Comparison]:
+def compare(scored_results: ScoredResults, cutoff: int | None = None) -> dict[str, Comparison]:
+    """`cutoff` is the first moment that the model cannot have read about."""
     return {
         "advisor": _advisor(scored_results),
+        "knowledge_cutoff": _by_knowledge(scored_results, cutoff),
         "vetoes": _vetoes(scored_results),
         "switches": _switches(scored_results),
         "flinches": _flinches(scored_results),
+        "by_risk_word": _risk_words(scored_results),
         "relaxed_threshold": _relaxed(scored_results),
         "words_or_confidence": _words_or_confidence(scored_results),
         "lessons": _lessons(scored_results),
@@ -41,48 +57,80 @@ def compare(scored_results: ScoredResults) -> dict[str, Comparison]:
     }
 
 
-def level(label: str, draws: Draws) -> Line:
-    return Line(label, draws.estimate())
+def level(label: str, statistic: Statistic | Draws) -> Line:
+    return Line(label, statistic.estimate())
 
 
-def difference(label: str, draws: Draws) -> Line:
-    return Line(label, draws.estimate(), difference=True)
+def difference(label: str, statistic: Statistic) -> Line:
+    return Line(label, statistic.estimate(), difference=True)
+
+
+def edge(label: str, statistic: Statistic, one: Mask, other: Mask) -> Line:
+    """The difference between two sets of picks."""
+    same = bool(one.any() and (one == other).all())
+    outlook = None if same else statistic.outlook(EDGE)
+    return Line(label, statistic.estimate(), True, outlook, same)
 
 
 def _advisor(scored_results: ScoredResults) -> Comparison:
-    """Picks are compared with picks. Merely refusing more of a losing scanner earns nothing."""
-    bootstrap, r = scored_results.bootstrap, scored_results.column(lambda scored: scored.r)
-    by_model = scored_results.where(lambda scored: scored.model is not None)
-    asked = scored_results.where(lambda scored: scored.answered) & (
-        by_model if by_model.any() else True
-    )
-    scanner = bootstrap.mean(r, asked & scored_results.where(lambda scored: scored.scanner_takes))
-    rubric = bootstrap.mean(r, asked & scored_results.where(lambda scored: scored.rubric_takes))
-    lines = {
-        "scanner": level("The scanner alone would take", scanner),
-        "rubric": level("The rubric takes", rubric),
-    }
-    gains = {"rubric_minus_scanner": difference("Rubric minus scanner", rubric - scanner)}
+    lines = _picks(scored_results, scored_results.where(lambda scored: True))
     about = (
         "Of the same setups, what each would take. The scanner alone takes every score that meets "
         "the threshold. "
     )
-    if by_model.any():
-        taken = asked & scored_results.where(lambda scored: scored.taken)
-        bill = scored_results.column(lambda scored: scored.model_r)
-        model = bootstrap.ratio(np.where(taken, r, 0.0) - bill, taken)
-        lines["model"] = level("The model takes", model)
-        gains["model_minus_scanner"] = difference("Model minus scanner", model - scanner)
-        gains["model_minus_rubric"] = difference("Model minus rubric", model - rubric)
+    if "model" in lines:
         about += "The model's picks carry the cost of all its rulings, refusals included."
-    elif asked.any():
+    elif any(scored.answered for scored in scored_results.rows):
         about += "No model was asked: the rubric, applied in code, was the advisor."
-    return Comparison("Does the advisor pick better setups?", about, lines | gains)
+    return Comparison("Does the advisor pick better setups?", about, lines)
+
+
+def _picks(scored_results: ScoredResults, period: Mask) -> dict[str, Line]:
+    """Picks are compared with picks. Merely refusing more of a losing scanner earns nothing."""
+    days, r, where = scored_results.days, scored_results.r, scored_results.where
+    by_model = where(lambda scored: scored.model is not None)
+    asked = period & where(lambda scored: scored.answered) & (by_model if by_model.any() else True)
+    scanners = asked & where(lambda scored: scored.scanner_takes)
+    rubrics = asked & where(lambda scored: scored.rubric_takes)
+    scanner, rubric = days.mean(r, scanners), days.mean(r, rubrics)
+    lines = {
+        "scanner": level("The scanner alone would take", scanner),
+        "rubric": level("The rubric takes", rubric),
+    }
+    gains = {
+        "rubric_minus_scanner": edge("Rubric minus scanner", rubric - scanner, rubrics, scanners)
+    }
+    if by_model.any():
+        taken = asked & where(lambda scored: scored.taken)
+        bill = scored_results.column(lambda scored: scored.model_r) * period
+        model = days.ratio(np.where(taken, r, 0.0) - bill, taken)
+        lines["model"] = level("The model takes", model)
+        gains["model_minus_scanner"] = edge("Model minus scanner", model - scanner, taken, scanners)
+        gains["model_minus_rubric"] = edge("Model minus rubric", model - rubric, taken, rubrics)
+    return lines | gains
+
+
+def _by_knowledge(scored_results: ScoredResults, cutoff: int | None) -> Comparison:
+    title = "Could the model have read about it?"
+    if cutoff is None or all(scored.model is None for scored in scored_results.rows):
+        return Comparison(title, "", {})
+    known = scored_results.where(lambda scored: scored.time < cutoff)
+    lines = {}
+    for when, words, period in (("before", "Up to", known), ("after", "After", ~known)):
+        picks = _picks(scored_results, period)
+        for key in ("model", "model_minus_scanner", "model_minus_rubric"):
+            label = f"{words} the cutoff: {picks[key].label.lower()}"
+            lines[f"{when}_{key}"] = replace(picks[key], label=label)
+    about = (
+        f"Its training data ends on {iso(cutoff - 1)[:10]}. Up to then it may remember what "
+        "happened, so only the later results show judgement."
+    )
+    return Comparison(title, about, lines)
 
 
 def _vetoes(scored_results: ScoredResults) -> Comparison:
     mean, vetoed = (
-        scored_results.bootstrap.mean,
+        scored_results.days.mean,
         scored_results.where(lambda scored: scored.outcome is Outcome.VETOED),
     )
     saved = scored_results.column(lambda scored: -scored.r - scored.model_r)
@@ -108,8 +156,8 @@ def _switches(scored_results: ScoredResults) -> Comparison:
     target = scored_results.column(
         lambda scored: contenders.get((scored.time, scored.switch_to or ""), np.nan)
     )
-    mean, paired = scored_results.bootstrap.mean, ~np.isnan(target)
-    original = mean(scored_results.column(lambda scored: scored.r), paired)
+    mean, paired = scored_results.days.mean, ~np.isnan(target)
+    original = mean(scored_results.r, paired)
     switched = mean(target - scored_results.column(lambda scored: scored.model_r), paired)
     return Comparison(
         "Did a switch beat its original?",
@@ -124,7 +172,7 @@ def _switches(scored_results: ScoredResults) -> Comparison:
 
 def _flinches(scored_results: ScoredResults) -> Comparison:
     mean, flinched = (
-        scored_results.bootstrap.mean,
+        scored_results.days.mean,
         scored_results.where(lambda scored: scored.flinched),
     )
     doubtful = mean(scored_results.net, flinched)
@@ -141,7 +189,8 @@ def _flinches(scored_results: ScoredResults) -> Comparison:
     return Comparison(
         "Was a doubtful yes a worse one? (F-072)",
         "The first three lines keep the scanner's stop, to test the words alone. The last two are "
-        f"what the flinch then changed. Winners that its tighter stop made losers: {shaken_out}.",
+        f"what the flinch then changed. Winners that its tighter stop made losers: {shaken_out}."
+        f"{_untraded(scored_results)}",
         {
             "clean": level("Clean approvals", clean),
             "flinched": level("Approvals with risk words", doubtful),
@@ -152,8 +201,39 @@ def _flinches(scored_results: ScoredResults) -> Comparison:
     )
 
 
+def _untraded(scored_results: ScoredResults) -> str:
+    outcomes = [scored.outcome for scored in scored_results.rows if scored.taken]
+    traded = outcomes.count(Outcome.APPROVED)
+    if traded == len(outcomes):
+        return ""
+    return (
+        f" Of the {counted(len(outcomes), 'approval')} with a result, {traded:,} were traded. A "
+        f"limit or a failed order then stopped the other {len(outcomes) - traded:,}, which count "
+        "here all the same."
+    )
+
+
+def _risk_words(scored_results: ScoredResults) -> Comparison:
+    """The commonest first."""
+    mean, net = scored_results.days.mean, scored_results.net
+    words = [scored.risk_words if scored.taken else () for scored in scored_results.rows]
+    uses = Counter(word for found in words for word in found)
+    clean = mean(net, scored_results.where(lambda scored: scored.taken and not scored.risk_words))
+    lines = {}
+    for word in sorted(uses, key=lambda word: (-uses[word], word)):
+        worded = mean(net, np.array([word in found for found in words]))
+        lines[word] = level(word, worded)
+        lines[f"{word}_minus_clean"] = difference(f"{word} minus no risk word", worded - clean)
+    return Comparison(
+        "Which risk words earn their place?",
+        "Approvals whose reason held the word, with the scanner's stop. A word earns its place "
+        "where they did worse than approvals with no risk word. One approval can hold several.",
+        lines,
+    )
+
+
 def _relaxed(scored_results: ScoredResults) -> Comparison:
-    mean = scored_results.bootstrap.mean
+    mean = scored_results.days.mean
     relaxed = mean(scored_results.net, scored_results.where(lambda scored: scored.relaxed))
     others = mean(
         scored_results.net, scored_results.where(lambda scored: scored.taken and not scored.relaxed)
@@ -171,11 +251,11 @@ def _relaxed(scored_results: ScoredResults) -> Comparison:
 
 def _words_or_confidence(scored_results: ScoredResults) -> Comparison:
     correlation, yes = (
-        scored_results.bootstrap.correlation,
+        scored_results.days.correlation,
         scored_results.where(lambda scored: scored.proceed),
     )
     words = correlation(
-        scored_results.column(lambda scored: -scored.risk_words), scored_results.net, yes
+        scored_results.column(lambda scored: -len(scored.risk_words)), scored_results.net, yes
     )
     confidence = correlation(
         scored_results.column(lambda scored: scored.confidence), scored_results.net, yes
@@ -196,8 +276,8 @@ def _words_or_confidence(scored_results: ScoredResults) -> Comparison:
 
 
 def _lessons(scored_results: ScoredResults) -> Comparison:
-    def picks(holds: Callable[[ScoredResult], bool]) -> Draws:
-        return scored_results.bootstrap.mean(
+    def picks(holds: Callable[[ScoredResult], bool]) -> Statistic:
+        return scored_results.days.mean(
             scored_results.net, scored_results.where(lambda scored: scored.taken and holds(scored))
         )
 
@@ -230,4 +310,6 @@ def _grouped(
         )
         for name in sorted(set(names.tolist()))
     }
-    return Comparison(f"By {what}", "Every setup, traded or not.", lines)
+    return Comparison(
+        f"By {what}", "Every setup, traded or not. These intervals are for one look.", lines
+    )

@@ -1,37 +1,57 @@
 """The plain sentences that open a scorecard. None says more than its interval allows."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from kestrel.domain.ruling import Outcome, Usage
 from kestrel.domain.text import counted
 from kestrel.scorecard.account import Takings
-from kestrel.scorecard.comparisons import Comparison
+from kestrel.scorecard.comparisons import Comparison, Line
+from kestrel.scorecard.figures import figure, interval, outlook, places
 from kestrel.scorecard.intervals import MIN_COUNT, MIN_DAYS, Estimate, Sign
+from kestrel.scorecard.shadows import Shadow
 
-_VETOED = {
-    Sign.ABOVE: "did worse than",
-    Sign.BELOW: "did better than",
+_COMPARED = {
+    Sign.ABOVE: "did better than",
+    Sign.BELOW: "did worse than",
     Sign.UNCLEAR: "cannot be told apart from",
     Sign.TOO_FEW: "cannot yet be compared with",
 }
+_SECOND = _COMPARED | {Sign.ABOVE: _COMPARED[Sign.BELOW], Sign.BELOW: _COMPARED[Sign.ABOVE]}
+"""Said of a difference's second side."""
 
 
-def headline(account: Takings, usage: Usage, comparisons: Mapping[str, Comparison]) -> list[str]:
-    advisor, vetoes, outcomes = (
-        {key: line.estimate for key, line in comparisons[name].lines.items()}
-        for name in ("advisor", "vetoes", "by_outcome")
+def headline(
+    account: Takings,
+    usage: Usage,
+    comparisons: Mapping[str, Comparison],
+    shadows: Sequence[Shadow] = (),
+) -> list[str]:
+    advisor, later, vetoes, flinches, outcomes = (
+        comparisons[name].lines
+        for name in ("advisor", "knowledge_cutoff", "vetoes", "flinches", "by_outcome")
     )
-    sentences = [_account(account, usage, outcomes.get(Outcome.APPROVED))]
+    traded = outcomes.get(Outcome.APPROVED)
+    sentences = [_account(account, usage, traded.estimate if traded else None)]
     if "model" in advisor:
-        who = "the model's picks"
-        sentences.append(_against(advisor["model_minus_scanner"], who, "the scanner's own"))
+        gain, who = advisor["model_minus_scanner"], "the model's picks"
+        sentences.append(_against(gain, who, "the scanner's own"))
         sentences.append(_against(advisor["model_minus_rubric"], who, "those of the free rubric"))
     else:
         gain = advisor["rubric_minus_scanner"]
         # Only a result shows who advised.
-        who = "the rubric's picks" if gain.count else "the advisor's picks"
+        who = "the rubric's picks" if gain.estimate.count else "the advisor's picks"
         sentences.append(_against(gain, who, "the scanner's own"))
-    sentences.append(_vetoes(vetoes["saved"], vetoes["taken_minus_vetoed"]))
+    sentences.append(_vetoes(vetoes["saved"].estimate, vetoes["taken_minus_vetoed"].estimate))
+    if flinches["flinched"].estimate.count:
+        sentences.append(
+            _flinch(flinches["stop_and_size"].estimate, flinches["clean_minus_flinched"].estimate)
+        )
+    if later:
+        sentences.append(_after_cutoff(later["before_model"], later["after_model_minus_scanner"]))
+    if gain.outlook:
+        sentences.append(outlook(gain.outlook, "over the scanner"))
+    if shadows:
+        sentences.append(_best_shadow(shadows))
     return sentences
 
 
@@ -53,16 +73,14 @@ def _account(account: Takings, usage: Usage, traded: Estimate | None) -> str:
     )
 
 
-def _against(gain: Estimate, who: str, whom: str) -> str:
+def _against(line: Line, who: str, whom: str) -> str:
+    gain, opening = line.estimate, who[0].upper() + who[1:]
+    if line.same_picks:
+        cost = f", less the model's cost of {-gain.value:.4f} R each" if gain.value else ""
+        return f"{opening} were the same as {whom}{cost}."
     if gain.sign is Sign.TOO_FEW or gain.value is None:
         return f"There are too few results to tell whether {who} beat {whom} {_evidence(gain)}."
-    opening = who[0].upper() + who[1:]
-    if gain.sign is Sign.UNCLEAR:
-        return (
-            f"{opening} cannot be told apart from {whom}: {gain.value:+.2f} R each {_range(gain)}."
-        )
-    how = "better" if gain.sign is Sign.ABOVE else "worse"
-    return f"{opening} did {how} than {whom}: {gain.value:+.2f} R each {_range(gain)}."
+    return f"{opening} {_COMPARED[gain.sign]} {whom}: {_each(gain)}."
 
 
 def _vetoes(saved: Estimate, skill: Estimate) -> str:
@@ -70,15 +88,51 @@ def _vetoes(saved: Estimate, skill: Estimate) -> str:
     if saved.sign is Sign.TOO_FEW or saved.value is None:
         return f"There are too few vetoes to tell what they are worth {_evidence(saved)}."
     return (
-        f"The {counted(saved.count, 'veto', 'es')} {'saved' if saved.value >= 0 else 'cost'} "
-        f"{abs(saved.value):.2f} R each"
-        f"{', which could be chance' if saved.sign is Sign.UNCLEAR else ''}; "
-        f"the vetoed setups {_VETOED[skill.sign]} those that were taken."
+        f"The {counted(saved.count, 'veto', 'es')} {_saved(saved)}; "
+        f"the vetoed setups {_SECOND[skill.sign]} those that were taken."
     )
 
 
-def _range(estimate: Estimate) -> str:
-    return f"(95% interval {estimate.low:+.2f} to {estimate.high:+.2f})"
+def _flinch(gained: Estimate, words: Estimate) -> str:
+    if gained.sign is Sign.TOO_FEW or gained.value is None:
+        return f"There are too few flinches to tell what they are worth {_evidence(gained)}."
+    return (
+        f"The {counted(gained.count, 'flinch', 'es')} (F-072) {_saved(gained)}; "
+        f"approvals with risk words {_SECOND[words.sign]} clean ones."
+    )
+
+
+def _after_cutoff(before: Line, after: Line) -> str:
+    if not after.estimate.count:
+        return "No pick is from after the model's knowledge cutoff: it may remember what happened."
+    if not before.estimate.count:
+        return "Every pick is from after the model's knowledge cutoff."
+    return _against(after, "the model's picks after its knowledge cutoff", "the scanner's own")
+
+
+def _best_shadow(shadows: Sequence[Shadow]) -> str:
+    first, skill = shadows[0], shadows[0].skill.estimate
+    opening = f"The shadow {first.name}"
+    if skill.sign is Sign.TOO_FEW:
+        return f"{opening} has too few picks to tell its skill {_evidence(skill)}."
+    doubt = ", which could be chance" if skill.sign is Sign.UNCLEAR else ""
+    if len(shadows) == 1:
+        return f"{opening} has a skill of {_each(skill)}{doubt}."
+    lead = _COMPARED[first.against[shadows[1].name].estimate.sign]
+    return (
+        f"{opening} ranks first of {len(shadows)}, with a skill of {_each(skill)}{doubt}; on the "
+        f"same setups its picks {lead} those of {shadows[1].name}."
+    )
+
+
+def _saved(gain: Estimate) -> str:
+    value = gain.value or 0.0
+    doubt = ", which could be chance" if gain.sign is Sign.UNCLEAR else ""
+    return f"{'saved' if value >= 0 else 'cost'} {abs(value):.{places(gain)}f} R each{doubt}"
+
+
+def _each(estimate: Estimate) -> str:
+    return f"{figure(estimate)} R each (95% interval {interval(estimate)})"
 
 
 def _evidence(estimate: Estimate) -> str:

@@ -1,5 +1,8 @@
-"""Intervals from resampling days, not setups: coins move together, so a day's setups are one
-piece of evidence. Days are drawn in runs, since a day's luck lingers. The seed is fixed.
+"""An estimate with its interval, and the interval for one look at a table of setups.
+
+That comes from resampling days, not setups: coins move together, so a day's setups are one piece of
+evidence. Days are drawn in runs, since a day's luck lingers. The seed is fixed. A verdict on the
+advisor or a rule is looked at daily, and takes its interval from `sequence`.
 """
 
 import math
@@ -39,38 +42,43 @@ class Estimate:
     low: float | None = None
     high: float | None = None
 
+    @classmethod
+    def of(
+        cls, value: float, count: int, days: int, bounds: tuple[float, float] | None = None
+    ) -> "Estimate":
+        if not math.isfinite(value):
+            return cls(None, count, days, Sign.TOO_FEW)
+        if bounds is None:
+            return cls(_rounded(value), count, days, Sign.TOO_FEW)
+        low, high = map(_rounded, bounds)
+        sign = Sign.ABOVE if low > 0 else Sign.BELOW if high < 0 else Sign.UNCLEAR
+        return cls(_rounded(value), count, days, sign, low, high)
+
+
+def enough(count: int, days: int) -> bool:
+    return count >= MIN_COUNT and days >= MIN_DAYS
+
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Draws:
-    """A statistic as it was, then once for each resampling. NaN where it has no value."""
+    """A mean as it was, then once for each resampling. NaN where it has no value."""
 
     values: Floats
     count: int
     days: int
 
-    def __sub__(self, other: "Draws") -> "Draws":
-        """A difference is as well founded as its thinner side."""
-        count, days = min(self.count, other.count), min(self.days, other.days)
-        return Draws(self.values - other.values, count, days)
-
     def estimate(self) -> Estimate:
         actual, resampled = self.values[0], self.values[1:]
-        value = _rounded(actual) if np.isfinite(actual) else None
         usable = resampled[np.isfinite(resampled)]
-        thin = self.count < MIN_COUNT or self.days < MIN_DAYS or len(usable) < 0.99 * _DRAWS
-        if value is None or thin:
-            return Estimate(value, self.count, self.days, Sign.TOO_FEW)
+        if not enough(self.count, self.days) or len(usable) < 0.99 * _DRAWS:
+            return Estimate.of(actual, self.count, self.days)
         # Few runs understate their own spread. With this, simulated intervals hold near 95%.
         widening = 1 + 3 * _run_of(self.days) / self.days
-        bounds = actual + (np.quantile(usable, (0.025, 0.975)) - actual) * widening
-        low, high = map(_rounded, bounds)
-        sign = Sign.ABOVE if low > 0 else Sign.BELOW if high < 0 else Sign.UNCLEAR
-        return Estimate(value, self.count, self.days, sign, low, high)
+        low, high = actual + (np.quantile(usable, (0.025, 0.975)) - actual) * widening
+        return Estimate.of(actual, self.count, self.days, (low, high))
 
 
 class Bootstrap:
-    """Every statistic sees the same resamplings, so their differences are paired."""
-
     def __init__(self, day_of_row: Times) -> None:
         days, self._day = np.unique(day_of_row, return_inverse=True)
         self._days = count = len(days)
@@ -83,27 +91,15 @@ class Bootstrap:
             weights[:] = np.bincount(drawn, minlength=count)
 
     def mean(self, values: Floats, rows: Mask) -> Draws:
-        return self.ratio(np.where(rows, values, 0.0), rows)
-
-    def ratio(self, values: Floats, rows: Mask) -> Draws:
-        """The sum of all the values, shared among `rows`."""
         with np.errstate(invalid="ignore", divide="ignore"):
-            return self._draws(self._sums(values) / self._sums(rows.astype(float)), rows)
-
-    def correlation(self, x: Floats, y: Floats, rows: Mask) -> Draws:
-        mx, my, mxx, myy, mxy = (self.mean(v, rows).values for v in (x, y, x * x, y * y, x * y))
-        spreads = np.array([mxx - mx * mx, myy - my * my])
-        spreads[~(spreads > 1e-12)] = np.nan
-        return self._draws((mxy - mx * my) / np.sqrt(spreads.prod(axis=0)), rows)
+            means = self._sums(np.where(rows, values, 0.0)) / self._sums(rows.astype(float))
+        return Draws(means, int(rows.sum()), len(np.unique(self._day[rows])))
 
     def _sums(self, values: Floats) -> Floats:
         by_day = np.bincount(self._day, values, self._days)
         # Not a matrix product, whose last digits depend on the machine's threads.
         sums: Floats = np.einsum("ij,j", self._weights, by_day)
         return sums
-
-    def _draws(self, values: Floats, rows: Mask) -> Draws:
-        return Draws(values, int(rows.sum()), len(np.unique(self._day[rows])))
 
 
 def _run_of(days: int) -> int:

@@ -1,7 +1,7 @@
 """The scorecard: whether the advisor and the rules help, and how sure that is. It is private."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
@@ -9,14 +9,16 @@ from kestrel.domain.decision import Decision
 from kestrel.domain.lesson import Study
 from kestrel.domain.result import Result
 from kestrel.domain.ruling import Usage
+from kestrel.domain.shadow import ShadowAnswer
 from kestrel.domain.times import iso
 from kestrel.domain.trade import Trade
 from kestrel.lessons.overview import Entry, Overview, overview
 from kestrel.rules.book import RuleBook
 from kestrel.scorecard.account import Curve, Takings, takings
-from kestrel.scorecard.comparisons import Comparison, compare
+from kestrel.scorecard.comparisons import Comparison, Line, compare
 from kestrel.scorecard.headline import headline
 from kestrel.scorecard.scored import ScoredResults, scored_result
+from kestrel.scorecard.shadows import Shadow, rank_shadows, shadows_comparison
 
 
 @dataclass(slots=True)
@@ -45,6 +47,14 @@ class Counts:
 
 
 @dataclass(frozen=True, slots=True)
+class Cutoffs:
+    """For each model, the first moment that it cannot have read about."""
+
+    advisor: int | None = None
+    shadows: Mapping[str, int | None] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, slots=True)
 class Scorecard:
     headline: Sequence[str]
     models: Sequence[str]
@@ -55,6 +65,14 @@ class Scorecard:
     """Net of the model's cost."""
     comparisons: dict[str, Comparison]
     lessons: Overview
+    shadows: Sequence[Shadow] = ()
+    """The best first."""
+
+    @property
+    def sections(self) -> dict[str, Comparison]:
+        """The comparisons as they are shown, with that of the shadows after the advisor's."""
+        first = {name: self.comparisons[name] for name in ("advisor", "knowledge_cutoff")}
+        return first | {"shadows": shadows_comparison(self.shadows)} | self.comparisons
 
     @property
     def period(self) -> tuple[str, str] | None:
@@ -63,7 +81,8 @@ class Scorecard:
 
     def as_json(self) -> dict[str, Any]:
         since, until = self.period or (None, None)
-        counts = self.counts
+        counts, advisor = self.counts, self.comparisons["advisor"].lines
+        by_rubric = advisor["rubric_minus_scanner"]
         money = {k: v if isinstance(v, int) else float(v) for k, v in asdict(self.account).items()}
         return {
             "headline": list(self.headline),
@@ -81,6 +100,11 @@ class Scorecard:
                 name: {key: asdict(line.estimate) for key, line in comparison.lines.items()}
                 for name, comparison in self.comparisons.items()
             },
+            "outlook": _outlook_json(advisor.get("model_minus_scanner", by_rubric)),
+            "shadows": {
+                shadow.name: _shadow_json(rank, shadow)
+                for rank, shadow in enumerate(self.shadows, 1)
+            },
             "lessons": _lessons_json(self.lessons),
         }
 
@@ -92,6 +116,8 @@ def score(
     closed: Sequence[Trade],
     library: Sequence[Entry],
     studies: Sequence[Study],
+    answers: Iterable[ShadowAnswer] = (),
+    cutoffs: Cutoffs | None = None,
 ) -> Scorecard:
     """`book_of` gives the rule book that a decision's `rules_hash` names."""
     lessons, studied = overview(library, studies), {s.decision_id: s.usage for s in studies}
@@ -106,10 +132,35 @@ def score(
             book, study = book_of(decision.rules_hash), studied.get(decision.id, free)
             rows.append(scored_result(decision, result, book, equity, study))
     counts.results = len(rows)
-    account, comparisons = takings(curve, closed, bills), compare(ScoredResults(rows))
+    scored_results, cutoffs = ScoredResults(rows), cutoffs or Cutoffs()
+    account, comparisons = takings(curve, closed, bills), compare(scored_results, cutoffs.advisor)
+    shadows = rank_shadows(scored_results, answers, cutoffs.shadows)
     models = sorted({scored.model for scored in rows if scored.model is not None})
-    sentences = headline(account, counts.usage, comparisons)
-    return Scorecard(sentences, models, counts, account, curve.less(bills), comparisons, lessons)
+    sentences = headline(account, counts.usage, comparisons, shadows)
+    net = curve.less(bills)
+    return Scorecard(sentences, models, counts, account, net, comparisons, lessons, shadows)
+
+
+def _outlook_json(line: Line) -> dict[str, Any] | None:
+    return asdict(line.outlook) if line.outlook else None
+
+
+def _shadow_json(rank: int, shadow: Shadow) -> dict[str, Any]:
+    return {
+        "rank": rank,
+        "models": list(shadow.models),
+        "skill": asdict(shadow.skill.estimate),
+        "outlook": _outlook_json(shadow.skill),
+        **{f"skill_{when}_cutoff": asdict(line.estimate) for when, line in shadow.split.items()},
+        "against": {name: asdict(line.estimate) for name, line in shadow.against.items()},
+        "against_advisor": asdict(shadow.against_advisor.estimate),
+        "answered": shadow.answered,
+        "failed": shadow.failed,
+        "failure_rate": round(shadow.failure_rate, 4),
+        "causes": dict(shadow.causes),
+        "calls": shadow.usage.calls,
+        "cost": float(shadow.usage.cost),
+    }
 
 
 def _lessons_json(lessons: Overview) -> dict[str, Any]:

@@ -14,10 +14,12 @@ from kestrel.domain.times import DAY
 from kestrel.rules.book import RuleBook
 from kestrel.rules.judge import judge_setup
 from kestrel.scorecard.intervals import Bootstrap, Mask
+from kestrel.scorecard.sequence import Days
 
 
 @dataclass(slots=True)
 class ScoredResult:
+    decision_id: str
     time: int
     symbol: str
     side: str
@@ -43,7 +45,7 @@ class ScoredResult:
     position_scale: float = 1.0
     switch_to: str | None = None
     proceed: bool = False
-    risk_words: int = 0
+    risk_words: tuple[str, ...] = ()
     confidence: float = 0.0
     had_lessons: bool = False
     relied_on_lesson: bool = False
@@ -60,8 +62,8 @@ def scored_result(
     setup, advice, verdict = decision.setup, decision.advice, decision.verdict
     flinch_r = result.r if result.flinch_r is None else result.flinch_r
     contender = decision.limit != "outranked"
-    names = setup.symbol, setup.side.value, setup.playbook
-    scored = ScoredResult(setup.time, *names, decision.outcome, result.r, flinch_r, contender)
+    names = decision.id, setup.time, setup.symbol, setup.side.value, setup.playbook
+    scored = ScoredResult(*names, decision.outcome, result.r, flinch_r, contender)
     if advice is None or verdict is None:
         return scored
     one_r = equity * float(book.limits.risk_per_trade_pct) / 100
@@ -72,10 +74,11 @@ def scored_result(
     scored.scanner_takes = setup.score >= verdict.threshold
     scored.rubric_takes = scored.taken
     if scored.model is not None:
-        question = Question(setup, facts=decision.facts)
+        question = Question(setup, facts=decision.facts, notes=decision.notes)
         baseline = rubric_ruling(question, book.rubric)
         judged = judge_setup(book, baseline, setup, verdict.consecutive_veto)
-        scored.rubric_takes = judged.outcome is Outcome.APPROVED
+        # An alarming note holds back the rubric's yes, just as it does the model's.
+        scored.rubric_takes = judged.outcome is Outcome.APPROVED and not question.alarming
     if verdict.outcome is Outcome.SWITCHED:
         scored.switch_to = decision.switch_to
     ruling, flinch = advice.ruling, verdict.flinch
@@ -83,7 +86,7 @@ def scored_result(
     scored.relied_on_lesson = ruling is not None and any(use.relied_on for use in ruling.lessons)
     if ruling is not None and advice.cause is None and ruling.action is Action.PROCEED:
         scored.proceed, scored.confidence = True, ruling.confidence
-        scored.risk_words = len(book.risk_lexicon.risk_words(ruling.reason, setup.side))
+        scored.risk_words = book.risk_lexicon.risk_words(ruling.reason, setup.side)
         short_of_base = setup.score + clamp_delta(ruling.score_delta) < book.threshold.base
         scored.relaxed = scored.taken and short_of_base
         scored.flinched = bool(flinch.stop_tighten_pct) or flinch.position_scale < 1
@@ -92,11 +95,13 @@ def scored_result(
 
 
 class ScoredResults:
-    """All the cases, as columns, with the one bootstrap that every comparison shares."""
+    """All the cases, as columns, with the days that every comparison shares."""
 
     def __init__(self, rows: Sequence[ScoredResult]) -> None:
         self.rows = rows
-        self.bootstrap = Bootstrap(np.array([scored.time // DAY for scored in rows], np.int64))
+        day_of_row = np.array([scored.time // DAY for scored in rows], np.int64)
+        self.days, self.bootstrap = Days(day_of_row), Bootstrap(day_of_row)
+        self.r = self.column(lambda scored: scored.r)
         self.net = self.column(lambda scored: scored.net)
 
     def column(self, value: Callable[[ScoredResult], float]) -> Floats:

@@ -53,7 +53,7 @@ def test_the_terminal_json_and_the_page_tell_one_story(home, tmp_path):
 
     assert card["decisions"] == len(home.public_log.read_bytes().splitlines())
     assert 0 < card["results"] < card["setups"]
-    assert len(card["headline"]) == 3
+    assert len(card["headline"]) == 4
     for text in (shown, html.unescape(page.read_text())):
         assert all(sentence in text for sentence in card["headline"])
         assert f"no result yet, which are left out: {card['setups'] - card['results']}." in text

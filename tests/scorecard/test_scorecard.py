@@ -7,7 +7,7 @@ from decimal import Decimal
 import numpy as np
 import pytest
 
-from kestrel.domain.context import Label, LessonLabel
+from kestrel.domain.context import Label, LessonLabel, Note, NoteKind
 from kestrel.domain.decision import Decision
 from kestrel.domain.engine_state import Performance
 from kestrel.domain.result import Result
@@ -22,7 +22,8 @@ from kestrel.ops.report import scorecard_of
 from kestrel.rules.judge import judge
 from kestrel.scorecard.account import Curve
 from kestrel.scorecard.intervals import Bootstrap, Sign
-from kestrel.scorecard.scorecard import score
+from kestrel.scorecard.report.words import verdict as verdict_on
+from kestrel.scorecard.scorecard import Cutoffs, score
 from tests.support.builders import T0, a_ruling, a_setup, book_with, shipped_book
 from tests.support.lessons import a_lesson
 from tests.support.replays import SMALL, simulated
@@ -187,7 +188,7 @@ def headline_of(taken_r, vetoed_r):
     [(-1, "cannot be told apart from"), (1, "did worse than"), (-3, "did better than")],
 )
 def test_vetoes_get_no_credit_for_a_scanner_that_loses(taken_r, words):
-    sentence = headline_of(taken_r, vetoed_r=-1)[-1]
+    sentence = headline_of(taken_r, vetoed_r=-1)[3]
 
     assert sentence.startswith("The 80 vetoes saved ")
     assert f"the vetoed setups {words} those that were taken" in sentence
@@ -236,6 +237,8 @@ def test_every_comparison_agrees_with_sums_on_paper():
         ("flinches", "clean_minus_flinched"): ((2 - 1) / 2 - 1, 1),
         ("flinches", "tighter_stop"): (-0.85 - 1, 1),
         ("flinches", "stop_and_size"): (-0.85 * 0.6 - 1, 1),
+        ("by_risk_word", "overbought"): (1 - 0.1, 1),
+        ("by_risk_word", "overbought_minus_clean"): (1 - (2 - 1) / 2, 1),
         ("relaxed_threshold", "relaxed"): (-1 - 0.1, 1),
         ("words_or_confidence", "words_minus_confidence"): (words - confidence, 3),
         ("lessons", "relied_minus_others"): (2 - (1 - 1) / 2, 1),
@@ -250,3 +253,71 @@ def test_every_comparison_agrees_with_sums_on_paper():
     assert card.account.max_drawdown_pct == round(100 * (230 + 76) / (10_230 - 30), 2)
     assert (card.counts.setups, card.counts.results, card.counts.decisions) == (8, 7, 6)
     assert all("too few" in sentence for sentence in card.headline[1:])
+
+
+def card_of(decide, count=160, cutoff=None):
+    """Four setups a day. `decide` is given each one's number, and 1 or -1 by the toss of a coin."""
+    noise, decided = random.Random(1), []
+    for n in range(count):
+        decision, result = decide(n, noise.choice((-1, 1)))
+        setup = replace(decision.setup, time=T0 + n * 6 * HOUR)
+        decided.append((replace(decision, setup=setup), result))
+    curve = a_curve((10_000, 0, 1), (10_000, 0, 1))
+    return score(decided, lambda _: shipped_book(), curve, [], [], [], cutoffs=Cutoffs(cutoff))
+
+
+def test_a_model_that_only_copies_the_rubric_gets_no_credit_for_a_hack_note():
+    hack = Note(T0, T0 + 99 * DAY, "A", "desk", "The bridge was hacked.", NoteKind.HACK)
+
+    def copy(n, luck):
+        if n % 2:
+            return ruled("A", luck, a_ruling())
+        decision, result = ruled("A", -1.0, a_ruling(), notes=(hack,))
+        advice = replace(decision.advice, cause=Cause.ALARMING_NOTE)
+        verdict = judge(shipped_book(), advice, decision.setup.side, 85)
+        return replace(decision, advice=advice, verdict=verdict, outcome=verdict.outcome), result
+
+    card = card_of(copy)
+
+    assert line(card, "advisor", "rubric").count == line(card, "advisor", "model").count == 80
+    assert card.headline[2] == (
+        "The model's picks were the same as those of the free rubric, "
+        "less the model's cost of 0.2000 R each."
+    )
+    shown = card.comparisons["advisor"].lines["model_minus_rubric"]
+    assert verdict_on(shown) == "same picks, less cost"
+
+
+def test_the_knowledge_cutoff_shows_a_model_that_only_remembers():
+    def remembers(n, luck):
+        yes = luck > 0 if n < 200 else n % 2
+        return ruled("A", luck, a_ruling(Action.PROCEED if yes else Action.VETO))
+
+    card = card_of(remembers, 400, cutoff=T0 + 50 * DAY)
+
+    assert line(card, "knowledge_cutoff", "before_model").value > 0.7
+    assert line(card, "knowledge_cutoff", "before_model_minus_scanner").sign is Sign.ABOVE
+    # After the cutoff it guesses, and is left with its bill of 0.2 R a pick.
+    assert line(card, "knowledge_cutoff", "after_model_minus_scanner").sign is Sign.BELOW
+    assert line(card, "knowledge_cutoff", "after_model").count == 100
+    assert "picks after its knowledge cutoff did worse than" in card.headline[4]
+    assert "No pick is from after" in card_of(remembers, cutoff=T0 + 50 * DAY).headline[4]
+    assert "Every pick is from after" in card_of(remembers, cutoff=T0).headline[4]
+    assert not card_of(remembers).comparisons["knowledge_cutoff"].lines
+
+
+def test_the_flinch_has_a_sentence_and_each_word_a_line_and_untraded_approvals_are_explained():
+    def worded(n, luck):
+        reason, r = (("Fine.", luck + 2), ("Overbought.", -1.0), ("Risky.", luck + 2))[n % 3]
+        decision, result = ruled("A", r, a_ruling(reason=reason), flinch_r=max(r, -0.85))
+        return replace(decision, outcome=Outcome.BLOCKED) if n < 7 else decision, result
+
+    card = card_of(worded, 300)
+
+    assert line(card, "by_risk_word", "overbought_minus_clean").sign is Sign.BELOW
+    assert line(card, "by_risk_word", "risk_minus_clean").sign is Sign.UNCLEAR
+    assert card.headline[4].startswith("The 200 flinches (F-072) ")
+    assert card.headline[4].endswith("approvals with risk words did worse than clean ones.")
+    about = card.comparisons["flinches"].about
+    assert "Of the 300 approvals with a result, 293 were traded" in about
+    assert "stopped the other 7," in about

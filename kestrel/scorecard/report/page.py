@@ -14,6 +14,7 @@ from jinja2 import Environment, StrictUndefined, Template
 
 from kestrel.domain.market import Floats, Times
 from kestrel.domain.times import DAY, iso
+from kestrel.scorecard import figures
 from kestrel.scorecard.intervals import MIN_COUNT, MIN_DAYS, Estimate
 from kestrel.scorecard.report import words
 from kestrel.scorecard.scorecard import Scorecard
@@ -98,6 +99,7 @@ def report_html(card: Scorecard, title: str, caveats: Sequence[str] = ()) -> str
         drawdown=line_chart(curve.time, -curve.drawdown_pct, steps=3, unit="%"),
         interval_scale=interval_scale,
         words=words,
+        figures=figures,
         min_count=MIN_COUNT,
         min_days=MIN_DAYS,
     )

@@ -1,12 +1,16 @@
 """The scorecard's figures in words, the same on a terminal and on the page."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
-from kestrel.domain.text import counted
+from kestrel.domain.text import counted, one_line
 from kestrel.lessons.overview import Overview
-from kestrel.scorecard.intervals import Estimate, Sign
+from kestrel.scorecard.comparisons import Line
+from kestrel.scorecard.figures import outlook
+from kestrel.scorecard.intervals import Sign
 from kestrel.scorecard.scorecard import Scorecard
+from kestrel.scorecard.shadows import Shadow
 
+SHADOW_HEADINGS = "Answered", "Failed", "Calls", "Cost"
 _VERDICTS = {
     Sign.ABOVE: "above zero",
     Sign.BELOW: "below zero",
@@ -15,16 +19,35 @@ _VERDICTS = {
 }
 
 
-def figure(value: float | None) -> str:
-    return "" if value is None else f"{value:+z.2f}"
+def verdict(line: Line) -> str:
+    if line.same_picks:
+        return "same picks, less cost" if line.estimate.value else "same picks"
+    return _VERDICTS[line.estimate.sign]
 
 
-def interval(estimate: Estimate) -> str:
-    return "" if estimate.low is None else f"{estimate.low:+.2f} to {estimate.high:+.2f}"
+def shadow_rows(shadows: Sequence[Shadow]) -> list[tuple[str, ...]]:
+    """Under SHADOW_HEADINGS. A model with no prices has no cost to show."""
+    return [
+        (
+            f"{rank}. {shadow.name} ({' and '.join(shadow.models)})",
+            f"{shadow.answered:,}",
+            f"{shadow.failure_rate:.1%}",
+            f"{shadow.usage.calls:,}",
+            f"{shadow.usage.cost:,.2f}" if shadow.usage.cost or not shadow.usage.calls else "n/a",
+        )
+        for rank, shadow in enumerate(shadows, 1)
+    ]
 
 
-def verdict(estimate: Estimate) -> str:
-    return _VERDICTS[estimate.sign]
+def shadow_notes(shadows: Sequence[Shadow]) -> list[str]:
+    notes = []
+    for shadow in shadows:
+        if shadow.skill.outlook:
+            notes.append(outlook(shadow.skill.outlook, f"for {shadow.name}"))
+        if causes := ", ".join(f"{c.replace('_', ' ')} {n:,}" for c, n in shadow.causes.items()):
+            last = f" The last: {one_line(shadow.last_error)}" if shadow.last_error else ""
+            notes.append(f"No answer from {shadow.name}: {causes}.{last}")
+    return notes
 
 
 def library(lessons: Overview) -> str:

@@ -1,0 +1,138 @@
+"""Advisors with a planted edge, on real results, judged every day as an operator would.
+
+It needs `data/candles` in a `shared` folder beside the checkout. The results are those of a replay
+with the shipped rules, for the setups that the rubric passes: what a shadow is asked about. Each
+look sees only the results that were known by the end of that day.
+"""
+
+import asyncio
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from kestrel.advisor.rubric import RubricAdvisor, rubric_ruling
+from kestrel.backtest.replay import read_recording
+from kestrel.domain.ruling import Action, Question
+from kestrel.domain.times import DAY
+from kestrel.journal.results import decided
+from kestrel.scorecard.intervals import Sign
+from kestrel.scorecard.sequence import Days
+from tests.support.builders import shipped_book
+from tests.support.replays import simulated
+
+CANDLES = Path(__file__).resolve().parents[2] / "shared/data/candles"
+RUNS = 200
+MOST_FALSE, FOUND = 0.06, 0.8
+DAYS_TO_FIND = {0.2: 45, 0.1: 150}
+
+
+@dataclass(frozen=True)
+class Results:
+    """Days count from the first setup's."""
+
+    day: np.ndarray
+    known: np.ndarray
+    long: np.ndarray
+    r: np.ndarray
+
+    def only(self, rows):
+        return Results(self.day[rows], self.known[rows], self.long[rows], self.r[rows])
+
+
+async def real_results():
+    """Of every setup that the rubric passes, and of those that the limits let it be asked about."""
+    book, (recording, _) = shipped_book(), read_recording(CANDLES, None)
+    async with simulated(recording.histories, RubricAdvisor(), book) as run:
+        rows = [
+            (d.setup.time // DAY, result.known // DAY, d.setup.side.sign, result.r, bool(d.advice))
+            for d, result in decided(run.database)
+            if result
+            and rubric_ruling(Question(d.setup, facts=d.facts), book.rubric).action
+            is Action.PROCEED
+        ]
+    day, known, sign, r, asked = map(np.array, zip(*rows, strict=True))
+    results = Results(day - day.min(), known - day.min(), sign > 0, r)
+    return results, results.only(asked)
+
+
+def independent(results):
+    return np.arange(len(results.r))
+
+
+def by_side_and_day(results):
+    return 2 * results.day + results.long
+
+
+def by_side_and_week(results):
+    return 2 * (results.day // 7) + results.long
+
+
+def chances(r, cluster, edge, share):
+    """Each cluster's chance of being picked, leaning to winners just enough for this skill."""
+    size = np.bincount(cluster)
+    won = (np.bincount(cluster, r) / np.maximum(size, 1) > r.mean())[cluster]
+    lean = won - won.mean()
+    chance = share + lean * edge * share / (lean * r).mean()
+    assert (abs(chance - 0.5) <= 0.5).all(), "these results cannot hold such an edge"
+    by_cluster = np.zeros(len(size))
+    by_cluster[cluster] = chance
+    return by_cluster
+
+
+def first_verdicts(results, clustered, edge, share=0.5):
+    """For each run, the days until its first verdict: with an edge, its first right one."""
+    cluster = clustered(results)
+    chance, days = chances(results.r, cluster, edge, share), Days(results.day)
+    wanted = (Sign.ABOVE,) if edge else (Sign.ABOVE, Sign.BELOW)
+    looks = [results.known <= today for today in range(results.known.max() + 1)]
+    firsts = []
+    for seed in range(RUNS):
+        picked = (np.random.RandomState(seed).random_sample(len(chance)) < chance)[cluster]
+        signs = (days.skill(results.r, picked, known).estimate().sign for known in looks)
+        firsts.append(next((n for n, sign in enumerate(signs, 1) if sign in wanted), np.inf))
+    return np.array(firsts)
+
+
+def no_edge(label, results, clustered, share=0.5, target=True):
+    false = np.isfinite(first_verdicts(results, clustered, 0, share)).mean()
+    goal = f" (target: at most {MOST_FALSE:.0%})" * target
+    print(f"No edge, {label}: {false:.1%} ever get a verdict{goal}")
+    return false <= MOST_FALSE or not target
+
+
+def with_edge(label, results, clustered, edge, target=None):
+    firsts = np.sort(first_verdicts(results, clustered, edge))
+    days = firsts[round(FOUND * RUNS) - 1]
+    found = f"{FOUND:.0%} find it within {days:.0f} days"
+    if np.isinf(days):
+        found = f"only {np.isfinite(firsts).mean():.0%} find it by the end"
+    print(f"{edge:+} R, {label}: {found}{f' (target: {target})' if target else ''}")
+    return target is None or days <= target
+
+
+def main():
+    if not CANDLES.is_dir():
+        sys.exit(f"{CANDLES} is missing, and with it the real results.")
+    shadow, live = asyncio.run(real_results())
+    print(
+        f"{len(shadow.r):,} results over {shadow.known.max() + 1} days, {len(live.r):,} of them "
+        f"within the limits; {RUNS} runs a line"
+    )
+    met = [
+        no_edge("independent picks", shadow, independent),
+        no_edge("picks by side and day", shadow, by_side_and_day),
+        no_edge("picks by side and week", shadow, by_side_and_week, target=False),
+        no_edge("19 in 20 picked", shadow, independent, share=0.95),
+        no_edge("within the limits", live, independent),
+    ]
+    for edge, target in DAYS_TO_FIND.items():
+        met.append(with_edge("independent picks", shadow, independent, edge, target))
+        with_edge("picks by side and day", shadow, by_side_and_day, edge)
+        with_edge("within the limits", live, independent, edge)
+    return 0 if all(met) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

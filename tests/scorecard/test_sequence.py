@@ -1,0 +1,98 @@
+"""Verdicts under daily looks, on simulated days. `benchmarks/verdicts.py` uses real ones."""
+
+import numpy as np
+import pytest
+
+from kestrel.scorecard.figures import figure, interval, outlook
+from kestrel.scorecard.intervals import Estimate, Sign
+from kestrel.scorecard.sequence import Days, Outlook, bound
+
+EACH = 10
+
+
+def picks(seed, days, edge=0.0):
+    """Results that share their day's luck, and half of them picked, which gain twice `edge`."""
+    noise, day = np.random.RandomState(seed), np.repeat(np.arange(days), EACH)
+    picked = noise.random_sample(len(day)) < 0.5
+    r = noise.normal(size=days)[day] / 2 + noise.normal(size=len(day)) + 2 * edge * picked
+    return day, r, picked
+
+
+def skill(day, r, picked, until):
+    return Days(day).skill(r, picked, day < until)
+
+
+def test_a_coin_that_is_looked_at_daily_seldom_gets_a_verdict():
+    def ever(seed):
+        run = picks(seed, 120)
+        signs = (skill(*run, until).estimate().sign for until in range(20, 121))
+        return any(sign in (Sign.ABOVE, Sign.BELOW) for sign in signs)
+
+    assert sum(map(ever, range(100))) <= 6
+
+
+def test_the_bound_is_crossed_by_under_one_in_twenty_of_long_normal_runs_and_by_some():
+    days = np.arange(1, 1001)
+    draws = np.random.RandomState(1).normal(size=(2000, len(days)))
+    mean, square = draws.cumsum(axis=1) / days, (draws**2).cumsum(axis=1) / days
+    t = abs(mean[:, 19:]) / np.sqrt((square - mean**2)[:, 19:] / (days[19:] - 1))
+
+    assert 0.02 < (t > [bound(n) for n in days[19:]]).any(axis=1).mean() < 0.05
+
+
+def test_luck_that_lingers_widens_the_interval():
+    noise, day = np.random.RandomState(1), np.arange(600)
+    lingering = np.repeat(noise.normal(size=200), 3)
+
+    together, shuffled = (
+        Days(day).mean(r, day >= 0).estimate() for r in (lingering, noise.permutation(lingering))
+    )
+
+    assert together.high - together.low > 1.3 * (shuffled.high - shuffled.low)
+
+
+def test_the_outlook_comes_true():
+    waits = [skill(*picks(seed, 30), 30).outlook(0.1).more_days for seed in range(50)]
+    days = 30 + int(np.median(waits))
+    smallest = np.median([skill(*picks(s, 30), 30).outlook(0.1).smallest_edge for s in range(50)])
+
+    for span, edge in ((days, 0.1), (30, smallest)):
+        signs = [skill(*picks(seed, span, edge), span).estimate().sign for seed in range(200)]
+        assert 0.7 < signs.count(Sign.ABOVE) / 200 < 0.9
+
+
+def test_the_wait_counts_calendar_days_where_setups_are_rare():
+    day, r, picked = picks(1, 40)
+
+    daily, weekly = (skill(days, r, picked, 999).outlook(0.1) for days in (day, 7 * day))
+
+    assert 5 < weekly.more_days / daily.more_days < 8
+
+
+def test_an_outlook_needs_a_week_and_a_choice():
+    day, r, picked = picks(1, 40)
+
+    assert skill(day, r, picked, 6).outlook(0.1) is None
+    assert skill(day, r, day >= 0, 40).outlook(0.1) is None
+    assert skill(day, r, day < 0, 40).outlook(0.1) is None
+    assert skill(day, r, picked, 10).outlook(0.1).smallest_edge is None
+    assert skill(day, r, picked, 10).outlook(9).more_days == 10
+    assert skill(day, r, picked, 40).outlook(0.001).more_days is None
+
+
+@pytest.mark.parametrize(
+    ("ahead", "ending"),
+    [
+        (Outlook(0.31, 0.1, 437), "At this pace, one of +0.1 R needs about 440 more days."),
+        (Outlook(0.08, 0.1, 0), "would show an edge for it of +0.08 R or more."),
+        (Outlook(None, 0.1, None), "yet. At this pace, one of +0.1 R needs over 10 years."),
+    ],
+)
+def test_the_outlook_is_said_plainly(ahead, ending):
+    assert outlook(ahead, "for it").endswith(ending)
+
+
+def test_a_small_figure_with_a_verdict_never_reads_as_zero():
+    small = Estimate.of(-0.0021, 99, 99, (-0.0034, -0.0008))
+
+    assert (figure(small), interval(small)) == ("-0.002", "-0.003 to -0.001")
