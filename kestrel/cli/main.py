@@ -20,6 +20,7 @@ _COMMANDS = {
         "resume",
         "close",
         "note",
+        "fact",
         "signal",
         "explain",
         "rules",

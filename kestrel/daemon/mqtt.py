@@ -1,4 +1,4 @@
-"""MQTT: public records, a status and setups go out, and context notes come in. Nothing else does.
+"""MQTT: public records, a status and setups go out, and notes and facts come in. Nothing else does.
 
 Trading only ever appends to a bounded queue here, so no broker can hold it up.
 """
@@ -19,6 +19,8 @@ from pydantic import ValidationError
 from kestrel.advisor.masking import ticker_meant
 from kestrel.config.home import Home
 from kestrel.config.settings import Settings
+from kestrel.context.fact_messages import read_fact
+from kestrel.daemon.fact_queue import FactQueue
 from kestrel.daemon.note_queue import NoteQueue
 from kestrel.domain.context import Note, make_note
 from kestrel.domain.decision import Decision
@@ -27,6 +29,7 @@ from kestrel.domain.fields import Section
 from kestrel.domain.ports import Alerts, Clock
 from kestrel.domain.times import iso, parse_span, parse_time
 from kestrel.journal import queries
+from kestrel.journal.context import JournalContext
 from kestrel.journal.database import Database
 from kestrel.journal.journal import JournalListener
 from kestrel.journal.notes import JournalNotes
@@ -40,7 +43,7 @@ _CURSOR = "mqtt_seq"
 _QUEUED = 1000
 _LONGEST_PAUSE = 30
 _MAX_NOTE_BYTES = 16_384
-_BETWEEN_NOTES = 0.01
+_BETWEEN_WRITES = 0.01
 
 
 class MqttLink(JournalListener):
@@ -54,16 +57,17 @@ class MqttLink(JournalListener):
         self._name = "kestrel" + hashlib.sha256(place.encode()).hexdigest()[:16]
         self._published = int(queries.stored_property(database, _CURSOR) or 0)
         self._setups: deque[str] = deque(maxlen=_QUEUED)
-        self._notes = NoteQueue()
+        self._notes, self._facts = NoteQueue(), FactQueue(JournalContext(database))
         self._connected_at: float | None = None
 
     def on_decision(self, decision: Decision, seq: int | None) -> None:
         self._setups.append(setup_message(decision))
 
     async def run(self, clock: Clock) -> None:
-        async with asyncio.TaskGroup() as both:
-            both.create_task(self._stay_connected(clock))
-            both.create_task(self._store_notes())
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self._stay_connected(clock))
+            tasks.create_task(self._store_notes())
+            tasks.create_task(self._store_facts(clock))
 
     async def _stay_connected(self, clock: Clock) -> None:
         pauses = backoff(self._settings.exchange.poll_seconds, _LONGEST_PAUSE)
@@ -88,13 +92,14 @@ class MqttLink(JournalListener):
         ) as client:
             try:
                 await client.subscribe(f"{self._prefix}/notes", qos=1)
+                await client.subscribe(f"{self._prefix}/facts", qos=1)
                 await client.publish(status, status_message(True, mode), qos=1, retain=True)
                 self._connected_at = time.monotonic()
                 self._alerts.clear("mqtt")
                 logger.info("MQTT: on {} under {}/.", self._broker.address, self._prefix)
                 async with asyncio.TaskGroup() as both:
                     both.create_task(self._publish(client, clock))
-                    both.create_task(self._take_notes(client, clock))
+                    both.create_task(self._take_messages(client, clock))
             finally:
                 # A polite goodbye discards the will.
                 with suppress(aiomqtt.MqttError):
@@ -126,15 +131,28 @@ class MqttLink(JournalListener):
                 return seq, line
         return None
 
-    async def _take_notes(self, client: aiomqtt.Client, clock: Clock) -> None:
+    async def _take_messages(self, client: aiomqtt.Client, clock: Clock) -> None:
         async for message in client.messages:
-            # A retained note comes again with each connection, however old it is.
+            # A retained message comes again with each connection, however old it is.
             if message.retain or not message.payload:
                 continue
+            kind = "fact" if message.topic.value == f"{self._prefix}/facts" else "note"
             try:
-                self._notes.put(read_note(message.payload, clock.now()))
+                if kind == "fact":
+                    self._facts.put(read_fact(message.payload, clock.now(), "mqtt"))
+                else:
+                    self._notes.put(read_note(message.payload, clock.now()))
             except InputError as error:
-                logger.warning("MQTT: a note was refused: {}", error)
+                logger.warning("MQTT: a {} was refused: {}", kind, error)
+
+    async def _store_facts(self, clock: Clock) -> None:
+        while True:
+            try:
+                while self._facts.store_next(clock.now()):
+                    await asyncio.sleep(_BETWEEN_WRITES)
+            except (InputError, JournalError) as error:
+                logger.warning("MQTT: a fact was not stored: {}", error)
+            await asyncio.sleep(min(self._settings.exchange.poll_seconds, 1))
 
     async def _store_notes(self) -> None:
         while True:
@@ -142,7 +160,7 @@ class MqttLink(JournalListener):
                 await self._store_note(await self._notes.get())
             except InputError as error:
                 logger.warning("MQTT: a note was refused: {}", error)
-            await asyncio.sleep(_BETWEEN_NOTES)
+            await asyncio.sleep(_BETWEEN_WRITES)
 
     async def _store_note(self, note: Note) -> None:
         while True:

@@ -135,7 +135,7 @@ def test_the_status_is_retained_and_a_killed_daemon_leaves_its_will(broker, foll
         assert latecomer.messages[0].retain
 
 
-def test_notes_reach_the_brief_and_nothing_else_is_taken(follower, rig):
+def test_notes_and_facts_come_in_and_nothing_else_is_taken(follower, rig):
     follower.publish(NOTES, '{"text": "Retained long ago."}', retain=True)
     rig.start()
     until(lambda: statuses(follower))
@@ -145,7 +145,11 @@ def test_notes_reach_the_brief_and_nothing_else_is_taken(follower, rig):
     for junk in ("halt", b"\xff", '{"command": "halt"}', '{"text": "x", "ttl": "soon"}'):
         follower.publish(NOTES, junk)
     follower.publish(NOTES, '{"text": "Inflows doubled.", "symbol": "bravo", "source": "desk"}')
+    follower.publish("kestrel/main/facts", '{"name": "fear_greed", "value": "high"}')
+    follower.publish("kestrel/main/facts", '{"name": "fear_greed", "value": 12, "ttl": "2h"}')
     rig.until_logged("a note on BRAVOUSDT")
+    rig.until(lambda: "fear_greed = 12 for the market" in rig.kestrel("fact", "list").stdout)
+    assert "a fact was refused: value" in rig.log()
 
     kept = [(note.text, note.symbol, note.expires - note.received) for note in notes(rig)]
     assert kept == [
