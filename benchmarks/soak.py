@@ -99,9 +99,8 @@ async def soak(folder, days, end):
             Universe(settings.universe, source, alerts, add_note),
         )
         async with aclosing(LiveMarket(source, clock, universe, TIMEFRAME, alerts)) as market:
-            yield Trading(
-                clock, market, PaperBroker(settings.paper, clock, market, journal, switch)
-            )
+            broker = PaperBroker(settings.paper, clock, market, journal, switch)
+            yield Trading(clock, market, broker, source, universe)
 
     async with (
         aclosing(open_source(settings.exchange, False)) as public,

@@ -59,6 +59,12 @@ class MarketSource(Protocol):
     async def open_interest(self, symbol: str, since: int) -> Series:
         """Hourly, from `since` on, in any one unit."""
 
+    async def long_short_ratio(self, symbol: str, since: int, top: bool) -> Series:
+        """Hourly, of all accounts or of the `top` traders' positions. Empty where it has none."""
+
+    async def taker_volume(self, symbol: str, since: int) -> tuple[Series, Series]:
+        """Bought and sold in each hour, by its start. Empty where the exchange has none."""
+
     async def quote(self, symbol: str) -> Quote:
         """Never queues behind candle requests."""
 

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 
 from kestrel.config.home import Home
 from kestrel.config.settings import Settings
-from kestrel.domain.ports import Alerts, Broker, KillSwitch, Market, Transfers
+from kestrel.domain.ports import Alerts, Broker, KillSwitch, Market, MarketSource, Transfers
 from kestrel.domain.times import parse_span
 from kestrel.exchanges.connect import common_to_clients, open_exchange, open_source
 from kestrel.exchanges.transfers import ListedTransfers
@@ -30,6 +30,8 @@ class Trading:
     clock: ExchangeClock
     market: Market
     broker: Broker
+    source: MarketSource
+    universe: Universe
     transfers: Transfers | None = field(default=None, kw_only=True)
 
 
@@ -81,7 +83,8 @@ async def open_trading(
             simulated = PaperBroker(settings.paper, clock, market, journal, switch)
             broker = AttentivePaperBroker(simulated, home, journal, clock, market)
         transfers = ListedTransfers(exchange) if exchange else None
-        yield Trading(clock, market, PreflightBroker(broker, preflight), transfers=transfers)
+        checked = PreflightBroker(broker, preflight)
+        yield Trading(clock, market, checked, source, universe, transfers=transfers)
 
 
 async def _end(task: asyncio.Task[None]) -> None:

@@ -64,9 +64,22 @@ class BinanceMarket(base.BaseMarket):
 
     @strict
     async def open_interest(self, symbol: str, since: int) -> Series:
+        return (await self._hourly("openInterestHist", symbol, since, "sumOpenInterest"))[0]
+
+    @strict
+    async def long_short_ratio(self, symbol: str, since: int, top: bool) -> Series:
+        path = "topLongShortPositionRatio" if top else "globalLongShortAccountRatio"
+        return (await self._hourly(path, symbol, since, "longShortRatio"))[0]
+
+    @strict
+    async def taker_volume(self, symbol: str, since: int) -> tuple[Series, Series]:
+        buys, sells = await self._hourly("takerlongshortRatio", symbol, since, "buyVol", "sellVol")
+        return buys, sells
+
+    async def _hourly(self, path: str, symbol: str, since: int, *keys: str) -> list[Series]:
         query = {"symbol": symbol, "period": "1h", "startTime": since, "limit": 500}
-        page = await self._client.bulk("interest", 1, "GET fapiData openInterestHist", **query)
-        return base.series_of(((r["timestamp"], r["sumOpenInterest"]) for r in rows(page)), since)
+        page = rows(await self._client.bulk("interest", 1, f"GET fapiData {path}", **query))
+        return [base.series_of(((r["timestamp"], r[key]) for r in page), since) for key in keys]
 
     @strict
     async def quote(self, symbol: str) -> Quote:

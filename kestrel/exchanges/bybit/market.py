@@ -57,6 +57,21 @@ class BybitMarket(base.BaseMarket):
         return base.series_of(((row["timestamp"], row["openInterest"]) for row in page), since)
 
     @strict
+    async def long_short_ratio(self, symbol: str, since: int, top: bool) -> Series:
+        """It publishes nothing on its top traders."""
+        page = [] if top else await self._list("account-ratio", symbol=symbol, period="1h")
+        shares = (
+            (row["timestamp"], *map(number, (row["buyRatio"], row["sellRatio"]))) for row in page
+        )
+        return base.series_of(
+            ((at, str(long / short)) for at, long, short in shares if short), since
+        )
+
+    async def taker_volume(self, symbol: str, since: int) -> tuple[Series, Series]:
+        """It publishes none."""
+        return base.series_of((), since), base.series_of((), since)
+
+    @strict
     async def quote(self, symbol: str) -> Quote:
         reply = await self._client.public("GET public v5/market/tickers", symbol=symbol, **LINEAR)
         row = reply["result"]["list"][0]

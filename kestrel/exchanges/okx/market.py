@@ -67,9 +67,25 @@ class OkxMarket(base.BaseMarket):
 
     @strict
     async def open_interest(self, symbol: str, since: int) -> Series:
-        path = "rubik/stat/contracts/open-interest-history"
-        page = await self._list("statistics", path, instId=inst_id(symbol), period="1H", limit=PAGE)
+        page = await self._hourly("contracts/open-interest-history", symbol)
         return base.series_of((row[:2] for row in page), since)
+
+    @strict
+    async def long_short_ratio(self, symbol: str, since: int, top: bool) -> Series:
+        whose = "position-ratio-contract-top-trader" if top else "account-ratio-contract"
+        page = await self._hourly(f"contracts/long-short-{whose}", symbol)
+        return base.series_of((row[:2] for row in page), since)
+
+    @strict
+    async def taker_volume(self, symbol: str, since: int) -> tuple[Series, Series]:
+        """A row has the sales before the purchases."""
+        page = await self._hourly("taker-volume-contract", symbol)
+        buys, sells = (base.series_of(((r[0], r[at]) for r in page), since) for at in (2, 1))
+        return buys, sells
+
+    async def _hourly(self, path: str, symbol: str) -> list[Any]:
+        query = {"instId": inst_id(symbol), "period": "1H", "limit": PAGE}
+        return await self._list("statistics", f"rubik/stat/{path}", **query)
 
     @strict
     async def quote(self, symbol: str) -> Quote:

@@ -4,7 +4,7 @@
 Orders are `entry`, `close`, `stop`, `target` (together: "place") and `cancel`. Signed reads are
 `order` (a look-up), `orders` (the open ones), `history`, `positions`, `balance`, `fills`,
 `payments`, `key` and `settings`; `configure` sets leverage or a mode. Public reads are `time`,
-`markets`, `candles`, `quote`, `funding` and `open_interest`.
+`markets`, `candles`, `quote`, `funding`, `open_interest` and `positioning`.
 """
 
 from collections.abc import Callable

@@ -103,6 +103,10 @@ class Tape:
         """Open times of candles that are withheld."""
         self.open_interest = None
         """An hourly Series, else it is made up from the time."""
+        self.ratios = {False: lambda time: 1.5, True: lambda time: 1.0}
+        """Longs to each short at an hour: of all accounts, and (True) of the top traders."""
+        self.takers = lambda time: (600, 400)
+        """Bought and sold in the hour that starts then."""
 
     def touch(self, sign, price=None):
         """The ask for a buyer and the bid for a seller."""
@@ -161,9 +165,11 @@ class Tape:
         if (series := self.open_interest) is not None:
             pairs = zip(series.time.tolist(), series.value.tolist(), strict=True)
             return [(time, value) for time, value in pairs if since <= time <= until]
-        first = -(-max(since, self.listed, until - 30 * DAY) // HOUR) * HOUR
-        hours = range(first, until + 1, HOUR)
-        return [(time, round(1e6 + 5e4 * math.sin(time / DAY))) for time in hours]
+        return [(at, round(1e6 + 5e4 * math.sin(at / DAY))) for at in self.hours(since, until)]
+
+    def hours(self, since, until):
+        """Those that statistics are kept for, both ends included."""
+        return range(-(-max(since, self.listed, until - 30 * DAY) // HOUR) * HOUR, until + 1, HOUR)
 
     def interest_now(self, now):
         return (self.interest(now - DAY, now) or [(now, 0)])[-1][1]

@@ -203,3 +203,36 @@ def open_interest_history(exchange, request):
         }
         for time, value in tape.interest(since, until)[-limit:]
     ]
+
+
+def _hours(exchange, request):
+    tape, limit = tape_of(exchange, request.need("symbol")), request.limit(30, 500, strict=True)
+    request.need("period", ("1h",))
+    return tape, tape.hours(request.whole("startTime", 0), exchange.now)[-limit:]
+
+
+def _ratios(exchange, request, top):
+    tape, hours = _hours(exchange, request)
+    return [
+        {"symbol": tape.symbol, "longShortRatio": f"{tape.ratios[top](at):.4f}", "timestamp": at}
+        for at in hours
+    ]
+
+
+@routes.public("GET /futures/data/globalLongShortAccountRatio", "positioning", 0)
+def account_ratio(exchange, request):
+    return _ratios(exchange, request, False)
+
+
+@routes.public("GET /futures/data/topLongShortPositionRatio", "positioning", 0)
+def top_ratio(exchange, request):
+    return _ratios(exchange, request, True)
+
+
+@routes.public("GET /futures/data/takerlongshortRatio", "positioning", 0)
+def taker_volume(exchange, request):
+    tape, hours = _hours(exchange, request)
+    return [
+        dict(zip(("buyVol", "sellVol"), map(text, tape.takers(at)), strict=True), timestamp=at)
+        for at in hours
+    ]

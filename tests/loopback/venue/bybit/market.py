@@ -152,3 +152,15 @@ def open_interest(exchange, request):
         for time, value in reversed(tape.interest(request.whole("startTime", 0), until))
     ]
     return {"symbol": tape.symbol, **page(request, rows, 50, 200)}
+
+
+@routes.public("GET /v5/market/account-ratio", "positioning")
+def account_ratio(exchange, request):
+    tape = _one(exchange, request)
+    request.need("period", ("1h",))
+    shorts = ((at, 1 / (1 + tape.ratios[False](at))) for at in tape.hours(0, exchange.now)[::-1])
+    rows = [
+        {"buyRatio": f"{1 - short:.4f}", "sellRatio": f"{short:.4f}", "timestamp": str(at)}
+        for at, short in shorts
+    ]
+    return page(request, rows, 50, 500)

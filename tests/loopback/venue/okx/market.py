@@ -186,3 +186,30 @@ def open_interest_history(exchange, request):
     until = min(request.whole("end", exchange.now), exchange.now)
     rows = tape.interest(request.whole("begin", 0), until)[-request.limit(100, 100) :]
     return [[str(time), *_interest(tape, value)] for time, value in reversed(rows)]
+
+
+_RATIO = "GET /api/v5/rubik/stat/contracts/long-short"
+
+
+def _hours(exchange, request):
+    tape = asked(exchange, request)
+    request.need("period", ("1H",))
+    return tape, tape.hours(0, exchange.now)[::-1][: request.limit(100, 100)]
+
+
+@routes.public(f"{_RATIO}-account-ratio-contract", "positioning")
+def account_ratio(exchange, request):
+    tape, hours = _hours(exchange, request)
+    return [[str(at), text(tape.ratios[False](at))] for at in hours]
+
+
+@routes.public(f"{_RATIO}-position-ratio-contract-top-trader", "positioning")
+def top_ratio(exchange, request):
+    tape, hours = _hours(exchange, request)
+    return [[str(at), text(tape.ratios[True](at))] for at in hours]
+
+
+@routes.public("GET /api/v5/rubik/stat/taker-volume-contract", "positioning")
+def taker_volume(exchange, request):
+    tape, hours = _hours(exchange, request)
+    return [[str(at), *map(text, tape.takers(at)[::-1])] for at in hours]

@@ -1,0 +1,173 @@
+"""Reads each source of the settings again and again, and stores what is new.
+
+No cycle waits for it. A source that fails twice running is a fault under its own name.
+"""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+from kestrel.context.coins import CoinFinder
+from kestrel.context.files import read_calendar
+from kestrel.context.news import FRESH_ALARM, MAX_TITLE, clean, make_headline
+from kestrel.context.settings import ContextSettings, PolledFact
+from kestrel.context.sources.fetch import Request, SourceError, fetch
+from kestrel.context.sources.positioning import read_positioning
+from kestrel.context.sources.replies import Row
+from kestrel.domain.errors import ExchangeError, KestrelError
+from kestrel.domain.facts import FactValue, make_fact, next_second
+from kestrel.domain.ports import Alerts, Clock, MarketSource
+from kestrel.domain.times import DAY, HOUR, MINUTE, parse_span
+from kestrel.journal.context import JournalContext
+from kestrel.market.universe import Universe
+
+Job = Callable[[], Awaitable[None]]
+
+_AT_ONCE = 4
+_SECOND_TRY = 5.0
+_DAILY = 12
+_SILENT_FEED = 30 * DAY
+_STATISTICS_LAG = 5 * MINUTE
+"""After the hour. The exchange has published by then, and the hour's cycle is over."""
+
+
+class Poller:
+    def __init__(
+        self,
+        settings: ContextSettings,
+        root: Path,
+        store: JournalContext,
+        clock: Clock,
+        source: MarketSource,
+        universe: Universe,
+        alerts: Alerts,
+    ) -> None:
+        self._settings, self._root, self._store, self._clock = settings, root, store, clock
+        self._source, self._universe, self._alerts = source, universe, alerts
+        self._fetching = asyncio.Semaphore(_AT_ONCE)
+        self._last: dict[str, tuple[dict[str, str], list[Row]]] = {}
+        self._positioned: dict[str, int] = {}
+
+    def jobs(self) -> Iterator[tuple[str, Job]]:
+        """Each with its name. None of them ends."""
+        settings = self._settings
+
+        def job(name: str, effect: str, read: Job, slowness: int = 1) -> tuple[str, Job]:
+            pause = slowness * settings.poll_seconds
+            return name, partial(self._keep_reading, name, effect, read, pause)
+
+        for name, feed in settings.feeds.items():
+            asked = ("Accept-Language", "language")
+            headers = dict.fromkeys(asked, feed.language) if feed.language else {}
+            read = partial(self._news, name, Request(feed.url, "news", headers=headers))
+            yield job(f"context.news.{name}", "briefs lack its news", read)
+        lapses = "its facts become unknown"
+        for name, fact in settings.facts.items():
+            yield job(f"context.facts.{name}", lapses, partial(self._number, name, fact))
+        if url := settings.stablecoin_supply:
+            yield job("context.stablecoin_supply", lapses, partial(self._stablecoins, url), _DAILY)
+        if url := settings.fear_greed:
+            yield job("context.fear_greed", lapses, partial(self._fear_greed, url), _DAILY)
+        if settings.positioning:
+            yield job("context.positioning", lapses, self._positioning)
+        if settings.events:
+            path = self._root / settings.events.expanduser()
+            yield job("context.events", "briefs may miss an event", partial(self._events, path))
+
+    async def _keep_reading(self, name: str, effect: str, read: Job, pause: float) -> None:
+        # The first cycle brings the exchange's clock, and the coins that it lists.
+        while not self._universe.listings:
+            await asyncio.sleep(min(pause, 1))
+        failures = 0
+        while True:
+            try:
+                await read()
+            except KestrelError as error:
+                if (failures := failures + 1) > 1:
+                    self._alerts.fault(name, f"The source {name} fails, so {effect}: {error}.")
+            else:
+                failures = 0
+                self._alerts.clear(name)
+            await asyncio.sleep(min(pause, _SECOND_TRY) if failures == 1 else pause)
+
+    async def _rows(self, key: str, request: Request) -> tuple[list[Row], int]:
+        """The last ones where nothing has changed, with the time from which they count as seen."""
+        conditions, rows = self._last.get(key, ({}, []))
+        async with self._fetching:
+            asked = replace(request, headers=request.headers | conditions)
+            reply = await fetch(asked, self._settings.timeout_seconds)
+        if reply.rows is not None:
+            self._last[key] = _, rows = reply.conditions, reply.rows
+        elif not conditions:
+            raise SourceError("it answered HTTP 304 to a first request")
+        return rows, next_second(self._clock.now())
+
+    async def _news(self, name: str, request: Request) -> None:
+        rows, now = await self._rows(f"news {name}", request)
+        recent = {clean(t, MAX_TITLE): at for at, t in rows if at is None or now - at < FRESH_ALARM}
+        if new := self._store.unseen(filter(None, recent), now):
+            finder = CoinFinder(self._universe.listings, self._settings.names)
+            self._store.add_headlines([make_headline(finder, t, name, recent[t], now) for t in new])
+        if rows and all(at is not None and now - at > _SILENT_FEED for at, _ in rows):
+            raise SourceError(f"all of its items are dated over {_SILENT_FEED // DAY} days ago")
+
+    async def _number(self, key: str, fact: PolledFact) -> None:
+        rows, now = await self._rows(f"fact {key}", Request(fact.url, "number", fact.path))
+        name, life = fact.name or key, parse_span(fact.ttl)
+        self._store.add_facts([make_fact(now, name, rows[0][1], fact.symbol, "polled", life)])
+
+    async def _stablecoins(self, url: str) -> None:
+        """A row is stamped with the start of its day, and is provisional until the day's end."""
+        name, source = "stablecoin_supply", "DefiLlama"
+        rows, now = await self._rows(name, Request(url, name))
+        days = {at + DAY: value for at, value in rows if at and at + DAY <= now and value > 0}
+        day = max(days, default=0)
+        facts = [make_fact(day, name, days[day], None, source)] if days else []
+        if before := days.get(day - 7 * DAY):
+            change = round(100 * (days[day] / before - 1), 2)
+            facts.append(make_fact(day, "stablecoin_change", change, None, source))
+        self._add_fresh(facts, now)
+
+    async def _fear_greed(self, url: str) -> None:
+        name = "fear_greed"
+        rows, now = await self._rows(name, Request(url, name))
+        newest = [(at, value) for at, value in rows if at and at <= now][-1:]
+        self._add_fresh([make_fact(at, name, v, None, "alternative.me") for at, v in newest], now)
+
+    def _add_fresh(self, facts: Sequence[FactValue], now: int) -> None:
+        """A value goes stale by the source's date, and counts from when it was seen."""
+        fresh = [replace(fact, time=now) for fact in facts if now < fact.expires]
+        if not fresh:
+            raise SourceError("it has no value with a recent date")
+        self._store.add_facts(fresh)
+
+    async def _positioning(self) -> None:
+        hour, failed = (self._clock.now() - _STATISTICS_LAG) // HOUR, dict[str, KestrelError]()
+        symbols = list(self._universe.symbols)
+        self._positioned = {s: hour for s in symbols if self._positioned.get(s) == hour}
+        for symbol in (symbol for symbol in symbols if symbol not in self._positioned):
+            facts: list[FactValue] = []
+            try:
+                async for fact in read_positioning(self._source, symbol, self._clock.now()):
+                    facts.append(fact)
+            except ExchangeError as error:
+                failed[symbol] = error
+            try:
+                self._add_fresh(facts, next_second(self._clock.now()))
+            except SourceError as error:
+                failed.setdefault(symbol, error)
+            if symbol not in failed:
+                self._positioned[symbol] = hour
+        if failed:
+            more = f" and {len(failed) - 1} more" if len(failed) > 1 else ""
+            raise SourceError(f"for {min(failed)}{more}, {failed[min(failed)]}")
+
+    async def _events(self, path: Path) -> None:
+        events = await asyncio.to_thread(lambda: {entry.event for entry in read_calendar(path)})
+        now = next_second(self._clock.now())
+        coming = {event for event in events if event.time >= now}
+        self._store.set_calendar(coming, now)
+        if not coming:
+            raise SourceError(f"{path} has no event that is still to come")
