@@ -35,7 +35,8 @@ def demo_market() -> list[History]:
 
 def require_warm_up(histories: Sequence[History], book: RuleBook) -> None:
     timeframe = histories[0].candles.timeframe
-    needed, longest = book.playbooks.window(timeframe), max(len(h.candles) for h in histories)
+    book.playbooks.require_fit(timeframe)
+    needed, longest = book.playbooks.warm_up(timeframe), max(len(h.candles) for h in histories)
     if longest <= needed:
         raise InputError(
             f"the scanner needs over {needed} candles of {span_text(timeframe)} to start, "
@@ -61,7 +62,7 @@ async def run_demo(
         journal = Journal(database, home.public_log, "demo", sign, alerts)
         async with open_replay_advisor(settings.advisor, home, max_calls) as advisor:
             session = build_session(terms, clock, market, advisor, journal, MemorySwitch(), alerts)
-            for clock.time in market.closes()[book.playbooks.window(market.timeframe) - 1 :]:
+            for clock.time in market.closes()[book.playbooks.warm_up(market.timeframe) - 1 :]:
                 for decision in await session.work(clock.time, book):
                     if decision.advice is None:
                         continue

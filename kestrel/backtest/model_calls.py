@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from kestrel.advisor.llm.sampler import NoSampleError
 from kestrel.domain.errors import KestrelError
+from kestrel.domain.facts import FactSource
 from kestrel.domain.market import History
 from kestrel.domain.ports import Advisor
 from kestrel.domain.result import DecisionResult
@@ -72,11 +73,16 @@ def estimate(rulings: int, samples: int, lessons: bool, max_calls: int) -> str:
     )
 
 
-def most_rulings(histories: Sequence[History], book: RuleBook, closes: Sequence[int]) -> int:
+def most_rulings(
+    histories: Sequence[History],
+    book: RuleBook,
+    closes: Sequence[int],
+    facts: FactSource | None = None,
+) -> int:
     """An upper bound: limits, cooldowns and a threshold above its floor all ask about fewer."""
     symbols: dict[int, set[str]] = {}
     for history in histories:
-        for setup in scan(history, book.playbooks, since=closes[0]):
+        for setup in scan(history, book.playbooks, closes[0], facts):
             if setup.time <= closes[-1] and setup.score + MAX_DELTA >= book.threshold.floor:
                 symbols.setdefault(setup.time, set()).add(setup.symbol)
     # Each ruling may be a SWITCH, which adds its target's.

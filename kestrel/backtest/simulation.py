@@ -137,17 +137,18 @@ class Simulation:
         journal.flush()
 
 
-def closes_in(histories: Sequence[History], book: RuleBook, period: Period) -> list[int]:
-    """The period's candle closes, from the first at which the scanner has enough to go on."""
+def closes_in(
+    histories: Sequence[History], book: RuleBook, period: Period, all_ready: bool = False
+) -> list[int]:
+    """The period's candle closes, from the first at which the scanner has enough to go on.
+
+    A custom playbook that needs more history joins later, unless `all_ready` waits for it.
+    """
     market = RecordedMarket(histories, SteppedClock(), PaperSettings())
-    window, timeframe = book.playbooks.window(market.timeframe), market.timeframe
+    playbooks, timeframe = book.playbooks, market.timeframe
+    playbooks.require_history(timeframe, max(len(history.candles) for history in histories))
+    window = playbooks.window(timeframe) if all_ready else playbooks.warm_up(timeframe)
     ready = [h.candles.time.item(window - 1) for h in histories if len(h.candles) >= window]
-    if not ready:
-        longest = max(len(history.candles) for history in histories)
-        raise InputError(
-            f"the scanner needs {window} candles ({window * timeframe / DAY:.1f} days) to warm up, "
-            f"and no symbol has more than {longest}: add earlier data"
-        )
     closes = market.closes()
     closes = closes[bisect_left(closes, min(ready) + timeframe) :]
     stop = None if period.until is None else bisect_left(closes, period.until)

@@ -23,12 +23,18 @@ def command(
         ),
     ] = None,
     home: HomeOption = None,
+    preset: Annotated[
+        str | None,
+        typer.Option(
+            metavar="NAME", help="counter-signal: mirror every playbook, on a second sub-account."
+        ),
+    ] = None,
 ) -> None:
     """Write a home with commented config/ and rules/. No file is overwritten."""
     from kestrel.ops.init import write_home
 
     target = Home.find(folder or home)
-    for line in write_home(target, Home(source.expanduser()) if source else None):
+    for line in write_home(target, Home(source.expanduser()) if source else None, preset):
         print(line)
     option = f"--home {shlex.quote(str(target.root))}"
     if source:
@@ -38,3 +44,8 @@ def command(
         )
     else:
         print(f"\nCheck it with `kestrel doctor {option}`. A dry run (`mode: paper`) needs no key.")
+    if preset:
+        print(
+            "Every playbook here trades the mirror image of its signal. Beyond a dry run, give "
+            "this\nhome the key of a sub-account of its own, or its positions cancel the others out."
+        )

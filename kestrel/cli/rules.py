@@ -6,14 +6,14 @@ from typing import Annotated
 
 import typer
 
-from kestrel.cli.common import BAD_INPUT, HomeOption, JsonOption, print_json
+from kestrel.cli.common import BAD_INPUT, HomeOption, JsonOption, print_json, say
 from kestrel.config.home import DEFAULTS, Home
 from kestrel.domain.errors import InputError
 from kestrel.domain.text import counted
 
 commands = typer.Typer(help="Check the rule files, try them, and see what an edit would change.")
 
-_SENTENCE = "With a sentence"
+_SENTENCE, _PLAYBOOK = "With a sentence", "With a playbook"
 
 
 @commands.command("check")
@@ -33,13 +33,17 @@ def check(
     rules = _rules_folder(folder, own)
     checked = check_rules(rules, own)
     if as_json:
-        mistakes = [
-            {"file": each.place.source, "line": each.place.line or None, "message": each.message}
-            for each in checked.mistakes
-        ]
+        mistakes, warnings = (
+            [
+                {"file": m.place.source, "line": m.place.line or None, "message": m.message}
+                for m in found
+            ]
+            for found in (checked.mistakes, checked.warnings)
+        )
         read = {"rules": rules, "settings": own.settings_file}
         rules_hash = checked.book and checked.book.hash
-        print_json({"ok": not mistakes, **read, "rules_hash": rules_hash, "mistakes": mistakes})
+        said = {"mistakes": mistakes, "warnings": warnings}
+        print_json({"ok": not mistakes, **read, "rules_hash": rules_hash, **said})
         raise typer.Exit(BAD_INPUT if mistakes else 0)
     if checked.mistakes or checked.book is None:
         count = counted(len(checked.mistakes), "mistake")
@@ -47,6 +51,8 @@ def check(
     print(f"rules       {_shown(rules, own)}")
     print(f"settings    {_shown(own.settings_file, own)}")
     print(f"rules_hash  {checked.book.hash}")
+    for warning in checked.warnings:
+        print(f"warning     {warning}")
     print("No mistakes.")
 
 
@@ -71,14 +77,46 @@ def try_(
     ] = 0,
     home: HomeOption = None,
     as_json: JsonOption = False,
+    playbook: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Show how often and where it fires.")
+    ] = None,
+    data: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="A folder of candle files.", rich_help_panel=_PLAYBOOK),
+    ] = None,
+    since: Annotated[
+        str | None,
+        typer.Option(metavar="DATE", help="Start here (UTC).", rich_help_panel=_PLAYBOOK),
+    ] = None,
+    until: Annotated[
+        str | None,
+        typer.Option(metavar="DATE", help="Stop before this (UTC).", rich_help_panel=_PLAYBOOK),
+    ] = None,
+    timeframe: Annotated[
+        str | None,
+        typer.Option(
+            metavar="SPAN", help="If the folder holds several.", rich_help_panel=_PLAYBOOK
+        ),
+    ] = None,
+    context: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="DIR", help="facts.csv, if not in --data.", rich_help_panel=_PLAYBOOK
+        ),
+    ] = None,
 ) -> None:
-    """Show the risk words in a sentence and what they do, or judge a file of cases."""
-    from kestrel.cli.rules_display import show_case, show_sentence
+    """Show a sentence's risk words, judge a file of cases, or see where a playbook fires."""
+    from kestrel.cli.rules_display import show_case, show_firings, show_sentence
     from kestrel.config.rule_files import load_rule_book
     from kestrel.ops.rules.cases import read_cases, sentence_case, try_case
 
-    if (sentence is None) == (cases is None):
-        raise InputError('Give either a sentence, as in "Funding adds risk.", or --cases FILE')
+    if (playbook is None) != (data is None):
+        raise InputError("--playbook NAME and --data DIR go together: give both")
+    if [sentence, cases, playbook].count(None) != 2:
+        raise InputError(
+            'Give either a sentence, as in "Funding adds risk.", or --cases FILE, '
+            "or --playbook NAME"
+        )
     book = load_rule_book(_rules_folder(rules, _home(home)))
     if sentence is not None:
         sentence = _as_typed(sentence)
@@ -87,6 +125,17 @@ def try_(
     elif cases is not None:
         for number, case in enumerate(read_cases(*_cases_text(cases)), 1):
             show_case(number, try_case(book, case), as_json)
+    elif playbook is not None and data is not None:
+        from kestrel.backtest.firings import alone, find_firings
+        from kestrel.backtest.replay import period_of, read_recording
+        from kestrel.domain.times import parse_span
+
+        book, period = alone(book, playbook), period_of(since, until)
+        span = None if timeframe is None else parse_span(timeframe)
+        recording, flaws = read_recording(data, span, context)
+        for flaw in flaws:
+            say(flaw)
+        show_firings(find_firings(book, playbook, recording, period), as_json)
 
 
 @commands.command("diff")

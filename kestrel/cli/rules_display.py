@@ -11,7 +11,7 @@ from kestrel.cli.common import print_json
 from kestrel.domain.decision import Flinch
 from kestrel.domain.fields import plain
 from kestrel.domain.ruling import Outcome
-from kestrel.domain.text import one_line
+from kestrel.domain.text import amount, counted, one_line
 from kestrel.domain.times import iso
 from kestrel.ops.rules.cases import Trial
 from kestrel.rules.book import RuleBook
@@ -20,7 +20,10 @@ from kestrel.rules.matching import Match
 from kestrel.rules.rejudge import Change, Course
 
 if TYPE_CHECKING:
+    from kestrel.backtest.firings import Firings
     from kestrel.ops.rules.diff import RulesDiff
+
+_LATEST_SHOWN = 10
 
 
 def show_sentence(book: RuleBook, sentence: str, trial: Trial, as_json: bool) -> None:
@@ -55,6 +58,35 @@ def show_case(number: int, trial: Trial, as_json: bool) -> None:
     effect = effect or "; ".join(veto_lines(verdict.lines))
     name = trial.case.name or f"case {number}"
     print(one_line(f"{verdict.outcome:<15}  {name}{f': {effect}' if effect else ''}"))
+
+
+def show_firings(firings: "Firings", as_json: bool) -> None:
+    found = firings.fields()
+    if as_json:
+        print_json(found)
+        return
+    print(
+        f"{found['playbook']} made {counted(found['count'], 'setup')} from {found['since']} to "
+        f"{found['until']}: {found['long']:,} long, {found['short']:,} short, "
+        f"{found['per_day']:.1f} a day."
+    )
+    for hint in firings.hints:
+        print(hint)
+    if not firings.setups:
+        return
+    vetoes = ", ".join(f"{name} {count:,}" for name, count in found["vetoed_by"].items())
+    print(f"The rubric's numbers veto {found['vetoed']:,} of them{vetoes and f' ({vetoes})'}.")
+    width = max(map(len, ("symbol", *found["symbols"])))
+    print(f"\n{'symbol':<{width}}   long  short")
+    for symbol, sides in found["symbols"].items():
+        print(f"{symbol:<{width}}  {sides['long']:>5,}  {sides['short']:>5,}")
+    print("\nThe latest, by their candle's close (--json lists all):")
+    for setup, vetoed in firings.setups[-_LATEST_SHOWN:]:
+        notes = ["counter-signal"] * setup.counter_signal + [f"veto: {name}" for name in vetoed]
+        print(
+            f"{iso(setup.time)}  {setup.symbol:<{width}}  {setup.side:<5}  score {setup.score:<3}  "
+            + ", ".join((f"at {amount(setup.entry)}", *notes))
+        )
 
 
 def show_diff(diff: "RulesDiff", book: RuleBook, as_json: bool) -> None:

@@ -19,6 +19,7 @@ _GAPS_AT_ONCE = 3
 # For this long after a close, an exchange may still be adding trades to the candle.
 _SETTLING = 2 * SECOND
 
+# Before the oldest candle, whose rate takes two settlements to work out.
 _FUNDING_LOOKBACK = 3 * DAY
 _FUNDING_RETRY = 5 * MINUTE
 # Exchanges move a contract to hourly settlement once its rate is at the cap, and no cap is lower.
@@ -35,7 +36,7 @@ class Window:
         self._settled = False
         self._size = 0
         self._gaps_due, self._gaps_pauses = 0.0, backoff(timeframe)
-        self._funding_due = 0
+        self._funding_due = self._funding_size = 0
 
     def has(self, close: int) -> bool:
         time = self.history.candles.time
@@ -88,20 +89,22 @@ class Window:
 
     def funding_due(self, close: int) -> bool:
         """A settlement counts from the close after it."""
-        return self._funding_due < close
+        return self._funding_due < close or self._funding_size < self._size
 
     async def update_funding(self, close: int) -> None:
-        held = self.history.funding
-        since = max(close - _FUNDING_LOOKBACK, held.time.item(-1) + 1 if len(held.time) else 0)
+        """As far back as the candles, since an expression may read earlier rates."""
+        held, size = self.history.funding, self._size
+        since = oldest = close - size * self._timeframe - _FUNDING_LOOKBACK
+        if len(held.time) and size <= self._funding_size:
+            since = max(oldest, held.time.item(-1) + 1)
         page = await self._source.funding(self.symbol, since)
         good = (page.time <= close) & np.isfinite(page.value)
         funding = joined_series(Series(page.time[good], page.value[good]), held)
-        oldest = close - max(self._size * self._timeframe, _FUNDING_LOOKBACK)
         kept = funding.time >= oldest
         self.history = replace(
             self.history, funding=Series(funding.time[kept], funding.value[kept])
         )
-        self._funding_due = _next_settlement(self.history.funding, close)
+        self._funding_due, self._funding_size = _next_settlement(self.history.funding, close), size
 
     def _holes(self) -> list[tuple[int, int]]:
         candles = self.history.candles

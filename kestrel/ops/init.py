@@ -2,27 +2,28 @@
 
 import filecmp
 import os
-import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
 from kestrel.config.home import DEFAULTS, Home
 from kestrel.domain.errors import InputError
+from kestrel.ops.presets import preset_files
 from kestrel.system.files import drafted
 
 
-def write_home(home: Home, source: Home | None) -> Iterator[str]:
+def write_home(home: Home, source: Home | None, preset: str | None = None) -> Iterator[str]:
     """Yields a line for each thing done. Trades, the log and keys stay with `source`."""
     if source:
         _check_source(source, home)
     if home.root.exists() and not home.root.is_dir():
         raise InputError(f"{home.root} is a file: name a folder, which need not exist yet")
+    texts = {} if preset is None else _preset_for(home, source, preset)
     home.prepare()
     rules = _files(DEFAULTS / "rules") | (_files(source.rules) if source else {})
     for folder, files in (("config", _files(DEFAULTS / "config")), ("rules", rules)):
         for name, original in sorted(files.items()):
             path = home.root / folder / name
-            if _copy(original, path):
+            if _copy(original, path, texts.get(Path(folder, name))):
                 yield f"wrote   {path}"
             elif source and folder == "rules" and not filecmp.cmp(original, path, shallow=False):
                 yield f"kept    {path}, which differs from {original}"
@@ -30,6 +31,17 @@ def write_home(home: Home, source: Home | None) -> Iterator[str]:
                 yield f"kept    {path}"
     if source:
         yield from _carry(source, home)
+
+
+def _preset_for(home: Home, source: Home | None, preset: str) -> dict[Path, str]:
+    """A home that had only part of a preset would pass for it, and trade otherwise."""
+    texts = preset_files(preset)
+    if source:
+        raise InputError("--preset starts from the shipped rules: give it or --from, not both")
+    for name, text in texts.items():
+        if (path := home.root / name).exists() and path.read_bytes() != text.encode():
+            raise InputError(f"{path} exists and is not the preset's: name a new folder")
+    return texts
 
 
 def _check_source(source: Home, home: Home) -> None:
@@ -63,10 +75,11 @@ def _files(folder: Path) -> dict[Path, Path]:
     return {n: path for n, path in found.items() if not any(p.startswith(".") for p in n.parts)}
 
 
-def _copy(original: Path, path: Path) -> bool:
+def _copy(original: Path, path: Path, text: str | None = None) -> bool:
+    """`text` takes the place of what `original` holds."""
     if os.path.lexists(path):
         return False
     path.parent.mkdir(parents=True, exist_ok=True)
     with drafted(path) as draft:
-        shutil.copyfile(original, draft)
+        draft.write_bytes(original.read_bytes() if text is None else text.encode())
     return True

@@ -10,10 +10,12 @@ from kestrel.domain.errors import InputError
 from kestrel.domain.fields import Fault, Section, raise_faults
 from kestrel.domain.times import DAY, HOUR, span_text
 from kestrel.scanner.counter_signal import MIRROR_SUFFIX, CounterSignal
-from kestrel.scanner.custom import COLUMNS, CustomPlaybook, safe_name
+from kestrel.scanner.custom import COLUMNS, FEATURES, CustomPlaybook, safe_name
 from kestrel.scanner.expressions.parser import MOST_CANDLES
 
 BUILT_IN_PLAYBOOKS = ("trend_pullback", "breakout", "exhaustion_reversal")
+_FACT_LOOK_BACK = 3 * DAY
+"""The most that a fact from candles rests on."""
 
 Bars = Annotated[int, Field(ge=2, le=200)]
 Points = Annotated[int, Field(ge=0, le=100)]
@@ -124,6 +126,18 @@ class Playbooks(Section):
             lines = (f"playbooks.yaml: {'.'.join(map(str, keys))}: {why}" for keys, why in faults)
             raise InputError("\n".join(lines))
 
+    def require_history(self, timeframe: int, longest: int) -> None:
+        """Refuses candle files on which a playbook could never fire."""
+        self.require_fit(timeframe)
+        needs = {"the scanner": self.warm_up(timeframe)}
+        needs |= {name: self.history_of(own, timeframe) for name, own in self.active.items()}
+        who = max(needs, key=needs.__getitem__)
+        if needs[who] > longest:
+            raise InputError(
+                f"{who} needs {needs[who]} candles ({needs[who] * timeframe / DAY:.1f} days) to "
+                f"warm up, and no symbol has more than {longest}: add earlier data"
+            )
+
     def _misfits(self, name: str, timeframe: int) -> Iterator[Fault]:
         playbook, candles = self.custom[name], f"{span_text(timeframe)} candles"
         if playbook.span(timeframe) % timeframe:
@@ -148,8 +162,10 @@ class Playbooks(Section):
         """How many candles a symbol needs before a custom playbook can fire on it."""
         a_bar, warm_up = playbook.span(timeframe) // timeframe, self.warm_up(timeframe)
         # A feature or a fact at the oldest bar has a window of its own behind it.
+        behind = dict.fromkeys(COLUMNS, 0) | dict.fromkeys(FEATURES, warm_up)
+        of_a_fact = max(warm_up, _FACT_LOOK_BACK // timeframe)
         needs = (
-            (back + self.quiet_bars + 1) * a_bar + (0 if name in COLUMNS else warm_up)
+            (back + self.quiet_bars + 1) * a_bar + behind.get(name, of_a_fact)
             for name, back in playbook.reads.items()
         )
         return max(warm_up, *needs)

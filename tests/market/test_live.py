@@ -15,6 +15,7 @@ from kestrel.market.synthetic import START, synthetic_market
 from kestrel.scanner.scan import Scanner
 from tests.support.alerts import KeptAlerts
 from tests.support.builders import BAR, shipped_book
+from tests.support.playbooks import only
 from tests.support.source import FakeSource, live_market
 
 A, B, C = "ALPHAUSDT", "BRAVOUSDT", "CHARLIEUSDT"
@@ -68,13 +69,28 @@ async def test_it_gives_the_setups_that_replay_gives_across_gaps_and_a_new_fundi
     assert all(setup.facts.funding_pct is not None for setup in found)
 
 
+async def test_a_playbook_added_later_gets_the_earlier_candles_and_funding_that_it_reads():
+    histories = synthetic_market(30, coins=3)
+    signal = {"timeframe": "4h", "long": "known(ago(funding, 80)) and close > open"}
+    playbooks = only({"old_funding": signal}, quiet_bars=2)
+    source, live, replayed, found = FakeSource(histories, 0), Scanner(), Scanner(), []
+    async with live_market(source) as market:
+        await step(market, source, START + 26 * DAY - BAR, shipped_book().playbooks.window(BAR))
+        for close in range(START + 26 * DAY, START + 29 * DAY, 4 * HOUR):
+            await step(market, source, close, playbooks.window(BAR))
+            setups = live.setups(market.universe(), playbooks, close)
+            assert setups == replayed.setups(histories, playbooks, close)
+            found += setups
+    assert found
+
+
 async def test_the_window_holds_closed_candles_only_and_does_not_grow(source):
     async with live_market(source) as market:
         for close in range(CLOSE, CLOSE + 4 * DAY, 5 * HOUR):
             assert await step(market, source, close) == [A, B, C]
             history = market.history(A)
             assert same_candles(history, source, close)
-            assert len(history.funding.time) <= 10
+            assert len(history.funding.time) <= (SIZE * BAR + 3 * DAY) // (8 * HOUR) + 1
             assert len(history.candles.close.base) < 2 * SIZE
 
 

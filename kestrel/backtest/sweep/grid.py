@@ -7,7 +7,7 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
-from kestrel.config.reader.mistakes import Mistake, MistakesError, mistake_at
+from kestrel.config.reader.mistakes import Mistake, MistakesError, mistake_at, near_match
 from kestrel.config.reader.text import read_text
 from kestrel.config.reader.tree import Node, parse
 from kestrel.config.rule_files import load_rule_book, read_rule_files
@@ -81,8 +81,21 @@ def _point(chosen: dict[Keys, Node], rules: Path) -> Point:
         book = draft.finish(RuleBook)
     except MistakesError as error:
         raise MistakesError(_in_the_grid(mistake, chosen) for mistake in error.mistakes) from None
+    if idle := list(_idle_params(book, chosen)):
+        raise MistakesError(idle)
     values = book.model_dump(mode="json")
     return Point({".".join(keys): _at(values, keys) for keys in chosen}, book)
+
+
+def _idle_params(book: RuleBook, chosen: dict[Keys, Node]) -> Iterator[Mistake]:
+    """A misspelt param would be added, and every row of the sweep would be the same."""
+    for name, playbook in book.playbooks.custom.items():
+        unused = playbook.unused_params()
+        for param in unused:
+            if node := chosen.get(("playbooks", "custom", name, "params", param)):
+                near = near_match(param, playbook.params.keys() - unused)
+                fix = f"did you mean {near!r}?" if near else "remove it from the grid"
+                yield Mistake(node.place, f"no expression of {name} reads {param!r}: {fix}")
 
 
 def _in_the_grid(mistake: Mistake, chosen: dict[Keys, Node]) -> Mistake:

@@ -117,8 +117,10 @@ def _bounds(
 ) -> tuple[int, int, int]:
     """All start together, once the book with the longest warm-up is ready."""
     timeframe = recording.histories[0].candles.timeframe
+    for point in points:
+        point.book.playbooks.require_fit(timeframe)
     slowest = max((point.book for point in points), key=lambda b: b.playbooks.window(timeframe))
-    closes = closes_in(recording.histories, slowest, period)
+    closes = closes_in(recording.histories, slowest, period, all_ready=True)
     if split is None:
         split = closes[2 * len(closes) // 3] // DAY * DAY
     if not closes[0] < split < closes[-1]:

@@ -1,7 +1,8 @@
 """All that `kestrel rules check` looks for: what stops a load, and what would pass in silence."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import reduce
 from pathlib import Path
 
 from kestrel.config.home import Home
@@ -10,8 +11,11 @@ from kestrel.config.reader.mistakes import Mistake, MistakesError, Place, near_m
 from kestrel.config.reader.tree import Node
 from kestrel.config.rule_files import RuleFile, read_rule_files, rule_paths
 from kestrel.config.settings import load_settings
+from kestrel.domain.fields import Fault
 from kestrel.domain.setup import Side
+from kestrel.domain.times import parse_span
 from kestrel.rules.book import RuleBook
+from kestrel.rules.doubts import doubts
 from kestrel.rules.flinch import Lexicon
 
 # Nobody expects these to be read: backups, editors' own files, and notes.
@@ -23,22 +27,36 @@ class Checked:
     book: RuleBook | None
     """None where the rules would not load."""
     mistakes: tuple[Mistake, ...]
+    warnings: tuple[Mistake, ...] = ()
+    """What is allowed, but can hardly be meant."""
 
 
 def check_rules(folder: Path, home: Home) -> Checked:
-    book, mistakes = None, list[Mistake]()
+    book, mistakes, warnings = None, list[Mistake](), list[Mistake]()
     try:
         draft, files = read_rule_files(folder)
         mistakes += _strays(folder)
         mistakes += _wording(files)
         book = draft.finish(RuleBook)
+        warnings += _placed(doubts(book), files)
     except MistakesError as error:
         mistakes += error.mistakes
     try:
-        load_settings(home)
+        timeframe = parse_span(load_settings(home).exchange.timeframe)
+        if book:
+            misfits = book.playbooks.misfits(timeframe)
+            mistakes += _placed(((("playbooks", *keys), why) for keys, why in misfits), files)
     except MistakesError as error:
         mistakes += error.mistakes
-    return Checked(book, MistakesError(mistakes).mistakes)
+    return Checked(book, MistakesError(mistakes).mistakes, tuple(sorted(warnings)))
+
+
+def _placed(faults: Iterable[Fault], files: Mapping[str, RuleFile]) -> Iterator[Mistake]:
+    """The first key of each names its file."""
+    for keys, why in faults:
+        file, *names = map(str, keys)
+        node = reduce(Node.child, names, files[file].tree)
+        yield Mistake(node.place, f"{'.'.join(names)}: {why}")
 
 
 def _strays(folder: Path) -> Iterator[Mistake]:

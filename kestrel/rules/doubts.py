@@ -1,0 +1,58 @@
+"""What a valid rule book allows, but its author can hardly have meant."""
+
+from collections.abc import Iterator, Mapping
+from difflib import get_close_matches
+
+from kestrel.domain.fields import Fault
+from kestrel.rules.book import RuleBook
+from kestrel.rules.rubric import Fact, Reading
+from kestrel.scanner.counter_signal import CounterSignal, recorded_as
+
+_FAR_AGAINST = -1e9
+
+
+def doubts(book: RuleBook) -> Iterator[Fault]:
+    """The first key of each names its file."""
+    names = []
+    for keys, counter_signal in _sources(book):
+        for name, mirrored in recorded_as(keys[-1], counter_signal).items():
+            names.append(name)
+            if mirrored and (vetoes := trend_vetoes(book.rubric.readings_for(name, True))):
+                without = ", ".join((*book.rubric.counter_signal.without, *vetoes))
+                yield (
+                    (*keys, "counter_signal"),
+                    "the rubric vetoes this experiment wherever it opposes the trend: in "
+                    f"rubric.yaml, write `counter_signal: {{without: [{without}]}}`",
+                )
+    for name, playbook in book.playbooks.custom.items():
+        for param in playbook.unused_params():
+            keys = "playbooks", "custom", name, "params", param
+            yield keys, "no expression reads this, so it changes nothing: use it or remove it"
+    for name in book.rubric.playbooks:
+        if name not in (*names, *book.playbooks.by_name):
+            near = get_close_matches(name, names, n=1)
+            fix = f"did you mean {near[0]!r}?" if near else "check it"
+            yield ("rubric", "playbooks", name), f"no playbook or strategy has this name: {fix}"
+
+
+def doubt_lines(book: RuleBook) -> list[str]:
+    return [f"{keys[0]}.yaml: {'.'.join(map(str, keys[1:]))}: {why}" for keys, why in doubts(book)]
+
+
+def trend_vetoes(readings: Mapping[str, Reading]) -> list[str]:
+    """The readings that veto a trade for going against its coin's trend."""
+    return [
+        name
+        for name, reading in readings.items()
+        if reading.fact in (Fact.TREND_4H, Fact.TREND_1H) and reading.value_at(_FAR_AGAINST).veto
+    ]
+
+
+def _sources(book: RuleBook) -> Iterator[tuple[tuple[str, ...], CounterSignal]]:
+    """Where each playbook that is on, and each outside strategy, is set."""
+    for name, playbook in book.playbooks.by_name.items():
+        if playbook.enabled:
+            within = ("custom",) if name in book.playbooks.custom else ()
+            yield ("playbooks", *within, name), playbook.counter_signal
+    for name, strategy in book.signals.strategies.items():
+        yield ("signals", "strategies", name), strategy.counter_signal
