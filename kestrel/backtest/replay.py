@@ -26,6 +26,7 @@ from kestrel.domain.times import parse_span, parse_time
 from kestrel.journal.results import closed_trades
 from kestrel.market.folder import read_data
 from kestrel.ops.report import scorecard_of
+from kestrel.rules.doubts import doubt_lines
 from kestrel.scorecard.report.page import report_html
 from kestrel.scorecard.scorecard import Scorecard
 from kestrel.wiring.advisor import open_replay_advisor, stable_by_environment
@@ -123,7 +124,7 @@ async def run_replay(
         tempfile.TemporaryDirectory(prefix="kestrel-replay-") as scratch,
     ):
         outputs.claim(out, data, home)
-        for flaw in flaws:
+        for flaw in (*flaws, *doubt_lines(book)):
             say(flaw)
         log = Path(scratch, outputs.LOG)
         missing = await _simulate(simulation, log, home, settings, options, say, progress)
@@ -163,7 +164,9 @@ async def _simulate(
             edges = simulation.clock, market, simulation.notes, simulation.alerts
             learning = open_learning(settings, advisor, simulation.database, *edges)
         if not options.frozen_only:
-            rulings = most_rulings(market.universe(), simulation.book, simulation.closes)
+            rulings = most_rulings(
+                market.universe(), simulation.book, simulation.closes, simulation.facts
+            )
             samples = 1 if options.stable else settings.advisor.samples
             say(estimate(rulings, samples, learning is not None, options.max_calls))
         model = StrictModel(advisor, learning, options.frozen_only)

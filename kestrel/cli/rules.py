@@ -100,9 +100,7 @@ def try_(
     ] = None,
     context: Annotated[
         Path | None,
-        typer.Option(
-            metavar="DIR", help="facts.csv, if not in --data.", rich_help_panel=_PLAYBOOK
-        ),
+        typer.Option(metavar="DIR", help="facts.csv, if not in --data.", rich_help_panel=_PLAYBOOK),
     ] = None,
 ) -> None:
     """Show a sentence's risk words, judge a file of cases, or see where a playbook fires."""

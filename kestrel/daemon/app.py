@@ -26,6 +26,7 @@ from kestrel.daemon.safe_mode import run_safe_mode
 from kestrel.daemon.stamper import Stamper
 from kestrel.daemon.supervisor import Supervisor
 from kestrel.domain.errors import KestrelError
+from kestrel.domain.times import parse_span
 from kestrel.engine.session import build_session
 from kestrel.execution.kill_switch import FileSwitch
 from kestrel.journal.database import Database
@@ -33,6 +34,8 @@ from kestrel.journal.journal import Journal
 from kestrel.journal.notes import JournalNotes
 from kestrel.journal.queries import last_rule_book
 from kestrel.publiclog.keys import load_signer
+from kestrel.rules.book import RuleBook
+from kestrel.rules.doubts import doubt_lines
 from kestrel.wiring.advisor import open_daily_advisor
 from kestrel.wiring.audit_gate import audit_gate
 from kestrel.wiring.lessons import Learning, open_learning, why_off
@@ -134,7 +137,14 @@ def _open_rules(
     home: Home, settings: Settings, journal: Journal, alerts: DaemonAlerts
 ) -> RuleReloader:
     gate = audit_gate(settings.advisor, home, journal.database, alerts)
-    admit = gate if settings.mode == "live" else lambda _: None
+
+    def admit(book: RuleBook) -> None:
+        book.playbooks.require_fit(parse_span(settings.exchange.timeframe))
+        if settings.mode == "live":
+            gate(book)
+        if lines := doubt_lines(book):
+            alerts.event("\n".join(("Check the rules:", *lines)))
+
     stand_in = partial(last_rule_book, journal.database) if journal.live_trades() else lambda: None
     return RuleReloader(home.rules, alerts, admit, stand_in=stand_in)
 

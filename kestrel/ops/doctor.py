@@ -24,7 +24,7 @@ from kestrel.config.settings import Settings, load_settings
 from kestrel.domain.errors import ExchangeError, InputError, JournalError, KestrelError
 from kestrel.domain.ports import MarketSource
 from kestrel.domain.text import one_line
-from kestrel.domain.times import SECOND
+from kestrel.domain.times import SECOND, parse_span
 from kestrel.exchanges.connect import open_exchange, open_source
 from kestrel.exchanges.port import KeyInfo
 from kestrel.execution.kill_switch import FileSwitch
@@ -33,6 +33,7 @@ from kestrel.market.clock import ExchangeClock
 from kestrel.market.universe import choose, unlisted
 from kestrel.publiclog.keys import load_signer
 from kestrel.rules.book import RuleBook
+from kestrel.rules.doubts import doubt_lines
 from kestrel.wiring import preflight
 from kestrel.wiring.advisor import open_replay_advisor
 from kestrel.wiring.alerts import alert_services
@@ -125,6 +126,10 @@ class _Doctor:
 
     async def _check_rules(self) -> _Report:
         self._book = load_rule_book(self._home.rules)
+        if self._loaded:
+            self._book.playbooks.require_fit(parse_span(self._loaded.exchange.timeframe))
+        if lines := doubt_lines(self._book):
+            return Status.WARNING, "\n".join(lines)
         return Status.OK, f"{self._home.rules}, hash {self._book.hash[:12]}"
 
     async def _check_home(self) -> _Report:
