@@ -99,7 +99,8 @@ def _unknown_inputs(
         if FEATURES.get(read) == "funding_pct":
             lacking, fix = sum(len(h.funding.time) < 2 for h in universe), "funding files"
         elif read not in (*COLUMNS, *FEATURES):
-            lacking = sum(np.isnan(facts.values(read, h.symbol, times)).all() for h in universe)
+            unknown = (np.isnan(facts.values(read, h.symbol, times)) for h in universe)
+            lacking = sum(bool(each.all()) for each in unknown)
             fix = "it to facts.csv" if kind_of(read).life else "more symbols, or events.csv"
         else:
             continue

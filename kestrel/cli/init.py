@@ -46,6 +46,6 @@ def command(
         print(f"\nCheck it with `kestrel doctor {option}`. A dry run (`mode: paper`) needs no key.")
     if preset:
         print(
-            "Every playbook here trades the mirror image of its signal. Beyond a dry run, give "
-            "this\nhome the key of a sub-account of its own, or its positions cancel the others out."
+            "Every playbook here trades the mirror image of its signal. Beyond a dry run, give it"
+            "\nthe key of a sub-account of its own: two homes must never share one."
         )

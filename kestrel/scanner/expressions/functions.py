@@ -106,7 +106,8 @@ def _over(operation: Operation) -> Callable[[Term, int], Term]:
     return lambda x, bars: applied(operation, x, settings=(bars,), back=bars - 1)
 
 
-add, subtract, multiply, divide = map(_each, (np.add, np.subtract, np.multiply, _quotient))
+add, subtract = _each(np.add), _each(np.subtract)
+multiply, divide = _each(np.multiply), _each(_quotient)
 greater, unequal, both, either = map(_each, (_greater, _unequal, _both, _either))
 _larger, _smaller, _size = _each(np.maximum), _each(np.minimum), _each(np.abs)
 _stdev = _over(_deviation)
