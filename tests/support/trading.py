@@ -2,7 +2,7 @@
 
 import asyncio
 from contextlib import aclosing, asynccontextmanager, closing
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from decimal import Decimal
 
 import pytest
@@ -61,8 +61,8 @@ class Site:
             journal = Journal(database, home.public_log, settings.mode, sign, alerts)
             parts = settings, home, journal, switch, alerts, add_note, timing
             async with open_trading(*parts) as trading:
-                edges = trading.clock, trading.market, trading.broker
-                yield Opened(*edges, journal, alerts, transfers=trading.transfers)
+                edges = {field.name: getattr(trading, field.name) for field in fields(trading)}
+                yield Opened(**edges, journal=journal, alerts=alerts)
 
     async def run(self, *arguments):
         """A command in this process, with the site's settings in its environment."""
