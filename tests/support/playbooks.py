@@ -9,6 +9,7 @@ from kestrel.scanner.expressions.parser import Vocabulary, parse_number
 from kestrel.scanner.expressions.terms import Evaluator
 from kestrel.scanner.playbooks import BUILT_IN_PLAYBOOKS, Playbooks
 from tests.support.builders import shipped_book
+from tests.support.rule_files import edit
 
 
 def term_of(text):
@@ -45,3 +46,8 @@ def turn_on_examples(rules):
     path = rules / "playbooks.yaml"
     head, examples = path.read_text(encoding="utf-8").split("# custom:")
     path.write_text(f"{head}custom:{re.sub('(?m)^# ?', '', examples)}", encoding="utf-8")
+
+
+def turn_off_built_in(rules):
+    for _ in BUILT_IN_PLAYBOOKS:
+        edit(rules / "playbooks.yaml", "enabled: true ", "enabled: false")
