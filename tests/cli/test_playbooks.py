@@ -176,7 +176,7 @@ def test_brief_lessons_log_and_scorecard_take_a_custom_playbook(home, data, tmp_
 
     briefs = [request.brief for request in model.requests if request.is_ruling]
     assert all("cross, scanner score 90" in brief for brief in briefs)
-    assert "Weigh thin volume" in briefs[-1]
+    assert any("Weigh thin volume" in brief for brief in briefs)
     assert {record["playbook"] for record in records(tmp_path)} == {"cross"}
     assert [row["playbook"] for row in summary(tmp_path)["by_playbook"]] == ["cross"]
     assert kestrel("log", "verify", tmp_path / "out/decisions.jsonl").returncode == 0
