@@ -48,8 +48,8 @@ class NoContext:
 class PlaybookSetups:
     """The scanner, as the engine's source of setups."""
 
-    def __init__(self) -> None:
-        self._scanner = Scanner()
+    def __init__(self, facts: FactSource) -> None:
+        self._scanner = Scanner(facts)
 
     def setups(self, universe: Sequence[History], book: RuleBook, close: int) -> Sequence[Setup]:
         return self._scanner.setups(universe, book.playbooks, close)
@@ -119,5 +119,5 @@ def build_session(
     notes, lessons = notes or NoContext(), lessons or NoContext()
     parts = clock, market, advisor, broker, journal, switch, notes, lessons, alerts
     facts, news = facts or Facts(market, RecordedContext()), news or RankedNews(RecordedContext())
-    engine = Engine(*parts, PlaybookSetups(), transfers)
+    engine = Engine(*parts, PlaybookSetups(facts), transfers)
     return TradingSession(engine, journal, terms)
