@@ -178,7 +178,7 @@ def test_brief_lessons_log_and_scorecard_take_a_custom_playbook(home, data, tmp_
     assert all("cross, scanner score 90" in brief for brief in briefs)
     assert any("Weigh thin volume" in brief for brief in briefs)
     assert {record["playbook"] for record in records(tmp_path)} == {"cross"}
-    assert [row["playbook"] for row in summary(tmp_path)["by_playbook"]] == ["cross"]
+    assert list(summary(tmp_path)["comparisons"]["by_playbook"]) == ["cross"]
     assert kestrel("log", "verify", tmp_path / "out/decisions.jsonl").returncode == 0
 
 
