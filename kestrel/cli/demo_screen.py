@@ -12,7 +12,7 @@ from kestrel.domain.ruling import Outcome
 from kestrel.domain.text import one_line
 from kestrel.domain.times import iso
 from kestrel.rules.flinch import Lexicon
-from kestrel.web.feed.wording import OUTCOMES, flinch_text
+from kestrel.web.feed.wording import OUTCOMES, Words
 
 _COLOURS = {"go": "green", "no": "red", "turn": "blue", "held": "default"}
 _INDENT = 7
@@ -134,7 +134,7 @@ def _sequel(decision: Decision) -> str:
     """What the first line and the reason leave unsaid."""
     if decision.outcome is Outcome.APPROVED and decision.verdict:
         flinch = decision.verdict.flinch
-        return flinch_text(float(flinch.position_scale), float(flinch.stop_tighten_pct))
+        return Words().flinch(float(flinch.position_scale), float(flinch.stop_tighten_pct))
     if decision.switch_to:
         return f"it prefers {decision.switch_to}"
     if decision.limit:

@@ -40,7 +40,7 @@ def command(
 
         own = Home.find(home)
         index = open_index(own, warn, log)
-        feed, path = index.terms().feed, log or own.public_log
+        feed, path = index.terms.feed, log or own.public_log
         if not path.exists():
             warn(f"{path} is not there yet. The page is empty until `kestrel run` writes it.")
         with serving(index, listen(feed.host, feed.port if port is None else port)) as address:

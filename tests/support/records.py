@@ -2,7 +2,10 @@
 
 import json
 import shutil
+import threading
 from contextlib import contextmanager
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import httpx
 
@@ -22,15 +25,17 @@ HOSTILE = (
 )
 
 
-def a_decision(reason="Trend and volume agree.", action=Action.PROCEED, streak=0, **setup):
-    book = shipped_book()
+def a_decision(
+    reason="Trend and volume agree.", action=Action.PROCEED, streak=0, losses=0, **setup
+):
+    book = setup.pop("book", None) or shipped_book()
     advice = setup.pop("advice", None) or Advice(
         "a-model",
         a_ruling(action, reason, switch_to="A" if action is Action.SWITCH else None),
         agreement=0.8,
     )
     found = a_setup(**setup)
-    verdict = judge(book, advice, found.side, found.score, streak)
+    verdict = judge(book, advice, found.side, found.score, streak, losses)
     return Decision(found, verdict.outcome, book.hash, None, advice, verdict, {"A": "SOLUSDT"})
 
 
@@ -87,17 +92,33 @@ class Log:
         self.home.settings_file.write_text(text)
 
     @contextmanager
-    def served(self, **options):
+    def served(self, port=0, **options):
         """An HTTP client of the real server."""
         from kestrel.web.feed.publishing import open_index
         from kestrel.web.feed.server import listen, serving
 
         index = open_index(self.home, self.warnings.append, now=lambda: self.now)
         with (
-            serving(index, listen("127.0.0.1", 0), **options) as address,
+            serving(index, listen("127.0.0.1", port), **options) as address,
             httpx.Client(base_url=address, timeout=60, verify=False, trust_env=False) as client,
         ):
             yield client
+
+
+@contextmanager
+def hosted(folder):
+    """The address of a static host that serves a folder."""
+
+    class Handler(SimpleHTTPRequestHandler):
+        def log_message(self, *_):
+            pass
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), partial(Handler, directory=folder)) as server:
+        threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
+        try:
+            yield f"http://127.0.0.1:{server.server_port}/"
+        finally:
+            server.shutdown()
 
 
 def edited(line, **changes):

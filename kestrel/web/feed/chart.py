@@ -18,7 +18,7 @@ class Chart:
     """An SVG path in a box of 100 by 100."""
     dots: list[tuple[float, float, Record]]
     levels: list[tuple[float, int]]
-    ticks: list[tuple[float, str]]
+    ticks: list[tuple[float, datetime]]
     highest: int
     lowest: int
     """Of the thresholds."""
@@ -49,17 +49,13 @@ def draw_chart(records: Sequence[Record]) -> Chart:
         f"M0 {y(thresholds[0])}{''.join(steps)}H100",
         [(x(record.millis), y(record.adjusted), record) for record in records],
         [(y(score), score) for score in range(bottom + -bottom % rung, top, rung)],
-        [(x(time), text) for time, text in _ticks(start, end) if 4 < x(time) < 96],
+        [(x(time), moment) for time, moment in _ticks(start, end) if 4 < x(time) < 96],
         max(thresholds),
         min(thresholds),
     )
 
 
-def _ticks(start: int, end: int) -> list[tuple[int, str]]:
+def _ticks(start: int, end: int) -> list[tuple[int, datetime]]:
     step = next((step for step in _TIME_STEPS if end - start <= step * _MOST_TICKS), 30 * DAY)
     times = range(start + -start % step, end, step)
-    return [(time, _tick_text(datetime.fromtimestamp(time / 1000, UTC))) for time in times]
-
-
-def _tick_text(moment: datetime) -> str:
-    return f"{moment:%H:%M}" if moment.hour else f"{moment.day} {moment:%b}"
+    return [(time, datetime.fromtimestamp(time / 1000, UTC)) for time in times]

@@ -4,13 +4,14 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from kestrel.domain.errors import InputError
+from kestrel.publiclog.source import KEY_NAME, LOG_NAME, STAMPS_NAME
 from kestrel.system.files import drafted
 from kestrel.web.feed.index import LogIndex
+from kestrel.web.feed.language import LANGUAGES
 from kestrel.web.feed.query import FILTERS, Links, Query
 from kestrel.web.feed.site import ASSETS, Site
 
 _MARK = ".kestrel-export"
-_LINKS = Links(static=True, root="")
 
 
 def export_site(index: LogIndex, folder: Path) -> int:
@@ -19,8 +20,9 @@ def export_site(index: LogIndex, folder: Path) -> int:
     if index.damaged:
         raise InputError(f"nothing was exported, as the log is damaged after record {len(index)}")
     _claim(folder)
-    earlier = {*folder.glob("d/*.html"), *folder.glob("list/*-*.*"), folder / "decisions.pub"}
-    for name, chunks in _files(Site(index, static=True)):
+    earlier = {*folder.glob("d/*.html"), *folder.glob("list/*-*.*")}
+    earlier |= {folder / KEY_NAME, folder / STAMPS_NAME}
+    for name, chunks in _files(index):
         (folder / name).parent.mkdir(exist_ok=True)
         with drafted(folder / name) as draft, draft.open("wb") as file:
             file.writelines(chunks)
@@ -44,23 +46,28 @@ def _claim(folder: Path) -> None:
     (folder / _MARK).write_text("`kestrel log export` wrote this folder, and may write it again.\n")
 
 
-def _files(site: Site) -> Iterator[tuple[str, Iterable[bytes]]]:
-    """The front page comes last, so that a visitor never follows a link to nothing."""
-    index = site.index
+def _files(index: LogIndex) -> Iterator[tuple[str, Iterable[bytes]]]:
+    """The front pages come last, so that a visitor never follows a link to nothing."""
+    sites = [(Site(index, True, name), Links(True, "", name)) for name in LANGUAGES]
     for name, (path, _) in ASSETS.items():
         yield f"static/{name}", [path.read_bytes()]
     if key := index.public_key():
-        yield "decisions.pub", [f"{key}\n".encode()]
-    yield "decisions.jsonl", index.content()[1]
+        yield KEY_NAME, [f"{key}\n".encode()]
+    yield LOG_NAME, index.content()[1]
+    if index.stamps.count(len(index)):
+        yield STAMPS_NAME, index.stamps.content(len(index))
     for seq in range(1, len(index) + 1):
-        yield _LINKS.decision(seq), [site.decision(seq).encode()]
+        for site, links in sites:
+            yield links.decision(seq), [site.decision(seq).encode()]
     firsts = [Query({name: value}) for name in FILTERS for value in index.values(name)]
     for first in (*firsts, Query()):
         for query in reversed(list(_pages(index, first))):
             root = "./" if query == Query() else "../"
-            yield _LINKS.json(query), [site.json(query, root)]
-            yield _LINKS.page(query), [site.page(query, root).encode()]
-    yield "feed.atom", [site.atom(Query()).encode()]
+            for site, links in sites:
+                yield links.page(query), [site.page(query, root).encode()]
+            yield links.json(query), [site.json(query, root)]
+    for site, links in sites:
+        yield links.atom({}), [site.atom(Query()).encode()]
 
 
 def _pages(index: LogIndex, first: Query) -> Iterator[Query]:

@@ -9,7 +9,8 @@ import os
 import re
 from array import array
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field
+from functools import lru_cache
+from itertools import chain
 from pathlib import Path
 from typing import BinaryIO
 
@@ -18,31 +19,17 @@ from numpy.typing import NDArray
 from pydantic import ValidationError
 
 from kestrel.domain.errors import JournalError
-from kestrel.publiclog.chain import GENESIS, MAX_LINE
-from kestrel.publiclog.delay import at_stake, effective_delay, is_due
+from kestrel.publiclog.chain import GENESIS, MAX_LINE, parse_line
+from kestrel.publiclog.delay import is_due
 from kestrel.publiclog.record import Record
-from kestrel.publiclog.settings import FeedSettings
-from kestrel.rules.flinch import Lexicon
+from kestrel.publiclog.stamps import roots_file, stamps_file
+from kestrel.publiclog.verify import record_flaw
 from kestrel.web.feed.query import Query
+from kestrel.web.feed.stamps import StampIndex, byte_range, has_grown
+from kestrel.web.feed.terms import Terms
 
 _CHUNK = 1 << 18
-
-
-@dataclass(frozen=True, slots=True)
-class Terms:
-    feed: FeedSettings
-    lexicon: Lexicon
-    holding_hours: Mapping[str, int] = field(default_factory=dict)
-    """By `rules_hash`, as the daemon wrote them beside the log."""
-    max_holding_hours: int | None = None
-    """That of the home's own rules, if it has any, for a log that came without those."""
-
-    def delay(self, record: Record) -> int | None:
-        """None where it cannot be known. Such a record is never shown."""
-        hours = self.holding_hours.get(record.rules_hash, self.max_holding_hours)
-        if hours is None and self.feed.delay is None and at_stake(record.mode):
-            return None
-        return effective_delay(self.feed, record.mode, hours or 0)
+_WITHHELD = b"The feed withholds a damaged line here.\n"
 
 
 class _Column:
@@ -76,9 +63,13 @@ class LogIndex:
         now: Callable[[], int],
         warn: Callable[[str], None],
     ) -> None:
-        self._path, self.terms, self._now, self._warn = log, terms, now, warn
+        self._path, self._current_terms, self._now, self._warn = log, terms, now, warn
+        self.terms, self.stamps, self.roots = terms(), StampIndex(stamps_file(log)), roots_file(log)
         self._file: BinaryIO | None = None
         self._warned, self.changes = "", 0
+        self.revision = 0
+        """Rises with any change to what is shown other than new records."""
+        self._ends, self.damaged = array("q", [0]), False
         self._forget()
 
     def __len__(self) -> int:
@@ -90,7 +81,9 @@ class LogIndex:
         return self._waiting is not None
 
     def refresh(self) -> None:
-        """Take in what has become due. A file that was replaced or cut is read afresh."""
+        """Take in what has become due, and withdraw what no longer is. Raises PausedError."""
+        self._obey(self._current_terms())
+        self.stamps.refresh()
         try:
             status = self._path.stat()
         except FileNotFoundError:
@@ -101,9 +94,10 @@ class LogIndex:
             if self._file:
                 self._file.close()
             self._file = self._path.open("rb", buffering=0)
-            if len(self) and self._bytes(len(self)) != self._last_line:
+            appended = has_grown(self._state, state)
+            if len(self) and not (appended and self._bytes(len(self)) == self._last_line):
                 self._forget()
-        elif self._waiting is None or not self._due(self._waiting, self.terms()):
+        elif self._waiting is None or not self._due(self._waiting):
             return
         self._read_on()
         self._state = state
@@ -146,16 +140,21 @@ class LogIndex:
     def record(self, seq: int) -> Record:
         return self._checked(seq)[1]
 
-    def content(self, after: int = 0) -> tuple[int, Iterator[bytes]]:
-        """The size and the bytes of the records after a seq, as the file has them now."""
+    def flaw(self, seq: int, key: str | None) -> str | None:
+        """`changed` or `signature`, where the record does not verify by itself."""
+        return _flaw(self.line(seq), key)
+
+    def approval_of(self, seq: int) -> int | None:
+        """The later record in which the operator let this one go on, once that is public."""
+        return self._approvals.get(seq)
+
+    def content(self, after: int = 0) -> tuple[int | None, Iterator[bytes]]:
+        """The size, if known, and the bytes of the log after a seq, as the file has them now."""
         start, end = self._ends[min(after, len(self))], self._ends[-1]
-
-        def chunks() -> Iterator[bytes]:
-            with self._path.open("rb") as file:
-                for offset in range(start, end, _CHUNK):
-                    yield os.pread(file.fileno(), min(_CHUNK, end - offset), offset)
-
-        return end - start, chunks() if end > start else iter(())
+        chunks = byte_range(self._path, start, end)
+        return (
+            (None, chain(chunks, self._past_break(end))) if self.damaged else (end - start, chunks)
+        )
 
     def public_key(self) -> str | None:
         try:
@@ -171,7 +170,33 @@ class LogIndex:
             matches &= self._columns[column].equals(wanted)
         return matches
 
+    def _past_break(self, start: int) -> Iterator[bytes]:
+        """A verifier must meet the damage. The delay holds all the same, so a line whose time
+        cannot be read is replaced, and the first record that is not due is the end."""
+        with self._path.open("rb") as file:
+            file.seek(start)
+            for number, line in enumerate(line for line in _lines(file) if not line.isspace()):
+                record = _parse(line)
+                if record and not self._due(record):
+                    yield b"" if number else _WITHHELD
+                    return
+                yield line if record else _WITHHELD
+
+    def _obey(self, terms: Terms) -> None:
+        if terms is self.terms:
+            return
+        self.terms, now = terms, self._now()
+        self.revision += 1
+        delays = ((time, terms.delay(*kind)) for kind, time in self._latest.items())
+        if any(delay is None or not is_due(time, delay, now) for time, delay in delays):
+            self._forget()
+
     def _forget(self) -> None:
+        self.revision += bool(len(self) or self.damaged)
+        self.changes += 1
+        self._approvals: dict[int, int] = {}
+        self._latest: dict[tuple[str, str], int] = {}
+        """The latest time shown, for each mode and `rules_hash`: all that a delay goes by."""
         self.head, self.latest_time, self.damaged = GENESIS, 0, False
         self._ends, self._times = array("q", [0]), array("q")
         names = ("symbol", "side", "playbook", "ruling", "outcome", "flinch", "relaxed")
@@ -180,32 +205,35 @@ class LogIndex:
 
     def _read_on(self) -> None:
         assert self._file is not None
-        terms, offset = self.terms(), self._ends[-1]
+        offset, was_damaged = self._ends[-1], self.damaged
         self._waiting, self.damaged = None, False
         with open(self._file.fileno(), "rb", _CHUNK, closefd=False) as file:
             file.seek(offset)
-            # A line without its end is still being written.
-            while (line := file.readline(MAX_LINE)).endswith(b"\n") or len(line) == MAX_LINE:
+            for line in _lines(file):
                 offset += len(line)
                 if line.isspace():
                     continue
                 record = _parse(line)
                 if record is None or (record.seq, record.prev) != (len(self) + 1, self.head):
                     self.damaged = True
-                    self._warn_once(f"breaks after record {len(self)}: run `kestrel log verify`")
                     break
-                if not self._due(record, terms):
+                if not self._due(record):
+                    # Or an edit of its time would pass for the end of the log.
+                    self.damaged = _flaw(line, None) is not None
                     self._waiting = record
                     break
                 self._add(record, offset)
         self._last_line = self._bytes(len(self)) if len(self) else b""
+        self.revision += self.damaged != was_damaged
+        if self.damaged:
+            self._warn_once(f"breaks after record {len(self)}: run `kestrel log verify`")
 
-    def _due(self, record: Record, terms: Terms) -> bool:
-        delay = terms.delay(record)
+    def _due(self, record: Record) -> bool:
+        delay = self.terms.delay(record.mode, record.rules_hash)
         if delay is None:
             self._warn_once(
-                "has live records, which are held back: their holding time is not known. Copy "
-                "the daemon's decisions.holding beside it, or set feed.delay"
+                "has live records, which are held back: their delay is not known. Give the "
+                "daemon's --home, with its decisions.holding beside the log, or set feed.delay"
             )
         return delay is not None and is_due(record.millis, delay, self._now())
 
@@ -215,6 +243,10 @@ class LogIndex:
         self.head, self.latest_time = record.hash, max(self.latest_time, time)
         self._ends.append(end)
         self._times.append(time)
+        kind = record.mode, record.rules_hash
+        self._latest[kind] = max(time, self._latest.get(kind, time))
+        if record.approves:
+            self._approvals[record.approves] = record.seq
         columns["symbol"].add(record.symbol)
         columns["side"].add(record.side)
         columns["playbook"].add(record.playbook)
@@ -241,6 +273,19 @@ class LogIndex:
         if message != self._warned:
             self._warned = message
             self._warn(f"{self._path} {message}.")
+
+
+def _lines(file: BinaryIO) -> Iterator[bytes]:
+    """A line without its end is still being written."""
+    while (line := file.readline(MAX_LINE)).endswith(b"\n") or len(line) == MAX_LINE:
+        yield line
+
+
+@lru_cache(maxsize=2000)
+def _flaw(line: bytes, key: str | None) -> str | None:
+    fields = parse_line(line)
+    flaw = record_flaw(fields, key) if fields else ("changed", "")
+    return flaw and flaw[0]
 
 
 def _parse(line: bytes) -> Record | None:

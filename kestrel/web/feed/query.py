@@ -9,6 +9,7 @@ from kestrel.domain.errors import InputError
 from kestrel.domain.fields import symbol_name
 from kestrel.domain.ruling import Action, Outcome
 from kestrel.domain.setup import Side
+from kestrel.web.feed.language import DEFAULT
 
 FILTERS = ("outcome", "rule", "symbol", "side", "playbook", "ruling")
 PAGE_SIZE, LARGEST_PAGE = 30, 500
@@ -84,12 +85,27 @@ class Links:
 
     static: bool = False
     root: str = "./"
+    language: str = DEFAULT
 
     def decision(self, seq: int) -> str:
-        return f"{self.root}d/{seq}.html"
+        return f"{self.root}d/{seq}.{self._suffix('html')}"
 
     def page(self, query: Query) -> str:
-        return self._address(query, "", "index.html", "html")
+        suffix = self._suffix("html")
+        return self._address(query, "", f"index.{suffix}", suffix)
+
+    def atom(self, filters: Mapping[str, str]) -> str:
+        """A feed reader keeps no choice of language, so the address holds it."""
+        if self.static:
+            return f"{self.root}feed.{self._suffix('atom')}"
+        given = {**filters, **({} if self.language == DEFAULT else {"lang": self.language})}
+        return f"{self.root}feed.atom{'?' if given else ''}{urlencode(given)}"
+
+    def translated(self, place: Query | int, language: str) -> str:
+        """A list or a decision in another language."""
+        links = replace(self, language=language)
+        address = links.page(place) if isinstance(place, Query) else links.decision(place)
+        return f"{address}{'&' if '?' in address else '?'}lang={language}"
 
     def json(self, query: Query) -> str:
         return self._address(query, "decisions.json", "decisions.json", "json")
@@ -105,6 +121,10 @@ class Links:
         others = self.narrowed(query, name, None)
         start = f"{others}{'&' if '?' in others else '?'}{name}="
         return [(value, start + quote(value, safe="")) for value in values]
+
+    def _suffix(self, kind: str) -> str:
+        """A server answers one address in either language. An export has a file for each."""
+        return f"{self.language}.{kind}" if self.static and self.language != DEFAULT else kind
 
     def _address(self, query: Query, served: str, first: str, suffix: str) -> str:
         parts: dict[str, object] = {

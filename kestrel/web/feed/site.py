@@ -1,29 +1,37 @@
 """The feed's documents. The server and the export both make theirs here."""
 
 import json
+from collections.abc import Iterable
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
+from markupsafe import Markup
 
+from kestrel.domain.errors import InputError
 from kestrel.domain.ruling import Action, Outcome
 from kestrel.domain.times import DAY, iso
 from kestrel.publiclog.chain import parse_line
-from kestrel.publiclog.verify import record_flaw
-from kestrel.web.feed import wording
+from kestrel.publiclog.stamps import LATE, StampError, check_stamp, read_roots, stamped_message
 from kestrel.web.feed.chart import draw_chart
 from kestrel.web.feed.index import LogIndex
+from kestrel.web.feed.language import DEFAULT, LANGUAGES
 from kestrel.web.feed.query import FILTERS, Links, Query
+from kestrel.web.feed.wording import Words, plain_text
 
 _HERE = Path(__file__).parent
 ASSETS = {
-    name: (_HERE / "static" / name, kind)
-    for name, kind in (
-        ("feed.css", "text/css"),
-        ("feed.js", "text/javascript"),
-        ("kestrel.svg", "image/svg+xml"),
+    name: (folder / "static" / name, kind)
+    for folder, name, kind in (
+        (_HERE.parent, "base.css", "text/css"),
+        (_HERE, "feed.css", "text/css"),
+        (_HERE, "feed.js", "text/javascript"),
+        (_HERE, "live.js", "text/javascript"),
+        (_HERE, "verify.js", "text/javascript"),
+        (_HERE, "kestrel.svg", "image/svg+xml"),
     )
 }
 POLICY = (
@@ -39,9 +47,10 @@ _LONGEST_HTML_PAGE = 100
 class Site:
     index: LogIndex
     static: bool = False
+    language: str = DEFAULT
 
     def __post_init__(self) -> None:
-        _templates()  # Compiled now, or the first visitor would wait for it.
+        _templates(self.language)  # Compiled now, or the first visitor would wait for it.
 
     def page(self, query: Query, root: str = "./") -> str:
         """The stream of decisions; on the front page, under the latest day and the chart."""
@@ -52,28 +61,38 @@ class Site:
         return self._render(
             "page.html",
             root,
+            query,
             query=query,
             front=front,
             overview=_overview(index, index.changes) if front and len(index) else None,
             records=[index.record(seq) for seq in seqs],
+            flaws=self._flaws(seqs),
             total=total,
             older=query.beyond(seqs[-1]) if more else None,
             choices={name: index.values(name) for name in FILTERS},
         )
 
     def decision(self, seq: int) -> str:
-        fields, key = parse_line(self.index.line(seq)), self.index.public_key()
-        flaw = record_flaw(fields, key) if fields else ("changed", "was changed")
+        index = self.index
+        fields, flaws = parse_line(index.line(seq)), self._flaws([seq])
         return self._render(
             "decision.html",
             "../",
-            record=self.index.record(seq),
-            flaw=flaw and flaw[1],
+            seq,
+            record=index.record(seq),
+            flaw=flaws[seq],
+            stamp=self._stamp(seq),
             lines=json.dumps(fields, ensure_ascii=False, indent=2).split("\n"),
         )
 
-    def problem(self, heading: str, message: str, root: str) -> str:
-        return self._render("problem.html", root, heading=heading, message=message)
+    def paused(self, root: str) -> str:
+        """Shows nothing that comes from the log."""
+        return self._render("paused.html", root, Query(), shown=0, damaged=False)
+
+    def problem(self, heading: str, message: str, detail: str, root: str) -> str:
+        return self._render(
+            "problem.html", root, Query(), heading=heading, message=message, detail=detail
+        )
 
     def json(self, query: Query, root: str = "./") -> bytes:
         """Records go out byte for byte as the log has them."""
@@ -87,35 +106,61 @@ class Site:
         records = b",\n".join(index.line(seq) for seq in seqs)
         return json.dumps(about).encode()[:-1] + b', "records": [\n' + records + b"\n]}\n"
 
-    def atom(self, query: Query, address: str = "./") -> str:
+    def atom(self, query: Query) -> str:
+        """Without `feed.url` its links are relative, as only the reader knows of a path prefix."""
         index = self.index
-        records = [index.record(seq) for seq in index.select(query)[0]]
+        seqs = index.select(query)[0]
         return self._render(
             "feed.atom",
-            index.terms().feed.url or address,
+            index.terms.feed.url or "./",
+            query,
             query=query,
-            records=records,
+            records=[index.record(seq) for seq in seqs],
+            flaws=self._flaws(seqs),
             updated=iso(index.latest_time),
             identity=index.public_key() or (index.record(1).hash if len(index) else "empty"),
         )
 
-    def _render(self, template: str, root: str, **values: Any) -> str:
-        index, terms = self.index, self.index.terms()
-        last = index.record(len(index)) if len(index) else None
-        return (
-            _templates()
-            .get_template(template)
-            .render(
-                links=Links(self.static, root),
-                title=terms.feed.title,
-                lexicon=terms.lexicon,
-                last=last,
-                delay=terms.delay(last) if last else None,
-                key=index.public_key(),
-                damaged=index.damaged,
-                **values,
-            )
-        )
+    def _flaws(self, seqs: Iterable[int]) -> dict[int, str | None]:
+        key = self.index.public_key()
+        return {seq: self.index.flaw(seq, key) for seq in seqs}
+
+    def _stamp(self, seq: int) -> dict[str, Any] | None:
+        """The first public stamp that covers a record. One that does not verify has no `time`."""
+        index = self.index
+        if not (stamp := index.stamps.covering(seq, len(index))):
+            return None
+        message = stamped_message(stamp.seq, index.record(stamp.seq).hash)
+        try:
+            attested = check_stamp(stamp.reply, message, read_roots(index.roots))
+        except (StampError, InputError):
+            return {"time": None}
+        wait = attested.time - index.record(seq).millis
+        return {
+            "time": datetime.fromtimestamp(attested.time / 1000, UTC),
+            "authority": attested.authority,
+            "head": stamp.seq,
+            "wait": wait,
+            "late": wait > LATE,
+        }
+
+    def _render(self, template: str, root: str, place: Query | int, **values: Any) -> str:
+        index, terms = self.index, self.index.terms
+        shown = values.get("shown", len(index))
+        last = index.record(shown) if shown else None
+        common = {
+            "links": Links(self.static, root, self.language),
+            "place": place,
+            "title": terms.feed.title,
+            "book": terms.book,
+            "last": last,
+            "delay": terms.delay(last.mode, last.rules_hash) if last else None,
+            "key": index.public_key(),
+            "damaged": index.damaged,
+            "stamped": index.stamps.count(shown) > 0,
+            "approval_of": index.approval_of,
+        }
+        return _templates(self.language).get_template(template).render(common | values)
 
 
 @lru_cache(maxsize=1)
@@ -136,7 +181,7 @@ def _overview(index: LogIndex, changes: int) -> dict[str, Any]:
 
 
 @cache
-def _templates() -> Environment:
+def _templates(language: str) -> Environment:
     """Every value is escaped, and its control characters are spelt out, on its way in."""
     templates = Environment(
         loader=FileSystemLoader(_HERE / "templates"),
@@ -145,9 +190,27 @@ def _templates() -> Environment:
         trim_blocks=True,
         lstrip_blocks=True,
         auto_reload=False,
-        finalize=lambda value: wording.plain_text(value) if type(value) is str else value,
+        finalize=_plain,
     )
-    templates.globals.update(words=wording, Query=Query)
-    for name in ("base.html", "parts.html", "overview.html", "page.html", "decision.html"):
+    words = Words(language)
+
+    def filled(message: str, **values: Any) -> Markup:
+        """A message may hold markup, as it is Kestrel's own. What fills it is escaped."""
+        return Markup(message) % {name: _plain(value) for name, value in values.items()}
+
+    templates.globals.update(
+        words=words,
+        languages=LANGUAGES,
+        Query=Query,
+        _=lambda message, **values: filled(words.gettext(message), **values),
+        ngettext=lambda one, more, count, **values: filled(
+            words.ngettext(one, more, count), count=count, **values
+        ),
+    )
+    for name in templates.list_templates():
         templates.get_template(name)
     return templates
+
+
+def _plain(value: Any) -> Any:
+    return plain_text(value) if type(value) is str else value

@@ -2,14 +2,19 @@
 
 import re
 from dataclasses import dataclass
+from datetime import datetime
 from itertools import groupby
 
-from kestrel.domain.ruling import Outcome
+from babel.dates import format_date, format_skeleton
+
+from kestrel.domain.ruling import Action, Outcome
 from kestrel.domain.text import one_line
-from kestrel.domain.times import HOUR, MINUTE, SECOND
-from kestrel.publiclog.record import Record
+from kestrel.domain.times import DAY, HOUR, MINUTE, SECOND
+from kestrel.publiclog.record import MAX_REASON, Record
+from kestrel.rules.book import RuleBook
 from kestrel.rules.flinch import Lexicon
-from kestrel.rules.matching import Matcher
+from kestrel.rules.matching import Match, Matcher
+from kestrel.web.feed.language import DEFAULT, N_, translations
 
 
 @dataclass(frozen=True, slots=True)
@@ -21,38 +26,70 @@ class Wording:
 
 
 OUTCOMES = {
-    Outcome.APPROVED: Wording("Approved", "go", "The advisor said yes and the rules agreed."),
-    Outcome.VETOED: Wording("Vetoed", "no", "The advisor said no, and no rule can overrule that."),
-    Outcome.SWITCHED: Wording("Switched", "turn", "The advisor preferred another setup."),
+    Outcome.APPROVED: Wording(
+        N_("Approved"), "go", N_("The advisor said yes and the rules agreed.")
+    ),
+    Outcome.VETOED: Wording(
+        N_("Vetoed"), "no", N_("The advisor said no, and no rule can overrule that.")
+    ),
+    Outcome.SWITCHED: Wording(N_("Switched"), "turn", N_("The advisor preferred another setup.")),
     Outcome.BELOW_THRESHOLD: Wording(
-        "Below threshold", "held", "The advisor said yes, but the score fell short."
+        N_("Below threshold"), "held", N_("The advisor said yes, but the score fell short.")
     ),
     Outcome.LOW_CONFIDENCE: Wording(
-        "Low confidence", "held", "The advisor said yes with too little confidence."
+        N_("Low confidence"), "held", N_("The advisor said yes with too little confidence.")
     ),
-    Outcome.BLOCKED: Wording("Blocked", "held", "The advisor said yes, but a hard limit said no."),
+    Outcome.BLOCKED: Wording(
+        N_("Blocked"), "held", N_("The advisor said yes, but a hard limit said no.")
+    ),
     Outcome.ABSTAINED: Wording(
-        "Abstained", "held", "The advisor's answers disagreed, so nothing was traded."
+        N_("Abstained"), "held", N_("The advisor's answers disagreed, so nothing was traded.")
     ),
     Outcome.ESCALATED: Wording(
-        "Escalated", "held", "It was left for a person to look at, and not traded."
+        N_("Escalated"), "held", N_("It was left for a person to look at, and not traded.")
     ),
     Outcome.ADVISOR_FAILED: Wording(
-        "No ruling", "held", "The advisor gave no usable answer, so nothing was traded."
+        N_("No ruling"), "held", N_("The advisor gave no usable answer, so nothing was traded.")
     ),
     Outcome.ORDER_FAILED: Wording(
-        "Order failed", "held", "It was approved, but the order did not go through."
+        N_("Order failed"), "held", N_("It was approved, but the order did not go through.")
     ),
 }
 MODES = {
-    "demo": "Demo, no real money",
-    "replay": "Replay of past candles",
-    "paper": "Paper trading",
-    "testnet": "Testnet",
-    "live": "Live",
+    "demo": N_("Demo, no real money"),
+    "replay": N_("Replay of past candles"),
+    "paper": N_("Paper trading"),
+    "testnet": N_("Testnet"),
+    "live": N_("Live"),
 }
-_RULES = {"flinch": "Flinched (F-072)", "relaxed": "Relaxed threshold (F-229/F-230)"}
+_RULES = {"flinch": N_("Flinched (F-072)"), "relaxed": N_("Relaxed threshold (F-229/F-230)")}
+_FILTERS = {
+    "outcome": (N_("Outcome"), N_("Any outcome")),
+    "rule": (N_("Rule"), N_("Any rule")),
+    "symbol": (N_("Symbol"), N_("Any symbol")),
+    "side": (N_("Side"), N_("Any side")),
+    "playbook": (N_("Playbook"), N_("Any playbook")),
+    "ruling": (N_("Ruling"), N_("Any ruling")),
+}
+_TERMS = {
+    "long": N_("long"),
+    "short": N_("short"),
+    "PROCEED": N_("proceed"),
+    "VETO": N_("veto"),
+    "SWITCH": N_("switch"),
+}
+_PLAYBOOKS = {
+    "breakout": N_("breakout"),
+    "trend_pullback": N_("trend pullback"),
+    "exhaustion_reversal": N_("exhaustion reversal"),
+}
+_FLAWS = {
+    "changed": N_("This record was changed: its hash does not match its content."),
+    "signature": N_("This record was changed, or is from another log: this key did not sign it."),
+}
+_LOCALES = {"en": "en_GB", "zh": "zh"}
 
+_VETO_LINE = re.compile(r"Rubric: reading (?P<name>.+?) is (?P<value>.+), which is a veto")
 _HAN = re.compile("[\u3400-\u9fff]")
 _NOT_XML = {0xFFFE: "\ufffd", 0xFFFF: "\ufffd"}
 
@@ -62,60 +99,203 @@ def plain_text(text: str) -> str:
     return text if text.isprintable() else one_line(text).translate(_NOT_XML)
 
 
-def language(text: str) -> str:
-    """Browsers choose Chinese or Japanese shapes for the same characters by this."""
-    return "zh" if _HAN.search(text) else "en"
-
-
 def marked_reason(record: Record, lexicon: Lexicon) -> list[tuple[str, bool]]:
     """The reason in pieces, each with whether it is a form of a term that the record names."""
     reason = record.reason or ""
     marked = [False] * len(reason)
-    if record.risk_words:
-        found = [m for m in lexicon.matches(reason, record.side) if m.term in record.risk_words]
-        # The lexicon may have been edited since: a term that it has lost is looked for by name.
-        lost = set(record.risk_words) - {match.term for match in found}
-        found += Matcher((term, term) for term in sorted(lost) if term.strip()).find(reason)
-        for match in found:
-            marked[match.start : match.end] = [True] * (match.end - match.start)
+    for match in _risk_matches(record, lexicon):
+        marked[match.start : match.end] = [True] * (match.end - match.start)
     pieces = groupby(zip(reason, marked, strict=True), key=lambda pair: pair[1])
     return [("".join(char for char, _ in piece), mark) for mark, piece in pieces]
 
 
-def consequence(record: Record) -> str:
-    """What came of the ruling, in a sentence."""
-    if record.outcome is Outcome.APPROVED and record.flinched:
-        return f"A doubtful yes: {flinch_text(record.position_scale, record.stop_tighten_pct)}."
-    if record.outcome is Outcome.SWITCHED and record.switch_to:
-        return f"The advisor preferred {record.switch_to}."
-    return OUTCOMES[record.outcome].meaning
+class Words:
+    """In one language. Everything here is plain text, to be escaped by whoever shows it."""
+
+    marked_reason = staticmethod(marked_reason)
+
+    def __init__(self, language: str = DEFAULT) -> None:
+        catalogue = translations(language)
+        self.language, self._locale = language, _LOCALES[language]
+        self.gettext, self.ngettext = catalogue.gettext, catalogue.ngettext
+
+    def label(self, record: Record) -> str:
+        return self.gettext(OUTCOMES[record.outcome].label)
+
+    def headline(self, record: Record) -> str:
+        side = self.term(record.side)
+        parts = {"outcome": self.label(record), "symbol": record.symbol, "side": side}
+        return self.gettext("%(outcome)s: %(symbol)s %(side)s") % parts
+
+    def against(self, record: Record) -> str:
+        parts = {"what": self.headline(record), "score": record.adjusted, "bar": record.threshold}
+        return self.gettext("%(what)s, %(score)s against %(bar)s") % parts
+
+    def consequence(self, record: Record) -> str:
+        """What came of the ruling, in a sentence."""
+        if record.outcome is Outcome.APPROVED and record.flinched:
+            cut = self.flinch(record.position_scale, record.stop_tighten_pct)
+            return self.gettext("A doubtful yes: %(cut)s.") % {"cut": cut}
+        if record.outcome is Outcome.SWITCHED and record.switch_to:
+            return self.gettext("The advisor preferred %(symbol)s.") % {"symbol": record.switch_to}
+        if record.outcome is Outcome.VETOED and (readings := self._vetoing_readings(record)):
+            if record.ruling is Action.PROCEED:
+                message = self.gettext("The advisor said yes, but the rubric forbids it: %(why)s.")
+            else:
+                message = self.gettext("The rubric forbids it, whatever the advisor says: %(why)s.")
+            return message % {"why": readings}
+        if record.approves and record.outcome is Outcome.APPROVED:
+            return self.gettext("The operator let it go on, and the rules agreed.")
+        if record.approves and record.outcome is not Outcome.ORDER_FAILED:
+            return self.gettext("The operator let it go on, but the rules still refused it.")
+        return self.gettext(OUTCOMES[record.outcome].meaning)
+
+    def flinch(self, scale: float, tighten_pct: float) -> str:
+        """Empty where nothing was changed."""
+        shares = {"size": f"{round(scale * 100, 2):g}%", "stop": f"{tighten_pct:g}%"}
+        if scale < 1 and tighten_pct:
+            return self.gettext("size cut to %(size)s, stop %(stop)s closer") % shares
+        if scale < 1:
+            return self.gettext("size cut to %(size)s") % shares
+        return self.gettext("stop %(stop)s closer") % shares if tighten_pct else ""
+
+    def flinch_notes(self, record: Record, book: RuleBook) -> list[str]:
+        """What the marked words alone do not account for."""
+        if not record.risk_words:
+            return []
+        notes = (self._unseen_words(record, book.risk_lexicon), self._losing_streak(record, book))
+        return [note for note in notes if note]
+
+    def advisor(self, record: Record) -> str:
+        if record.model == "rubric":
+            return self.gettext("the rubric, in code")
+        return record.model or self.gettext("none")
+
+    def flaw(self, kind: str) -> str:
+        return self.gettext(_FLAWS[kind])
+
+    def mode(self, mode: str) -> str:
+        return self.gettext(MODES[mode]) if mode in MODES else mode
+
+    def term(self, value: str) -> str:
+        """A side or a ruling."""
+        return self.gettext(_TERMS[value])
+
+    def playbook(self, name: str) -> str:
+        """The operator's own are named as the operator wrote them."""
+        return self.gettext(_PLAYBOOKS[name]) if name in _PLAYBOOKS else name
+
+    def filter_name(self, name: str) -> str:
+        return self.gettext(_FILTERS[name][0])
+
+    def filter_cleared(self, name: str) -> str:
+        return self.gettext(_FILTERS[name][1])
+
+    def filter_label(self, name: str, value: str) -> str:
+        if name == "outcome":
+            return self.gettext(OUTCOMES[Outcome(value)].label)
+        if name == "rule":
+            return self.gettext(_RULES[value])
+        if name in ("side", "ruling"):
+            return self.term(value).capitalize()
+        return self.playbook(value).capitalize() if value in _PLAYBOOKS else value
+
+    def day(self, time: datetime) -> str:
+        return format_date(time, "long", self._locale)
+
+    def tick(self, time: datetime) -> str:
+        return self.clock(time) if time.hour else format_skeleton("MMMd", time, locale=self._locale)
+
+    def span(self, span: int) -> str:
+        """Exactly, in one unit."""
+        size = next(size for size in (HOUR, MINUTE, SECOND) if span % size == 0)
+        return self._count(span // size, size)
+
+    def wait(self, span: int) -> str:
+        """Rounded up, so that a stamp never looks sooner than it was."""
+        size = next((size for size in (DAY, HOUR, MINUTE) if abs(span) >= 3 * size), SECOND)
+        return self._count(-(-abs(span) // size), size)
+
+    @staticmethod
+    def clock(time: datetime) -> str:
+        """An outside signal's time may lie between candle closes."""
+        return f"{time:%H:%M:%S}" if time.second else f"{time:%H:%M}"
+
+    @staticmethod
+    def is_built_in(playbook: str) -> bool:
+        return playbook in _PLAYBOOKS
+
+    @staticmethod
+    def colour(record: Record) -> str:
+        return OUTCOMES[record.outcome].tone
+
+    @staticmethod
+    def tone(record: Record) -> str:
+        """The classes that colour a record's dot."""
+        shrunk = record.flinched and record.outcome is Outcome.APPROVED
+        return "go flinch" if shrunk else OUTCOMES[record.outcome].tone
+
+    @staticmethod
+    def language_of(text: str) -> str:
+        """Browsers choose Chinese or Japanese shapes for the same characters by this."""
+        return "zh" if _HAN.search(text) else "en"
+
+    def _count(self, count: int, size: int) -> str:
+        return {
+            DAY: self.ngettext("%(count)s day", "%(count)s days", count),
+            HOUR: self.ngettext("%(count)s hour", "%(count)s hours", count),
+            MINUTE: self.ngettext("%(count)s minute", "%(count)s minutes", count),
+            SECOND: self.ngettext("%(count)s second", "%(count)s seconds", count),
+        }[size] % {"count": count}
+
+    def _vetoing_readings(self, record: Record) -> str:
+        message = self.gettext("“%(name)s” reads “%(value)s”")
+        found = filter(None, map(_VETO_LINE.fullmatch, record.lines))
+        return self.gettext(", and ").join(message % match.groupdict() for match in found)
+
+    def _unseen_words(self, record: Record, lexicon: Lexicon) -> str | None:
+        if len(record.reason or "") < MAX_REASON:
+            return None
+        seen = {match.term for match in _risk_matches(record, lexicon)}
+        unseen = ", ".join(f"“{term}”" for term in record.risk_words if term not in seen)
+        message = self.gettext(
+            "The log keeps only the first %(length)s characters of a reason. "
+            "The rules read all of it, and found %(words)s further on."
+        )
+        return message % {"length": MAX_REASON, "words": unseen} if unseen else None
+
+    def _losing_streak(self, record: Record, book: RuleBook) -> str | None:
+        """No record holds the streak, but nothing else makes a flinch stricter than its tier."""
+        lexicon = book.risk_lexicon
+        tiers = [tier for tier in lexicon.tiers if tier.words <= len(record.risk_words)]
+        if not tiers:
+            return None
+        tier, streak = tiers[-1], lexicon.losing_streak
+        alone = float(tier.position_scale), float(tier.stop_tighten_pct)
+        scale, stop = float(streak.position_scale), float(streak.stop_tighten_pct)
+        on_streak = min(alone[0], scale), max(alone[1], stop)
+        applied = record.position_scale, record.stop_tighten_pct
+        if alone == on_streak or applied != tuple(round(each, 4) for each in on_streak):
+            return None
+        values = {"losses": streak.losses, "cut": self.flinch(*alone) or self.gettext("no change")}
+        if record.rules_hash == book.hash:
+            message = self.gettext(
+                "Cut harder because of a losing streak, of %(losses)s or more trades. "
+                "These words alone would mean: %(cut)s."
+            )
+        else:
+            message = self.gettext(
+                "The rules have been edited since. Under today’s, this is the cut for a losing "
+                "streak, of %(losses)s or more trades, and these words alone would mean: %(cut)s."
+            )
+        return message % values
 
 
-def flinch_text(scale: float, tighten_pct: float) -> str:
-    """Empty where nothing was changed."""
-    size = [f"size cut to {round(scale * 100, 2):g}%"] if scale < 1 else []
-    return ", ".join(size + ([f"stop {tighten_pct:g}% closer"] if tighten_pct else []))
-
-
-def tone(record: Record) -> str:
-    """The classes that colour a record's dot."""
-    shrunk = record.flinched and record.outcome is Outcome.APPROVED
-    return "go flinch" if shrunk else OUTCOMES[record.outcome].tone
-
-
-def headline(record: Record) -> str:
-    return f"{OUTCOMES[record.outcome].label}: {record.symbol} {record.side}"
-
-
-def filter_label(name: str, value: str) -> str:
-    if name == "outcome":
-        return OUTCOMES[Outcome(value)].label
-    if name == "rule":
-        return _RULES[value]
-    return value if name == "symbol" else value.replace("_", " ").capitalize()
-
-
-def span_words(span: int) -> str:
-    units = (("hour", HOUR), ("minute", MINUTE), ("second", SECOND))
-    name, size = next((name, size) for name, size in units if span % size == 0)
-    return f"{span // size} {name}{'' if span == size else 's'}"
+def _risk_matches(record: Record, lexicon: Lexicon) -> list[Match]:
+    if not record.risk_words:
+        return []
+    reason = record.reason or ""
+    found = [m for m in lexicon.matches(reason, record.side) if m.term in record.risk_words]
+    # The lexicon may have been edited since: a term that it has lost is looked for by name.
+    lost = sorted(set(record.risk_words) - {match.term for match in found})
+    return [*found, *Matcher((term, term) for term in lost if term.strip()).find(reason)]

@@ -1,37 +1,16 @@
-import shutil
+import re
+from urllib.parse import urlsplit
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
+from kestrel.domain.ruling import Action
+from kestrel.domain.times import HOUR
+from kestrel.system.clock import wall_time
 from kestrel.web.feed.wording import plain_text
+from tests.support.builders import T0
 from tests.support.command import kestrel
-from tests.support.records import HOSTILE, Log, a_decision, varied
-
-QUIET = (
-    "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-sync",
-    "--disable-background-networking", "--disable-component-update",
-)  # fmt: skip
-
-
-@pytest.fixture(scope="module")
-def browser():
-    if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
-        pytest.skip("needs Chromium on the PATH")
-    expect.set_options(timeout=60_000)
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium, args=QUIET)
-
-
-@pytest.fixture
-def page(browser):
-    """Fails the test on any error in the page, a breach of its security policy included."""
-    with browser.new_context(reduced_motion="reduce") as context:
-        page, errors = context.new_page(), []
-        page.set_default_timeout(60_000)
-        page.on("pageerror", lambda error: errors.append(error))
-        page.on("console", lambda said: "Security Policy" in said.text and errors.append(said.text))
-        yield page
-    assert errors == []
+from tests.support.records import HOSTILE, Log, a_decision, edited, hosted, varied
 
 
 def test_decisions_arrive_live_as_text_and_nothing_is_asked_of_another_host(page, tmp_path):
@@ -66,9 +45,11 @@ def test_on_a_phone_filters_combine_themes_switch_and_nothing_overflows(page, tm
         return page.evaluate("document.documentElement.scrollWidth - innerWidth")
 
     with log.served() as client:
-        for address in ("d/9.html", ""):
+        for address in ("d/9.html?lang=zh", "?lang=zh", "d/9.html?lang=en", ""):
             page.goto(str(client.base_url.join(address)))
             assert overflow() <= 0
+        page.get_by_role("link", name="How it works").click()
+        expect(page.get_by_role("heading", name="How it works")).to_be_in_viewport()
         expect(page.locator("html")).to_have_css("color-scheme", "dark")
         page.locator("#theme").click()
         for menu, choice, left in (("Symbol", "ETHUSDT", 4), ("Rule", "Flinched (F-072)", 2)):
@@ -102,3 +83,107 @@ def test_the_export_can_be_browsed_from_a_folder(page, tmp_path):
 
     expect(page.locator(".decision blockquote")).to_have_text(["Too late to join."])
     expect(page.locator(".decision")).to_have_css("display", "grid")
+    expect(page.get_by_text("shows one filter at a time")).to_be_visible()
+    page.locator("summary", has_text="Side").click()
+    expect(page.locator("#by-side")).to_contain_text("A choice here replaces “Vetoed”.")
+
+
+def test_updates_go_on_after_escape_and_leave_a_selection_and_an_open_menu_alone(page, tmp_path):
+    log = Log(tmp_path, varied(2))
+    page.set_viewport_size({"width": 1200, "height": 2000})
+    with log.served() as client:
+        page.goto(str(client.base_url))
+        page.locator("#by-side summary").click()
+        page.keyboard.press("Escape")
+        expect(page.locator(".filters [open]")).to_have_count(0)
+        log.add(a_decision())
+        expect(page.locator("#d3")).to_be_visible()
+
+        page.locator("#by-side summary").click()
+        page.locator("#d1 blockquote").select_text()
+        log.add(a_decision())
+        expect(page.locator("#d4")).to_be_visible()
+        assert page.evaluate("String(getSelection())").strip() == "Too late to join."
+        expect(page.locator("#by-side")).to_have_attribute("open", "")
+
+
+def test_only_a_decision_that_fits_the_filter_is_news(page, tmp_path):
+    log = Log(tmp_path, varied(40))
+    with log.served() as client:
+        page.goto(f"{client.base_url}?outcome=vetoed")
+        page.locator("#d1").scroll_into_view_if_needed()
+
+        log.add(a_decision())
+        expect(page.locator(".stream-title")).to_contain_text("10 of 41")
+        expect(page.locator("#news")).to_be_hidden()
+        log.add(a_decision(action=Action.VETO))
+        expect(page.locator("#news")).to_be_visible()
+
+
+def test_the_page_says_that_the_feed_is_down_and_catches_up_when_it_is_back(page, tmp_path):
+    log, down = Log(tmp_path, varied(1)), page.get_by_text("The feed is not answering")
+    with log.served() as client:
+        page.goto(str(client.base_url))
+        expect(down).to_be_hidden()
+    expect(down).to_be_visible()
+
+    log.add(a_decision())
+    with log.served(port=client.base_url.port):
+        expect(page.locator("#d2")).to_be_visible()
+        expect(down).to_be_hidden()
+
+
+def test_a_page_with_no_place_among_the_followers_says_so(page, tmp_path):
+    with Log(tmp_path).served(most_followers=0) as client:
+        page.goto(str(client.base_url))
+        expect(page.get_by_text("This page checks every 30 seconds")).to_be_visible()
+
+
+def test_an_open_page_withdraws_what_a_new_delay_covers_and_all_for_a_mistyped_one(page, tmp_path):
+    log = Log(tmp_path, varied(4, step=HOUR))
+    log.now = T0 + 3 * HOUR
+    with log.served() as client:
+        page.goto(str(client.base_url))
+        expect(page.locator(".decision")).to_have_count(4)
+
+        log.configure("feed: {delay: 2h}")
+        expect(page.locator("#mode")).to_contain_text("shown 2 hours late")
+        assert page.locator(".decision").count() == page.locator(".chart circle").count() == 2
+        log.configure("feed: {delay: 2 huors}")
+        expect(page.locator("#paused")).to_be_visible()
+        assert log.records[1]["hash"] not in page.content()
+        log.configure("feed: {delay: 1h}")
+        expect(page.locator(".decision")).to_have_count(3)
+
+
+def test_the_list_flags_an_edited_record_and_dates_the_latest_day(page, tmp_path):
+    log = Log(tmp_path, varied(3, start=wall_time() - 80 * HOUR))
+    with log.served() as client:
+        page.goto(str(client.base_url))
+        expect(page.locator("#mix-title")).to_contain_text("3 days ago")
+        expect(page.locator("#mix-title")).to_contain_text(log.records[2]["time"][:4])
+
+        log.write([log.lines[0], edited(log.lines[1], reason="Hindsight."), log.lines[2]])
+
+        expect(page.locator("#d2 .warning")).to_contain_text("This record was changed")
+        expect(page.locator(".warning")).to_have_count(1)
+
+
+@pytest.mark.parametrize("page", ["zh-CN"], indirect=True)
+def test_a_chinese_browser_gets_chinese_until_its_reader_switches(page, tmp_path):
+    log = Log(tmp_path / "home", varied(4))
+    kestrel("log", "export", tmp_path / "site", "--home", log.home.root)
+    with log.served() as client, hosted(tmp_path) as host:
+        for site in (str(client.base_url), f"{host}site/"):
+            page.goto(site)
+            expect(page.locator(".translated")).to_contain_text("语言模型翻译")
+            page.locator("#check").click()
+            expect(page.locator("#verdict .go")).to_have_text(re.compile("验证通过。共 4 条"))
+            page.locator("#d1 .when").click()
+            expect(page.locator("h1")).to_have_text("否决 BTCUSDT 做多")
+
+            page.get_by_role("link", name="English").click()
+            expect(page.locator("h1")).to_have_text("Vetoed BTCUSDT long")
+            page.goto(site)
+            expect(page.locator("#mix-title")).to_contain_text("The latest day")
+            assert urlsplit(page.url).path == urlsplit(site).path

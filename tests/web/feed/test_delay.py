@@ -1,4 +1,5 @@
 import re
+import shutil
 from contextlib import closing
 from dataclasses import replace
 
@@ -150,3 +151,63 @@ def test_an_export_from_another_home_obeys_the_logs_own_holding_time(tmp_path):
     assert (refused.returncode, "decisions.holding is damaged" in refused.stderr) == (2, True)
     decide_live(log, hours=1, time=wall_time())
     assert "Exported 0 records" in kestrel(*export).stdout
+
+
+def test_a_new_or_longer_delay_withdraws_records_from_every_route(tmp_path):
+    secret = a_decision("Secret risk.", symbol="SECRETUSDT", streak=20, time=T0 + 5 * HOUR)
+    log = Log(tmp_path, [*varied(4), secret])
+    log.now = T0 + 6 * HOUR
+    with log.served() as client:
+        for delay, count in (("0", 5), ("2h", 4), ("1h", 5), ("7h", 0)):
+            with client.stream("GET", "events") as reply:
+                log.configure(f"feed: {{delay: {delay}}}")
+                list(events(reply))  # It ends, which makes an open page load again.
+            shown_now = "".join(client.get(route).text for route in ROUTES)
+            assert ("Secret" in shown_now, log.head in shown_now) == (count == 5, count == 5)
+            assert verify_log(str(client.base_url)).records == count
+
+
+@pytest.mark.parametrize("mistake", ["feed: {delay: 48}", "feed: {dealy: 48h}", "fede: {delay: 2h}",
+                                     "feed: {delay: 48h", "delay: 48h"])  # fmt: skip
+def test_nothing_is_published_while_the_delay_cannot_be_read(tmp_path, mistake):
+    log = Log(tmp_path, varied(5))
+    lines = log.lines
+    with log.served() as client:
+        log.configure(mistake)
+        assert {client.get(route).status_code for route in (*ROUTES, "events")} == {503}
+        log.write(lines[1:])
+        assert "Paused" in client.get("/", headers={"Accept": "text/html"}).text
+        assert ["kestrel.yaml" in warning for warning in log.warnings] == [True]
+
+        log.write(lines)
+        log.configure("feed: {delay: 0}")
+        assert client.get("decisions.json").json()["total"] == 5
+
+
+def test_an_export_from_outside_the_home_keeps_the_delay_or_says_that_it_cannot(tmp_path):
+    log = Log(tmp_path / "home", varied(2, wall_time() - 60 * HOUR), "live").with_rules()
+    log.configure("feed: {delay: 72h}")
+    (elsewhere := tmp_path / "elsewhere").mkdir()
+    shutil.copy(log.path, elsewhere)
+
+    export = "log", "export", tmp_path / "site", "--home", elsewhere, "--log"
+    in_place, copied = (kestrel(*export, path) for path in (log.path, elsewhere / log.path.name))
+
+    assert ["Exported 0 records" in done.stdout for done in (in_place, copied)] == [True, True]
+    assert (in_place.stderr, "feed.delay is not known" in copied.stderr) == ("", True)
+
+
+def test_the_delay_holds_for_what_is_served_past_a_break(tmp_path):
+    log = Log(tmp_path, [*varied(3), a_decision("Secret.", time=T0 + 5 * HOUR)])
+    log.configure("feed: {delay: 1h}")
+    log.now, (*due, secret) = T0 + 2 * HOUR, log.lines
+    with log.served() as client:
+        for lines in (
+            [due[0], due[2], secret],
+            [*due[:2], secret],
+            [*due, secret[:-20] + b"\n"],
+            [due[0], secret, *due[1:]],
+        ):
+            log.write(lines)
+            assert b"Secret" not in client.get("decisions.jsonl").content
+            assert not verify_log(str(client.base_url)).ok

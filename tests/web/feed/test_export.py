@@ -24,7 +24,7 @@ def test_the_export_is_a_whole_site_whose_links_all_lead_somewhere(tmp_path):
     links = {
         (page.parent, link)
         for page in site.rglob("*.html")
-        for link in re.findall(r'(?:href|src)="([^"#]+)', page.read_text("utf-8"))
+        for link in re.findall(r'(?:href|src)="([^"#?]+)', page.read_text("utf-8"))
     }
     reached = {(folder / link).resolve() for folder, link in links}
     assert all(path.is_file() for path in reached)

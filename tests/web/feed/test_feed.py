@@ -1,7 +1,10 @@
 import json
+import re
 import signal
 import socket
 import subprocess
+from collections import Counter
+from contextlib import ExitStack
 from dataclasses import replace
 from itertools import islice
 
@@ -14,7 +17,7 @@ from kestrel.domain.times import DAY
 from kestrel.web.feed.wording import OUTCOMES, plain_text
 from tests.support.builders import T0
 from tests.support.command import KESTREL, kestrel
-from tests.support.records import HOSTILE, Log, a_decision, events, varied
+from tests.support.records import HOSTILE, Log, a_decision, events, resealed, varied
 
 HTML = {"Accept": "text/html"}
 
@@ -126,7 +129,6 @@ def test_a_feed_reader_reads_the_atom_and_a_hostile_reason_stays_text(tmp_path):
     log = Log(tmp_path, [*varied(2), a_decision(HOSTILE)])
     with log.served() as client:
         atom = feedparser.parse(client.get("feed.atom").content)
-        assert client.get(atom.entries[0].link).status_code == 200
         vetoes = feedparser.parse(client.get("feed.atom?outcome=vetoed").content)
 
     assert (atom.bozo, atom.version) == (False, "atom10")
@@ -149,12 +151,42 @@ def test_events_bring_each_new_record_whole_and_resume_after_the_last_seen(tmp_p
             assert [seq for seq, _ in islice(events(reply), 2)] == [3, 5]
 
 
-def test_followers_are_limited_and_pages_still_answer(tmp_path):
-    with Log(tmp_path).served(most_followers=1) as client, client.stream("GET", "events") as first:
-        lines = first.iter_lines()
-        next(lines)
-        assert client.get("events").status_code == 503
-        assert client.get("/").status_code == 200
+def test_atoms_links_keep_a_path_prefix_that_only_the_reader_knows(feed):
+    address = "https://example.org/kestrel/feed.atom"
+    headers = {"content-location": address, "content-type": "application/atom+xml"}
+
+    atom = feedparser.parse(feed[1].get("feed.atom").content, response_headers=headers)
+
+    assert [link.href for link in atom.feed.links] == ["https://example.org/kestrel/", address]
+    assert atom.entries[0].link == "https://example.org/kestrel/d/70.html"
+
+
+def test_followers_who_come_at_once_are_held_to_the_limit_and_pages_still_answer(tmp_path):
+    with Log(tmp_path).served() as client:
+        with ExitStack() as crowd:
+            place = client.base_url.host, client.base_url.port
+            lines = [crowd.enter_context(socket.create_connection(place, 60)) for _ in range(500)]
+            for line in lines:
+                line.sendall(b"GET /events HTTP/1.1\r\nHost: feed\r\n\r\n")
+            answers = Counter(line.recv(12)[-3:] for line in lines)
+            assert answers == {b"200": 400, b"503": 100}
+            assert client.get("/").status_code == 200
+        assert any(client.head("events").status_code == 200 for _ in range(10_000))
+
+
+@pytest.mark.parametrize("damage", ["dropped", "signed again"])
+def test_the_command_that_the_page_prints_fails_at_the_damaged_record(tmp_path, damage):
+    log = Log(tmp_path, varied(27))
+    lines, record = log.lines, log.records[17]
+    again = resealed([record], record["prev"], log.sign, reason="Hindsight.")
+    with log.served() as client:
+        log.write([*lines[:17], *(again if damage == "signed again" else ()), *lines[18:]])
+        pins = re.search(r"--key \w+ \\\s+--head [\w:]+", client.get("/").text)[0]
+
+        done = kestrel("log", "verify", client.base_url, *pins.replace("\\", "").split())
+
+    assert done.returncode == 1
+    assert re.search(f"record 18 was [a-z ]*{damage}", done.stdout)
 
 
 def test_the_feed_follows_a_log_that_is_absent_torn_damaged_and_replaced(tmp_path):

@@ -1,14 +1,40 @@
-// The pages are complete without this. It adds the theme switch and keeps the newest page current.
+// The pages are complete without scripts. This one adds the theme, ages and an export's language.
 "use strict";
 
 const root = document.documentElement;
 const byId = (id) => document.getElementById(id);
+const siteAddress = (name = "") => new URL(root.dataset.root + name, location);
 
-function rememberedTheme(theme) {
+// Storage may be forbidden; a choice then lasts for this page.
+function recall(name) {
   try {
-    return theme ? localStorage.setItem("theme", theme) : localStorage.getItem("theme");
+    return localStorage.getItem(name);
   } catch {
-    return null; // Storage may be forbidden; the choice then lasts for this page.
+    return null;
+  }
+}
+
+function remember(name, value) {
+  try {
+    if (value === null) localStorage.removeItem(name);
+    else localStorage.setItem(name, value);
+    return true;
+  } catch {
+    return false;
+  }
+}
+
+// A feed chooses by the request's headers. A static host cannot, so its pages do it themselves.
+function chooseLanguage() {
+  const version = (language) =>
+    [...document.querySelectorAll("link[hreflang]")].find((link) => link.hreflang === language);
+  const asked = new URLSearchParams(location.search).get("lang");
+  if (version(asked)) remember("language", asked);
+  // A link to a translation is left alone, unless the visitor has chosen otherwise.
+  const browsers = root.lang === "en" ? navigator.languages.map((tag) => tag.split("-")[0]) : [];
+  const wanted = [asked, recall("language"), ...browsers].map(version).find(Boolean);
+  if (wanted && wanted.hreflang !== root.lang) {
+    location.replace(wanted.href.split("?")[0] + location.search + location.hash);
   }
 }
 
@@ -16,13 +42,21 @@ function offerThemes() {
   byId("theme").hidden = false;
   byId("theme").onclick = () => {
     root.dataset.theme = getComputedStyle(root).colorScheme === "dark" ? "light" : "dark";
-    rememberedTheme(root.dataset.theme);
+    remember("theme", root.dataset.theme);
   };
 }
 
-function showAddress() {
-  const place = document.querySelector("[data-address]");
-  if (location.protocol !== "file:") place.textContent = new URL(place.dataset.address, location);
+// What only the visitor's browser knows: the site's address, and how old a time is by now.
+function complete(page) {
+  const place = page.querySelector("[data-address]");
+  if (location.protocol !== "file:") place.textContent = siteAddress();
+  for (const time of page.querySelectorAll("[data-age]")) {
+    const seconds = Math.max(0, (Date.now() - Date.parse(time.dateTime)) / 1000);
+    const units = { year: 31557600, month: 2629800, day: 86400, hour: 3600 };
+    const [unit, size] = Object.entries(units).find(([, size]) => seconds >= 2 * size) ?? ["minute", 60];
+    const age = new Intl.RelativeTimeFormat(root.lang).format(-Math.floor(seconds / size), unit);
+    if (time.textContent !== age) time.textContent = age;
+  }
 }
 
 function closeMenus(except) {
@@ -31,52 +65,13 @@ function closeMenus(except) {
   }
 }
 
-// The server draws every decision, so no text from a record is ever made into markup here.
-async function redraw() {
-  const reply = await fetch(location.href);
-  if (!reply.ok) throw new Error(`the feed answered ${reply.status}`);
-  const page = new DOMParser().parseFromString(await reply.text(), "text/html");
-  for (const decision of page.querySelectorAll(".decision")) {
-    decision.classList.toggle("fresh", !byId(decision.id));
-  }
-  for (const part of page.querySelectorAll("[data-live]")) byId(part.id)?.replaceWith(part);
-  showAddress();
-}
-
-function follow() {
-  let behind = false;
-  let events = null;
-  const connect = () => {
-    events = new EventSource(byId("decisions").dataset.events);
-    events.onmessage = () => (behind = true);
-  };
-  const tick = async () => {
-    // A browser allows a site six connections, so a hidden tab gives its own up.
-    if (document.hidden) events.close();
-    else if (events.readyState === EventSource.CLOSED) connect();
-    const reading = byId("decisions").getBoundingClientRect().top < -200;
-    const busy =
-      document.querySelector(".filters [open], [data-live] :focus-visible") ||
-      !getSelection().isCollapsed;
-    byId("news").hidden = !(behind && reading);
-    if (behind && !reading && !busy) {
-      behind = false;
-      await redraw().catch(() => (behind = true));
-    }
-    setTimeout(tick, events.readyState === EventSource.OPEN || document.hidden ? 500 : 3000);
-  };
-  byId("news").onclick = () => byId("decisions").scrollIntoView();
-  connect();
-  setTimeout(tick, 500);
-}
-
-const theme = rememberedTheme();
-if (theme) root.dataset.theme = theme;
+if (recall("theme")) root.dataset.theme = recall("theme");
+if ("static" in root.dataset) chooseLanguage();
 
 addEventListener("DOMContentLoaded", () => {
   offerThemes();
-  showAddress();
+  complete(document);
+  setInterval(complete, 30_000, document);
   addEventListener("click", (event) => closeMenus(event.target));
   addEventListener("keydown", (event) => event.key === "Escape" && closeMenus(null));
-  if (byId("decisions")?.dataset.events) follow();
 });
