@@ -17,7 +17,7 @@ from kestrel.config.home import Home
 from kestrel.config.rule_files import load_rule_book
 from kestrel.config.settings import Settings, load_settings
 from kestrel.context.coins import CoinFinder
-from kestrel.context.files import read_context
+from kestrel.context.files import read_context, read_listing
 from kestrel.context.note_files import RecordedNotes, read_notes, read_open_interest
 from kestrel.domain.errors import InputError
 from kestrel.domain.setup import Setup
@@ -93,8 +93,10 @@ def read_recording(
     """With a sentence for each flaw in the data. Notes count from both folders."""
     if context is not None and not context.is_dir():
         raise InputError(f"{context} is not a folder: give --context the one that holds news.csv")
-    found, names = read_data(data, timeframe), coin_names or {}
-    finder = CoinFinder((history.symbol for history in found.histories), names)
+    found, own = read_data(data, timeframe), coin_names or {}
+    listed = read_listing(context or data)
+    finder = CoinFinder((*(history.symbol for history in found.histories), *listed), own)
+    names = {**dict.fromkeys(listed, ()), **own}
     seen = read_context(context or data, finder, required=context is not None)
     notes = {
         note: None for folder in (data, context) if folder for note in read_notes(folder).notes

@@ -18,6 +18,7 @@ from kestrel.config.home import Home, lock_home
 from kestrel.config.reload import RuleReloader
 from kestrel.config.settings import Settings, load_settings
 from kestrel.daemon.alerts import DaemonAlerts, JournalAlerts, forget_failure, open_alerts
+from kestrel.daemon.context import LiveContext
 from kestrel.daemon.digest import Digest
 from kestrel.daemon.health import HealthReporter, keep_beating, notify
 from kestrel.daemon.loop import Loop, LoopTiming
@@ -55,6 +56,7 @@ class Daemon:
     rules: RuleReloader
     alerts: DaemonAlerts
     learning: Learning | None
+    context: LiveContext
 
     def reload(self) -> None:
         with self.loop.supervisor.guard("reloading the rules"):
@@ -116,6 +118,7 @@ async def open_daemon(
             open_daily_advisor(settings.advisor, home, database, exchange.clock, alerts) as advisor,
         ):
             clock, market = exchange.clock, exchange.market
+            context = LiveContext(settings.context, home.root, database, exchange, alerts)
             learning = open_learning(settings, advisor, database, clock, market, notes, alerts)
             parts = settings.paper, clock, market, advisor, journal, switch, alerts
             lessons = learning.library if learning else None
@@ -125,10 +128,12 @@ async def open_daemon(
                 transfers=exchange.transfers,
                 notes=notes,
                 lessons=lessons,
+                facts=context.facts,
+                news=context.news,
             )
             timing = timing or LoopTiming.of(settings)
             loop = Loop(session, clock.sync, rules.refresh, Supervisor(alerts), timing)
-            daemon = Daemon(home, settings, loop, journal, rules, alerts, learning)
+            daemon = Daemon(home, settings, loop, journal, rules, alerts, learning, context)
             async with _running(daemon):
                 yield daemon
 
@@ -180,6 +185,9 @@ def _start_side_work(daemon: Daemon) -> None:
     supervisor.every(pause, "watching the rules", rules.refresh)
     supervisor.every(pause, "settling alerts", alerts.settle)
     supervisor.every(pause, "the daily digest", Digest(loop, alerts).send_if_due)
+    supervisor.every(pause, "tidying the context", daemon.context.tidy)
+    for name, read in daemon.context.sources():
+        supervisor.keep(name, read)
     if daemon.learning:
         supervisor.keep("the learner", partial(daemon.learning.run, pause=5 * loop.timing.poll))
     if url := settings.alerts.heartbeat_url:

@@ -11,6 +11,8 @@ from dataclasses import dataclass, field, replace
 from kestrel.domain.decision import AccountState, Decision, Verdict
 from kestrel.domain.engine_state import EngineState, Unbooked
 from kestrel.domain.errors import ExchangeError, JournalError
+from kestrel.domain.facts import FactSource
+from kestrel.domain.news import News
 from kestrel.domain.ports import (
     Advisor,
     Alerts,
@@ -66,6 +68,8 @@ class Engine:
     source: SetupSource[RuleBook]
     transfers: Transfers | None = None
     """None on paper."""
+    facts: FactSource | None = field(default=None, kw_only=True)
+    news: News | None = field(default=None, kw_only=True)
     ordering: asyncio.Lock = field(default_factory=asyncio.Lock)
     """Held from storing an intent until the broker has answered: take it before cancelling."""
 
@@ -175,11 +179,23 @@ class Engine:
             tuple(self.lessons.pick(setup)),
             universe=tuple(history.symbol for history in self.market.universe()),
         )
+        question = self._with_context(question)
         advice = await self.advisor.rule(question, cycle.book)
         late = is_stale(cycle.book.limits, setup.time, self.clock.now())
         if late and advice.ruling is not None:
             advice = replace(advice, ruling=None, agreement=None, cause=Cause.STALE)
         return question, advice
+
+    def _with_context(self, question: Question) -> Question:
+        """Only what is stored is read, so no outside source can hold up a ruling."""
+        symbol, time = question.setup.symbol, question.setup.time
+        if self.facts:
+            known = {**question.facts, **self.facts.known(symbol, time)}
+            question = replace(question, facts=known, event=self.facts.next_event(time))
+        if self.news:
+            headlines = tuple(self.news.ranked(symbol, time))
+            question = replace(question, headlines=headlines, coin_names=self.news.coin_names())
+        return question
 
     async def _decide(self, cycle: _Cycle, setup: Setup, switched_from: str | None) -> Decision:
         del cycle.waiting[setup.symbol]
@@ -199,6 +215,8 @@ class Engine:
             facts=question.facts,
             notes=question.notes,
             lessons=question.lessons,
+            headlines=question.headlines,
+            event=question.event,
         )
         decision = await self._size(decision, verdict, cycle.book)
         if decision.plan is None:

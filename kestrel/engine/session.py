@@ -119,5 +119,5 @@ def build_session(
     notes, lessons = notes or NoContext(), lessons or NoContext()
     parts = clock, market, advisor, broker, journal, switch, notes, lessons, alerts
     facts, news = facts or Facts(market, RecordedContext()), news or RankedNews(RecordedContext())
-    engine = Engine(*parts, PlaybookSetups(facts), transfers)
+    engine = Engine(*parts, PlaybookSetups(facts), transfers, facts=facts, news=news)
     return TradingSession(engine, journal, terms)
