@@ -5,11 +5,12 @@ waits for a model. Whatever goes wrong on the way to an entry ends in no entry.
 """
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 
 from kestrel.domain.decision import AccountState, Decision, Verdict
-from kestrel.domain.engine_state import EngineState, Unbooked
+from kestrel.domain.engine_state import Unbooked
 from kestrel.domain.errors import ExchangeError, JournalError
 from kestrel.domain.facts import FactSource
 from kestrel.domain.news import News
@@ -46,6 +47,8 @@ class _Cycle:
     book: RuleBook
     streak: int
     """What sets the threshold: a reset counts at once, refusals from the next cycle."""
+    close: int
+    is_taken_back: Callable[[Setup], bool] = lambda setup: False
     contenders: dict[str, Setup] = field(default_factory=dict)
     """Each symbol's best setup, best first."""
     waiting: dict[str, Setup] = field(default_factory=dict)
@@ -75,6 +78,9 @@ class Engine:
 
     def __post_init__(self) -> None:
         self._engine_state = self.journal.engine_state()
+        # Signals are ruled on beside the cycle and each other. Each reads the account and acts on
+        # it alone, or two entries could both take the last of a limit.
+        self._account_turn = asyncio.Lock()
 
     async def cycle(self, close: int, book: RuleBook) -> list[Decision]:
         """Decide on the setups of one candle close, once.
@@ -83,13 +89,36 @@ class Engine:
         """
         if close <= self._engine_state.last_cycle:
             return []
-        account = await self.broker.account()
-        await self._track_losses(account, close, book)
+        async with self._account_turn:
+            account = await self.broker.account()
+            await self._track_losses(account, close, book)
+        self._engine_state = replace(self._engine_state, last_cycle=close)
         self.journal.save_state(self._engine_state)
         setups = self.source.setups(self.market.universe(), book, close)
         if not setups:
             return []
-        cycle = _Cycle(book, self._engine_state.consecutive_veto)
+        cycle = _Cycle(book, self._engine_state.consecutive_veto, close)
+        return await self._run(cycle, setups, account)
+
+    async def rule_on(
+        self,
+        setups: Sequence[Setup],
+        book: RuleBook,
+        close: int,
+        is_taken_back: Callable[[Setup], bool],
+    ) -> list[Decision]:
+        """Decide on outside signals' setups, best first, at any time from `close` on.
+
+        Raises ExchangeError, with none decided, where the account cannot be read.
+        """
+        async with self._account_turn:
+            account = await self._present_account(close, book)
+        cycle = _Cycle(book, self._engine_state.consecutive_veto, close, is_taken_back)
+        return await self._run(cycle, setups, account)
+
+    async def _run(
+        self, cycle: _Cycle, setups: Sequence[Setup], account: Account
+    ) -> list[Decision]:
         self._screen(cycle, setups, account)
         try:
             await self._rule(cycle)
@@ -98,6 +127,12 @@ class Engine:
                 answer.cancel()
             await asyncio.gather(*cycle.answers.values(), return_exceptions=True)
         return cycle.decisions
+
+    async def _present_account(self, close: int, book: RuleBook) -> Account:
+        """A slow ruling may outlast its candle, and must not turn the day of the losses back."""
+        account = await self.broker.account()
+        await self._track_losses(account, max(close, self._engine_state.performance.time), book)
+        return account
 
     async def _track_losses(self, account: Account, close: int, book: RuleBook) -> None:
         unbooked = await self._unbooked(self.transfers, account) if self.transfers else None
@@ -111,9 +146,7 @@ class Engine:
             self.switch.halt(reason)
             self.alerts.event(f"Entries are halted by a {reason}. `kestrel resume` lifts the halt.")
             performance = replace(performance, drawdown_halted=True)
-        self._engine_state = EngineState(
-            close, before.consecutive_veto, before.refusals, performance, unbooked
-        )
+        self._engine_state = replace(before, performance=performance, unbooked=unbooked)
 
     async def _unbooked(self, source: Transfers, account: Account) -> Unbooked:
         """Raises ExchangeError where equity has fallen and the transfers cannot be read."""
@@ -201,6 +234,7 @@ class Engine:
         del cycle.waiting[setup.symbol]
         question, advice = await cycle.answers[setup.symbol]
         losses = self.journal.tally().losing_streak
+        cycle.streak = min(cycle.streak, self._engine_state.consecutive_veto)
         verdict = judge_setup(cycle.book, advice, setup, cycle.streak, losses)
         self._count(cycle, setup, verdict)
         symbols = (candidate.symbol for candidate in question.candidates)
@@ -218,7 +252,11 @@ class Engine:
             headlines=question.headlines,
             event=question.event,
         )
-        decision = await self._size(decision, verdict, cycle.book)
+        async with self._account_turn if verdict.outcome is Outcome.APPROVED else nullcontext():
+            return await self._carry_out(cycle, decision, verdict)
+
+    async def _carry_out(self, cycle: _Cycle, decision: Decision, verdict: Verdict) -> Decision:
+        setup, decision = decision.setup, await self._size(decision, verdict, cycle)
         if decision.plan is None:
             self.journal.record(decision, self._engine_state)
         else:
@@ -237,19 +275,20 @@ class Engine:
         streak = next_streak(self._engine_state.consecutive_veto, verdict.outcome)
         self._engine_state = replace(self._engine_state, consecutive_veto=streak, refusals=refusals)
 
-    async def _size(self, decision: Decision, verdict: Verdict, book: RuleBook) -> Decision:
+    async def _size(self, decision: Decision, verdict: Verdict, cycle: _Cycle) -> Decision:
         """Check the limits again, on the account and the price as they are now."""
         if verdict.outcome is not Outcome.APPROVED:
             return decision
-        setup = decision.setup
+        setup, book = decision.setup, cycle.book
         try:
             instrument = self.market.instrument(setup.symbol)
             quote = await self.market.quote(setup.symbol)
-            account = await self.broker.account()
             # A position may have lost while the model thought.
-            await self._track_losses(account, setup.time, book)
+            account = await self._present_account(cycle.close, book)
         except ExchangeError:
             return replace(decision, outcome=Outcome.BLOCKED, limit="venue_unavailable")
+        if cycle.is_taken_back(setup):
+            return replace(decision, outcome=Outcome.BLOCKED, limit="signal_closed")
         standing = self._standing(setup, account)
         decision = replace(decision, standing=standing, quote=quote, instrument=instrument)
         plan = plan_order(book.limits, setup, verdict.flinch, standing, quote, instrument)

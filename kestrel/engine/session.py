@@ -27,6 +27,7 @@ from kestrel.domain.result import DecisionResult
 from kestrel.domain.setup import Setup
 from kestrel.domain.times import HOUR
 from kestrel.engine.cycle import Engine
+from kestrel.engine.signals import SignalHandler, SignalInbox
 from kestrel.execution.paper import PaperBroker
 from kestrel.journal.journal import Journal, JournalListener
 from kestrel.journal.results import ResultStore
@@ -65,25 +66,41 @@ class TradingSession(JournalListener):
         self.follower = Follower(engine.market, ResultStore(journal.database), costs)
         self.decision_results: list[DecisionResult] = []
         """The results that the last call of `work` came to know."""
+        self.candles_to = 0
+        """The last close whose candles were fetched."""
+        self._at_closes: SignalHandler | None = None
         self._book: RuleBook | None = None
         self._holding = self._window = 0
         journal.listeners.append(self)
+
+    def accept_signals(self, inbox: SignalInbox, at_closes: bool) -> SignalHandler:
+        """With `at_closes`, `work` acts on them. Without, that is left to the caller."""
+        handler = SignalHandler(inbox, self.engine, self.journal, self.follower, at_closes)
+        self._at_closes = handler if at_closes else None
+        return handler
 
     async def work(self, close: int, book: RuleBook) -> list[Decision]:
         """Bring candles and positions up to `close`, run the cycle, then settle results."""
         engine = self.engine
         self.decision_results = []
-        if book is not self._book:
-            self._use(book)
+        self.use(book)
         held = (trade.plan.symbol for trade in self.journal.live_trades())
         await engine.market.advance(close, self._window, {*held, *self.follower.symbols})
+        self.candles_to = close
         await engine.broker.reconcile()
+        if self._at_closes:
+            await self._at_closes.close_due(close)
         decisions = await engine.cycle(close, book)
+        if self._at_closes:
+            await self._at_closes.enter_due(close, book)
         self.decision_results = self.follower.advance(close)
         self.journal.save()
         return decisions
 
-    def _use(self, book: RuleBook) -> None:
+    def use(self, book: RuleBook) -> None:
+        """Call it before any decision under `book`."""
+        if book is self._book:
+            return
         self.journal.use_book(book)
         self._book, self._holding = book, book.limits.max_holding_hours * HOUR
         timeframe = self.engine.market.timeframe

@@ -122,10 +122,11 @@ class LiveMarket:
 
     async def facts(self, symbol: str, close: int) -> dict[str, float]:
         """Asked for before each ruling, so the contracts' terms are read while the model thinks."""
-        if not self._nominal and self._terms_read != close:
+        candle = close // self.timeframe  # A live signal's time is no close.
+        if not self._nominal and self._terms_read != candle:
             await _end(self._reading_terms)
             self._reading_terms = asyncio.create_task(self._universe.read_terms())
-            self._terms_read = close
+            self._terms_read = candle
         try:
             async with asyncio.timeout(self._timing.open_interest):
                 return open_interest_facts(

@@ -3,13 +3,16 @@
 import hashlib
 from collections.abc import Iterator
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
-from kestrel.domain.fields import Section
+from pydantic import model_validator
+
+from kestrel.domain.fields import Section, raise_faults
 from kestrel.rules.flinch import Lexicon
 from kestrel.rules.limits import Limits
 from kestrel.rules.rubric import Rubric, Value
 from kestrel.rules.threshold import Threshold
+from kestrel.scanner.counter_signal import recorded_as
 from kestrel.scanner.playbooks import Playbooks
 from kestrel.scanner.strategies import Signals
 
@@ -26,6 +29,22 @@ class RuleBook(Section):
     playbooks: Playbooks
     rubric: Rubric
     signals: Signals = Signals()
+
+    @model_validator(mode="after")
+    def _names_each_source_once(self) -> Self:
+        """Two that shared a name would share their setups' ids, results and lessons."""
+        taken = {
+            recorded
+            for name, playbook in self.playbooks.by_name.items()
+            if playbook.enabled
+            for recorded in recorded_as(name, playbook.counter_signal)
+        }
+        raise_faults(
+            (("signals", "strategies", name), "a playbook that is on has this name: choose another")
+            for name, strategy in self.signals.strategies.items()
+            if taken.intersection(strategy.playbooks(name))
+        )
+        return self
 
     @cached_property
     def canonical(self) -> str:
