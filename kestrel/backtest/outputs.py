@@ -1,4 +1,4 @@
-"""What a replay leaves: its output folder, trades.csv, and the summary's context and caveats."""
+"""What a replay leaves: its output folder, its CSV files, and the summary's context and caveats."""
 
 import csv
 import io
@@ -15,7 +15,9 @@ from kestrel.backtest.simulation import Simulation
 from kestrel.config.home import Home
 from kestrel.domain.decision import Decision
 from kestrel.domain.errors import InputError
+from kestrel.domain.result import Result
 from kestrel.domain.setup import Setup
+from kestrel.domain.signal import Receipt
 from kestrel.domain.text import as_text, counted, spreadsheet_bytes
 from kestrel.domain.times import iso, span_text
 from kestrel.domain.trade import Trade
@@ -24,6 +26,7 @@ from kestrel.scorecard.account import trade_r
 from kestrel.system.files import drafted
 
 LOG, TRADES, SUMMARY, REPORT = "decisions.jsonl", "trades.csv", "summary.json", "report.html"
+SETUPS, SIGNALS = "setups.csv", "signal_outcomes.csv"
 
 _COLUMNS = (
     "seq,time,symbol,side,playbook,score,quantity,entry_price,stop,target,closed,exit,exit_price,"
@@ -32,7 +35,7 @@ _COLUMNS = (
 _PRICE = Context(prec=12)
 
 
-def claim(out: Path, data: Path, home: Home) -> None:
+def claim(out: Path, data: Path, home: Home, signals: Path | None = None) -> None:
     """Refuse a folder in which replay would do harm, or could not write, before any work."""
     if out.exists() and not out.is_dir():
         raise InputError(f"{out} is a file: --out takes a folder")
@@ -45,7 +48,9 @@ def claim(out: Path, data: Path, home: Home) -> None:
             f"{log} is the place of a home's public log, which replay never writes over: "
             "give --out another folder"
         )
-    for name in (LOG, TRADES, SUMMARY, REPORT):
+    for name in (LOG, TRADES, SUMMARY, REPORT, SETUPS, SIGNALS):
+        if signals and signals.resolve() == (out / name).resolve():
+            raise InputError(f"{signals} would be written over: give --out another folder")
         if (out / name).is_dir():
             raise InputError(f"{out / name} is a folder: move it, or give --out another folder")
     out.mkdir(parents=True, exist_ok=True)
@@ -71,16 +76,46 @@ def deliver(made: Path, out: Path) -> None:
         with ExitStack() as drafts:
             for file in sorted(made.iterdir(), reverse=True):
                 shutil.copy(file, drafts.enter_context(drafted(out / file.name, shared=True)))
+        if not (made / SIGNALS).exists():
+            (out / SIGNALS).unlink(missing_ok=True)
     except OSError as error:
         raise InputError(f"cannot write in {out}: {error.strerror}") from None
 
 
 def trades_csv(trades: Iterable[tuple[int | None, Decision, Trade]]) -> bytes:
+    return _csv(_COLUMNS, (_row(*trade) for trade in trades))
+
+
+def setups_csv(decisions: Iterable[tuple[Decision, Result | None]]) -> bytes:
+    rows = (_setup_row(*decided) for decided in decisions)
+    return _csv("time,symbol,side,playbook,score,outcome,limit,r", rows)
+
+
+def signals_csv(receipts: Iterable[Receipt]) -> bytes:
+    return _csv("time,symbol,action,strategy,id,status,reason,detail", map(_signal_row, receipts))
+
+
+def _csv(columns: str, rows: Iterable[Sequence[object]]) -> bytes:
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
-    writer.writerow(_COLUMNS.split(","))
-    writer.writerows(_row(*trade) for trade in trades)
+    writer.writerow(columns.split(","))
+    writer.writerows(rows)
     return spreadsheet_bytes(text.getvalue())
+
+
+def _setup_row(decision: Decision, result: Result | None) -> list[object]:
+    setup = decision.setup
+    what = as_text(setup.symbol), setup.side, as_text(setup.playbook), setup.score
+    r = result and f"{result.r:z.4f}"
+    return [iso(setup.time), *what, decision.outcome, decision.limit, r]
+
+
+def _signal_row(receipt: Receipt) -> list[object]:
+    if (signal := receipt.signal) is None:
+        raise ValueError("a file's row that is no signal stops the replay")
+    texts = signal.symbol, signal.action, signal.strategy, signal.id or ""
+    fate = receipt.status, receipt.reason, as_text(receipt.detail)
+    return [iso(receipt.time), *map(as_text, texts), *fate]
 
 
 def _row(seq: int | None, decision: Decision, trade: Trade) -> list[object]:

@@ -12,23 +12,27 @@ from typing import Any
 
 from kestrel.backtest import outputs
 from kestrel.backtest.outputs import caveats, circumstances
+from kestrel.backtest.signals import book_for
 from kestrel.backtest.simulation import OnProgress, Period, Recording, Simulation
+from kestrel.backtest.strategies import compare_strategies
 from kestrel.config.home import Home
 from kestrel.config.rule_files import load_rule_book
 from kestrel.config.settings import Settings, load_settings
 from kestrel.context.coins import CoinFinder
 from kestrel.context.files import read_context, read_listing
 from kestrel.context.note_files import RecordedNotes, read_notes, read_open_interest
+from kestrel.context.signal_files import read_signal_file
 from kestrel.domain.errors import InputError
 from kestrel.domain.setup import Setup
 from kestrel.domain.text import counted
 from kestrel.domain.times import parse_span, parse_time
-from kestrel.journal.results import closed_trades
+from kestrel.journal.results import closed_trades, decided
 from kestrel.market.folder import read_data
 from kestrel.ops.report import scorecard_of
 from kestrel.rules.doubts import doubt_lines
 from kestrel.scorecard.report.page import report_html
 from kestrel.scorecard.scorecard import Scorecard
+from kestrel.scorecard.strategies import Strategies, strategies_json
 from kestrel.wiring.advisor import open_replay_advisor, stable_by_environment
 from kestrel.wiring.lessons import open_learning
 
@@ -44,6 +48,9 @@ class Options:
     frozen_only: bool = False
     lessons: bool = True
     context: Path | None = None
+    signals: Path | None = None
+    with_playbooks: bool = False
+    """Beside the signals. Without signals they always run."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,6 +59,7 @@ class Replayed:
     """Where the files went."""
     summary: dict[str, Any]
     scorecard: Scorecard
+    strategies: Strategies
 
 
 def replay(
@@ -67,6 +75,8 @@ def replay(
     frozen_only: bool = False,
     lessons: bool = True,
     context: str | os.PathLike[str] | None = None,
+    signals: str | os.PathLike[str] | None = None,
+    with_playbooks: bool = False,
 ) -> dict[str, Any]:
     """Do what `kestrel replay` does, and return the contents of its summary.json.
 
@@ -76,6 +86,8 @@ def replay(
     span = None if timeframe is None else parse_span(timeframe)
     options = Options(period_of(since, until), span, max_calls, stable, frozen_only, lessons)
     options = replace(options, context=None if context is None else Path(context))
+    if signals is not None:
+        options = replace(options, signals=Path(signals), with_playbooks=with_playbooks)
     place = Home.find(None if home is None else Path(home))
     return asyncio.run(run_replay(place, Path(data), Path(out), options)).summary
 
@@ -118,14 +130,18 @@ async def run_replay(
 ) -> Replayed:
     settings, book = load_settings(home), load_rule_book(home.rules)
     options = replace(options, stable=options.stable or stable_by_environment())
+    file = read_signal_file(options.signals) if options.signals else None
+    if file:
+        book = book_for(book, file, options.with_playbooks)
     recording, flaws = read_recording(
         data, options.timeframe, options.context, settings.context.names
     )
+    recording = replace(recording, signals=file)
     with (
         closing(Simulation(recording, settings.paper, book, options.period)) as simulation,
         tempfile.TemporaryDirectory(prefix="kestrel-replay-") as scratch,
     ):
-        outputs.claim(out, data, home)
+        outputs.claim(out, data, home, options.signals)
         for flaw in (*flaws, *doubt_lines(book)):
             say(flaw)
         log = Path(scratch, outputs.LOG)
@@ -135,12 +151,13 @@ async def run_replay(
         summary |= {"rules_hash": book.hash, "stable": options.stable}
         summary["context"] = recording.context.counts
         summary["caveats"] = caveats(summary, paid=settings.advisor.provider != "rubric")
-        _write(Path(scratch), simulation, summary, card)
+        strategies = _add_signals(Path(scratch), simulation, summary)
+        _write(Path(scratch), simulation, summary, card, strategies)
         folder = out / INCOMPLETE if missing else out
         # A Ctrl-C is only heard at an await, and must be heard before anything is replaced.
         await asyncio.sleep(0)
         outputs.deliver(Path(scratch), folder)
-    return Replayed(folder, summary, card)
+    return Replayed(folder, summary, card, strategies)
 
 
 async def _simulate(
@@ -169,6 +186,7 @@ async def _simulate(
             rulings = most_rulings(
                 market.universe(), simulation.book, simulation.closes, simulation.facts
             )
+            rulings += simulation.signals.most_setups if simulation.signals else 0
             samples = 1 if options.stable else settings.advisor.samples
             say(estimate(rulings, samples, learning is not None, options.max_calls))
         model = StrictModel(advisor, learning, options.frozen_only)
@@ -178,10 +196,27 @@ async def _simulate(
     return model.missing
 
 
-def _write(folder: Path, simulation: Simulation, summary: dict[str, Any], card: Scorecard) -> None:
+def _add_signals(folder: Path, simulation: Simulation, summary: dict[str, Any]) -> Strategies:
+    if (signals := simulation.signals) is None:
+        return {}
+    strategies = compare_strategies(signals, simulation.database)
+    summary["signals"] = signals.summary() | {"strategies": strategies_json(strategies)}
+    summary["caveats"] += signals.caveats()
+    (folder / outputs.SIGNALS).write_bytes(outputs.signals_csv(signals.receipts))
+    return strategies
+
+
+def _write(
+    folder: Path,
+    simulation: Simulation,
+    summary: dict[str, Any],
+    card: Scorecard,
+    strategies: Strategies,
+) -> None:
+    (folder / outputs.SETUPS).write_bytes(outputs.setups_csv(decided(simulation.database)))
     trades = closed_trades(simulation.database)
     (folder / outputs.TRADES).write_bytes(outputs.trades_csv(trades))
     text = json.dumps(summary, indent=2, ensure_ascii=False)
     (folder / outputs.SUMMARY).write_text(text + "\n", encoding="utf-8")
-    page = report_html(card, "Replay", [*summary["caveats"], *summary["data_flaws"]])
+    page = report_html(card, "Replay", [*summary["caveats"], *summary["data_flaws"]], strategies)
     (folder / outputs.REPORT).write_text(page, encoding="utf-8")

@@ -5,9 +5,11 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from kestrel.backtest.signals import RecordedSignals
 from kestrel.context.facts import Facts
 from kestrel.context.news import RankedNews
 from kestrel.context.recorded import RecordedContext
+from kestrel.context.signal_files import SignalFile
 from kestrel.domain.errors import InputError
 from kestrel.domain.market import History, Series
 from kestrel.domain.paper import PaperSettings
@@ -38,6 +40,7 @@ class Recording:
     notes: Notes | None = None
     context: RecordedContext = field(default_factory=RecordedContext)
     coin_names: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    signals: SignalFile | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -77,6 +80,9 @@ class Simulation:
             int(h.candles.time.max(initial=0)) for h in histories
         )
         self.halts: list[Halt] = []
+        span = self.closes[0] - self.market.timeframe, self.closes[-1]
+        file, strategies = recording.signals, book.signals.strategies
+        self.signals = RecordedSignals(file, strategies, *span) if file else None
         self.database = Database(None)
 
     async def run(
@@ -93,6 +99,8 @@ class Simulation:
         session = build_session(
             self._terms, *edges, notes=self.notes, lessons=lessons, facts=self.facts, news=self.news
         )
+        if self.signals:
+            session.accept_signals(self.signals, at_closes=True)
         for done, close in enumerate(self.closes, 1):
             self._step_to(close)
             await session.work(close, self.book)

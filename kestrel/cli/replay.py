@@ -28,11 +28,23 @@ _MISSING_SHOWN = 10
 
 def command(
     data: DataOption,
-    out: Annotated[Path, typer.Option(metavar="DIR", help="Where the four result files go.")],
+    out: Annotated[Path, typer.Option(metavar="DIR", help="Where the result files go.")],
     since: SinceOption = None,
     until: UntilOption = None,
     timeframe: TimeframeOption = None,
     context: ContextOption = None,
+    signals: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="FILE", help="Your strategy's signals: .csv, .jsonl or a freqtrade backtest."
+        ),
+    ] = None,
+    with_playbooks: Annotated[
+        bool,
+        typer.Option(
+            "--with-playbooks", metavar=FLAG, help="Run the playbooks too, beside --signals."
+        ),
+    ] = False,
     max_calls: Annotated[
         int, typer.Option(min=0, metavar="N", help="The most model calls that this run may make.")
     ] = 5000,
@@ -64,14 +76,14 @@ def command(
 
     from kestrel.backtest.replay import Options, period_of, run_replay
     from kestrel.cli.common import progress_bar, say
-    from kestrel.cli.scorecard import print_summary, print_whose_rules
+    from kestrel.cli.scorecard import print_strategies, print_summary, print_whose_rules
     from kestrel.config.home import Home
     from kestrel.domain.text import one_line
     from kestrel.domain.times import parse_span
 
     span = None if timeframe is None else parse_span(timeframe)
     calls = max_calls, stable, frozen_only, not no_lessons
-    options = Options(period_of(since, until), span, *calls, context=context)
+    options = Options(period_of(since, until), span, *calls, context, signals, with_playbooks)
     place = Home.find(home)
     try:
         with progress_bar("Backtesting") as progress:
@@ -84,11 +96,13 @@ def command(
         print_json(done.summary)
     else:
         print_summary(done.scorecard, done.summary["caveats"])
+        print_strategies(done.strategies)
         for setup in missing[:_MISSING_SHOWN]:
             print(one_line("Missing: the {missing} of {time} {symbol} {side}".format(**setup)))
         if missing[_MISSING_SHOWN:]:
             print(f"Missing: {len(missing) - _MISSING_SHOWN:,} more, listed in summary.json")
         print_whose_rules(place)
-        print(f"In {done.folder}: report.html, summary.json, trades.csv, decisions.jsonl")
+        files = "report.html, summary.json, trades.csv, setups.csv, decisions.jsonl"
+        print(f"In {done.folder}: {files}{', signal_outcomes.csv' if signals else ''}")
     if missing:
         sys.exit(CHECK_FAILED)

@@ -12,6 +12,7 @@ from kestrel.scorecard.comparisons import Comparison
 from kestrel.scorecard.figures import figure, interval
 from kestrel.scorecard.report import words
 from kestrel.scorecard.scorecard import Scorecard
+from kestrel.scorecard.strategies import HEADINGS, Strategies
 
 
 def print_summary(card: Scorecard, caveats: Sequence[str] = ()) -> None:
@@ -19,6 +20,17 @@ def print_summary(card: Scorecard, caveats: Sequence[str] = ()) -> None:
     for paragraph in (card.headline, [words.scope(card)], caveats):
         if paragraph:
             console.print(*map(one_line, paragraph), sep="\n", end="\n\n", soft_wrap=True)
+
+
+def print_strategies(strategies: Strategies) -> None:
+    for name, rows in strategies.items():
+        table = plain_table()
+        table.add_column(one_line(name), overflow="fold")
+        for heading in HEADINGS:
+            table.add_column(heading, justify="right", no_wrap=True)
+        for row, figures in rows.items():
+            table.add_row(row.label, *figures.cells())
+        plain_console().print(table, "")
 
 
 def print_comparisons(card: Scorecard) -> None:

@@ -18,6 +18,7 @@ from kestrel.scorecard import figures
 from kestrel.scorecard.intervals import MIN_COUNT, MIN_DAYS, Estimate
 from kestrel.scorecard.report import words
 from kestrel.scorecard.scorecard import Scorecard
+from kestrel.scorecard.strategies import HEADINGS, Strategies
 
 _COLUMNS = 400
 _DATE_LABELS = 5
@@ -88,13 +89,17 @@ def _dates(first: int, last: int) -> list[tuple[int, str]]:
     return [(moment, iso(moment)[shown].replace("T", " ")) for moment in moments]
 
 
-def report_html(card: Scorecard, title: str, caveats: Sequence[str] = ()) -> str:
+def report_html(
+    card: Scorecard, title: str, caveats: Sequence[str] = (), strategies: Strategies | None = None
+) -> str:
     curve, here = card.curve, Path(__file__)
     return _template().render(
         style=here.with_suffix(".css").read_text(encoding="utf-8"),
         title=title,
         card=card,
         caveats=caveats,
+        strategies=strategies or {},
+        strategy_headings=HEADINGS,
         equity=line_chart(curve.time, curve.equity, steps=5),
         drawdown=line_chart(curve.time, -curve.drawdown_pct, steps=3, unit="%"),
         interval_scale=interval_scale,
