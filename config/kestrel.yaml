@@ -63,7 +63,7 @@ feed:
 #   root: freetsa.pem    # the authority's root certificate, saved in this folder
 
 # webhook:               # takes your own strategy's signals: see docs/signals.md
-#   port: 8730           # on 127.0.0.1. It needs KESTREL_WEBHOOK__SECRET
+#   port: 8740           # on 127.0.0.1. It needs KESTREL_WEBHOOK__SECRET
 
 # mqtt:
 #   host: broker.example.org

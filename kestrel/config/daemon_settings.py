@@ -5,7 +5,10 @@ from typing import Self
 
 from pydantic import Field, SecretStr, field_validator, model_validator
 
+from kestrel.domain.errors import InputError
 from kestrel.domain.fields import Section
+
+_SHORTEST_SECRET = 16
 
 
 class AlertSettings(Section):
@@ -68,6 +71,16 @@ class WebhookSettings(Section):
     """Where signals are taken in, on 127.0.0.1. The webhook is off without one."""
     secret: SecretStr | None = None
     """What each message must give as `secret`: 16 characters or more."""
+
+    def required_secret(self) -> str:
+        """Raises InputError. Loading does not ask for it, as only the daemon is given secrets."""
+        secret = self.secret.get_secret_value() if self.secret else ""
+        if len(secret) < _SHORTEST_SECRET:
+            raise InputError(
+                f"webhook.port is set, so KESTREL_WEBHOOK__SECRET needs {_SHORTEST_SECRET} "
+                "characters or more: `openssl rand -hex 16` makes one"
+            )
+        return secret
 
 
 class MonitorSettings(Section):

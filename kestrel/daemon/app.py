@@ -24,8 +24,10 @@ from kestrel.daemon.health import HealthReporter, keep_beating, notify
 from kestrel.daemon.loop import Loop, LoopTiming
 from kestrel.daemon.mqtt import MqttLink
 from kestrel.daemon.safe_mode import run_safe_mode
+from kestrel.daemon.signals import SignalRunner
 from kestrel.daemon.stamper import Stamper
 from kestrel.daemon.supervisor import Supervisor
+from kestrel.daemon.webhook import Webhook
 from kestrel.domain.errors import KestrelError
 from kestrel.domain.times import parse_span
 from kestrel.engine.session import build_session
@@ -157,11 +159,14 @@ def _open_rules(
 @asynccontextmanager
 async def _running(daemon: Daemon) -> AsyncIterator[None]:
     home, settings, loop, journal = daemon.home, daemon.settings, daemon.loop, daemon.journal
+    # With a backtest's fills there is no price but a close's, so a signal waits for one.
+    at_closes = settings.mode == "paper" and settings.paper.fills == "next_open"
+    signals = SignalRunner(loop, lambda: daemon.rules.book, at_closes)
     with closing(
         HealthReporter(home, settings, loop, daemon.rules, journal, daemon.alerts)
     ) as health:
         try:
-            _start_side_work(daemon)
+            _start_side_work(daemon, signals)
             loop.start(after_cycle=health.refresh)
             health.start()
             _log_start(daemon, health)
@@ -171,16 +176,19 @@ async def _running(daemon: Daemon) -> AsyncIterator[None]:
         finally:
             notify(STOPPING=1)
             logger.info("Stopping.")
-            await loop.stop()
+            await asyncio.gather(signals.stop(), loop.stop())
             await loop.supervisor.aclose()
             _log_shutdown(journal, settings.mode)
 
 
-def _start_side_work(daemon: Daemon) -> None:
+def _start_side_work(daemon: Daemon, signals: SignalRunner) -> None:
     """None of it can stop trading: the supervisor reports what fails, and runs it again."""
     settings, loop, journal = daemon.settings, daemon.loop, daemon.journal
     rules, alerts = daemon.rules, daemon.alerts
     supervisor, pause = loop.supervisor, loop.timing.housekeeping
+    if settings.webhook.port:
+        supervisor.keep("the webhook", Webhook(settings.webhook, daemon.home, signals.receive).run)
+    supervisor.keep("acting on signals", signals.run)
     supervisor.every(pause, "saving the journal", journal.save)
     supervisor.every(pause, "watching the rules", rules.refresh)
     supervisor.every(pause, "settling alerts", alerts.settle)

@@ -104,6 +104,7 @@ class _Doctor:
             "model": self._check_model,
             "audit": self._check_audit,
             "mqtt": self._check_mqtt,
+            "webhook": self._check_webhook,
             "alerts": self._check_alerts,
         }
 
@@ -235,6 +236,15 @@ class _Doctor:
 
     async def _check_mqtt(self) -> _Report:
         return Status.OK, await probe_mqtt(self._settings.mqtt, self._home)
+
+    async def _check_webhook(self) -> _Report:
+        webhook = self._settings.webhook
+        if webhook.port is None:
+            return Status.OK, "off"
+        webhook.required_secret()
+        if not (strategies := self._rules.signals.strategies):
+            return Status.WARNING, "Every signal would be refused: rules/signals.yaml lists none."
+        return Status.OK, f"port {webhook.port}, for {', '.join(strategies)}"
 
     async def _check_alerts(self) -> _Report:
         if services := alert_services(self._settings.alerts):
