@@ -22,7 +22,7 @@ from tests.support.command import kestrel
 from tests.support.replays import SMALL, outputs, records, replay, summary
 
 
-def test_the_four_files_agree_and_the_home_is_left_alone(data, tmp_path):
+def test_the_files_agree_and_the_home_is_left_alone(data, tmp_path):
     done = replay(data, tmp_path, "--json")
 
     figures, log = summary(tmp_path), records(tmp_path)

@@ -16,7 +16,7 @@ from tests.support.lessons import a_draft, a_study
 
 SMALL = synthetic_market(days=14, coins=4)
 PRICED = {"retries": 0, "samples": 2, "input_price": 3, "output_price": 15}
-OUTPUTS = ("decisions.jsonl", "trades.csv", "summary.json", "report.html")
+OUTPUTS = ("decisions.jsonl", "trades.csv", "summary.json", "report.html", "setups.csv")
 
 
 def link_real_candles(shared, folder, *coins):
