@@ -124,8 +124,10 @@ class LogIndex:
         return seqs
 
     def count_latest(self, span: int, **filters: str) -> int:
-        """How many records fit the filters within `span` of the latest time."""
+        """How many setups fit the filters within `span` of the latest time."""
         recent = np.frombuffer(self._times, dtype=np.int64) > self.latest_time - span
+        # An escalation and its approval are one setup.
+        recent[[seq - 1 for seq in self._approvals]] = False
         return int(np.count_nonzero(recent & self._matches(filters)))
 
     def values(self, name: str) -> list[str]:
@@ -245,7 +247,7 @@ class LogIndex:
         self._times.append(time)
         kind = record.mode, record.rules_hash
         self._latest[kind] = max(time, self._latest.get(kind, time))
-        if record.approves:
+        if record.approves and 0 < record.approves < record.seq:
             self._approvals[record.approves] = record.seq
         columns["symbol"].add(record.symbol)
         columns["side"].add(record.side)

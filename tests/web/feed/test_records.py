@@ -79,6 +79,7 @@ def test_an_approval_and_its_escalation_name_each_other_once_both_are_public(tmp
 
     onward, back = "later let it go on: see No. 2", "operator, after it was escalated in No. 1"
     assert (onward in first, back in second, onward in listed, back in listed) == (True,) * 4
+    assert "Of 1 setup, the rules let 1 through" in listed
 
 
 def test_no_headline_is_quoted_beyond_what_the_reason_holds(tmp_path):
