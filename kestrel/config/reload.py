@@ -16,6 +16,7 @@ from kestrel.domain.errors import InputError, KestrelError
 from kestrel.domain.ports import Alerts
 from kestrel.domain.text import one_line
 from kestrel.rules.book import RuleBook, edits
+from kestrel.system.files import file_state
 
 SETTLE_SECONDS = 2
 # The cause of a refusal may pass with no change of the files, as when an audit is run.
@@ -99,16 +100,7 @@ class RuleReloader:
         self._due = self._seconds() + RETRY_SECONDS
 
     def _stamps(self) -> list[tuple[int, ...]]:
-        return [_stamp(path) for path in self._paths]
-
-
-def _stamp(path: Path) -> tuple[int, ...]:
-    try:
-        status = path.stat()
-    except OSError:
-        return ()
-    # The change time moves even where a copy keeps the size and the modification time.
-    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+        return [file_state(path) for path in self._paths]
 
 
 def _announcement(old: RuleBook, new: RuleBook) -> str:

@@ -18,7 +18,7 @@ from pydantic import ValidationError
 
 from kestrel.advisor.masking import ticker_meant
 from kestrel.config.home import Home
-from kestrel.config.settings import Settings
+from kestrel.config.settings import Settings, load_feed_settings
 from kestrel.context.fact_messages import read_fact
 from kestrel.daemon.fact_queue import FactQueue
 from kestrel.daemon.note_queue import NoteQueue
@@ -36,7 +36,9 @@ from kestrel.journal.notes import JournalNotes
 from kestrel.journal.public_log import holding_hours
 from kestrel.journal.tables import PropertyRow
 from kestrel.publiclog.delay import effective_delay, is_due
+from kestrel.publiclog.settings import FeedSettings
 from kestrel.system.backoff import backoff
+from kestrel.system.files import file_state
 from kestrel.wiring.mqtt import MqttBroker
 
 _CURSOR = "mqtt_seq"
@@ -59,6 +61,9 @@ class MqttLink(JournalListener):
         self._setups: deque[str] = deque(maxlen=_QUEUED)
         self._notes, self._facts = NoteQueue(), FactQueue(JournalContext(database))
         self._connected_at: float | None = None
+        self._home = home
+        self._file_state: tuple[int, ...] | None = None
+        self._feed: FeedSettings | None = None
 
     def on_decision(self, decision: Decision, seq: int | None) -> None:
         self._setups.append(setup_message(decision))
@@ -122,14 +127,30 @@ class MqttLink(JournalListener):
                 await asyncio.sleep(self._settings.exchange.poll_seconds)
 
     def _next_record(self, now: int) -> tuple[int, str] | None:
+        if (edited := self._feed_settings()) is None:
+            return None
         for seq, line in queries.records_after(self._database, self._published, 1):
             record = json.loads(line)
             # A trade keeps the holding time that it was opened with, whatever the rules say now.
             hours = holding_hours(self._database)[record["rules_hash"]]
-            delay = effective_delay(self._settings.feed, record["mode"], hours)
+            feeds = self._settings.feed, edited
+            delay = max(effective_delay(feed, record["mode"], hours) for feed in feeds)
             if is_due(parse_time(record["time"]), delay, now):
                 return seq, line
         return None
+
+    def _feed_settings(self) -> FeedSettings | None:
+        """As the file has them now, since a message cannot be withdrawn. None if unreadable."""
+        if (state := file_state(self._home.settings_file)) != self._file_state:
+            self._file_state = state
+            try:
+                self._feed = load_feed_settings(self._home)
+                self._alerts.clear("mqtt_delay")
+            except (InputError, OSError) as error:
+                self._feed = None
+                message = f"MQTT publishes no decision until feed.delay can be read. {error}"
+                self._alerts.fault("mqtt_delay", message)
+        return self._feed
 
     async def _take_messages(self, client: aiomqtt.Client, clock: Clock) -> None:
         async for message in client.messages:

@@ -6,6 +6,16 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 
+def file_state(path: Path) -> tuple[int, ...]:
+    """Differs after any edit. Empty where the file cannot be seen."""
+    try:
+        status = path.stat()
+    except OSError:
+        return ()
+    # The change time moves even where a copy keeps the size and the modification time.
+    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
 @contextmanager
 def drafted(path: Path, *, shared: bool = False, overwrite: bool = True) -> Iterator[Path]:
     """Yields a hidden name to write to, which becomes `path` if the block ends well.

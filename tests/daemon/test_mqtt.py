@@ -110,6 +110,23 @@ def test_a_record_waits_for_the_feeds_delay_and_a_private_setup_does_not(
     assert "Put feed.delay in config" in rig.log()
 
 
+def test_a_running_daemon_obeys_a_raised_delay_and_sends_nothing_under_a_mistyped_one(
+    follower, rig
+):
+    rig.start()
+    rig.home.settings_file.write_text("feed: {delay: 1 huor}")
+    rig.until(lambda: "MQTT publishes no decision" in rig.log())
+    rig.step_to(rig.setups[0].time)
+    until(lambda: follower.payloads(SETUPS))
+    rig.home.settings_file.write_text("feed: {delay: 1h}")
+    rig.until(lambda: "Resolved: MQTT publishes no decision" in rig.log())
+    rig.step("45m")
+    assert rig.records()
+    assert not follower.payloads(DECISIONS)
+    rig.step()
+    until(lambda: follower.payloads(DECISIONS))
+
+
 def test_a_shorter_holding_time_and_a_restart_publish_no_live_trade_early(follower, rig):
     rig.env |= {"KESTREL_MODE": "live", "KESTREL_EXCHANGE__SUB_ACCOUNT": "true"}
     rig.env["KESTREL_ADVISOR__AUDIT_WAIVER"] = "a trial"

@@ -14,6 +14,7 @@ from kestrel.domain.errors import InputError
 from kestrel.publiclog.delay import at_stake, effective_delay, holding_file, read_holding
 from kestrel.publiclog.settings import FeedSettings
 from kestrel.rules.book import RuleBook
+from kestrel.system.files import file_state
 
 
 class PausedError(InputError):
@@ -102,7 +103,7 @@ class CurrentTerms:
     def _file_states(self) -> list[object]:
         settings = (home.settings_file for home in self._homes)
         paths = (*settings, holding_file(self._log), *rule_paths(self._rules.rules).values())
-        return [_file_state(path) for path in paths]
+        return [file_state(path) for path in paths]
 
 
 def _home_of(log: Path) -> Home | None:
@@ -115,11 +116,3 @@ def _home_of(log: Path) -> Home | None:
 
 def _has(home: Home, folder: str) -> bool:
     return (home.root / folder).exists() or (home.root / folder).is_symlink()
-
-
-def _file_state(path: Path) -> tuple[int, int, int] | None:
-    try:
-        status = path.stat()
-    except OSError:
-        return None
-    return status.st_ino, status.st_size, status.st_ctime_ns
