@@ -53,6 +53,7 @@ def test_the_demo_and_a_new_home_work_in_an_empty_folder(environment, tmp_path, 
     run(environment / "kestrel", "init", **there)
     run(environment / "kestrel", "rules", "check", **there)
     assert (empty / "rules/limits.yaml").read_bytes() == (ROOT / "rules/limits.yaml").read_bytes()
+    (empty / "logs/decisions.jsonl").touch()
     run(environment / "kestrel", "log", "export", "site", **there)
     assert "在本浏览器中验证" in (empty / "site/index.zh.html").read_text(encoding="utf-8")
     assets = {path.name for path in ROOT.glob("kestrel/web/feed/static/*")} | {"base.css"}
