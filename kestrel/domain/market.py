@@ -1,10 +1,12 @@
 """What a market shows: candles, funding, quotes and the terms of a contract."""
 
 from dataclasses import dataclass, field
-from decimal import Decimal
+from decimal import ROUND_CEILING, ROUND_FLOOR, Decimal
 
 import numpy as np
 from numpy.typing import NDArray
+
+from kestrel.domain.fields import plain
 
 Floats = NDArray[np.float64]
 Times = NDArray[np.int64]
@@ -13,6 +15,11 @@ Times = NDArray[np.int64]
 def to_decimal(number: float) -> Decimal:
     """The decimal that a float was read from, without its binary noise."""
     return Decimal(repr(float(number)))
+
+
+def to_step(number: Decimal, step: Decimal, up: bool) -> Decimal:
+    """A whole number of ticks or lots."""
+    return plain((number / step).to_integral_value(ROUND_CEILING if up else ROUND_FLOOR) * step)
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -99,3 +106,7 @@ class Instrument:
     min_quantity: Decimal
     min_notional: Decimal
     max_quantity: Decimal | None = None
+
+    def covering(self, quantity: Decimal) -> Decimal:
+        """The smallest order that these terms allow and that leaves none of `quantity`."""
+        return to_step(max(quantity, self.min_quantity), self.lot, up=True)

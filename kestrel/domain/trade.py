@@ -84,6 +84,8 @@ class Trade:
     """Private: why it was rejected, or what was odd about it."""
     moved_stop: Decimal | None = None
     """Where the stop was moved to since the entry. Read `stop`."""
+    send_by: int | None = None
+    """After this time the price that it was sized at is too old, and the entry is not sent."""
 
     def __post_init__(self) -> None:
         if self.moved_stop is not None and (self.stop - self.plan.stop) * self.plan.side.sign < 0:

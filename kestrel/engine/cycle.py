@@ -29,7 +29,7 @@ from kestrel.domain.ports import (
 )
 from kestrel.domain.ruling import CANDIDATE_LETTERS, Advice, Cause, Outcome, Question
 from kestrel.domain.setup import Setup
-from kestrel.domain.times import MINUTE
+from kestrel.domain.times import MINUTE, SECOND
 from kestrel.domain.trade import Account, Trade, TradeState
 from kestrel.rules.account_state import account_state_for, refusal_key, resumed, track
 from kestrel.rules.book import RuleBook
@@ -40,6 +40,8 @@ from kestrel.rules.threshold import REFUSALS, next_streak
 from kestrel.rules.unbooked import carried, material_change, transfers_due
 
 _COOLS_DOWN = REFUSALS | {Outcome.SWITCHED, Outcome.ABSTAINED, Outcome.ESCALATED}
+_SEND_WITHIN = 30 * SECOND
+"""From sizing to sending. A host that was suspended in between sends nothing."""
 
 
 @dataclass(slots=True)
@@ -260,7 +262,9 @@ class Engine:
         if decision.plan is None:
             self.journal.record(decision, self._engine_state)
         else:
-            decision = await self._enter(decision, Trade(decision.id, setup.time, decision.plan))
+            send_by = self.clock.now() + _SEND_WITHIN
+            intent = Trade(decision.id, setup.time, decision.plan, send_by=send_by)
+            decision = await self._enter(decision, intent)
         cycle.decisions.append(decision)
         return decision
 

@@ -34,7 +34,7 @@ _EXITS = {letter: why for why, letter in _CLOSES.items()} | {
     Role.STOP: Exit.STOP,
     Role.TARGET: Exit.TARGET,
 }
-_OURS = re.compile(r"(kst[0-9a-f]{20})([a-z])[0-9]{1,8}")
+_OURS = re.compile(r"(kst[0-9a-f]{20})([a-z])([0-9]{1,8})")
 
 
 def client_id(stem: str, role: Role | Exit, number: int = 0) -> str:
@@ -51,3 +51,9 @@ def stem_of(client_id: str) -> str | None:
 def exit_of(client_id: str) -> Exit | None:
     match = _OURS.fullmatch(client_id)
     return _EXITS.get(match[2]) if match else None
+
+
+def number_of(client_id: str, role: Role) -> int | None:
+    """None where the order is not Kestrel's, or has another role."""
+    match = _OURS.fullmatch(client_id)
+    return int(match[3]) if match and match[2] == role else None

@@ -22,18 +22,24 @@ class AccountView:
     counted: frozenset[str]
     """The trades that were open before the reading began, so that it reflects them."""
 
-    def account(self, trades: Sequence[Trade], tally: Tally, blocked: Collection[str]) -> Account:
+    def account(
+        self,
+        trades: Sequence[Trade],
+        tally: Tally,
+        blocked: Collection[str],
+        protected: Collection[str],
+    ) -> Account:
         available = self.balance.available
         for trade in trades:
             if trade.decision_id not in self.counted:
                 available -= trade.held * trade.plan.price / trade.plan.leverage
-        positions = tuple(self._position(trade) for trade in trades)
+        positions = tuple(self._position(trade, trade.decision_id in protected) for trade in trades)
         return Account(self.balance.equity, available, positions, tally, frozenset(blocked))
 
-    def _position(self, trade: Trade) -> Position:
+    def _position(self, trade: Trade, protected: bool) -> Position:
         position = self.positions.get(trade.plan.symbol)
-        if position is None and trade.decision_id in self.counted:
-            # Gone, and not booked yet: the loss limits must not take that for no loss.
+        if position is None and trade.decision_id in self.counted and not protected:
+            # Gone with its stop, and not booked yet: the limits must not take that for no loss.
             return Position(trade, trade.stop)
         mark = position.mark if position else None
         return Position(trade, mark or trade.entry_price or trade.plan.price)

@@ -143,11 +143,18 @@ class Accounting:
         except ExchangeError:
             return replace(trade, followed=now)
 
+    @property
+    def shared(self) -> bool:
+        return self._totals.others > 0
+
     def still_open(self) -> None:
         self._flat.reset()
 
-    async def closed(self, trade: Trade) -> Trade | None:
-        """The last figures of a trade that is flat; None while they may yet come."""
+    async def closed(self, trade: Trade, confirmed: bool) -> Trade | None:
+        """The last figures of a trade that is flat; None while they may yet come.
+
+        With no closing fill, it is written off only where a second source has `confirmed` its end.
+        """
         now, last = self._parts.clock.now(), self._totals.last_exit
         overdue = self._flat.reached(self._parts.timing.settle)
         unlisted = rejected_for(self.error, Reason.UNLISTED)
@@ -155,7 +162,7 @@ class Accounting:
             trade = replace(trade, closed=last.time, exit=cause_of(trade, last))
         elif self.error and not unlisted:
             raise self.error
-        elif overdue or unlisted:
+        elif (overdue and confirmed) or unlisted:
             why = Exit.DELISTING if unlisted else Exit.OUTSIDE
             trade = replace(written_off(trade), closed=now, exit=why)
         else:

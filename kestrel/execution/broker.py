@@ -1,27 +1,32 @@
 """The broker for a real exchange: who may act on a symbol, and when.
 
 Each symbol has one actor at a time, in a task of its own, so that one symbol's trouble never delays
-another's stop. What an actor does is in `life.py`, or in `strays.py` where there is no trade.
+another's stop. What an actor does is in `trade_manager.py`, or in
+`orphans.py` where there is no trade.
 """
 
 import asyncio
 from collections import Counter, defaultdict
 from collections.abc import Callable, Coroutine, Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from typing import Any
 
 from kestrel.domain.errors import ExchangeError
 from kestrel.domain.ports import Alerts, Clock, KillSwitch, TradeStore
+from kestrel.domain.times import MINUTE
 from kestrel.domain.trade import Account, Exit, Trade, TradeState
-from kestrel.exchanges.ids import stem_of
-from kestrel.exchanges.port import Exchange
+from kestrel.exchanges.ids import Role, client_id, stem_of
+from kestrel.exchanges.port import Exchange, Reason, unless
 from kestrel.execution.account import FAILURES_TO_ALERT, AccountReader, AccountView
-from kestrel.execution.orphans import Orphans, cancel_own
+from kestrel.execution.orphans import LOOK_BACK, Orphans, cancel_own
 from kestrel.execution.parts import BrokerParts, OrderTiming
-from kestrel.execution.trade_manager import TradeManager
+from kestrel.execution.trade_manager import GIVEN_UP, TradeManager
 
 _ACCOUNT = ""
 _USUAL = OrderTiming()
+_LATE_FILLS = 15 * MINUTE
+"""How long an entry that was given up is asked after. Later, its position would tell of it."""
 
 
 class ExchangeBroker:
@@ -46,7 +51,8 @@ class ExchangeBroker:
 
     async def account(self) -> Account:
         view = await self._view()
-        return view.account(self._trades(), self._parts.store.tally(), self._blocked())
+        protected = {manager.trade.decision_id for manager in self._managers if manager.protected}
+        return view.account(self._trades(), self._parts.store.tally(), self._blocked(), protected)
 
     async def enter(self, trade: Trade) -> Trade:
         symbol = trade.plan.symbol
@@ -71,12 +77,19 @@ class ExchangeBroker:
                 self._leverage.pop(symbol, None)
             return manager.trade
 
+    def protect(self) -> None:
+        """Start the guards, which need no answer from the exchange, not even its time."""
+        for manager in self._managers:
+            manager.start_guard()
+
     async def reconcile(self) -> None:
         """Never raises ExchangeError, and does not wait long for a symbol that is slow."""
+        self.protect()
         self._start(_ACCOUNT, self._read_account)
-        for symbol in sorted(
-            {manager.trade.plan.symbol for manager in self._managers} | self._untidy
-        ):
+        for manager in self._managers:
+            manager.check_time()
+        trades = (*(manager.trade for manager in self._managers), *self._given_up(_LATE_FILLS))
+        for symbol in sorted({trade.plan.symbol for trade in trades} | self._untidy):
             self._start_reconciling(symbol)
         with suppress(TimeoutError):
             async with asyncio.timeout(self._parts.timing.patience):
@@ -96,7 +109,7 @@ class ExchangeBroker:
 
     async def aclose(self) -> None:
         """Stop working. What was under way is taken up again at the next start."""
-        tasks = list(self._tasks.values())
+        tasks = [*self._tasks.values(), *(t for m in self._managers for t in m.guard.stop())]
         for task in tasks:
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
@@ -152,9 +165,32 @@ class ExchangeBroker:
     async def _reconcile_symbol(self, symbol: str) -> None:
         async with self._locks[symbol]:
             with self._reporting(symbol):
+                await self._adopt_late_fill(symbol)
                 for manager in self._managers_of(symbol):
                     await manager.reconcile_symbol()
                 await self._tidy(symbol)
+
+    def _given_up(self, within: int) -> list[Trade]:
+        since, rejected = self._parts.clock.now() - within, self._parts.store.last_rejected()
+        return [t for t in rejected if t.detail.startswith(GIVEN_UP) and t.decided >= since]
+
+    async def _adopt_late_fill(self, symbol: str) -> None:
+        for trade in self._given_up(LOOK_BACK):
+            if trade.plan.symbol != symbol or self._managers_of(symbol):
+                continue
+            request = self._parts.exchange.progress(symbol, client_id(trade.id, Role.ENTRY))
+            if (progress := await unless(Reason.UNLISTED, request)) and progress.filled:
+                price, now = progress.price or trade.plan.price, self._parts.clock.now()
+                trade = replace(trade, state=TradeState.OPEN, detail="", opened=now)
+                trade = replace(trade, quantity=progress.filled, entry_price=price)
+                self._parts.store.save_trade(trade)
+                self._parts.alerts.event(
+                    f"The entry on {symbol} filled after it had been given up. It is managed as "
+                    "any other, though its public record says order_failed."
+                )
+                self._managers.append(manager := TradeManager(self._parts, trade))
+                manager.start_guard()
+                manager.check_time()
 
     async def _tidy(self, symbol: str) -> None:
         """An earlier trade's stop would close the next position as it opened."""
@@ -162,15 +198,22 @@ class ExchangeBroker:
         if managers := self._managers_of(symbol):
             stems = {manager.trade.id for manager in managers}
             old = (
-                order for order in managers[-1].triggers if stem_of(order.client_id) not in stems
+                order
+                for order in managers[-1].stops.orders
+                if stem_of(order.client_id) not in stems
             )
             await cancel_own(self._parts.exchange, old)
         elif symbol in self._untidy and await self._orphans.tidy(symbol):
             self._untidy.discard(symbol)
+            if not self._untidy:
+                self._orphans.ended.clear()
 
     def _retire(self, symbol: str) -> None:
         for manager in self._managers_of(symbol):
             if manager.trade.state.final:
+                manager.guard.stop()
+                if manager.trade.state is TradeState.CLOSED:
+                    self._orphans.ended.add(manager.trade.id)
                 self._managers.remove(manager)
                 self._untidy.add(symbol)
 

@@ -5,10 +5,11 @@ from contextlib import suppress
 from decimal import Decimal
 
 from kestrel.domain.errors import ExchangeError
+from kestrel.domain.market import Instrument, to_step
 from kestrel.domain.ports import Clock
 from kestrel.domain.setup import Side
 from kestrel.domain.times import MINUTE
-from kestrel.domain.trade import Exit
+from kestrel.domain.trade import ZERO, Exit
 from kestrel.exchanges.ids import client_id
 from kestrel.exchanges.port import Exchange, Reason, Rejected, rejected_for
 from kestrel.execution.parts import NextPoll, OrderTiming, Stopwatch
@@ -27,7 +28,16 @@ class Closer:
         self._sent = Stopwatch(clock)
         self._lost: Stopwatch | None = None
         """Since the sending of the last close that was given up for lost."""
-        self._largest: Decimal | None = None
+        self._size = ZERO
+        """What the close in flight would leave none of, or zero if it is only a part."""
+        self._terms: Instrument | None = None
+        """Read once a close has been refused: exchanges change them while positions are open."""
+        self.shared = False
+        """Somebody else has a part in the position, so no close may be larger than Kestrel's."""
+        self.working = False
+        """The exchange's last word is that a close is on its way."""
+        self.emptied = False
+        """A close took all that was left, or was refused as there was nothing to reduce."""
         self.error: ExchangeError | None = None
         """What went wrong with the last close, unless the exchange turned out to have taken it."""
         self.failures = 0
@@ -39,17 +49,28 @@ class Closer:
             return NextPoll.LATER if self._in_flight else NextPoll.SOON
         if rejected_for(self.error, *_HOPELESS) and not self._sent.reached(MINUTE):
             return NextPoll.LATER
-        name = client_id(self._stem, why, self._numbers[why])
-        self._numbers[why] += 1
-        self._in_flight, self.error = name, None
+        self._in_flight, self.error = self._next_id(why), None
+        size = self._fitted(quantity)
+        self._size, self.emptied = quantity if size >= quantity else ZERO, False
         try:
-            size = min(quantity, self._largest or quantity)
-            await self._exchange.reduce(self._symbol, held, size, name)
+            await self._exchange.reduce(self._symbol, held, size, self._in_flight)
         except ExchangeError as error:
-            return await self._failed(error, size)
+            return await self._failed(error, quantity, size)
         finally:
             self._sent.restart()
         return NextPoll.NOW
+
+    async def push_blind(self, held: Side, quantity: Decimal, why: Exit) -> None:
+        """Beside `push`, and with nothing read. Each would take from somebody else's part."""
+        if self.shared or rejected_for(self.error, *_HOPELESS):
+            return
+        self._lost = Stopwatch(self._clock)
+        self._lost.restart()
+        try:
+            size = self._fitted(quantity)
+            await self._exchange.reduce(self._symbol, held, size, self._next_id(why))
+        except ExchangeError as error:
+            await self._learn(error)
 
     async def at_rest(self) -> bool:
         """Whether no close can still fill. One left in flight could hit the next position."""
@@ -62,8 +83,10 @@ class Closer:
         lost, progress = self._sent.reached(patience), None
         with suppress(ExchangeError):
             progress = await self._exchange.progress(self._symbol, self._in_flight)
+        self.working = progress is not None and not progress.done
         if progress is not None:
             self.error = None
+            self.emptied |= 0 < self._size <= progress.filled
             if progress.done and not progress.filled:
                 self.error = ExchangeError("the closing order ended with nothing filled")
                 self.failures += 1
@@ -76,7 +99,7 @@ class Closer:
         elif lost:
             self._in_flight, self._lost, self._sent = None, self._sent, Stopwatch(self._clock)
 
-    async def _failed(self, error: ExchangeError, size: Decimal) -> NextPoll:
+    async def _failed(self, error: ExchangeError, quantity: Decimal, size: Decimal) -> NextPoll:
         if rejected_for(error, Reason.DUPLICATE):
             # Sent before a restart, and perhaps still working: it is followed like any other.
             return NextPoll.NOW
@@ -85,15 +108,31 @@ class Closer:
         if not isinstance(error, Rejected):
             return NextPoll.SOON
         self._in_flight = None
-        if error.why is Reason.INVALID:
-            # Exchanges lower their largest market order while positions are open.
-            with suppress(ExchangeError):
-                terms = await self._exchange.instrument(self._symbol, afresh=True)
-                if terms.max_quantity and terms.max_quantity < size:
-                    self._largest, self.error = terms.max_quantity, None
-                    return NextPoll.NOW
+        await self._learn(error)
+        if self._fitted(quantity) != size:
+            self.error = None
+            return NextPoll.NOW
         return (
             NextPoll.SOON
             if error.why in (Reason.NOTHING_TO_REDUCE, Reason.BUSY)
             else NextPoll.LATER
         )
+
+    async def _learn(self, error: ExchangeError) -> None:
+        self.emptied |= rejected_for(error, Reason.NOTHING_TO_REDUCE)
+        if rejected_for(error, Reason.INVALID, Reason.TOO_SMALL):
+            with suppress(ExchangeError):
+                self._terms = await self._exchange.instrument(self._symbol, afresh=True)
+
+    def _fitted(self, quantity: Decimal) -> Decimal:
+        """Whole lots first, then the rest rounded up: reduce-only, it takes only what is there."""
+        if (terms := self._terms) is None:
+            return quantity
+        size = to_step(min(quantity, terms.max_quantity or quantity), terms.lot, up=False)
+        if size and size >= terms.min_quantity:
+            return size
+        return quantity if self.shared else terms.covering(quantity)
+
+    def _next_id(self, why: Exit) -> str:
+        self._numbers[why] += 1
+        return client_id(self._stem, why, self._numbers[why] - 1)

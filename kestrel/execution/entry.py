@@ -1,9 +1,11 @@
 """One intent's entry order: sent at most once, and followed until the exchange has settled it."""
 
+import time
 from contextlib import suppress
 from decimal import Decimal
 
 from kestrel.domain.errors import ExchangeError
+from kestrel.domain.times import SECOND
 from kestrel.domain.trade import Trade
 from kestrel.exchanges.ids import Role, client_id
 from kestrel.exchanges.port import Progress, Reason, Rejected, rejected_for
@@ -13,10 +15,13 @@ from kestrel.execution.parts import BrokerParts, Stopwatch
 class Entry:
     def __init__(self, parts: BrokerParts, trade: Trade) -> None:
         self._parts, self._plan, self._stem = parts, trade.plan, trade.id
+        self._send_by = trade.send_by
         self._name = client_id(trade.id, Role.ENTRY)
         # After a restart nobody knows when it was sent, only that it was before the first look.
         self._sent = Stopwatch(parts.clock)
         self.progress = Progress(trade.quantity >= trade.plan.quantity, trade.quantity)
+        self.answered = self.progress.done
+        """The last look-up gave `progress`, or denied the order."""
         self.denied = False
         """The exchange's last word is that it knows no such order."""
         self.expired = False
@@ -29,6 +34,8 @@ class Entry:
         for last in (False, True):
             if reason := self._parts.switch.reason():
                 return f"halted: {reason}"
+            if reason := await self._too_late(ask=last):
+                return f"not sent: {reason}"
             try:
                 self._note(await self._parts.exchange.enter(self._plan, self._name, bracket))
                 self.doubt = "the exchange accepted it, and shows no fill"
@@ -46,16 +53,21 @@ class Entry:
         """Ask after it, unless it is done. A failure to learn anything changes nothing."""
         if self.progress.done:
             return
-        late = self._sent.reached(self._parts.timing.settle)
+        timing, asked = self._parts.timing, time.monotonic()
+        late, lost, long_lost = map(
+            self._sent.reached, (timing.settle, timing.lost, timing.lost_if_slow)
+        )
         try:
             progress = await self._parts.exchange.progress(self._plan.symbol, self._name)
         except ExchangeError as error:
             progress = None
             if not rejected_for(error, Reason.UNLISTED):
-                self.denied = self.expired = False
+                self.answered = self.denied = self.expired = False
                 return
-        self.denied = progress is None
-        self.expired = self.denied and late
+        self.answered, self.denied = True, progress is None
+        self.expired = self.denied and (
+            lost if time.monotonic() - asked < timing.blind else long_lost
+        )
         self._note(progress)
         if late and progress:
             await self.cancel_order()
@@ -69,6 +81,19 @@ class Entry:
         """Fills for the whole quantity settle it, whatever the look-ups say."""
         if filled >= self._plan.quantity and not self.progress.done:
             self.progress = Progress(True, filled)
+
+    async def _too_late(self, ask: bool) -> str | None:
+        """A suspended machine's clock stands still, and only a refused timestamp tells of it."""
+        if self._send_by is None:
+            return None
+        try:
+            now = await self._parts.exchange.server_time() if ask else self._parts.clock.now()
+        except ExchangeError as error:
+            return str(error)
+        late = (now - self._send_by) / SECOND
+        return (
+            f"it is {late:,.0f} s too late for the price that it was sized at" if late > 0 else None
+        )
 
     def _note(self, progress: Progress | None) -> None:
         if progress and progress.filled >= self.progress.filled:

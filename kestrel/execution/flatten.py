@@ -14,7 +14,7 @@ from kestrel.domain.errors import ExchangeError
 from kestrel.domain.times import MINUTE
 from kestrel.domain.trade import ZERO, Exit, Trade
 from kestrel.exchanges.ids import Role, client_id, stem_of
-from kestrel.exchanges.port import Exchange, ExchangePosition, Rejected
+from kestrel.exchanges.port import Exchange, ExchangePosition, Reason, Rejected, rejected_for
 from kestrel.execution.accounting import SLACK
 from kestrel.execution.closer import Closer
 from kestrel.execution.orphans import LOOK_BACK, Claim, cancel_own, claim
@@ -68,15 +68,29 @@ async def flatten(
             if not tries_left:
                 raise
             await asyncio.sleep(timing.pause)
-    pending = {name for name, trade in by_symbol.items() if trade.state.pending}
-    jobs = (
-        _close(exchange, name, positions[name], by_symbol.get(name), timing)
-        if name in positions
-        else _check_entry(exchange, by_symbol[name])
-        for name in sorted(positions.keys() | pending)
-        if symbol in (None, name)
-    )
-    return list(await asyncio.gather(*jobs))
+
+    async def close(name: str) -> Closed | None:
+        if name in positions:
+            return await _close(exchange, name, positions[name], by_symbol.get(name), timing)
+        if by_symbol[name].state.pending:
+            return await _check_entry(exchange, by_symbol[name])
+        return await _close_unlisted(exchange, by_symbol[name], timing)
+
+    names = (name for name in sorted(positions.keys() | by_symbol.keys()) if symbol in (None, name))
+    return [closed for closed in await asyncio.gather(*map(close, names)) if closed]
+
+
+async def _close_unlisted(exchange: Exchange, trade: Trade, timing: OrderTiming) -> Closed | None:
+    """The journal says that it is open, and the list may be wrong. None if it had closed."""
+    plan = trade.plan
+    position = ExchangePosition(plan.side, trade.held, ZERO, ZERO, ZERO)
+    with suppress(ExchangeError):
+        found = await claim(
+            exchange, plan.symbol, position, trade.decided - SLACK, await exchange.server_time()
+        )
+        if found and not found.quantity:
+            return None
+    return await _close(exchange, plan.symbol, position, trade, timing)
 
 
 async def _check_entry(exchange: Exchange, trade: Trade) -> Closed:
@@ -123,6 +137,7 @@ async def _reduce(
     """What is left, and why."""
     closer = Closer(exchange, _Uptime(), timing, symbol, ours.stem)
     left, theirs, refusals = ours.quantity, position.quantity - ours.quantity, 0
+    closer.shared = theirs > 0
     unread: ExchangeError | None = None
     for _ in range(_MOST_STEPS):
         if unread is None:
@@ -135,7 +150,13 @@ async def _reduce(
         except ExchangeError as error:
             unread, refusals = error, refusals + 1
         else:
-            left = max(now.quantity - theirs, ZERO) if now and now.side is position.side else ZERO
+            listed = now.quantity if now and now.side is position.side else ZERO
+            if listed:
+                left = max(listed - theirs, ZERO)
+            else:
+                # The stop is cancelled next, so the close itself must confirm an empty list.
+                await closer.at_rest()
+                left *= not (closer.emptied or rejected_for(closer.error, Reason.UNLISTED))
         if not left:
             return ZERO, ""
         if refusals >= _MOST_REFUSALS:

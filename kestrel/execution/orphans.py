@@ -51,10 +51,20 @@ async def cancel_own(
 ) -> bool:
     """One trade's, or all of Kestrel's. Says if there were any: only a new read shows them gone."""
     own = [o for o in triggers if (its := stem_of(o.client_id)) and stem in (None, its)]
-    for order in own:
+
+    async def cancel(order: Order) -> None:
         with suppress(ExchangeError):
             await exchange.cancel(order)
+
+    await together(*map(cancel, own))
     return bool(own)
+
+
+def disagreement(symbol: str) -> str:
+    return (
+        f"The exchange lists no position in {symbol}, but its fills show that one is open. "
+        "The stop-loss stays until they agree: check the exchange."
+    )
 
 
 class Orphans:
@@ -64,6 +74,8 @@ class Orphans:
         self._parts = parts
         self._closers: dict[str, Closer] = {}
         self.foreign: dict[str, ExchangePosition] = {}
+        self.ended: set[str] = set()
+        """The ids of trades known to be closed, until their leftovers are gone."""
 
     def known(self, symbol: str, position: ExchangePosition | None) -> bool:
         """Whether the symbol is as it was when it was last tidied."""
@@ -78,6 +90,9 @@ class Orphans:
         positions, triggers = await together(exchange.positions(), waiting(exchange, symbol))
         position = positions.get(symbol)
         if position and await self._protect_if_ours(symbol, position, triggers):
+            return False
+        if position is None and await self._fills_show_ours(symbol, triggers):
+            alerts.fault(f"stray:{symbol}", disagreement(symbol))
             return False
         self._closers.pop(symbol, None)
         alerts.clear(f"stray:{symbol}")
@@ -96,10 +111,22 @@ class Orphans:
             raise ExchangeError("a stop or target that outlived its position is not cancelled yet")
         return True
 
+    async def _fills_show_ours(self, symbol: str, triggers: Sequence[Order]) -> bool:
+        """An empty position list is not enough to cancel a stop by."""
+        stems = {stem for o in triggers if o.stop and (stem := stem_of(o.client_id))} - self.ended
+        if not stems:
+            return False
+        now = self._parts.clock.now()
+        request = self._parts.exchange.fills(symbol, now - LOOK_BACK, now + HOUR)
+        fills = await unless(Reason.UNLISTED, request) or ()
+        entries = {client_id(stem, Role.ENTRY): stem for stem in stems}
+        own = {entries[fill.client_id]: fill.side for fill in fills if fill.client_id in entries}
+        return any(sum_fills(stem, side, fills).held for stem, side in own.items())
+
     async def _protect_if_ours(
         self, symbol: str, position: ExchangePosition, triggers: Sequence[Order]
     ) -> bool:
-        """The journal was lost, or an entry filled after it had been given up."""
+        """The journal was lost, or is an old backup."""
         parts, now = self._parts, self._parts.clock.now()
         found = await unless(
             Reason.UNLISTED, claim(parts.exchange, symbol, position, now - LOOK_BACK, now)

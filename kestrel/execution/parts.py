@@ -1,6 +1,6 @@
 """What every piece of the broker works with, and how long each waits.
 
-Deadlines go by the injected clock, pauses by real time.
+Deadlines are milliseconds of the injected clock, and pauses are seconds of real time.
 """
 
 from dataclasses import dataclass
@@ -17,8 +17,18 @@ class OrderTiming:
     """Seconds before looking again at something that has not shown up yet."""
     patience: float = 2.0
     """Seconds that `reconcile` waits for a slow symbol. Its work goes on afterwards."""
+    proof: float = 6.0
+    """Seconds for which a sighting of the stop keeps the guard quiet."""
+    blind: float = 2.0
+    """Seconds between the guard's orders. A reply that takes longer is slow."""
     settle: int = 45 * SECOND
+    """A market order still working by then is cancelled, and a fill still unlisted is overdue."""
+    lost: int = 90 * SECOND
     """An entry not found by then never arrived: no exchange takes a request over 30 seconds old."""
+    lost_if_slow: int = 300 * SECOND
+    """The same, where the replies that deny it are slow."""
+    disputed: int = 15 * SECOND
+    """How long the position list may disagree with the fills before that is a fault."""
     resend: int = 6 * SECOND
     """A close not found by then is sent again. Being reduce-only, it cannot open a position."""
     hurry: int = 1 * SECOND

@@ -1,119 +1,166 @@
 """Keeps one stop and one target of the right size on the exchange, or says that it cannot.
 
-A new stop is read back before an old one is cancelled, and no stop is ever moved.
+Lists lag and come back empty, so an order that one lacks is looked up by its id. No stop is
+cancelled until a list and a look-up both show another.
 """
 
-from collections import Counter
+import asyncio
+import time
 from collections.abc import Sequence
 from contextlib import suppress
 from decimal import Decimal
 
 from kestrel.domain.errors import ExchangeError
 from kestrel.domain.trade import Exit, Trade
-from kestrel.exchanges.ids import Role, client_id, stem_of
-from kestrel.exchanges.port import Order, Reason, Rejected, Unfamiliar, rejected_for
+from kestrel.exchanges.ids import stem_of
+from kestrel.exchanges.port import Order, Reason, Rejected, Unfamiliar, rejected_for, together
+from kestrel.execution.guard import Guard
+from kestrel.execution.orphans import cancel_own, waiting
 from kestrel.execution.parts import BrokerParts, NextPoll, Stopwatch
+from kestrel.execution.triggers import Trigger
 
 _TRIES = 3
 _PASSING = (Reason.BUSY, Reason.CLOCK, Reason.NOTHING_TO_REDUCE, Reason.TOO_SMALL, Reason.UNLISTED)
+_SPARE_STOPS = 3
+"""How many are left standing while replies are slow, as the guard would only send them again."""
 
 
 class Stops:
-    def __init__(self, parts: BrokerParts, trade: Trade) -> None:
-        self._parts, self._plan, self._stem = parts, trade.plan, trade.id
-        self._numbers: Counter[Role] = Counter()
+    def __init__(self, parts: BrokerParts, trade: Trade, guard: Guard) -> None:
+        self._parts, self._plan, self._stem, self._guard = parts, trade.plan, trade.id, guard
+        self._stop, self._target = (Trigger(parts, trade, leg) for leg in (Exit.STOP, Exit.TARGET))
+        self.orders: Sequence[Order] = ()
+        """The symbol's stops and targets, as last read."""
+        self.unread: ExchangeError | None = None
+        """Why the list could not be read."""
+        self.error: ExchangeError | None = None
+        """The answer to the last stop that was sent."""
         self._tries = 0
-        self._missed = self._stop_accepted = False
-        self._error: ExchangeError | None = None
-        self._unlisted, self._beyond = Stopwatch(parts.clock), Stopwatch(parts.clock)
+        self._missed = self._accepted = self._slow = False
+        self._unseen, self._beyond = Stopwatch(parts.clock), Stopwatch(parts.clock)
         self._target_sent: int | None = None
-        self._stop, self.stop_id = trade.stop, trade.stop_id
 
-    def covers(self, quantity: Decimal, triggers: Sequence[Order]) -> bool:
-        stops = (order for order in self._own(triggers) if order.stop == self._stop)
-        return any(stop.quantity is None or stop.quantity >= quantity for stop in stops)
+    @property
+    def stop_id(self) -> str:
+        return self._stop.order_id
 
-    async def keep(
-        self, quantity: Decimal, mark: Decimal, triggers: Sequence[Order]
-    ) -> NextPoll | Exit:
+    async def read(self, quantity: Decimal) -> None:
+        """A position can be closed and booked without them, so a failure is only noted."""
+        began, orders = time.monotonic(), list[Order]()
+        try:
+            orders += await waiting(self._parts.exchange, self._plan.symbol)
+            self.unread = None
+        except ExchangeError as error:
+            self.unread = error
+        self._slow, own = time.monotonic() - began > self._parts.timing.blind, self._own(orders)
+        lacking = [leg for leg in (self._stop, self._target) if not self._has(leg, own, quantity)]
+        found = await together(*(leg.look_up() for leg in lacking))
+        self.orders = [*{order.id: order for order in (*orders, *found) if order}.values()]
+
+    def covers(self, quantity: Decimal) -> bool:
+        return self._has(self._stop, self._own(self.orders), quantity)
+
+    async def keep(self, quantity: Decimal, mark: Decimal) -> NextPoll | Exit:
         """An `Exit` means that the position has to be closed at market, for that reason."""
-        plan, own = self._plan, self._own(triggers)
-        self._unlisted.reset()
-        fitting = [order for order in own if order.quantity in (None, quantity)]
-        fitting.sort(key=lambda order: (not order.of_position, not order.target, order.id))
-        stop = next((order for order in fitting if order.stop == self._stop), None)
+        own = self._own(self.orders)
+        own.sort(key=lambda order: (not order.of_position, not order.target, order.id))
+        stop = next((order for order in own if self._stop.fits(order, quantity)), None)
         if stop is None:
-            return await self._repair_stop(quantity, mark, triggers)
-        self.stop_id, self._tries, self._missed, self._error = stop.id, 0, False, None
+            return self._without_a_list(mark) if self.unread else await self._repair(quantity, mark)
+        self._stop.seen(stop)
+        self._tries, self._missed, self._accepted, self.error = 0, False, False, None
+        self._unseen.reset()
         if self._overrun(mark):
             return Exit.STOP
-        target = next((order for order in (stop, *fitting) if order.target == plan.target), None)
-        for order in own:
-            if order not in (stop, target) and not order.of_position:
-                with suppress(ExchangeError):
-                    await self._parts.exchange.cancel(order)
-        if target is None:
-            return await self._repair_target(quantity, mark)
-        self._target_sent = None
-        self._parts.alerts.clear(f"target:{plan.symbol}")
-        return NextPoll.LATER
+        target = next((order for order in (stop, *own) if self._target.fits(order, quantity)), None)
+        if target:
+            self._target.seen(target)
+            self._target_sent = None
+            self._parts.alerts.clear(f"target:{self._plan.symbol}")
+        await self._cancel_surplus(stop, [order for order in own if order not in (stop, target)])
+        return (
+            NextPoll.LATER if target or self.unread else await self._repair_target(quantity, mark)
+        )
 
-    def unseen(self, mark: Decimal) -> Exit | None:
-        """For when the stops cannot be listed. One that was read back is trusted to be there."""
-        if self._overrun(mark):
-            return Exit.STOP
-        if not self.stop_id and self._unlisted.reached(self._parts.timing.resend):
-            symbol = self._plan.symbol
-            message = f"The stop on {symbol} cannot be read back, so the position is being closed."
-            self._parts.alerts.fault(f"stop:{symbol}", message)
-            return Exit.UNPROTECTED
-        return None
+    async def fired(self) -> bool:
+        """Whether the stop that was last read back has been triggered."""
+        if self.stop_id and all(order.id != self.stop_id for order in self.orders):
+            with suppress(ExchangeError):
+                return await self._parts.exchange.fired(self._plan.symbol, self.stop_id)
+        return False
 
-    async def send_first_stop(self, quantity: Decimal) -> None:
+    async def send_first(self, quantity: Decimal) -> None:
         """Where no stop can be there yet, none of the exchange's lists has to be waited for."""
-        if not (self._parts.exchange.attaches or self.stop_id or self._stop_accepted):
-            await self.send_stop(quantity)
+        if not (self._parts.exchange.attaches or self.stop_id or self._accepted):
+            await self.send(quantity)
 
-    async def send_stop(self, quantity: Decimal) -> None:
-        """A second stop is harmless and is soon cancelled, so one in doubt may be sent again."""
-        self._error, self._missed = await self._place(Role.STOP, quantity), False
-        exists = rejected_for(self._error, Reason.DUPLICATE)
-        self._tries += not exists
-        self._stop_accepted = exists or self._error is None
+    async def send(self, quantity: Decimal) -> None:
+        """A reply that is late is not waited for."""
+        self._tries, self._missed = self._tries + 1, False
+        self.error = ExchangeError("the exchange has not answered")
+        request = self._guard.send(self.place(quantity))
+        await asyncio.wait([request], timeout=self._parts.timing.blind)
 
-    def _own(self, triggers: Sequence[Order]) -> list[Order]:
-        return [o for o in triggers if o.of_position or stem_of(o.client_id) == self._stem]
+    async def place(self, quantity: Decimal) -> None:
+        sent = time.monotonic()
+        self.error = error = await self._stop.send(quantity)
+        self._accepted = error is None or self._exists
+        if self._exists and self._parts.exchange.reuses_ids:
+            self._guard.proven(sent)
+        elif rejected_for(error, Reason.BUSY) and self.stop_id:
+            # Asking on would only lengthen a ban, and there was a stop at the last look.
+            self._guard.proven(sent)
 
-    async def _repair_stop(
-        self, quantity: Decimal, mark: Decimal, triggers: Sequence[Order]
-    ) -> NextPoll | Exit:
-        if rejected_for(self._error, Reason.CROSSED):
+    @property
+    def _exists(self) -> bool:
+        return rejected_for(self.error, Reason.DUPLICATE)
+
+    def _own(self, orders: Sequence[Order]) -> list[Order]:
+        return [o for o in orders if o.of_position or stem_of(o.client_id) == self._stem]
+
+    @staticmethod
+    def _has(leg: Trigger, own: Sequence[Order], quantity: Decimal) -> bool:
+        return any(leg.is_one(o) and (o.quantity is None or o.quantity >= quantity) for o in own)
+
+    def _without_a_list(self, mark: Decimal) -> NextPoll | Exit:
+        """A stop that was read back, or refused as a duplicate, is trusted to be there."""
+        if self._overrun(mark):
             return Exit.STOP
+        if self.stop_id or self._exists or not self._unseen.reached(self._parts.timing.resend):
+            return NextPoll.LATER
+        symbol = self._plan.symbol
+        message = f"The stop on {symbol} cannot be read back, so the position is being closed."
+        self._parts.alerts.fault(f"stop:{symbol}", message)
+        return Exit.UNPROTECTED
+
+    async def _repair(self, quantity: Decimal, mark: Decimal) -> NextPoll | Exit:
+        if rejected_for(self.error, Reason.CROSSED):
+            return Exit.STOP
+        overdue = self._unseen.reached(self._parts.timing.resend)
         if not self._missed:
             # It may have just fired or be about to appear: the two reads are not one moment.
             self._missed = True
             return NextPoll.SOON
-        if self._past(self._stop, mark) or await self._fired(triggers):
+        if self._past(self._stop.price, mark) or await self.fired():
             return Exit.STOP
-        if self._tries >= _TRIES or rejected_for(self._error, Reason.TOO_SMALL):
-            if self.covers(quantity, triggers):
-                self._tries, self._error = 0, None
+        if self._accepted and (self._tries > 1 or self._exists) and not overdue:
+            return NextPoll.LATER  # Exchanges have taken five seconds to list a new stop.
+        if self._exists or (self.stop_id and not self._tries):
+            self._stop.change_id()
+            self._tries = 0
+            self._unseen.restart()
+        spent = self._tries >= _TRIES or (self._accepted and self._tries > 1)
+        if spent or rejected_for(self.error, Reason.TOO_SMALL):
+            if self.covers(quantity):
+                self._tries, self.error = 0, None
                 return NextPoll.LATER
             return self._give_up()
-        await self.send_stop(quantity)
+        await self.send(quantity)
         return NextPoll.NOW
-
-    async def _fired(self, triggers: Sequence[Order]) -> bool:
-        if self.stop_id and all(order.id != self.stop_id for order in triggers):
-            with suppress(ExchangeError):
-                if await self._parts.exchange.fired(self._plan.symbol, self.stop_id):
-                    return True
-                self.stop_id = ""
-        return False
 
     def _give_up(self) -> Exit:
         """An exchange that is up and takes no stop would do the same to the next entry."""
-        error, symbol = self._error, self._plan.symbol
+        error, symbol = self.error, self._plan.symbol
         cause = str(error or "it was accepted and never listed")
         message = f"No stop could be placed on {symbol}, so the position is being closed: {cause}."
         answered = error is None or isinstance(error, Rejected | Unfamiliar)
@@ -126,36 +173,36 @@ class Stops:
         self._parts.alerts.fault(f"stop:{symbol}", message)
         return Exit.UNPROTECTED
 
+    async def _cancel_surplus(self, kept: Order, surplus: list[Order]) -> None:
+        surplus = [order for order in surplus if not order.of_position]
+        stops = [order for order in surplus if order.stop]
+        spared = stops[-_SPARE_STOPS:] if self._slow else []
+        if len(stops) > len(spared):
+            try:
+                confirmed = await self._parts.exchange.trigger(self._plan.symbol, kept.id, "")
+            except ExchangeError:
+                confirmed = None
+            spared = spared if confirmed else stops
+        await cancel_own(self._parts.exchange, (o for o in surplus if o not in spared))
+
     async def _repair_target(self, quantity: Decimal, mark: Decimal) -> NextPoll | Exit:
         now, sent = self._parts.clock.now(), self._target_sent
         if sent is not None and 0 <= now - sent < self._parts.timing.resend:
             return NextPoll.LATER
-        if mark > 0 and not self._past(self._plan.target, mark):
+        if mark > 0 and not self._past(self._target.price, mark):
             return Exit.TARGET
-        error = await self._place(Role.TARGET, quantity)
+        error = await self._target.send(quantity)
         if rejected_for(error, Reason.CROSSED):
             return Exit.TARGET
-        if not rejected_for(error, Reason.DUPLICATE):
-            self._target_sent = now
-            if error and sent is not None:
-                message = f"{self._plan.symbol} has its stop, but no target yet: {error}"
-                self._parts.alerts.fault(f"target:{self._plan.symbol}", message)
+        self._target_sent = now
+        if error and sent is not None and not rejected_for(error, Reason.DUPLICATE):
+            message = f"{self._plan.symbol} has its stop, but no target yet: {error}"
+            self._parts.alerts.fault(f"target:{self._plan.symbol}", message)
         return NextPoll.NOW
-
-    async def _place(self, role: Role, quantity: Decimal) -> ExchangeError | None:
-        name = client_id(self._stem, role, self._numbers[role])
-        self._numbers[role] += 1
-        plan = self._plan
-        leg, price = (Exit.STOP, self._stop) if role is Role.STOP else (Exit.TARGET, plan.target)
-        try:
-            await self._parts.exchange.place(plan, leg, price, quantity, name)
-        except ExchangeError as error:
-            return error
-        return None
 
     def _overrun(self, mark: Decimal) -> bool:
         """Whether the stop has gone on waiting while the mark price lay beyond it."""
-        if not self._past(self._stop, mark):
+        if not self._past(self._stop.price, mark):
             self._beyond.reset()
             return False
         return self._beyond.reached(self._parts.timing.resend)

@@ -6,28 +6,32 @@
        ▼     ╱
      REJECTED
 
-The caller holds the symbol's lock.
+The caller holds the symbol's lock. The guard needs none, and acts while a step is held up.
 """
 
 import asyncio
-from collections.abc import Sequence
+import time
 from dataclasses import replace
 from decimal import Decimal
 
 from kestrel.domain.errors import ExchangeError
 from kestrel.domain.trade import ZERO, Exit, Trade, TradeState
-from kestrel.exchanges.port import ExchangePosition, Order, Reason, rejected_for, together
+from kestrel.exchanges.port import ExchangePosition, Reason, rejected_for, together
 from kestrel.execution.accounting import Accounting
 from kestrel.execution.closer import Closer
 from kestrel.execution.entry import Entry
-from kestrel.execution.orphans import cancel_own, waiting
-from kestrel.execution.parts import BrokerParts, NextPoll
+from kestrel.execution.guard import Guard
+from kestrel.execution.orphans import cancel_own, disagreement
+from kestrel.execution.parts import BrokerParts, NextPoll, Stopwatch
 from kestrel.execution.stops import Stops
+
+GIVEN_UP = "it never reached the"
+"""How the detail of such a rejected trade begins. It may fill after all."""
 
 _MOST_STEPS = 16
 _MOST_FAILURES = 3
 _MOST_WAITS = 4
-_FAULTS = ("unknown", "stop", "target", "close", "shared", "liquidation")
+_FAULTS = ("unknown", "stop", "target", "close", "shared", "liquidation", "disputed")
 
 
 class TradeManager:
@@ -35,7 +39,8 @@ class TradeManager:
         self._parts, self._plan = parts, trade.plan
         self.trade = self._saved = trade
         self._entry, self._accounting = Entry(parts, trade), Accounting(parts)
-        self._stops = Stops(parts, trade)
+        self.guard = Guard(parts.timing)
+        self.stops = Stops(parts, trade, self.guard)
         self._closer = Closer(
             parts.exchange, parts.clock, parts.timing, trade.plan.symbol, trade.id
         )
@@ -43,13 +48,12 @@ class TradeManager:
         self._waits = 0
         """How many more times a fill that is expected at any moment is waited for."""
         self._fresh = False
-        self.triggers: Sequence[Order] = ()
-        self._unread: ExchangeError | None = None
-        """Why the triggers are not known."""
+        self._disputed = Stopwatch(parts.clock)
         self.overleveraged = False
 
     async def begin(self) -> None:
         """Send the entry, and see its fill protected."""
+        self.start_guard()
         if reason := await self._entry.send():
             self.trade = self.trade.rejected(reason)
             self._save()
@@ -57,16 +61,28 @@ class TradeManager:
         self._fresh, self._waits = True, _MOST_WAITS
         try:
             if self._entry.progress.filled:
-                await self._stops.send_first_stop(self._entry.progress.filled)
+                await self.stops.send_first(self._entry.progress.filled)
             await self.reconcile_symbol()
         finally:
             self._fresh, self._waits = False, 0
 
+    def start_guard(self) -> None:
+        self.guard.start(self._protect_blind)
+
     def close(self, why: Exit) -> None:
         self._closing = self._closing or why
 
+    def check_time(self) -> None:
+        if self._parts.clock.now() >= self._plan.close_by:
+            self.close(Exit.TIME)
+
+    @property
+    def protected(self) -> bool:
+        return self.stops.covers(self.trade.held)
+
     async def reconcile_symbol(self) -> None:
         """Step until there is nothing to do. Raises ExchangeError where a read fails."""
+        self.guard.raise_bug()
         failures, self._accounting.error = 0, None
         for _ in range(_MOST_STEPS):
             try:
@@ -74,7 +90,7 @@ class TradeManager:
             except ExchangeError:
                 failures += 1
                 if self.trade.state is TradeState.OPEN and self.trade.held and not self._closing:
-                    await self._stops.send_first_stop(self.trade.held)
+                    await self.stops.send_first(self.trade.held)
                 if failures == _MOST_FAILURES or (self.trade.stop_id and not self._closing):
                     raise
                 poll, self._accounting.error = NextPoll.SOON, None
@@ -86,49 +102,85 @@ class TradeManager:
                 await asyncio.sleep(self._parts.timing.pause)
 
     async def _step(self) -> NextPoll:
+        began = time.monotonic()
         try:
-            reads = self._parts.exchange.positions(), self._read_triggers(), self._entry.follow()
+            reads = self._parts.exchange.positions(), self._read_stops(), self._entry.follow()
             position: ExchangePosition | None = (await together(*reads))[0].get(self._plan.symbol)
         finally:
             self._note_fill()
         held = position.quantity if position and position.side is self._plan.side else ZERO
+        self._inform_guard(held, began)
         await self._read_fills(position, held)
         self._note_fill(position)
         if self.trade.state.pending:
             return await self._settle(position, held)
-        # Until the entry is done, the position may be ahead of the fills that have been seen.
-        most = self.trade.quantity if self._entry_done() else self._plan.quantity
-        own = min(held, most - self.trade.exited_quantity)
+        own = min(held, self._at_stake)
         if position is None or own <= 0:
             return await self._finish()
         self._accounting.still_open()
-        poll = await self._defend(own, position)
+        self._agreed()
+        self._check_liquidation(position)
+        poll = await self._defend(own, position.mark)
         if poll is NextPoll.LATER and not self._closing:
             self.trade = await self._accounting.add_funding(self.trade)
         return poll
 
-    async def _read_triggers(self) -> None:
-        """A position can be closed and booked without them."""
-        try:
-            self.triggers, self._unread = (
-                await waiting(self._parts.exchange, self._plan.symbol),
-                None,
-            )
-        except ExchangeError as error:
-            self.triggers, self._unread = (), error
+    @property
+    def _at_stake(self) -> Decimal:
+        """Until the entry is done, the position may be ahead of the fills that have been seen."""
+        trade = self.trade
+        most = trade.quantity if self._entry_done() else self._plan.quantity
+        return max(most, self._entry.progress.filled) - trade.exited_quantity
+
+    async def _read_stops(self) -> None:
+        began = time.monotonic()
+        await self.stops.read(self.trade.held)
+        if not self._closing and self.stops.covers(self._at_stake):
+            self.guard.proven(began)
+
+    def _inform_guard(self, held: Decimal, began: float) -> None:
+        entry = self._entry
+        filled = max(min(held, self._at_stake), entry.progress.filled - self.trade.exited_quantity)
+        if filled <= 0:
+            safe = entry.answered
+        else:
+            safe = self.stops.covers(filled) or self._closer.working or self._accounting.foreign
+        if safe:
+            self.guard.proven(began)
+        elif held and not self.stops.unread:
+            self.guard.disproven()
+
+    def _protect_blind(self) -> None:
+        quantity = self._at_stake
+        if (
+            quantity <= 0
+            or self._accounting.foreign
+            or (self._closer.emptied and self._entry_done())
+        ):
+            return
+        self.guard.send(self._place_blind(quantity))
+        if self._closing:
+            self.guard.send(self._closer.push_blind(self._plan.side, quantity, self._closing))
+
+    async def _place_blind(self, quantity: Decimal) -> None:
+        await self.stops.place(quantity)
+        if rejected_for(self.stops.error, Reason.CROSSED) and not self._closing:
+            self.close(Exit.STOP)
+            await self._closer.push_blind(self._plan.side, quantity, Exit.STOP)
 
     async def _read_fills(self, position: ExchangePosition | None, held: Decimal) -> None:
         trade, entry = self.trade, self._entry
         if not held and trade.state.pending and not entry.expired:
             return
-        bare = not self._stops.covers(min(held, trade.held), self.triggers)
+        bare = not self.stops.covers(min(held, trade.held))
         if self._fresh and held and bare and not (trade.state.pending or self._closing):
             # Plainly this trade's: its stop comes before anything else is read.
             return
         # Where a stop has gone, a position of the same size and price may be somebody else's.
-        lost_stop = bare and not self._unread
+        lost_stop = bare and not self.stops.unread
         anyway = lost_stop or self._closing is not None or not self._entry_done()
         self.trade = await self._accounting.update(trade, position, anyway)
+        self._closer.shared = self._accounting.shared
         entry.note_fills(self.trade.quantity)
 
     def _entry_done(self) -> bool:
@@ -159,14 +211,14 @@ class TradeManager:
         # Look-ups lag and fail. A position that fits the order does not wait for them.
         fits = held == wanted or (0 < held < wanted and not entry.denied)
         if position and fits and not self._accounting.foreign:
-            poll = await self._defend(held, position)
+            poll = await self._defend(held, position.mark)
         elif entry.expired and rejected_for(self._accounting.error, Reason.UNLISTED):
             detail = "it was delisted with the order status unknown, and nothing is booked"
             self._parts.alerts.event(f"Check {self._plan.symbol} on the exchange: {detail}.")
             self.trade = self.trade.rejected(detail)
             return NextPoll.LATER
         elif entry.expired and not self._accounting.error:
-            self.trade = self.trade.rejected(f"it never reached the exchange: {self.trade.detail}")
+            self.trade = self.trade.rejected(f"{GIVEN_UP} exchange: {self.trade.detail}")
             return NextPoll.LATER
         else:
             poll = self._wait()
@@ -178,21 +230,18 @@ class TradeManager:
             self._parts.alerts.fault(f"unknown:{self._plan.symbol}", f"{message} {advice}")
         return poll
 
-    async def _defend(self, own: Decimal, position: ExchangePosition) -> NextPoll:
-        if self._parts.clock.now() >= self._plan.close_by:
-            self.close(Exit.TIME)
-        self._check_liquidation(position)
-        if self._closing is None and self._unread:
-            self._closing = self._stops.unseen(position.mark)
-            if self._closing is None:
-                raise self._unread
+    async def _defend(self, own: Decimal, mark: Decimal) -> NextPoll:
         if self._closing is None:
-            verdict = await self._stops.keep(own, position.mark, self.triggers)
-            self.trade = replace(self.trade, stop_id=self._stops.stop_id)
+            # A position list that lags must not make a stop smaller.
+            size = own if self.trade.state.pending else max(own, self.trade.held)
+            verdict = await self.stops.keep(size, mark)
+            self.trade = replace(self.trade, stop_id=self.stops.stop_id)
             if isinstance(verdict, NextPoll):
+                if self.stops.unread:
+                    raise self.stops.unread
                 return verdict
-            self._closing = verdict
-        return await self._close(own, self._closing)
+            self.close(verdict)
+        return await self._close(own)
 
     def _check_liquidation(self, position: ExchangePosition) -> None:
         plan, price = self._plan, position.liquidation
@@ -201,33 +250,55 @@ class TradeManager:
             message = f"{plan.symbol} would be liquidated before its stop: lower its leverage."
             self._parts.alerts.fault(f"liquidation:{plan.symbol}", message)
 
-    async def _close(self, own: Decimal, why: Exit) -> NextPoll:
+    async def _close(self, own: Decimal) -> NextPoll:
         """The stop stays until the position is gone."""
+        assert self._closing
         await self._entry.cancel_order()
-        before, naked = self._closer.failures, not self._stops.covers(own, self.triggers)
-        poll = await self._closer.push(self._plan.side, own, why, naked)
+        before, naked = self._closer.failures, not self.stops.covers(own)
+        poll = await self._closer.push(self._plan.side, own, self._closing, naked)
         error, symbol = self._closer.error, self._plan.symbol
         failed_again = self._closer.failures > before > 0
         if error is None or not (failed_again or poll is NextPoll.LATER):
             return poll
         self._parts.alerts.fault(f"close:{symbol}", f"{symbol} could not be closed yet: {error}")
         hopeless = rejected_for(error, Reason.TOO_SMALL, Reason.UNLISTED)
-        if naked and not (hopeless or self._unread):
-            await self._stops.send_stop(own)
+        if naked and not (hopeless or self.stops.unread):
+            await self.stops.send(own)
         return NextPoll.LATER
 
     async def _finish(self) -> NextPoll:
-        """The exchange shows none of it. The stops stay until the fills agree."""
+        """The position list shows none of it. The stops stay until a second source agrees."""
+        trade, closer = self.trade, self._closer
         if not self._entry_done():
-            if self.trade.exited_quantity:
+            if trade.exited_quantity:
                 await self._entry.cancel_order()
             return self._wait()
-        if not self.trade.held:
-            await cancel_own(self._parts.exchange, self.triggers, self.trade.id)
-        if await self._closer.at_rest() and (closed := await self._accounting.closed(self.trade)):
+        if not trade.held:
+            await cancel_own(self._parts.exchange, self.stops.orders, trade.id)
+        at_rest = await closer.at_rest()
+        confirmed = not trade.held or closer.emptied or await self._stopped_out()
+        if at_rest and (closed := await self._accounting.closed(trade, confirmed)):
             self.trade = closed
             return NextPoll.LATER
+        return self._wait() if confirmed else await self._dispute()
+
+    async def _stopped_out(self) -> bool:
+        return not self.protected and await self.stops.fired()
+
+    async def _dispute(self) -> NextPoll:
+        """The fills say that it is open. They may only lag, but so may the list."""
+        symbol = self._plan.symbol
+        if self._disputed.reached(self._parts.timing.disputed):
+            self._parts.alerts.fault(f"disputed:{symbol}", disagreement(symbol))
+        flat = rejected_for(self.stops.error, Reason.NOTHING_TO_REDUCE, Reason.UNLISTED)
+        if self._closing or not (self.trade.stop_id or flat):
+            return await self._defend(self.trade.held, mark=ZERO)
         return self._wait()
+
+    def _agreed(self) -> None:
+        self._closer.emptied = False
+        self._disputed.reset()
+        self._parts.alerts.clear(f"disputed:{self._plan.symbol}")
 
     def _wait(self) -> NextPoll:
         self._waits -= 1

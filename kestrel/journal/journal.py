@@ -73,6 +73,9 @@ class Journal:
             self._live[decision.id] = trade
             if trade.state.pending:
                 self._unsettled[decision.id] = decision
+        rejected = select(col(TradeRow.body)).where(TradeRow.state == TradeState.REJECTED)
+        latest = database.read(rejected.order_by(col(TradeRow.decision_id).desc()).limit(100))
+        self._rejected: dict[str, Trade] = {t.plan.symbol: t for (t,) in reversed(latest)}
         self._log.require_signer(sign)
         self._log.catch_up()
         self._logged = self._seq
@@ -87,6 +90,9 @@ class Journal:
 
     def live_trades(self) -> Sequence[Trade]:
         return tuple(self._live.values())
+
+    def last_rejected(self) -> Sequence[Trade]:
+        return tuple(self._rejected.values())
 
     def use_book(self, book: RuleBook) -> None:
         """Store the rule book under the hash that the decisions to come will carry."""
@@ -122,9 +128,15 @@ class Journal:
         self.flush()
 
     def save_trade(self, trade: Trade) -> None:
-        """A trade that is already final stays as it is, so nothing is booked twice."""
-        if (before := self._live.get(trade.decision_id)) is None:
+        """A closed trade stays as it is, so nothing is booked twice. A rejected one may fill."""
+        before, symbol = self._live.get(trade.decision_id), trade.plan.symbol
+        late = self._rejected.get(symbol) if trade.state is TradeState.OPEN else None
+        if late and late.decision_id == trade.decision_id:
+            before = self._rejected.pop(symbol)
+        if before is None:
             return
+        if trade.state is TradeState.REJECTED:
+            self._rejected[symbol] = trade
         self._stage_trade(trade)
         if not trade.state.pending and (decision := self._unsettled.pop(trade.decision_id, None)):
             if trade.state is TradeState.REJECTED:

@@ -3,11 +3,10 @@
 The plan of a clean yes is made and judged first. The flinch comes last and can only take away.
 """
 
-from decimal import ROUND_CEILING, ROUND_FLOOR, Decimal
+from decimal import Decimal
 
 from kestrel.domain.decision import AccountState, Flinch
-from kestrel.domain.fields import plain
-from kestrel.domain.market import Instrument, Quote
+from kestrel.domain.market import Instrument, Quote, to_step
 from kestrel.domain.setup import Setup, Side
 from kestrel.domain.times import HOUR
 from kestrel.domain.trade import OrderPlan
@@ -53,16 +52,15 @@ def plan_order(
     if instrument.max_quantity is not None:
         caps["max_order"] = instrument.max_quantity
     tightest = min(caps, key=caps.__getitem__)
-    clean = _to_step(caps[tightest], instrument.lot, ROUND_FLOOR)
+    clean = to_step(caps[tightest], instrument.lot, up=False)
     if _under_minimum(clean, price, instrument):
         return tightest
 
-    quantity = _to_step(clean * flinch.position_scale, instrument.lot, ROUND_FLOOR)
+    quantity = to_step(clean * flinch.position_scale, instrument.lot, up=False)
     if _under_minimum(quantity, price, instrument):
         return "min_order"
-    up, down = (ROUND_CEILING, ROUND_FLOOR) if side is Side.LONG else (ROUND_FLOOR, ROUND_CEILING)
-    stop = _to_step(flinch.tighten(setup.entry, setup.stop), instrument.tick, up)
-    target = _to_step(setup.target, instrument.tick, down)
+    stop = to_step(flinch.tighten(setup.entry, setup.stop), instrument.tick, up=side is Side.LONG)
+    target = to_step(setup.target, instrument.tick, up=side is Side.SHORT)
     prices = (setup.entry, quote.bid, quote.ask, quote.mark)
     if any((now - stop) * side.sign <= 0 for now in prices):
         return "stop_crossed"
@@ -112,7 +110,3 @@ def _caps(
 def _under_minimum(quantity: Decimal, price: Decimal, instrument: Instrument) -> bool:
     too_few = quantity <= 0 or quantity < instrument.min_quantity
     return too_few or quantity * price < instrument.min_notional
-
-
-def _to_step(number: Decimal, step: Decimal, rounding: str) -> Decimal:
-    return plain((number / step).to_integral_value(rounding) * step)

@@ -1,5 +1,6 @@
 """A broker on the loopback venue, through real ccxt, with a store that a test can read."""
 
+import re
 from decimal import Decimal
 
 from kestrel.domain.setup import Side
@@ -14,7 +15,8 @@ from kestrel.execution.parts import OrderTiming
 from tests.support.alerts import KeptAlerts
 
 BTC, ETH = "BTCUSDT", "ETHUSDT"
-AT_ONCE = OrderTiming(pause=0, patience=60, sweep=0)
+AT_ONCE = OrderTiming(pause=0, patience=60, sweep=0, blind=600)
+"""The guard goes by real time, and has tests of its own."""
 
 
 def settings_for(venue, name, **changes):
@@ -31,6 +33,9 @@ class KeptTrades:
     def live_trades(self):
         return [trade for trade in self.trades.values() if not trade.state.final]
 
+    def last_rejected(self):
+        return [trade for trade in self.trades.values() if trade.state is TradeState.REJECTED]
+
     def tally(self):
         tally = Tally()
         for trade in self.closed:
@@ -38,7 +43,8 @@ class KeptTrades:
         return tally
 
     def save_trade(self, trade):
-        assert not self.trades[trade.decision_id].state.final
+        before = self.trades[trade.decision_id].state
+        assert not before.final or (before, trade.state) == (TradeState.REJECTED, TradeState.OPEN)
         self.trades[trade.decision_id] = trade
         if trade.state is TradeState.CLOSED:
             self.closed.append(trade)
@@ -121,3 +127,8 @@ class Rig:
     def earned(self):
         """By the venue's own wallet."""
         return self.venue.exchange.wallet - 10_000
+
+
+def looks_up_a_stop(request):
+    at_market = any(re.fullmatch("kst.{20}[euomk][0-9]+", str(v)) for v in request.params.values())
+    return request.action == "order" and not (at_market or request.path.endswith("/order"))

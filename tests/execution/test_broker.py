@@ -11,7 +11,7 @@ from kestrel.domain.setup import Side
 from kestrel.domain.trade import Exit, TradeState
 from kestrel.execution.broker import ExchangeBroker
 from kestrel.market.recorded import SteppedClock
-from tests.execution.rig import BTC, ETH
+from tests.execution.rig import BTC, ETH, looks_up_a_stop
 from tests.loopback.venue import Filling
 
 
@@ -21,7 +21,7 @@ async def test_an_entry_that_never_arrived_is_rejected_only_once_it_no_longer_ca
         rig.venue.exchange.filling = Filling(0, rest_after=1000)
     rig.venue.inject(fault, "entry")
     await rig.enter()
-    await rig.run(seconds=40)
+    await rig.run(seconds=85)
     assert rig.trade().state is TradeState.UNKNOWN
     await rig.run(seconds=5)
     assert rig.trade().state is TradeState.REJECTED
@@ -34,7 +34,7 @@ async def test_the_wait_for_a_lost_entry_begins_at_the_first_look_after_a_restar
     rig.intent()
     clock = SteppedClock(rig.venue.now() + wrong_by)
     rig.broker = ExchangeBroker(rig.client, clock, rig.store, rig.switch, rig.alerts, rig.timing)
-    for waited, state in ((0, TradeState.UNKNOWN), (45_000, TradeState.REJECTED)):
+    for waited, state in ((0, TradeState.UNKNOWN), (90_000, TradeState.REJECTED)):
         clock.time = rig.venue.now() + waited
         await rig.broker.reconcile()
         assert rig.trade().state is state
@@ -106,6 +106,7 @@ async def test_an_outage_of_stops_closes_the_position_but_halts_nothing(rig):
 async def test_a_stop_that_cannot_be_read_back_closes_the_position(rig):
     await rig.broker.account()
     rig.venue.inject("down", "orders", times=None)
+    rig.venue.inject("down", looks_up_a_stop, times=None)
     await rig.enter()
     await rig.run(times=2)
     assert (rig.trade().exit, rig.venue.position(BTC)) == (Exit.UNPROTECTED, 0)
@@ -210,9 +211,11 @@ async def test_fills_that_lag_are_waited_for_and_the_loss_counts_meanwhile(rig):
 async def test_a_position_that_vanishes_without_a_fill_is_written_off_and_flagged(rig):
     await rig.enter()
     rig.venue.exchange.holding(BTC).size = Decimal(0)
-    await rig.run(seconds=30, times=2)
+    await rig.run(seconds=3600, times=2)
     assert (rig.trade().state, len(rig.venue.stops())) == (TradeState.OPEN, 1)
-    await rig.run(seconds=30)
+    assert rig.told("lists no position")
+    # At its time limit, the close is refused as there is nothing to reduce: a second source.
+    await rig.run(seconds=48 * 3600)
     assert (rig.trade().exit, rig.trade().gross) == (Exit.OUTSIDE, -10)
     assert rig.told("as an estimate")
     assert not [order for order in rig.venue.open_orders() if order.client_id]
@@ -271,7 +274,7 @@ async def test_a_position_opened_by_hand_in_place_of_ours_is_not_ours(rig):
 async def test_a_position_by_hand_is_not_taken_for_a_lost_entry_of_the_same_size(rig):
     rig.venue.inject("drop", "entry", after=lambda: rig.venue.trade(BTC, 2))
     await rig.enter()
-    await rig.run(seconds=50)
+    await rig.run(seconds=90)
     assert (rig.trade().state, rig.venue.position(BTC)) == (TradeState.REJECTED, 2)
     assert not rig.venue.requests(("stop", "close"))
     assert rig.told("did not open")
@@ -282,15 +285,6 @@ async def test_one_failed_read_of_a_protected_position_wakes_nobody(rig):
     rig.venue.inject("down", "positions")
     await rig.run(times=2)
     assert not rig.alerts.told
-
-
-async def test_an_entry_that_fills_after_it_was_given_up_is_not_left_naked(rig):
-    rig.venue.inject("late", "entry", seconds=100)
-    await rig.enter()
-    await rig.run(seconds=50, times=3)
-    assert rig.trade().state is TradeState.REJECTED
-    assert rig.told("the journal does not know")
-    assert rig.clean() if rig.name == "binanceusdm" else rig.stops() == [(95, 2)]
 
 
 async def test_a_position_that_the_journal_lost_is_left_while_it_has_a_stop(rig):

@@ -184,7 +184,7 @@ async def test_an_intent_that_a_crash_kept_from_being_sent_is_never_sent(trading
     rig = await trading()
     rig.intent()
     await rig.start()
-    await rig.run(seconds=60, times=2)
+    await rig.run(seconds=90, times=2)
     assert rig.trade().state is TradeState.REJECTED
     assert (await rig.broker.account()).equity == 10_000
 

@@ -165,7 +165,7 @@ async def test_21_an_entry_in_doubt_is_booked_though_its_contract_has_left_the_l
     rig.store.trades[intent.decision_id] = intent
     rig.venue.delist(BTC)
     await rig.start()
-    await rig.run(seconds=50, times=2)
+    await rig.run(seconds=90, times=2)
     assert (rig.trade().exit, rig.trade().net) == (Exit.DELISTING, rig.earned())
 
 
@@ -178,7 +178,7 @@ async def test_21_a_delisted_trade_whose_fills_are_withheld_is_flagged(rig, know
     rig.venue.delist(BTC)
     rig.venue.inject("refuse", ("fills", "order", "history"), code="symbol", times=None)
     await rig.start()
-    await rig.run(seconds=50, times=2)
+    await rig.run(seconds=90, times=2)
     assert rig.trade().state is (TradeState.CLOSED if known_filled else TradeState.REJECTED)
     assert len(rig.told("Check BTCUSDT on the exchange")) == 1
 

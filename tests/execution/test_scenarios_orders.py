@@ -46,7 +46,7 @@ async def test_02_an_error_that_fills_later_blocks_the_symbol_and_is_then_adopte
     assert unknown.state is TradeState.UNKNOWN
     assert [position.trade.held for position in (await rig.broker.account()).positions] == [2]
     assert (await rig.enter()).state is TradeState.REJECTED
-    assert rig.told("is unknown")
+    assert rig.told("status unknown")
     await rig.run(seconds=3)
     assert rig.store.trades[unknown.decision_id].state is TradeState.OPEN
     assert (len(rig.venue.requests("entry")), rig.stops()) == (1, [(95, 2)])
