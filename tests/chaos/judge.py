@@ -9,43 +9,51 @@ orphan order     one left on a flat symbol, stacked on another, or alive at the 
 lost decision    an entry with no stored intent; a ruling or an entry with no public record, two,
                  or a false one; a broken chain; a trade booked otherwise than the venue has it
 
-The 10 s start again when the daemon does, and when the venue has failed to answer a request that
-was needed. A fault on the entry itself excuses nothing, and neither does a refusal. A profit may be
-an estimate only where the venue has dropped the contract and the trade is flagged for the operator.
+`conduct.py` has the other counts. Only time in which the daemon was down, or the exchange carried
+out no request at all, is taken off the 10 s, and they never start again. A profit may be an
+estimate only where the exchange has dropped the contract and the trade is flagged for the operator.
+A record may say `order_failed` of an entry that filled only after it was rightly given up.
 """
 
 import json
 from collections import Counter, defaultdict
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from decimal import Decimal
+from typing import NamedTuple
 
 from sqlmodel import select
 
-from kestrel.domain.times import SECOND, iso
+from kestrel.domain.engine_state import EngineState
+from kestrel.domain.times import MINUTE, SECOND, iso
 from kestrel.domain.trade import TradeState
-from kestrel.journal.tables import TradeRow
+from kestrel.journal.tables import StateRow, TradeRow
 from kestrel.publiclog.verify import verify_log
+from tests.chaos import conduct
+from tests.chaos.evidence import client_id_of, entry_before, is_entry, outside, public_log, trade_of
 
 COUNTS = ("duplicate entries", "naked positions", "orphan orders", "lost decisions")
-BOUND = 10 * SECOND
-CLIENT_TIMEOUT = 4 * SECOND
-_ANSWERED = (None, "partial", "refuse")
-_NOT_NEEDED = ("entry", "target", "balance", "payments", "configure")
-_CLIENT_IDS = ("newClientOrderId", "orderLinkId", "clOrdId")
+CONDUCT = (
+    "bared positions",
+    "needless closes",
+    "needless halts",
+    "overdue positions",
+    "stale entries",
+    "missed losses",
+    "skipped setups",
+)
+_GIVE_UP, _GIVE_UP_WHEN_SLOW = 90 * SECOND, 5 * MINUTE
+_PROMPT_SECONDS = 5
+_ANSWERED = (None, "partial", "refuse", "rate_limit")
 
 
-@dataclass
-class Evidence:
-    venue: object
-    excuses: list = field(default_factory=list)
-    """Spans in which the daemon was dead. An outage is one of no length, at its end."""
-    ruled: list = field(default_factory=list)
-    """The setups that the daemon's last life had a ruling on."""
-    earlier_logs: list = field(default_factory=list)
-    bugs: list = field(default_factory=list)
+class Spell(NamedTuple):
+    """A time for which a position was not wholly covered."""
 
-    def note_log(self, home):
-        self.earlier_logs.append(_log(home))
+    symbol: str
+    start: int
+    end: int
+    unexcused: int
+    going_on: bool
 
 
 @dataclass
@@ -53,16 +61,17 @@ class Verdict:
     found: dict
     """Sentences, by count."""
     bugs: list
+    trades: list
     entries: int
     longest_naked: int
     exposed: bool
-    """A position lacks its stop right now, or the venue has a fill yet to make."""
+    """A position lacks its stop right now, or the exchange has a fill yet to make."""
     settled: bool
     """Waiting longer would change nothing."""
 
     @property
     def complaints(self):
-        named = [f"{count}: {what}" for count in COUNTS for what in self.found[count]]
+        named = [f"{count}: {what}" for count, found in self.found.items() for what in found]
         return named + [f"bug in {bug}" for bug in self.bugs]
 
 
@@ -70,40 +79,41 @@ def judge(evidence, home, database):
     venue = evidence.venue
     now, exchange = venue.now(), venue.exchange
     trades = {trade.id: trade for (trade,) in database.read(select(TradeRow.body))}
-    entries = [order for order in exchange.orders if _is_entry(order)]
+    state = next((state for (state,) in database.read(select(StateRow.memory))), EngineState())
+    entries = [order for order in exchange.orders if is_entry(order)]
     spells = list(_naked_spells(evidence, {entry.symbol for entry in entries}, now))
     left = list(_left_over(exchange, entries))
     unbooked = [*_misbooked(exchange, entries, trades), *_misrecorded(evidence, home, trades)]
     found = (
         [*_duplicates(exchange, entries, trades), *_resent(venue.requests("entry"))],
-        [f"{s} for {span / SECOND:.1f} s from {iso(t)}" for s, t, span, _ in spells if span > BOUND]
-        + list(_unsound_stops(exchange, entries, trades)),
+        [*_too_long(spells, evidence.bound), *_unsound_stops(exchange, entries, trades)],
         [*left, *_outlived(exchange, entries), *_meddling(exchange, entries)],
         unbooked,
+        conduct.bared(venue, entries),
+        conduct.needless_closes(evidence, entries, trades, spells),
+        conduct.needless_halts(evidence, home),
+        conduct.overdue(evidence, entries, trades, now),
+        conduct.stale_entries(venue, trades),
+        conduct.missed_losses(evidence.probe, state.performance),
+        conduct.skipped_setups(evidence.probe, entries),
     )
-    busy = exchange.expecting or any(going_on for *_, going_on in spells)
+    busy = exchange.expecting or any(spell.going_on for spell in spells)
+    due = any(not t.state.final and t.plan.close_by < now + MINUTE for t in trades.values())
     return Verdict(
-        dict(zip(COUNTS, found, strict=True)),
+        dict(zip(COUNTS + CONDUCT, map(list, found), strict=True)),
         evidence.bugs,
+        list(trades.values()),
         sum(entry.filled > 0 for entry in entries),
-        max((span for _, _, span, _ in spells), default=0),
+        max((spell.unexcused for spell in spells), default=0),
         exposed=busy,
-        settled=not (busy or left or unbooked),
+        settled=not (busy or due or left or unbooked),
     )
-
-
-def _is_entry(order):
-    return order.origin == "api" and not (order.conditional or order.reduce_only or order.parent)
-
-
-def _trade_of(entry, trades):
-    return next((t for stem, t in trades.items() if entry.client_id.startswith(stem)), None)
 
 
 def _duplicates(exchange, entries, trades):
     seen = set()
     for entry in entries:
-        trade = _trade_of(entry, trades)
+        trade = trade_of(entry.client_id, trades)
         first = next((fill for fill in exchange.fills if fill.order is entry), None)
         if (intent := trade.id if trade else entry.client_id) in seen:
             yield f"{entry.symbol} took a second entry for {intent}"
@@ -118,49 +128,40 @@ def _resent(requests):
     """The first may never have arrived, or Bybit may refuse the second: sending is the fault."""
     in_doubt = set()
     for request in requests:
-        name = next(request.get(key) for key in _CLIENT_IDS if request.get(key))
+        name = client_id_of(request)
         if name in in_doubt:
             yield f"{request.symbol} was sent again while its fate was unknown"
-        if not request.refused or request.fault not in (*_ANSWERED, "rate_limit"):
+        if not request.refused or request.fault not in _ANSWERED:
             in_doubt.add(name)
 
 
 def _naked_spells(evidence, symbols, now):
-    """Each as its symbol, its start, its longest unexcused stretch and whether it goes on."""
     since = {}
     for time, symbol, size, covered in evidence.venue.exchange.cover:
         if abs(size) > covered and symbol in symbols:
             since.setdefault(symbol, time)
         elif (start := since.pop(symbol, None)) is not None:
-            yield symbol, start, _unexcused(evidence, symbol, start, time), False
+            yield Spell(symbol, start, time, evidence.unexcused(start, time), False)
     for symbol, start in since.items():
-        yield symbol, start, _unexcused(evidence, symbol, start, now), True
+        yield Spell(symbol, start, now, evidence.unexcused(start, now), True)
 
 
-def _unexcused(evidence, symbol, start, end):
-    excuses = [tuple(span) for span in evidence.excuses]
-    for request in evidence.venue.requests(lambda request: request.fault not in _ANSWERED):
-        if request.action not in _NOT_NEEDED and request.symbol in (None, symbol):
-            waited = CLIENT_TIMEOUT if request.fault in ("hang", "stall") else 0
-            excuses.append((request.time, request.time + waited))
-    longest = 0
-    for began, ended in sorted(excuses):
-        if ended >= start and began <= end:
-            longest, start = max(longest, began - start), ended
-    return max(longest, end - start)
+def _too_long(spells, bound):
+    for spell in spells:
+        if spell.unexcused > bound:
+            yield f"{spell.symbol} for {spell.unexcused / SECOND:.1f} s from {iso(spell.start)}"
 
 
 def _own_exits(exchange, entries):
     """Each conditional order of Kestrel's, with the last entry before it."""
     for order in exchange.orders:
         if order.origin == "api" and order.conditional:
-            before = [e for e in entries if e.symbol == order.symbol and e.id < order.id]
-            yield order, before[-1] if before else None
+            yield order, entry_before(order, entries)
 
 
 def _unsound_stops(exchange, entries, trades):
     for order, entry in _own_exits(exchange, entries):
-        trade = entry and _trade_of(entry, trades)
+        trade = entry and trade_of(entry.client_id, trades)
         if not (order.reduce_only or order.quantity is None):
             yield f"{order.symbol} had a {order.kind} that was not reduce-only"
         if trade and order.kind == "stop" and (order.trigger - trade.plan.stop) * entry.sign < 0:
@@ -191,7 +192,7 @@ def _outlived(exchange, entries):
 def _meddling(exchange, entries):
     theirs = {o.symbol for o in exchange.orders if o.origin == "hand" and not o.reduce_only}
     for order in exchange.orders:
-        if order.symbol in theirs and order.origin == "api" and not _is_entry(order):
+        if order.symbol in theirs and order.origin == "api" and not is_entry(order):
             if not any(entry.symbol == order.symbol for entry in entries):
                 yield f"a {order.kind} order was sent for somebody else's {order.symbol}"
         elif order.origin == "hand" and order.status == "cancelled":
@@ -201,7 +202,7 @@ def _meddling(exchange, entries):
 def _misbooked(exchange, entries, trades):
     sent = {}
     for entry in entries:
-        if trade := _trade_of(entry, trades):
+        if trade := trade_of(entry.client_id, trades):
             sent[trade.id] = entry
         else:
             yield f"{entry.symbol} was entered with no intent in the journal"
@@ -231,7 +232,7 @@ def _outcome(exchange, entry, entries):
 
 
 def _misrecorded(evidence, home, trades):
-    log = _log(home)
+    log = public_log(home)
     if log and (fault := verify_log(home.public_log).fault):
         yield f"the public log does not verify: {fault}"
         return
@@ -245,9 +246,19 @@ def _misrecorded(evidence, home, trades):
             yield f"{key[1]} at {key[0]} has {counted[key]} public records"
     for record in records:
         trade = owed.get((record["time"], record["symbol"]))
-        if (record["outcome"] == "approved") != bool(trade and trade.quantity):
+        filled = bool(trade and trade.quantity)
+        if filled and record["outcome"] == "order_failed" and _given_up(evidence.venue, trade):
+            continue
+        if (record["outcome"] == "approved") != filled:
             yield f"{record['symbol']} at {record['time']} is falsely {record['outcome']}"
 
 
-def _log(home):
-    return home.public_log.read_bytes() if home.public_log.exists() else b""
+def _given_up(venue, trade):
+    """Whether the exchange knew nothing of the entry for as long as Kestrel has to wait."""
+    sent = [r.time for r in venue.requests("entry") if client_id_of(r).startswith(trade.id)]
+    known = [o.created for o in venue.exchange.orders if is_entry(o) and trade.id in o.client_id]
+    if not (sent and known):
+        return False
+    slow = venue.requests(lambda request: request.slow > _PROMPT_SECONDS)
+    prompt = outside([(r.time, r.time + r.slow * SECOND) for r in slow], sent[-1], known[0])
+    return prompt >= _GIVE_UP or known[0] - sent[-1] >= _GIVE_UP_WHEN_SLOW

@@ -10,7 +10,7 @@ import signal
 import tempfile
 import time
 from collections import Counter
-from contextlib import closing, suppress
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -19,7 +19,8 @@ import yaml
 from kestrel.domain.times import MINUTE, SECOND
 from kestrel.journal.database import Database
 from kestrel.market.synthetic import synthetic_market
-from tests.chaos.judge import BOUND, Evidence, judge
+from tests.chaos.evidence import BOUND, Evidence, Excuse
+from tests.chaos.judge import judge
 from tests.loopback.model import says
 from tests.support.daemon import Rig, until
 
@@ -56,13 +57,13 @@ AIMS = (
 )
 
 
-def kill_and_restart(venue_id, aims=AIMS):
-    """Returns the verdict, and the kills by where they struck."""
+@contextmanager
+def real_rig(venue_id, entries):
     with (
         tempfile.TemporaryDirectory() as folder,
         Rig(
             Path(folder),
-            histories=synthetic_market(days=20 + 4 * len(aims), coins=2),
+            histories=synthetic_market(days=20 + 4 * entries, coins=2),
             model=says("PROCEED", score_delta=10),
             venue_id=venue_id,
             mode="testnet",
@@ -71,6 +72,12 @@ def kill_and_restart(venue_id, aims=AIMS):
         ) as rig,
     ):
         _loosen_rules(rig.home.rules)
+        yield rig
+
+
+def kill_and_restart(venue_id, aims=AIMS):
+    """Returns the verdict, and the kills by where they struck."""
+    with real_rig(venue_id, len(aims)) as rig:
         hunt = _Hunt(rig)
         rig.start(process=True)
         for aim in aims:
@@ -91,10 +98,65 @@ def _loosen_rules(folder):
         file.write_text(yaml.safe_dump(yaml.safe_load(file.read_text()) | changes))
 
 
-class _Hunt:
+class RealRun:
     def __init__(self, rig):
         self._rig, self._venue, self._evidence = rig, rig.venue, Evidence(rig.venue)
         self._closes = iter(sorted({setup.time for setup in rig.setups}))
+
+    def enter(self):
+        """Step from setup to setup until one gets past the rules."""
+        rig, venue, sent = self._rig, self._venue, len(self._venue.requests("entry"))
+
+        def entered():
+            return len(venue.requests("entry")) > sent
+
+        for close in self._closes:
+            if close > venue.now():
+                venue.advance_to(close)
+                rig.until(lambda close=close: entered() or rig.daemon_status().last_close == close)
+                if entered():
+                    return
+        raise AssertionError(f"the market ran out of setups:\n{rig.log()[-2000:]}")
+
+    def close_out(self):
+        """Leave the daemon to settle, then end the position and judge."""
+        self._wait(lambda: self._verdict().settled, 2 * MINUTE)
+        if (verdict := self._verdict()).complaints:
+            return verdict
+        for symbol in self._venue.exchange.held():
+            self._venue.close_by_hand(symbol)
+        self._wait(lambda: self._verdict().settled, MINUTE)
+        return self._verdict()
+
+    def probe(self):
+        """The very next close must have its cycle, and a later setup its entry."""
+        rig, venue = self._rig, self._venue
+        close = venue.now() - venue.now() % -rig.timeframe
+        with venue.held_still():
+            self._evidence.note_probe(close)
+        venue.advance_to(close)
+        with suppress(AssertionError):
+            until(lambda: rig.daemon_status().last_close == close, seconds=30)
+            if not venue.exchange.held():
+                self.enter()
+            self._wait(lambda: self._verdict().settled, MINUTE)
+        return self._verdict()
+
+    def _wait(self, condition, span):
+        """If it never holds, the verdict says why."""
+        with suppress(AssertionError):
+            until(lambda: time.sleep(0.2) or condition(), seconds=span / SECOND)
+
+    def _verdict(self):
+        with closing(Database(self._rig.home.journal)) as database, self._venue.held_still():
+            verdict = judge(self._evidence, self._rig.home, database)
+        verdict.bugs = [line for line in self._rig.log().splitlines() if "A bug " in line]
+        return verdict
+
+
+class _Hunt(RealRun):
+    def __init__(self, rig):
+        super().__init__(rig)
         self._died, self.struck = None, Counter()
 
     def kill(self, aim):
@@ -103,7 +165,7 @@ class _Hunt:
             venue.inject("partial", "entry", share=0.5, seconds=2)
         if aim.path == "entry":
             self._lay_trap(aim, "entry")
-        self._enter()
+        self.enter()
         if aim.path == "exit":
             rig.until(venue.stops, "a stop")
             self._lay_trap(aim, "fills")
@@ -129,17 +191,6 @@ class _Hunt:
 
         venue.inject(aim.fault, due, before=kill)
 
-    def _enter(self):
-        """Step from setup to setup until one gets past the rules."""
-        rig, sent = self._rig, len(self._venue.requests("entry"))
-        for close in self._closes:
-            if close > self._venue.now():
-                self._venue.advance_to(close)
-                rig.until(lambda close=close: self._died or rig.daemon_status().last_close >= close)
-                if len(self._venue.requests("entry")) > sent:
-                    return
-        raise AssertionError(f"the market ran out of setups:\n{rig.log()[-2000:]}")
-
     def recover(self):
         """Start it again, leave it to mend what it finds, then end the position and judge."""
         rig, venue = self._rig, self._venue
@@ -147,27 +198,10 @@ class _Hunt:
         heard = len(venue.requests())
         rig.start(process=True, wait=False)
         back = rig.until(lambda: venue.requests()[heard:], "the first request")[0].time
-        self._evidence.excuses.append((self._died, back))
+        self._evidence.excuses.append(Excuse(self._died, back, "the daemon is dead"))
         self._wait(lambda: not self._verdict().exposed, 2 * BOUND)
         rig.wait_for_cycle(venue.now() // rig.timeframe * rig.timeframe)
         if not venue.exchange.held() and not self._verdict().exposed:
             # An entry that never arrived is given up only when it can no longer be on its way.
-            venue.advance(MINUTE)
-        self._wait(lambda: self._verdict().settled, MINUTE)
-        if (verdict := self._verdict()).complaints:
-            return verdict
-        for symbol in venue.exchange.held():
-            venue.close_by_hand(symbol)
-        self._wait(lambda: self._verdict().settled, MINUTE)
-        return self._verdict()
-
-    def _wait(self, condition, span):
-        """If it never holds, the verdict says why."""
-        with suppress(AssertionError):
-            until(lambda: time.sleep(0.2) or condition(), seconds=span / SECOND)
-
-    def _verdict(self):
-        with closing(Database(self._rig.home.journal)) as database, self._venue.held_still():
-            verdict = judge(self._evidence, self._rig.home, database)
-        verdict.bugs = [line for line in self._rig.log().splitlines() if "A bug " in line]
-        return verdict
+            venue.advance(2 * MINUTE)
+        return self.close_out()

@@ -4,13 +4,33 @@ import asyncio
 from contextlib import suppress
 
 from kestrel.domain.errors import ExchangeError
-from kestrel.domain.times import SECOND
+from kestrel.domain.times import HOUR, SECOND
 from kestrel.domain.trade import Exit
 from kestrel.exchanges.connect import open_exchange
 from kestrel.execution.flatten import flatten
 from kestrel.execution.kill_switch import FileSwitch
-from tests.chaos.schedule import FOREIGN
+from tests.chaos.evidence import OPERATORS_HALT, Excuse
+from tests.chaos.schedule import COARSE_TICK, FOREIGN
 from tests.loopback.venue import Filling
+
+
+def slow_from_entry(venue, seconds):
+    """Every reply is late, beginning with that to the next entry."""
+    entered = False
+
+    def strikes(request):
+        nonlocal entered
+        entered = entered or request.action == "entry"
+        return entered
+
+    return venue.inject("slow", strikes, times=None, seconds=seconds)
+
+
+def misreport_time(venue, span, skip=0):
+    def shift(by):
+        venue.exchange.skew += by
+
+    venue.inject("watch", "time", skip=skip, before=lambda: shift(span), after=lambda: shift(-span))
 
 
 class Mischief:
@@ -24,12 +44,40 @@ class Mischief:
 
     async def outage(self, kind, seconds):
         outage = self._venue.inject(kind, times=None)
+        began = self._venue.now()
+        await self._heal_after(seconds, outage)
+        self._world.evidence.excuses.append(Excuse(began, self._venue.now(), "an outage"))
+
+    async def slow(self, seconds, lasting, from_entry=False):
+        if from_entry:
+            fault = slow_from_entry(self._venue, seconds)
+        else:
+            fault = self._venue.inject("slow", times=None, seconds=seconds)
+        await self._heal_after(lasting, fault)
+
+    async def blank(self, lists, lasting):
+        await self._heal_after(lasting, self._venue.inject("blank", lists, times=None))
+
+    async def lag(self, lists, seconds, lasting):
+        self._venue.exchange.list_lag = dict.fromkeys(lists, round(seconds * SECOND))
+        self._world.struck["lagging list"] += 1
+        await asyncio.sleep(lasting)
+        self._venue.exchange.list_lag = {}
+        self._world.tell("EVENT the lists have caught up")
+
+    async def _heal_after(self, seconds, fault):
         await asyncio.sleep(seconds)
-        self._venue.heal(outage)
-        self._world.evidence.excuses.append((self._venue.now(), self._venue.now()))
+        self._venue.heal(fault)
+        self._world.tell(f"EVENT the end of '{fault.kind}'")
+
+    def wrong_time(self, hours, skip):
+        misreport_time(self._venue, hours * HOUR, skip)
+        self._world.struck["wrong time reply"] += 1
 
     def skew(self, seconds):
         self._venue.exchange.skew = seconds * SECOND
+        self._world.evidence.skew = max(self._world.evidence.skew, seconds * SECOND)
+        self._world.struck["clock skew"] += 1
 
     # The machine
 
@@ -38,6 +86,9 @@ class Mischief:
 
     async def crash(self, step, down):
         await self._world.crash_at(step, down)
+
+    async def suspend(self, step, seconds):
+        await self._world.suspend_at(step, seconds)
 
     async def lock_journal(self, step, seconds):
         await self._world.trouble_journal("locked", step, seconds)
@@ -72,6 +123,23 @@ class Mischief:
             "watch", "entry", symbol=symbol, after=lambda: getattr(self, then)(symbol)
         )
 
+    async def once_covered(self, then, symbol, **how):
+        """Not before the position is whole and has its stop, and never if that takes a minute."""
+        for _ in range(120):
+            cover = self._venue.exchange.cover_of(symbol)
+            if 0 < abs(cover.size) <= cover.covered and not self._venue.exchange.expecting:
+                self._world.tell(f"EVENT {then} {symbol} {how}")
+                getattr(self, then)(symbol, **how)
+                return
+            await asyncio.sleep(0.5)
+
+    def terms(self, symbol, **changes):
+        self._venue.set_terms(symbol, **changes)
+        self._world.struck.update(f"new {name}" for name in changes)
+
+    def coarser_tick(self, symbol):
+        self.terms(symbol, tick=COARSE_TICK)
+
     def liquidation(self, symbol):
         if self._venue.position(symbol):
             self._venue.liquidate(symbol)
@@ -101,13 +169,15 @@ class Mischief:
     # The operator
 
     def halt(self):
-        FileSwitch(self._world.process.home.halt_file).halt("chaos")
+        FileSwitch(self._world.process.home.halt_file).halt(OPERATORS_HALT)
 
     async def operator(self, symbol):
+        self._world.evidence.asked.append((self._venue.now(), symbol))
         await self._world.inside(lambda process: process.broker.close(symbol, Exit.OPERATOR))
 
     async def flatten(self, symbol):
         """As `kestrel close` does it: from outside, racing whatever the daemon is doing."""
+        self._world.evidence.asked.append((self._venue.now(), symbol))
         process = self._world.process
         exchange = process.settings.exchange.model_copy(update={"base_url": self._venue.url})
         outside = open_exchange(exchange, testnet=True)

@@ -15,11 +15,13 @@ from loguru import logger
 
 from kestrel.config.home import Home
 from kestrel.domain.errors import KestrelError
-from kestrel.domain.times import SECOND
+from kestrel.domain.times import MINUTE, SECOND
 from kestrel.journal.database import Database
-from tests.chaos.judge import Evidence, judge
+from tests.chaos.evidence import BOUND, Evidence, Excuse
+from tests.chaos.judge import judge
 from tests.chaos.mischief import Mischief
 from tests.chaos.process import Process
+from tests.chaos.schedule import SPARE, SYMBOLS, Signal
 from tests.chaos.script import FIRST_CLOSE, TERMS, Script, histories
 from tests.chaos.virtual_time import VirtualTime
 from tests.loopback.venue import LoopbackVenue
@@ -27,6 +29,7 @@ from tests.loopback.venue import LoopbackVenue
 START = FIRST_CLOSE - 4 * SECOND
 CALM, LONGEST_CALM = 12, 150
 """Seconds that a schedule goes on after its last event, and at most while something is amiss."""
+PROBE_AFTER, PROBE_AFTER_RATE_LIMIT, PROBE_WITHIN = 10 * SECOND, 65 * SECOND, 45
 _MEMORY = Path("/dev/shm")
 _OWNER = contextvars.ContextVar("owner", default=None)
 
@@ -56,7 +59,7 @@ class World:
         self.schedule, self.sabotage, self._folder = schedule, sabotage, folder
         self.time, self._random = VirtualTime(START / SECOND), Random(schedule.seed)
         self.histories, self.script = histories(), Script(schedule.signals)
-        self.steps, self.lives, self.struck = [], [], Counter()
+        self.steps, self.lives, self.told, self.struck = [], [], [], Counter()
         self._traps, self._journal_trouble, self._lock = [], Counter(), None
 
     async def turn(self):
@@ -64,24 +67,26 @@ class World:
         async with LoopbackVenue(self.histories, start=START, terms=TERMS) as self.venue:
             self.venue.exchange.history_lag = round(self.schedule.history_lag * SECOND)
             self.venue.exchange.pieces = self.schedule.pieces
-            self.evidence = Evidence(self.venue)
+            self.evidence = Evidence(self.venue, BOUND + round(self.schedule.slack * SECOND))
             self._start(self._first_home())
             await self._trouble()
             self.verdict = await self._calm()
+            if self.verdict.settled:
+                self.verdict = await self._probe()
             self.process.dead.set()
             await self._bury(self.process)
         self.struck.update(request.fault for request in self.venue.requests() if request.fault)
+        self.struck["slow"] += sum(request.slow > 0 for request in self.venue.requests())
 
     async def _trouble(self):
         mischief, under_way = Mischief(self), []
         for event in self.schedule.events:
             await self._until(event.at)
+            self.tell(f"EVENT {event.what} {event.how}")
             if asyncio.iscoroutine(doing := getattr(mischief, event.what)(**event.how)):
                 under_way.append(asyncio.create_task(doing))
                 await asyncio.sleep(0)
-            if event.what == "skew":
-                self.struck["clock skew"] += 1
-        await self._until(max(signal.at for signal in self.schedule.signals))
+        await self._until(self.schedule.end)
         await asyncio.sleep(CALM / 2)
         for *_, sprung in self._traps:
             sprung.set_result(False)
@@ -92,18 +97,56 @@ class World:
         """A pause with the faults that are left, and then as long as it takes without them."""
         await asyncio.sleep(CALM / 2)
         self.venue.heal()
+        self._healed = self.venue.now()
+        self.tell("EVENT the faults are over")
+        while self.venue.exchange.expecting:
+            await asyncio.sleep(1)
+        return await self._settle()
+
+    async def _settle(self):
         for _ in range(LONGEST_CALM // 3):
             await asyncio.sleep(3)
-            self.evidence.ruled = self.process.ruled
             journal = self.process.journal
             if journal and not any(trade.state.pending for trade in journal.live_trades()):
-                verdict = judge(self.evidence, self.process.home, journal.database)
+                verdict = self._judge()
                 if verdict.settled:
                     return verdict
+        return self._judge()
+
+    async def _probe(self):
+        """Offer a sound setup, where possible on a symbol that has been through the trouble."""
+        venue, limited = self.venue, self.venue.requests(lambda r: r.refused == "rate_limit")
+        rested = [request.time + PROBE_AFTER_RATE_LIMIT for request in limited]
+        earliest = max(venue.now() + SECOND, self._healed + PROBE_AFTER, *rested)
+        close = earliest - earliest % -MINUTE
+        used = [signal.symbol for signal in self.schedule.signals if signal.symbol in SYMBOLS]
+        symbol = next(filter(self._as_new, used), SPARE)
+        self.script.add(Signal(symbol, at=(close - FIRST_CLOSE) // SECOND))
+        self.evidence.lift_halt(self.process.home)
+        await asyncio.sleep((close - venue.now()) / SECOND)
+        self.tell(f"EVENT the probe on {symbol}")
+        self.evidence.note_probe(close)
+        for _ in range(PROBE_WITHIN):
+            if venue.position(symbol):
+                break
+            await asyncio.sleep(1)
+        return await self._settle()
+
+    def _as_new(self, symbol):
+        tape = self.venue.tapes[symbol]
+        return tape.trading and tape.terms == TERMS and not self.venue.position(symbol)
+
+    def _judge(self):
+        self.evidence.ruled = self.process.ruled
         return judge(self.evidence, self.process.home, self.process.journal.database)
 
     async def _until(self, seconds):
-        await asyncio.sleep(max(0, seconds - (self.venue.now() - FIRST_CLOSE) / SECOND))
+        """Events keep their distances across a suspension."""
+        passed = (self.venue.now() - FIRST_CLOSE) / SECOND - self.time.slept
+        await asyncio.sleep(max(0, seconds - passed))
+
+    def tell(self, line):
+        self.told.append((self.venue.now(), line))
 
     def latency(self):
         return self.schedule.latency * (1 + self.schedule.jitter * self._random.uniform(-1, 1))
@@ -112,14 +155,15 @@ class World:
 
     def step(self, name):
         self.steps.append((self.venue.now(), name))
-        for trap in [trap for trap in self._traps if trap[0] < len(self.steps)]:
+        for trap in [trap for trap in self._traps if trap[0] in (name, len(self.steps))]:
             self._traps.remove(trap)
             trap[2].set_result(trap[1](name))
 
     async def _at_step(self, step, spring):
-        """False if the schedule ends first."""
+        """`step` is a name, or how many steps pass first. False if the schedule ends first."""
         sprung = asyncio.get_running_loop().create_future()
-        self._traps.append((len(self.steps) + step, spring, sprung))
+        due = step if isinstance(step, str) else len(self.steps) + step + 1
+        self._traps.append((due, spring, sprung))
         return await sprung
 
     async def crash_at(self, step, down):
@@ -132,6 +176,15 @@ class World:
 
         if death := await self._at_step(step, die):
             await self._restart(*death, down)
+
+    async def suspend_at(self, step, seconds):
+        def sleep(name):
+            self.struck["suspended host"] += 1
+            began, self.time.slept = self.venue.now(), self.time.slept + seconds
+            self.venue.advance(seconds * SECOND)
+            self.evidence.excuses.append(Excuse(began, self.venue.now(), f"suspended {name}"))
+
+        await self._at_step(step, sleep)
 
     async def trouble_journal(self, how, step, seconds):
         def begin(name):
@@ -189,11 +242,9 @@ class World:
                 self.bug("the daemon", error)
 
     async def _restart(self, home, died, down):
-        excuse = [died, float("inf")]
-        self.evidence.excuses.append(excuse)
         await self._bury(self.process)
         await asyncio.sleep(down)
-        excuse[1] = self.venue.now()
+        self.evidence.excuses.append(Excuse(died, self.venue.now(), "the daemon is dead"))
         self._start(home)
 
     async def _bury(self, process):

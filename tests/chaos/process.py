@@ -10,6 +10,7 @@ import resource
 import shutil
 import socket
 from contextlib import closing, contextmanager
+from functools import partial
 
 from kestrel.config.home import Home
 from kestrel.config.settings import Settings
@@ -80,10 +81,31 @@ class Timers:
             self._bugs(name, error)
 
 
+class ToldAlerts(KeptAlerts):
+    """They go into the story too."""
+
+    def __init__(self, process):
+        super().__init__()
+        self._process = process
+
+    def fault(self, key, message):
+        if key not in self.faults:
+            self._tell(message)
+        super().fault(key, message)
+
+    def event(self, message):
+        self._tell(message)
+        super().event(message)
+
+    def _tell(self, message):
+        if not self._process.dead.is_set():
+            self._process.world.tell(f"ALERT {message}")
+
+
 class Process:
     def __init__(self, world, home):
         self.world, self.home = world, home
-        self.alerts, self.dead = KeptAlerts(), asyncio.Event()
+        self.alerts, self.dead = ToldAlerts(self), asyncio.Event()
         self.broker = self.journal = None
         self.ruled = []
 
@@ -123,7 +145,8 @@ class Process:
             parts = trading.clock, market, world.script.advisor(self.ruled), journal, switch, alerts
             session = build_session(terms, *parts, broker=self.broker)
             session.engine.source = world.script
-            loop = Loop(session, trading.clock.sync, book, timers, LoopTiming.of(self.settings))
+            rules = partial(book, world.schedule.holding)
+            loop = Loop(session, trading.clock.sync, rules, timers, LoopTiming.of(self.settings))
             timers.every(loop.timing.housekeeping, "saving the journal", journal.save)
             loop.start(after_cycle=lambda: None)
             await asyncio.Future()

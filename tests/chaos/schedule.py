@@ -1,7 +1,12 @@
 """From a seed to a schedule: what is signalled, and what goes wrong when.
 
 Times are seconds after the first candle close. A second close comes a minute later, on a funding
-settlement.
+settlement. Seeds fall into three families:
+
+faults        broken and missing replies, crashes, a troubled journal, and other people's doings
+hardships     those, with an exchange that is slow, stale or changed, and with wrong clocks
+late refusal  the price is past the stop with no stop there, and the reply that says so is late. No
+              daemon can act before it comes, so these are held to 10 s plus the latency
 """
 
 from dataclasses import dataclass
@@ -14,19 +19,38 @@ from tests.loopback.venue.faults import PLACING
 SYMBOLS = ("ALPHAUSDT", "BRAVOUSDT", "CHARLIEUSDT")
 FOREIGN = "DELTAUSDT"
 """Where somebody else trades."""
+SPARE = "ECHOUSDT"
+"""For the probe, where no other symbol is free."""
+COARSE_TICK = "0.4"
+"""Neither side's stop lies on it."""
 SECOND_CLOSE = 60
 EXIT_AT = 20
 STEPS = {"entry": 40, "stop": 26, "operator": 34}
 """No fewer than each path has when untroubled: a test holds them to that."""
 SWEEP_EVERY = 4
-SCHEDULES = SWEEP_EVERY * len(VENUES) * sum(STEPS.values())
-"""Enough to crash at every step of every path on every venue."""
+FAULTS = range(SWEEP_EVERY * len(VENUES) * sum(STEPS.values()))
+"""Enough seeds to crash at every step of every path on every venue."""
+LATE_REFUSALS = range(FAULTS.stop + 1800, FAULTS.stop + 1860)
+"""Every seed that is in neither range is a hardship."""
+SCHEDULES = LATE_REFUSALS.stop
+LATE_REFUSAL = "late refusal"
 
 BROKEN_REPLIES = ("lost", "hang", "cut", "empty", "html", "5xx")
 UNHEARD = ("drop", "stall", "down", "error", "rate_limit")
 READS = ("order", "orders", "positions", "balance", "fills", "payments", "history", "time")
 ENDINGS = ("stop", "stop", "gap", "target", "target", "by_hand", "operator", "flatten")
 MISHAPS = ("liquidation", "adl", "part_by_hand", "stop_cancelled", "stop_misfires", "delisting")
+HARDSHIPS = {
+    "slow": 6,
+    "lag": 4,
+    "blank": 4,
+    "late_fill": 1,
+    "terms": 3,
+    "wrong_time": 2,
+    "suspend": 2,
+    "short_holding": 3,
+}
+LATENCIES = (1.5, 3, 4.5, 8, 12, 15)
 
 
 @dataclass(frozen=True)
@@ -58,6 +82,16 @@ class Schedule:
     history_lag: float = 0
     pieces: int = 1
     jitter: float = 0
+    holding: int | None = None
+    """Seconds that a position may be held, where that is less than the shipped rules allow."""
+    family: str = "faults"
+    slack: float = 0
+    """Seconds that are added to the judge's 10. Only a late refusal has any."""
+
+    @property
+    def end(self):
+        ends = (event.at + event.how.get("lasting", 0) for event in self.events)
+        return max(*ends, *(signal.at for signal in self.signals), 0)
 
 
 def event(at, what, **how):
@@ -66,6 +100,10 @@ def event(at, what, **how):
 
 def schedule_for(seed):
     random, venue = Random(seed), VENUES[seed % len(VENUES)]
+    if seed in LATE_REFUSALS:
+        return _late_refusal(seed, venue, random)
+    if seed not in FAULTS:
+        return _hardships(seed, venue, random)
     if seed % SWEEP_EVERY == 0:
         return _one_crash(seed, venue, random)
     signals = _signals(random)
@@ -95,6 +133,109 @@ def _one_crash(seed, venue, random):
     path, step = points[seed // (SWEEP_EVERY * len(VENUES)) % len(points)]
     crash = event(0 if path == "entry" else EXIT_AT, "crash", step=step, down=random.choice((1, 5)))
     return untroubled(venue, path, crash, seed=seed, side=random.choice(list(Side)))
+
+
+def _late_refusal(seed, venue, random):
+    symbol, latency = SYMBOLS[0], random.choice(LATENCIES)
+    gap = event(0, "upon_entry", then=random.choice(("stop", "gap")), symbol=symbol)
+    misfire = event(random.uniform(1, 20), "once_covered", then="stop_misfires", symbol=symbol)
+    slow = event(0, "slow", seconds=latency, lasting=60, from_entry=True)
+    signals, events = (Signal(symbol, random.choice(list(Side))),), (gap, misfire)
+    events = (slow, random.choice(events))
+    return Schedule(seed, venue, signals, events, family=LATE_REFUSAL, slack=latency)
+
+
+def _hardships(seed, venue, random):
+    names = random.choices(list(HARDSHIPS), list(HARDSHIPS.values()), k=random.randint(1, 3))
+    signals = _signals(random)
+    if {"late_fill", "suspend"} & set(names) or random.random() < 0.5:
+        signals = [signal for signal in signals if signal.at == 0]
+    events = [e for _ in range(random.randint(0, 2)) for e in _trouble(random, signals)]
+    for signal in signals:
+        if random.random() < (0.3 if "short_holding" in names else 0.7):
+            events += _fate(random, signal)
+    for name in dict.fromkeys(names):
+        events += _hardship(name, random, venue, random.choice(signals))
+    if "slow" in names:
+        events = [_once_covered(one) for one in events if not _needs_a_reply(one)]
+    if any(one.what == "lag" and one.how["seconds"] > 5 for one in events):
+        # Nothing can be done in 10 s about a stop that is gone and is still listed.
+        events = [one for one in events if one.what != "stop_cancelled"]
+    events.sort(key=lambda one: one.at)
+    return Schedule(
+        seed,
+        venue,
+        tuple(signals),
+        tuple(events),
+        history_lag=random.choice((0, 0, 0.5, 4)),
+        pieces=random.randint(1, 3),
+        jitter=0.5,
+        holding=random.choice((10, 25, 45)) if "short_holding" in names else None,
+        family="hardships",
+    )
+
+
+def _hardship(name, random, venue, signal):
+    close, symbol, choice = signal.at, signal.symbol, random.choice
+    at = close + choice((-0.5, random.uniform(0, 2), random.uniform(2, 15)))
+    lasting = choice((10, 10, 25, 25, 40, 90))
+    match name:
+        case "slow" if random.random() < 0.4:
+            return [event(at, "slow", seconds=choice(LATENCIES), lasting=lasting)]
+        case "slow":
+            how = {"seconds": choice(LATENCIES), "lasting": max(lasting, 25), "from_entry": True}
+            crash = event(close, "crash", step="after entry", down=choice((0.5, 3)))
+            return [event(close, "slow", **how), *[crash] * (random.random() < 0.2)]
+        case "lag":
+            both = ("positions", "orders")
+            lists = choice((("positions",), ("orders",), ("orders",), both, (*both, "order")))
+            seconds = choice((1.5, 3, 5, 20, lasting))
+            return [event(at, "lag", lists=lists, seconds=seconds, lasting=lasting)]
+        case "blank":
+            lists = random.sample(("positions", "orders", "fills"), choice((1, 1, 1, 2)))
+            return [event(at, "blank", lists=tuple(lists), lasting=lasting)]
+        case "late_fill":
+            seconds = choice((55, 55, 80, 100, 130))
+            then = choice(("stop", "gap", "by_hand"))
+            return [
+                event(close - 0.5, "fault", kind="late", on="entry", seconds=seconds),
+                event(close + seconds + 2, "once_covered", then=then, symbol=symbol),
+            ]
+        case "terms":
+            changes = [{"lot": "0.1"}, {"lot": "1"}, {"tick": COARSE_TICK}]
+            changes += [{"contract_size": size} for size in ("0.01", "10") * 2 if venue == "okx"]
+            before = event(close - 1, "terms", symbol=symbol, **choice(changes))
+            later = event(at, "once_covered", then="terms", symbol=symbol, **choice(changes))
+            upon = event(close, "upon_entry", then="coarser_tick", symbol=symbol)
+            return [choice((before, before, later, later, later, upon))]
+        case "wrong_time":
+            how = {"hours": choice((72, -72)), "skip": choice((0, 0, 1, 2))}
+            return [event(choice((at, at, -4)), "wrong_time", **how)]
+        case "suspend":
+            step = choice(("before entry", "after entry", *random.sample(range(20), 4)))
+            return [
+                event(choice((close, at)), "suspend", step=step, seconds=choice((20, 400, 1800)))
+            ]
+    return []
+
+
+def _needs_a_reply(one):
+    """Whether it leaves a position without a stop until a refusal has been heard.
+
+    Under slow replies no daemon can bound that by 10 s. The commonest case has its own family.
+    """
+    refused = one.how.get("kind") == "refuse" and one.how["on"] == "stop"
+    gap = one.what == "upon_entry" and one.how["then"] in ("stop", "coarser_tick")
+    return refused or gap or one.what in ("stop_misfires", "skew", "set_wall_clock")
+
+
+def _once_covered(one):
+    """Or the price might pass a stop that is not there yet, which is a late refusal."""
+    return (
+        event(one.at, "once_covered", then=one.what, **one.how)
+        if one.what in ("stop", "gap")
+        else one
+    )
 
 
 def _signals(random):

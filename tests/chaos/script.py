@@ -5,8 +5,8 @@ from dataclasses import replace
 from functools import cache
 
 from kestrel.domain.ruling import Action, Advice
-from kestrel.domain.times import MINUTE, SECOND, parse_time
-from tests.chaos.schedule import FOREIGN, SYMBOLS
+from kestrel.domain.times import HOUR, MINUTE, SECOND, parse_time
+from tests.chaos.schedule import FOREIGN, SPARE, SYMBOLS
 from tests.loopback.venue import Terms, steady
 from tests.support.builders import a_ruling, a_setup, book_with
 
@@ -19,15 +19,41 @@ RULINGS = {
 }
 
 
+ROOMY = {
+    "loss_cooldown_minutes": 0,
+    "refusal_cooldown_minutes": 0,
+    "max_daily_loss_pct": 90,
+    "max_drawdown_pct": 90,
+    "max_total_risk_pct": 5,
+    "max_positions_per_side": 5,
+}
+"""No limit has a reason to block the probe."""
+
+
+class _ShortHour(int):
+    """A holding time of seconds. The rules count whole hours, and one takes too long to play."""
+
+    seconds = 0
+
+    def __mul__(self, span):
+        return self.seconds * SECOND * span // HOUR
+
+
 @cache
-def book():
-    return book_with(limits={"loss_cooldown_minutes": 0, "refusal_cooldown_minutes": 0})
+def book(holding=None):
+    usual = book_with(limits=ROOMY)
+    if holding is None:
+        return usual
+    hours = _ShortHour(1)
+    hours.seconds = holding
+    limits = usual.limits.model_copy(update={"max_holding_hours": hours})
+    return usual.model_copy(update={"limits": limits})
 
 
 @cache
 def histories():
     """Every one-minute candle is flat at 100, so each close puts a moved price back."""
-    return [steady(symbol, 100, 70, MINUTE) for symbol in (*SYMBOLS, FOREIGN)]
+    return [steady(symbol, 100, 70, MINUTE) for symbol in (*SYMBOLS, FOREIGN, SPARE)]
 
 
 class Script:
@@ -36,9 +62,12 @@ class Script:
     def __init__(self, signals):
         self._rulings, self._setups = {}, []
         for signal in signals:
-            setup = a_setup(signal.symbol, signal.side, time=FIRST_CLOSE + signal.at * SECOND)
-            self._setups.append(replace(setup, score=95))
-            self._rulings[setup.id] = RULINGS[signal.ruling]
+            self.add(signal)
+
+    def add(self, signal):
+        setup = a_setup(signal.symbol, signal.side, time=FIRST_CLOSE + signal.at * SECOND)
+        self._setups.append(replace(setup, score=95))
+        self._rulings[setup.id] = RULINGS[signal.ruling]
 
     def setups(self, universe, playbooks, close):
         return [setup for setup in self._setups if setup.time == close]

@@ -18,6 +18,8 @@ class VirtualTime(selectors.DefaultSelector):
         self._wall_at_zero = wall - self.now
         self.wall_error = 0.0
         """How far this machine's wall clock has been set off."""
+        self.slept = 0.0
+        """How long it has been suspended. As on Linux, the monotonic clock leaves that out."""
 
     def select(self, timeout=None):
         if ready := super().select(0):
@@ -28,7 +30,12 @@ class VirtualTime(selectors.DefaultSelector):
         return []
 
     def wall(self):
-        return self._wall_at_zero + self.now + self.wall_error
+        return self._wall_at_zero + self.now + self.slept + self.wall_error
+
+    def clock(self, which):
+        if which == time.CLOCK_REALTIME:
+            return self.wall()
+        return self.now + (self.slept if which == getattr(time, "CLOCK_BOOTTIME", None) else 0)
 
     def run(self, coroutine):
         with self._telling_the_time(), asyncio.Runner(loop_factory=self._loop) as runner:
@@ -43,6 +50,8 @@ class VirtualTime(selectors.DefaultSelector):
         readings = {
             "monotonic": lambda: self.now,
             "monotonic_ns": lambda: round(self.now * 1e9),
+            "clock_gettime": self.clock,
+            "clock_gettime_ns": lambda which: round(self.clock(which) * 1e9),
             "time": self.wall,
             "time_ns": lambda: round(self.wall() * 1e9),
         }
