@@ -57,6 +57,9 @@ class Dawdles(Broken):
         await self.send(trade, "sell", reduceOnly=True, stopLossPrice=95)
         return trade
 
+    async def reconcile(self):
+        pass
+
 
 class PlacesASpareTarget(Broken):
     """Under a name of its own, so that it does not know the order again."""
