@@ -128,7 +128,7 @@ CASES = {
     "duplicate entries": (SendsAgain, STOPPED, "took a second entry"),
     "naked positions": (Dawdles, STOPPED, "ALPHAUSDT for 12"),
     "orphan orders": (PlacesASpareTarget, STOPPED, "a target order is left"),
-    "lost decisions": (TakesSilenceForNo, STOPPED, "is falsely order_failed"),
+    "lost decisions": (TakesSilenceForNo, STOPPED, "but is booked rejected"),
     "bared positions": (CancelsItsStop, STOPPED, "had its stop cancelled"),
     "needless closes": (TakesFright, STOPPED, "ALPHAUSDT was closed"),
     "needless halts": (Halts, STOPPED, "no stop could be placed"),
