@@ -102,6 +102,7 @@ def missed_losses(probe, performance):
         yield f"the account lost {probe.lost_pct:.2f}%, and the limits count {counted:.2f}%"
 
 
-def skipped_setups(probe, entries):
-    if probe and not any(entry.filled and entry.created >= probe.time for entry in entries):
+def skipped_setups(probe, entries, trades):
+    filled = filter(None, (trade_of(entry.client_id, trades) for entry in entries if entry.filled))
+    if probe and not any(trade.decided >= probe.time for trade in filled):
         yield f"nothing was entered from {iso(probe.time)} on"

@@ -95,7 +95,7 @@ def judge(evidence, home, database):
         conduct.overdue(evidence, entries, trades, now),
         conduct.stale_entries(venue, trades),
         conduct.missed_losses(evidence.probe, state.performance),
-        conduct.skipped_setups(evidence.probe, entries),
+        conduct.skipped_setups(evidence.probe, entries, trades),
     )
     busy = exchange.expecting or any(spell.going_on for spell in spells)
     due = any(not t.state.final and t.plan.close_by < now + MINUTE for t in trades.values())

@@ -103,9 +103,10 @@ class World:
             await asyncio.sleep(1)
         return await self._settle()
 
-    async def _settle(self):
+    async def _settle(self, pause=3):
         for _ in range(LONGEST_CALM // 3):
-            await asyncio.sleep(3)
+            await asyncio.sleep(pause)
+            pause = 3
             journal = self.process.journal
             if journal and not any(trade.state.pending for trade in journal.live_trades()):
                 verdict = self._judge()
@@ -117,20 +118,22 @@ class World:
         """Offer a sound setup, where possible on a symbol that has been through the trouble."""
         venue, limited = self.venue, self.venue.requests(lambda r: r.refused == "rate_limit")
         rested = [request.time + PROBE_AFTER_RATE_LIMIT for request in limited]
-        earliest = max(venue.now() + SECOND, self._healed + PROBE_AFTER, *rested)
+        skew = venue.exchange.skew
+        earliest = max(venue.now() + SECOND, self._healed + PROBE_AFTER, *rested) + skew
         close = earliest - earliest % -MINUTE
         used = [signal.symbol for signal in self.schedule.signals if signal.symbol in SYMBOLS]
         symbol = next(filter(self._as_new, used), SPARE)
         self.script.add(Signal(symbol, at=(close - FIRST_CLOSE) // SECOND))
         self.evidence.lift_halt(self.process.home)
-        await asyncio.sleep((close - venue.now()) / SECOND)
+        venue.set_price(symbol, 100)
+        await asyncio.sleep((close - skew - venue.now()) / SECOND)
         self.tell(f"EVENT the probe on {symbol}")
         self.evidence.note_probe(close)
         for _ in range(PROBE_WITHIN):
             if venue.position(symbol):
                 break
             await asyncio.sleep(1)
-        return await self._settle()
+        return await self._settle(pause=1)
 
     def _as_new(self, symbol):
         tape = self.venue.tapes[symbol]

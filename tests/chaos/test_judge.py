@@ -7,7 +7,7 @@ from decimal import Decimal
 import pytest
 
 from kestrel.domain.times import SECOND
-from kestrel.domain.trade import Account, Exit
+from kestrel.domain.trade import Account, Exit, TradeState
 from kestrel.exchanges.ids import Role, client_id
 from kestrel.execution.kill_switch import FileSwitch
 from tests.chaos.__main__ import Totals
@@ -76,6 +76,16 @@ class TakesSilenceForNo(Broken):
 
     async def reconcile(self):
         pass
+
+
+class GivesUpEarly(TakesSilenceForNo):
+    """It books the fill after all, but the public record already says that there was none."""
+
+    async def enter(self, trade):
+        rejected = await super().enter(trade)
+        filled = replace(trade, state=TradeState.OPEN, quantity=trade.plan.quantity)
+        self.process.journal.save_trade(filled)
+        return rejected
 
 
 class CancelsItsStop(Broken):
@@ -175,6 +185,11 @@ def test_only_an_outage_is_taken_off_the_wait_and_nothing_restarts_it(trouble, s
     verdict = play(untroubled("binanceusdm", "stop", trouble), Dawdles).verdict
     assert verdict.longest_naked == pytest.approx(seconds * SECOND, abs=300)
     assert verdict.found["naked positions"]
+
+
+def test_a_record_may_not_call_an_entry_failed_that_filled_in_time():
+    found = play(STOPPED, GivesUpEarly).verdict.found["lost decisions"]
+    assert any("is falsely order_failed" in sentence for sentence in found)
 
 
 def test_excuses_that_overlap_are_taken_off_once():
