@@ -36,6 +36,9 @@ class _UnsavedTrades:
     def live_trades(self) -> Sequence[Trade]:
         return [trade for trade in self._live.values() if not trade.state.final]
 
+    def last_rejected(self) -> Sequence[Trade]:
+        return [trade for trade in self._live.values() if trade.state is TradeState.REJECTED]
+
     def tally(self) -> Tally:
         return Tally()
 
@@ -76,6 +79,8 @@ async def run_safe_mode(home: Home, cause: KestrelError, stop: asyncio.Event) ->
         stack.callback(report.cancel)
         while store.live_trades() and not stop.is_set():
             try:
+                if not other_account:
+                    broker.protect()
                 if not (clock.synced and exchange.pause.left):
                     await clock.sync(exchange.server_time)
                 if other_account:

@@ -137,6 +137,9 @@ class TradeStore(Protocol):
     def live_trades(self) -> Sequence[Trade]:
         """Those not final. A broker reads this once, at start."""
 
+    def last_rejected(self) -> Sequence[Trade]:
+        """Each symbol's latest, as an entry that was given up may fill after all."""
+
     def tally(self) -> Tally: ...
 
     def save_trade(self, trade: Trade) -> None:

@@ -17,6 +17,7 @@ from kestrel.domain.ports import Alerts, Broker, MarketSource
 from kestrel.domain.trade import Account, Exit, Trade
 from kestrel.exchanges.port import Exchange, KeyInfo, Reason, Rejected
 from kestrel.exchanges.settings import ExchangeSettings
+from kestrel.execution.broker import ExchangeBroker
 from kestrel.journal.database import Database
 from kestrel.journal.journal import Journal
 from kestrel.journal.queries import records_after, stored_property
@@ -295,6 +296,8 @@ class PreflightBroker:
         preflight = self.preflight
         if not preflight.recognised:
             raise ExchangeError(f"the key's account is not confirmed: {preflight.obstacle}")
+        if isinstance(self.broker, ExchangeBroker):
+            self.broker.protect()
         if not preflight.clock.synced:
             # The market's client is silent during a pause, and an open position cannot wait.
             exchange = preflight.exchange if preflight.journal.live_trades() else None

@@ -143,7 +143,7 @@ class Process:
             terms = PaperSettings(tick=TERMS.tick, lot=TERMS.lot)
             market = RecordedMarket(world.histories, trading.clock, terms)
             parts = trading.clock, market, world.script.advisor(self.ruled), journal, switch, alerts
-            session = build_session(terms, *parts, broker=self.broker)
+            session = build_session(terms, *parts, broker=self.broker, transfers=trading.transfers)
             session.engine.source = world.script
             rules = partial(book, world.schedule.holding)
             loop = Loop(session, trading.clock.sync, rules, timers, LoopTiming.of(self.settings))

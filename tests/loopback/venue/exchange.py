@@ -40,6 +40,8 @@ class Exchange:
         self.filling = Filling()
         self.trigger_filling = Filling()
         self.orders, self.fills, self.payments, self.cover = [], [], [], []
+        self.marks = []
+        """Every move of a mark price, as its time, symbol and price."""
         self._holdings, self._covered = defaultdict(Holding), {}
         self._ids, self._events = count(1001), []
         for tape in tapes.values():
@@ -129,6 +131,7 @@ class Exchange:
     def move(self, tape, price, mark=None, jump=False):
         """What lies on the way fills at its own level, or after a jump at the new price."""
         start, mark = tape.price, price if mark is None else mark
+        self.marks.append((self.now, tape.symbol, mark))
         waiting = [order for order in self.open_orders(tape.symbol) if order.kind != "market"]
         for order in sorted(waiting, key=lambda order: (abs(order.level - start), order.id)):
             if order.open and order.reached(mark if order.on_mark else price):
@@ -266,14 +269,18 @@ class Exchange:
         order.fee += fee
         self.wallet += profit - fee
 
-    def _note_cover(self, symbol):
-        self.past.note(self, symbol)
+    def cover_of(self, symbol):
         held = self.holding(symbol)
         covered = sum(
             abs(held.size) if order.quantity is None else order.quantity - order.filled
             for order in self.open_orders(symbol)
             if order.sign == -held.sign and order.kind in ("stop", "market") and order.price is None
         )
-        if self._covered.get(symbol, (0, 0)) != (held.size, covered):
-            self._covered[symbol] = (held.size, covered)
-            self.cover.append(Cover(self.now, symbol, held.size, Decimal(covered)))
+        return Cover(self.now, symbol, held.size, Decimal(covered))
+
+    def _note_cover(self, symbol):
+        self.past.note(self, symbol)
+        cover = self.cover_of(symbol)
+        if self._covered.get(symbol, (0, 0)) != (cover.size, cover.covered):
+            self._covered[symbol] = (cover.size, cover.covered)
+            self.cover.append(cover)

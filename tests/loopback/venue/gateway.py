@@ -102,13 +102,21 @@ class Gateway:
         usual = exchange.filling
         exchange.filling = Filling(fault.share, later) if fault.kind == "partial" else usual
         try:
-            return route.handle(exchange, request)
+            return self._handle(route, request)
         finally:
             exchange.filling = usual
 
+    def _handle(self, route, request):
+        exchange = self.exchange
+        waiting = exchange.open_orders() if request.action == "cancel" else []
+        try:
+            return route.handle(exchange, request)
+        finally:
+            request.cancelled = [(o, exchange.cover_of(o.symbol)) for o in waiting if not o.open]
+
     def _late(self, route, request):
         with contextlib.suppress(Refused):
-            route.handle(self.exchange, request)
+            self._handle(route, request)
 
     def _delivery(self, dialect, request, fault, reply):
         match fault.kind:

@@ -34,6 +34,8 @@ class Request:
     slow: float = 0
     """Seconds by which `slow` faults held its reply back."""
     refused: str | int | None = None
+    cancelled: list = field(default_factory=list, repr=False)
+    """Each order that it cancelled, with the cover that its position was left with."""
 
     def __post_init__(self):
         self.path, _, self.query = self.target.partition("?")
