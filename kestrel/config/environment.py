@@ -5,6 +5,7 @@ KESTREL_ADVISOR__MODEL names `advisor.model`. No message quotes a value.
 
 import re
 from collections.abc import Collection, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -13,7 +14,7 @@ from pydantic import BaseModel
 
 from kestrel.config.reader.kinds import Kind
 from kestrel.config.reader.mistakes import Mistake, MistakesError, Place, near_match
-from kestrel.config.reader.text import read_text
+from kestrel.config.reader.text import MAX_BYTES, read_text
 from kestrel.config.reader.tree import Node, parse
 
 _PREFIX = "KESTREL_"
@@ -74,7 +75,7 @@ def _credentials(folder: str | None, mistakes: list[Mistake]) -> list[_Variable]
 
 def _bundle(path: Path, mistakes: list[Mistake]) -> list[_Variable]:
     variables: dict[str, _Variable] = {}
-    for number, line in enumerate(map(str.strip, read_text(path).split("\n")), 1):
+    for number, line in enumerate(map(str.strip, _lines(path, mistakes)), 1):
         if not line or line.startswith("#"):
             continue
         place, match = Place(str(path), number), _ASSIGNMENT.fullmatch(line)
@@ -88,6 +89,19 @@ def _bundle(path: Path, mistakes: list[Mistake]) -> list[_Variable]:
             text = re.sub(r"""^(["'])(.*)\1$""", r"\2", match[2])
             variables[name] = _Variable(name[len(_PREFIX) :], text, place)
     return list(variables.values())
+
+
+def _lines(path: Path, mistakes: list[Mistake]) -> list[str]:
+    """A line that is not text is a mistake, and leaves the others readable."""
+    try:
+        return read_text(path).split("\n")
+    except MistakesError as error:
+        mistakes.extend(error.mistakes)
+    with suppress(OSError):
+        if path.is_file() and path.stat().st_size <= MAX_BYTES:
+            lines = path.read_text("utf-8-sig", "replace").split("\n")
+            return [line if _ASSIGNMENT.fullmatch(line.strip()) else "" for line in lines]
+    return []
 
 
 def _tree(model: Any, keys: list[str], variable: _Variable, mistakes: list[Mistake]) -> Node | None:

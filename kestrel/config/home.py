@@ -37,6 +37,7 @@ class Home:
     public_key = _Inside("logs/decisions.pub")
     state = _Inside("state")
     journal = _Inside("state/journal.db")
+    binding = _Inside("state/binding.json")
     signing_key = _Inside("state/signing.key")
     artefacts = _Inside("state/artefacts")
     audits = _Inside("state/audits")

@@ -68,12 +68,16 @@ class Daemon:
 
 @dataclass(frozen=True, slots=True)
 class _Switch:
-    """Also halts entries while the rules are only a stand-in."""
+    """Also halts entries while the rules are only a stand-in, or a position is unaccounted for."""
 
     file: FileSwitch
     rules: RuleReloader
+    alerts: DaemonAlerts
 
     def reason(self) -> str | None:
+        # The limits cannot count it, and it may be that another home is trading this account.
+        if any(key.startswith("stray:") for key in self.alerts.faults):
+            return self.file.reason() or "a position with Kestrel's ids is not in the journal"
         return self.file.reason() or ("the rules are refused" if self.rules.standing_in else None)
 
     def halt(self, reason: str) -> None:
@@ -109,12 +113,14 @@ async def open_daemon(
         open_alerts(home, settings) as alerts,
         closing(Database(home.journal, _LOCK_WAIT_MS)) as database,
     ):
+        database.watch_file()
         check_home(settings, home, database)
         sign = load_signer(home.signing_key, home.public_key)
         journal = Journal(database, home.public_log, settings.mode, sign, alerts)
         journal.listeners.append(JournalAlerts(alerts))
         rules = _open_rules(home, settings, journal, alerts)
-        switch, notes = _Switch(FileSwitch(home.halt_file, own=True), rules), JournalNotes(database)
+        switch = _Switch(FileSwitch(home.halt_file, own=True), rules, alerts)
+        notes = JournalNotes(database)
         async with (
             trading(settings, home, journal, switch, alerts, notes.add) as exchange,
             open_daily_advisor(settings.advisor, home, database, exchange.clock, alerts) as advisor,

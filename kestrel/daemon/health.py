@@ -16,6 +16,7 @@ from kestrel.daemon.alerts import DaemonAlerts
 from kestrel.daemon.loop import Deadlines, Loop
 from kestrel.daemon.metrics import MetricsServer
 from kestrel.domain.decision import Decision
+from kestrel.domain.errors import JournalError
 from kestrel.domain.ports import Alerts
 from kestrel.domain.text import one_line
 from kestrel.domain.times import SECOND, iso
@@ -47,6 +48,7 @@ class HealthReporter(JournalListener):
         self._status = DaemonStatus(pid=os.getpid(), mode=settings.mode, started=now, written=now)
         self.monitor = MetricsServer(settings.monitor.port, lambda: self._status, alerts)
         self._outcomes = Counter[str]()
+        self._budget: dict[str, Any] = {}
         journal.listeners.append(self)
 
     def on_decision(self, decision: Decision, seq: int | None) -> None:
@@ -67,7 +69,9 @@ class HealthReporter(JournalListener):
     def refresh(self) -> None:
         self.monitor.listen()
         report_halt(self._home, self._alerts)
-        budget = budget_figures(self._settings.advisor, self._journal.database)
+        with suppress(JournalError):  # The journal's fault is what must be reported.
+            self._budget = budget_figures(self._settings.advisor, self._journal.database)
+        budget = self._budget
         self._status = self._status.model_copy(
             update={
                 "written": wall_time(),
@@ -131,10 +135,10 @@ class HealthReporter(JournalListener):
             "realised_profit_usdt": tally.profit,
             "daily_loss_ratio": engine_state.performance.daily_loss_pct / 100,
             "drawdown_ratio": engine_state.performance.drawdown_pct / 100,
-            "model_calls": budget["calls"],
-            "model_tokens": budget["tokens"],
-            "model_cost": budget["cost"],
-            "model_budget_spent": budget["exhausted"],
+            "model_calls": budget.get("calls"),
+            "model_tokens": budget.get("tokens"),
+            "model_cost": budget.get("cost"),
+            "model_budget_spent": budget.get("exhausted"),
         }
         return {name: float(value) for name, value in figures.items() if value is not None}
 

@@ -1,18 +1,20 @@
 """Safe mode: where the daemon cannot start while it has open positions, it only reconciles them.
 
-It needs `mode`, `exchange` and a journal that can be read, and writes nothing to that journal. The
-exchange is the truth, so the next proper start books what happened meanwhile.
+It needs only the key and the account that the home is bound to. Without a journal to go by, a
+position with Kestrel's ids keeps its stop-loss or is closed. Nothing is written to the journal:
+the exchange is the truth, so the next proper start books what happened meanwhile.
 """
 
 import asyncio
 import os
 from collections.abc import Iterable, Sequence
-from contextlib import AsyncExitStack, aclosing, suppress
+from contextlib import AsyncExitStack, aclosing, closing, suppress
 
+from kestrel.config.daemon_settings import AlertSettings
 from kestrel.config.home import Home, lock_home
-from kestrel.config.settings import Settings, load_blocks
+from kestrel.config.settings import Settings
 from kestrel.daemon.alerts import DaemonAlerts, open_alerts, trade_news
-from kestrel.daemon.health import notify
+from kestrel.daemon.health import notify, report_halt
 from kestrel.daemon.loop import LoopTiming
 from kestrel.domain.errors import ExchangeError, InputError, KestrelError
 from kestrel.domain.ports import Alerts
@@ -20,13 +22,12 @@ from kestrel.domain.trade import Tally, Trade, TradeState
 from kestrel.exchanges.connect import common_to_clients, open_exchange, open_source
 from kestrel.execution.broker import ExchangeBroker
 from kestrel.execution.kill_switch import FileSwitch
-from kestrel.journal import queries
-from kestrel.journal.database import read_journal
 from kestrel.market.clock import ExchangeClock
 from kestrel.ops.daemon_status import DaemonStatus, write_daemon_status
 from kestrel.system.clock import wall_time
-from kestrel.wiring import preflight
 from kestrel.wiring.alerts import alert_services
+from kestrel.wiring.binding import AccountLock
+from kestrel.wiring.essentials import read_essentials
 
 
 class _UnsavedTrades:
@@ -49,14 +50,19 @@ class _UnsavedTrades:
 
 
 async def run_safe_mode(home: Home, cause: KestrelError, stop: asyncio.Event) -> None:
-    """Until `stop`. Raises `cause` if it has no trade to manage, and InputError once all close."""
+    """Until `stop`. Raises `cause` if it has nothing to manage, and InputError once all closes."""
     async with AsyncExitStack() as stack:
         try:
-            settings = _essentials(home)
+            essentials = read_essentials(home)
             stack.enter_context(lock_home(home, 0))
-            trades, other_account = _read_journal(home, settings)
-            if not trades:
+            settings, binding = _with_usable_alerts(essentials.settings), essentials.binding
+            # By an old backup's trades, a later trade's stop-loss would be cancelled as an orphan.
+            trades = None if essentials.outdated else essentials.trades
+            # A paper position loses nothing by waiting: the next start follows it by the candles.
+            if settings.mode == "paper" or (trades is not None and not trades):
                 raise cause
+            if trades is None and binding and binding.account:
+                stack.enter_context(closing(AccountLock())).take(settings, binding.account)
             parts = settings.exchange, settings.mode == "testnet"
             common = common_to_clients()
             exchange = open_exchange(*parts, common=common)
@@ -66,59 +72,51 @@ async def run_safe_mode(home: Home, cause: KestrelError, stop: asyncio.Event) ->
         source = open_source(*parts, common=common)
         clock = ExchangeClock(await stack.enter_async_context(aclosing(source)))
         alerts = common.allowance.pause.alerts = stack.enter_context(open_alerts(home, settings))
-        alerts.fault(
-            "start",
-            f"Safe mode: Kestrel only manages {', '.join(trade.plan.symbol for trade in trades)}, "
-            f"until this is fixed and it is restarted: {cause}",
-        )
-        store = _UnsavedTrades(trades, alerts)
-        broker = ExchangeBroker(exchange, clock, store, FileSwitch(home.halt_file), alerts)
+        store, switch = _UnsavedTrades(trades or (), alerts), FileSwitch(home.halt_file, own=True)
+        broker = ExchangeBroker(exchange, clock, store, switch, alerts)
         stack.push_async_callback(broker.aclose)
-        report = asyncio.create_task(_report(home, settings, alerts))
-        stack.push_async_callback(asyncio.wait, [report])
-        stack.callback(report.cancel)
-        while store.live_trades() and not stop.is_set():
+        confirmed = False
+
+        async def reconcile() -> bool:
+            """Whether something of Kestrel's may be open."""
+            nonlocal confirmed
             try:
-                if not other_account:
-                    broker.protect()
+                if not confirmed:
+                    await essentials.confirm_account(exchange)
+                    confirmed = True
+                broker.protect()
                 if not (clock.synced and exchange.pause.left):
                     await clock.sync(exchange.server_time)
-                if other_account:
-                    key_info = await preflight.read_key_info(exchange, settings)
-                    preflight.raise_problems(preflight.account_problems(other_account, key_info))
-                    other_account = None
                 await broker.reconcile()
             except ExchangeError as error:
                 alerts.fault("venue outage", f"The exchange is failing: {error}")
-            else:
-                alerts.clear("venue outage")
-            with suppress(TimeoutError):
-                await asyncio.wait_for(stop.wait(), LoopTiming.of(settings).reconcile)
-        if not stop.is_set():
+                return True
+            alerts.clear("venue outage")
+            return bool(store.live_trades()) if trades else not broker.idle
+
+        if trades or await reconcile():
+            held = ", ".join(trade.plan.symbol for trade in trades or ())
+            work = f"manages {held}" if held else "keeps its positions from going without a stop"
+            until = "until this is fixed and it is restarted"
+            alerts.fault("start", f"Safe mode: Kestrel only {work}, {until}: {cause}")
+            report = asyncio.create_task(_report(home, settings, alerts))
+            stack.push_async_callback(asyncio.wait, [report])
+            stack.callback(report.cancel)
+            while await reconcile():
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(stop.wait(), LoopTiming.of(settings).reconcile)
+                    return
             await broker.reconcile()  # for a stop-loss or take-profit that outlived its position
             raise InputError(f"The last position is closed, and this still needs fixing: {cause}")
+    raise cause
 
 
-def _essentials(home: Home) -> Settings:
-    with suppress(InputError):
-        settings = load_blocks(home, {"mode", "exchange", "alerts"})
+def _with_usable_alerts(settings: Settings) -> Settings:
+    try:
         alert_services(settings.alerts)
-        return settings
-    return load_blocks(home, {"mode", "exchange"})
-
-
-def _read_journal(home: Home, settings: Settings) -> tuple[list[Trade], str | None]:
-    """The trades to manage, and their account where the key is not yet known to be of it."""
-    # A paper position loses nothing by waiting: the next start follows it through the candles.
-    if settings.mode == "paper" or not home.journal.exists():
-        return [], None
-    with read_journal(home.journal) as database:
-        preflight.raise_problems(preflight.journal_problems(settings, database))
-        # By an old backup's trades, a later trade's stop-loss would be cancelled as an orphan.
-        preflight.raise_problems(preflight.backup_problems(home, database))
-        trades = queries.trades(database, *(state for state in TradeState if not state.final))
-        known = preflight.knows_key(database, settings.exchange)
-        return trades, None if known else preflight.journal_account(database)
+    except InputError:
+        return settings.model_copy(update={"alerts": AlertSettings()})
+    return settings
 
 
 async def _report(home: Home, settings: Settings, alerts: DaemonAlerts) -> None:
@@ -126,6 +124,7 @@ async def _report(home: Home, settings: Settings, alerts: DaemonAlerts) -> None:
     started = wall_time()
 
     def write(stopped: bool) -> None:
+        report_halt(home, alerts)
         status = DaemonStatus(
             pid=os.getpid(),
             mode=settings.mode,

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from decimal import Decimal
 from functools import wraps
 from math import inf
-from typing import Any, ParamSpec, TypeVar
+from typing import Any, NamedTuple, ParamSpec, TypeVar
 
 import numpy as np
 
@@ -46,6 +46,21 @@ class Common:
     contracts: dict[str, Contract] = field(default_factory=dict)
     quoted: dict[str, float] = field(default_factory=dict)
     """When a contract's terms were read for an entry that has yet to be sent."""
+
+
+class Span(NamedTuple):
+    """The part of a history that is wanted."""
+
+    symbol: str
+    since: int
+    until: int
+
+    def holds(self, time: Any) -> bool:
+        return self.since <= int(time) <= self.until
+
+
+def covering(spans: Sequence[Span]) -> tuple[int, int]:
+    return min(span.since for span in spans), max(span.until for span in spans)
 
 
 def strict(read: Callable[P, Awaitable[T]]) -> Callable[P, Coroutine[Any, Any, T]]:

@@ -195,7 +195,8 @@ class Client:
 
     async def _turn(self, route: str) -> None:
         self.pause.check(protects=bool(self._ccxt.apiKey))
-        if delay := self._delay(route.split()[-1], 1):
+        method, _, path = route.split()
+        if delay := self._delay(path, 1) or self._delay(f"{method} {path}", 1):
             await asyncio.sleep(delay)
             self.pause.check(protects=bool(self._ccxt.apiKey))
 

@@ -13,7 +13,7 @@ from kestrel.exchanges.port import Paused
 from kestrel.system.clock import wall_time
 
 _FAULT = "rate limit"
-_LOOK_SECONDS = 6.0
+_LOOK_SECONDS = 5.0
 _FIRST_HOLD, _LONGEST_HOLD = 2.0, 60.0
 
 

@@ -18,6 +18,9 @@ from kestrel.domain.trade import ZERO, Exit, OrderPlan
 
 T = TypeVar("T")
 
+ANY_DEMO_ACCOUNT = "demo"
+"""The account of a key where the exchange does not tell its demo accounts apart."""
+
 
 class Reason(Enum):
     """What an exchange's refusal means."""

@@ -17,10 +17,11 @@ from kestrel.domain.ports import Alerts, Clock, KillSwitch, TradeStore
 from kestrel.domain.times import MINUTE
 from kestrel.domain.trade import Account, Exit, Trade, TradeState
 from kestrel.exchanges.ids import Role, client_id, stem_of
-from kestrel.exchanges.port import Exchange, Reason, unless
+from kestrel.exchanges.port import Exchange, Reason, Restricted, unless
 from kestrel.execution.account import FAILURES_TO_ALERT, AccountReader, AccountView
 from kestrel.execution.orphans import LOOK_BACK, Orphans, cancel_own
 from kestrel.execution.parts import BrokerParts, OrderTiming
+from kestrel.execution.restrictions import Restrictions
 from kestrel.execution.trade_manager import GIVEN_UP, TradeManager
 
 _ACCOUNT = ""
@@ -41,6 +42,7 @@ class ExchangeBroker:
     ) -> None:
         self._parts = parts = BrokerParts(exchange, clock, store, switch, alerts, timing)
         self._reader, self._orphans = AccountReader(parts), Orphans(parts)
+        self._restrictions = Restrictions(clock, alerts)
         self._managers = [TradeManager(parts, trade) for trade in store.live_trades()]
         self._last_entered: dict[str, TradeManager] = {}
         self._untidy: set[str] = set()
@@ -73,9 +75,16 @@ class ExchangeBroker:
             with self._reporting(symbol):
                 await manager.begin()
                 await self._tidy(symbol)
+            if refusal := manager.restriction:
+                self._restrictions.rest(symbol, refusal)
             if manager.trade.state is TradeState.REJECTED:
                 self._leverage.pop(symbol, None)
             return manager.trade
+
+    @property
+    def idle(self) -> bool:
+        """The account has just been read, and nothing of Kestrel's is on it."""
+        return self._reader.fresh() is not None and not (self._managers or self._untidy)
 
     def protect(self) -> None:
         """Start the guards, which need no answer from the exchange, not even its time."""
@@ -85,16 +94,18 @@ class ExchangeBroker:
     async def reconcile(self) -> None:
         """Never raises ExchangeError, and does not wait long for a symbol that is slow."""
         self.protect()
-        self._start(_ACCOUNT, self._read_account)
+        self._restrictions.expire()
         for manager in self._managers:
             manager.check_time()
-        trades = (*(manager.trade for manager in self._managers), *self._given_up(_LATE_FILLS))
-        for symbol in sorted({trade.plan.symbol for trade in trades} | self._untidy):
+        if not self._parts.exchange.pause.left:
+            self._start(_ACCOUNT, self._read_account)
+        for symbol in sorted(self._due()):
             self._start_reconciling(symbol)
         with suppress(TimeoutError):
             async with asyncio.timeout(self._parts.timing.patience):
-                # The survey may start tasks of its own.
-                await asyncio.wait([self._tasks[_ACCOUNT]])
+                # Reading the account may start tasks of its own.
+                if reader := self._tasks.get(_ACCOUNT):
+                    await asyncio.wait([reader])
                 if self._tasks:
                     await asyncio.wait(self._tasks.values())
         for key, task in list(self._tasks.items()):
@@ -114,8 +125,17 @@ class ExchangeBroker:
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
 
+    def _due(self) -> set[str]:
+        """During a rate limit's pause, only symbols that may have a position to protect."""
+        pause = self._parts.exchange.pause
+        look = pause.take_look()
+        trades = [manager.trade for manager in self._managers if look or not manager.can_wait]
+        trades += self._given_up(_LATE_FILLS) if look else ()
+        return {trade.plan.symbol for trade in trades} | (set() if pause.left else self._untidy)
+
     async def _view(self) -> AccountView:
-        # A survey that was already under way may have begun too long ago.
+        self._parts.exchange.pause.check()
+        # A reading that was already under way may have begun too long ago.
         for _ in range(2):
             if self._reader.fresh() is None:
                 await self.reconcile()
@@ -130,15 +150,20 @@ class ExchangeBroker:
         plan = trade.plan
         if reason := self._parts.switch.reason():
             return f"halted: {reason}"
-        if self._reader.fresh() is None:
-            return self._reader.problem
-        if self._managers_of(plan.symbol) or plan.symbol in self._blocked():
-            return f"{plan.symbol} already has a position or an order"
+        if plan.symbol in self._restrictions.symbols:
+            return f"the exchange has refused the account an entry on {plan.symbol}"
         try:
+            self._parts.exchange.pause.check()
+            if self._reader.fresh() is None:
+                return self._reader.problem
+            if self._managers_of(plan.symbol) or plan.symbol in self._blocked():
+                return f"{plan.symbol} already has a position or an order"
             if self._leverage.get(plan.symbol) != plan.leverage:
                 await self._parts.exchange.prepare(plan.symbol, plan.leverage)
                 self._leverage[plan.symbol] = plan.leverage
         except ExchangeError as error:
+            if isinstance(error, Restricted):
+                self._restrictions.rest(plan.symbol, error)
             return str(error)
         return None
 
@@ -249,4 +274,5 @@ class ExchangeBroker:
         return [manager.trade for manager in self._managers if not manager.trade.state.final]
 
     def _blocked(self) -> set[str]:
-        return self._untidy | self._orphans.foreign.keys() | self._reader.foreign_orders
+        foreign = self._orphans.foreign.keys() | self._reader.foreign_orders
+        return self._untidy | foreign | self._restrictions.symbols

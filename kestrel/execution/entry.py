@@ -8,7 +8,7 @@ from kestrel.domain.errors import ExchangeError
 from kestrel.domain.times import SECOND
 from kestrel.domain.trade import Trade
 from kestrel.exchanges.ids import Role, client_id
-from kestrel.exchanges.port import Progress, Reason, Rejected, rejected_for
+from kestrel.exchanges.port import Progress, Reason, Rejected, Restricted, rejected_for
 from kestrel.execution.parts import BrokerParts, Stopwatch
 
 
@@ -27,6 +27,7 @@ class Entry:
         self.expired = False
         """It was still denied when it could no longer have been on its way."""
         self.doubt = "the daemon stopped before the order's status was known"
+        self.restriction: Restricted | None = None
 
     async def send(self) -> str | None:
         """The reason, where it is certain that no order exists."""
@@ -42,6 +43,8 @@ class Entry:
             except ExchangeError as error:
                 if rejected_for(error, Reason.CLOCK) and not last:
                     continue
+                if isinstance(error, Restricted):
+                    self.restriction = error
                 if isinstance(error, Rejected) and error.why is not Reason.DUPLICATE:
                     return str(error)
                 self.doubt = str(error)

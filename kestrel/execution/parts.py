@@ -67,6 +67,14 @@ class BrokerParts:
     alerts: Alerts
     timing: OrderTiming
 
+    def halt(self, reason: str) -> str:
+        """Returns what to tell the operator."""
+        try:
+            self.switch.halt(reason)
+        except OSError as failure:
+            return f"Entries could not be halted ({failure.strerror}): stop the daemon."
+        return "Entries are halted until `kestrel resume`."
+
 
 class NextPoll(Enum):
     """When to read the exchange again. Nothing that was sent is believed until it is read back."""

@@ -35,6 +35,8 @@ class Stops:
         """Why the list could not be read."""
         self.error: ExchangeError | None = None
         """The answer to the last stop that was sent."""
+        self.standing = False
+        """There was a stop when the list was last read."""
         self._tries = 0
         self._missed = self._accepted = self._slow = False
         self._unseen, self._beyond = Stopwatch(parts.clock), Stopwatch(parts.clock)
@@ -65,6 +67,7 @@ class Stops:
         own = self._own(self.orders)
         own.sort(key=lambda order: (not order.of_position, not order.target, order.id))
         stop = next((order for order in own if self._stop.fits(order, quantity)), None)
+        self.standing = stop is not None or (self.standing and self.unread is not None)
         if stop is None:
             return self._without_a_list(mark) if self.unread else await self._repair(quantity, mark)
         self._stop.seen(stop)
@@ -165,11 +168,7 @@ class Stops:
         message = f"No stop could be placed on {symbol}, so the position is being closed: {cause}."
         answered = error is None or isinstance(error, Rejected | Unfamiliar)
         if answered and not rejected_for(error, *_PASSING):
-            try:
-                self._parts.switch.halt(f"no stop could be placed on {symbol}")
-                message += " Entries are halted until `kestrel resume`."
-            except OSError as failure:
-                message += f" Entries could not be halted ({failure.strerror}): stop the daemon."
+            message += " " + self._parts.halt(f"no stop could be placed on {symbol}")
         self._parts.alerts.fault(f"stop:{symbol}", message)
         return Exit.UNPROTECTED
 

@@ -16,7 +16,7 @@ from decimal import Decimal
 
 from kestrel.domain.errors import ExchangeError
 from kestrel.domain.trade import ZERO, Exit, Trade, TradeState
-from kestrel.exchanges.port import ExchangePosition, Reason, rejected_for, together
+from kestrel.exchanges.port import ExchangePosition, Reason, Restricted, rejected_for, together
 from kestrel.execution.accounting import Accounting
 from kestrel.execution.closer import Closer
 from kestrel.execution.entry import Entry
@@ -80,6 +80,15 @@ class TradeManager:
     def protected(self) -> bool:
         return self.stops.covers(self.trade.held)
 
+    @property
+    def can_wait(self) -> bool:
+        """Whether it may be left to its stop while the exchange wants silence."""
+        return self.stops.standing and self._entry_done() and not self._closing
+
+    @property
+    def restriction(self) -> Restricted | None:
+        return self._entry.restriction
+
     async def reconcile_symbol(self) -> None:
         """Step until there is nothing to do. Raises ExchangeError where a read fails."""
         self.guard.raise_bug()
@@ -120,6 +129,7 @@ class TradeManager:
         self._accounting.still_open()
         self._agreed()
         self._check_liquidation(position)
+        self._check_size()
         poll = await self._defend(own, position.mark)
         if poll is NextPoll.LATER and not self._closing:
             self.trade = await self._accounting.add_funding(self.trade)
@@ -155,6 +165,7 @@ class TradeManager:
         if (
             quantity <= 0
             or self._accounting.foreign
+            or (self._parts.exchange.pause.left and self.can_wait)
             or (self._closer.emptied and self._entry_done())
         ):
             return
@@ -249,6 +260,15 @@ class TradeManager:
         if self.overleveraged:
             message = f"{plan.symbol} would be liquidated before its stop: lower its leverage."
             self._parts.alerts.fault(f"liquidation:{plan.symbol}", message)
+
+    def _check_size(self) -> None:
+        """Two homes that rule alike send the same client id, which most exchanges take twice."""
+        symbol = self._plan.symbol
+        if self.trade.quantity > self._plan.quantity and not self._closing:
+            self.close(Exit.UNPROTECTED)
+            cause = f"{symbol} filled for more than its plan: is another Kestrel on this account?"
+            halted = self._parts.halt(cause)
+            self._parts.alerts.event(f"{cause} The position is being closed. {halted}")
 
     async def _close(self, own: Decimal) -> NextPoll:
         """The stop stays until the position is gone."""

@@ -4,17 +4,20 @@ while the process lives. So a locked or full journal stops entries, but never an
 
 import sqlite3
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from enum import Enum, auto
+from itertools import count
 from pathlib import Path
 from typing import Any
 
+from pydantic import ValidationError
 from sqlalchemy import URL, Connection, Executable, StaticPool, create_engine, insert, inspect
 from sqlalchemy.exc import DBAPIError
 from sqlmodel import SQLModel
 
 from kestrel.domain.errors import InputError, JournalError
 from kestrel.journal import tables  # noqa: F401 - fills SQLModel.metadata
+from kestrel.journal.file_watch import VERSION, FileWatch, Version
 
 REVISIONS = ("0001", "0002", "0003")
 
@@ -49,6 +52,7 @@ class Database:
         self.path = path
         self._backlog: dict[type[SQLModel], dict[Any, dict[str, Any]]] = {}
         self._staged = 0
+        self._watch: FileWatch | None = None
         self.outdated = False
         """Its schema is an older release's. What that lacks reads as empty."""
         query = {"uri": "true", "mode": "ro" if access is Access.READER else "rwc"} if path else {}
@@ -69,6 +73,12 @@ class Database:
                     self._fill_gaps()
             self._connection.exec_driver_sql(f"PRAGMA busy_timeout={wait_ms}")
 
+    def watch_file(self) -> None:
+        """From now on, refuse to write once the file is deleted, replaced or overwritten."""
+        assert self.path
+        with self._errors():
+            self._watch = FileWatch(self.path, self._version())
+
     def stage(self, table: type[SQLModel], key: Any, /, **row: Any) -> None:
         """Queue a whole row. It replaces any row, stored or queued, with the same primary key."""
         self._backlog.setdefault(table, {})[key] = row
@@ -76,11 +86,13 @@ class Database:
 
     @property
     def due(self) -> bool:
-        return self._staged > (_BATCH if self.path is None else 0)
+        lost = bool(self._watch and self._watch.problem())
+        return lost or self._staged > (_BATCH if self.path is None else 0)
 
     def commit(self) -> None:
         """Write the whole backlog or none of it."""
         if not self._backlog:
+            self._check_file()
             return
         with self.transaction() as connection:
             for table, rows in self._backlog.items():
@@ -91,11 +103,12 @@ class Database:
     @contextmanager
     def transaction(self) -> Iterator[Connection]:
         """Holds the write lock, to keep a read and a write together. Never await in it."""
+        self._check_file()
         with self._errors():
             self._connection.exec_driver_sql("BEGIN IMMEDIATE")
             try:
                 yield self._connection
-                self._connection.exec_driver_sql("COMMIT")
+                self._commit()
             finally:
                 driver = self._connection.connection.driver_connection
                 if driver is not None and driver.in_transaction:
@@ -112,8 +125,41 @@ class Database:
             yield from rows
 
     def close(self) -> None:
+        if self._watch and self._watch.unlinked:
+            self._rescue()
         self._connection.close()
         self._engine.dispose()
+
+    def _commit(self) -> None:
+        run = self._connection.exec_driver_sql
+        if self._watch is None:
+            run("COMMIT")
+            return
+        schema, commits = self._version()
+        version = schema, (commits + 1) % 2**31
+        run(f"PRAGMA user_version={version[1]}")
+        run("COMMIT")
+        self._watch.committed(version)
+
+    def _version(self) -> Version:
+        schema, commits = self._connection.exec_driver_sql(VERSION).one()
+        return schema, commits
+
+    def _check_file(self) -> None:
+        if self._watch and (problem := self._watch.problem()):
+            raise JournalError(
+                f"the journal {self.path} was {problem} under the daemon. Open positions are still "
+                "managed. Stop Kestrel, then restore the latest backup, or journal.rescued-N.db "
+                "if it has left one"
+            )
+
+    def _rescue(self) -> None:
+        """A deleted file can be read for as long as it is open."""
+        assert self.path
+        names = (self.path.with_name(f"journal.rescued-{n}.db") for n in count(1))
+        copy = next(name for name in names if not name.exists())
+        with suppress(DBAPIError):
+            self._connection.exec_driver_sql("VACUUM INTO ?", (str(copy.absolute()),))
 
     def _revision(self) -> str | None:
         revision = None
@@ -150,6 +196,11 @@ class Database:
     def _errors(self) -> Iterator[None]:
         try:
             yield
+        except ValidationError as error:
+            raise JournalError(
+                f"the journal {self.path}: a stored {error.title} is damaged: "
+                "restore the latest backup"
+            ) from error
         except (DBAPIError, sqlite3.Error) as error:
             cause: object = error.orig if isinstance(error, DBAPIError) else error
             if "because it is a view" in str(cause):

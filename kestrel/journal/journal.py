@@ -19,6 +19,7 @@ from kestrel.domain.ruling import Outcome
 from kestrel.domain.times import HOUR
 from kestrel.domain.trade import Tally, Trade, TradeState
 from kestrel.journal.database import Database
+from kestrel.journal.live_trades import read_live_trades, read_rejected
 from kestrel.journal.public_log import PublicLog
 from kestrel.journal.tables import (
     DecisionRow,
@@ -65,17 +66,16 @@ class Journal:
         self._seq, self._head = (database.read(last) or [(0, GENESIS)])[0]
         self._live: dict[str, Trade] = {}
         self._unsettled: dict[str, Decision] = {}
-        live = select(col(TradeRow.body), col(DecisionRow.body)).where(
-            col(TradeRow.state).in_([state for state in TradeState if not state.final]),
-            TradeRow.decision_id == DecisionRow.id,
-        )
-        for trade, decision in database.read(live.order_by(col(TradeRow.decision_id))):
-            self._live[decision.id] = trade
-            if trade.state.pending:
-                self._unsettled[decision.id] = decision
-        rejected = select(col(TradeRow.body)).where(TradeRow.state == TradeState.REJECTED)
-        latest = database.read(rejected.order_by(col(TradeRow.decision_id).desc()).limit(100))
-        self._rejected: dict[str, Trade] = {t.plan.symbol: t for (t,) in reversed(latest)}
+        for live in read_live_trades(database):
+            trade = self._live[live.trade.decision_id] = live.trade
+            if trade.state.pending and live.unpublished:
+                self._unsettled[trade.decision_id] = live.unpublished
+            if live.rebuilt:
+                alerts.event(
+                    f"The stored trade on {trade.plan.symbol} is damaged. It is rebuilt from its "
+                    "decision and the exchange's records: check the disk."
+                )
+        self._rejected = {trade.plan.symbol: trade for trade in read_rejected(database)}
         self._log.require_signer(sign)
         self._log.catch_up()
         self._logged = self._seq

@@ -1,7 +1,7 @@
 """Closes positions for `kestrel close` and `kestrel halt --flatten`, with no help from a daemon.
 
-The rules, the model, the other blocks of the settings and the journal's write lock are not needed,
-and a journal that cannot even be read is done without.
+The rules, the model and the journal's write lock are not needed. Nor are sound settings or a
+journal that can be read, where the home is bound to an account.
 """
 
 from collections.abc import Sequence
@@ -14,20 +14,19 @@ from kestrel.domain.errors import ExchangeError, KestrelError
 from kestrel.domain.market import Quote
 from kestrel.domain.ports import MarketSource
 from kestrel.domain.times import parse_span
-from kestrel.domain.trade import Trade, TradeState
+from kestrel.domain.trade import Trade
 from kestrel.exchanges.connect import open_exchange, open_source
 from kestrel.execution.flatten import Closed, flatten
 from kestrel.execution.kill_switch import FileSwitch
 from kestrel.execution.paper import PaperBroker
-from kestrel.journal import queries
-from kestrel.journal.database import Database, read_journal
+from kestrel.journal.database import Database
 from kestrel.journal.journal import Journal
 from kestrel.market.clock import ExchangeClock
 from kestrel.market.live import LiveMarket, usable
 from kestrel.market.universe import Universe, UniverseSettings
 from kestrel.publiclog.keys import load_signer
-from kestrel.wiring import preflight
 from kestrel.wiring.alerts import OnceAlerts
+from kestrel.wiring.essentials import read_essentials
 from kestrel.wiring.paper_closes import EVERY_SYMBOL, AttentivePaperBroker, request_close
 
 _LOCK_WAIT_MS = 200
@@ -45,44 +44,15 @@ class Closing:
     ours: bool = True
 
 
-@dataclass(frozen=True, slots=True)
-class _JournalView:
-    trades: Sequence[Trade] | None = None
-    """None where the journal cannot be read."""
-    other_account: str | None = None
-    """The journal's account, where the key is not yet known to be of it."""
-
-
 async def close_positions(home: Home, symbol: str | None) -> list[Closing]:
     """Kestrel's position in `symbol`, or all of them."""
-    settings = load_blocks(home, {"mode", "exchange"})
-    stored = _read_journal(settings, home)
+    essentials = read_essentials(home)
+    settings, trades = essentials.settings, essentials.trades
     if settings.mode == "paper":
-        settings = load_blocks(home, {"exchange", "paper"})
-        return await _close_on_paper(settings, home, stored.trades, symbol)
+        return await _close_on_paper(settings, home, trades, symbol)
     async with aclosing(open_exchange(settings.exchange, settings.mode == "testnet")) as exchange:
-        if stored.other_account:
-            with suppress(ExchangeError):
-                preflight.raise_problems(
-                    preflight.account_problems(stored.other_account, await exchange.key_info())
-                )
-        return [_told(closed) for closed in await flatten(exchange, stored.trades, symbol)]
-
-
-def _read_journal(settings: Settings, home: Home) -> _JournalView:
-    if not home.journal.exists():
-        return _JournalView([] if settings.mode == "paper" else None)
-    try:
-        with read_journal(home.journal, _LOCK_WAIT_MS) as database:
-            problems = preflight.journal_problems(settings, database)
-            trades = queries.trades(database, *(state for state in TradeState if not state.final))
-            known = preflight.knows_key(database, settings.exchange)
-            account = None if known else preflight.journal_account(database)
-    except Exception:  # However the journal is damaged, the positions must close.
-        return _JournalView()
-    # Settings of another mode would find nothing to close, and say that all is flat.
-    preflight.raise_problems(problems)
-    return _JournalView(trades, account)
+        await essentials.confirm_account(exchange)
+        return [_told(closed) for closed in await flatten(exchange, trades, symbol)]
 
 
 def _told(closed: Closed) -> Closing:
@@ -110,7 +80,10 @@ async def _close_on_paper(
             requests[name] = request_close(home, trade, name, await _quote(source, name))
         if chosen and daemon_pid(home) is None:
             with suppress(KestrelError):
-                await _book(settings, home, source, trades)
+                # Fees that were guessed would book a wrong result.
+                exact = load_blocks(home, {"mode", "exchange", "paper"})
+                if exact.mode == "paper":
+                    await _book(exact, home, source, trades)
     closings = []
     for name, request in sorted(requests.items()):
         at = f" at {request.price.normalize():f}" if request.price else ""

@@ -1,18 +1,20 @@
 """What `kestrel status` shows: the journal and the daemon's vitals. It asks no exchange."""
 
+from contextlib import closing
 from typing import Any
 
 from kestrel.config.home import Home, daemon_pid
 from kestrel.config.rule_files import load_rule_book
 from kestrel.config.settings import Settings, load_settings
 from kestrel.domain.decision import Decision
-from kestrel.domain.errors import InputError
+from kestrel.domain.errors import InputError, JournalError
 from kestrel.domain.text import amount
 from kestrel.domain.times import iso
-from kestrel.domain.trade import Trade, TradeState
+from kestrel.domain.trade import Trade
 from kestrel.execution.kill_switch import HALT_FAULT, FileSwitch
 from kestrel.journal import queries
 from kestrel.journal.database import Database, read_journal
+from kestrel.journal.live_trades import read_live_trades
 from kestrel.ops.daemon_status import DaemonStatus, Health, read_daemon_status
 from kestrel.rules.book import RuleBook
 from kestrel.rules.threshold import current_threshold
@@ -38,10 +40,12 @@ def read_status(home: Home, last: int) -> dict[str, Any]:
         settings = load_settings(home)
     except InputError as error:
         settings, faults["settings"] = Settings.model_construct(), str(error)
-    with read_journal(home.journal) as database:
+
+    def with_journal(database: Database) -> dict[str, Any]:
         engine_state = queries.engine_state(database)
         book = _book_in_force(home, database, living, faults)
         performance = engine_state.performance
+        trades = [live.trade for live in read_live_trades(database)]
         return {
             "health": health,
             "mode": status.mode if status else settings.mode,
@@ -60,12 +64,20 @@ def read_status(home: Home, last: int) -> dict[str, Any]:
             "consecutive_veto": engine_state.consecutive_veto,
             "rules_hash": book and book.hash,
             "budget": (living and living.budget) or budget_figures(settings.advisor, database),
-            "positions": [
-                _position(trade)
-                for trade in queries.trades(database, *(s for s in TradeState if not s.final))
-            ],
+            "positions": [_position(trade) for trade in sorted(trades, key=lambda t: t.decided)],
             "decisions": [_decision(*row) for row in queries.last_decisions(database, last)],
         }
+
+    try:
+        with read_journal(home.journal) as database:
+            return with_journal(database)
+    except JournalError as error:
+        # A daemon may be minding positions all the same, and its faults say so.
+        if living is None:
+            raise
+        faults.setdefault("journal", str(error))
+        with closing(Database(None)) as empty:
+            return with_journal(empty)
 
 
 def _health(status: DaemonStatus | None, pid: int | None) -> Health:

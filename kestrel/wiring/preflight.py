@@ -5,10 +5,10 @@ positions wait for less: for the exchange's time, and for a key known to be thei
 """
 
 import asyncio
-import hashlib
 import os
-from collections.abc import Collection
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
 
 from kestrel.config.home import Home
 from kestrel.config.settings import Settings
@@ -26,6 +26,7 @@ from kestrel.market.clock import ExchangeClock
 from kestrel.market.universe import unlisted
 from kestrel.publiclog.chain import MAX_LINE, parse_line
 from kestrel.system.backoff import backoff
+from kestrel.wiring.binding import AccountInUseError, AccountLock, Binding, fingerprint
 
 _FIRST_WAIT_SECONDS = 15
 
@@ -52,12 +53,19 @@ def home_problems(settings: Settings, home: Home) -> list[str]:
 
 
 def journal_problems(settings: Settings, database: Database) -> list[str]:
+    stored = {key: stored_property(database, key) for key in ("mode", "exchange.id")}
+    return mode_problems(settings, stored, database.path)
+
+
+def mode_problems(
+    settings: Settings, stored: Mapping[str, str | None], journal: Path | None
+) -> list[str]:
     given = {"mode": settings.mode, "exchange.id": settings.exchange.id}
     return [
-        f"The journal {database.path} belongs to {key} {stored}, and the settings say {value}: "
-        f"set {key} to {stored}, or make a new home with `kestrel init DIR --from` this one."
+        f"The journal {journal} belongs to {key} {stored[key]}, and the settings say {value}: set "
+        f"{key} to {stored[key]}, or make a new home with `kestrel init DIR --from` this one."
         for key, value in given.items()
-        if (stored := stored_property(database, key)) not in (None, value)
+        if stored[key] not in (None, value)
     ]
 
 
@@ -145,7 +153,7 @@ async def read_key_info(exchange: Exchange, settings: Settings) -> KeyInfo:
 
 def knows_key(database: Database, exchange_settings: ExchangeSettings) -> bool:
     """Whether the key is one that the exchange has already shown to be of the journal's account."""
-    return stored_property(database, "key") == _fingerprint(exchange_settings)
+    return stored_property(database, "key") == fingerprint(exchange_settings)
 
 
 def bind_home(
@@ -157,15 +165,10 @@ def bind_home(
     values: dict[str, str] = {"mode": settings.mode, "exchange.id": settings.exchange.id}
     values["symbols"] = " ".join(symbols)
     if key_info:
-        values |= {"account": key_info.account, "key": _fingerprint(settings.exchange)}
+        values |= {"account": key_info.account, "key": fingerprint(settings.exchange)}
     for key, value in values.items():
         if stored_property(database, key) != value:
             database.stage(PropertyRow, key, key=key, value=value)
-
-
-def _fingerprint(exchange_settings: ExchangeSettings) -> str:
-    key = exchange_settings.api_key.get_secret_value() if exchange_settings.api_key else ""
-    return hashlib.sha256(key.encode()).hexdigest()
 
 
 class PreflightError(ExchangeError):
@@ -192,6 +195,8 @@ class Preflight:
     """None in paper mode."""
     alerts: Alerts
     timing: PreflightTiming
+    home: Home = field(kw_only=True)
+    lock: AccountLock = field(kw_only=True)
 
     def __post_init__(self) -> None:
         self._database = self.journal.database
@@ -211,7 +216,7 @@ class Preflight:
         finally:
             waiting.cancel()
             self._starting = False
-        if isinstance(self.obstacle, InputError) and not self._must_manage():
+        if isinstance(self.obstacle, InputError) and not self._must_stay():
             raise self.obstacle
 
     async def keep_checking(self) -> None:
@@ -222,7 +227,7 @@ class Preflight:
                 await self._check()
             except InputError as error:
                 self.obstacle, wait = error, self.timing.refused
-                if not self._starting or self._must_manage():
+                if not self._starting or self._must_stay():
                     self.alerts.fault("admission", f"No entries until this is fixed. {error}")
             except KestrelError as error:
                 if not isinstance(self.obstacle, InputError) and not self._passed:
@@ -233,6 +238,9 @@ class Preflight:
                 self.alerts.clear("admission")
             self.tried.set()
             await asyncio.sleep(wait)
+
+    def _must_stay(self) -> bool:
+        return self._must_manage() or isinstance(self.obstacle, AccountInUseError)
 
     def _must_manage(self) -> bool:
         return self.recognised and bool(self.journal.live_trades())
@@ -249,11 +257,14 @@ class Preflight:
             raise_problems(symbol_problems(self.settings, self._database, listed))
         bind_home(self._database, self.settings, key_info, listed)
         self.journal.save()
+        Binding.of(self.settings, key_info.account if key_info else None).write(self.home)
 
     async def _check_key(self, exchange: Exchange) -> KeyInfo:
         key_info = await read_key_info(exchange, self.settings)
         foreign = account_problems(journal_account(self._database), key_info)
         self.recognised = not foreign
+        if self.recognised:
+            self.lock.take(self.settings, key_info.account)
         raise_problems(
             foreign
             + permission_problems(self.settings, key_info)
@@ -296,6 +307,12 @@ class PreflightBroker:
         preflight = self.preflight
         if not preflight.recognised:
             raise ExchangeError(f"the key's account is not confirmed: {preflight.obstacle}")
+        if (
+            isinstance(preflight.obstacle, AccountInUseError)
+            and not preflight.journal.live_trades()
+        ):
+            # The other home's new position would be taken for an orphan, and closed.
+            raise PreflightError(str(preflight.obstacle))
         if isinstance(self.broker, ExchangeBroker):
             self.broker.protect()
         if not preflight.clock.synced:

@@ -6,7 +6,7 @@ then each part raises ExchangeError until the exchange is back.
 
 import asyncio
 from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, closing
 from dataclasses import dataclass, field
 
 from kestrel.config.home import Home
@@ -21,6 +21,7 @@ from kestrel.journal.journal import Journal
 from kestrel.market.clock import ExchangeClock
 from kestrel.market.live import LiveMarket
 from kestrel.market.universe import AddNote, Universe
+from kestrel.wiring.binding import AccountLock
 from kestrel.wiring.paper_closes import AttentivePaperBroker
 from kestrel.wiring.preflight import Preflight, PreflightBroker, PreflightTiming, check_home
 
@@ -69,9 +70,9 @@ async def open_trading(
         )
         stack.push_async_callback(market.aclose)
 
-        preflight = Preflight(
-            settings, journal, clock, source, exchange, alerts, timing or PreflightTiming()
-        )
+        lock = stack.enter_context(closing(AccountLock()))
+        parts = settings, journal, clock, source, exchange, alerts, timing or PreflightTiming()
+        preflight = Preflight(*parts, home=home, lock=lock)
         stack.push_async_callback(_end, asyncio.create_task(preflight.keep_checking()))
         await preflight.first_check()
 

@@ -130,12 +130,11 @@ def test_whatever_else_stops_the_start_the_position_is_kept_and_booked_later(nak
     assert home.public_log.read_bytes() == naked.published
 
 
-def test_a_journal_that_the_public_log_shows_to_be_old_is_not_acted_on(naked):
+def test_with_an_outdated_journal_a_position_without_a_stop_is_closed(naked):
     naked.home.public_log.write_bytes(naked.published)
-    asked = len(naked.venue.requests("signed"))
     refusal = naked.kestrel("run")
-    assert (refusal.returncode, "goes on past" in refusal.stderr) == (1, True)
-    assert len(naked.venue.requests("signed")) == asked
+    assert (refusal.returncode, "goes on past" in refusal.stderr) == (2, True)
+    assert (naked.venue.position(naked.symbol), naked.venue.open_orders()) == (0, [])
     assert "To fix: journal." in naked.kestrel("doctor").stdout
 
 

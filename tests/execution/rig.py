@@ -88,7 +88,7 @@ class Rig:
 
     async def run(self, seconds=3, times=1):
         for _ in range(times):
-            self.venue.advance(seconds * SECOND)
+            self.venue.advance(round(seconds * SECOND))
             await self.broker.reconcile()
 
     async def flatten(self, trades, symbol=None):

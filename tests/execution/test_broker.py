@@ -319,7 +319,7 @@ async def test_one_symbol_that_hangs_does_not_delay_the_stop_of_another(rig):
         for _ in range(2):
             rig.venue.cancel(rig.venue.stops(ETH)[0])
             while not rig.stops(ETH):
-                await rig.broker.reconcile()
+                await rig.run(0.01)
 
 
 async def test_reconciling_during_an_entry_places_nothing_twice(rig):
@@ -337,7 +337,9 @@ async def test_the_way_from_account_to_entry_makes_no_other_request(rig):
     before = len(rig.venue.requests())
     await rig.broker.account()
     await rig.enter()
-    assert rig.venue.requests()[before].action == "entry"
+    # OKX's contract size is read for each entry. In the daemon, the quote's request does that.
+    way = ["markets", "entry"] if rig.name == "okx" else ["entry"]
+    assert [request.action for request in rig.venue.requests()[before:]][: len(way)] == way
 
 
 async def test_an_old_view_of_the_account_is_never_served(rig):

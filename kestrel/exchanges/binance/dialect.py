@@ -47,5 +47,5 @@ DIALECT = Dialect(
     bans={418: 120},
     outages="-1000 -1001 -1006 -1007",
     # Of 2,400 a minute, this takes 1,300 at most. The rest is for orders and the clock.
-    lanes={"weight": (15, 400), "funding": (0.9, 220), "interest": (2, 200)},
+    lanes={"weight": (15, 400), "funding": (0.9, 220), "interest": (2, 200), "income": (0.3, 4)},
 )

@@ -7,7 +7,9 @@ from typing import Any
 from kestrel.domain.setup import Side
 from kestrel.domain.trade import ZERO, Exit, OrderPlan
 from kestrel.exchanges import base
-from kestrel.exchanges.base import Row, number, optional, rows, strict, text
+from kestrel.exchanges.base import Row, Span, number, optional, rows, strict, text
+from kestrel.exchanges.batch import Batch
+from kestrel.exchanges.client import Client
 from kestrel.exchanges.ids import stem_of
 from kestrel.exchanges.port import (
     Balance,
@@ -33,6 +35,10 @@ _FORCED = {
 class Binance(base.BaseExchange):
     attaches, reuses_ids = False, True
     _many_symbols = 40
+
+    def __init__(self, client: Client, market: base.BaseMarket, testnet: bool) -> None:
+        super().__init__(client, market, testnet)
+        self._funding = Batch(self._read_funding, lambda: client.backlog("income"))
 
     @strict
     async def key_info(self) -> KeyInfo:
@@ -156,9 +162,15 @@ class Binance(base.BaseExchange):
 
     @strict
     async def funding_paid(self, symbol: str, since: int, until: int) -> Decimal:
-        query = {"symbol": symbol, "incomeType": "FUNDING_FEE"}
-        incomes = await self._history("income", "tranId", query, since, until)
-        return -sum((number(row["income"]) for row in incomes), ZERO)
+        found = await self._funding.ask(span := Span(symbol, since, until))
+        own = (row for row in found if row["symbol"] == symbol and span.holds(row["time"]))
+        return -sum((number(row["income"]) for row in own), ZERO)
+
+    async def _read_funding(self, spans: list[Span]) -> list[Row]:
+        """One symbol's weighs as much as the whole account's."""
+        which = {"symbol": spans[0].symbol} if len(spans) == 1 else {}
+        query = which | {"incomeType": "FUNDING_FEE"}
+        return await self._history("income", "tranId", query, *base.covering(spans))
 
     @strict
     async def _isolate(self, symbol: str) -> None:
@@ -185,7 +197,7 @@ class Binance(base.BaseExchange):
             while True:
                 window = {**query, "startTime": start, "endTime": end, "limit": _PAGE}
                 page = rows(await self._client.signed(f"GET fapiPrivate {path}", window))
-                found |= {row[key]: row for row in page}
+                found |= {(row.get("symbol"), row[key]): row for row in page}
                 if len(page) < _PAGE:
                     break
                 start = max(start + 1, int(page[-1].get("time") or page[-1]["createTime"]))

@@ -14,6 +14,7 @@ from kestrel.exchanges import base
 from kestrel.exchanges.base import Row, number, optional, rows, strict, text
 from kestrel.exchanges.bybit.dialect import LINEAR, pages
 from kestrel.exchanges.port import (
+    ANY_DEMO_ACCOUNT,
     Balance,
     ExchangePosition,
     Fill,
@@ -47,7 +48,7 @@ class Bybit(base.BaseExchange):
         held += await pages(self._client, route, settleCoin="USDT")
         hedged = any(int(row["positionIdx"]) for row in held)
         if self._testnet:
-            return KeyInfo("demo", None, None, hedged)
+            return KeyInfo(ANY_DEMO_ACCOUNT, None, None, hedged)
         key = (await self._client.signed("GET private v5/user/query-api"))["result"]
         fix = "the key is read-only: give it read-write access to contract orders and positions"
         withdraws = "Withdraw" in key["permissions"].get("Wallet", ())

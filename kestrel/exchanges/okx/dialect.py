@@ -59,6 +59,7 @@ DIALECT = Dialect(
         "account/bills-archive": (1.4, 2),
         "trade/fills-history": (3, 3),
         "trade/orders-algo-pending": (5, 9),
+        "GET trade/order-algo": (7, 5),
     },
 )
 

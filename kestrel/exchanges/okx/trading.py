@@ -5,13 +5,13 @@ An entry carries its stop and target as one "oco" order, which appears once the 
 
 from collections.abc import Mapping, Sequence
 from decimal import Decimal
-from typing import Any, NamedTuple
+from typing import Any
 
 from kestrel.domain.errors import ExchangeError
 from kestrel.domain.setup import Side
 from kestrel.domain.trade import ZERO, Exit, OrderPlan
 from kestrel.exchanges import base, ids
-from kestrel.exchanges.base import Row, number, optional, rows, strict, text
+from kestrel.exchanges.base import Row, Span, number, optional, rows, strict, text
 from kestrel.exchanges.batch import Batch
 from kestrel.exchanges.client import Client
 from kestrel.exchanges.okx.dialect import PAGE, in_usdt, inst_id, symbol_of
@@ -39,12 +39,6 @@ _SUBTYPES = {str(n): Exit.LIQUIDATION for n in (*range(100, 108), *range(125, 12
     "112": Exit.DELISTING,
     "113": Exit.DELISTING,
 }
-
-
-class _Span(NamedTuple):
-    symbol: str
-    since: int
-    until: int
 
 
 class Okx(base.BaseExchange):
@@ -177,7 +171,7 @@ class Okx(base.BaseExchange):
     @strict
     async def fills(self, symbol: str, since: int, until: int) -> Sequence[Fill]:
         """A fill does not name the stop that it came from: its order does."""
-        if not (found := await _own(self._fills, _Span(symbol, since, until))):
+        if not (found := await _own(self._fills, Span(symbol, since, until))):
             return []
         unnamed = {
             row["ordId"] for row in found if row["ordId"] and not ids.stem_of(row["clOrdId"])
@@ -193,14 +187,14 @@ class Okx(base.BaseExchange):
     @strict
     async def funding_paid(self, symbol: str, since: int, until: int) -> Decimal:
         """Isolated funding comes out of the position's margin, so `balChg` may be zero."""
-        own = await _own(self._bills, _Span(symbol, since, until))
+        own = await _own(self._bills, Span(symbol, since, until))
         return -sum((optional(row["pnl"]) or optional(row["balChg"]) for row in own), ZERO)
 
-    async def _read_fills(self, spans: list[_Span]) -> list[Row]:
+    async def _read_fills(self, spans: list[Span]) -> list[Row]:
         which = {"instId": inst_id(spans[0].symbol)} if len(spans) == 1 else {}
         return await self._pages("trade/fills-history", "billId", **which, **_covering(spans))
 
-    async def _read_bills(self, spans: list[_Span]) -> list[Row]:
+    async def _read_bills(self, spans: list[Span]) -> list[Row]:
         return await self._pages("account/bills-archive", "billId", type=8, **_covering(spans))
 
     async def _order(self, symbol: str, buy: bool, coins: Decimal, name: str) -> dict[str, Any]:
@@ -252,14 +246,14 @@ def _leg(kind: str, price: Decimal) -> dict[str, str]:
     return {f"{kind}TriggerPx": text(price), f"{kind}OrdPx": "-1", f"{kind}TriggerPxType": "mark"}
 
 
-def _covering(spans: list[_Span]) -> dict[str, int]:
-    return {"begin": min(span.since for span in spans), "end": max(span.until for span in spans)}
+def _covering(spans: list[Span]) -> dict[str, int]:
+    return dict(zip(("begin", "end"), base.covering(spans), strict=True))
 
 
-async def _own(batch: Batch[_Span, list[Row]], span: _Span) -> list[Row]:
+async def _own(batch: Batch[Span, list[Row]], span: Span) -> list[Row]:
     """One symbol's rows of a history that may have been read for many."""
     name, found = inst_id(span.symbol), await batch.ask(span)
-    return [r for r in found if r["instId"] == name and span.since <= int(r["ts"]) <= span.until]
+    return [r for r in found if r["instId"] == name and span.holds(r["ts"])]
 
 
 def _fill(row: Row, order: Row, size: Decimal) -> Fill:

@@ -1,0 +1,72 @@
+"""Reads the trades that may have a position, a row at a time, so that damage to one costs no other.
+
+A damaged trade begins again as the intent that its decision holds. The exchange tells the rest.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, TypeVar, cast
+
+import sqlalchemy
+from pydantic import ValidationError
+from sqlmodel import col, select
+
+from kestrel.domain.decision import Decision
+from kestrel.domain.errors import JournalError
+from kestrel.domain.trade import Trade, TradeState
+from kestrel.journal.database import Database
+from kestrel.journal.tables import DecisionRow, TradeRow, adapter
+
+T = TypeVar("T")
+
+_LATEST_REJECTED = 100
+
+
+@dataclass(frozen=True, slots=True)
+class LiveTrade:
+    trade: Trade
+    unpublished: Decision | None
+    """Its decision, where that has no public record yet."""
+    rebuilt: bool
+
+
+def read_live_trades(database: Database) -> Iterator[LiveTrade]:
+    """In the order of their ids. Raises JournalError for one that is damaged past rebuilding."""
+    rows = (
+        select(TradeRow.decision_id, _raw(TradeRow.body), _raw(DecisionRow.body), DecisionRow.seq)
+        .outerjoin(DecisionRow, col(TradeRow.decision_id) == DecisionRow.id)
+        .where(col(TradeRow.state).in_([state for state in TradeState if not state.final]))
+        .order_by(col(TradeRow.decision_id))
+    )
+    for key, trade_body, decision_body, seq in database.read(rows):
+        trade, decision = _parsed(Trade, trade_body), _parsed(Decision, decision_body)
+        unpublished = decision if seq is None else None
+        if trade and trade.decision_id == key and not trade.state.final:
+            yield LiveTrade(trade, unpublished, rebuilt=False)
+        elif decision and decision.plan:
+            intent = Trade(key, decision.setup.time, decision.plan)
+            yield LiveTrade(intent, unpublished, rebuilt=True)
+        else:
+            raise JournalError(
+                f"the journal {database.path}: the trade {key} is damaged, and so is its "
+                "decision: restore the latest backup"
+            )
+
+
+def read_rejected(database: Database) -> list[Trade]:
+    """The latest that can be read, oldest first."""
+    rows = select(_raw(TradeRow.body)).where(TradeRow.state == TradeState.REJECTED)
+    latest = rows.order_by(col(TradeRow.decision_id).desc()).limit(_LATEST_REJECTED)
+    return [trade for (body,) in database.read(latest)[::-1] if (trade := _parsed(Trade, body))]
+
+
+def _raw(column: object) -> Any:
+    return sqlalchemy.cast(column, sqlalchemy.LargeBinary)
+
+
+def _parsed(kind: type[T], body: bytes | None) -> T | None:
+    try:
+        value: T = adapter(cast(type, kind)).validate_json(body or b"")
+    except ValidationError:
+        return None
+    return value

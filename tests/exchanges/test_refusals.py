@@ -1,0 +1,76 @@
+"""Entries that the account may not make, and what an exchange says about them."""
+
+import pytest
+
+from kestrel.domain.times import SECOND
+from kestrel.domain.trade import TradeState
+from kestrel.execution.restrictions import REST
+from tests.execution.rig import BTC, ETH
+
+CODES = [
+    ("bybit", 110023, "only be reduced"),
+    ("bybit", 110123, "trading terms"),
+    ("bybit", 110125, "trading terms"),
+    ("bybit", 110126, "trading terms"),
+    ("bybit", 110132, "whether the account may trade it"),
+    ("okx", 51022, "suspended"),
+    ("okx", 51155, "region"),
+    ("binanceusdm", -4087, "only reduce"),
+    ("binanceusdm", -4109, "Transfer any amount"),
+    ("binanceusdm", -4402, "region"),
+]
+
+
+@pytest.mark.parametrize(("exchange", "code", "advice"), CODES)
+async def test_a_barred_entry_is_rejected_at_once_and_rests_its_symbol(
+    make_rig, exchange, code, advice
+):
+    rig = await make_rig(exchange)
+    rig.venue.tapes[BTC].barred = code
+    trade = await rig.enter()
+    assert trade.state is TradeState.REJECTED
+    assert str(code) in trade.detail
+    assert list(rig.alerts.faults) == [f"restricted:{BTC}"]
+    assert advice in rig.alerts.faults[f"restricted:{BTC}"]
+    await rig.run()
+    assert (await rig.broker.account()).unavailable == {BTC}
+    assert "has refused the account" in (await rig.enter()).detail
+    assert len(rig.venue.requests("entry")) == 1
+    assert (await rig.enter(ETH)).state is TradeState.OPEN
+    assert rig.switch.reason() is None
+
+
+async def test_a_rested_symbol_is_tried_again_later(make_rig):
+    rig = await make_rig("bybit")
+    rig.venue.tapes[BTC].barred = 110126
+    await rig.enter()
+    rig.venue.tapes[BTC].barred = None
+    await rig.run(REST // SECOND - 1)
+    assert rig.alerts.faults
+    await rig.run(1)
+    assert not rig.alerts.faults
+    assert (await rig.enter()).state is TradeState.OPEN
+
+
+async def test_a_refusal_for_margin_rests_nothing(rig):
+    rig.venue.inject("refuse", "entry", code="margin")
+    assert (await rig.enter()).state is TradeState.REJECTED
+    await rig.run()
+    assert (await rig.enter()).state is TradeState.OPEN
+
+
+async def test_binances_cap_on_leverage_names_the_rule_to_lower(make_rig):
+    rig = await make_rig("binanceusdm")
+    rig.venue.exchange.leverage_cap = 2
+    assert "-4421" in (await rig.enter()).detail
+    assert rig.told("Lower `leverage` in rules/limits.yaml")
+    assert not rig.venue.requests("entry")
+
+
+async def test_bybits_reasons_for_refusing_isolated_margin_reach_the_operator(make_rig):
+    rig = await make_rig("bybit")
+    rig.venue.exchange.margin_obstacles = ["Turn off spot margin trading", "Repay your loans"]
+    reasons = "Turn off spot margin trading; Repay your loans"
+    assert reasons in (await rig.enter()).detail
+    assert rig.told(reasons)
+    assert not rig.venue.requests("entry")
