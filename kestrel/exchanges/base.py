@@ -145,6 +145,9 @@ class BaseExchange(ABC):
     async def server_time(self) -> int:
         return await self._client.server_time()
 
+    async def signing_time(self) -> int:
+        return await self._client.now()
+
     async def instrument(self, symbol: str, afresh: bool = False) -> Instrument:
         if afresh:
             await self._market.read_contract(symbol)

@@ -12,6 +12,7 @@ AskTime = Callable[[], Awaitable[int]]
 
 _TOLERANCE = SECOND
 _MOST_READINGS = 4
+_STEADY = getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC)
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,4 +56,5 @@ async def _read(ask: AskTime) -> Reading:
 
 
 def monotonic() -> int:
-    return time.monotonic_ns() // 1_000_000
+    """Unlike `time.monotonic` on Linux, it goes on while the machine is suspended."""
+    return time.clock_gettime_ns(_STEADY) // 1_000_000

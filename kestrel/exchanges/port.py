@@ -188,6 +188,9 @@ class Exchange(Protocol):
 
     async def server_time(self) -> int: ...
 
+    async def signing_time(self) -> int:
+        """What a request would be stamped with. The exchange refuses it if that is far off."""
+
     async def key_info(self) -> KeyInfo: ...
 
     async def instrument(self, symbol: str, afresh: bool = False) -> Instrument: ...

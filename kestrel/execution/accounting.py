@@ -105,6 +105,8 @@ class Accounting:
         self._totals = FillTotals()
         self._explained: tuple[Decimal, Decimal] | None = None
         self._flat = Stopwatch(parts.clock)
+        self._incomplete = False
+        """The last list of fills lacked some that are known to exist."""
         self.foreign = False
         """The fills show that the whole position is somebody else's."""
         self.error: ExchangeError | None = None
@@ -126,7 +128,8 @@ class Accounting:
         totals = sum_fills(trade.id, plan.side, fills)
         self.foreign = not totals.entered and 0 < size <= bought_by_others(plan.side, fills)
         lags = totals.entered < trade.quantity or totals.exited < trade.exited_quantity
-        if lags or not totals.entered:
+        self._incomplete = lags or not totals.entered
+        if self._incomplete:
             return trade
         self._totals = totals
         self._explained = seen if size and totals.held + totals.others == size else None
@@ -156,13 +159,15 @@ class Accounting:
         With no closing fill, it is written off only where a second source has `confirmed` its end.
         """
         now, last = self._parts.clock.now(), self._totals.last_exit
-        overdue = self._flat.reached(self._parts.timing.settle)
+        timing = self._parts.timing
+        overdue = self._flat.reached(timing.settle)
+        patience = timing.incomplete if self._incomplete else timing.settle
         unlisted = rejected_for(self.error, Reason.UNLISTED)
         if last and not trade.held:
             trade = replace(trade, closed=last.time, exit=cause_of(trade, last))
         elif self.error and not unlisted:
             raise self.error
-        elif (overdue and confirmed) or unlisted:
+        elif (confirmed and self._flat.reached(patience)) or unlisted:
             why = Exit.DELISTING if unlisted else Exit.OUTSIDE
             trade = replace(written_off(trade), closed=now, exit=why)
         else:

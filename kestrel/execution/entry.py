@@ -86,11 +86,13 @@ class Entry:
             self.progress = Progress(True, filled)
 
     async def _too_late(self, ask: bool) -> str | None:
-        """A suspended machine's clock stands still, and only a refused timestamp tells of it."""
+        """A paused virtual machine's clocks stand still: only a refused timestamp tells of it."""
         if self._send_by is None:
             return None
+        exchange, now = self._parts.exchange, self._parts.clock.now()
         try:
-            now = await self._parts.exchange.server_time() if ask else self._parts.clock.now()
+            if ask or await exchange.signing_time() > self._send_by:
+                now = await exchange.server_time()
         except ExchangeError as error:
             return str(error)
         late = (now - self._send_by) / SECOND

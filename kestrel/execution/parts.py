@@ -23,6 +23,8 @@ class OrderTiming:
     """Seconds between the guard's orders. A reply that takes longer is slow."""
     settle: int = 45 * SECOND
     """A market order still working by then is cancelled, and a fill still unlisted is overdue."""
+    incomplete: int = 900 * SECOND
+    """How long a closing fill is waited for, where the list lacks earlier fills too."""
     lost: int = 90 * SECOND
     """An entry not found by then never arrived: no exchange takes a request over 30 seconds old."""
     lost_if_slow: int = 300 * SECOND

@@ -108,7 +108,8 @@ class Stops:
         sent = time.monotonic()
         self.error = error = await self._stop.send(quantity)
         self._accepted = error is None or self._exists
-        if self._exists and self._parts.exchange.reuses_ids:
+        flat = rejected_for(error, Reason.NOTHING_TO_REDUCE, Reason.UNLISTED)
+        if flat or (self._exists and self._parts.exchange.reuses_ids):
             self._guard.proven(sent)
         elif rejected_for(error, Reason.BUSY) and self.stop_id:
             # Asking on would only lengthen a ban, and there was a stop at the last look.

@@ -152,7 +152,8 @@ class TradeManager:
         entry = self._entry
         filled = max(min(held, self._at_stake), entry.progress.filled - self.trade.exited_quantity)
         if filled <= 0:
-            safe = entry.answered
+            # An entry that brings no stop with it may fill behind look-ups that lag.
+            safe = entry.answered and (self._parts.exchange.attaches or self._entry_done())
         else:
             safe = self.stops.covers(filled) or self._closer.working or self._accounting.foreign
         if safe:
@@ -293,7 +294,7 @@ class TradeManager:
             if trade.exited_quantity:
                 await self._entry.cancel_order()
             return self._wait()
-        if not trade.held:
+        if not trade.held or closer.emptied:
             await cancel_own(self._parts.exchange, self.stops.orders, trade.id)
         at_rest = await closer.at_rest()
         confirmed = not trade.held or closer.emptied or await self._stopped_out()

@@ -26,6 +26,7 @@ from sqlmodel import select
 from kestrel.domain.engine_state import EngineState
 from kestrel.domain.times import MINUTE, SECOND, iso
 from kestrel.domain.trade import TradeState
+from kestrel.exchanges.ids import stem_of
 from kestrel.journal.tables import StateRow, TradeRow
 from kestrel.publiclog.verify import verify_log
 from tests.chaos import conduct
@@ -185,6 +186,7 @@ def _outlived(exchange, entries):
     for order, _ in _own_exits(exchange, entries):
         for entry in entries:
             later = entry.symbol == order.symbol and entry.id > order.id
+            later = later and stem_of(entry.client_id) != stem_of(order.client_id)
             if later and (order.open or order.updated > entry.created):
                 yield f"an old {order.kind} still stood when {order.symbol} was entered again"
 

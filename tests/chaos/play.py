@@ -121,6 +121,7 @@ class World:
         skew = venue.exchange.skew
         earliest = max(venue.now() + SECOND, self._healed + PROBE_AFTER, *rested) + skew
         close = earliest - earliest % -MINUTE
+        await asyncio.sleep((close - skew - venue.now()) / SECOND - 1)
         used = [signal.symbol for signal in self.schedule.signals if signal.symbol in SYMBOLS]
         symbol = next(filter(self._as_new, used), SPARE)
         self.script.add(Signal(symbol, at=(close - FIRST_CLOSE) // SECOND))

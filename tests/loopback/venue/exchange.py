@@ -178,7 +178,8 @@ class Exchange:
         if origin in ("liquidation", "delisting"):
             for order in self.open_orders(symbol):
                 self.finish(order)
-        if quantity := abs(held.size) * Decimal(str(share)) // tape.terms.lot * tape.terms.lot:
+        lots = abs(held.size) * Decimal(str(share)) // tape.terms.lot
+        if quantity := abs(held.size) if share == 1 else lots * tape.terms.lot:
             order = Order(symbol, -held.sign, quantity, reduce_only=True, origin=origin)
             order.id, order.created = next(self._ids), self.now
             self.orders.append(order)
