@@ -1,6 +1,6 @@
 """The trading side of an exchange, as the broker sees it. Quantities are in the base coin.
 
-A request ends in one of three ways: an answer, `Refused` (nothing happened), or any other
+A request ends in one of three ways: an answer, `Rejected` (nothing happened), or any other
 ExchangeError (it may have happened).
 """
 
@@ -11,6 +11,7 @@ from decimal import Decimal
 from enum import Enum, auto
 from typing import Any, Protocol, TypeVar
 
+from kestrel.domain.engine_state import Transfer
 from kestrel.domain.errors import ExchangeError
 from kestrel.domain.market import Instrument
 from kestrel.domain.setup import Side
@@ -239,5 +240,8 @@ class Exchange(Protocol):
         """Oldest first, forced closes included."""
 
     async def funding_paid(self, symbol: str, since: int, until: int) -> Decimal: ...
+
+    async def transfers(self, since: int, until: int) -> Sequence[Transfer]:
+        """USDT that was moved into or out of the account."""
 
     async def aclose(self) -> None: ...

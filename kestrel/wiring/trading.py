@@ -14,7 +14,6 @@ from kestrel.config.settings import Settings
 from kestrel.domain.ports import Alerts, Broker, KillSwitch, Market, MarketSource, Transfers
 from kestrel.domain.times import parse_span
 from kestrel.exchanges.connect import common_to_clients, open_exchange, open_source
-from kestrel.exchanges.transfers import ListedTransfers
 from kestrel.execution.broker import ExchangeBroker
 from kestrel.execution.paper import PaperBroker
 from kestrel.journal.journal import Journal
@@ -83,9 +82,8 @@ async def open_trading(
         else:
             simulated = PaperBroker(settings.paper, clock, market, journal, switch)
             broker = AttentivePaperBroker(simulated, home, journal, clock, market)
-        transfers = ListedTransfers(exchange) if exchange else None
         checked = PreflightBroker(broker, preflight)
-        yield Trading(clock, market, checked, source, universe, transfers=transfers)
+        yield Trading(clock, market, checked, source, universe, transfers=exchange)
 
 
 async def _end(task: asyncio.Task[None]) -> None:

@@ -153,19 +153,18 @@ def _too_long(spells, bound):
             yield f"{spell.symbol} for {spell.unexcused / SECOND:.1f} s from {iso(spell.start)}"
 
 
-def _own_exits(exchange, entries):
-    """Each conditional order of Kestrel's, with the last entry before it."""
-    for order in exchange.orders:
-        if order.origin == "api" and order.conditional:
-            yield order, entry_before(order, entries)
+def _own_exits(exchange):
+    return [order for order in exchange.orders if order.origin == "api" and order.conditional]
 
 
 def _unsound_stops(exchange, entries, trades):
-    for order, entry in _own_exits(exchange, entries):
-        trade = entry and trade_of(entry.client_id, trades)
+    for order in _own_exits(exchange):
+        # A stop that belongs to the position has no client id.
+        named = order if order.client_id else entry_before(order, entries)
+        trade = named and trade_of(named.client_id, trades)
         if not (order.reduce_only or order.quantity is None):
             yield f"{order.symbol} had a {order.kind} that was not reduce-only"
-        if trade and order.kind == "stop" and (order.trigger - trade.plan.stop) * entry.sign < 0:
+        if trade and order.kind == "stop" and (order.trigger - trade.plan.stop) * order.sign > 0:
             yield f"{order.symbol} had its stop at {order.trigger}, beyond {trade.plan.stop}"
 
 
@@ -183,7 +182,7 @@ def _left_over(exchange, entries):
 
 
 def _outlived(exchange, entries):
-    for order, _ in _own_exits(exchange, entries):
+    for order in _own_exits(exchange):
         for entry in entries:
             later = entry.symbol == order.symbol and entry.id > order.id
             later = later and stem_of(entry.client_id) != stem_of(order.client_id)

@@ -87,8 +87,8 @@ class Mischief:
     async def crash(self, step, down):
         await self._world.crash_at(step, down)
 
-    async def suspend(self, step, seconds):
-        await self._world.suspend_at(step, seconds)
+    async def suspend(self, step, seconds, paused=False):
+        await self._world.suspend_at(step, seconds, paused)
 
     async def lock_journal(self, step, seconds):
         await self._world.trouble_journal("locked", step, seconds)
@@ -136,6 +136,9 @@ class Mischief:
     def terms(self, symbol, **changes):
         self._venue.set_terms(symbol, **changes)
         self._world.struck.update(f"new {name}" for name in changes)
+
+    def attach_to_partial_fills(self):
+        self._venue.exchange.attaches_partial = True
 
     def coarser_tick(self, symbol):
         self.terms(symbol, tick=COARSE_TICK)

@@ -181,10 +181,11 @@ class World:
         if death := await self._at_step(step, die):
             await self._restart(*death, down)
 
-    async def suspend_at(self, step, seconds):
+    async def suspend_at(self, step, seconds, paused):
         def sleep(name):
             self.struck["suspended host"] += 1
             began, self.time.slept = self.venue.now(), self.time.slept + seconds
+            self.time.paused += seconds * paused
             self.venue.advance(seconds * SECOND)
             self.evidence.excuses.append(Excuse(began, self.venue.now(), f"suspended {name}"))
 

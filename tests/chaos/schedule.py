@@ -156,6 +156,8 @@ def _hardships(seed, venue, random):
             events += _fate(random, signal)
     for name in dict.fromkeys(names):
         events += _hardship(name, random, venue, random.choice(signals))
+    if venue == "okx" and seed % 2:
+        events.append(event(-3, "attach_to_partial_fills"))
     if "slow" in names:
         events = [_once_covered(one) for one in events if not _needs_a_reply(one)]
     if any(one.what == "lag" and one.how["seconds"] > 5 for one in events):
@@ -213,9 +215,8 @@ def _hardship(name, random, venue, signal):
             return [event(choice((at, at, -4)), "wrong_time", **how)]
         case "suspend":
             step = choice(("before entry", "after entry", *random.sample(range(20), 4)))
-            return [
-                event(choice((close, at)), "suspend", step=step, seconds=choice((20, 400, 1800)))
-            ]
+            at, seconds = choice((close, at)), choice((20, 400, 1800))
+            return [event(at, "suspend", step=step, seconds=seconds, paused=choice((False, True)))]
     return []
 
 
@@ -226,7 +227,8 @@ def _needs_a_reply(one):
     """
     refused = one.how.get("kind") == "refuse" and one.how["on"] == "stop"
     gap = one.what == "upon_entry" and one.how["then"] in ("stop", "coarser_tick")
-    return refused or gap or one.what in ("stop_misfires", "skew", "set_wall_clock")
+    clock_step = one.what in ("skew", "set_wall_clock") or one.how.get("paused")
+    return refused or gap or clock_step or one.what == "stop_misfires"
 
 
 def _once_covered(one):

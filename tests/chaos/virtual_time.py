@@ -20,6 +20,8 @@ class VirtualTime(selectors.DefaultSelector):
         """How far this machine's wall clock has been set off."""
         self.slept = 0.0
         """How long it has been suspended. As on Linux, the monotonic clock leaves that out."""
+        self.paused = 0.0
+        """How much of that it was a paused virtual machine, which none of its clocks shows."""
 
     def select(self, timeout=None):
         if ready := super().select(0):
@@ -30,12 +32,13 @@ class VirtualTime(selectors.DefaultSelector):
         return []
 
     def wall(self):
-        return self._wall_at_zero + self.now + self.slept + self.wall_error
+        return self._wall_at_zero + self.now + self.slept - self.paused + self.wall_error
 
     def clock(self, which):
         if which == time.CLOCK_REALTIME:
             return self.wall()
-        return self.now + (self.slept if which == getattr(time, "CLOCK_BOOTTIME", None) else 0)
+        counts_sleep = which == getattr(time, "CLOCK_BOOTTIME", None)
+        return self.now + (self.slept - self.paused) * counts_sleep
 
     def run(self, coroutine):
         with self._telling_the_time(), asyncio.Runner(loop_factory=self._loop) as runner:

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from decimal import Decimal
 from typing import Any
 
+from kestrel.domain.engine_state import Transfer
 from kestrel.domain.setup import Side
 from kestrel.domain.trade import ZERO, Exit, OrderPlan
 from kestrel.exchanges import base
@@ -165,6 +166,15 @@ class Binance(base.BaseExchange):
         found = await self._funding.ask(span := Span(symbol, since, until))
         own = (row for row in found if row["symbol"] == symbol and span.holds(row["time"]))
         return -sum((number(row["income"]) for row in own), ZERO)
+
+    @strict
+    async def transfers(self, since: int, until: int) -> Sequence[Transfer]:
+        return [
+            Transfer(f"{kind} {row['tranId']}", int(row["time"]), number(row["income"]))
+            for kind in ("TRANSFER", "INTERNAL_TRANSFER")
+            for row in await self._history("income", "tranId", {"incomeType": kind}, since, until)
+            if row["asset"] == "USDT"
+        ]
 
     async def _read_funding(self, spans: list[Span]) -> list[Row]:
         """One symbol's weighs as much as the whole account's."""

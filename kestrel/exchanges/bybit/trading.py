@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from decimal import Decimal
 from typing import Any
 
+from kestrel.domain.engine_state import Transfer
 from kestrel.domain.errors import ExchangeError
 from kestrel.domain.setup import Side
 from kestrel.domain.trade import ZERO, Exit, OrderPlan
@@ -159,6 +160,16 @@ class Bybit(base.BaseExchange):
     async def funding_paid(self, symbol: str, since: int, until: int) -> Decimal:
         paid = await self._executions(symbol, since, until, execType="Funding")
         return sum((number(row["execFee"]) for row in paid), ZERO)
+
+    @strict
+    async def transfers(self, since: int, until: int) -> Sequence[Transfer]:
+        route, found = "GET private v5/account/transaction-log", []
+        for start, end in base.weeks(since, until):
+            for kind in ("TRANSFER_IN", "TRANSFER_OUT"):
+                query = {"currency": "USDT", "type": kind, "startTime": start, "endTime": end}
+                reply = await self._client.signed(route, query | {"limit": 50})
+                found += rows(reply["result"]["list"])
+        return [Transfer(r["id"], int(r["transactionTime"]), number(r["change"])) for r in found]
 
     async def _executions(self, symbol: str, since: int, until: int, **only: str) -> list[Row]:
         found: dict[str, Row] = {}

@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from decimal import Decimal
 from typing import Any
 
+from kestrel.domain.engine_state import Transfer
 from kestrel.domain.errors import ExchangeError
 from kestrel.domain.setup import Side
 from kestrel.domain.trade import ZERO, Exit, OrderPlan
@@ -189,6 +190,12 @@ class Okx(base.BaseExchange):
         """Isolated funding comes out of the position's margin, so `balChg` may be zero."""
         own = await _own(self._bills, Span(symbol, since, until))
         return -sum((optional(row["pnl"]) or optional(row["balChg"]) for row in own), ZERO)
+
+    @strict
+    async def transfers(self, since: int, until: int) -> Sequence[Transfer]:
+        query = {"instType": "", "type": 1, "ccy": "USDT", "begin": since, "end": until}
+        bills = await self._pages("account/bills-archive", "billId", **query)
+        return [Transfer(row["billId"], int(row["ts"]), number(row["balChg"])) for row in bills]
 
     async def _read_fills(self, spans: list[Span]) -> list[Row]:
         which = {"instId": inst_id(spans[0].symbol)} if len(spans) == 1 else {}

@@ -15,6 +15,11 @@ CANDLE, FUNDING, LAST = range(3)
 """The order of what falls due at one time."""
 
 
+def _share_of(quantity, share, lot):
+    """The whole may be off the lot, where that has changed since."""
+    return quantity if share == 1 else quantity * Decimal(str(share)) // lot * lot
+
+
 class Exchange:
     def __init__(self, tapes, now, balance):
         self.tapes, self.now, self.wallet = tapes, now, Decimal(balance)
@@ -178,8 +183,7 @@ class Exchange:
         if origin in ("liquidation", "delisting"):
             for order in self.open_orders(symbol):
                 self.finish(order)
-        lots = abs(held.size) * Decimal(str(share)) // tape.terms.lot
-        if quantity := abs(held.size) if share == 1 else lots * tape.terms.lot:
+        if quantity := _share_of(abs(held.size), share, tape.terms.lot):
             order = Order(symbol, -held.sign, quantity, reduce_only=True, origin=origin)
             order.id, order.created = next(self._ids), self.now
             self.orders.append(order)
@@ -187,7 +191,7 @@ class Exchange:
 
     def _execute(self, order, filling):
         lot = self.tapes[order.symbol].terms.lot
-        self._fill(order, order.quantity * Decimal(str(filling.share)) // lot * lot)
+        self._fill(order, _share_of(order.quantity, filling.share, lot))
         if order.open and filling.rest_after is None:
             self.finish(order, "expired")
         elif order.open:
