@@ -160,6 +160,8 @@ class Accounting:
         """
         now, last = self._parts.clock.now(), self._totals.last_exit
         timing = self._parts.timing
+        if not confirmed:
+            self._flat.reset()
         overdue = self._flat.reached(timing.settle)
         patience = timing.incomplete if self._incomplete else timing.settle
         unlisted = rejected_for(self.error, Reason.UNLISTED)

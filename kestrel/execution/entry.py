@@ -18,7 +18,7 @@ class Entry:
         self._send_by = trade.send_by
         self._name = client_id(trade.id, Role.ENTRY)
         # After a restart nobody knows when it was sent, only that it was before the first look.
-        self._sent = Stopwatch(parts.clock)
+        self._sent, self._prompt = Stopwatch(parts.clock), Stopwatch(parts.clock)
         self.progress = Progress(trade.quantity >= trade.plan.quantity, trade.quantity)
         self.answered = self.progress.done
         """The last look-up gave `progress`, or denied the order."""
@@ -50,6 +50,7 @@ class Entry:
                 self.doubt = str(error)
             break
         self._sent.restart()
+        self._prompt.restart()
         return None
 
     async def follow(self) -> None:
@@ -57,9 +58,8 @@ class Entry:
         if self.progress.done:
             return
         timing, asked = self._parts.timing, time.monotonic()
-        late, lost, long_lost = map(
-            self._sent.reached, (timing.settle, timing.lost, timing.lost_if_slow)
-        )
+        late, lost = self._sent.reached(timing.settle), self._prompt.reached(timing.lost)
+        long_lost = self._sent.reached(timing.lost_if_slow)
         try:
             progress = await self._parts.exchange.progress(self._plan.symbol, self._name)
         except ExchangeError as error:
@@ -68,9 +68,9 @@ class Entry:
                 self.answered = self.denied = self.expired = False
                 return
         self.answered, self.denied = True, progress is None
-        self.expired = self.denied and (
-            lost if time.monotonic() - asked < timing.blind else long_lost
-        )
+        if slow := time.monotonic() - asked >= timing.blind:
+            self._prompt.restart()
+        self.expired = self.denied and (long_lost or (lost and not slow))
         self._note(progress)
         if late and progress:
             await self.cancel_order()

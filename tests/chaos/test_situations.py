@@ -130,3 +130,10 @@ def test_a_partial_fill_on_okx_ends_with_one_stop_whether_or_not_one_is_attached
     events.append(event(0, "fault", kind="partial", on="entry", share=0.5, seconds=rest_after))
     world, trade = played("okx", *events)
     assert [stop.quantity for stop in world.venue.stops(SYMBOL)] == [trade.held]
+
+
+@everywhere
+def test_a_close_after_a_long_dispute_is_booked_by_its_own_fill(venue):
+    blank = event(2, "blank", lists=("positions",), lasting=90)
+    _, trade = played(venue, blank, event(60, "operator", symbol=SYMBOL), history_lag=4)
+    assert (trade.exit, trade.detail) == (Exit.OPERATOR, "")
