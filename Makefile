@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 
-.PHONY: demo install test test-llm test-install lint chaos bench schemas pins compiled
+.PHONY: demo install test test-llm test-install test-freqtrade lint chaos bench schemas pins compiled
 
 demo: .venv/installed
 	@$(BIN)/kestrel demo
@@ -18,6 +18,9 @@ test-llm: .venv/installed-dev
 
 test-install: .venv/installed-dev
 	$(BIN)/python -m pytest -m packaging -q tests/test_install.py
+
+test-freqtrade: .venv/installed-dev
+	$(BIN)/python -m pytest -m freqtrade -q tests/test_freqtrade.py
 
 lint: .venv/installed-dev
 	$(BIN)/python -m ruff check .

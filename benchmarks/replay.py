@@ -18,9 +18,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from statistics import median
 
+from tests.support.freqtrade import FREQTRADE, freqtrade_venv
+
 SHARED = Path(__file__).resolve().parents[2] / "shared"
 CANDLES, BASELINE = SHARED / "data/candles", SHARED / "freqtrade-baseline"
-FREQTRADE = "2026.9"
 KESTREL = (sys.executable, "-m", "kestrel")
 DAY = 86_400_000
 PARTS = ("help", "freqtrade", "scaling")
@@ -65,13 +66,7 @@ def replay(data, scratch, label, times=1):
 
 
 def freqtrade():
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-    venv = cache / f"kestrel-freqtrade-{FREQTRADE}"
-    if not (venv / "installed").exists():
-        print(f"Installing freqtrade {FREQTRADE} into {venv}, once")
-        timed(sys.executable, "-m", "venv", venv)
-        timed("nice", venv / "bin/python", "-m", "pip", "install", f"freqtrade=={FREQTRADE}")
-        (venv / "installed").touch()
+    venv = freqtrade_venv()
     command = "sh", BASELINE / "run.sh", CANDLES, "BreakoutFixed"
     # A short run first converts the candles and compiles the code, so that neither is timed.
     timed(*command, "--timerange", "20240201-20240203", VENV=str(venv))
