@@ -211,7 +211,7 @@ def _start_side_work(daemon: Daemon, signals: SignalRunner) -> None:
         stamper = Stamper(settings.stamps, daemon.home, journal.database, alerts)
         supervisor.keep("time-stamping", partial(stamper.run, pause))
     if settings.mqtt.host:
-        link = MqttLink(settings, daemon.home, journal.database, alerts)
+        link = MqttLink(settings, daemon.home, journal.database, alerts, signals.receive)
         journal.listeners.append(link)
         supervisor.keep("MQTT", partial(link.run, loop.session.engine.clock))
 

@@ -1,4 +1,4 @@
-"""MQTT: public records, a status and setups go out, and notes and facts come in. Nothing else does.
+"""MQTT: public records, a status and setups go out. Notes, facts and signals come in, and no more.
 
 Trading only ever appends to a bounded queue here, so no broker can hold it up.
 """
@@ -22,6 +22,7 @@ from kestrel.config.settings import Settings, load_feed_settings
 from kestrel.context.fact_messages import read_fact
 from kestrel.daemon.fact_queue import FactQueue
 from kestrel.daemon.note_queue import NoteQueue
+from kestrel.daemon.signals import Receive, SignalQueue
 from kestrel.domain.context import Note, make_note
 from kestrel.domain.decision import Decision
 from kestrel.domain.errors import InputError, JournalError
@@ -46,10 +47,14 @@ _QUEUED = 1000
 _LONGEST_PAUSE = 30
 _MAX_NOTE_BYTES = 16_384
 _BETWEEN_WRITES = 0.01
+_BACKLOG_SECONDS = 5
+"""How long a broker is given to send all that it had kept."""
 
 
 class MqttLink(JournalListener):
-    def __init__(self, settings: Settings, home: Home, database: Database, alerts: Alerts) -> None:
+    def __init__(
+        self, settings: Settings, home: Home, database: Database, alerts: Alerts, receive: Receive
+    ) -> None:
         self._settings, self._database, self._alerts = settings, database, alerts
         self._broker = MqttBroker(settings.mqtt, home)
         root = home.root.resolve()
@@ -60,6 +65,7 @@ class MqttLink(JournalListener):
         self._published = int(queries.stored_property(database, _CURSOR) or 0)
         self._setups: deque[str] = deque(maxlen=_QUEUED)
         self._notes, self._facts = NoteQueue(), FactQueue(JournalContext(database))
+        self._signals = SignalQueue(database, receive)
         self._connected_at: float | None = None
         self._home = home
         self._file_state: tuple[int, ...] | None = None
@@ -73,6 +79,7 @@ class MqttLink(JournalListener):
             tasks.create_task(self._stay_connected(clock))
             tasks.create_task(self._store_notes())
             tasks.create_task(self._store_facts(clock))
+            tasks.create_task(self._signals.run())
 
     async def _stay_connected(self, clock: Clock) -> None:
         pauses = backoff(self._settings.exchange.poll_seconds, _LONGEST_PAUSE)
@@ -96,15 +103,17 @@ class MqttLink(JournalListener):
             will=aiomqtt.Will(status, offline, qos=1, retain=True),
         ) as client:
             try:
-                await client.subscribe(f"{self._prefix}/notes", qos=1)
-                await client.subscribe(f"{self._prefix}/facts", qos=1)
+                for topic in ("notes", "facts", "signals"):
+                    await client.subscribe(f"{self._prefix}/{topic}", qos=1)
+                # A broker sends what it has kept as soon as the session is taken up again.
+                backlog = len(client.messages) > 0
                 await client.publish(status, status_message(True, mode), qos=1, retain=True)
                 self._connected_at = time.monotonic()
                 self._alerts.clear("mqtt")
                 logger.info("MQTT: on {} under {}/.", self._broker.address, self._prefix)
                 async with asyncio.TaskGroup() as both:
                     both.create_task(self._publish(client, clock))
-                    both.create_task(self._take_messages(client, clock))
+                    both.create_task(self._take_messages(client, clock, backlog))
             finally:
                 # A polite goodbye discards the will.
                 with suppress(aiomqtt.MqttError):
@@ -152,10 +161,14 @@ class MqttLink(JournalListener):
                 self._alerts.fault("mqtt_delay", message)
         return self._feed
 
-    async def _take_messages(self, client: aiomqtt.Client, clock: Clock) -> None:
+    async def _take_messages(self, client: aiomqtt.Client, clock: Clock, backlog: bool) -> None:
+        fresh_from = time.monotonic() + _BACKLOG_SECONDS * backlog
         async for message in client.messages:
             # A retained message comes again with each connection, however old it is.
             if message.retain or not message.payload:
+                continue
+            if message.topic.value == f"{self._prefix}/signals":
+                self._signals.put(message.payload, held=time.monotonic() < fresh_from)
                 continue
             kind = "fact" if message.topic.value == f"{self._prefix}/facts" else "note"
             try:

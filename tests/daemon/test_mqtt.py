@@ -15,7 +15,7 @@ from kestrel.config.daemon_settings import MqttSettings
 from kestrel.config.home import Home
 from kestrel.daemon.mqtt import read_note
 from kestrel.domain.errors import InputError, KestrelError
-from kestrel.domain.times import DAY, HOUR
+from kestrel.domain.times import DAY, HOUR, iso
 from kestrel.journal.database import Database
 from kestrel.journal.notes import JournalNotes
 from kestrel.wiring.mqtt import probe_mqtt
@@ -24,6 +24,7 @@ from tests.support.daemon import Rig, until
 from tests.support.inbox import free_port
 from tests.support.mosquitto import PASSWORD, Mosquitto, Subscriber
 from tests.support.rule_files import edit
+from tests.support.signals import MINE, SignalRig
 
 DECISIONS, STATUS, SETUPS, NOTES = (
     f"kestrel/main/{topic}"
@@ -241,3 +242,28 @@ async def test_the_probe_names_what_is_wrong(tmp_path, broker):
 def test_a_bad_note_is_refused_with_the_cause(payload, said):
     with pytest.raises(InputError, match=said):
         read_note(payload, 0)
+
+
+def test_a_signal_is_traded_and_a_kept_one_only_if_its_time_shows_it_fresh(
+    tmp_path, broker, follower
+):
+    def publish(symbol, action, **fields):
+        sent = {"strategy": MINE, "symbol": symbol, "action": action} | fields
+        follower.publish("kestrel/main/signals", json.dumps(sent))
+
+    mqtt = {f"mqtt__{name}": value for name, value in broker.settings().items()}
+    with SignalRig(tmp_path / "main", **mqtt) as rig:
+        rig.start().until(lambda: statuses(follower) == ["online"])
+        follower.publish("kestrel/main/signals", "x" * 5000)
+        publish("ONE", "short")
+        rig.until_protected("ONEUSDT")
+        rig.stop()
+
+        publish("TWO", "short")
+        publish("TWO", "short", time=iso(rig.venue.now()))
+        publish("ONE", "close")
+        rig.start().until(lambda: len(rig.signals()) == 5)
+
+        assert rig.fates() == ["malformed", "approved", "stale", "approved", "closed"]
+        assert {signal["source"] for signal in rig.signals()} == {"mqtt"}
+        assert rig.venue.position("ONEUSDT") == 0
