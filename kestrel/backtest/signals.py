@@ -89,7 +89,7 @@ class RecordedSignals:
         why = ", ".join(f"{count:,} {reason}" for reason, count in refused.items())
         said = (
             f"Of {counted(len(self.receipts), 'signal')}, {sum(refused.values()):,} were refused "
-            f"and count in no figure ({why}): signal_outcomes.csv has each."
+            f"and became no setup ({why}): signal_outcomes.csv has each."
         )
         return [*self.file.remarks, *([said] if refused else [])]
 

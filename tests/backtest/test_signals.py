@@ -4,6 +4,7 @@ import csv
 import json
 import pickle
 import zipfile
+from dataclasses import replace
 
 import pytest
 
@@ -131,6 +132,17 @@ def test_each_refusal_has_its_reason(data, tmp_path):
     assert "Of 7 signals, 5 were refused" in done.stdout
     replay(data, tmp_path)
     assert not (tmp_path / "out/signal_outcomes.csv").exists()
+
+
+def test_a_second_entry_of_one_close_and_one_without_its_candles_are_refused(tmp_path):
+    young = replace(SMALL[1], candles=SMALL[1].candles[5 * DAY // BAR :])
+    data = write_candle_files(tmp_path / "data", [SMALL[0], young])
+    signals = (T - MINUTE, "long"), (T, "long"), (T, "long", {"symbol": young.symbol})
+
+    replay(data, tmp_path, "--signals", write_signals(tmp_path, *signals))
+
+    reasons = [row["reason"] for row in rows(tmp_path, "signal_outcomes.csv")]
+    assert reasons == ["", "repeat", "no_candles"]
 
 
 def test_the_playbooks_run_only_when_asked_to_and_keep_their_names(data, tmp_path):

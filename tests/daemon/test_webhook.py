@@ -1,11 +1,13 @@
 """What the webhook answers, and what it keeps."""
 
 import json
+import select
 import socket
-from contextlib import closing
+from contextlib import ExitStack, closing
 
 import pytest
 
+from kestrel.daemon.webhook import MOST_AT_ONCE
 from kestrel.domain.errors import InputError
 from kestrel.journal.database import Access, Database
 from tests.support.daemon import Rig
@@ -92,6 +94,17 @@ def test_a_sender_that_stalls_holds_up_no_other(rig):
         stalled.sendall(b"POST /signal HTTP/1.1\r\nContent-Length: 50\r\n\r\n{")
 
         assert rig.send("ONE", "close", id="past")["status"] == "waiting"
+
+
+def test_a_connection_past_the_most_at_once_is_dropped_and_the_places_come_back(rig):
+    with ExitStack() as stack:
+        senders = [
+            stack.enter_context(socket.create_connection(("127.0.0.1", rig.port)))
+            for _ in range(MOST_AT_ONCE + 1)
+        ]
+        assert select.select(senders, [], [], 60)[0] == senders[-1:]
+
+    assert rig.send("ONE", "close", id="after")["status"] == "waiting"
 
 
 def test_what_could_not_be_stored_is_not_acknowledged(rig):
