@@ -40,6 +40,9 @@ class _UnsavedTrades:
     def last_rejected(self) -> Sequence[Trade]:
         return [trade for trade in self._live.values() if trade.state is TradeState.REJECTED]
 
+    def save(self) -> bool:
+        return False
+
     def tally(self) -> Tally:
         return Tally()
 

@@ -6,6 +6,7 @@ Where candles cannot tell, the worse case is taken.
 from dataclasses import dataclass, replace
 
 from kestrel.domain.market import Candles, History
+from kestrel.domain.paper import PaperSettings
 from kestrel.domain.setup import Side
 from kestrel.domain.trade import Exit
 
@@ -19,6 +20,23 @@ class Touch:
     time: int
     price: float
     exit: Exit
+
+
+@dataclass(frozen=True, slots=True)
+class Costs:
+    """As fractions of the price, each way."""
+
+    fee: float
+    slippage: float
+
+    @classmethod
+    def of(cls, terms: PaperSettings) -> "Costs":
+        return cls(float(terms.fee_pct / 100), float(terms.slippage_pct / 100))
+
+    def break_even(self, side: Side, fill: float) -> float:
+        """The stop-loss at which a position pays for both its fees and the exit's slippage."""
+        fee, slippage = side.sign * self.fee, side.sign * self.slippage
+        return fill * (1 + fee) / ((1 - fee) * (1 - slippage))
 
 
 def entered_at(history: History, time: int, price: float) -> History:

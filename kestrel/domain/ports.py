@@ -9,6 +9,7 @@ from kestrel.domain.context import LessonText, Note
 from kestrel.domain.decision import Decision
 from kestrel.domain.engine_state import EngineState, Transfer
 from kestrel.domain.market import Candles, History, Instrument, Quote, Series
+from kestrel.domain.move import Move
 from kestrel.domain.ruling import Advice, Question
 from kestrel.domain.setup import Setup
 from kestrel.domain.trade import Account, Exit, Tally, Trade
@@ -125,6 +126,9 @@ class Broker(Protocol):
 
     async def close(self, symbol: str, why: Exit) -> None: ...
 
+    def adjust(self, trade: Trade, move: Move) -> None:
+        """Store the move and begin on it, unless the trade as it now stands does not allow it."""
+
 
 class Transfers(Protocol):
     async def transfers(self, since: int, until: int) -> Sequence[Transfer]:
@@ -144,6 +148,9 @@ class TradeStore(Protocol):
 
     def save_trade(self, trade: Trade) -> None:
         """Publishes the trade's decision when its entry is first known filled or rejected."""
+
+    def save(self) -> bool:
+        """Whether all that was saved is on the disk."""
 
 
 class DecisionStore(TradeStore, Protocol):

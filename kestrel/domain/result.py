@@ -28,6 +28,8 @@ class Result:
     flinch_r: float | None = None
     """`r` with the flinch's stop and an unchanged size. None where no stop was tightened."""
     flinch_exit: Exit | None = None
+    managed_r: float | None = None
+    """`r` under the exit rules. None where they are off."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from decimal import Decimal
 from enum import StrEnum
 
+from kestrel.domain.move import Move, MoveState
 from kestrel.domain.setup import Side
 
 ZERO = Decimal(0)
@@ -47,6 +48,8 @@ class Exit(StrEnum):
     """Closed by `kestrel close` or `kestrel halt --flatten`."""
     SIGNAL = "signal"
     """Closed by the outside strategy that opened it."""
+    ALARM = "alarm"
+    """Closed by `on_alarm: close`."""
     UNPROTECTED = "unprotected"
     """Closed because no stop could be kept on the exchange."""
     OUTSIDE = "outside"
@@ -86,6 +89,8 @@ class Trade:
     """Where the stop was moved to since the entry. Read `stop`."""
     send_by: int | None = None
     """After this time the price that it was sized at is too old, and the entry is not sent."""
+    moves: tuple[Move, ...] = ()
+    """Oldest first."""
 
     def __post_init__(self) -> None:
         if self.moved_stop is not None and (self.stop - self.plan.stop) * self.plan.side.sign < 0:
@@ -109,6 +114,37 @@ class Trade:
     def held(self) -> Decimal:
         """The quantity at stake. An entry whose status is unknown counts in full."""
         return self.plan.quantity if self.state.pending else self.quantity - self.exited_quantity
+
+    @property
+    def partial_under_way(self) -> Move | None:
+        return next((m for m in self.moves if m.quantity and not m.state.settled), None)
+
+    def tightened_by(self, stop: Decimal) -> bool:
+        return (stop - self.stop) * self.plan.side.sign > 0
+
+    def stop_at(self, time: int) -> Decimal:
+        """The stop-loss that was in force then."""
+        if all(move.time <= time for move in self.moves):
+            return self.stop
+        stops = [move.stop for move in self.moves if move.stop and move.time <= time]
+        return stops[-1] if stops else self.plan.stop
+
+    def allows(self, move: Move) -> bool:
+        """The ratchet: a stop-loss only tightens, and a size only shrinks."""
+        if self.state is not TradeState.OPEN or (move.stop and not self.tightened_by(move.stop)):
+            return False
+        if move.quantity:
+            return 0 < move.quantity < self.held and not self.partial_under_way
+        return True
+
+    def moved(self, move: Move) -> "Trade":
+        if not self.allows(move):
+            raise ValueError("a move can only tighten an open position")
+        return replace(self, moves=(*self.moves, move), moved_stop=move.stop or self.moved_stop)
+
+    def with_stops_in_place(self) -> "Trade":
+        moves = (replace(m, state=MoveState.DONE) if m.stop else m for m in self.moves)
+        return replace(self, moves=tuple(moves))
 
     def rejected(self, detail: str) -> "Trade":
         return replace(self, state=TradeState.REJECTED, detail=detail)

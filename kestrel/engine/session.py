@@ -9,6 +9,7 @@ from kestrel.context.recorded import RecordedContext
 from kestrel.domain.context import LessonText, Note
 from kestrel.domain.decision import Decision
 from kestrel.domain.facts import FactSource
+from kestrel.domain.fills import Costs
 from kestrel.domain.market import History
 from kestrel.domain.news import News
 from kestrel.domain.paper import PaperSettings
@@ -27,13 +28,14 @@ from kestrel.domain.result import DecisionResult
 from kestrel.domain.setup import Setup
 from kestrel.domain.times import HOUR
 from kestrel.engine.cycle import Engine
+from kestrel.engine.exits import ExitManager
 from kestrel.engine.signals import SignalHandler, SignalInbox
 from kestrel.execution.paper import PaperBroker
 from kestrel.journal.journal import Journal, JournalListener
 from kestrel.journal.results import ResultStore
 from kestrel.rules.book import RuleBook
 from kestrel.scanner.scan import Scanner
-from kestrel.scorecard.results import PATIENCE, Costs, Follower
+from kestrel.scorecard.results import PATIENCE, Follower
 
 
 class NoContext:
@@ -64,6 +66,7 @@ class TradingSession(JournalListener):
         self.engine, self.journal = engine, journal
         costs = Costs.of(terms or PaperSettings())
         self.follower = Follower(engine.market, ResultStore(journal.database), costs)
+        self.exits = ExitManager(engine.clock, engine.market, engine.broker, journal, costs)
         self.decision_results: list[DecisionResult] = []
         """The results that the last call of `work` came to know."""
         self.candles_to = 0
@@ -88,6 +91,7 @@ class TradingSession(JournalListener):
         await engine.market.advance(close, self._window, {*held, *self.follower.symbols})
         self.candles_to = close
         await engine.broker.reconcile()
+        self.exits.at_close(close, book.exits)
         if self._at_closes:
             await self._at_closes.close_due(close)
         decisions = await engine.cycle(close, book)
@@ -102,6 +106,7 @@ class TradingSession(JournalListener):
         if book is self._book:
             return
         self.journal.use_book(book)
+        self.follower.exits = book.exits
         self._book, self._holding = book, book.limits.max_holding_hours * HOUR
         timeframe = self.engine.market.timeframe
         # A result is worked out from all of its setup's candles, so the window must hold them.

@@ -14,6 +14,7 @@ import numpy as np
 from kestrel.domain.errors import ExchangeError
 from kestrel.domain.market import Candles, Instrument, Quote, Series
 from kestrel.domain.ports import Listing
+from kestrel.domain.setup import Side
 from kestrel.domain.times import DAY, MINUTE
 from kestrel.domain.trade import ZERO
 from kestrel.exchanges.batch import Batch
@@ -188,6 +189,11 @@ def optional(value: Any) -> Decimal:
 
 def text(value: Decimal) -> str:
     return f"{value.normalize():f}"
+
+
+def closed_by(side: str) -> Side:
+    """The position that an order reduces, by the exchange's word for buying or selling."""
+    return Side.LONG if side.lower() == "sell" else Side.SHORT
 
 
 def fee_in_usdt(fee: Decimal, coin: str, notional: Decimal) -> Decimal:

@@ -14,6 +14,7 @@ class Role(StrEnum):
     ENTRY = "e"
     STOP = "s"
     TARGET = "t"
+    PARTIAL = "p"
     BRACKET = "b"
     """A stop and a target in one order, attached to the entry."""
 
@@ -24,6 +25,7 @@ _CLOSES = {
     Exit.TIME: "m",
     Exit.OPERATOR: "o",
     Exit.SIGNAL: "n",
+    Exit.ALARM: "a",
     Exit.UNPROTECTED: "u",
     Exit.OUTSIDE: "x",
     Exit.LIQUIDATION: "l",

@@ -142,6 +142,13 @@ class Order:
     target: Decimal | None = None
     of_position: bool = False
     """It belongs to the position, has no client id, and goes when the position goes."""
+    closes: Side | None = None
+    """The side of the position, where it is a stop at market that can do nothing but reduce."""
+
+    @property
+    def attached(self) -> bool:
+        """It cannot be cancelled, or not without its target. So it is amended."""
+        return self.of_position or bool(self.stop and self.target)
 
 
 @dataclass(frozen=True, slots=True)
@@ -220,6 +227,9 @@ class Exchange(Protocol):
         self, plan: OrderPlan, leg: Exit, price: Decimal, quantity: Decimal, client_id: str
     ) -> None:
         """A STOP or TARGET at `price`: reduce-only, at market, triggered by the mark price."""
+
+    async def amend(self, order: Order, stop: Decimal | None, quantity: Decimal | None) -> None:
+        """Change what is given of an attached stop. A refusal leaves it as it was."""
 
     async def progress(self, symbol: str, client_id: str) -> Progress | None:
         """None where the exchange knows no such market order, which may yet be on its way."""

@@ -8,6 +8,7 @@ from kestrel.domain.errors import ExchangeError
 from kestrel.domain.trade import Account, Position, Tally, Trade, TradeState
 from kestrel.exchanges.ids import stem_of
 from kestrel.exchanges.port import Balance, ExchangePosition, Order, Reason, rejected_for, together
+from kestrel.execution.orphans import adoptable, adopted
 from kestrel.execution.parts import BrokerParts
 
 FAILURES_TO_ALERT = 3
@@ -83,7 +84,7 @@ class AccountReader:
         self._parts.alerts.clear("account")
         if orders:
             self._swept = period
-            self._note_foreign(orders[0])
+            self._note_foreign([o for o in orders[0] if not _is_a_trades(o, trades)])
         return self._view, orders[0] if orders else ()
 
     async def _set_clock(self) -> None:
@@ -108,3 +109,8 @@ class AccountReader:
             advice = "It is left alone, and blocks the symbol."
             self._parts.alerts.fault(f"order:{symbol}", f"{message} {advice}")
         self.foreign_orders = found
+
+
+def _is_a_trades(order: Order, trades: Sequence[Trade]) -> bool:
+    own = (trade for trade in trades if trade.plan.symbol == order.symbol)
+    return any(adopted(trade, order) or adoptable(trade, order) for trade in own)

@@ -13,6 +13,7 @@ from dataclasses import replace
 from typing import Any
 
 from kestrel.domain.errors import ExchangeError
+from kestrel.domain.move import Move
 from kestrel.domain.ports import Alerts, Clock, KillSwitch, TradeStore
 from kestrel.domain.times import MINUTE
 from kestrel.domain.trade import Account, Exit, Trade, TradeState
@@ -117,6 +118,12 @@ class ExchangeBroker:
         for manager in self._managers_of(symbol):
             manager.close(why)
         await self._reconcile_symbol(symbol)
+
+    def adjust(self, trade: Trade, move: Move) -> None:
+        for manager in self._managers:
+            if manager.trade.decision_id == trade.decision_id:
+                manager.adjust(move)
+                self._start_reconciling(trade.plan.symbol)
 
     async def aclose(self) -> None:
         """Stop working. What was under way is taken up again at the next start."""

@@ -10,7 +10,7 @@ from decimal import Decimal
 
 from kestrel.domain.errors import ExchangeError
 from kestrel.domain.times import DAY, HOUR
-from kestrel.domain.trade import ZERO, Exit
+from kestrel.domain.trade import ZERO, Exit, Trade, TradeState
 from kestrel.exchanges.ids import Role, client_id, stem_of
 from kestrel.exchanges.port import Exchange, ExchangePosition, Order, Reason, together, unless
 from kestrel.execution.accounting import bought_by_others, sum_fills
@@ -51,13 +51,29 @@ async def cancel_own(
 ) -> bool:
     """One trade's, or all of Kestrel's. Says if there were any: only a new read shows them gone."""
     own = [o for o in triggers if (its := stem_of(o.client_id)) and stem in (None, its)]
+    await cancel_all(exchange, own)
+    return bool(own)
 
+
+async def cancel_all(exchange: Exchange, orders: Iterable[Order]) -> None:
     async def cancel(order: Order) -> None:
         with suppress(ExchangeError):
             await exchange.cancel(order)
 
-    await together(*map(cancel, own))
-    return bool(own)
+    await together(*map(cancel, orders))
+
+
+def adopted(trade: Trade, order: Order) -> bool:
+    return any(move.order_id == order.id for move in trade.moves)
+
+
+def adoptable(trade: Trade, order: Order) -> bool:
+    """Whether it is a tighter stop that would close all of the position, and do nothing else."""
+    if order.stop is None or trade.state is not TradeState.OPEN:
+        return False
+    whole = order.quantity is None or order.quantity >= trade.held
+    by_hand = order.closes is trade.plan.side and not stem_of(order.client_id)
+    return by_hand and whole and trade.tightened_by(order.stop)
 
 
 def disagreement(symbol: str) -> str:

@@ -4,8 +4,9 @@ from dataclasses import replace
 from decimal import Decimal
 
 from kestrel.domain.errors import ExchangeError
-from kestrel.domain.fills import entered_at, first_exit, funding_per_coin
-from kestrel.domain.market import History, to_decimal
+from kestrel.domain.fills import Touch, entered_at, first_exit, funding_per_coin
+from kestrel.domain.market import Candles, History, to_decimal
+from kestrel.domain.move import Move, MoveState
 from kestrel.domain.paper import PaperSettings
 from kestrel.domain.ports import Clock, KillSwitch, Market, TradeStore
 from kestrel.domain.times import DAY
@@ -40,7 +41,7 @@ class PaperBroker:
         for position in positions:
             trade = position.trade
             equity += position.profit
-            margin += trade.quantity * trade.entry_price / trade.plan.leverage
+            margin += trade.held * trade.entry_price / trade.plan.leverage
         return Account(equity, equity - margin, positions, tally)
 
     async def enter(self, trade: Trade) -> Trade:
@@ -89,6 +90,25 @@ class PaperBroker:
         if trade and trade.state is TradeState.OPEN:
             self._exit(trade, price, time, why)
 
+    def adjust(self, trade: Trade, move: Move) -> None:
+        """It is done at once, at the price that it was judged by."""
+        symbol, held = trade.plan.symbol, self._open.get(trade.plan.symbol)
+        if held is None or held.decision_id != trade.decision_id:
+            return
+        history = self._market.history(symbol)
+        trade = self._follow(held, history, move.time) if history else held
+        if not trade.allows(move):
+            return
+        trade = trade.moved(move if move.state.settled else replace(move, state=MoveState.DONE))
+        if move.closes:
+            self._exit(trade, move.price, move.time, Exit.ALARM)
+        elif move.stop and (move.price - move.stop) * trade.plan.side.sign <= 0:
+            self._exit(trade, move.price, move.time, Exit.STOP)
+        elif move.quantity:
+            self._save(self._sold(trade, move.quantity, self._slipped(trade, move.price)))
+        else:
+            self._save(trade)
+
     def _follow(self, trade: Trade, history: History, now: int) -> Trade:
         """Book what the candles closed since the last look did to the trade."""
         candles, plan = history.candles, trade.plan
@@ -101,11 +121,10 @@ class PaperBroker:
         if since == trade.decided and self._terms.fills == "next_open":
             # Priced only now, so that no decision of the entry's own cycle can see the next open.
             trade = self._priced(trade, to_decimal(candles.open.item(rows[0])))
-        stop, target = float(trade.stop), float(plan.target)
-        touch = first_exit(candles, rows, plan.side, stop, target, plan.close_by)
+        touch = _first_exit(trade, candles, rows)
         until = touch.time if touch else candles.time.item(rows[-1]) + candles.timeframe
         if paid := funding_per_coin(history, plan.side, max(since, trade.decided + 1), until):
-            trade = replace(trade, funding=trade.funding + to_decimal(paid) * trade.quantity)
+            trade = replace(trade, funding=trade.funding + to_decimal(paid) * trade.held)
         self._followed[trade.decision_id] = until
         if touch:
             return self._exit(trade, to_decimal(touch.price), until, touch.exit)
@@ -122,19 +141,24 @@ class PaperBroker:
             # Isolated margin: a liquidation takes all of the margin, and no more.
             price, why = trade.entry_price * (1 - sign * margin), Exit.LIQUIDATION
         else:
-            price *= 1 - sign * self._terms.slippage_pct / 100
-        closed = replace(
-            trade,
-            state=TradeState.CLOSED,
-            exited_quantity=trade.quantity,
-            exit_price=price,
-            closed=time,
-            followed=time,
-            exit=why,
-            gross=(price - trade.entry_price) * trade.quantity * sign,
-            fees=trade.fees + price * trade.quantity * self._terms.fee_pct / 100,
+            price = self._slipped(trade, price)
+        sold = self._sold(trade, trade.held, price)
+        return self._save(
+            replace(sold, state=TradeState.CLOSED, closed=time, followed=time, exit=why)
         )
-        return self._save(closed)
+
+    def _slipped(self, trade: Trade, price: Decimal) -> Decimal:
+        return price * (1 - trade.plan.side.sign * self._terms.slippage_pct / 100)
+
+    def _sold(self, trade: Trade, quantity: Decimal, price: Decimal) -> Trade:
+        before, exited = trade.exited_quantity, trade.exited_quantity + quantity
+        return replace(
+            trade,
+            exited_quantity=exited,
+            exit_price=(trade.exit_price * before + price * quantity) / exited if before else price,
+            gross=trade.gross + (price - trade.entry_price) * quantity * trade.plan.side.sign,
+            fees=trade.fees + price * quantity * self._terms.fee_pct / 100,
+        )
 
     def _mark(self, trade: Trade) -> Decimal:
         history = self._market.history(trade.plan.symbol)
@@ -153,3 +177,21 @@ class PaperBroker:
             self._followed.pop(trade.decision_id, None)
         self._store.save_trade(trade)
         return trade
+
+
+def _first_exit(trade: Trade, candles: Candles, rows: range) -> Touch | None:
+    """Of the candle in which a stop was moved, only the close is sure to have come after."""
+    plan, target = trade.plan, float(trade.plan.target)
+    if trade.stop_at(candles.time.item(rows[0])) == trade.stop:
+        return first_exit(candles, rows, plan.side, float(trade.stop), target, plan.close_by)
+    for row in rows:
+        opened = candles.time.item(row)
+        closed, stop = opened + candles.timeframe, float(trade.stop_at(opened))
+        if touch := first_exit(
+            candles, range(row, row + 1), plan.side, stop, target, plan.close_by
+        ):
+            return touch
+        moved = float(trade.stop_at(closed - 1))
+        if (candles.close.item(row) - moved) * plan.side.sign <= 0:
+            return Touch(closed, moved, Exit.STOP)
+    return None

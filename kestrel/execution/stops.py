@@ -1,7 +1,8 @@
 """Keeps one stop and one target of the right size on the exchange, or says that it cannot.
 
 Lists lag and come back empty, so an order that one lacks is looked up by its id. No stop is
-cancelled until a list and a look-up both show another.
+cancelled until a list and a look-up both show another. So a stop is moved by amending it, or by
+placing the new one first.
 """
 
 import asyncio
@@ -11,11 +12,13 @@ from contextlib import suppress
 from decimal import Decimal
 
 from kestrel.domain.errors import ExchangeError
+from kestrel.domain.text import amount
+from kestrel.domain.times import MINUTE
 from kestrel.domain.trade import Exit, Trade
 from kestrel.exchanges.ids import stem_of
 from kestrel.exchanges.port import Order, Reason, Rejected, Unfamiliar, rejected_for, together
 from kestrel.execution.guard import Guard
-from kestrel.execution.orphans import cancel_own, waiting
+from kestrel.execution.orphans import adoptable, adopted, cancel_all, waiting
 from kestrel.execution.parts import BrokerParts, NextPoll, Stopwatch
 from kestrel.execution.triggers import Trigger
 
@@ -28,6 +31,7 @@ _SPARE_STOPS = 3
 class Stops:
     def __init__(self, parts: BrokerParts, trade: Trade, guard: Guard) -> None:
         self._parts, self._plan, self._stem, self._guard = parts, trade.plan, trade.id, guard
+        self._trade = trade
         self._stop, self._target = (Trigger(parts, trade, leg) for leg in (Exit.STOP, Exit.TARGET))
         self.orders: Sequence[Order] = ()
         """The symbol's stops and targets, as last read."""
@@ -41,6 +45,9 @@ class Stops:
         self._missed = self._accepted = self._slow = False
         self._unseen, self._beyond = Stopwatch(parts.clock), Stopwatch(parts.clock)
         self._target_sent: int | None = None
+        self._amended: tuple[Decimal, Decimal] | None = None
+        self._given_up: Stopwatch | None = None
+        """Since the last try to replace a stop that still covers the position."""
 
     @property
     def stop_id(self) -> str:
@@ -60,7 +67,34 @@ class Stops:
         self.orders = [*{order.id: order for order in (*orders, *found) if order}.values()]
 
     def covers(self, quantity: Decimal) -> bool:
-        return self._has(self._stop, self._own(self.orders), quantity)
+        """An earlier stop counts, until the one that it was moved to is there."""
+        stops = (o for o in self._own(self.orders) if o.quantity is None or o.quantity >= quantity)
+        return any(o.stop and (o.stop - self._plan.stop) * self._plan.side.sign >= 0 for o in stops)
+
+    def follow(self, trade: Trade) -> None:
+        """Call it when the trade's stop has moved."""
+        self._trade = trade
+        self._stop.move_to(trade.stop)
+        self._tries, self._accepted, self.error, self._given_up = 0, False, None, None
+        self.standing = False
+        self._unseen.reset()
+
+    def tighter(self, trade: Trade, shared: bool) -> Order | None:
+        """The tightest stop on the exchange, if it is tighter than the trade's.
+
+        Where the position is `shared`, a stop that Kestrel did not place is for the other part.
+        """
+        found = self._own(self.orders) + [
+            order for order in self.orders if adoptable(trade, order) and not shared
+        ]
+        gains = {o: (o.stop - self._stop.price) * self._plan.side.sign for o in found if o.stop}
+        return max((o for o in gains if gains[o] > 0), key=gains.__getitem__, default=None)
+
+    async def cancel(self) -> None:
+        """Once the position is gone."""
+        await cancel_all(
+            self._parts.exchange, (o for o in self._own(self.orders) if not o.of_position)
+        )
 
     async def keep(self, quantity: Decimal, mark: Decimal) -> NextPoll | Exit:
         """An `Exit` means that the position has to be closed at market, for that reason."""
@@ -71,6 +105,8 @@ class Stops:
         if stop is None:
             return self._without_a_list(mark) if self.unread else await self._repair(quantity, mark)
         self._stop.seen(stop)
+        self._amended = self._given_up = None
+        self._parts.alerts.clear(f"move:{self._plan.symbol}")
         self._tries, self._missed, self._accepted, self.error = 0, False, False, None
         self._unseen.reset()
         if self._overrun(mark):
@@ -120,7 +156,13 @@ class Stops:
         return rejected_for(self.error, Reason.DUPLICATE)
 
     def _own(self, orders: Sequence[Order]) -> list[Order]:
-        return [o for o in orders if o.of_position or stem_of(o.client_id) == self._stem]
+        return [
+            order
+            for order in orders
+            if order.of_position
+            or stem_of(order.client_id) == self._stem
+            or adopted(self._trade, order)
+        ]
 
     @staticmethod
     def _has(leg: Trigger, own: Sequence[Order], quantity: Decimal) -> bool:
@@ -147,6 +189,11 @@ class Stops:
             return NextPoll.SOON
         if self._past(self._stop.price, mark) or await self.fired():
             return Exit.STOP
+        covered = self.covers(quantity)
+        if covered and self._given_up and not self._given_up.reached(MINUTE):
+            return NextPoll.LATER
+        if await self._amend(quantity):
+            return NextPoll.SOON
         if self._accepted and (self._tries > 1 or self._exists) and not overdue:
             return NextPoll.LATER  # Exchanges have taken five seconds to list a new stop.
         if self._exists or (self.stop_id and not self._tries):
@@ -155,12 +202,37 @@ class Stops:
             self._unseen.restart()
         spent = self._tries >= _TRIES or (self._accepted and self._tries > 1)
         if spent or rejected_for(self.error, Reason.TOO_SMALL):
-            if self.covers(quantity):
-                self._tries, self.error = 0, None
-                return NextPoll.LATER
-            return self._give_up()
+            return self._keep_the_old(quantity) if covered else self._give_up()
         await self.send(quantity)
         return NextPoll.NOW
+
+    async def _amend(self, quantity: Decimal) -> bool:
+        """One try, and only of what a fresh look-up shows to be wrong. Then a new one is placed."""
+        wanted, exchange = (self._stop.price, self._stop.size(quantity)), self._parts.exchange
+        listed = next((o for o in self._own(self.orders) if o.stop and o.attached), None)
+        if listed is None or self._amended == wanted:
+            return False
+        self._amended, self._missed = wanted, False
+        with suppress(ExchangeError):
+            order = await exchange.trigger(self._plan.symbol, listed.id, "")
+            if order and not self._stop.fits(order, quantity):
+                stop = None if self._stop.is_one(order) else wanted[0]
+                size = None if order.quantity in (None, wanted[1]) else wanted[1]
+                await exchange.amend(order, stop, size)
+        return True
+
+    def _keep_the_old(self, quantity: Decimal) -> NextPoll:
+        if not self._has(self._stop, self._own(self.orders), quantity):
+            symbol, cause = self._plan.symbol, self.error or "it was accepted and never listed"
+            self._parts.alerts.fault(
+                f"move:{symbol}",
+                f"The stop-loss on {symbol} could not be moved to {amount(self._stop.price)}: "
+                f"{cause}. The old one stays, and Kestrel closes at market at the new price.",
+            )
+        self._tries, self._accepted, self.error = 0, False, None
+        self._given_up = Stopwatch(self._parts.clock)
+        self._given_up.restart()
+        return NextPoll.LATER
 
     def _give_up(self) -> Exit:
         """An exchange that is up and takes no stop would do the same to the next entry."""
@@ -183,7 +255,7 @@ class Stops:
             except ExchangeError:
                 confirmed = None
             spared = spared if confirmed else stops
-        await cancel_own(self._parts.exchange, (o for o in surplus if o not in spared))
+        await cancel_all(self._parts.exchange, (o for o in surplus if o not in spared))
 
     async def _repair_target(self, quantity: Decimal, mark: Decimal) -> NextPoll | Exit:
         now, sent = self._parts.clock.now(), self._target_sent

@@ -15,13 +15,16 @@ from dataclasses import replace
 from decimal import Decimal
 
 from kestrel.domain.errors import ExchangeError
+from kestrel.domain.move import Move, MoveCause, MoveState
 from kestrel.domain.trade import ZERO, Exit, Trade, TradeState
+from kestrel.exchanges.ids import stem_of
 from kestrel.exchanges.port import ExchangePosition, Reason, Restricted, rejected_for, together
 from kestrel.execution.accounting import Accounting
 from kestrel.execution.closer import Closer
 from kestrel.execution.entry import Entry
 from kestrel.execution.guard import Guard
-from kestrel.execution.orphans import cancel_own, disagreement
+from kestrel.execution.orphans import disagreement
+from kestrel.execution.partials import Partials
 from kestrel.execution.parts import BrokerParts, NextPoll, Stopwatch
 from kestrel.execution.stops import Stops
 
@@ -31,7 +34,7 @@ GIVEN_UP = "it never reached the"
 _MOST_STEPS = 16
 _MOST_FAILURES = 3
 _MOST_WAITS = 4
-_FAULTS = ("unknown", "stop", "target", "close", "shared", "liquidation", "disputed")
+_FAULTS = ("unknown", "stop", "target", "close", "shared", "liquidation", "disputed", "move")
 
 
 class TradeManager:
@@ -44,7 +47,8 @@ class TradeManager:
         self._closer = Closer(
             parts.exchange, parts.clock, parts.timing, trade.plan.symbol, trade.id
         )
-        self._closing: Exit | None = None
+        self._partials = Partials(parts, self._settle_move)
+        self._closing = Exit.ALARM if any(move.closes for move in trade.moves) else None
         self._waits = 0
         """How many more times a fill that is expected at any moment is waited for."""
         self._fresh = False
@@ -71,6 +75,19 @@ class TradeManager:
 
     def close(self, why: Exit) -> None:
         self._closing = self._closing or why
+
+    def adjust(self, move: Move) -> None:
+        """At any time, also in the middle of a step."""
+        if not self.trade.allows(move):
+            return
+        self.trade = self.trade.moved(move)
+        self._save()
+        if move.stop:
+            self.stops.follow(self.trade)
+        if move.quantity:
+            self._partials.asked()
+        if move.closes:
+            self.close(Exit.ALARM)
 
     def check_time(self) -> None:
         if self._parts.clock.now() >= self._plan.close_by:
@@ -132,8 +149,27 @@ class TradeManager:
         self._check_size()
         poll = await self._defend(own, position.mark)
         if poll is NextPoll.LATER and not self._closing:
-            self.trade = await self._accounting.add_funding(self.trade)
+            self._book(await self._accounting.add_funding(self.trade))
+            return await self._partials.step(self.trade, own) if self._entry_done() else poll
         return poll
+
+    def _book(self, figures: Trade) -> None:
+        """A move may have come while they were read."""
+        self.trade = replace(figures, moves=self.trade.moves, moved_stop=self.trade.moved_stop)
+
+    def _settle_move(self, move: Move, state: MoveState, detail: str) -> Move:
+        settled = replace(move, state=state, detail=detail or move.detail)
+        moves = tuple(settled if each is move else each for each in self.trade.moves)
+        self.trade = replace(self.trade, moves=moves)
+        self._save()
+        return settled
+
+    def _adopt_tighter_stop(self, mark: Decimal) -> None:
+        order = self.stops.tighter(self.trade, self._accounting.shared)
+        if order and mark:
+            foreign = not (order.of_position or stem_of(order.client_id))
+            move = Move(self._parts.clock.now(), MoveCause.EXCHANGE, mark, order.stop)
+            self.adjust(replace(move, order_id=order.id if foreign else ""))
 
     @property
     def _at_stake(self) -> Decimal:
@@ -191,7 +227,7 @@ class TradeManager:
         # Where a stop has gone, a position of the same size and price may be somebody else's.
         lost_stop = bare and not self.stops.unread
         anyway = lost_stop or self._closing is not None or not self._entry_done()
-        self.trade = await self._accounting.update(trade, position, anyway)
+        self._book(await self._accounting.update(trade, position, anyway))
         self._closer.shared = self._accounting.shared
         entry.note_fills(self.trade.quantity)
 
@@ -246,8 +282,11 @@ class TradeManager:
         if self._closing is None:
             # A position list that lags must not make a stop smaller.
             size = own if self.trade.state.pending else max(own, self.trade.held)
+            self._adopt_tighter_stop(mark)
             verdict = await self.stops.keep(size, mark)
             self.trade = replace(self.trade, stop_id=self.stops.stop_id)
+            if self.stops.standing:
+                self.trade = self.trade.with_stops_in_place()
             if isinstance(verdict, NextPoll):
                 if self.stops.unread:
                     raise self.stops.unread
@@ -295,11 +334,14 @@ class TradeManager:
                 await self._entry.cancel_order()
             return self._wait()
         if not trade.held or closer.emptied:
-            await cancel_own(self._parts.exchange, self.stops.orders, trade.id)
-        at_rest = await closer.at_rest()
+            await self.stops.cancel()
+        at_rest = await closer.at_rest() and await self._partials.at_rest(self.trade)
         confirmed = not trade.held or closer.emptied or await self._stopped_out()
         if at_rest and (closed := await self._accounting.closed(trade, confirmed)):
-            self.trade = closed
+            by_hand = any(move.order_id for move in trade.moves) and closed.exit is Exit.OUTSIDE
+            if by_hand and await self.stops.fired():
+                closed = replace(closed, exit=Exit.STOP)
+            self._book(closed)
             return NextPoll.LATER
         return self._wait() if confirmed else await self._dispute()
 

@@ -43,6 +43,9 @@ class Trigger:
         up = (self._leg is Exit.STOP) == (self._plan.side.sign > 0)
         return to_step(self._wanted, self._terms.tick, up)
 
+    def move_to(self, price: Decimal) -> None:
+        self._wanted = price
+
     def size(self, quantity: Decimal) -> Decimal:
         """Off the lot, it is rounded up: a reduce-only order cannot pass the position's size."""
         return self._terms.covering(quantity) if self._terms else quantity

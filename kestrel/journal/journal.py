@@ -16,10 +16,11 @@ from kestrel.domain.engine_state import EngineState
 from kestrel.domain.errors import JournalError
 from kestrel.domain.ports import Alerts
 from kestrel.domain.ruling import Outcome
+from kestrel.domain.setup import Setup
 from kestrel.domain.times import HOUR
 from kestrel.domain.trade import Tally, Trade, TradeState
 from kestrel.journal.database import Database
-from kestrel.journal.live_trades import read_live_trades, read_rejected
+from kestrel.journal.live_trades import read_live_trades, read_rejected, read_setup
 from kestrel.journal.public_log import PublicLog
 from kestrel.journal.tables import (
     DecisionRow,
@@ -66,8 +67,10 @@ class Journal:
         self._seq, self._head = (database.read(last) or [(0, GENESIS)])[0]
         self._live: dict[str, Trade] = {}
         self._unsettled: dict[str, Decision] = {}
+        self._setups: dict[str, Setup | None] = {}
         for live in read_live_trades(database):
             trade = self._live[live.trade.decision_id] = live.trade
+            self._setups[trade.decision_id] = live.setup
             if trade.state.pending and live.unpublished:
                 self._unsettled[trade.decision_id] = live.unpublished
             if live.rebuilt:
@@ -90,6 +93,14 @@ class Journal:
 
     def live_trades(self) -> Sequence[Trade]:
         return tuple(self._live.values())
+
+    def setup_of(self, trade: Trade) -> Setup | None:
+        """Of a live trade. None where its decision is damaged."""
+        key = trade.decision_id
+        if key not in self._setups:
+            # It filled after it had been given up.
+            self._setups[key] = read_setup(self.database, key)
+        return self._setups[key]
 
     def last_rejected(self) -> Sequence[Trade]:
         return tuple(self._rejected.values())
@@ -116,7 +127,7 @@ class Journal:
     async def save_intent(
         self, decision: Decision, engine_state: EngineState, intent: Trade
     ) -> None:
-        self._unsettled[decision.id] = decision
+        self._unsettled[decision.id], self._setups[decision.id] = decision, decision.setup
         self._stage_decision(decision, publish=False)
         self._tell(lambda listener: listener.on_decision(decision, None))
         self._stage_trade(intent)
@@ -147,6 +158,8 @@ class Journal:
             self._tally = self._tally.after(trade)
             self._stage_state(self._engine_state)
         self._tell(lambda listener: listener.on_trade(before, trade))
+        if trade.state.final:
+            self._setups.pop(trade.decision_id, None)
         self.save()
 
     def save(self) -> bool:

@@ -13,6 +13,7 @@ from sqlmodel import col, select
 
 from kestrel.domain.decision import Decision
 from kestrel.domain.errors import JournalError
+from kestrel.domain.setup import Setup
 from kestrel.domain.trade import Trade, TradeState
 from kestrel.journal.database import Database
 from kestrel.journal.tables import DecisionRow, TradeRow, adapter
@@ -27,6 +28,8 @@ class LiveTrade:
     trade: Trade
     unpublished: Decision | None
     """Its decision, where that has no public record yet."""
+    setup: Setup | None
+    """None where its decision is damaged."""
     rebuilt: bool
 
 
@@ -42,10 +45,10 @@ def read_live_trades(database: Database) -> Iterator[LiveTrade]:
         trade, decision = _parsed(Trade, trade_body), _parsed(Decision, decision_body)
         unpublished = decision if seq is None else None
         if trade and trade.decision_id == key and not trade.state.final:
-            yield LiveTrade(trade, unpublished, rebuilt=False)
+            yield LiveTrade(trade, unpublished, decision.setup if decision else None, rebuilt=False)
         elif decision and decision.plan:
             intent = Trade(key, decision.setup.time, decision.plan)
-            yield LiveTrade(intent, unpublished, rebuilt=True)
+            yield LiveTrade(intent, unpublished, decision.setup, rebuilt=True)
         else:
             raise JournalError(
                 f"the journal {database.path}: the trade {key} is damaged, and so is its "
@@ -58,6 +61,12 @@ def read_rejected(database: Database) -> list[Trade]:
     rows = select(_raw(TradeRow.body)).where(TradeRow.state == TradeState.REJECTED)
     latest = rows.order_by(col(TradeRow.decision_id).desc()).limit(_LATEST_REJECTED)
     return [trade for (body,) in database.read(latest)[::-1] if (trade := _parsed(Trade, body))]
+
+
+def read_setup(database: Database, decision_id: str) -> Setup | None:
+    rows = database.read(select(_raw(DecisionRow.body)).where(DecisionRow.id == decision_id))
+    decision = _parsed(Decision, rows[0][0]) if rows else None
+    return decision.setup if decision else None
 
 
 def _raw(column: object) -> Any:

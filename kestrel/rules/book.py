@@ -8,6 +8,7 @@ from typing import Any, Self
 from pydantic import model_validator
 
 from kestrel.domain.fields import Section, raise_faults
+from kestrel.rules.exits import Exits
 from kestrel.rules.flinch import Lexicon
 from kestrel.rules.limits import Limits
 from kestrel.rules.rubric import Rubric, Value
@@ -29,6 +30,7 @@ class RuleBook(Section):
     playbooks: Playbooks
     rubric: Rubric
     signals: Signals = Signals()
+    exits: Exits = Exits()
 
     @model_validator(mode="after")
     def _names_each_source_once(self) -> Self:

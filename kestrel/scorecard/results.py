@@ -6,36 +6,25 @@ future, so an end may be found early. It is held back until its close.
 
 import heapq
 from collections import Counter
-from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import replace
+from math import inf
 from typing import Protocol
 
 from kestrel.domain.decision import Decision
-from kestrel.domain.fills import Touch, entered_at, first_exit, funding_per_coin
+from kestrel.domain.fills import Costs, Touch, entered_at, first_exit, funding_per_coin
 from kestrel.domain.market import Candles, History
-from kestrel.domain.paper import PaperSettings
 from kestrel.domain.ports import Market
 from kestrel.domain.result import DecisionResult, PendingResult, Result
 from kestrel.domain.setup import Setup, Side
 from kestrel.domain.times import DAY
 from kestrel.domain.trade import Exit
+from kestrel.rules.exits import Basis, ExitRules, Exits, judge_exits
 
 PATIENCE = DAY
 """How long past its time limit a setup waits for candles."""
 
 _PLACES = 6
-
-
-@dataclass(frozen=True, slots=True)
-class Costs:
-    """As fractions of the price, each way."""
-
-    fee: float
-    slippage: float
-
-    @classmethod
-    def of(cls, terms: PaperSettings) -> "Costs":
-        return cls(float(terms.fee_pct / 100), float(terms.slippage_pct / 100))
 
 
 def find_end(pending: PendingResult, candles: Candles) -> Touch | None:
@@ -54,7 +43,12 @@ def last_price(pending: PendingResult, candles: Candles, close: int) -> Touch | 
 
 
 def measure(
-    pending: PendingResult, history: History, end: Touch, costs: Costs, known: int
+    pending: PendingResult,
+    history: History,
+    end: Touch,
+    costs: Costs,
+    known: int,
+    rules: ExitRules | None = None,
 ) -> Result:
     """Reads no candle after `end`."""
     setup, verdict, candles = pending.decision.setup, pending.decision.verdict, history.candles
@@ -78,7 +72,11 @@ def measure(
         tighter = float(verdict.flinch.tighten(setup.entry, setup.stop))
         flinched = _touch(pending, candles, rows, tighter) or end
     gains = [(price - opened) * sign for price in _extremes(candles, rows, setup.side, end)]
-    profit = net(end)
+    profit, managed = net(end), None
+    if rules and rules.first_r is not None:
+        basis = Basis.of(setup, opened * (1 + sign * costs.slippage), costs)
+        legs = _managed_exits(pending, candles, rows, end, rules, basis)
+        managed = in_r(sum(share * net(touch) for share, touch in legs))
     return Result(
         decision_id=setup.id,
         ended=end.time,
@@ -90,7 +88,40 @@ def measure(
         worst_r=in_r(min(0.0, *gains)),
         flinch_r=None if flinched is None else in_r(net(flinched)),
         flinch_exit=None if flinched is None else flinched.exit,
+        managed_r=managed,
     )
+
+
+def _managed_exits(
+    pending: PendingResult,
+    candles: Candles,
+    rows: range,
+    end: Touch,
+    rules: ExitRules,
+    basis: Basis,
+) -> Iterator[tuple[float, Touch]]:
+    """Where the exit rules close each share of the setup. That is never later than `end`."""
+    sign, stop = basis.side.sign, float(pending.decision.setup.stop)
+    best, taken, start = -sign * inf, 0.0, rows.start
+    for row, price in enumerate(candles.close[rows.start : rows.stop - 1].tolist(), rows.start):
+        # Only a new best close can ask for more than an earlier one did.
+        if (price - best) * sign <= 0:
+            continue
+        if early := _touch(pending, candles, range(start, row + 1), stop):
+            yield 1 - taken, early
+            return
+        best, start = price, row + 1
+        here = Touch(candles.time.item(row) + candles.timeframe, price, Exit.STOP)
+        wanted = judge_exits(rules, basis, best, price)
+        if wanted.stop and (wanted.stop[0] - stop) * sign > 0:
+            stop = wanted.stop[0]
+        if (price - stop) * sign <= 0:
+            yield 1 - taken, here
+            return
+        if (share := float(wanted.share)) > taken:
+            yield share - taken, here
+            taken = share
+    yield 1 - taken, _touch(pending, candles, range(start, rows.stop), stop) or end
 
 
 def _rows(pending: PendingResult, candles: Candles, until: int) -> range:
@@ -135,6 +166,8 @@ class PendingResultStore(Protocol):
 class Follower:
     def __init__(self, market: Market, store: PendingResultStore, costs: Costs) -> None:
         self._market, self._store, self._costs = market, store, costs
+        self.exits = Exits()
+        """A result goes by those that are in force when it is settled."""
         self._open: dict[str, PendingResult] = {}
         self._ends: dict[str, Touch] = {}
         self._symbols = Counter[str]()
@@ -233,7 +266,8 @@ class Follower:
             if end is None or history is None:
                 self._store.abandon(pending)
             else:
-                result = measure(pending, history, end, self._costs, known=close)
+                rules = self.exits.rules_for(pending.decision.setup.playbook)
+                result = measure(pending, history, end, self._costs, close, rules)
                 found.append(self._store.end(pending, result))
         return found
 

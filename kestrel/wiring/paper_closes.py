@@ -11,6 +11,7 @@ from pathlib import Path
 
 from kestrel.config.home import Home
 from kestrel.domain.market import Quote
+from kestrel.domain.move import Move
 from kestrel.domain.ports import Clock
 from kestrel.domain.times import DAY
 from kestrel.domain.trade import Account, Exit, Trade
@@ -82,6 +83,9 @@ class AttentivePaperBroker:
         # The last candle may hold a stop that came first, and a signal's close is tried again.
         if why is not Exit.SIGNAL or not self.market.awaits(symbol, self.clock.now()):
             await self.broker.close(symbol, why)
+
+    def adjust(self, trade: Trade, move: Move) -> None:
+        self.broker.adjust(trade, move)
 
     async def reconcile(self) -> None:
         for request in _requests(self.home):

@@ -13,6 +13,7 @@ from pathlib import Path
 from kestrel.config.home import Home
 from kestrel.config.settings import Settings
 from kestrel.domain.errors import ExchangeError, InputError, KestrelError
+from kestrel.domain.move import Move
 from kestrel.domain.ports import Alerts, Broker, MarketSource
 from kestrel.domain.trade import Account, Exit, Trade
 from kestrel.exchanges.port import Exchange, KeyInfo, Reason, Rejected
@@ -301,6 +302,10 @@ class PreflightBroker:
     async def close(self, symbol: str, why: Exit) -> None:
         await self._ready()
         await self.broker.close(symbol, why)
+
+    def adjust(self, trade: Trade, move: Move) -> None:
+        if self.preflight.recognised:
+            self.broker.adjust(trade, move)
 
     async def _ready(self) -> None:
         """Another account would show every position gone, and another clock every one overdue."""

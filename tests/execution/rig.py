@@ -28,13 +28,16 @@ class KeptTrades:
     """Unlike the journal, it fails a test that books a trade twice."""
 
     def __init__(self):
-        self.trades, self.closed = {}, []
+        self.trades, self.closed, self.writable = {}, [], True
 
     def live_trades(self):
         return [trade for trade in self.trades.values() if not trade.state.final]
 
     def last_rejected(self):
         return [trade for trade in self.trades.values() if trade.state is TradeState.REJECTED]
+
+    def save(self):
+        return self.writable
 
     def tally(self):
         tally = Tally()

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from kestrel.domain.decision import Decision, Flinch, Verdict
-from kestrel.domain.fills import first_exit
+from kestrel.domain.fills import Costs, first_exit
 from kestrel.domain.market import Series
 from kestrel.domain.paper import PaperSettings
 from kestrel.domain.ruling import Outcome
@@ -17,7 +17,7 @@ from kestrel.journal.database import Database
 from kestrel.journal.results import ResultStore
 from kestrel.market.recorded import RecordedMarket, SteppedClock
 from kestrel.market.synthetic import synthetic_market
-from kestrel.scorecard.results import Costs, Follower
+from kestrel.scorecard.results import Follower
 from tests.support.builders import BAR, T0, a_history, a_setup
 
 FLAT = (100, 101, 99, 100)

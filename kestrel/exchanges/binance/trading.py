@@ -126,6 +126,9 @@ class Binance(base.BaseExchange):
         }
         await self._client.signed("POST fapiPrivate algoOrder", order)
 
+    async def amend(self, order: Order, stop: Decimal | None, quantity: Decimal | None) -> None:
+        raise Rejected(Reason.INVALID, "Binance cannot amend a stop")
+
     @strict
     async def progress(self, symbol: str, client_id: str) -> Progress | None:
         query = {"symbol": symbol, "origClientOrderId": client_id}
@@ -243,6 +246,7 @@ def _progress(row: Row) -> Progress:
 
 def _trigger(row: Row) -> Order:
     price, kind = optional(row["triggerPrice"]), row["orderType"]
+    reduces = kind == "STOP_MARKET" and (row.get("closePosition") or row.get("reduceOnly"))
     return Order(
         row["symbol"],
         str(row["algoId"]),
@@ -250,6 +254,7 @@ def _trigger(row: Row) -> Order:
         None if row.get("closePosition") else optional(row["quantity"]),
         stop=price if kind == "STOP_MARKET" else None,
         target=price if kind == "TAKE_PROFIT_MARKET" else None,
+        closes=base.closed_by(row["side"]) if reduces else None,
     )
 
 

@@ -125,6 +125,13 @@ class Bybit(base.BaseExchange):
         }
         await self._post("order/create", order)
 
+    async def amend(self, order: Order, stop: Decimal | None, quantity: Decimal | None) -> None:
+        """The position's own stop follows its size. "Not modified" is left to the read-back."""
+        if stop:
+            body = {"symbol": order.symbol, "tpslMode": "Full", "positionIdx": 0}
+            body |= {"stopLoss": text(stop), "slTriggerBy": "MarkPrice"}
+            await unless(Reason.UNCHANGED, self._post("position/trading-stop", body))
+
     @strict
     async def progress(self, symbol: str, client_id: str) -> Progress | None:
         if (row := await self._find(symbol, "orderLinkId", client_id)) is None:
@@ -232,6 +239,7 @@ def _order(row: Row) -> Order:
         stop=price if price and is_stop and row["orderType"] == "Market" else None,
         target=price if price and not is_stop else None,
         of_position=whole,
+        closes=base.closed_by(row["side"]) if row.get("reduceOnly") else None,
     )
 
 

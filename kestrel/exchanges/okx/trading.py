@@ -137,6 +137,14 @@ class Okx(base.BaseExchange):
             "POST trade/order-algo", order | {"reduceOnly": True, "cxlOnClosePos": True}
         )
 
+    async def amend(self, order: Order, stop: Decimal | None, quantity: Decimal | None) -> None:
+        body = {"instId": inst_id(order.symbol), "algoId": order.id}
+        if stop:
+            body |= {"newSlTriggerPx": text(stop), "newSlOrdPx": "-1", "newSlTriggerPxType": "mark"}
+        if quantity:
+            body["newSz"] = text(quantity / (await self._market.contract(order.symbol)).size)
+        await self._ask("POST trade/amend-algos", body)
+
     @strict
     async def progress(self, symbol: str, client_id: str) -> Progress | None:
         finding = self._find("order", instId=inst_id(symbol), clOrdId=client_id)
@@ -215,6 +223,7 @@ class Okx(base.BaseExchange):
         }
 
     async def _trigger(self, row: Row) -> Order:
+        reduces = row.get("reduceOnly") == "true" and row.get("slOrdPx") == "-1"
         return Order(
             symbol_of(row),
             row["algoId"],
@@ -224,6 +233,7 @@ class Okx(base.BaseExchange):
             else optional(row["sz"]) * await self._sizes.of_order(row),
             stop=optional(row.get("slTriggerPx")) or None,
             target=optional(row.get("tpTriggerPx")) or None,
+            closes=base.closed_by(row["side"]) if reduces else None,
         )
 
     async def _find(self, kind: str, **query: str) -> Row:

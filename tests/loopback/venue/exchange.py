@@ -177,6 +177,12 @@ class Exchange:
             self._attach(order)
         self._note_cover(order.symbol)
 
+    def amend(self, order, trigger, quantity):
+        order.trigger, order.updated = trigger, self.now
+        for leg in filter(None, (order, order.twin)):
+            leg.quantity = quantity
+        self._note_cover(order.symbol)
+
     def force(self, symbol, origin, share=1, price=None):
         """Close a share of a position, past every check."""
         held, tape = self.holding(symbol), self.tapes[symbol]

@@ -31,6 +31,7 @@ ERRORS = {
     "too_few": (51020, "Your order should meet or exceed the minimum order amount."),
     "too_small": (51020, "Your order should meet or exceed the minimum order amount."),
     "duplicate_algo": (51065, "algoClOrdId already exists."),
+    "cannot_amend": (51527, "Order modification failed: the order does not exist."),
     "second_close": (51088, "You can only place 1 TP/SL order to close an entire position"),
     "precision": (51121, "Order quantity must be a multiple of the lot size."),
     "unknown": (51149, "Order timed out."),

@@ -1,5 +1,7 @@
 """OKX's conditional orders. They are listed by `ordType`, and their fills belong to a child."""
 
+import copy
+
 from tests.loopback.venue.books import Refused
 from tests.loopback.venue.checks import check_order
 from tests.loopback.venue.okx import orders
@@ -43,6 +45,23 @@ def place(exchange, request):
         exchange.accept(leg)
     ids = {"algoId": str(legs[0].id), "algoClOrdId": model.client_id}
     return [{**ids, "clOrdId": model.extra["clOrdId"], "tag": "", **orders.DONE}]
+
+
+@routes.signed("POST /api/v5/trade/amend-algos", "stop")
+def amend(exchange, request):
+    """The ids stay, and a refusal changes nothing."""
+    order, new = _find(exchange, request, "cannot_amend"), request.params
+    if not order.open or order.symbol != symbol_of(request.need("instId")):
+        raise Refused("cannot_amend")
+    changed = copy.copy(order)
+    if new.get("newSlTriggerPx"):
+        changed.trigger = request.number("newSlTriggerPx")
+    if new.get("newSz"):
+        size = exchange.tapes[order.symbol].terms.contract_size
+        changed.quantity = request.number("newSz") * size
+    check_order(exchange, changed)
+    exchange.amend(order, changed.trigger, changed.quantity)
+    return [{"algoId": str(order.id), "algoClOrdId": order.client_id, **orders.DONE}]
 
 
 def _algos(exchange):

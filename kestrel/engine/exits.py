@@ -1,0 +1,96 @@
+"""Gives the broker its moves: the exit rules' at each close, and the operator's when asked."""
+
+from dataclasses import dataclass
+from decimal import Decimal
+
+from kestrel.domain.errors import InputError
+from kestrel.domain.fills import Costs
+from kestrel.domain.market import to_decimal
+from kestrel.domain.move import Move, MoveCause, MoveState
+from kestrel.domain.ports import Broker, Clock, Market
+from kestrel.domain.text import amount
+from kestrel.domain.trade import Trade, TradeState
+from kestrel.journal.journal import Journal
+from kestrel.rules.exits import Basis, ExitRules, Exits, judge_exits
+from kestrel.rules.moves import partial_exit, stop_on_tick, was_asked_for
+
+
+@dataclass(frozen=True, slots=True)
+class ExitManager:
+    clock: Clock
+    market: Market
+    broker: Broker
+    journal: Journal
+    costs: Costs
+
+    def at_close(self, close: int, exits: Exits) -> None:
+        """It asks nothing of the exchange, and a second call for a close changes nothing."""
+        if exits.first_r is None and not exits.playbooks:
+            return
+        for trade in self.journal.live_trades():
+            if trade.state is TradeState.OPEN and (setup := self.journal.setup_of(trade)):
+                basis = Basis.of(setup, float(trade.entry_price), self.costs)
+                self._judge(trade, basis, exits.rules_for(setup.playbook), close)
+
+    async def tighten(self, symbol: str, stop: Decimal | None, source: str) -> Trade:
+        """With no `stop`, to break-even. Returns the trade as it was before the move."""
+        trade, price = await self._position(symbol)
+        side = trade.plan.side
+        wanted = stop or self.costs.break_even(side, float(trade.entry_price))
+        stop = stop_on_tick(trade, wanted, self.market.instrument(symbol))
+        if not trade.tightened_by(stop):
+            raise InputError(
+                f"A stop-loss only tightens: that of the {symbol} {side} is at "
+                f"{amount(trade.stop)}, and {amount(stop)} is no tighter."
+            )
+        if (price - stop) * side.sign <= 0:
+            raise InputError(
+                f"{symbol} is at {amount(price)}, so a stop-loss at {amount(stop)} would close the "
+                f"{side} at once. If you mean that, use `kestrel close {symbol}`."
+            )
+        move = Move(self.clock.now(), MoveCause.OPERATOR, price, stop, detail=source)
+        self.broker.adjust(trade, move)
+        return trade
+
+    async def reduce(self, symbol: str, share: Decimal, source: str) -> Trade:
+        """`share` is of what is held now. Returns the trade as it was before the move."""
+        trade, price = await self._position(symbol)
+        if trade.partial_under_way:
+            raise InputError(f"A partial exit of {symbol} is still under way: wait for it.")
+        size = trade.held * (1 - share)
+        move = Move(self.clock.now(), MoveCause.OPERATOR, price, size=size, detail=source)
+        move = partial_exit(trade, move, self.market.instrument(symbol))
+        if move.state is MoveState.SKIPPED:
+            raise InputError(f"Nothing of {symbol} was closed: {move.detail}.")
+        self.broker.adjust(trade, move)
+        return trade
+
+    def open_trade(self, symbol: str) -> Trade | None:
+        trades = (t for t in self.journal.live_trades() if t.state is TradeState.OPEN)
+        return next((trade for trade in trades if trade.plan.symbol == symbol), None)
+
+    async def _position(self, symbol: str) -> tuple[Trade, Decimal]:
+        if meant := self.open_trade(symbol):
+            price = (await self.market.quote(symbol)).mark
+            if (trade := self.open_trade(symbol)) and trade.decision_id == meant.decision_id:
+                return trade, price
+        raise InputError(f"No position is open in {symbol}: `kestrel status` lists the open ones.")
+
+    def _judge(self, trade: Trade, basis: Basis, rules: ExitRules, close: int) -> None:
+        symbol = trade.plan.symbol
+        if rules.first_r is None or (history := self.market.history(symbol)) is None:
+            return
+        candles, since = history.candles, max(trade.decided, trade.opened or 0)
+        first, end = candles.closed_by(since), candles.closed_by(close)
+        if first >= end or candles.time.item(end - 1) + candles.timeframe != close:
+            return
+        closes = candles.close[first:end]
+        best, last = float(closes.max() if basis.side.sign > 0 else closes.min()), closes.item(-1)
+        wanted = judge_exits(rules, basis, best, last)
+        price, size = to_decimal(last), trade.quantity * (1 - wanted.share)
+        terms = self.market.instrument(symbol)
+        if wanted.stop and trade.tightened_by(stop := stop_on_tick(trade, wanted.stop[0], terms)):
+            self.broker.adjust(trade, Move(close, wanted.stop[1], price, stop))
+        if size < trade.held and not (trade.partial_under_way or was_asked_for(trade, size)):
+            move = Move(close, MoveCause.PARTIAL, price, size=size)
+            self.broker.adjust(trade, partial_exit(trade, move, terms))

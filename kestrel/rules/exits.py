@@ -1,0 +1,123 @@
+"""The model of rules/exits.yaml, and what it asks of an open position at a candle's close.
+
+The brokers and the results all go by `judge_exits`, so they agree. No model has a say.
+"""
+
+from dataclasses import dataclass
+from decimal import Decimal
+from enum import StrEnum
+from typing import Self
+
+from pydantic import Field, model_validator
+
+from kestrel.domain.fields import Section, Share
+from kestrel.domain.fills import Costs
+from kestrel.domain.move import MoveCause
+from kestrel.domain.setup import Setup, Side
+
+_ROUNDING = 1e-9
+"""In R: a close that is exactly on a level has reached it."""
+
+
+class BreakEven(Section):
+    after_r: float = Field(gt=0, le=100)
+    """Once a close is this many R in profit, the stop-loss moves to the fill, plus costs."""
+
+
+class Trail(Section):
+    after_r: float = Field(ge=0, le=100)
+    """Once a close is this many R in profit, the stop-loss follows the best close."""
+    distance_atr: float = Field(ge=0.1, le=20)
+    """How far behind it, in hourly ATRs as they were at the setup."""
+
+
+class Partial(Section):
+    at_r: float = Field(gt=0, le=100)
+    """At the first close that is this many R in profit."""
+    share: Share = Field(gt=0, lt=1)
+    """How much of the entry is closed."""
+
+
+class OnAlarm(StrEnum):
+    ALERT = "alert"
+    TIGHTEN = "tighten"
+    CLOSE = "close"
+
+
+class ExitRules(Section):
+    break_even: BreakEven | None = None
+    trail: Trail | None = None
+    partials: tuple[Partial, ...] = Field(default=(), max_length=10)
+
+    @model_validator(mode="after")
+    def _leaves_a_position(self) -> Self:
+        if sum(partial.share for partial in self.partials) >= 1:
+            raise ValueError(
+                "the shares of `partials` add up to the whole position: lower them, "
+                "and leave the rest to the take-profit"
+            )
+        return self
+
+    @property
+    def first_r(self) -> float | None:
+        """Short of this profit nothing happens. None where every rule is off."""
+        levels = [rule.after_r for rule in (self.break_even, self.trail) if rule]
+        return min(levels + [partial.at_r for partial in self.partials], default=None)
+
+
+class PlaybookExits(ExitRules):
+    on_alarm: OnAlarm | None = None
+    """Left out, the general one holds."""
+
+
+class Exits(ExitRules):
+    on_alarm: OnAlarm = OnAlarm.ALERT
+    """On a hack, depeg or delisting of a held coin. `tighten` halves the way to the stop-loss."""
+    playbooks: dict[str, PlaybookExits] = Field(default_factory=dict, max_length=400)
+    """By playbook or strategy. One that is listed has only the rules under its name."""
+
+    def rules_for(self, playbook: str) -> ExitRules:
+        return self.playbooks.get(playbook, self)
+
+    def on_alarm_for(self, playbook: str) -> OnAlarm:
+        own = self.playbooks.get(playbook)
+        return (own and own.on_alarm) or self.on_alarm
+
+
+@dataclass(frozen=True, slots=True)
+class Basis:
+    """What a position's exits are measured by, as prices."""
+
+    side: Side
+    fill: float
+    risk: float
+    """One R: the setup's own stop distance."""
+    atr: float
+    break_even: float
+
+    @classmethod
+    def of(cls, setup: Setup, fill: float, costs: Costs) -> "Basis":
+        risk, atr = float(abs(setup.entry - setup.stop)), float(setup.entry) * setup.facts.atr_pct
+        return cls(setup.side, fill, risk, atr / 100, costs.break_even(setup.side, fill))
+
+    def reached(self, price: float, r: float) -> bool:
+        return (price - self.fill) * self.side.sign / self.risk >= r - _ROUNDING
+
+
+@dataclass(frozen=True, slots=True)
+class Wanted:
+    stop: tuple[float, MoveCause] | None
+    """It counts only where it is tighter than the one in force."""
+    share: Decimal
+    """How much of the entry ought to be closed by now, in all."""
+
+
+def judge_exits(rules: ExitRules, basis: Basis, best: float, last: float) -> Wanted:
+    """`best` is the most favourable close since the entry, and `last` the latest."""
+    sign, stops = basis.side.sign, []
+    if rules.break_even and basis.reached(best, rules.break_even.after_r):
+        stops.append((basis.break_even, MoveCause.BREAK_EVEN))
+    if rules.trail and basis.reached(best, rules.trail.after_r):
+        stops.append((best - sign * rules.trail.distance_atr * basis.atr, MoveCause.TRAIL))
+    shares = (partial.share for partial in rules.partials if basis.reached(last, partial.at_r))
+    return Wanted(max(stops, key=lambda s: s[0] * sign, default=None), sum(shares, Decimal(0)))
