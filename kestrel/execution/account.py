@@ -5,6 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from kestrel.domain.errors import ExchangeError
+from kestrel.domain.times import SECOND
 from kestrel.domain.trade import Account, Position, Tally, Trade, TradeState
 from kestrel.exchanges.ids import stem_of
 from kestrel.exchanges.port import Balance, ExchangePosition, Order, Reason, rejected_for, together
@@ -51,6 +52,7 @@ class AccountReader:
         self._parts = parts
         self._view: AccountView | None = None
         self._swept: int | None = None
+        self._began: int | None = None
         self._failures = 0
         self.problem = _SLOW
         """Why there is no fresh view."""
@@ -61,12 +63,19 @@ class AccountReader:
         view, now = self._view, self._parts.clock.now()
         return view if view and abs(now - view.time) <= self._parts.timing.fresh else None
 
+    @property
+    def overdue(self) -> bool:
+        """A reading is under way, and is taking so long that the last view cannot stand for it."""
+        patience = self._parts.timing.patience * SECOND
+        return self._began is not None and self._parts.clock.now() - self._began >= patience
+
     async def read(self, trades: Sequence[Trade]) -> tuple[AccountView, Sequence[Order]] | None:
         """The view and, where a sweep was due, every open order. None if anything failed."""
         exchange, now = self._parts.exchange, self._parts.clock.now()
         # Sweeps are aligned to the clock, so that one follows each candle's close.
         period = now // max(self._parts.timing.sweep, 1)
         due = period != self._swept or not self._parts.timing.sweep
+        self._began = now
         try:
             sweep = [exchange.orders(), self._set_clock()] if due else []
             balance, positions, *orders = await together(
@@ -75,6 +84,8 @@ class AccountReader:
         except ExchangeError as error:
             self._fail(error)
             return None
+        finally:
+            self._began = None
         counted = frozenset(t.decision_id for t in trades if t.state is TradeState.OPEN)
         self._view, self._failures, self.problem = (
             AccountView(now, balance, positions, counted),

@@ -144,7 +144,7 @@ class ExchangeBroker:
         self._parts.exchange.pause.check()
         # A reading that was already under way may have begun too long ago.
         for _ in range(2):
-            if self._reader.fresh() is None:
+            if self._reader.fresh() is None or self._reader.overdue:
                 await self.reconcile()
                 if reader := self._tasks.get(_ACCOUNT):
                     await asyncio.wait([reader])

@@ -152,6 +152,11 @@ class Stops:
             self._guard.proven(sent)
 
     @property
+    def failed(self) -> bool:
+        """The last stop that was sent is not known to be there, nor to be needless."""
+        return not (self._accepted or rejected_for(self.error, Reason.NOTHING_TO_REDUCE))
+
+    @property
     def _exists(self) -> bool:
         return rejected_for(self.error, Reason.DUPLICATE)
 
@@ -202,7 +207,7 @@ class Stops:
             self._unseen.restart()
         spent = self._tries >= _TRIES or (self._accepted and self._tries > 1)
         if spent or rejected_for(self.error, Reason.TOO_SMALL):
-            return self._keep_the_old(quantity) if covered else self._give_up()
+            return self._keep_the_old(quantity) if covered else self.give_up()
         await self.send(quantity)
         return NextPoll.NOW
 
@@ -234,7 +239,7 @@ class Stops:
         self._given_up.restart()
         return NextPoll.LATER
 
-    def _give_up(self) -> Exit:
+    def give_up(self) -> Exit:
         """An exchange that is up and takes no stop would do the same to the next entry."""
         error, symbol = self.error, self._plan.symbol
         cause = str(error or "it was accepted and never listed")

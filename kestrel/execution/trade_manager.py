@@ -52,6 +52,8 @@ class TradeManager:
         self._waits = 0
         """How many more times a fill that is expected at any moment is waited for."""
         self._fresh = False
+        self._blind_failures: int | None = None
+        """The guard's, since the position was seen without a stop."""
         self._disputed = Stopwatch(parts.clock)
         self.overleveraged = False
 
@@ -193,8 +195,10 @@ class TradeManager:
         else:
             safe = self.stops.covers(filled) or self._closer.working or self._accounting.foreign
         if safe:
+            self._blind_failures = None
             self.guard.proven(began)
         elif held and not self.stops.unread:
+            self._blind_failures = self._blind_failures or 0
             self.guard.disproven()
 
     def _protect_blind(self) -> None:
@@ -212,9 +216,16 @@ class TradeManager:
 
     async def _place_blind(self, quantity: Decimal) -> None:
         await self.stops.place(quantity)
-        if rejected_for(self.stops.error, Reason.CROSSED) and not self._closing:
+        if self._blind_failures is not None:
+            self._blind_failures = self._blind_failures + 1 if self.stops.failed else None
+        if self._closing:
+            return
+        if rejected_for(self.stops.error, Reason.CROSSED):
             self.close(Exit.STOP)
-            await self._closer.push_blind(self._plan.side, quantity, Exit.STOP)
+        elif self._blind_failures == _MOST_FAILURES:
+            self.close(self.stops.give_up())
+        if self._closing:
+            await self._closer.push_blind(self._plan.side, quantity, self._closing)
 
     async def _read_fills(self, position: ExchangePosition | None, held: Decimal) -> None:
         trade, entry = self.trade, self._entry

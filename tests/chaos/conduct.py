@@ -50,9 +50,10 @@ def _had_cause(evidence, close, entry, trade, spells):
         return True
     if end + evidence.skew + _CLOCK_ERROR >= plan.close_by:
         return True
-    for time, symbol, price in venue.exchange.marks:
-        reached = min((price - trade.stop) * entry.sign, (plan.target - price) * entry.sign) <= 0
-        if reached and symbol == plan.symbol and start <= time <= end:
+    marks = [(time, price) for time, symbol, price in venue.exchange.marks if symbol == plan.symbol]
+    at_entry = [price for time, price in marks if time < start][-1:]
+    for price in at_entry + [price for time, price in marks if start <= time <= end]:
+        if min((price - trade.stop) * entry.sign, (plan.target - price) * entry.sign) <= 0:
             return True
     failed = [r.time for r in venue.requests("stop", plan.symbol) if _failed(r)]
     naked = [(s.start, s.end) for s in spells if s.symbol == plan.symbol and s.start >= start]

@@ -8,7 +8,7 @@ from kestrel.domain.times import SECOND
 from kestrel.domain.trade import Exit, TradeState
 from tests.chaos.evidence import is_entry
 from tests.chaos.play import play
-from tests.chaos.schedule import COARSE_TICK, SYMBOLS, Schedule, Signal, event
+from tests.chaos.schedule import COARSE_TICK, FOREIGN, SYMBOLS, Schedule, Signal, event
 from tests.loopback.venue import VENUES
 
 pytestmark = pytest.mark.filterwarnings("ignore:coroutine .* was never awaited")
@@ -137,3 +137,17 @@ def test_a_close_after_a_long_dispute_is_booked_by_its_own_fill(venue):
     blank = event(2, "blank", lists=("positions",), lasting=90)
     _, trade = played(venue, blank, event(60, "operator", symbol=SYMBOL), history_lag=4)
     assert (trade.exit, trade.detail) == (Exit.OPERATOR, "")
+
+
+def test_a_position_whose_stops_are_refused_is_closed_though_its_reads_hang():
+    refuse = event(0, "fault", kind="refuse", on="stop", times=None)
+    hang = event(0.6, "fault", kind="hang", on="positions", skip=3, times=3)
+    world, trade = played("binanceusdm", refuse, hang)
+    assert (trade.exit, world.verdict.longest_naked > 2 * SECOND) == (Exit.UNPROTECTED, True)
+
+
+def test_no_entry_goes_by_an_old_view_while_the_new_one_hangs():
+    hang = event(-0.2, "fault", kind="hang", on="positions")
+    events = event(-0.3, "foreigner", position=True), hang
+    world = play(Schedule(0, "bybit", (Signal(FOREIGN),), events))
+    assert (world.verdict.complaints, world.venue.position(FOREIGN)) == ([], 2)

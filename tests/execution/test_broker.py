@@ -216,6 +216,7 @@ async def test_a_position_that_vanishes_without_a_fill_is_written_off_and_flagge
     assert rig.told("lists no position")
     # At its time limit, the close is refused as there is nothing to reduce: a second source.
     await rig.run(seconds=48 * 3600)
+    await rig.run(seconds=45)
     assert (rig.trade().exit, rig.trade().gross) == (Exit.OUTSIDE, -10)
     assert rig.told("as an estimate")
     assert not [order for order in rig.venue.open_orders() if order.client_id]
