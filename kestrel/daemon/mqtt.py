@@ -90,6 +90,7 @@ class MqttLink(JournalListener):
             except* aiomqtt.MqttError as errors:
                 trouble = self._broker.trouble(errors.exceptions[0])
                 self._alerts.fault("mqtt", f"{trouble} Trading goes on.")
+                self._broker.learn_from(errors.exceptions[0])
             if self._connected_at and time.monotonic() - self._connected_at > _LONGEST_PAUSE:
                 pauses = backoff(self._settings.exchange.poll_seconds, _LONGEST_PAUSE)
             await asyncio.sleep(next(pauses))
@@ -97,11 +98,8 @@ class MqttLink(JournalListener):
     async def _session(self, clock: Clock) -> None:
         status, mode = f"{self._prefix}/public/status", self._settings.mode
         offline = status_message(False, mode)
-        async with self._broker.client(
-            identifier=self._name,
-            clean_session=False,
-            will=aiomqtt.Will(status, offline, qos=1, retain=True),
-        ) as client:
+        will = aiomqtt.Will(status, offline, qos=1, retain=True)
+        async with self._broker.lasting_client(self._name, will) as client:
             try:
                 for topic in ("notes", "facts", "signals"):
                     await client.subscribe(f"{self._prefix}/{topic}", qos=1)

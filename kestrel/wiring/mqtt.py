@@ -4,10 +4,14 @@ import ssl
 from typing import Any
 
 import aiomqtt
+from paho.mqtt.packettypes import PacketTypes
+from paho.mqtt.properties import Properties
 
 from kestrel.config.daemon_settings import MqttSettings
 from kestrel.config.home import Home
 from kestrel.domain.errors import InputError, KestrelError
+
+_MOST_UNACKNOWLEDGED, _FOR_EVER = 65_535, 2**32 - 1
 
 
 class MqttBroker:
@@ -17,6 +21,7 @@ class MqttBroker:
         self._port = settings.port or (8883 if settings.tls else 1883)
         self._tls = _tls_context(settings, home) if settings.tls else None
         self.address = f"{settings.host}:{self._port}"
+        self._speaks_5 = True
 
     def client(self, **session: Any) -> aiomqtt.Client:
         settings = self._settings
@@ -29,6 +34,24 @@ class MqttBroker:
             keepalive=30,
             **session,
         )
+
+    def lasting_client(self, name: str, will: aiomqtt.Will) -> aiomqtt.Client:
+        """Its session outlives the connection.
+
+        With MQTT 5 it takes a whole burst at once. Otherwise the broker queues what it has yet to
+        send, and Mosquitto drops all past 1,000 messages, whatever they say.
+        """
+        if not self._speaks_5:
+            return self.client(identifier=name, will=will, clean_session=False)
+        wishes = Properties(PacketTypes.CONNECT)  # type: ignore[no-untyped-call]
+        wishes.ReceiveMaximum, wishes.SessionExpiryInterval = _MOST_UNACKNOWLEDGED, _FOR_EVER
+        version = aiomqtt.ProtocolVersion.V5
+        return self.client(
+            identifier=name, will=will, protocol=version, clean_start=False, properties=wishes
+        )
+
+    def learn_from(self, error: BaseException) -> None:
+        self._speaks_5 &= "protocol version" not in str(error).lower()
 
     def trouble(self, error: BaseException) -> str:
         said = str(error).lower()

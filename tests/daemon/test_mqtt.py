@@ -4,6 +4,7 @@ import json
 import os
 import re
 import signal
+import socket
 import subprocess
 import sys
 from contextlib import closing
@@ -187,14 +188,31 @@ def test_a_warning_after_a_flood_of_notes_holds(tmp_path, broker, follower, floo
         setup = rig.setups[0]
         rig.start(process=True).until_logged("MQTT: on")
         follower.client.unsubscribe("#")
+        # However slowly the daemon reads, the broker must not be left to drop any.
+        rig.process.send_signal(signal.SIGSTOP)
         for n in range(1500):
             note = {"text": f"{flood}, part {n}.", "symbol": f"COIN{n % 7}"}
             follower.client.publish(NOTES, json.dumps(note), qos=1)
         follower.publish(NOTES, json.dumps({"text": "It was hacked.", "symbol": setup.symbol}))
+        rig.process.send_signal(signal.SIGCONT)
         rig.until_logged(f"a note on {setup.symbol}")
         rig.step_to(setup.time)
         assert [record["outcome"] for record in rig.records()] == ["escalated"]
         assert not rig.venue.requests("entry")
+
+
+def test_a_broker_that_refuses_mqtt_5_is_spoken_to_in_3_1_1(tmp_path):
+    unacceptable_version, levels = bytes([0x20, 2, 0, 1]), []
+    with socket.create_server(("127.0.0.1", 0)) as old:
+        mqtt = {"mqtt__host": "127.0.0.1", "mqtt__port": old.getsockname()[1], "mqtt__tls": False}
+        old.settimeout(60)
+        with Rig(tmp_path, **mqtt) as rig:
+            rig.start()
+            for _ in range(2):
+                with old.accept()[0] as line:
+                    levels.append(line.recv(4096).partition(b"MQTT")[2][0])
+                    line.sendall(unacceptable_version)
+    assert levels == [5, 4]
 
 
 def test_a_warning_under_a_coins_name_is_filed_under_its_ticker():
