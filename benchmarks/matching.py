@@ -29,9 +29,11 @@ REASONS = {
 
 
 def lexicon_of(forms):
-    """The shipped lexicon, filled up with made-up Latin and Chinese forms."""
+    """Part of the shipped lexicon, filled up with made-up Latin and Chinese forms."""
     values = load_rule_book(DEFAULTS / "rules").risk_lexicon.model_dump()
-    shipped = sum(map(len, (values["terms"] | values["short_terms"]).values()))
+    values["terms"] = {"risk": ["risk", "风险"], "overheated": ["overheated"], "cautious": ["谨慎"]}
+    groups = values["terms"], values["short_terms"]
+    shipped = sum(len(own) for terms in groups for own in terms.values())
     draw = random.Random(0)
     chinese = [chr(point) for point in range(0x4E00, 0x9FA6)]
     for n in range(forms - shipped):

@@ -22,6 +22,8 @@ from kestrel.domain.setup import Side
 from kestrel.rules.matching import Match, Matcher, fold_form
 
 _LINE_BREAK = re.compile("[\n\r\v\f\x85\u2028\u2029]")
+_COLON = re.compile("[*_]{0,2}[:：]")
+_PHRASE, _HEADING = "phrase", "heading"
 
 
 def _matchable(form: str) -> str:
@@ -92,10 +94,14 @@ def _tier_field(key: str) -> TypeAdapter[Any]:
 class Lexicon(Section):
     terms: dict[Form, Forms] = Field(min_length=1)
     """Each term's name, and the forms that count as it."""
+    long_terms: dict[Form, Forms] = Field(default_factory=dict)
+    """Terms that count on a long only."""
     short_terms: dict[Form, Forms]
     """Terms that count on a short only."""
     ignore: tuple[Form, ...]
     """Phrases within which a risk word does not count."""
+    headings: tuple[Form, ...] = ()
+    """Words that do not count where they open a line or a sentence, before a colon."""
     tiers: tuple[Tier, ...] = Field(min_length=1)
     """By the number of different terms found. None may be looser than the one before."""
     losing_streak: LosingStreak
@@ -119,23 +125,35 @@ class Lexicon(Section):
                 (term, form) for terms in groups for term, forms in terms.items() for form in forms
             )
 
-        return {Side.LONG: matcher(self.terms), Side.SHORT: matcher(self.terms, self.short_terms)}
+        return {
+            Side.LONG: matcher(self.terms, self.long_terms),
+            Side.SHORT: matcher(self.terms, self.short_terms),
+        }
 
     @cached_property
     def _ignored(self) -> Matcher:
-        return Matcher((phrase, phrase) for phrase in self.ignore)
+        phrases = ((_PHRASE, phrase) for phrase in self.ignore)
+        return Matcher((*phrases, *((_HEADING, word) for word in self.headings)))
 
     @cached_property
     def _places(self) -> dict[str, int]:
-        return {term: place for place, term in enumerate(self.terms | self.short_terms)}
+        terms = self.terms | self.long_terms | self.short_terms
+        return {term: place for place, term in enumerate(terms)}
 
     def matches(self, text: str, side: Side) -> list[Match]:
         """Every risk word in `text` that no ignored phrase covers."""
         return list(self._found(text, side))
 
+    def on_either_side(self, text: str) -> list[str]:
+        """The risk words in `text`, as it spells them."""
+        found = (match for side in Side for match in self._found(text, side))
+        return list(dict.fromkeys(text[match.start : match.end] for match in found))
+
     def _found(self, text: str, side: Side) -> Iterator[Match]:
         skipped = bytearray(len(text))
         for phrase in self._ignored.find(text):
+            if phrase.term == _HEADING and not _is_heading(text, phrase):
+                continue
             # "Risk" that ends a line and "Reward" that begins the next are no ratio.
             if not _LINE_BREAK.search(text, phrase.start, phrase.end):
                 skipped[phrase.start : phrase.end] = b"\1" * (phrase.end - phrase.start)
@@ -145,6 +163,12 @@ class Lexicon(Section):
         """The names of the terms found, in the file's order."""
         found = {match.term for match in self._found(text, side)}
         return tuple(sorted(found, key=self._places.__getitem__))
+
+
+def _is_heading(text: str, word: Match) -> bool:
+    """ "Main risk: funding" is a sentence about a risk, and no heading."""
+    before = text[max(word.start - 8, 0) : word.start].rstrip(" *_")
+    return bool(_COLON.match(text, word.end)) and not before[-1:].isalpha()
 
 
 def flinch(lexicon: Lexicon, reason: str, side: Side, losing_streak: int) -> Flinch:

@@ -14,7 +14,7 @@ FIRST_CLOSE = parse_time("2024-12-31T23:59:00Z")
 TERMS = Terms(tick="0.01", lot="0.01", contract_size="0.1")
 RULINGS = {
     "clean": a_ruling(),
-    "hesitant": a_ruling(reason="Overbought, so be cautious."),
+    "hesitant": a_ruling(reason="Overheated, so be cautious."),
     "veto": a_ruling(Action.VETO),
 }
 

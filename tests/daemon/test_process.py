@@ -18,7 +18,7 @@ from tests.support.inbox import TOKEN, Inbox
 
 ANSWERS = {
     "CLEANUSDT": ("one", "PROCEED", "Trend and volume agree."),
-    "DOUBTUSDT": ("two", "PROCEED", "<b>Overbought</b>,\x1b[31m and\nthere is risk. 风险"),
+    "DOUBTUSDT": ("two", "PROCEED", "<b>Overheated</b>,\x1b[31m and\nthere is risk. 风险"),
     "NEVERUSDT": ("six", "VETO", "The move is spent."),
 }
 
@@ -60,12 +60,12 @@ def test_a_hesitant_yes_is_smaller_and_tighter_than_a_clean_one_and_a_veto_sends
 
     assert [(r["symbol"], r["outcome"], r["risk_words"]) for r in rig.records()] == [
         ("CLEANUSDT", "approved", []),
-        ("DOUBTUSDT", "approved", ["risk", "overbought"]),
+        ("DOUBTUSDT", "approved", ["risk", "overheated"]),
         ("NEVERUSDT", "vetoed", []),
     ]
     for text in (rig.log(), rig.stderr(), status.stdout):
-        assert r"<b>Overbought</b>,\x1b[31m and" in text
-        assert "F-072: PROCEED with risk words: ['risk', 'overbought'] -> auto-tightening" in text
+        assert r"<b>Overheated</b>,\x1b[31m and" in text
+        assert "F-072: PROCEED with risk words: ['risk', 'overheated'] -> auto-tightening" in text
         assert not any(secret in text for secret in ("\x1b", KEY, TOKEN, venue.key.secret))
     assert [line.partition(":")[0] for line in inbox.lines()] == [
         "Filled CLEANUSDT short",

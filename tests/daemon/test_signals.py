@@ -45,7 +45,7 @@ def exits(rig):
 def test_a_tradingview_alert_is_an_order_with_a_stop_once_and_its_exit_closes_it(tmp_path):
     def by_note(request):
         doubt = "marker" in request.brief
-        return says(reason="Overbought, with some risk." if doubt else "Volume agrees.")(request)
+        return says(reason="Overheated, with some risk." if doubt else "Volume agrees.")(request)
 
     with SignalRig(tmp_path, model=by_note) as rig:
         venue, now = rig.venue, rig.venue.now()

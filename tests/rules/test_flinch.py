@@ -1,5 +1,7 @@
+import json
 import pickle
 from decimal import Decimal
+from pathlib import Path
 
 import pytest
 
@@ -47,10 +49,43 @@ def test_an_ignored_phrase_hides_the_words_within_it(text):
 
 
 @pytest.mark.parametrize(
-    "text", ["risk. Reward", "risk\nReward", "risk rewarding", "风险收益", "risk/reward, and risk"]
+    "text",
+    [
+        "risk. Reward",
+        "risk\nReward",
+        "risk rewarding",
+        "风险收入",
+        "risk/reward, and risk",
+        "a 30% risk of a reversal",
+        "The risk on this trade is high",
+        "Main risk: funding",
+        "low risk",
+    ],
 )
 def test_what_only_resembles_an_ignored_phrase_still_trips(text):
     assert words(text) == ["risk"]
+
+
+REASONS = (Path(__file__).parents[1] / "cases/reasons.jsonl").read_bytes().splitlines()
+
+
+@pytest.mark.parametrize("case", [*map(json.loads, REASONS)])
+def test_the_shipped_lexicon_tells_doubt_from_its_look_alikes(case):
+    assert bool(words(case["reason"], Side(case["side"]))) == case["doubtful"]
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["Risk: 1% of equity", "Up. **Risk**: the stop", "Up\n- Risk: $50", "向上。风险：止损已设"],
+)
+def test_a_heading_is_no_doubt_but_what_follows_it_may_be(text):
+    assert words(text) == []
+    assert words(f"{text}, which is risky") == ["risk"]
+    assert words("Risk: the stop", headings=[]) == ["risk"]
+
+
+def test_overbought_worries_a_long_and_oversold_a_short():
+    assert [words("overbought, oversold", side) for side in Side] == [["overbought"], ["oversold"]]
 
 
 def test_a_word_that_reaches_out_of_an_ignored_phrase_counts():
