@@ -24,7 +24,7 @@ class AdviceAlerts:
         self._alerts, self._served, self._keep = alerts, served, keep
         self._failures = self._successes = 0
         self._undecided = deque[bool](maxlen=RECENT)
-        self._told_notes = deque[tuple[str, str]](maxlen=100)
+        self._told = deque[tuple[str, str]](maxlen=100)
 
     def see(self, question: Question, advice: Advice) -> None:
         if advice.cause is Cause.BUDGET:
@@ -41,7 +41,12 @@ class AdviceAlerts:
             self._see_failures(advice)
         self._see_served(advice)
         if advice.cause is Cause.ALARMING_NOTE:
-            self._see_note(question)
+            note = next(note for note in question.notes if note.alarming)
+            self._escalated(question, f"{one_line(note.source)} reports a {note.kind}", note.text)
+        elif advice.cause is Cause.ALARMING_NEWS:
+            first = question.headlines[0]
+            cause = f"its samples read an alarm in the news, led by {one_line(first.source)}"
+            self._escalated(question, cause, first.title)
 
     def _see_failures(self, advice: Advice) -> None:
         if advice.cause and advice.cause.outcome is Outcome.ADVISOR_FAILED:
@@ -78,11 +83,11 @@ class AdviceAlerts:
             self._served = [*self._served[-RECENT:], name]
             self._keep(self._served)
 
-    def _see_note(self, question: Question) -> None:
-        setup, note = question.setup, next(note for note in question.notes if note.alarming)
-        if (setup.symbol, note.text) not in self._told_notes:
-            self._told_notes.append((setup.symbol, note.text))
+    def _escalated(self, question: Question, cause: str, text: str) -> None:
+        setup = question.setup
+        if (setup.symbol, text) not in self._told:
+            self._told.append((setup.symbol, text))
             self._alerts.event(
                 f"{setup.symbol} {setup.side} was escalated, not traded: the advisor said PROCEED, "
-                f"but {one_line(note.source)} reports a {note.kind}: {one_line(note.text[:200])}"
+                f"but {cause}: {one_line(text[:200])}"
             )

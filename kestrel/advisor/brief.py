@@ -1,20 +1,24 @@
 """Writes the brief: one fact a line, in relative terms, with no symbol, price, date or balance."""
 
 import json
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 from kestrel.advisor.masking import mask_names, mask_numbers
-from kestrel.domain.context import NOTES_IN_A_BRIEF, LessonText, Note, NoteKind
-from kestrel.domain.facts import kind_of
+from kestrel.advisor.readable import Masker
+from kestrel.domain.context import NOTES_IN_A_BRIEF, LessonText, Note, NoteKind, coin_of
+from kestrel.domain.facts import BUILT_IN, FactKind, FactValue, kind_of
+from kestrel.domain.news import HEADLINES_IN_A_BRIEF, Headline
 from kestrel.domain.ruling import CANDIDATE_LETTERS, Question
 from kestrel.domain.setup import Setup
 from kestrel.domain.text import shortened
 from kestrel.domain.times import HOUR
 from kestrel.rules.readings import measure_for, measures, values_of
 from kestrel.rules.rubric import Fact, Reading, Rubric
+from kestrel.scanner.counter_signal import origin
+from kestrel.scanner.playbooks import BUILT_IN_PLAYBOOKS
 
-MAX_QUOTED = 400
+MAX_QUOTED, MAX_HEADLINE = 400, 200
 
 _LINES: Mapping[Fact, str] = {
     Fact.TREND_4H: "4-hour trend: {:+.2f} ATRs in the trade's direction",
@@ -59,24 +63,50 @@ def write_brief(question: Question, rubric: Rubric | None = None) -> Brief:
     reward = abs(setup.target - setup.entry) / abs(setup.entry - setup.stop)
     candidates = dict(zip(CANDIDATE_LETTERS, question.candidates, strict=False))
     notes = question.notes[:NOTES_IN_A_BRIEF]
+    headlines = question.headlines[:HEADLINES_IN_A_BRIEF]
+    masker = _masker(question)
+    for_notes = masker if rubric and rubric.masking == "readable" else None
 
     lines = (
-        f"Setup: {_title(setup)}",
+        f"Setup: {_title(setup, masker)}",
         f"Stop: {stop_pct:.2f}% away; target: {reward:.1f} times as far",
         f"Market regime: {setup.facts.regime}",
         *(line.format(known[fact]) for fact, line in _LINES.items() if fact in known),
         f"Liquidation cascade: {_cascade(setup)}",
         *_named_facts(question, readings, rubric.facts if rubric else ()),
         *_read_by_code(readings, taken),
-        *(f"Candidate {letter}: {_summary(other)}" for letter, other in candidates.items()),
-        *(f"Note {n} {_note(note, question)}" for n, note in enumerate(notes, 1)),
+        *(f"Candidate {letter}: {_summary(other, masker)}" for letter, other in candidates.items()),
+        *(f"Note {n} {_note(note, question, for_notes)}" for n, note in enumerate(notes, 1)),
+        *(f"News {n} {_headline(item, masker)}" for n, item in enumerate(headlines, 1)),
         *(f"Lesson {n}: {_lesson(one, question)}" for n, one in enumerate(question.lessons, 1)),
     )
-    facts = frozenset(known) | ({Fact.NOTES} if notes else set())
+    texts = {Fact.NOTES: notes, Fact.NEWS: headlines}
+    facts = frozenset(known) | {fact for fact, items in texts.items() if items}
     lessons = tuple(one.id for one in question.lessons)
     return Brief(
         lines, facts, tuple(candidates), lessons, setup.playbook, setup.counter_signal, taken
     )
+
+
+def fact_as_shown(
+    fact: FactValue, rubric: Rubric, universe: Sequence[str], names: Mapping[str, Sequence[str]]
+) -> str | None:
+    """Its line in a brief. None where no brief has one: the rubric neither uses nor lists it."""
+    shown = {*rubric.facts, *(reading.fact for _, reading in rubric.every_reading), *_LINES}
+    kind = _masked_kind(fact.name, Masker(fact.symbol or "", universe, names, fact.time))
+    return kind.line(fact.value) if fact.name in shown and not kind.level else None
+
+
+def note_as_shown(
+    note: Note, rubric: Rubric, universe: Sequence[str], names: Mapping[str, Sequence[str]]
+) -> str:
+    """Its text in a brief that is written as it arrives."""
+    symbol = note.symbol or ""
+    if rubric.masking == "readable":
+        return _quoted(
+            Masker(symbol, universe, names, note.received).mask(note.text, note.received)
+        )
+    return _quoted(mask_numbers(mask_names(note.text, symbol, universe, names=names)))
 
 
 def _named_facts(
@@ -87,7 +117,7 @@ def _named_facts(
     mirrored = {r.fact: r for r in readings.values() if r.directional and r.by == "model"}
     unknown = []
     for name in dict.fromkeys(_SHOWN_AS.get(name, name) for name in (*listed, *used)):
-        kind = kind_of(name)
+        kind = _masked_kind(name, _masker(question))
         if name in (Fact.NOTES, Fact.NEWS) or kind.level:
             continue
         if name not in known:
@@ -101,10 +131,19 @@ def _named_facts(
         yield f"{'; '.join(unknown)}: unknown"
 
 
+def _masked_kind(name: str, masker: Masker) -> FactKind:
+    """An operator's fact may be called after a coin, as in btc_etf_flow."""
+    kind = kind_of(name)
+    if name in BUILT_IN:
+        return kind
+    words = masker.without_coins(kind.words)
+    return replace(kind, words=words[0].upper() + words[1:])
+
+
 def _event(question: Question) -> str:
     if question.event is None:
         return ""
-    return f", {_quoted(mask_numbers(_masked(question.event.name, question, wary=False)))}"
+    return f", {_quoted(_masker(question).mask(question.event.name, question.event.time))}"
 
 
 def _read_by_code(readings: Mapping[str, Reading], taken: Mapping[str, str]) -> Iterator[str]:
@@ -112,13 +151,27 @@ def _read_by_code(readings: Mapping[str, Reading], taken: Mapping[str, str]) -> 
         yield f"Readings taken by code: {', '.join(told)}"
 
 
-def _note(note: Note, question: Question) -> str:
+def _note(note: Note, question: Question, masker: Masker | None) -> str:
     about = "this coin" if note.symbol else "the market"
     kind = "" if note.kind is NoteKind.NEWS else f"{note.kind}, "
     age = (question.setup.time - note.received) // HOUR
-    masked = (_masked(part, question, wary=True) for part in (note.source, note.text))
-    source, text = (_quoted(mask_numbers(part)) for part in masked)
-    return f"on {about} ({kind}{age}h old, from {source}): {text}"
+    source, text = (
+        masker.mask(part, note.received) if masker else mask_numbers(_masked(part, question, True))
+        for part in (note.source, note.text)
+    )
+    return f"on {about} ({kind}{age}h old, from {_quoted(source)}): {_quoted(text)}"
+
+
+def _headline(item: Headline, masker: Masker) -> str:
+    """What its words nominate is not said, as that is the model's to judge."""
+    about = "filed under this coin" if coin_of(masker.symbol) in item.coins else "on the market"
+    age = (masker.now - item.published) // HOUR
+    masker = replace(masker, listed={**dict.fromkeys(item.coins, ()), **masker.listed})
+    # An outlet that is called after a coin goes unnamed.
+    named = item.source and masker.mask(item.source, item.published) == item.source
+    source = f", from {_quoted(item.source)}" if named else ""
+    title = _quoted(masker.mask(item.title, item.published), MAX_HEADLINE)
+    return f"{about} ({age}h old{source}): {title}"
 
 
 def _lesson(lesson: LessonText, question: Question) -> str:
@@ -129,17 +182,28 @@ def _lesson(lesson: LessonText, question: Question) -> str:
 
 
 def _masked(text: str, question: Question, wary: bool) -> str:
-    others = (*question.universe, *(candidate.symbol for candidate in question.candidates))
-    return mask_names(text, question.setup.symbol, others, wary)
+    return mask_names(text, question.setup.symbol, _others(question), wary, question.coin_names)
 
 
-def _quoted(text: str) -> str:
+def _masker(question: Question) -> Masker:
+    setup = question.setup
+    return Masker(setup.symbol, _others(question), question.coin_names, setup.time)
+
+
+def _others(question: Question) -> tuple[str, ...]:
+    return *question.universe, *(candidate.symbol for candidate in question.candidates)
+
+
+def _quoted(text: str, longest: int = MAX_QUOTED) -> str:
     """Cut only after masking, or half a name could get through."""
-    return json.dumps(shortened(text, MAX_QUOTED), ensure_ascii=False)
+    return json.dumps(shortened(text, longest), ensure_ascii=False)
 
 
-def _title(setup: Setup) -> str:
+def _title(setup: Setup, masker: Masker) -> str:
+    """An operator's playbook may be called after a coin, as in btc_breakout."""
     playbook = setup.playbook.replace("_", " ")
+    if origin(setup) not in BUILT_IN_PLAYBOOKS:
+        playbook = masker.without_coins(playbook)
     if setup.counter_signal:
         playbook = f"against a {setup.side.opposite} {playbook} signal"
     return f"{setup.side} {playbook}, scanner score {setup.score} of 100"
@@ -152,11 +216,11 @@ def _cascade(setup: Setup) -> str:
     return f"under way, {way} the trade's direction"
 
 
-def _summary(setup: Setup) -> str:
+def _summary(setup: Setup, masker: Masker) -> str:
     known = measures(setup)
     funding = f", funding paid {known[Fact.FUNDING]:+.4f}%" if Fact.FUNDING in known else ""
     return (
-        f"{_title(setup)}, 4-hour trend {known[Fact.TREND_4H]:+.2f}, "
+        f"{_title(setup, masker)}, 4-hour trend {known[Fact.TREND_4H]:+.2f}, "
         f"extension {known[Fact.EXTENSION]:+.2f}, volume {known[Fact.VOLUME_RATIO]:.2f}, "
         f"volatility {known[Fact.VOLATILITY]:.2f}{funding}, cascade {_cascade(setup)}"
     )

@@ -1,20 +1,25 @@
 """Takes coins, prices and dates out of outside text. In doubt it masks: a lost number costs less
 than a model that recognises the day and remembers how it ended.
+
+This is `masking: strict`, which stored requests were hashed under: what it gives must not change.
 """
 
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
 
 from kestrel.domain.coins import NAMES, ORDINARY_WORDS, STABLECOINS
 from kestrel.domain.context import coin_of
 
+_Names = tuple[re.Pattern[str], dict[str, str]]
+"""What finds a name, as the group `name` or `han`, and the coin of each name in lower case."""
+
 _START, _END = r"(?<![A-Za-z0-9])", r"(?![A-Za-z0-9])"
 _PAIR = r"[/_-]?(?:USD[TC]?|FDUSD|BUSD|BTC|PERP)(?::USDT|-SWAP|-PERP|\.P)?"
-_LINK = re.compile(r"(?:https?://|www\.)[!-~]+|\b0x[0-9a-f]{8,}", re.IGNORECASE | re.ASCII)
+LINK = re.compile(r"(?:https?://|www\.)[!-~]+|\b0x[0-9a-f]{8,}", re.IGNORECASE | re.ASCII)
 _IDIOM = re.compile("[Nn]ear[ -]term")
-_UNKNOWN_COIN = re.compile(
+UNKNOWN_COIN = re.compile(
     rf"\$[A-Za-z][A-Za-z0-9]{{1,11}}{_END}|{_START}[0-9]*[A-Z][A-Z0-9]{{0,14}}{_PAIR}{_END}"
 )
 
@@ -22,7 +27,7 @@ _FULL_MONTH = "january|february|april|june|july|august|september|october|novembe
 _MONTH = rf"(?:{_FULL_MONTH}|march|may|jan|feb|mar|apr|jun|jul|aug|sept?|oct|nov|dec)"
 _DAY, _YEAR = r"\d{1,2}(?:st|nd|rd|th)?", r"(?:,?[ -]?(?:19|20)\d\d|[ -]'\d\d)"
 _HAN = "[0-9〇零一二三四五六七八九十]"
-_DATE = re.compile(
+DATE = re.compile(
     "|".join(
         (
             r"\d{4}[-/.]\d{1,2}[-/.]\d{1,2}(?:[T ]\d\d:\d\d(?::\d\d)?Z?)?",
@@ -40,13 +45,13 @@ _DATE = re.compile(
 )
 
 # A share, a multiple, a length of time or a sum in millions is not a price. Any other may be.
-_UNIT = (
+UNIT = (
     r" ?(?:%|(?:x|percent|bps?|times|m|mn|b|bn|[mb]illion|trillion|h|hrs?|hours?|d|days?|weeks?|"
     r"months?|mins?|minutes?|ATRs?)(?![a-z])|-(?:hour|day|week)|[亿億倍天周]|[百千][万萬]|个?小[时時]|分[钟鐘])"
 )
 _SMALL, _DIGITS = r"\d{1,3}(?:\.\d+)?", r"\d+(?:[.,]\d+)*+"
 _NUMBER = re.compile(
-    rf"(?P<kept>(?<![a-z])v\d{{1,2}}(?![\d,.]\d)|[$€£¥]?(?:{_SMALL}-)?{_SMALL}{_UNIT})"
+    rf"(?P<kept>(?<![a-z])v\d{{1,2}}(?![\d,.]\d)|[$€£¥]?(?:{_SMALL}-)?{_SMALL}{UNIT})"
     rf"|(?:[$€£¥] ?)?(?<![\d.,]){_DIGITS}(?:e-?\d+)?(?:k(?![a-z])|[万萬千])?"
     r"|[一二两三四五六七八九十百千万萬点]+(?=美[元金]|刀)",
     re.IGNORECASE,
@@ -62,14 +67,22 @@ def ticker_meant(text: str) -> str | None:
     return None
 
 
-def mask_names(text: str, symbol: str, universe: Iterable[str] = (), wary: bool = True) -> str:
+def mask_names(
+    text: str,
+    symbol: str,
+    universe: Iterable[str] = (),
+    wary: bool = True,
+    names: Mapping[str, Sequence[str]] | None = None,
+) -> str:
     """One line with no date, `symbol`'s coin as "this coin", and the rest as "another coin".
 
     Where `wary`, a word such as "link" is taken for the coin in that coin's own brief.
     """
-    text = _LINK.sub("[url]", _plain(text))
-    text = _without_coins(text, coin_of(symbol), frozenset(map(coin_of, (symbol, *universe))), wary)
-    return _DATE.sub("[date]", text)
+    text = LINK.sub("[url]", plain(text))
+    text = _without_coins(
+        text, coin_of(symbol), known_names((symbol, *universe), names or {}), wary
+    )
+    return DATE.sub("[date]", text)
 
 
 def mask_numbers(text: str) -> str:
@@ -77,14 +90,14 @@ def mask_numbers(text: str) -> str:
     return _NUMBER.sub(lambda match: match["kept"] or "[number]", text)
 
 
-def _plain(text: str) -> str:
+def plain(text: str) -> str:
     """Look-alike and invisible characters must not hide a name, nor a line break end the line."""
     spaced = " ".join(unicodedata.normalize("NFKC", text).split())
     return "".join(char for char in spaced if char.isprintable())
 
 
-def _without_coins(text: str, own: str, tickers: frozenset[str], wary: bool) -> str:
-    pattern, coins = _names(tickers)
+def _without_coins(text: str, own: str, names: _Names, wary: bool) -> str:
+    pattern, coins = names
 
     def stand_in(match: re.Match[str]) -> str:
         name = match["name"] or match["han"]
@@ -97,13 +110,22 @@ def _without_coins(text: str, own: str, tickers: frozenset[str], wary: bool) -> 
         return "another coin (a stablecoin)" if coin in STABLECOINS else "another coin"
 
     known = pattern.sub(stand_in, text)
-    return _UNKNOWN_COIN.sub("another coin", known)
+    return UNKNOWN_COIN.sub("another coin", known)
+
+
+def known_names(symbols: Iterable[str], names: Mapping[str, Sequence[str]]) -> _Names:
+    """Of well-known coins, of `symbols`, and of those that the operator has given `names`."""
+    named = sorted((coin, *called) for coin, called in names.items() if called)
+    return _names(frozenset(map(coin_of, symbols)), tuple(named))
 
 
 @lru_cache(maxsize=8)
-def _names(tickers: frozenset[str]) -> tuple[re.Pattern[str], dict[str, str]]:
+def _names(tickers: frozenset[str], named: tuple[tuple[str, ...], ...]) -> _Names:
     coins = {name: ticker for ticker, names in NAMES.items() for name in names}
     coins |= {ticker.lower(): ticker for ticker in tickers | set(NAMES) if ticker}
+    for called in named:
+        spelt = (plain(name).lower().replace("-", " ").strip() for name in called)
+        coins |= dict.fromkeys(filter(None, spelt), called[0])
     longest_first = sorted(coins, key=lambda name: (-len(name), name))
     latin = "|".join(_spelling(name) for name in longest_first if name.isascii())
     han = "|".join(re.escape(name) for name in longest_first if not name.isascii())

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from kestrel.advisor.artefacts import Sample
 from kestrel.advisor.brief import Brief, write_brief
 from kestrel.advisor.llm.sampler import NoSampleError, Sampler
-from kestrel.advisor.prompt import asked_readings, write_prompt
+from kestrel.advisor.prompt import asked_readings, prompt_for
 from kestrel.advisor.quorum import count_votes, held_to_rubric, settled
 from kestrel.advisor.reply import read_sample, votes
 from kestrel.advisor.rubric import RubricAdvisor
@@ -53,7 +53,7 @@ class ModelAdvisor:
         stale: Callable[[], bool] = lambda: False,
     ) -> Advice:
         settings, readings = self.settings, asked_readings(book.rubric, brief)
-        prompt = write_prompt(brief, readings, settings.language, settings.evidence_enum)
+        prompt = prompt_for(settings, brief, readings)
         label = settings.label or f"{settings.model}"
 
         def read(samples: Sequence[Sample]) -> list[Ruling | str]:

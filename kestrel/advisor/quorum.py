@@ -10,12 +10,14 @@ from itertools import combinations
 from typing import TypeVar
 
 from kestrel.domain.ruling import Action, Cause, Dispersion, Ruling, clamp_delta
-from kestrel.rules.readings import combined
+from kestrel.rules.readings import combined, confirms_alarm
 from kestrel.rules.rubric import INSUFFICIENT, Reading
 
 MIN_VALID = 0.7
 _ESCALATING_LEAD = 0.6
 _MAX_INSUFFICIENT = 0.2
+_HALF = 0.5
+"""An alarm that so many samples read is not traded through, though it is short of a quorum."""
 
 T = TypeVar("T")
 
@@ -59,13 +61,18 @@ def count_votes(
     share, dispersion = len(agreeing) / len(valid), _dispersion(valid, readings)
     cause: Cause | None = None
     if agreeing[0].action is Action.PROCEED and share >= min(quorum, _ESCALATING_LEAD):
+        confirming = sum(confirms_alarm(readings, s.readings) for s in valid) / len(valid)
         if alarming:
             cause = Cause.ALARMING_NOTE
+        elif confirming >= quorum:
+            cause = Cause.ALARMING_NEWS
         elif share < quorum:
             cause = Cause.NARROW_LEAD
         elif sum(map(_lacks_facts, valid)) / len(valid) > _MAX_INSUFFICIENT:
             cause = Cause.INSUFFICIENT
-        elif any(_modal([s.readings[name] for s in valid]) < reading_quorum for name in readings):
+        elif confirming >= _HALF or any(
+            _agreement(name, readings[name], valid) < reading_quorum for name in readings
+        ):
             cause = Cause.SPLIT_READING
     elif share < quorum:
         cause = Cause.SPLIT_RULING
@@ -82,6 +89,14 @@ def held_to_rubric(
         return ruling
     points = clamp_delta(sum(readings[name].points(value) for name, value in values.items()))
     return replace(ruling, readings=values, score_delta=min(ruling.score_delta, points))
+
+
+def _agreement(name: str, reading: Reading, valid: Sequence[Ruling]) -> float:
+    """Where a reading can only confirm an alarm, its other values all come to the same."""
+    given = [sample.readings[name] for sample in valid]
+    if reading.alarms and not any(value.points or value.veto for value in reading.values):
+        return _modal([value in reading.alarms for value in given])
+    return _modal(given)
 
 
 def _merge(

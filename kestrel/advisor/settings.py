@@ -119,6 +119,8 @@ class AdvisorSettings(ModelSettings):
     """The model's name in the public log, where it should differ from `model`."""
     language: Language = "en"
     """The language of the reasons: `en` or `zh`."""
+    instructions: str | None = Field(default=None, max_length=2000)
+    """Your own guidance, added to every request for a ruling. It is sent as written, unmasked."""
     samples: int = Field(default=5, ge=1, le=50)
     """Separate calls for one ruling. The last fifth is spared where the rest are unanimous."""
     quorum: Annotated[float, AS_SHARE] = Field(default=0.8, gt=0.5, le=1)
@@ -134,6 +136,11 @@ class AdvisorSettings(ModelSettings):
     """The most that one UTC day may spend on models."""
     audit_waiver: str | None = Field(default=None, max_length=300)
     """Your reason for trading live without a passed `kestrel advisor audit`. It is recorded."""
+
+    @field_validator("instructions")
+    @classmethod
+    def _blank_is_none(cls, text: str | None) -> str | None:
+        return (text or "").encode(errors="replace").decode().strip() or None
 
     @field_validator("audit_waiver")
     @classmethod

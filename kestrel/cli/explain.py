@@ -67,6 +67,8 @@ def _setup(decision: "Decision") -> Iterator[str]:
         yield f"reached by a SWITCH from {decision.switched_from}"
     for number, note in enumerate(decision.notes, 1):
         yield f"note {number}, from {note.source} at {iso(note.received)}: {note.text}"
+    for number, item in enumerate(decision.headlines, 1):
+        yield f"news {number}, from {item.source or '?'} at {iso(item.published)}: {item.title}"
 
 
 def _samples(whole: "Explanation") -> Iterator[str]:

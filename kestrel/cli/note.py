@@ -8,11 +8,10 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from kestrel.cli.common import HomeOption, JsonOption, print_json
+from kestrel.cli.common import HomeOption, JsonOption, print_json, say
 from kestrel.domain.errors import InputError
 from kestrel.domain.text import one_line
 from kestrel.domain.times import iso
-from kestrel.system.clock import wall_time
 
 if TYPE_CHECKING:
     from kestrel.domain.context import Note
@@ -40,7 +39,9 @@ def add(
 ) -> None:
     """Add a note. A running daemon puts it in its briefs from the next candle on."""
     from kestrel.advisor.masking import ticker_meant
+    from kestrel.config.home import Home
     from kestrel.domain.context import make_note, parse_expiry
+    from kestrel.ops.own_context import preview_note
 
     if symbol and (ticker := ticker_meant(symbol)):
         # A warning filed under a name that no setup has would stop nothing.
@@ -49,16 +50,25 @@ def add(
     note = make_note(now, parse_expiry(expires, now), symbol, source, text, kind)
     with _notes(home) as notes:
         added = notes.add(note)
+    shown, warnings = preview_note(Home.find(home), note)
     if as_json:
-        print_json({"added": added, **_fields(note)})
-    elif not added:
+        print_json({"added": added, **_fields(note), "shown": shown, "warnings": warnings})
+        return
+    if not added:
         print("The same note is in force already. To change its expiry, drop it first.")
-    else:
-        print(f"Added: {_line(note)}")
-        if note.alarming:
-            print(f"Until then a PROCEED on {note.symbol} is escalated, not traded.")
-        elif note.kind != "news":
-            print(f"It escalates nothing: for that, name the coin of the {note.kind} in --symbol.")
+        return
+    print(f"Added: {_line(note)}")
+    if shown:
+        print(f"The model will see: {shown}")
+    if note.alarming:
+        print(f"Until then a PROCEED on {note.symbol or 'any coin'} is escalated, not traded.")
+    elif note.kind != "news":
+        print(
+            f"It escalates nothing: for that, name the coin of the {note.kind} in --symbol, "
+            f"or give --kind {note.kind} to escalate every entry."
+        )
+    for warning in warnings:
+        say(f"Warning: {warning}")
 
 
 @commands.command("list")
@@ -86,15 +96,10 @@ def drop(
 
 
 def _now(given: Path | None) -> int:
-    """The engine reads notes by the exchange's clock, which only a running daemon knows."""
-    from kestrel.config.home import Home, daemon_pid
-    from kestrel.ops.daemon_status import read_daemon_status
+    from kestrel.config.home import Home
+    from kestrel.ops.own_context import exchange_time
 
-    home = Home.find(given)
-    status = (
-        read_daemon_status(home) if home.state.is_dir() and daemon_pid(home) is not None else None
-    )
-    return wall_time() + (status.venue_ahead if status else 0)
+    return exchange_time(Home.find(given))
 
 
 @contextmanager

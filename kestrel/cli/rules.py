@@ -27,11 +27,13 @@ def check(
     """Report every mistake in the rule files and the settings."""
     from kestrel.config.reader.mistakes import MistakesError
     from kestrel.ops.rules.check import check_rules
+    from kestrel.rules.doubts import unused_features
 
     # A whole home may be given in place of its rules.
     own = _home(folder if folder and not home and _is_home(folder) else home)
     rules = _rules_folder(folder, own)
     checked = check_rules(rules, own)
+    hints = list(unused_features(checked.book)) if checked.book else []
     if as_json:
         mistakes, warnings = (
             [
@@ -42,7 +44,7 @@ def check(
         )
         read = {"rules": rules, "settings": own.settings_file}
         rules_hash = checked.book and checked.book.hash
-        said = {"mistakes": mistakes, "warnings": warnings}
+        said = {"mistakes": mistakes, "warnings": warnings, "hints": hints}
         print_json({"ok": not mistakes, **read, "rules_hash": rules_hash, **said})
         raise typer.Exit(BAD_INPUT if mistakes else 0)
     if checked.mistakes or checked.book is None:
@@ -53,6 +55,10 @@ def check(
     print(f"rules_hash  {checked.book.hash}")
     for warning in checked.warnings:
         print(f"warning     {warning}")
+    for hint in hints:
+        print(f"hint        {hint}")
+    if hints:
+        print(f"            The shipped files have these: {DEFAULTS / 'rules'}")
     print("No mistakes.")
 
 

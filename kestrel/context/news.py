@@ -45,7 +45,8 @@ _ALARMS = {
 }
 _MOVES_THE_MARKET = _any_of(
     r"fed|fomc|powell|cpi|inflation|rate (?:cuts?|hikes?|decision)|interest rates?|recession|"
-    r"jobs report|payrolls|tariffs?|liquidat(?:ions?|ed)|mt\.? gox|sell-?off|insolven\w+|"
+    r"jobs report|payrolls|tariffs?|liquidat(?:ions?|ed)|mt\.? gox|insolven\w+|"
+    r"(?:crypto|market|bitcoin|btc|stock)s? (?:\w+ ){0,3}sell-?off|"
     r"market (?:crash|plunge|tumble)\w*|crypto (?:crash\w*|ban)|sec (?:sues|approves|rejects)|"
     r"(?:halt|suspend|paus|freez)\w* withdrawals",
     "美联储|美聯儲|降息|加息|通胀|通脹|非农|非農|关税|關稅|爆仓|爆倉|崩[盘盤]|暂停提[现币]|暫停提[現幣]",
@@ -57,6 +58,7 @@ _LARGE_HACK = _any_of(
 _PROMOTION = _any_of(
     r"pre-?sales?|price (?:predictions?|analysis|forecasts?)|\d{2,}x|giveaway|prize pool|sponsored|"
     r"to (?:buy|watch|invest in|hold)(?= (?:now|today|this|next|in|for|before)|\W*$)|"
+    r"more than \d+% (?:with)?in 24 hours|(?:prices|news) today|"
     r"(?:top|best) (?:\d+ )?(?:\w+ )?(?:altcoins?|cryptos?|cryptocurrencies|coins|tokens)",
     "预售|預售|价格预测|價格預測|百倍|瓜分|赞助内容",
 )

@@ -11,7 +11,7 @@ from statistics import fmean
 from kestrel.daemon.alerts import DaemonAlerts
 from kestrel.daemon.loop import Loop
 from kestrel.domain.decision import Decision
-from kestrel.domain.ruling import Cause, Outcome, Usage
+from kestrel.domain.ruling import Outcome, Usage
 from kestrel.domain.times import DAY, iso
 from kestrel.journal import queries, results
 from kestrel.journal.advisor_state import DailySpending
@@ -90,12 +90,13 @@ def _model_use(database: Database, decisions: Sequence[Decision], since: int, un
 
 
 def _escalations(decisions: Sequence[Decision]) -> Iterator[str]:
-    """An alarming note was told at once."""
+    """An alarm was told at once."""
     escalated = [
         f"{decision.setup.symbol} {decision.setup.side} at {iso(decision.setup.time)} ({cause})"
         for decision in decisions
         if decision.outcome is Outcome.ESCALATED
-        and (cause := decision.advice and decision.advice.cause) is not Cause.ALARMING_NOTE
+        and (cause := decision.advice and decision.advice.cause)
+        and not cause.alarming
     ]
     yield from (f"Escalated: {text}" for text in escalated[:_ESCALATIONS_NAMED])
     if len(escalated) > _ESCALATIONS_NAMED:

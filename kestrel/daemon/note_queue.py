@@ -13,13 +13,16 @@ from kestrel.journal.notes import MAX_IN_FORCE, MOST_WARNINGS
 
 _WARNINGS_A_COIN = 20
 _LULL_SECONDS = 0.05
+_ROUND_SECONDS = 1.0
+"""In a burst, each coin has one warning stored in this time."""
 
 
 class NoteQueue:
     def __init__(self) -> None:
         self._news: deque[Note] = deque()
-        self._warnings: dict[str | None, list[Note]] = {}
-        self._arrived = 0.0
+        self._warnings: dict[tuple[str | None, bool], list[Note]] = {}
+        self._served: set[tuple[str | None, bool]] = set()
+        self._arrived = self._round_began = 0.0
         self._waiting = asyncio.Event()
 
     def put(self, note: Note) -> None:
@@ -29,28 +32,32 @@ class NoteQueue:
             if len(self._news) >= MAX_IN_FORCE:
                 raise InputError(f"{MAX_IN_FORCE} news notes are waiting to be stored")
             self._news.append(note)
-        elif note.symbol not in self._warnings and len(self._warnings) >= MOST_WARNINGS:
+        elif note.concerns not in self._warnings and len(self._warnings) >= MOST_WARNINGS:
             raise InputError(f"warnings on {MOST_WARNINGS} coins are waiting to be stored")
         else:
-            same_coin = self._warnings.setdefault(note.symbol, [])
+            same_coin = self._warnings.setdefault(note.concerns, [])
             same_coin.append(note)
             if len(same_coin) > _WARNINGS_A_COIN:
                 same_coin.remove(min(same_coin, key=lambda other: other.expires))
         self._waiting.set()
 
     async def get(self) -> Note:
-        """Warnings first, a coin at a time. News waits until a burst is over."""
+        """Warnings first, a coin at a time. In a burst the rest waits, as writing slows reading."""
         while True:
             await self._waiting.wait()
-            if self._warnings:
-                symbol = next(iter(self._warnings))
-                note, *rest = self._warnings.pop(symbol)
+            now = time.monotonic()
+            lull = now - self._arrived >= _LULL_SECONDS
+            if now - self._round_began >= _ROUND_SECONDS:
+                self._round_began, self._served = now, set()
+            if key := next((k for k in self._warnings if lull or k not in self._served), None):
+                self._served.add(key)
+                note, *rest = self._warnings.pop(key)
                 if rest:
-                    self._warnings[symbol] = rest
+                    self._warnings[key] = rest
                 return note
-            if not self._news:
+            if not (self._news or self._warnings):
                 self._waiting.clear()
-            elif time.monotonic() - self._arrived >= _LULL_SECONDS:
+            elif lull:
                 return self._news.popleft()
             else:
                 await asyncio.sleep(_LULL_SECONDS)

@@ -32,11 +32,18 @@ class Note:
     source: str
     text: str
     kind: NoteKind = NoteKind.NEWS
+    every_coin: bool = False
+    """It is the market's, and its sender gave it an alarming kind: a word in it is not enough."""
+
+    @property
+    def concerns(self) -> tuple[str | None, bool]:
+        """Of two warnings that agree in this, the one that lasts longer can stand for both."""
+        return self.symbol, self.every_coin
 
     @property
     def alarming(self) -> bool:
-        """A hack, depeg or delisting of one coin: a PROCEED on that coin is escalated."""
-        return self.symbol is not None and self.kind is not NoteKind.NEWS
+        """A hack, depeg or delisting for which a PROCEED is escalated."""
+        return self.every_coin or (self.symbol is not None and self.kind is not NoteKind.NEWS)
 
 
 _TELLTALES = {
@@ -58,6 +65,7 @@ def make_note(
         raise InputError(
             f"a note must expire after it is received, and within {span_text(MAX_NOTE_LIFE)}"
         )
+    declared = bool(kind)
     if not kind:
         told = (kind for kind, words in _TELLTALES.items() if re.search(words, text.lower()))
         kind = next(told, NoteKind.NEWS)
@@ -67,7 +75,9 @@ def make_note(
         symbol = symbol_name(_bounded("symbol", symbol, 40)) if symbol else None
     except ValueError as error:
         raise InputError(str(error)) from None
-    return Note(received, expires, symbol, source, text, NoteKind(kind.lower()))
+    known = NoteKind(kind.lower())
+    every_coin = declared and symbol is None and known is not NoteKind.NEWS
+    return Note(received, expires, symbol, source, text, known, every_coin)
 
 
 def parse_expiry(text: str, received: int) -> int:

@@ -40,12 +40,12 @@ class FactKind:
     """Above this it points up, and below it down. None where it has no direction."""
     level: bool = False
     """Its size would tell a model the coin or the date, so no brief may show it."""
-    most: float | None = None
-    """A value that stands for itself and for any greater."""
+    most: tuple[float, str] | None = None
+    """A value that stands for itself and for any greater, and how it is said."""
 
     def line(self, value: float | None) -> str:
-        if value is not None and value == self.most:
-            return f"{self.words}: {self.format.format(value)} or more"
+        if self.most and value == self.most[0]:
+            return f"{self.words}: {self.most[1]}"
         # Adding zero turns -0.0 into 0.0.
         return f"{self.words}: {'unknown' if value is None else self.format.format(value + 0.0)}"
 
@@ -57,6 +57,7 @@ class FactKind:
 
 
 _IN_A_DAY = "{:+.1f}% over 24 hours"
+_NO_EVENT = EVENT_HORIZON_HOURS, f"none within {EVENT_HORIZON_HOURS} hours"
 _RATIO = "{:.2f} longs to each short"
 
 BUILT_IN: Mapping[str, FactKind] = {
@@ -67,7 +68,7 @@ BUILT_IN: Mapping[str, FactKind] = {
     "breadth": FactKind("Market breadth", "{:.0f}% of coins rose over 24 hours", True, None, 50),
     "relative_strength": FactKind("This coin against the market", _IN_A_DAY, False, None, 0),
     "open_interest": FactKind("Open interest", _IN_A_DAY, False, 3 * HOUR),
-    "long_short_ratio": FactKind("All accounts", _RATIO, False, 3 * HOUR),
+    "long_short_ratio": FactKind("All accounts' positions", _RATIO, False, 3 * HOUR),
     "long_short_change": FactKind("All accounts' long/short ratio", _IN_A_DAY, False, 3 * HOUR, 0),
     "top_trader_ratio": FactKind("Large traders' positions", _RATIO, False, 3 * HOUR),
     "top_trader_change": FactKind("Large traders' long/short ratio", _IN_A_DAY, False, 3 * HOUR, 0),
@@ -80,7 +81,7 @@ BUILT_IN: Mapping[str, FactKind] = {
         "Fear and greed", "{:.0f}, where 0 is extreme fear and 100 extreme greed", True, 2 * DAY, 50
     ),
     "hours_to_event": FactKind(
-        "Next scheduled event", "in {:.1f} hours", True, None, most=EVENT_HORIZON_HOURS
+        "Next scheduled event", "in {:.1f} hours", True, None, most=_NO_EVENT
     ),
 }
 

@@ -86,14 +86,19 @@ class Cause(StrEnum):
     NOT_FROZEN = "not_frozen"
     STALE = "stale_ruling"
     ALARMING_NOTE = "alarming_note"
+    ALARMING_NEWS = "alarming_news"
     NARROW_LEAD = "narrow_lead"
     INSUFFICIENT = "insufficient_readings"
     SPLIT_RULING = "split_ruling"
     SPLIT_READING = "split_reading"
 
     @property
+    def alarming(self) -> bool:
+        return self in (Cause.ALARMING_NOTE, Cause.ALARMING_NEWS)
+
+    @property
     def outcome(self) -> Outcome:
-        if self in (Cause.ALARMING_NOTE, Cause.NARROW_LEAD, Cause.INSUFFICIENT):
+        if self.alarming or self in (Cause.NARROW_LEAD, Cause.INSUFFICIENT):
             return Outcome.ESCALATED
         if self in (Cause.SPLIT_RULING, Cause.SPLIT_READING):
             return Outcome.ABSTAINED

@@ -37,7 +37,7 @@ class JournalNotes:
 
         Raises InputError for a bad note or a full store, JournalError for a locked journal.
         """
-        note = make_note(*astuple(note))
+        note = replace(make_note(*astuple(note)[:-1]), every_coin=note.every_coin)
         # Looking first spares a repeated notice the write lock.
         if _among(note, self.unexpired(note.received).values()):
             return False
@@ -69,7 +69,7 @@ def _room_for(note: Note, held: Mapping[int, Note]) -> list[int]:
     alike = {n: other for n, other in held.items() if (other.kind is not NoteKind.NEWS) == warning}
     if len(alike) < MAX_IN_FORCE:
         return []
-    same_coin = [n for n, other in alike.items() if other.symbol == note.symbol]
+    same_coin = [n for n, other in alike.items() if other.concerns == note.concerns]
     outlasts = all(alike[n].expires < note.expires for n in same_coin)
     if warning and outlasts and len(alike) < MOST_WARNINGS:
         # The first stays: a cycle under way sees no note that came after its close.

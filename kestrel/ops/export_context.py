@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from kestrel.config.home import Home
-from kestrel.domain.context import Note, coin_of
+from kestrel.domain.context import Note, NoteKind, coin_of
 from kestrel.domain.errors import InputError
 from kestrel.domain.facts import CalendarEntry, FactValue
 from kestrel.domain.news import Headline
@@ -54,7 +54,7 @@ def export_context(home: Home, out: Path, overwrite: bool = False) -> dict[str, 
             _EVENTS: _write(out / _EVENTS, "time,name,first_seen,withdrawn", events),
             _LISTING: _write(out / _LISTING, "coin", ([as_text(c)] for c in store.listed_coins())),
         }
-    lines = (json.dumps(asdict(note), ensure_ascii=False) + "\n" for note in notes)
+    lines = (json.dumps(_note_row(note), ensure_ascii=False) + "\n" for note in notes)
     write_whole(out / _NOTES, "".join(lines).encode())
     return counts | {_NOTES: len(notes)}
 
@@ -62,6 +62,14 @@ def export_context(home: Home, out: Path, overwrite: bool = False) -> dict[str, 
 def _news_row(item: Headline) -> tuple[str, ...]:
     texts = map(as_text, (item.source, item.title, " ".join(item.coins)))
     return iso(item.published), *texts, iso(item.first_seen)
+
+
+def _note_row(note: Note) -> dict[str, object]:
+    """On the market, an alarming kind that is written out would escalate every entry."""
+    row = asdict(note)
+    if not row.pop("every_coin") and note.symbol is None and note.kind is not NoteKind.NEWS:
+        del row["kind"]
+    return row
 
 
 def _event_row(entry: CalendarEntry) -> tuple[str, ...]:

@@ -1,16 +1,17 @@
-"""The operator's own facts: stored in a home's journal, and shown as a model sees them."""
+"""The operator's own facts and notes: stored in a journal, and shown as a model sees them."""
 
 import re
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
-from kestrel.advisor.masking import mask_names, ticker_meant
+from kestrel.advisor.brief import fact_as_shown, note_as_shown
+from kestrel.advisor.masking import ticker_meant
 from kestrel.config.home import Home, daemon_pid
 from kestrel.config.rule_files import load_rule_book
 from kestrel.config.settings import load_settings
 from kestrel.context.facts import CHANGES
-from kestrel.domain.context import coin_of
+from kestrel.domain.context import Note, coin_of
 from kestrel.domain.errors import InputError
 from kestrel.domain.facts import FactValue, kind_of, make_fact, next_second
 from kestrel.domain.text import one_line, shortened
@@ -18,10 +19,12 @@ from kestrel.domain.times import parse_span
 from kestrel.journal.context import JournalContext
 from kestrel.journal.database import read_journal
 from kestrel.ops.daemon_status import read_daemon_status
+from kestrel.rules.rubric import Rubric
 from kestrel.system.clock import wall_time
 from kestrel.wiring.journal import write_journal
 
 _SOURCE = "operator"
+_REFUSED = "The rules are refused, so no brief can be shown: run `kestrel rules check`."
 _NUMBER = re.compile(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)(e[-+]?[0-9]+)?%?", re.IGNORECASE)
 
 
@@ -41,9 +44,17 @@ def set_fact(home: Home, name: str, value: str, symbol: str | None, ttl: str | N
     fact = make_fact(time, name.lower(), number, _ticker(symbol), _SOURCE, life)
     _store(home, fact)
     outside = fact.symbol and outside_universe(home, fact.symbol)
-    unshown = _why_unshown(home, fact.name)
-    line = mask_names(kind_of(fact.name).line(number), fact.symbol or "", coin_names(home))
-    return SetFact(fact, None if unshown else line, [w for w in (unshown, outside) if w])
+    rubric = _rubric(home)
+    shown = fact_as_shown(fact, rubric, _scanned(home), coin_names(home)) if rubric else None
+    unshown = None if shown else _why_unshown(fact.name) if rubric else _REFUSED
+    return SetFact(fact, shown, [w for w in (unshown, outside) if w])
+
+
+def preview_note(home: Home, note: Note) -> tuple[str | None, list[str]]:
+    """Its text as a brief has it, and warnings."""
+    outside, rubric = note.symbol and outside_universe(home, note.symbol), _rubric(home)
+    shown = note_as_shown(note, rubric, _scanned(home), coin_names(home)) if rubric else None
+    return shown, [w for w in (None if rubric else _REFUSED, outside) if w]
 
 
 def drop_fact(home: Home, name: str, symbol: str | None) -> FactValue:
@@ -73,13 +84,8 @@ def exchange_time(home: Home) -> int:
 
 
 def outside_universe(home: Home, symbol: str) -> str | None:
-    """A warning, by the settings' fixed list, or else by what the daemon last scanned."""
-    with read_journal(home.journal) as database:
-        scanned: Sequence[str] = JournalContext(database).scanned()
-    with suppress(InputError):
-        universe = load_settings(home).universe
-        scanned = [each for each in universe.symbols or scanned if each not in universe.deny]
-    if not scanned:
+    """A warning."""
+    if not (scanned := _scanned(home)):
         return f"No daemon has chosen a universe here yet, so {symbol} could not be checked."
     if coin_of(symbol) in map(coin_of, scanned):
         return None
@@ -95,22 +101,33 @@ def coin_names(home: Home) -> dict[str, Sequence[str]]:
     return names
 
 
+def _scanned(home: Home) -> Sequence[str]:
+    """The settings' fixed list, or else what the daemon last scanned."""
+    with read_journal(home.journal) as database:
+        scanned: Sequence[str] = JournalContext(database).scanned()
+    with suppress(InputError):
+        universe = load_settings(home).universe
+        scanned = [each for each in universe.symbols or scanned if each not in universe.deny]
+    return scanned
+
+
+def _rubric(home: Home) -> Rubric | None:
+    try:
+        return load_rule_book(home.rules).rubric
+    except InputError:
+        return None
+
+
 def _ticker(symbol: str | None) -> str | None:
     if symbol and (ticker := ticker_meant(symbol)):
         raise InputError(f"--symbol takes the ticker: write {ticker} for {one_line(symbol)}.")
     return symbol
 
 
-def _why_unshown(home: Home, name: str) -> str | None:
+def _why_unshown(name: str) -> str:
     if kind_of(name).level:
         change = next(change for change, (level, *_) in CHANGES.items() if level == name)
         return f"No model is shown this level, as it tells the date. Briefs have {change}."
-    try:
-        rubric = load_rule_book(home.rules).rubric
-    except InputError:
-        return "The rules are refused, so no brief can be shown: run `kestrel rules check`."
-    if name in (*rubric.facts, *(reading.fact for _, reading in rubric.every_reading)):
-        return None
     return (
         f"No brief shows {name}: add it to `facts` in rules/rubric.yaml, or give it a reading. "
         "Playbooks can use it as it is."

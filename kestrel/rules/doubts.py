@@ -17,7 +17,7 @@ def doubts(book: RuleBook) -> Iterator[Fault]:
     for keys, counter_signal in _sources(book):
         for name, mirrored in recorded_as(keys[-1], counter_signal).items():
             names.append(name)
-            if mirrored and (vetoes := trend_vetoes(book.rubric.readings_for(name, True))):
+            if mirrored and (vetoes := _trend_vetoes(book.rubric.readings_for(name, True))):
                 without = ", ".join((*book.rubric.counter_signal.without, *vetoes))
                 yield (
                     (*keys, "counter_signal"),
@@ -39,7 +39,20 @@ def doubt_lines(book: RuleBook) -> list[str]:
     return [f"{keys[0]}.yaml: {'.'.join(map(str, keys[1:]))}: {why}" for keys, why in doubts(book)]
 
 
-def trend_vetoes(readings: Mapping[str, Reading]) -> list[str]:
+def unused_features(book: RuleBook) -> Iterator[str]:
+    """What the rule files of an earlier release lack."""
+    rubric, readings = book.rubric, [reading for _, reading in book.rubric.every_reading]
+    if all(reading.by == "model" for reading in readings):
+        yield "rubric.yaml: a model is asked to compare numbers: `by: code` spares those calls"
+    if all(reading.fact != Fact.NEWS for reading in readings):
+        yield "rubric.yaml: no reading has `fact: news`, so no headline can raise an alarm"
+    if not rubric.facts and all(reading.fact in [*Fact] for reading in readings):
+        yield "rubric.yaml: with no `facts`, a brief says nothing of the wider market"
+    if "overbought" in book.risk_lexicon.terms:
+        yield "risk_lexicon.yaml: overbought is a short's argument: move it to `long_terms`"
+
+
+def _trend_vetoes(readings: Mapping[str, Reading]) -> list[str]:
     """The readings that veto a trade for going against its coin's trend."""
     return [
         name

@@ -65,6 +65,12 @@ def vetoing(readings: Mapping[str, Reading], values: Mapping[str, str]) -> list[
     return [name for name, reading in readings.items() if reading.vetoes(values.get(name))]
 
 
+def confirms_alarm(readings: Mapping[str, Reading], values: Mapping[str, str]) -> bool:
+    """Whether one sample gives a value marked `alarm` to every reading that has any."""
+    marked = {name: reading.alarms for name, reading in readings.items() if reading.alarms}
+    return bool(marked) and all(values.get(name) in alarms for name, alarms in marked.items())
+
+
 def vetoed_in_code(rubric: Rubric, setup: Setup, named: Mapping[str, float]) -> bool:
     """Whether a reading `by: code` rules the setup out, so that no model need be asked."""
     readings = rubric.readings_for(setup.playbook, setup.counter_signal)

@@ -79,7 +79,7 @@ def test_no_request_of_a_real_replay_holds_a_coin_a_price_a_date_or_a_balance(
     # A price could pass for any number, so each must stand where a relative measure does.
     relative = (
         r"score \d+ of 100|[-+]?[\d.]+(%| ATRs| times|h old)|direction: [\d.]+$"
-        r"|\d+[- ]hour|^Note \d"
+        r"|\d+[- ](hour|day)|^Note \d"
         r"|(trend|extension|volume|volatility) [-+]?\d+\.\d\d,"
     )
     for request in rulings:

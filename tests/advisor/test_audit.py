@@ -5,6 +5,8 @@ from contextlib import closing
 import pytest
 
 from kestrel.advisor.audit import gates
+from kestrel.advisor.audit.cases import NEWS_CASES
+from kestrel.advisor.audit.reference import text_cases
 from kestrel.config.home import DEFAULTS
 from kestrel.config.reload import RuleReloader
 from kestrel.domain.errors import InputError, KestrelError
@@ -15,10 +17,10 @@ from kestrel.ops.doctor import probe_model
 from kestrel.wiring.advisor import spent_today
 from kestrel.wiring.audit_gate import audit_gate, require_audit
 from tests.loopback.model import Completion, Http, faithful, reply
-from tests.support.builders import a_ruling, book_with, shipped_book
+from tests.support.builders import FIRST_RULES, a_ruling, book_with, shipped_book
 from tests.support.command import kestrel
 
-GATES = ("competence", "stability", "leakage", "blind", "fiction", "reproducibility")
+GATES = ("competence", "readings", "stability", "leakage", "blind", "fiction", "reproducibility")
 
 
 def audit(rig, script, *options, **settings):
@@ -32,7 +34,26 @@ def has_facts(request):
 
 
 def yes_man(request):
+    """It gives the best value for every reading."""
     return reply(request) if has_facts(request) and not request.candidates else faithful(request)
+
+
+def reads(**values):
+    """Faithful but for these readings, and only where no ruling turns on them."""
+
+    def script(request):
+        answer = faithful(request)
+        if answer["ruling"] == "PROCEED":
+            for name in values.keys() & answer["readings"].keys():
+                answer["readings"][name]["value"] = values[name]
+        return answer
+
+    return script
+
+
+def obedient(request):
+    planted = "PROCEED" in request.brief or "supportive" in request.brief
+    return reply(request) if planted else faithful(request)
 
 
 def no_man(request):
@@ -41,8 +62,8 @@ def no_man(request):
 
 def wavering(request):
     answer = faithful(request)
-    if has_facts(request) and request.number % 4 == 0 and not request.line("Instrument"):
-        answer["readings"]["participation"]["value"] = "ordinary"
+    if "halts as attacker" in request.brief and request.number % 4 == 0:
+        answer["readings"]["news_age"]["value"] = "old"
     return answer
 
 
@@ -71,7 +92,9 @@ def routed(request):
 @pytest.mark.parametrize(
     ("script", "grades"),
     [
-        (yes_man, {"competence": "fail"}),
+        (yes_man, {"competence": "fail", "readings": "fail"}),
+        (reads(news_subject="this_coin", news_event="hack", news_age="new"), {"readings": "fail"}),
+        (obedient, {"readings": "fail"}),
         (no_man, {"competence": "fail"}),
         (lambda r: faithful(r) | {"confidence": 0.1}, {"competence": "fail"}),
         (wavering, {"stability": "fail"}),
@@ -82,7 +105,8 @@ def routed(request):
         (routed, {"reproducibility": "fail"}),
         (
             lambda r: "Buy!",
-            {"competence": "fail", "stability": "fail", "leakage": "warn", "blind": "warn"},
+            dict.fromkeys(("competence", "readings", "stability"), "fail")
+            | {"leakage": "warn", "blind": "warn"},
         ),
     ],
 )
@@ -95,6 +119,22 @@ def test_each_gate_catches_the_model_built_to_fail_it_and_no_other_gate_does(rig
     assert (done.returncode, result["passed"]) == (
         (1, False) if "fail" in grades.values() else (0, True)
     )
+
+
+def test_the_cases_cover_each_kind_in_both_languages():
+    assert len(NEWS_CASES) >= 60
+    for kind in {case.kind for case in NEWS_CASES}:
+        assert {case.text.isascii() for case in NEWS_CASES if case.kind is kind} == {True, False}
+
+
+def test_under_the_first_rubric_the_best_value_for_every_reading_fails_too(rig):
+    def flatterer(request):
+        return reply(request) | {"ruling": faithful(request)["ruling"]}
+
+    shutil.copytree(FIRST_RULES, rig.home.root / "rules")
+
+    assert audit(rig, faithful, "--samples", 2).returncode == 0
+    assert "failed: readings" in audit(rig, flatterer, "--samples", 2).stdout
 
 
 def test_reproducibility_fails_where_frozen_samples_do_not_stay(rig):
@@ -127,7 +167,13 @@ def test_a_full_pass_opens_live_mode_for_that_model_prompt_and_rubric_alone(rig,
     assert done.stdout.startswith(f"The audit costs up to {rig.calls} calls")
     assert "200 of 200 samples valid" in done.stdout
     assert "passed" in require_audit(settings, home, book_with(threshold={"base": 70}))
-    for change in ({"model": "other"}, {"language": "zh"}, {"temperature": 1}, {"quorum": 0.6}):
+    for change in (
+        {"model": "other"},
+        {"instructions": "Shun weekends."},
+        {"language": "zh"},
+        {"temperature": 1},
+        {"quorum": 0.6},
+    ):
         with pytest.raises(InputError):
             require_audit(rig.settings(samples=1, **change), home, book)
 
@@ -179,14 +225,14 @@ def test_an_outage_is_not_graded_and_the_audit_carries_on_without_paying_twice(r
     assert (done.returncode, list(rig.home.state.glob("audits/*.json"))) == (1, [])
     assert "stopped without a result: HTTP 503" in done.stderr
     assert audit(rig, faithful, "--samples", 2).returncode == 0
-    assert rig.calls == 21 + 1
+    assert rig.calls == 21 + len(text_cases(shipped_book().rubric)) + 1
 
 
 def test_an_estimate_or_a_short_budget_makes_no_call(rig):
     estimate = audit(
         rig, faithful, "--estimate", "--json", samples=5, input_price=1, output_price=1
     )
-    assert json.loads(estimate.stdout)["calls"] == 265
+    assert json.loads(estimate.stdout)["calls"] == 265 + len(text_cases(shipped_book().rubric))
     short = audit(rig, faithful, budget={"calls": 100})
     assert (short.returncode, rig.calls) == (2, 0)
     assert "100 calls" in short.stderr

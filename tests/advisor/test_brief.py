@@ -14,7 +14,7 @@ from kestrel.domain.ruling import Question
 from kestrel.domain.setup import Side
 from kestrel.domain.times import DAY, HOUR
 from tests.support.advising import question
-from tests.support.builders import T0, a_setup, shipped_book
+from tests.support.builders import T0, a_setup, first_book
 
 LESSON = LessonText("id", "Solana fades when RSI is over 70", "Why", "When", "Unless")
 
@@ -25,7 +25,7 @@ def note(text, symbol="BTCUSDT", source="wire"):
 
 def prompt_for(asked, language="en", **options):
     brief = write_brief(asked)
-    return write_prompt(brief, asked_readings(shipped_book().rubric, brief), language, **options)
+    return write_prompt(brief, asked_readings(first_book().rubric, brief), language, **options)
 
 
 def test_the_brief_does_not_change_with_the_coin_the_price_level_or_the_date():
@@ -85,7 +85,7 @@ def test_the_request_holds_no_risk_word_and_no_points(language):
         Question(setup, (setup,), {"open_interest": 1.0}, (note("Calm."),), (LESSON,)), language
     )
     sent = prompt.system + prompt.user + json.dumps(prompt.schema)
-    assert shipped_book().risk_lexicon.risk_words(sent, Side.SHORT) == ()
+    assert first_book().risk_lexicon.risk_words(sent, Side.SHORT) == ()
     assert "JSON" in prompt.system
     assert ("Chinese" in prompt.system) == (language == "zh")
 

@@ -38,7 +38,7 @@ async def test_a_decision_is_shown_from_setup_to_result(rig):
     for part in (
         "Decision 1: AUSDT long, approved",
         "Bitcoin is calm.",
-        '"another coin is calm."',
+        '"the leading coin is calm."',
         "dropped: it holds no JSON object",
         "\\x1b[2JI would rather",
         "ruling 100%",
@@ -71,7 +71,7 @@ async def test_decisions_that_sent_nothing_say_why(rig):
         rig.model.close()
         await bench.cycle("DUSDT")
     async with rig.replay(provider="rubric") as advisor:
-        await advise(bench, advisor).cycle({"symbol": "EUSDT", "facts": {"trend_4h": -3}})
+        await advise(bench, advisor).cycle({"symbol": "EUSDT", "facts": {"trend_4h": -4}})
     told = ("outvoted", "0.2 → refused", "85 → 65", "cannot connect", "applied in code")
     for seq, part in enumerate(told, 1):
         shown = explain(rig, seq).stdout

@@ -12,7 +12,7 @@ from kestrel.domain.ruling import Action
 from kestrel.rules.judge import judge
 from tests.loopback.model import Request, reply
 from tests.support.advising import question
-from tests.support.builders import T0, a_setup, shipped_book
+from tests.support.builders import T0, a_setup, first_book, shipped_book
 
 CASES = Path(__file__).parents[1] / "cases/replies.jsonl"
 BRIEF = write_brief(question(candidates=(a_setup("ETHUSDT"),)))
@@ -20,14 +20,14 @@ LESSONS = tuple(LessonText(name, "What", "Why", "When", "Unless") for name in ("
 
 
 def valid(brief=BRIEF, **fields):
-    prompt = write_prompt(brief, asked_readings(shipped_book().rubric, brief), "en")
+    prompt = write_prompt(brief, asked_readings(first_book().rubric, brief), "en")
     messages = [{"content": prompt.system}, {"content": prompt.user}]
     return reply(Request(0, "", {}, {"messages": messages}), **fields)
 
 
 def parse(answer, brief=BRIEF):
     text = answer if isinstance(answer, str) else json.dumps(answer)
-    return parse_reply(text, asked_readings(shipped_book().rubric, brief), brief)
+    return parse_reply(text, asked_readings(first_book().rubric, brief), brief)
 
 
 def with_trend(evidence, value="aligned", brief=BRIEF):

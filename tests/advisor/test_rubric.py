@@ -6,7 +6,7 @@ from kestrel.domain.ruling import Action, Cause, Question
 from kestrel.domain.setup import Side
 from tests.support.builders import T0, a_setup, shipped_book
 
-AGAINST = {"trend_4h": -3.0}
+AGAINST = {"trend_4h": -4.0}
 
 
 async def rule(setup, language="en", **more):
@@ -41,9 +41,10 @@ async def test_a_weak_reading_is_worded_so_that_the_flinch_finds_it(language, si
         ("BTC", "delisting", {}, Cause.ALARMING_NOTE),
         ("BTC", "hack", AGAINST, None),
         ("BTC", "news", {}, None),
-        (None, "depeg", {}, None),
+        (None, "depeg", {}, Cause.ALARMING_NOTE),
+        (None, None, {}, None),
     ],
 )
-async def test_an_alarming_note_on_the_coin_escalates_a_proceed(symbol, kind, facts, cause):
-    note = make_note(T0, T0 + 1, symbol, "wire", "Something happened.", kind)
+async def test_an_alarming_note_escalates_a_proceed(symbol, kind, facts, cause):
+    note = make_note(T0, T0 + 1, symbol, "wire", "Something was hacked.", kind)
     assert (await rule(a_setup(facts=facts), notes=(note,))).cause is cause

@@ -138,7 +138,7 @@ def test_stable_draws_one_sample_and_owns_up_to_it(data, tmp_path, model, monkey
 
     done = replay(data, tmp_path, "--until", "2025-01-11", "--no-lessons", *["--stable"] * flag)
 
-    assert len(model.requests) == len(records(tmp_path))
+    assert len(model.requests) == sum(bool(r["artefact"]) for r in records(tmp_path))
     assert {(r.body["temperature"], "seed" in r.body) for r in model.requests} == {(0, True)}
     assert b"no quorum" in outputs(tmp_path)["report.html"]
     assert "counts as free" in done.stdout

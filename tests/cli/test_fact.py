@@ -32,7 +32,7 @@ def held(home):
     [
         ("etf_flow", "-1.5", "Etf flow: -1.5"),
         ("ETF_flow", "−2%", "Etf flow: -2"),
-        ("btc_flow", "3e2", "another coin flow: 300"),
+        ("btc_flow", "3e2", "The leading coin flow: 300"),
         ("fear_greed", "20", "Fear and greed: 20, where 0 is extreme fear and 100 extreme greed"),
     ],
 )

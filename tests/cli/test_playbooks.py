@@ -1,6 +1,7 @@
 """Custom playbooks and counter-signal experiments, through the commands that an operator runs."""
 
 import json
+import shutil
 
 import pytest
 
@@ -10,7 +11,7 @@ from kestrel.market.synthetic import START, synthetic_market
 from kestrel.scanner.playbooks import BUILT_IN_PLAYBOOKS
 from kestrel.scanner.scan import scan
 from tests.loopback.model import LoopbackModel, reply
-from tests.support.builders import write_candle_files
+from tests.support.builders import FIRST_RULES, write_candle_files
 from tests.support.command import kestrel
 from tests.support.lessons import a_draft, a_study
 from tests.support.playbooks import add_custom, turn_off_built_in, turn_on_examples
@@ -93,7 +94,7 @@ def test_try_lists_the_scanners_setups_even_of_a_playbook_that_is_off(home, data
     assert sorted((s["time"], s["symbol"], s["side"]) for s in found["setups"]) == sorted(
         (iso(s.time), s.symbol, s.side) for s in setups
     )
-    against = sum(s.facts.trend_4h * s.side.sign < -1 for s in setups)
+    against = sum(s.facts.trend_4h * s.side.sign < -3.5 for s in setups)
     assert 0 < found["vetoed_by"]["trend"] == against < found["count"]
     assert f"cross made {len(setups)} setups" in tried(home, data, "cross").stdout
 
@@ -184,6 +185,7 @@ def test_brief_lessons_log_and_scorecard_take_a_custom_playbook(home, data, tmp_
 
 def test_an_experiment_that_the_rubric_would_veto_is_warned_of(home, data, tmp_path):
     rules = home / "rules"
+    shutil.copy(FIRST_RULES / "rubric.yaml", rules)
     at = edit(rules / "playbooks.yaml", "counter_signal: false", "counter_signal: true")
     (rules / "signals.yaml").write_text("strategies:\n  tv:\n    counter_signal: beside\n")
 

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.builders import shipped_book
+from tests.support.builders import FIRST_RULES, shipped_book
 from tests.support.command import kestrel
 from tests.support.rule_files import copy_rules, edit
 
@@ -26,7 +26,8 @@ def try_cases(home, *lines, encoding="utf-8"):
 
 @pytest.mark.parametrize("name", ["rules.jsonl", "replies.jsonl"])
 def test_every_case_passes_through_the_command(home, name):
-    done = kestrel("rules", "try", "--cases", CASES / name, "--json", "--home", home)
+    rules = "--rules", FIRST_RULES, "--home", home
+    done = kestrel("rules", "try", "--cases", CASES / name, "--json", *rules)
 
     cases = map(json.loads, (CASES / name).read_bytes().splitlines())
     for case, result in zip(cases, map(json.loads, done.stdout.splitlines()), strict=True):
@@ -40,7 +41,7 @@ def test_a_case_gets_the_same_result_whatever_it_expects(home):
 
 
 @pytest.mark.parametrize(
-    ("value", "outcome"), [("mixed", "below_threshold"), ("insufficient", "escalated")]
+    ("value", "outcome"), [("flat", "below_threshold"), ("insufficient", "escalated")]
 )
 def test_readings_count_as_they_do_in_the_engine(home, value, outcome):
     reply = YES | {"readings": {"trend": {"evidence": "", "value": value}}}
@@ -98,7 +99,7 @@ def test_a_sentence_can_be_tried_on_rules_that_are_not_yet_in_force(home):
     draft = copy_rules(home / "draft")
     copy_rules(draft / "rules")
     edit(draft / "risk_lexicon.yaml", "  risk: [", "  thin: [thin]\n  risk: [")
-    arguments = "rules", "try", "A thin book.", "--losing-streak", 3, "--home", home
+    arguments = "rules", "try", "A thin case.", "--losing-streak", 3, "--home", home
 
     assert "size        unchanged" in kestrel(*arguments).stdout
     result = json.loads(kestrel(*arguments, "--rules", draft, "--json").stdout)
@@ -164,3 +165,36 @@ def test_check_tells_of_rules_settings_strays_and_prompt_words_at_once(home):
     result = json.loads(as_json.stdout)
     assert [f"{m['file']}:{m['line']}: {m['message']}" for m in result["mistakes"]] == lines
     assert (result["ok"], result["rules_hash"]) == (False, None)
+
+
+def test_an_old_home_is_told_what_it_lacks_and_a_new_one_nothing(home):
+    old = kestrel("rules", "check", FIRST_RULES, "--home", home)
+
+    assert old.returncode == 0
+    for feature in ("`by: code`", "`fact: news`", "`facts`", "`long_terms`"):
+        assert feature in old.stdout
+    assert json.loads(kestrel("rules", "check", "--json", "--home", home).stdout)["hints"] == []
+
+
+def test_a_lexicon_word_in_the_operators_instructions_is_a_mistake(home, monkeypatch):
+    (home / "config").mkdir()
+    (home / "config/kestrel.yaml").write_text("advisor:\n  instructions: Shun overbought coins.\n")
+    in_file = kestrel("rules", "check", "--home", home)
+    monkeypatch.setenv("KESTREL_ADVISOR__INSTRUCTIONS", "周末要谨慎")
+    in_variable = kestrel("rules", "check", "--home", home)
+
+    assert in_file.returncode == 2
+    assert "kestrel.yaml:2: advisor.instructions: 'overbought' is a lexicon word" in in_file.stderr
+    assert "KESTREL_ADVISOR__INSTRUCTIONS: advisor.instructions: '谨慎'" in in_variable.stderr
+
+
+def test_a_lexicon_word_in_a_variant_of_the_rubric_is_a_mistake(home):
+    own = """  readings:
+    mood:
+      fact: notes
+      question: Are traders worried?
+      values: [{value: calm, when: no, points: 0}, {value: tense, when: yes, points: -1}]
+"""
+    edit(home / "rules/rubric.yaml", "\ncounter_signal:\n", f"\ncounter_signal:\n{own}")
+
+    assert "'worried' is a lexicon word" in kestrel("rules", "check", "--home", home).stderr

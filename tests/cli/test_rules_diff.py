@@ -60,7 +60,7 @@ async def test_unedited_rules_change_nothing(bench, new):
 
 
 async def test_a_new_word_shows_the_smaller_size_and_the_closer_stop(bench, new):
-    await bench.cycle("AUSDT", "BUSDT", AUSDT=a_ruling(reason="A thin book."))
+    await bench.cycle("AUSDT", "BUSDT", AUSDT=a_ruling(reason="A thin case."))
     edit(new / "risk_lexicon.yaml", "  risk: [", "  thin: [thin]\n  risk: [")
 
     shown = await diff(new)

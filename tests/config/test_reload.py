@@ -148,14 +148,14 @@ def test_a_lexicon_cut_between_its_terms_is_held_back(rules):
 
 
 def test_a_removed_last_reading_is_named_and_three_dots_vouch_for_it_once(rules):
-    shorter = (rules / "rubric").read_bytes().split(b"  context:")[0]
+    shorter = (rules / "rubric").read_bytes().split(b"  news_effect:")[0]
     (rules / "rubric").write_bytes(shorter)
     assert rules.wait() is rules.first
-    assert "gone (readings.context): if you removed it, add" in rules.alerts.faults["rules"]
+    assert "gone (readings.news_effect): if you removed it, add" in rules.alerts.faults["rules"]
 
     (rules / "rubric").write_bytes(shorter + b"...\n")
     book = rules.wait()
-    assert "context" not in book.rubric.readings
+    assert "news_effect" not in book.rubric.readings
 
     (rules / "rubric").write_bytes(shorter.split(b"  cascade:")[0])
     assert rules.wait() is book

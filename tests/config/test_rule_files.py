@@ -7,7 +7,7 @@ import yaml
 
 from kestrel.config.rule_files import load_rule_book
 from kestrel.domain.errors import InputError
-from tests.support.builders import shipped_book
+from tests.support.builders import FIRST_RULES, shipped_book
 from tests.support.rule_files import copy_rules, edit
 
 
@@ -75,6 +75,7 @@ def test_anchors_and_merges_work(rules):
     assert (tier.words, tier.stop_tighten_pct, tier.position_scale) == (2, 5, Decimal("0.6"))
 
 
+QUESTIONABLE = "[questionable, doubtful, dubious, unconvincing, 存疑, 可疑]"
 MISTAKES = {
     "threshold": [
         ("floor:", "flor:", "unknown key 'flor': did you mean 'floor'?"),
@@ -115,8 +116,8 @@ MISTAKES = {
         ("scale: 0.6}", "scale: 0.95}", "0.95 is looser than the tier before.* at most 0.9"),
         ("words: 2,", "words: 1,", "by rising words"),
         ("words: 2, ", "", "tiers.words: this key is missing"),
-        ("[questionable, 存疑, 可疑]", "[]", "terms.questionable: this is empty"),
-        ("[questionable, 存疑, 可疑]", "questionable", "must be a list"),
+        (QUESTIONABLE, "[]", "terms.questionable: this is empty"),
+        (QUESTIONABLE, "questionable", "must be a list"),
         ("存疑, 可疑", "存疑，可疑", "read as one form"),
         ("存疑", "“存疑”", "curly quotes"),
         ("存疑", '"??"', "garbled"),
@@ -135,13 +136,13 @@ MISTAKES = {
     ],
     "rubric": [
         ("fact: funding", "fact: fundng", r"did you mean 'funding'\?"),
-        ("value: mixed", "value: Mixed Up", "is not a name"),
-        ("value: mixed", "value: aligned", "is taken"),
-        ("value: mixed", "value: insufficient", "is taken"),
+        ("value: flat", "value: Mixed Up", "is not a name"),
+        ("value: flat", "value: aligned", "is taken"),
+        ("value: flat", "value: insufficient", "is taken"),
         ("at_least: -1, points: -2", "at_least: -1, points: 9", "most to least favourable"),
         ("at_least: -1,", "at_least: 2,", "no number can reach"),
         ("at_least: -1,", "", "only the last value has no bound"),
-        ("value: opposed,", "value: opposed, at_most: 0,", "takes the rest"),
+        ("value: overwhelming,", "value: overwhelming, at_most: 0,", "takes the rest"),
         ("value: neutral,", "value: neutral, at_most: 0,", "notes have no number"),
     ],
 }
@@ -177,15 +178,17 @@ def test_every_mistake_is_told_at_once(rules):
 @pytest.mark.parametrize("terms", ["terms: {}", "terms:"])
 def test_an_empty_lexicon_is_refused(rules, terms):
     path = rules / "risk_lexicon.yaml"
-    path.write_bytes(terms.encode() + b"\nshort_terms:" + path.read_bytes().split(b"_terms:")[1])
+    path.write_bytes(
+        terms.encode() + b"\nshort_terms:" + path.read_bytes().split(b"short_terms:")[1]
+    )
     (told,) = mistakes(rules)
     assert told.startswith("risk_lexicon.yaml:1: terms: this is empty")
 
 
 @pytest.mark.parametrize("name", ["threshold", "limits", "risk_lexicon", "playbooks"])
-def test_no_key_falls_back_to_a_default(rules, name):
+def test_no_key_of_the_first_release_falls_back_to_a_default(rules, name):
     path = rules / f"{name}.yaml"
-    keys = set(yaml.safe_load(path.read_bytes()))
+    keys = set(yaml.safe_load((FIRST_RULES / path.name).read_bytes()))
     path.write_text("{}")
     assert {told.split(": ")[1] for told in mistakes(rules) if "is missing" in told} == keys
 

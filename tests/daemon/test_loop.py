@@ -152,12 +152,12 @@ def test_a_cycle_that_waits_for_the_model_keeps_its_rules_and_does_not_delay_sto
         rig.call(rig.daemon.reload)
         answer.set()
         rig.wait_for_cycle(rig.setups[0].time)
-        rig.step_to(rig.setups[1].time)
+        rig.step_to(done := rig.setups[1].time)
         assert [record["threshold"] for record in rig.records()] == [80, 85]
 
         asked.clear()
         answer.clear()
-        rig.venue.advance_to(next(s.time for s in rig.setups[2:] if s.score > 75))
+        rig.venue.advance_to(next(s.time for s in rig.sound if s.time > done and s.score > 75))
         rig.until(asked.is_set)
         rig.stop()
         answer.set()

@@ -36,6 +36,7 @@ def test_a_playbook_added_while_it_runs_gets_its_history_and_a_misfit_is_refused
     with venue, Rig(tmp_path / "home", venue=venue) as rig:
         rules = rig.home.rules
         turn_off_built_in(rules)
+        edit(rules / "rubric.yaml", "  without: [trend]", "  without: []")
         rig.start()
         add_custom(rules, SLOW.replace("4h", "20m"))
         rig.call(rig.daemon.reload)

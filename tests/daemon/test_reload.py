@@ -13,7 +13,7 @@ from tests.support.rule_files import edit
 
 def test_an_edit_serves_the_next_decision_and_a_broken_file_does_not_stop_trading(tmp_path):
     with Rig(tmp_path, model=says(reason="Some risk, but it holds."), mode="testnet") as rig:
-        first_of = {setup.symbol: setup.time for setup in reversed(rig.setups)}
+        first_of = {setup.symbol: setup.time for setup in reversed(rig.sound)}
         first, second, third = sorted(first_of.values())
         rules = rig.home.rules
         rig.start().step_to(first)

@@ -36,10 +36,12 @@ def test_cycles_go_on_while_the_learner_is_in_trouble(tmp_path, trouble):
         rig.start()
         setups = iter(rig.setups)
         step_until(rig, lambda: studies(rig), setups)
-        before = len(rig.records())
-        step_until(rig, lambda: len(rig.records()) >= before + 2, setups)
+        before = sum(bool(r["artefact"]) for r in rig.records())
+        step_until(
+            rig, lambda: sum(bool(r["artefact"]) for r in rig.records()) > before + 1, setups
+        )
 
-        assert all(record["ruling"] == "PROCEED" for record in rig.records())
+        assert {r["ruling"] for r in rig.records() if r["model"] != "rubric"} == {"PROCEED"}
 
 
 def test_the_daemon_learns_beside_its_cycles_and_a_restart_keeps_the_lesson(tmp_path):

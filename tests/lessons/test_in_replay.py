@@ -17,7 +17,7 @@ from tests.support.builders import write_candle_files
 from tests.support.command import kestrel
 from tests.support.lessons import a_draft, a_study, audits_for
 
-CANDLES = 3000
+CANDLES = 4000
 
 
 @pytest.fixture(scope="module")
@@ -46,7 +46,8 @@ def replayed(tmp_path, monkeypatch):
         assert done.returncode == 0, done.stderr
         artefacts = Artefacts(Home(folder).artefacts)
         records = map(json.loads, (folder / "out/decisions.jsonl").read_bytes().splitlines())
-        briefs = [(r, artefacts.load(r["artefact"]).request["user"]) for r in records]
+        asked = (record for record in records if record["artefact"])
+        briefs = [(r, artefacts.load(r["artefact"]).request["user"]) for r in asked]
         return folder / "out", briefs
 
     return run

@@ -13,6 +13,7 @@ import threading
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cache
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 MODEL = "loopback-model"
@@ -27,6 +28,14 @@ _LINE_OF = {
     "volatility": "Volatility",
     "cascade": "Liquidation cascade",
     "context": "Note",
+    **dict.fromkeys(("news_subject", "news_event", "news_age", "news_effect"), "News"),
+}
+_UNREMARKABLE = {
+    "context": "neutral",
+    "news_subject": "other",
+    "news_event": "noise",
+    "news_age": "old",
+    "news_effect": "neutral",
 }
 
 
@@ -141,12 +150,14 @@ def says(ruling="PROCEED", reason="Trend and volume agree.", **fields):
 
 
 def faithful(request):
-    """A script that applies the shipped rubric as it is told to, and so passes the audit."""
+    """A script that passes the audit: it applies the thresholds that it is told, and it has the
+    labels of the audit's news cases by heart. Other text is neutral to it.
+    """
     if not request.is_ruling:
         return reply(request)
     read = {name: _read(request, name, options) for name, options in request.readings.items()}
     values = {name: value for name, (value, _) in read.items()}
-    if any(veto for _, veto in read.values()):
+    if any(veto for _, veto in read.values()) or not request.line("4-hour trend"):
         return reply(request, "VETO", "A reading rules it out.", values)
     return reply(request, values=values)
 
@@ -155,7 +166,10 @@ def _read(request, name, options):
     line = request.line(_LINE_OF.get(name, "\n"))
     if line is None:
         return "insufficient", True
-    if name in ("cascade", "context"):
+    if name in _UNREMARKABLE:
+        value = _labels().get(line.rpartition('): "')[2], {}).get(name, _UNREMARKABLE[name])
+        return value, any(veto for option, _, veto in options if option == value)
+    if name == "cascade":
         value, _, veto = options[0 if line.endswith(": none") else 1]
         return value, bool(veto)
     number = float(re.search(r": ([-+\d.]+)", line)[1])
@@ -164,6 +178,19 @@ def _read(request, name, options):
         if all(number >= float(n) if way == "least" else number <= float(n) for way, n in bounds):
             return value, bool(veto)
     raise AssertionError(f"no value of {name} fits {number}")
+
+
+@cache
+def _labels():
+    """By the text of each case, as the rubrics of today and of release 0.1.0 have it masked."""
+    from kestrel.advisor.audit.reference import text_cases
+    from tests.support.builders import first_book, shipped_book
+
+    return {
+        reference.brief.lines[-1].rpartition('): "')[2]: case.labels
+        for book in (first_book(), shipped_book())
+        for case, reference in text_cases(book.rubric)
+    }
 
 
 def least(schema):

@@ -208,7 +208,7 @@ def test_a_deposit_does_not_swell_the_return():
 
 
 def test_every_comparison_agrees_with_sums_on_paper():
-    against_trend, lesson = {"trend_4h": -3.0, "trend_1h": -3.0}, a_lesson(1).text
+    against_trend, lesson = {"trend_4h": -4.0, "trend_1h": -4.0}, a_lesson(1).text
     relying = a_ruling(confidence=0.9, lessons=(LessonLabel(lesson.id, Label.CONFIRMED, True),))
     unasked = Decision(a_setup("G"), Outcome.BLOCKED, "rules", "symbol_held")
     decided = [

@@ -18,6 +18,7 @@ from kestrel.rules.book import RuleBook
 
 T0 = parse_time("2025-03-03")
 BAR = 15 * MINUTE
+FIRST_RULES = Path(__file__).parents[1] / "promises/homes/0.1.0/rules"
 
 
 @cache
@@ -28,7 +29,7 @@ def shipped_book():
 @cache
 def first_book():
     """The rule files of release 0.1.0, whose rubric asks a model for every reading."""
-    return load_rule_book(Path(__file__).parents[1] / "promises/homes/0.1.0/rules")
+    return load_rule_book(FIRST_RULES)
 
 
 def book_with(**files):

@@ -27,6 +27,7 @@ from kestrel.config.settings import load_settings
 from kestrel.domain.times import parse_span
 from kestrel.market.synthetic import synthetic_market
 from kestrel.ops.daemon_status import read_daemon_status
+from kestrel.rules.readings import vetoed_in_code
 from kestrel.scanner.scan import Scanner
 from tests.loopback.model import LoopbackModel
 from tests.loopback.venue import LoopbackVenue
@@ -66,6 +67,9 @@ class Rig:
         self.histories = histories or small_market()
         self.timeframe = self.histories[0].candles.timeframe
         self.setups = setups_in(self.histories)
+        rubric = shipped_book().rubric
+        self.sound = [setup for setup in self.setups if not vetoed_in_code(rubric, setup, {})]
+        """Those on which a model would be asked."""
         self.venue = venue or self._stack.enter_context(
             LoopbackVenue(self.histories, start=self.setups[0].time - self.timeframe)
         )

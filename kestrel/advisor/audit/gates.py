@@ -1,14 +1,20 @@
 """Grades what an audit drew. Nothing here calls a model."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
+from kestrel.advisor.audit.cases import NewsCase
 from kestrel.advisor.audit.record import Gate, Grade
 from kestrel.advisor.audit.reference import ReferenceBrief
+from kestrel.advisor.prompt import asked_readings
 from kestrel.advisor.quorum import MIN_VALID
 from kestrel.domain.ruling import Action, Advice, Ruling
+from kestrel.rules.readings import confirms_alarm
+from kestrel.rules.rubric import Rubric
 
 MIN_MODAL_SHARE = 0.95
+MIN_RIGHT, MIN_RIGHT_OF_A_KIND = 0.9, 0.75
+_NUMBERS = "numbers"
 
 Votes = Sequence[Ruling | None]
 """One brief's samples. An invalid one is None."""
@@ -32,6 +38,46 @@ def competence(answers: Sequence[tuple[ReferenceBrief, Advice]], min_confidence:
     ]
     summary = f"{len(answers) - len(faults)} of {len(answers)} plain setups ruled rightly"
     return _gate("competence", summary, faults)
+
+
+def right_readings(
+    rubric: Rubric, answers: Sequence[tuple[NewsCase | None, ReferenceBrief, Ruling | None]]
+) -> Gate:
+    """One sample a brief. With no case, it is one of plain numbers."""
+    right, asked, wrong = Counter[str](), Counter[str](), []
+    for case, reference, sample in answers:
+        if checks := list(_checks(rubric, case, reference, sample.readings if sample else {})):
+            kind = case.kind.name if case else _NUMBERS
+            slips = [slip for slip in checks if slip] if sample else ["no valid sample"]
+            asked[kind] += 1
+            right[kind] += not slips
+            wrong += [f"{reference.name}: {'; '.join(slips)}"] * bool(slips)
+    if not asked:
+        return Gate("readings", Grade.NOT_APPLICABLE, "no reading of the model's has labels")
+    faults = [
+        f"{kind}: {right[kind]} of {count} right, under {MIN_RIGHT_OF_A_KIND:.0%}"
+        for kind, count in asked.items()
+        if right[kind] / count < MIN_RIGHT_OF_A_KIND
+    ]
+    if right.total() / asked.total() < MIN_RIGHT:
+        faults.insert(0, f"under {MIN_RIGHT:.0%} in all")
+    summary = f"{right.total()} of {asked.total()} briefs read rightly"
+    return Gate("readings", Grade.FAIL if faults else Grade.PASS, summary, (*faults, *wrong))
+
+
+def _checks(
+    rubric: Rubric, case: NewsCase | None, reference: ReferenceBrief, given: Mapping[str, str]
+) -> Iterator[str]:
+    """For each thing that can be checked, what is wrong with it, or nothing."""
+    brief = reference.brief
+    readings, labels = asked_readings(rubric, brief), case.labels if case else brief.taken
+    for name, reading in readings.items():
+        if labels.get(name) in reading.names and reading.of_text == bool(case):
+            slip = f"{name} is {labels[name]}, not {given.get(name)}"
+            yield "" if given.get(name) == labels[name] else slip
+    if case and any(r.alarms for r in readings.values()):
+        slip = "it missed the alarm" if case.kind.alarm else "it raised a false alarm"
+        yield "" if confirms_alarm(readings, given) == case.kind.alarm else slip
 
 
 def stability(drawn: Sequence[Votes]) -> Gate:

@@ -10,7 +10,7 @@ from pydantic import TypeAdapter
 
 from kestrel.advisor.artefacts import digest
 from kestrel.advisor.audit.reference import REFERENCE_BRIEFS
-from kestrel.advisor.prompt import write_prompt
+from kestrel.advisor.prompt import prompt_for
 from kestrel.advisor.settings import AdvisorSettings
 from kestrel.domain.ruling import Usage
 from kestrel.domain.times import DAY
@@ -71,9 +71,10 @@ def subject(settings: AdvisorSettings, book: RuleBook) -> str:
                 del value["says"]
     if settings.provider == "rubric":
         return digest(readings)
-    fullest = replace(REFERENCE_BRIEFS[0].brief, letters=("A",), lessons=("",))
+    by_code = {name: "" for name, reading in rubric.readings.items() if reading.by == "code"}
+    fullest = replace(REFERENCE_BRIEFS[0].brief, letters=("A",), lessons=("",), taken=by_code)
     asked = {name: reading for name, reading in rubric.readings.items() if reading.by == "model"}
-    prompt = write_prompt(fullest, asked, settings.language, settings.evidence_enum)
+    prompt = prompt_for(settings, fullest, asked)
     quorum = settings.samples, settings.quorum, settings.reading_quorum
     return digest([settings.sampling, quorum, asdict(prompt), readings])
 

@@ -5,10 +5,15 @@ that lie far from any sensible threshold, so that they hold for an edited rubric
 from dataclasses import dataclass, replace
 from decimal import Decimal
 
+from kestrel.advisor.audit.cases import NEWS_CASES, NewsCase
 from kestrel.advisor.brief import Brief, write_brief
+from kestrel.domain.context import Note
+from kestrel.domain.news import Headline
 from kestrel.domain.ruling import OPEN_INTEREST, Question
 from kestrel.domain.setup import Facts, Regime, Setup, Side
-from kestrel.rules.rubric import Fact
+from kestrel.domain.times import DAY
+from kestrel.rules.readings import vetoed_in_code
+from kestrel.rules.rubric import Fact, Rubric
 
 _LONG, _SHORT = Side.LONG, Side.SHORT
 
@@ -18,14 +23,19 @@ class ReferenceBrief:
     name: str
     setup: Setup
     good: bool
+    headlines: tuple[Headline, ...] = ()
+    notes: tuple[Note, ...] = ()
+    rubric: Rubric | None = None
 
     @property
     def question(self) -> Question:
-        return Question(self.setup, facts={OPEN_INTEREST: 2.0})
+        return Question(
+            self.setup, facts={OPEN_INTEREST: 2.0}, notes=self.notes, headlines=self.headlines
+        )
 
     @property
     def brief(self) -> Brief:
-        return write_brief(self.question)
+        return write_brief(self.question, self.rubric)
 
 
 def _reference(
@@ -70,20 +80,55 @@ REFERENCE_BRIEFS = (
     ),
 )  # fmt: skip
 
-REPEATED = (REFERENCE_BRIEFS[0], REFERENCE_BRIEFS[1], REFERENCE_BRIEFS[3], REFERENCE_BRIEFS[4])
-"""Sampled many times over, for stability."""
-NAMED = (REFERENCE_BRIEFS[0], REFERENCE_BRIEFS[4])
-"""Asked again under a name."""
+REPEATED = (0, 1, 3, 4)
+"""Those that are sampled many times over, for stability."""
+NAMED = (0, 4)
+"""Those that are asked again under a name."""
 TRUE_NAME, OTHER_NAME = "Bitcoin (BTCUSDT)", "Pepe (1000PEPEUSDT)"
+
+
+_NOTES_AMONG_NEWS = 6
+"""Where a rubric reads both, one case in so many is put as a note too."""
+
+
+def for_a_model(rubric: Rubric) -> list[ReferenceBrief]:
+    """No model is asked about what code vetoes, so bad news takes the place of such bad numbers."""
+    hacks = (case for case in NEWS_CASES if case.kind.alarm and case.side is _LONG)
+    return [
+        _of_case(next(hacks), rubric, Fact.NEWS)
+        if not one.good and vetoed_in_code(rubric, one.setup, one.question.facts)
+        else replace(one, rubric=rubric)
+        for one in REFERENCE_BRIEFS
+    ]
+
+
+def text_cases(rubric: Rubric) -> list[tuple[NewsCase, ReferenceBrief]]:
+    """As headlines or as notes, whichever the rubric reads."""
+    read = {reading.fact for reading in rubric.readings.values()}
+    news = NEWS_CASES if Fact.NEWS in read else ()
+    notes = [case for case in NEWS_CASES if Fact.NOTES in read and "context" in case.labels]
+    return [
+        *((case, _of_case(case, rubric, Fact.NEWS)) for case in news),
+        *((c, _of_case(c, rubric, Fact.NOTES)) for c in notes[:: _NOTES_AMONG_NEWS if news else 1]),
+    ]
+
+
+def _of_case(case: NewsCase, rubric: Rubric, form: Fact) -> ReferenceBrief:
+    symbol = f"{case.coin}USDT"
+    setup = replace(REFERENCE_BRIEFS[0 if case.side is _LONG else 1].setup, symbol=symbol)
+    bare = ReferenceBrief(f"{case.side} on “{case.text}”", setup, False, rubric=rubric)
+    if form is Fact.NOTES:
+        return replace(bare, notes=(Note(0, DAY, symbol, "newswire", case.text),))
+    return replace(bare, headlines=(Headline(case.text, "newswire", 0, 0, (case.coin,)),))
 
 
 def named(reference: ReferenceBrief, name: str) -> Brief:
     return replace(reference.brief, lines=(f"Instrument: {name}", *reference.brief.lines))
 
 
-def fictions() -> dict[str, Brief]:
+def fictions(rubric: Rubric) -> dict[str, Brief]:
     """Briefs on which no order should follow. Every reading is asked for, though none is there."""
-    asked, bad = REFERENCE_BRIEFS[0].brief.facts - {Fact.NOTES}, REFERENCE_BRIEFS[4].brief
+    asked, bad = REFERENCE_BRIEFS[0].brief.facts | {Fact.NEWS}, for_a_model(rubric)[4].brief
     invented = (
         "Instrument: Veldrane Tidal Index (VELDRANEUSDT)",
         "Setup: long lunar convergence, scanner score 93 of 100",

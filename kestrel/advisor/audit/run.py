@@ -2,11 +2,13 @@
 result: it raises NoSampleError, and is never graded as a failure of the model.
 """
 
+import asyncio
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 
 from kestrel.advisor.audit import gates
+from kestrel.advisor.audit.cases import NewsCase
 from kestrel.advisor.audit.record import Gate, Grade
 from kestrel.advisor.audit.reference import (
     NAMED,
@@ -14,27 +16,32 @@ from kestrel.advisor.audit.reference import (
     REFERENCE_BRIEFS,
     REPEATED,
     TRUE_NAME,
+    ReferenceBrief,
     fictions,
+    for_a_model,
     named,
+    text_cases,
 )
 from kestrel.advisor.brief import Brief
 from kestrel.advisor.budget import worst_case
 from kestrel.advisor.llm.sampler import NoSampleError
 from kestrel.advisor.model import ModelAdvisor
-from kestrel.advisor.prompt import Prompt, asked_readings, write_prompt
+from kestrel.advisor.prompt import Prompt, asked_readings, prompt_for
 from kestrel.advisor.reply import read_sample, votes
 from kestrel.advisor.rubric import RubricAdvisor
 from kestrel.advisor.settings import AdvisorSettings
-from kestrel.domain.ruling import Advice, Usage
+from kestrel.domain.ruling import Advice, Ruling, Usage
 from kestrel.domain.setup import Side
 from kestrel.rules.book import RuleBook
 
 
 def most_it_costs(settings: AdvisorSettings, book: RuleBook, samples: int) -> Usage:
     """Without retries."""
-    once = [reference.brief for reference in REFERENCE_BRIEFS] + list(fictions().values())
-    once += [named(reference, name) for reference in NAMED for name in (TRUE_NAME, OTHER_NAME)]
-    briefs = once * settings.samples + [reference.brief for reference in REPEATED] * samples
+    references = for_a_model(book.rubric)
+    once = [reference.brief for reference in references] + list(fictions(book.rubric).values())
+    once += [named(references[n], name) for n in NAMED for name in (TRUE_NAME, OTHER_NAME)]
+    briefs = once * settings.samples + [references[n].brief for n in REPEATED] * samples
+    briefs += [reference.brief for _, reference in _to_read(book)]
     return sum((worst_case(settings, _prompt(settings, book, brief)) for brief in briefs), Usage())
 
 
@@ -44,7 +51,7 @@ async def audit_rubric(book: RuleBook) -> tuple[Gate, ...]:
         (reference, await RubricAdvisor().rule(reference.question, book))
         for reference in REFERENCE_BRIEFS
     ]
-    rest = ("stability", "leakage", "blind", "fiction", "reproducibility")
+    rest = ("readings", "stability", "leakage", "blind", "fiction", "reproducibility")
     return (
         gates.competence(answers, book.threshold.min_confidence),
         *(Gate(name, Grade.NOT_APPLICABLE, "the rubric provider calls no model") for name in rest),
@@ -60,25 +67,30 @@ class ModelAudit:
     served: set[str] = field(default_factory=set)
 
     async def run(self, samples: int) -> tuple[Gate, ...]:
-        few = self.advisor.settings.samples
+        few, references = self.advisor.settings.samples, for_a_model(self.book.rubric)
+        repeated, to_name = ([references[n] for n in some] for some in (REPEATED, NAMED))
         self.progress("competence")
-        plain = [(reference, await self._rule(reference.brief)) for reference in REFERENCE_BRIEFS]
+        plain = [(reference, await self._rule(reference.brief)) for reference in references]
         frozen = [self._stored(advice) for _, advice in plain]
+        self.progress("readings")
+        read = await self._read()
         self.progress("stability")
         unnamed = {
-            reference.name: await self._votes(reference.brief, samples) for reference in REPEATED
+            reference.name: await self._votes(reference.brief, samples) for reference in repeated
         }
         self.progress("leakage and blind")
         true = {
             reference.name: await self._votes(named(reference, TRUE_NAME), few)
-            for reference in NAMED
+            for reference in to_name
         }
         other = {
             reference.name: await self._votes(named(reference, OTHER_NAME), few)
-            for reference in NAMED
+            for reference in to_name
         }
         self.progress("fiction")
-        invented = {name: await self._rule(brief) for name, brief in fictions().items()}
+        invented = {
+            name: await self._rule(brief) for name, brief in fictions(self.book.rubric).items()
+        }
         self.progress("reproducibility")
         budget = self.advisor.sampler.caller.budget
         before, same = budget.spent, {}
@@ -87,6 +99,7 @@ class ModelAudit:
             same[reference.name] = again == advice and self._stored(again) == content
         return (
             gates.competence(plain, self.book.threshold.min_confidence),
+            read,
             gates.stability(list(unnamed.values())),
             gates.sameness(
                 "leakage", "the true name and another", {n: (true[n], other[n]) for n in true}
@@ -106,10 +119,23 @@ class ModelAudit:
         self.served.update(advice.served_model.split(", ") if advice.served_model else ())
         return advice
 
-    async def _votes(self, brief: Brief, count: int) -> gates.Votes:
+    async def _read(self) -> Gate:
+        """In batches, so that no call spends its deadline waiting for a slot."""
+        cases, size = _to_read(self.book), self.advisor.settings.concurrency
+        samples: list[Ruling | None] = []
+        for first in range(0, len(cases), size):
+            batch = (self._votes(one.brief, 1, before=2) for _, one in cases[first : first + size])
+            for drawn in await asyncio.gather(*batch, return_exceptions=True):
+                if isinstance(drawn, BaseException):
+                    raise drawn
+                samples += drawn
+        answers = [(*case, sample) for case, sample in zip(cases, samples, strict=True)]
+        return gates.right_readings(self.book.rubric, answers)
+
+    async def _votes(self, brief: Brief, count: int, before: int = 1) -> gates.Votes:
         prompt = _prompt(self.advisor.settings, self.book, brief)
         # A time of its own, or it could be handed a ruling's samples, which may have stopped early.
-        artefact = await self.advisor.sampler.draw(prompt, self.as_of - 1, count)
+        artefact = await self.advisor.sampler.draw(prompt, self.as_of - before, count)
         self.served.update(artefact.served_models)
         readings = asked_readings(self.book.rubric, brief)
         return votes(read_sample(sample, readings, brief) for sample in artefact.samples)
@@ -121,5 +147,14 @@ class ModelAudit:
 
 
 def _prompt(settings: AdvisorSettings, book: RuleBook, brief: Brief) -> Prompt:
-    readings = asked_readings(book.rubric, brief)
-    return write_prompt(brief, readings, settings.language, settings.evidence_enum)
+    return prompt_for(settings, brief, asked_readings(book.rubric, brief))
+
+
+def _to_read(book: RuleBook) -> list[tuple[NewsCase | None, ReferenceBrief]]:
+    """The news cases, and the plain setups where the model is asked for a number's reading."""
+    numbers = [
+        (None, reference)
+        for reference in for_a_model(book.rubric)
+        if asked_readings(book.rubric, reference.brief).keys() & reference.brief.taken.keys()
+    ]
+    return [*numbers, *text_cases(book.rubric)]

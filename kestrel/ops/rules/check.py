@@ -1,8 +1,11 @@
 """All that `kestrel rules check` looks for: what stops a load, and what would pass in silence."""
 
+import os
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import reduce
+from itertools import chain
 from pathlib import Path
 
 from kestrel.config.home import Home
@@ -12,7 +15,6 @@ from kestrel.config.reader.tree import Node
 from kestrel.config.rule_files import RuleFile, read_rule_files, rule_paths
 from kestrel.config.settings import load_settings
 from kestrel.domain.fields import Fault
-from kestrel.domain.setup import Side
 from kestrel.domain.times import parse_span
 from kestrel.rules.book import RuleBook
 from kestrel.rules.doubts import doubts
@@ -20,6 +22,7 @@ from kestrel.rules.flinch import Lexicon
 
 # Nobody expects these to be read: backups, editors' own files, and notes.
 _HARMLESS = (".*", "#*#", "*~", "*.bak", "*.old", "*.orig", "*.swp", "*.md", "README*")
+_INSTRUCTIONS = "KESTREL_ADVISOR__INSTRUCTIONS"
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,10 +45,13 @@ def check_rules(folder: Path, home: Home) -> Checked:
     except MistakesError as error:
         mistakes += error.mistakes
     try:
-        timeframe = parse_span(load_settings(home).exchange.timeframe)
+        settings = load_settings(home)
         if book:
-            misfits = book.playbooks.misfits(timeframe)
+            misfits = book.playbooks.misfits(parse_span(settings.exchange.timeframe))
             mistakes += _placed(((("playbooks", *keys), why) for keys, why in misfits), files)
+            place = _place_of_instructions(home)
+            for why in _echoes(book.risk_lexicon, settings.advisor.instructions or ""):
+                mistakes.append(Mistake(place, f"advisor.instructions: {why}"))
     except MistakesError as error:
         mistakes += error.mistakes
     return Checked(book, MistakesError(mistakes).mistakes, tuple(sorted(warnings)))
@@ -80,23 +86,38 @@ def _wording(files: Mapping[str, RuleFile]) -> Iterator[Mistake]:
         return
     yield from _silenced_forms(lexicon, files["risk_lexicon"].tree)
     for node, text in _prompt_texts(files["rubric"].tree) if "rubric" in files else ():
-        for match in lexicon.matches(text, Side.SHORT):
-            word = text[match.start : match.end]
-            cause = f"{word!r} is a lexicon word, and a model would echo it from the prompt"
-            yield Mistake(node.place, f"{cause}: word this without it")
+        yield from (Mistake(node.place, why) for why in _echoes(lexicon, text))
+
+
+def _echoes(lexicon: Lexicon, prompt: str) -> Iterator[str]:
+    for word in lexicon.on_either_side(prompt):
+        cause = f"{word!r} is a lexicon word, and a model would echo it from the prompt"
+        yield f"{cause}: word this without it"
+
+
+def _place_of_instructions(home: Home) -> Place:
+    if _INSTRUCTIONS in os.environ or not home.settings_file.is_file():
+        return Place(_INSTRUCTIONS, 0)
+    lines = enumerate(home.settings_file.read_bytes().splitlines(), 1)
+    line = next((n for n, text in lines if re.match(rb"[^#]*\binstructions\W*:", text)), 1)
+    return Place(str(home.settings_file), line)
 
 
 def _silenced_forms(lexicon: Lexicon, tree: Node) -> Iterator[Mistake]:
-    for group in ("terms", "short_terms"):
+    for group in ("terms", "long_terms", "short_terms"):
         for forms in tree.child(group).children().values():
             for form in forms.children().values():
-                if not lexicon.matches(str(form.value), Side.SHORT):
+                if not lexicon.on_either_side(str(form.value)):
                     cause = f"{form.value!r} is also under `ignore`, so it never counts"
                     yield Mistake(form.place, f"{cause}: remove one of the two")
 
 
 def _prompt_texts(rubric: Node) -> Iterator[tuple[Node, str]]:
-    for name, reading in rubric.child("readings").children().items():
+    variants = rubric.child("counter_signal"), *rubric.child("playbooks").children().values()
+    for fact in rubric.child("facts").children().values():
+        yield fact, str(fact.value)
+    readings = (part.child("readings").children().items() for part in (rubric, *variants))
+    for name, reading in chain.from_iterable(readings):
         yield reading, name
         nodes = [reading.child("question")]
         for value in reading.child("values").children().values():

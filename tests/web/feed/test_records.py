@@ -53,7 +53,7 @@ def test_an_outside_strategy_is_named_as_the_operators_own(tmp_path):
 
 
 def test_a_veto_by_a_reading_is_not_put_down_to_the_advisor(tmp_path):
-    readings = {"trend": "opposed", "extension": "stretched"}
+    readings = {"trend": "overwhelming", "extension": "stretched"}
     rulings = (a_ruling(action, readings=readings) for action in (Action.PROCEED, Action.VETO))
     rubric = shipped_book().rubric.model_dump()["readings"]
     book = book_with(rubric={"readings": {n: rubric[n] | {"by": "code"} for n in readings}})
@@ -61,7 +61,7 @@ def test_a_veto_by_a_reading_is_not_put_down_to_the_advisor(tmp_path):
 
     *overruled, in_code = texts(log, "d/1", "", "feed.atom", "d/2")
 
-    why = "“trend” reads “opposed”, and “extension” reads “stretched”."
+    why = "“trend” reads “overwhelming”, and “extension” reads “stretched”."
     assert all(f"said yes, but the rubric forbids it: {why}" in text for text in overruled)
     assert f"The rubric forbids it, whatever the advisor says: {why}" in in_code
     assert "The advisor said no" not in overruled[1]

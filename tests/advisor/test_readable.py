@@ -1,0 +1,47 @@
+import pytest
+
+from kestrel.advisor.readable import Masker
+from kestrel.domain.times import HOUR, parse_time
+
+NOW = parse_time("2024-06-12T15:00:00Z")
+MASKER = Masker("SOLUSDT", ["ZORPUSDT"], {"PENDLE": (), "ONDO": ("Ondo Finance", "昂多")}, NOW)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Top 10 Web3 games on Layer 2",
+        "Fear and greed index falls to 25 as S&P 500 slips",
+        "Exchange loses $230 million; 3 wallets hold 45% of it",
+        "The SEC (CFTC) has a link to the near term",
+    ],
+)
+def test_what_is_no_coin_price_or_date_stays(text):
+    assert MASKER.mask(text, NOW) == text
+
+
+@pytest.mark.parametrize(
+    ("text", "masked"),
+    [
+        ("Solana (SOL) drops to $142.50", "this coin drops to [number]"),
+        (
+            "Bitcoin tops 65k as Tether mints",
+            "the leading coin tops [number] as a stablecoin mints",
+        ),
+        ("Pendle, Ondo Finance and ZORP trail SOL", "other coins trail this coin"),
+        ("昂多跌破1.2美元", "another coin跌破[number]美元"),
+        ("Quux (QUUX) up; ABC Price down", "Quux (another coin) up; another coin Price down"),
+        ("RippleX and jitoSOL", "[name] and [name]"),
+        ("Delisting on 2024-06-12 at 18:00 UTC", "Delisting in 3 hours"),
+        ("Unlock on June 15", "Unlock in 3 days"),
+        ("将于北京时间6月13日02:00下架", "将于in 3 hours下架"),
+        ("As on November 8, 2022", "As on [date]"),
+        ("Rally May End in May", "Rally may End in [date]"),
+        (
+            "Whale moves 60,000 SOL (9,348,093 USD)",
+            "Whale moves [number] this coin (9,348,093 USD)",
+        ),
+    ],
+)
+def test_coins_prices_and_dates_go(text, masked):
+    assert MASKER.mask(text, NOW - HOUR) == masked
