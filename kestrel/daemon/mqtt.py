@@ -18,7 +18,8 @@ from pydantic import ValidationError
 
 from kestrel.advisor.masking import ticker_meant
 from kestrel.config.home import Home
-from kestrel.config.settings import Settings, load_feed_settings
+from kestrel.config.publishing import load_publishing_settings
+from kestrel.config.settings import Settings
 from kestrel.context.fact_messages import read_fact
 from kestrel.daemon.fact_queue import FactQueue
 from kestrel.daemon.note_queue import NoteQueue
@@ -151,7 +152,7 @@ class MqttLink(JournalListener):
         if (state := file_state(self._home.settings_file)) != self._file_state:
             self._file_state = state
             try:
-                self._feed = load_feed_settings(self._home)
+                self._feed = load_publishing_settings(self._home)
                 self._alerts.clear("mqtt_delay")
             except (InputError, OSError) as error:
                 self._feed = None

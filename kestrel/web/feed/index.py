@@ -144,7 +144,9 @@ class LogIndex:
 
     def flaw(self, seq: int, key: str | None) -> str | None:
         """`changed` or `signature`, where the record does not verify by itself."""
-        return _flaw(self.line(seq), key)
+        if flaw := _flaw(self.line(seq), key):
+            self._warn_once("has a record that does not verify: run `kestrel log verify`")
+        return flaw
 
     def approval_of(self, seq: int) -> int | None:
         """The later record in which the operator let this one go on, once that is public."""
@@ -221,7 +223,7 @@ class LogIndex:
                     break
                 if not self._due(record):
                     # Or an edit of its time would pass for the end of the log.
-                    self.damaged = _flaw(line, None) is not None
+                    self.damaged = _flaw(line, None) is not None or _is_rewritten(record, file)
                     self._waiting = record
                     break
                 self._add(record, offset)
@@ -281,6 +283,15 @@ def _lines(file: BinaryIO) -> Iterator[bytes]:
     """A line without its end is still being written."""
     while (line := file.readline(MAX_LINE)).endswith(b"\n") or len(line) == MAX_LINE:
         yield line
+
+
+def _is_rewritten(record: Record, rest: BinaryIO) -> bool:
+    """A record that was hashed and signed again shows only in the link of the next."""
+    line = next((line for line in _lines(rest) if not line.isspace()), b"")
+    after = _parse(line)
+    if after is None or after.seq != record.seq + 1:
+        return False
+    return after.prev != record.hash and _flaw(line, None) is None
 
 
 @lru_cache(maxsize=2000)

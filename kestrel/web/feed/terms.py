@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from kestrel.config.home import Home
+from kestrel.config.publishing import load_publishing_settings
 from kestrel.config.rule_files import load_rule_book, rule_paths
-from kestrel.config.settings import load_feed_settings
 from kestrel.domain.errors import InputError
 from kestrel.publiclog.delay import at_stake, effective_delay, holding_file, read_holding
 from kestrel.publiclog.settings import FeedSettings
@@ -94,7 +94,7 @@ class CurrentTerms:
                 self._configured.add(home)
             elif home in self._configured:
                 raise InputError(f"{home.root / 'config'} is gone: restore it")
-        feeds = tuple(map(load_feed_settings, self._homes))
+        feeds = tuple(map(load_publishing_settings, self._homes))
         if self._stray:
             return Terms(feeds, self._book)
         hours = self._book.limits.max_holding_hours if _has(self._rules, "rules") else None

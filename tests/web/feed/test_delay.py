@@ -18,7 +18,7 @@ from kestrel.web.feed.publishing import open_index
 from tests.support.alerts import KeptAlerts
 from tests.support.builders import T0
 from tests.support.command import kestrel
-from tests.support.records import Log, a_decision, events, varied
+from tests.support.records import Log, a_decision, events, resealed, varied
 
 ROUTES = (
     "/", "?symbol=SECRETUSDT", "?before=99", "d/4.html", "d/5.html", "decisions.json",
@@ -168,7 +168,8 @@ def test_a_new_or_longer_delay_withdraws_records_from_every_route(tmp_path):
 
 
 @pytest.mark.parametrize("mistake", ["feed: {delay: 48}", "feed: {dealy: 48h}", "fede: {delay: 2h}",
-                                     "feed: {delay: 48h", "delay: 48h"])  # fmt: skip
+                                     "feed: {delay: 48h", "delay: 48h",
+                                     "feed: {port: 0}\nmqtt:\n  delay: 48h"])  # fmt: skip
 def test_nothing_is_published_while_the_delay_cannot_be_read(tmp_path, mistake):
     log = Log(tmp_path, varied(5))
     lines = log.lines
@@ -211,3 +212,18 @@ def test_the_delay_holds_for_what_is_served_past_a_break(tmp_path):
             log.write(lines)
             assert b"Secret" not in client.get("decisions.jsonl").content
             assert not verify_log(str(client.base_url)).ok
+
+
+@pytest.mark.parametrize("signed", [True, False])
+def test_a_record_rewritten_to_look_not_yet_due_does_not_pass_for_the_end(tmp_path, signed):
+    log = Log(tmp_path, varied(27))
+    log.configure("feed: {delay: 1h}")
+    log.now, lines, record = T0 + 50 * HOUR, log.lines, log.records[17]
+    changes = {"time": "2099-01-01T00:00:00Z", "reason": "Secret."}
+    again = resealed([record], record["prev"], log.sign if signed else None, **changes)
+    with log.served() as client:
+        log.write([*lines[:17], *again, *lines[18:]])
+
+        assert verify_log(str(client.base_url)).fault.seq == 18
+        assert "The log is damaged" in client.get("/").text
+        assert b"Secret" not in client.get("decisions.jsonl").content
