@@ -1,5 +1,6 @@
 """Which records a visitor asks for, and the addresses at which they are found."""
 
+import hashlib
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
@@ -14,6 +15,7 @@ from kestrel.web.feed.language import DEFAULT
 FILTERS = ("outcome", "rule", "symbol", "side", "playbook", "ruling")
 PAGE_SIZE, LARGEST_PAGE = 30, 500
 
+_NAME_START = 30
 _CHOICES: dict[str, tuple[str, ...]] = {
     "outcome": tuple(Outcome),
     "rule": ("flinch", "relaxed"),
@@ -143,4 +145,8 @@ class Links:
 
 
 def _file_safe(value: str) -> str:
-    return re.sub(r"[^A-Za-z0-9_]", lambda match: f"~{ord(match[0]):x}", value[:30])
+    """Short enough for a file's name, and distinct where two long values begin alike."""
+    start = re.sub(r"[^A-Za-z0-9_]", lambda match: f"~{ord(match[0]):x}", value[:_NAME_START])
+    if len(value) <= _NAME_START:
+        return start
+    return f"{start}-{hashlib.sha256(value.encode()).hexdigest()[:10]}"

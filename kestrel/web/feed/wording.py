@@ -257,7 +257,8 @@ class Words:
         if len(record.reason or "") < MAX_REASON:
             return None
         seen = {match.term for match in _risk_matches(record, lexicon)}
-        unseen = ", ".join(f"“{term}”" for term in record.risk_words if term not in seen)
+        terms = (f"“{term}”" for term in record.risk_words if term not in seen)
+        unseen = self.gettext(", ").join(terms)
         message = self.gettext(
             "The log keeps only the first %(length)s characters of a reason. "
             "The rules read all of it, and found %(words)s further on."

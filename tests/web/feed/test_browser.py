@@ -4,11 +4,11 @@ from urllib.parse import urlsplit
 import pytest
 from playwright.sync_api import expect
 
-from kestrel.domain.ruling import Action
+from kestrel.domain.ruling import Action, Advice
 from kestrel.domain.times import HOUR
 from kestrel.system.clock import wall_time
 from kestrel.web.feed.wording import plain_text
-from tests.support.builders import T0
+from tests.support.builders import T0, a_ruling
 from tests.support.command import kestrel
 from tests.support.records import HOSTILE, Log, a_decision, edited, hosted, varied
 
@@ -187,3 +187,40 @@ def test_a_chinese_browser_gets_chinese_until_its_reader_switches(page, tmp_path
             page.goto(site)
             expect(page.locator("#mix-title")).to_contain_text("The latest day")
             assert urlsplit(page.url).path == urlsplit(site).path
+
+
+def test_a_losing_streak_a_word_past_the_end_and_a_score_of_107_are_explained(page, tmp_path):
+    decisions = [
+        *(a_decision("Some risk.", losses=losses) for losses in (0, 3)),
+        a_decision(f"Some risk. {'Fine. ' * 100}But cautious, as it is overheated."),
+        a_decision(advice=Advice("m", a_ruling(score_delta=10)), score=97),
+    ]
+    said = {
+        "en": ("size cut to 90%", "losing streak", "“overheated”, “cautious”", "= 107, needs 80"),
+        "zh": ("仓位缩至 90%", "连续亏损", "“overheated”、“cautious”", "= 107，门槛 80"),
+    }
+    with Log(tmp_path, decisions).served() as client:
+        for language, texts in said.items():
+            page.goto(f"{client.base_url}?lang={language}")
+            for seq, text in enumerate(texts, 1):
+                expect(page.locator(f"#d{seq}").get_by_text(text)).to_be_visible()
+            expect(page.locator("#d1")).not_to_contain_text(texts[1])
+            expect(page.locator("body")).not_to_contain_text("out of 100")
+
+
+def test_on_a_phone_a_long_strategy_name_fits_and_a_chinese_word_stays_whole(page, tmp_path):
+    name = "W" * 60
+    page.set_viewport_size({"width": 360, "height": 640})
+    with Log(tmp_path, [a_decision(playbook=name, symbol="INDIAUSDT")]).served() as client:
+        for address in ("", f"?playbook={name}", "d/1.html?lang=zh"):
+            page.goto(f"{client.base_url}{address}")
+            assert page.evaluate("document.documentElement.scrollWidth <= innerWidth"), address
+        for width in range(320, 420, 10):
+            page.set_viewport_size({"width": width, "height": 640})
+            lines = page.locator("h1").evaluate("""({ lastChild: text }) => {
+                const side = new Range();
+                side.setStart(text, text.length - 2);
+                side.setEnd(text, text.length);
+                return side.getClientRects().length;
+            }""")
+            assert lines == 1, width

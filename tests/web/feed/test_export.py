@@ -6,7 +6,7 @@ import feedparser
 from kestrel.publiclog.verify import verify_log
 from kestrel.system.clock import wall_time
 from tests.support.command import kestrel
-from tests.support.records import Log, a_decision, varied
+from tests.support.records import Log, a_decision, edited, varied
 
 
 def export(log, site, *more):
@@ -71,3 +71,22 @@ def test_a_replays_log_can_be_exported(tmp_path):
 
     assert kestrel("log", "export", site, "--log", log.path, "--home", tmp_path).returncode == 0
     assert (verify_log(site).records, verify_log(site).signatures) == (2, "unsigned")
+
+
+def test_strategies_whose_long_names_begin_alike_each_have_their_own_list(tmp_path):
+    names = [f"{start}{end}" for start in ("a" * 59, "均" * 59) for end in "12"]
+    log, site = Log(tmp_path / "home", [a_decision(playbook=n) for n in names]), tmp_path / "site"
+    export(log, site)
+
+    front = (site / "index.html").read_text("utf-8")
+    for seq, name in enumerate(names, 1):
+        listed = (site / re.search(f'href="([^"]+)">{name}<', front)[1]).read_text("utf-8")
+        assert re.findall(r'id="d(\d+)"', listed) == [str(seq)]
+
+
+def test_the_operator_is_told_of_an_edited_record_that_is_exported(tmp_path):
+    log, site = Log(tmp_path / "home", varied(3)), tmp_path / "site"
+    assert export(log, site).stderr == ""
+    log.write([edited(line, score=99) for line in log.lines])
+
+    assert export(log, site).stderr.count("does not verify: run `kestrel log verify`") == 1
