@@ -34,6 +34,9 @@ advisor:
     calls: 1500
     tokens: 3000000
 
+# shadows:               # asked and scored, never obeyed: see docs/shadows.md
+#   big: {provider: openai, base_url: "http://127.0.0.1:11434/v1", model: another-model}
+
 # What the advisor reads besides candles: see docs/context.md. Each source is off until it is named.
 # These addresses are suggestions, and none has been tried. Read each provider's terms.
 # context:

@@ -31,13 +31,15 @@ _OVERDONE = {
 @dataclass(frozen=True, slots=True)
 class RubricAdvisor:
     language: Language = "en"
+    writes_briefs: bool = True
+    """It reads none: they are for the record."""
 
     async def rule(self, question: Question, book: RuleBook) -> Advice:
         ruling = rubric_ruling(question, book.rubric, self.language)
         escalated = ruling.action is Action.PROCEED and question.alarming
         cause = Cause.ALARMING_NOTE if escalated else None
-        brief = write_brief(question, book.rubric)
-        return Advice(LABEL, ruling, cause, agreement=1.0, brief=brief.text)
+        brief = write_brief(question, book.rubric).text if self.writes_briefs else ""
+        return Advice(LABEL, ruling, cause, agreement=1.0, brief=brief)
 
 
 def rubric_ruling(question: Question, rubric: Rubric, language: Language = "en") -> Ruling:

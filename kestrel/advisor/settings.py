@@ -1,11 +1,15 @@
-"""The `advisor` block of config/kestrel.yaml."""
+"""The `advisor` and `shadows` blocks of config/kestrel.yaml."""
 
+import calendar
+import re
+from datetime import date
 from typing import Annotated, Any, Literal, Self
 from urllib.parse import urlsplit
 
-from pydantic import Field, JsonValue, SecretStr, field_validator, model_validator
+from pydantic import AfterValidator, Field, JsonValue, SecretStr, field_validator, model_validator
 
 from kestrel.domain.fields import AS_SHARE, Number, Section
+from kestrel.domain.times import DAY, parse_time
 
 Language = Literal["en", "zh"]
 Price = Annotated[Number, Field(ge=0)]
@@ -136,11 +140,35 @@ class AdvisorSettings(ModelSettings):
     """The most that one UTC day may spend on models."""
     audit_waiver: str | None = Field(default=None, max_length=300)
     """Your reason for trading live without a passed `kestrel advisor audit`. It is recorded."""
+    knowledge_cutoff: str | None = None
+    """The last month or day of the model's training data, such as 2024-06. The scorecard then
+    shows apart the results that it could have read about."""
+
+    @property
+    def shown_as(self) -> str:
+        return self.label or self.model or self.provider
+
+    @property
+    def unread_from(self) -> int | None:
+        """The first moment that the model cannot have read about."""
+        return parse_time(self.knowledge_cutoff) + DAY if self.knowledge_cutoff else None
 
     @field_validator("instructions")
     @classmethod
     def _blank_is_none(cls, text: str | None) -> str | None:
         return (text or "").encode(errors="replace").decode().strip() or None
+
+    @field_validator("knowledge_cutoff")
+    @classmethod
+    def _last_day(cls, text: str | None) -> str | None:
+        if not (text := (text or "").strip()):
+            return None
+        try:
+            if month := re.fullmatch(r"([0-9]{4})-([0-9]{2})", text):
+                text += f"-{calendar.monthrange(int(month[1]), int(month[2]))[1]}"
+            return date.fromisoformat(text).isoformat()
+        except ValueError:
+            raise ValueError("write a month or a day, such as 2024-06 or 2024-06-30") from None
 
     @field_validator("audit_waiver")
     @classmethod
@@ -157,3 +185,20 @@ class AdvisorSettings(ModelSettings):
         if self.evidence_enum and self.output != "json_schema":
             raise ValueError("`evidence_enum` works through the schema: set `output: json_schema`")
         return self
+
+
+class ShadowSettings(AdvisorSettings):
+    """An advisor that is scored and never obeyed. It takes nothing from `advisor`."""
+
+    samples: int = Field(default=1, ge=1, le=50)
+    """Separate calls for one ruling."""
+
+
+def _shadow_name(name: str) -> str:
+    """It names a folder, and the environment knows no capitals."""
+    if not re.fullmatch(r"[a-z0-9]+([_.-][a-z0-9]+)*", name) or len(name) > 40:
+        raise ValueError("name a shadow with up to 40 small letters, digits and _, such as big_2")
+    return name
+
+
+ShadowName = Annotated[str, AfterValidator(_shadow_name)]

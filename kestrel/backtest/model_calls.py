@@ -19,7 +19,7 @@ from kestrel.wiring.lessons import Learning
 
 RESUMABLE = "Answers so far are frozen in the home: run it again to go on without paying twice."
 
-_CALLS_A_STUDY = 2
+CALLS_A_STUDY = 2
 
 
 class ReplayStoppedError(KestrelError):
@@ -64,12 +64,13 @@ class StrictModel:
 
 
 def estimate(rulings: int, samples: int, lessons: bool, max_calls: int) -> str:
-    studies = _CALLS_A_STUDY if lessons else 0
+    studies = CALLS_A_STUDY if lessons else 0
     return (
         f"This replay may need up to {counted(rulings * (samples + studies), 'call')}: at most "
         f"{counted(rulings, 'ruling')} of {counted(samples, 'sample')} each"
         f"{f', and {studies} calls to study each result' if lessons else ''}. Frozen answers are "
-        f"free. It stops, resumably, within {counted(max_calls, 'call')} (--max-calls)."
+        f"free. It stops, resumably, within {counted(max_calls, 'call')} (--max-calls). "
+        "--estimate gives the likely number, which is far lower."
     )
 
 

@@ -11,6 +11,8 @@ from decimal import Context, Decimal
 from pathlib import Path
 from typing import Any
 
+from kestrel.advisor.settings import AdvisorSettings
+from kestrel.backtest.cautions import data_caveats, partial_funding
 from kestrel.backtest.simulation import Simulation
 from kestrel.config.home import Home
 from kestrel.domain.decision import Decision
@@ -21,6 +23,7 @@ from kestrel.domain.signal import Receipt
 from kestrel.domain.text import as_text, counted, spreadsheet_bytes
 from kestrel.domain.times import iso, span_text
 from kestrel.domain.trade import Trade
+from kestrel.ops.report import REPLAY_JOURNAL
 from kestrel.publiclog.chain import MAX_LINE
 from kestrel.scorecard.account import trade_r
 from kestrel.system.files import drafted
@@ -48,7 +51,7 @@ def claim(out: Path, data: Path, home: Home, signals: Path | None = None) -> Non
             f"{log} is the place of a home's public log, which replay never writes over: "
             "give --out another folder"
         )
-    for name in (LOG, TRADES, SUMMARY, REPORT, SETUPS, SIGNALS):
+    for name in (LOG, TRADES, SUMMARY, REPORT, SETUPS, SIGNALS, REPLAY_JOURNAL):
         if signals and signals.resolve() == (out / name).resolve():
             raise InputError(f"{signals} would be written over: give --out another folder")
         if (out / name).is_dir():
@@ -86,8 +89,7 @@ def trades_csv(trades: Iterable[tuple[int | None, Decision, Trade]]) -> bytes:
     return _csv(_COLUMNS, (_row(*trade) for trade in trades))
 
 
-def setups_csv(decisions: Iterable[tuple[Decision, Result | None]]) -> bytes:
-    rows = (_setup_row(*decided) for decided in decisions)
+def setups_csv(rows: Iterable[Sequence[object]]) -> bytes:
     return _csv("time,symbol,side,playbook,score,outcome,limit,r", rows)
 
 
@@ -103,7 +105,7 @@ def _csv(columns: str, rows: Iterable[Sequence[object]]) -> bytes:
     return spreadsheet_bytes(text.getvalue())
 
 
-def _setup_row(decision: Decision, result: Result | None) -> list[object]:
+def setup_row(decision: Decision, result: Result | None) -> list[object]:
     setup = decision.setup
     what = as_text(setup.symbol), setup.side, as_text(setup.playbook), setup.score
     r = result and f"{result.r:z.4f}"
@@ -150,12 +152,16 @@ def _plain(number: Decimal) -> str:
 def circumstances(
     simulation: Simulation, flaws: Sequence[str], missing: Sequence[tuple[Setup, str]]
 ) -> dict[str, Any]:
-    histories = simulation.market.universe()
+    histories, closes = simulation.market.universe(), simulation.closes
     return {
         "symbols": [history.symbol for history in histories],
         "timeframe": span_text(simulation.market.timeframe),
         "candles": sum(len(history.candles) for history in histories),
         "without_funding": [h.symbol for h in histories if not len(h.funding.time)],
+        "partial_funding": partial_funding(histories, closes[0], closes[-1]),
+        "without_contract": [
+            h.symbol for h in histories if h.symbol not in simulation.market.contracts
+        ],
         "data_flaws": list(flaws),
         "halts": [
             {"time": iso(h.time), "reason": h.reason, "lifted": h.lifted and iso(h.lifted)}
@@ -168,8 +174,8 @@ def circumstances(
     }
 
 
-def caveats(summary: dict[str, Any], paid: bool) -> list[str]:
-    said = []
+def caveats(summary: dict[str, Any], advisor: AdvisorSettings) -> list[str]:
+    said, paid = [], advisor.provider != "rubric"
     if missing := summary["missing_artefacts"]:
         said.append(
             f"Incomplete, with {counted(len(missing), 'frozen answer')} missing. A missing ruling "
@@ -179,8 +185,11 @@ def caveats(summary: dict[str, Any], paid: bool) -> list[str]:
         said.append("Stable mode: each ruling is a single sample, so there was no quorum.")
     elif summary["stable"]:
         said.append("Stable mode changes nothing for the rubric: one sample, and no quorum.")
-    if paid:
-        said.append("The model may have been trained on this period, which would flatter it.")
+    if paid and advisor.knowledge_cutoff is None:
+        said.append(
+            "The model may have been trained on this period, which would flatter it. Set "
+            "advisor.knowledge_cutoff to see the later results apart."
+        )
     if halts := summary["halts"]:
         days = ", ".join(halt["time"][:10] for halt in halts)
         said.append(
@@ -192,4 +201,4 @@ def caveats(summary: dict[str, Any], paid: bool) -> list[str]:
             f"Funding counts as zero for {len(unfunded)} of "
             f"{counted(len(summary['symbols']), 'symbol')}, as no funding file was found."
         )
-    return said
+    return [*said, *data_caveats(summary)]

@@ -6,12 +6,14 @@ import os
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from kestrel.backtest import outputs
+from kestrel.backtest.cautions import stress, until_halt
 from kestrel.backtest.outputs import caveats, circumstances
+from kestrel.backtest.shadows import ask_shadows, shadow_caveats
 from kestrel.backtest.signals import book_for
 from kestrel.backtest.simulation import OnProgress, Period, Recording, Simulation
 from kestrel.backtest.strategies import compare_strategies
@@ -26,15 +28,18 @@ from kestrel.domain.errors import InputError
 from kestrel.domain.setup import Setup
 from kestrel.domain.text import counted
 from kestrel.domain.times import parse_span, parse_time
-from kestrel.journal.results import closed_trades, decided
+from kestrel.journal.results import closed_trades
+from kestrel.market.contracts import read_contracts
 from kestrel.market.folder import read_data
-from kestrel.ops.report import scorecard_of
+from kestrel.ops.report import REPLAY_JOURNAL, scorecard_of
+from kestrel.rules.book import RuleBook
 from kestrel.rules.doubts import doubt_lines
 from kestrel.scorecard.report.page import report_html
 from kestrel.scorecard.scorecard import Scorecard
 from kestrel.scorecard.strategies import Strategies, strategies_json
 from kestrel.wiring.advisor import open_replay_advisor, stable_by_environment
 from kestrel.wiring.lessons import open_learning
+from kestrel.wiring.shadows import cutoffs_of
 
 INCOMPLETE = "incomplete"
 
@@ -51,6 +56,10 @@ class Options:
     signals: Path | None = None
     with_playbooks: bool = False
     """Beside the signals. Without signals they always run."""
+
+    @property
+    def call_limits(self) -> tuple[int, bool, bool]:
+        return self.max_calls, self.stable, self.frozen_only
 
 
 @dataclass(frozen=True, slots=True)
@@ -117,7 +126,23 @@ def read_recording(
     until = max(history.candles.time.item(-1) for history in found.histories)
     flaws = [*found.flaws, *seen.unused(since, until + found.histories[0].candles.timeframe)]
     parts = found.histories, read_open_interest(data), RecordedNotes(notes), seen, names
-    return Recording(*parts), flaws
+    return Recording(*parts, contracts=read_contracts(data)), flaws
+
+
+def prepare(
+    home: Home, data: Path, options: Options
+) -> tuple[Settings, RuleBook, Recording, list[str], Options]:
+    """All that a replay reads, with the data's flaws, and the options as they apply."""
+    settings, book = load_settings(home), load_rule_book(home.rules)
+    options = replace(options, stable=options.stable or stable_by_environment())
+    file = read_signal_file(options.signals) if options.signals else None
+    if file:
+        book = book_for(book, file, options.with_playbooks)
+    recording, flaws = read_recording(
+        data, options.timeframe, options.context, settings.context.names
+    )
+    recording = replace(recording, signals=file)
+    return settings, book, recording, flaws, options
 
 
 async def run_replay(
@@ -128,15 +153,7 @@ async def run_replay(
     say: Callable[[str], None] = lambda message: None,
     progress: OnProgress | None = None,
 ) -> Replayed:
-    settings, book = load_settings(home), load_rule_book(home.rules)
-    options = replace(options, stable=options.stable or stable_by_environment())
-    file = read_signal_file(options.signals) if options.signals else None
-    if file:
-        book = book_for(book, file, options.with_playbooks)
-    recording, flaws = read_recording(
-        data, options.timeframe, options.context, settings.context.names
-    )
-    recording = replace(recording, signals=file)
+    settings, book, recording, flaws, options = prepare(home, data, options)
     with (
         closing(Simulation(recording, settings.paper, book, options.period)) as simulation,
         tempfile.TemporaryDirectory(prefix="kestrel-replay-") as scratch,
@@ -146,11 +163,17 @@ async def run_replay(
             say(flaw)
         log = Path(scratch, outputs.LOG)
         missing = await _simulate(simulation, log, home, settings, options, say, progress)
-        card = scorecard_of(simulation.database)
-        summary = card.as_json() | circumstances(simulation, flaws, missing)
+        if settings.shadows:
+            await ask_shadows(simulation, settings, home, options.call_limits, say)
+        card, cautions, warnings = _score(Path(scratch), simulation, settings)
+        summary = card.as_json() | circumstances(simulation, flaws, missing) | cautions
         summary |= {"rules_hash": book.hash, "stable": options.stable}
         summary["context"] = recording.context.counts
-        summary["caveats"] = caveats(summary, paid=settings.advisor.provider != "rubric")
+        summary["caveats"] = [
+            *caveats(summary, settings.advisor),
+            *warnings,
+            *shadow_caveats(summary["shadows"]),
+        ]
         strategies = _add_signals(Path(scratch), simulation, summary)
         _write(Path(scratch), simulation, summary, card, strategies)
         folder = out / INCOMPLETE if missing else out
@@ -170,10 +193,10 @@ async def _simulate(
     progress: OnProgress | None,
 ) -> list[tuple[Setup, str]]:
     """Returns what `frozen_only` found missing."""
-    limits = options.max_calls, options.stable, options.frozen_only
-    async with open_replay_advisor(settings.advisor, home, *limits) as advisor:
+    shadowed = bool(settings.shadows)
+    async with open_replay_advisor(settings.advisor, home, *options.call_limits) as advisor:
         if advisor.sampler is None:
-            await simulation.run(advisor, log, progress)
+            await simulation.run(advisor, log, progress, shadowed=shadowed)
             return []
         # This loads HTTP, which a replay under the rubric can do without.
         from kestrel.backtest.model_calls import StrictModel, estimate, most_rulings
@@ -191,9 +214,29 @@ async def _simulate(
             say(estimate(rulings, samples, learning is not None, options.max_calls))
         model = StrictModel(advisor, learning, options.frozen_only)
         library = learning.library if learning else None
-        await simulation.run(model, log, progress, library, model.learn)
+        await simulation.run(model, log, progress, library, model.learn, shadowed)
     say(f"This run made {counted(advisor.spent.calls, 'call')}.")
     return model.missing
+
+
+def _score(
+    folder: Path, simulation: Simulation, settings: Settings
+) -> tuple[Scorecard, dict[str, Any], list[str]]:
+    """With the cautions, as figures and as sentences. It writes the setups and the trades."""
+    database, setups = simulation.database, []
+    card = scorecard_of(
+        database, 0, cutoffs_of(settings), lambda *pair: setups.append(outputs.setup_row(*pair))
+    )
+    trades = list(closed_trades(database))
+    (folder / outputs.SETUPS).write_bytes(outputs.setups_csv(setups))
+    (folder / outputs.TRADES).write_bytes(outputs.trades_csv(trades))
+    halted = until_halt(simulation.halts, (trade for *_, trade in trades), card.curve)
+    stressed = stress(trades, simulation.market.universe(), card.account)
+    if halted:
+        opening, *rest = card.headline
+        card = replace(card, headline=[f"{opening} {halted.sentence()}", *rest])
+    figures = {"until_first_halt": halted and asdict(halted), "stress": asdict(stressed)}
+    return card, figures, list(stressed.sentences())
 
 
 def _add_signals(folder: Path, simulation: Simulation, summary: dict[str, Any]) -> Strategies:
@@ -213,9 +256,7 @@ def _write(
     card: Scorecard,
     strategies: Strategies,
 ) -> None:
-    (folder / outputs.SETUPS).write_bytes(outputs.setups_csv(decided(simulation.database)))
-    trades = closed_trades(simulation.database)
-    (folder / outputs.TRADES).write_bytes(outputs.trades_csv(trades))
+    simulation.database.save_as(folder / REPLAY_JOURNAL)
     text = json.dumps(summary, indent=2, ensure_ascii=False)
     (folder / outputs.SUMMARY).write_text(text + "\n", encoding="utf-8")
     page = report_html(card, "Replay", [*summary["caveats"], *summary["data_flaws"]], strategies)

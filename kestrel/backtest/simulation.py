@@ -11,13 +11,15 @@ from kestrel.context.news import RankedNews
 from kestrel.context.recorded import RecordedContext
 from kestrel.context.signal_files import SignalFile
 from kestrel.domain.errors import InputError
-from kestrel.domain.market import History, Series
+from kestrel.domain.market import History, Instrument, Series
 from kestrel.domain.paper import PaperSettings
 from kestrel.domain.ports import Advisor, Lessons, Notes
 from kestrel.domain.result import DecisionResult
+from kestrel.domain.ruling import Question
 from kestrel.domain.times import DAY, iso
 from kestrel.domain.trade import Exit
 from kestrel.engine.session import NoContext, TradingSession, build_session
+from kestrel.engine.shadows import ShadowQuestions
 from kestrel.execution.kill_switch import MemorySwitch
 from kestrel.journal.database import Database
 from kestrel.journal.journal import Journal
@@ -41,6 +43,7 @@ class Recording:
     context: RecordedContext = field(default_factory=RecordedContext)
     coin_names: Mapping[str, Sequence[str]] = field(default_factory=dict)
     signals: SignalFile | None = None
+    contracts: Mapping[str, Instrument] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,44 +69,57 @@ class Simulation:
     """Good for one run. Its `database` is the run's journal, to be closed by the caller."""
 
     def __init__(
-        self, recording: Recording, terms: PaperSettings, book: RuleBook, period: Period
+        self,
+        recording: Recording,
+        terms: PaperSettings,
+        book: RuleBook,
+        period: Period,
+        *,
+        closes: list[int] | None = None,
+        database: Database | None = None,
     ) -> None:
         self._terms, self.book = terms.model_copy(update={"fills": "next_open"}), book
         self.notes, self.alerts = recording.notes or NoContext(), OnceAlerts(lambda message: None)
         self._switch, self.clock = MemorySwitch(), SteppedClock()
-        histories = [_cut(history, period.until) for history in recording.histories]
-        self.market = RecordedMarket(histories, self.clock, self._terms, recording.open_interest)
+        histories = histories_until(recording.histories, period.until)
+        self.market = RecordedMarket(
+            histories, self.clock, self._terms, recording.open_interest, recording.contracts
+        )
         self.facts = Facts(self.market, recording.context, recording.open_interest)
         self.news = RankedNews(recording.context, recording.coin_names)
-        self.closes = closes_in(recording.histories, book, period)
+        self.closes = closes or closes_in(recording.histories, book, period)
         self._end = self.market.timeframe + max(
-            int(h.candles.time.max(initial=0)) for h in histories
+            int(h.candles.time[-1:].max(initial=0)) for h in histories
         )
         self.halts: list[Halt] = []
         span = self.closes[0] - self.market.timeframe, self.closes[-1]
         file, strategies = recording.signals, book.signals.strategies
         self.signals = RecordedSignals(file, strategies, *span) if file else None
-        self.database = Database(None)
+        self.database = database or Database(None)
+        self.shadow_questions: list[Question] = []
 
     async def run(
         self,
         advisor: Advisor[RuleBook],
-        log: Path,
+        log: Path | None,
         progress: OnProgress | None = None,
         lessons: Lessons | None = None,
         learn: Learner | None = None,
+        shadowed: bool = False,
     ) -> None:
-        """Writes the public log to `log`, which must not exist yet."""
-        journal = Journal(self.database, log, "replay", None, self.alerts)
-        edges = self.clock, self.market, advisor, journal, self._switch, self.alerts
-        session = build_session(
-            self._terms, *edges, notes=self.notes, lessons=lessons, facts=self.facts, news=self.news
-        )
-        if self.signals:
-            session.accept_signals(self.signals, at_closes=True)
+        """Writes the public log to `log`, which must not exist yet.
+
+        Where it is `shadowed`, it leaves `shadow_questions`, each as it stood at its close.
+        """
+        session = self._open_session(advisor, log, lessons)
+        questions = ShadowQuestions(session.engine)
+        if shadowed:
+            session.journal.listeners.append(questions)
         for done, close in enumerate(self.closes, 1):
             self._step_to(close)
             await session.work(close, self.book)
+            if shadowed:
+                self.shadow_questions += await questions.take(close + 1, self.book)
             if learn is not None and session.decision_results:
                 # Between cycles: the clock stands still until the learner has had its say.
                 await learn(session.decision_results)
@@ -113,6 +129,18 @@ class Simulation:
 
     def close(self) -> None:
         self.database.close()
+
+    def _open_session(
+        self, advisor: Advisor[RuleBook], log: Path | None, lessons: Lessons | None
+    ) -> TradingSession:
+        journal = Journal(self.database, log, "replay", None, self.alerts)
+        edges = self.clock, self.market, advisor, journal, self._switch, self.alerts
+        session = build_session(
+            self._terms, *edges, notes=self.notes, lessons=lessons, facts=self.facts, news=self.news
+        )
+        if self.signals:
+            session.accept_signals(self.signals, at_closes=True)
+        return session
 
     def _step_to(self, close: int) -> None:
         """No operator is here to lift a drawdown halt, so the next UTC day does."""
@@ -168,7 +196,7 @@ def closes_in(
     )
 
 
-def _cut(history: History, until: int | None) -> History:
+def histories_until(histories: Sequence[History], until: int | None) -> Sequence[History]:
     if until is None:
-        return history
-    return replace(history, candles=history.candles[: history.candles.closed_by(until)])
+        return histories
+    return [replace(h, candles=h.candles[: h.candles.closed_by(until)]) for h in histories]

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import asdict
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -22,6 +23,9 @@ _EXCERPT = 200
 
 def command(
     seq: Annotated[int, typer.Argument(min=1, max=2**62, help="Its number in the public log.")],
+    replay: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Look in this backtest's --out folder.")
+    ] = None,
     as_json: JsonOption = False,
     home: HomeOption = None,
 ) -> None:
@@ -29,7 +33,7 @@ def command(
     from kestrel.config.home import Home
     from kestrel.ops.explain import explain
 
-    whole = explain(Home.find(home), seq)
+    whole = explain(Home.find(home), seq, replay)
     if as_json:
         print_json(asdict(whole))
         return

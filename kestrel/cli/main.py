@@ -26,7 +26,7 @@ _COMMANDS = {
         "rules",
         "advisor",
     ),
-    "Measure": ("data", "replay", "sweep", "report", "lessons"),
+    "Measure": ("data", "replay", "sweep", "report", "compare", "lessons"),
     "Publish": ("feed", "log"),
 }
 

@@ -3,11 +3,15 @@
 import gc
 import sys
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from kestrel.cli.common import CHECK_FAILED, FLAG, HomeOption, JsonOption, print_json
+
+if TYPE_CHECKING:
+    from kestrel.backtest.replay import Options
+    from kestrel.config.home import Home
 
 DataOption = Annotated[Path, typer.Option(metavar="DIR", help="A folder of candle files.")]
 SinceOption = Annotated[
@@ -24,6 +28,12 @@ ContextOption = Annotated[
 
 INTERRUPTED = 130
 _MISSING_SHOWN = 10
+
+
+def _needs_no_out(context: typer.Context, estimate: bool) -> bool:
+    if estimate:
+        context.default_map = {"out": Path()}
+    return estimate
 
 
 def command(
@@ -66,6 +76,16 @@ def command(
             "--no-lessons", metavar=FLAG, help="Study no result, and put no lesson in a brief."
         ),
     ] = False,
+    estimate: Annotated[
+        bool,
+        typer.Option(
+            "--estimate",
+            metavar=FLAG,
+            is_eager=True,
+            callback=_needs_no_out,
+            help="Only say the likely calls and money. It makes no call, and needs no --out.",
+        ),
+    ] = False,
     as_json: JsonOption = False,
     home: HomeOption = None,
 ) -> None:
@@ -85,6 +105,9 @@ def command(
     calls = max_calls, stable, frozen_only, not no_lessons
     options = Options(period_of(since, until), span, *calls, context, signals, with_playbooks)
     place = Home.find(home)
+    if estimate:
+        _estimate(place, data, options, as_json)
+        return
     try:
         with progress_bar("Backtesting") as progress:
             done = asyncio.run(run_replay(place, data, out, options, say, progress))
@@ -102,7 +125,21 @@ def command(
         if missing[_MISSING_SHOWN:]:
             print(f"Missing: {len(missing) - _MISSING_SHOWN:,} more, listed in summary.json")
         print_whose_rules(place)
-        files = "report.html, summary.json, trades.csv, setups.csv, decisions.jsonl"
+        files = "report.html, summary.json, trades.csv, setups.csv, decisions.jsonl, replay.db"
         print(f"In {done.folder}: {files}{', signal_outcomes.csv' if signals else ''}")
     if missing:
         sys.exit(CHECK_FAILED)
+
+
+def _estimate(home: "Home", data: Path, options: "Options", as_json: bool) -> None:
+    import asyncio
+
+    from kestrel.backtest.estimate import estimate_lines, estimate_replay
+    from kestrel.cli.common import progress_bar
+
+    with progress_bar("Estimating") as progress:
+        estimate = asyncio.run(estimate_replay(home, data, options, progress))
+    if as_json:
+        print_json(estimate)
+    else:
+        print(*estimate_lines(estimate), sep="\n")

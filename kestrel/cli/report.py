@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from kestrel.cli.common import HomeOption, JsonOption, print_json
+from kestrel.cli.common import HomeOption, JsonOption, print_json, say
 from kestrel.domain.errors import InputError
 
 
@@ -23,10 +23,12 @@ def command(
 
     from kestrel.cli.scorecard import print_comparisons, print_summary
     from kestrel.config.home import Home
+    from kestrel.config.settings import load_blocks
     from kestrel.domain.times import parse_time
     from kestrel.journal.database import read_journal
     from kestrel.ops.report import scorecard_of
     from kestrel.scorecard.report.page import report_html
+    from kestrel.wiring.shadows import cutoffs_of
 
     place, start = Home.find(home), 0 if since is None else parse_time(since)
     if html is not None and html.suffix.lower() not in (".html", ".htm"):
@@ -36,15 +38,20 @@ def command(
             f"{place.root.absolute()} has no journal yet: give --home the folder that `kestrel "
             "run` uses. A backtest's scorecard is the report.html in its --out folder."
         )
+    try:
+        cutoffs = cutoffs_of(load_blocks(place, {"advisor", "shadows"}))
+    except InputError as error:
+        cutoffs = None
+        say(f"No knowledge cutoff is used, as the settings cannot be read: {error}")
     with read_journal(place.journal) as database:
-        card = scorecard_of(database, start)
+        card = scorecard_of(database, start, cutoffs)
     if html is not None:
         html.write_text(report_html(card, "Scorecard"), encoding="utf-8")
     if as_json:
         print_json(card.as_json())
         return
     print_summary(card)
-    if card.counts.results:
+    if card.counts.results or card.shadows:
         print_comparisons(card)
     if html is not None:
         print(f"Written to {html}")

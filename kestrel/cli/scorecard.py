@@ -42,7 +42,7 @@ def print_comparisons(card: Scorecard) -> None:
         console.print(comparison.about, style="dim")
         if name == "shadows":
             console.print(_ranking(card), "")
-        console.print(_table(comparison), "")
+        console.print(comparison_table(comparison), "")
         for note in words.shadow_notes(card.shadows) if name == "shadows" else ():
             console.print(note, end="\n\n")
     console.print("Lessons", style="bold")
@@ -79,7 +79,7 @@ def _ranking(card: Scorecard) -> Table:
     return table
 
 
-def _table(comparison: Comparison) -> Table:
+def comparison_table(comparison: Comparison) -> Table:
     table = plain_table()
     table.add_column()
     for heading in ("Count", comparison.unit, "95% interval"):

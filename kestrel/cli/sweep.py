@@ -52,8 +52,9 @@ def command(
     """Backtest a grid of rule settings with no model: rank on one period, report on a later one."""
     from kestrel.backtest.replay import period_of, read_recording
     from kestrel.backtest.sweep.grid import read_grid
-    from kestrel.backtest.sweep.run import Ground, sweep
+    from kestrel.backtest.sweep.run import sweep
     from kestrel.backtest.sweep.runners import in_processes, on_dask
+    from kestrel.backtest.sweep.trial import Ground
     from kestrel.cli.common import progress_bar, say
     from kestrel.cli.scorecard import print_whose_rules
     from kestrel.config.home import Home
@@ -123,6 +124,21 @@ def _print(swept: dict[str, Any]) -> None:
         f"\nThe first in rank went on to return {best['later']['return_pct']:+.1f}%, and came "
         f"number {best['later_rank']} of {len(swept['rows'])}.\n"
         "Choose by rank: choosing by the later figures would leave them testing nothing."
+    )
+    if swept["noise"]:
+        print(_noise(swept["noise"]))
+
+
+def _noise(noise: dict[str, Any]) -> str:
+    from kestrel.backtest.sweep.trial import NOISE_VETOES
+
+    low, *_, high = noise["winner_returns"]
+    verdict = "stands out from" if noise["stands_out"] else "does not stand out from"
+    return (
+        f"\nThe first in rank {verdict} the noise. Vetoing {NOISE_VETOES:.0%} of its approvals at "
+        f"random moves its return between {low:+z.1f}% and {high:+z.1f}%. It leads number "
+        f"{noise['rival_rank']} by {noise['lead']:.1f} points, where luck could give the best of "
+        f"this grid {noise['needed']:.1f}."
     )
 
 

@@ -8,9 +8,9 @@ from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Literal
 
-from pydantic import BaseModel, SecretStr
+from pydantic import BaseModel, Field, SecretStr
 
-from kestrel.advisor.settings import AdvisorSettings
+from kestrel.advisor.settings import AdvisorSettings, ShadowName, ShadowSettings
 from kestrel.config.daemon_settings import (
     AlertSettings,
     MonitorSettings,
@@ -41,6 +41,8 @@ class Settings(Section):
     universe: UniverseSettings = UniverseSettings()
     paper: PaperSettings = PaperSettings()
     advisor: AdvisorSettings = AdvisorSettings()
+    shadows: dict[ShadowName, ShadowSettings] = Field(default_factory=dict, max_length=10)
+    """Further advisors, by name, that are asked and scored but never trade."""
     context: ContextSettings = ContextSettings()
     lessons: LessonSettings = LessonSettings()
     feed: FeedSettings = FeedSettings()

@@ -24,6 +24,7 @@ from kestrel.daemon.health import HealthReporter, keep_beating, notify
 from kestrel.daemon.loop import Loop, LoopTiming
 from kestrel.daemon.mqtt import MqttLink
 from kestrel.daemon.safe_mode import run_safe_mode
+from kestrel.daemon.shadows import ShadowRunner
 from kestrel.daemon.signals import SignalRunner
 from kestrel.daemon.stamper import Stamper
 from kestrel.daemon.supervisor import Supervisor
@@ -204,6 +205,8 @@ def _start_side_work(daemon: Daemon, signals: SignalRunner) -> None:
         supervisor.keep(name, read)
     if daemon.learning:
         supervisor.keep("the learner", partial(daemon.learning.run, pause=5 * loop.timing.poll))
+    if settings.shadows:
+        supervisor.keep("the shadows", ShadowRunner(settings, daemon.home, loop).run)
     if url := settings.alerts.heartbeat_url:
         beat = url.get_secret_value(), settings.alerts.heartbeat_seconds
         supervisor.keep("the heartbeat", partial(keep_beating, *beat, loop.deadlines, alerts))

@@ -4,13 +4,15 @@ Where candles cannot tell, the worse case is taken.
 """
 
 from dataclasses import dataclass, replace
+from decimal import Decimal
 
 from kestrel.domain.market import Candles, History
 from kestrel.domain.paper import PaperSettings
 from kestrel.domain.setup import Side
-from kestrel.domain.trade import Exit
+from kestrel.domain.trade import Exit, OrderPlan
 
 _FEW = 8
+_MAINTENANCE_MARGIN = Decimal("0.005")
 
 
 @dataclass(frozen=True, slots=True)
@@ -87,6 +89,11 @@ def _past_the_quiet(candles: Candles, rows: range, low: float, high: float, clos
     first = int(stirs.argmax())
     touched = rows.start + first if stirs[first] else rows.stop
     return range(max(rows.start, min(touched, candles.closed_by(close_by - 1))), rows.stop)
+
+
+def is_liquidated(plan: OrderPlan, entry: Decimal, price: Decimal) -> bool:
+    spare = Decimal(1) / plan.leverage - _MAINTENANCE_MARGIN
+    return (entry - price) * plan.side.sign >= entry * spare
 
 
 def funding_per_coin(history: History, side: Side, since: int, until: int) -> float:

@@ -5,7 +5,7 @@ waits for a model. Whatever goes wrong on the way to an entry ends in no entry.
 """
 
 import asyncio
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 
@@ -204,8 +204,17 @@ class Engine:
             cycle.answers[setup.symbol] = asyncio.create_task(self._ask(cycle, setup))
 
     async def _ask(self, cycle: _Cycle, setup: Setup) -> tuple[Question, Advice]:
+        question = await self.question(setup, cycle.contenders.values())
+        advice = await self.advisor.rule(question, cycle.book)
+        late = is_stale(cycle.book.limits, setup.time, self.clock.now())
+        if late and advice.ruling is not None:
+            advice = replace(advice, ruling=None, agreement=None, cause=Cause.STALE)
+        return question, advice
+
+    async def question(self, setup: Setup, contenders: Iterable[Setup]) -> Question:
+        """`contenders` are each symbol's best setup of the cycle, best first."""
         # Blocked setups are candidates too, or the brief would change with the risk rules.
-        others = [other for other in cycle.contenders.values() if other is not setup]
+        others = [other for other in contenders if other.symbol != setup.symbol]
         question = Question(
             setup,
             tuple(others[: len(CANDIDATE_LETTERS)]),
@@ -214,12 +223,7 @@ class Engine:
             tuple(self.lessons.pick(setup)),
             universe=tuple(history.symbol for history in self.market.universe()),
         )
-        question = self._with_context(question)
-        advice = await self.advisor.rule(question, cycle.book)
-        late = is_stale(cycle.book.limits, setup.time, self.clock.now())
-        if late and advice.ruling is not None:
-            advice = replace(advice, ruling=None, agreement=None, cause=Cause.STALE)
-        return question, advice
+        return self._with_context(question)
 
     def _with_context(self, question: Question) -> Question:
         """Only what is stored is read, so no outside source can hold up a ruling."""

@@ -4,15 +4,13 @@ from dataclasses import replace
 from decimal import Decimal
 
 from kestrel.domain.errors import ExchangeError
-from kestrel.domain.fills import Touch, entered_at, first_exit, funding_per_coin
+from kestrel.domain.fills import Touch, entered_at, first_exit, funding_per_coin, is_liquidated
 from kestrel.domain.market import Candles, History, to_decimal
 from kestrel.domain.move import Move, MoveState
 from kestrel.domain.paper import PaperSettings
 from kestrel.domain.ports import Clock, KillSwitch, Market, TradeStore
 from kestrel.domain.times import DAY
 from kestrel.domain.trade import ZERO, Account, Exit, Position, Trade, TradeState
-
-_MAINTENANCE_MARGIN = Decimal("0.005")
 
 
 class PaperBroker:
@@ -137,7 +135,7 @@ class PaperBroker:
 
     def _exit(self, trade: Trade, price: Decimal, time: int, why: Exit) -> Trade:
         sign, margin = trade.plan.side.sign, Decimal(1) / trade.plan.leverage
-        if (trade.entry_price - price) * sign >= trade.entry_price * (margin - _MAINTENANCE_MARGIN):
+        if is_liquidated(trade.plan, trade.entry_price, price):
             # Isolated margin: a liquidation takes all of the margin, and no more.
             price, why = trade.entry_price * (1 - sign * margin), Exit.LIQUIDATION
         else:

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 from sqlalchemy import insert
 from sqlmodel import col, select
@@ -10,7 +11,7 @@ from sqlmodel import col, select
 from kestrel.domain.ruling import Usage
 from kestrel.journal.database import Database
 from kestrel.journal.queries import stored_property
-from kestrel.journal.tables import PropertyRow, SpendingRow, WaiverRow
+from kestrel.journal.tables import PropertyRow, ShadowSpendingRow, SpendingRow, WaiverRow
 
 
 @dataclass(frozen=True, slots=True)
@@ -18,19 +19,27 @@ class DailySpending:
     """Shared by every process of a home: a booking reads and writes under one lock."""
 
     database: Database
+    shadow: str | None = None
+    """Whose it is. None is the live advisor, with its learner."""
 
     def spent(self, day: int) -> Usage:
-        rows = self.database.read(select(col(SpendingRow.body)).where(SpendingRow.day == day))
+        table, key = self._place(day)
+        rows = self.database.read(select(col(table.body)).filter_by(**key))
         return rows[0].body if rows else Usage()
 
     def book(self, period: int, usage: Usage, fits: Callable[[Usage], bool]) -> bool:
+        table, key = self._place(period)
         with self.database.transaction() as connection:
-            row = select(col(SpendingRow.body)).where(SpendingRow.day == period)
+            row = select(col(table.body)).filter_by(**key)
             total = (connection.execute(row).scalar() or Usage()) + usage
             if booked := fits(total):
-                replacing = insert(SpendingRow).prefix_with("OR REPLACE")
-                connection.execute(replacing, {"day": period, "body": total})
+                connection.execute(insert(table).prefix_with("OR REPLACE"), key | {"body": total})
         return booked
+
+    def _place(self, day: int) -> tuple[type[SpendingRow | ShadowSpendingRow], dict[str, Any]]:
+        if self.shadow is None:
+            return SpendingRow, {"day": day}
+        return ShadowSpendingRow, {"shadow": self.shadow, "day": day}
 
 
 def served_names(database: Database, model: str) -> list[str]:

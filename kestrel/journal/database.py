@@ -19,7 +19,7 @@ from kestrel.domain.errors import InputError, JournalError
 from kestrel.journal import tables  # noqa: F401 - fills SQLModel.metadata
 from kestrel.journal.file_watch import VERSION, FileWatch, Version
 
-REVISIONS = ("0001", "0002", "0003")
+REVISIONS = ("0001", "0002", "0003", "0004")
 
 _OPENING_WAIT_MS = 5000
 _BATCH = 20_000
@@ -123,6 +123,15 @@ class Database:
             self.commit()
         with self._errors(), self._connection.execute(statement) as rows:
             yield from rows
+
+    def save_as(self, path: Path) -> None:
+        """Copy all of it to a new file."""
+        self.commit()
+        driver = self._connection.connection.driver_connection
+        assert driver is not None
+        with self._errors(), closing(sqlite3.connect(path)) as copy:
+            copy.execute("PRAGMA synchronous=OFF")
+            driver.backup(copy)
 
     def close(self) -> None:
         if self._watch and self._watch.unlinked:

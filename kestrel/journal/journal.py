@@ -55,10 +55,15 @@ class JournalListener:
 
 class Journal:
     def __init__(
-        self, database: Database, log: Path, mode: str, sign: Signer | None, alerts: Alerts
+        self, database: Database, log: Path | None, mode: str, sign: Signer | None, alerts: Alerts
     ) -> None:
+        """With no `log`, records are numbered and not sealed."""
         self.database = database
-        self._log, self._mode, self._sign = PublicLog(log, database, alerts.event), mode, sign
+        self._log, self._mode, self._sign = (
+            log and PublicLog(log, database, alerts.event),
+            mode,
+            sign,
+        )
         self._alerts = alerts
         state = database.read(select(col(StateRow.memory), col(StateRow.tally)))
         self._engine_state: EngineState = state[0].memory if state else EngineState()
@@ -79,8 +84,9 @@ class Journal:
                     "decision and the exchange's records: check the disk."
                 )
         self._rejected = {trade.plan.symbol: trade for trade in read_rejected(database)}
-        self._log.require_signer(sign)
-        self._log.catch_up()
+        if self._log:
+            self._log.require_signer(sign)
+            self._log.catch_up()
         self._logged = self._seq
         self._book: RuleBook | None = None
         self.listeners: list[JournalListener] = []
@@ -176,7 +182,7 @@ class Journal:
     def flush(self) -> None:
         """Commit everything and bring the public log level, or raise JournalError."""
         self.database.commit()
-        if self._logged < self._seq:
+        if self._log and self._logged < self._seq:
             self._log.catch_up()
             self._logged = self._seq
 
@@ -194,13 +200,12 @@ class Journal:
         )
 
     def _stage_decision(self, decision: Decision, publish: bool) -> int | None:
-        seq = None
-        if publish:
-            seq = self._seq + 1
+        seq = self._seq + 1 if publish else None
+        if seq and self._log:
             digest, line = seal(public_fields(decision, seq, self._mode), self._head, self._sign)
-            self._seq, self._head = seq, digest
+            self._head = digest
             self.database.stage(RecordRow, seq, seq=seq, hash=digest, line=line)
-        key = decision.id
+        key, self._seq = decision.id, seq or self._seq
         self.database.stage(
             DecisionRow, key, id=key, time=decision.setup.time, seq=seq, body=decision
         )

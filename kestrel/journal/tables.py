@@ -14,6 +14,7 @@ from kestrel.domain.lesson import Lesson, LessonAudit, Retirement, Study
 from kestrel.domain.news import Headline
 from kestrel.domain.result import Result
 from kestrel.domain.ruling import Usage
+from kestrel.domain.shadow import ShadowAnswer
 from kestrel.domain.signal import Receipt
 from kestrel.domain.trade import Tally, Trade
 
@@ -132,6 +133,21 @@ class SpendingRow(SQLModel, table=True):
     __tablename__ = "spending"
     day: int = Field(primary_key=True)
     body: Usage = Field(sa_column=body(Usage))
+
+
+class ShadowSpendingRow(SQLModel, table=True):
+    __tablename__ = "shadow_spending"
+    shadow: str = Field(primary_key=True)
+    day: int = Field(primary_key=True)
+    body: Usage = Field(sa_column=body(Usage))
+
+
+class ShadowAnswerRow(SQLModel, table=True):
+    __tablename__ = "shadow_answer"
+    shadow: str = Field(primary_key=True)
+    decision_id: str = Field(primary_key=True)
+    time: int = Field(index=True)
+    body: ShadowAnswer = Field(sa_column=body(ShadowAnswer))
 
 
 class WaiverRow(SQLModel, table=True):

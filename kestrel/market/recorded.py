@@ -27,7 +27,9 @@ class RecordedMarket:
         clock: Clock,
         terms: PaperSettings,
         open_interest: Mapping[str, Series] | None = None,
+        contracts: Mapping[str, Instrument] | None = None,
     ) -> None:
+        self.contracts = contracts or {}
         self._universe = tuple(sorted(histories, key=lambda history: history.symbol))
         self._histories = {history.symbol: history for history in histories}
         self._clock, self._terms, self._open_interest = clock, terms, open_interest or {}
@@ -52,7 +54,7 @@ class RecordedMarket:
         return self._histories.get(symbol)
 
     def instrument(self, symbol: str) -> Instrument:
-        return self._terms.nominal_instrument()
+        return self.contracts.get(symbol) or self._terms.nominal_instrument()
 
     async def quote(self, symbol: str) -> Quote:
         candles = self._histories[symbol].candles

@@ -21,16 +21,20 @@ from kestrel.advisor.settings import AdvisorSettings
 from kestrel.config.home import Home, daemon_pid
 from kestrel.config.rule_files import load_rule_book
 from kestrel.config.settings import Settings, load_settings
+from kestrel.domain.decision import AccountState
 from kestrel.domain.errors import ExchangeError, InputError, JournalError, KestrelError
+from kestrel.domain.market import Instrument
 from kestrel.domain.ports import MarketSource
 from kestrel.domain.text import one_line
 from kestrel.domain.times import SECOND, parse_span
 from kestrel.exchanges.connect import open_exchange, open_source
-from kestrel.exchanges.port import KeyInfo
+from kestrel.exchanges.port import Balance, KeyInfo, together
 from kestrel.execution.kill_switch import FileSwitch
 from kestrel.journal.database import Access, Database
+from kestrel.journal.queries import engine_state
 from kestrel.market.clock import ExchangeClock
 from kestrel.market.universe import choose, unlisted
+from kestrel.ops.sizes import describe, usual_size
 from kestrel.publiclog.keys import load_signer
 from kestrel.rules.book import RuleBook
 from kestrel.rules.doubts import doubt_lines
@@ -90,6 +94,7 @@ class _Doctor:
         self._database: Database | None = None
         self._exchange: tuple[MarketSource, ExchangeClock] | None = None
         self._key_info: KeyInfo | None = None
+        self._contracts: dict[str, Instrument] = {}
 
     def checks(self) -> dict[str, Callable[[], Awaitable[_Report]]]:
         return {
@@ -101,6 +106,7 @@ class _Doctor:
             "universe": self._check_universe,
             "key": self._check_key,
             "account": self._check_account,
+            "size": self._check_size,
             "model": self._check_model,
             "audit": self._check_audit,
             "mqtt": self._check_mqtt,
@@ -192,6 +198,7 @@ class _Doctor:
         symbols = choose(settings.universe, listings, activity, clock.now())
         if not symbols:
             raise InputError("No contract passes `universe`: name some, or loosen its filters.")
+        self._contracts = {symbol: listings[symbol].instrument for symbol in symbols}
         if gone := sorted({*settings.universe.symbols} - {*listings, *settings.universe.deny}):
             return Status.WARNING, f"Since it last ran, {unlisted(gone[0], listings)}: remove it."
         more = f" and {len(symbols) - 5} more" if len(symbols) > 5 else ""
@@ -222,6 +229,31 @@ class _Doctor:
         )
         kind = "a sub-account (as configured)" if key_info.master is None else "a sub-account"
         return Status.OK, f"{kind}, in one-way mode" if settings.mode == "live" else "one-way mode"
+
+    async def _check_size(self) -> _Report:
+        book, (source, clock) = self._rules, self._answering()
+        if not self._contracts:
+            raise _SkippedError("needs the universe")
+        balance = await self._balance()
+        if balance.equity <= 0:
+            return Status.WARNING, "The account holds no USDT, so nothing can be traded."
+        account = AccountState(clock.now(), balance.equity, balance.available)
+        asked = (usual_size(source, *each, account, book) for each in self._contracts.items())
+        if not (sizes := [size for size in await together(*asked) if size]):
+            raise _SkippedError("needs some hours of candles")
+        status = Status.OK if all(size.flinched for size in sizes) else Status.WARNING
+        return status, "\n".join(describe(balance.equity, sizes))
+
+    async def _balance(self) -> Balance:
+        settings = self._settings
+        if settings.mode == "paper":
+            profit = engine_state(self._database).performance.profit if self._database else 0
+            return Balance(settings.paper.balance + profit, settings.paper.balance + profit)
+        if self._key_info is None:
+            raise _SkippedError("needs a key that the exchange accepts")
+        testnet = settings.mode == "testnet"
+        async with aclosing(open_exchange(settings.exchange, testnet)) as exchange:
+            return await exchange.balance()
 
     async def _check_model(self) -> _Report:
         return Status.OK, await probe_model(self._settings.advisor, self._home, self._rules)

@@ -5,6 +5,7 @@ nothing, and shows what it can where the artefact is gone.
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from decimal import Decimal
+from pathlib import Path
 
 from kestrel.advisor.artefacts import ArtefactError, Artefacts
 from kestrel.advisor.brief import write_brief
@@ -21,6 +22,7 @@ from kestrel.journal import queries
 from kestrel.journal.advisor_state import waivers
 from kestrel.journal.database import read_journal
 from kestrel.journal.results import result_of
+from kestrel.ops.report import journal_in
 from kestrel.rules.book import RuleBook
 from kestrel.rules.readings import vetoing
 from kestrel.rules.sizing import plan_order
@@ -59,13 +61,10 @@ class Explanation:
     audit_waiver: str | None
 
 
-def explain(home: Home, seq: int) -> Explanation:
-    if not home.journal.exists():
-        raise InputError(
-            f"{home.root.absolute()} has no journal: name the home of a `kestrel run` with --home. "
-            "A replay or a demo keeps none."
-        )
-    with read_journal(home.journal) as database:
+def explain(home: Home, seq: int, replay: Path | None = None) -> Explanation:
+    """Of the replay in that folder, if one is named. Its samples are in the home that it used."""
+    journal = journal_in(replay or home.root)
+    with read_journal(journal) as database:
         decision = queries.decision_by_seq(database, seq)
         if decision is None or decision.advice is None or decision.verdict is None:
             last = queries.last_decisions(database, 1)
@@ -73,7 +72,7 @@ def explain(home: Home, seq: int) -> Explanation:
             raise InputError(f"There is no decision {seq}: {known}.")
         book = queries.rule_book(database, decision.rules_hash)
         if book is None:
-            raise InputError(f"{home.journal} lacks the rule book {decision.rules_hash}.")
+            raise InputError(f"{journal} lacks the rule book {decision.rules_hash}.")
         trade, result = queries.trade_of(database, decision.id), result_of(database, decision.id)
         waived = [why for _, rules, why in waivers(database) if rules == decision.rules_hash]
     samples, missing = _samples(home, decision, decision.advice, book)
@@ -93,7 +92,7 @@ def _samples(
     except ArtefactError as error:
         return (), str(error)
     if artefact is None:
-        return (), f"{artefacts.path(advice.artefact)} has been deleted"
+        return (), f"{artefacts.path(advice.artefact)} has been deleted, or --home is not the run's"
     question = Question(
         decision.setup, (), decision.facts, decision.notes, decision.lessons,
         headlines=decision.headlines,

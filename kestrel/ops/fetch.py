@@ -1,16 +1,17 @@
 """Wires the downloader to an exchange's public data. It is the live exchange's in every mode."""
 
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import aclosing
 from dataclasses import dataclass
 from pathlib import Path
 
 from kestrel.config.settings import Settings
 from kestrel.domain.errors import InputError
-from kestrel.domain.ports import MarketSource
+from kestrel.domain.ports import Listing, MarketSource
 from kestrel.domain.times import DAY, SECOND, iso
 from kestrel.exchanges.clock import confirmed_time
 from kestrel.exchanges.connect import open_source
+from kestrel.market.contracts import save_contracts
 from kestrel.market.download import Downloaded, Downloader, claim_folder
 from kestrel.market.universe import choose, unlisted
 
@@ -41,8 +42,10 @@ async def fetch_history(
                 f"no candle opens from {iso(since)} and has closed by {iso(until)}: "
                 "give an earlier --since"
             )
-        starts = await _starts(settings, source, wanted.symbols, since, now)
+        listings = await source.listings()
+        starts = await _starts(settings, source, listings, wanted.symbols, since, now)
         with claim_folder(folder, settings.exchange.id):
+            save_contracts(folder, {symbol: listings[symbol].instrument for symbol in starts})
             for done, (symbol, start) in enumerate(starts.items()):
 
                 def reached(time: int, done: int = done, symbol: str = symbol) -> None:
@@ -54,10 +57,14 @@ async def fetch_history(
 
 
 async def _starts(
-    settings: Settings, source: MarketSource, named: Sequence[str], since: int, now: int
+    settings: Settings,
+    source: MarketSource,
+    listings: Mapping[str, Listing],
+    named: Sequence[str],
+    since: int,
+    now: int,
 ) -> dict[str, int]:
     """Each symbol with the first time worth asking for."""
-    listings = await source.listings()
     if missing := [symbol for symbol in named if symbol not in listings]:
         raise InputError("\n".join(unlisted(symbol, listings) for symbol in missing))
     if not named:

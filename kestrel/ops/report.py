@@ -1,20 +1,54 @@
 """Reads a journal into a scorecard. Safe beside a running daemon."""
 
+from collections.abc import Callable, Iterator
 from functools import cache
 from itertools import chain
+from pathlib import Path
 
-from kestrel.domain.errors import JournalError
+from kestrel.config.home import Home
+from kestrel.domain.decision import Decision
+from kestrel.domain.errors import InputError, JournalError
+from kestrel.domain.result import Result
 from kestrel.domain.trade import TradeState
 from kestrel.journal import queries, results
 from kestrel.journal.database import Database
 from kestrel.journal.lessons import JournalLessons
+from kestrel.journal.shadows import answers_since
 from kestrel.rules.book import RuleBook
 from kestrel.scorecard.account import Curve
-from kestrel.scorecard.scorecard import Scorecard, score
+from kestrel.scorecard.scorecard import Cutoffs, Scorecard, score
 from kestrel.wiring.lessons import read_library
 
+REPLAY_JOURNAL = "replay.db"
 
-def scorecard_of(database: Database, since: int = 0) -> Scorecard:
+
+def journal_in(folder: Path) -> Path:
+    """Of a home, or else of a replay's folder."""
+    for path in (Home(folder).journal, folder / REPLAY_JOURNAL):
+        if path.is_file():
+            return path
+    if (folder / "summary.json").is_file():
+        raise InputError(f"{folder} has no {REPLAY_JOURNAL}: run that replay again, to write one.")
+    raise InputError(
+        f"{folder.absolute()} has no journal: name the home of a `kestrel run`, or the --out "
+        "folder of a `kestrel replay`. A demo keeps none."
+    )
+
+
+def scorecard_of(
+    database: Database,
+    since: int = 0,
+    cutoffs: Cutoffs | None = None,
+    see: Callable[[Decision, Result | None], None] | None = None,
+) -> Scorecard:
+    """`see` is shown each decision as it is read, which spares a second reading."""
+
+    def decided() -> Iterator[tuple[Decision, Result | None]]:
+        for decision, result in results.decided(database, since):
+            if see:
+                see(decision, result)
+            yield decision, result
+
     @cache
     def book_of(rules_hash: str) -> RuleBook:
         book = queries.rule_book(database, rules_hash)
@@ -27,4 +61,5 @@ def scorecard_of(database: Database, since: int = 0) -> Scorecard:
     closed = [t for t in queries.trades(database, TradeState.CLOSED) if (t.closed or 0) >= since]
     studies = [study for study in JournalLessons(database).studies() if study.time >= since]
     library = read_library(database)
-    return score(results.decided(database, since), book_of, curve, closed, library, studies)
+    answers = answers_since(database, since)
+    return score(decided(), book_of, curve, closed, library, studies, answers, cutoffs)

@@ -47,17 +47,12 @@ def plan_order(
     if _to_liquidation(price, side, limits.leverage) < limits.min_liquidation_distance * distance:
         return "liquidation"
 
-    wanted = account_state.equity * limits.risk_per_trade_pct / 100 / distance
-    caps = {"min_order": wanted} | _caps(limits, account_state, price, distance)
-    if instrument.max_quantity is not None:
-        caps["max_order"] = instrument.max_quantity
-    tightest = min(caps, key=caps.__getitem__)
-    clean = to_step(caps[tightest], instrument.lot, up=False)
-    if _under_minimum(clean, price, instrument):
+    tightest, clean = clean_quantity(limits, account_state, price, distance, instrument)
+    if under_minimum(clean, price, instrument):
         return tightest
 
     quantity = to_step(clean * flinch.position_scale, instrument.lot, up=False)
-    if _under_minimum(quantity, price, instrument):
+    if under_minimum(quantity, price, instrument):
         return "min_order"
     stop = to_step(flinch.tighten(setup.entry, setup.stop), instrument.tick, up=side is Side.LONG)
     target = to_step(setup.target, instrument.tick, up=side is Side.SHORT)
@@ -68,6 +63,22 @@ def plan_order(
         return "target_crossed"
     close_by = setup.time + limits.max_holding_hours * HOUR
     return OrderPlan(setup.symbol, side, quantity, price, stop, target, limits.leverage, close_by)
+
+
+def clean_quantity(
+    limits: Limits,
+    account_state: AccountState,
+    price: Decimal,
+    distance: Decimal,
+    instrument: Instrument,
+) -> tuple[str, Decimal]:
+    """Before any flinch, with the cap that sets it: `min_order` where that is the planned risk."""
+    wanted = account_state.equity * limits.risk_per_trade_pct / 100 / distance
+    caps = {"min_order": wanted} | _caps(limits, account_state, price, distance)
+    if instrument.max_quantity is not None:
+        caps["max_order"] = instrument.max_quantity
+    tightest = min(caps, key=caps.__getitem__)
+    return tightest, to_step(caps[tightest], instrument.lot, up=False)
 
 
 def _quote_breach(
@@ -107,6 +118,6 @@ def _caps(
     }
 
 
-def _under_minimum(quantity: Decimal, price: Decimal, instrument: Instrument) -> bool:
+def under_minimum(quantity: Decimal, price: Decimal, instrument: Instrument) -> bool:
     too_few = quantity <= 0 or quantity < instrument.min_quantity
     return too_few or quantity * price < instrument.min_notional

@@ -34,13 +34,13 @@ def headline(
     sentences = [_account(account, usage, traded.estimate if traded else None)]
     if "model" in advisor:
         gain, who = advisor["model_minus_scanner"], "the model's picks"
-        sentences.append(_against(gain, who, "the scanner's own"))
-        sentences.append(_against(advisor["model_minus_rubric"], who, "those of the free rubric"))
+        sentences.append(against(gain, who, "the scanner's own"))
+        sentences.append(against(advisor["model_minus_rubric"], who, "those of the free rubric"))
     else:
         gain = advisor["rubric_minus_scanner"]
         # Only a result shows who advised.
         who = "the rubric's picks" if gain.estimate.count else "the advisor's picks"
-        sentences.append(_against(gain, who, "the scanner's own"))
+        sentences.append(against(gain, who, "the scanner's own"))
     sentences.append(_vetoes(vetoes["saved"].estimate, vetoes["taken_minus_vetoed"].estimate))
     if flinches["flinched"].estimate.count:
         sentences.append(
@@ -73,7 +73,7 @@ def _account(account: Takings, usage: Usage, traded: Estimate | None) -> str:
     )
 
 
-def _against(line: Line, who: str, whom: str) -> str:
+def against(line: Line, who: str, whom: str) -> str:
     gain, opening = line.estimate, who[0].upper() + who[1:]
     if line.same_picks:
         cost = f", less the model's cost of {-gain.value:.4f} R each" if gain.value else ""
@@ -107,7 +107,7 @@ def _after_cutoff(before: Line, after: Line) -> str:
         return "No pick is from after the model's knowledge cutoff: it may remember what happened."
     if not before.estimate.count:
         return "Every pick is from after the model's knowledge cutoff."
-    return _against(after, "the model's picks after its knowledge cutoff", "the scanner's own")
+    return against(after, "the model's picks after its knowledge cutoff", "the scanner's own")
 
 
 def _best_shadow(shadows: Sequence[Shadow]) -> str:

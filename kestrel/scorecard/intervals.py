@@ -81,14 +81,7 @@ class Draws:
 class Bootstrap:
     def __init__(self, day_of_row: Times) -> None:
         days, self._day = np.unique(day_of_row, return_inverse=True)
-        self._days = count = len(days)
-        self._weights = np.ones((1 + _DRAWS, count))
-        # RandomState, unlike Generator, promises the same stream in every NumPy release.
-        random, run = np.random.RandomState(_SEED), _run_of(count)
-        for weights in self._weights[1:] if count else ():
-            starts = random.randint(count, size=(-(-count // run), 1))
-            drawn = (starts + np.arange(run)).ravel()[:count] % count
-            weights[:] = np.bincount(drawn, minlength=count)
+        self._days, self._weights = len(days), _weights(len(days))
 
     def mean(self, values: Floats, rows: Mask) -> Draws:
         with np.errstate(invalid="ignore", divide="ignore"):
@@ -100,6 +93,20 @@ class Bootstrap:
         # Not a matrix product, whose last digits depend on the machine's threads.
         sums: Floats = np.einsum("ij,j", self._weights, by_day)
         return sums
+
+
+def _weights(days: int) -> Floats:
+    """How often each day counts: once as it was, and then in each resampling."""
+    if not days:
+        return np.ones((1 + _DRAWS, 0))
+    # RandomState, unlike Generator, promises the same stream in every NumPy release.
+    random, run = np.random.RandomState(_SEED), _run_of(days)
+    starts = random.randint(days, size=(_DRAWS, -(-days // run), 1))
+    drawn = (starts + np.arange(run)).reshape(_DRAWS, -1)[:, :days] % days
+    drawn += days * np.arange(1, 1 + _DRAWS)[:, None]
+    weights = np.bincount(drawn.ravel(), minlength=(1 + _DRAWS) * days).reshape(-1, days)
+    weights[0] = 1
+    return weights.astype(np.float64)
 
 
 def _run_of(days: int) -> int:

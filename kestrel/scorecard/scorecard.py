@@ -17,7 +17,7 @@ from kestrel.rules.book import RuleBook
 from kestrel.scorecard.account import Curve, Takings, takings
 from kestrel.scorecard.comparisons import Comparison, Line, compare
 from kestrel.scorecard.headline import headline
-from kestrel.scorecard.scored import ScoredResults, scored_result
+from kestrel.scorecard.scored import ScoredResult, ScoredResults, scored_result
 from kestrel.scorecard.shadows import Shadow, rank_shadows, shadows_comparison
 
 
@@ -67,6 +67,7 @@ class Scorecard:
     lessons: Overview
     shadows: Sequence[Shadow] = ()
     """The best first."""
+    results: Sequence[ScoredResult] = ()
 
     @property
     def sections(self) -> dict[str, Comparison]:
@@ -138,7 +139,7 @@ def score(
     models = sorted({scored.model for scored in rows if scored.model is not None})
     sentences = headline(account, counts.usage, comparisons, shadows)
     net = curve.less(bills)
-    return Scorecard(sentences, models, counts, account, net, comparisons, lessons, shadows)
+    return Scorecard(sentences, models, counts, account, net, comparisons, lessons, shadows, rows)
 
 
 def _outlook_json(line: Line) -> dict[str, Any] | None:

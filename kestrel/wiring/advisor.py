@@ -9,6 +9,7 @@ from contextlib import AbstractAsyncContextManager, aclosing, asynccontextmanage
 from dataclasses import dataclass, replace
 from decimal import Decimal
 from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from kestrel.advisor.alerts import AdviceAlerts
@@ -35,10 +36,16 @@ if TYPE_CHECKING:
     from kestrel.advisor.llm.sampler import Sampler
 
 
-def daily_budget(settings: AdvisorSettings, database: Database) -> Budget:
+def daily_budget(
+    settings: AdvisorSettings, database: Database, shadow: str | None = None
+) -> Budget:
     """Its day is the real one, whatever the engine's clock says, because the bill's is."""
-    spending = DailySpending(database)
+    spending = DailySpending(database, shadow)
     return Budget(settings.budget, spending, lambda: wall_time() // DAY, _LEARNERS_SHARE)
+
+
+def run_budget(max_calls: int) -> Budget:
+    return Budget(BudgetSettings(calls=max_calls, tokens=sys.maxsize), RunSpending(), lambda: 0)
 
 
 def spent_today(database: Database) -> Usage:
@@ -104,11 +111,10 @@ def open_replay_advisor(
     frozen_only: bool = False,
 ) -> AbstractAsyncContextManager[OpenAdvisor]:
     """With a budget for the whole run. Calls under way at its end are finished and kept."""
-    budget = Budget(BudgetSettings(calls=max_calls, tokens=sys.maxsize), RunSpending(), lambda: 0)
     if stable:
         settings = settings.model_copy(update={"samples": 1})
     return open_budgeted(
-        settings, home, budget, stable=stable, frozen_only=frozen_only, patient=True
+        settings, home, run_budget(max_calls), stable=stable, frozen_only=frozen_only, patient=True
     )
 
 
@@ -122,6 +128,7 @@ async def open_budgeted(
     stable: bool = False,
     frozen_only: bool = False,
     patient: bool = False,
+    artefacts: Path | None = None,
 ) -> AsyncIterator[OpenAdvisor]:
     if settings.provider == "rubric":
         yield OpenAdvisor(RubricAdvisor(settings.language))
@@ -133,7 +140,7 @@ async def open_budgeted(
 
     async with aclosing(Provider()) as provider:
         caller = Caller(provider, budget, stable)
-        sampler = Sampler(settings, caller, Artefacts(home.artefacts), frozen_only)
+        sampler = Sampler(settings, caller, Artefacts(artefacts or home.artefacts), frozen_only)
         try:
             yield OpenAdvisor(ModelAdvisor(settings, sampler, clock), sampler)
         except BaseException as error:

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from functools import partial
 from typing import TYPE_CHECKING
 
+from kestrel.advisor.settings import ModelSettings
 from kestrel.config.settings import Settings
 from kestrel.domain.errors import KestrelError
 from kestrel.domain.ports import Alerts, Clock, Market, Notes
@@ -79,6 +80,14 @@ class Learning:
             self._alerts.clear("learner-replies")
 
 
+def learner_model(settings: Settings) -> ModelSettings:
+    model = settings.lessons.learner
+    if model is not None and "max_tokens" in model.model_fields_set:
+        return model
+    model = model or settings.advisor
+    return model.model_copy(update={"max_tokens": max(model.max_tokens, _MIN_TOKENS)})
+
+
 def open_learning(
     settings: Settings,
     advisor: OpenAdvisor,
@@ -94,10 +103,7 @@ def open_learning(
     from kestrel.lessons.learner import Learner
     from kestrel.lessons.library import Library
 
-    model = settings.lessons.learner
-    if model is None or "max_tokens" not in model.model_fields_set:
-        model = model or settings.advisor
-        model = model.model_copy(update={"max_tokens": max(model.max_tokens, _MIN_TOKENS)})
+    model = learner_model(settings)
     store, draw = JournalLessons(database), partial(advisor.sampler.draw_spare, model=model)
     learner = Learner(
         settings.lessons, Library(store, settings.lessons), draw, clock, market, notes

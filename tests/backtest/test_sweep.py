@@ -9,6 +9,7 @@ from distributed import LocalCluster
 from kestrel.backtest.sweep.grid import read_grid
 from kestrel.config.home import DEFAULTS
 from tests.loopback.model import LoopbackModel
+from tests.support.builders import shipped_book
 from tests.support.command import kestrel
 from tests.support.replays import replay, summary
 
@@ -70,11 +71,22 @@ def test_it_ranks_on_one_period_and_reports_what_a_replay_of_the_next_gives(data
             assert row[period][key] == figures[key]
 
 
+def test_the_winner_is_held_against_the_present_rules_and_the_noise(alone):
+    noise, rows = (json.loads(alone.stdout)[key] for key in ("noise", "rows"))
+
+    present = next(row for row in rows if row["rules_hash"] == shipped_book().hash)
+    rival = rows[1] if present is rows[0] else present
+    lead = rows[0]["ranking"]["return_pct"] - rival["ranking"]["return_pct"]
+    assert (noise["rival_rank"], noise["lead"]) == (rival["rank"], round(lead, 2))
+    assert len(noise["winner_returns"]) == len(noise["rival_returns"]) == 10
+
+
 def test_the_table_shows_the_present_rules_beside_the_grid(data, tmp_path):
     done = sweep(data, tmp_path, "--workers", 1, "--until", "2026-01-01", grid="threshold.base: 70")
 
     for text in ("the rules as they are", "threshold.base 70", "too few to tell", "of 2."):
         assert text in done.stdout
+    assert "Vetoing 2% of its approvals at random moves its return between" in done.stdout
     assert "Later is 2025-01-13 to 2025-01-15." in done.stdout
     assert "has no rules folder" in done.stdout
 

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from kestrel.domain.times import DAY, HOUR, MINUTE
+from kestrel.market.contracts import read_contracts
 from kestrel.market.folder import read_data
 from kestrel.market.synthetic import START, synthetic_market
 from tests.loopback.venue import VENUES, LoopbackVenue
@@ -21,7 +22,7 @@ async def venue():
 
 @pytest.mark.parametrize("exchange", VENUES)
 async def test_what_is_fetched_in_two_runs_is_the_venues_own_data(tmp_path, venue, exchange):
-    site = Site(tmp_path, venue, exchange)
+    site, terms = Site(tmp_path, venue, exchange), venue.tapes["ALPHAUSDT"].terms
     first = await site.run(
         "data", "fetch", "alpha", "--since", "2025-01-03", "--until", "2025-01-05"
     )
@@ -35,6 +36,9 @@ async def test_what_is_fetched_in_two_runs_is_the_venues_own_data(tmp_path, venu
             assert np.array_equal(getattr(read.candles, name), getattr(true.candles, name)[:closed])
         assert np.array_equal(read.funding.value, true.funding.value[true.funding.time < NOW])
     assert not venue.requests("signed")
+    contracts = read_contracts(tmp_path / "data")
+    assert list(contracts) == ["ALPHAUSDT", "BRAVOUSDT"]
+    assert (contracts["ALPHAUSDT"].tick, contracts["ALPHAUSDT"].lot) == (terms.tick, terms.lot)
 
 
 @pytest.mark.parametrize(

@@ -8,6 +8,8 @@ from contextlib import closing
 import pytest
 
 from kestrel.config.home import lock_home
+from kestrel.domain.times import DAY
+from kestrel.market.synthetic import START, synthetic_market
 from tests.loopback.model import Http, LoopbackModel, faithful
 from tests.loopback.venue import VENUES, LoopbackVenue, steady
 from tests.support.trading import Site
@@ -120,3 +122,25 @@ async def test_a_backup_without_the_logs_folder_passes(site):
     await site.hold()
     shutil.rmtree(site.home.logs)
     assert await examined(site) == {}
+
+
+@pytest.mark.parametrize("mode", ["paper", "live"])
+async def test_it_says_what_the_balance_can_trade_and_which_cap_sets_the_size(tmp_path, mode):
+    histories = synthetic_market(6, coins=3)
+    async with LoopbackVenue(histories, start=START + 5 * DAY, check_rate=False) as venue:
+        site = Site(tmp_path, venue, "bybit", mode)
+        by_risk = (await examined(site, "ok"))["size"]
+        limits = site.home.rules / "limits.yaml"
+        limits.write_text(limits.read_text().replace("exposure: 0.5 ", "exposure: 0.02 "))
+        venue.set_terms("ALPHAUSDT", min_notional=250)
+        venue.set_terms("BRAVOUSDT", min_notional=150)
+        capped = (await examined(site, "warning"))["size"].splitlines()
+
+    assert "10,000 USDT can trade 3 of 3 symbols" in by_risk
+    assert "set by risk_per_trade_pct for" in by_risk
+    assert "can trade 2 of 3" in capped[0]
+    assert capped[1:3] == [
+        "Under the exchange's smallest order: ALPHAUSDT.",
+        "Under it after the hardest flinch (F-072): BRAVOUSDT.",
+    ]
+    assert capped[3].startswith("The size is set by max_symbol_exposure for")

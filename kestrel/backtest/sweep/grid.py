@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -26,6 +26,8 @@ class Point:
     settings: dict[str, Any]
     """What the grid set, by dotted name. Empty for the rules as they are."""
     book: RuleBook
+    current: bool = False
+    """These are the rules as they are."""
 
 
 def read_grid(path: Path, rules: Path) -> list[Point]:
@@ -37,8 +39,8 @@ def read_grid(path: Path, rules: Path) -> list[Point]:
     points: dict[str, Point] = {}
     for values in product(*axes.values()):
         point = _point(dict(zip(axes, values, strict=True)), rules)
-        points.setdefault(point.book.hash, point)
-    return ([] if current.hash in points else [Point({}, current)]) + list(points.values())
+        points.setdefault(point.book.hash, replace(point, current=point.book.hash == current.hash))
+    return ([] if current.hash in points else [Point({}, current, True)]) + list(points.values())
 
 
 def _axes(path: Path) -> dict[Keys, list[Node]]:

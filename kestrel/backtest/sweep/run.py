@@ -1,53 +1,16 @@
 """Many replays under the rubric: ranked on one period, then reported on a later one."""
 
-import asyncio
-import tempfile
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import closing
-from dataclasses import asdict, dataclass
-from pathlib import Path
+from dataclasses import asdict
+from itertools import count
 from typing import Any
 
-import numpy as np
-
-from kestrel.advisor.rubric import RubricAdvisor
-from kestrel.advisor.settings import Language
-from kestrel.backtest.simulation import OnProgress, Period, Recording, Simulation, closes_in
+from kestrel.backtest.simulation import OnProgress, Period, Recording, closes_in
 from kestrel.backtest.sweep.grid import Point
+from kestrel.backtest.sweep.noise import RUNS, Noise, weigh
+from kestrel.backtest.sweep.trial import Figures, Ground, Trial
 from kestrel.domain.errors import InputError
-from kestrel.domain.paper import PaperSettings
 from kestrel.domain.times import DAY, iso
-from kestrel.journal import queries
-from kestrel.journal.database import Database
-from kestrel.journal.results import closed_trades
-from kestrel.rules.book import RuleBook
-from kestrel.scorecard.account import Curve, takings, trade_r
-from kestrel.scorecard.intervals import Bootstrap, Estimate
-
-
-@dataclass(frozen=True, slots=True)
-class Ground:
-    """What all trials share. It is sent to each worker once."""
-
-    recording: Recording
-    terms: PaperSettings
-    language: Language
-
-
-@dataclass(frozen=True, slots=True)
-class Trial:
-    book: RuleBook
-    period: Period
-
-
-@dataclass(frozen=True, slots=True)
-class Figures:
-    return_pct: float
-    max_drawdown_pct: float
-    trades: int
-    halts: int
-    mean_r: Estimate
-
 
 Runner = Callable[[Ground, Sequence[Trial]], Iterable[Figures]]
 """Gives each trial's figures, in the order of the trials."""
@@ -64,17 +27,26 @@ def sweep(
     """Each period starts with a fresh account, and the first sees no candle of the second."""
     start, split, end = _bounds(ground.recording, points, period, split)
     periods = Period(start, split), Period(split, period.until)
-    trials = [Trial(point.book, part) for point in points for part in periods]
-    figures: list[Figures] = []
-    for found in runner(ground, trials):
-        figures.append(found)
-        if progress is not None:
-            progress(len(figures), len(trials))
+    done, total = count(1), 2 * len(points) + 2 * RUNS * (len(points) > 1)
+
+    def run(trials: Sequence[Trial]) -> list[Figures]:
+        """Those that can share a scan go together."""
+        order = sorted(range(len(trials)), key=lambda n: trials[n].book.playbooks.model_dump_json())
+        found = {}
+        for n, figures in zip(order, runner(ground, [trials[n] for n in order]), strict=True):
+            found[n] = figures
+            if progress is not None:
+                progress(next(done), total)
+        return [found[n] for n in range(len(trials))]
+
+    figures = run([Trial(point.book, part) for point in points for part in periods])
     earlier, later = figures[::2], figures[1::2]
     ranked, ranked_later = _best_first(earlier), _best_first(later)
+    best_first = [(points[n], earlier[n]) for n in ranked]
     return {
         "ranked_on": {"since": iso(start), "until": iso(split)},
         "reported_on": {"since": iso(split), "until": iso(end)},
+        "noise": asdict(_noise(run, best_first, periods[0])) if points[1:] else None,
         "rows": [
             {
                 "rank": rank,
@@ -89,21 +61,17 @@ def sweep(
     }
 
 
-def run_trial(ground: Ground, trial: Trial) -> Figures:
-    simulation = Simulation(ground.recording, ground.terms, trial.book, trial.period)
-    with closing(simulation), tempfile.TemporaryDirectory(prefix="kestrel-sweep-") as scratch:
-        asyncio.run(simulation.run(RubricAdvisor(ground.language), Path(scratch, "log")))
-        return _figures(simulation.database, len(simulation.halts))
-
-
-def _figures(database: Database, halts: int) -> Figures:
-    closed = [(decision.setup, trade) for _, decision, trade in closed_trades(database)]
-    points = [*queries.performance(database), queries.engine_state(database).performance]
-    account = takings(Curve.of(points), [trade for _, trade in closed])
-    days = Bootstrap(np.array([setup.time // DAY for setup, _ in closed], np.int64))
-    r = np.array([float(trade_r(setup, trade)) for setup, trade in closed])
-    mean_r = days.mean(r, np.ones(len(r), np.bool_)).estimate()
-    return Figures(account.return_pct, account.max_drawdown_pct, account.trades, halts, mean_r)
+def _noise(
+    run: Callable[[Sequence[Trial]], list[Figures]],
+    ranked: Sequence[tuple[Point, Figures]],
+    period: Period,
+) -> Noise:
+    rival = next((n for n, (point, _) in enumerate(ranked) if point.current), 0) or 1
+    books = ranked[0][0].book, ranked[rival][0].book
+    shaken = run([Trial(book, period, seed) for book in books for seed in range(RUNS)])
+    returns = [figures.return_pct for figures in shaken]
+    lead = ranked[0][1].return_pct - ranked[rival][1].return_pct
+    return weigh(lead, rival + 1, returns[:RUNS], returns[RUNS:], len(ranked))
 
 
 def _best_first(figures: Sequence[Figures]) -> list[int]:

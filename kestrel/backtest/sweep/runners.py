@@ -9,7 +9,7 @@ from concurrent.futures import CancelledError, ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from pathlib import Path
 
-from kestrel.backtest.sweep.run import Figures, Ground, Trial, run_trial
+from kestrel.backtest.sweep.trial import Figures, Ground, Trial, run_trial
 from kestrel.domain.errors import InputError, KestrelError
 
 _ground: Ground

@@ -8,7 +8,7 @@ from kestrel.domain.errors import InputError
 
 _SUFFIXES = {".csv", ".tsv", ".txt", ".json", ".feather", ".parquet", ".gz", ".zip", ".xlsx"}
 _NOT_CANDLES = {"NOTES", "INTEREST", "MARK", "PREMIUMINDEX", "README", "LICENSE", "LICENCE"}
-_NOT_CANDLES |= {"NEWS", "FACTS", "EVENTS", "LISTING", "SIGNALS", "BACKTEST"}
+_NOT_CANDLES |= {"NEWS", "FACTS", "EVENTS", "LISTING", "SIGNALS", "BACKTEST", "CONTRACTS"}
 _VENDORS = {"BINANCE", "BYBIT", "OKX", "KRAKEN", "COINBASE", "BITSTAMP", "BITGET", "INDEX"}
 _FUNDING = {"FUNDING", "FUNDINGRATE"}
 _QUOTES = ("USDT", "USDC", "BUSD", "USD", "EUR", "BTC", "ETH")

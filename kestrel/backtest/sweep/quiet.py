@@ -1,0 +1,121 @@
+"""Finds the next close at which the engine could change a trial's figures. It decides nothing.
+
+In between, no setup can be ruled on, no trade changes, and equity reaches no peak and no limit.
+Where it is in doubt it names the close, which only costs time.
+"""
+
+import math
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from kestrel.backtest.sweep.scan import SharedScan
+from kestrel.domain.engine_state import EngineState, Performance
+from kestrel.domain.fills import first_exit
+from kestrel.domain.market import History
+from kestrel.domain.setup import Setup
+from kestrel.domain.times import DAY, HOUR
+from kestrel.domain.trade import Trade
+from kestrel.rules.book import RuleBook
+from kestrel.rules.judge import within_reach
+from kestrel.scorecard.account import Curve
+
+_NEAR = 1e-7
+"""As a share of equity. It covers the error of floats, and the rounding of a loss."""
+
+
+class QuietCloses:
+    def __init__(self, scan: SharedScan, book: RuleBook) -> None:
+        self._scan, self._book, self._limits = scan, book, book.limits
+        self._day_floor = 1 - float(book.limits.max_daily_loss_pct) / 100
+        self._peak_floor = 1 - float(book.limits.max_drawdown_pct) / 100
+        exits = book.exits, *book.exits.playbooks.values()
+        self._managed = any(rules.first_r is not None for rules in exits)
+        self._held: dict[str, tuple[Trade, int, float, Sequence[float]]] = {}
+        self._growth: dict[int, float] = {}
+        """At the closes that were passed over and begin an hour."""
+
+    def next_after(self, at: int, state: EngineState, trades: Sequence[Trade]) -> int:
+        """`at` is the place of the close that the engine has just worked."""
+        closes, found, last = self._scan.closes, self._scan.found, state.performance
+        # A day's losses run from its first close, or from the one before where midnight has none.
+        due, legs, cash = (closes[at] // DAY + 1) * DAY, [], float(last.equity)
+        for trade in trades:
+            # Exit rules look at every close, and an entry is priced at the next.
+            if self._managed or trade.followed == trade.decided:
+                return at + 1
+            _, changes, coins, prices = self._position(trade, closes[at])
+            due, cash = min(due, changes), cash - coins * prices[at]
+            legs.append((coins, prices))
+        if last.equity <= 0:
+            return at + 1
+        scale, (low, high) = last.index / float(last.equity), self._band(last, bool(trades))
+        for place in range(at + 1, len(closes) - 1):
+            close, equity = closes[place], cash
+            for coins, prices in legs:
+                equity += coins * prices[place]
+            if close >= due or not low < equity * scale < high:
+                return place
+            if (after := closes[place + 1]) // DAY != close // DAY and after % DAY:
+                return place
+            if close in found and self._may_be_asked(found[close], state, trades):
+                return place
+            if close // HOUR != closes[place - 1] // HOUR:
+                self._growth[close] = equity * scale
+        return max(at + 1, len(closes) - 1)
+
+    def curve(self, readings: Mapping[int, Performance], last: Performance) -> Curve:
+        """Only its growth is filled in. `readings` are the engine's, at the closes it worked."""
+        closes = np.array(self._scan.closes)
+        hours = closes[np.diff(closes // HOUR, prepend=0) != 0].tolist()
+        growth = [
+            readings[time].index if time in readings else self._growth[time] for time in hours
+        ]
+        blank = np.zeros(len(hours) + 1)
+        return Curve(np.array([*hours, last.time]), blank, blank, np.array([*growth, last.index]))
+
+    def _band(self, last: Performance, moving: bool) -> tuple[float, float]:
+        """The growth between which the loss limits have nothing to note."""
+        low = 0.0 if last.drawdown_halted else last.peak * self._peak_floor
+        if last.daily_loss_pct < float(self._limits.max_daily_loss_pct):
+            low = max(low, last.day_open * self._day_floor)
+        return low * (1 + _NEAR), last.peak * (1 - _NEAR) if moving else math.inf
+
+    def _may_be_asked(
+        self, setups: Sequence[Setup], state: EngineState, trades: Sequence[Trade]
+    ) -> bool:
+        """By the limits that block the most. The engine applies them all."""
+        if len(trades) >= self._limits.max_positions:
+            return False
+        symbols, sides = [t.plan.symbol for t in trades], [t.plan.side for t in trades]
+        return any(
+            setup.symbol not in symbols
+            and sides.count(setup.side) < self._limits.max_positions_per_side
+            and within_reach(self._book, setup.score, state.consecutive_veto)
+            for setup in setups
+        )
+
+    def _position(self, trade: Trade, now: int) -> tuple[Trade, int, float, Sequence[float]]:
+        """The trade, when it next changes, its coins (less than none for a short), and prices."""
+        symbol = trade.plan.symbol
+        if (held := self._held.get(symbol)) and held[0] is trade and held[1] > now:
+            return held
+        history = self._scan.market.history(symbol)
+        assert history
+        coins, changes = float(trade.held) * trade.plan.side.sign, _changes(trade, history, now)
+        held = self._held[symbol] = trade, changes, coins, self._scan.prices(history)
+        return held
+
+
+def _changes(trade: Trade, history: History, now: int) -> int:
+    """At its exit, or once funding is settled."""
+    plan, candles, settled = trade.plan, history.candles, history.funding.time
+    times = [plan.close_by]
+    rows = range(candles.closed_by(now), candles.closed_by(plan.close_by))
+    stop, target = float(trade.stop), float(plan.target)
+    if touch := first_exit(candles, rows, plan.side, stop, target, plan.close_by):
+        times.append(touch.time)
+    booked_to = candles.time.item(rows.start - 1) + candles.timeframe
+    if (row := int(settled.searchsorted(booked_to))) < len(settled):
+        times.append(settled.item(row) + 1)
+    return min(times)

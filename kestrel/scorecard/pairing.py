@@ -1,0 +1,120 @@
+"""Two runs side by side: on the same days, and on the same setups where they share some."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from kestrel.domain.ruling import Outcome
+from kestrel.domain.text import counted
+from kestrel.domain.times import DAY
+from kestrel.scorecard.account import Curve
+from kestrel.scorecard.comparisons import Comparison, Line, difference, edge, level
+from kestrel.scorecard.figures import outlook
+from kestrel.scorecard.headline import against
+from kestrel.scorecard.scorecard import Scorecard
+from kestrel.scorecard.scored import ScoredResult
+from kestrel.scorecard.sequence import Days
+
+_Rows = Mapping[str, ScoredResult]
+
+
+@dataclass(frozen=True, slots=True)
+class Pairing:
+    headline: list[str]
+    shared_setups: int
+    """Those with a result in both."""
+    agreement: dict[str, int]
+    """Of the setups that both advisors answered on, how many each took."""
+    comparisons: dict[str, Comparison]
+
+
+def pair(a: Scorecard, b: Scorecard) -> Pairing:
+    ours, theirs = ({row.decision_id: row for row in card.results} for card in (a, b))
+    shared = ours.keys() & theirs.keys()
+    asked = {key for key in shared if ours[key].answered and theirs[key].answered}
+    picked = [{key for key in asked if rows[key].taken} for rows in (ours, theirs)]
+    agreement = {
+        "both": len(picked[0] & picked[1]),
+        "only_a": len(picked[0] - picked[1]),
+        "only_b": len(picked[1] - picked[0]),
+        "neither": len(asked - picked[0] - picked[1]),
+    }
+    everything = {*ours, *theirs}
+    picks = _sides(ours, theirs, asked or everything, "picks", lambda row: row.taken)
+    trades = _sides(ours, theirs, shared or everything, "trades", _traded)
+    if asked:
+        scope = (
+            f"Both advisors answered on {counted(len(asked), 'setup')}: both took "
+            "{both:,}, only A {only_a:,}, only B {only_b:,} and neither {neither:,}."
+        ).format(**agreement)
+    else:
+        scope = "No setup was put to both advisors, so a difference may be the market's."
+    gain = picks["a_minus_b"]
+    sentences = [against(gain, "A's picks", "B's"), scope]
+    sentences += [outlook(gain.outlook, "of one over the other")] if gain.outlook else []
+    among = "Of the setups that both had" if shared else "Of all setups, as they share none"
+    comparisons = {
+        "picks": Comparison(
+            "Whose picks did better?",
+            "A pick is a yes that passed both gates. Each carries the cost of its advisor.",
+            picks,
+        ),
+        "trades": Comparison(
+            "Whose trades did better?",
+            f"{among}: those that each traded, with the scanner's stop-loss.",
+            trades,
+        ),
+        "daily_return": Comparison(
+            "Whose account did better?",
+            "On the UTC days that both ran, after every cost.",
+            _daily(a.curve, b.curve),
+            unit="% a day",
+        ),
+    }
+    return Pairing(sentences, len(shared), agreement, comparisons)
+
+
+def _traded(row: ScoredResult) -> bool:
+    return row.outcome is Outcome.APPROVED
+
+
+def _sides(
+    a: _Rows, b: _Rows, among: set[str], what: str, chosen: Callable[[ScoredResult], bool]
+) -> dict[str, Line]:
+    """Each side has its own result of a setup, as their costs and holding times may differ."""
+    keys = sorted(among)
+    days = Days(np.array([(a.get(key) or b[key]).time // DAY for key in keys], np.int64))
+    masks, means, results = [], [], []
+    for side in (a, b):
+        rows = [side.get(key) for key in keys]
+        mask = np.array([bool(row and chosen(row)) for row in rows], np.bool_)
+        r = np.array([row.r if row else 0.0 for row in rows]) * mask
+        bill = np.array([row.model_r if row else 0.0 for row in rows])
+        masks.append(mask)
+        results.append(r)
+        means.append(days.ratio(r - bill, mask))
+    label, gain = "A minus B", means[0] - means[1]
+    same_results = np.array_equal(*results)
+    return {
+        "a": level(f"A's {what}", means[0]),
+        "b": level(f"B's {what}", means[1]),
+        "a_minus_b": difference(label, gain)
+        if np.array_equal(masks[0], masks[1]) and not same_results
+        else edge(label, gain, *masks),
+    }
+
+
+def _daily(a: Curve, b: Curve) -> dict[str, Line]:
+    ours, theirs = _returns(a), _returns(b)
+    both = sorted(ours.keys() & theirs.keys())
+    days, every = Days(np.array(both, np.int64)), np.ones(len(both), np.bool_)
+    one, two = (days.mean(np.array([side[day] for day in both]), every) for side in (ours, theirs))
+    gain = difference("A minus B", one - two)
+    return {"a": level("A", one), "b": level("B", two), "a_minus_b": gain} if both else {}
+
+
+def _returns(curve: Curve) -> dict[int, float]:
+    """In percent, of each day that ends with a reading and follows one that does."""
+    ends = dict(zip(((curve.time - 1) // DAY).tolist(), curve.growth.tolist(), strict=True))
+    return {day: 100 * (end / ends[day - 1] - 1) for day, end in ends.items() if day - 1 in ends}

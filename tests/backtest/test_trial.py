@@ -1,0 +1,104 @@
+"""A sweep's trial skips work, and must give the figures of a replay that skips none."""
+
+import asyncio
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from kestrel.advisor.rubric import RubricAdvisor
+from kestrel.backtest.replay import read_recording
+from kestrel.backtest.simulation import Period, Recording
+from kestrel.backtest.sweep.noise import weigh
+from kestrel.backtest.sweep.trial import Ground, Trial, figures_of, run_trial
+from kestrel.domain.market import Candles
+from kestrel.domain.paper import PaperSettings
+from kestrel.domain.times import DAY, HOUR
+from kestrel.journal.results import closed_trades
+from kestrel.market.synthetic import synthetic_market
+from kestrel.ops.report import scorecard_of
+from tests.support.builders import book_with, shipped_book
+from tests.support.replays import link_real_candles, simulated
+
+READINGS = shipped_book().rubric.readings
+BOOKS = {
+    "shipped": {},
+    "halts": {"limits": {"max_drawdown_pct": 1, "max_daily_loss_pct": 0.4}},
+    "crowded": {"limits": {"max_positions": 2, "max_positions_per_side": 1}},
+    "brief": {"limits": {"max_holding_hours": 3}, "threshold": {"base": 70}},
+    "exits": {"exits": {"break_even": {"after_r": 0.5}, "partials": [{"at_r": 1, "share": 0.5}]}},
+    "rubric": {"rubric": {"readings": {n: r for n, r in READINGS.items() if n != "volume"}}},
+    "playbooks": {"playbooks": {"quiet_bars": 2}},
+}
+
+
+def with_gaps(history):
+    """Some midnights are missing from every symbol, and some hours from each."""
+    c = history.candles
+    closed = c.time + c.timeframe
+    kept = (closed % (2 * DAY) != 0) & ((c.time // HOUR + ord(history.symbol[0])) % 61 != 0)
+    columns = c.time, c.open, c.high, c.low, c.close, c.volume
+    return replace(history, candles=Candles(c.timeframe, *(column[kept] for column in columns)))
+
+
+def ground_of(histories):
+    return Ground(Recording(histories), PaperSettings(), "en")
+
+
+async def replayed(histories, book, period):
+    async with simulated(histories, RubricAdvisor(), book, period) as run:
+        closed = [(decision.setup, trade) for _, decision, trade in closed_trades(run.database)]
+        return figures_of(scorecard_of(run.database).curve, closed, len(run.halts))
+
+
+@pytest.fixture(scope="module")
+def grounds():
+    whole = synthetic_market(days=24, coins=5)
+    return {"whole": ground_of(whole), "gaps": ground_of(list(map(with_gaps, whole)))}
+
+
+@pytest.mark.parametrize("candles", ["whole", "gaps"])
+@pytest.mark.parametrize("name", BOOKS)
+def test_a_trial_has_a_replays_figures_whichever_trials_came_before(grounds, candles, name):
+    ground, book = grounds[candles], book_with(**BOOKS[name])
+
+    figures = run_trial(ground, Trial(book, Period()))
+
+    assert figures == asyncio.run(replayed(ground.recording.histories, book, Period()))
+    assert figures.trades > 10
+    assert figures.halts or name != "halts"
+
+
+def test_so_it_has_on_real_candles(shared, tmp_path):
+    data = link_real_candles(shared, tmp_path / "data", "BTC", "ETH", "LTC")
+    histories, book = read_recording(data, None)[0].histories, book_with(**BOOKS["halts"])
+    period = Period(until=histories[0].candles.time.item(0) + 90 * DAY)
+
+    figures = run_trial(ground_of(histories), Trial(book, period))
+
+    assert figures == asyncio.run(replayed(histories, book, period))
+    assert figures.halts > 1
+
+
+def test_noise_vetoes_a_few_approvals_by_its_seed(grounds):
+    trials = [Trial(shipped_book(), Period(), seed) for seed in (None, 0, 1, 2, 3, 4, 5, 0, None)]
+
+    plain, *shaken, again, plain_again = (run_trial(grounds["whole"], trial) for trial in trials)
+
+    assert (again, plain_again) == (shaken[0], plain)
+    assert len({figures.return_pct for figures in shaken}) > 1
+    assert all(abs(figures.trades - plain.trades) <= 5 for figures in shaken)
+
+
+@pytest.mark.parametrize(("edge", "least", "most"), [(0, 0, 0.05), (8, 0.9, 1)])
+def test_the_best_of_many_stands_out_only_with_an_edge(edge, least, most):
+    random, verdicts = np.random.RandomState(0), []
+    for _ in range(400):
+        worth = np.array([0, edge, *[0] * 18])
+        returns = worth + random.normal(size=20)
+        second, best = np.argsort(returns)[-2:]
+        rival = 0 if best else second
+        shaken = ((worth[n] + random.normal(size=10)).tolist() for n in (best, rival))
+        verdicts.append(weigh(returns[best] - returns[rival], 2, *shaken, books=20).stands_out)
+
+    assert least <= np.mean(verdicts) <= most
