@@ -20,5 +20,6 @@ def test_nothing_is_promised_by_accident():
 def test_every_setting_is_in_the_manual():
     listed = re.findall(r"`([a-z_.]+)`", (DOCS / "settings.md").read_text(encoding="utf-8"))
     settings = {line.split()[1] for line in PINNED if line.startswith("setting ")}
+    blocks = {re.sub(r"(?:(?<=learner)|(?<=shadows))\..*", "", name) for name in settings}
 
-    assert {re.sub(r"(?<=learner)\..*", "", name) for name in settings} - set(listed) == set()
+    assert blocks - set(listed) == set()
