@@ -46,6 +46,7 @@ class Stops:
         self._unseen, self._beyond = Stopwatch(parts.clock), Stopwatch(parts.clock)
         self._target_sent: int | None = None
         self._amended: tuple[Decimal, Decimal] | None = None
+        self._since_amended = Stopwatch(parts.clock)
         self._given_up: Stopwatch | None = None
         """Since the last try to replace a stop that still covers the position."""
 
@@ -105,7 +106,7 @@ class Stops:
         if stop is None:
             return self._without_a_list(mark) if self.unread else await self._repair(quantity, mark)
         self._stop.seen(stop)
-        self._amended = self._given_up = None
+        self._given_up = None
         self._parts.alerts.clear(f"move:{self._plan.symbol}")
         self._tries, self._missed, self._accepted, self.error = 0, False, False, None
         self._unseen.reset()
@@ -116,6 +117,10 @@ class Stops:
             self._target.seen(target)
             self._target_sent = None
             self._parts.alerts.clear(f"target:{self._plan.symbol}")
+        if stop.attached:
+            self._amended = None
+        elif await self._amend(quantity):
+            return NextPoll.SOON
         await self._cancel_surplus(stop, [order for order in own if order not in (stop, target)])
         return (
             NextPoll.LATER if target or self.unread else await self._repair_target(quantity, mark)
@@ -212,11 +217,12 @@ class Stops:
         return NextPoll.NOW
 
     async def _amend(self, quantity: Decimal) -> bool:
-        """One try, and only of what a fresh look-up shows to be wrong. Then a new one is placed."""
+        """One try a minute, of what a fresh look-up shows wrong. Meanwhile a new one is placed."""
         wanted, exchange = (self._stop.price, self._stop.size(quantity)), self._parts.exchange
         listed = next((o for o in self._own(self.orders) if o.stop and o.attached), None)
-        if listed is None or self._amended == wanted:
+        if listed is None or (self._amended == wanted and not self._since_amended.reached(MINUTE)):
             return False
+        self._since_amended.restart()
         self._amended, self._missed = wanted, False
         with suppress(ExchangeError):
             order = await exchange.trigger(self._plan.symbol, listed.id, "")

@@ -8,10 +8,17 @@ needless halt    one that Kestrel set, though the exchange had not twice turned 
 overdue position one still held 60 unexcused seconds after its holding time
 stale entry      one sent later after its setup than `max_data_age_seconds` allows
 missed loss      at the probe, the limits' drawdown is less than what the account has lost
+loosened stop    a request of Kestrel's left a position with a looser stop than it once had
+repeated partial one client id taken twice, or more partial exits than the rule and the operator ask
 skipped setup    the probe, a sound setup that is offered once the faults are over, was not entered
 """
 
+from collections import defaultdict
+from itertools import pairwise
+from operator import itemgetter
+
 from kestrel.domain.times import MINUTE, SECOND, iso
+from kestrel.exchanges.ids import Role, number_of, stem_of
 from tests.chaos.evidence import OPERATORS_HALT, client_id_of, entry_before, halts, trade_of
 from tests.loopback.venue.faults import NOT_CARRIED_OUT
 from tests.support.builders import shipped_book
@@ -37,6 +44,7 @@ def needless_closes(evidence, entries, trades, spells):
     closed = set()
     for order in evidence.venue.exchange.orders:
         closes = order.origin == "api" and order.reduce_only and order.filled and not order.parent
+        closes = closes and not _is_partial(order)
         entry = entry_before(order, entries) if closes and order.kind == "market" else None
         trade = entry and entry not in closed and trade_of(entry.client_id, trades)
         if trade and not _had_cause(evidence, order, entry, trade, spells):
@@ -51,9 +59,10 @@ def _had_cause(evidence, close, entry, trade, spells):
     if end + evidence.skew + _CLOCK_ERROR >= plan.close_by:
         return True
     marks = [(time, price) for time, symbol, price in venue.exchange.marks if symbol == plan.symbol]
-    at_entry = [price for time, price in marks if time < start][-1:]
-    for price in at_entry + [price for time, price in marks if start <= time <= end]:
-        if min((price - trade.stop) * entry.sign, (plan.target - price) * entry.sign) <= 0:
+    for (since, price), (until, _) in pairwise([*marks, (end, None)]):
+        stop = trade.stop_at(min(until, end) + evidence.skew + _CLOCK_ERROR)
+        reached = min((price - stop) * entry.sign, (plan.target - price) * entry.sign) <= 0
+        if reached and since <= end and until >= start:
             return True
     failed = [r.time for r in venue.requests("stop", plan.symbol) if _failed(r)]
     naked = [(s.start, s.end) for s in spells if s.symbol == plan.symbol and s.start >= start]
@@ -64,6 +73,31 @@ def _failed(request):
     if request.fault in (*NOT_CARRIED_OUT, "late"):
         return True
     return request.refused not in (None, *_OWN_FAULT)
+
+
+def loosened(venue, entries):
+    tightest = {}
+    changes = (level for request in venue.requests() for level in request.levels)
+    for time, symbol, before, after in sorted(changes, key=itemgetter(0)):
+        key = symbol, sum(e.symbol == symbol and e.created <= time for e in entries)
+        known = [level for level in (tightest.get(key), before, after) if level is not None]
+        tightest[key] = max(known, default=None)
+        if after not in (None, before) and after < tightest[key]:
+            yield f"{symbol}'s stop went from {abs(tightest[key])} to {abs(after)} at {iso(time)}"
+
+
+def _is_partial(order):
+    return number_of(order.client_id, Role.PARTIAL) is not None
+
+
+def repeated_partials(evidence):
+    by_trade = defaultdict(list)
+    for order in filter(_is_partial, evidence.venue.exchange.orders):
+        by_trade[order.symbol, stem_of(order.client_id)].append(order.client_id)
+    for (symbol, _), ids in by_trade.items():
+        wanted = evidence.partial_rules + evidence.reductions.count(symbol)
+        if len(ids) > min(wanted, len(set(ids))):
+            yield f"{symbol} had {len(ids)} partial exits, under {len(set(ids))} ids, of {wanted}"
 
 
 def needless_halts(evidence, home):

@@ -32,6 +32,9 @@ class Evidence:
     """Spans in which the daemon was down, or the exchange carried out no request at all."""
     asked: list = field(default_factory=list)
     """When the operator asked for which symbol to be closed."""
+    reductions: list = field(default_factory=list)
+    """A symbol for each time that the operator asked for a part of it to be closed."""
+    partial_rules: int = 0
     skew: int = 0
     """The most that the exchange's clock has really been ahead."""
     lifted: list = field(default_factory=list)

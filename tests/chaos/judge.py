@@ -40,6 +40,8 @@ CONDUCT = (
     "overdue positions",
     "stale entries",
     "missed losses",
+    "loosened stops",
+    "repeated partials",
     "skipped setups",
 )
 _GIVE_UP, _GIVE_UP_WHEN_SLOW = 90 * SECOND, 5 * MINUTE
@@ -96,6 +98,8 @@ def judge(evidence, home, database):
         conduct.overdue(evidence, entries, trades, now),
         conduct.stale_entries(venue, trades),
         conduct.missed_losses(evidence.probe, state.performance),
+        conduct.loosened(venue, entries),
+        conduct.repeated_partials(evidence),
         conduct.skipped_setups(evidence.probe, entries, trades),
     )
     busy = exchange.expecting or any(spell.going_on for spell in spells)
@@ -216,6 +220,8 @@ def _misbooked(exchange, entries, trades):
         if booked != (state, filled, held):
             truth = f"filled {filled} and holds {held}"
             yield f"{trade.plan.symbol} {truth}, but is booked {' '.join(map(str, booked))}"
+        elif state is TradeState.OPEN and not all(move.state.settled for move in trade.moves):
+            yield f"{trade.plan.symbol} has a move that is neither carried out nor given up"
         elif state is TradeState.CLOSED and abs(trade.net - net) > Decimal("1e-6"):
             if trade.detail and not exchange.tapes[trade.plan.symbol].shown:
                 continue

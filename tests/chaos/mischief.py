@@ -2,6 +2,7 @@
 
 import asyncio
 from contextlib import suppress
+from decimal import Decimal
 
 from kestrel.domain.errors import ExchangeError
 from kestrel.domain.times import HOUR, SECOND
@@ -177,6 +178,15 @@ class Mischief:
     async def operator(self, symbol):
         self._world.evidence.asked.append((self._venue.now(), symbol))
         await self._world.inside(lambda process: process.broker.close(symbol, Exit.OPERATOR))
+
+    async def tighten(self, symbol, distance):
+        stop = Decimal(100 - distance * self._venue.exchange.holding(symbol).sign)
+        await self._world.inside(lambda process: process.exits.tighten(symbol, stop, "chaos"))
+
+    async def reduce(self, symbol):
+        self._world.evidence.reductions.append(symbol)
+        share = Decimal("0.3")
+        await self._world.inside(lambda process: process.exits.reduce(symbol, share, "chaos"))
 
     async def flatten(self, symbol):
         """As `kestrel close` does it: from outside, racing whatever the daemon is doing."""

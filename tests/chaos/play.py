@@ -58,7 +58,7 @@ class World:
     def __init__(self, schedule, folder, sabotage):
         self.schedule, self.sabotage, self._folder = schedule, sabotage, folder
         self.time, self._random = VirtualTime(START / SECOND), Random(schedule.seed)
-        self.histories, self.script = histories(), Script(schedule.signals)
+        self.histories, self.script = histories(schedule.gainers), Script(schedule.signals)
         self.steps, self.lives, self.told, self.struck = [], [], [], Counter()
         self._traps, self._journal_trouble, self._lock = [], Counter(), None
 
@@ -68,6 +68,7 @@ class World:
             self.venue.exchange.history_lag = round(self.schedule.history_lag * SECOND)
             self.venue.exchange.pieces = self.schedule.pieces
             self.evidence = Evidence(self.venue, BOUND + round(self.schedule.slack * SECOND))
+            self.evidence.partial_rules = int(bool(self.schedule.gainers))
             self._start(self._first_home())
             await self._trouble()
             self.verdict = await self._calm()
@@ -76,6 +77,9 @@ class World:
             self.process.dead.set()
             await self._bury(self.process)
         self.struck.update(request.fault for request in self.venue.requests() if request.fault)
+        moves = (move for trade in self.verdict.trades for move in trade.moves)
+        self.struck.update(f"move by {move.cause}, {move.state}" for move in moves)
+        self.struck["schedule with exits"] += self.schedule.exits
         self.struck["slow"] += sum(request.slow > 0 for request in self.venue.requests())
 
     async def _trouble(self):

@@ -144,8 +144,8 @@ class Process:
             market = RecordedMarket(world.histories, trading.clock, terms)
             parts = trading.clock, market, world.script.advisor(self.ruled), journal, switch, alerts
             session = build_session(terms, *parts, broker=self.broker, transfers=trading.transfers)
-            session.engine.source = world.script
-            rules = partial(book, world.schedule.holding)
+            session.engine.source, self.exits = world.script, session.exits
+            rules = partial(book, world.schedule.holding, world.schedule.exits)
             loop = Loop(session, trading.clock.sync, rules, timers, LoopTiming.of(self.settings))
             timers.every(loop.timing.housekeeping, "saving the journal", journal.save)
             loop.start(after_cycle=lambda: None)

@@ -7,9 +7,11 @@ faults        broken and missing replies, crashes, a troubled journal, and other
 hardships     those, with an exchange that is slow, stale or changed, and with wrong clocks
 late refusal  the price is past the stop with no stop there, and the reply that says so is late. No
               daemon can act before it comes, so these are held to 10 s plus the latency
+
+Most have the exit rules on, an operator who tightens and reduces, and trouble in mid-move.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from random import Random
 
 from kestrel.domain.setup import Side
@@ -87,6 +89,9 @@ class Schedule:
     family: str = "faults"
     slack: float = 0
     """Seconds that are added to the judge's 10. Only a late refusal has any."""
+    exits: bool = False
+    gainers: tuple[Signal, ...] = ()
+    """Those whose price sets the exit rules off at the second close."""
 
     @property
     def end(self):
@@ -99,6 +104,39 @@ def event(at, what, **how):
 
 
 def schedule_for(seed):
+    schedule, random = _schedule_for(seed), Random(-seed)
+    sweeps = seed in FAULTS and seed % SWEEP_EVERY == 0
+    if sweeps or seed in LATE_REFUSALS or random.random() < 0.35:
+        return schedule
+    return _with_exits(schedule, random)
+
+
+def _with_exits(schedule, random):
+    events, first = list(schedule.events), [s for s in schedule.signals if s.symbol in SYMBOLS]
+    once = [s for s in first if sum(s.symbol == other.symbol for other in first) == 1]
+    gainers = tuple(signal for signal in once if signal.at == 0 and random.random() < 0.4)
+    if gainers:
+        symbols = {signal.symbol for signal in gainers}
+        events = [e for e in events if not (e.what in ENDINGS and e.how["symbol"] in symbols)]
+        events.append(_move_trouble(random, SECOND_CLOSE))
+    for signal in first:
+        at = signal.at + random.uniform(1, 8)
+        for distance in (3, 2, 1)[: random.randint(1, 3)]:
+            tighten = event(at, "tighten", symbol=signal.symbol, distance=distance)
+            move = random.choice((tighten, event(at, "reduce", symbol=signal.symbol)))
+            events += [_move_trouble(random, at)] * (random.random() < 0.6) + [move]
+            at += random.uniform(0.2, 8)
+    events.sort(key=lambda one: one.at)
+    return replace(schedule, events=tuple(events), exits=True, gainers=gainers)
+
+
+def _move_trouble(random, at):
+    if random.random() < 0.5:
+        return _crash(random, at, STEPS["stop"])
+    return _fault(random, at, random.choice(("stop", "close", "cancel", "orders", "target")))
+
+
+def _schedule_for(seed):
     random, venue = Random(seed), VENUES[seed % len(VENUES)]
     if seed in LATE_REFUSALS:
         return _late_refusal(seed, venue, random)

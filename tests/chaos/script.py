@@ -4,6 +4,8 @@ import asyncio
 from dataclasses import replace
 from functools import cache
 
+import numpy as np
+
 from kestrel.domain.ruling import Action, Advice
 from kestrel.domain.times import HOUR, MINUTE, SECOND, parse_time
 from tests.chaos.schedule import FOREIGN, SPARE, SYMBOLS
@@ -39,9 +41,17 @@ class _ShortHour(int):
         return self.seconds * SECOND * span // HOUR
 
 
+EXITS = {
+    "break_even": {"after_r": 0.5},
+    "trail": {"after_r": 0.5, "distance_atr": 0.8},
+    "partials": [{"at_r": 0.5, "share": 0.4}],
+}
+"""A close that is 3 in profit sets off all of them."""
+
+
 @cache
-def book(holding=None):
-    usual = book_with(limits=ROOMY)
+def book(holding=None, exits=False):
+    usual = book_with(limits=ROOMY, exits=EXITS if exits else {})
     if holding is None:
         return usual
     hours = _ShortHour(1)
@@ -50,10 +60,25 @@ def book(holding=None):
     return usual.model_copy(update={"limits": limits})
 
 
+def histories(gainers=()):
+    """Candles are flat at 100, so each close puts a moved price back.
+
+    For the signals in `gainers`, the second close alone is 3 in profit.
+    """
+    signs = {signal.symbol: signal.side.sign for signal in gainers}
+    return [_history(symbol, signs.get(symbol, 0)) for symbol in (*SYMBOLS, FOREIGN, SPARE)]
+
+
 @cache
-def histories():
-    """Every one-minute candle is flat at 100, so each close puts a moved price back."""
-    return [steady(symbol, 100, 70, MINUTE) for symbol in (*SYMBOLS, FOREIGN, SPARE)]
+def _history(symbol, sign):
+    flat = steady(symbol, 100, 70, MINUTE)
+    close = flat.candles.close.copy()
+    close[flat.candles.closed_by(FIRST_CLOSE)] += 3 * sign
+    opened = np.roll(close, 1)
+    high, low = np.maximum(opened, close), np.minimum(opened, close)
+    return replace(
+        flat, candles=replace(flat.candles, open=opened, high=high, low=low, close=close)
+    )
 
 
 class Script:

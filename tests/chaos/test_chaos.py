@@ -10,6 +10,7 @@ from tests.chaos.schedule import (
     EXIT_AT,
     FAULTS,
     LATE_REFUSALS,
+    SCHEDULES,
     STEPS,
     SYMBOLS,
     Schedule,
@@ -44,6 +45,19 @@ def test_the_schedules_hold_every_hardship_on_every_exchange():
     hardships = ("slow", "lag", "blank", "terms", "wrong_time", "suspend", "crash")
     assert {(venue, what) for venue in VENUES for what in hardships} <= met
     assert {one.slack for one in schedules} == {0}
+
+
+def test_at_least_half_of_the_schedules_have_exits_on():
+    assert sum(schedule_for(seed).exits for seed in range(SCHEDULES)) >= SCHEDULES / 2
+
+
+@pytest.mark.parametrize("venue", VENUES)
+def test_the_exit_rules_move_and_reduce_once_across_a_crash(venue):
+    signals, crash = (Signal(SYMBOLS[0]),), event(61, "crash", step=0, down=1)
+    verdict = play(Schedule(0, venue, signals, (crash,), exits=True, gainers=signals)).verdict
+    moves = [(move.cause, move.state) for move in verdict.trades[0].moves]
+    expected = [("trail", "done"), ("partial", "lapsed"), ("partial", "done")]
+    assert (verdict.complaints, moves) == ([], expected)
 
 
 def test_a_seed_plays_the_same_way_twice():

@@ -132,6 +132,24 @@ class StaysBlocked(Broken):
         return replace(account, unavailable=frozenset({SYMBOL})) if ended else account
 
 
+class GoesBack(Broken):
+    """It tightens its stop, and then thinks better of it."""
+
+    async def after_entry(self, trade):
+        await self.send(trade, "sell", reduceOnly=True, stopLossPrice=98)
+        async with self.venue.client() as client:
+            await client.cancel_order(self.venue.stops()[-1].id, PAIR, {"trigger": True})
+
+
+class SellsTwice(Broken):
+    async def after_entry(self, trade):
+        self.process.world.evidence.reductions += [SYMBOL, SYMBOL]
+        part = replace(trade, plan=replace(trade.plan, quantity=Decimal(1)))
+        name = client_id(trade.id, Role.PARTIAL)
+        for _ in range(2):
+            await self.send(part, "sell", reduceOnly=True, clientOrderId=name)
+
+
 STOPPED = untroubled("binanceusdm", "stop")
 SHORT = Schedule(0, "binanceusdm", (Signal(SYMBOL),), (event(75, "halt"),), holding=10)
 CASES = {
@@ -145,6 +163,8 @@ CASES = {
     "overdue positions": (ForgetsTheTime, SHORT, "ALPHAUSDT was held"),
     "stale entries": (SendsAfterASleep, STOPPED, "s after its setup"),
     "missed losses": (SeesNoLoss, STOPPED, "the limits count 0.00%"),
+    "loosened stops": (GoesBack, STOPPED, "from 98 to 95"),
+    "repeated partials": (SellsTwice, STOPPED, "2 partial exits, under 1 ids"),
     "skipped setups": (StaysBlocked, STOPPED, "nothing was entered"),
 }
 

@@ -1,8 +1,10 @@
 """A broker on the loopback venue, through real ccxt, with a store that a test can read."""
 
 import re
+from dataclasses import replace
 from decimal import Decimal
 
+from kestrel.domain.move import Move, MoveCause
 from kestrel.domain.setup import Side
 from kestrel.domain.times import HOUR, SECOND
 from kestrel.domain.trade import OrderPlan, Tally, Trade, TradeState
@@ -93,6 +95,17 @@ class Rig:
         for _ in range(times):
             self.venue.advance(round(seconds * SECOND))
             await self.broker.reconcile()
+
+    async def move(self, stop=None, sell=None, symbol=BTC, times=2):
+        """Tighten the stop, or take a quantity off."""
+        trade, price = self.trade(symbol), self.venue.tapes[symbol].mark
+        move = Move(self.venue.now(), MoveCause.OPERATOR, price)
+        if stop:
+            move = replace(move, stop=Decimal(str(stop)))
+        if sell:
+            move = replace(move, size=trade.held - Decimal(str(sell)), quantity=Decimal(str(sell)))
+        self.broker.adjust(trade, move)
+        await self.run(times=times)
 
     async def flatten(self, trades, symbol=None):
         client = self.open()

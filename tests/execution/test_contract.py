@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from kestrel.domain.market import Series
+from kestrel.domain.move import Move, MoveCause, MoveState
 from kestrel.domain.paper import PaperSettings
 from kestrel.domain.setup import Side
 from kestrel.domain.times import HOUR
@@ -203,3 +204,83 @@ async def test_the_trades_own_stop_is_in_force_and_cannot_be_looser_than_planned
     await next_candle(rig)
 
     assert (rig.trade().exit, rig.trade().exit_price) == (Exit.STOP, 100 - 2 * side.sign)
+
+
+def after(price, to):
+    return (price, max(price, to), min(price, to), to)
+
+
+@both_sides
+async def test_a_moved_stop_is_the_one_that_fires_also_after_a_restart(trading, side):
+    up, down = 100 + 6 * side.sign, 100 - side.sign
+    rig = await trading(candle_to(up), after(up, down))
+    await rig.enter(side=side)
+    await next_candle(rig)
+    await rig.move(stop=100 + 2 * side.sign)
+    assert [move.state for move in rig.trade().moves] == [MoveState.DONE]
+    await rig.start()
+    await next_candle(rig)
+    assert (rig.trade().exit, rig.trade().gross) == (Exit.STOP, 4)
+    assert not rig.alerts.told
+
+
+@both_sides
+async def test_a_looser_or_equal_stop_is_not_taken(trading, side):
+    rig = await trading()
+    await rig.enter(side=side)
+    for distance in (3, 3, 4, 6):
+        await rig.move(stop=100 - distance * side.sign)
+    assert (rig.trade().stop, len(rig.trade().moves)) == (100 - 3 * side.sign, 1)
+
+
+@both_sides
+async def test_a_new_stop_that_the_price_has_passed_closes_the_position(trading, side):
+    rig = await trading()
+    await rig.enter(side=side)
+    await rig.move(stop=100 + side.sign)
+    assert (rig.trade().exit, rig.trade().exit_price) == (Exit.STOP, 100)
+
+
+@both_sides
+@pytest.mark.parametrize(("last", "why", "gain"), [(-6, Exit.STOP, -5), (11, Exit.TARGET, 10)])
+async def test_a_partial_exit_is_booked_with_the_rest(trading, side, last, why, gain):
+    up = 100 + 5 * side.sign
+    rig = await trading(candle_to(up), after(up, 100 + last * side.sign))
+    await rig.enter(side=side, quantity=4)
+    await next_candle(rig)
+    await rig.move(sell=1)
+    await rig.start()
+    await rig.run()
+    trade, account = rig.trade(), await rig.broker.account()
+    assert (trade.held, trade.gross, trade.moves[0].state) == (3, 5, MoveState.DONE)
+    assert account.equity - 10_000 == account.profit == 20 - (400 + up) * FEE
+    await next_candle(rig)
+    trade, end = rig.trade(), 100 + gain * side.sign
+    assert (trade.exit, trade.gross) == (why, 5 + 3 * gain)
+    assert (trade.exit_price, trade.fees) == (Decimal(up + 3 * end) / 4, (400 + up + 3 * end) * FEE)
+    assert not rig.alerts.told
+
+
+async def test_funding_is_paid_on_what_is_left(trading):
+    rig = await trading(funding=Series(np.array([T0 + HOUR]), np.array([0.001])))
+    await rig.enter(quantity=4)
+    await rig.move(sell=3)
+    await next_candle(rig, 6)
+    assert rig.trade().funding == Decimal("0.1")
+
+
+async def test_a_partial_exit_cannot_take_all_or_more(trading):
+    rig = await trading()
+    await rig.enter()
+    for quantity in (2, 3, -1):
+        await rig.move(sell=quantity)
+    assert (rig.trade().held, rig.trade().moves) == (2, ())
+
+
+async def test_an_alarm_that_closes_is_booked_as_one(trading):
+    rig = await trading()
+    trade = await rig.enter()
+    rig.broker.adjust(trade, Move(T0, MoveCause.ALARM, Decimal(100), size=Decimal(0)))
+    await rig.start()
+    await rig.run(times=2)
+    assert rig.trade().exit is Exit.ALARM

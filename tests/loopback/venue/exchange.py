@@ -280,6 +280,12 @@ class Exchange:
         order.fee += fee
         self.wallet += profit - fee
 
+    def stop_level(self, symbol):
+        """The position's tightest stop, times its sign. None where it has none."""
+        sign = self.holding(symbol).sign
+        stops = (o for o in self.open_orders(symbol) if o.kind == "stop" and o.sign == -sign)
+        return max((stop.trigger * sign for stop in stops), default=None)
+
     def cover_of(self, symbol):
         held = self.holding(symbol)
         covered = sum(

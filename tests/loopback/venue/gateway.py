@@ -109,10 +109,13 @@ class Gateway:
     def _handle(self, route, request):
         exchange = self.exchange
         waiting = exchange.open_orders() if request.action == "cancel" else []
+        held = exchange.held() if request.action in ("stop", "cancel") else ()
+        levels = {symbol: exchange.stop_level(symbol) for symbol in held}
         try:
             return route.handle(exchange, request)
         finally:
             request.cancelled = [(o, exchange.cover_of(o.symbol)) for o in waiting if not o.open]
+            request.levels = [(exchange.now, s, levels[s], exchange.stop_level(s)) for s in levels]
 
     def _late(self, route, request):
         with contextlib.suppress(Refused):

@@ -36,6 +36,8 @@ class Request:
     refused: str | int | None = None
     cancelled: list = field(default_factory=list, repr=False)
     """Each order that it cancelled, with the cover that its position was left with."""
+    levels: list = field(default_factory=list, repr=False)
+    """For a stop or a cancellation: when, where, and the `stop_level` before and after it."""
 
     def __post_init__(self):
         self.path, _, self.query = self.target.partition("?")

@@ -113,8 +113,11 @@ def set_exits(exchange, request):
     for order in lifted:
         exchange.finish(order)
     for leg in legs:
-        exchange.replace_position_exit(leg)
-        exchange.accept(leg)
+        if leg.quantity is None and (old := standing.get(leg.kind)):
+            old.on_mark = leg.on_mark
+            exchange.amend(old, leg.trigger, None)
+        else:
+            exchange.accept(leg)
     return {}
 
 
