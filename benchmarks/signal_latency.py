@@ -21,7 +21,7 @@ from tests.support.signals import MINE, SECRET, SignalRig
 
 TARGET_MS = 50
 COINS = tuple(f"{name}USDT" for name in ("ONE", "TWO", "SIX", "TEN", "ACE"))
-PAUSE_SECONDS = 3
+PAUSE_SECONDS = 4.5
 """Between trades, which keeps them within the exchange's rate limit."""
 FLOODERS = 4
 
