@@ -42,7 +42,7 @@ class SignalRunner:
         self._clock, self._retry_seconds = session.engine.clock, loop.timing.housekeeping
         self._events, self._wake = asyncio.get_running_loop(), asyncio.Event()
         self._tasks: dict[str | Waiting, asyncio.Task[None]] = {}
-        self._stopping = False
+        self._stopping, self._prepared = False, 0
 
     def receive(self, database: Database, read: Callable[[], OutsideSignal], via: str) -> Receipt:
         """Store one, from any thread that owns `database`. Raises JournalError."""
@@ -82,6 +82,14 @@ class SignalRunner:
         if entries := handler.entries(book, now, now - close < session.engine.market.timeframe):
             session.use(book)
             self._start(entries[0], self._enter(entries, book, close))
+        elif book.signals.strategies and close != self._prepared and not self._tasks:
+            self._prepare(close)
+
+    def _prepare(self, close: int) -> None:
+        """Facts about the whole market are slow to work out, and are kept until the next close."""
+        engine, self._prepared = self._session.engine, close
+        if engine.facts and (universe := engine.market.universe()):
+            engine.facts.known(universe[0].symbol, close)
 
     def _start(self, key: str | Waiting, work: Coroutine[Any, Any, None]) -> None:
         self._tasks[key] = asyncio.create_task(work)
