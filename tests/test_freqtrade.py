@@ -38,7 +38,7 @@ def test_its_entry_is_an_order_with_a_stop_once_and_its_exit_closes_it(tmp_path,
             rig.start(process=True)
             send("entry", 1, "ONE")
             rig.until_protected("ONEUSDT")
-            reasons.append("Overbought, with some risk.")
+            reasons.append("Oversold, with some risk.")
             # A note makes another brief, which has no frozen answer.
             rig.kestrel("note", "add", "A marker.", "--symbol", "TWOUSDT")
             venue.advance(1000)
