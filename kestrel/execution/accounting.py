@@ -62,7 +62,7 @@ def bought_by_others(side: Side, fills: Iterable[Fill]) -> Decimal:
 
 
 def with_fills(trade: Trade, totals: FillTotals) -> Trade:
-    """The trade with the ledger's figures. The ledger must hold the entry."""
+    """The trade with the figures of its fills, which must hold the entry."""
     price = totals.cost / totals.entered
     paid = totals.cost * totals.exited / totals.entered
     return replace(

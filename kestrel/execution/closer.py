@@ -30,6 +30,10 @@ class Closer:
         """Since the sending of the last close that was given up for lost."""
         self._size = ZERO
         """What the close in flight would leave none of, or zero if it is only a part."""
+        self._before: Decimal | None = None
+        """What was held when the close in flight was sent. None for one from before a restart."""
+        self._rest: Decimal | None = None
+        """What the last close left, by its own report."""
         self._terms: Instrument | None = None
         """Read once a close has been refused: exchanges change them while positions are open."""
         self.shared = False
@@ -49,7 +53,12 @@ class Closer:
             return NextPoll.LATER if self._in_flight else NextPoll.SOON
         if rejected_for(self.error, *_HOPELESS) and not self._sent.reached(MINUTE):
             return NextPoll.LATER
-        self._in_flight, self.error = self._next_id(why), None
+        if self.shared and self._rest is not None and not self._sent.reached(self._timing.settle):
+            # The lists may not show the last close yet, and one more would take the other part.
+            quantity = min(quantity, self._rest)
+        if quantity <= 0:
+            return NextPoll.LATER
+        self._in_flight, self.error, self._before = self._next_id(why), None, quantity
         size = self._fitted(quantity)
         self._size, self.emptied = quantity if size >= quantity else ZERO, False
         try:
@@ -96,12 +105,15 @@ class Closer:
                     await self._exchange.cancel_order(self._symbol, self._in_flight)
             if progress.done:
                 self._in_flight = None
+                self._rest = self._before and self._before - progress.filled
         elif lost:
             self._in_flight, self._lost, self._sent = None, self._sent, Stopwatch(self._clock)
 
     async def _failed(self, error: ExchangeError, quantity: Decimal, size: Decimal) -> NextPoll:
         if rejected_for(error, Reason.DUPLICATE):
             # Sent before a restart, and perhaps still working: it is followed like any other.
+            # Its size is not known, so its fill says nothing of what is left.
+            self._size, self._before = ZERO, None
             return NextPoll.NOW
         self.error = error
         self.failures += 1

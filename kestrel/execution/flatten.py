@@ -7,15 +7,16 @@ import asyncio
 import time
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from decimal import Decimal
 
 from kestrel.domain.errors import ExchangeError
-from kestrel.domain.times import MINUTE
+from kestrel.domain.setup import Side
+from kestrel.domain.times import HOUR, MINUTE
 from kestrel.domain.trade import ZERO, Exit, Trade
-from kestrel.exchanges.ids import Role, client_id, stem_of
+from kestrel.exchanges.ids import Role, client_id, exit_of, stem_of
 from kestrel.exchanges.port import Exchange, ExchangePosition, Reason, Rejected, rejected_for
-from kestrel.execution.accounting import SLACK
+from kestrel.execution.accounting import SLACK, sum_fills
 from kestrel.execution.closer import Closer
 from kestrel.execution.orphans import LOOK_BACK, Claim, cancel_own, claim
 from kestrel.execution.parts import NextPoll, OrderTiming
@@ -25,6 +26,7 @@ _MOST_REFUSALS = 4
 _READ_TRIES = 3
 _LONG_AGO = 15 * MINUTE
 _USUAL = OrderTiming()
+_ANY_SIZE = Decimal("Infinity")
 
 
 @dataclass(frozen=True, slots=True)
@@ -73,11 +75,49 @@ async def flatten(
         if name in positions:
             return await _close(exchange, name, positions[name], by_symbol.get(name), timing)
         if by_symbol[name].state.pending:
-            return await _check_entry(exchange, by_symbol[name])
+            return await _check_entry(exchange, by_symbol[name], timing)
         return await _close_unlisted(exchange, by_symbol[name], timing)
 
-    names = (name for name in sorted(positions.keys() | by_symbol.keys()) if symbol in (None, name))
-    return [closed for closed in await asyncio.gather(*map(close, names)) if closed]
+    async def close_behind_stops() -> list[Closed | None]:
+        """Neither the journal nor the list may know of a position whose stop is waiting."""
+        try:
+            orders = await exchange.orders()
+        except ExchangeError:
+            if trades is None and not positions:
+                raise
+            return []
+        sides = {
+            order.symbol: order.closes
+            for order in orders
+            if order.stop and order.closes and (order.of_position or stem_of(order.client_id))
+            if order.symbol not in known and symbol in (None, order.symbol)
+        }
+        return await asyncio.gather(
+            *(_close_behind_stop(exchange, name, side, timing) for name, side in sides.items())
+        )
+
+    known = positions.keys() | by_symbol.keys()
+    results = await asyncio.gather(*(close(n) for n in sorted(known) if symbol in (None, n)))
+    if symbol not in known:
+        results += await close_behind_stops()
+    return sorted(filter(None, results), key=lambda closed: closed.symbol)
+
+
+async def _close_behind_stop(
+    exchange: Exchange, symbol: str, side: Side, timing: OrderTiming
+) -> Closed | None:
+    """None unless the fills show a position of Kestrel's: a stop can outlive its own."""
+    position = ExchangePosition(side, _ANY_SIZE, ZERO, ZERO, ZERO)
+    try:
+        now = await exchange.server_time()
+        found = await claim(exchange, symbol, position, now - LOOK_BACK, now)
+    except ExchangeError as error:
+        if rejected_for(error, Reason.UNLISTED):
+            return None
+        return Closed(symbol, problem=f"it has a stop-loss and no listed position: {error}")
+    if not (found and found.quantity):
+        return None
+    return await _close(exchange, symbol, replace(position, quantity=found.quantity), None, timing)
 
 
 async def _close_unlisted(exchange: Exchange, trade: Trade, timing: OrderTiming) -> Closed | None:
@@ -93,13 +133,16 @@ async def _close_unlisted(exchange: Exchange, trade: Trade, timing: OrderTiming)
     return await _close(exchange, plan.symbol, position, trade, timing)
 
 
-async def _check_entry(exchange: Exchange, trade: Trade) -> Closed:
-    """An entry that was on its way when the halt came may still fill."""
+async def _check_entry(exchange: Exchange, trade: Trade, timing: OrderTiming) -> Closed:
+    """An entry that was on its way when the halt came may still fill, or have filled unlisted."""
     symbol, name = trade.plan.symbol, client_id(trade.id, Role.ENTRY)
     with suppress(ExchangeError):
         await exchange.cancel_order(symbol, name)
     with suppress(ExchangeError):
         progress = await exchange.progress(symbol, name)
+        if progress and progress.filled:
+            filled = replace(trade, quantity=progress.filled)
+            return await _close_unlisted(exchange, filled, timing) or Closed(symbol)
         over = (
             progress.done if progress else await exchange.server_time() > trade.decided + _LONG_AGO
         )
@@ -139,11 +182,12 @@ async def _reduce(
     left, theirs, refusals = ours.quantity, position.quantity - ours.quantity, 0
     closer.shared = theirs > 0
     unread: ExchangeError | None = None
+    lagging = False
     for _ in range(_MOST_STEPS):
-        if unread is None:
+        if not (unread or lagging):
             poll = await closer.push(position.side, left, Exit.OPERATOR)
             refusals += isinstance(closer.error, Rejected)
-        if unread or poll is not NextPoll.NOW:
+        if unread or lagging or poll is not NextPoll.NOW:
             await asyncio.sleep(timing.pause)
         try:
             now, unread = (await exchange.positions()).get(symbol), None
@@ -157,11 +201,29 @@ async def _reduce(
                 # The stop is cancelled next, so the close itself must confirm an empty list.
                 await closer.at_rest()
                 left *= not (closer.emptied or rejected_for(closer.error, Reason.UNLISTED))
+            if left and closer.emptied and not closer.error:
+                # The close filled whole. Another, on a lagging list, could take somebody's part.
+                held = await _held_after_close(exchange, symbol, position.side, ours.stem)
+                lagging, left = held is None, left if held is None else min(left, held)
         if not left:
             return ZERO, ""
         if refusals >= _MOST_REFUSALS:
             break
+    if lagging:
+        return left, "the closing order has filled, but the exchange still lists the position"
     return left, str(unread or closer.error or "the closing order has not filled yet")
+
+
+async def _held_after_close(
+    exchange: Exchange, symbol: str, side: Side, stem: str
+) -> Decimal | None:
+    """By the fills. None where they do not show both the entry and the close."""
+    with suppress(ExchangeError):
+        now = await exchange.signing_time()
+        totals = sum_fills(stem, side, await exchange.fills(symbol, now - LOOK_BACK, now + HOUR))
+        if totals.last_exit and exit_of(totals.last_exit.client_id) is Exit.OPERATOR:
+            return totals.held
+    return None
 
 
 async def _whose(

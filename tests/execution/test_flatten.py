@@ -84,3 +84,89 @@ async def test_positions_that_cannot_be_read_are_not_reported_as_none(rig):
     rig.venue.inject("empty", "positions", times=None)
     with pytest.raises(ExchangeError):
         await rig.flatten(None)
+
+
+async def test_orders_that_cannot_be_read_leave_an_empty_list_unconfirmed(rig):
+    rig.venue.inject("down", "orders", times=None)
+    assert await rig.flatten([]) == []
+    with pytest.raises(ExchangeError):
+        await rig.flatten(None)
+
+
+@pytest.mark.parametrize("journal", ["read", "unreadable", "old", "lagging"])
+async def test_an_empty_position_list_hides_no_position(rig, journal):
+    intent = rig.intent(side=Side.SHORT)
+    trade = await rig.broker.enter(intent)
+    if journal == "lagging":
+        rig.cancel_stops()
+    rig.venue.inject("blank", "positions", times=None)
+    trades = {"read": [trade], "unreadable": None, "old": [], "lagging": [intent]}[journal]
+    assert await rig.flatten(trades) == [Closed(BTC, 2)]
+    assert rig.clean()
+
+
+async def test_a_stop_with_no_listed_position_is_in_doubt_while_fills_cannot_be_read(rig):
+    await rig.enter()
+    rig.venue.inject("blank", "positions", times=None)
+    rig.venue.inject("down", "fills", times=None)
+    [result] = await rig.flatten(None)
+    assert (result.ok, rig.stops()) == (False, [(95, 2)])
+
+
+async def test_a_stop_that_outlived_its_position_brings_no_close(make_rig):
+    rig = await make_rig("binanceusdm")
+    await rig.enter()
+    rig.venue.close_by_hand(BTC)
+    assert rig.venue.stops(BTC)
+    assert (await rig.flatten(None), rig.venue.requests("close")) == ([], [])
+
+
+async def lag_behind(rig, added):
+    """Kestrel holds 2 and somebody adds to it. From then on the position list stands still."""
+    await rig.enter()
+    if added:
+        rig.venue.trade(BTC, added)
+    await rig.run(seconds=60)
+    rig.venue.exchange.list_lag = {"positions": 30_000}
+
+
+@pytest.mark.parametrize("added", [0, 5])
+async def test_a_list_that_lags_brings_no_second_close(rig, added):
+    await lag_behind(rig, added)
+    assert await rig.flatten(None) == [Closed(BTC, 2)]
+    assert (rig.venue.position(BTC), len(rig.venue.requests("close"))) == (added, 1)
+
+
+async def test_a_close_that_filled_in_part_behind_a_lagging_list_is_only_completed(rig):
+    await lag_behind(rig, 5)
+    rig.venue.inject("partial", "close")
+    assert await rig.flatten(None) == [Closed(BTC, 2)]
+    assert rig.venue.position(BTC) == 5
+
+
+async def test_a_close_that_no_list_shows_is_reported_and_leaves_the_stop(rig):
+    await lag_behind(rig, 5)
+    rig.venue.inject("watch", "close", after=lambda: rig.venue.inject("down", "fills", times=None))
+    [result] = await rig.flatten(None)
+    assert "still lists the position" in result.problem
+    assert (rig.venue.position(BTC), len(rig.stops())) == (5, 1)
+
+
+async def test_the_daemons_close_spares_what_somebody_added_while_the_lists_lag(rig):
+    await lag_behind(rig, 5)
+    rig.venue.inject("blank", "fills", times=None)
+    await rig.broker.close(BTC, Exit.TIME)
+    await rig.run(times=3)
+    assert rig.venue.position(BTC) == 5
+    rig.venue.heal()
+    await rig.run(times=3)
+    assert (rig.trade().exit, rig.venue.position(BTC)) == (Exit.TIME, 5)
+
+
+async def test_a_second_flatten_finishes_what_the_first_left(rig):
+    await rig.enter()
+    rig.venue.inject("partial", "close", after=lambda: setattr(rig.venue.key, "can_trade", False))
+    assert (await rig.flatten(None))[0].remaining == 1
+    rig.venue.key.can_trade = True
+    assert await rig.flatten(None) == [Closed(BTC, 1)]
+    assert rig.clean()

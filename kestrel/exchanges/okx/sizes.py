@@ -33,7 +33,7 @@ class Sizes:
         return _rescaled(listed, implied) if listed else Decimal(1)
 
     async def of_order(self, row: Row) -> Decimal:
-        """Kestrel amends no order, so a count that has changed was converted."""
+        """A count that has changed was amended or converted."""
         converted = self._recount(row["algoId"], row["sz"]) not in (None, row["sz"])
         return await (self.afresh if converted else self._listed)(symbol_of(row)) or Decimal(1)
 
