@@ -19,7 +19,6 @@ from kestrel.domain.errors import InputError
 from kestrel.domain.facts import CalendarEntry, Event, FactValue, make_fact
 from kestrel.domain.fields import symbol_name
 from kestrel.domain.news import Headline
-from kestrel.domain.text import unescaped
 from kestrel.domain.times import MINUTE
 from kestrel.market.files.columns import read_numbers, read_times
 from kestrel.market.files.formats import read_records
@@ -47,9 +46,9 @@ def read_context(folder: Path, finder: CoinFinder, required: bool = False) -> Re
 
 def read_listing(folder: Path) -> list[str]:
     """The coins that the exchange listed, so that a replay masks the names that the daemon did."""
-    tables = (_table(path, *_SYMBOL) for path in _named(folder, "listing"))
-    cells = (cell for table in tables if table for cell in table.require("coin", *_SYMBOL))
-    return sorted({_coin(unescaped(cell)) for cell in cells if cell})
+    tables = (_table(path, "coin") for path in _named(folder, "listing"))
+    cells = (cell for table in tables if table for cell in table.require("coin", "coin"))
+    return sorted({coin for cell in cells for coin in _coins(cell)})
 
 
 def read_calendar(path: Path) -> Iterator[CalendarEntry]:
@@ -84,13 +83,17 @@ def _news(path: Path, finder: CoinFinder) -> Iterator[Headline]:
         _some_times(table, "firstseen"),
     )
     for row, (published, title, source, coins, seen) in enumerate(zip(*columns, strict=True)):
-        tags = tuple(sorted(set(map(_coin, re.findall(r"[^\W_][\w/:.-]*", coins)))))
+        tags = tuple(sorted(_coins(coins)))
         first_seen = published + POLLING_DELAY if seen is None else seen
         item = make_headline(finder, title, source, published, first_seen, tags)
         if not item.title:
             raise table.error(row, "the title is empty: fix or remove the row")
         # The daemon gave it its coins, and knew more names than a replay does.
         yield replace(item, coins=tags) if seen is not None and tags else item
+
+
+def _coins(cell: str) -> set[str]:
+    return set(map(_coin, re.findall(r"[^\W_][\w/:.-]*", cell)))
 
 
 def _coin(tag: str) -> str:

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from kestrel.context.coins import CoinFinder
-from kestrel.context.files import read_context
+from kestrel.context.files import read_context, read_listing
 from kestrel.domain.errors import InputError
 from kestrel.domain.facts import Event
 from kestrel.domain.news import Headline
@@ -67,3 +67,8 @@ def test_an_event_is_known_ahead(tmp_path):
 def test_a_bad_file_is_refused_with_its_line(tmp_path, name, text, cause):
     with pytest.raises(InputError, match=cause):
         read(tmp_path, name, text)
+
+
+def test_a_listing_has_one_column(tmp_path):
+    (tmp_path / "listing.csv").write_text("Coin,\nondo,\n1000PEPEUSDT,\n")
+    assert read_listing(tmp_path) == ["ONDO", "PEPE"]

@@ -42,12 +42,12 @@ def read_delimited(source: str, text: str) -> Table:
 
 
 def read_named_rows(source: str, text: str, names: Collection[str]) -> dict[int, dict[str, str]]:
-    """For prose, under a header that has two or more of `names`. No row is a comment."""
-    lines = list(io.StringIO(text, newline=None))
+    """For prose, under a header that has two of `names`, or the only one. No row is a comment."""
+    lines, fewest = list(io.StringIO(text, newline=None)), min(len(names), 2)
     first, separator, headings = _first_row(
         source,
         lines,
-        lambda cells: len(set(map(column_name, cells)).intersection(names)) > 1,
+        lambda cells: len(set(map(column_name, cells)).intersection(names)) >= fewest,
         f"no header was found: it should read {','.join(names)}",
     )
     rows = _rows(source, "".join(lines[first + 1 :]), separator, len(headings), first + 1, None)
