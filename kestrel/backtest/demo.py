@@ -3,8 +3,12 @@
 from collections.abc import AsyncGenerator, Callable, Sequence
 from contextlib import closing
 
+from kestrel.backtest.demo_context import synthetic_context, synthetic_notes
 from kestrel.config.home import Home
 from kestrel.config.settings import Settings
+from kestrel.context.facts import Facts
+from kestrel.context.news import RankedNews
+from kestrel.context.recorded import RecordedContext
 from kestrel.domain.decision import Decision
 from kestrel.domain.errors import InputError, KestrelError
 from kestrel.domain.market import History
@@ -51,17 +55,21 @@ async def run_demo(
     histories: Sequence[History],
     max_calls: int,
     tell: Callable[[str], None],
+    synthetic: bool,
 ) -> AsyncGenerator[Decision, None]:
     """Yields each decision that was put to the advisor, once it is in the public log."""
     home.prepare()
     terms = settings.paper.model_copy(update={"fills": "next_open"})
     clock, alerts, shown = SteppedClock(), OnceAlerts(tell), 0
     market = RecordedMarket(histories, clock, terms)
+    seen = synthetic_context(histories) if synthetic else RecordedContext()
+    notes, facts = synthetic_notes() if synthetic else None, Facts(market, seen)
     sign = load_signer(home.signing_key, home.public_key)
     with closing(Database(None)) as database:
         journal = Journal(database, home.public_log, "demo", sign, alerts)
         async with open_replay_advisor(settings.advisor, home, max_calls) as advisor:
-            session = build_session(terms, clock, market, advisor, journal, MemorySwitch(), alerts)
+            edges = clock, market, advisor, journal, MemorySwitch(), alerts
+            session = build_session(terms, *edges, notes=notes, facts=facts, news=RankedNews(seen))
             for clock.time in market.closes()[book.playbooks.warm_up(market.timeframe) - 1 :]:
                 for decision in await session.work(clock.time, book):
                     if decision.advice is None:

@@ -42,6 +42,7 @@ def _demonstrate(
     from tempfile import TemporaryDirectory
 
     from kestrel.backtest import demo
+    from kestrel.backtest.demo_context import turned_on
     from kestrel.cli.demo_screen import Screen
     from kestrel.config.home import Home
     from kestrel.config.rule_files import load_rule_book
@@ -67,10 +68,12 @@ def _demonstrate(
 
     async def watch(temporary: Home) -> None:
         await pause(_OPENING_PAUSE_SECONDS)
-        decisions = demo.run_demo(temporary, settings, book, histories, max_calls, screen.note)
+        decisions = demo.run_demo(
+            temporary, settings, book, histories, max_calls, screen.note, synthetic=data is None
+        )
         async with aclosing(decisions):
             async for decision in decisions:
-                screen.decision(decision)
+                screen.decision(decision, list(turned_on(decision, book)))
                 await pause(_PAUSE_SECONDS)
 
     with TemporaryDirectory(prefix="kestrel-demo-") as folder:

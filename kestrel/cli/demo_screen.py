@@ -1,6 +1,7 @@
 """What the demo prints, laid out for 80 columns."""
 
 from collections import Counter
+from collections.abc import Sequence
 from pathlib import Path
 
 from rich.console import Console
@@ -40,6 +41,7 @@ class Screen:
         self._say(Text())
         if data is None:
             self._fact("Market", f"Synthetic: {symbols} made-up coins on a fast clock.")
+            self._fact("Context", "Synthetic too: made-up news, facts and an operator's note.")
         else:
             self._fact("Market", f"Candle files from {data}, on a fast clock.")
         if advisor.provider == "rubric":
@@ -49,7 +51,7 @@ class Screen:
         self._fact("Orders", "A dry run. Nothing reaches an exchange, and nothing is kept.")
         self._fact("Page", address)
 
-    def decision(self, decision: Decision) -> None:
+    def decision(self, decision: Decision, turned_on: Sequence[str]) -> None:
         setup, advice, verdict = decision.setup, decision.advice, decision.verdict
         assert advice is not None
         assert verdict is not None
@@ -72,6 +74,8 @@ class Screen:
         )
         if ruling:
             self._say(self._reason(decision, ruling.reason), _INDENT)
+        for line in turned_on:
+            self._say(Text(one_line(line), "magenta"), _INDENT)
         for line in verdict.lines:
             rule = line.partition(":")[0]
             self._rules[rule] += rule != "F-072" or decision.outcome is Outcome.APPROVED

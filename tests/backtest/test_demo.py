@@ -46,6 +46,11 @@ def test_the_demo_shows_every_rule_at_work_even_with_its_port_taken(monkeypatch)
         "Elastic threshold: 80 → 70", "KESTREL_ADVISOR__BASE_URL",
     ):  # fmt: skip
         assert shown in done.stdout
+    assert "made-up news, facts" in done.stdout
+    turned = next(part for part in done.stdout.split("APPROVED") if "Without these facts" in part)
+    for shown in ("Stablecoin supply: +1.20%", "Large traders", "facts: below threshold", "F-072"):
+        assert shown in turned
+    assert "News: $ALPHA halts" in done.stdout.split("ESCALATED")[1]
     assert "stops here" not in done.stdout
     prose = [line for line in done.stdout.splitlines() if not line.lstrip().startswith("F-")]
     assert max(map(len, prose)) <= 80
