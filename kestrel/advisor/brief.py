@@ -166,12 +166,9 @@ def _headline(item: Headline, masker: Masker) -> str:
     """What its words nominate is not said, as that is the model's to judge."""
     about = "filed under this coin" if coin_of(masker.symbol) in item.coins else "on the market"
     age = (masker.now - item.published) // HOUR
-    masker = replace(masker, listed={**dict.fromkeys(item.coins, ()), **masker.listed})
-    # An outlet that is called after a coin goes unnamed.
-    named = item.source and masker.mask(item.source, item.published) == item.source
-    source = f", from {_quoted(item.source)}" if named else ""
-    title = _quoted(masker.mask(item.title, item.published), MAX_HEADLINE)
-    return f"{about} ({age}h old{source}): {title}"
+    title, outlet = masker.headline(item)
+    source = f", from {_quoted(outlet)}" if outlet else ""
+    return f"{about} ({age}h old{source}): {_quoted(title, MAX_HEADLINE)}"
 
 
 def _lesson(lesson: LessonText, question: Question) -> str:

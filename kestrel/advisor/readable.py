@@ -5,13 +5,14 @@ and an index level stay. A near date becomes "in 3 hours". A number in doubt is 
 import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 
 from kestrel.advisor.masking import DATE, LINK, UNIT, UNKNOWN_COIN, known_names, plain
 from kestrel.domain.coins import NAMES, ORDINARY_WORDS, STABLECOINS
 from kestrel.domain.context import coin_of
 from kestrel.domain.errors import InputError
+from kestrel.domain.news import Headline
 from kestrel.domain.text import counted
 from kestrel.domain.times import DAY, HOUR, MINUTE, iso, parse_time
 
@@ -35,6 +36,12 @@ class Masker:
         text = _MAY.sub(lambda found: found["month"] or "may", text)
         return _NUMBER.sub(_unless_a_price, DATE.sub("[date]", text))
 
+    def headline(self, item: Headline) -> tuple[str, str]:
+        """Its title and its outlet. One that is called after a coin goes unnamed."""
+        masker = replace(self, listed={**dict.fromkeys(item.coins, ()), **self.listed})
+        title, outlet = (masker.mask(text, item.published) for text in (item.title, item.source))
+        return title, outlet if outlet == item.source else ""
+
     def without_coins(self, text: str) -> str:
         own = coin_of(self.symbol)
         pattern, coins = known_names((self.symbol, *self.universe), self.listed)
@@ -53,7 +60,7 @@ class Masker:
         text = _CAPITALISED.sub(listed, text)
         text = _derived(own, tuple(self.listed.get(own, ()))).sub("[name]", text)
         text = _USED_AS_A_TICKER.sub(lambda word: word[0] if word[0] in _ACRONYMS else _OTHER, text)
-        return _SEVERAL.sub("other coins", _TWICE.sub(r"\1", text))
+        return _SEVERAL.sub("other coins", _TWICE.sub(r"\1", _LEFT_OVER.sub("", text)))
 
 
 # Coins
@@ -79,6 +86,7 @@ _USED_AS_A_TICKER = re.compile(
 )
 """Where no listing has it: in brackets after a name, in a list of coins, or before "price"."""
 _SEVERAL = re.compile(rf"{_OTHER}(?:(?:,? and|,| &) {_OTHER})+")
+_LEFT_OVER = re.compile(rf"\b[Tt]he (?={_LEADER})|(?<=coin) Inu\b")
 _TWICE = re.compile(rf"({_ANY_COIN})(?:['’]s \1| ?[(\[]\1[)\]]| \1)")
 
 

@@ -80,7 +80,9 @@ class _StandIn:
         call = Usage(1, _tokens(prompt), min(_REPLY_TOKENS, settings.max_tokens))
         samples = settings.samples
         self.bill.add(call, worst_case(settings, prompt), first_draw(samples), samples)
-        return await RubricAdvisor(settings.language).rule(question, book)
+        # Under the model's name, as the rubric's own rulings are not studied.
+        ruled = await RubricAdvisor(settings.language).rule(question, book)
+        return replace(ruled, model=advice.model)
 
 
 async def estimate_replay(

@@ -63,7 +63,7 @@ def show(lesson_id: IdArgument, as_json: JsonOption = False, home: HomeOption = 
         for row, item in enumerate(value if isinstance(value, list) else [value]):
             if item is not None:
                 text = _audit_line(item) if isinstance(item, dict) else item
-                print(f"{'' if row else name.replace('_', ' '):14}{one_line(text)}")
+                print(f"{'' if row else name.replace('_', ' '):14}{one_line(str(text))}")
 
 
 @commands.command()
@@ -119,9 +119,11 @@ def _as_json(entry: "Entry") -> dict[str, Any]:
         "retired": retirement and iso(retirement.time),
         "retired_why": retirement and retirement.why,
         "child": retirement and retirement.child,
+        "balance_r": entry.balance,
         "audits": [
             {"time": iso(audit.time), "decision": audit.decision_id, "label": audit.use.label}
             | {"relied_on": audit.use.relied_on, "effect": audit.effect, "fate": audit.fate}
+            | {"r": audit.r, "evidence": list(audit.evidence)}
             for audit in entry.audits
         ],
     }
@@ -129,4 +131,5 @@ def _as_json(entry: "Entry") -> dict[str, Any]:
 
 def _audit_line(audit: dict[str, Any]) -> str:
     relied = "relied on" if audit["relied_on"] else "not relied on"
-    return f"{audit['time']} {audit['label']}, {relied}: {audit['effect']}, {audit['fate']}"
+    cited = f" ({'; '.join(audit['evidence'])})" if audit["evidence"] else ""
+    return f"{audit['time']} {audit['label']}, {relied}: {audit['effect']}, {audit['fate']}{cited}"

@@ -48,6 +48,7 @@ def print_comparisons(card: Scorecard) -> None:
     console.print("Lessons", style="bold")
     console.print(words.library(card.lessons))
     for heading, texts in (
+        ("Driver", card.lessons.drivers),
         ("Missed input", card.lessons.missing_inputs),
         ("On your data", card.lessons.data_lessons),
     ):

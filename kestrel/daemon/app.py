@@ -128,7 +128,8 @@ async def open_daemon(
         ):
             clock, market = exchange.clock, exchange.market
             context = LiveContext(settings.context, home.root, database, exchange, alerts)
-            learning = open_learning(settings, advisor, database, clock, market, notes, alerts)
+            edges = clock, market, notes, alerts, context.facts, context.news
+            learning = open_learning(settings, advisor, database, *edges)
             parts = settings.paper, clock, market, advisor, journal, switch, alerts
             lessons = learning.library if learning else None
             session = build_session(

@@ -77,6 +77,10 @@ class LessonAudit:
     time: int
     effect: Effect
     fate: Fate
+    r: float | None = None
+    """The setup's result. Release 0.1.0 did not keep it."""
+    evidence: tuple[str, ...] = ()
+    """The ledger's lines that it cited."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -89,6 +93,8 @@ class Explanation:
     missing_inputs: tuple[str, ...]
     data_lessons: tuple[str, ...]
     """For the operator. They never return to a prompt."""
+    category: str | None = None
+    """Of the primary driver, in snake_case."""
 
 
 @dataclass(frozen=True, slots=True)

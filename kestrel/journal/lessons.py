@@ -30,10 +30,11 @@ class JournalLessons:
         self._seen = found[-1][0] if found else self._seen
         return [retirement for _, retirement in found]
 
-    def misleadings(self) -> list[str]:
-        """A lesson's id, once for each time that it misled."""
-        rows = select(LessonAuditRow.lesson_id).where(LessonAuditRow.effect == Effect.MISLED)
-        return [lesson_id for (lesson_id,) in self.database.read(rows)]
+    def weighty_audits(self) -> list[LessonAudit]:
+        """Those in which a lesson helped or misled."""
+        weighty = col(LessonAuditRow.effect).in_((Effect.HELPED, Effect.MISLED))
+        rows = select(col(LessonAuditRow.body)).where(weighty)
+        return [audit for (audit,) in self.database.stream(rows)]
 
     def audits(self) -> list[LessonAudit]:
         stored = (audit for (audit,) in self.database.stream(select(col(LessonAuditRow.body))))

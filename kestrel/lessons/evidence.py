@@ -4,8 +4,9 @@ Its parts keep what the advisor had apart from what came later. Like a brief it 
 or date, and it says nothing of the rules, so that no lesson can be aimed at them.
 """
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import chain
 
 from kestrel.domain.context import Note
 from kestrel.domain.result import DecisionResult
@@ -36,12 +37,13 @@ def write_ledger(
     ruling: Ruling,
     later: Sequence[Note],
     mask: Callable[[str], str],
+    around: Iterable[str] = (),
 ) -> EvidenceLedger:
-    """`later` are the notes that came in after the ruling."""
+    """`later` are the notes that came in after the ruling, and `around` the market meanwhile."""
     parts = {
         "B": advice.brief.splitlines(),
         "R": _ruling(ruling, mask),
-        "F": _what_followed(decision_result, later, mask),
+        "F": chain(_what_followed(decision_result, later, mask), around),
     }
     return EvidenceLedger(
         {f"{part}{n}": line for part, lines in parts.items() for n, line in enumerate(lines, 1)}
@@ -50,7 +52,7 @@ def write_ledger(
 
 def _ruling(ruling: Ruling, mask: Callable[[str], str]) -> Iterator[str]:
     yield f"The advisor ruled {ruling.action}, with a score delta of {ruling.score_delta:+d}"
-    yield f"Its reason: {_quoted(mask(ruling.reason))}"
+    yield f"Its reason: {quoted(mask(ruling.reason))}"
     for name, value in ruling.readings.items():
         yield f"Its reading of {name}: {value}"
     for number, use in enumerate(ruling.lessons, 1):
@@ -73,8 +75,8 @@ def _what_followed(
     yield f"Furthest against it: {result.worst_r:+.2f} stop distances"
     for note in later:
         after = (note.received - decision.setup.time) / HOUR
-        yield f"A note that came {after:.1f} hours after the ruling: {_quoted(mask(note.text))}"
+        yield f"A note that came {after:.1f} hours after the ruling: {quoted(mask(note.text))}"
 
 
-def _quoted(text: str) -> str:
+def quoted(text: str) -> str:
     return '"' + " ".join(text.replace('"', "'").split())[:400] + '"'

@@ -6,16 +6,19 @@ from dataclasses import dataclass
 from kestrel.advisor.artefacts import Artefact
 from kestrel.advisor.masking import mask_names, mask_numbers
 from kestrel.advisor.prompt import Prompt
-from kestrel.domain.lesson import Explanation, Lesson, LessonAudit, Reach, Scope, Study
+from kestrel.advisor.rubric import LABEL
+from kestrel.domain.lesson import Explanation, Fate, Lesson, LessonAudit, Reach, Scope, Study
 from kestrel.domain.ports import Clock, Market, Notes
 from kestrel.domain.result import DecisionResult
 from kestrel.domain.ruling import Outcome, Ruling, Usage
 from kestrel.domain.trade import Exit
+from kestrel.lessons.balance import effect_by_result
 from kestrel.lessons.evidence import EvidenceLedger, write_ledger
 from kestrel.lessons.library import Library, features
 from kestrel.lessons.prompt import retry_prompt, study_prompt
-from kestrel.lessons.reply import Draft, Reply, read_reply
+from kestrel.lessons.reply import CitedAudit, Draft, FullReply, Reply, read_reply
 from kestrel.lessons.settings import LessonSettings
+from kestrel.lessons.surroundings import Surroundings
 from kestrel.rules.threshold import REFUSALS
 
 _ATTEMPTS = 2
@@ -30,12 +33,24 @@ class Learner:
     clock: Clock
     market: Market
     notes: Notes
+    surroundings: Surroundings
+    reads_market: Callable[[str], bool]
+    """Whether the rule book of this hash put the wider market in briefs. Only then is a study shown
+    it, as a lesson can only apply to what a brief has."""
 
     async def study(self, decision_result: DecisionResult) -> Study | None:
         """None for a result that is not chosen. What `draw` raises leaves the library as it was."""
         decision, setup = decision_result.decision, decision_result.decision.setup
         advice = decision.advice
-        if advice is None or advice.ruling is None or not self._chosen(decision_result):
+        ended = decision_result.result.ended
+        # What code vetoed was no ruling of the model's, and no lesson could change it.
+        if advice is None or advice.ruling is None or advice.model == LABEL:
+            return None
+        if decision_result.result.exit is Exit.END_OF_DATA:
+            return None
+        full = self.reads_market(decision.rules_hash)
+        if not self._chosen(decision_result, advice.ruling, full):
+            self._audit_by_result(decision_result, advice.ruling)
             return None
         universe = [history.symbol for history in self.market.universe()]
         universe += decision.candidates.values()
@@ -43,17 +58,19 @@ class Learner:
         def mask(text: str) -> str:
             return mask_numbers(mask_names(text, setup.symbol, universe))
 
-        notes = self.notes.active(setup.symbol, decision_result.result.ended)
+        notes = self.notes.active(setup.symbol, ended)
         later = [note for note in notes if note.received > setup.time]
-        ledger = write_ledger(decision_result, advice, advice.ruling, later, mask)
+        peers, form = self.settings.peers(setup.symbol), FullReply if full else Reply
+        around = self.surroundings.lines(decision, ended, peers) if full else ()
+        ledger = write_ledger(decision_result, advice, advice.ruling, later, mask, around)
         scopes = _offered(self.settings.scopes(setup.symbol), setup.symbol, universe)
-        prompt, artefacts = study_prompt(ledger, list(scopes)), list[Artefact]()
+        prompt, artefacts = study_prompt(ledger, list(scopes), form), list[Artefact]()
         read: Reply | list[str] = []
         while isinstance(read, list) and len(artefacts) < _ATTEMPTS:
             asked = retry_prompt(prompt, read) if read else prompt
-            artefacts.append(await self.draw(asked, decision_result.result.ended))
+            artefacts.append(await self.draw(asked, ended))
             sample, uses = artefacts[-1].samples[0], advice.ruling.lessons
-            read = read_reply(sample, ledger, uses, list(scopes), setup.symbol, universe)
+            read = read_reply(form, sample, ledger, uses, list(scopes), setup.symbol, universe)
         now, keys = self.clock.now(), tuple(artefact.key for artefact in artefacts)
         usage = sum((artefact.usage for artefact in artefacts), Usage())
         if isinstance(read, list):
@@ -61,12 +78,21 @@ class Learner:
         self._apply(read, decision_result, advice.ruling, ledger, scopes, now)
         return Study(decision.id, now, keys, usage, _explanation(read))
 
-    def _chosen(self, decision_result: DecisionResult) -> bool:
-        outcome, result = decision_result.decision.outcome, decision_result.result
-        if result.exit is Exit.END_OF_DATA:
-            return False
-        regretted = outcome in {*REFUSALS, Outcome.SWITCHED} and result.r >= self.settings.regret_r
-        return outcome is Outcome.APPROVED or (regretted and self.settings.study != "trades")
+    def _chosen(self, decision_result: DecisionResult, ruling: Ruling, full: bool) -> bool:
+        outcome = decision_result.decision.outcome
+        if outcome not in {*REFUSALS, Outcome.SWITCHED} or self.settings.study == "trades":
+            return outcome is Outcome.APPROVED
+        relied = full and any(use.relied_on for use in ruling.lessons)
+        return relied or decision_result.result.r >= self.settings.regret_r
+
+    def _audit_by_result(self, decision_result: DecisionResult, ruling: Ruling) -> None:
+        """Or a lesson that leads to refusals would be judged only where it was wrong."""
+        decision, r = decision_result.decision, decision_result.result.r
+        cited = (f"The outcome was {decision.outcome}, and the setup made {r:+.2f} R",)
+        for use in ruling.lessons:
+            effect = effect_by_result(use, ruling, decision_result)
+            audit = LessonAudit(use, decision.id, self.clock.now(), effect, Fate.KEEP, r, cited)
+            self.library.audit(audit, None)
 
     def _apply(
         self,
@@ -88,7 +114,10 @@ class Learner:
 
         for audit, use in zip(reply.audits, ruling.lessons, strict=True):
             child = None if audit.refined is None else lesson(audit.refined, own)
-            self.library.audit(LessonAudit(use, setup.id, now, audit.effect, audit.action), child)
+            keys = audit.evidence if isinstance(audit, CitedAudit) else ()
+            cited, r = tuple(ledger.entries[key] for key in keys), decision_result.result.r
+            judged = LessonAudit(use, setup.id, now, audit.effect, audit.action, r, cited)
+            self.library.audit(judged, child)
         for draft in reply.symbol_lessons:
             self.library.learn(lesson(draft, own))
         for wider in reply.wider_lessons:
@@ -115,4 +144,5 @@ def _explanation(reply: Reply) -> Explanation:
         tuple(reply.failed),
         tuple(reply.missing_inputs),
         tuple(reply.data_lessons),
+        reply.primary_driver.category if isinstance(reply, FullReply) else None,
     )

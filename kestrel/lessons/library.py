@@ -1,7 +1,6 @@
 """The library of lessons: picks those for a brief, and is the only thing that changes them."""
 
 import math
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Protocol
@@ -11,12 +10,12 @@ import numpy as np
 from kestrel.domain.context import LessonText
 from kestrel.domain.lesson import Effect, Fate, Lesson, LessonAudit, Retirement, Scope
 from kestrel.domain.setup import Regime, Setup
+from kestrel.lessons.balance import is_losing, stake
 from kestrel.lessons.settings import LessonSettings
 from kestrel.rules.readings import measures
 from kestrel.rules.rubric import Fact
 
 LESSONS_IN_A_BRIEF = 5
-MISLEADINGS_TO_RETIRE = 3
 
 _NEVER = np.iinfo(np.int64).max
 _OTHER_PLAYBOOK = 2.0
@@ -39,7 +38,7 @@ class LessonStore(Protocol):
 
     def new_retirements(self) -> Sequence[Retirement]: ...
 
-    def misleadings(self) -> Sequence[str]: ...
+    def weighty_audits(self) -> Sequence[LessonAudit]: ...
 
     def add(self, entries: Sequence[Lesson | Retirement | LessonAudit]) -> None: ...
 
@@ -71,7 +70,10 @@ class Library:
         self._rows: dict[str, int] = {}
         self._scopes: dict[Scope, int] = {}
         self._playbooks: dict[str | None, int] = {}
-        self._misled = Counter(store.misleadings())
+        # By lesson and decision, as a restart may bring a result up again.
+        self._stakes: dict[str, dict[str, float]] = {}
+        for audit in store.weighty_audits():
+            self._stakes.setdefault(audit.use.id, {})[audit.decision_id] = stake(audit)
         # One row a lesson: its scope, when it was learned and retired, its id and playbook.
         self._index = np.empty((0, 5), np.int64)
         # One row a feature, one column a lesson.
@@ -107,12 +109,20 @@ class Library:
         """Record the audit and act on it. `child` is the refined lesson, where one is proposed."""
         self._see_retirements()
         lesson_id = audit.use.id
-        self._misled[lesson_id] += audit.effect is Effect.MISLED
+        stakes = self._stakes.setdefault(lesson_id, {})
+        if audit.decision_id in stakes:
+            return
+        if weight := stake(audit):
+            stakes[audit.decision_id] = weight
+        balance = math.fsum(stakes.values())
         fate, why = audit.fate, f"the learner's audit: {audit.effect}"
         if fate is Fate.REFINE and (child is None or not self._can_succeed(child, lesson_id)):
             fate = Fate.KEEP
-        if fate is Fate.KEEP and self._misled[lesson_id] >= MISLEADINGS_TO_RETIRE:
-            fate, why = Fate.RETIRE, f"it misled {self._misled[lesson_id]} times"
+        if fate is Fate.RETIRE and balance > 0:
+            fate = Fate.KEEP
+        if fate is Fate.KEEP and is_losing(stakes.values()):
+            misled = sum(weight < 0 for weight in stakes.values())
+            fate, why = Fate.RETIRE, f"it misled {misled} times, for a balance of {balance:+.1f} R"
         if audit.effect is Effect.OUTWEIGHED or self._retired(lesson_id):
             fate = Fate.KEEP
         self._store.add([replace(audit, fate=fate)])

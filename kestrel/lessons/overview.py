@@ -2,10 +2,12 @@
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from math import fsum
 
 from kestrel.domain.lesson import Lesson, LessonAudit, Retirement, Study
 from kestrel.domain.ruling import Usage
+from kestrel.lessons.balance import stake
 
 _MOST_SHOWN = 10
 
@@ -20,6 +22,10 @@ class Entry:
     def effects(self) -> dict[str, int]:
         return _commonest(audit.effect.value for audit in self.audits)
 
+    @property
+    def balance(self) -> float:
+        return round(fsum(map(stake, self.audits)), 2)
+
 
 @dataclass(frozen=True, slots=True)
 class Overview:
@@ -33,6 +39,8 @@ class Overview:
     most_audited: Sequence[Entry]
     data_lessons: Mapping[str, int]
     missing_inputs: Mapping[str, int]
+    drivers: Mapping[str, int] = field(default_factory=dict)
+    """The categories of the studies' primary drivers."""
 
 
 def entries(
@@ -58,6 +66,7 @@ def overview(library: Sequence[Entry], studies: Sequence[Study]) -> Overview:
         most_audited=sorted(library, key=lambda e: (-len(e.audits), e.lesson.id))[:_MOST_SHOWN],
         data_lessons=_commonest(text for one in explained for text in one.data_lessons),
         missing_inputs=_commonest(text for one in explained for text in one.missing_inputs),
+        drivers=_commonest(one.category for one in explained if one.category),
     )
 
 

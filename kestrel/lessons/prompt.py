@@ -7,7 +7,7 @@ from typing import Any
 from kestrel.advisor.prompt import Prompt, strict_object
 from kestrel.domain.lesson import Reach, Scope
 from kestrel.lessons.evidence import EvidenceLedger
-from kestrel.lessons.reply import MAX_EVIDENCE, MAX_TEXT, MIN_TEXT, Reply
+from kestrel.lessons.reply import MAX_EVIDENCE, MAX_TEXT, MIN_TEXT, FullReply, Reply
 
 _MOST_ERRORS = 12
 
@@ -43,13 +43,22 @@ no lesson is a good answer, and the right one where you could only restate a pri
 maxim, with no mechanism."""
 
 
-def study_prompt(ledger: EvidenceLedger, scopes: Sequence[Scope]) -> Prompt:
+_IN_FULL = """
+
+Later F lines tell what the market, volume, funding, positioning and news did meanwhile. Look \
+there for a cause. There are two more keys. primary_driver has "category": the kind of cause, in \
+snake_case, such as market_move, own_news, scheduled_event, crowded_side, volume_faded or noise. \
+Each audit has "evidence", which it cites as the others do. Audit a lesson by what came of \
+relying on it: one that led to a veto has helped where the setup lost."""
+
+
+def study_prompt(ledger: EvidenceLedger, scopes: Sequence[Scope], form: type[Reply]) -> Prompt:
     offers = (
         f"Offered {reach}s: {', '.join(s.name for s in scopes if s.reach is reach) or 'none'}"
         for reach in (Reach.GROUP, Reach.SECTOR)
     )
-    schema = Reply.model_json_schema()
-    return Prompt(_INSTRUCTIONS, "\n".join((ledger.text, *offers)), _flat(schema, schema["$defs"]))
+    schema, system = form.model_json_schema(), _INSTRUCTIONS + _IN_FULL * (form is FullReply)
+    return Prompt(system, "\n".join((ledger.text, *offers)), _flat(schema, schema["$defs"]))
 
 
 def retry_prompt(prompt: Prompt, errors: Sequence[str]) -> Prompt:

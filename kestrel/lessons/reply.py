@@ -17,7 +17,7 @@ from kestrel.lessons.wording import forbidden
 from kestrel.rules.matching import fold_form
 
 MIN_TEXT, MAX_TEXT, MAX_EVIDENCE = 30, 300, 12
-_MOST_ERRORS = 100
+_MOST_ERRORS, _MAX_CATEGORY = 100, 40
 
 
 def _tidy(value: Any) -> Any:
@@ -89,12 +89,35 @@ class Reply(BaseModel):
     failed: list[Remark] = Field(max_length=3)
     missing_inputs: list[Remark] = Field(max_length=3)
     data_lessons: list[Remark] = Field(max_length=3)
-    audits: list[Audit]
+    audits: Sequence[Audit]
     symbol_lessons: list[Draft] = Field(max_length=3)
     wider_lessons: list[WiderDraft] = Field(max_length=3)
 
 
+def _snake_case(text: str) -> str:
+    words = re.findall("[a-z0-9]+", re.sub("(?<=[a-z])(?=[A-Z])", " ", text).lower())
+    if not words or not words[0][0].isalpha():
+        raise ValueError("it must be a few English words in snake_case")
+    return "_".join(words)[:_MAX_CATEGORY].rstrip("_")
+
+
+class Driver(Factor):
+    category: Annotated[str, AfterValidator(_snake_case)]
+
+
+class CitedAudit(Audit):
+    evidence: Evidence
+
+
+class FullReply(Reply):
+    """For a study that is shown the wider market. Stored requests were hashed without its keys."""
+
+    primary_driver: Driver
+    audits: Sequence[CitedAudit]
+
+
 def read_reply(
+    form: type[Reply],
     sample: Sample,
     ledger: EvidenceLedger,
     uses: Sequence[LessonLabel],
@@ -106,17 +129,18 @@ def read_reply(
     if sample.error:
         return ["the reply: it was cut short, empty or withheld"]
     try:
-        reply = Reply.model_validate(json_object(sample.text))
+        reply = form.model_validate(json_object(sample.text))
     except InvalidReplyError as error:
         return [f"the reply: {error}"]
     except ValidationError as error:
         return [f"{_place(each['loc'])}: {each['msg']}" for each in error.errors()[:_MOST_ERRORS]]
     drafts = dict(_drafts(reply))
     factors = {f"contributing_factors.{n}": f for n, f in enumerate(reply.contributing_factors)}
-    citing: dict[str, Factor | Draft] = {
+    citing: dict[str, Factor | Draft | CitedAudit] = {
         "primary_driver": reply.primary_driver,
         **factors,
         **drafts,
+        **{f"audits.{n}": a for n, a in enumerate(reply.audits) if isinstance(a, CitedAudit)},
     }
     errors = [
         *(
@@ -138,7 +162,12 @@ def read_reply(
 
 
 def _place(path: Sequence[int | str]) -> str:
-    known = {*Reply.model_fields, *Audit.model_fields, *WiderDraft.model_fields, "text"}
+    known = {
+        *Reply.model_fields,
+        *Audit.model_fields,
+        *WiderDraft.model_fields,
+        *Driver.model_fields,
+    }
     return ".".join(str(step) if isinstance(step, int) or step in known else "?" for step in path)
 
 

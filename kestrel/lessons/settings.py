@@ -22,7 +22,8 @@ class LessonSettings(Section):
     study: Literal["trades", "trades_and_refusals"] = "trades_and_refusals"
     """Which results are studied, at one or two calls each."""
     regret_r: float = Field(default=1, gt=0)
-    """A refusal is studied where its setup would have made at least this many R."""
+    """A refusal is studied where its setup would have made at least this many R, or where its
+    ruling relied on a lesson."""
     groups: dict[Name, Group] = Field(default_factory=dict)
     """Named groups of 2 to 8 symbols that a lesson may be scoped to."""
     sectors: dict[Name, Sector] = Field(default_factory=dict)
@@ -36,6 +37,11 @@ class LessonSettings(Section):
         if learner is not None and learner.provider == "rubric":
             raise ValueError("name a provider, or remove `learner` to use the advisor's model")
         return learner
+
+    def peers(self, symbol: str) -> set[str]:
+        """The coins of every group and sector that holds the symbol."""
+        lists = (set(map(coin_of, one)) for one in (*self.groups.values(), *self.sectors.values()))
+        return {coin for coins in lists if coin_of(symbol) in coins for coin in coins}
 
     def scopes(self, symbol: str) -> list[Scope]:
         """Every scope that holds the symbol, narrowest first."""

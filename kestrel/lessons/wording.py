@@ -11,6 +11,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from kestrel.advisor.masking import mask_names
 
 _SUBJECTS = {
+    "market": r"leader(?:.s trend)?|against the market|breadth|taker|long/short(?: ratio)?|"
+    r"large traders|"
+    "[龙龍][头頭]|多空比|大[户戶]",
+    "mood": "fear|greed|恐[惧懼慌]|[贪貪]婪",
     "funding": "funding|[资資]金[费費]|[费費]率",
     "share": r"open.interest|\boi\b|supply|unlock|持[仓倉]|未平[仓倉]|供[应應]|解[锁鎖]",
     "activity": "volume|participation|volatility|成交|量能|[放缩縮均]量|量比|波[动動]",
@@ -42,6 +46,8 @@ _UNITS = {
 # The highest likely level of each measure, in each unit that it has.
 _LEVELS: Mapping[str, Mapping[str, float]] = {
     "funding": {"percent": 1, "bps": 100, "bare": 0.01},
+    "market": {"percent": 100, "bare": 10},
+    "mood": {"bare": 100},
     "share": {"percent": 100, "times": 10},
     "activity": {"percent": 500, "times": 20, "bare": 10},
     "distance": {"times": 10, "bare": 10},

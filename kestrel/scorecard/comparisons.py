@@ -283,6 +283,18 @@ def _lessons(scored_results: ScoredResults) -> Comparison:
 
     relied = picks(lambda scored: scored.relied_on_lesson)
     ignored = picks(lambda scored: scored.had_lessons and not scored.relied_on_lesson)
+
+    def saved(relying: bool) -> Statistic:
+        vetoed = scored_results.where(
+            lambda scored: (
+                scored.outcome is Outcome.VETOED
+                and scored.model is not None
+                and scored.relied_on_lesson is relying
+            )
+        )
+        gain = scored_results.column(lambda scored: -scored.r - scored.model_r)
+        return scored_results.days.mean(gain, vetoed)
+
     lines = {
         "relied": level("Relied on a lesson", relied),
         "not_relied": level("Had lessons, relied on none", ignored),
@@ -291,11 +303,15 @@ def _lessons(scored_results: ScoredResults) -> Comparison:
             "Relied minus all the others",
             relied - picks(lambda scored: not scored.relied_on_lesson),
         ),
+        "vetoes_relied": level("Saved by a veto that relied on one", saved(True)),
+        "vetoes_relied_minus_others": difference(
+            "Those minus the model's other vetoes", saved(True) - saved(False)
+        ),
     }
     return Comparison(
         "Did lessons help?",
-        "Approvals, by what the model said of the lessons in its brief. Those with none mostly "
-        "came earlier, so the fair test is a second replay with --no-lessons.",
+        "Approvals, then vetoes, by what the model said of the lessons in its brief. Those with "
+        "none mostly came earlier, so the fair test is a second replay with --no-lessons.",
         lines if any(scored.had_lessons for scored in scored_results.rows) else {},
     )
 

@@ -172,11 +172,13 @@ def _lessons_json(lessons: Overview) -> dict[str, Any]:
             "scope": str(entry.lesson.scope),
             "retired": entry.retirement is not None,
             "effects": entry.effects,
+            "balance_r": entry.balance,
         }
         for entry in lessons.most_audited
     ]
     plain = "studies", "refused", "active", "retired", "effects", "data_lessons", "missing_inputs"
     return {name: getattr(lessons, name) for name in plain} | {
+        "drivers": lessons.drivers,
         "calls": lessons.usage.calls,
         "cost": float(lessons.usage.cost),
         "most_audited": most_audited,

@@ -2,17 +2,23 @@
 
 import asyncio
 from collections.abc import Iterable
-from functools import partial
+from functools import cache, partial
 from typing import TYPE_CHECKING
 
 from kestrel.advisor.settings import ModelSettings
 from kestrel.config.settings import Settings
+from kestrel.context.facts import Facts
+from kestrel.context.news import RankedNews
+from kestrel.context.recorded import RecordedContext
 from kestrel.domain.errors import KestrelError
+from kestrel.domain.facts import FactSource
+from kestrel.domain.news import News
 from kestrel.domain.ports import Alerts, Clock, Market, Notes
 from kestrel.domain.result import DecisionResult
 from kestrel.domain.times import DAY
 from kestrel.journal.database import Database
 from kestrel.journal.lessons import JournalLessons
+from kestrel.journal.queries import rule_book
 from kestrel.journal.results import results_after
 from kestrel.lessons.overview import Entry, entries
 from kestrel.system.backoff import backoff
@@ -96,16 +102,24 @@ def open_learning(
     market: Market,
     notes: Notes,
     alerts: Alerts,
+    facts: FactSource | None = None,
+    news: News | None = None,
 ) -> Learning | None:
     """None where lessons are off."""
     if why_off(settings) or advisor.sampler is None:
         return None
     from kestrel.lessons.learner import Learner
     from kestrel.lessons.library import Library
+    from kestrel.lessons.surroundings import Surroundings
 
+    @cache
+    def reads_market(rules_hash: str) -> bool:
+        book = rule_book(database, rules_hash)
+        return book is not None and bool(book.rubric.facts)
+
+    facts, news = facts or Facts(market, RecordedContext()), news or RankedNews(RecordedContext())
     model = learner_model(settings)
     store, draw = JournalLessons(database), partial(advisor.sampler.draw_spare, model=model)
-    learner = Learner(
-        settings.lessons, Library(store, settings.lessons), draw, clock, market, notes
-    )
+    library, around = Library(store, settings.lessons), Surroundings(market, facts, news)
+    learner = Learner(settings.lessons, library, draw, clock, market, notes, around, reads_market)
     return Learning(learner, store, alerts)

@@ -31,6 +31,7 @@ def test_what_is_no_coin_price_or_date_stays(text):
         ("Pendle, Ondo Finance and ZORP trail SOL", "other coins trail this coin"),
         ("昂多跌破1.2美元", "another coin跌破[number]美元"),
         ("Quux (QUUX) up; ABC Price down", "Quux (another coin) up; another coin Price down"),
+        ("The Bitcoin ETF and Floki Inu", "the leading coin ETF and another coin"),
         ("RippleX and jitoSOL", "[name] and [name]"),
         ("Delisting on 2024-06-12 at 18:00 UTC", "Delisting in 3 hours"),
         ("Unlock on June 15", "Unlock in 3 days"),

@@ -3,28 +3,37 @@ import re
 from contextlib import asynccontextmanager, closing
 
 import jsonschema
+import numpy as np
 import pytest
 
 from kestrel.advisor.brief import write_brief
 from kestrel.advisor.llm.sampler import NoSampleError
 from kestrel.config.home import Home
 from kestrel.config.settings import Settings
+from kestrel.context.facts import Facts
+from kestrel.context.news import RankedNews
 from kestrel.context.note_files import RecordedNotes
+from kestrel.context.recorded import RecordedContext
 from kestrel.domain.context import Label, LessonLabel, Note
 from kestrel.domain.decision import Decision
+from kestrel.domain.facts import make_fact
+from kestrel.domain.market import Series
+from kestrel.domain.news import Headline
 from kestrel.domain.paper import PaperSettings
 from kestrel.domain.result import DecisionResult, Result
-from kestrel.domain.ruling import Advice, Outcome, Question
+from kestrel.domain.ruling import Action, Advice, Outcome, Question
 from kestrel.domain.times import DAY, HOUR
 from kestrel.domain.trade import Exit
 from kestrel.journal.database import Database
 from kestrel.journal.lessons import JournalLessons
+from kestrel.journal.tables import RuleBookRow
+from kestrel.lessons.overview import overview
 from kestrel.market.recorded import RecordedMarket, SteppedClock
 from kestrel.wiring.advisor import open_replay_advisor
 from kestrel.wiring.lessons import open_learning, read_library
 from tests.loopback.model import Completion, Http, LoopbackModel
 from tests.support.alerts import KeptAlerts
-from tests.support.builders import T0, a_history, a_ruling, a_setup
+from tests.support.builders import BAR, T0, a_history, a_ruling, a_setup, first_book, shipped_book
 from tests.support.lessons import a_draft, a_lesson, a_study, audits_for
 
 NOW = T0 + 5 * HOUR
@@ -33,14 +42,36 @@ USES = (
     LessonLabel(a_lesson(2).id, Label.IRRELEVANT, False),
 )
 LATER = Note(T0 + HOUR, T0 + DAY, "SOLUSDT", "wire", "Solana fell to $141.20 on 3 March 2025")
+SEEN = RecordedContext(
+    [make_fact(T0 + n * HOUR, "top_trader_ratio", n, "SOL", "test") for n in (4, 6)],
+    [
+        Headline(f"Solana outage number {name}", "wire", time, time, ("SOL",))
+        for name, time in (("one", T0 - HOUR), ("two", T0 + 2 * HOUR), ("three", NOW + HOUR))
+    ],
+)
 
 
-def a_finding(outcome=Outcome.APPROVED, r=-1.05, number=1):
+def moving(coin, to, **more):
+    """From 100 at the ruling to `to` at the result, and to 1 after it."""
+    prices = [100] * 100 + [to] * 20 + [1] * 20
+    return a_history(f"{coin}USDT", [(p, p, p, p) for p in prices], T0 - 100 * BAR - 1, **more)
+
+
+FUNDING = Series(np.array([T0 + 3 * HOUR, NOW + HOUR]), np.array([0.0004, 0.009]))
+HISTORIES = [
+    *(moving(*pair) for pair in (("BTC", 97), ("OP", 92), ("ZORK", 101))),
+    moving("SOL", 95, funding=FUNDING),
+]
+
+
+def a_finding(outcome=Outcome.APPROVED, r=-1.05, number=1, book=None, uses=USES):
     setup = a_setup("SOLUSDT", time=T0 - number)
-    ruling = a_ruling(reason="SOL holds 140, as ETH does.", lessons=USES)
+    action = Action.VETO if outcome is Outcome.VETOED else Action.PROCEED
+    ruling = a_ruling(action, "SOL holds 140, as ETH does.", lessons=uses)
     advice = Advice("model", ruling, brief=write_brief(Question(setup)).text)
     result = Result(setup.id, NOW + number, NOW, Exit.STOP, r, 0.05, 0.3, -1.0)
-    return DecisionResult(number, number, Decision(setup, outcome, "hash", advice=advice), result)
+    decision = Decision(setup, outcome, (book or shipped_book()).hash, advice=advice)
+    return DecisionResult(number, number, decision, result)
 
 
 @pytest.fixture
@@ -53,6 +84,8 @@ def model():
 def database():
     with closing(Database(None)) as database:
         JournalLessons(database).add([a_lesson(1), a_lesson(2)])
+        for book in (shipped_book(), first_book()):
+            database.stage(RuleBookRow, book.hash, hash=book.hash, body=book.canonical)
         yield database
 
 
@@ -63,9 +96,10 @@ def learning(model, database, tmp_path):
         lists = {"groups": {"eth_betas": ["SOL", "OP"]}, "sectors": {"memes": ["PEPE"]}}
         settings = Settings(advisor=model.settings(retries=0), lessons=lists | lessons)
         clock, notes = SteppedClock(now), RecordedNotes([LATER])
-        market = RecordedMarket([a_history("ZORKUSDT", [(1, 1, 1, 1)])], clock, PaperSettings())
+        market = RecordedMarket(HISTORIES, clock, PaperSettings())
         async with open_replay_advisor(settings.advisor, Home(tmp_path)) as advisor:
             parts = (database, clock, market, notes, alerts or KeptAlerts())
+            parts += Facts(market, SEEN), RankedNews(SEEN)
             yield open_learning(settings, advisor, *parts)
 
     return opened
@@ -79,9 +113,16 @@ def first_audit(**changes):
     return lambda request: {"audits": [audits_for(request)[0] | changes, audits_for(request)[1]]}
 
 
+def a_driver(**changes):
+    return {"primary_driver": {"evidence": ["F2"], "text": "x", "category": "noise"} | changes}
+
+
 REFUSED = {
     "evidence: B99 is not an id": {"symbol_lessons": [a_draft(evidence=["B1", "B99"])]},
-    "primary_driver.evidence: one entry": {"primary_driver": {"evidence": ["SOL"], "text": "x"}},
+    "primary_driver.evidence: one entry": a_driver(evidence=["SOL"]),
+    "primary_driver.category: Value error": a_driver(category="原因"),
+    "audits.0.evidence: F99 is not an id": first_audit(evidence=["F99"]),
+    "audits.0.evidence: List should have at least 1": first_audit(evidence=[]),
     "mechanism: String should have at least 30": {"symbol_lessons": [a_draft(mechanism="Short.")]},
     "lesson: String should have at most 300": {"symbol_lessons": [a_draft("long " * 80)]},
     "symbol_lessons: List should have at most 3": {"symbol_lessons": [a_draft()] * 4},
@@ -156,6 +197,61 @@ async def test_the_ledger_parts_what_the_advisor_had_from_what_came_later_and_na
         assert private not in ledger.lower()
 
 
+async def test_what_went_on_meanwhile_is_told_with_its_source_and_time_and_nothing_later(
+    model, database, learning
+):
+    async with learning() as opened:
+        await opened.learn([a_finding()])
+
+    span = "(source: candles, from the ruling to 5.0 hours after the ruling)"
+    assert re.findall(r"^F\d+\. (.*\(source: .*)", model.requests[0].brief, re.MULTILINE) == [
+        f"This coin's price: -5.0% {span}",
+        f"The market leader's price: -3.0% {span}",
+        f"The median price of other coins: -3.0%, and 1 of 3 rose {span}",
+        f"The median price of its peers: -8.0%, and 0 of 1 rose {span}",
+        f"Volume: 1.00 times that of the day before {span}",
+        "Funding paid by the trade's side: +0.0400% "
+        "(source: last settlement, 3.0 hours after the ruling)",
+        "Large traders' positions: 4.00 longs to each short "
+        "(source: positioning data, 5.0 hours after the ruling)",
+        'News filed under this coin: "this coin outage number two" '
+        '(source: "wire", 2.0 hours after the ruling)',
+    ]
+    store = JournalLessons(database)
+    assert overview(read_library(database), store.studies()).drivers == {"volume_faded": 1}
+    assert store.audits()[0].evidence[0].startswith("Result: -1.05")
+
+
+async def test_under_a_rubric_with_no_facts_a_study_is_asked_as_it_was(model, learning):
+    async with learning() as opened:
+        await opened.learn([a_finding(book=first_book())])
+
+    (request,) = model.requests
+    assert "(source: " not in request.brief
+    assert "category" not in json.dumps(request.body)
+
+
+@pytest.mark.parametrize("book", [first_book, shipped_book])
+async def test_a_lesson_whose_vetoes_save_more_than_they_cost_is_kept(
+    model, database, learning, book
+):
+    def hasty(request):
+        wrong = "Result: +" in request.brief
+        verdict = ("misled", "retire") if wrong else ("helped", "keep")
+        first, second = audits_for(request, *verdict)
+        return a_study(request, audits=[first, second | {"effect": "neutral", "action": "keep"}])
+
+    model.script, results = hasty, [-1, -1, -1, 1.5] * 4
+    vetoes = [a_finding(Outcome.VETOED, r, n, book()) for n, r in enumerate(results, 1)]
+    async with learning() as opened:
+        await opened.learn(vetoes)
+
+    relied_on, _ = read_library(database)
+    assert (relied_on.effects, relied_on.balance) == ({"helped": 12, "misled": 4}, 6)
+    assert relied_on.retirement is None
+    assert len(model.requests) == (4 if book is first_book else 16)
+
+
 @pytest.mark.parametrize(
     ("outcome", "r", "settings", "studied"),
     [
@@ -171,7 +267,7 @@ async def test_trades_and_badly_wrong_refusals_are_studied(
     model, learning, outcome, r, settings, studied
 ):
     async with learning(**settings) as opened:
-        await opened.learn([a_finding(outcome, r)])
+        await opened.learn([a_finding(outcome, r, uses=USES[1:])])
 
     assert len(model.requests) == studied
 

@@ -35,9 +35,9 @@ def picked(library, symbol="BTCUSDT", time=T0 + 9 * BAR):
     return [int(text.id, 16) for text in library.pick(a_setup(symbol, time=time))]
 
 
-def audit(library, number, effect, fate, child=None, bars=1):
+def audit(library, number, effect, fate, child=None, bars=1, r=None):
     use = LessonLabel(a_lesson(number).id, Label.CONFIRMED, True)
-    library.audit(LessonAudit(use, f"decision {bars}", T0 + bars * BAR, effect, fate), child)
+    library.audit(LessonAudit(use, f"decision {bars}", T0 + bars * BAR, effect, fate, r), child)
 
 
 def test_a_lesson_reaches_its_scope_and_no_further(library):
@@ -97,6 +97,32 @@ def test_misleading_three_times_retires_a_lesson_across_restarts(library, databa
         library = Library(JournalLessons(database), SETTINGS)
 
     assert picked(library) == []
+
+
+@pytest.mark.parametrize(
+    ("stakes", "kept"),
+    [
+        ([2, 2, -1, -1, -1], True),
+        ([-1, 1, -2, -2, 1], True),
+        ([3, 3, 3, *[-1] * 8], True),
+        ([1, -1, -1, -1, -1], False),
+        ([0.2, -2] * 6, False),
+    ],
+)
+def test_a_lesson_is_retired_on_its_balance(library, stakes, kept):
+    library.learn(a_lesson(1))
+    for n, r in enumerate(stakes, 1):
+        audit(library, 1, Effect.HELPED if r > 0 else Effect.MISLED, Fate.KEEP, bars=n, r=r)
+
+    assert bool(picked(library, time=T0 + 99 * BAR)) is kept
+
+
+def test_a_result_that_a_restart_brings_up_again_counts_once(library):
+    library.learn(a_lesson(1))
+    for _ in range(3):
+        audit(library, 1, Effect.MISLED, Fate.KEEP)
+
+    assert picked(library) == [1]
 
 
 def test_outweighed_never_retires_a_lesson_whatever_the_learner_asks(library):

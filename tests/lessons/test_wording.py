@@ -3,6 +3,8 @@ import pytest
 from kestrel.lessons.wording import forbidden
 
 SOUND = """\
+The market leader's move is under -3% over 24 hours, and breadth is below 25%.
+Large traders' long/short ratio rose over 5% while fear and greed is above 80.
 RSI is between 60 and 70, or above 80.
 RSI in the trade's direction is elevated, above 72, while the hourly trend is flat.
 The 4-hour and 1-hour trends disagree, so the pullback is more likely a reversal.
