@@ -4,6 +4,7 @@ import json
 import shutil
 import sqlite3
 from contextlib import closing
+from dataclasses import asdict
 
 import pytest
 from sqlalchemy import select
@@ -11,7 +12,10 @@ from sqlmodel import SQLModel
 
 from kestrel import load_rule_book
 from kestrel.advisor.artefacts import Artefacts
+from kestrel.advisor.brief import write_brief
+from kestrel.advisor.prompt import asked_readings, write_prompt
 from kestrel.config.home import Home, lock_home
+from kestrel.domain.ruling import Question
 from kestrel.domain.times import DAY
 from kestrel.domain.trade import TradeState
 from kestrel.journal import queries
@@ -82,6 +86,24 @@ def test_its_log_rules_artefacts_and_lessons_open(home):
         True,
         False,
     ]
+
+
+def test_its_rules_make_the_requests_that_they_made_whatever_facts_are_known_now(home):
+    book = load_rule_book(home.rules)
+    with closing(Database(home.journal)) as database:
+        decisions = [decision for _, decision in queries.decisions(database)]
+    setups = {(d.setup.time, d.setup.symbol): d.setup for d in decisions if d.limit != "outranked"}
+    asked = [decision for decision in decisions if decision.advice]
+
+    for decision in asked:
+        others = tuple(setups[decision.setup.time, name] for name in decision.candidates.values())
+        facts = {"leader_move": 1.0, "fear_greed": 20.0, **decision.facts}
+        question = Question(decision.setup, others, facts, decision.notes, decision.lessons)
+        brief = write_brief(question, book.rubric)
+        prompt = write_prompt(brief, asked_readings(book.rubric, brief), "en")
+        sent = Artefacts(home.artefacts).load(decision.advice.artefact).request
+        assert asdict(prompt) == {key: sent[key] for key in ("system", "user", "schema")}
+    assert any(decision.lessons for decision in asked)
 
 
 def test_the_daemon_carries_on_with_its_position_and_its_chain(home):
