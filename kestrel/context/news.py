@@ -21,6 +21,9 @@ MAX_TITLE, MAX_SOURCE = 300, 40
 FRESH, FRESH_ALARM = DAY, 2 * DAY
 """How long after it was published an item may be in a brief."""
 
+MOST_COMPARED = 50
+"""Of the best, and as many of the oldest. Each is held against all that was seen, which is slow."""
+
 _REPEATS_WITHIN = 3 * DAY
 _SAME_WORDS = 0.7
 _OF_THE_MARKET = 2
@@ -136,11 +139,14 @@ def _best(items: Iterable[Headline], seen: Sequence[Headline], coin: str) -> lis
 
 
 def _worth_reading(items: Iterable[Headline], seen: Sequence[Headline]) -> Iterator[Headline]:
-    for item in sorted(items, key=_rank):
-        if _nominates(item) or not _PROMOTION.search(item.title.lower()):
-            alike = (o for o in seen if o.coins == item.coins and o.nominates is item.nominates)
-            if not any(_repeats(item, other) for other in alike):
-                yield item
+    ranked = sorted(items, key=_rank)
+    plain = [i for i in ranked if _nominates(i) or not _PROMOTION.search(i.title.lower())]
+    # Behind a flood of repeats, their original is among the first seen.
+    rest = sorted(plain[MOST_COMPARED:], key=lambda item: (not _nominates(item), _order(item)))
+    for item in plain[:MOST_COMPARED] + rest[:MOST_COMPARED]:
+        alike = (o for o in seen if o.coins == item.coins and o.nominates is item.nominates)
+        if not any(_repeats(item, other) for other in alike):
+            yield item
 
 
 def _rank(item: Headline) -> tuple[object, ...]:

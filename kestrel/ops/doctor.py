@@ -14,8 +14,8 @@ from enum import StrEnum
 from sqlalchemy import text
 
 from kestrel.advisor.artefacts import Sample
-from kestrel.advisor.audit.reference import REFERENCE_BRIEFS
-from kestrel.advisor.prompt import asked_readings, write_prompt
+from kestrel.advisor.audit.reference import probe
+from kestrel.advisor.prompt import asked_readings, prompt_for
 from kestrel.advisor.reply import read_sample
 from kestrel.advisor.settings import AdvisorSettings
 from kestrel.config.home import Home, daemon_pid
@@ -296,9 +296,9 @@ async def probe_model(settings: AdvisorSettings, home: Home, book: RuleBook) -> 
     async with open_replay_advisor(settings, home) as advisor:
         if advisor.sampler is None:
             return "the rubric, applied in code: no model is called"
-        brief = REFERENCE_BRIEFS[0].brief
+        brief = probe(book.rubric)
         readings = asked_readings(book.rubric, brief)
-        prompt = write_prompt(brief, readings, settings.language, settings.evidence_enum)
+        prompt = prompt_for(settings, brief, readings)
         start = time.monotonic()
         answer = await advisor.sampler.caller.call(settings, prompt, spare=False)
     if not isinstance(answer, Sample):

@@ -243,6 +243,7 @@ async def test_a_probe_tells_a_good_model_from_a_useless_and_an_absent_one(rig):
         return await probe_model(rig.settings(retries=0), rig.home, shipped_book())
 
     assert "valid reply" in await probe()
+    assert "news_event" in rig.model.requests[0].readings
     rig.model.script = lambda request: Completion("", "length")
     with pytest.raises(KestrelError, match="turn thinking off"):
         await probe()

@@ -20,7 +20,7 @@ from kestrel.rules.judge import judge
 from kestrel.scanner.scan import Scanner
 from kestrel.wiring.advisor import open_replay_advisor
 from tests.conftest import SHARED
-from tests.support.builders import shipped_book
+from tests.support.builders import first_book
 
 pytestmark = [pytest.mark.llm, pytest.mark.timeout(1800)]
 
@@ -66,7 +66,7 @@ def healthy(port):
 
 
 def short_book():
-    book = shipped_book()
+    book = first_book()
     readings = {name: book.rubric.readings[name] for name in READINGS}
     return book.model_copy(update={"rubric": book.rubric.model_copy(update={"readings": readings})})
 

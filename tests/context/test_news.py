@@ -1,7 +1,7 @@
 import pytest
 
 from kestrel.context.coins import CoinFinder
-from kestrel.context.news import RankedNews, make_headline
+from kestrel.context.news import MOST_COMPARED, RankedNews, make_headline
 from kestrel.context.recorded import RecordedContext
 from kestrel.domain.times import DAY, HOUR, MINUTE
 
@@ -87,6 +87,15 @@ def test_a_repeat_is_dropped_but_a_denial_is_not():
     repeat = item("SOLANA Bridge Hacked For Millions - Team", 2 * HOUR)
     denial = item("Solana bridge not hacked for millions, team says")
     assert titles(first, repeat, denial) == [denial.title, first.title]
+
+
+def test_a_flood_of_repeats_is_not_searched_through_and_does_not_hide_its_original():
+    def repeats(first_age):
+        text = "Solana bridge hacked for millions, its team says"
+        return [item(f"{text} {n}", first_age - n * MINUTE) for n in range(MOST_COMPARED + 1)]
+
+    early, buried = repeats(9 * HOUR), item("Solana wallets drained", 5 * HOUR)
+    assert titles(*early, buried, *repeats(2 * HOUR)) == [early[0].title]
 
 
 def test_a_repeat_does_not_make_old_news_new():

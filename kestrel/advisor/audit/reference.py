@@ -7,6 +7,7 @@ from decimal import Decimal
 
 from kestrel.advisor.audit.cases import NEWS_CASES, NewsCase
 from kestrel.advisor.brief import Brief, write_brief
+from kestrel.advisor.prompt import asked_readings
 from kestrel.domain.context import Note
 from kestrel.domain.news import Headline
 from kestrel.domain.ruling import OPEN_INTEREST, Question
@@ -100,6 +101,12 @@ def for_a_model(rubric: Rubric) -> list[ReferenceBrief]:
         else replace(one, rubric=rubric)
         for one in REFERENCE_BRIEFS
     ]
+
+
+def probe(rubric: Rubric) -> Brief:
+    """The first on which a model is asked for a reading, so that it has to quote."""
+    briefs = [reference.brief for reference in for_a_model(rubric)]
+    return next((brief for brief in briefs if asked_readings(rubric, brief)), briefs[0])
 
 
 def text_cases(rubric: Rubric) -> list[tuple[NewsCase, ReferenceBrief]]:
