@@ -27,6 +27,7 @@ class CandleFacts:
 
     def __init__(self, universe: Sequence[History], times: Times) -> None:
         self.universe, self.times = universe, times
+        self._leads: dict[str, Floats] = {}
         moves = np.array([_move(history.candles, times) for history in universe])
         moves = moves.reshape(len(universe), len(times))
         self._moves = dict(zip((history.symbol for history in universe), moves, strict=True))
@@ -44,6 +45,12 @@ class CandleFacts:
             "leader_trend": trend.round(1) + 0.0,
             "breadth": breadth.round(),
         }
+
+    def at(self, symbol: str, row: int) -> dict[str, float]:
+        known = {name: values.item(row) for name, values in self._of_the_market.items()}
+        if symbol not in self._leads:
+            self._leads[symbol] = self.values("relative_strength", symbol)
+        return known | {"relative_strength": self._leads[symbol].item(row)}
 
     def values(self, name: str, symbol: str, rows: slice = slice(None)) -> Floats:
         if name in self._of_the_market:

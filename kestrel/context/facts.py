@@ -38,7 +38,9 @@ class Facts:
 
     def known(self, symbol: str, time: int) -> Mapping[str, float]:
         known, times = self._from_candles(symbol, time), np.array([time], np.int64)
-        names = {*self._seen.fact_names(time), _HOURS_TO_EVENT}
+        names = {*self._seen.fact_names(time)}
+        if self._seen.calendar():
+            names.add(_HOURS_TO_EVENT)
         names |= {change for change, (level, _, _) in CHANGES.items() if level in names}
         known |= {name: self.values(name, symbol, times).item() for name in sorted(names)}
         return {name: value for name, value in known.items() if not isnan(value)}
@@ -79,8 +81,7 @@ class Facts:
         ):
             ahead = self._ahead = CandleFacts(universe, close + step * np.arange(_CLOSES_AT_ONCE))
         row = (close - ahead.times.item(0)) // step
-        rows = slice(row, row + 1)
-        return {name: ahead.values(name, symbol, rows).item() for name in candle_facts.NAMES}
+        return ahead.at(symbol, row)
 
     def _candles_at(self, times: Times) -> CandleFacts:
         """One symbol after another is asked about, mostly at the same times."""

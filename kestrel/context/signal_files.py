@@ -105,7 +105,7 @@ def _normalise(path: Path, headings: list[str], rows: Mapping[int, dict[str, str
             rows[line][name] = text if "%" in text else repr(value)
 
 
-class _Trade(BaseModel):
+class _Trade(BaseModel, defer_build=True):
     pair: str
     is_short: bool = False
     leverage: Annotated[FiniteFloat, Field(gt=0)] = 1
@@ -118,7 +118,7 @@ class _Trade(BaseModel):
     profit_abs: FiniteFloat
 
 
-class _Strategy(BaseModel):
+class _Strategy(BaseModel, defer_build=True):
     trades: list[_Trade]
     timeframe: str
     timeframe_detail: str | None = None
@@ -126,7 +126,7 @@ class _Strategy(BaseModel):
     profit_total: float
 
 
-class _Backtest(BaseModel):
+class _Backtest(BaseModel, defer_build=True):
     strategy: dict[str, _Strategy]
 
 

@@ -105,8 +105,9 @@ def fact_name(text: str) -> str:
 
 def kind_of(name: str) -> FactKind:
     """An operator's own fact is called by its name. It is a coin's where a symbol is given."""
-    own = FactKind(name.replace("_", " ").capitalize(), "{:.6g}", False, OWN_FACT_LIFE)
-    return BUILT_IN.get(name, own)
+    if name in BUILT_IN:
+        return BUILT_IN[name]
+    return FactKind(name.replace("_", " ").capitalize(), "{:.6g}", False, OWN_FACT_LIFE)
 
 
 @dataclass(frozen=True, slots=True)

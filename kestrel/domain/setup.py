@@ -68,4 +68,4 @@ class Setup:
 
     @property
     def id(self) -> str:
-        return f"{self.time}-{self.symbol}-{self.playbook}-{self.side}"
+        return f"{self.time}-{self.symbol}-{self.playbook}-{self.side!s}"

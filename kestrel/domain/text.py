@@ -2,6 +2,7 @@
 
 import re
 from decimal import Decimal
+from functools import lru_cache
 
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 # A spreadsheet set to semicolons starts a new cell after each.
@@ -15,6 +16,7 @@ def one_line(text: str) -> str:
     return _UNPRINTABLE.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
 
 
+@lru_cache(maxsize=256)
 def as_text(text: str) -> str:
     """A leading apostrophe keeps a spreadsheet from reading a formula, a number or a date."""
     text = _FORMULA.sub(r"\1'", one_line(text))

@@ -15,7 +15,7 @@ _UNITS = {"d": DAY, "h": HOUR, "m": MINUTE, "s": SECOND}
 
 
 def iso(time: int) -> str:
-    return (_EPOCH + timedelta(milliseconds=time)).strftime("%Y-%m-%dT%H:%M:%SZ")
+    return f"{(_EPOCH + timedelta(0, time // SECOND)).isoformat()[:19]}Z"
 
 
 def parse_time(text: str) -> int:

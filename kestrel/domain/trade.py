@@ -172,14 +172,14 @@ class Position:
 
     trade: Trade
     mark: Decimal
+    profit: Decimal = field(init=False)
+    """Net of fees and funding so far, with the open gain or loss."""
 
-    @property
-    def profit(self) -> Decimal:
-        """Net of fees and funding so far, with the open gain or loss."""
-        trade = self.trade
-        if trade.state.pending:
-            return ZERO
-        return trade.net + (self.mark - trade.entry_price) * trade.held * trade.plan.side.sign
+    def __post_init__(self) -> None:
+        trade, profit = self.trade, ZERO
+        if not trade.state.pending:
+            profit = trade.net + (self.mark - trade.entry_price) * trade.held * trade.plan.side.sign
+        object.__setattr__(self, "profit", profit)
 
 
 @dataclass(frozen=True, slots=True)
@@ -196,4 +196,4 @@ class Account:
     @property
     def profit(self) -> Decimal:
         """All that Kestrel's own trades have made or lost. Transfers are no part of it."""
-        return sum((position.profit for position in self.positions), self.tally.profit)
+        return sum([position.profit for position in self.positions], self.tally.profit)

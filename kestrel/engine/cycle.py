@@ -94,7 +94,7 @@ class Engine:
         async with self._account_turn:
             account = await self.broker.account()
             await self._track_losses(account, close, book)
-        self._engine_state = replace(self._engine_state, last_cycle=close)
+        self._engine_state = self._engine_state.after_cycle(close)
         self.journal.save_state(self._engine_state)
         setups = self.source.setups(self.market.universe(), book, close)
         if not setups:
@@ -148,7 +148,7 @@ class Engine:
             self.switch.halt(reason)
             self.alerts.event(f"Entries are halted by a {reason}. `kestrel resume` lifts the halt.")
             performance = replace(performance, drawdown_halted=True)
-        self._engine_state = replace(before, performance=performance, unbooked=unbooked)
+        self._engine_state = before.measured(performance, unbooked)
 
     async def _unbooked(self, source: Transfers, account: Account) -> Unbooked:
         """Raises ExchangeError where equity has fallen and the transfers cannot be read."""

@@ -26,6 +26,8 @@ class PaperBroker:
         self._store, self._switch = store, switch
         self._open: dict[str, Trade] = {}
         self._followed: dict[str, int] = {}
+        self._quiet_until: dict[str, int] = {}
+        """By symbol. A recorded market shows when an open trade next changes."""
         for trade in store.live_trades():
             if trade.state.pending:
                 store.save_trade(trade.rejected("the daemon stopped before the paper fill"))
@@ -33,7 +35,7 @@ class PaperBroker:
                 self._open[trade.plan.symbol] = trade
 
     async def account(self) -> Account:
-        positions = tuple(Position(trade, self._mark(trade)) for trade in self._open.values())
+        positions = tuple([Position(trade, self._mark(trade)) for trade in self._open.values()])
         tally = self._store.tally()
         equity, margin = self._terms.balance + tally.profit, ZERO
         for position in positions:
@@ -63,10 +65,18 @@ class PaperBroker:
     async def reconcile(self) -> None:
         now = self._clock.now()
         for trade in list(self._open.values()):
+            if now < self._quiet_until.get(trade.plan.symbol, 0):
+                continue
             if history := self._market.history(trade.plan.symbol):
                 trade = self._follow(trade, history, now)
+                if trade.state is TradeState.OPEN:
+                    self._quiet_until[trade.plan.symbol] = _next_change(trade, history, now)
             if trade.state is TradeState.OPEN and now >= trade.plan.close_by + DAY:
                 self._exit(trade, self._mark(trade), now, Exit.END_OF_DATA)
+
+    def quiet_until(self, symbol: str) -> int:
+        """Before this time, `reconcile` does nothing to the symbol's open trade."""
+        return self._quiet_until.get(symbol, 0)
 
     async def close(self, symbol: str, why: Exit) -> None:
         meant = self._open.get(symbol)
@@ -168,6 +178,7 @@ class PaperBroker:
         return to_decimal(history.candles.close.item(closed - 1))
 
     def _save(self, trade: Trade) -> Trade:
+        self._quiet_until.pop(trade.plan.symbol, None)
         if trade.state is TradeState.OPEN:
             self._open[trade.plan.symbol] = trade
         elif trade.state is TradeState.CLOSED:
@@ -175,6 +186,19 @@ class PaperBroker:
             self._followed.pop(trade.decision_id, None)
         self._store.save_trade(trade)
         return trade
+
+
+def _next_change(trade: Trade, history: History, now: int) -> int:
+    """Its exit or its next funding, if the candles run on past `now` and it has been priced."""
+    candles, settled = history.candles, history.funding.time
+    rows = range(candles.closed_by(now), candles.closed_by(trade.plan.close_by))
+    if not rows or trade.followed == trade.decided or candles.time.item(rows[0]) < trade.followed:
+        return 0
+    touch = _first_exit(trade, candles, rows)
+    until = touch.time if touch else candles.time.item(rows[-1]) + candles.timeframe
+    booked = candles.time.item(rows.start - 1) + candles.timeframe
+    row = int(settled.searchsorted(booked))
+    return min(until, settled.item(row) + 1) if row < len(settled) else until
 
 
 def _first_exit(trade: Trade, candles: Candles, rows: range) -> Touch | None:

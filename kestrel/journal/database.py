@@ -11,13 +11,13 @@ from pathlib import Path
 from typing import Any
 
 from pydantic import ValidationError
-from sqlalchemy import URL, Connection, Executable, StaticPool, create_engine, insert, inspect
+from sqlalchemy import URL, Connection, Executable, StaticPool, create_engine, inspect
 from sqlalchemy.exc import DBAPIError
 from sqlmodel import SQLModel
 
 from kestrel.domain.errors import InputError, JournalError
-from kestrel.journal import tables  # noqa: F401 - fills SQLModel.metadata
 from kestrel.journal.file_watch import VERSION, FileWatch, Version
+from kestrel.journal.tables import Body
 
 REVISIONS = ("0001", "0002", "0003", "0004")
 
@@ -39,6 +39,18 @@ class Access(Enum):
 def read_journal(path: Path, wait_ms: int = _OPENING_WAIT_MS) -> "closing[Database]":
     """A home that has never run reads as empty, and is given no journal for being looked at."""
     return closing(Database(path if path.exists() else None, wait_ms, Access.READER))
+
+
+def _replace(connection: Connection, table: type[SQLModel], rows: list[dict[str, Any]]) -> None:
+    """Column by column, which takes half the time of SQLAlchemy's row by row."""
+    stored, names = SQLModel.metadata.tables[str(table.__tablename__)], list(rows[0])
+    columns = []
+    for name in names:
+        kind, values = stored.columns[name].type, [row[name] for row in rows]
+        columns.append(list(map(kind.dump, values)) if isinstance(kind, Body) else values)
+    quoted, marks = ", ".join(f'"{name}"' for name in names), ", ".join("?" * len(names))
+    statement = f'INSERT OR REPLACE INTO "{stored.name}" ({quoted}) VALUES ({marks})'
+    connection.exec_driver_sql(statement, list(zip(*columns, strict=True)))
 
 
 class Database:
@@ -96,7 +108,7 @@ class Database:
             return
         with self.transaction() as connection:
             for table, rows in self._backlog.items():
-                connection.execute(insert(table).prefix_with("OR REPLACE"), list(rows.values()))
+                _replace(connection, table, list(rows.values()))
         self._backlog.clear()
         self._staged = 0
 

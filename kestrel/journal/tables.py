@@ -32,11 +32,14 @@ class Body(TypeDecorator[Any]):
         super().__init__()
         self.kind = kind
 
+    def dump(self, value: Any) -> str:
+        return adapter(self.kind).serializer.to_json(value).decode()
+
     def process_bind_param(self, value: Any, dialect: Dialect) -> str:
-        return adapter(self.kind).dump_json(value).decode()
+        return self.dump(value)
 
     def process_result_value(self, value: str | None, dialect: Dialect) -> Any:
-        return None if value is None else adapter(self.kind).validate_json(value)
+        return None if value is None else adapter(self.kind).validator.validate_json(value)
 
 
 def body(kind: type) -> Column[Any]:

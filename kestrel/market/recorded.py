@@ -37,7 +37,11 @@ class RecordedMarket:
 
     def closes(self) -> list[int]:
         """Every time at which some symbol's candle closes."""
-        opens = np.unique(np.concatenate([history.candles.time for history in self._universe]))
+        opens = self._universe[0].candles.time
+        for history in self._universe:
+            if not np.array_equal(opens, history.candles.time):
+                opens = np.sort(np.concatenate([opens, history.candles.time]), kind="stable")
+                opens = opens[np.diff(opens, prepend=-1) != 0]
         closes: list[int] = (opens + self.timeframe).tolist()
         return closes
 

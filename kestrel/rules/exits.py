@@ -6,6 +6,7 @@ The brokers and the results all go by `judge_exits`, so they agree. No model has
 from dataclasses import dataclass
 from decimal import Decimal
 from enum import StrEnum
+from functools import cached_property
 from typing import Self
 
 from pydantic import Field, model_validator
@@ -61,6 +62,10 @@ class ExitRules(Section):
     @property
     def first_r(self) -> float | None:
         """Short of this profit nothing happens. None where every rule is off."""
+        return self._first_r
+
+    @cached_property
+    def _first_r(self) -> float | None:
         levels = [rule.after_r for rule in (self.break_even, self.trail) if rule]
         return min(levels + [partial.at_r for partial in self.partials], default=None)
 

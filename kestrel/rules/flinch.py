@@ -21,6 +21,7 @@ from kestrel.domain.fields import Fault, Percent, Section, Share, raise_faults
 from kestrel.domain.setup import Side
 from kestrel.rules.matching import Match, Matcher, fold_form
 
+_SHORT = 300
 _LINE_BREAK = re.compile("[\n\r\v\f\x85\u2028\u2029]")
 _COLON = re.compile("[*_]{0,2}[:：]")
 _PHRASE, _HEADING = "phrase", "heading"
@@ -161,8 +162,17 @@ class Lexicon(Section):
 
     def risk_words(self, text: str, side: Side) -> tuple[str, ...]:
         """The names of the terms found, in the file's order."""
-        found = {match.term for match in self._found(text, side)}
-        return tuple(sorted(found, key=self._places.__getitem__))
+        if (words := self._recent.get((text, side))) is None:
+            found = {match.term for match in self._found(text, side)}
+            words = tuple(sorted(found, key=self._places.__getitem__))
+            if len(text) < _SHORT and len(self._recent) < _SHORT:
+                self._recent[text, side] = words
+        return words
+
+    @cached_property
+    def _recent(self) -> dict[tuple[str, Side], tuple[str, ...]]:
+        """The first short reasons and their words: the rubric gives the same few for ever."""
+        return {}
 
 
 def _is_heading(text: str, word: Match) -> bool:

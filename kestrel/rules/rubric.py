@@ -63,6 +63,9 @@ class Wording(Section):
     zh: str = Field(min_length=1, max_length=200)
 
 
+_OF_TEXT = frozenset((Fact.NOTES, Fact.NEWS))
+
+
 class Value(Section):
     value: Name
     at_least: float | None = None
@@ -105,7 +108,7 @@ class Reading(Section):
 
     @property
     def of_text(self) -> bool:
-        return self.fact in (Fact.NOTES, Fact.NEWS)
+        return self.fact in _OF_TEXT
 
     @property
     def alarms(self) -> list[str]:

@@ -11,11 +11,10 @@ import numpy as np
 
 from kestrel.backtest.sweep.scan import SharedScan
 from kestrel.domain.engine_state import EngineState, Performance
-from kestrel.domain.fills import first_exit
-from kestrel.domain.market import History
 from kestrel.domain.setup import Setup
 from kestrel.domain.times import DAY, HOUR
 from kestrel.domain.trade import Trade
+from kestrel.execution.paper import PaperBroker
 from kestrel.rules.book import RuleBook
 from kestrel.rules.judge import within_reach
 from kestrel.scorecard.account import Curve
@@ -25,13 +24,13 @@ _NEAR = 1e-7
 
 
 class QuietCloses:
-    def __init__(self, scan: SharedScan, book: RuleBook) -> None:
+    def __init__(self, scan: SharedScan, book: RuleBook, broker: PaperBroker) -> None:
+        self._broker = broker
         self._scan, self._book, self._limits = scan, book, book.limits
         self._day_floor = 1 - float(book.limits.max_daily_loss_pct) / 100
         self._peak_floor = 1 - float(book.limits.max_drawdown_pct) / 100
         exits = book.exits, *book.exits.playbooks.values()
         self._managed = any(rules.first_r is not None for rules in exits)
-        self._held: dict[str, tuple[Trade, int, float, Sequence[float]]] = {}
         self._growth: dict[int, float] = {}
         """At the closes that were passed over and begin an hour."""
 
@@ -41,10 +40,12 @@ class QuietCloses:
         # A day's losses run from its first close, or from the one before where midnight has none.
         due, legs, cash = (closes[at] // DAY + 1) * DAY, [], float(last.equity)
         for trade in trades:
-            # Exit rules look at every close, and an entry is priced at the next.
-            if self._managed or trade.followed == trade.decided:
+            changes = self._broker.quiet_until(trade.plan.symbol)
+            # Exit rules look at every close.
+            if self._managed or changes <= closes[at]:
                 return at + 1
-            _, changes, coins, prices = self._position(trade, closes[at])
+            coins = float(trade.held) * trade.plan.side.sign
+            prices = self._scan.prices(trade.plan.symbol)
             due, cash = min(due, changes), cash - coins * prices[at]
             legs.append((coins, prices))
         if last.equity <= 0:
@@ -94,28 +95,3 @@ class QuietCloses:
             and within_reach(self._book, setup.score, state.consecutive_veto)
             for setup in setups
         )
-
-    def _position(self, trade: Trade, now: int) -> tuple[Trade, int, float, Sequence[float]]:
-        """The trade, when it next changes, its coins (less than none for a short), and prices."""
-        symbol = trade.plan.symbol
-        if (held := self._held.get(symbol)) and held[0] is trade and held[1] > now:
-            return held
-        history = self._scan.market.history(symbol)
-        assert history
-        coins, changes = float(trade.held) * trade.plan.side.sign, _changes(trade, history, now)
-        held = self._held[symbol] = trade, changes, coins, self._scan.prices(history)
-        return held
-
-
-def _changes(trade: Trade, history: History, now: int) -> int:
-    """At its exit, or once funding is settled."""
-    plan, candles, settled = trade.plan, history.candles, history.funding.time
-    times = [plan.close_by]
-    rows = range(candles.closed_by(now), candles.closed_by(plan.close_by))
-    stop, target = float(trade.stop), float(plan.target)
-    if touch := first_exit(candles, rows, plan.side, stop, target, plan.close_by):
-        times.append(touch.time)
-    booked_to = candles.time.item(rows.start - 1) + candles.timeframe
-    if (row := int(settled.searchsorted(booked_to))) < len(settled):
-        times.append(settled.item(row) + 1)
-    return min(times)

@@ -49,10 +49,10 @@ class SharedScan:
             kept = self._advice = rubric, {}
         return kept[1]
 
-    def prices(self, history: History) -> Sequence[float]:
+    def prices(self, symbol: str) -> Sequence[float]:
         """The last price at each close."""
-        if history.symbol not in self._prices:
+        if symbol not in self._prices and (history := self.market.history(symbol)):
             candles = history.candles
             rows = candles.time.searchsorted(np.array(self.closes) - candles.timeframe, "right")
-            self._prices[history.symbol] = candles.close[rows - 1].tolist()
-        return self._prices[history.symbol]
+            self._prices[symbol] = candles.close[rows - 1].tolist()
+        return self._prices[symbol]

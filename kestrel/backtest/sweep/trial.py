@@ -25,6 +25,7 @@ from kestrel.domain.ruling import Action, Advice, Question
 from kestrel.domain.setup import Setup
 from kestrel.domain.times import DAY
 from kestrel.domain.trade import Trade, TradeState
+from kestrel.execution.paper import PaperBroker
 from kestrel.journal.database import Database
 from kestrel.journal.journal import JournalListener
 from kestrel.journal.tables import PerformanceRow
@@ -132,7 +133,9 @@ class _Run(Simulation, JournalListener):
         journal, session.engine.source = session.journal, self._scan
         # In the session's place, so that no setup is followed.
         journal.listeners[:] = [self]
-        quiet, at = QuietCloses(self._scan, self.book), 0
+        broker = session.engine.broker
+        assert isinstance(broker, PaperBroker)
+        quiet, at = QuietCloses(self._scan, self.book, broker), 0
         while at < len(self.closes):
             self._step_to(self.closes[at])
             await session.work(self.closes[at], self.book)
