@@ -17,7 +17,7 @@ from kestrel.domain.ruling import (
 )
 from kestrel.domain.setup import Setup, Side
 from kestrel.rules.book import RuleBook
-from kestrel.rules.readings import read_in_code
+from kestrel.rules.readings import measures, values_taken
 from kestrel.rules.rubric import Rubric, Value
 
 LABEL = "rubric"
@@ -62,10 +62,7 @@ def rubric_ruling(question: Question, rubric: Rubric, language: Language = "en")
 
 def _read(rubric: Rubric, setup: Setup, named: Mapping[str, float]) -> dict[str, Value]:
     readings = rubric.readings_for(setup.playbook, setup.counter_signal)
-    return {
-        name: readings[name].values[readings[name].names.index(value)]
-        for name, value in read_in_code(rubric, setup, named).items()
-    }
+    return values_taken(readings, setup.side, measures(setup, named))
 
 
 def _first_passing(question: Question, rubric: Rubric) -> str | None:

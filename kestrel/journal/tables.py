@@ -46,7 +46,13 @@ def body(kind: type) -> Column[Any]:
     return Column(Body(kind), nullable=False)
 
 
-class DecisionRow(SQLModel, table=True):
+class Row(SQLModel):
+    """No row is ever validated as a whole, so no start need wait for its schema."""
+
+    model_config = {"defer_build": True}
+
+
+class DecisionRow(Row, table=True):
     __tablename__ = "decision"
     id: str = Field(primary_key=True)
     time: int = Field(index=True)
@@ -55,7 +61,7 @@ class DecisionRow(SQLModel, table=True):
     body: Decision = Field(sa_column=body(Decision))
 
 
-class RecordRow(SQLModel, table=True):
+class RecordRow(Row, table=True):
     """A line of the public log, exactly as the file has it."""
 
     __tablename__ = "record"
@@ -64,7 +70,7 @@ class RecordRow(SQLModel, table=True):
     line: str
 
 
-class TradeRow(SQLModel, table=True):
+class TradeRow(Row, table=True):
     __tablename__ = "trade"
     decision_id: str = Field(primary_key=True)
     state: str = Field(index=True)
@@ -72,7 +78,7 @@ class TradeRow(SQLModel, table=True):
     body: Trade = Field(sa_column=body(Trade))
 
 
-class StateRow(SQLModel, table=True):
+class StateRow(Row, table=True):
     """The only row, so that a start reads the same little however long the history."""
 
     __tablename__ = "state"
@@ -81,7 +87,7 @@ class StateRow(SQLModel, table=True):
     tally: Tally = Field(sa_column=body(Tally))
 
 
-class PerformanceRow(SQLModel, table=True):
+class PerformanceRow(Row, table=True):
     """The account, hour by hour."""
 
     __tablename__ = "performance"
@@ -89,13 +95,13 @@ class PerformanceRow(SQLModel, table=True):
     body: Performance = Field(sa_column=body(Performance))
 
 
-class RuleBookRow(SQLModel, table=True):
+class RuleBookRow(Row, table=True):
     __tablename__ = "rule_book"
     hash: str = Field(primary_key=True)
     body: str
 
 
-class PropertyRow(SQLModel, table=True):
+class PropertyRow(Row, table=True):
     """Small facts about the home, such as the mode and account that it serves."""
 
     __tablename__ = "property"
@@ -103,7 +109,7 @@ class PropertyRow(SQLModel, table=True):
     value: str
 
 
-class NoteRow(SQLModel, table=True):
+class NoteRow(Row, table=True):
     """Deleted some time after it expires: each decision keeps a copy of the notes that it saw."""
 
     __tablename__ = "note"
@@ -112,7 +118,7 @@ class NoteRow(SQLModel, table=True):
     body: Note = Field(sa_column=body(Note))
 
 
-class SignalRow(SQLModel, table=True):
+class SignalRow(Row, table=True):
     """The columns that may be null are so for a message that was refused as it arrived."""
 
     __tablename__ = "signal"
@@ -130,7 +136,7 @@ class SignalRow(SQLModel, table=True):
     body: Receipt = Field(sa_column=body(Receipt))
 
 
-class SpendingRow(SQLModel, table=True):
+class SpendingRow(Row, table=True):
     """One UTC day's calls to models, by every process of the home."""
 
     __tablename__ = "spending"
@@ -138,14 +144,14 @@ class SpendingRow(SQLModel, table=True):
     body: Usage = Field(sa_column=body(Usage))
 
 
-class ShadowSpendingRow(SQLModel, table=True):
+class ShadowSpendingRow(Row, table=True):
     __tablename__ = "shadow_spending"
     shadow: str = Field(primary_key=True)
     day: int = Field(primary_key=True)
     body: Usage = Field(sa_column=body(Usage))
 
 
-class ShadowAnswerRow(SQLModel, table=True):
+class ShadowAnswerRow(Row, table=True):
     __tablename__ = "shadow_answer"
     shadow: str = Field(primary_key=True)
     decision_id: str = Field(primary_key=True)
@@ -153,7 +159,7 @@ class ShadowAnswerRow(SQLModel, table=True):
     body: ShadowAnswer = Field(sa_column=body(ShadowAnswer))
 
 
-class WaiverRow(SQLModel, table=True):
+class WaiverRow(Row, table=True):
     """A rule book that went live without a passed audit, and the operator's reason."""
 
     __tablename__ = "audit_waiver"
@@ -162,19 +168,19 @@ class WaiverRow(SQLModel, table=True):
     reason: str
 
 
-class LessonRow(SQLModel, table=True):
+class LessonRow(Row, table=True):
     __tablename__ = "lesson"
     id: str = Field(primary_key=True)
     body: Lesson = Field(sa_column=body(Lesson))
 
 
-class RetirementRow(SQLModel, table=True):
+class RetirementRow(Row, table=True):
     __tablename__ = "retirement"
     lesson_id: str = Field(primary_key=True)
     body: Retirement = Field(sa_column=body(Retirement))
 
 
-class LessonAuditRow(SQLModel, table=True):
+class LessonAuditRow(Row, table=True):
     __tablename__ = "lesson_audit"
     lesson_id: str = Field(primary_key=True)
     decision_id: str = Field(primary_key=True)
@@ -182,14 +188,14 @@ class LessonAuditRow(SQLModel, table=True):
     body: LessonAudit = Field(sa_column=body(LessonAudit))
 
 
-class StudyRow(SQLModel, table=True):
+class StudyRow(Row, table=True):
     __tablename__ = "study"
     number: int = Field(primary_key=True)
     """The studied result's number, so the highest tells where the learner has got to."""
     body: Study = Field(sa_column=body(Study))
 
 
-class PendingResultRow(SQLModel, table=True):
+class PendingResultRow(Row, table=True):
     """One for each decision. One that is done and has no result had no candles to follow."""
 
     __tablename__ = "watch"
@@ -199,14 +205,14 @@ class PendingResultRow(SQLModel, table=True):
     closed_by_signal: bool | None = None
 
 
-class ResultRow(SQLModel, table=True):
+class ResultRow(Row, table=True):
     __tablename__ = "result"
     number: int = Field(primary_key=True)
     decision_id: str = Field(index=True, unique=True)
     body: Result = Field(sa_column=body(Result))
 
 
-class FactRow(SQLModel, table=True):
+class FactRow(Row, table=True):
     __tablename__ = "fact"
     name: str = Field(primary_key=True)
     coin: str = Field(primary_key=True)
@@ -217,7 +223,7 @@ class FactRow(SQLModel, table=True):
     source: str
 
 
-class HeadlineRow(SQLModel, table=True):
+class HeadlineRow(Row, table=True):
     __tablename__ = "headline"
     title: str = Field(primary_key=True)
     first_seen: int = Field(primary_key=True, index=True)
@@ -225,7 +231,7 @@ class HeadlineRow(SQLModel, table=True):
     body: Headline = Field(sa_column=body(Headline))
 
 
-class EventRow(SQLModel, table=True):
+class EventRow(Row, table=True):
     __tablename__ = "event"
     time: int = Field(primary_key=True)
     name: str = Field(primary_key=True)

@@ -9,7 +9,8 @@ import numpy as np
 from kestrel.domain.errors import InputError
 from kestrel.domain.market import Candles, History, Series, joined, joined_series
 from kestrel.domain.times import span_text
-from kestrel.market.files.candles import CandleFile, missing_candles, read_candles, read_series
+from kestrel.market.files.cache import cached_candles
+from kestrel.market.files.candles import CandleFile, missing_candles, read_series
 from kestrel.market.files.names import Kind, kind_of, symbol_of
 
 # freqtrade keeps the rate in a candle's open.
@@ -35,7 +36,7 @@ def read_data(folder: Path, timeframe: int | None = None) -> MarketData:
         if kind_of(path) is Kind.FUNDING:
             funding.setdefault(symbol_of(path), []).append(path)
         elif kind_of(path) is Kind.CANDLES:
-            symbol, file = symbol_of(path), read_candles(path)
+            symbol, file = symbol_of(path), cached_candles(path)
             if timeframe is None or file.candles.timeframe == timeframe:
                 files.setdefault(symbol, []).append(file)
     timeframe = _only_timeframe(folder, files, timeframe)

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from kestrel.domain.facts import kind_of
 from kestrel.domain.setup import Setup, Side
-from kestrel.rules.rubric import Fact, Reading, Rubric
+from kestrel.rules.rubric import Fact, Reading, Rubric, Value
 
 
 def measures(setup: Setup, named: Mapping[str, float] | None = None) -> dict[str, float]:
@@ -35,9 +35,15 @@ def measure_for(reading: Reading, side: Side, number: float) -> float:
 def values_of(
     readings: Mapping[str, Reading], side: Side, known: Mapping[str, float]
 ) -> dict[str, str]:
+    return {name: value.value for name, value in values_taken(readings, side, known).items()}
+
+
+def values_taken(
+    readings: Mapping[str, Reading], side: Side, known: Mapping[str, float]
+) -> dict[str, Value]:
     """The value of each reading whose number is known, whoever is meant to take it."""
     return {
-        name: reading.value_at(measure_for(reading, side, known[reading.fact])).value
+        name: reading.value_at(measure_for(reading, side, known[reading.fact]))
         for name, reading in readings.items()
         if reading.fact in known and not reading.of_text
     }

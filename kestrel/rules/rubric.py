@@ -5,6 +5,7 @@ import unicodedata
 from collections.abc import Iterator, Sequence
 from difflib import get_close_matches
 from enum import StrEnum
+from functools import cached_property
 from math import inf
 from typing import Annotated, Literal, Self
 
@@ -121,7 +122,11 @@ class Reading(Section):
         return next((value.points for value in self.values if value.value == name), 0)
 
     def vetoes(self, name: str | None) -> bool:
-        return any(value.veto and value.value == name for value in self.values)
+        return name in self._vetoing
+
+    @cached_property
+    def _vetoing(self) -> frozenset[str]:
+        return frozenset(value.value for value in self.values if value.veto)
 
     def severity(self, name: str) -> tuple[bool, int, int]:
         """`insufficient` is last of the names, but must hide neither a veto nor points against."""
