@@ -57,10 +57,15 @@ def timed(*command, **variables):
 def replay(data, scratch, label, times=1):
     """The median run, with the rubric advisor, the shipped rules and every output written."""
     command = *KESTREL, "replay", "--data", data, "--out", scratch / "out", "--home", scratch
-    runs = sorted((timed(*command, "--json") for _ in range(times)), key=lambda run: run.seconds)
+    runs = sorted(
+        (timed(*command, "--json", XDG_CACHE_HOME=str(scratch)) for _ in range(times)),
+        key=lambda run: run.cpu_seconds,
+    )
     run = runs[times // 2]
     counts = "{candles:,} candles, {setups:,} setups, {decisions:,} decisions, {trades:,} trades"
-    spread = f" (median of {times}: {runs[0].seconds:.2f} to {runs[-1].seconds:.2f} s)"
+    spread = (
+        f" (median of {times}: {runs[0].cpu_seconds:.2f} to {runs[-1].cpu_seconds:.2f} s of CPU)"
+    )
     print(f"{label}: {run}{spread * (times > 1)}; {counts.format(**json.loads(run.output))}")
     return run
 
@@ -108,16 +113,21 @@ def measure(parts, scratch):
         return
     if not CANDLES.is_dir():
         sys.exit(f"{CANDLES} is missing: this benchmark needs real candles there")
-    ours = replay(CANDLES, scratch, "kestrel replay", times=3)
+    first = replay(CANDLES, scratch, "kestrel replay, parsing the candles")
+    ours = replay(CANDLES, scratch, "kestrel replay", times=5)
     setups = json.loads(ours.output)["setups"]
     yield check(setups >= 4000, f"{setups:,} setups", "at least 4,000")
     if "freqtrade" in parts:
         theirs = freqtrade()
-        faster, share = theirs.seconds / ours.seconds, ours.mib / theirs.mib
-        yield check(faster >= 10, f"{faster:.1f} times as fast as freqtrade", "at least 10")
-        yield check(share <= 1 / 3, f"{share:.0%} of its memory", "at most a third")
+        faster, share = theirs.cpu_seconds / ours.cpu_seconds, max(first.mib, ours.mib) / theirs.mib
+        cold = f"{theirs.cpu_seconds / first.cpu_seconds:.1f} when it parses the candles"
+        yield check(faster >= 15, f"{faster:.1f} times as fast as freqtrade; {cold}", "at least 15")
+        yield check(share <= 1 / 4, f"{share:.0%} of its memory", "at most a quarter")
     if "scaling" in parts:
-        ratio = replay(tenfold(scratch / "data"), scratch, "ten times over").seconds / ours.seconds
+        ratio = (
+            replay(tenfold(scratch / "data"), scratch, "ten times over").cpu_seconds
+            / first.cpu_seconds
+        )
         yield check(
             ratio <= 12, f"ten times the data takes {ratio:.1f} times as long", "at most 12"
         )

@@ -89,7 +89,8 @@ def trades_csv(trades: Iterable[tuple[int | None, Decision, Trade]]) -> bytes:
     return _csv(_COLUMNS, (_row(*trade) for trade in trades))
 
 
-def setups_csv(rows: Iterable[Sequence[object]]) -> bytes:
+def setups_csv(decisions: Iterable[tuple[Decision, Result | None]]) -> bytes:
+    rows = (_setup_row(*decided) for decided in decisions)
     return _csv("time,symbol,side,playbook,score,outcome,limit,r", rows)
 
 
@@ -105,7 +106,7 @@ def _csv(columns: str, rows: Iterable[Sequence[object]]) -> bytes:
     return spreadsheet_bytes(text.getvalue())
 
 
-def setup_row(decision: Decision, result: Result | None) -> list[object]:
+def _setup_row(decision: Decision, result: Result | None) -> list[object]:
     setup = decision.setup
     what = as_text(setup.symbol), setup.side, as_text(setup.playbook), setup.score
     r = result and f"{result.r:z.4f}"

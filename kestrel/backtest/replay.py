@@ -62,7 +62,8 @@ class Options:
         return self.max_calls, self.stable, self.frozen_only
 
 
-@dataclass(frozen=True, slots=True)
+# Python 3.11's asyncio.run spells out what it returns, which for this would take a while.
+@dataclass(frozen=True, slots=True, repr=False)
 class Replayed:
     folder: Path
     """Where the files went."""
@@ -223,12 +224,10 @@ def _score(
     folder: Path, simulation: Simulation, settings: Settings
 ) -> tuple[Scorecard, dict[str, Any], list[str]]:
     """With the cautions, as figures and as sentences. It writes the setups and the trades."""
-    database, setups = simulation.database, []
-    card = scorecard_of(
-        database, 0, cutoffs_of(settings), lambda *pair: setups.append(outputs.setup_row(*pair))
-    )
+    database, decided = simulation.database, simulation.decided()
+    card = scorecard_of(database, 0, cutoffs_of(settings), decided)
     trades = list(closed_trades(database))
-    (folder / outputs.SETUPS).write_bytes(outputs.setups_csv(setups))
+    (folder / outputs.SETUPS).write_bytes(outputs.setups_csv(decided))
     (folder / outputs.TRADES).write_bytes(outputs.trades_csv(trades))
     halted = until_halt(simulation.halts, (trade for *_, trade in trades), card.curve)
     stressed = stress(trades, simulation.market.universe(), card.account)

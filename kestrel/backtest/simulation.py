@@ -1,20 +1,23 @@
-"""The desk stepped through recorded candles, on paper, with a journal in memory."""
+"""The engine stepped through recorded candles, on paper, with a temporary journal."""
 
 from bisect import bisect_left
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from kestrel.backtest.quiet import QuietCloses
+from kestrel.backtest.scan import Scan
 from kestrel.backtest.signals import RecordedSignals
 from kestrel.context.facts import Facts
 from kestrel.context.news import RankedNews
 from kestrel.context.recorded import RecordedContext
 from kestrel.context.signal_files import SignalFile
+from kestrel.domain.decision import Decision
 from kestrel.domain.errors import InputError
 from kestrel.domain.market import History, Instrument, Series
 from kestrel.domain.paper import PaperSettings
 from kestrel.domain.ports import Advisor, Lessons, Notes
-from kestrel.domain.result import DecisionResult
+from kestrel.domain.result import DecisionResult, Result
 from kestrel.domain.ruling import Question
 from kestrel.domain.times import DAY, iso
 from kestrel.domain.trade import Exit
@@ -22,7 +25,7 @@ from kestrel.engine.session import NoContext, TradingSession, build_session
 from kestrel.engine.shadows import ShadowQuestions
 from kestrel.execution.kill_switch import MemorySwitch
 from kestrel.journal.database import Database
-from kestrel.journal.journal import Journal
+from kestrel.journal.journal import Journal, JournalListener
 from kestrel.market.recorded import RecordedMarket, SteppedClock
 from kestrel.rules.account_state import track
 from kestrel.rules.book import RuleBook
@@ -65,6 +68,22 @@ class Halt:
     lifted: int | None = None
 
 
+class _Kept(JournalListener):
+    def __init__(self) -> None:
+        self.decisions: dict[str, Decision] = {}
+        self.results: dict[str, Result] = {}
+
+    def on_decision(self, decision: Decision, seq: int | None) -> None:
+        self.decisions[decision.id] = decision
+
+    def on_entry_settled(self, decision: Decision, seq: int) -> None:
+        self.on_decision(decision, seq)
+
+    def add(self, ended: Sequence[DecisionResult]) -> None:
+        for each in ended:
+            self.results[each.result.decision_id] = each.result
+
+
 class Simulation:
     """Good for one run. Its `database` is the run's journal, to be closed by the caller."""
 
@@ -97,6 +116,9 @@ class Simulation:
         self.signals = RecordedSignals(file, strategies, *span) if file else None
         self.database = database or Database(None)
         self.shadow_questions: list[Question] = []
+        self.every_close = False
+        """Work the quiet closes too, as the daemon does. It must change no figure."""
+        self._kept = _Kept()
 
     async def run(
         self,
@@ -115,17 +137,34 @@ class Simulation:
         questions = ShadowQuestions(session.engine)
         if shadowed:
             session.journal.listeners.append(questions)
-        for done, close in enumerate(self.closes, 1):
+        session.journal.listeners.append(self._kept)
+        scan = Scan(self.market, self.facts, self.book.playbooks, self.closes)
+        journal, session.engine.source = session.journal, scan
+        quiet, due = QuietCloses(scan, self.book, session.engine.broker, recorded=True), 0
+        for at, close in enumerate(self.closes):
             self._step_to(close)
-            await session.work(close, self.book)
-            if shadowed:
-                self.shadow_questions += await questions.take(close + 1, self.book)
+            if at < due:
+                session.settle(close)
+            else:
+                await session.work(close, self.book)
+                if not (self.every_close or self.signals):
+                    due = quiet.next_after(at, journal.engine_state(), journal.live_trades())
+                if shadowed:
+                    self.shadow_questions += await questions.take(close + 1, self.book)
+            if session.decision_results:
+                self._kept.add(session.decision_results)
             if learn is not None and session.decision_results:
                 # Between cycles: the clock stands still until the learner has had its say.
                 await learn(session.decision_results)
             if progress is not None:
-                progress(done, len(self.closes))
+                progress(at + 1, len(self.closes))
         await self._wind_up(session)
+
+    def decided(self) -> list[tuple[Decision, Result | None]]:
+        """As the journal has them, without the time that reading it back takes."""
+        kept = self._kept
+        keys = sorted(kept.decisions, key=lambda key: (kept.decisions[key].setup.time, key))
+        return [(kept.decisions[key], kept.results.get(key)) for key in keys]
 
     def close(self) -> None:
         self.database.close()
@@ -166,7 +205,7 @@ class Simulation:
         self.clock.time = self._end
         for trade in journal.live_trades():
             await broker.close(trade.plan.symbol, Exit.END_OF_DATA)
-        session.follower.finish(self._end)
+        self._kept.add(session.follower.finish(self._end))
         engine_state = journal.engine_state()
         last = track(engine_state.performance, await broker.account(), self._end)
         journal.save_state(replace(engine_state, performance=last))

@@ -1,5 +1,6 @@
 """kestrel sweep"""
 
+import gc
 import json
 import os
 import sys
@@ -53,7 +54,7 @@ def command(
     from kestrel.backtest.replay import period_of, read_recording
     from kestrel.backtest.sweep.grid import read_grid
     from kestrel.backtest.sweep.run import sweep
-    from kestrel.backtest.sweep.runners import in_processes, on_dask
+    from kestrel.backtest.sweep.runners import GARBAGE_THRESHOLD, in_processes, on_dask
     from kestrel.backtest.sweep.trial import Ground
     from kestrel.cli.common import progress_bar, say
     from kestrel.cli.scorecard import print_whose_rules
@@ -63,6 +64,7 @@ def command(
 
     if dask is not None and workers is not None:
         raise InputError("--workers is for processes here, and --dask for a cluster: give one")
+    gc.set_threshold(GARBAGE_THRESHOLD)
     place, period = Home.find(home), period_of(since, until)
     cut = None if split is None else parse_time(split)
     settings, points = load_settings(place), read_grid(grid, place.rules)

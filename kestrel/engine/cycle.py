@@ -59,6 +59,10 @@ class _Cycle:
     decisions: list[Decision] = field(default_factory=list)
 
 
+def _has_failed(answer: asyncio.Task[tuple[Question, Advice]]) -> bool:
+    return answer.cancelled() or answer.exception() is not None
+
+
 @dataclass
 class Engine:
     clock: Clock
@@ -125,9 +129,8 @@ class Engine:
         try:
             await self._rule(cycle)
         finally:
-            for answer in cycle.answers.values():
-                answer.cancel()
-            await asyncio.gather(*cycle.answers.values(), return_exceptions=True)
+            if left := [a for a in cycle.answers.values() if a.cancel() or _has_failed(a)]:
+                await asyncio.gather(*left, return_exceptions=True)
         return cycle.decisions
 
     async def _present_account(self, close: int, book: RuleBook) -> Account:
@@ -215,26 +218,20 @@ class Engine:
         """`contenders` are each symbol's best setup of the cycle, best first."""
         # Blocked setups are candidates too, or the brief would change with the risk rules.
         others = [other for other in contenders if other.symbol != setup.symbol]
-        question = Question(
+        symbol, time = setup.symbol, setup.time
+        facts = await self.market.facts(symbol, time)
+        # Only what is stored is read, so no outside source can hold up a ruling.
+        return Question(
             setup,
             tuple(others[: len(CANDIDATE_LETTERS)]),
-            await self.market.facts(setup.symbol, setup.time),
-            tuple(self.notes.active(setup.symbol, setup.time)),
+            {**facts, **self.facts.known(symbol, time)} if self.facts else facts,
+            tuple(self.notes.active(symbol, time)),
             tuple(self.lessons.pick(setup)),
-            universe=tuple(history.symbol for history in self.market.universe()),
+            universe=tuple([history.symbol for history in self.market.universe()]),
+            event=self.facts.next_event(time) if self.facts else None,
+            headlines=tuple(self.news.ranked(symbol, time)) if self.news else (),
+            coin_names=self.news.coin_names() if self.news else {},
         )
-        return self._with_context(question)
-
-    def _with_context(self, question: Question) -> Question:
-        """Only what is stored is read, so no outside source can hold up a ruling."""
-        symbol, time = question.setup.symbol, question.setup.time
-        if self.facts:
-            known = {**question.facts, **self.facts.known(symbol, time)}
-            question = replace(question, facts=known, event=self.facts.next_event(time))
-        if self.news:
-            headlines = tuple(self.news.ranked(symbol, time))
-            question = replace(question, headlines=headlines, coin_names=self.news.coin_names())
-        return question
 
     async def _decide(self, cycle: _Cycle, setup: Setup, switched_from: str | None) -> Decision:
         del cycle.waiting[setup.symbol]

@@ -97,9 +97,12 @@ class TradingSession(JournalListener):
         decisions = await engine.cycle(close, book)
         if self._at_closes:
             await self._at_closes.enter_due(close, book)
-        self.decision_results = self.follower.advance(close)
+        self.settle(close)
         self.journal.save()
         return decisions
+
+    def settle(self, close: int) -> None:
+        self.decision_results = self.follower.advance(close)
 
     def use(self, book: RuleBook) -> None:
         """Call it before any decision under `book`."""

@@ -22,7 +22,7 @@ from kestrel.journal.tables import Body
 REVISIONS = ("0001", "0002", "0003", "0004")
 
 _OPENING_WAIT_MS = 5000
-_BATCH = 20_000
+_BATCH = 10_000
 
 
 class Access(Enum):
@@ -57,7 +57,7 @@ class Database:
     def __init__(
         self, path: Path | None, wait_ms: int = _OPENING_WAIT_MS, access: Access = Access.OWNER
     ) -> None:
-        """With no path it lives in memory and commits in batches.
+        """With no path it is temporary, and commits in batches.
 
         `wait_ms` is how long a write blocks on another process's lock: the daemon keeps it tiny.
         """
@@ -67,8 +67,11 @@ class Database:
         self._watch: FileWatch | None = None
         self.outdated = False
         """Its schema is an older release's. What that lacks reads as empty."""
-        query = {"uri": "true", "mode": "ro" if access is Access.READER else "rwc"} if path else {}
-        url = URL.create("sqlite", database=path.absolute().as_uri() if path else None, query=query)
+        query = {"uri": "true", "mode": "ro" if access is Access.READER else "rwc"}
+        # With no name, SQLite moves what outgrows its cache to a file that nobody else can see.
+        url = URL.create(
+            "sqlite", database=path.absolute().as_uri() if path else "file:", query=query
+        )
         self._engine = create_engine(url, poolclass=StaticPool, isolation_level="AUTOCOMMIT")
         with self._errors():
             self._connection = self._engine.connect()

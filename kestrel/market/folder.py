@@ -66,7 +66,8 @@ def _only_timeframe(folder: Path, files: dict[str, list[CandleFile]], asked: int
 
 
 def _on_the_grid(symbol: str, files: Sequence[CandleFile], timeframe: int) -> Candles:
-    candles = replace(joined(*(file.candles for file in files)), timeframe=timeframe)
+    candles = joined(*(file.candles for file in files)) if files[1:] else files[0].candles
+    candles = replace(candles, timeframe=timeframe)
     if (candles.time % timeframe).any():
         raise InputError(
             f"{symbol}'s {span_text(timeframe)} candles do not open on the UTC grid: "

@@ -1,6 +1,6 @@
 """Reads a journal into a scorecard. Safe beside a running daemon."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterable
 from functools import cache
 from itertools import chain
 from pathlib import Path
@@ -39,15 +39,9 @@ def scorecard_of(
     database: Database,
     since: int = 0,
     cutoffs: Cutoffs | None = None,
-    see: Callable[[Decision, Result | None], None] | None = None,
+    decided: Iterable[tuple[Decision, Result | None]] | None = None,
 ) -> Scorecard:
-    """`see` is shown each decision as it is read, which spares a second reading."""
-
-    def decided() -> Iterator[tuple[Decision, Result | None]]:
-        for decision, result in results.decided(database, since):
-            if see:
-                see(decision, result)
-            yield decision, result
+    """`decided` is for a caller that has the journal's decisions at hand."""
 
     @cache
     def book_of(rules_hash: str) -> RuleBook:
@@ -62,4 +56,13 @@ def scorecard_of(
     studies = [study for study in JournalLessons(database).studies() if study.time >= since]
     library = read_library(database)
     answers = answers_since(database, since)
-    return score(decided(), book_of, curve, closed, library, studies, answers, cutoffs)
+    return score(
+        decided or results.decided(database, since),
+        book_of,
+        curve,
+        closed,
+        library,
+        studies,
+        answers,
+        cutoffs,
+    )

@@ -48,13 +48,15 @@ def account_state_for(
     setup: Setup, account: Account, engine_state: EngineState, halted: bool, now: int
 ) -> AccountState:
     open_risk = gross = net = ZERO
+    same_side, symbol_held = 0, False
     for position in account.positions:
         trade, plan = position.trade, position.trade.plan
-        entry = trade.entry_price or plan.price
-        open_risk += max(ZERO, (entry - trade.stop) * plan.side.sign) * trade.held
-        gross += trade.held * position.mark
-        net += trade.held * position.mark * plan.side.sign * setup.side.sign
-    plans = [position.trade.plan for position in account.positions]
+        entry, held = trade.entry_price or plan.price, trade.held
+        open_risk += max(ZERO, (entry - trade.stop) * plan.side.sign) * held
+        gross += (notional := held * position.mark)
+        net += notional if plan.side is setup.side else -notional
+        same_side += plan.side is setup.side
+        symbol_held |= plan.symbol == setup.symbol
     return AccountState(
         time=now,
         equity=account.equity,
@@ -64,9 +66,9 @@ def account_state_for(
         drawdown_pct=engine_state.performance.drawdown_pct,
         drawdown_halted=engine_state.performance.drawdown_halted,
         losing_streak=account.tally.losing_streak,
-        positions=len(plans),
-        same_side=sum(plan.side is setup.side for plan in plans),
-        symbol_held=any(plan.symbol == setup.symbol for plan in plans),
+        positions=len(account.positions),
+        same_side=same_side,
+        symbol_held=symbol_held,
         symbol_unavailable=setup.symbol in account.unavailable,
         open_risk=open_risk,
         gross_notional=gross,

@@ -116,7 +116,10 @@ class Reading(Section):
         return [value.value for value in self.values if value.alarm]
 
     def value_at(self, measure: float) -> Value:
-        return next(value for value in self.values if value.holds(measure))
+        for value in self.values:
+            if value.holds(measure):
+                return value
+        raise ValueError(f"no value holds for {measure}")
 
     def points(self, name: str) -> int:
         return next((value.points for value in self.values if value.value == name), 0)

@@ -1,4 +1,4 @@
-"""A sweep's trial skips work, and must give the figures of a replay that skips none."""
+"""A replay and a sweep's trial skip work, and must give the figures of a replay that skips none."""
 
 import asyncio
 from dataclasses import replace
@@ -14,7 +14,8 @@ from kestrel.backtest.sweep.trial import Ground, Trial, figures_of, run_trial
 from kestrel.domain.market import Candles
 from kestrel.domain.paper import PaperSettings
 from kestrel.domain.times import DAY, HOUR
-from kestrel.journal.results import closed_trades
+from kestrel.journal.queries import trades
+from kestrel.journal.results import closed_trades, decided
 from kestrel.market.synthetic import synthetic_market
 from kestrel.ops.report import scorecard_of
 from tests.support.builders import book_with, shipped_book
@@ -46,7 +47,14 @@ def ground_of(histories):
 
 
 async def replayed(histories, book, period):
-    async with simulated(histories, RubricAdvisor(), book, period) as run:
+    """With every close worked, which a replay that passes over the quiet ones must match."""
+    async with (
+        simulated(histories, RubricAdvisor(), book, period, every_close=True) as run,
+        simulated(histories, RubricAdvisor(), book, period) as quick,
+    ):
+        assert quick.decided() == [tuple(row) for row in decided(run.database)]
+        assert (quick.halts, trades(quick.database)) == (run.halts, trades(run.database))
+        assert scorecard_of(quick.database).as_json() == scorecard_of(run.database).as_json()
         closed = [(decision.setup, trade) for _, decision, trade in closed_trades(run.database)]
         return figures_of(scorecard_of(run.database).curve, closed, len(run.halts))
 

@@ -76,3 +76,15 @@ def test_what_canonical_json_cannot_hold_does_not_stop_the_log(tmp_path):
     assert (record["reason"], record["confidence"]) == ("half \ufffd a pair", None)
     assert (record["score_delta"], record["agreement"]) == (10, 0)
     assert verify_log(log.path).ok
+
+
+@pytest.mark.parametrize(
+    "value",
+    [0.7, 0.0001, 0.00001, 2.0, -0.0, 1e21, 2**53 - 1, True, None, {"b": 1.0, "a": 2}, [1.0], []]
+    + ["".join(map(chr, range(0x100))) + "\u2028风险\U0001f600", ["a\n", "\x7f"]],
+)
+@pytest.mark.parametrize("key", ["z", "\ufb33", "sig"])
+def test_a_sealed_hash_is_that_of_rfc_8785_whatever_the_record_holds(key, value):
+    fields = {key: value, "seq": 1} | ({} if key.isascii() else {"\U0001f600": 1})
+
+    assert seal(fields, GENESIS, None)[0] == record_hash(fields | {"prev": GENESIS})

@@ -6,11 +6,12 @@ import sys
 from pathlib import Path
 
 FREQTRADE = "2026.9"
+# Read before the tests get a cache of their own.
+CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
 
 
 def freqtrade_venv():
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-    venv = cache / f"kestrel-freqtrade-{FREQTRADE}"
+    venv = CACHE / f"kestrel-freqtrade-{FREQTRADE}"
     if not (venv / "installed").exists():
         print(f"Installing freqtrade {FREQTRADE} into {venv}, once")
         subprocess.run([sys.executable, "-m", "venv", venv], check=True)

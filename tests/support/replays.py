@@ -56,9 +56,10 @@ def impressionable(request):
 
 
 @asynccontextmanager
-async def simulated(histories, advisor, book=None, period=None):
+async def simulated(histories, advisor, book=None, period=None, every_close=False):
     """A finished simulation, with its journal still open."""
     setting = Recording(histories), PaperSettings(), book or shipped_book(), period or Period()
     with closing(Simulation(*setting)) as simulation, TemporaryDirectory() as folder:
+        simulation.every_close = every_close
         await simulation.run(advisor, Path(folder, "log"))
         yield simulation

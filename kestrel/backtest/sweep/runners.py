@@ -1,5 +1,6 @@
 """Where a sweep's trials run: in processes here, or on a Dask cluster. Workers need no files."""
 
+import gc
 import multiprocessing
 import pickle
 import signal
@@ -11,6 +12,9 @@ from pathlib import Path
 
 from kestrel.backtest.sweep.trial import Figures, Ground, Trial, run_trial
 from kestrel.domain.errors import InputError, KestrelError
+
+GARBAGE_THRESHOLD = 100_000
+"""A trial makes little cyclic garbage, and a search for it goes through the whole scan."""
 
 _ground: Ground
 """In a pool's worker: what it was started with."""
@@ -64,6 +68,7 @@ def on_dask(address: str, ground: Ground, trials: Sequence[Trial]) -> Iterator[F
 
 def _start_worker(path: str) -> None:
     global _ground
+    gc.set_threshold(GARBAGE_THRESHOLD)
     _ground = pickle.loads(Path(path).read_bytes())
     # Ctrl-C reaches the workers too: they end at once, and leave the talking to the parent.
     signal.signal(signal.SIGINT, signal.SIG_DFL)

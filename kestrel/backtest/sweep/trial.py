@@ -15,8 +15,8 @@ from sqlmodel import SQLModel
 
 from kestrel.advisor.rubric import RubricAdvisor
 from kestrel.advisor.settings import Language
+from kestrel.backtest.quiet import QuietCloses
 from kestrel.backtest.simulation import Period, Recording, Simulation
-from kestrel.backtest.sweep.quiet import QuietCloses
 from kestrel.backtest.sweep.scan import SharedScan
 from kestrel.domain.decision import Decision
 from kestrel.domain.engine_state import Performance
@@ -25,7 +25,6 @@ from kestrel.domain.ruling import Action, Advice, Question
 from kestrel.domain.setup import Setup
 from kestrel.domain.times import DAY
 from kestrel.domain.trade import Trade, TradeState
-from kestrel.execution.paper import PaperBroker
 from kestrel.journal.database import Database
 from kestrel.journal.journal import JournalListener
 from kestrel.journal.tables import PerformanceRow
@@ -133,9 +132,7 @@ class _Run(Simulation, JournalListener):
         journal, session.engine.source = session.journal, self._scan
         # In the session's place, so that no setup is followed.
         journal.listeners[:] = [self]
-        broker = session.engine.broker
-        assert isinstance(broker, PaperBroker)
-        quiet, at = QuietCloses(self._scan, self.book, broker), 0
+        quiet, at = QuietCloses(self._scan, self.book, session.engine.broker, False), 0
         while at < len(self.closes):
             self._step_to(self.closes[at])
             await session.work(self.closes[at], self.book)

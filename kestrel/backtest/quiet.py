@@ -1,7 +1,8 @@
-"""Finds the next close at which the engine could change a trial's figures. It decides nothing.
+"""Finds the next close at which the engine has anything to do. It decides nothing.
 
-In between, no setup can be ruled on, no trade changes, and equity reaches no peak and no limit.
-Where it is in doubt it names the close, which only costs time.
+In between there is no setup, no trade changes, and equity reaches no peak and no low. Where it is
+in doubt it names the close, which only costs time. Whatever else is to act at a close must be
+named here.
 """
 
 import math
@@ -9,8 +10,9 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from kestrel.backtest.sweep.scan import SharedScan
+from kestrel.backtest.scan import Scan
 from kestrel.domain.engine_state import EngineState, Performance
+from kestrel.domain.ports import Broker
 from kestrel.domain.setup import Setup
 from kestrel.domain.times import DAY, HOUR
 from kestrel.domain.trade import Trade
@@ -24,7 +26,12 @@ _NEAR = 1e-7
 
 
 class QuietCloses:
-    def __init__(self, scan: SharedScan, book: RuleBook, broker: PaperBroker) -> None:
+    def __init__(self, scan: Scan, book: RuleBook, broker: Broker, recorded: bool) -> None:
+        """Unless the run is `recorded`, it also passes over what only a journal would miss:
+        setups that are sure to be blocked, hourly readings, and lows short of a limit.
+        """
+        assert isinstance(broker, PaperBroker)
+        self._recorded = recorded
         self._broker = broker
         self._scan, self._book, self._limits = scan, book, book.limits
         self._day_floor = 1 - float(book.limits.max_daily_loss_pct) / 100
@@ -37,6 +44,12 @@ class QuietCloses:
     def next_after(self, at: int, state: EngineState, trades: Sequence[Trade]) -> int:
         """`at` is the place of the close that the engine has just worked."""
         closes, found, last = self._scan.closes, self._scan.found, state.performance
+        if (
+            self._recorded
+            and at + 1 < len(closes)
+            and (closes[at + 1] in found or not closes[at + 1] % HOUR)
+        ):
+            return at + 1
         # A day's losses run from its first close, or from the one before where midnight has none.
         due, legs, cash = (closes[at] // DAY + 1) * DAY, [], float(last.equity)
         for trade in trades:
@@ -59,9 +72,13 @@ class QuietCloses:
                 return place
             if (after := closes[place + 1]) // DAY != close // DAY and after % DAY:
                 return place
-            if close in found and self._may_be_asked(found[close], state, trades):
+            if close in found and (
+                self._recorded or self._may_be_asked(found[close], state, trades)
+            ):
                 return place
             if close // HOUR != closes[place - 1] // HOUR:
+                if self._recorded:
+                    return place
                 self._growth[close] = equity * scale
         return max(at + 1, len(closes) - 1)
 
@@ -78,8 +95,10 @@ class QuietCloses:
     def _band(self, last: Performance, moving: bool) -> tuple[float, float]:
         """The growth between which the loss limits have nothing to note."""
         low = 0.0 if last.drawdown_halted else last.peak * self._peak_floor
-        if last.daily_loss_pct < float(self._limits.max_daily_loss_pct):
+        if last.day_low > last.day_open * self._day_floor * (1 - _NEAR):
             low = max(low, last.day_open * self._day_floor)
+        if self._recorded and moving:
+            low = max(low, last.day_low)
         return low * (1 + _NEAR), last.peak * (1 - _NEAR) if moving else math.inf
 
     def _may_be_asked(
