@@ -5,6 +5,7 @@ from decimal import Decimal
 import pytest
 
 from kestrel.domain.ruling import Advice, Cause, Usage
+from kestrel.publiclog.chain import GENESIS, record_hash, seal
 from kestrel.publiclog.record import MAX_REASON, Record, public_fields
 from kestrel.publiclog.verify import verify_log
 from tests.support.bench import COINS, Bench
@@ -80,8 +81,22 @@ def test_what_canonical_json_cannot_hold_does_not_stop_the_log(tmp_path):
 
 @pytest.mark.parametrize(
     "value",
-    [0.7, 0.0001, 0.00001, 2.0, -0.0, 1e21, 2**53 - 1, True, None, {"b": 1.0, "a": 2}, [1.0], []]
-    + ["".join(map(chr, range(0x100))) + "\u2028风险\U0001f600", ["a\n", "\x7f"]],
+    [
+        0.7,
+        0.0001,
+        0.00001,
+        2.0,
+        -0.0,
+        1e21,
+        2**53 - 1,
+        True,
+        None,
+        {"b": 1.0, "a": 2},
+        [1.0],
+        [],
+        "".join(map(chr, range(0x100))) + "\u2028风险\U0001f600",
+        ["a\n", "\x7f"],
+    ],
 )
 @pytest.mark.parametrize("key", ["z", "\ufb33", "sig"])
 def test_a_sealed_hash_is_that_of_rfc_8785_whatever_the_record_holds(key, value):
