@@ -119,7 +119,8 @@ async def _bills(
     bills = {"advisor": Bill(settings.advisor), "learner": Bill(learner_model(settings))}
     async with open_replay_advisor(settings.advisor, home, 0, options.stable, True) as advisor:
         edges = simulation.clock, simulation.market, simulation.notes, simulation.alerts
-        learning = open_learning(settings, advisor, simulation.database, *edges)
+        seen = simulation.facts, simulation.news
+        learning = open_learning(settings, advisor, simulation.database, *edges, *seen)
         learning, studies = learning if options.lessons else None, bills["learner"]
 
         async def learn(results: Sequence[DecisionResult]) -> None:

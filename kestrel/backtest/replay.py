@@ -205,7 +205,8 @@ async def _simulate(
         market, learning = simulation.market, None
         if options.lessons:
             edges = simulation.clock, market, simulation.notes, simulation.alerts
-            learning = open_learning(settings, advisor, simulation.database, *edges)
+            seen = simulation.facts, simulation.news
+            learning = open_learning(settings, advisor, simulation.database, *edges, *seen)
         if not options.frozen_only:
             rulings = most_rulings(
                 market.universe(), simulation.book, simulation.closes, simulation.facts

@@ -7,9 +7,6 @@ from typing import TYPE_CHECKING
 
 from kestrel.advisor.settings import ModelSettings
 from kestrel.config.settings import Settings
-from kestrel.context.facts import Facts
-from kestrel.context.news import RankedNews
-from kestrel.context.recorded import RecordedContext
 from kestrel.domain.errors import KestrelError
 from kestrel.domain.facts import FactSource
 from kestrel.domain.news import News
@@ -102,8 +99,8 @@ def open_learning(
     market: Market,
     notes: Notes,
     alerts: Alerts,
-    facts: FactSource | None = None,
-    news: News | None = None,
+    facts: FactSource,
+    news: News,
 ) -> Learning | None:
     """None where lessons are off."""
     if why_off(settings) or advisor.sampler is None:
@@ -117,7 +114,6 @@ def open_learning(
         book = rule_book(database, rules_hash)
         return book is not None and bool(book.rubric.facts)
 
-    facts, news = facts or Facts(market, RecordedContext()), news or RankedNews(RecordedContext())
     model = learner_model(settings)
     store, draw = JournalLessons(database), partial(advisor.sampler.draw_spare, model=model)
     library, around = Library(store, settings.lessons), Surroundings(market, facts, news)

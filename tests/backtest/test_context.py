@@ -61,7 +61,8 @@ def test_it_repeats_to_the_byte_does_not_look_ahead_and_names_no_coin(
     assert before[0] == before[1] != []
     assert records(first) != records(changed)
     assert sum("\nNews 1" in brief for brief in sent) > 10
-    assert any("(source: candles" in brief for brief in sent)
+    for studied in (r"source: candles", r"source: a daily series", r"\nF\d+\. News"):
+        assert any(re.search(studied, brief) for brief in sent)
     names = "|".join(name for coin in COINS for name in (coin, *NAMES[coin]))
     assert re.findall(rf"(?i)(?<![a-z])(?:{names})(?![a-z])", "\n".join(sent)) == []
     assert median(len(brief) for brief in sent if brief.startswith("Setup")) < 2500
