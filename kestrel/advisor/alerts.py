@@ -40,6 +40,8 @@ class AdviceAlerts:
         if advice.model != LABEL or advice.artefact:
             self._see_failures(advice)
         self._see_served(advice)
+        if question.held:
+            return
         if advice.cause is Cause.ALARMING_NOTE:
             note = next(note for note in question.notes if note.alarming)
             self._escalated(question, f"{one_line(note.source)} reports a {note.kind}", note.text)

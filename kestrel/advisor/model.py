@@ -29,7 +29,7 @@ class ModelAdvisor:
 
     async def rule(self, question: Question, book: RuleBook) -> Advice:
         setup = question.setup
-        if vetoed_in_code(book.rubric, setup, question.facts):
+        if not question.held and vetoed_in_code(book.rubric, setup, question.facts):
             return await RubricAdvisor(self.settings.language).rule(question, book)
 
         def stale() -> bool:
@@ -86,6 +86,7 @@ class ModelAdvisor:
             served_model=", ".join(artefact.served_models) or None,
             usage=artefact.usage,
             brief=brief.text,
+            alarm=vote.alarm,
         )
 
 

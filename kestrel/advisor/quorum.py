@@ -28,6 +28,7 @@ class Vote:
     cause: Cause | None = None
     agreement: float | None = None
     dispersion: Dispersion | None = None
+    alarm: bool | None = None
 
 
 def first_draw(samples: int) -> int:
@@ -59,9 +60,9 @@ def count_votes(
     leader = _commonest([_choice(sample) for sample in valid])
     agreeing = [sample for sample in valid if _choice(sample) == leader]
     share, dispersion = len(agreeing) / len(valid), _dispersion(valid, readings)
+    confirming = sum(confirms_alarm(readings, s.readings) for s in valid) / len(valid)
     cause: Cause | None = None
     if agreeing[0].action is Action.PROCEED and share >= min(quorum, _ESCALATING_LEAD):
-        confirming = sum(confirms_alarm(readings, s.readings) for s in valid) / len(valid)
         if alarming:
             cause = Cause.ALARMING_NOTE
         elif confirming >= quorum:
@@ -77,7 +78,8 @@ def count_votes(
     elif share < quorum:
         cause = Cause.SPLIT_RULING
     ruling = None if cause is Cause.SPLIT_RULING else _merge(agreeing, readings, doubts)
-    return Vote(ruling, cause, round(share, 4), dispersion)
+    alarm = confirming >= quorum if any(reading.alarms for reading in readings.values()) else None
+    return Vote(ruling, cause, round(share, 4), dispersion, alarm)
 
 
 def held_to_rubric(

@@ -37,7 +37,9 @@ class QuietCloses:
         self._day_floor = 1 - float(book.limits.max_daily_loss_pct) / 100
         self._peak_floor = 1 - float(book.limits.max_drawdown_pct) / 100
         exits = book.exits, *book.exits.playbooks.values()
-        self._managed = any(rules.first_r is not None for rules in exits)
+        self._managed = book.exits.acts_on_alarms or any(
+            rules.first_r is not None for rules in exits
+        )
         self._growth: dict[int, float] = {}
         """At the closes that were passed over and begin an hour."""
 

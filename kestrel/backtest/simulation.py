@@ -177,6 +177,8 @@ class Simulation:
         session = build_session(
             self._terms, *edges, notes=self.notes, lessons=lessons, facts=self.facts, news=self.news
         )
+        # Nobody is here to read an alert, so none is worth a model's call.
+        session.alarms_at_closes = self.book.exits.acts_on_alarms
         if self.signals:
             session.accept_signals(self.signals, at_closes=True)
         return session

@@ -136,6 +136,8 @@ def _orders(trade: "Trade | None") -> Iterator[str]:
     yield f"exits: stop-loss {plan.stop:f}, take-profit {plan.target:f}, or at {iso(plan.close_by)}"
     if trade.opened is not None:
         yield f"filled {trade.quantity:f} at {trade.entry_price:f}, {iso(trade.opened)}"
+    for move in trade.moves:
+        yield f"{iso(move.time)} {move.text}"
     if trade.closed is not None and trade.exit:
         yield f"closed at {trade.exit_price:f} by {trade.exit}, {iso(trade.closed)}"
         yield f"net PnL {trade.net:+.2f} USDT (fees {trade.fees:.2f}, funding {trade.funding:.2f})"
@@ -150,3 +152,5 @@ def _result(result: "Result | None") -> Iterator[str]:
     if result.flinch_r is not None:
         ended = f"{result.flinch_exit}: {result.flinch_r:+.2f} R"
         yield f"With the flinch's stop-loss it ended by {ended}"
+    if result.managed_r is not None:
+        yield f"With the exit rules it made {result.managed_r:+.2f} R"

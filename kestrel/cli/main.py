@@ -19,6 +19,7 @@ _COMMANDS = {
         "halt",
         "resume",
         "close",
+        "stop",
         "note",
         "fact",
         "signal",

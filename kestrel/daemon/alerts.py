@@ -20,6 +20,7 @@ from kestrel.config.settings import Settings, secret_values
 from kestrel.daemon.logs import logging_to
 from kestrel.domain.decision import Decision
 from kestrel.domain.errors import InputError, KestrelError
+from kestrel.domain.move import MoveCause, MoveState
 from kestrel.domain.ports import Alerts
 from kestrel.domain.text import amount, one_line
 from kestrel.domain.trade import Trade, TradeState
@@ -226,6 +227,13 @@ def trade_news(before: Trade, after: Trade) -> list[str]:
             f"Filled {name}: {amount(after.quantity)}{part} at {amount(after.entry_price)}, "
             f"stop-loss {amount(after.stop)}, take-profit {amount(plan.target)}."
         )
+    for move in after.moves:
+        # An alarm has an alert of its own, and a trail would make one at every close.
+        if move.state.settled and move not in before.moves and not move.alarm:
+            if move.cause is MoveCause.TRAIL:
+                logger.info("{}: {}.", name, move.text)
+            elif move.stop or move.state is not MoveState.DONE:
+                news.append(f"{name}: {move.text}.")
     if after.state is TradeState.CLOSED:
         news.append(
             f"Closed {name} ({after.exit}) at {amount(after.exit_price)}: "

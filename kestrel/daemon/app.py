@@ -18,6 +18,7 @@ from kestrel.config.home import Home, lock_home
 from kestrel.config.reload import RuleReloader
 from kestrel.config.settings import Settings, load_settings
 from kestrel.daemon.alerts import DaemonAlerts, JournalAlerts, forget_failure, open_alerts
+from kestrel.daemon.commands import CommandRunner
 from kestrel.daemon.context import LiveContext
 from kestrel.daemon.digest import Digest
 from kestrel.daemon.health import HealthReporter, keep_beating, notify
@@ -197,6 +198,10 @@ def _start_side_work(daemon: Daemon, signals: SignalRunner) -> None:
     if settings.webhook.port:
         supervisor.keep("the webhook", Webhook(settings.webhook, daemon.home, signals.receive).run)
     supervisor.keep("acting on signals", signals.run)
+    supervisor.keep("the operator's commands", CommandRunner(loop).run)
+    alarms = loop.session.alarms
+    supervisor.every(pause, "alarms in notes", lambda: alarms.check_notes(rules.book))
+    supervisor.every(5 * pause, "alarms in the news", lambda: alarms.check_news(rules.book))
     supervisor.every(pause, "saving the journal", journal.save)
     supervisor.every(pause, "watching the rules", rules.refresh)
     supervisor.every(pause, "settling alerts", alerts.settle)

@@ -4,6 +4,8 @@ from dataclasses import dataclass
 from decimal import Decimal
 from enum import StrEnum
 
+from kestrel.domain.text import amount
+
 
 class MoveCause(StrEnum):
     BREAK_EVEN = "break_even"
@@ -51,3 +53,27 @@ class Move:
     @property
     def closes(self) -> bool:
         return self.size == 0
+
+    @property
+    def text(self) -> str:
+        if self.stop:
+            what = f"stop-loss to {amount(self.stop)}"
+        elif self.size:
+            what = f"partial exit of {amount(self.quantity)}" if self.quantity else "partial exit"
+        else:
+            what = "close" if self.closes else "alert"
+        cause = f"alarm: {self.alarm}" if self.alarm else _CAUSES[self.cause]
+        state = _STATES.get(self.state, f", {self.state}")
+        return f"{what} ({cause}), with the price at {amount(self.price)}{state}" + (
+            f": {self.detail}" if self.detail else ""
+        )
+
+
+_CAUSES = {
+    MoveCause.BREAK_EVEN: "break-even rule",
+    MoveCause.TRAIL: "trailing rule",
+    MoveCause.PARTIAL: "partials rule",
+    MoveCause.OPERATOR: "the operator",
+    MoveCause.EXCHANGE: "found on the exchange, and adopted",
+}
+_STATES = {MoveState.DONE: "", MoveState.DUE: ", not carried out", MoveState.SENT: ", unconfirmed"}

@@ -57,6 +57,8 @@ class Question:
     """The next that is scheduled."""
     coin_names: Mapping[str, Sequence[str]] = field(default_factory=dict)
     """What the exchange and the operator call each coin, for masking."""
+    held: bool = False
+    """The setup is an open position's, and only `Advice.alarm` is wanted."""
 
     @property
     def alarming(self) -> bool:
@@ -154,6 +156,8 @@ class Advice:
     usage: Usage = Usage()
     """What the samples cost when they were drawn, also where they were read back frozen."""
     brief: str = ""
+    alarm: bool | None = None
+    """Whether a quorum read an alarm in the news. None where no model read any."""
 
     def __post_init__(self) -> None:
         if self.ruling is None and self.cause is None:

@@ -27,6 +27,7 @@ from kestrel.domain.ports import (
 from kestrel.domain.result import DecisionResult
 from kestrel.domain.setup import Setup
 from kestrel.domain.times import HOUR
+from kestrel.engine.alarms import AlarmWatch
 from kestrel.engine.cycle import Engine
 from kestrel.engine.exits import ExitManager
 from kestrel.engine.signals import SignalHandler, SignalInbox
@@ -67,6 +68,9 @@ class TradingSession(JournalListener):
         costs = Costs.of(terms or PaperSettings())
         self.follower = Follower(engine.market, ResultStore(journal.database), costs)
         self.exits = ExitManager(engine.clock, engine.market, engine.broker, journal, costs)
+        self.alarms = AlarmWatch(engine, journal)
+        self.alarms_at_closes = False
+        """Then `work` looks for alarms. Otherwise that is left to the caller."""
         self.decision_results: list[DecisionResult] = []
         """The results that the last call of `work` came to know."""
         self.candles_to = 0
@@ -92,6 +96,9 @@ class TradingSession(JournalListener):
         self.candles_to = close
         await engine.broker.reconcile()
         self.exits.at_close(close, book.exits)
+        if self.alarms_at_closes:
+            await self.alarms.check_notes(book)
+            await self.alarms.check_news(book)
         if self._at_closes:
             await self._at_closes.close_due(close)
         decisions = await engine.cycle(close, book)

@@ -19,7 +19,7 @@ from kestrel.domain.errors import InputError, JournalError
 from kestrel.journal.file_watch import VERSION, FileWatch, Version
 from kestrel.journal.tables import Body
 
-REVISIONS = ("0001", "0002", "0003", "0004")
+REVISIONS = ("0001", "0002", "0003", "0004", "0005")
 
 _OPENING_WAIT_MS = 5000
 _BATCH = 10_000

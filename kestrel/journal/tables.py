@@ -7,6 +7,7 @@ from pydantic import TypeAdapter
 from sqlalchemy import Column, Dialect, Index, Text, TypeDecorator
 from sqlmodel import Field, SQLModel
 
+from kestrel.domain.command import Command
 from kestrel.domain.context import Note
 from kestrel.domain.decision import Decision
 from kestrel.domain.engine_state import EngineState, Performance
@@ -237,3 +238,10 @@ class EventRow(Row, table=True):
     name: str = Field(primary_key=True)
     first_seen: int = Field(primary_key=True)
     withdrawn: int | None = None
+
+
+class CommandRow(Row, table=True):
+    __tablename__ = "command"
+    number: int = Field(primary_key=True)
+    state: str = Field(index=True)
+    body: Command = Field(sa_column=body(Command))

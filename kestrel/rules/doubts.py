@@ -28,11 +28,12 @@ def doubts(book: RuleBook) -> Iterator[Fault]:
         for param in playbook.unused_params():
             keys = "playbooks", "custom", name, "params", param
             yield keys, "no expression reads this, so it changes nothing: use it or remove it"
-    for name in book.rubric.playbooks:
-        if name not in (*names, *book.playbooks.by_name):
-            near = get_close_matches(name, names, n=1)
-            fix = f"did you mean {near[0]!r}?" if near else "check it"
-            yield ("rubric", "playbooks", name), f"no playbook or strategy has this name: {fix}"
+    for file, listed in (("rubric", book.rubric.playbooks), ("exits", book.exits.playbooks)):
+        for name in listed:
+            if name not in (*names, *book.playbooks.by_name):
+                near = get_close_matches(name, names, n=1)
+                fix = f"did you mean {near[0]!r}?" if near else "check it"
+                yield (file, "playbooks", name), f"no playbook or strategy has this name: {fix}"
 
 
 def doubt_lines(book: RuleBook) -> list[str]:

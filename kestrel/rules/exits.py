@@ -84,9 +84,14 @@ class Exits(ExitRules):
     def rules_for(self, playbook: str) -> ExitRules:
         return self.playbooks.get(playbook, self)
 
-    def on_alarm_for(self, playbook: str) -> OnAlarm:
-        own = self.playbooks.get(playbook)
+    def on_alarm_for(self, playbook: str | None) -> OnAlarm:
+        own = self.playbooks.get(playbook or "")
         return (own and own.on_alarm) or self.on_alarm
+
+    @property
+    def acts_on_alarms(self) -> bool:
+        names = (None, *self.playbooks)
+        return any(self.on_alarm_for(name) is not OnAlarm.ALERT for name in names)
 
 
 @dataclass(frozen=True, slots=True)

@@ -47,6 +47,7 @@ def compare(scored_results: ScoredResults, cutoff: int | None = None) -> dict[st
         "switches": _switches(scored_results),
         "flinches": _flinches(scored_results),
         "by_risk_word": _risk_words(scored_results),
+        "exits": _exits(scored_results),
         "relaxed_threshold": _relaxed(scored_results),
         "words_or_confidence": _words_or_confidence(scored_results),
         "lessons": _lessons(scored_results),
@@ -229,6 +230,26 @@ def _risk_words(scored_results: ScoredResults) -> Comparison:
         "Approvals whose reason held the word, with the scanner's stop. A word earns its place "
         "where they did worse than approvals with no risk word. One approval can hold several.",
         lines,
+    )
+
+
+def _exits(scored_results: ScoredResults) -> Comparison:
+    title, mean, r = "What did the exit rules change?", scored_results.days.mean, scored_results.r
+    on = scored_results.where(lambda scored: scored.managed_r is not None)
+    if not on.any():
+        return Comparison(title, "", {})
+    managed = scored_results.column(lambda scored: scored.managed_r or 0.0)
+    taken, gain = on & scored_results.where(lambda scored: scored.taken), managed - r
+    return Comparison(
+        title,
+        "Each setup, with and without rules/exits.yaml. Of the approvals, they improved "
+        f"{(gain[taken] > 0).sum():,} and worsened {(gain[taken] < 0).sum():,}.",
+        {
+            "plain": level("Approvals, without the exit rules", mean(r, taken)),
+            "managed": level("Approvals, with them", mean(managed, taken)),
+            "managed_minus_plain": difference("Gained by them on approvals", mean(gain, taken)),
+            "on_every_setup": difference("Gained by them on every setup", mean(gain, on)),
+        },
     )
 
 

@@ -31,6 +31,8 @@ class ScoredResult:
     """With the flinch's stop. The same as `r` where there was none."""
     contender: bool
     """Its symbol's best setup of the close: the one that a SWITCH to the symbol means."""
+    managed_r: float | None = None
+    """Under the exit rules, where they were on."""
     model_r: float = 0.0
     """What asking the model cost, with the study of its result."""
     model: str | None = None
@@ -63,7 +65,7 @@ def scored_result(
     flinch_r = result.r if result.flinch_r is None else result.flinch_r
     contender = decision.limit != "outranked"
     names = decision.id, setup.time, setup.symbol, setup.side.value, setup.playbook
-    scored = ScoredResult(*names, decision.outcome, result.r, flinch_r, contender)
+    scored = ScoredResult(*names, decision.outcome, result.r, flinch_r, contender, result.managed_r)
     if advice is None or verdict is None:
         return scored
     one_r = equity * float(book.limits.risk_per_trade_pct) / 100

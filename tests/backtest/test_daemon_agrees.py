@@ -1,6 +1,7 @@
 """One engine: the daemon, fed real candles over HTTP, decides as replay does."""
 
 import asyncio
+import json
 from contextlib import closing
 from dataclasses import replace
 
@@ -13,6 +14,7 @@ from kestrel.journal.database import Database
 from kestrel.journal.results import results_since
 from kestrel.market.folder import read_data
 from tests.loopback.venue import LoopbackVenue, Terms
+from tests.support.builders import book_with
 from tests.support.daemon import Rig
 from tests.support.replays import link_real_candles, records, replay, simulated
 
@@ -52,6 +54,31 @@ def test_the_daemon_makes_replays_decisions_on_real_candles(shared, tmp_path):
     assert setups == {setup.id: setup for setup in rig.setups if SINCE <= setup.time <= UNTIL}
     assert results == asyncio.run(replayed_results(histories))
     assert len(results) > 3
+
+
+def test_the_daemon_makes_replays_moves_on_real_candles(shared, tmp_path):
+    data = link_real_candles(shared, tmp_path / "data", "BTC", "ETH", "XRP", "LINK")
+    histories = [around_the_day(history) for history in read_data(data).histories]
+    exits = {"break_even": {"after_r": 0.3}, "trail": {"after_r": 0.5, "distance_atr": 1}}
+    exits["partials"] = [{"at_r": 0.4, "share": 0.5}]
+
+    async def replayed():
+        setting = book_with(exits=exits), Period(SINCE, UNTIL + 1)
+        async with simulated(histories, RubricAdvisor(), *setting) as run:
+            return queries.trades(run.database)
+
+    venue = LoopbackVenue(histories, start=SINCE, terms=Terms(tick="1e-8"), check_rate=False)
+    settings = {"paper__fills": "next_open", "lessons__enabled": False}
+    with venue, Rig(tmp_path / "daemon", histories=histories, venue=venue, **settings) as rig:
+        (rig.home.rules / "exits.yaml").write_text(json.dumps(exits))
+        rig.start()
+        for close in range(SINCE, UNTIL + 1, rig.timeframe):
+            rig.step_to(close)
+    with closing(Database(rig.home.journal)) as journal:
+        trades = queries.trades(journal)
+    moves = {trade.decision_id: trade.moves for trade in trades}
+    assert moves == {trade.decision_id: trade.moves for trade in asyncio.run(replayed())}
+    assert {m.cause for own in moves.values() for m in own} == {"break_even", "trail", "partial"}
 
 
 async def replayed_results(histories):

@@ -1,0 +1,135 @@
+"""Tells of a hack, depeg or delisting of a held coin, and does what `on_alarm` says.
+
+A note needs no model. A feed's item needs the model's quorum to act, and without an answer it only
+alerts. Each kind of alarm acts once on a position.
+"""
+
+import asyncio
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from decimal import Decimal
+from math import inf
+
+from kestrel.domain.context import NoteKind, coin_of
+from kestrel.domain.errors import ExchangeError
+from kestrel.domain.market import to_decimal
+from kestrel.domain.move import Move, MoveCause, MoveState
+from kestrel.domain.news import Headline, News
+from kestrel.domain.ruling import Question
+from kestrel.domain.text import amount, shortened
+from kestrel.domain.times import MINUTE
+from kestrel.domain.trade import ZERO, Trade, TradeState
+from kestrel.engine.cycle import Engine
+from kestrel.journal.journal import Journal
+from kestrel.rules.book import RuleBook
+from kestrel.rules.exits import OnAlarm
+from kestrel.rules.moves import stop_on_tick
+
+_ASK_AGAIN = 5 * MINUTE
+_QUOTE_SECONDS = 2
+_UNCONFIRMED = "unconfirmed "
+
+
+@dataclass
+class AlarmWatch:
+    engine: Engine
+    journal: Journal
+    _next_asks: dict[str, dict[Headline, float]] = field(default_factory=dict)
+    """By trade: when the model may be asked about an item."""
+    _alerted: set[tuple[str, str]] = field(default_factory=set)
+    """A broker stores no move until it knows the key's account, and is asked until it does."""
+
+    async def check_notes(self, book: RuleBook) -> None:
+        """One that came before the decision was weighed in it."""
+        now = self.engine.clock.now()
+        for trade in self._open_trades():
+            for note in self.engine.notes.active(trade.plan.symbol, now):
+                if note.alarming and note.received > trade.decided:
+                    await self._raise(trade, book, note.kind, f"{note.source}: {note.text}")
+
+    async def check_news(self, book: RuleBook) -> None:
+        """It waits for the model, so run it beside `check_notes`."""
+        if (news := self.engine.news) is None:
+            return
+        trades = self._open_trades()
+        self._next_asks = {t.decision_id: self._next_asks.get(t.decision_id, {}) for t in trades}
+        for trade in trades:
+            asks, symbol = self._next_asks[trade.decision_id], trade.plan.symbol
+            for item in news.ranked(symbol, now := self.engine.clock.now()):
+                alarming = item.nominates is not NoteKind.NEWS and coin_of(symbol) in item.coins
+                new = item.first_seen > trade.decided and now >= asks.get(item, 0)
+                if alarming and new and not _told(trade, item.nominates):
+                    confirmed = await self._ask(trade, item, news, book)
+                    asks[item] = now + _ASK_AGAIN if confirmed is None else inf
+                    if confirmed is not False:
+                        kind = item.nominates if confirmed else _UNCONFIRMED + item.nominates
+                        await self._raise(trade, book, kind, f"{item.source}: {item.title}")
+
+    def _open_trades(self) -> list[Trade]:
+        return [trade for trade in self.journal.live_trades() if trade.state is TradeState.OPEN]
+
+    def _as_now(self, trade: Trade) -> Trade | None:
+        return next((t for t in self._open_trades() if t.decision_id == trade.decision_id), None)
+
+    async def _ask(self, trade: Trade, item: Headline, news: News, book: RuleBook) -> bool | None:
+        """None where no model has read it."""
+        if (setup := self.journal.setup_of(trade)) is None:
+            return None
+        question = Question(
+            replace(setup, time=self.engine.clock.now()),
+            universe=tuple(history.symbol for history in self.engine.market.universe()),
+            headlines=(item,),
+            coin_names=news.coin_names(),
+            held=True,
+        )
+        return (await self.engine.advisor.rule(question, book)).alarm
+
+    async def _raise(self, meant: Trade, book: RuleBook, kind: str, report: str) -> None:
+        if _told(meant, kind):
+            return
+        price = await self._price(meant)
+        if (trade := self._as_now(meant)) is None or _told(trade, kind):
+            return
+        plan, setup, report = trade.plan, self.journal.setup_of(trade), shortened(report, 300)
+        move = Move(self.engine.clock.now(), MoveCause.ALARM, price, detail=report, alarm=kind)
+        on_alarm = book.exits.on_alarm_for(setup.playbook if setup else None)
+        move, action = self._response(trade, move, on_alarm)
+        self.engine.broker.adjust(trade, move)
+        if (trade.decision_id, kind) in self._alerted:
+            return
+        self._alerted.add((trade.decision_id, kind))
+        self.engine.alerts.event(
+            f"Alarm ({kind}) on {plan.symbol}, which is held: {plan.side} {amount(trade.held)} "
+            f"from {amount(trade.entry_price)}, now at {amount(price)}, stop-loss "
+            f"{amount(trade.stop)}. {action} From {report}"
+        )
+
+    def _response(self, trade: Trade, move: Move, on_alarm: OnAlarm) -> tuple[Move, str]:
+        told = replace(move, state=MoveState.DONE)
+        by_hand = f"`kestrel close {trade.plan.symbol}` closes it."
+        if move.alarm.startswith(_UNCONFIRMED):
+            return told, f"No model has read it, so nothing is done: {by_hand}"
+        if on_alarm is OnAlarm.CLOSE:
+            return replace(told, size=ZERO), "It is being closed."
+        if on_alarm is OnAlarm.TIGHTEN:
+            with suppress(ExchangeError):
+                terms = self.engine.market.instrument(trade.plan.symbol)
+                stop = stop_on_tick(trade, (move.price + trade.stop) / 2, terms)
+                if trade.tightened_by(stop):
+                    return replace(move, stop=stop), f"The stop-loss moves to {amount(stop)}."
+        return told, f"Nothing is done: {by_hand}"
+
+    async def _price(self, trade: Trade) -> Decimal:
+        """Without a quote, the last close: an alarm does not wait."""
+        market, symbol = self.engine.market, trade.plan.symbol
+        with suppress(ExchangeError, TimeoutError):
+            async with asyncio.timeout(_QUOTE_SECONDS):
+                return (await market.quote(symbol)).mark
+        history = market.history(symbol)
+        if history and (closed := history.candles.closed_by(self.engine.clock.now())):
+            return to_decimal(history.candles.close.item(closed - 1))
+        return trade.entry_price
+
+
+def _told(trade: Trade, kind: str) -> bool:
+    return any(move.alarm == kind for move in trade.moves)

@@ -1,0 +1,118 @@
+"""Gives the daemon a command and waits for its answer; and carries one out, as the daemon does.
+
+A command changes the journal, which has one writer. It is called done only once the exchange shows
+it, and one that the daemon does not take up at once is never carried out.
+"""
+
+import asyncio
+import time
+from contextlib import closing, suppress
+
+from kestrel.config.home import Home, daemon_pid, lock_home
+from kestrel.config.settings import load_settings
+from kestrel.domain.command import Command, CommandKind, CommandState
+from kestrel.domain.errors import InputError, JournalError, KestrelError
+from kestrel.domain.fills import Costs
+from kestrel.domain.move import MoveCause, MoveState
+from kestrel.domain.text import amount
+from kestrel.domain.trade import Trade
+from kestrel.engine.exits import ExitManager
+from kestrel.execution.kill_switch import FileSwitch
+from kestrel.journal.commands import JournalCommands
+from kestrel.journal.database import Database
+from kestrel.journal.journal import Journal
+from kestrel.publiclog.keys import load_signer
+from kestrel.system.clock import wall_time
+from kestrel.wiring.alerts import OnceAlerts
+from kestrel.wiring.journal import write_journal
+
+_LOOK_SECONDS = 0.1
+_RECONCILE_SECONDS = 1.0
+_CONFIRMED_WITHIN, _ANSWERED_WITHIN = 30.0, 70.0
+_MOST_CANDLES = 5000
+_CHECK = "Check `kestrel status`."
+
+
+async def give_command(home: Home, command: Command) -> Command:
+    """Returns it with its answer. Raises KestrelError where no daemon is running."""
+    if daemon_pid(home) is None:
+        raise KestrelError("The daemon is not running. Nothing was done, and nothing will be.")
+    with write_journal(home) as database:
+        commands, deadline = JournalCommands(database), time.monotonic() + _ANSWERED_WITHIN
+        command = commands.give(command, wall_time())
+        while command.state in (CommandState.WAITING, CommandState.RUNNING):
+            if time.monotonic() > deadline:
+                return command.answered(CommandState.UNFINISHED, f"No answer came. {_CHECK}")
+            await asyncio.sleep(_LOOK_SECONDS)
+            with suppress(JournalError):
+                commands.expire(wall_time())
+            command = commands.read(command.number)
+    return command
+
+
+async def give_or_carry_out(home: Home, command: Command) -> Command:
+    """With no daemon running, this process stands in for it, and needs its secrets."""
+    if daemon_pid(home) is not None:
+        return await give_command(home, command)
+    from kestrel.wiring.trading import open_trading
+
+    settings, alerts = load_settings(home), OnceAlerts(lambda message: None)
+    if not home.journal.exists():
+        raise InputError(f"No position is open in {command.symbol}: this home has never run.")
+    with lock_home(home, 0), closing(Database(home.journal)) as database:
+        sign = load_signer(home.signing_key, home.public_key)
+        journal = Journal(database, home.public_log, settings.mode, sign, alerts)
+        switch, commands = FileSwitch(home.halt_file, own=True), JournalCommands(database)
+        async with open_trading(settings, home, journal, switch, alerts) as trading:
+            clock, market, trades = trading.clock, trading.market, journal.live_trades()
+            await clock.sync()
+            close = clock.now() // market.timeframe * market.timeframe
+            behind = (close - min((t.decided for t in trades), default=close)) // market.timeframe
+            window = min(max(behind, 0) + 2, _MOST_CANDLES)
+            await market.advance(close, window, {trade.plan.symbol for trade in trades})
+            await trading.broker.reconcile()
+            exits = ExitManager(clock, market, trading.broker, journal, Costs.of(settings.paper))
+            command = commands.give(command.answered(CommandState.RUNNING, ""), wall_time())
+            commands.answer(command := await carry_out(command, exits))
+            await trading.broker.reconcile()
+            journal.flush()
+    return command
+
+
+async def carry_out(command: Command, exits: ExitManager) -> Command:
+    try:
+        if command.kind is CommandKind.TIGHTEN:
+            before = await exits.tighten(command.symbol, command.value, command.source)
+        else:
+            assert command.value
+            before = await exits.reduce(command.symbol, command.value, command.source)
+        deadline = time.monotonic() + _CONFIRMED_WITHIN
+        while (outcome := _outcome(before, exits)) is None and time.monotonic() < deadline:
+            await exits.broker.reconcile()
+            await asyncio.sleep(0 if _outcome(before, exits) else _RECONCILE_SECONDS)
+    except InputError as error:
+        return command.answered(CommandState.REFUSED, str(error))
+    except KestrelError as error:
+        return command.answered(CommandState.UNFINISHED, f"{error}. {_CHECK}")
+    unconfirmed = f"It is stored, but the exchange has not confirmed it yet. {_CHECK}"
+    return command.answered(*outcome or (CommandState.UNFINISHED, unconfirmed))
+
+
+def _outcome(before: Trade, exits: ExitManager) -> tuple[CommandState, str] | None:
+    """Of the move that was added to `before`. None while it is under way."""
+    symbol = before.plan.symbol
+    trade = exits.open_trade(symbol)
+    if trade is None or trade.decision_id != before.decision_id:
+        return CommandState.UNFINISHED, f"The position in {symbol} has closed meanwhile."
+    move = next(iter(trade.moves[len(before.moves) :]), None)
+    if move is None or move.cause is not MoveCause.OPERATOR:
+        return CommandState.UNFINISHED, f"Nothing was done to {symbol}. {_CHECK}"
+    if not move.state.settled:
+        return None
+    if move.state is not MoveState.DONE:
+        return CommandState.UNFINISHED, f"Nothing of {symbol} was closed: {move.detail}."
+    if move.stop:
+        moved = f"from {amount(before.stop)} to {amount(move.stop)}"
+        return CommandState.DONE, f"{symbol}: the stop-loss has moved {moved}"
+    closed = amount(before.held - trade.held)
+    return CommandState.DONE, f"{symbol}: closed {closed}, and {amount(trade.held)} is left"

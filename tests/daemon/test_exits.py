@@ -1,0 +1,97 @@
+"""`kestrel stop`, `kestrel close --share` and alarms, beside a daemon and without one."""
+
+import json
+import signal
+from contextlib import closing
+from decimal import Decimal
+
+import pytest
+
+from kestrel.domain.command import TAKEN_WITHIN, Command, CommandKind, CommandState
+from kestrel.journal import queries
+from kestrel.journal.commands import JournalCommands
+from kestrel.journal.database import Access, Database, read_journal
+from kestrel.system.clock import wall_time
+from tests.loopback.venue import VENUES
+from tests.support.daemon import Rig
+
+
+def trade_of(rig):
+    with read_journal(rig.home.journal) as journal:
+        return queries.trades(journal)[0]
+
+
+def enter(rig, **options):
+    """Returns the trade, and a price half-way to its stop."""
+    rig.start(**options).step_to(rig.sound[0].time)
+    trade = trade_of(rig)
+    return trade, round((trade.stop + trade.plan.price) / 2, 2)
+
+
+@pytest.mark.parametrize("running", [True, False], ids=["daemon", "no daemon"])
+@pytest.mark.parametrize("exchange", ["paper", *VENUES])
+def test_the_operator_tightens_a_stop_and_closes_a_half(tmp_path, exchange, running):
+    options = {} if exchange == "paper" else {"mode": "testnet", "venue_id": exchange}
+    with Rig(tmp_path, **options) as rig:
+        trade, tighter = enter(rig)
+        symbol = trade.plan.symbol
+        if not running:
+            rig.stop()
+        moved = rig.kestrel("stop", symbol.removesuffix("USDT"), tighter)
+        assert (moved.returncode, "has moved" in moved.stdout) == (0, True), moved.stderr
+        halved = rig.kestrel("close", symbol, "--share", "50%", "--json")
+        assert json.loads(halved.stdout)["ok"]
+        after = trade_of(rig)
+        assert (after.stop, after.held) == (
+            tighter,
+            pytest.approx(trade.held / 2, rel=Decimal("0.01")),
+        )
+        if exchange != "paper":
+            (stop,) = rig.venue.stops(symbol)
+            assert (stop.trigger, stop.quantity or after.held) == (tighter, after.held)
+            assert abs(rig.venue.position(symbol)) == after.held
+        told = rig.kestrel("explain", 1).stdout
+        assert (told.count("(the operator)"), told.count(": command line")) == (2, 2)
+
+
+def test_what_is_refused_says_why_and_sends_nothing(tmp_path):
+    with Rig(tmp_path, mode="testnet") as rig:
+        trade, _ = enter(rig)
+        symbol, sent = trade.plan.symbol, len(rig.venue.requests("place"))
+        for arguments, words in [
+            (("stop", symbol, 2 * trade.stop - trade.plan.price), "only tightens"),
+            (("stop", symbol, trade.stop), "only tightens"),
+            (("stop", symbol, trade.plan.target), "would close"),
+            (("stop", symbol, "break-even"), "would close"),
+            (("stop", "ETH", 1), "No position is open in ETHUSDT"),
+            *((("stop", symbol, bad), "not a price") for bad in ("1,5", "nan", "0", "1e999")),
+            *((("close", symbol, "--share", bad), "not a share") for bad in ("50", "0", "half")),
+            (("close", symbol, "--share", "0.0001"), "minimum order"),
+        ]:
+            refused = rig.kestrel(*arguments)
+            assert (refused.returncode, words in refused.stderr) == (2, True), arguments
+        assert (trade_of(rig).moves, len(rig.venue.requests("place"))) == ((), sent)
+
+
+def test_a_command_that_a_hung_daemon_did_not_take_is_never_carried_out(tmp_path):
+    with Rig(tmp_path, mode="testnet") as rig:
+        trade, tighter = enter(rig, process=True)
+        rig.stop(signal.SIGKILL)
+        with closing(Database(rig.home.journal, access=Access.WRITER)) as journal:
+            commands = JournalCommands(journal)
+            asked = Command(CommandKind.TIGHTEN, "a test", trade.plan.symbol, tighter)
+            commands.give(asked, wall_time() - TAKEN_WITHIN - 1)
+            rig.start().until(lambda: commands.read(1).state is CommandState.EXPIRED)
+        assert trade_of(rig).moves == ()
+
+
+def test_a_hack_note_on_a_held_coin_alerts_and_closes_before_the_next_close(tmp_path):
+    with Rig(tmp_path, mode="testnet") as rig:
+        trade, _ = enter(rig)
+        symbol = trade.plan.symbol
+        (rig.home.rules / "exits.yaml").write_text("on_alarm: close\n")
+        rig.until_logged("New rules are in force")
+        assert rig.kestrel("note", "add", "It was hacked.", "--symbol", symbol).returncode == 0
+        rig.until_logged(f"Closed {symbol} {trade.plan.side} (alarm)")
+        assert f"Alarm (hack) on {symbol}, which is held" in rig.log()
+        rig.until(lambda: not (rig.venue.position(symbol) or rig.venue.open_orders()))
