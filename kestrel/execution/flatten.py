@@ -1,11 +1,12 @@
 """Closes Kestrel's own positions from outside the daemon, and writes nothing but orders.
 
 The closes carry the ids by which a daemon, now or at its next start, books them as the operator's.
+The time is that of the signatures, which the exchange has accepted: one reply could tell any.
 """
 
 import asyncio
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from decimal import Decimal
@@ -20,6 +21,7 @@ from kestrel.execution.accounting import SLACK, sum_fills
 from kestrel.execution.closer import Closer
 from kestrel.execution.orphans import LOOK_BACK, Claim, cancel_own, claim
 from kestrel.execution.parts import NextPoll, OrderTiming
+from kestrel.system.backoff import backoff
 
 _MOST_STEPS = 60
 _MOST_REFUSALS = 4
@@ -62,6 +64,7 @@ async def flatten(
     by_symbol = {
         trade.plan.symbol: trade for trade in sorted(trades or (), key=lambda t: t.quantity)
     }
+    pauses = _after_refusals(timing)
     for tries_left in reversed(range(_READ_TRIES)):
         try:
             positions = await exchange.positions()
@@ -69,7 +72,7 @@ async def flatten(
         except ExchangeError:
             if not tries_left:
                 raise
-            await asyncio.sleep(timing.pause)
+            await asyncio.sleep(next(pauses))
 
     async def close(name: str) -> Closed | None:
         if name in positions:
@@ -103,13 +106,18 @@ async def flatten(
     return sorted(filter(None, results), key=lambda closed: closed.symbol)
 
 
+def _after_refusals(timing: OrderTiming) -> Iterator[float]:
+    """Pauses that outlast OKX's 2-second window, whose allowance a running daemon shares."""
+    return backoff(4 * timing.pause, 8 * timing.pause)
+
+
 async def _close_behind_stop(
     exchange: Exchange, symbol: str, side: Side, timing: OrderTiming
 ) -> Closed | None:
     """None unless the fills show a position of Kestrel's: a stop can outlive its own."""
     position = ExchangePosition(side, _ANY_SIZE, ZERO, ZERO, ZERO)
     try:
-        now = await exchange.server_time()
+        now = await exchange.signing_time()
         found = await claim(exchange, symbol, position, now - LOOK_BACK, now)
     except ExchangeError as error:
         if rejected_for(error, Reason.UNLISTED):
@@ -126,7 +134,7 @@ async def _close_unlisted(exchange: Exchange, trade: Trade, timing: OrderTiming)
     position = ExchangePosition(plan.side, trade.held, ZERO, ZERO, ZERO)
     with suppress(ExchangeError):
         found = await claim(
-            exchange, plan.symbol, position, trade.decided - SLACK, await exchange.server_time()
+            exchange, plan.symbol, position, trade.decided - SLACK, await exchange.signing_time()
         )
         if found and not found.quantity:
             return None
@@ -144,7 +152,7 @@ async def _check_entry(exchange: Exchange, trade: Trade, timing: OrderTiming) ->
             filled = replace(trade, quantity=progress.filled)
             return await _close_unlisted(exchange, filled, timing) or Closed(symbol)
         over = (
-            progress.done if progress else await exchange.server_time() > trade.decided + _LONG_AGO
+            progress.done if progress else await exchange.signing_time() > trade.decided + _LONG_AGO
         )
         if over and symbol not in await exchange.positions():
             return Closed(symbol)
@@ -182,12 +190,14 @@ async def _reduce(
     left, theirs, refusals = ours.quantity, position.quantity - ours.quantity, 0
     closer.shared = theirs > 0
     unread: ExchangeError | None = None
-    lagging = False
+    lagging, pauses = False, _after_refusals(timing)
     for _ in range(_MOST_STEPS):
         if not (unread or lagging):
             poll = await closer.push(position.side, left, Exit.OPERATOR)
             refusals += isinstance(closer.error, Rejected)
-        if unread or lagging or poll is not NextPoll.NOW:
+        if unread or rejected_for(closer.error, Reason.BUSY):
+            await asyncio.sleep(next(pauses))
+        elif lagging or poll is not NextPoll.NOW:
             await asyncio.sleep(timing.pause)
         try:
             now, unread = (await exchange.positions()).get(symbol), None
@@ -232,7 +242,7 @@ async def _whose(
     """By the fills; failing those, by the journal or by Kestrel's stop on the position."""
     unread = None
     try:
-        now = await exchange.server_time()
+        now = await exchange.signing_time()
         since = trade.decided - SLACK if trade else now - LOOK_BACK
         if found := await claim(exchange, symbol, position, since, now):
             return found

@@ -71,11 +71,18 @@ def _settings(home: Home, binding: Binding | None) -> Settings:
             return _salvaged(home, binding)
         except ValidationError:
             raise error from None
-    if binding:
-        # Settings of another mode would find nothing to close, and say that all is flat.
-        stored = {"mode": binding.mode, "exchange.id": binding.exchange}
-        preflight.raise_problems(preflight.mode_problems(settings, stored, home.journal))
-    return settings
+    if binding is None:
+        return settings
+    # Settings of another mode would find nothing to close, and say that all is flat.
+    named = {
+        "mode": binding.mode if "mode" in settings.model_fields_set else None,
+        "exchange.id": binding.exchange if "id" in settings.exchange.model_fields_set else None,
+    }
+    preflight.raise_problems(preflight.mode_problems(settings, named, home.journal))
+    if (settings.mode, settings.exchange.id) == (binding.mode, binding.exchange):
+        return settings
+    # The line was lost, and the default stands in for it.
+    return _salvaged(home, binding)
 
 
 def _salvaged(home: Home, binding: Binding) -> Settings:

@@ -10,11 +10,11 @@ from tests.loopback.venue import VENUES, LoopbackVenue, Terms, steady
 async def make_rig():
     async with AsyncExitStack() as stack:
 
-        async def make(name, histories=None, **terms):
+        async def make(name, histories=None, check_time=False, **terms):
             histories = histories or [steady(BTC, 100), steady(ETH, 100)]
             terms = Terms(**{"spread_pct": 0} | terms)
             # Signatures are held to the clock only where that is the point: this one stands still.
-            options = {"ticking": False, "check_time": False, "check_rate": False}
+            options = {"ticking": False, "check_time": check_time, "check_rate": False}
             venue = await stack.enter_async_context(
                 LoopbackVenue(histories, terms=terms, **options)
             )

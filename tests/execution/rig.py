@@ -107,10 +107,10 @@ class Rig:
         self.broker.adjust(trade, move)
         await self.run(times=times)
 
-    async def flatten(self, trades, symbol=None):
+    async def flatten(self, trades, symbol=None, pause=0):
         client = self.open()
         try:
-            return await flatten(client, trades, symbol, OrderTiming(pause=0, resend=0))
+            return await flatten(client, trades, symbol, OrderTiming(pause=pause, resend=0))
         finally:
             await client.aclose()
 

@@ -1,5 +1,7 @@
 """Closing from outside the daemon."""
 
+import asyncio
+
 import pytest
 
 from kestrel.domain.errors import ExchangeError
@@ -170,3 +172,21 @@ async def test_a_second_flatten_finishes_what_the_first_left(rig):
     rig.venue.key.can_trade = True
     assert await rig.flatten(None) == [Closed(BTC, 1)]
     assert rig.clean()
+
+
+@pytest.mark.parametrize("skip", [0, 1])
+async def test_one_wrong_time_reply_does_not_make_a_position_somebody_elses(make_rig, name, skip):
+    rig = await make_rig(name, check_time=True)
+    await rig.enter()
+    rig.cancel_stops()
+    rig.venue.inject("wrong_time", "time", skip=skip, seconds=-72 * 3600)
+    assert await rig.flatten(None) == [Closed(BTC, 2)]
+
+
+@pytest.mark.parametrize("on", ["positions", "close"])
+async def test_a_rate_limit_is_waited_out(make_rig, on):
+    rig = await make_rig("okx")
+    await rig.enter()
+    loop, heal = asyncio.get_running_loop(), rig.venue.heal
+    rig.venue.inject("rate_limit", on, times=None, before=lambda: loop.call_later(0.3, heal))
+    assert await rig.flatten(None, pause=0.03) == [Closed(BTC, 2)]

@@ -27,6 +27,8 @@ BROKEN = {
     "another mode pasted first": "mode: paper\nexchange:\n  id: okx\n" + SOUND,
     "an open quote": SOUND.replace("{url}", '"{url}'),
     "the advisor's address": "exchange:\nadvsor:\n  base_url: {url}/model\n",
+    "no mode": SOUND.replace("mode", "# mode"),
+    "no exchange": "mode: live\n",
     "empty": "",
     "not text": "\0\1\2",
 }
@@ -116,9 +118,10 @@ async def test_another_accounts_key_gets_no_order_whatever_is_broken(site, venue
     assert (venue.position(BTC), venue.stops(BTC)) == (1, [])
 
 
-async def test_run_puts_a_missing_stop_back_with_broken_settings(site, venue, monkeypatch):
+@pytest.mark.parametrize("text", [BROKEN["one lost indent"] * 2, BROKEN["no mode"]])
+async def test_run_puts_a_missing_stop_back_with_broken_settings(site, venue, monkeypatch, text):
     venue.cancel(*venue.stops(BTC))
-    site.write(BROKEN["one lost indent"] * 2)
+    site.write(text)
     for name, value in site.environment.items():
         monkeypatch.setenv(name, value)
     running = asyncio.create_task(run_daemon(site.home))
