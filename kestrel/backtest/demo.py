@@ -1,4 +1,4 @@
-"""The demo: the daemon's desk on a fast clock, with the paper broker and a temporary home."""
+"""The demo: the daemon's session on a fast clock, with the paper broker and a temporary home."""
 
 from collections.abc import AsyncGenerator, Callable, Sequence
 from contextlib import closing

@@ -46,7 +46,7 @@ def a_desk(database, folder, market, clock, advisor=None):
 
 @pytest.fixture
 async def unbroken(tmp_path_factory):
-    """What a desk that sees the whole history releases, close by close."""
+    """What a session that sees the whole history releases, close by close."""
     clock, released = SteppedClock(), []
     market = RecordedMarket(HISTORIES, clock, TERMS)
     with closing(Database(None)) as database:

@@ -90,7 +90,7 @@ class Opened(Trading):
     alerts: KeptAlerts
 
     async def advance(self, window=6):
-        """As the desk does at a close. Returns the symbols that would be scanned."""
+        """As the session does at a close. Returns the symbols that would be scanned."""
         await self.clock.sync()
         held = {trade.plan.symbol for trade in self.journal.live_trades()}
         timeframe = self.market.timeframe
