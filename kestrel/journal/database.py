@@ -13,6 +13,7 @@ from typing import Any
 from pydantic import ValidationError
 from sqlalchemy import URL, Connection, Executable, StaticPool, create_engine, inspect
 from sqlalchemy.exc import DBAPIError
+from sqlalchemy.schema import CreateTable
 from sqlmodel import SQLModel
 
 from kestrel.domain.errors import InputError, JournalError
@@ -76,7 +77,7 @@ class Database:
         with self._errors():
             self._connection = self._engine.connect()
             if path is None:
-                SQLModel.metadata.create_all(self._connection)
+                self._create_tables()
                 return
             writing = () if access is Access.READER else ("journal_mode=WAL", "synchronous=2")
             for pragma in (f"busy_timeout={_OPENING_WAIT_MS}", *writing):
@@ -87,6 +88,13 @@ class Database:
                 else:
                     self._fill_gaps()
             self._connection.exec_driver_sql(f"PRAGMA busy_timeout={wait_ms}")
+
+    def _create_tables(self) -> None:
+        """`create_all` makes indexes in a set's order, so a replay's file would differ each run."""
+        for table in SQLModel.metadata.sorted_tables:
+            self._connection.execute(CreateTable(table))
+            for index in sorted(table.indexes, key=lambda index: str(index.name)):
+                index.create(self._connection)
 
     def watch_file(self) -> None:
         """From now on, refuse to write once the file is deleted, replaced or overwritten."""

@@ -68,6 +68,7 @@ def test_zone_locale_hash_seed_file_order_and_latency_change_no_byte(paid, tmp_p
     assert done.returncode == 0, done.stderr
     assert model.most_at_once > 1
     assert outputs(tmp_path) == outputs(paid.folder)
+    assert len({(run / "out/replay.db").read_bytes() for run in (tmp_path, paid.folder)}) == 1
     figures = summary(tmp_path)
     assert min(figures["trades"], figures["lessons"]["active"], figures["model_cost"]) > 0
     assert "风险".encode() in outputs(tmp_path)["trades.csv"]
