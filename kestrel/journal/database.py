@@ -68,7 +68,7 @@ class Database:
         self._watch: FileWatch | None = None
         self.outdated = False
         """Its schema is an older release's. What that lacks reads as empty."""
-        query = {"uri": "true", "mode": "ro" if access is Access.READER else "rwc"}
+        query = {"uri": "true", "mode": "ro" if path and access is Access.READER else "rwc"}
         # With no name, SQLite moves what outgrows its cache to a file that nobody else can see.
         url = URL.create(
             "sqlite", database=path.absolute().as_uri() if path else "file:", query=query
