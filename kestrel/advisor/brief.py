@@ -30,6 +30,7 @@ _LINES: Mapping[Fact, str] = {
     Fact.FUNDING: "Funding paid by the trade's side: {:+.4f}% per 8 hours",
     Fact.OPEN_INTEREST: "Open interest: {:+.1f}% over 24 hours",
 }
+_SCANNERS = frozenset(Fact)
 _SHOWN_AS = {"stablecoin_supply": "stablecoin_change"}
 """A level would tell the date, so its change stands in for it."""
 
@@ -113,11 +114,11 @@ def _named_facts(
     question: Question, readings: Mapping[str, Reading], listed: tuple[str, ...]
 ) -> Iterator[str]:
     known = measures(question.setup, question.facts)
-    used = (reading.fact for reading in readings.values() if reading.fact not in [*Fact])
+    used = (reading.fact for reading in readings.values() if reading.fact not in _SCANNERS)
     mirrored = {r.fact: r for r in readings.values() if r.directional and r.by == "model"}
-    unknown = []
+    unknown, masker = [], _masker(question)
     for name in dict.fromkeys(_SHOWN_AS.get(name, name) for name in (*listed, *used)):
-        kind = _masked_kind(name, _masker(question))
+        kind = _masked_kind(name, masker)
         if name in (Fact.NOTES, Fact.NEWS) or kind.level:
             continue
         if name not in known:
@@ -125,7 +126,7 @@ def _named_facts(
         elif name in mirrored:
             turned = measure_for(mirrored[name], question.setup.side, known[name])
             yield f"{kind.line(known[name])}; in the trade's direction: {turned:g}"
-        elif name not in [*Fact]:
+        elif name not in _SCANNERS:
             yield kind.line(known[name]) + (_event(question) if name == "hours_to_event" else "")
     if unknown:
         yield f"{'; '.join(unknown)}: unknown"

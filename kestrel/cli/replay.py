@@ -1,6 +1,7 @@
 """kestrel replay"""
 
 import gc
+import os
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -92,11 +93,12 @@ def command(
     """Backtest: run the engine over candle files, and score it."""
     # A replay makes little cyclic garbage, and looking for it often is a twentieth of the work.
     gc.set_threshold(100_000)
+    # Nor does it multiply matrices, and NumPy's threads for that spin for a tenth of a second.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     import asyncio
 
     from kestrel.backtest.replay import Options, period_of, run_replay
     from kestrel.cli.common import progress_bar, say
-    from kestrel.cli.scorecard import print_strategies, print_summary, print_whose_rules
     from kestrel.config.home import Home
     from kestrel.domain.text import one_line
     from kestrel.domain.times import parse_span
@@ -118,6 +120,8 @@ def command(
     if as_json:
         print_json(done.summary)
     else:
+        from kestrel.cli.scorecard import print_strategies, print_summary, print_whose_rules
+
         print_summary(done.scorecard, done.summary["caveats"])
         print_strategies(done.strategies)
         for setup in missing[:_MISSING_SHOWN]:

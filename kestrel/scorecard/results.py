@@ -145,8 +145,9 @@ def _extremes(candles: Candles, rows: range, side: Side, end: Touch) -> list[flo
     at_open = end.price == prices[1] and end.price != candles.close.item(last)
     lived_through = not at_open and end.exit in (Exit.TIME, Exit.SIGNAL, Exit.END_OF_DATA)
     if whole := range(rows[0], last + lived_through):
-        span = slice(whole.start, whole.stop)
-        prices += [float(candles.high[span].max()), float(candles.low[span].min())]
+        # On so few candles, `argmax` takes a fifth of the time of `max`.
+        highs, lows = candles.high[whole.start : whole.stop], candles.low[whole.start : whole.stop]
+        prices += [highs.item(highs.argmax()), lows.item(lows.argmin())]
     if end.exit is Exit.TARGET and end.price != prices[1]:
         prices.append((candles.low if side is Side.LONG else candles.high).item(last))
     return prices
