@@ -12,6 +12,7 @@ import numpy as np
 
 from kestrel.backtest.scan import Scan
 from kestrel.domain.engine_state import EngineState, Performance
+from kestrel.domain.market import to_decimal
 from kestrel.domain.ports import Broker
 from kestrel.domain.setup import Setup
 from kestrel.domain.times import DAY, HOUR
@@ -28,7 +29,7 @@ _NEAR = 1e-7
 class QuietCloses:
     def __init__(self, scan: Scan, book: RuleBook, broker: Broker, recorded: bool) -> None:
         """Unless the run is `recorded`, it also passes over what only a journal would miss:
-        setups that are sure to be blocked, hourly readings, and lows short of a limit.
+        setups that are sure to be blocked, and lows short of a limit.
         """
         assert isinstance(broker, PaperBroker)
         self._recorded = recorded
@@ -46,11 +47,7 @@ class QuietCloses:
     def next_after(self, at: int, state: EngineState, trades: Sequence[Trade]) -> int:
         """`at` is the place of the close that the engine has just worked."""
         closes, found, last = self._scan.closes, self._scan.found, state.performance
-        if (
-            self._recorded
-            and at + 1 < len(closes)
-            and (closes[at + 1] in found or not closes[at + 1] % HOUR)
-        ):
+        if self._recorded and at + 1 < len(closes) and closes[at + 1] in found:
             return at + 1
         # A day's losses run from its first close, or from the one before where midnight has none.
         due, legs, cash = (closes[at] // DAY + 1) * DAY, [], float(last.equity)
@@ -79,10 +76,16 @@ class QuietCloses:
             ):
                 return place
             if close // HOUR != closes[place - 1] // HOUR:
-                if self._recorded:
-                    return place
-                self._growth[close] = equity * scale
+                self._growth[close] = equity * scale if legs else last.index
         return max(at + 1, len(closes) - 1)
+
+    def reading(self, close: int, last: Performance) -> Performance | None:
+        """Where a close that is passed over begins an hour. `last` is the reading before."""
+        if (index := self._growth.pop(close, None)) is None:
+            return None
+        gain = last.equity * to_decimal(index / last.index - 1)
+        rest = last.peak, last.day_open, last.day_low, last.drawdown_halted
+        return Performance(close, last.equity + gain, last.profit + gain, index, *rest)
 
     def curve(self, readings: Mapping[int, Performance], last: Performance) -> Curve:
         """Only its growth is filled in. `readings` are the engine's, at the closes it worked."""

@@ -4,6 +4,9 @@ from bisect import bisect_left
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
+
+from sqlmodel import SQLModel
 
 from kestrel.backtest.quiet import QuietCloses
 from kestrel.backtest.scan import Scan
@@ -26,6 +29,7 @@ from kestrel.engine.shadows import ShadowQuestions
 from kestrel.execution.kill_switch import MemorySwitch
 from kestrel.journal.database import Database
 from kestrel.journal.journal import Journal, JournalListener
+from kestrel.journal.tables import PendingResultRow
 from kestrel.market.recorded import RecordedMarket, SteppedClock
 from kestrel.rules.account_state import track
 from kestrel.rules.book import RuleBook
@@ -66,6 +70,14 @@ class Halt:
     time: int
     reason: str
     lifted: int | None = None
+
+
+class _NeverResumed(Database):
+    """Without the list of open results, which only a restart reads."""
+
+    def stage(self, table: type[SQLModel], key: Any, /, **row: Any) -> None:
+        if table is not PendingResultRow:
+            super().stage(table, key, **row)
 
 
 class _Kept(JournalListener):
@@ -114,7 +126,7 @@ class Simulation:
         span = self.closes[0] - self.market.timeframe, self.closes[-1]
         file, strategies = recording.signals, book.signals.strategies
         self.signals = RecordedSignals(file, strategies, *span) if file else None
-        self.database = database or Database(None)
+        self.database = database or _NeverResumed(None)
         self.shadow_questions: list[Question] = []
         self.every_close = False
         """Work the quiet closes too, as the daemon does. It must change no figure."""
@@ -145,6 +157,9 @@ class Simulation:
             self._step_to(close)
             if at < due:
                 session.settle(close)
+                state = journal.engine_state()
+                if reading := quiet.reading(close, state.performance):
+                    journal.save_state(state.measured(reading, None))
             else:
                 await session.work(close, self.book)
                 if not (self.every_close or self.signals):

@@ -11,6 +11,7 @@ import typer
 from kestrel.cli.common import BAD_INPUT, CHECK_FAILED
 from kestrel.domain.errors import InputError, KestrelError
 
+_HELP = "Trades crypto perpetuals: a scanner proposes, a language model advises, rules decide."
 # Each module has `command`, a function, or `commands`, a Typer group.
 _COMMANDS = {
     "Start": ("demo", "init", "run", "doctor"),
@@ -31,19 +32,25 @@ _COMMANDS = {
     "Publish": ("feed", "log"),
 }
 
-app = typer.Typer(
-    help="Trades crypto perpetuals: a scanner proposes, a language model advises, rules decide.",
-    no_args_is_help=True,
-    add_completion=False,
-    pretty_exceptions_enable=False,
-)
-for panel, names in _COMMANDS.items():
-    for name in names:
-        module = import_module(f"kestrel.cli.{name}")
+
+def application(wanted: str | None = None) -> typer.Typer:
+    """With only the `wanted` command where that is one, as loading them all takes a while."""
+    app = typer.Typer(
+        help=_HELP,
+        no_args_is_help=True,
+        add_completion=False,
+        pretty_exceptions_enable=False,
+        # Or Typer would take a lone command for the whole program.
+        callback=lambda: None,
+    )
+    panels = {name: panel for panel, names in _COMMANDS.items() for name in names}
+    for name in [wanted] if wanted in panels else panels:
+        module, panel = import_module(f"kestrel.cli.{name}"), panels[name]
         if hasattr(module, "commands"):
             app.add_typer(module.commands, name=name, rich_help_panel=panel, no_args_is_help=True)
         else:
             app.command(name, rich_help_panel=panel)(module.command)
+    return app
 
 
 def main(arguments: list[str] | None = None) -> None:
@@ -53,8 +60,9 @@ def main(arguments: list[str] | None = None) -> None:
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")
     # Files are closed by then, and the interpreter's last search for garbage can take a second.
     atexit.register(gc.freeze)
+    arguments = sys.argv[1:] if arguments is None else arguments
     try:
-        app(arguments, prog_name="kestrel")
+        application(arguments[0] if arguments else None)(arguments, prog_name="kestrel")
     except KestrelError as error:
         print(error, file=sys.stderr)
         sys.exit(BAD_INPUT if isinstance(error, InputError) else CHECK_FAILED)

@@ -54,9 +54,13 @@ async def replayed(histories, book, period):
     ):
         assert quick.decided() == [tuple(row) for row in decided(run.database)]
         assert (quick.halts, trades(quick.database)) == (run.halts, trades(run.database))
-        assert scorecard_of(quick.database).as_json() == scorecard_of(run.database).as_json()
+        card, quick_card = scorecard_of(run.database), scorecard_of(quick.database)
+        assert quick_card.as_json() == card.as_json()
+        for name in ("time", "balance", "profit", "growth"):
+            ours, theirs = getattr(quick_card.curve, name), getattr(card.curve, name)
+            assert np.allclose(ours, theirs, rtol=0, atol=1e-7)
         closed = [(decision.setup, trade) for _, decision, trade in closed_trades(run.database)]
-        return figures_of(scorecard_of(run.database).curve, closed, len(run.halts))
+        return figures_of(card.curve, closed, len(run.halts))
 
 
 @pytest.fixture(scope="module")

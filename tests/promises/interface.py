@@ -10,7 +10,7 @@ import typer.main
 from pydantic import BaseModel
 
 import kestrel
-from kestrel.cli.main import app
+from kestrel.cli.main import application
 from kestrel.config.settings import Settings
 from kestrel.rules.book import RuleBook
 from kestrel.web.feed.app import feed_app
@@ -18,7 +18,7 @@ from kestrel.web.feed.app import feed_app
 
 def promises():
     yield from _python()
-    yield from _commands(typer.main.get_command(app), "kestrel")
+    yield from _commands(typer.main.get_command(application()), "kestrel")
     yield from _keys(Settings, "setting ")
     yield from _keys(RuleBook, "rule ")
     routes = (route.path for route in feed_app(None, Event()).routes)
