@@ -109,11 +109,14 @@ def _intent(fields: Mapping[str, str]) -> tuple[SignalAction, Side | None]:
     action = fields.get("action", "").lower()
     if fields.get("final", "").lower() == "false":
         raise _resize()
-    if "position" in fields and action != "close":
-        return _change_of_position(fields, action)
     if action in ("close", "flat"):
         return SignalAction.CLOSE, _side(fields, "side") or _side(fields, "previous")
+    if "position" in fields:
+        return _change_of_position(fields, action)
     if action in ("long", "short"):
+        said = fields.get("side", "").lower()
+        if (_POSITIONS | _ORDERS).get(said) is Side(action).opposite:
+            raise _malformed(f"`action` is {action} and `side` is {said}: send one of the two")
         return SignalAction(action), None
     if action in _ORDERS:
         raise _malformed(
@@ -131,8 +134,12 @@ def _change_of_position(fields: Mapping[str, str], action: str) -> tuple[SignalA
         return SignalAction.CLOSE, before or (order and order.opposite)
     if before is after or order is after.opposite:
         raise _resize()
-    if action in ("long", "short") and action != after:
-        raise _malformed(f"`action` is {action} and `position` is {after}: send one of the two")
+    # "exit" beside "long" names the position to end, and must not open one.
+    if action not in ("", after, *_ORDERS):
+        raise _malformed(
+            f"`action` is {shortened(action, 30)!r} and `position` is {after}: "
+            "send one of the two, or the action close"
+        )
     return SignalAction(after.value), None
 
 

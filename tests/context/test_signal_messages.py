@@ -55,6 +55,8 @@ def test_a_form_reads_as_json_does():
         ("sell", "long", "short", "short", None),
         ("sell", None, "flat", "close", Side.LONG),
         (None, None, "long", "long", None),
+        ("flat", None, "long", "close", None),
+        ("exit", "short", "flat", "close", Side.SHORT),
     ],
 )
 def test_tradingviews_positions_say_what_an_order_means(action, previous, position, meant, closes):
@@ -70,6 +72,10 @@ def test_tradingviews_positions_say_what_an_order_means(action, previous, positi
         ({"action": "buy", "position": "long", "previous": "long"}, "resize", "adds"),
         ({"action": "close", "final": "False"}, "resize", "trims"),
         ({"position": "short"}, "malformed", "send one of the two"),
+        ({"action": "exit", "position": "long"}, "malformed", "or the action close"),
+        ({"action": "close_short", "position": "short"}, "malformed", "or the action close"),
+        ({"side": "Short"}, "malformed", "send one of the two"),
+        ({"direction": "sell"}, "malformed", "send one of the two"),
         ({"action": "moon"}, "malformed", "long, short or close"),
         ({"symbol": "{{ticker}}"}, "malformed", "did not fill that in"),
         ({"symbol": "ETH/BTC"}, "malformed", "not a USDT perpetual"),
