@@ -1,5 +1,6 @@
 """Signals as they arrive: what is taken in, and why the rest is not."""
 
+import json
 from contextlib import closing
 
 import pytest
@@ -10,6 +11,7 @@ from kestrel.journal.database import Database
 from kestrel.journal.signals import JournalSignals
 from kestrel.scanner.strategies import Strategy
 from tests.support.builders import T0
+from tests.support.signals import pasted
 
 
 @pytest.fixture
@@ -48,6 +50,17 @@ def test_a_retry_under_a_new_time_is_a_repeat_but_an_orders_name_may_serve_again
 
 def test_a_message_with_neither_time_nor_id_repeats_only_while_the_first_is_fresh(send):
     assert [send(), send(now=T0 + MINUTE), send(now=T0 + HOUR)] == ["waiting", "repeat", "waiting"]
+
+
+def test_each_cancelled_freqtrade_entry_is_closed_although_they_share_an_id(send):
+    def event(name, opened, now):
+        trade = {"pair": "BTC/USDT:USDT", "direction": "Long", "trade_id": 5, "open_date": opened}
+        template = json.loads(pasted("freqtrade"))["webhook"][name] | {"strategy": "mine"}
+        return send(now=now, **{key: text.format(**trade) for key, text in template.items()})
+
+    for opened in (T0, T0 + 15 * MINUTE):
+        assert event("entry", opened, opened) == "waiting"
+        assert event("entry_cancel", opened, opened + 10 * MINUTE) == "waiting"
 
 
 def test_a_refused_signal_may_be_sent_again(send):
