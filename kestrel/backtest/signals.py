@@ -88,8 +88,8 @@ class RecordedSignals:
         refused.pop(Refusal.NO_POSITION, None)
         why = ", ".join(f"{count:,} {reason}" for reason, count in refused.items())
         said = (
-            f"Of {counted(len(self.receipts), 'signal')}, {sum(refused.values()):,} were refused "
-            f"and became no setup ({why}): signal_outcomes.csv has each."
+            f"Of {counted(len(self.receipts), 'signal')}, {sum(refused.values()):,} "
+            f"became no setup ({why}): signal_outcomes.csv has each."
         )
         return [*self.file.remarks, *([said] if refused else [])]
 

@@ -8,6 +8,7 @@ import zipfile
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import groupby
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -15,6 +16,7 @@ from pydantic import BaseModel, Field, FiniteFloat, ValidationError
 
 from kestrel.context.signal_messages import KEYS, named_fields, read_signal
 from kestrel.domain.errors import InputError
+from kestrel.domain.setup import Side
 from kestrel.domain.signal import OutsideSignal, Refusal, SignalRefusedError
 from kestrel.domain.text import counted, one_line
 from kestrel.domain.times import parse_span
@@ -55,7 +57,25 @@ def read_signal_file(path: Path) -> SignalFile:
     found = _backtest(path) if path.suffix.lower() in (".zip", ".json") else _rows(path)
     if not found.signals:
         raise InputError(f"{path} holds no signal")
-    return replace(found, signals=sorted(found.signals, key=lambda signal: signal.time or 0))
+    return replace(found, signals=_in_order(found.signals))
+
+
+def _in_order(signals: Sequence[OutsideSignal]) -> list[OutsideSignal]:
+    """The next trade may open as the last one ends, and a sort may have put either row first."""
+    ordered: list[OutsideSignal] = []
+    sides: dict[tuple[str, str], Side | None] = {}
+
+    def closes_earlier_entry(signal: OutsideSignal) -> bool:
+        side = sides.get((signal.strategy, signal.symbol))
+        return side is not None and signal.side is None and signal.ends(side)
+
+    by_time = sorted(signals, key=lambda signal: signal.time or 0)
+    for _, together in groupby(by_time, lambda signal: signal.time):
+        for signal in sorted(together, key=closes_earlier_entry, reverse=True):
+            if signal.side or closes_earlier_entry(signal):
+                sides[signal.strategy, signal.symbol] = signal.side
+            ordered.append(signal)
+    return ordered
 
 
 def _rows(path: Path) -> SignalFile:
@@ -156,8 +176,7 @@ def _backtest(path: Path) -> SignalFile:
             f"freqtrade's own backtest of {one_line(name)} made {strategy.profit_total:+.2%} over "
             f"{counted(len(strategy.trades), 'trade')}, with its own stakes and no time limit."
         )
-    # The next trade may open as the last one ends.
-    return SignalFile(sorted(signals, key=lambda signal: signal.side is not None), remarks, own)
+    return SignalFile(signals, remarks, own)
 
 
 def _backtest_json(path: Path) -> bytes:

@@ -5,10 +5,12 @@ import json
 import pickle
 import zipfile
 from dataclasses import replace
+from itertools import permutations
 
 import pytest
 
 import kestrel
+from kestrel.context.signal_files import read_signal_file
 from kestrel.domain.times import DAY, HOUR, MINUTE, iso, parse_time
 from kestrel.market.synthetic import START
 from tests.loopback.model import LoopbackModel, reply
@@ -129,7 +131,7 @@ def test_each_refusal_has_its_reason(data, tmp_path):
     fates = rows(tmp_path, "signal_outcomes.csv")
     assert [row["reason"] for row in fates] == list(signals)
     assert fates[1]["id"] == "'=1+1"
-    assert "Of 7 signals, 5 were refused" in done.stdout
+    assert "Of 7 signals, 5 became no setup" in done.stdout
     replay(data, tmp_path)
     assert not (tmp_path / "out/signal_outcomes.csv").exists()
 
@@ -189,6 +191,19 @@ def test_an_experiment_beside_its_original_scores_both_and_trades_each(data, tmp
     assert traded == {("mine", "long"), ("mine_counter", "short")}
     compared = summary(tmp_path)["signals"]["strategies"]
     assert [each["every_signal"]["trades"] for each in compared.values()] == [len(entries)] * 2
+
+
+def test_a_trade_that_opens_as_the_last_one_ends_is_kept_in_any_order_of_the_rows(tmp_path):
+    meant = (T, "long"), (T + HOUR, "close"), (T + HOUR, "long"), (T + DAY, "close")
+    for written in permutations(meant):
+        read = read_signal_file(write_signals(tmp_path, *written)).signals
+        assert tuple((signal.time, signal.action) for signal in read) == meant
+
+
+def test_an_entry_that_is_closed_at_once_stays_before_its_close(tmp_path):
+    meant = (T, "long"), (T + HOUR, "close"), (T + DAY, "long"), (T + DAY, "close")
+    read = read_signal_file(write_signals(tmp_path, *meant)).signals
+    assert tuple((signal.time, signal.action) for signal in read) == meant
 
 
 def test_a_csv_beside_the_candles_reads_as_json_lines_do(tmp_path):
