@@ -41,7 +41,8 @@ class SignalRunner:
         self._handler.on_settled = _log
         self._clock, self._retry_seconds = session.engine.clock, loop.timing.housekeeping
         self._events, self._wake = asyncio.get_running_loop(), asyncio.Event()
-        self._tasks: dict[str | Waiting, asyncio.Task[None]] = {}
+        self._tasks: dict[asyncio.Task[None], str | None] = {}
+        """Each with the id of the setup that it closes, if it does."""
         self._stopping, self._prepared = False, 0
 
     def receive(self, database: Database, read: Callable[[], OutsideSignal], via: str) -> Receipt:
@@ -66,7 +67,7 @@ class SignalRunner:
         """Finish the order in hand. What is left waits in the journal for the next start."""
         self._stopping = True
         async with self._session.engine.ordering:
-            tasks = list(self._tasks.values())
+            tasks = list(self._tasks)
             for task in tasks:
                 task.cancel()
             await asyncio.gather(*tasks, return_exceptions=True)
@@ -75,13 +76,13 @@ class SignalRunner:
         handler, session, now, book = self._handler, self._session, self._clock.now(), self._book()
         handler.take(now)
         for setup in handler.to_close():
-            if setup.id not in self._tasks:
-                self._start(setup.id, self._close(setup))
+            if setup.id not in self._tasks.values():
+                self._start(self._close(setup), setup.id)
         # A signal that fires at a close is judged on that candle, as it is in replay.
         close = session.candles_to
         if entries := handler.entries(book, now, now - close < session.engine.market.timeframe):
             session.use(book)
-            self._start(entries[0], self._enter(entries, book, close))
+            self._start(self._enter(entries, book, close))
         elif book.signals.strategies and close != self._prepared and not self._tasks:
             self._prepare(close)
 
@@ -91,9 +92,10 @@ class SignalRunner:
         if engine.facts and (universe := engine.market.universe()):
             engine.facts.known(universe[0].symbol, close)
 
-    def _start(self, key: str | Waiting, work: Coroutine[Any, Any, None]) -> None:
-        self._tasks[key] = asyncio.create_task(work)
-        self._tasks[key].add_done_callback(lambda _: self._tasks.pop(key))
+    def _start(self, work: Coroutine[Any, Any, None], closes: str | None = None) -> None:
+        task = asyncio.create_task(work)
+        self._tasks[task] = closes
+        task.add_done_callback(self._tasks.pop)
 
     async def _close(self, setup: Setup) -> None:
         with self._supervisor.guard("closing on a signal"):

@@ -2,8 +2,10 @@
 
 import asyncio
 import json
+from contextlib import nullcontext
+from unittest.mock import MagicMock
 
-from kestrel.daemon.signals import SignalQueue
+from kestrel.daemon.signals import SignalQueue, SignalRunner
 from kestrel.domain.errors import JournalError
 from kestrel.domain.times import SECOND
 from tests.support.signals import MINE, SignalRig
@@ -46,3 +48,26 @@ async def test_mqtts_queue_waits_out_a_locked_journal_and_drops_what_is_past_its
     storing.cancel()
 
     assert tried == ["a", "a", "b"]
+
+
+async def test_a_retry_that_starts_as_the_last_try_ends_is_still_stopped_with_the_daemon():
+    loop, entry, tries = MagicMock(), object(), []
+    loop.timing.housekeeping, loop.supervisor.guard = 0, lambda name: nullcontext()
+    session, handler = loop.session, loop.session.accept_signals.return_value
+    session.engine.clock.now.return_value = session.candles_to = 0
+    session.engine.market.timeframe, session.engine.ordering = SECOND, asyncio.Lock()
+
+    async def enter(*_):
+        tries.append(asyncio.current_task())
+        if len(tries) == 2:
+            await asyncio.Event().wait()
+
+    runner = SignalRunner(loop, MagicMock, at_closes=False)
+    handler.enter, handler.entries.return_value = enter, [entry]
+    # The runner's next look comes before the ended task's callbacks.
+    handler.release = lambda entries: asyncio.get_running_loop().call_soon(runner._act)
+    runner._act()
+    await until(lambda: len(tries) == 2)
+    await runner.stop()
+
+    assert tries[1].cancelled()
