@@ -1,5 +1,6 @@
 """How often and where one playbook fires in candle files. Nothing is ruled on or traded."""
 
+import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -15,7 +16,7 @@ from kestrel.domain.facts import kind_of
 from kestrel.domain.market import History
 from kestrel.domain.paper import PaperSettings
 from kestrel.domain.setup import Setup, Side
-from kestrel.domain.text import shortened
+from kestrel.domain.text import counted, shortened
 from kestrel.domain.times import DAY, iso
 from kestrel.market.recorded import RecordedMarket, SteppedClock
 from kestrel.rules.book import RuleBook
@@ -86,9 +87,27 @@ def find_firings(book: RuleBook, name: str, recording: Recording, period: Period
             setups.append((setup, vetoing(readings, values)))
     hints = list(_unknown_inputs(book.playbooks, name, universe, facts, closes))
     if not setups:
-        hints.append(f"A signal that scores under min_score ({book.playbooks.min_score}) is none.")
+        hints.append(_why_none(book.playbooks, name, universe, facts, closes))
     symbols = sorted(history.symbol for history in universe)
     return Firings(name, closes[0], closes[-1], symbols, setups, hints)
+
+
+def _why_none(
+    playbooks: Playbooks, name: str, universe: Sequence[History], facts: Facts, closes: list[int]
+) -> str:
+    scanner, any_score = Scanner(facts), playbooks.model_copy(update={"min_score": 0})
+    if scores := [s.score for close in closes for s in scanner.setups(universe, any_score, close)]:
+        return (
+            f"It had {counted(len(scores), 'signal')}, but the best scored {max(scores)}, "
+            f"and min_score is {playbooks.min_score}."
+        )
+    own = playbooks.custom.get(name)
+    if own and re.search(r"\b(?:highest|lowest)\b", f"{own.long} {own.short}"):
+        return (
+            "It had no signal at any score. `highest` and `lowest` include the present bar: "
+            "a breakout is `close > ago(highest(high, 20), 1)`."
+        )
+    return "It had no signal at any score."
 
 
 def _unknown_inputs(

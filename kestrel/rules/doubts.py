@@ -28,6 +28,10 @@ def doubts(book: RuleBook) -> Iterator[Fault]:
         for param in playbook.unused_params():
             keys = "playbooks", "custom", name, "params", param
             yield keys, "no expression reads this, so it changes nothing: use it or remove it"
+        least, scores = book.playbooks.min_score, [t.score.value for t in playbook.terms.values()]
+        if all(score is not None and score + 0.5 < least for score in scores):
+            keys = "playbooks", "custom", name, "score"
+            yield keys, f"this is under min_score ({least}), so it never fires: raise it"
     for file, listed in (("rubric", book.rubric.playbooks), ("exits", book.exits.playbooks)):
         for name in listed:
             if name not in (*names, *book.playbooks.by_name):

@@ -109,6 +109,17 @@ def test_try_says_what_is_wrong_or_lacking(home, data):
     assert "give both" in kestrel("rules", "try", "--playbook", "cross").stderr
 
 
+def test_check_and_try_say_why_a_playbook_never_fires(home, data):
+    top = "  top: {long: 'close > highest(high, 20)', score: 60}"
+    add_custom(home / "rules", f"{CROSS.replace('score: 90', 'score: 50')}\n{top}")
+
+    (low,) = (w["message"] for w in checked(home)["warnings"] if "min_score" in w["message"])
+
+    assert low.startswith("custom.cross.score: this is under min_score (60)")
+    assert "the best scored 50, and min_score is 60" in tried(home, data, "cross").stdout
+    assert "include the present bar" in tried(home, data, "top").stdout
+
+
 def test_each_shipped_example_fires_on_real_candles(home, shared, tmp_path):
     turn_on_examples(home / "rules")
     (tmp_path / "data").mkdir()

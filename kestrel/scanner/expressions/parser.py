@@ -36,7 +36,8 @@ _COMPARISONS: Mapping[type, _Join] = {
     ast.Eq: lambda a, b: f.negated(f.unequal(a, b)),
 }
 _FOREIGN = re.compile(
-    r"[^\w .,()+\-*/<>=!]|!(?!=)|(?<![<>=!])=(?!=)|\b[0-9][0-9.]*+(?!e[+-]?[0-9]+\b)[a-z_]\w*",
+    r"[^\w .,()+\-*/<>=!]|!(?!=)|(?<![<>=!])=(?!=)|\*\*|\b(?:ta|math)\.|\b(?-i:AND|OR|NOT)\b"
+    r"|\b[0-9][0-9.]*+(?!e[+-]?[0-9]+\b)[a-z_]\w*",
     re.ASCII | re.IGNORECASE,
 )
 _INSTEAD = {
@@ -47,6 +48,12 @@ _INSTEAD = {
     "=": "compare with ==, >= or <=, and give arguments in order, without their names",
     "[": "write an earlier value as ago(close, 1)",
     "%": "write a plain number",
+    "**": "write x * x",
+    "^": "write x * x",
+    "≥": "write >=",
+    "≤": "write <=",
+    **{word.upper(): f"write `{word}`" for word in ("and", "or", "not")},
+    **dict.fromkeys(("ta.", "math."), "write the function's name alone"),
     "#": "put a comment on a line of its own",
 }
 _ALLOWED = "use numbers, names, functions, + - * /, comparisons, `and`, `or` and `not`"
@@ -146,6 +153,8 @@ class _Reader:
                 return _balanced(f.both, [_COMPARISONS[type(op)](a, b) for op, a, b in links])
             case ast.Call(func=ast.Name(id=name), keywords=[]):
                 return self._call(name, node.args)
+            case ast.Tuple(elts=[_, _, *_]):
+                raise ValueError("a comma only parts a function's arguments: write 60000 or 0.5")
         raise ValueError(f"{_quoted(node)} is not allowed: {_ALLOWED}")
 
     def _name(self, name: str) -> Term:
