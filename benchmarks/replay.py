@@ -14,6 +14,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import median
@@ -54,13 +55,19 @@ def timed(*command, **variables):
         return Run(seconds, usage.ru_utime + usage.ru_stime, mib, output.read())
 
 
-def replay(data, scratch, label, times=1):
-    """The median run, with the rubric advisor, the shipped rules and every output written."""
+def one_replay(data, scratch):
+    """With the rubric advisor, the shipped rules and every output written."""
     command = *KESTREL, "replay", "--data", data, "--out", scratch / "out", "--home", scratch
-    runs = sorted(
-        (timed(*command, "--json", XDG_CACHE_HOME=str(scratch)) for _ in range(times)),
-        key=lambda run: run.cpu_seconds,
-    )
+    return timed(*command, "--json", XDG_CACHE_HOME=str(scratch))
+
+
+def replay(data, scratch, label, times=1):
+    return report(label, [one_replay(data, scratch) for _ in range(times)])
+
+
+def report(label, runs):
+    """The median run."""
+    runs, times = sorted(runs, key=lambda run: run.cpu_seconds), len(runs)
     run = runs[times // 2]
     counts = "{candles:,} candles, {setups:,} setups, {decisions:,} decisions, {trades:,} trades"
     spread = (
@@ -70,18 +77,23 @@ def replay(data, scratch, label, times=1):
     return run
 
 
-def freqtrade():
+def freqtrade(scratch):
+    """With the replays that ran meanwhile, since a shared machine's speed changes by the minute."""
     venv = freqtrade_venv()
     command = "sh", BASELINE / "run.sh", CANDLES, "BreakoutFixed"
     # A short run first converts the candles and compiles the code, so that neither is timed.
     timed(*command, "--timerange", "20240201-20240203", VENV=str(venv))
-    run = timed(*command, VENV=str(venv))
+    with ThreadPoolExecutor(1) as pool:
+        running, beside = pool.submit(timed, *command, VENV=str(venv)), []
+        while not running.done():
+            beside.append(one_replay(CANDLES, scratch))
+    run = running.result()
     # It exits with 0 on a bad configuration too.
     trades = re.search(r"Total/Daily Avg Trades\W+(\d+)", run.output)
     if trades is None:
         sys.exit(f"freqtrade printed no report:\n{run.output[-3000:]}")
     print(f"freqtrade {FREQTRADE}: {run}; {int(trades[1]):,} trades")
-    return run
+    return run, report("kestrel replay, beside it", beside)
 
 
 def tenfold(folder):
@@ -114,13 +126,16 @@ def measure(parts, scratch):
     if not CANDLES.is_dir():
         sys.exit(f"{CANDLES} is missing: this benchmark needs real candles there")
     first = replay(CANDLES, scratch, "kestrel replay, parsing the candles")
-    ours = replay(CANDLES, scratch, "kestrel replay", times=5)
+    ours = replay(CANDLES, scratch, "kestrel replay", times=3)
     setups = json.loads(ours.output)["setups"]
     yield check(setups >= 4000, f"{setups:,} setups", "at least 4,000")
     if "freqtrade" in parts:
-        theirs = freqtrade()
-        faster, share = theirs.cpu_seconds / ours.cpu_seconds, max(first.mib, ours.mib) / theirs.mib
-        cold = f"{theirs.cpu_seconds / first.cpu_seconds:.1f} when it parses the candles"
+        theirs, beside = freqtrade(scratch)
+        faster, share = (
+            theirs.cpu_seconds / beside.cpu_seconds,
+            max(first.mib, ours.mib) / theirs.mib,
+        )
+        cold = f"{faster * ours.cpu_seconds / first.cpu_seconds:.1f} when it parses the candles"
         yield check(faster >= 15, f"{faster:.1f} times as fast as freqtrade; {cold}", "at least 15")
         yield check(share <= 1 / 4, f"{share:.0%} of its memory", "at most a quarter")
     if "scaling" in parts:

@@ -116,11 +116,15 @@ def _best_shadow(shadows: Sequence[Shadow]) -> str:
     if skill.sign is Sign.TOO_FEW:
         return f"{opening} has too few picks to tell its skill {_evidence(skill)}."
     doubt = ", which could be chance" if skill.sign is Sign.UNCLEAR else ""
+    worth = f"a skill of {_each(skill)}{doubt}"
+    if first.skill.same_picks:
+        worth = "no skill, as it said PROCEED to everything"
     if len(shadows) == 1:
-        return f"{opening} has a skill of {_each(skill)}{doubt}."
-    lead = _COMPARED[first.against[shadows[1].name].estimate.sign]
+        return f"{opening} has {worth}."
+    gain = first.against[shadows[1].name]
+    lead = "were the same as" if gain.same_picks else _COMPARED[gain.estimate.sign]
     return (
-        f"{opening} ranks first of {len(shadows)}, with a skill of {_each(skill)}{doubt}; on the "
+        f"{opening} ranks first of {len(shadows)}, with {worth}; on the "
         f"same setups its picks {lead} those of {shadows[1].name}."
     )
 

@@ -105,3 +105,10 @@ def test_a_shadow_that_never_answered_has_no_skill():
     down = card.as_json()["shadows"]["down"]
     assert (down["skill"]["value"], down["failure_rate"]) == (None, 1)
     assert "too few picks" in card.headline[-1]
+
+
+def test_shadows_that_take_everything_are_said_to():
+    assert card_of(a=lambda n: True, b=lambda n: True).headline[-1] == (
+        "The shadow a ranks first of 2, with no skill, as it said PROCEED to everything; on the "
+        "same setups its picks were the same as those of b."
+    )
