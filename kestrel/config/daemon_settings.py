@@ -1,4 +1,4 @@
-"""The `alerts`, `mqtt`, `webhook` and `monitor` blocks of config/kestrel.yaml."""
+"""The blocks of config/kestrel.yaml that only the daemon acts on."""
 
 from pathlib import Path
 from typing import Self
@@ -7,6 +7,7 @@ from pydantic import Field, SecretStr, field_validator, model_validator
 
 from kestrel.domain.errors import InputError
 from kestrel.domain.fields import Section
+from kestrel.domain.times import MINUTE
 
 _SHORTEST_SECRET = 16
 
@@ -25,6 +26,15 @@ class AlertSettings(Section):
         if url and not url.get_secret_value().lower().startswith(("http://", "https://")):
             raise ValueError("must begin with https:// or http://")
         return url
+
+
+class ApprovalSettings(Section):
+    minutes: int = Field(default=30, ge=1, le=24 * 60)
+    """How long an escalated setup can be approved."""
+
+    @property
+    def within(self) -> int:
+        return self.minutes * MINUTE
 
 
 class MqttSettings(Section):

@@ -13,6 +13,7 @@ from pydantic import BaseModel, Field, SecretStr
 from kestrel.advisor.settings import AdvisorSettings, ShadowName, ShadowSettings
 from kestrel.config.daemon_settings import (
     AlertSettings,
+    ApprovalSettings,
     MonitorSettings,
     MqttSettings,
     WebhookSettings,
@@ -48,6 +49,7 @@ class Settings(Section):
     feed: FeedSettings = FeedSettings()
     stamps: StampSettings = StampSettings()
     alerts: AlertSettings = AlertSettings()
+    approval: ApprovalSettings = ApprovalSettings()
     mqtt: MqttSettings = MqttSettings()
     webhook: WebhookSettings = WebhookSettings()
     monitor: MonitorSettings = MonitorSettings()

@@ -38,6 +38,7 @@ from kestrel.journal.database import Database
 from kestrel.journal.journal import Journal
 from kestrel.journal.notes import JournalNotes
 from kestrel.journal.queries import last_rule_book
+from kestrel.ops.steering import Steering
 from kestrel.publiclog.keys import load_signer
 from kestrel.rules.book import RuleBook
 from kestrel.rules.doubts import doubt_lines
@@ -198,7 +199,9 @@ def _start_side_work(daemon: Daemon, signals: SignalRunner) -> None:
     if settings.webhook.port:
         supervisor.keep("the webhook", Webhook(settings.webhook, daemon.home, signals.receive).run)
     supervisor.keep("acting on signals", signals.run)
-    supervisor.keep("the operator's commands", CommandRunner(loop).run)
+    switch = FileSwitch(daemon.home.halt_file)
+    steering = Steering(loop.session, switch, lambda: rules.book, settings.approval.within)
+    supervisor.keep("the operator's commands", CommandRunner(loop, steering).run)
     alarms = loop.session.alarms
     supervisor.every(pause, "alarms in notes", lambda: alarms.check_notes(rules.book))
     supervisor.every(5 * pause, "alarms in the news", lambda: alarms.check_news(rules.book))

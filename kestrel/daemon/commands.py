@@ -8,7 +8,7 @@ from loguru import logger
 from kestrel.daemon.loop import Loop
 from kestrel.domain.command import Command
 from kestrel.journal.commands import JournalCommands
-from kestrel.ops.commands import carry_out
+from kestrel.ops.steering import Steering
 from kestrel.system.clock import wall_time
 
 _NAME = "taking commands"
@@ -17,6 +17,7 @@ _NAME = "taking commands"
 @dataclass(frozen=True, slots=True)
 class CommandRunner:
     loop: Loop
+    steering: Steering
 
     async def run(self) -> None:
         commands = JournalCommands(self.loop.session.journal.database)
@@ -30,6 +31,6 @@ class CommandRunner:
     async def _answer(self, commands: JournalCommands, command: Command) -> None:
         session = self.loop.session
         with self.loop.supervisor.guard("carrying out a command"):
-            commands.answer(command := await carry_out(command, session.exits))
+            commands.answer(command := await self.steering.carry_out(command))
             session.journal.save()
             logger.info("Command {}, by {}: {}", command.number, command.source, command.answer)

@@ -5,6 +5,7 @@ import os
 import socket
 from collections import Counter
 from contextlib import suppress
+from decimal import Decimal
 from typing import Any
 
 import httpx
@@ -16,13 +17,18 @@ from kestrel.daemon.alerts import DaemonAlerts
 from kestrel.daemon.loop import Deadlines, Loop
 from kestrel.daemon.metrics import MetricsServer
 from kestrel.domain.decision import Decision
-from kestrel.domain.errors import JournalError
+from kestrel.domain.errors import JournalError, KestrelError
 from kestrel.domain.ports import Alerts
 from kestrel.domain.text import one_line
 from kestrel.domain.times import SECOND, iso
 from kestrel.execution.kill_switch import HALT_FAULT, FileSwitch
 from kestrel.journal.journal import Journal, JournalListener
-from kestrel.ops.daemon_status import DaemonStatus, read_daemon_status, write_daemon_status
+from kestrel.ops.daemon_status import (
+    STALE_SECONDS,
+    DaemonStatus,
+    read_daemon_status,
+    write_daemon_status,
+)
 from kestrel.rules.threshold import current_threshold
 from kestrel.system.clock import wall_time
 from kestrel.wiring.advisor import budget_figures
@@ -49,6 +55,7 @@ class HealthReporter(JournalListener):
         self.monitor = MetricsServer(settings.monitor.port, lambda: self._status, alerts)
         self._outcomes = Counter[str]()
         self._budget: dict[str, Any] = {}
+        self._marks: dict[str, tuple[int, Decimal]] = {}
         journal.listeners.append(self)
 
     def on_decision(self, decision: Decision, seq: int | None) -> None:
@@ -65,13 +72,29 @@ class HealthReporter(JournalListener):
             self.refresh()
         supervisor.every(pause, "feeding the watchdog", self._feed_watchdog)
         supervisor.every(5 * pause, _STATUS_JOB, self.refresh)
+        supervisor.every(5 * pause, "reading mark prices", self._read_marks)
+
+    async def _read_marks(self) -> None:
+        engine, trades = self._loop.session.engine, self._journal.live_trades()
+        held = {trade.plan.symbol for trade in trades if not trade.state.pending}
+        self._marks = {symbol: mark for symbol, mark in self._marks.items() if symbol in held}
+        # An outage has a fault of its own, and leaves the marks to grow old.
+        with suppress(KestrelError):
+            if self._settings.mode == "paper":
+                for symbol in held:
+                    mark = (await engine.market.quote(symbol)).mark
+                    self._marks[symbol] = wall_time(), mark
+            elif held:
+                # Reconciliation has just read it, so this asks the exchange nothing.
+                for position in (await engine.broker.account()).positions:
+                    self._marks[position.trade.plan.symbol] = wall_time(), position.mark
 
     def refresh(self) -> None:
         self.monitor.listen()
         report_halt(self._home, self._alerts)
         with suppress(JournalError):  # The journal's fault is what must be reported.
             self._budget = budget_figures(self._settings.advisor, self._journal.database)
-        budget = self._budget
+        budget, recent = self._budget, wall_time() - STALE_SECONDS * SECOND
         self._status = self._status.model_copy(
             update={
                 "written": wall_time(),
@@ -84,6 +107,8 @@ class HealthReporter(JournalListener):
                 "outcomes": dict(self._outcomes),
                 "budget": budget,
                 "figures": self._figures(budget),
+                "approve_within": self._settings.approval.within,
+                "marks": {name: mark for name, (at, mark) in self._marks.items() if at > recent},
             }
         )
         self._write()

@@ -4,15 +4,25 @@ from dataclasses import dataclass, replace
 from decimal import Decimal
 from enum import StrEnum
 
+from kestrel.domain.errors import InputError
 from kestrel.domain.times import SECOND
 
 TAKEN_WITHIN = 10 * SECOND
 """A command that has waited longer is never carried out."""
+COMMAND_LINE = "command line"
+_LARGEST = 10**12
 
 
 class CommandKind(StrEnum):
     TIGHTEN = "tighten"
     REDUCE = "reduce"
+    HALT = "halt"
+    RESUME = "resume"
+    FLATTEN = "flatten"
+    """Halts too."""
+    CLOSE = "close"
+    APPROVE = "approve"
+    REFUSE = "refuse"
 
 
 class CommandState(StrEnum):
@@ -39,6 +49,22 @@ class Command:
     """By the machine's clock."""
     state: CommandState = CommandState.WAITING
     answer: str = ""
+    seq: int = 0
+    """The escalated decision that it approves or refuses."""
+    reason: str = ""
+    """Of a halt."""
+
+    def check(self) -> None:
+        """Raises InputError where it lacks what its kind needs."""
+        kind, value = self.kind, self.value
+        if kind in (CommandKind.TIGHTEN, CommandKind.REDUCE, CommandKind.CLOSE) and not self.symbol:
+            raise InputError(f"Name the symbol to {kind}, such as BTCUSDT.")
+        if kind in (CommandKind.APPROVE, CommandKind.REFUSE) and not 0 < self.seq < 2**63:
+            raise InputError(f"Give the number of the decision to {kind}.")
+        if value is not None and not (value.is_finite() and 0 < value < _LARGEST):
+            raise InputError(f"{value} is not a price or a share.")
+        if kind is CommandKind.REDUCE and not (value and value < 1):
+            raise InputError("Give a share of the position, above 0 and under 1.")
 
     def answered(self, state: CommandState, answer: str) -> "Command":
         return replace(self, state=state, answer=answer)

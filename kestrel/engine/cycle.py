@@ -27,7 +27,7 @@ from kestrel.domain.ports import (
     SetupSource,
     Transfers,
 )
-from kestrel.domain.ruling import CANDIDATE_LETTERS, Advice, Cause, Outcome, Question
+from kestrel.domain.ruling import CANDIDATE_LETTERS, Advice, Cause, Outcome, Question, Usage
 from kestrel.domain.setup import Setup
 from kestrel.domain.times import MINUTE, SECOND
 from kestrel.domain.trade import Account, Trade, TradeState
@@ -51,6 +51,8 @@ class _Cycle:
     """What sets the threshold: a reset counts at once, refusals from the next cycle."""
     close: int
     is_taken_back: Callable[[Setup], bool] = lambda setup: False
+    escalated: int | None = None
+    """The time of the escalation that is being approved, whose own cooldown does not count."""
     contenders: dict[str, Setup] = field(default_factory=dict)
     """Each symbol's best setup, best first."""
     waiting: dict[str, Setup] = field(default_factory=dict)
@@ -121,6 +123,33 @@ class Engine:
             account = await self._present_account(close, book)
         cycle = _Cycle(book, self._engine_state.consecutive_veto, close, is_taken_back)
         return await self._run(cycle, setups, account)
+
+    async def approve(
+        self,
+        escalated: Decision,
+        seq: int,
+        time: int,
+        book: RuleBook,
+        close: int,
+        is_taken_back: Callable[[Setup], bool],
+    ) -> Decision:
+        """Take an escalated yes on at `time`, through the rules and limits as they are now.
+
+        The streak stays as it is: it counts the advisor's answers, and this is none.
+        """
+        assert escalated.advice is not None
+        setup = replace(escalated.setup, time=time)
+        # The samples were paid for once.
+        advice = replace(escalated.advice, cause=None, usage=Usage())
+        async with self._account_turn:
+            streak, losses = self._engine_state.consecutive_veto, self.journal.tally().losing_streak
+            verdict = judge_setup(book, advice, setup, streak, losses)
+            decision = replace(escalated, setup=setup, advice=advice, verdict=verdict, approves=seq)
+            decision = replace(
+                decision, outcome=verdict.outcome, rules_hash=book.hash, switched_from=None
+            )
+            cycle = _Cycle(book, streak, close, is_taken_back, escalated.setup.time)
+            return await self._carry_out(cycle, decision, verdict)
 
     async def _run(
         self, cycle: _Cycle, setups: Sequence[Setup], account: Account
@@ -295,6 +324,8 @@ class Engine:
         if cycle.is_taken_back(setup):
             return replace(decision, outcome=Outcome.BLOCKED, limit="signal_closed")
         standing = self._standing(setup, account)
+        if standing.last_refusal == cycle.escalated:
+            standing = replace(standing, last_refusal=None)
         decision = replace(decision, standing=standing, quote=quote, instrument=instrument)
         plan = plan_order(book.limits, setup, verdict.flinch, standing, quote, instrument)
         if isinstance(plan, str):

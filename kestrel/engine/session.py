@@ -124,7 +124,9 @@ class TradingSession(JournalListener):
         self._window = max(book.playbooks.window(timeframe), lifetime, LOOK_BACK // timeframe)
 
     def on_decision(self, decision: Decision, seq: int | None) -> None:
-        self.follower.follow(decision, seq, decision.setup.time + self._holding)
+        # An approved setup has been followed since its escalation, and is scored once.
+        if decision.approves is None:
+            self.follower.follow(decision, seq, decision.setup.time + self._holding)
 
     def on_entry_settled(self, decision: Decision, seq: int) -> None:
         self.on_decision(decision, seq)

@@ -154,10 +154,11 @@ class SignalHandler(JournalListener):
                 self.release(entries)
 
     def on_decision(self, decision: Decision, seq: int | None) -> None:
-        if (waiting := self._ruling.get(decision.id)) is None:
-            return
-        if decision.plan is not None:
+        waiting = self._ruling.get(decision.id)
+        if decision.plan is not None and (waiting or decision.approves):
             self._held[decision.id] = decision.setup
+        if waiting is None:
+            return
         if waiting.ended_by:
             now = self._engine.clock.now()
             self._follower.close_early(lambda setup: setup.id == decision.id, now)

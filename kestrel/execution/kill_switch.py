@@ -41,6 +41,14 @@ class FileSwitch:
         )
         return f"Kestrel halted entries: {own}. `kestrel resume` lifts the halt." if own else None
 
+    def is_operators(self) -> bool:
+        """Whether the halt can be read, and no limit or failure has a part in it."""
+        try:
+            self._lines()
+        except OSError:
+            return False
+        return self.fault() is None
+
     def halt(self, reason: str) -> None:
         """Adds to any earlier reason. The file is the halt, so a full disk loses only the words."""
         self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)

@@ -40,6 +40,11 @@ class JournalCommands:
         command: Command = rows[0].body
         return command
 
+    def latest(self, count: int) -> list[Command]:
+        """Newest first."""
+        rows = select(col(CommandRow.body)).order_by(col(CommandRow.number).desc()).limit(count)
+        return [command for (command,) in self.database.read(rows)]
+
     def _settle(self, now: int, take: bool) -> list[Command]:
         waiting = select(col(CommandRow.body)).where(CommandRow.state == CommandState.WAITING)
         # Looking first spares the write lock.

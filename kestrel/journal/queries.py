@@ -1,8 +1,10 @@
 """The reading side of the journal, for status, reports and explanations. Safe beside a daemon."""
 
 from collections.abc import Iterator
+from typing import Any
 
-from sqlmodel import col, select, text
+from sqlalchemy import ColumnElement, case, literal
+from sqlmodel import col, func, select, text
 
 from kestrel.domain.decision import Decision
 from kestrel.domain.engine_state import EngineState, Performance
@@ -25,6 +27,12 @@ def decisions(database: Database, since: int = 0) -> Iterator[tuple[int | None, 
     rows = select(DecisionRow.seq, col(DecisionRow.body)).where(DecisionRow.time >= since)
     order = col(DecisionRow.time), col(DecisionRow.seq), col(DecisionRow.id)
     return ((seq, decision) for seq, decision in database.stream(rows.order_by(*order)))
+
+
+def decision_field(path: str) -> ColumnElement[Any]:
+    """As in `advice.model`, with no decision parsed whole. Null in a damaged one."""
+    body = col(DecisionRow.body)
+    return case((func.json_valid(body), func.json_extract(body, literal(f"$.{path}"))))
 
 
 def last_decided(database: Database) -> int:
@@ -60,6 +68,28 @@ def trades_closed(database: Database, since: int, until: int) -> list[Trade]:
     closed = col(TradeRow.closed)
     rows = select(col(TradeRow.body)).where(closed >= since, closed < until)
     return [trade for (trade,) in database.read(rows.order_by(closed, col(TradeRow.decision_id)))]
+
+
+def filled_trades(
+    database: Database, since: int, last: int | None, skip: int
+) -> list[tuple[int | None, Decision, Trade]]:
+    """Those closed from `since` on, in that order, then the open ones. Each with its seq."""
+    closed, state = col(TradeRow.closed), col(TradeRow.state)
+    keys = select(TradeRow.decision_id).where(
+        (state == TradeState.OPEN) | ((state == TradeState.CLOSED) & (closed >= since))
+    )
+    order = closed.desc().nulls_first(), col(TradeRow.decision_id).desc()
+    rows = (
+        select(DecisionRow.seq, col(DecisionRow.body), col(TradeRow.body))
+        .join(DecisionRow, col(TradeRow.decision_id) == DecisionRow.id)
+        .where(col(TradeRow.decision_id).in_(keys.order_by(*order).limit(last).offset(skip)))
+    )
+    return database.read(rows.order_by(*order))[::-1]
+
+
+def seq_of(database: Database, decision_id: str) -> int | None:
+    rows = database.read(select(DecisionRow.seq).where(DecisionRow.id == decision_id))
+    return rows[0].seq if rows else None
 
 
 def trade_of(database: Database, decision_id: str) -> Trade | None:

@@ -14,12 +14,12 @@ from kestrel.domain.command import Command, CommandKind, CommandState
 from kestrel.domain.errors import InputError, JournalError, KestrelError
 from kestrel.domain.fills import Costs
 from kestrel.domain.move import MoveCause, MoveState
-from kestrel.domain.text import amount
+from kestrel.domain.text import amount, shortened
 from kestrel.domain.trade import Trade
 from kestrel.engine.exits import ExitManager
 from kestrel.execution.kill_switch import FileSwitch
 from kestrel.journal.commands import JournalCommands
-from kestrel.journal.database import Database
+from kestrel.journal.database import Access, Database
 from kestrel.journal.journal import Journal
 from kestrel.publiclog.keys import load_signer
 from kestrel.system.clock import wall_time
@@ -28,13 +28,22 @@ from kestrel.wiring.journal import write_journal
 
 _LOOK_SECONDS = 0.1
 _RECONCILE_SECONDS = 1.0
-_CONFIRMED_WITHIN, _ANSWERED_WITHIN = 30.0, 70.0
+CONFIRMED_WITHIN, _ANSWERED_WITHIN = 30.0, 70.0
 _MOST_CANDLES = 5000
-_CHECK = "Check `kestrel status`."
+_RECORD_WAIT_MS = 500
+CHECK = "Check `kestrel status`."
 
 
 async def give_command(home: Home, command: Command) -> Command:
-    """Returns it with its answer. Raises KestrelError where no daemon is running."""
+    """Returns it with its answer. Raises KestrelError where no daemon is running.
+
+    A halt waits for nobody: it holds from now on, with the daemon hung or down.
+    """
+    command.check()
+    if command.kind is CommandKind.HALT:
+        answer = halt(FileSwitch(home.halt_file), command)
+        down = " The daemon is not running, and will start halted." * (daemon_pid(home) is None)
+        return record(home, command.answered(CommandState.DONE, answer + down))
     if daemon_pid(home) is None:
         raise KestrelError("The daemon is not running. Nothing was done, and nothing will be.")
     with write_journal(home) as database:
@@ -42,11 +51,27 @@ async def give_command(home: Home, command: Command) -> Command:
         command = commands.give(command, wall_time())
         while command.state in (CommandState.WAITING, CommandState.RUNNING):
             if time.monotonic() > deadline:
-                return command.answered(CommandState.UNFINISHED, f"No answer came. {_CHECK}")
+                return command.answered(CommandState.UNFINISHED, f"No answer came. {CHECK}")
             await asyncio.sleep(_LOOK_SECONDS)
             with suppress(JournalError):
                 commands.expire(wall_time())
             command = commands.read(command.number)
+    return command
+
+
+def halt(switch: FileSwitch, command: Command) -> str:
+    switch.halt(f"{shortened(command.reason, 200) or 'halted by the operator'} ({command.source})")
+    return "Entries are halted. Open positions keep their stop-loss and take-profit."
+
+
+def record(home: Home, command: Command) -> Command:
+    """One that was carried out with no daemon's help. The journal's trouble cannot undo that."""
+    if home.journal.exists():
+        with (
+            suppress(KestrelError),
+            closing(Database(home.journal, _RECORD_WAIT_MS, Access.WRITER)) as database,
+        ):
+            return JournalCommands(database).give(command, wall_time())
     return command
 
 
@@ -86,15 +111,15 @@ async def carry_out(command: Command, exits: ExitManager) -> Command:
         else:
             assert command.value
             before = await exits.reduce(command.symbol, command.value, command.source)
-        deadline = time.monotonic() + _CONFIRMED_WITHIN
+        deadline = time.monotonic() + CONFIRMED_WITHIN
         while (outcome := _outcome(before, exits)) is None and time.monotonic() < deadline:
             await exits.broker.reconcile()
             await asyncio.sleep(0 if _outcome(before, exits) else _RECONCILE_SECONDS)
     except InputError as error:
         return command.answered(CommandState.REFUSED, str(error))
     except KestrelError as error:
-        return command.answered(CommandState.UNFINISHED, f"{error}. {_CHECK}")
-    unconfirmed = f"It is stored, but the exchange has not confirmed it yet. {_CHECK}"
+        return command.answered(CommandState.UNFINISHED, f"{error}. {CHECK}")
+    unconfirmed = f"It is stored, but the exchange has not confirmed it yet. {CHECK}"
     return command.answered(*outcome or (CommandState.UNFINISHED, unconfirmed))
 
 
@@ -106,7 +131,7 @@ def _outcome(before: Trade, exits: ExitManager) -> tuple[CommandState, str] | No
         return CommandState.UNFINISHED, f"The position in {symbol} has closed meanwhile."
     move = next(iter(trade.moves[len(before.moves) :]), None)
     if move is None or move.cause is not MoveCause.OPERATOR:
-        return CommandState.UNFINISHED, f"Nothing was done to {symbol}. {_CHECK}"
+        return CommandState.UNFINISHED, f"Nothing was done to {symbol}. {CHECK}"
     if not move.state.settled:
         return None
     if move.state is not MoveState.DONE:

@@ -3,6 +3,7 @@
 A file rather than a port, so that the answer does not depend on the daemon being able to give it.
 """
 
+from decimal import Decimal
 from typing import Any, Literal
 
 from pydantic import BaseModel, ValidationError
@@ -34,6 +35,9 @@ class DaemonStatus(BaseModel, frozen=True):
     budget: dict[str, Any] = {}
     figures: dict[str, float] = {}
     """By the names that they have as metrics."""
+    approve_within: int = 0
+    marks: dict[str, Decimal] = {}
+    """The recent mark price of each symbol that is held."""
 
     def health(self, now: int) -> Health:
         """Given that the process lives."""

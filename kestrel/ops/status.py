@@ -1,6 +1,8 @@
 """What `kestrel status` shows: the journal and the daemon's vitals. It asks no exchange."""
 
+from collections.abc import Mapping
 from contextlib import closing
+from decimal import Decimal
 from typing import Any
 
 from kestrel.config.home import Home, daemon_pid
@@ -9,13 +11,15 @@ from kestrel.config.settings import Settings, load_settings
 from kestrel.domain.decision import Decision
 from kestrel.domain.errors import InputError, JournalError
 from kestrel.domain.text import amount
-from kestrel.domain.times import iso
-from kestrel.domain.trade import Trade
+from kestrel.domain.times import DAY, iso
+from kestrel.domain.trade import Position
 from kestrel.execution.kill_switch import HALT_FAULT, FileSwitch
 from kestrel.journal import queries
 from kestrel.journal.database import Database, read_journal
-from kestrel.journal.live_trades import read_live_trades
+from kestrel.journal.live_trades import LiveTrade, read_live_trades
 from kestrel.ops.daemon_status import DaemonStatus, Health, read_daemon_status
+from kestrel.ops.escalations import waiting
+from kestrel.ops.funnel import funnel
 from kestrel.rules.book import RuleBook
 from kestrel.rules.threshold import current_threshold
 from kestrel.system.clock import wall_time
@@ -45,7 +49,9 @@ def read_status(home: Home, last: int) -> dict[str, Any]:
         engine_state = queries.engine_state(database)
         book = _book_in_force(home, database, living, faults)
         performance = engine_state.performance
-        trades = [live.trade for live in read_live_trades(database)]
+        trades = sorted(read_live_trades(database), key=lambda live: live.trade.decided)
+        marks = living.marks if living and health != "hung" else {}
+        now = wall_time() + (living.venue_ahead if living else 0)
         return {
             "health": health,
             "mode": status.mode if status else settings.mode,
@@ -64,7 +70,9 @@ def read_status(home: Home, last: int) -> dict[str, Any]:
             "consecutive_veto": engine_state.consecutive_veto,
             "rules_hash": book and book.hash,
             "budget": (living and living.budget) or budget_figures(settings.advisor, database),
-            "positions": [_position(trade) for trade in sorted(trades, key=lambda t: t.decided)],
+            "positions": [_position(live, marks, database) for live in trades],
+            "funnel": funnel(database, now - now % DAY),
+            "waiting": waiting(database, living),
             "decisions": [_decision(*row) for row in queries.last_decisions(database, last)],
         }
 
@@ -101,8 +109,11 @@ def _book_in_force(
         return None
 
 
-def _position(trade: Trade) -> dict[str, Any]:
-    plan = trade.plan
+def _position(live: LiveTrade, marks: Mapping[str, Decimal], database: Database) -> dict[str, Any]:
+    trade, plan, setup = live.trade, live.trade.plan, live.setup
+    mark = None if trade.state.pending else marks.get(plan.symbol)
+    pnl = Position(trade, mark).profit if mark else None
+    risk = abs(setup.entry - setup.stop) * trade.quantity if setup else None
     return {
         "symbol": plan.symbol,
         "side": plan.side,
@@ -112,6 +123,10 @@ def _position(trade: Trade) -> dict[str, Any]:
         "stop": amount(trade.stop),
         "target": amount(plan.target),
         "close_by": iso(plan.close_by),
+        "seq": queries.seq_of(database, trade.decision_id),
+        "mark": amount(mark) if mark else None,
+        "pnl": None if pnl is None else f"{pnl:z.2f}",
+        "r": f"{pnl / risk:z.2f}" if pnl is not None and risk else None,
     }
 
 

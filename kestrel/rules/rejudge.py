@@ -67,7 +67,9 @@ def rejudge(
     """`decisions` come with their seq, by time. `losses_at` gives the losing streak at a time."""
     review = Review()
     recorded = streak = 0
-    for time, rows in groupby(decisions, key=lambda row: row[1].setup.time):
+    # The operator's approval is no ruling, and moves no streak.
+    ruled = (row for row in decisions if row[1].approves is None)
+    for time, rows in groupby(ruled, key=lambda row: row[1].setup.time):
         cycle = list(rows)
         asked = _as_applied(cycle)
         # Where the journal starts, or has a gap, its own streak is all there is to go by.

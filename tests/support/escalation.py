@@ -1,0 +1,14 @@
+"""Brings a rig's daemon to an escalation."""
+
+from kestrel.ops.escalations import read_waiting
+
+
+def escalate(rig, **options):
+    """Starts the daemon, and returns what then waits for approval."""
+    setup = rig.sound[0]
+    rig.start(**options)
+    note = "note", "add", "The bridge was hacked", "--kind", "hack", "--expires", "7d"
+    assert rig.kestrel(*note, "--symbol", setup.symbol).returncode == 0
+    rig.step_to(setup.time)
+    (waiting,) = read_waiting(rig.home)
+    return waiting
