@@ -1,5 +1,6 @@
 import gc
 import os
+import socket
 from pathlib import Path
 
 import pytest
@@ -33,6 +34,22 @@ def no_operator_environment():
     own = ("KESTREL_", "CREDENTIALS_DIRECTORY", "NOTIFY_SOCKET", "STABLE_PROMPT_TIME")
     for name in [name for name in os.environ if name.startswith(own)]:
         del os.environ[name]
+
+
+@pytest.fixture(scope="session", autouse=True)
+def only_loopback():
+    """A test that loses its settings must not fall back on a real exchange's address."""
+    resolve = socket.getaddrinfo
+
+    def on_loopback(host, *arguments, **options):
+        name = host.decode() if isinstance(host, bytes) else host
+        if name and name not in ("localhost", "::1") and not name.startswith("127."):
+            raise socket.gaierror(socket.EAI_NONAME, f"tests do not look up {name}")
+        return resolve(host, *arguments, **options)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(socket, "getaddrinfo", on_loopback)
+        yield
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -3,11 +3,13 @@
 It holds no market lore, no lexicon word and no hint that wording matters.
 """
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from kestrel.advisor.brief import Brief
+from kestrel.advisor.reply import MIN_EVIDENCE
 from kestrel.advisor.settings import AdvisorSettings, Language
 from kestrel.domain.context import Label
 from kestrel.domain.ruling import MAX_DELTA, MIN_DELTA, Action
@@ -134,7 +136,10 @@ def _schema(brief: Brief, readings: Mapping[str, Reading], evidence_enum: bool) 
     actions = [action.value for action in Action if brief.letters or action is not Action.SWITCH]
     letter = {**text, "enum": list(brief.letters)}
     own_lines = [line for line in brief.lines if not line.startswith(("Candidate ", "Lesson "))]
-    evidence = {**text, "enum": own_lines} if evidence_enum else text
+    # OpenAI's strict mode is reported to refuse a quotation mark in an enum.
+    pieces = ((piece, piece == line) for line in own_lines for piece in re.split(r'\\?"', line))
+    quotable = [piece for piece, whole in pieces if whole or len(piece.strip()) >= MIN_EVIDENCE]
+    evidence = {**text, "enum": quotable} if evidence_enum else text
     label = {"label": {**text, "enum": [*map(str, Label)]}, "relied_on": {"type": "boolean"}}
     labels = {"lessons": {"type": "array", "items": strict_object(label)}} if brief.lessons else {}
     answers = {

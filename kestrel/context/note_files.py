@@ -7,6 +7,7 @@ BTCUSDT-open-interest.csv           timestamp, open_interest
 import re
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from difflib import get_close_matches
 from pathlib import Path
 
 from kestrel.domain.context import Note, make_note, notes_for
@@ -25,6 +26,7 @@ _SPAN = re.compile(r"\d+ ?[a-z]+", re.IGNORECASE)
 _NUMBER = re.compile(r"\d+([.,]\d*)?")
 _COLUMNS = ("received", "expires", "source", "text", "symbol", "kind")
 _ALIASES = dict.fromkeys(("timestamp", "time", "date"), "received")
+_ALIASES |= dict.fromkeys(("coin", "coins", "ticker", "pair", "asset", "token"), "symbol")
 
 _Rows = dict[int, dict[str, str]]
 """By line: each heading as it is written, with its cell."""
@@ -76,12 +78,15 @@ def _notes(path: Path) -> Iterator[Note]:
 
 
 def _fields(place: str, row: Mapping[str, str]) -> dict[str, str]:
-    """An unknown column is refused: were `coin` passed over, a hack would escalate nothing."""
-    named = ((column_name(heading), cell) for heading, cell in row.items() if cell)
-    fields = {_ALIASES.get(name, name): cell for name, cell in named}
-    for name in sorted(fields.keys() - _COLUMNS):
-        raise InputError(f"{place}: {name!r} is not part of a note: use {', '.join(_COLUMNS)}")
-    if len(fields) < sum(map(bool, row.values())):
+    """An unknown column is passed over, but not a misspelt one: a hack would escalate nothing."""
+    named = [(column_name(heading), cell) for heading, cell in row.items() if cell]
+    known = [(_ALIASES.get(n, n), cell) for n, cell in named if n in (*_COLUMNS, *_ALIASES)]
+    fields = dict(known)
+    for name, _ in named:
+        absent = [column for column in _COLUMNS if column not in fields]
+        if name not in (*_COLUMNS, *_ALIASES) and (near := get_close_matches(name, absent, 1, 0.7)):
+            raise InputError(f"{place}: {name!r} is not part of a note: did you mean {near[0]!r}?")
+    if len(fields) < len(known):
         raise InputError(f"{place}: two columns mean the same: keep one, such as `received`")
     for name in _COLUMNS[:4]:
         if name not in fields:

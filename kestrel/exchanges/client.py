@@ -56,6 +56,8 @@ class Dialect:
     """The codes of a passing fault, after which the outcome is unknown."""
     lanes: Mapping[str, tuple[float, float]]
     """By kind of bulk request, or path of another: the cost allowed a second, and in a burst."""
+    hints: Mapping[str, str] = field(default_factory=dict)
+    """What is added to a code's message, where that would mislead."""
 
 
 class Pacer:
@@ -235,8 +237,16 @@ class Client:
         name, error = self._dialect.name, self._dialect.read_error(reply)
         if status == 200 and error is None and reply is not None:
             return
+        if status == 451 or (status == 403 and re.search("(?i)country|restricted loc", text)):
+            said = reply.get("msg", text) if isinstance(reply, dict) else text
+            raise Rejected(
+                Reason.LOCATION,
+                f"{name} refuses this machine's location (HTTP {status}: {self._safe(str(said))}). "
+                "Choose an exchange that serves it: `exchange.id` is binanceusdm, bybit or okx",
+            )
         code, words = error or (f"HTTP {status}", "too many requests")
         message = f"{name} answered {self._safe(code)}: {self._safe(words)}"
+        message += self._dialect.hints.get(code, "")
         banned = status in self._dialect.bans
         if status in (403, 418, 429) or code in self._dialect.limits.split():
             self._begin_pause(status, headers, banned)

@@ -3,9 +3,15 @@
 Opening makes no request. Each call makes a client of its own, so orders never wait for candles.
 """
 
+import re
+from base64 import b64decode
 from typing import Any
 
 import ccxt.async_support as ccxt
+from cryptography.exceptions import UnsupportedAlgorithm
+from cryptography.hazmat.primitives import serialization
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+from cryptography.hazmat.primitives.asymmetric.rsa import RSAPrivateKey
 
 from kestrel.domain.errors import InputError
 from kestrel.domain.ports import Alerts, MarketSource
@@ -23,12 +29,20 @@ from kestrel.exchanges.okx.trading import Okx
 from kestrel.exchanges.pause import Pause
 from kestrel.exchanges.port import Exchange
 from kestrel.exchanges.settings import ExchangeSettings
+from kestrel.system.proxy import proxy_for, usable_proxy
 
 _Market = type[BinanceMarket | BybitMarket | OkxMarket]
 _EXCHANGES: dict[str, tuple[Dialect, _Market, type[Binance | Bybit | Okx]]] = {
     "binanceusdm": (binance.DIALECT, BinanceMarket, Binance),
     "bybit": (bybit.DIALECT, BybitMarket, Bybit),
     "okx": (okx.DIALECT, OkxMarket, Okx),
+}
+_HOSTS = {"binanceusdm": "fapi.binance.com", "bybit": "api.bybit.com", "okx": "www.okx.com"}
+"""What `no_proxy` is matched against."""
+_KEY_PAIRS: dict[str, tuple[type, ...]] = {
+    "binanceusdm": (RSAPrivateKey, Ed25519PrivateKey),
+    "bybit": (RSAPrivateKey,),
+    "okx": (),
 }
 _RECEIVE_WINDOW = 5000
 _TIMEOUT = 20.0
@@ -51,6 +65,7 @@ def open_source(
     """The public data. It never holds the key."""
     dialect, market, _ = _EXCHANGES[settings.id]
     ccxt_exchange = ccxt_client(settings.id, testnet, timeout, {})
+    _use_proxy(ccxt_exchange, settings)
     common = common or Common()
     allowance = common.allowance if paced else None
     return market(Client(ccxt_exchange, dialect, settings.base_url, allowance), common)
@@ -72,8 +87,10 @@ def open_exchange(
     values = {name: key.get_secret_value().strip() if key else "" for name, key in given.items()}
     if missing := [f"KESTREL_EXCHANGE__{name.upper()}" for name in names if not values[name]]:
         raise InputError(f"trading on {settings.id} needs a key: set {' and '.join(missing)}")
+    values["secret"] = _signing_secret(values["secret"], settings.id)
     dialect, market, exchange = _EXCHANGES[settings.id]
     ccxt_exchange = ccxt_client(settings.id, testnet, timeout, {names[n]: values[n] for n in names})
+    _use_proxy(ccxt_exchange, settings)
     common = common or Common()
     client = Client(ccxt_exchange, dialect, settings.base_url, common.allowance if paced else None)
     return exchange(client, market(client, common), testnet)
@@ -89,3 +106,30 @@ def ccxt_client(exchange: str, testnet: bool, timeout: float, keys: dict[str, st
     elif testnet:
         ccxt_exchange.enable_demo_trading(True)
     return ccxt_exchange
+
+
+def _use_proxy(ccxt_exchange: Any, settings: ExchangeSettings) -> None:
+    if settings.proxy:
+        proxy: str | None = usable_proxy(settings.proxy.get_secret_value(), "exchange.proxy")
+    else:
+        proxy = proxy_for(settings.base_url or "https://" + _HOSTS[settings.id])
+    if proxy:
+        setattr(ccxt_exchange, "socksProxy" if proxy.startswith("socks") else "httpProxy", proxy)
+
+
+def _signing_secret(secret: str, exchange: str) -> str:
+    """A PEM key in a variable has mostly lost its line breaks, or has `\\n` for them."""
+    if not secret.startswith("-----"):
+        return secret
+    try:
+        der = b64decode(re.sub(r"-----[A-Z0-9 ]+-----|\\[nr]", "", secret))
+        key = serialization.load_der_private_key(der, None)
+    except (ValueError, TypeError, UnsupportedAlgorithm):
+        key = None
+    if key is None or not isinstance(key, _KEY_PAIRS[exchange]):
+        raise InputError(
+            f"KESTREL_EXCHANGE__SECRET is not a private key that {exchange} can sign with: give it "
+            "whole and with no passphrase. Binance takes RSA and Ed25519, and Bybit takes RSA"
+        )
+    form = serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8
+    return key.private_bytes(*form, serialization.NoEncryption()).decode().strip()

@@ -38,6 +38,7 @@ class Reason(Enum):
     UNLISTED = auto()
     INVALID = auto()
     RESTRICTED = auto()
+    LOCATION = auto()
 
 
 class Rejected(ExchangeError):

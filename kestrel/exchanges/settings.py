@@ -12,7 +12,9 @@ class ExchangeSettings(Section):
     id: Literal["binanceusdm", "bybit", "okx"] = "binanceusdm"
     """The exchange."""
     base_url: str | None = None
-    """Replaces the exchange's own address, for a proxy or a test server."""
+    """Replaces the exchange's own address, for a regional host or a test server."""
+    proxy: SecretStr | None = None
+    """An HTTP or SOCKS 5 proxy for the exchange alone. By default, `https_proxy` or `all_proxy`."""
     api_key: SecretStr | None = None
     """A key that may trade and may not withdraw. Paper trading needs none."""
     secret: SecretStr | None = None

@@ -8,10 +8,12 @@ import numpy as np
 
 from kestrel.domain.errors import InputError
 from kestrel.domain.market import Candles, History, Series, joined, joined_series
+from kestrel.domain.text import one_line
 from kestrel.domain.times import span_text
 from kestrel.market.files.cache import cached_candles
 from kestrel.market.files.candles import CandleFile, missing_candles, read_series
-from kestrel.market.files.names import Kind, kind_of, symbol_of
+from kestrel.market.files.names import Kind, kind_of, pair_in, symbol_of
+from kestrel.market.files.table import NoTableError
 
 # freqtrade keeps the rate in a candle's open.
 _RATE = ("rate", "fundingrate", "lastfundingrate", "资金费率", "open")
@@ -32,15 +34,21 @@ def read_data(folder: Path, timeframe: int | None = None) -> MarketData:
         raise InputError(f"{folder} is not a folder: give the folder that holds the candle files")
     files: dict[str, list[CandleFile]] = {}
     funding: dict[str, list[Path]] = {}
+    data = MarketData([], [])
     for path in sorted(path for path in folder.iterdir() if not path.is_dir()):
         if kind_of(path) is Kind.FUNDING:
             funding.setdefault(symbol_of(path), []).append(path)
         elif kind_of(path) is Kind.CANDLES:
-            symbol, file = symbol_of(path), cached_candles(path)
+            try:
+                file, symbol = cached_candles(path), symbol_of(path)
+            except NoTableError:
+                if pair_in(path):
+                    raise
+                data.flaws.append(f"{one_line(path.name)}: passed over, as it is not market data")
+                continue
             if timeframe is None or file.candles.timeframe == timeframe:
                 files.setdefault(symbol, []).append(file)
     timeframe = _only_timeframe(folder, files, timeframe)
-    data = MarketData([], [])
     for symbol in sorted(files):
         candles = _on_the_grid(symbol, files[symbol], timeframe)
         data.histories.append(History(symbol, candles, read_funding(funding.get(symbol, []))))

@@ -28,7 +28,7 @@ from kestrel.domain.ports import MarketSource
 from kestrel.domain.text import one_line
 from kestrel.domain.times import SECOND, parse_span
 from kestrel.exchanges.connect import open_exchange, open_source
-from kestrel.exchanges.port import Balance, KeyInfo, together
+from kestrel.exchanges.port import Balance, KeyInfo, Reason, rejected_for, together
 from kestrel.execution.kill_switch import FileSwitch
 from kestrel.journal.database import Access, Database
 from kestrel.journal.queries import engine_state
@@ -80,7 +80,10 @@ async def examine(home: Home) -> AsyncIterator[Check]:
             except _SkippedError as cause:
                 yield Check(name, Status.SKIPPED, str(cause))
             except ExchangeError as error:
-                fix = "Check the network, exchange.id and exchange.base_url."
+                if rejected_for(error, Reason.LOCATION):
+                    yield Check("exchange", Status.FAILED, f"{error}.")
+                    continue
+                fix = "Check the network, any proxy, exchange.id and exchange.base_url."
                 yield Check(name, Status.FAILED, f"{error}. {fix}")
             except (KestrelError, OSError) as error:
                 yield Check(name, Status.FAILED, str(error))

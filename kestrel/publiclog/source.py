@@ -13,6 +13,7 @@ from urllib.parse import urljoin, urlsplit
 from kestrel.domain.errors import InputError
 from kestrel.domain.text import one_line
 from kestrel.publiclog.chain import MAX_LINE
+from kestrel.system.proxy import require_usable_proxies
 from kestrel.system.text import decode
 
 if TYPE_CHECKING:
@@ -110,6 +111,7 @@ def _download(address: str, with_key: bool) -> Iterator[Opened]:
 def _client(address: str) -> Iterator["httpx.Client"]:
     import httpx
 
+    require_usable_proxies()
     try:
         with httpx.Client(follow_redirects=True, timeout=30) as client:
             yield client

@@ -71,7 +71,7 @@ def test_notes_in_another_encoding_are_refused_rather_than_garbled(tmp_path):
         ("notes.csv", "date,time,text,source\n2025-03-03,10:00,a,b", r":2: two columns mean"),
         ("notes.csv", HEADER + '2025-03-03,1h,,a,"b\n2025-03-04,1h,,c,d', r":2: .* in quotes"),
         ("notes.csv", "2025-03-03,1h,BTC,wire,text", r":1: no header"),
-        ("notes.jsonl", '\n{"coin": "BTC"}', r":2: 'coin' is not part of a note"),
+        ("notes.jsonl", '\n{"symbl": "BTC"}', r":2: 'symbl' is not part of a note"),
         ("notes.jsonl", "[]", ":1: each line must be one JSON object"),
         ("notes.jsonl", "{", "notes.jsonl:1: "),
         ("notes.jsonl.gz", "plain", "cannot be read"),

@@ -21,6 +21,11 @@ _MODERATION = re.compile(
 _NO_CREDIT = re.compile(
     r"insufficient[_ ](quota|balance|credits)|arrearage|spend_limit|usage limits|credit balance"
 )
+# DashScope words its limit on tokens a minute as OpenAI words an empty account.
+_THROTTLE = re.compile(r"throttling\.|#token-limit|allocated quota exceeded")
+_RETRY_DELAY = re.compile(r'"retrydelay": "([0-9]+(?:\.[0-9]+)?)s"')
+_THINKING = re.compile("thinking|reasoning")
+_MUST_REASON = 'this model may have to reason: see "Models that must reason" in docs/advisor.md'
 _MENDS = {
     400: "compare the advisor's settings with those for this provider in docs/advisor.md",
     401: "check the key in KESTREL_ADVISOR__API_KEY",
@@ -61,20 +66,24 @@ def classify(status: int, headers: Mapping[str, str], error: Any) -> Sample | Fa
         status = code if type(code := fields.get("code")) is int else 502
     words = json.dumps(error).lower()
     message = " ".join(str(fields.get("message") or error or "no message").split())
-    detail, wait = f"HTTP {status}: {one_line(message[:300])}", _retry_after(headers)
+    detail, wait = f"HTTP {status}: {one_line(message[:300])}", _retry_after(headers, words)
     if status in (400, 403) and _MODERATION.search(words):
         return Sample(error=f"the provider's content filter refused it ({detail})")
-    if _NO_CREDIT.search(words) or (status == 402 and wait is None):
+    throttled = status == 429 and _THROTTLE.search(words)
+    if (_NO_CREDIT.search(words) and not throttled) or (status == 402 and wait is None):
         return Failure(f"{detail}; the account is out of credit, or at its spending limit")
     passing = status in (402, 408, 409, 429) or (status >= 500 and status != 501)
     if passing and headers.get("x-should-retry") != "false":
         return Failure(detail, passing=True, wait=wait, maybe_billed=billed)
     fix = _MENDS.get(404 if 300 <= status < 400 else status)
+    if status in (400, 404) and _THINKING.search(words):
+        fix = _MUST_REASON
     return Failure(f"{detail}; {fix}" if fix else detail, maybe_billed=billed, status=status)
 
 
-def _retry_after(headers: Mapping[str, str]) -> float | None:
-    seconds = None
+def _retry_after(headers: Mapping[str, str], words: str) -> float | None:
+    """Gemini tells it in the body."""
+    seconds = float(told[1]) if (told := _RETRY_DELAY.search(words)) else None
     with suppress(KeyError, ValueError, OverflowError):
         seconds = parsedate_to_datetime(headers["retry-after"]).timestamp() - time.time()
     for name, unit in (("retry-after", 1), ("retry-after-ms", 0.001)):

@@ -85,7 +85,7 @@ def read_completion(model: ModelSettings, body: Any) -> Sample | None:
         return None
     counts = body.get("usage")
     if anthropic:
-        text, finish, refusal = _text(parts), body.get("stop_reason"), None
+        text, finish, refusal, thoughts = _text(parts), body.get("stop_reason"), None, ""
         cached = ("cache_creation_input_tokens", "cache_read_input_tokens")
         taken = sum(_count(counts, name) for name in ("input_tokens", *cached))
         given = _count(counts, "output_tokens")
@@ -93,22 +93,30 @@ def read_completion(model: ModelSettings, body: Any) -> Sample | None:
         choice = parts[0] if parts else None
         message, finish = _field(choice, "message"), _field(choice, "finish_reason")
         text, refusal = _text(_field(message, "content")), _field(message, "refusal")
+        thoughts = next((n for n in ("reasoning_content", "reasoning") if _field(message, n)), "")
         taken = _count(counts, "prompt_tokens")
         # Some servers leave thinking out of the completion's count, but bill it.
         given = max(_count(counts, "completion_tokens"), _count(counts, "total_tokens") - taken)
     served, fingerprint = (
         _text(body.get(n))[:200] or None for n in ("model", "system_fingerprint")
     )
-    return Sample(text, _fault(text, finish, refusal), served, fingerprint, Usage(1, taken, given))
+    fault = _fault(text, finish, refusal, thoughts)
+    return Sample(text, fault, served, fingerprint, Usage(1, taken, given))
 
 
-def _fault(text: str, finish: Any, refusal: Any) -> str:
+def _fault(text: str, finish: Any, refusal: Any, thoughts: str) -> str:
+    """`thoughts` names the field that holds any."""
     if refusal or finish == "refusal":
         return "the model refused to answer"
     if finish in _CUT_SHORT:
         return "it was cut short at the token cap: raise `max_tokens`, or turn thinking off"
-    if finish not in ("stop", "end_turn"):
+    if finish not in ("stop", "end_turn", "eos", "eos_token"):
         return f"it ended with {_text(finish)[:80] or 'no reason given'}"
+    if thoughts and not text.strip():
+        return (
+            f"its text is all in `{thoughts}`, which is never read: turn thinking off in "
+            "`extra_body`, or start the server without its reasoning parser"
+        )
     return "" if text.strip() else "it is blank"
 
 

@@ -15,22 +15,22 @@ from kestrel.advisor.artefacts import Sample
 from kestrel.advisor.llm.failures import Failure, classify, error_in
 from kestrel.advisor.llm.formats import Request, read_completion
 from kestrel.advisor.settings import ModelSettings
+from kestrel.system.proxy import require_usable_proxies
 from kestrel.system.redaction import hide
 
 MAX_BYTES = 1_000_000
 
 _SHORTEST_SECRET = 8
-_NO_PROXY = ("all://127.0.0.1", "all://localhost", "all://[::1]")
 
 
 class Provider:
     def __init__(self) -> None:
+        require_usable_proxies()
         self._client = httpx.AsyncClient(
             # Its own time-outs are for each read, which a trickle of blank lines defeats.
             timeout=None,
             verify=_certificates(),
             limits=httpx.Limits(max_connections=None),
-            mounts=dict.fromkeys(_NO_PROXY),
         )
 
     async def attempt(

@@ -45,6 +45,10 @@ DIALECT = Dialect(
         "OKX has blocked the account: ask its support": "51024",
         "It is not offered in the account's region: add it to universe.deny": "51155",
     },
+    hints={
+        "50119": ". A key works only on its own region's host: set exchange.base_url to "
+        "https://eea.okx.com for an account in the EEA, or https://us.okx.com for one in the US"
+    },
     limits="50011 50061",
     bans={},
     outages="50001 50004 50013 50026 51054 51149",

@@ -26,6 +26,7 @@ _PRICES = {
     "close": ("close", "closeprice", "c", "收盘", "收盘价"),
 }
 _VOLUME = ("volume", "vol", "v", "basevolume", "成交量")
+_TICK_VOLUME = ("tickvol", "tickvolume")
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,7 +54,9 @@ def read_candles(path: Path) -> CandleFile:
     columns = _candle_columns(table)
     times, values = read_times(table, _time_column(table)), read_numbers(table, columns)
     open_, high, low, close = (values[name] for name in _PRICES)
-    volume = values.get("volume", np.zeros(len(times)))
+    # MetaTrader leaves the real volume at zero for most brokers.
+    volumes = (values[name] for name in ("volume", "tick volume") if name in values)
+    volume = next((column for column in volumes if column.any()), np.zeros(len(times)))
     for wrong, cause in (
         (high < low, "the high is below the low: fix the row, or the columns' names"),
         (np.minimum(np.minimum(open_, close), low) <= 0, "a price is not above zero"),
@@ -65,7 +68,7 @@ def read_candles(path: Path) -> CandleFile:
     kept = (column[rows] for column in (open_, high, low, close, volume))
     outside = (np.maximum(open_, close) > high) | (np.minimum(open_, close) < low)
     candles = Candles(_timeframe(table, time, rows), time, *kept)
-    return CandleFile(candles, len(times), "volume" in values, int(outside.sum()))
+    return CandleFile(candles, len(times), bool(volume.any()), int(outside.sum()))
 
 
 def read_series(path: Path, *names: str) -> Series:
@@ -109,11 +112,17 @@ def _candle_columns(table: Table) -> dict[str, Column]:
         if len(table.columns) < 5:
             raise table.error(0, "without a header, a row needs time, open, high, low and close")
         return dict(zip((*_PRICES, "volume"), table.columns[1:], strict=False))
+    ranges = (table.find(*_PRICES[name]) for name in ("open", "high", "low"))
+    if all(column is None for column in ranges) and {"price", "close"}.intersection(table.names):
+        raise InputError(
+            f"{table.source} has prices only, and a candle needs its open, high, low and close: "
+            "`kestrel data fetch` gets those from an exchange"
+        )
     columns = {name: table.require(name, *names) for name, names in _PRICES.items()}
     # CryptoDataDownload has `Volume BTC`, then `Volume USDT`.
     named = (n for n in table.names if n.startswith("volume") and n != "volumema")
-    volume = table.find(*_VOLUME, *named)
-    return columns if volume is None else columns | {"volume": volume}
+    volumes = {"volume": table.find(*_VOLUME, *named), "tick volume": table.find(*_TICK_VOLUME)}
+    return columns | {name: column for name, column in volumes.items() if column is not None}
 
 
 def _timeframe(table: Table, time: Times, rows: Times) -> int:

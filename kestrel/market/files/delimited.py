@@ -9,12 +9,12 @@ from itertools import islice
 import numpy as np
 
 from kestrel.domain.errors import InputError
-from kestrel.market.files.table import Table, column_name
+from kestrel.market.files.table import NoTableError, Table, column_name
 
 _SEPARATORS = "\t;|,"
 _TITLE_LINES = 50
 _HEADINGS = re.compile(
-    "open|high|low|close|volume|time|date|rate|unix|interest|开盘|收盘|时间|费率"
+    "open|high|low|close|price|volume|time|date|rate|unix|interest|开盘|收盘|时间|费率"
 )
 # yfinance puts two more lines under its header.
 _SUBHEADINGS = ("ticker", "date", "datetime")
@@ -63,7 +63,7 @@ def _first_row(
             row = next(csv.reader([line[: 1 << 16]], delimiter=separator, skipinitialspace=True))
             if fits(cells := [cell.strip() for cell in row]):
                 return number, separator, cells
-    raise InputError(f"{source}:1: {complaint}")
+    raise NoTableError(f"{source}:1: {complaint}")
 
 
 def _rows(

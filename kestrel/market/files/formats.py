@@ -8,12 +8,15 @@ import zlib
 from collections.abc import Collection, Iterator
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 from kestrel.domain.errors import InputError
 from kestrel.market.files.delimited import read_delimited, read_named_rows
-from kestrel.market.files.table import Column, Table
+from kestrel.market.files.table import Column, NoTableError, Table
 from kestrel.system.text import UNICODE, decode
+
+MOST_BYTES = 500_000_000
+"""Of a file, once unpacked. Ten years of one-minute candles are less."""
 
 # Excel saves CSV in the system's code page. Latin-1 fits any bytes, and leaves the digits whole.
 _ENCODINGS = (*UNICODE, "gbk", "cp1252", "latin_1")
@@ -41,7 +44,8 @@ def read_records(path: Path, names: Collection[str]) -> dict[int, dict[str, str]
 
 def _content(path: Path) -> bytes:
     try:
-        return _unpacked(str(path), path.read_bytes())
+        with path.open("rb") as file:
+            return _unpacked(str(path), _bounded(str(path), file))
     except (EOFError, zlib.error, gzip.BadGzipFile, zipfile.BadZipFile, RuntimeError) as error:
         raise _damaged(path, error) from None
     except OSError as error:
@@ -61,7 +65,7 @@ def _without_row_numbers(table: Table) -> Table:
 
 def _unpacked(source: str, content: bytes) -> bytes:
     if content.startswith(b"\x1f\x8b"):
-        return gzip.decompress(content)
+        return _bounded(source, gzip.GzipFile(fileobj=io.BytesIO(content)))
     if not content.startswith(b"PK\x03\x04"):
         return content
     with zipfile.ZipFile(io.BytesIO(content)) as archive:
@@ -70,7 +74,20 @@ def _unpacked(source: str, content: bytes) -> bytes:
             raise InputError(f"{source} is a workbook: save the sheet as CSV")
         if len(names) != 1:
             raise InputError(f"{source} holds {len(names)} files, not one: unpack it")
-        return archive.read(names[0])
+        return _bounded(source, archive.open(names[0]))
+
+
+def _bounded(source: str, file: IO[bytes] | gzip.GzipFile) -> bytes:
+    pieces, size = [], 0
+    while piece := file.read(1 << 24):
+        if (size := size + len(piece)) > MOST_BYTES:
+            raise _too_large(source)
+        pieces.append(piece)
+    return b"".join(pieces)
+
+
+def _too_large(source: str) -> InputError:
+    return InputError(f"{source} holds over {MOST_BYTES // 10**6} MB: split it, as by the year")
 
 
 def _read(source: str, content: bytes) -> Table:
@@ -113,7 +130,7 @@ def _json(source: str, text: str) -> Table:
     while isinstance(rows, dict):
         rows = next((rows[key] for key in ("result", "list", "data") if key in rows), None)
     if not isinstance(rows, list):
-        raise InputError(f"{source} holds no list of rows")
+        raise NoTableError(f"{source} holds no list of rows")
     numbers = range(1, len(rows) + 1)
     if rows and all(isinstance(row, dict) for row in rows):
         columns: list[Column] = [[row.get(key) for row in rows] for key in rows[0]]
@@ -135,10 +152,21 @@ def _arrow(source: str, content: bytes) -> Table:
 
     try:
         buffer = pa.BufferReader(content)
-        is_parquet = content.startswith(b"PAR1")
-        table = (
-            parquet.ParquetFile(buffer).read() if is_parquet else ipc.open_file(buffer).read_all()
-        )
+        if content.startswith(b"PAR1"):
+            batches = parquet.ParquetFile(buffer).iter_batches()
+            schema = parquet.read_schema(pa.BufferReader(content))
+        else:
+            feather = ipc.open_file(buffer)
+            batches, schema = (
+                map(feather.get_batch, range(feather.num_record_batches)),
+                feather.schema,
+            )
+        kept, size = [], 0
+        for batch in batches:
+            if (size := size + batch.nbytes) > MOST_BYTES:
+                raise _too_large(source)
+            kept.append(batch)
+        table = pa.Table.from_batches(kept, schema)
     except (pa.ArrowException, OSError) as error:
         raise _damaged(source, error) from None
 

@@ -4,6 +4,7 @@ import re
 from enum import Enum, auto
 from pathlib import Path
 
+from kestrel.domain.coins import NAMES
 from kestrel.domain.errors import InputError
 
 _SUFFIXES = {".csv", ".tsv", ".txt", ".json", ".feather", ".parquet", ".gz", ".zip", ".xlsx"}
@@ -12,7 +13,11 @@ _NOT_CANDLES |= {"NEWS", "FACTS", "EVENTS", "LISTING", "SIGNALS", "BACKTEST", "C
 _VENDORS = {"BINANCE", "BYBIT", "OKX", "KRAKEN", "COINBASE", "BITSTAMP", "BITGET", "INDEX"}
 _FUNDING = {"FUNDING", "FUNDINGRATE"}
 _QUOTES = ("USDT", "USDC", "BUSD", "USD", "EUR", "BTC", "ETH")
-_NO_COIN = re.compile(r"CANDLES?|KLINES?|DATA|OHLCV?|REST|EXPORT|V\d|\d+[MHD]?")
+# MetaTrader puts the minutes straight after it.
+_PAIR = re.compile(rf"(\w+?(?:{'|'.join(_QUOTES)}))(?:\d+[MHD]?|[MHD]\d+|PERP)?")
+_NO_COIN = re.compile(
+    r"COIN|PRICES?|HISTOR(?:Y|ICAL)|CANDLES?|KLINES?|DATA|OHLCV?|REST|EXPORT|V\d|\d+[MHD]?"
+)
 
 
 class Kind(Enum):
@@ -30,13 +35,29 @@ def kind_of(path: Path) -> Kind:
 
 
 def symbol_of(path: Path) -> str:
-    """BTCUSDT-15m, BTC_USDT_USDT-1h, `BINANCE_BTCUSDT, 60` and btc-perp all name BTCUSDT."""
-    coin, after, *_ = [word for word in _words(path) if word not in _VENDORS | _FUNDING] + ["", ""]
-    if not coin or _NO_COIN.fullmatch(coin):
+    """BTCUSDT-15m, BTC_USDT_USDT-1h, `BINANCE_BTCUSDT, 60` and coin_Bitcoin all name BTCUSDT."""
+    if pair := pair_in(path):
+        return pair
+    words = [word for word in _words(path) if word not in _VENDORS | _FUNDING]
+    known = (ticker for word in words for ticker, names in NAMES.items() if word.lower() in names)
+    if ticker := next(known, None):
+        return f"{ticker}USDT"
+    if not words or _NO_COIN.fullmatch(words[0]):
         raise InputError(f"{path} does not name its symbol: call it, say, BTCUSDT-15m{path.suffix}")
-    if after in _QUOTES:
-        return coin + after
-    return coin if coin not in _QUOTES and coin.endswith(_QUOTES) else f"{coin}USDT"
+    return f"{words[0]}USDT"
+
+
+def pair_in(path: Path) -> str | None:
+    """A coin with its quote currency, in one word anywhere or in the first two."""
+    words = [word for word in _words(path) if word not in _VENDORS | _FUNDING]
+    if (
+        words[1:]
+        and words[1] in _QUOTES
+        and (words[0] == "COIN" or not _NO_COIN.fullmatch(words[0]))
+    ):
+        return words[0] + words[1]
+    pairs = (_PAIR.fullmatch(word) for word in words if word not in _QUOTES)
+    return next((pair[1] for pair in pairs if pair), None)
 
 
 def _words(path: Path) -> list[str]:

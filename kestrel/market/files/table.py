@@ -12,6 +12,10 @@ Column = Sequence[Any] | Any
 """Cells as text or numbers, or a NumPy array of numbers."""
 
 
+class NoTableError(InputError):
+    """The file is readable, and has no rows in it."""
+
+
 def column_name(heading: object) -> str:
     """`Open Time`, `open_time` and `<OPENTIME>` are one name; a bracketed unit is dropped."""
     return re.sub(r"[\W_]", "", re.sub(r"(?<=.)[(\[（].*", "", str(heading))).lower()

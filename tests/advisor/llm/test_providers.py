@@ -3,13 +3,16 @@ import json
 import time
 from decimal import Decimal
 from email.utils import formatdate
+from pathlib import Path
 
 import pytest
 
+from kestrel.advisor.llm.failures import classify
+from kestrel.domain.context import Note
 from kestrel.domain.ruling import Action, Cause, Usage
 from tests.loopback.model import HANG_UP, KEY, Completion, Http, reply, says
 from tests.support.advising import question
-from tests.support.builders import shipped_book
+from tests.support.builders import BAR, T0, shipped_book
 
 
 def error(status, message="no", headers=None, **fields):
@@ -102,7 +105,7 @@ async def test_thinking_that_is_billed_outside_the_completion_is_counted(rig):
             chat(
                 {"message": {"content": None, "reasoning_content": "{}"}, "finish_reason": "stop"}
             ),
-            "blank",
+            "all in `reasoning_content`, which is never read: turn thinking off in `extra_body`",
         ),
         ("openai", chat(None, usage={"prompt_tokens": -5}, model=7), "no reason given"),
         ("openai", Http(200, {"choices": []}), "no reason given"),
@@ -213,3 +216,37 @@ async def test_a_key_that_the_server_echoes_reaches_no_advice_alert_or_file(rig,
     files = b"".join(path.read_bytes() for path in rig.home.root.rglob("*") if path.is_file())
     assert rig.calls == 3
     assert KEY[:12] not in f"{advice} {rig.alerts.told} {files} {caplog.text} {rig.settings()}"
+
+
+@pytest.mark.parametrize("finish", ["eos", "eos_token"])
+async def test_a_whole_reply_votes_whatever_its_server_calls_the_end(rig, finish):
+    advice = await rig.ask(lambda request: Completion(json.dumps(reply(request)), finish=finish))
+    assert advice.ruling.action is Action.PROCEED
+
+
+def test_dashscopes_throttle_passes_and_geminis_delay_is_read():
+    quota = {"code": "insufficient_quota", "message": "You exceeded your current quota."}
+    throttle = quota | {"message": quota["message"] + " See error-code#token-limit"}
+    assert [classify(429, {}, error).passing for error in (quota, throttle)] == [False, True]
+    assert classify(429, {}, {"details": [{"retryDelay": "12.5s"}]}).wait == 12.5
+
+
+@pytest.mark.parametrize("status", [400, 404])
+async def test_a_model_that_must_reason_is_pointed_to_the_manuals_second_form(rig, status):
+    advice = await rig.ask(lambda request: error(status, "Reasoning cannot be disabled."))
+    heading = "Models that must reason"
+    assert heading in advice.detail
+    assert f"# {heading}" in (Path(__file__).parents[3] / "docs/advisor.md").read_text("utf-8")
+
+
+async def test_no_offered_evidence_holds_a_quotation_mark_and_each_is_accepted(rig):
+    def script(request):
+        answer = reply(request)
+        for name, reading in request.schema["properties"]["readings"]["properties"].items():
+            offered.extend(reading["properties"]["evidence"]["enum"])
+            answer["readings"][name]["evidence"] = next(e for e in offered if "upgrade" in e)
+        return answer
+
+    offered, note = [], Note(T0, T0 + BAR, "BTCUSDT", "me", 'The upgrade is "done", they say.')
+    advice = await rig.ask(script, question(notes=(note,)), evidence_enum=True)
+    assert (advice.ruling.action, '"' in "".join(offered)) == (Action.PROCEED, False)
