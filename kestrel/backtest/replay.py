@@ -12,6 +12,7 @@ from typing import Any
 
 from kestrel.backtest import outputs
 from kestrel.backtest.cautions import stress, until_halt
+from kestrel.backtest.instant import instant_tasks
 from kestrel.backtest.outputs import caveats, circumstances
 from kestrel.backtest.shadows import ask_shadows, shadow_caveats
 from kestrel.backtest.signals import book_for
@@ -197,7 +198,8 @@ async def _simulate(
     shadowed = bool(settings.shadows)
     async with open_replay_advisor(settings.advisor, home, *options.call_limits) as advisor:
         if advisor.sampler is None:
-            await simulation.run(advisor, log, progress, shadowed=shadowed)
+            with instant_tasks():
+                await simulation.run(advisor, log, progress, shadowed=shadowed)
             return []
         # This loads HTTP, which a replay under the rubric can do without.
         from kestrel.backtest.model_calls import StrictModel, estimate, most_rulings

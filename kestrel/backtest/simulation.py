@@ -1,12 +1,10 @@
 """The engine stepped through recorded candles, on paper, with a temporary journal."""
 
+import asyncio
 from bisect import bisect_left
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
-
-from sqlmodel import SQLModel
 
 from kestrel.backtest.quiet import QuietCloses
 from kestrel.backtest.scan import Scan
@@ -29,11 +27,13 @@ from kestrel.engine.shadows import ShadowQuestions
 from kestrel.execution.kill_switch import MemorySwitch
 from kestrel.journal.database import Database
 from kestrel.journal.journal import Journal, JournalListener
-from kestrel.journal.tables import PendingResultRow
 from kestrel.market.recorded import RecordedMarket, SteppedClock
 from kestrel.rules.account_state import track
 from kestrel.rules.book import RuleBook
 from kestrel.wiring.alerts import OnceAlerts
+
+_CLOSES_UNHEARD = 500
+"""Ctrl-C is only heard where the run waits, and the rubric never makes it."""
 
 Learner = Callable[[Sequence[DecisionResult]], Awaitable[None]]
 OnProgress = Callable[[int, int], None]
@@ -70,14 +70,6 @@ class Halt:
     time: int
     reason: str
     lifted: int | None = None
-
-
-class _NeverResumed(Database):
-    """Without the list of open results, which only a restart reads."""
-
-    def stage(self, table: type[SQLModel], key: Any, /, **row: Any) -> None:
-        if table is not PendingResultRow:
-            super().stage(table, key, **row)
 
 
 class _Kept(JournalListener):
@@ -126,7 +118,8 @@ class Simulation:
         span = self.closes[0] - self.market.timeframe, self.closes[-1]
         file, strategies = recording.signals, book.signals.strategies
         self.signals = RecordedSignals(file, strategies, *span) if file else None
-        self.database = database or _NeverResumed(None)
+        self.database = database or Database(None)
+        self.database.resumable = False
         self.shadow_questions: list[Question] = []
         self.every_close = False
         """Work the quiet closes too, as the daemon does. It must change no figure."""
@@ -171,6 +164,8 @@ class Simulation:
             if learn is not None and session.decision_results:
                 # Between cycles: the clock stands still until the learner has had its say.
                 await learn(session.decision_results)
+            if not at % _CLOSES_UNHEARD:
+                await asyncio.sleep(0)
             if progress is not None:
                 progress(at + 1, len(self.closes))
         await self._wind_up(session)

@@ -92,9 +92,11 @@ def command(
 ) -> None:
     """Backtest: run the engine over candle files, and score it."""
     # A replay makes little cyclic garbage, and looking for it often is a twentieth of the work.
-    gc.set_threshold(100_000)
+    gc.set_threshold(1_000_000)
     # Nor does it multiply matrices, and NumPy's threads for that spin for a tenth of a second.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # The search for plugins reads the metadata of every installed package.
+    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "1")
     import asyncio
 
     from kestrel.backtest.replay import Options, period_of, run_replay

@@ -66,6 +66,8 @@ class Database:
         self._backlog: dict[type[SQLModel], dict[Any, dict[str, Any]]] = {}
         self._staged = 0
         self._watch: FileWatch | None = None
+        self.resumable = True
+        """Otherwise what only a restart reads need not be stored."""
         self.outdated = False
         """Its schema is an older release's. What that lacks reads as empty."""
         query = {"uri": "true", "mode": "ro" if path and access is Access.READER else "rwc"}

@@ -39,6 +39,8 @@ class ResultStore:
         self._stage(pending, done=True)
 
     def _stage(self, pending: PendingResult, done: bool) -> None:
+        if not self._database.resumable:
+            return
         key = pending.decision.id
         end = {"close_by": pending.close_by, "closed_by_signal": pending.closed_by_signal}
         self._database.stage(PendingResultRow, key, decision_id=key, done=done, **end)

@@ -3,6 +3,7 @@
 One that cannot be measured, as in a market that does not move, is NaN.
 """
 
+import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -113,9 +114,9 @@ class Features:
     """Where the candle closed in its range, from -1 at the low to 1 at the high."""
 
     def facts(self, at: int, lengths: Indicators) -> Facts:
-        if self.volatility[at] >= lengths.volatile_ratio:
+        if self.volatility.item(at) >= lengths.volatile_ratio:
             regime = Regime.VOLATILE
-        elif self.efficiency[at] >= lengths.trending_efficiency:
+        elif self.efficiency.item(at) >= lengths.trending_efficiency:
             regime = Regime.TRENDING
         else:
             regime = Regime.RANGING
@@ -129,7 +130,7 @@ class Features:
             rsi=self.rsi.item(at),
             extension=self.extension.item(at),
             volume_ratio=self.volume_ratio.item(at),
-            funding_pct=None if np.isnan(funding) else funding,
+            funding_pct=None if math.isnan(funding) else funding,
             cascade=int(self.cascade.item(at)),
         )
 

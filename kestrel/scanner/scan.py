@@ -139,7 +139,7 @@ def _setups_of(
     history: History, signal: Signal, row: int, parts: dict[str, int], facts: Facts
 ) -> Iterator[Setup]:
     candles, playbook = history.candles, signal.playbook
-    entry = to_decimal(candles.close[row])
+    entry = to_decimal(candles.close.item(row))
     atr = entry * to_decimal(facts.atr_pct) / Decimal(100)
     for name, mirrored in recorded_as(signal.name, playbook.counter_signal).items():
         side = signal.side.opposite if mirrored else signal.side

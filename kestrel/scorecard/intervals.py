@@ -86,7 +86,7 @@ class Bootstrap:
     def mean(self, values: Floats, rows: Mask) -> Draws:
         with np.errstate(invalid="ignore", divide="ignore"):
             means = self._sums(np.where(rows, values, 0.0)) / self._sums(rows.astype(float))
-        return Draws(means, int(rows.sum()), len(np.unique(self._day[rows])))
+        return Draws(means, int(rows.sum()), int(np.count_nonzero(np.bincount(self._day[rows]))))
 
     def _sums(self, values: Floats) -> Floats:
         by_day = np.bincount(self._day, values, self._days)

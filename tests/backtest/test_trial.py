@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from kestrel.advisor.rubric import RubricAdvisor
+from kestrel.backtest.instant import instant_tasks
 from kestrel.backtest.replay import read_recording
 from kestrel.backtest.simulation import Period, Recording
 from kestrel.backtest.sweep.noise import weigh
@@ -114,3 +115,10 @@ def test_the_best_of_many_stands_out_only_with_an_edge(edge, least, most):
         verdicts.append(weigh(returns[best] - returns[rival], 2, *shaken, books=20).stands_out)
 
     assert least <= np.mean(verdicts) <= most
+
+
+async def test_an_instant_task_that_waits_is_a_bug_and_later_tasks_may_wait_again():
+    with instant_tasks(), pytest.raises(RuntimeError, match="has had to wait"):
+        await asyncio.create_task(asyncio.sleep(0))
+
+    assert await asyncio.create_task(asyncio.sleep(0, "done")) == "done"

@@ -1,6 +1,7 @@
 """What trials with the same playbooks and period have in common, worked out once."""
 
 from collections.abc import Mapping
+from itertools import chain
 
 from kestrel.backtest.scan import Scan
 from kestrel.backtest.simulation import Period, Recording, closes_in, histories_until
@@ -30,6 +31,9 @@ class SharedScan(Scan):
         self.facts: Facts = _RememberedFacts(market, recording)
         closes = closes_in(recording.histories, book, period)
         super().__init__(market, self.facts, book.playbooks, closes)
+        # In the order of time, in which the facts are quickest to work out.
+        for setup in chain.from_iterable(self.found.values()):
+            self.facts.known(setup.symbol, setup.time)
         self.period = period
         self._advice: tuple[Rubric, dict[str, Advice]] = book.rubric, {}
 

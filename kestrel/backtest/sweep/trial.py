@@ -15,6 +15,7 @@ from sqlmodel import SQLModel
 
 from kestrel.advisor.rubric import RubricAdvisor
 from kestrel.advisor.settings import Language
+from kestrel.backtest.instant import instant_tasks
 from kestrel.backtest.quiet import QuietCloses
 from kestrel.backtest.simulation import Period, Recording, Simulation
 from kestrel.backtest.sweep.scan import SharedScan
@@ -133,11 +134,12 @@ class _Run(Simulation, JournalListener):
         # In the session's place, so that no setup is followed.
         journal.listeners[:] = [self]
         quiet, at = QuietCloses(self._scan, self.book, session.engine.broker, False), 0
-        while at < len(self.closes):
-            self._step_to(self.closes[at])
-            await session.work(self.closes[at], self.book)
-            self._note_halt()
-            at = quiet.next_after(at, journal.engine_state(), journal.live_trades())
+        with instant_tasks():
+            while at < len(self.closes):
+                self._step_to(self.closes[at])
+                await session.work(self.closes[at], self.book)
+                self._note_halt()
+                at = quiet.next_after(at, journal.engine_state(), journal.live_trades())
         await self._wind_up(session)
         return quiet.curve(self._unwritten.readings, journal.engine_state().performance)
 
