@@ -26,6 +26,9 @@ def _finished(loop: asyncio.AbstractEventLoop, work: Any, **options: Any) -> Any
         work.send(None)
     except StopIteration as end:
         future.set_result(end.value)
-        return future
-    work.close()
-    raise RuntimeError("a task that was taken to be instant has had to wait")
+    except Exception as error:
+        future.set_exception(error)
+    else:
+        work.close()
+        raise RuntimeError("a task that was taken to be instant has had to wait")
+    return future
