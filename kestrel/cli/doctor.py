@@ -1,30 +1,61 @@
 """kestrel doctor"""
 
+import sys
+from collections.abc import AsyncIterator
 from dataclasses import asdict
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from kestrel.cli.common import CHECK_FAILED, HomeOption, JsonOption, print_json
+from kestrel.domain.errors import InputError
+
+if TYPE_CHECKING:
+    from kestrel.ops.doctor import Check
+    from kestrel.ops.trial_order import TrialOrder
 
 
-def command(as_json: JsonOption = False, home: HomeOption = None) -> None:
-    """Check the settings, key, account, journal, clock, model and broker. Sends no order."""
+def command(
+    as_json: JsonOption = False,
+    home: HomeOption = None,
+    order: Annotated[
+        bool, typer.Option("--order", help="Instead, take one smallest trade, once you confirm.")
+    ] = False,
+    symbol: Annotated[
+        str | None, typer.Option(help="For --order. Default: the universe's first.")
+    ] = None,
+    yes: Annotated[
+        bool, typer.Option("--yes", help="Confirm --order without being asked.")
+    ] = False,
+) -> None:
+    """Check the settings, key, account, journal, clock, model and broker. Only --order trades."""
     import asyncio
 
+    from kestrel.cli.kill_switch import read_symbol
     from kestrel.config.home import Home
     from kestrel.domain.text import one_line
-    from kestrel.ops.doctor import Check, Status, examine
+    from kestrel.ops.doctor import Status, examine
 
-    async def run() -> list[Check]:
+    if (symbol or yes) and not order:
+        raise InputError("--symbol and --yes go with --order.")
+
+    async def shown(found: AsyncIterator["Check"]) -> list["Check"]:
         checks = []
-        async for check in examine(Home.find(home)):
+        async for check in found:
             checks.append(check)
             if not as_json:
                 detail = f"\n{'':19}".join(map(one_line, check.detail.split("\n")))
                 print(f"{check.status:9}{check.name:10}{detail}", flush=True)
         return checks
 
-    checks = asyncio.run(run())
+    async def try_order() -> list["Check"]:
+        from kestrel.ops.trial_order import prepare_trial
+
+        async with prepare_trial(Home.find(home), symbol and read_symbol(symbol)) as trial:
+            _confirm(trial, yes)
+            return await shown(trial.steps())
+
+    checks = asyncio.run(try_order() if order else shown(examine(Home.find(home))))
     failed = [check.name for check in checks if check.status is Status.FAILED]
     if as_json:
         print_json({"ok": not failed, "checks": [asdict(check) for check in checks]})
@@ -32,3 +63,19 @@ def command(as_json: JsonOption = False, home: HomeOption = None) -> None:
         print(f"\nTo fix: {', '.join(failed)}." if failed else "\nNo check failed.")
     if failed:
         raise typer.Exit(CHECK_FAILED)
+
+
+def _confirm(trial: "TrialOrder", yes: bool) -> None:
+    from kestrel.domain.text import amount
+
+    plan, money = trial.plan, "REAL MONEY" if trial.mode == "live" else "demo money"
+    print(
+        f"This buys {amount(plan.quantity)} {plan.symbol}, about {plan.quantity * plan.price:,.2f} "
+        f"USDT of {money}, and sells it again at once.\nIt costs two fees, the spread, and "
+        "whatever the price does meanwhile. Its stop-loss is 3% away.",
+        file=sys.stderr,
+    )
+    if not yes:
+        print(f"Type {plan.symbol} to go on: ", end="", file=sys.stderr, flush=True)
+        if sys.stdin.readline().strip().upper() != plan.symbol:
+            raise InputError("Nothing was sent. With no terminal, confirm with --yes.")

@@ -19,7 +19,7 @@ def command(
         typer.Option(
             "--from",
             metavar="HOME",
-            help="Carry over this home's rules, lessons, frozen artefacts and audit.",
+            help="Carry over this home's settings, rules, lessons, frozen artefacts and audit.",
         ),
     ] = None,
     home: HomeOption = None,
@@ -39,8 +39,8 @@ def command(
     option = f"--home {shlex.quote(str(target.root))}"
     if source:
         print(
-            f"\nSettings are not copied. In {target.settings_file}, set `mode` and `exchange`,"
-            f"\nand the same `advisor` for its audit to hold. Then: kestrel doctor {option}"
+            f"\nSet `mode` in {target.settings_file}. What the environment sets is not copied, and"
+            f"\ntwo homes that run together need ports of their own. Then: kestrel doctor {option}"
         )
     else:
         print(f"\nCheck it with `kestrel doctor {option}`. A dry run (`mode: paper`) needs no key.")

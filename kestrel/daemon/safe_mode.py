@@ -7,8 +7,8 @@ the exchange is the truth, so the next proper start books what happened meanwhil
 
 import asyncio
 import os
-from collections.abc import Iterable, Sequence
 from contextlib import AsyncExitStack, aclosing, closing, suppress
+from functools import partial
 
 from kestrel.config.daemon_settings import AlertSettings
 from kestrel.config.home import Home, lock_home
@@ -18,38 +18,17 @@ from kestrel.daemon.health import notify, report_halt
 from kestrel.daemon.loop import LoopTiming
 from kestrel.domain.errors import ExchangeError, InputError, KestrelError
 from kestrel.domain.ports import Alerts
-from kestrel.domain.trade import Tally, Trade, TradeState
+from kestrel.domain.trade import Trade
 from kestrel.exchanges.connect import common_to_clients, open_exchange, open_source
 from kestrel.execution.broker import ExchangeBroker
 from kestrel.execution.kill_switch import FileSwitch
+from kestrel.execution.unsaved import UnsavedTrades
 from kestrel.market.clock import ExchangeClock
 from kestrel.ops.daemon_status import DaemonStatus, write_daemon_status
 from kestrel.system.clock import wall_time
 from kestrel.wiring.alerts import alert_services
 from kestrel.wiring.binding import AccountLock
 from kestrel.wiring.essentials import read_essentials
-
-
-class _UnsavedTrades:
-    def __init__(self, trades: Iterable[Trade], alerts: Alerts) -> None:
-        self._live, self._alerts = {trade.decision_id: trade for trade in trades}, alerts
-
-    def live_trades(self) -> Sequence[Trade]:
-        return [trade for trade in self._live.values() if not trade.state.final]
-
-    def last_rejected(self) -> Sequence[Trade]:
-        return [trade for trade in self._live.values() if trade.state is TradeState.REJECTED]
-
-    def save(self) -> bool:
-        return False
-
-    def tally(self) -> Tally:
-        return Tally()
-
-    def save_trade(self, trade: Trade) -> None:
-        before, self._live[trade.decision_id] = self._live[trade.decision_id], trade
-        for news in () if before.state.final else trade_news(before, trade):
-            self._alerts.event(news)
 
 
 async def run_safe_mode(home: Home, cause: KestrelError, stop: asyncio.Event) -> None:
@@ -75,7 +54,8 @@ async def run_safe_mode(home: Home, cause: KestrelError, stop: asyncio.Event) ->
         source = open_source(*parts, common=common)
         clock = ExchangeClock(await stack.enter_async_context(aclosing(source)))
         alerts = common.allowance.pause.alerts = stack.enter_context(open_alerts(home, settings))
-        store, switch = _UnsavedTrades(trades or (), alerts), FileSwitch(home.halt_file, own=True)
+        store = UnsavedTrades(trades or (), partial(_tell, alerts))
+        switch = FileSwitch(home.halt_file, own=True)
         broker = ExchangeBroker(exchange, clock, store, switch, alerts)
         stack.push_async_callback(broker.aclose)
         confirmed = False
@@ -150,3 +130,8 @@ async def _report(home: Home, settings: Settings, alerts: DaemonAlerts) -> None:
     finally:
         notify(STOPPING=1)
         write(stopped=True)
+
+
+def _tell(alerts: Alerts, before: Trade, after: Trade) -> None:
+    for news in () if before.state.final else trade_news(before, after):
+        alerts.event(news)

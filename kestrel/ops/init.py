@@ -5,10 +5,13 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
+from kestrel.config.carry import carried_settings
 from kestrel.config.home import DEFAULTS, Home
 from kestrel.domain.errors import InputError
 from kestrel.ops.presets import preset_files
 from kestrel.system.files import drafted
+
+_SETTINGS = Path("config/kestrel.yaml")
 
 
 def write_home(home: Home, source: Home | None, preset: str | None = None) -> Iterator[str]:
@@ -18,6 +21,9 @@ def write_home(home: Home, source: Home | None, preset: str | None = None) -> It
     if home.root.exists() and not home.root.is_dir():
         raise InputError(f"{home.root} is a file: name a folder, which need not exist yet")
     texts = {} if preset is None else _preset_for(home, source, preset)
+    carried = carried_settings(source) if source else None
+    if source and carried:
+        fresh, texts[_SETTINGS] = not os.path.lexists(home.root / _SETTINGS), carried.text
     home.prepare()
     rules = _files(DEFAULTS / "rules") | (_files(source.rules) if source else {})
     for folder, files in (("config", _files(DEFAULTS / "config")), ("rules", rules)):
@@ -31,6 +37,12 @@ def write_home(home: Home, source: Home | None, preset: str | None = None) -> It
                 yield f"kept    {path}"
     if source:
         yield from _carry(source, home)
+    if source and carried and not fresh:
+        yield f"No settings were carried over, as {home.settings_file} was there already."
+    elif source and carried:
+        copied = (name for name in carried.files if _copy(source.root / name, home.root / name))
+        yield from (f"wrote   {home.root / name}" for name in copied)
+        yield f"copied  settings, but for: {', '.join(carried.left_behind or ['mode'])}"
 
 
 def _preset_for(home: Home, source: Home | None, preset: str) -> dict[Path, str]:

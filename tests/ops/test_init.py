@@ -2,7 +2,8 @@ from contextlib import closing
 
 import pytest
 
-from kestrel.config.home import DEFAULTS
+from kestrel.config.home import DEFAULTS, Home
+from kestrel.config.settings import load_settings
 from kestrel.journal import queries
 from kestrel.journal.database import Database
 from kestrel.journal.lessons import JournalLessons
@@ -84,3 +85,24 @@ def test_status_names_the_home_that_it_found_by_itself(tmp_path, monkeypatch):
     kestrel("init", tmp_path)
     monkeypatch.chdir(tmp_path)
     assert kestrel("status").stdout.splitlines()[1].split() == ["Home", str(tmp_path)]
+
+
+def test_from_carries_every_setting_that_is_not_the_modes_or_the_accounts(tmp_path):
+    old, new = Home(tmp_path / "old"), Home(tmp_path / "new")
+    kestrel("init", old.root)
+    (old.root / "events.csv").write_text("time,name\n")
+    old.settings_file.write_text(
+        "mode: testnet\nexchange: {id: okx, base_url: 'http://127.0.0.1:9', timeframe: 5m}\n"
+        "universe:\n  symbols: [BTC, 1000PEPE, ON]\n"
+        "feed:\n  delay: 0\ncontext: {events: events.csv}\n"
+        "advisor:\n  instructions: |\n    看趋势。\n    Mind: #1.\n"
+        "  extra_body: {a: '1', b: 1, c: no}\n",
+        "utf-8",
+    )
+    done = kestrel("init", new.root, "--from", old.root)
+    assert "but for: mode, exchange.base_url, feed.delay" in done.stdout
+    expected = load_settings(old, {}).model_dump() | {"mode": "paper"}
+    expected["exchange"]["base_url"] = expected["feed"]["delay"] = None
+    assert load_settings(new, {}).model_dump() == expected
+    assert (new.root / "events.csv").exists()
+    assert "was there already" in kestrel("init", new.root, "--from", old.root).stdout
