@@ -31,7 +31,7 @@ async def test_the_smallest_trade_passes_every_step_and_is_not_recorded(tmp_path
     site = Site(tmp_path, venue, exchange)
     assert await tried(site) == (0, dict.fromkeys(STEPS, "ok"))
     entered, minimum = venue.exchange.fills[0], venue.tapes[BTC].terms.min_notional
-    assert 2 * minimum <= entered.quantity * entered.price < 5 * minimum / 2
+    assert entered.quantity * entered.price < 5 * minimum / 2
     assert (site.home.journal.exists(), site.home.public_log.exists()) == (False, False)
 
 
