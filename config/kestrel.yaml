@@ -68,6 +68,10 @@ feed:
 # webhook:               # takes your own strategy's signals: see docs/signals.md
 #   port: 8740           # on 127.0.0.1. It needs KESTREL_WEBHOOK__SECRET
 
+# telegram:              # commands from your phone: see docs/steering.md
+#   chat: 123456789      # it needs KESTREL_TELEGRAM__TOKEN
+#   users: [123456789]
+
 # mqtt:
 #   host: broker.example.org
 #   username: kestrel

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from kestrel.advisor.rubric import LABEL
 from kestrel.domain.ports import Alerts
-from kestrel.domain.ruling import Advice, Cause, Outcome, Question
+from kestrel.domain.ruling import Advice, Cause, Outcome
 from kestrel.domain.text import one_line
 
 FAILURES_IN_A_RUN = 3
@@ -24,9 +24,8 @@ class AdviceAlerts:
         self._alerts, self._served, self._keep = alerts, served, keep
         self._failures = self._successes = 0
         self._undecided = deque[bool](maxlen=RECENT)
-        self._told = deque[tuple[str, str]](maxlen=100)
 
-    def see(self, question: Question, advice: Advice) -> None:
+    def see(self, advice: Advice) -> None:
         if advice.cause is Cause.BUDGET:
             self._alerts.fault(
                 "advisor_budget",
@@ -40,15 +39,6 @@ class AdviceAlerts:
         if advice.model != LABEL or advice.artefact:
             self._see_failures(advice)
         self._see_served(advice)
-        if question.held:
-            return
-        if advice.cause is Cause.ALARMING_NOTE:
-            note = next(note for note in question.notes if note.alarming)
-            self._escalated(question, f"{one_line(note.source)} reports a {note.kind}", note.text)
-        elif advice.cause is Cause.ALARMING_NEWS:
-            first = question.headlines[0]
-            cause = f"its samples read an alarm in the news, led by {one_line(first.source)}"
-            self._escalated(question, cause, first.title)
 
     def _see_failures(self, advice: Advice) -> None:
         if advice.cause and advice.cause.outcome is Outcome.ADVISOR_FAILED:
@@ -84,12 +74,3 @@ class AdviceAlerts:
                 )
             self._served = [*self._served[-RECENT:], name]
             self._keep(self._served)
-
-    def _escalated(self, question: Question, cause: str, text: str) -> None:
-        setup = question.setup
-        if (setup.symbol, text) not in self._told:
-            self._told.append((setup.symbol, text))
-            self._alerts.event(
-                f"{setup.symbol} {setup.side} was escalated, not traded: the advisor said PROCEED, "
-                f"but {cause}: {one_line(text[:200])}"
-            )

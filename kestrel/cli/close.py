@@ -13,6 +13,7 @@ from kestrel.cli.kill_switch import (
     command_now,
     existing_home,
     read_symbol,
+    record_closings,
     show,
 )
 from kestrel.domain.errors import InputError, KestrelError
@@ -38,6 +39,7 @@ def command(
         print_json({"positions": [asdict(closing) for closing in closings]})
     else:
         show(closings)
+    record_closings(existing_home(home), CommandKind.CLOSE, symbol, closings)
     if not closings:
         raise KestrelError(
             f"No position is open in {symbol}: `kestrel status` lists the open ones."

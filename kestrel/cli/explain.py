@@ -1,6 +1,6 @@
 """kestrel explain"""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -8,21 +8,31 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from kestrel.cli.common import HomeOption, JsonOption, print_json
+from kestrel.domain.errors import InputError
 from kestrel.domain.text import one_line
-from kestrel.domain.times import iso
+from kestrel.domain.times import iso, parse_time
 
 if TYPE_CHECKING:
     from kestrel.domain.decision import Decision
     from kestrel.domain.result import Result
     from kestrel.domain.ruling import Advice, Ruling
     from kestrel.domain.trade import Trade
+    from kestrel.ops.blocked import Blocked
     from kestrel.ops.explain import Explanation
 
 _EXCERPT = 200
+_LONGEST_SEQ = 18
 
 
 def command(
-    seq: Annotated[int, typer.Argument(min=1, max=2**62, help="Its number in the public log.")],
+    seq: Annotated[
+        str,
+        typer.Argument(help="Its number in the public log, a blocked setup's id, or a symbol."),
+    ],
+    at: Annotated[
+        str | None,
+        typer.Option(metavar="TIME", help="With a symbol: its last setup by then, not by now."),
+    ] = None,
     replay: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Look in this backtest's --out folder.")
     ] = None,
@@ -31,9 +41,17 @@ def command(
 ) -> None:
     """Show one decision in full: setup, brief, samples, quorum, rules, orders and result."""
     from kestrel.config.home import Home
+    from kestrel.ops.blocked import find_setup
     from kestrel.ops.explain import explain
 
-    whole = explain(Home.find(home), seq, replay)
+    own, numbered = Home.find(home), seq.isdecimal() and len(seq) <= _LONGEST_SEQ
+    if numbered and at:
+        raise InputError("--at goes with a symbol, as in `kestrel explain BTC --at 2025-01-09`.")
+    found = int(seq) if numbered else find_setup(own, seq, parse_time(at) if at else None, replay)
+    if not isinstance(found, int):
+        _show_blocked(found, as_json)
+        return
+    whole = explain(own, found, replay)
     if as_json:
         print_json(asdict(whole))
         return
@@ -41,7 +59,7 @@ def command(
     assert decision.advice is not None
     print(
         one_line(
-            f"Decision {seq}: {setup.symbol} {setup.side}, {decision.outcome}, {iso(setup.time)}"
+            f"Decision {found}: {setup.symbol} {setup.side}, {decision.outcome}, {iso(setup.time)}"
         )
     )
     sections = {
@@ -53,6 +71,24 @@ def command(
         "Orders": _orders(whole.trade),
         "Result": _result(whole.result),
     }
+    _show(sections)
+
+
+def _show_blocked(blocked: "Blocked", as_json: bool) -> None:
+    if as_json:
+        print_json({"seq": None, **asdict(blocked)})
+        return
+    decision, setup = blocked.decision, blocked.decision.setup
+    print(one_line(f"Setup {setup.id}: {setup.symbol} {setup.side}, blocked, {iso(setup.time)}"))
+    why = (
+        f"{decision.limit}: {blocked.why}",
+        "The advisor was not asked, and nothing was published.",
+        f"rule book {decision.rules_hash}",
+    )
+    _show({"Setup": _setup(decision), "Blocked": why, "Result": _result(blocked.result)})
+
+
+def _show(sections: Mapping[str, Iterable[str]]) -> None:
     for title, lines in sections.items():
         typer.secho(f"\n{title}", bold=True)
         for line in lines:
@@ -67,6 +103,8 @@ def _setup(decision: "Decision") -> Iterator[str]:
     yield f"entry {setup.entry:f}, stop-loss {setup.stop:f}, take-profit {setup.target:f}"
     if decision.candidates:
         yield "candidates: " + ", ".join(f"{k} is {v}" for k, v in decision.candidates.items())
+    if decision.approves:
+        yield f"approved by the operator, after it was escalated in decision {decision.approves}"
     if decision.switched_from:
         yield f"reached by a SWITCH from {decision.switched_from}"
     for number, note in enumerate(decision.notes, 1):

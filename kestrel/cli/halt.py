@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from kestrel.cli.common import CHECK_FAILED, FLAG, HomeOption, JsonOption, print_json
-from kestrel.cli.kill_switch import close_now, existing_home, show
+from kestrel.cli.kill_switch import close_now, existing_home, record_closings, record_done, show
 
 
 def command(
@@ -41,5 +41,11 @@ def command(
             if flatten
             else "Open positions keep their stop-loss and take-profit."
         )
+    from kestrel.domain.command import CommandKind
+
+    if flatten:
+        record_closings(own, CommandKind.FLATTEN, "", closings)
+    else:
+        record_done(own, CommandKind.HALT, f"Entries are halted: {switch.reason()}")
     if not all(closing.ok for closing in closings):
         raise typer.Exit(CHECK_FAILED)

@@ -12,9 +12,10 @@ import typer
 from kestrel.cli.common import BAD_INPUT, CHECK_FAILED, print_json
 from kestrel.config.home import Home
 from kestrel.domain.errors import ExchangeError, InputError
+from kestrel.domain.text import one_line
 
 if TYPE_CHECKING:
-    from kestrel.domain.command import CommandKind
+    from kestrel.domain.command import Command, CommandKind
     from kestrel.ops.close import Closing
 
 SymbolArgument = Annotated[str, typer.Argument(metavar="SYMBOL", help="Such as BTCUSDT or BTC.")]
@@ -63,15 +64,21 @@ def command_now(
 ) -> None:
     import asyncio
 
-    from kestrel.domain.command import Command, CommandState
+    from kestrel.domain.command import COMMAND_LINE, Command
     from kestrel.ops.commands import give_or_carry_out
 
-    command = asyncio.run(give_or_carry_out(home, Command(kind, "command line", symbol, value)))
+    command = asyncio.run(give_or_carry_out(home, Command(kind, COMMAND_LINE, symbol, value)))
+    show_answer(command, {"symbol": symbol}, as_json)
+
+
+def show_answer(command: "Command", about: dict[str, object], as_json: bool) -> None:
+    from kestrel.domain.command import CommandState
+
     done = command.state is CommandState.DONE
     if as_json:
-        print_json({"symbol": symbol, "ok": done, "state": command.state, "detail": command.answer})
+        print_json(about | {"ok": done, "state": command.state, "detail": command.answer})
     else:
-        print(command.answer, file=sys.stdout if done else sys.stderr)
+        print(one_line(command.answer), file=sys.stdout if done else sys.stderr)
     if not done:
         raise typer.Exit(BAD_INPUT if command.state is CommandState.REFUSED else CHECK_FAILED)
 
@@ -79,3 +86,22 @@ def command_now(
 def show(closings: Sequence["Closing"]) -> None:
     for closing in closings:
         print(f"{closing.symbol}: {closing.detail}", file=sys.stdout if closing.ok else sys.stderr)
+
+
+def record_closings(
+    home: Home, kind: "CommandKind", symbol: str, closings: Sequence["Closing"]
+) -> None:
+    told = "; ".join(f"{closing.symbol}: {closing.detail}" for closing in closings)
+    ok = all(closing.ok for closing in closings)
+    record_done(home, kind, told or "No position is open.", symbol, ok)
+
+
+def record_done(
+    home: Home, kind: "CommandKind", answer: str, symbol: str = "", ok: bool = True
+) -> None:
+    """Call it last: the kill switch has acted before the journal is so much as opened."""
+    from kestrel.domain.command import COMMAND_LINE, Command, CommandState
+    from kestrel.journal.commands import record_command
+
+    state = CommandState.DONE if ok else CommandState.UNFINISHED
+    record_command(home.journal, Command(kind, COMMAND_LINE, symbol).answered(state, answer))

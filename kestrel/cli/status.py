@@ -16,8 +16,8 @@ _HEALTH = {
     "stopped": ("yellow", "no daemon runs in this home: `kestrel run` starts one"),
     "dead": ("red", "it ended without stopping; last heard from at {last_heard}"),
 }
-_POSITION = ("symbol", "side", "state", "quantity", "entry", "stop", "target", "close_by")
-_HEADINGS = {"stop": "stop-loss", "target": "take-profit", "close_by": "close by"}
+_POSITION = ("symbol", "side", "state", "quantity", "entry", "mark", "pnl", "r", "stop", "target", "close_by")
+_HEADINGS = {"pnl": "PnL", "r": "R", "stop": "stop-loss", "target": "take-profit", "close_by": "close by"}
 
 
 def command(
@@ -25,7 +25,7 @@ def command(
     as_json: JsonOption = False,
     home: HomeOption = None,
 ) -> None:
-    """Show health, positions, the threshold, the model's budget and the last decisions."""
+    """Show health, positions with their PnL, today's setups and the last decisions."""
     from kestrel.config.home import Home
     from kestrel.ops.status import read_status
 
@@ -39,11 +39,15 @@ def command(
     typer.echo(f"{'Health':<11}{health}: {meaning.format(**status)}")
     for label, text in (("Home", str(own.root.absolute())), *_summary(status)):
         print(f"{label:<11}{one_line(text)}")
-    for line in (*_positions(status["positions"]), *_decisions(status["decisions"])):
-        print(one_line(line))
+    sections = {"positions": _positions, "waiting": _waiting, "decisions": _decisions, "blocked": _blocked}
+    for name, lines in sections.items():
+        for line in lines(status[name]):
+            print(one_line(line))
 
 
 def _summary(status: dict[str, Any]) -> Iterator[tuple[str, str]]:
+    from kestrel.ops.funnel import funnel_text
+
     for fault in status["faults"].values():
         for number, line in enumerate(fault.splitlines()):
             yield "" if number else "Fault", line
@@ -57,6 +61,7 @@ def _summary(status: dict[str, Any]) -> Iterator[tuple[str, str]]:
         yield "Equity", f"{status['equity']} USDT, {losses.format(**status)}"
     threshold = "not known" if status["threshold"] is None else status["threshold"]
     yield "Threshold", f"{threshold} (consecutive_veto={status['consecutive_veto']})"
+    yield "Today", funnel_text(status["funnel"])
     yield "Budget", _budget(status["budget"])
     if status["monitor"]:
         yield "Monitor", "{monitor}/healthz, {monitor}/metrics".format(**status)
@@ -76,7 +81,7 @@ def _positions(positions: list[dict[str, Any]]) -> Iterator[str]:
     yield ""
     yield "Positions" if positions else "No open position."
     heads = [_HEADINGS.get(name, name) for name in _POSITION]
-    rows = [heads, *([str(position[name]) for name in _POSITION] for position in positions)]
+    rows = [heads, *([position[name] or "-" for name in _POSITION] for position in positions)]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for row in rows if positions else ():
         yield "  " + "  ".join(map(str.ljust, row, widths)).rstrip()
@@ -92,3 +97,17 @@ def _decisions(decisions: list[dict[str, Any]]) -> Iterator[str]:
         )
         for line in filter(None, (decision["reason"], *decision["lines"])):
             yield f"      {line}"
+
+
+def _waiting(escalations: list[dict[str, Any]]) -> Iterator[str]:
+    if escalations:
+        yield from ("", "Waiting for approval (`kestrel approve SEQ`)")
+    for escalation in escalations:
+        yield "  {seq}  {symbol} {side}  {cause}  until {expires}".format(**escalation)
+
+
+def _blocked(setups: list[dict[str, Any]]) -> Iterator[str]:
+    if setups:
+        yield from ("", "Last blocked today, before the advisor (`kestrel explain ID` says why)")
+    for setup in setups:
+        yield "  {id}  {time}  {limit}".format(**setup)

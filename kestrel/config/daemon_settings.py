@@ -1,5 +1,6 @@
 """The blocks of config/kestrel.yaml that only the daemon acts on."""
 
+import re
 from pathlib import Path
 from typing import Self
 
@@ -74,6 +75,40 @@ class MqttSettings(Section):
         if self.ca_file and not self.tls:
             raise ValueError("`ca_file` has no effect without TLS: set `tls: true` or remove it")
         return self
+
+
+class TelegramSettings(Section):
+    chat: int | None = None
+    """The id of the one chat that is heard. Telegram's commands are off without one."""
+    users: tuple[int, ...] = ()
+    """The ids of those who are heard in it."""
+    token: SecretStr | None = None
+    """The bot's, from @BotFather."""
+    url: str = "https://api.telegram.org"
+    """Of the Bot API."""
+
+    @field_validator("url")
+    @classmethod
+    def _keeps_the_token(cls, url: str) -> str:
+        if not re.fullmatch(r"https://\S+|http://(127\.0\.0\.1|localhost)(:\d+)?(/\S*)?", url):
+            raise ValueError("must begin with https://, unless it is on this machine")
+        return url
+
+    @model_validator(mode="after")
+    def _names_both(self) -> Self:
+        if bool(self.chat) != bool(self.users):
+            raise ValueError("give both `chat` and `users`, as in `users: [123456789]`")
+        return self
+
+    def required_token(self) -> str:
+        """Raises InputError. Loading does not ask for it, as only the daemon is given secrets."""
+        token = self.token.get_secret_value() if self.token else ""
+        if not re.fullmatch(r"[0-9]+:[A-Za-z0-9_-]+", token):
+            raise InputError(
+                "telegram.chat is set, so KESTREL_TELEGRAM__TOKEN needs the bot's token, "
+                "as in 123456:ABC-def"
+            )
+        return token
 
 
 class WebhookSettings(Section):

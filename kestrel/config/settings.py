@@ -16,6 +16,7 @@ from kestrel.config.daemon_settings import (
     ApprovalSettings,
     MonitorSettings,
     MqttSettings,
+    TelegramSettings,
     WebhookSettings,
 )
 from kestrel.config.environment import overrides
@@ -50,6 +51,7 @@ class Settings(Section):
     stamps: StampSettings = StampSettings()
     alerts: AlertSettings = AlertSettings()
     approval: ApprovalSettings = ApprovalSettings()
+    telegram: TelegramSettings = TelegramSettings()
     mqtt: MqttSettings = MqttSettings()
     webhook: WebhookSettings = WebhookSettings()
     monitor: MonitorSettings = MonitorSettings()

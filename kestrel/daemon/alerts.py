@@ -1,18 +1,21 @@
 """The daemon's alerts and their wording. Each is logged and sent; a fault that flaps is sent once.
 
 Apprise delivers them from a thread for each service, so that none holds up trading or another
-service. What cannot be delivered waits, within a bound, and is tried again.
+service. What cannot be delivered waits, within a bound, and outlasts a restart.
 """
 
+import json
 import re
 import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from loguru import logger
+from pydantic import TypeAdapter, ValidationError
 
 from kestrel.config.daemon_settings import AlertSettings
 from kestrel.config.home import Home
@@ -20,11 +23,10 @@ from kestrel.config.settings import Settings, secret_values
 from kestrel.daemon.logs import logging_to
 from kestrel.domain.decision import Decision
 from kestrel.domain.errors import InputError, KestrelError
+from kestrel.domain.market import price_text
 from kestrel.domain.move import MoveCause, MoveState
-from kestrel.domain.ports import Alerts
-from kestrel.domain.text import amount, one_line
+from kestrel.domain.text import amount, one_line, shortened
 from kestrel.domain.trade import Trade, TradeState
-from kestrel.journal.journal import JournalListener
 from kestrel.system.backoff import backoff
 from kestrel.system.redaction import Redact, redactor
 from kestrel.wiring.alerts import alert_services
@@ -40,6 +42,7 @@ MAX_WAITING = 200
 _MESSAGE_CHARACTERS = 1800
 _FIRST_PAUSE, _LONGEST_PAUSE = 1.0, 300.0
 _SHUTDOWN_SECONDS = 5.0
+_EARLIER = "(Before the restart) "
 
 
 class DaemonAlerts:
@@ -102,7 +105,7 @@ def open_alerts(home: Home, settings: Settings) -> Iterator[DaemonAlerts]:
     title = f"Kestrel {home.root.resolve().name} ({settings.mode})"
     with (
         logging_to(home.logs / "kestrel.log", redact),
-        open_senders(settings.alerts, title) as send,
+        open_senders(settings.alerts, title, home.state) as send,
     ):
         try:
             yield DaemonAlerts(send, redact)
@@ -139,9 +142,18 @@ def _first_failure(home: Home) -> bool:
 
 
 @contextmanager
-def open_senders(settings: AlertSettings, title: str) -> Iterator[Callable[[str], None]]:
-    """Yields the function that sends a message to every service, and returns at once."""
-    senders = [_AlertSender(service, title) for service in alert_services(settings)]
+def open_senders(
+    settings: AlertSettings, title: str, folder: Path | None = None
+) -> Iterator[Callable[[str], None]]:
+    """Yields the function that sends a message to every service, and returns at once.
+
+    What is not yet delivered is kept in `folder`, by the service's place in the list. So a URL
+    that is corrected gets what waited for it.
+    """
+    senders = [
+        _AlertSender(service, title, folder / f"alerts-{number}.json" if folder else None)
+        for number, service in enumerate(alert_services(settings), 1)
+    ]
 
     def send(message: str) -> None:
         for sender in senders:
@@ -158,10 +170,11 @@ def open_senders(settings: AlertSettings, title: str) -> Iterator[Callable[[str]
 
 
 class _AlertSender(threading.Thread):
-    def __init__(self, service: "Apprise", title: str) -> None:
+    def __init__(self, service: "Apprise", title: str, file: Path | None) -> None:
         super().__init__(name=str(service[0].service_name), daemon=True)
-        self._service, self._title = service, title
-        self._waiting: deque[str] = deque()
+        self._service, self._title, self._file = service, title, file
+        self._waiting = deque(_left_in(file) if file else ())
+        self._sending: list[str] = []
         self._dropped = 0
         self._news = threading.Condition()
         self._dismissed = threading.Event()
@@ -169,10 +182,11 @@ class _AlertSender(threading.Thread):
 
     def take(self, message: str) -> None:
         with self._news:
-            if len(self._waiting) == MAX_WAITING:
+            if len(self._waiting) >= MAX_WAITING:
                 self._waiting.popleft()
                 self._dropped += 1
             self._waiting.append(message[:_MESSAGE_CHARACTERS])
+            self._keep()
             self._news.notify()
 
     def dismiss(self) -> None:
@@ -194,12 +208,36 @@ class _AlertSender(threading.Thread):
     def _next_body(self) -> str:
         """As many as fit go as one message: a burst must not meet the service's rate limit."""
         with self._news:
+            if self._sending:
+                self._sending = []
+                self._keep()
             self._news.wait_for(lambda: self._waiting or self._dismissed.is_set())
             body = f"({self._dropped} older alerts are only in the log.)" if self._dropped else ""
             self._dropped = 0
             while self._waiting and len(body) + len(self._waiting[0]) <= _MESSAGE_CHARACTERS:
-                body += "\n" + self._waiting.popleft()
+                self._sending.append(self._waiting.popleft())
+                body += "\n" + self._sending[-1]
             return body.strip()
+
+    def _keep(self) -> None:
+        """Without waiting for the disk, as this is on the order path. The log has each as well."""
+        if self._file is None:
+            return
+        with suppress(OSError):
+            if undelivered := [*self._sending, *self._waiting]:
+                draft = self._file.with_suffix(".draft")
+                draft.write_text(json.dumps(undelivered), encoding="ascii")
+                draft.replace(self._file)
+            else:
+                self._file.unlink()
+
+
+def _left_in(file: Path) -> list[str]:
+    try:
+        left = TypeAdapter(list[str]).validate_json(file.read_bytes())
+    except (OSError, ValidationError):
+        return []
+    return [(_EARLIER + text.removeprefix(_EARLIER))[:_MESSAGE_CHARACTERS] for text in left]
 
 
 def decision_text(decision: Decision) -> str:
@@ -215,17 +253,24 @@ def decision_text(decision: Decision) -> str:
     return text
 
 
-def trade_news(before: Trade, after: Trade) -> list[str]:
+def trade_news(
+    before: Trade, after: Trade, seq: int | None = None, decision: Decision | None = None
+) -> list[str]:
     """What changed that is worth a message. A trade can fill and close between two looks."""
     plan, news = after.plan, []
     name = f"{plan.symbol} {plan.side}"
+    number = f" Decision {seq}." if seq else ""
+    terms = decision.instrument if decision else None
+    entry, exit_ = price_text(after.entry_price, terms), price_text(after.exit_price, terms)
     if after.state is TradeState.REJECTED:
-        return [f"No entry in {name}: {after.detail}"]
+        return [f"No entry in {name}: {after.detail}" + "." * bool(seq) + number]
     if after.quantity > before.quantity:
         part = f" of {amount(plan.quantity)}" if after.quantity < plan.quantity else ""
         news.append(
-            f"Filled {name}: {amount(after.quantity)}{part} at {amount(after.entry_price)}, "
+            f"Filled {name}: {amount(after.quantity)}{part} at {entry}, "
             f"stop-loss {amount(after.stop)}, take-profit {amount(plan.target)}."
+            + number
+            + (_grounds(decision) if decision and not before.quantity else "")
         )
     for move in after.moves:
         # An alarm has an alert of its own, and a trail would make one at every close.
@@ -233,28 +278,27 @@ def trade_news(before: Trade, after: Trade) -> list[str]:
             if move.cause is MoveCause.TRAIL:
                 logger.info("{}: {}.", name, move.text)
             elif move.stop or move.state is not MoveState.DONE:
-                news.append(f"{name}: {move.text}.")
+                news.append(f"{name}: {move.text}.{number}")
     if after.state is TradeState.CLOSED:
         news.append(
-            f"Closed {name} ({after.exit}) at {amount(after.exit_price)}: "
-            f"PnL {after.net:+.2f} USDT after costs."
+            f"Closed {name} ({after.exit}) at {exit_}: "
+            f"PnL {after.net:+.2f} USDT after costs.{number}"
         )
     elif after.exited_quantity > before.exited_quantity:
-        news.append(f"Reduced {name} at {amount(after.exit_price)}: {amount(after.held)} is left.")
+        news.append(f"Reduced {name} at {exit_}: {amount(after.held)} is left.{number}")
     return news
 
 
-class JournalAlerts(JournalListener):
-    """Logs every decision, and alerts every fill and exit, whichever broker saved it."""
-
-    def __init__(self, alerts: Alerts) -> None:
-        self._alerts = alerts
-
-    def on_decision(self, decision: Decision, seq: int | None) -> None:
-        logger.info("{}", decision_text(decision))
-        for line in decision.verdict.lines if decision.verdict else ():
-            logger.info("{}", line)
-
-    def on_trade(self, before: Trade, after: Trade) -> None:
-        for news in trade_news(before, after):
-            self._alerts.event(news)
+def _grounds(decision: Decision) -> str:
+    """Why it was entered, and what doubt took away."""
+    advice, verdict, text = decision.advice, decision.verdict, ""
+    if decision.approves:
+        text += f" The operator approved decision {decision.approves}."
+    if verdict and ((flinch := verdict.flinch).stop_tighten_pct or flinch.position_scale < 1):
+        text += (
+            f" Flinch: {flinch.position_scale:.0%} of the size, and a stop-loss "
+            f"{amount(flinch.stop_tighten_pct)}% closer, for {', '.join(flinch.risk_words)}."
+        )
+    if advice and advice.ruling:
+        text += f" Reason: {shortened(advice.ruling.reason, 600)}"
+    return text

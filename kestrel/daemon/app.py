@@ -17,11 +17,13 @@ from loguru import logger
 from kestrel.config.home import Home, lock_home
 from kestrel.config.reload import RuleReloader
 from kestrel.config.settings import Settings, load_settings
-from kestrel.daemon.alerts import DaemonAlerts, JournalAlerts, forget_failure, open_alerts
+from kestrel.daemon.alerts import DaemonAlerts, forget_failure, open_alerts
+from kestrel.daemon.blocked import BlockedWatch
 from kestrel.daemon.commands import CommandRunner
 from kestrel.daemon.context import LiveContext
 from kestrel.daemon.digest import Digest
 from kestrel.daemon.health import HealthReporter, keep_beating, notify
+from kestrel.daemon.journal_alerts import HaltAlerts, JournalAlerts
 from kestrel.daemon.loop import Loop, LoopTiming
 from kestrel.daemon.mqtt import MqttLink
 from kestrel.daemon.safe_mode import run_safe_mode
@@ -29,6 +31,7 @@ from kestrel.daemon.shadows import ShadowRunner
 from kestrel.daemon.signals import SignalRunner
 from kestrel.daemon.stamper import Stamper
 from kestrel.daemon.supervisor import Supervisor
+from kestrel.daemon.telegram.bot import run_telegram
 from kestrel.daemon.webhook import Webhook
 from kestrel.domain.errors import KestrelError
 from kestrel.domain.times import parse_span
@@ -120,7 +123,8 @@ async def open_daemon(
         check_home(settings, home, database)
         sign = load_signer(home.signing_key, home.public_key)
         journal = Journal(database, home.public_log, settings.mode, sign, alerts)
-        journal.listeners.append(JournalAlerts(alerts))
+        journal.listeners.append(JournalAlerts(alerts, database, settings.approval.within))
+        journal.listeners.append(BlockedWatch.resumed(alerts, database))
         rules = _open_rules(home, settings, journal, alerts)
         switch = _Switch(FileSwitch(home.halt_file, own=True), rules, alerts)
         notes = JournalNotes(database)
@@ -202,6 +206,12 @@ def _start_side_work(daemon: Daemon, signals: SignalRunner) -> None:
     switch = FileSwitch(daemon.home.halt_file)
     steering = Steering(loop.session, switch, lambda: rules.book, settings.approval.within)
     supervisor.keep("the operator's commands", CommandRunner(loop, steering).run)
+    supervisor.every(
+        pause, "telling of a halt", HaltAlerts(switch, journal.database, alerts).look
+    )
+    if settings.telegram.chat:
+        telegram = partial(run_telegram, settings.telegram, daemon.home, alerts, pause)
+        supervisor.keep("Telegram", telegram)
     alarms = loop.session.alarms
     supervisor.every(pause, "alarms in notes", lambda: alarms.check_notes(rules.book))
     supervisor.every(5 * pause, "alarms in the news", lambda: alarms.check_news(rules.book))

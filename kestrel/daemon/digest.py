@@ -55,6 +55,9 @@ def digest_lines(database: Database, since: int, until: int) -> Iterator[str]:
     asked = Counter(decision.outcome for decision in decisions if decision.advice)
     mix = ", ".join(f"{count} {outcome}" for outcome, count in asked.most_common())
     yield f"Setups: {len(decisions)}. Put to the advisor: {mix or 'none'}."
+    blocked = Counter(decision.limit for decision in decisions if decision.limit)
+    if blocked:
+        yield f"Blocked: {', '.join(f'{n} {limit}' for limit, n in blocked.most_common())}."
     yield from _money(database, since, until)
     yield from _results(database, since, until)
     yield _model_use(database, decisions, since, until)
@@ -90,7 +93,7 @@ def _model_use(database: Database, decisions: Sequence[Decision], since: int, un
 
 
 def _escalations(decisions: Sequence[Decision]) -> Iterator[str]:
-    """An alarm was told at once."""
+    """Those over the advisor's own doubt, which say how well it is working."""
     escalated = [
         f"{decision.setup.symbol} {decision.setup.side} at {iso(decision.setup.time)} ({cause})"
         for decision in decisions

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kestrel.domain.fields import plain
+from kestrel.domain.text import amount
 
 Floats = NDArray[np.float64]
 Times = NDArray[np.int64]
@@ -20,6 +21,11 @@ def to_decimal(number: float) -> Decimal:
 def to_step(number: Decimal, step: Decimal, up: bool) -> Decimal:
     """A whole number of ticks or lots."""
     return plain((number / step).to_integral_value(ROUND_CEILING if up else ROUND_FLOOR) * step)
+
+
+def price_text(price: Decimal, instrument: "Instrument | None") -> str:
+    """For people: an average of fills is put on the nearest tick."""
+    return amount(round(price / instrument.tick) * instrument.tick if instrument else price)
 
 
 @dataclass(frozen=True, slots=True, eq=False)

@@ -6,7 +6,7 @@ waits for a model. Whatever goes wrong on the way to an entry ends in no entry.
 
 import asyncio
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field, replace
 
 from kestrel.domain.decision import AccountState, Decision, Verdict
@@ -284,6 +284,10 @@ class Engine:
             headlines=question.headlines,
             event=question.event,
         )
+        if verdict.outcome is Outcome.ESCALATED:
+            # The operator is shown its prices on the tick.
+            with suppress(ExchangeError):
+                decision = replace(decision, instrument=self.market.instrument(setup.symbol))
         async with self._account_turn if verdict.outcome is Outcome.APPROVED else nullcontext():
             return await self._carry_out(cycle, decision, verdict)
 

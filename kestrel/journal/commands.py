@@ -1,5 +1,7 @@
 """The operator's commands in the journal. Any process may give one, and the daemon answers it."""
 
+from contextlib import closing, suppress
+from pathlib import Path
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -7,9 +9,12 @@ from sqlalchemy import insert
 from sqlmodel import col, func, select
 
 from kestrel.domain.command import TAKEN_WITHIN, Command, CommandState
-from kestrel.journal.database import Database
+from kestrel.journal.database import Access, Database
 from kestrel.journal.tables import CommandRow
+from kestrel.system.clock import wall_time
+from kestrel.domain.errors import KestrelError
 
+_RECORD_WAIT_MS = 500
 _TOO_LATE = "The daemon did not take it up in time. Nothing was done, and nothing will be."
 
 
@@ -60,6 +65,16 @@ class JournalCommands:
             for command in changed:
                 connection.execute(insert(CommandRow).prefix_with("OR REPLACE"), _row(command))
         return changed
+
+
+def record_command(journal: Path, command: Command) -> Command:
+    """One that was carried out with no daemon's help. The journal's trouble cannot undo that."""
+    # An empty file is a damaged journal, and must not be made into a new one.
+    with suppress(KestrelError, OSError):
+        if journal.stat().st_size:
+            with closing(Database(journal, _RECORD_WAIT_MS, Access.WRITER)) as database:
+                return JournalCommands(database).give(command, wall_time())
+    return command
 
 
 def _row(command: Command) -> dict[str, Any]:

@@ -53,6 +53,22 @@ def last_decisions(database: Database, count: int) -> list[tuple[int, Decision]]
     return [(seq, decision) for seq, decision in reversed(newest)]
 
 
+def last_blocked(database: Database, since: int, count: int) -> list[tuple[str, int, str]]:
+    """The id, time and limit of the newest that never reached the advisor, oldest first."""
+    time, limit = col(DecisionRow.time), decision_field("limit")
+    rows = select(DecisionRow.id, time, limit).where(
+        time >= since, decision_field("advice").is_(None), limit.is_not(None)
+    )
+    return database.read(rows.order_by(time.desc(), col(DecisionRow.id).desc()).limit(count))[::-1]
+
+
+def newest_decisions(database: Database, count: int) -> list[Decision]:
+    """Published or not, oldest first."""
+    order = col(DecisionRow.time).desc(), col(DecisionRow.id).desc()
+    rows = database.read(select(col(DecisionRow.body)).order_by(*order).limit(count))
+    return [decision for (decision,) in reversed(rows)]
+
+
 def records_after(database: Database, seq: int, count: int) -> list[tuple[int, str]]:
     rows = select(RecordRow.seq, RecordRow.line).where(RecordRow.seq > seq)
     return [(n, line) for n, line in database.read(rows.order_by(col(RecordRow.seq)).limit(count))]

@@ -18,7 +18,7 @@ from kestrel.domain.text import amount, shortened
 from kestrel.domain.trade import Trade
 from kestrel.engine.exits import ExitManager
 from kestrel.execution.kill_switch import FileSwitch
-from kestrel.journal.commands import JournalCommands
+from kestrel.journal.commands import JournalCommands, record_command
 from kestrel.journal.database import Access, Database
 from kestrel.journal.journal import Journal
 from kestrel.publiclog.keys import load_signer
@@ -30,7 +30,6 @@ _LOOK_SECONDS = 0.1
 _RECONCILE_SECONDS = 1.0
 CONFIRMED_WITHIN, _ANSWERED_WITHIN = 30.0, 70.0
 _MOST_CANDLES = 5000
-_RECORD_WAIT_MS = 500
 CHECK = "Check `kestrel status`."
 
 
@@ -43,7 +42,7 @@ async def give_command(home: Home, command: Command) -> Command:
     if command.kind is CommandKind.HALT:
         answer = halt(FileSwitch(home.halt_file), command)
         down = " The daemon is not running, and will start halted." * (daemon_pid(home) is None)
-        return record(home, command.answered(CommandState.DONE, answer + down))
+        return record_command(home.journal, command.answered(CommandState.DONE, answer + down))
     if daemon_pid(home) is None:
         raise KestrelError("The daemon is not running. Nothing was done, and nothing will be.")
     with write_journal(home) as database:
@@ -62,17 +61,6 @@ async def give_command(home: Home, command: Command) -> Command:
 def halt(switch: FileSwitch, command: Command) -> str:
     switch.halt(f"{shortened(command.reason, 200) or 'halted by the operator'} ({command.source})")
     return "Entries are halted. Open positions keep their stop-loss and take-profit."
-
-
-def record(home: Home, command: Command) -> Command:
-    """One that was carried out with no daemon's help. The journal's trouble cannot undo that."""
-    if home.journal.exists():
-        with (
-            suppress(KestrelError),
-            closing(Database(home.journal, _RECORD_WAIT_MS, Access.WRITER)) as database,
-        ):
-            return JournalCommands(database).give(command, wall_time())
-    return command
 
 
 async def give_or_carry_out(home: Home, command: Command) -> Command:

@@ -4,8 +4,9 @@ from typing import Any
 
 from kestrel.config.home import Home
 from kestrel.domain.decision import Decision
+from kestrel.domain.market import price_text
 from kestrel.domain.ruling import Cause
-from kestrel.domain.text import amount
+from kestrel.domain.text import one_line, shortened
 from kestrel.domain.times import iso
 from kestrel.journal.database import Database, read_journal
 from kestrel.journal.escalations import unanswered
@@ -42,8 +43,18 @@ def escalation(seq: int, decision: Decision, within: int) -> dict[str, Any]:
         "score": setup.score,
         "cause": advice.cause,
         "reason": advice.ruling and advice.ruling.reason,
-        "entry": amount(setup.entry),
-        "stop": amount(setup.stop),
-        "target": amount(setup.target),
+        "entry": price_text(setup.entry, decision.instrument),
+        "stop": price_text(setup.stop, decision.instrument),
+        "target": price_text(setup.target, decision.instrument),
         "news": news,
     }
+
+
+def escalation_text(escalated: dict[str, Any]) -> str:
+    """On one line, with outside text cut short."""
+    news = "".join(f" [{shortened(item, 200)}]" for item in escalated["news"][:3])
+    plan = (
+        "Decision {seq}: {symbol} {side} was escalated ({cause}), and waits until {expires}. "
+        "Entry near {entry}, stop-loss {stop}, take-profit {target}."
+    ).format(**escalated)
+    return one_line(f"{plan} The advisor said PROCEED: {shortened(escalated['reason'], 600)}{news}")

@@ -73,7 +73,9 @@ def explain(home: Home, seq: int, replay: Path | None = None) -> Explanation:
         book = queries.rule_book(database, decision.rules_hash)
         if book is None:
             raise InputError(f"{journal} lacks the rule book {decision.rules_hash}.")
-        trade, result = queries.trade_of(database, decision.id), result_of(database, decision.id)
+        # An approved setup is followed from its escalation.
+        followed = queries.decision_by_seq(database, decision.approves or seq) or decision
+        trade, result = queries.trade_of(database, decision.id), result_of(database, followed.id)
         waived = [why for _, rules, why in waivers(database) if rules == decision.rules_hash]
     samples, missing = _samples(home, decision, decision.advice, book)
     steps = tuple(_steps(decision, decision.advice, decision.verdict, book))
@@ -140,7 +142,7 @@ def _steps(decision: Decision, advice: Advice, verdict: Verdict, book: RuleBook)
             yield Step("F-229/F-230", "score", f"{score}", f"{score + ruling.score_delta}", why)
         if verdict.outcome is Outcome.APPROVED:
             yield from _approval(decision, ruling, verdict.flinch, book)
-    moved = next_streak(1, verdict.outcome)
+    moved = 1 if decision.approves else next_streak(1, verdict.outcome)
     effect = {0: "reset", 1: "unchanged", 2: "one more"}[moved]
     yield Step("F-229/F-230", "streak", f"{streak}", effect)
 

@@ -72,6 +72,10 @@ def read_status(home: Home, last: int) -> dict[str, Any]:
             "budget": (living and living.budget) or budget_figures(settings.advisor, database),
             "positions": [_position(live, marks, database) for live in trades],
             "funnel": funnel(database, now - now % DAY),
+            "blocked": [
+                {"id": key, "time": iso(time), "limit": limit}
+                for key, time, limit in queries.last_blocked(database, now - now % DAY, last)
+            ],
             "waiting": waiting(database, living),
             "decisions": [_decision(*row) for row in queries.last_decisions(database, last)],
         }

@@ -9,6 +9,7 @@ from typing import assert_never
 from kestrel.domain.command import Command, CommandKind, CommandState
 from kestrel.domain.decision import Decision
 from kestrel.domain.errors import ExchangeError, InputError, KestrelError
+from kestrel.domain.market import price_text
 from kestrel.domain.ruling import Outcome
 from kestrel.domain.text import amount
 from kestrel.domain.times import iso
@@ -139,7 +140,7 @@ class Steering:
             return CommandState.REFUSED, f"The rules still refuse {name}: {why} (decision {seq})."
         if trade.state is TradeState.REJECTED:
             return CommandState.UNFINISHED, f"No entry in {name} (decision {seq}): {trade.detail}"
-        fill = f"{amount(trade.quantity)} at {amount(trade.entry_price)}"
+        fill = f"{amount(trade.quantity)} at {price_text(trade.entry_price, decision.instrument)}"
         exits = f"stop-loss {amount(trade.stop)}, take-profit {amount(trade.plan.target)}"
         return CommandState.DONE, f"Filled {name}: {fill}, {exits} (decision {seq})."
 

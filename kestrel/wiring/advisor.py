@@ -81,7 +81,7 @@ class OpenAdvisor:
     async def rule(self, question: Question, book: RuleBook) -> Advice:
         advice = await self.advisor.rule(question, book)
         if self.advice_alerts:
-            self.advice_alerts.see(question, advice)
+            self.advice_alerts.see(advice)
         return advice
 
     @property

@@ -13,7 +13,7 @@ from tests.support.builders import BAR, T0, a_ruling, shipped_book
 def watched(causes):
     watch = AdviceAlerts(alerts := KeptAlerts(), [], lambda names: None)
     for cause in causes:
-        watch.see(question(), Advice("m", a_ruling(), cause, artefact=None if cause else "key"))
+        watch.see(Advice("m", a_ruling(), cause, artefact=None if cause else "key"))
     return alerts
 
 
@@ -45,14 +45,12 @@ async def test_a_new_served_name_alerts_once_even_across_a_restart(rig):
     assert "answers as m-2, where it was m-1" in rig.alerts.told[0]
 
 
-async def test_an_alarming_note_alerts_at_once_under_a_model_and_under_the_rubric(rig):
+async def test_an_alarming_note_escalates_under_a_model_and_under_the_rubric(rig):
     notes = (make_note(T0, T0 + 1, "BTC", "wire", "The bridge was hacked."),)
-    for told, provider in enumerate(("openai", "rubric"), 1):
+    for provider in ("openai", "rubric"):
         async with rig.daily(provider=provider) as advisor:
-            for number in range(2):
-                advice = await advisor.rule(question(number, notes=notes), shipped_book())
-                assert (advice.cause, len(rig.alerts.told)) == (Cause.ALARMING_NOTE, told)
-    assert "BTCUSDT long was escalated" in rig.alerts.told[0]
+            advice = await advisor.rule(question(0, notes=notes), shipped_book())
+            assert advice.cause is Cause.ALARMING_NOTE
 
 
 async def test_a_model_that_is_always_too_slow_alerts(rig):

@@ -104,6 +104,25 @@ def test_the_last_alert_leaves_before_the_daemon_does():
         assert inbox.lines() == ["last words"]
 
 
+def test_an_undelivered_alert_is_sent_after_a_restart_and_then_never_again(tmp_path):
+    with Inbox() as inbox:
+        settings, inbox.status = AlertSettings(urls=inbox.apprise_url), 500
+        with open_senders(settings, "Kestrel main", tmp_path) as send:
+            send("in flight")
+            until(lambda: inbox.tries)
+            send("waiting")
+        inbox.status = 200
+        for _ in range(2):
+            with open_senders(settings, "Kestrel main", tmp_path):
+                pass
+        (tmp_path / "alerts-1.json").write_text('["cut sho')
+        with open_senders(settings, "Kestrel main", tmp_path) as send:
+            send("new")
+    earlier = "(Before the restart) "
+    assert inbox.lines() == [f"{earlier}in flight", f"{earlier}waiting", "new"]
+    assert list(tmp_path.iterdir()) == []
+
+
 def test_the_documented_kinds_of_url_are_understood():
     urls = "tgram://123456789:abcdefg_hijklmnop/42, discord://123456/abcdef mailtos://a:b@c.invalid"
     names = [str(service[0].service_name) for service in alert_services(AlertSettings(urls=urls))]

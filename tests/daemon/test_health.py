@@ -131,7 +131,8 @@ def test_the_operator_hears_of_a_fill_its_exit_and_each_day_once(tmp_path):
         rig.stop()
 
     told = inbox.lines()
-    assert told[0].startswith(f"Filled {traded.symbol} short")
+    assert told[0].startswith(f"Decision 1: {escalated.symbol} short was escalated (narrow_lead)")
+    assert told[1].startswith(f"Filled {traded.symbol} short")
     assert sum(line.startswith(f"Closed {traded.symbol} short") for line in told) == 1
     assert [line for line in told if line.startswith("Digest")] == [
         f"Digest for {iso(traded.time)[:10]} (UTC)",

@@ -1,6 +1,7 @@
 """The commands that the console and Telegram give, checked in the exchange's books."""
 
 import asyncio
+import re
 from decimal import Decimal
 
 import pytest
@@ -17,6 +18,7 @@ from kestrel.ops.status import read_status
 from kestrel.ops.trades import read_trades
 from tests.support.daemon import Rig
 from tests.support.escalation import escalate
+from tests.support.signals import SignalRig, tradingview
 
 DONE, REFUSED = CommandState.DONE, CommandState.REFUSED
 
@@ -87,6 +89,31 @@ def test_an_approval_is_refused_after_new_alarm_or_too_late(tmp_path):
         rig.until(lambda: not read_waiting(rig.home))
         assert "too late" in give(rig, "approve", seq=seq).answer
         assert rig.venue.requests("place") == []
+
+
+@pytest.mark.parametrize("closed_first", [False, True])
+def test_a_strategys_close_ends_its_approved_setup_before_or_after(tmp_path, closed_first):
+    with SignalRig(tmp_path) as rig:
+        symbol, now = "ONEUSDT", rig.venue.now()
+        rig.start().kestrel("note", "add", "It was hacked", "--kind", "hack")
+        rig.post(tradingview(symbol, "sell", "flat", "short", now))
+        assert rig.fates() == ["escalated"]
+        if not closed_first:
+            assert give(rig, "approve", seq=1).state is DONE
+        rig.post(tradingview(symbol, "buy", "short", "flat", now))
+        assert rig.fates()[-1] == ("no_position" if closed_first else "closed")
+        if closed_first:
+            assert "blocked by signal_closed" in give(rig, "approve", seq=1).answer
+        assert rig.venue.position(symbol) == 0
+
+
+def test_an_approval_is_blocked_once_the_price_has_run_away(tmp_path):
+    with Rig(tmp_path, mode="testnet") as rig:
+        limits = rig.home.rules / "limits.yaml"
+        limits.write_text(re.sub(r"(max_entry_drift:) \S+", r"\1 0.005", limits.read_text()))
+        seq = escalate(rig)["seq"]
+        rig.step()
+        assert "blocked by entry_drift" in give(rig, "approve", seq=seq).answer
 
 
 def test_a_refusal_outlasts_a_restart(tmp_path):

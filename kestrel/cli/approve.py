@@ -1,0 +1,26 @@
+"""kestrel approve"""
+
+from typing import Annotated
+
+import typer
+
+from kestrel.cli.common import FLAG, HomeOption, JsonOption
+from kestrel.cli.kill_switch import existing_home, show_answer
+
+
+def command(
+    seq: Annotated[int, typer.Argument(min=1, max=2**62, help="The escalated decision's number.")],
+    refuse: Annotated[
+        bool, typer.Option("--refuse", metavar=FLAG, help="Refuse it instead, for good.")
+    ] = False,
+    as_json: JsonOption = False,
+    home: HomeOption = None,
+) -> None:
+    """Let an escalated setup go on, at the present price, through every rule and limit."""
+    import asyncio
+
+    from kestrel.domain.command import COMMAND_LINE, Command, CommandKind
+    from kestrel.ops.commands import give_command
+
+    asked = Command(CommandKind.REFUSE if refuse else CommandKind.APPROVE, COMMAND_LINE, seq=seq)
+    show_answer(asyncio.run(give_command(existing_home(home), asked)), {"seq": seq}, as_json)

@@ -1,0 +1,1 @@
+"""The operator's commands by Telegram. Off until `telegram.chat` is set."""
