@@ -16,8 +16,26 @@ _HEALTH = {
     "stopped": ("yellow", "no daemon runs in this home: `kestrel run` starts one"),
     "dead": ("red", "it ended without stopping; last heard from at {last_heard}"),
 }
-_POSITION = ("symbol", "side", "state", "quantity", "entry", "mark", "pnl", "r", "stop", "target", "close_by")
-_HEADINGS = {"pnl": "PnL", "r": "R", "stop": "stop-loss", "target": "take-profit", "close_by": "close by"}
+_POSITION = (
+    "symbol",
+    "side",
+    "state",
+    "quantity",
+    "entry",
+    "mark",
+    "pnl",
+    "r",
+    "stop",
+    "target",
+    "close_by",
+)
+_HEADINGS = {
+    "pnl": "PnL",
+    "r": "R",
+    "stop": "stop-loss",
+    "target": "take-profit",
+    "close_by": "close by",
+}
 
 
 def command(
@@ -39,7 +57,12 @@ def command(
     typer.echo(f"{'Health':<11}{health}: {meaning.format(**status)}")
     for label, text in (("Home", str(own.root.absolute())), *_summary(status)):
         print(f"{label:<11}{one_line(text)}")
-    sections = {"positions": _positions, "waiting": _waiting, "decisions": _decisions, "blocked": _blocked}
+    sections = {
+        "positions": _positions,
+        "waiting": _waiting,
+        "decisions": _decisions,
+        "blocked": _blocked,
+    }
     for name, lines in sections.items():
         for line in lines(status[name]):
             print(one_line(line))

@@ -206,9 +206,7 @@ def _start_side_work(daemon: Daemon, signals: SignalRunner) -> None:
     switch = FileSwitch(daemon.home.halt_file)
     steering = Steering(loop.session, switch, lambda: rules.book, settings.approval.within)
     supervisor.keep("the operator's commands", CommandRunner(loop, steering).run)
-    supervisor.every(
-        pause, "telling of a halt", HaltAlerts(switch, journal.database, alerts).look
-    )
+    supervisor.every(pause, "telling of a halt", HaltAlerts(switch, journal.database, alerts).look)
     if settings.telegram.chat:
         telegram = partial(run_telegram, settings.telegram, daemon.home, alerts, pause)
         supervisor.keep("Telegram", telegram)

@@ -132,7 +132,9 @@ def test_with_telegram_hung_trading_and_the_kill_switch_go_on(rig, bot):
     assert (rig.venue.position(rig.sound[0].symbol), rig.stop()) == (0, 0)
 
 
-@pytest.mark.parametrize(("token", "said"), [("1:wrong-token", "does not know"), ("no/pe", "needs")])
+@pytest.mark.parametrize(
+    ("token", "said"), [("1:wrong-token", "does not know"), ("no/pe", "needs")]
+)
 def test_a_bad_token_is_a_fault_that_does_not_quote_it(rig, token, said):
     rig.env["KESTREL_TELEGRAM__TOKEN"] = token
     rig.start().until_logged(said)

@@ -70,7 +70,9 @@ class LoopbackTelegram:
             self.sent.append(fields)
         elif method == "getUpdates":
             with self._changed:
-                self.pending = [u for u in self.pending if u["update_id"] >= fields.get("offset", 0)]
+                self.pending = [
+                    u for u in self.pending if u["update_id"] >= fields.get("offset", 0)
+                ]
                 self.listening = fields["timeout"] > 0
                 self._changed.wait_for(lambda: self.pending, min(fields["timeout"], 0.2))
                 result = self.pending[:100]
