@@ -1,18 +1,18 @@
 """The operator's commands in the journal. Any process may give one, and the daemon answers it."""
 
 from contextlib import closing, suppress
-from pathlib import Path
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 from sqlalchemy import insert
 from sqlmodel import col, func, select
 
 from kestrel.domain.command import TAKEN_WITHIN, Command, CommandState
+from kestrel.domain.errors import KestrelError
 from kestrel.journal.database import Access, Database
 from kestrel.journal.tables import CommandRow
 from kestrel.system.clock import wall_time
-from kestrel.domain.errors import KestrelError
 
 _RECORD_WAIT_MS = 500
 _TOO_LATE = "The daemon did not take it up in time. Nothing was done, and nothing will be."

@@ -8,6 +8,7 @@ from sqlmodel import col, select
 from kestrel.config.home import Home
 from kestrel.domain.decision import Decision
 from kestrel.domain.errors import InputError
+from kestrel.domain.fields import symbol_name
 from kestrel.domain.result import Result
 from kestrel.domain.text import shortened
 from kestrel.domain.times import iso
@@ -16,7 +17,6 @@ from kestrel.journal.database import Database, read_journal
 from kestrel.journal.results import result_of
 from kestrel.journal.signals import decisions_of
 from kestrel.journal.tables import DecisionRow
-from kestrel.domain.fields import symbol_name
 from kestrel.ops.report import journal_in
 
 MEANINGS = {

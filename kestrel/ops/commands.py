@@ -19,7 +19,7 @@ from kestrel.domain.trade import Trade
 from kestrel.engine.exits import ExitManager
 from kestrel.execution.kill_switch import FileSwitch
 from kestrel.journal.commands import JournalCommands, record_command
-from kestrel.journal.database import Access, Database
+from kestrel.journal.database import Database
 from kestrel.journal.journal import Journal
 from kestrel.publiclog.keys import load_signer
 from kestrel.system.clock import wall_time
