@@ -36,7 +36,8 @@ def command(
         with never_garbage():
             from kestrel.config.home import Home
             from kestrel.web.feed.publishing import open_index
-            from kestrel.web.feed.server import listen, serving
+            from kestrel.web.feed.server import serving
+            from kestrel.web.server import listen
 
         own = Home.find(home)
         index = open_index(own, warn, log)

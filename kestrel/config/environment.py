@@ -52,6 +52,26 @@ def overrides(
             mistakes.extend(replace(each, place=variable.place) for each in error.mistakes)
 
 
+def without_secrets(model: type[BaseModel], environment: Mapping[str, str]) -> dict[str, str]:
+    """Less every variable that may hold a secret, and the folder of credentials."""
+
+    def may_be_secret(name: str) -> bool:
+        kind = Kind(model)
+        for key in name[len(_PREFIX) :].lower().split("__"):
+            if not (inner := kind.fields.get(key) if kind.fields else kind.entry):
+                return "__" in name
+            kind = Kind(inner)
+        # A whole block may be given as JSON.
+        return kind.secret or bool(kind.fields or kind.entry)
+
+    return {
+        name: text
+        for name, text in environment.items()
+        if name != "CREDENTIALS_DIRECTORY"
+        and not (name.upper().startswith(_PREFIX) and may_be_secret(name))
+    }
+
+
 def _credentials(folder: str | None, mistakes: list[Mistake]) -> list[_Variable]:
     """systemd names the files of a folder of credentials as in KESTREL_exchange.api_key."""
     try:

@@ -44,6 +44,8 @@ class Home:
     halt_file = _Inside("state/halt")
     lock_file = _Inside("state/daemon.lock")
     status_file = _Inside("state/daemon.json")
+    candles = _Inside("state/candles.db")
+    console_token = _Inside("state/console.token")
     failure_marker = _Inside("state/failed")
 
     @classmethod

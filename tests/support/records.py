@@ -95,7 +95,8 @@ class Log:
     def served(self, port=0, **options):
         """An HTTP client of the real server."""
         from kestrel.web.feed.publishing import open_index
-        from kestrel.web.feed.server import listen, serving
+        from kestrel.web.feed.server import serving
+        from kestrel.web.server import listen
 
         index = open_index(self.home, self.warnings.append, now=lambda: self.now)
         with (

@@ -20,6 +20,8 @@ from kestrel.scorecard.report import words
 from kestrel.scorecard.scorecard import Scorecard
 from kestrel.scorecard.strategies import HEADINGS, Strategies
 
+STYLE = Path(__file__).with_suffix(".css")
+
 _COLUMNS = 400
 _DATE_LABELS = 5
 
@@ -57,7 +59,7 @@ def line_chart(time: Times, values: Floats, steps: int, unit: str = "") -> Chart
         " ".join(f"{across.at(time.item(n))},{down.at(values.item(n))}" for n in _outline(values)),
         down.at(values.item(0)),
         [(down.at(tick), f"{tick:z,.{places}f}{unit}") for tick in ticks],
-        [(across.at(moment), label) for moment, label in _dates(time.item(0), time.item(-1))],
+        [(across.at(moment), label) for moment, label in date_labels(time.item(0), time.item(-1))],
     )
 
 
@@ -83,18 +85,24 @@ def _outline(values: Floats) -> list[int]:
     return sorted(rows)
 
 
-def _dates(first: int, last: int) -> list[tuple[int, str]]:
+def date_labels(first: int, last: int) -> list[tuple[int, str]]:
     moments = [first + (last - first) * n // (_DATE_LABELS - 1) for n in range(_DATE_LABELS)]
     shown = slice(0, 10) if last - first >= _DATE_LABELS * DAY else slice(5, 16)
     return [(moment, iso(moment)[shown].replace("T", " ")) for moment in moments]
 
 
 def report_html(
-    card: Scorecard, title: str, caveats: Sequence[str] = (), strategies: Strategies | None = None
+    card: Scorecard,
+    title: str,
+    caveats: Sequence[str] = (),
+    strategies: Strategies | None = None,
+    whole: bool = True,
 ) -> str:
-    curve, here = card.curve, Path(__file__)
+    """Without `whole`, it is a part for another page, which must bring STYLE."""
+    curve = card.curve
     return _template().render(
-        style=here.with_suffix(".css").read_text(encoding="utf-8"),
+        whole=whole,
+        style=STYLE.read_text(encoding="utf-8"),
         title=title,
         card=card,
         caveats=caveats,

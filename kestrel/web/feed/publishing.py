@@ -5,13 +5,13 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from kestrel.config.home import Home
-from kestrel.domain.errors import InputError
 from kestrel.publiclog.settings import FeedSettings
 from kestrel.rules.book import RuleBook
 from kestrel.system.clock import wall_time
 from kestrel.web.feed.index import LogIndex
-from kestrel.web.feed.server import listen, serving
+from kestrel.web.feed.server import serving
 from kestrel.web.feed.terms import CurrentTerms, Terms
+from kestrel.web.server import listen_near
 
 
 def open_index(
@@ -28,9 +28,6 @@ def open_index(
 def demo_page(home: Home, port: int, book: RuleBook, warn: Callable[[str], None]) -> Iterator[str]:
     """Serves the home's log on loopback with no delay, on another port if `port` is taken."""
     terms = Terms((FeedSettings(),), book)
-    try:
-        listener = listen(terms.feed.host, port)
-    except InputError:
-        listener = listen(terms.feed.host, 0)
+    listener = listen_near(terms.feed.host, port)
     with serving(LogIndex(home.public_log, lambda: terms, wall_time, warn), listener) as address:
         yield address

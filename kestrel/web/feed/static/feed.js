@@ -49,7 +49,7 @@ function offerThemes() {
 // What only the visitor's browser knows: the site's address, and how old a time is by now.
 function complete(page) {
   const place = page.querySelector("[data-address]");
-  if (location.protocol !== "file:") place.textContent = siteAddress();
+  if (place && location.protocol !== "file:") place.textContent = siteAddress();
   for (const time of page.querySelectorAll("[data-age]")) {
     const seconds = Math.max(0, (Date.now() - Date.parse(time.dateTime)) / 1000);
     const units = { year: 31557600, month: 2629800, day: 86400, hour: 3600 };

@@ -1,0 +1,65 @@
+"""The candles around decisions, for charts. A file beside the journal, which nothing else needs:
+it may be deleted, and it is no part of a backup.
+"""
+
+import sqlite3
+from collections.abc import Iterator, Mapping
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+import numpy as np
+
+from kestrel.domain.errors import JournalError
+from kestrel.domain.market import Candles
+from kestrel.domain.times import DAY
+
+KEPT = 400 * DAY
+
+_TABLE = """CREATE TABLE IF NOT EXISTS candle (symbol TEXT, time INTEGER, timeframe INTEGER,
+open REAL, high REAL, low REAL, close REAL, volume REAL, PRIMARY KEY (symbol, time))
+WITHOUT ROWID"""
+
+
+def store_candles(path: Path, candles: Mapping[str, Candles]) -> None:
+    """By symbol. That symbol's older ones go once they are past KEPT."""
+    with _opened(path, "rwc") as database:
+        database.execute("PRAGMA journal_mode=WAL")
+        database.execute("PRAGMA synchronous=NORMAL")
+        database.execute(_TABLE)
+        for symbol, c in candles.items():
+            columns = (v.tolist() for v in (c.time, c.open, c.high, c.low, c.close, c.volume))
+            rows = ((symbol, c.timeframe, *row) for row in zip(*columns, strict=True))
+            database.executemany(
+                "INSERT OR REPLACE INTO candle (symbol, timeframe, time, open, high, low, close, "
+                "volume) VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
+                rows,
+            )
+            old = symbol, c.time.item(-1) - KEPT
+            database.execute("DELETE FROM candle WHERE symbol = ? AND time < ?", old)
+        database.commit()
+
+
+def read_candles(path: Path, symbol: str, since: int, until: int) -> Candles | None:
+    """Those that open between the two."""
+    if not path.exists():
+        return None
+    with _opened(path, "ro") as database:
+        rows = database.execute(
+            "SELECT timeframe, time, open, high, low, close, volume FROM candle "
+            "WHERE symbol = ? AND time BETWEEN ? AND ? ORDER BY time",
+            (symbol, since, until),
+        ).fetchall()
+    if not rows:
+        return None
+    _, time, *columns = np.array(rows, np.float64).T
+    return Candles(rows[-1][0], time.astype(np.int64), *columns)
+
+
+@contextmanager
+def _opened(path: Path, mode: str) -> Iterator[sqlite3.Connection]:
+    try:
+        address = f"{path.absolute().as_uri()}?mode={mode}"
+        with closing(sqlite3.connect(address, timeout=1, uri=True)) as database:
+            yield database
+    except sqlite3.Error as error:
+        raise JournalError(f"{path}: {error}. It only serves charts, and may be deleted") from error

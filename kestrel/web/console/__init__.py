@@ -1,0 +1,1 @@
+"""The private console: what the operator sees and steers from a browser."""

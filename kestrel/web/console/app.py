@@ -1,0 +1,191 @@
+"""The console's routes. Every request passes the same guards, and only the sign-in needs no session."""
+
+import socket
+from collections.abc import Callable, Collection, Iterator
+from contextlib import closing, contextmanager
+from typing import NoReturn
+from urllib.parse import parse_qsl
+
+from starlette.applications import Starlette
+from starlette.concurrency import run_in_threadpool
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import HTMLResponse, RedirectResponse, Response
+from starlette.routing import Route
+
+from kestrel.config.home import Home
+from kestrel.domain.errors import InputError, KestrelError
+from kestrel.domain.times import SECOND
+from kestrel.ops.trades import read_trades, trades_csv
+from kestrel.system.clock import wall_time
+from kestrel.web.console.commands import CommandRequests
+from kestrel.web.console.guards import SESSION_LIFE, Sessions, check_host, check_origin, same
+from kestrel.web.console.pages import Pages, Visit
+from kestrel.web.console.site import assets, policy, render
+from kestrel.web.console.token_file import read_token
+from kestrel.web.server import serve
+
+HOST = "127.0.0.1"
+LARGEST_FORM = 32 * 1024
+
+_SIGN_IN = "/sign-in"
+_MOST_CONNECTIONS = 100
+_RETRY = (401, 429)
+_METHODS = ("GET", "POST", "PUT", "PATCH", "DELETE", "OPTIONS")
+_HEADERS = {
+    "X-Content-Type-Options": "nosniff",
+    "X-Frame-Options": "DENY",
+    # With `no-referrer`, a browser would send its forms with no Origin.
+    "Referrer-Policy": "same-origin",
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "Cross-Origin-Opener-Policy": "same-origin",
+    "Cache-Control": "no-store",
+}
+
+Answer = Callable[[Visit], Response | str]
+
+
+@contextmanager
+def serving(console: "Console", listener: socket.socket) -> Iterator[str]:
+    """Gives the console's address."""
+    with listener, closing(console.pages), serve(console.app, listener, _MOST_CONNECTIONS) as at:
+        yield at
+
+
+class Console:
+    def __init__(
+        self,
+        home: Home,
+        hosts: Collection[str] = (),
+        demo: bool = False,
+        now: Callable[[], int] = wall_time,
+    ) -> None:
+        """A `demo` has no daemon and a clock of its own, and carries out no command."""
+        self._home, self._hosts, self._demo = home, hosts, demo
+        self._sessions = Sessions(lambda: read_token(home), now)
+        self._requests = CommandRequests(home, now)
+        self.pages = pages = Pages(home, demo)
+        reading: dict[str, Answer] = {
+            "/": pages.now,
+            "/decisions": pages.decisions,
+            "/decisions/{seq}": pages.decision,
+            "/setups/{id:path}": pages.setup,
+            "/trades": pages.trades,
+            "/trades.csv": self._trades_csv,
+            "/scorecard": pages.scorecard,
+            "/lessons": pages.lessons,
+            "/rules": pages.rules,
+            "/commands/{id}": self._command,
+            "/static/{name}": self._asset,
+            _SIGN_IN: lambda visit: _see("/"),
+        }
+        changing: dict[str, Answer] = {
+            "/commands": self._ask,
+            "/commands/{id}": self._confirm,
+            "/sign-out": self._sign_out,
+        }
+        routes = [self._route(path, answer, "GET") for path, answer in reading.items()]
+        routes += [self._route(path, answer, "POST") for path, answer in changing.items()]
+        self.app = Starlette(routes=[*routes, self._route("/{_:path}", _no_page, *_METHODS)])
+
+    def _route(self, path: str, answer: Answer, *methods: str) -> Route:
+        async def endpoint(request: Request) -> Response:
+            changes = request.method not in ("GET", "HEAD")
+            try:
+                check_host(request.headers, self._hosts)
+                check_origin(request.headers, self._hosts, changes)
+                form = await _form(request) if changes else {}
+                response = await run_in_threadpool(self._admit, request, form, changes, answer)
+            except HTTPException as error:
+                page = render("sign_in.html", message=error.detail, open=error.status_code in _RETRY)
+                response = HTMLResponse(page, error.status_code, error.headers)
+            response.headers.update(_HEADERS | {"Content-Security-Policy": policy()})
+            return response
+
+        return Route(path, endpoint, methods=methods)
+
+    def _admit(
+        self, request: Request, form: dict[str, str], changes: bool, answer: Answer
+    ) -> Response:
+        try:
+            if request.method == "POST" and request.scope["path"] == _SIGN_IN:
+                return self._sign_in(request, form.get("token", ""))
+            session = self._sessions.find(request.cookies.get(_cookie(request), ""))
+        except InputError:
+            message = "The token's file is unusable. `kestrel console --new-token` makes another."
+            raise HTTPException(503, message) from None
+        if session is None:
+            raise HTTPException(401, "You are signed out, so nothing was done." if changes else "")
+        visit = Visit(request, session, form)
+        try:
+            if changes and not same(form.get("form_key", ""), session.form_key):
+                raise HTTPException(403, "This form is from an earlier visit. Nothing was done.")
+            answered = answer(visit)
+            return HTMLResponse(answered) if isinstance(answered, str) else answered
+        except HTTPException as error:
+            status, message = error.status_code, error.detail
+        except (KestrelError, OSError) as error:
+            status, message = 400 if isinstance(error, InputError) else 503, str(error)
+        return HTMLResponse(self.pages.problem(visit, status, message), status)
+
+    def _sign_in(self, request: Request, token: str) -> Response:
+        session, response = self._sessions.sign_in(token), _see("/")
+        response.set_cookie(
+            _cookie(request),
+            session.key,
+            SESSION_LIFE // SECOND,
+            secure=request.headers["Origin"].startswith("https:"),
+            httponly=True,
+            samesite="strict",
+        )
+        return response
+
+    def _sign_out(self, visit: Visit) -> Response:
+        self._sessions.sign_out(visit.session)
+        (response := _see(_SIGN_IN)).delete_cookie(_cookie(visit.request))
+        return response
+
+    def _ask(self, visit: Visit) -> Response:
+        return _see(f"/commands/{self._requests.ask(visit.session, visit.form).id}")
+
+    def _command(self, visit: Visit) -> str:
+        request = self._requests.find(visit.session, visit.request.path_params["id"])
+        return self.pages.command(visit, request)
+
+    def _confirm(self, visit: Visit) -> Response:
+        if self._demo:
+            raise InputError("The demo has no daemon, so it carries out no command.")
+        self._requests.confirm(visit.session, request_id := visit.request.path_params["id"])
+        return _see(f"/commands/{request_id}")
+
+    def _trades_csv(self, visit: Visit) -> Response:
+        saved = {"Content-Disposition": 'attachment; filename="trades.csv"'}
+        return Response(trades_csv(read_trades(self._home)), 200, saved, "text/csv")
+
+    def _asset(self, visit: Visit) -> Response:
+        content, kind = assets().get(visit.request.path_params["name"]) or _no_page(visit)
+        return Response(content, media_type=kind)
+
+
+def _no_page(visit: Visit) -> NoReturn:
+    raise HTTPException(404, "There is no such page.")
+
+
+def _see(path: str) -> Response:
+    return RedirectResponse(path, 303)
+
+
+def _cookie(request: Request) -> str:
+    """A browser shares cookies among ports, and each home's console needs its own."""
+    return f"kestrel_console_{request.scope['server'][1]}"
+
+
+async def _form(request: Request) -> dict[str, str]:
+    body = b""
+    try:
+        async for chunk in request.stream():
+            if len(body := body + chunk) > LARGEST_FORM:
+                raise HTTPException(413, "That is too long, so nothing was done.")
+    except ClientDisconnect:
+        raise HTTPException(400, "The form was cut short.") from None
+    return dict(parse_qsl(body.decode(errors="replace")))

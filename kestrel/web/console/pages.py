@@ -1,0 +1,258 @@
+"""What each of the console's pages shows. All are read from the home, and none reads all of it."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+import yaml
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+
+from kestrel.config.home import Home, daemon_pid
+from kestrel.config.rule_files import load_rule_book
+from kestrel.context.news import FRESH
+from kestrel.domain.command import CommandState
+from kestrel.domain.decision import Decision
+from kestrel.domain.errors import InputError, JournalError
+from kestrel.domain.facts import next_second
+from kestrel.domain.result import Result
+from kestrel.domain.setup import Side
+from kestrel.domain.times import DAY
+from kestrel.domain.trade import Trade
+from kestrel.journal import queries
+from kestrel.journal.candles import read_candles
+from kestrel.journal.commands import JournalCommands
+from kestrel.journal.context import JournalContext
+from kestrel.journal.database import Database, read_journal
+from kestrel.journal.notes import JournalNotes
+from kestrel.journal.pages import decision_with_id, decisions_page, lessons_page, performance_since
+from kestrel.journal.results import result_of
+from kestrel.ops.daemon_status import read_daemon_status
+from kestrel.ops.explain import Explanation, explain
+from kestrel.ops.own_context import exchange_time
+from kestrel.ops.rules.cases import sentence_case, try_case
+from kestrel.ops.status import read_status
+from kestrel.ops.trades import read_trades
+from kestrel.rules.book import RuleBook
+from kestrel.scorecard.account import Curve
+from kestrel.scorecard.report.page import line_chart
+from kestrel.web.console.chart import candle_chart
+from kestrel.web.console.commands import CommandRequest
+from kestrel.web.console.guards import Session
+from kestrel.web.console.scorecard import ScorecardWorker
+from kestrel.web.console.site import render, templates
+from kestrel.web.feed.query import whole_number
+
+PAGE = 50
+
+_EQUITY_SPAN, _CHART_REACH = 30 * DAY, 45 * DAY
+_MOST_HEADLINES, _LONGEST_SENTENCE = 12, 2000
+_DUMPER = getattr(yaml, "CSafeDumper", yaml.SafeDumper)
+
+
+@dataclass(frozen=True, slots=True)
+class Visit:
+    request: Request
+    session: Session
+    form: Mapping[str, str]
+
+    def asks(self, name: str, default: str = "") -> str:
+        return self.request.query_params.get(name, default)
+
+    @property
+    def skip(self) -> int:
+        return whole_number("skip", self.asks("skip", "0"))
+
+
+class Pages:
+    def __init__(self, home: Home, demo: bool) -> None:
+        self._home, self._demo, self._scorecard = home, demo, ScorecardWorker(home)
+        self._written: tuple[str, dict[str, str]] = "", {}
+        templates()
+
+    def close(self) -> None:
+        self._scorecard.close()
+
+    def now(self, visit: Visit) -> str:
+        status = self._status()
+        with read_journal(self._home.journal) as database:
+            now, context = self._time(database), JournalContext(database)
+            latest = queries.engine_state(database).performance
+            curve = Curve.of([*performance_since(database, latest.time - _EQUITY_SPAN), latest])
+            news = sorted(context.headlines(now - FRESH, now), key=lambda h: -h.first_seen)
+            return self._render(
+                visit,
+                "now.html",
+                status=status,
+                equity=line_chart(curve.time, curve.equity, steps=3),
+                change=curve.equity[-1] - curve.equity[0] if len(curve.time) else 0,
+                decisions=decisions_page(database, True, 0, 5),
+                notes=list(JournalNotes(database).unexpired(now).values()),
+                news=news[:_MOST_HEADLINES],
+                more_news=len(news[_MOST_HEADLINES:]),
+                facts=context.in_force(next_second(now)),
+                commands=JournalCommands(database).latest(5),
+            )
+
+    def decisions(self, visit: Visit) -> str:
+        asked = visit.asks("show") != "all"
+        with read_journal(self._home.journal) as database:
+            rows = decisions_page(database, asked, visit.skip, PAGE + 1)
+        return self._list(visit, "decisions.html", rows, asked=asked)
+
+    def decision(self, visit: Visit) -> str:
+        seq = whole_number("A decision's number", visit.request.path_params["seq"])
+        return self._explained(visit, seq)
+
+    def setup(self, visit: Visit) -> str:
+        """One that has no number, as the advisor was not asked or its order is under way."""
+        with read_journal(self._home.journal) as database:
+            if not (found := decision_with_id(database, visit.request.path_params["id"])):
+                raise HTTPException(404, "There is no such setup.")
+            seq, decision = found
+            trade = queries.trade_of(database, decision.id)
+            result = result_of(database, decision.id)
+        if seq is not None:
+            return self._explained(visit, seq)
+        return self._decision(visit, decision, trade, result, None)
+
+    def trades(self, visit: Visit) -> str:
+        rows = read_trades(self._home, last=PAGE + 1, skip=visit.skip)
+        return self._list(visit, "trades.html", rows[::-1])
+
+    def scorecard(self, visit: Visit) -> str:
+        with read_journal(self._home.journal) as database:
+            now, decided = self._time(database), queries.last_decided(database)
+        worked = self._scorecard.latest(now) if decided else None
+        return self._render(visit, "scorecard.html", decided=decided, worked=worked)
+
+    def lessons(self, visit: Visit) -> str:
+        retired = visit.asks("show") == "retired"
+        with read_journal(self._home.journal) as database:
+            rows = lessons_page(database, retired, visit.skip, PAGE + 1)
+        return self._list(visit, "lessons.html", rows, retired=retired)
+
+    def rules(self, visit: Visit) -> str:
+        book, running = self._book()
+        sentence, side, trial, problem = visit.asks("sentence"), visit.asks("side", "long"), None, ""
+        try:
+            if len(sentence) > _LONGEST_SENTENCE:
+                raise InputError(f"A sentence may have {_LONGEST_SENTENCE} characters at most.")
+            if sentence:
+                trial = try_case(book, sentence_case(sentence, side, 100, 0, 0))
+        except InputError as error:
+            problem = str(error)
+        return self._render(
+            visit,
+            "rules.html",
+            book=book,
+            running=running,
+            files=self._files(book),
+            sentence=sentence,
+            side=side,
+            trial=trial,
+            problem=problem,
+            pieces=_marked(sentence, book, trial.case.side) if trial else (),
+        )
+
+    def command(self, visit: Visit, request: CommandRequest) -> str:
+        # Read once: another thread answers it.
+        state, positions, waiting = request.state, [], []
+        if state is CommandState.WAITING and request.kind not in ("halt", "resume", "note"):
+            # A journal that cannot be read must not keep a flatten from being confirmed.
+            with suppress(JournalError):
+                status = self._status()
+                every = request.kind == "flatten"
+                positions = [p for p in status["positions"] if every or p["symbol"] == request.symbol]
+                waiting = [w for w in status["waiting"] if w["seq"] == request.seq]
+        values = {"state": state, "positions": positions, "waiting": waiting}
+        return self._render(visit, "command.html", command=request, **values)
+
+    def problem(self, visit: Visit, status: int, message: str) -> str:
+        typed = visit.form.get("text")
+        return self._render(visit, "problem.html", code=status, message=message, typed=typed)
+
+    def _explained(self, visit: Visit, seq: int) -> str:
+        with read_journal(self._home.journal) as database:
+            if queries.decision_by_seq(database, seq) is None:
+                raise HTTPException(404, f"There is no decision {seq}.")
+        whole = explain(self._home, seq)
+        return self._decision(visit, whole.decision, whole.trade, whole.result, whole)
+
+    def _decision(
+        self,
+        visit: Visit,
+        decision: Decision,
+        trade: Trade | None,
+        result: Result | None,
+        whole: Explanation | None,
+    ) -> str:
+        setup, chart, no_chart = decision.setup, None, "No candles were kept for this setup."
+        ended = trade.closed if trade and trade.opened else result and result.ended
+        ended = ended or setup.time + _CHART_REACH
+        try:
+            around = setup.time - _CHART_REACH, ended + _CHART_REACH
+            if candles := read_candles(self._home.candles, setup.symbol, *around):
+                chart = candle_chart(candles, decision, trade, ended)
+        except JournalError as error:
+            no_chart = str(error)
+        ruling = decision.advice and decision.advice.ruling
+        pieces = [(ruling.reason, False)] if ruling else []
+        if ruling and decision.verdict and decision.verdict.flinch.risk_words:
+            with read_journal(self._home.journal) as database:
+                if book := queries.rule_book(database, decision.rules_hash):
+                    pieces = list(_marked(ruling.reason, book, setup.side))
+        values = {"trade": trade, "result": result, "chart": chart, "no_chart": no_chart}
+        return self._render(
+            visit, "decision.html", decision=decision, whole=whole, pieces=pieces, **values
+        )
+
+    def _status(self) -> dict[str, Any]:
+        return read_status(self._home, 0)
+
+    def _time(self, database: Database) -> int:
+        if self._demo:
+            return queries.engine_state(database).last_cycle
+        return exchange_time(self._home)
+
+    def _book(self) -> tuple[RuleBook, bool]:
+        """The running daemon's, which may have refused an edit; or else the files'."""
+        status = read_daemon_status(self._home) if daemon_pid(self._home) is not None else None
+        with read_journal(self._home.journal) as database:
+            book = queries.rule_book(database, status.rules_hash) if status else None
+        return book or load_rule_book(self._home.rules), book is not None
+
+    def _files(self, book: RuleBook) -> dict[str, str]:
+        if self._written[0] != book.hash:
+            self._written = book.hash, {
+                f"{name}.yaml": yaml.dump(
+                    values, Dumper=_DUMPER, allow_unicode=True, sort_keys=False,
+                    default_flow_style=None if _nested(values) else False,
+                )
+                for name, values in book.model_dump(mode="json", exclude_none=True).items()
+            }  # fmt: skip
+        return self._written[1]
+
+    def _list(self, visit: Visit, template: str, rows: list[Any], **values: Any) -> str:
+        paging = {"skip": visit.skip, "size": PAGE, "more": len(rows) > PAGE}
+        return self._render(visit, template, rows=rows[:PAGE], **paging, **values)
+
+    def _render(self, visit: Visit, template: str, **values: Any) -> str:
+        name = "demo" if self._demo else self._home.root.resolve().name
+        shared = {"form_key": visit.session.form_key, "demo": self._demo, "home": name}
+        return render(template, place=visit.request.scope["path"], **shared, **values)
+
+
+def _nested(values: Mapping[str, Any]) -> bool:
+    return any(isinstance(value, dict | list) for value in values.values())
+
+
+def _marked(text: str, book: RuleBook, side: Side) -> Iterator[tuple[str, bool]]:
+    """In pieces, each with whether it is a risk word."""
+    done = 0
+    for match in sorted(book.risk_lexicon.matches(text, side), key=lambda match: match.start):
+        yield text[done : match.start], False
+        yield text[max(done, match.start) : match.end], True
+        done = max(done, match.end)
+    yield text[done:], False
