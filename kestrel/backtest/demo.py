@@ -3,7 +3,7 @@
 from collections.abc import AsyncGenerator, Callable, Sequence
 from contextlib import closing
 
-from kestrel.backtest.demo_context import synthetic_context, synthetic_notes
+from kestrel.backtest.demo_context import show_context, synthetic_context, synthetic_notes
 from kestrel.config.home import Home
 from kestrel.config.settings import Settings
 from kestrel.context.facts import Facts
@@ -25,6 +25,7 @@ from kestrel.publiclog.keys import load_signer
 from kestrel.rules.book import RuleBook
 from kestrel.wiring.advisor import open_replay_advisor
 from kestrel.wiring.alerts import OnceAlerts
+from kestrel.wiring.charts import ChartCandles
 
 # Picked because these few days show every rule at work, and for no result.
 _SEED, _DAYS = 28, 14
@@ -65,13 +66,18 @@ async def run_demo(
     seen = synthetic_context(histories) if synthetic else RecordedContext()
     notes, facts = synthetic_notes() if synthetic else None, Facts(market, seen)
     sign = load_signer(home.signing_key, home.public_key)
-    with closing(Database(None)) as database:
+    with closing(Database(home.journal)) as database:
         journal = Journal(database, home.public_log, "demo", sign, alerts)
         async with open_replay_advisor(settings.advisor, home, max_calls) as advisor:
             edges = clock, market, advisor, journal, MemorySwitch(), alerts
             session = build_session(terms, *edges, notes=notes, facts=facts, news=RankedNews(seen))
+            charts = ChartCandles(home.candles, session)
             for clock.time in market.closes()[book.playbooks.warm_up(market.timeframe) - 1 :]:
-                for decision in await session.work(clock.time, book):
+                decisions = await session.work(clock.time, book)
+                if synthetic:
+                    show_context(database, histories, clock.time - market.timeframe, clock.time)
+                await charts.save()
+                for decision in decisions:
                     if decision.advice is None:
                         continue
                     if decision.advice.cause is Cause.UNREACHABLE:

@@ -7,12 +7,16 @@ from kestrel.context.coins import CoinFinder
 from kestrel.context.news import make_headline
 from kestrel.context.note_files import RecordedNotes
 from kestrel.context.recorded import RecordedContext
-from kestrel.domain.context import make_note
+from kestrel.domain.context import Note, make_note
 from kestrel.domain.decision import Decision
-from kestrel.domain.facts import CalendarEntry, Event, kind_of, make_fact
+from kestrel.domain.facts import CalendarEntry, Event, FactValue, kind_of, make_fact
 from kestrel.domain.market import History
+from kestrel.domain.news import Headline
 from kestrel.domain.ruling import Outcome, Question
 from kestrel.domain.times import DAY, HOUR
+from kestrel.journal.context import JournalContext
+from kestrel.journal.database import Database
+from kestrel.journal.notes import JournalNotes
 from kestrel.market.synthetic import START
 from kestrel.rules.book import RuleBook
 from kestrel.rules.judge import judge_setup
@@ -37,20 +41,39 @@ _FACTS = (
 
 
 def synthetic_context(histories: Sequence[History]) -> RecordedContext:
-    finder = CoinFinder(history.symbol for history in histories)
-    return RecordedContext(
-        (
-            make_fact(_at(day, hour), name, value, coin, _SOURCE, life)
-            for day, hour, name, value, coin, life in _FACTS
-        ),
-        (make_headline(finder, title, _SOURCE, None, _at(d, h)) for d, h, title in _HEADLINES),
-        [CalendarEntry(Event(_at(9, 20), "Fed rate decision"))],
-    )
+    calendar = [CalendarEntry(Event(_at(9, 20), "Fed rate decision"))]
+    return RecordedContext(_facts(), _headlines(histories, 0, _at(365, 0)), calendar)
 
 
 def synthetic_notes() -> RecordedNotes:
+    return RecordedNotes([_note()])
+
+
+def show_context(database: Database, histories: Sequence[History], since: int, until: int) -> None:
+    """Puts what has come between the two into the journal, where the console looks for it."""
+    context = JournalContext(database)
+    context.add_facts(fact for fact in _facts() if fact.time <= until < fact.expires)
+    for headline in _headlines(histories, since, until):
+        context.add_headlines([headline])
+    if since < (note := _note()).received <= until:
+        JournalNotes(database).add(note)
+
+
+def _facts() -> Iterator[FactValue]:
+    for day, hour, name, value, coin, life in _FACTS:
+        yield make_fact(_at(day, hour), name, value, coin, _SOURCE, life)
+
+
+def _headlines(histories: Sequence[History], since: int, until: int) -> Iterator[Headline]:
+    for day, hour, title in _HEADLINES:
+        if since < _at(day, hour) <= until:
+            finder = CoinFinder(history.symbol for history in histories)
+            yield make_headline(finder, title, _SOURCE, None, _at(day, hour))
+
+
+def _note() -> Note:
     text = "Its chain was hacked an hour ago, and the team has halted it."
-    return RecordedNotes([make_note(_at(10, 18), _at(11, 18), "ALPHA", "operator", text)])
+    return make_note(_at(10, 18), _at(11, 18), "ALPHA", "operator", text)
 
 
 def turned_on(decision: Decision, book: RuleBook) -> Iterator[str]:

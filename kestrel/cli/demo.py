@@ -50,6 +50,7 @@ def _demonstrate(
     from kestrel.domain.errors import InputError
     from kestrel.domain.times import parse_span
     from kestrel.market.folder import read_data
+    from kestrel.web.console.demo import demo_console
     from kestrel.web.feed.publishing import demo_page
 
     if timeframe and data is None:
@@ -78,10 +79,14 @@ def _demonstrate(
 
     with TemporaryDirectory(prefix="kestrel-demo-") as folder:
         temporary = Home(Path(folder))
-        with demo_page(temporary, settings.feed.port, book, warn) as address:
+        with (
+            demo_page(temporary, settings.feed.port, book, warn) as address,
+            demo_console(temporary, settings.console.port) as console,
+        ):
             screen.opening(data, len(histories), settings.advisor, max_calls, address)
+            screen.link("Console", console)
             asyncio.run(watch(temporary))
             screen.closing(settings.advisor)
             if watched:
-                screen.still_serving(address)
+                screen.still_serving(address, console)
                 wait_for_ever()

@@ -51,6 +51,10 @@ class Screen:
         self._fact("Orders", "A dry run. Nothing reaches an exchange, and nothing is kept.")
         self._fact("Page", address)
 
+    def link(self, name: str, address: str) -> None:
+        """On one line, however long, so that it can be clicked."""
+        self._say(Text.assemble((f"{name:<9}", "dim"), address), 2, wrap=False)
+
     def decision(self, decision: Decision, turned_on: Sequence[str]) -> None:
         setup, advice, verdict = decision.setup, decision.advice, decision.verdict
         assert advice is not None
@@ -110,9 +114,10 @@ class Screen:
                 self._say(Text(line, "cyan"), 2)
         self.note("Next: `kestrel init DIR` writes settings and rules for you to edit.")
 
-    def still_serving(self, address: str) -> None:
+    def still_serving(self, address: str, console: str) -> None:
         self._say(Text())
         self._say(Text(f"The page stays up at {address} until you press Ctrl-C.", "bold"))
+        self.link("Console", console)
 
     @property
     def _width(self) -> int:

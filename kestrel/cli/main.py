@@ -17,6 +17,7 @@ _COMMANDS = {
     "Start": ("demo", "init", "run", "doctor"),
     "Operate": (
         "status",
+        "console",
         "halt",
         "resume",
         "close",

@@ -7,8 +7,18 @@ from contextlib import suppress
 from decimal import Decimal
 from typing import Annotated, Any, Self
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    TypeAdapter,
+    ValidationError,
+)
 from pydantic_core import InitErrorDetails
+
+from kestrel.domain.errors import InputError
 
 Fault = tuple[tuple[str | int, ...], str]
 """The keys that lead to a value, and what is wrong with it."""
@@ -86,3 +96,15 @@ AS_SHARE = BeforeValidator(_share_of_one)
 """Marks a share of one, which may also be written as a percentage: 0.9 or 90%."""
 Share = Annotated[Number, AS_SHARE]
 Symbol = Annotated[str, AfterValidator(symbol_name)]
+
+
+def read_price(text: str) -> Decimal | None:
+    """Of a stop-loss, as an operator types it. None means break-even."""
+    if text.lower().replace("_", "").replace("-", "") == "breakeven":
+        return None
+    try:
+        return TypeAdapter[Decimal](Annotated[Number, Field(gt=0)]).validate_python(text)
+    except ValidationError:
+        raise InputError(
+            f"{text[:40]!r} is not a price: write one such as 64250.5, with no commas, or break-even"
+        ) from None

@@ -13,6 +13,7 @@ from kestrel.market.synthetic import synthetic_market
 from tests.loopback.model import LoopbackModel, says
 from tests.support.builders import write_candle_files
 from tests.support.command import KESTREL, kestrel
+from tests.support.console import give, signed_in
 from tests.support.records import HOSTILE
 
 
@@ -25,6 +26,7 @@ def empty_folder(tmp_path, monkeypatch):
     monkeypatch.setattr(tempfile, "tempdir", str(folder))
     for name, value in (("TMPDIR", str(folder)), ("COLUMNS", "80"), ("KESTREL_FEED__PORT", "0")):
         monkeypatch.setenv(name, value)
+    monkeypatch.setenv("KESTREL_CONSOLE__PORT", "0")
     yield
     assert list(folder.iterdir()) == []
 
@@ -110,6 +112,11 @@ def test_on_a_terminal_it_serves_its_page_until_it_is_stopped(tmp_path, until, s
                 seen += os.read(screen, 4096)
             address = re.search(rb"http://127[0-9.:]+/", seen)[0].decode()
             assert httpx.get(f"{address}decisions.json", timeout=60).json()["total"] > 0
+            console, token = re.search(r"(http://127[0-9.:]+)/#token=([\w-]+)", str(seen)).groups()
+            with signed_in(console, token) as client:
+                assert "Demo, no real money" in client.get("/").text
+                assert 'class="chart candles"' in client.get("/decisions/1").text
+                assert "carries out no command" in give(client, "halt").text
             run.send_signal(stop)
             assert (run.wait(60), run.stderr.read()) == (0, b"")
         finally:

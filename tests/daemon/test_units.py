@@ -29,9 +29,9 @@ def analyze(unit, folder, *arguments):
     return subprocess.run(command, capture_output=True, encoding="utf-8", timeout=60)
 
 
-def test_there_are_units_for_the_daemon_the_feed_and_both_ways_out():
+def test_there_are_units_for_the_daemon_both_sites_and_both_ways_out():
     commands = {values(unit, "ExecStart")[0].split()[1] for unit in UNITS}
-    assert commands == {"run", "feed", "halt", "close"}
+    assert commands == {"run", "console", "feed", "halt", "close"}
 
 
 @pytest.mark.parametrize("unit", UNITS)
@@ -60,3 +60,13 @@ def test_the_feed_is_another_user_and_is_shown_neither_state_nor_a_secret():
     shown = {Path(path).name for path in values(unit, "BindReadOnlyPaths")[0].split()}
     assert shown == {"logs", "config", "rules"}
     assert not values(unit, "(?:User|Group|LoadCredential|BindPaths|StateDirectory)")
+
+
+def test_the_console_is_given_no_secret_and_reaches_only_loopback():
+    unit = "kestrel-console@.service"
+    assert not values(unit, "(?:LoadCredential|EnvironmentFile|StateDirectory)")
+    assert {"-/etc/kestrel", "-/run/credentials"} < set(
+        values(unit, "InaccessiblePaths")[0].split()
+    )
+    assert values(unit, "ReadWritePaths") == ["%S/kestrel/%i/state"]
+    assert values(unit, "IPAddress(?:Deny|Allow)") == ["any", "localhost"]

@@ -97,7 +97,9 @@ class Console:
                 form = await _form(request) if changes else {}
                 response = await run_in_threadpool(self._admit, request, form, changes, answer)
             except HTTPException as error:
-                page = render("sign_in.html", message=error.detail, open=error.status_code in _RETRY)
+                page = render(
+                    "sign_in.html", message=error.detail, open=error.status_code in _RETRY
+                )
                 response = HTMLResponse(page, error.status_code, error.headers)
             response.headers.update(_HEADERS | {"Content-Security-Policy": policy()})
             return response

@@ -67,7 +67,11 @@ def candle_chart(
     wicks, bodies, width = {"up": "", "down": ""}, {"up": "", "down": ""}, bars.timeframe
     columns = bars.time, bars.open, bars.high, bars.low, bars.close
     for time, opened, top, bottom, closed in zip(*(c.tolist() for c in columns), strict=True):
-        way, left, right = "up" if closed >= opened else "down", time + width / 5, time + width * 0.8
+        way, left, right = (
+            "up" if closed >= opened else "down",
+            time + width / 5,
+            time + width * 0.8,
+        )
         wicks[way] += f"M{x(time + width / 2)} {y(top)}V{y(bottom)}"
         bodies[way] += f"M{x(left)} {y(opened)}H{x(right)}V{y(closed)}H{x(left)}Z"
     levels = [level("target", [(0, plan.target)]), level("entry", [(0, entry)])]

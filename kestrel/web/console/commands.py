@@ -9,16 +9,17 @@ from threading import Lock, Thread
 
 from starlette.exceptions import HTTPException
 
+from kestrel.advisor.masking import ticker_meant
 from kestrel.config.home import Home
-from kestrel.domain.command import Command, CommandKind, CommandState, read_price
-from kestrel.domain.context import Note, parse_expiry
+from kestrel.domain.command import Command, CommandKind, CommandState
+from kestrel.domain.context import Note, make_note, parse_expiry
 from kestrel.domain.errors import InputError, KestrelError
-from kestrel.domain.fields import symbol_name
+from kestrel.domain.fields import read_price, symbol_name
 from kestrel.domain.text import shortened
 from kestrel.domain.times import MINUTE, iso
 from kestrel.journal.notes import JournalNotes
 from kestrel.ops.commands import give_command
-from kestrel.ops.own_context import exchange_time, own_note, preview_note
+from kestrel.ops.own_context import exchange_time, preview_note
 from kestrel.web.console.guards import Session
 from kestrel.web.feed.query import whole_number
 from kestrel.wiring.journal import write_journal
@@ -138,7 +139,9 @@ def _command(home: Home, form: Mapping[str, str]) -> CommandRequest:
         if len(reason) > _LONGEST_REASON:
             raise InputError(f"A reason may have {_LONGEST_REASON} characters at most.")
     question, effect = _WORDING[kind]
-    question = question.format(symbol=symbol, seq=seq, price=f"{price:f}" if price else "break-even")
+    question = question.format(
+        symbol=symbol, seq=seq, price=f"{price:f}" if price else "break-even"
+    )
     command = Command(kind, SOURCE, symbol, price, seq=seq, reason=reason)
     return CommandRequest(kind, question, [effect], partial(_give, home, command), symbol, seq)
 
@@ -152,7 +155,9 @@ def _note(home: Home, form: Mapping[str, str]) -> CommandRequest:
     now = exchange_time(home)
     expires = parse_expiry(form.get("expires", "").strip() or "24h", now)
     symbol, kind = form.get("symbol", "").strip() or None, form.get("about") or None
-    note = own_note(now, expires, symbol, "operator", form.get("text", ""), kind)
+    if symbol and (ticker := ticker_meant(symbol)):
+        raise InputError(f"Name the coin by its ticker: write {ticker} for {symbol}.")
+    note = make_note(now, expires, symbol, "operator", form.get("text", ""), kind)
     shown, warnings = preview_note(home, note)
     effects = [f"“{note.text}”", f"It holds until {iso(note.expires)}."]
     effects += [f"The model will see: {shown}"] if shown else []

@@ -29,6 +29,7 @@ from kestrel.journal.notes import JournalNotes
 from kestrel.journal.pages import decision_with_id, decisions_page, lessons_page, performance_since
 from kestrel.journal.results import result_of
 from kestrel.ops.daemon_status import read_daemon_status
+from kestrel.ops.demo_status import demo_status
 from kestrel.ops.explain import Explanation, explain
 from kestrel.ops.own_context import exchange_time
 from kestrel.ops.rules.cases import sentence_case, try_case
@@ -135,7 +136,12 @@ class Pages:
 
     def rules(self, visit: Visit) -> str:
         book, running = self._book()
-        sentence, side, trial, problem = visit.asks("sentence"), visit.asks("side", "long"), None, ""
+        sentence, side, trial, problem = (
+            visit.asks("sentence"),
+            visit.asks("side", "long"),
+            None,
+            "",
+        )
         try:
             if len(sentence) > _LONGEST_SENTENCE:
                 raise InputError(f"A sentence may have {_LONGEST_SENTENCE} characters at most.")
@@ -164,7 +170,9 @@ class Pages:
             with suppress(JournalError):
                 status = self._status()
                 every = request.kind == "flatten"
-                positions = [p for p in status["positions"] if every or p["symbol"] == request.symbol]
+                positions = [
+                    p for p in status["positions"] if every or p["symbol"] == request.symbol
+                ]
                 waiting = [w for w in status["waiting"] if w["seq"] == request.seq]
         values = {"state": state, "positions": positions, "waiting": waiting}
         return self._render(visit, "command.html", command=request, **values)
@@ -209,7 +217,7 @@ class Pages:
         )
 
     def _status(self) -> dict[str, Any]:
-        return read_status(self._home, 0)
+        return read_status(self._home, 0, demo_status(self._home) if self._demo else None)
 
     def _time(self, database: Database) -> int:
         if self._demo:
@@ -219,6 +227,7 @@ class Pages:
     def _book(self) -> tuple[RuleBook, bool]:
         """The running daemon's, which may have refused an edit; or else the files'."""
         status = read_daemon_status(self._home) if daemon_pid(self._home) is not None else None
+        status = demo_status(self._home) if self._demo else status
         with read_journal(self._home.journal) as database:
             book = queries.rule_book(database, status.rules_hash) if status else None
         return book or load_rule_book(self._home.rules), book is not None

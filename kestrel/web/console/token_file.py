@@ -1,4 +1,4 @@
-"""The console's token: 256 random bits in state/console.token, which only its owner can read."""
+"""The console's token: 192 random bits in state/console.token, which only its owner can read."""
 
 import secrets
 
@@ -13,7 +13,7 @@ def ensure_token(home: Home, renew: bool = False) -> str:
     """Makes one where there is none."""
     home.prepare()
     if renew or not home.console_token.exists():
-        token = f"{secrets.token_urlsafe(32)}\n".encode()
+        token = f"{secrets.token_urlsafe(24)}\n".encode()
         write_whole(home.console_token, token, 0o600, shared=True, overwrite=renew)
     return read_token(home)
 
