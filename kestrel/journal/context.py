@@ -5,6 +5,7 @@ Any process may add to them. The daemon reads them as it needs them, and holds n
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from sqlalchemy import delete, func, insert, literal_column, update
 from sqlmodel import col, select
@@ -54,14 +55,15 @@ class JournalContext:
     def facts(self, since: int = 0) -> Iterator[FactValue]:
         """Those that expire after `since`, oldest first, with any that a newer one replaced."""
         rows = select(*_FACT).where(FactRow.expires > since)
-        for row in self.database.stream(rows.order_by(_FACT.time, _FACT.name, _FACT.coin)):
-            symbol = f"{row.coin}USDT" if row.coin else None
-            yield FactValue(row.time, row.expires, row.name, symbol, row.value, row.source)
+        return map(_fact, self.database.stream(rows.order_by(_FACT.time, _FACT.name, _FACT.coin)))
 
     def in_force(self, time: int) -> list[FactValue]:
         """By name and coin."""
-        newest = {(fact.name, fact.symbol or ""): fact for fact in self.facts(time)}
-        return [fact for _, fact in sorted(newest.items()) if not self._replaced(fact)]
+        later = _FACT.name.table.alias().c
+        own = later.name == _FACT.name, later.coin == _FACT.coin
+        replaced = select(later.time).where(*own, later.time > _FACT.time).exists()
+        rows = self.database.stream(select(*_FACT).where(FactRow.expires > time, ~replaced))
+        return sorted(map(_fact, rows), key=lambda fact: (fact.name, fact.symbol or ""))
 
     def add_facts(self, facts: Iterable[FactValue]) -> None:
         """What its source has already said is not added again, so it replaces no later value."""
@@ -162,11 +164,6 @@ class JournalContext:
                 found = True
         return found
 
-    def _replaced(self, fact: FactValue) -> bool:
-        own = FactRow.name == fact.name, FactRow.coin == coin_of(fact.symbol or "")
-        later = select(FactRow.time).where(*own, FactRow.time > fact.time)
-        return bool(self.database.read(later.limit(1)))
-
     def _said(self, fact: FactValue) -> bool:
         same = select(FactRow.time).where(
             FactRow.expires == fact.expires,
@@ -176,3 +173,8 @@ class JournalContext:
             FactRow.source == fact.source,
         )
         return bool(self.database.read(same.limit(1)))
+
+
+def _fact(row: Any) -> FactValue:
+    symbol = f"{row.coin}USDT" if row.coin else None
+    return FactValue(row.time, row.expires, row.name, symbol, row.value, row.source)
