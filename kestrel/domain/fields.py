@@ -106,5 +106,6 @@ def read_price(text: str) -> Decimal | None:
         return TypeAdapter[Decimal](Annotated[Number, Field(gt=0)]).validate_python(text)
     except ValidationError:
         raise InputError(
-            f"{text[:40]!r} is not a price: write one such as 64250.5, with no commas, or break-even"
+            f"{text[:40]!r} is not a price: write one such as 64250.5, with no commas, "
+            "or break-even"
         ) from None

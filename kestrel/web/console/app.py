@@ -1,4 +1,4 @@
-"""The console's routes. Every request passes the same guards, and only the sign-in needs no session."""
+"""The console's routes. All pass the same guards, and only the sign-in needs no session."""
 
 import socket
 from collections.abc import Callable, Collection, Iterator

@@ -1,4 +1,4 @@
-"""Lays out the candles around a setup, with its plan and what became of it. Places are percentages."""
+"""Lays out a setup's candles, with its plan and what became of it. Places are percentages."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass

@@ -24,12 +24,11 @@ from kestrel.journal import queries
 from kestrel.journal.candles import read_candles
 from kestrel.journal.commands import JournalCommands
 from kestrel.journal.context import JournalContext
-from kestrel.journal.database import Database, read_journal
+from kestrel.journal.database import read_journal
 from kestrel.journal.notes import JournalNotes
 from kestrel.journal.pages import decision_with_id, decisions_page, lessons_page, performance_since
 from kestrel.journal.results import result_of
 from kestrel.ops.daemon_status import read_daemon_status
-from kestrel.ops.demo_status import demo_status
 from kestrel.ops.explain import Explanation, explain
 from kestrel.ops.own_context import exchange_time
 from kestrel.ops.rules.cases import sentence_case, try_case
@@ -76,9 +75,9 @@ class Pages:
         self._scorecard.close()
 
     def now(self, visit: Visit) -> str:
-        status = self._status()
+        status = read_status(self._home, 0)
         with read_journal(self._home.journal) as database:
-            now, context = self._time(database), JournalContext(database)
+            now, context = exchange_time(self._home), JournalContext(database)
             latest = queries.engine_state(database).performance
             curve = Curve.of([*performance_since(database, latest.time - _EQUITY_SPAN), latest])
             news = sorted(context.headlines(now - FRESH, now), key=lambda h: -h.first_seen)
@@ -124,7 +123,7 @@ class Pages:
 
     def scorecard(self, visit: Visit) -> str:
         with read_journal(self._home.journal) as database:
-            now, decided = self._time(database), queries.last_decided(database)
+            now, decided = exchange_time(self._home), queries.last_decided(database)
         worked = self._scorecard.latest(now) if decided else None
         return self._render(visit, "scorecard.html", decided=decided, worked=worked)
 
@@ -168,7 +167,7 @@ class Pages:
         if state is CommandState.WAITING and request.kind not in ("halt", "resume", "note"):
             # A journal that cannot be read must not keep a flatten from being confirmed.
             with suppress(JournalError):
-                status = self._status()
+                status = read_status(self._home, 0)
                 every = request.kind == "flatten"
                 positions = [
                     p for p in status["positions"] if every or p["symbol"] == request.symbol
@@ -216,18 +215,9 @@ class Pages:
             visit, "decision.html", decision=decision, whole=whole, pieces=pieces, **values
         )
 
-    def _status(self) -> dict[str, Any]:
-        return read_status(self._home, 0, demo_status(self._home) if self._demo else None)
-
-    def _time(self, database: Database) -> int:
-        if self._demo:
-            return queries.engine_state(database).last_cycle
-        return exchange_time(self._home)
-
     def _book(self) -> tuple[RuleBook, bool]:
         """The running daemon's, which may have refused an edit; or else the files'."""
         status = read_daemon_status(self._home) if daemon_pid(self._home) is not None else None
-        status = demo_status(self._home) if self._demo else status
         with read_journal(self._home.journal) as database:
             book = queries.rule_book(database, status.rules_hash) if status else None
         return book or load_rule_book(self._home.rules), book is not None

@@ -4,12 +4,12 @@ import signal
 from decimal import Decimal
 
 from playwright.sync_api import expect
-from tests.support.escalation import escalate
 
 from kestrel.ops.status import read_status
 from tests.loopback.model import says
 from tests.support.console import console_process
 from tests.support.daemon import Rig
+from tests.support.escalation import escalate
 
 HOSTILE = "<img src=x onerror=alert(1)></title><script>alert(2)</script> \u202e" + "W" * 120
 
@@ -79,7 +79,9 @@ def test_an_operator_sees_and_steers_a_daemon(page, tmp_path):
 
         # With the console hung, an entry and the kill switch both go through.
         console.send_signal(signal.SIGSTOP)
-        following = next(setup for setup in later if setup.time > later[0].time)
+        following = next(
+            setup for setup in later if setup.time > later[0].time and setup.score >= 80
+        )
         rig.step_to(following.time)
         assert venue.position(following.symbol) != 0
         assert rig.kestrel("halt", "--flatten").returncode == 0

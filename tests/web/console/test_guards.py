@@ -152,7 +152,7 @@ def test_bad_input_is_named(site):
         ("tighten", {"symbol": "BTC", "price": "64,250"}, "is not a price"),
         ("tighten", {"symbol": "BTC", "price": "NaN"}, "is not a price"),
         ("tighten", {"symbol": "BTC"}, "is not a price"),
-        ("close", {"symbol": "<b>"}, "symbol"),
+        ("close", {"symbol": "<b>"}, "<b>"),
         ("approve", {"seq": "-1"}, "whole number"),
         ("halt", {"reason": "x" * 201}, "200 characters"),
         ("note", {"text": "Kept for me", "expires": "soon"}, "Kept for me"),
