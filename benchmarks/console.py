@@ -6,10 +6,12 @@ that ends now, with each decision, trade and result copied under other symbols.
 
 import argparse
 import shutil
+import sqlite3
 import statistics
 import sys
 import tempfile
 import time
+from contextlib import closing
 from dataclasses import replace
 from itertools import cycle, islice
 from pathlib import Path
@@ -24,6 +26,7 @@ from kestrel.domain.times import DAY, HOUR
 from kestrel.journal import queries, results
 from kestrel.journal.candles import store_candles
 from kestrel.journal.context import JournalContext
+from kestrel.journal.database import REVISIONS
 from kestrel.journal.lessons import JournalLessons
 from kestrel.journal.notes import JournalNotes
 from kestrel.journal.tables import DecisionRow, ResultRow, TradeRow
@@ -55,11 +58,14 @@ def make_home(folder, decisions):
     kestrel.replay(write_candle_files(folder / "data", histories), folder / "out", home=home.root)
     home.prepare()
     shutil.copy(folder / "out/replay.db", home.journal)
+    # A backtest's journal has the newest tables, but does not say so.
+    with closing(sqlite3.connect(home.journal)) as stored:
+        stored.execute("CREATE TABLE alembic_version AS SELECT ? AS version_num", REVISIONS[-1:])
     store_candles(home.candles, {history.symbol: history.candles for history in histories})
     with write_journal(home) as database:
         traded = max(results.closed_trades(database), key=lambda row: len(row[2].moves))[0]
-        multiply(database, decisions)
         JournalLessons(database).add([a_lesson(n) for n in range(1000)])
+        multiply(database, decisions)
         JournalNotes(database).add(make_note(now, now + DAY, None, "operator", "A made-up note."))
         context = JournalContext(database)
         context.add_headlines([Headline(f"Item {n}", "Wire", now, now) for n in range(300)])
@@ -112,6 +118,7 @@ def main():
             while "Working it out" in (page := client.get("/scorecard").text):
                 time.sleep(0.5)
             assert 'class="report"' in page
+            assert "not audited yet" in client.get("/lessons").text
             worked = time.monotonic() - began
             print(
                 f"The scorecard answered in {first:.0f} ms, and had figures after {worked:.0f} s."

@@ -8,7 +8,7 @@ from threading import Event, Thread
 from kestrel.config.home import Home, lock_home
 from kestrel.domain.errors import JournalError
 from kestrel.domain.market import to_decimal
-from kestrel.domain.times import DAY
+from kestrel.domain.times import DAY, MINUTE
 from kestrel.journal import queries
 from kestrel.journal.candles import read_candles
 from kestrel.journal.database import read_journal
@@ -58,7 +58,8 @@ def _status(home: Home) -> DaemonStatus:
         mode="demo",
         started=now,
         written=now,
-        venue_ahead=close - now,
+        # The market ends at midnight, and its last day is the one to show.
+        venue_ahead=close - MINUTE - now,
         rules_hash=book.hash if book else "",
         marks=marks,
     )

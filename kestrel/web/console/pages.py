@@ -1,5 +1,6 @@
 """What each of the console's pages shows. All are read from the home, and none reads all of it."""
 
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -224,13 +225,8 @@ class Pages:
 
     def _files(self, book: RuleBook) -> dict[str, str]:
         if self._written[0] != book.hash:
-            self._written = book.hash, {
-                f"{name}.yaml": yaml.dump(
-                    values, Dumper=_DUMPER, allow_unicode=True, sort_keys=False,
-                    default_flow_style=None if _nested(values) else False,
-                )
-                for name, values in book.model_dump(mode="json", exclude_none=True).items()
-            }  # fmt: skip
+            files = book.model_dump(mode="json", exclude_none=True)
+            self._written = book.hash, {f"{name}.yaml": _yaml(files[name]) for name in files}
         return self._written[1]
 
     def _list(self, visit: Visit, template: str, rows: list[Any], **values: Any) -> str:
@@ -243,8 +239,14 @@ class Pages:
         return render(template, place=visit.request.scope["path"], **shared, **values)
 
 
-def _nested(values: Mapping[str, Any]) -> bool:
-    return any(isinstance(value, dict | list) for value in values.values())
+def _yaml(values: Mapping[str, Any]) -> str:
+    """To be read. A decimal is text in JSON, and loses its quotes here."""
+    nested = any(isinstance(value, dict | list) for value in values.values())
+    flow = None if nested else False
+    text = yaml.dump(
+        values, None, _DUMPER, default_flow_style=flow, allow_unicode=True, sort_keys=False
+    )
+    return re.sub(r"(?<=: )'(-?[0-9.]+)'", r"\1", text)
 
 
 def _marked(text: str, book: RuleBook, side: Side) -> Iterator[tuple[str, bool]]:

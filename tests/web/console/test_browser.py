@@ -95,7 +95,7 @@ def test_an_operator_sees_and_steers_a_daemon(page, tmp_path):
             ("/trades", symbol),
             ("/scorecard", "The account"),
             ("/lessons", "No lessons"),
-            ("/rules?sentence=<img src=x> adds risk", "60%"),
+            ("/rules?sentence=<img src=x> adds risk", "90%"),
             ("/decisions/2", f"stop-loss to {tighter.normalize():f} (the operator)"),
         ):
             page.goto(address + path)
