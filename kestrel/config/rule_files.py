@@ -3,6 +3,7 @@
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 
 from kestrel.config.reader.draft import Draft
@@ -10,6 +11,7 @@ from kestrel.config.reader.mistakes import MistakesError, Place, mistake_at
 from kestrel.config.reader.text import read_text
 from kestrel.config.reader.tree import Node, parse
 from kestrel.rules.book import RuleBook
+from kestrel.system.files import file_state
 
 
 @dataclass(frozen=True, slots=True)
@@ -22,6 +24,16 @@ def load_rule_book(folder: Path | str) -> RuleBook:
     """Raises InputError, with a `file:line` for each mistake."""
     draft, _ = read_rule_files(Path(folder))
     return draft.finish(RuleBook)
+
+
+def cached_rule_book(folder: Path) -> RuleBook:
+    """The same, for a reader that asks often. The files are read again once one has changed."""
+    return _book_of(folder, tuple(map(file_state, rule_paths(folder).values())))
+
+
+@lru_cache(maxsize=1)
+def _book_of(folder: Path, states: object) -> RuleBook:
+    return load_rule_book(folder)
 
 
 def rule_paths(folder: Path) -> dict[str, Path]:

@@ -11,7 +11,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 
 from kestrel.config.home import Home, daemon_pid
-from kestrel.config.rule_files import load_rule_book
+from kestrel.config.rule_files import cached_rule_book
 from kestrel.context.news import FRESH
 from kestrel.domain.command import CommandState
 from kestrel.domain.decision import Decision
@@ -221,7 +221,7 @@ class Pages:
         status = read_daemon_status(self._home) if daemon_pid(self._home) is not None else None
         with read_journal(self._home.journal) as database:
             book = queries.rule_book(database, status.rules_hash) if status else None
-        return book or load_rule_book(self._home.rules), book is not None
+        return book or cached_rule_book(self._home.rules), book is not None
 
     def _files(self, book: RuleBook) -> dict[str, str]:
         if self._written[0] != book.hash:

@@ -81,7 +81,7 @@ def templates() -> Environment:
 
 def _printable(value: Any) -> Any:
     """Outside text cannot turn the page's direction or hide a part of itself."""
-    if isinstance(value, str) and not isinstance(value, Markup):
+    if isinstance(value, str) and not (isinstance(value, Markup) or value.isprintable()):
         return "\n".join(map(one_line, value.split("\n")))
     return value
 
