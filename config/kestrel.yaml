@@ -61,6 +61,9 @@ feed:
   port: 8720
   # delay: 48h           # unset, live records wait for the longest holding time, and others not at all
 
+console:
+  port: 8750             # where `kestrel console` serves your private page, on 127.0.0.1
+
 # stamps:                # proof of when each record was written: see docs/public-log.md
 #   url: https://freetsa.org/tsr
 #   root: freetsa.pem    # the authority's root certificate, saved in this folder

@@ -14,7 +14,7 @@ from kestrel.domain.errors import InputError, KestrelError
 from kestrel.domain.market import History
 from kestrel.domain.ruling import Cause
 from kestrel.domain.text import one_line
-from kestrel.domain.times import span_text
+from kestrel.domain.times import HOUR, span_text
 from kestrel.engine.session import build_session
 from kestrel.execution.kill_switch import MemorySwitch
 from kestrel.journal.database import Database
@@ -76,7 +76,8 @@ async def run_demo(
                 decisions = await session.work(clock.time, book)
                 if synthetic:
                     show_context(database, histories, clock.time - market.timeframe, clock.time)
-                await charts.save()
+                if decisions or clock.time % (4 * HOUR) == 0:
+                    await charts.save()
                 for decision in decisions:
                     if decision.advice is None:
                         continue

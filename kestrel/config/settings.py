@@ -11,6 +11,7 @@ from typing import Literal
 from pydantic import BaseModel, Field, SecretStr
 
 from kestrel.advisor.settings import AdvisorSettings, ShadowName, ShadowSettings
+from kestrel.config.console_settings import ConsoleSettings
 from kestrel.config.daemon_settings import (
     AlertSettings,
     ApprovalSettings,
@@ -48,6 +49,7 @@ class Settings(Section):
     context: ContextSettings = ContextSettings()
     lessons: LessonSettings = LessonSettings()
     feed: FeedSettings = FeedSettings()
+    console: ConsoleSettings = ConsoleSettings()
     stamps: StampSettings = StampSettings()
     alerts: AlertSettings = AlertSettings()
     approval: ApprovalSettings = ApprovalSettings()

@@ -47,6 +47,7 @@ from kestrel.rules.book import RuleBook
 from kestrel.rules.doubts import doubt_lines
 from kestrel.wiring.advisor import open_daily_advisor
 from kestrel.wiring.audit_gate import audit_gate
+from kestrel.wiring.charts import ChartCandles
 from kestrel.wiring.lessons import Learning, open_learning, why_off
 from kestrel.wiring.preflight import check_home
 from kestrel.wiring.trading import Trading, open_trading
@@ -218,6 +219,8 @@ def _start_side_work(daemon: Daemon, signals: SignalRunner) -> None:
     supervisor.every(pause, "settling alerts", alerts.settle)
     supervisor.every(pause, "the daily digest", Digest(loop, alerts).send_if_due)
     supervisor.every(pause, "tidying the context", daemon.context.tidy)
+    charts = ChartCandles(daemon.home.candles, loop.session)
+    supervisor.every(pause, "keeping candles for charts", charts.save)
     for name, read in daemon.context.sources():
         supervisor.keep(name, read)
     if daemon.learning:

@@ -1,6 +1,7 @@
 """The reading side of the journal, for status, reports and explanations. Safe beside a daemon."""
 
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import Any
 
 from sqlalchemy import ColumnElement, case, literal
@@ -90,17 +91,17 @@ def filled_trades(
     database: Database, since: int, last: int | None, skip: int
 ) -> list[tuple[int | None, Decision, Trade]]:
     """Those closed from `since` on, in that order, then the open ones. Each with its seq."""
-    closed, state = col(TradeRow.closed), col(TradeRow.state)
-    keys = select(TradeRow.decision_id).where(
-        (state == TradeState.OPEN) | ((state == TradeState.CLOSED) & (closed >= since))
-    )
-    order = closed.desc().nulls_first(), col(TradeRow.decision_id).desc()
-    rows = (
-        select(DecisionRow.seq, col(DecisionRow.body), col(TradeRow.body))
-        .join(DecisionRow, col(TradeRow.decision_id) == DecisionRow.id)
-        .where(col(TradeRow.decision_id).in_(keys.order_by(*order).limit(last).offset(skip)))
-    )
-    return database.read(rows.order_by(*order))[::-1]
+    closed, key = col(TradeRow.closed), col(TradeRow.decision_id)
+    rows = select(DecisionRow.seq, col(DecisionRow.body), col(TradeRow.body))
+    rows = rows.join(DecisionRow, key == DecisionRow.id)
+    # Apart, so that the closed ones are read in their index's order, and only as far as needed.
+    held = database.read(rows.where(TradeRow.state == TradeState.OPEN).order_by(key.desc()))
+    shown, order = held[skip:][:last], (closed.desc(), key.desc())
+    # With `==`, SQLite would take the index of states, and sort every trade.
+    keys = select(key).where(closed >= since, col(TradeRow.state).like(TradeState.CLOSED))
+    keys = keys.order_by(*order).offset(max(0, skip - len(held)))
+    keys = keys.limit(None if last is None else last - len(shown))
+    return (shown + database.read(rows.where(key.in_(keys)).order_by(*order)))[::-1]
 
 
 def seq_of(database: Database, decision_id: str) -> int | None:
@@ -132,7 +133,12 @@ def performance_at(database: Database, time: int) -> Performance | None:
 
 def rule_book(database: Database, rules_hash: str) -> RuleBook | None:
     rows = database.read(select(RuleBookRow.body).where(RuleBookRow.hash == rules_hash))
-    return RuleBook.model_validate_json(rows[0].body) if rows else None
+    return _parsed_book(rows[0].body) if rows else None
+
+
+@lru_cache(maxsize=4)
+def _parsed_book(text: str) -> RuleBook:
+    return RuleBook.model_validate_json(text)
 
 
 def last_rule_book(database: Database) -> RuleBook | None:

@@ -18,6 +18,6 @@ def preset_files(name: str) -> dict[Path, str]:
     )
     return {
         _PLAYBOOKS: playbooks.replace("counter_signal: false", "counter_signal: true "),
-        # So that its feed can run beside the first home's.
-        _SETTINGS: settings.replace("port: 8720", "port: 8730"),
+        # So that its feed and console can run beside the first home's.
+        _SETTINGS: settings.replace("port: 8720", "port: 8730").replace("port: 8750", "port: 8760"),
     }

@@ -6,7 +6,7 @@ from decimal import Decimal
 from typing import Any
 
 from kestrel.config.home import Home, daemon_pid
-from kestrel.config.rule_files import load_rule_book
+from kestrel.config.rule_files import cached_rule_book
 from kestrel.config.settings import Settings, load_settings
 from kestrel.domain.decision import Decision
 from kestrel.domain.errors import InputError, JournalError
@@ -107,7 +107,7 @@ def _book_in_force(
     if living and (book := queries.rule_book(database, living.rules_hash)):
         return book
     try:
-        return load_rule_book(home.rules)
+        return cached_rule_book(home.rules)
     except InputError as error:
         faults.setdefault("rules", str(error))
         return None

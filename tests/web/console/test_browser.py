@@ -7,6 +7,7 @@ from playwright.sync_api import expect
 
 from kestrel.ops.status import read_status
 from tests.loopback.model import says
+from tests.support.command import kestrel_process
 from tests.support.console import console_process
 from tests.support.daemon import Rig
 from tests.support.escalation import escalate
@@ -84,7 +85,7 @@ def test_an_operator_sees_and_steers_a_daemon(page, tmp_path):
         )
         rig.step_to(following.time)
         assert venue.position(following.symbol) != 0
-        assert rig.kestrel("halt", "--flatten").returncode == 0
+        assert kestrel_process("halt", "--flatten", "--home", tmp_path, env=rig.env).returncode == 0
         assert venue.position(following.symbol) == 0
         console.send_signal(signal.SIGCONT)
 
