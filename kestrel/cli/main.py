@@ -5,10 +5,11 @@ import gc
 import io
 import sys
 from importlib import import_module
+from typing import Annotated
 
 import typer
 
-from kestrel.cli.common import BAD_INPUT, CHECK_FAILED
+from kestrel.cli.common import BAD_INPUT, CHECK_FAILED, FLAG
 from kestrel.domain.errors import InputError, KestrelError
 
 _HELP = "Trades crypto perpetuals: a scanner proposes, a language model advises, rules decide."
@@ -17,6 +18,8 @@ _COMMANDS = {
     "Start": ("demo", "init", "run", "doctor"),
     "Operate": (
         "status",
+        "trades",
+        "approve",
         "console",
         "halt",
         "resume",
@@ -34,6 +37,23 @@ _COMMANDS = {
 }
 
 
+def _show_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(f"kestrel {version('kestrel')}")
+        raise typer.Exit
+
+
+def _options(
+    version: Annotated[
+        bool,
+        typer.Option("--version", metavar=FLAG, callback=_show_version, help="Print the version."),
+    ] = False,
+) -> None:
+    """Without it, Typer would take a lone command for the whole program."""
+
+
 def application(wanted: str | None = None) -> typer.Typer:
     """With only the `wanted` command where that is one, as loading them all takes a while."""
     app = typer.Typer(
@@ -41,8 +61,7 @@ def application(wanted: str | None = None) -> typer.Typer:
         no_args_is_help=True,
         add_completion=False,
         pretty_exceptions_enable=False,
-        # Or Typer would take a lone command for the whole program.
-        callback=lambda: None,
+        callback=_options,
     )
     panels = {name: panel for panel, names in _COMMANDS.items() for name in names}
     for name in [wanted] if wanted in panels else panels:

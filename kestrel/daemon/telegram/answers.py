@@ -1,21 +1,17 @@
 """What each Telegram command does, and its answer in plain text."""
 
 from collections.abc import Iterator
-from decimal import Decimal
 from typing import Any
-
-from pydantic import TypeAdapter
 
 from kestrel.config.home import Home
 from kestrel.domain.command import Command, CommandKind, CommandState
 from kestrel.domain.errors import InputError, KestrelError
-from kestrel.domain.fields import Number, symbol_name
+from kestrel.domain.fields import read_price, symbol_name
 from kestrel.domain.text import one_line
 from kestrel.ops.commands import give_command
 from kestrel.ops.funnel import funnel_text
 from kestrel.ops.status import read_status
 
-_PRICE = TypeAdapter[Decimal](Number)
 HELP = """/status: health, equity and today's setups
 /positions: each with its mark and PnL
 /halt [REASON]: stop all entries
@@ -40,10 +36,7 @@ async def answer(home: Home, source: str, name: str, words: list[str]) -> str:
             case "close", [symbol]:
                 command = Command(CommandKind.CLOSE, source, symbol_name(symbol))
             case "tighten", [symbol, price]:
-                asked = (
-                    symbol_name(symbol),
-                    None if price == "break-even" else _PRICE.validate_python(price),
-                )
+                asked = symbol_name(symbol), read_price(price)
                 command = Command(CommandKind.TIGHTEN, source, *asked)
             case "help" | "start", _:
                 return HELP

@@ -1,0 +1,74 @@
+"""`kestrel approve`, `trades` and `--version`, and what the operator is told on the way."""
+
+import csv
+import json
+import re
+from decimal import Decimal
+
+from kestrel.domain.times import DAY, iso
+from kestrel.journal.commands import JournalCommands
+from kestrel.journal.database import read_journal
+from kestrel.ops.trades import COLUMNS, trades_csv
+from tests.loopback.model import says
+from tests.support.command import kestrel, kestrel_process
+from tests.support.daemon import Rig
+from tests.support.escalation import escalate
+from tests.support.inbox import Inbox
+
+
+def test_an_approved_trade_from_its_alert_to_the_tax_return(tmp_path):
+    doubtful = says(reason="Overheated, with some risk.")
+    with Inbox() as inbox, Rig(tmp_path, model=doubtful, alerts__urls=inbox.apprise_url) as rig:
+        symbol = escalate(rig)["symbol"]
+        assert re.search(rf"1  {symbol} short  alarming_note  until", rig.kestrel("status").stdout)
+        assert rig.kestrel("approve", 1).returncode == 0
+        assert rig.kestrel("approve", 1, "--refuse").returncode == 2
+        (held,) = json.loads(rig.kestrel("trades", "--json").stdout)
+        assert (held["seq"], held["state"], held["r"]) == (2, "open", None)
+        rig.kestrel("halt", "--reason", "lunch")
+        rig.until_logged("Halted")
+        rig.stop()
+        assert "not running" in rig.kestrel("approve", 1).stderr
+        rig.start().kestrel("close", symbol)
+        rig.until_logged("Closed")
+        rig.kestrel("resume")
+        rig.until_logged("Resumed")
+        rig.stop()
+
+    escalated, filled, halted, closed, resumed = inbox.lines()
+    assert re.match(r"Decision 1: .* Entry near \d+\.\d{1,4}, .*hacked.*approve 1`", escalated)
+    assert re.search(r"at \d+\.\d{1,4}, .* Decision 2\. The operator approved decision 1", filled)
+    assert re.search(r"Flinch: 60% of the size, .* Reason: Overheated", filled)
+    assert re.fullmatch(r"Closed .* at \d+\.\d{1,4}: .* Decision 2\.", closed)
+    assert (halted[:13], resumed[:8]) == ("Halted: lunch", "Resumed:")
+    with read_journal(rig.home.journal) as journal:
+        given = [(c.kind, c.source) for c in reversed(JournalCommands(journal).latest(9))]
+    assert given == [(k, "command line") for k in ("approve", "refuse", "halt", "close", "resume")]
+
+    text = kestrel_process("trades", "--csv", "--home", tmp_path).stdout
+    (row,) = csv.DictReader(text.splitlines())
+    size, entry, exit_, gross, fees, funding, net = (
+        Decimal(row[name])
+        for name in ("quantity", "entry_price", "exit_price", "gross", "fees", "funding", "net")
+    )
+    assert abs((entry - exit_) * size - gross) + abs(gross - fees - funding - net) < Decimal("1e-6")
+    assert fees > 0
+    assert f"1 closed trade: {net:+.2f} USDT" in rig.kestrel("trades").stdout
+    assert rig.kestrel("trades", "--since", iso(rig.venue.now() + DAY)).stdout == "No trades.\n"
+    assert symbol in rig.kestrel("trades", "--since", "9999d").stdout
+    assert "escalated in decision 1" in rig.kestrel("explain", symbol).stdout
+    for bad in (("--since", "soon"), ("--since", ""), ("--csv", "--json")):
+        assert rig.kestrel("trades", *bad).returncode == 2
+
+
+def test_a_strategys_name_stays_text_in_a_spreadsheet():
+    row = dict.fromkeys(COLUMNS, "-1") | {"symbol": "BTCUSDT", "playbook": "=1+1"}
+    assert b"BTCUSDT,-1,'=1+1,-1" in trades_csv([row])
+
+
+def test_a_folder_that_is_no_home_is_not_said_to_have_no_trades(tmp_path):
+    assert "not a Kestrel home" in kestrel("trades", "--home", tmp_path).stderr
+
+
+def test_the_version_is_printed():
+    assert re.fullmatch(r"kestrel \d+\.\d+\S*\n", kestrel("--version").stdout)
