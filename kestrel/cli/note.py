@@ -62,6 +62,8 @@ def add(
         print(f"The model will see: {shown}")
     if note.alarming:
         print(f"Until then a PROCEED on {note.symbol or 'any coin'} is escalated, not traded.")
+        held = f"a position in {note.symbol}" if note.symbol else "every open position"
+        print(f"It is an alarm on {held}: `on_alarm` in rules/exits.yaml says what is done.")
     elif note.kind != "news":
         print(
             f"It escalates nothing: for that, name the coin of the {note.kind} in --symbol, "

@@ -36,6 +36,8 @@ class AlarmWatch:
     journal: Journal
     _next_asks: dict[str, dict[Headline, float]] = field(default_factory=dict)
     """By trade: when the model may be asked about an item."""
+    _confirmed: dict[tuple[str, NoteKind], Headline] = field(default_factory=dict)
+    """By trade. The model is not asked again, so it is raised from here until it has acted."""
     _alerted: set[tuple[str, str]] = field(default_factory=set)
     """A broker stores no move until it knows the key's account, and is asked until it does."""
 
@@ -55,12 +57,17 @@ class AlarmWatch:
         self._next_asks = {t.decision_id: self._next_asks.get(t.decision_id, {}) for t in trades}
         for trade in trades:
             asks, symbol = self._next_asks[trade.decision_id], trade.plan.symbol
+            for (key, nominated), item in list(self._confirmed.items()):
+                if key == trade.decision_id:
+                    await self._raise(trade, book, nominated, f"{item.source}: {item.title}")
             for item in news.ranked(symbol, now := self.engine.clock.now()):
                 alarming = item.nominates is not NoteKind.NEWS and coin_of(symbol) in item.coins
                 new = item.first_seen > trade.decided and now >= asks.get(item, 0)
                 if alarming and new and not _told(trade, item.nominates):
                     confirmed = await self._ask(trade, item, news, book)
                     asks[item] = now + _ASK_AGAIN if confirmed is None else inf
+                    if confirmed:
+                        self._confirmed.setdefault((trade.decision_id, item.nominates), item)
                     if confirmed is not False:
                         kind = item.nominates if confirmed else _UNCONFIRMED + item.nominates
                         await self._raise(trade, book, kind, f"{item.source}: {item.title}")
@@ -91,20 +98,26 @@ class AlarmWatch:
         if (trade := self._as_now(meant)) is None or _told(trade, kind):
             return
         plan, setup, report = trade.plan, self.journal.setup_of(trade), shortened(report, 300)
-        move = Move(self.engine.clock.now(), MoveCause.ALARM, price, detail=report, alarm=kind)
+        move = Move(self.engine.clock.now(), MoveCause.ALARM, price or trade.entry_price)
+        move = replace(move, detail=report, alarm=kind)
         on_alarm = book.exits.on_alarm_for(setup.playbook if setup else None)
-        move, action = self._response(trade, move, on_alarm)
-        self.engine.broker.adjust(trade, move)
+        response, action = self._response(trade, move, on_alarm, priced=price is not None)
+        if response:
+            self.engine.broker.adjust(trade, response)
         if (trade.decision_id, kind) in self._alerted:
             return
         self._alerted.add((trade.decision_id, kind))
+        now_at = f"now at {amount(price)}" if price else "price unknown"
         self.engine.alerts.event(
             f"Alarm ({kind}) on {plan.symbol}, which is held: {plan.side} {amount(trade.held)} "
-            f"from {amount(trade.entry_price)}, now at {amount(price)}, stop-loss "
+            f"from {amount(trade.entry_price)}, {now_at}, stop-loss "
             f"{amount(trade.stop)}. {action} From {report}"
         )
 
-    def _response(self, trade: Trade, move: Move, on_alarm: OnAlarm) -> tuple[Move, str]:
+    def _response(
+        self, trade: Trade, move: Move, on_alarm: OnAlarm, priced: bool
+    ) -> tuple[Move | None, str]:
+        """No move where it has to wait, as just after a start: the alarm is then raised again."""
         told = replace(move, state=MoveState.DONE)
         by_hand = f"`kestrel close {trade.plan.symbol}` closes it."
         if move.alarm.startswith(_UNCONFIRMED):
@@ -112,14 +125,17 @@ class AlarmWatch:
         if on_alarm is OnAlarm.CLOSE:
             return replace(told, size=ZERO), "It is being closed."
         if on_alarm is OnAlarm.TIGHTEN:
+            terms = None
             with suppress(ExchangeError):
                 terms = self.engine.market.instrument(trade.plan.symbol)
-                stop = stop_on_tick(trade, (move.price + trade.stop) / 2, terms)
-                if trade.tightened_by(stop):
-                    return replace(move, stop=stop), f"The stop-loss moves to {amount(stop)}."
+            if terms is None or not priced:
+                return None, "The stop-loss is tightened as soon as the exchange has been read."
+            stop = stop_on_tick(trade, (move.price + trade.stop) / 2, terms)
+            if trade.tightened_by(stop):
+                return replace(move, stop=stop), f"The stop-loss moves to {amount(stop)}."
         return told, f"Nothing is done: {by_hand}"
 
-    async def _price(self, trade: Trade) -> Decimal:
+    async def _price(self, trade: Trade) -> Decimal | None:
         """Without a quote, the last close: an alarm does not wait."""
         market, symbol = self.engine.market, trade.plan.symbol
         with suppress(ExchangeError, TimeoutError):
@@ -128,7 +144,7 @@ class AlarmWatch:
         history = market.history(symbol)
         if history and (closed := history.candles.closed_by(self.engine.clock.now())):
             return to_decimal(history.candles.close.item(closed - 1))
-        return trade.entry_price
+        return None
 
 
 def _told(trade: Trade, kind: str) -> bool:

@@ -110,6 +110,8 @@ class LiveMarket:
             return self._nominal.nominal_instrument()
         if listing := self._universe.listings.get(symbol):
             return listing.instrument
+        if not self._universe.listings:
+            raise ExchangeError("the exchange's contracts have not been read yet: try again")
         raise ExchangeError(f"the exchange does not list {symbol}")
 
     async def quote(self, symbol: str) -> Quote:

@@ -85,7 +85,9 @@ class AttentivePaperBroker:
             await self.broker.close(symbol, why)
 
     def adjust(self, trade: Trade, move: Move) -> None:
-        self.broker.adjust(trade, move)
+        # After a start, the candles that were missed may hold an exit that came first.
+        if not self.market.awaits(trade.plan.symbol, move.time - self.market.timeframe):
+            self.broker.adjust(trade, move)
 
     async def reconcile(self) -> None:
         for request in _requests(self.home):

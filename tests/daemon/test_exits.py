@@ -95,3 +95,22 @@ def test_a_hack_note_on_a_held_coin_alerts_and_closes_before_the_next_close(tmp_
         rig.until_logged(f"Closed {symbol} {trade.plan.side} (alarm)")
         assert f"Alarm (hack) on {symbol}, which is held" in rig.log()
         rig.until(lambda: not (rig.venue.position(symbol) or rig.venue.open_orders()))
+
+
+def test_on_paper_an_alarm_at_a_start_does_not_undo_an_exit_that_was_missed(tmp_path):
+    with Rig(tmp_path) as rig:
+        trade, _ = enter(rig)
+        rig.stop()
+        (rig.home.rules / "exits.yaml").write_text("on_alarm: close\n")
+        note = "note", "add", "It was hacked.", "--symbol", trade.plan.symbol
+        assert rig.kestrel(*note).returncode == 0
+        rig.venue.advance_to(trade.plan.close_by + rig.timeframe)
+        rig.start().until(lambda: trade_of(rig).exit)
+        assert trade_of(rig).exit in ("stop", "target", "time")
+        assert trade_of(rig).closed <= trade.plan.close_by
+
+
+def test_a_note_on_the_whole_market_says_that_it_reaches_every_position(tmp_path):
+    with Rig(tmp_path) as rig:
+        added = rig.kestrel("note", "add", "USDT trades at 0.93.", "--kind", "depeg")
+    assert "an alarm on every open position" in added.stdout

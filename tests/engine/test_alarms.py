@@ -140,3 +140,41 @@ async def test_with_the_model_down_it_alerts_and_acts_once_the_model_is_back(hel
         model.script, held.clock.time = says(values=HACKED), held.clock.time + 5 * MINUTE
         await watch.check_news(book("close"))
     assert held.trades[0].exit is Exit.ALARM
+
+
+async def fails_to_quote(symbol):
+    raise ExchangeError("no answer")
+
+
+def is_not_listed(symbol):
+    raise ExchangeError("not read yet")
+
+
+@pytest.mark.parametrize(
+    "unread",
+    [{"instrument": is_not_listed}, {"quote": fails_to_quote, "history": lambda symbol: None}],
+    ids=["no contract", "no price"],
+)
+async def test_tightening_waits_for_a_market_that_is_not_read_yet(held, monkeypatch, unread):
+    held.engine.notes = JournalNotes(held.database)
+    held.engine.notes.add(make_note(held.clock.time, T0 + DAY, A, "me", "It was hacked."))
+    watch = AlarmWatch(held.engine, held.journal)
+    with monkeypatch.context() as patch:
+        for name, stand_in in unread.items():
+            patch.setattr(held.market, name, stand_in)
+        await watch.check_notes(book("tighten"))
+    assert held.trades[0].moves == ()
+    await watch.check_notes(book("tighten"))
+    (alert,) = held.alerts.told
+    assert (held.trades[0].stop, "is tightened as soon as" in alert) == (97.5, True)
+
+
+async def test_a_confirmed_item_is_not_lost_on_a_broker_that_cannot_act_yet(held, monkeypatch):
+    async with reading(held, says(values=HACKED)) as (watch, model):
+        with monkeypatch.context() as patch:
+            patch.setattr(held.broker, "adjust", lambda trade, move: None)
+            await watch.check_news(book("close"))
+        asked = len(model.requests)
+        await watch.check_news(book("close"))
+    assert (held.trades[0].exit, len(model.requests)) == (Exit.ALARM, asked)
+    assert len(held.alerts.told) == 1

@@ -342,3 +342,12 @@ async def test_on_the_nominal_terms_quotes_and_instruments_are_replays(source):
         await step(market, source, CLOSE)
         assert await market.quote(A) == await recorded.quote(A)
         assert market.instrument(A) == recorded.instrument(A)
+
+
+async def test_a_contract_is_not_called_unlisted_before_the_list_is_read(source):
+    async with live_market(source) as market:
+        with pytest.raises(ExchangeError, match="have not been read yet"):
+            market.instrument(A)
+        await step(market, source, CLOSE)
+        with pytest.raises(ExchangeError, match="does not list NOPEUSDT"):
+            market.instrument("NOPEUSDT")
