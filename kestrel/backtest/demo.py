@@ -67,6 +67,7 @@ async def run_demo(
     notes, facts = synthetic_notes() if synthetic else None, Facts(market, seen)
     sign = load_signer(home.signing_key, home.public_key)
     with closing(Database(home.journal)) as database:
+        database.skip_syncing()
         journal = Journal(database, home.public_log, "demo", sign, alerts)
         async with open_replay_advisor(settings.advisor, home, max_calls) as advisor:
             edges = clock, market, advisor, journal, MemorySwitch(), alerts

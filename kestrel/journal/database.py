@@ -98,6 +98,10 @@ class Database:
             for index in sorted(table.indexes, key=lambda index: str(index.name)):
                 index.create(self._connection)
 
+    def skip_syncing(self) -> None:
+        """For a file that is thrown away, as the demo's is."""
+        self._connection.exec_driver_sql("PRAGMA synchronous=OFF")
+
     def watch_file(self) -> None:
         """From now on, refuse to write once the file is deleted, replaced or overwritten."""
         assert self.path
