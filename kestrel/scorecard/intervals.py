@@ -101,12 +101,14 @@ def _weights(days: int) -> Floats:
         return np.ones((1 + _DRAWS, 0))
     # RandomState, unlike Generator, promises the same stream in every NumPy release.
     random, run = np.random.RandomState(_SEED), _run_of(days)
-    starts = random.randint(days, size=(_DRAWS, -(-days // run), 1))
-    drawn = (starts + np.arange(run)).reshape(_DRAWS, -1)[:, :days] % days
-    drawn += days * np.arange(1, 1 + _DRAWS)[:, None]
-    weights = np.bincount(drawn.ravel(), minlength=(1 + _DRAWS) * days).reshape(-1, days)
-    weights[0] = 1
-    return weights.astype(np.float64)
+    weights = np.ones((1 + _DRAWS, days))
+    # A hundred at a time, or this would be the peak of a replay's memory.
+    for part in np.split(weights[1:], _DRAWS // 100):
+        starts = random.randint(days, size=(len(part), -(-days // run), 1))
+        drawn = (starts + np.arange(run)).reshape(len(part), -1)[:, :days] % days
+        drawn += days * np.arange(len(part))[:, None]
+        part[:] = np.bincount(drawn.ravel(), minlength=part.size).reshape(part.shape)
+    return weights
 
 
 def _run_of(days: int) -> int:
