@@ -11,6 +11,7 @@ import typer
 
 from kestrel.cli.common import BAD_INPUT, CHECK_FAILED, FLAG
 from kestrel.domain.errors import InputError, KestrelError
+from kestrel.system.systemd import print_error
 
 _HELP = "Trades crypto perpetuals: a scanner proposes, a language model advises, rules decide."
 # Each module has `command`, a function, or `commands`, a Typer group.
@@ -28,6 +29,7 @@ _COMMANDS = {
         "note",
         "fact",
         "signal",
+        "alert",
         "explain",
         "rules",
         "advisor",
@@ -84,10 +86,10 @@ def main(arguments: list[str] | None = None) -> None:
     try:
         application(arguments[0] if arguments else None)(arguments, prog_name="kestrel")
     except KestrelError as error:
-        print(error, file=sys.stderr)
+        print_error(str(error))
         sys.exit(BAD_INPUT if isinstance(error, InputError) else CHECK_FAILED)
     except OSError as error:
         if error.filename is None:
             raise
-        print(f"{error.filename}: {error.strerror}", file=sys.stderr)
+        print_error(f"{error.filename}: {error.strerror}")
         sys.exit(BAD_INPUT)

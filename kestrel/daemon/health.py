@@ -23,17 +23,13 @@ from kestrel.domain.text import one_line
 from kestrel.domain.times import SECOND, iso
 from kestrel.execution.kill_switch import HALT_FAULT, FileSwitch
 from kestrel.journal.journal import Journal, JournalListener
-from kestrel.ops.daemon_status import (
-    STALE_SECONDS,
-    DaemonStatus,
-    read_daemon_status,
-    write_daemon_status,
-)
+from kestrel.ops.daemon_status import DaemonStatus, read_daemon_status, write_daemon_status
 from kestrel.rules.threshold import current_threshold
 from kestrel.system.clock import wall_time
 from kestrel.wiring.advisor import budget_figures
 
 _STATUS_JOB = "taking the vitals"  # part of a fault's key, which /healthz shows
+_MARK_SECONDS = 60
 _HEARTBEAT_TIMEOUT = 10
 _FAILURES_BEFORE_FAULT = 3
 
@@ -94,7 +90,7 @@ class HealthReporter(JournalListener):
         report_halt(self._home, self._alerts)
         with suppress(JournalError):  # The journal's fault is what must be reported.
             self._budget = budget_figures(self._settings.advisor, self._journal.database)
-        budget, recent = self._budget, wall_time() - STALE_SECONDS * SECOND
+        budget, recent = self._budget, wall_time() - _MARK_SECONDS * SECOND
         self._status = self._status.model_copy(
             update={
                 "written": wall_time(),

@@ -17,6 +17,7 @@ from loguru import logger
 
 from kestrel.domain.text import one_line
 from kestrel.system.redaction import Redact
+from kestrel.system.systemd import is_journal
 
 if TYPE_CHECKING:
     from loguru import Record
@@ -34,7 +35,7 @@ def logging_to(file: Path, redact: Redact) -> Iterator[None]:
         logger.remove(0)  # loguru's own sink prints the values of variables, keys among them.
     stamped, journal = partial(_stamped, redact), partial(_for_journal, redact)
     add = partial(logger.add, level="INFO", diagnose=False, backtrace=False)
-    sinks = [add(sys.stderr, format=journal if _is_systemd_journal(2) else stamped)]
+    sinks = [add(sys.stderr, format=journal if is_journal(2) else stamped)]
     try:
         sinks.append(
             add(
@@ -85,9 +86,3 @@ def _lines(redact: Redact, record: "Record") -> Iterator[str]:
         # Indented, so that no line of an error's text can pass for an entry of the log.
         trace = redact("".join(traceback.format_exception(error)))
         yield from (f"    {one_line(line)}" for line in trace.rstrip().split("\n"))
-
-
-def _is_systemd_journal(descriptor: int) -> bool:
-    """The variable alone does not say: a shell's children inherit it, and may redirect."""
-    stream = os.fstat(descriptor)
-    return os.environ.get("JOURNAL_STREAM") == f"{stream.st_dev}:{stream.st_ino}"

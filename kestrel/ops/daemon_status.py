@@ -12,7 +12,8 @@ from kestrel.config.home import Home
 from kestrel.domain.times import SECOND
 from kestrel.system.files import drafted
 
-STALE_SECONDS = 60
+# Three reports missed. Well short of the watchdog's 60 s, or a hang would never be seen.
+STALE_SECONDS = 15
 
 Health = Literal["ok", "degraded", "hung", "starting", "stopped", "dead"]
 

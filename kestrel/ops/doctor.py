@@ -282,10 +282,18 @@ class _Doctor:
         return Status.OK, f"port {webhook.port}, for {', '.join(strategies)}"
 
     async def _check_alerts(self) -> _Report:
-        if services := alert_services(self._settings.alerts):
+        alerts, gaps = self._settings.alerts, []
+        if not (services := alert_services(alerts)):
+            gaps.append("Faults would reach only the log: set KESTREL_ALERTS__URLS.")
+        if not alerts.heartbeat_url:
+            gaps.append(
+                "A dead machine, or a daemon that keeps restarting, may alert nobody: "
+                "set KESTREL_ALERTS__HEARTBEAT_URL."
+            )
+        if gaps and self._settings.mode == "live":
+            return Status.WARNING, "\n".join(gaps)
+        if services:
             return Status.OK, f"addresses that are well formed: {len(services)}; nothing was sent"
-        if self._settings.mode == "live":
-            return Status.WARNING, "Faults would reach only the log: set KESTREL_ALERTS__URLS."
         return Status.OK, "off"
 
     def _answering(self) -> tuple[MarketSource, ExchangeClock]:

@@ -29,9 +29,9 @@ def analyze(unit, folder, *arguments):
     return subprocess.run(command, capture_output=True, encoding="utf-8", timeout=60)
 
 
-def test_there_are_units_for_the_daemon_both_sites_and_both_ways_out():
+def test_there_are_units_for_the_daemon_its_failure_both_sites_and_both_ways_out():
     commands = {values(unit, "ExecStart")[0].split()[1] for unit in UNITS}
-    assert commands == {"run", "console", "feed", "halt", "close"}
+    assert commands == {"run", "console", "feed", "halt", "close", "alert"}
 
 
 @pytest.mark.parametrize("unit", UNITS)
@@ -70,3 +70,17 @@ def test_the_console_is_given_no_secret_and_reaches_only_loopback():
     )
     assert values(unit, "ReadWritePaths") == ["%S/kestrel/%i/state"]
     assert values(unit, "IPAddress(?:Deny|Allow)") == ["any", "localhost"]
+
+
+def test_the_daemon_can_write_to_no_folder_that_holds_its_rules():
+    writable = values("kestrel@.service", "(?:StateDirectory|ReadWritePaths)")
+    assert [Path(path).name for path in writable] == ["state", "logs"]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "said"),
+    [(["main"], "Usage"), (["../x", "status"], "Usage"), (["nobodys", "status"], "no instance")],
+)
+def test_kestrelctl_refuses_what_names_no_instance_and_command(arguments, said):
+    done = subprocess.run([FOLDER / "kestrelctl", *arguments], capture_output=True, text=True)
+    assert (done.returncode, said in done.stderr) == (2, True)

@@ -144,3 +144,11 @@ async def test_it_says_what_the_balance_can_trade_and_which_cap_sets_the_size(tm
         "Under it after the hardest flinch (F-072): BRAVOUSDT.",
     ]
     assert capped[3].startswith("The size is set by max_symbol_exposure for")
+
+
+async def test_live_mode_is_asked_for_alerts_and_a_heartbeat(site):
+    assert "ALERTS__URLS" in (await examined(site, "warning"))["alerts"]
+    site.set(alerts__urls="json://127.0.0.1")
+    assert (await examined(site, "warning"))["alerts"].endswith("KESTREL_ALERTS__HEARTBEAT_URL.")
+    site.set(alerts__heartbeat_url="http://127.0.0.1/ping")
+    assert "alerts" not in await examined(site, "warning")
