@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 
-.PHONY: demo install test test-llm test-install test-freqtrade lint chaos bench schemas pins compiled
+.PHONY: demo install test test-llm test-install test-freqtrade test-systemd lint chaos bench schemas pins compiled
 
 demo: .venv/installed
 	@$(BIN)/kestrel demo
@@ -21,6 +21,10 @@ test-install: .venv/installed-dev
 
 test-freqtrade: .venv/installed-dev
 	$(BIN)/python -m pytest -m freqtrade -q tests/test_freqtrade.py
+
+# As root, with mmdebstrap and qemu: see docs/contributing.md.
+test-systemd: .venv/installed-dev
+	$(BIN)/python -m tests.systemd
 
 lint: .venv/installed-dev
 	$(BIN)/python -m ruff check .
