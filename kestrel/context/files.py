@@ -9,6 +9,7 @@ listing.csv   coin
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from difflib import get_close_matches
 from pathlib import Path
 
 from kestrel.context.coins import CoinFinder
@@ -31,6 +32,7 @@ _TIME = ("time", "timestamp", "datetime", "date")
 _PUBLISHED = ("published", "publishedat", "pubdate", *_TIME)
 _TITLE, _SYMBOL = ("title", "headline"), ("symbol", "coin", "ticker", "pair")
 _EVENT = ("name", "event", "title")
+_REMARKS = ("remark", "remarks", "comment", "comments", "note", "notes")
 
 
 def read_context(folder: Path, finder: CoinFinder, required: bool = False) -> RecordedContext:
@@ -108,8 +110,11 @@ def _facts(path: Path) -> Iterator[FactValue]:
     if (table := _table(path, *known)) is None:
         return
     # Were a column of symbols passed over, each coin's value would be taken for the market's.
-    for name in sorted(set(table.names) - {*known, "", "index", "unnamed0"}):
-        raise table.error(0, f"{name!r} is not part of a fact: use time, name, value, symbol")
+    has_symbols = not set(table.names).isdisjoint(_SYMBOL)
+    for name in sorted(set(table.names) - {*known, "", "index", "unnamed0", *_REMARKS}):
+        if not has_symbols or name == "ttl" or get_close_matches(name, ["expires"], 1, 0.6):
+            use = "use time, name, value, symbol, expires"
+            raise table.error(0, f"{name!r} is not part of a fact: {use}")
     # Facts that are percentages are held as such.
     written = [cell.removesuffix("%") for cell in table.require("value", "value")]
     columns = (

@@ -72,3 +72,16 @@ def test_a_bad_file_is_refused_with_its_line(tmp_path, name, text, cause):
 def test_a_listing_has_one_column(tmp_path):
     (tmp_path / "listing.csv").write_text("Coin,\nondo,\n1000PEPEUSDT,\n")
     assert read_listing(tmp_path) == ["ONDO", "PEPE"]
+
+
+@pytest.mark.parametrize("more", ["remarks", "symbol,checked_by"])
+def test_a_facts_file_may_have_columns_of_the_operators_own(tmp_path, more):
+    cells = "," * more.count(",") + "x"
+    seen = read(tmp_path, "facts.csv", f"time,name,value,{more}\n2024-03-01,flow,2,{cells}\n")
+    assert seen.timeline("flow", "", 0, 2 * T).value.tolist() == [2]
+
+
+@pytest.mark.parametrize("more", ["asset,source", "symbol,expiry", "symbol,ttl"])
+def test_but_none_that_may_be_its_symbol_or_its_expiry(tmp_path, more):
+    with pytest.raises(InputError, match="is not part of a fact"):
+        read(tmp_path, "facts.csv", f"time,name,value,{more}\n2024-03-01,flow,2,SOL,1h\n")

@@ -137,3 +137,21 @@ def test_a_used_lexicon_can_be_sent_to_another_process():
     assert words("risk 过热") == ["risk", "overheated"]
     sent = pickle.loads(pickle.dumps(shipped_book()))
     assert sent.risk_lexicon.risk_words("risk 过热", Side.LONG) == ("risk", "overheated")
+
+
+@pytest.mark.parametrize(
+    ("text", "term"),
+    [
+        ("Taking it with half the usual size.", "go_small"),
+        ("务必控制好仓位", "go_small"),
+        ("Order books look thin.", "thin_liquidity"),
+        ("Confidence is only moderate.", "low_confidence"),
+        ("I am not fully convinced.", "questionable"),
+        ("The daily does not confirm it.", "mixed"),
+        ("能否站稳还有待观察", "mixed"),
+        ("It is close to a coin flip.", "borderline"),
+        ("The flow gives me pause.", "worried"),
+    ],
+)
+def test_doubt_is_found_in_its_everyday_wordings(text, term):
+    assert words(text) == [term]
