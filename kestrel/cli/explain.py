@@ -9,7 +9,7 @@ import typer
 
 from kestrel.cli.common import HomeOption, JsonOption, print_json
 from kestrel.domain.errors import InputError
-from kestrel.domain.text import one_line
+from kestrel.domain.text import amount, one_line
 from kestrel.domain.times import iso, parse_time
 
 if TYPE_CHECKING:
@@ -173,11 +173,11 @@ def _orders(trade: "Trade | None") -> Iterator[str]:
     yield f"entry: {plan.side} {plan.quantity:f} at market, near {plan.price:f}, {plan.leverage}x"
     yield f"exits: stop-loss {plan.stop:f}, take-profit {plan.target:f}, or at {iso(plan.close_by)}"
     if trade.opened is not None:
-        yield f"filled {trade.quantity:f} at {trade.entry_price:f}, {iso(trade.opened)}"
+        yield f"filled {trade.quantity:f} at {amount(trade.entry_price)}, {iso(trade.opened)}"
     for move in trade.moves:
         yield f"{iso(move.time)} {move.text}"
     if trade.closed is not None and trade.exit:
-        yield f"closed at {trade.exit_price:f} by {trade.exit}, {iso(trade.closed)}"
+        yield f"closed at {amount(trade.exit_price)} by {trade.exit}, {iso(trade.closed)}"
         yield f"net PnL {trade.net:+.2f} USDT (fees {trade.fees:.2f}, funding {trade.funding:.2f})"
 
 

@@ -75,7 +75,10 @@ def test_anchors_and_merges_work(rules):
     assert (tier.words, tier.stop_tighten_pct, tier.position_scale) == (2, 5, Decimal("0.6"))
 
 
-QUESTIONABLE = "[questionable, doubtful, dubious, unconvincing, 存疑, 可疑]"
+QUESTIONABLE = (
+    "[questionable, doubtful, dubious, unconvincing, 存疑, 可疑,\n    not convinced, "
+    "not fully convinced, unconvinced, some doubt, casts doubt, doubts, skeptical, sceptical]"
+)
 MISTAKES = {
     "threshold": [
         ("floor:", "flor:", "unknown key 'flor': did you mean 'floor'?"),

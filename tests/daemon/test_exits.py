@@ -110,6 +110,17 @@ def test_on_paper_an_alarm_at_a_start_does_not_undo_an_exit_that_was_missed(tmp_
         assert trade_of(rig).closed <= trade.plan.close_by
 
 
+def test_explain_rounds_the_mean_price_of_several_exits(tmp_path):
+    with Rig(tmp_path) as rig:
+        trade, _ = enter(rig)
+        assert rig.kestrel("close", trade.plan.symbol, "--share", "0.3").returncode == 0
+        rig.step()
+        assert rig.kestrel("close", trade.plan.symbol).returncode == 0
+        rig.until(lambda: trade_of(rig).exit)
+        price = rig.kestrel("explain", 1).stdout.split("closed at ")[1].split()[0]
+        assert len(price) <= 9 < len(str(trade_of(rig).exit_price))
+
+
 def test_a_note_on_the_whole_market_says_that_it_reaches_every_position(tmp_path):
     with Rig(tmp_path) as rig:
         added = rig.kestrel("note", "add", "USDT trades at 0.93.", "--kind", "depeg")

@@ -155,3 +155,12 @@ def test_a_used_lexicon_can_be_sent_to_another_process():
 )
 def test_doubt_is_found_in_its_everyday_wordings(text, term):
     assert words(text) == [term]
+
+
+def test_the_lexicons_figures_in_the_manual_hold():
+    """Each row is a model's label (1 for doubt), the side and the reason."""
+    lines = (Path(__file__).parents[1] / "cases/fresh-reasons.tsv").read_text("utf-8").splitlines()
+    rows = [line.split("\t") for line in lines]
+    found = [label for label, side, reason in rows if words(reason, Side(side))]
+    right, doubtful = found.count("1"), sum(label == "1" for label, *_ in rows)
+    assert (round(right / len(found), 2), round(right / doubtful, 2)) == (0.84, 0.83)
