@@ -1,6 +1,7 @@
 """Headlines, facts and the operator's guidance, from the brief to the ruling."""
 
 import json
+from dataclasses import replace
 
 import pytest
 
@@ -12,11 +13,13 @@ from kestrel.domain.news import Headline
 from kestrel.domain.ruling import Cause, Outcome, Question
 from kestrel.domain.setup import Side
 from kestrel.domain.times import DAY, HOUR
+from kestrel.ops.escalations import escalation, escalation_text
 from kestrel.rules.judge import judge_setup
 from tests.loopback.model import reply, says
 from tests.support.advising import question
 from tests.support.builders import T0, a_setup, shipped_book
 from tests.support.lessons import a_lesson
+from tests.support.records import a_decision
 
 HACK = Headline("Bitcoin is hacked", "wire", T0 - HOUR, T0, ("BTC",), NoteKind.HACK)
 ALARM = {"news_subject": "this_coin", "news_event": "hack", "news_age": "new"}
@@ -45,12 +48,13 @@ async def test_another_coins_hack_or_an_old_one_is_no_alarm(rig, but):
     ).cause is None
 
 
-async def test_a_confirmed_alarm_is_told_at_once(rig):
-    rig.model.script = says(values=ALARM | CALM)
-    async with rig.daily() as advisor:
-        await advisor.rule(question(headlines=(HACK,)), shipped_book())
+async def test_the_alert_of_a_confirmed_alarm_quotes_its_headline(rig):
+    advice = await rig.ask(says(values=ALARM | CALM), question(headlines=(HACK,)))
+    decision = replace(a_decision(advice=advice), headlines=(HACK,))
 
-    assert any("escalated" in told and HACK.title in told for told in rig.alerts.told)
+    told = escalation_text(escalation(1, decision, HOUR))
+    assert "was escalated (alarming_news)" in told
+    assert f"[wire: {HACK.title}]" in told
 
 
 async def test_adverse_news_holds_against_a_proceed(rig):
