@@ -126,7 +126,7 @@ def main():
             bare = statistics.median(milliseconds(client, "/static/kestrel.svg") for _ in range(40))
             print(f"{'page':<42}{'median':>10}{'95%':>10}  against a bare file ({bare:.1f} ms)")
             for path in (
-                "/", "/decisions", f"/decisions?show=all&skip={decisions // 2}",
+                "/", "/?facts=all", "/decisions", f"/decisions?show=all&skip={decisions // 2}",
                 f"/decisions/{traded}", "/trades", f"/trades?skip={decisions // 10}", "/lessons",
                 "/rules", "/rules?sentence=Funding+adds+risk", "/scorecard",
                 ask(client, "flatten").headers["Location"],

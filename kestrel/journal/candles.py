@@ -39,15 +39,19 @@ def store_candles(path: Path, candles: Mapping[str, Candles]) -> None:
         database.commit()
 
 
-def read_candles(path: Path, symbol: str, since: int, until: int) -> Candles | None:
-    """Those that open between the two."""
+def read_candles(
+    path: Path, symbol: str, since: int, until: int, margin: int = 0
+) -> Candles | None:
+    """Those that open between the two, or within `margin` candles of that."""
     if not path.exists():
         return None
     with _opened(path, "ro") as database:
+        any_one = "SELECT timeframe FROM candle WHERE symbol = ? ORDER BY time DESC LIMIT 1"
+        reach = margin * sum(database.execute(any_one, (symbol,)).fetchone() or ())
         rows = database.execute(
             "SELECT timeframe, time, open, high, low, close, volume FROM candle "
             "WHERE symbol = ? AND time BETWEEN ? AND ? ORDER BY time",
-            (symbol, since, until),
+            (symbol, since - reach, until + reach),
         ).fetchall()
     if not rows:
         return None

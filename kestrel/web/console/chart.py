@@ -13,7 +13,7 @@ from kestrel.domain.text import amount
 from kestrel.domain.trade import Trade
 from kestrel.scorecard.report.page import Scale, date_labels
 
-_BEFORE, _AFTER, _MOST_BARS = 40, 12, 110
+BEFORE, _AFTER, _MOST_BARS = 40, 12, 110
 _LABEL_GAP = 7
 
 
@@ -44,7 +44,7 @@ def candle_chart(
 ) -> CandleChart | None:
     """None where no candle is near."""
     setup, step = decision.setup, candles.timeframe
-    near = candles.time.searchsorted([setup.time - _BEFORE * step, ended + _AFTER * step])
+    near = candles.time.searchsorted([setup.time - BEFORE * step, ended + _AFTER * step])
     if not len(bars := _merged(candles[near[0] : near[1]])):
         return None
     plan, marks = trade.plan if trade else decision.plan or setup, list(_marks(trade))

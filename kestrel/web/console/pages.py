@@ -15,6 +15,7 @@ from kestrel.config.rule_files import cached_rule_book
 from kestrel.context.news import FRESH
 from kestrel.domain.command import CommandState
 from kestrel.domain.decision import Decision
+from kestrel.domain.engine_state import Performance
 from kestrel.domain.errors import InputError, JournalError
 from kestrel.domain.facts import next_second
 from kestrel.domain.result import Result
@@ -25,7 +26,7 @@ from kestrel.journal import queries
 from kestrel.journal.candles import read_candles
 from kestrel.journal.commands import JournalCommands
 from kestrel.journal.context import JournalContext
-from kestrel.journal.database import read_journal
+from kestrel.journal.database import Database, read_journal
 from kestrel.journal.notes import JournalNotes
 from kestrel.journal.pages import decision_with_id, decisions_page, lessons_page, performance_since
 from kestrel.journal.results import result_of
@@ -37,8 +38,8 @@ from kestrel.ops.status import read_status
 from kestrel.ops.trades import read_trades
 from kestrel.rules.book import RuleBook
 from kestrel.scorecard.account import Curve
-from kestrel.scorecard.report.page import line_chart
-from kestrel.web.console.chart import candle_chart
+from kestrel.scorecard.report.page import Chart, line_chart
+from kestrel.web.console.chart import BEFORE, candle_chart
 from kestrel.web.console.commands import CommandRequest
 from kestrel.web.console.guards import Session
 from kestrel.web.console.scorecard import ScorecardWorker
@@ -48,7 +49,7 @@ from kestrel.web.feed.query import whole_number
 PAGE = 50
 
 _EQUITY_SPAN, _CHART_REACH = 30 * DAY, 45 * DAY
-_MOST_HEADLINES, _LONGEST_SENTENCE = 12, 2000
+_MOST_HEADLINES, _MOST_FACTS, _LONGEST_SENTENCE = 12, 8, 2000
 _DUMPER = getattr(yaml, "CSafeDumper", yaml.SafeDumper)
 
 
@@ -70,6 +71,7 @@ class Pages:
     def __init__(self, home: Home, demo: bool) -> None:
         self._home, self._demo, self._scorecard = home, demo, ScorecardWorker(home)
         self._written: tuple[str, dict[str, str]] = "", {}
+        self._drawn: tuple[Performance | None, Chart | None, float] = None, None, 0.0
         templates()
 
     def close(self) -> None:
@@ -79,20 +81,21 @@ class Pages:
         status = read_status(self._home, 0)
         with read_journal(self._home.journal) as database:
             now, context = exchange_time(self._home), JournalContext(database)
-            latest = queries.engine_state(database).performance
-            curve = Curve.of([*performance_since(database, latest.time - _EQUITY_SPAN), latest])
+            equity, change = self._equity(database)
             news = sorted(context.headlines(now - FRESH, now), key=lambda h: -h.first_seen)
+            facts = sorted(context.in_force(next_second(now)), key=lambda fact: bool(fact.symbol))
             return self._render(
                 visit,
                 "now.html",
                 status=status,
-                equity=line_chart(curve.time, curve.equity, steps=3),
-                change=curve.equity[-1] - curve.equity[0] if len(curve.time) else 0,
+                equity=equity,
+                change=change,
                 decisions=decisions_page(database, True, 0, 5),
                 notes=list(JournalNotes(database).unexpired(now).values()),
                 news=news[:_MOST_HEADLINES],
                 more_news=len(news[_MOST_HEADLINES:]),
-                facts=context.in_force(next_second(now)),
+                facts=facts if visit.asks("facts") == "all" else facts[:_MOST_FACTS],
+                fact_count=len(facts),
                 commands=JournalCommands(database).latest(5),
             )
 
@@ -200,8 +203,7 @@ class Pages:
         ended = trade.closed if trade and trade.opened else result and result.ended
         ended = ended or setup.time + _CHART_REACH
         try:
-            around = setup.time - _CHART_REACH, ended + _CHART_REACH
-            if candles := read_candles(self._home.candles, setup.symbol, *around):
+            if candles := read_candles(self._home.candles, setup.symbol, setup.time, ended, BEFORE):
                 chart = candle_chart(candles, decision, trade, ended)
         except JournalError as error:
             no_chart = str(error)
@@ -215,6 +217,15 @@ class Pages:
         return self._render(
             visit, "decision.html", decision=decision, whole=whole, pieces=pieces, **values
         )
+
+    def _equity(self, database: Database) -> tuple[Chart | None, float]:
+        """With its change. Drawn once a cycle."""
+        latest = queries.engine_state(database).performance
+        if self._drawn[0] != latest:
+            curve = Curve.of([*performance_since(database, latest.time - _EQUITY_SPAN), latest])
+            change = float(curve.equity[-1] - curve.equity[0]) if len(curve.time) else 0.0
+            self._drawn = latest, line_chart(curve.time, curve.equity, steps=3), change
+        return self._drawn[1:]
 
     def _book(self) -> tuple[RuleBook, bool]:
         """The running daemon's, which may have refused an edit; or else the files'."""

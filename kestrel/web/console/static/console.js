@@ -10,7 +10,6 @@ function redraw(scope, fresh) {
     );
     if (!next) part.remove();
     else if (typing) addNew(part, next);
-    else if (part.querySelector("details[open]")) part.replaceWith(opened(next));
     else part.replaceWith(document.importNode(next, true));
   }
 }
@@ -19,12 +18,6 @@ function addNew(part, next) {
   for (const child of next.querySelectorAll(":scope > [data-live]")) {
     if (!byId(child.id)) part.append(document.importNode(child, true));
   }
-}
-
-function opened(next) {
-  const copy = document.importNode(next, true);
-  for (const details of copy.querySelectorAll("details")) details.open = true;
-  return copy;
 }
 
 async function keepFresh() {
