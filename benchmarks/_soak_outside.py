@@ -2,15 +2,18 @@
 
 import zlib
 from pathlib import Path
+from random import Random
 
 import numpy as np
 
 from kestrel.domain.times import DAY
 from kestrel.market.synthetic import START, synthetic_market
 from tests.loopback.model import LoopbackModel, reply
+from tests.loopback.sources import LoopbackSources, rss
 from tests.loopback.venue import LoopbackVenue, steady
 from tests.support.inbox import Inbox
 from tests.support.lessons import a_draft, a_study
+from tests.support.shadows import shadow_env
 
 CONTRACTS = 600
 """About what the largest venue lists. ccxt holds them all, however few are traded."""
@@ -30,11 +33,39 @@ def serve(folder, symbols, days, pipe):
         names.append(history.symbol)
     others = [f"OTHER{number}USDT" for number in range(CONTRACTS - symbols)]
     contracts = [steady(name, 100) for name in names + others]
-    with LoopbackVenue(contracts) as venue, LoopbackModel(_rule) as model, Inbox() as inbox:
-        alerts = {"KESTREL_ALERTS__URLS": inbox.apprise_url}
-        pipe.send((names, START + days * DAY, venue.environment() | model.env() | alerts))
+    with (
+        LoopbackVenue(contracts) as venue,
+        LoopbackModel(_rule) as model,
+        LoopbackSources() as sources,
+        Inbox() as inbox,
+    ):
+        random = Random(0)
+        feed = sources.serve("/news", lambda headers: _news(random, names))
+        settings = {"KESTREL_ALERTS__URLS": inbox.apprise_url, "KESTREL_CONTEXT__NEWS__WIRE": feed}
+        settings |= venue.environment() | model.env() | shadow_env("second", model)
+        pipe.send((names, START + days * DAY, settings))
         while not pipe.poll(1):
             model.requests.clear()
+
+
+def _news(random, symbols):
+    """Forty new items for each reading, with no dates, so they count from when they are seen."""
+    words = [
+        "upgrade",
+        "listing",
+        "vote",
+        "unlock",
+        "grant",
+        "outage",
+        "partner",
+        "audit",
+        "bridge",
+        "fund",
+        "launch",
+        "hack",
+    ]
+    coins = (symbol.removesuffix("USDT") for symbol in random.choices(symbols, k=40))
+    return rss(*((f"${coin} {' '.join(random.sample(words, 3))}", None) for coin in coins))
 
 
 def _rule(request):

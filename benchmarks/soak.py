@@ -1,8 +1,10 @@
-"""Does the daemon's memory stay flat, and under 300 MiB, over 90 simulated days of 200 symbols?
+"""Does the daemon's memory stay flat, and under 350 MiB, over 90 simulated days of 200 symbols?
 
-The daemon is the real one: scheduler, live market, desk, paper broker, journal on disk, logs, a
-model and Apprise over HTTP. Its 1.7 million candle requests would take days within a venue's rate
-limit, so candles, funding, quotes and the clock come from a source in this process, which reads
+The daemon is the real one: scheduler, live market, paper broker, journal on disk, logs and exit
+rules, with a model, a shadow, a news feed, signals and Apprise over HTTP.
+
+Its 1.7 million candle requests would take days within an exchange's rate limit.
+So candles, funding, quotes and the clock come from a source in this process, which reads
 them from disk. ccxt is counted: two real clients, as in live mode, hold 600 contracts from the
 loopback venue, and one reloads them each simulated day.
 """
@@ -21,7 +23,9 @@ from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory
 
+import httpx
 import numpy as np
+from sqlalchemy import text
 
 from kestrel.config.home import Home
 from kestrel.config.settings import load_settings
@@ -30,16 +34,21 @@ from kestrel.domain.market import Candles, Series
 from kestrel.domain.times import DAY, HOUR, SECOND
 from kestrel.exchanges.connect import open_source
 from kestrel.execution.paper import PaperBroker
+from kestrel.journal.database import read_journal
 from kestrel.market.clock import ExchangeClock
 from kestrel.market.live import LiveMarket
 from kestrel.market.synthetic import START, TIMEFRAME
 from kestrel.market.universe import Universe
 from kestrel.ops.daemon_status import read_daemon_status
+from kestrel.ops.init import write_home
 from kestrel.wiring.trading import Trading
+from tests.support.inbox import free_port
 
-MOST_MIB = 300
+MOST_MIB = 350
 MOST_GROWTH = 1.05
 HISTORY_DAYS = 12
+SECRET = "only-for-this-benchmark"
+KEPT = ("headline", "signal", "shadow_answer")
 FUNDING_INTERVAL = 8 * HOUR
 
 
@@ -88,8 +97,11 @@ def memory_mib(field):
 async def soak(folder, days, end):
     """The resident memory at each day's end."""
     home = Home(folder / "home")
-    home.prepare()
+    list(write_home(home, None))
+    (home.rules / "signals.yaml").write_text("strategies: {mine: {}}\n")
+    (home.rules / "exits.yaml").write_text("trail: {after_r: 1, distance_atr: 2}\n")
     settings, start = load_settings(home), end - (days + 1) * DAY
+    webhook = f"http://127.0.0.1:{settings.webhook.port}/signal"
     source, daily = FileSource(folder, settings.paper, start + 3 * SECOND), []
 
     @asynccontextmanager
@@ -105,22 +117,31 @@ async def soak(folder, days, end):
     async with (
         aclosing(open_source(settings.exchange, False)) as public,
         aclosing(open_source(settings.exchange, False)) as private,
+        httpx.AsyncClient(trust_env=False) as sender,
     ):
         await public.listings()
         source.contracts = await private.listings()
         async with open_daemon(home, settings, trading=trading) as daemon:
-            cycles = daemon.loop.cycles, daemon.loop.session.journal
+            cycles, symbols = daemon.loop.cycles, settings.universe.symbols
             for close in range(start, start + days * DAY + 1, TIMEFRAME):
                 source.now = close + 3 * SECOND
                 async with asyncio.timeout(300):
                     while cycles.last_close < close:
                         await asyncio.sleep(0.01)
+                if close % (2 * HOUR) == 0:
+                    symbol = symbols[close // HOUR % len(symbols)]
+                    signal = {"strategy": "mine", "symbol": symbol, "action": "long"}
+                    await sender.post(webhook, json=signal | {"secret": SECRET})
                 if close % DAY == 0 and close > start:
                     source.contracts = await public.listings()
                     home.halt_file.unlink(missing_ok=True)  # A drawdown must not end the work.
                     daily.append(memory_mib("VmRSS"))
                     print(f"day {len(daily):3}: {daily[-1]:6.1f} MiB", flush=True)
             scanned = len(daemon.loop.session.engine.market.universe())
+    with read_journal(home.journal) as journal:
+        kept = {name: journal.read(text(f"SELECT count(*) FROM {name}"))[0][0] for name in KEPT}
+    print("stored: " + ", ".join(f"{count} {name}" for name, count in kept.items()))
+    assert all(kept.values())
     outcomes = Counter(read_daemon_status(home).outcomes)
     mix = ", ".join(f"{count} {outcome}" for outcome, count in outcomes.most_common())
     print(f"{cycles.done} cycles of {scanned} symbols: {mix}")
@@ -148,6 +169,11 @@ def main():
         os.environ |= environment | {
             "KESTREL_UNIVERSE__SYMBOLS": json.dumps(symbols),
             "KESTREL_EXCHANGE__POLL_SECONDS": "0.05",
+            "KESTREL_WEBHOOK__PORT": str(free_port()),
+            "KESTREL_WEBHOOK__SECRET": SECRET,
+            "KESTREL_CONTEXT__POLL_SECONDS": "5",
+            "KESTREL_SHADOWS__SECOND__BUDGET__CALLS": str(10**9),
+            "KESTREL_SHADOWS__SECOND__BUDGET__TOKENS": str(10**12),
             # All the simulated days fall in one real day's budget.
             "KESTREL_ADVISOR__BUDGET__CALLS": str(10**9),
             "KESTREL_ADVISOR__BUDGET__TOKENS": str(10**12),

@@ -17,7 +17,8 @@ _OWN = (
     *("mode", "exchange.base_url", "exchange.sub_account", "advisor.audit_waiver"),
     *("feed.delay", "feed.url", "mqtt.prefix"),
 )
-_FILES = ("context.events", "stamps.root", "mqtt.ca_file")
+_FILES = {"context.events": "", "stamps.root": "config", "mqtt.ca_file": ""}
+"""With the folder that each is relative to."""
 _MODE = "# paper is a dry run. testnet is the exchange's demo. live is real money.\nmode: paper\n\n"
 
 
@@ -47,7 +48,7 @@ def carried_settings(source: Home) -> Carried | None:
     header = "".join(takewhile(str.strip, shipped))
     kept = _as_yaml(tree, "")
     body = yaml.serialize(kept, allow_unicode=True) if kept.value else ""
-    paths = (Path(str(value(name))) for name in _FILES if value(name))
+    paths = (Path(folder, str(value(name))) for name, folder in _FILES.items() if value(name))
     within = [p for p in paths if not (p.is_absolute() or ".." in p.parts)]
     files = [path for path in within if (source.root / path).is_file()]
     return Carried(f"{header}\n{_MODE}{body}", [name for name in _OWN if value(name)], files)
