@@ -72,7 +72,8 @@ class ExitManager:
     async def _position(self, symbol: str) -> tuple[Trade, Decimal]:
         if meant := self.open_trade(symbol):
             price = (await self.market.quote(symbol)).mark
-            if (trade := self.open_trade(symbol)) and trade.decision_id == meant.decision_id:
+            trade = self.open_trade(symbol)
+            if trade and trade.held and trade.decision_id == meant.decision_id:
                 return trade, price
         raise InputError(f"No position is open in {symbol}: `kestrel status` lists the open ones.")
 

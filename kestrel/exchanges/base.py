@@ -110,6 +110,9 @@ class BaseMarket(ABC):
         if time.monotonic() - self._quoted.pop(symbol, -inf) > _TERMS_SECONDS:
             await self.read_contract(symbol)
 
+    def knows(self, symbol: str) -> bool:
+        return symbol in self._contracts
+
     async def contract(self, symbol: str) -> Contract:
         if symbol not in self._contracts:
             await self._all_contracts.ask(symbol)

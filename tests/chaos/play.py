@@ -141,8 +141,11 @@ class World:
         return await self._settle(pause=1)
 
     def _as_new(self, symbol):
-        tape = self.venue.tapes[symbol]
-        return tape.trading and tape.terms == TERMS and not self.venue.position(symbol)
+        """Flat, and for long enough that the exchange's history of fills says so too."""
+        tape, exchange = self.venue.tapes[symbol], self.venue.exchange
+        fills = (fill for fill in exchange.fills if fill.symbol == symbol)
+        rested = all(fill.time + PROBE_AFTER <= exchange.now for fill in fills)
+        return tape.trading and tape.terms == TERMS and rested and not self.venue.position(symbol)
 
     def _judge(self):
         self.evidence.ruled = self.process.ruled

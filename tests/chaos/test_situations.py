@@ -41,6 +41,15 @@ def test_a_fill_has_its_stop_however_late_the_replies_are(venue, seconds):
 
 
 @everywhere
+@pytest.mark.parametrize("seconds", [4.5, 15])
+def test_a_stop_that_went_while_the_daemon_was_down_waits_for_no_reply(venue, seconds):
+    down, gone = event(2, "crash", step=1, down=8), event(7, "stop_cancelled", symbol=SYMBOL)
+    world, trade = played(venue, down, gone, event(7, "slow", seconds=seconds, lasting=60))
+    assert 0 < world.verdict.longest_naked <= 4 * SECOND
+    assert (trade.state, len(world.venue.stops(SYMBOL))) == (TradeState.OPEN, 1)
+
+
+@everywhere
 def test_an_empty_position_list_destroys_nothing_and_is_a_fault(venue):
     world, trade = played(venue, event(2, "blank", lists=("positions",), lasting=90))
     assert (trade.state, sent(world, "cancel")) == (TradeState.OPEN, [])

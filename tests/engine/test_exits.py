@@ -1,6 +1,7 @@
 """The exit rules on paper. A setup is at 100, with one R of 5 and an ATR of 2.5."""
 
 from contextlib import suppress
+from dataclasses import replace
 from decimal import Decimal
 from random import Random
 
@@ -79,6 +80,14 @@ async def test_a_partial_exit_that_is_too_small_or_leaves_dust_is_skipped_once(
     assert reason in move.detail
     with pytest.raises(InputError, match=reason):
         await manager(bench).reduce(A, Decimal(str(share)), "a test")
+
+
+async def test_a_position_that_is_gone_and_not_yet_booked_cannot_be_reduced(bench):
+    await bench.cycle(A)
+    trade = await closes(bench, {}, 100)
+    bench.journal.save_trade(replace(trade, exited_quantity=trade.quantity))
+    with pytest.raises(InputError, match="No position is open"):
+        await manager(bench).reduce(A, Decimal("0.5"), "test")
 
 
 async def test_a_reload_tightens_an_open_position_and_never_loosens_it(bench):

@@ -38,7 +38,7 @@ DIALECT = Dialect(
         Reason.NOT_FOUND: "51400 51603",
         Reason.UNLISTED: "51001 51027 51028",
         Reason.INVALID: "50014 51000 51004 51008 51010 51046 51047 51048 51049 51050 51051 51052 "
-        "51053 51121 51202 59000 59102",
+        "51053 51088 51121 51202 59000 59102",
     },
     restrictions={
         "OKX has suspended the contract: wait, or add it to universe.deny": "51021 51022",

@@ -130,7 +130,9 @@ class Okx(base.BaseExchange):
     async def place(
         self, plan: OrderPlan, leg: Exit, price: Decimal, quantity: Decimal, client_id: str
     ) -> None:
-        order = await self._order(plan.symbol, plan.side is Side.SHORT, quantity, client_id)
+        # Just after a start, a stop cannot wait to hear how large a contract is.
+        coins = quantity if self._market.knows(plan.symbol) or leg is not Exit.STOP else None
+        order = await self._order(plan.symbol, plan.side is Side.SHORT, coins, client_id)
         order |= _leg("sl" if leg is Exit.STOP else "tp", price)
         order |= {"ordType": "conditional", "algoClOrdId": client_id}
         await self._ask(
@@ -212,13 +214,19 @@ class Okx(base.BaseExchange):
     async def _read_bills(self, spans: list[Span]) -> list[Row]:
         return await self._pages("account/bills-archive", "billId", type=8, **_covering(spans))
 
-    async def _order(self, symbol: str, buy: bool, coins: Decimal, name: str) -> dict[str, Any]:
-        return {
+    async def _order(
+        self, symbol: str, buy: bool, coins: Decimal | None, name: str
+    ) -> dict[str, Any]:
+        """With no `coins`, it is for the whole position."""
+        if coins is None:
+            size = {"closeFraction": "1"}
+        else:
+            size = {"sz": text(coins / (await self._market.contract(symbol)).size)}
+        return size | {
             "instId": inst_id(symbol),
             "tdMode": "isolated",
             "side": "buy" if buy else "sell",
             "ordType": "market",
-            "sz": text(coins / (await self._market.contract(symbol)).size),
             "clOrdId": name,
         }
 
