@@ -3,7 +3,6 @@
 The day that it reached is in the journal, so a restart neither repeats nor skips one.
 """
 
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import takewhile
 from statistics import fmean
@@ -17,6 +16,7 @@ from kestrel.journal import queries, results
 from kestrel.journal.advisor_state import DailySpending
 from kestrel.journal.database import Database
 from kestrel.journal.tables import PropertyRow
+from kestrel.ops.funnel import funnel, funnel_text
 
 _CURSOR = "digest_until"
 _ESCALATIONS_NAMED = 10
@@ -52,12 +52,7 @@ def digest_lines(database: Database, since: int, until: int) -> Iterator[str]:
     yield f"Digest for {first if first == last else f'{first} to {last}'} (UTC)"
     rows = takewhile(lambda row: row[1].setup.time < until, queries.decisions(database, since))
     decisions = [decision for _, decision in rows]
-    asked = Counter(decision.outcome for decision in decisions if decision.advice)
-    mix = ", ".join(f"{count} {outcome}" for outcome, count in asked.most_common())
-    yield f"Setups: {len(decisions)}. Put to the advisor: {mix or 'none'}."
-    blocked = Counter(decision.limit for decision in decisions if decision.limit)
-    if blocked:
-        yield f"Blocked: {', '.join(f'{n} {limit}' for limit, n in blocked.most_common())}."
+    yield f"{funnel_text(funnel(database, since, until))}."
     yield from _money(database, since, until)
     yield from _results(database, since, until)
     yield _model_use(database, decisions, since, until)

@@ -27,7 +27,7 @@ class Counts:
     results: int = 0
     """The others are still open, or had no candles to follow."""
     decisions: int = 0
-    """Setups that were put to the advisor: the records of the public log."""
+    """Setups that were put to the advisor: the public log's records, but for approvals."""
     outcomes: Counter[str] = field(default_factory=Counter)
     """Of those decisions."""
     limits: Counter[str] = field(default_factory=Counter)
@@ -36,6 +36,8 @@ class Counts:
     """Of rulings and of studies."""
 
     def add(self, decision: Decision) -> None:
+        if decision.approves:  # Its setup was counted as escalated.
+            return
         self.setups += 1
         if decision.limit:
             self.limits[decision.limit] += 1

@@ -1,14 +1,16 @@
 """The commands that the console and Telegram give, checked in the exchange's books."""
 
 import asyncio
+import json
 import re
 from decimal import Decimal
 
 import pytest
 
+from kestrel.daemon.digest import digest_lines
 from kestrel.domain.command import Command, CommandKind, CommandState
 from kestrel.domain.errors import InputError, KestrelError
-from kestrel.domain.times import MINUTE
+from kestrel.domain.times import DAY, MINUTE
 from kestrel.execution.kill_switch import FileSwitch
 from kestrel.journal.commands import JournalCommands
 from kestrel.journal.database import read_journal
@@ -63,7 +65,14 @@ def test_an_approval_trades_once_in_public_and_a_close_ends_it(tmp_path, mode):
         (trade,) = read_trades(rig.home)
         assert (trade["seq"], trade["exit"]) == (record["seq"], "operator")
         assert give(rig, "close", symbol=symbol).state is REFUSED
-        for reader in (("report",), ("rules", "diff", rig.home.rules), ("explain", record["seq"])):
+        report = json.loads(rig.kestrel("report", "--json").stdout)
+        assert (report["setups"], report["decisions"]) == (funnel["setups"], 1)
+        assert report["outcomes"] == {"escalated": 1}
+        with read_journal(rig.home.journal) as journal:
+            day = rig.venue.now() // DAY * DAY
+            _, setups, *_ = digest_lines(journal, day, day + DAY)
+        assert setups == "1 setup: 0 blocked, 1 asked, 0 refused, 1 traded."
+        for reader in (("rules", "diff", rig.home.rules), ("explain", record["seq"])):
             assert rig.kestrel(*reader).returncode == 0, reader
 
 
