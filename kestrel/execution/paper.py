@@ -139,9 +139,15 @@ class PaperBroker:
         return trade if trade is before else self._save(replace(trade, followed=until))
 
     def _priced(self, trade: Trade, price: Decimal) -> Trade:
-        price *= 1 + trade.plan.side.sign * self._terms.slippage_pct / 100
-        fee = price * trade.plan.quantity * self._terms.fee_pct / 100
-        return replace(trade, entry_price=price, fees=fee)
+        """A part may have been closed already, within the entry's own candle."""
+        sign, sold = trade.plan.side.sign, trade.exited_quantity
+        price *= 1 + sign * self._terms.slippage_pct / 100
+        trade = replace(trade, entry_price=price)
+        turnover = price * trade.plan.quantity
+        if sold:
+            turnover += trade.exit_price * sold
+            trade = replace(trade, gross=(trade.exit_price - price) * sold * sign)
+        return replace(trade, fees=turnover * self._terms.fee_pct / 100)
 
     def _exit(self, trade: Trade, price: Decimal, time: int, why: Exit) -> Trade:
         sign, margin = trade.plan.side.sign, Decimal(1) / trade.plan.leverage

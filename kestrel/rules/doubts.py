@@ -5,6 +5,7 @@ from difflib import get_close_matches
 
 from kestrel.domain.fields import Fault
 from kestrel.rules.book import RuleBook
+from kestrel.rules.exits import ExitRules
 from kestrel.rules.rubric import Fact, Reading
 from kestrel.scanner.counter_signal import CounterSignal, recorded_as
 
@@ -38,6 +39,7 @@ def doubts(book: RuleBook) -> Iterator[Fault]:
                 near = get_close_matches(name, names, n=1)
                 fix = f"did you mean {near[0]!r}?" if near else "check it"
                 yield (file, "playbooks", name), f"no playbook or strategy has this name: {fix}"
+    yield from _late_exits(book)
 
 
 def doubt_lines(book: RuleBook) -> list[str]:
@@ -55,6 +57,27 @@ def unused_features(book: RuleBook) -> Iterator[str]:
         yield "rubric.yaml: with no `facts`, a brief says nothing of the wider market"
     if "overbought" in book.risk_lexicon.terms:
         yield "risk_lexicon.yaml: overbought is a short's argument: move it to `long_terms`"
+
+
+def _late_exits(book: RuleBook) -> Iterator[Fault]:
+    """Levels that lie at or past every take-profit that they apply to."""
+    targets = {name: p.reward_ratio for name, p in book.playbooks.by_name.items() if p.enabled}
+    listed = book.exits.playbooks
+    scopes: list[tuple[tuple[str, ...], ExitRules, float]] = [
+        (("exits", "playbooks", name), listed[name], targets[name])
+        for name in listed
+        if name in targets
+    ]
+    others = [ratio for name, ratio in targets.items() if name not in listed]
+    if others and not book.signals.strategies:  # A signal may bring a take-profit of its own.
+        scopes.append((("exits",), book.exits, max(others)))
+    for keys, rules, target in scopes:
+        levels = {"partials": max((partial.at_r for partial in rules.partials), default=0)}
+        levels |= {k: r.after_r for k in ("break_even", "trail") if (r := getattr(rules, k))}
+        for key, level in levels.items():
+            if level >= target:
+                why = f"the take-profit at {target:g} R closes the position before {level:g} R"
+                yield (*keys, key), f"{why}: lower this, or raise `reward_ratio`"
 
 
 def _trend_vetoes(readings: Mapping[str, Reading]) -> list[str]:

@@ -109,6 +109,18 @@ def test_try_says_what_is_wrong_or_lacking(home, data):
     assert "give both" in kestrel("rules", "try", "--playbook", "cross").stderr
 
 
+def test_check_warns_of_an_exit_rule_that_the_take_profit_comes_before(home):
+    (home / "rules/exits.yaml").write_text(
+        "break_even: {after_r: 1.9}\npartials: [{at_r: 2, share: 0.5}]\n"
+        "playbooks: {breakout: {trail: {after_r: 3, distance_atr: 2}}}\n"
+    )
+    late = [w for w in checked(home)["warnings"] if "take-profit" in w["message"]]
+    assert [(w["line"], w["message"].partition(":")[0]) for w in late] == [
+        (2, "partials"),
+        (3, "playbooks.breakout.trail"),
+    ]
+
+
 def test_check_and_try_say_why_a_playbook_never_fires(home, data):
     top = "  top: {long: 'close > highest(high, 20)', score: 60}"
     add_custom(home / "rules", f"{CROSS.replace('score: 90', 'score: 50')}\n{top}")

@@ -90,6 +90,18 @@ async def test_a_position_that_is_gone_and_not_yet_booked_cannot_be_reduced(benc
         await manager(bench).reduce(A, Decimal("0.5"), "test")
 
 
+async def test_a_part_closed_before_the_entry_is_priced_keeps_its_fee(bench):
+    await bench.cycle(A)
+    bench.broker._terms = bench.broker._terms.model_copy(update={"fills": "next_open"})
+    await manager(bench).reduce(A, Decimal("0.5"), "test")
+    bench.price(A, 102)
+    await bench.cycle()
+    trade = bench.trades[0]
+    turnover = trade.entry_price * trade.quantity + 100 * trade.exited_quantity
+    assert (trade.entry_price, trade.fees) == (102, turnover * Decimal("0.0005"))
+    assert trade.gross == -2 * trade.exited_quantity
+
+
 async def test_a_reload_tightens_an_open_position_and_never_loosens_it(bench):
     await bench.cycle(A)
     await closes(bench, {}, 108)
