@@ -19,6 +19,7 @@ CONTRACTS = 600
 """About what the largest venue lists. ccxt holds them all, however few are traded."""
 
 _TOPICS = ("thin volume", "crowded funding", "a stretched move", "a weak trend")
+_WORDS = "upgrade listing vote unlock grant outage partner audit bridge fund launch hack"
 
 
 def serve(folder, symbols, days, pipe):
@@ -50,22 +51,8 @@ def serve(folder, symbols, days, pipe):
 
 def _news(random, symbols):
     """Forty new items for each reading, with no dates, so they count from when they are seen."""
-    words = [
-        "upgrade",
-        "listing",
-        "vote",
-        "unlock",
-        "grant",
-        "outage",
-        "partner",
-        "audit",
-        "bridge",
-        "fund",
-        "launch",
-        "hack",
-    ]
     coins = (symbol.removesuffix("USDT") for symbol in random.choices(symbols, k=40))
-    return rss(*((f"${coin} {' '.join(random.sample(words, 3))}", None) for coin in coins))
+    return rss(*((f"${coin} {' '.join(random.sample(_WORDS.split(), 3))}", None) for coin in coins))
 
 
 def _rule(request):

@@ -79,7 +79,9 @@ class Facts:
         if not (
             ahead and ahead.universe is universe and ahead.times[0] <= close <= ahead.times[-1]
         ):
-            ahead = self._ahead = CandleFacts(universe, close + step * np.arange(_CLOSES_AT_ONCE))
+            last = max((h.candles.time.item(-1) for h in universe if len(h.candles)), default=0)
+            count = min(max(1, (last - close) // step + 2), _CLOSES_AT_ONCE)
+            ahead = self._ahead = CandleFacts(universe, close + step * np.arange(count))
         row = (close - ahead.times.item(0)) // step
         return ahead.at(symbol, row)
 
