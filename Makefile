@@ -38,8 +38,9 @@ chaos: compiled
 bench: compiled
 	$(BIN)/python -m benchmarks
 
-schemas: .venv/installed
+schemas: .venv/installed-dev
 	$(BIN)/python -m kestrel.config.schemas
+	$(BIN)/python -m tests.docs.settings_page
 
 pins:
 	$(PYTHON) -m venv --clear build/pins

@@ -39,7 +39,7 @@ def test_every_command_and_flag_exists(path, commands):
     unknown = []
     for line in re.findall(r"(?:^ *|`)(kestrel [a-z][^`#|\n]*)", path.read_text("utf-8"), re.M):
         words = line.split()
-        grouped = words[2:] and words[2][0] != "-" and " ".join(words[:3]) in commands
+        grouped = words[2:] and words[2][0].islower() and " ".join(words[:3]) in commands
         name = " ".join(words[: 3 if grouped else 2])
         wanted = [name, *(f"{name} {flag}" for flag in re.findall(r" (--[a-z-]+)", line))]
         unknown += [each for each in wanted if each not in commands and "--help" not in each]
