@@ -12,9 +12,7 @@ from tests.support.builders import shipped_book
 from tests.support.source import FakeSource, live_market
 
 SYMBOLS = 200
-TARGET_MS = 100
 RUNS = 3
-CLOSES = range(START + 10 * DAY, START + 12 * DAY, TIMEFRAME)
 
 
 def timed(universe, playbooks, close):
@@ -23,12 +21,12 @@ def timed(universe, playbooks, close):
     return 1000 * (time.process_time() - start), len(setups)
 
 
-async def measure():
+async def measure(playbooks, closes):
     """CPU milliseconds of scanning at each close, and the number of setups."""
-    source, playbooks = FakeSource(synthetic_market(13, coins=SYMBOLS), 0), shipped_book().playbooks
+    source = FakeSource(synthetic_market((closes[-1] - START) // DAY + 2, coins=SYMBOLS), 0)
     timings, found = [], 0
     async with live_market(source, top=SYMBOLS) as market:
-        for close in CLOSES:
+        for close in closes:
             source.time = close + 3 * SECOND
             await market.advance(close, playbooks.window(TIMEFRAME), ())
             assert len(market.universe()) == SYMBOLS
@@ -39,17 +37,16 @@ async def measure():
     return timings, found
 
 
-def main():
-    timings, found = asyncio.run(measure())
-    print(f"{len(CLOSES)} closes over {SYMBOLS} synthetic symbols, with {found} setups.")
-    print(f"Each is the best of {RUNS} runs. The slowest is a move that most coins share.")
-    print(
-        f"CPU time a close: median {statistics.median(timings):.1f} ms, most {max(timings):.1f} ms."
-    )
-    met = found > 0 and max(timings) < TARGET_MS
-    print(f"Target: every close under {TARGET_MS} ms. {'Met' if met else 'MISSED'}.")
+def main(playbooks, closes, target_ms):
+    timings, found = asyncio.run(measure(playbooks, closes))
+    print(f"{len(closes)} closes over {SYMBOLS} synthetic symbols, with {found} setups.")
+    print(f"CPU time a close, the best of {RUNS} runs:", end=" ")
+    print(f"median {statistics.median(timings):.1f} ms, most {max(timings):.1f} ms.")
+    met = found > 0 and max(timings) < target_ms
+    print(f"Target: every close under {target_ms} ms. {'Met' if met else 'MISSED'}.")
     return 0 if met else 1
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    two_days = range(START + 10 * DAY, START + 12 * DAY, TIMEFRAME)
+    sys.exit(main(shipped_book().playbooks, two_days, target_ms=100))

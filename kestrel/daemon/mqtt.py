@@ -14,22 +14,19 @@ from contextlib import suppress
 
 import aiomqtt
 from loguru import logger
-from pydantic import ValidationError
 
-from kestrel.advisor.masking import ticker_meant
 from kestrel.config.home import Home
 from kestrel.config.publishing import load_publishing_settings
 from kestrel.config.settings import Settings
-from kestrel.context.fact_messages import read_fact
 from kestrel.daemon.fact_queue import FactQueue
+from kestrel.daemon.mqtt_messages import read_fact, read_note
 from kestrel.daemon.note_queue import NoteQueue
 from kestrel.daemon.signals import Receive, SignalQueue
-from kestrel.domain.context import Note, make_note
+from kestrel.domain.context import Note
 from kestrel.domain.decision import Decision
 from kestrel.domain.errors import InputError, JournalError
-from kestrel.domain.fields import Section
 from kestrel.domain.ports import Alerts, Clock
-from kestrel.domain.times import iso, parse_span, parse_time
+from kestrel.domain.times import iso, parse_time
 from kestrel.journal import queries
 from kestrel.journal.context import JournalContext
 from kestrel.journal.database import Database
@@ -46,7 +43,6 @@ from kestrel.wiring.mqtt import MqttBroker
 _CURSOR = "mqtt_seq"
 _QUEUED = 1000
 _LONGEST_PAUSE = 30
-_MAX_NOTE_BYTES = 16_384
 _BETWEEN_WRITES = 0.01
 _BACKLOG_SECONDS = 5
 """How long a broker is given to send all that it had kept."""
@@ -203,32 +199,6 @@ class MqttLink(JournalListener):
                 return
             except JournalError:
                 await asyncio.sleep(1)
-
-
-class _NoteMessage(Section):
-    text: str
-    symbol: str | None = None
-    source: str = "mqtt"
-    kind: str | None = None
-    ttl: str = "24h"
-
-
-def read_note(payload: bytes, now: int) -> Note:
-    """Raises InputError. A sender cannot say when a note was received."""
-    if len(payload) > _MAX_NOTE_BYTES:
-        raise InputError(f"it has {len(payload)} bytes, and {_MAX_NOTE_BYTES} is the most")
-    try:
-        sent = _NoteMessage.model_validate_json(payload)
-    except ValidationError as error:
-        first = error.errors()[0]
-        raise InputError(
-            f"{''.join(f'{key}: ' for key in first['loc'])[:60]}{first['msg']}. Send one JSON "
-            'object with "text", and as you like "symbol", "source", "kind" and "ttl"'
-        ) from None
-    expires = now + parse_span(sent.ttl)
-    # A warning filed under a name that no setup has would stop nothing.
-    symbol = sent.symbol and (ticker_meant(sent.symbol) or sent.symbol)
-    return make_note(now, expires, symbol, sent.source, sent.text, sent.kind)
 
 
 def setup_message(decision: Decision) -> str:

@@ -15,7 +15,6 @@ import numpy as np
 from kestrel.domain.errors import InputError
 from kestrel.domain.fields import symbol_name
 from kestrel.domain.market import Floats, Times
-from kestrel.domain.setup import Side
 from kestrel.domain.text import shortened
 from kestrel.domain.times import DAY, HOUR, SECOND, span_text
 
@@ -48,12 +47,6 @@ class FactKind:
             return f"{self.words}: {self.most[1]}"
         # Adding zero turns -0.0 into 0.0.
         return f"{self.words}: {'unknown' if value is None else self.format.format(value + 0.0)}"
-
-    def towards(self, side: Side, value: float) -> float:
-        """Turned so that above `neutral` is the trade's direction."""
-        if self.neutral is None or side is Side.LONG:
-            return value
-        return round(2 * self.neutral - value, 10) + 0.0
 
 
 _IN_A_DAY = "{:+.1f}% over 24 hours"

@@ -85,9 +85,6 @@ class Market(Protocol):
     async def advance(self, close: int, window: int, also: Collection[str]) -> None:
         """Have `window` candles up to `close`, for the universe and for the symbols in `also`."""
 
-    async def rewind(self, close: int) -> bool:
-        """Go back to `close`, if the candles themselves show that no later one has come."""
-
     def universe(self) -> Sequence[History]:
         """What to scan. The same object for as long as its candles have not changed."""
 

@@ -124,13 +124,6 @@ def performance(database: Database) -> Iterator[Performance]:
     return (point for (point,) in database.stream(rows))
 
 
-def performance_at(database: Database, time: int) -> Performance | None:
-    """The last point that was stored by then."""
-    rows = select(col(PerformanceRow.body)).where(PerformanceRow.time <= time)
-    found = database.read(rows.order_by(col(PerformanceRow.time).desc()).limit(1))
-    return found[0].body if found else None
-
-
 def rule_book(database: Database, rules_hash: str) -> RuleBook | None:
     rows = database.read(select(RuleBookRow.body).where(RuleBookRow.hash == rules_hash))
     return _parsed_book(rows[0].body) if rows else None

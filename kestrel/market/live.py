@@ -21,7 +21,7 @@ from kestrel.market.universe import Universe
 from kestrel.market.window import Window
 from kestrel.system.backoff import backoff
 
-_UPDATERS, _LOADERS, _WITNESSES = 8, 3, 3
+_UPDATERS, _LOADERS = 8, 3
 
 
 @dataclass(frozen=True, slots=True)
@@ -76,18 +76,6 @@ class LiveMarket:
                 raise ExchangeError("the exchange took too long to list its contracts") from None
         self._publish()
         self._prefetching = asyncio.create_task(self._prefetch_funding())
-
-    async def rewind(self, close: int) -> bool:
-        await self._universe.refresh(close, ())
-        timeframe, opens = self.timeframe, []
-        for symbol in self._universe.symbols[:_WITNESSES]:
-            page = await self._source.candles(symbol, timeframe, close - 2 * timeframe, 5)
-            opens += page.time.tolist()
-        if not opens or max(opens) > close:
-            return False
-        await self.aclose()
-        self._windows, self._close, self._loading = {}, 0, None
-        return True
 
     def universe(self) -> Sequence[History]:
         return self._scanned

@@ -48,9 +48,6 @@ class RecordedMarket:
     async def advance(self, close: int, window: int, also: Collection[str]) -> None:
         """It has everything already."""
 
-    async def rewind(self, close: int) -> bool:
-        return close + self.timeframe > self._clock.now()
-
     def universe(self) -> Sequence[History]:
         return self._universe
 

@@ -2,8 +2,8 @@ from contextlib import closing
 
 import pytest
 
-from kestrel.context.fact_messages import read_fact
 from kestrel.daemon.fact_queue import MOST_FACTS, FactQueue
+from kestrel.daemon.mqtt_messages import read_fact
 from kestrel.domain.errors import InputError
 from kestrel.domain.facts import make_fact
 from kestrel.domain.times import DAY, MINUTE, SECOND

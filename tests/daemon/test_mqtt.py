@@ -14,7 +14,7 @@ import pytest
 
 from kestrel.config.daemon_settings import MqttSettings
 from kestrel.config.home import Home
-from kestrel.daemon.mqtt import read_note
+from kestrel.daemon.mqtt_messages import read_note
 from kestrel.domain.errors import InputError, KestrelError
 from kestrel.domain.times import DAY, HOUR, iso
 from kestrel.journal.database import Database
