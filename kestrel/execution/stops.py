@@ -37,6 +37,8 @@ class Stops:
         """The symbol's stops and targets, as last read."""
         self.unread: ExchangeError | None = None
         """Why the list could not be read."""
+        self.hidden = False
+        """The list left out an order that a look-up found, so it may leave out others."""
         self.error: ExchangeError | None = None
         """The answer to the last stop that was sent."""
         self.standing = False
@@ -66,6 +68,7 @@ class Stops:
         lacking = [leg for leg in (self._stop, self._target) if not self._has(leg, own, quantity)]
         found = await together(*(leg.look_up() for leg in lacking))
         self.orders = [*{order.id: order for order in (*orders, *found) if order}.values()]
+        self.hidden = len(self.orders) > len(orders) and self.unread is None
 
     def covers(self, quantity: Decimal) -> bool:
         """An earlier stop counts, until the one that it was moved to is there."""

@@ -54,7 +54,7 @@ class TradeManager:
         self._fresh = False
         self._blind_failures: int | None = None
         """The guard's, since the position was seen without a stop."""
-        self._disputed = Stopwatch(parts.clock)
+        self._disputed, self._hidden = Stopwatch(parts.clock), Stopwatch(parts.clock)
         self.overleveraged = False
 
     async def begin(self) -> None:
@@ -345,6 +345,8 @@ class TradeManager:
                 await self._entry.cancel_order()
             return self._wait()
         if not trade.held or closer.emptied:
+            if self._awaits_the_list():
+                return NextPoll.LATER
             await self.stops.cancel()
         at_rest = await closer.at_rest() and await self._partials.at_rest(self.trade)
         confirmed = not trade.held or closer.emptied or await self._stopped_out()
@@ -355,6 +357,16 @@ class TradeManager:
             self._book(closed)
             return NextPoll.LATER
         return self._wait() if confirmed else await self._dispute()
+
+    def _awaits_the_list(self) -> bool:
+        """A forgotten stop would act on the next position. A known one shows when lists work."""
+        timing, symbol = self._parts.timing, self._plan.symbol
+        if not self.stops.hidden or self._hidden.reached(timing.incomplete):
+            return False
+        if self._hidden.reached(timing.disputed):
+            message = f"{symbol} is flat, and is blocked until the exchange lists its orders again."
+            self._parts.alerts.fault(f"disputed:{symbol}", message)
+        return True
 
     async def _stopped_out(self) -> bool:
         return not self.protected and await self.stops.fired()

@@ -57,6 +57,16 @@ def test_an_empty_position_list_destroys_nothing_and_is_a_fault(venue):
     assert not world.process.alerts.faults
 
 
+def test_no_order_that_an_empty_list_hides_outlives_its_trade():
+    blank = event(-0.5, "blank", lists=("orders",), lasting=90)
+    events = blank, event(3, "reduce", symbol=SYMBOL), event(6, "crash", step=1, down=1)
+    twice = Signal(SYMBOL), Signal(SYMBOL, at=60)
+    world = play(Schedule(0, "bybit", twice, events, holding=15))
+    assert world.verdict.complaints == []
+    assert len(sent(world, "entry")) == 1
+    assert told(world, "blocked until the exchange lists its orders again")
+
+
 @everywhere
 @pytest.mark.parametrize("seconds", [1.5, 5])
 def test_a_stop_that_is_listed_late_closes_and_halts_nothing(venue, seconds):
