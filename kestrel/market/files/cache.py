@@ -6,7 +6,7 @@ damaged, or cannot be written, only costs the time that it would have saved.
 
 import hashlib
 import os
-import zipfile
+import zlib
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -20,13 +20,15 @@ from kestrel.system.files import drafted
 SMALLEST_FILE = 100_000
 MOST_BYTES = 1 << 30
 
-_COLUMNS = ("time", "open", "high", "low", "close", "volume")
+_READERS = "market/files/*.py", "domain/market.py", "domain/times.py", "system/text.py"
+_HEAD = 5
+"""An entry is 8-byte numbers: the CRC of all the others, four counts, then the six columns."""
 
 
 def cached_candles(path: Path) -> CandleFile:
     if (entry := _entry_for(path)) is None:
         return read_candles(path)
-    with suppress(OSError, ValueError, KeyError, EOFError, RuntimeError, zipfile.BadZipFile):
+    with suppress(OSError, ValueError):
         return _load(entry)
     file = read_candles(path)
     # The file may have been replaced while it was read.
@@ -43,33 +45,41 @@ def _entry_for(path: Path) -> Path | None:
             return None
         with path.open("rb") as file:
             key = hashlib.file_digest(file, lambda: hashlib.sha256(_readers())).hexdigest()
-        root = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+        if not (root := Path(os.environ.get("XDG_CACHE_HOME", ""))).is_absolute():
+            root = Path.home() / ".cache"
     except (OSError, RuntimeError):
         return None
-    return root / "kestrel/candles" / f"{key}.npz"
+    return root / "kestrel/candles" / key
 
 
 @cache
 def _readers() -> bytes:
-    here = Path(__file__)
-    sources = *sorted(here.parent.glob("*.py")), here.parents[2] / "system/text.py"
+    package = Path(__file__).parents[2]
+    sources = sorted(source for pattern in _READERS for source in package.glob(pattern))
     return hashlib.sha256(b"".join(source.read_bytes() for source in sources)).digest()
 
 
 def _load(entry: Path) -> CandleFile:
-    with entry.open("rb") as file, np.load(file) as stored:
-        timeframe, rows, has_volume, outside = stored["counts"].tolist()
-        candles = Candles(timeframe, *(stored[name] for name in _COLUMNS))
+    stored = np.fromfile(entry, np.int64)
+    check, timeframe, rows, has_volume, outside = stored[:_HEAD].tolist()
+    if check != zlib.crc32(stored[1:].data):
+        raise ValueError(f"{entry} is damaged")
+    time, *others = stored[_HEAD:].reshape(6, -1)
     with suppress(OSError):
         os.utime(entry)
+    candles = Candles(timeframe, time, *(column.view(np.float64) for column in others))
     return CandleFile(candles, rows, bool(has_volume), outside)
 
 
 def _store(entry: Path, file: CandleFile) -> None:
-    counts = file.candles.timeframe, file.rows, file.has_volume, file.outside_range
+    c = file.candles
+    head = np.array([0, c.timeframe, file.rows, file.has_volume, file.outside_range], np.int64)
+    columns = c.time, c.open, c.high, c.low, c.close, c.volume
+    stored = np.concatenate([head, *(column.view(np.int64) for column in columns)])
+    stored[0] = zlib.crc32(stored[1:].data)
     entry.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     with drafted(entry, shared=True) as draft, draft.open("xb") as out:
-        np.savez(out, counts=counts, **{name: getattr(file.candles, name) for name in _COLUMNS})
+        out.write(stored.data)
 
 
 def _trim(folder: Path) -> None:

@@ -46,16 +46,30 @@ def test_an_edit_is_seen_though_the_size_is_the_same(tmp_path, entries):
         cached_candles(written(tmp_path, [*ROWS[:-1], f"{ROWS[-1][:-1]}x"]))
 
 
-@pytest.mark.parametrize(
-    "damage", [lambda b: b"", lambda b: b[:9000], lambda b: b[:9000] + b"\xff" * 8 + b[9008:]]
-)
-def test_a_damaged_entry_is_made_again(tmp_path, entries, damage):
+def test_a_damaged_entry_is_made_again(tmp_path, entries, monkeypatch):
     path = written(tmp_path)
     first, (entry,) = cached_candles(path), entries()
-    entry.write_bytes(damaged := damage(entry.read_bytes()))
+    whole = entry.read_bytes()
+    monkeypatch.setattr(cache, "read_candles", lambda _: first)
+    flipped = [
+        whole[:at] + bytes([whole[at] ^ 4]) + whole[at + 1 :]
+        for at in (*range(0, 200, 3), 9000, len(whole) - 1)
+    ]
 
-    assert plain(cached_candles(path)) == plain(first)
-    assert entry.read_bytes() != damaged
+    for damaged in (b"", bytes(40), whole[:9000], whole[:-48], *flipped):
+        entry.write_bytes(damaged)
+        assert cached_candles(path) is first
+        assert entry.read_bytes() == whole
+
+
+def test_a_relative_cache_folder_is_not_made_where_the_command_runs(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    monkeypatch.setenv("XDG_CACHE_HOME", "cache")
+
+    cached_candles(written(tmp_path))
+
+    assert [found.parts[-3] for found in tmp_path.rglob("candles")] == [".cache"]
 
 
 def test_it_does_without_a_folder_and_keeps_within_its_size(tmp_path, entries, monkeypatch):
