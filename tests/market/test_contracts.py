@@ -25,15 +25,30 @@ def test_a_file_that_a_spreadsheet_saved_reads_the_same(tmp_path):
     assert read_contracts(tmp_path) == {"BTCUSDT": BTC}
 
 
+@pytest.mark.parametrize("row", ["PEPE;0,01;1.000;1.000;5", 'PEPE;0.01;"1,000";1 000;5'])
+def test_the_whole_file_decides_what_marks_thousands(tmp_path, row):
+    (tmp_path / "contracts.csv").write_text(HEADER.replace(",", ";") + row)
+
+    terms = Instrument(*map(Decimal, ("0.01", "1000", "1000", "5")))
+    assert read_contracts(tmp_path) == {"PEPEUSDT": terms}
+
+
+def test_a_missing_column_is_named(tmp_path):
+    (tmp_path / "contracts.csv").write_text(HEADER.replace("symbol", "coin") + "BTC,1,1,1,5")
+
+    with pytest.raises(InputError, match=":1: there is no symbol column"):
+        read_contracts(tmp_path)
+
+
 @pytest.mark.parametrize(
     ("rows", "said"),
     [
         ("BTC,0,1,1,5", ":2: `tick` and `lot` must"),
-        ("BTC,1,1,,5", ":2: `min_quantity` and `min_notional` must"),
-        ("BTC,1,-1,1,5", ":2: `lot` is '-1'"),
-        ("BTC,nan,1,1,5", ":2: `tick` is 'nan'"),
-        ("BTC,1e-99,1,1,5", ":2: `tick` is '1e-99'"),
-        ('BTC,1,"1,000",1,5', ":2: `lot` is '1,000'"),
+        ("BTC,1,1,,5", ":2: the min_quantity is empty"),
+        ("BTC,1,-1,1,5", ":2: `lot` is -1"),
+        ("BTC,nan,1,1,5", ":2: the tick is 'nan'"),
+        ("BTC,1e-99,1,1,5", ":2: `tick` is 1e-99"),
+        ('BTC,1,"1,000",1,5', ":2: the comma in 1,000 may mark"),
         (",1,1,1,5", "is not a USDT perpetual"),
         ("BTC,1,1,1,5\nBTCUSDT,1,2,1,5", ":3: BTCUSDT has a row above"),
     ],
