@@ -136,11 +136,15 @@ def _noise(noise: dict[str, Any]) -> str:
 
     low, *_, high = noise["winner_returns"]
     verdict = "stands out from" if noise["stands_out"] else "does not stand out from"
+    doubt = f"where luck could give the best of this grid {noise['needed']:.1f}"
+    if noise["too_few"]:
+        doubt = "on too few trades to tell that from luck"
+    elif not noise["stands_out"] and noise["lead"] > noise["needed"]:
+        doubt = "but no longer does with those vetoes"
     return (
         f"\nThe first in rank {verdict} the noise. Vetoing {NOISE_VETOES:.0%} of its approvals at "
         f"random moves its return between {low:+z.1f}% and {high:+z.1f}%. It leads number "
-        f"{noise['rival_rank']} by {noise['lead']:.1f} points, where luck could give the best of "
-        f"this grid {noise['needed']:.1f}."
+        f"{noise['rival_rank']} by {noise['lead']:.1f} points, {doubt}."
     )
 
 

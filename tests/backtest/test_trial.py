@@ -11,7 +11,7 @@ from kestrel.backtest.instant import instant_tasks
 from kestrel.backtest.replay import read_recording
 from kestrel.backtest.simulation import Period, Recording
 from kestrel.backtest.sweep.noise import weigh
-from kestrel.backtest.sweep.trial import Ground, Trial, figures_of, run_trial
+from kestrel.backtest.sweep.trial import Figures, Ground, Trial, figures_of, run_trial
 from kestrel.domain.market import Candles
 from kestrel.domain.paper import PaperSettings
 from kestrel.domain.times import DAY, HOUR
@@ -19,6 +19,7 @@ from kestrel.journal.queries import trades
 from kestrel.journal.results import closed_trades, decided
 from kestrel.market.synthetic import synthetic_market
 from kestrel.ops.report import scorecard_of
+from kestrel.scorecard.intervals import Estimate
 from tests.support.builders import book_with, shipped_book
 from tests.support.replays import link_real_candles, simulated
 
@@ -98,23 +99,42 @@ def test_noise_vetoes_a_few_approvals_by_its_seed(grounds):
 
     plain, *shaken, again, plain_again = (run_trial(grounds["whole"], trial) for trial in trials)
 
+    assert sum(plain.by_day) == pytest.approx(plain.return_pct, abs=0.01)
     assert (again, plain_again) == (shaken[0], plain)
     assert len({figures.return_pct for figures in shaken}) > 1
     assert all(abs(figures.trades - plain.trades) <= 5 for figures in shaken)
 
 
-@pytest.mark.parametrize(("edge", "least", "most"), [(0, 0, 0.05), (8, 0.9, 1)])
-def test_the_best_of_many_stands_out_only_with_an_edge(edge, least, most):
+def earning(by_day, trades=99):
+    return Figures(sum(by_day), 0, trades, 0, Estimate.of(0, trades, len(by_day)), tuple(by_day))
+
+
+@pytest.mark.parametrize(
+    ("edge", "from_vetoes", "from_trades", "least", "most"),
+    [(0, 1, 0, 0, 0.05), (0, 0.2, 1, 0, 0.05), (8, 0.5, 1, 0.9, 1)],
+)
+def test_the_best_of_many_stands_out_only_with_an_edge(edge, from_vetoes, from_trades, least, most):
     random, verdicts = np.random.RandomState(0), []
-    for _ in range(400):
-        worth = np.array([0, edge, *[0] * 18])
-        returns = worth + random.normal(size=20)
-        second, best = np.argsort(returns)[-2:]
-        rival = 0 if best else second
-        shaken = ((worth[n] + random.normal(size=10)).tolist() for n in (best, rival))
-        verdicts.append(weigh(returns[best] - returns[rival], 2, *shaken, books=20).stands_out)
+    for _ in range(200):
+        days = from_trades * random.normal(size=(20, 25)) / 5
+        days[1] += edge / 25
+        worth = days.sum(axis=1)
+        days += from_vetoes * random.normal(size=(20, 1)) / 25
+        second, best = np.argsort(days.sum(axis=1))[-2:]
+        both = best, 0 if best else second
+        shaken = [(worth[n] + from_vetoes * random.normal(size=10)).tolist() for n in both]
+        noise = weigh(*(earning(days[n].tolist()) for n in both), 2, shaken, books=20)
+        verdicts.append(noise.stands_out)
 
     assert least <= np.mean(verdicts) <= most
+
+
+def test_a_lead_needs_enough_trades_and_must_outlast_the_vetoes():
+    def stands_out(trades, shaken):
+        both = earning([1] * 25, trades), earning([0] * 25, trades)
+        return weigh(*both, 2, ([shaken] * 10, [0] * 10), books=2).stands_out
+
+    assert [stands_out(30, 25), stands_out(29, 25), stands_out(30, -1)] == [True, False, False]
 
 
 async def test_an_instant_task_that_waits_is_a_bug_and_later_tasks_may_wait_again():

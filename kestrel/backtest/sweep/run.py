@@ -53,8 +53,8 @@ def sweep(
                 "later_rank": ranked_later.index(n) + 1,
                 "settings": points[n].settings,
                 "rules_hash": points[n].book.hash,
-                "ranking": asdict(earlier[n]),
-                "later": asdict(later[n]),
+                "ranking": _shown(earlier[n]),
+                "later": _shown(later[n]),
             }
             for rank, n in enumerate(ranked, 1)
         ],
@@ -70,8 +70,12 @@ def _noise(
     books = ranked[0][0].book, ranked[rival][0].book
     shaken = run([Trial(book, period, seed) for book in books for seed in range(RUNS)])
     returns = [figures.return_pct for figures in shaken]
-    lead = ranked[0][1].return_pct - ranked[rival][1].return_pct
-    return weigh(lead, rival + 1, returns[:RUNS], returns[RUNS:], len(ranked))
+    both = ranked[0][1], ranked[rival][1]
+    return weigh(*both, rival + 1, (returns[:RUNS], returns[RUNS:]), len(ranked))
+
+
+def _shown(figures: Figures) -> dict[str, Any]:
+    return {name: value for name, value in asdict(figures).items() if name != "by_day"}
 
 
 def _best_first(figures: Sequence[Figures]) -> list[int]:

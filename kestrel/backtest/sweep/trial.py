@@ -71,6 +71,8 @@ class Figures:
     trades: int
     halts: int
     mean_r: Estimate
+    by_day: tuple[float, ...]
+    """What each UTC day added to `return_pct`."""
 
 
 def run_trial(ground: Ground, trial: Trial) -> Figures:
@@ -86,7 +88,10 @@ def figures_of(curve: Curve, closed: Sequence[tuple[Setup, Trade]], halts: int) 
     days = Bootstrap(np.array([setup.time // DAY for setup, _ in closed], np.int64))
     r = np.array([float(trade_r(setup, trade)) for setup, trade in closed])
     mean_r = days.mean(r, np.ones(len(r), np.bool_)).estimate()
-    return Figures(account.return_pct, account.max_drawdown_pct, account.trades, halts, mean_r)
+    ends = curve.growth[np.diff((curve.time - 1) // DAY, append=-1) != 0]
+    by_day = tuple((100 * np.diff(ends, prepend=curve.growth[0])).round(4).tolist())
+    totals = account.return_pct, account.max_drawdown_pct, account.trades
+    return Figures(*totals, halts, mean_r, by_day)
 
 
 class _Rubric:
