@@ -42,7 +42,10 @@ class Results:
 
 
 async def real_results():
-    """Of every setup that the rubric passes, and of those that the limits let it be asked about."""
+    """Of every setup that the rubric passes, and of those that the limits let it be asked about.
+
+    Then each flinch's day, and what its tighter stop gained.
+    """
     book, (recording, _) = shipped_book(), read_recording(CANDLES, None)
     async with simulated(recording.histories, RubricAdvisor(), book) as run:
         rows = [
@@ -52,9 +55,14 @@ async def real_results():
             and rubric_ruling(Question(d.setup, facts=d.facts), book.rubric).action
             is Action.PROCEED
         ]
+        flinches = [
+            (d.setup.time // DAY, result.flinch_r - result.r)
+            for d, result in decided(run.database)
+            if result and result.flinch_r is not None
+        ]
     day, known, sign, r, asked = map(np.array, zip(*rows, strict=True))
     results = Results(day - day.min(), known - day.min(), sign > 0, r)
-    return results, results.only(asked)
+    return results, results.only(asked), tuple(map(np.array, zip(*flinches, strict=True)))
 
 
 def independent(results):
@@ -102,6 +110,17 @@ def no_edge(label, results, clustered, share=0.5, target=True):
     return false <= MOST_FALSE or not target
 
 
+def no_gain(day, gains):
+    """A tighter stop that is worth nothing: the real gains less their mean, drawn afresh."""
+    days, false = Days(day), 0
+    for seed in range(RUNS):
+        drawn = np.random.RandomState(seed).choice(gains - gains.mean(), len(gains))
+        signs = (days.exit_gain(drawn, day <= today).estimate().sign for today in np.unique(day))
+        false += any(sign in (Sign.ABOVE, Sign.BELOW) for sign in signs)
+    print(f"No gain from the stop of {len(gains)} flinches: {false / RUNS:.1%} ever get a verdict")
+    return false / RUNS <= MOST_FALSE
+
+
 def with_edge(label, results, clustered, edge, target=None):
     firsts = np.sort(first_verdicts(results, clustered, edge))
     days = firsts[round(FOUND * RUNS) - 1]
@@ -115,7 +134,7 @@ def with_edge(label, results, clustered, edge, target=None):
 def main():
     if not CANDLES.is_dir():
         sys.exit(f"{CANDLES} is missing, and with it the real results.")
-    shadow, live = asyncio.run(real_results())
+    shadow, live, flinches = asyncio.run(real_results())
     print(
         f"{len(shadow.r):,} results over {shadow.known.max() + 1} days, {len(live.r):,} of them "
         f"within the limits; {RUNS} runs a line"
@@ -126,6 +145,7 @@ def main():
         no_edge("picks by side and week", shadow, by_side_and_week, target=False),
         no_edge("19 in 20 picked", shadow, independent, share=0.95),
         no_edge("within the limits", live, independent),
+        no_gain(*flinches),
     ]
     for edge, target in DAYS_TO_FIND.items():
         met.append(with_edge("independent picks", shadow, independent, edge, target))

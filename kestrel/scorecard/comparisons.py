@@ -181,8 +181,9 @@ def _flinches(scored_results: ScoredResults) -> Comparison:
         scored_results.net,
         scored_results.where(lambda scored: scored.taken and not scored.flinched),
     )
-    stop = mean(scored_results.column(lambda scored: scored.flinch_r - scored.r), flinched)
-    both = mean(
+    gain = scored_results.days.exit_gain
+    stop = gain(scored_results.column(lambda scored: scored.flinch_r - scored.r), flinched)
+    both = gain(
         scored_results.column(lambda scored: scored.flinch_r * scored.position_scale - scored.r),
         flinched,
     )
@@ -240,6 +241,7 @@ def _exits(scored_results: ScoredResults) -> Comparison:
         return Comparison(title, "", {})
     managed = scored_results.column(lambda scored: scored.managed_r or 0.0)
     taken, gain = on & scored_results.where(lambda scored: scored.taken), managed - r
+    on_approvals, on_all = (scored_results.days.exit_gain(gain, rows) for rows in (taken, on))
     return Comparison(
         title,
         "Each setup, with and without rules/exits.yaml. Of the approvals, they improved "
@@ -247,8 +249,8 @@ def _exits(scored_results: ScoredResults) -> Comparison:
         {
             "plain": level("Approvals, without the exit rules", mean(r, taken)),
             "managed": level("Approvals, with them", mean(managed, taken)),
-            "managed_minus_plain": difference("Gained by them on approvals", mean(gain, taken)),
-            "on_every_setup": difference("Gained by them on every setup", mean(gain, on)),
+            "managed_minus_plain": difference("Gained by them on approvals", on_approvals),
+            "on_every_setup": difference("Gained by them on every setup", on_all),
         },
     )
 

@@ -6,7 +6,7 @@ A day's setups are one piece of evidence. The bound is Lai's mixture for a mean 
 
 import math
 from bisect import bisect_left
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -18,8 +18,10 @@ _PRIOR_DAYS = 8
 """Makes the bound tightest after two or three months. It changes its power, never its validity."""
 _POWER = 0.84
 """The standard errors by which an edge must clear the bound to be found four times in five."""
-_LINGERS = 2
-"""A result can take two days, so a day shares its luck with that many after it."""
+_LINGERS = 6
+"""A day shares its luck with that many after it: a result can take two, and a leaning a week."""
+_RARE_SWING = 3.0
+"""In R: a winner that another exit turns into a loser."""
 _DAYS_FOR_A_SPREAD = 7
 LONGEST_WAIT = 3650
 
@@ -43,11 +45,14 @@ class Statistic:
     """How far each calendar day moved the value. They add up to zero."""
     count: int
     days: int
+    unseen: float = 0.0
+    """The error from rare results, which the days may not have shown yet."""
 
     def __sub__(self, other: "Statistic") -> "Statistic":
         """Paired by day, and as well founded as its thinner side."""
         count, days = min(self.count, other.count), min(self.days, other.days)
-        return Statistic(self.value - other.value, self.pulls - other.pulls, count, days)
+        unseen = max(self.unseen, other.unseen)
+        return Statistic(self.value - other.value, self.pulls - other.pulls, count, days, unseen)
 
     def estimate(self) -> Estimate:
         if not enough(self.count, self.days):
@@ -82,7 +87,7 @@ class Statistic:
             2 * (1 - lag / (_LINGERS + 1)) * float((pulls[lag:] * pulls[:-lag]).sum())
             for lag in range(1, _LINGERS + 1)
         )
-        variance = float((pulls * pulls).sum()) + max(0.0, shared)
+        variance = float((pulls * pulls).sum()) + max(0.0, shared) + self.unseen**2
         return math.sqrt(variance * self.days / (self.days - 1))
 
 
@@ -101,6 +106,13 @@ class Days:
 
     def mean(self, values: Floats, rows: Mask) -> Statistic:
         return self.ratio(np.where(rows, values, 0.0), rows)
+
+    def exit_gain(self, gains: Floats, rows: Mask) -> Statistic:
+        """A tighter exit gains a little often, and loses much seldom. Until that first loss it
+        would look sure to pay, so the interval allows for two more (as Agresti and Coull do).
+        """
+        mean = self.mean(gains, rows)
+        return replace(mean, unseen=math.sqrt(2) * _RARE_SWING / max(mean.count, 1))
 
     def ratio(self, values: Floats, rows: Mask) -> Statistic:
         """The sum of all the values, shared among `rows`."""

@@ -51,6 +51,19 @@ def test_luck_that_lingers_widens_the_interval():
     assert together.high - together.low > 1.3 * (shuffled.high - shuffled.low)
 
 
+def test_an_exit_rule_is_not_called_a_gain_before_its_rare_loss_has_had_time_to_come():
+    day = np.arange(100)
+
+    def ever(seed):
+        gains = np.where(np.random.RandomState(seed).random_sample(len(day)) < 0.025, -2.925, 0.075)
+        signs = (Days(day).exit_gain(gains, day < n).estimate().sign for n in range(30, 101, 5))
+        return Sign.ABOVE in signs
+
+    # On average, the rule is worth nothing.
+    assert sum(map(ever, range(100))) <= 5
+    assert Days(day).exit_gain(np.full(100, 0.2), day >= 0).estimate().sign is Sign.ABOVE
+
+
 def test_the_outlook_comes_true():
     waits = [skill(*picks(seed, 30), 30).outlook(0.1).more_days for seed in range(50)]
     days = 30 + int(np.median(waits))
