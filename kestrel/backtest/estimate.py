@@ -164,7 +164,8 @@ def estimate_lines(estimate: dict[str, Any]) -> list[str]:
     askers = estimate["askers"]
     if not askers:
         return ["This replay calls no model: the advisor is the rubric, and costs nothing."]
-    lines = [f"This replay is likely to make about {_spending(estimate)}. No call was made."]
+    known = sum(asker["cost"] or 0 for asker in askers.values())
+    lines = [f"This replay is likely to make about {_spending(estimate, known)}. No call was made."]
     for name, asker in askers.items():
         asked = counted(asker["questions"], "question")
         frozen = f"; {asker['frozen']:,} more are frozen, and free" if asker["frozen"] else ""
@@ -182,7 +183,10 @@ def estimate_lines(estimate: dict[str, Any]) -> list[str]:
     return lines
 
 
-def _spending(figures: dict[str, Any]) -> str:
+def _spending(figures: dict[str, Any], known: float = 0) -> str:
+    """`known` is the cost of those that have a price."""
     cost = figures["cost"]
     money = "no price is set" if cost is None else f"costing {cost:,.2f}"
+    if cost is None and known:
+        money = f"costing {known:,.2f} where a price is set"
     return f"{counted(figures['calls'], 'call')} ({figures['tokens']:,} tokens, {money})"

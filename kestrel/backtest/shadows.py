@@ -22,6 +22,8 @@ from kestrel.wiring.shadows import open_shadows
 _MOST_FAILURES = 20
 _LONGEST_SILENCE = 60.0
 """A shadow that has only failed for that many setups, or seconds, is called no more."""
+_FEWEST_FAILURES = 3
+"""One time-out can take the whole of that silence."""
 
 _WHY = {
     Cause.BUDGET: "--max-calls was reached",
@@ -71,7 +73,8 @@ async def _ask(
                 failures, heard = 0, time.monotonic()
                 continue
             failures += 1
-            if failures >= _MOST_FAILURES or time.monotonic() - heard >= _LONGEST_SILENCE:
+            silent = time.monotonic() - heard >= _LONGEST_SILENCE
+            if failures >= (_FEWEST_FAILURES if silent else _MOST_FAILURES):
                 given_up = advice
 
     at_once = -(-settings.concurrency // settings.samples)

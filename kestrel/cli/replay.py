@@ -122,10 +122,16 @@ def command(
     if as_json:
         print_json(done.summary)
     else:
-        from kestrel.cli.scorecard import print_strategies, print_summary, print_whose_rules
+        from kestrel.cli.scorecard import (
+            print_section,
+            print_strategies,
+            print_summary,
+            print_whose_rules,
+        )
 
         print_summary(done.scorecard, done.summary["caveats"])
         print_strategies(done.strategies)
+        print_section(done.scorecard, "shadows")
         for setup in missing[:_MISSING_SHOWN]:
             print(one_line("Missing: the {missing} of {time} {symbol} {side}".format(**setup)))
         if missing[_MISSING_SHOWN:]:

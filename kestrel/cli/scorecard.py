@@ -33,18 +33,23 @@ def print_strategies(strategies: Strategies) -> None:
         plain_console().print(table, "")
 
 
+def print_section(card: Scorecard, name: str) -> None:
+    console, comparison = plain_console(), card.sections[name]
+    if not comparison.lines:
+        return
+    console.print(comparison.title, style="bold")
+    console.print(comparison.about, style="dim")
+    if name == "shadows":
+        console.print(_ranking(card), "")
+    console.print(comparison_table(comparison), "")
+    for note in words.shadow_notes(card.shadows) if name == "shadows" else ():
+        console.print(note, end="\n\n", soft_wrap=True)
+
+
 def print_comparisons(card: Scorecard) -> None:
     console = plain_console()
-    for name, comparison in card.sections.items():
-        if not comparison.lines:
-            continue
-        console.print(comparison.title, style="bold")
-        console.print(comparison.about, style="dim")
-        if name == "shadows":
-            console.print(_ranking(card), "")
-        console.print(comparison_table(comparison), "")
-        for note in words.shadow_notes(card.shadows) if name == "shadows" else ():
-            console.print(note, end="\n\n")
+    for name in card.sections:
+        print_section(card, name)
     console.print("Lessons", style="bold")
     console.print(words.library(card.lessons))
     for heading, texts in (

@@ -22,7 +22,9 @@ class ShadowAnswer:
     def of(cls, shadow: str, decision_id: str, advice: Advice) -> "ShadowAnswer":
         ruling = advice.ruling
         action, reason = (ruling.action, ruling.reason) if ruling else (None, "")
-        rest = advice.cause, advice.detail, advice.usage, advice.artefact
+        # Or a refused key would send the operator to change the live advisor's.
+        detail = advice.detail.replace("KESTREL_ADVISOR__", f"KESTREL_SHADOWS__{shadow.upper()}__")
+        rest = advice.cause, detail, advice.usage, advice.artefact
         return cls(shadow, decision_id, advice.model, action, reason, *rest)
 
     @property

@@ -63,8 +63,9 @@ def shadows_comparison(shadows: Sequence[Shadow]) -> Comparison:
     lines = []
     for shadow in shadows:
         lines += [shadow.skill, *shadow.split.values()]
-    lines += [one.against[other.name] for one, other in combinations(shadows, 2)]
-    lines += [shadow.against_advisor for shadow in shadows]
+    pairs = [one.against[other.name] for one, other in combinations(shadows, 2)]
+    pairs += [shadow.against_advisor for shadow in shadows]
+    lines += [pair for pair in pairs if pair.estimate.count]
     return Comparison(
         "Which shadow picks best?",
         "Skill is the mean R of the setups to which a shadow said PROCEED, less that of all that "

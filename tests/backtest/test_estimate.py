@@ -37,6 +37,8 @@ def test_it_makes_no_call_and_comes_close_to_the_calls_that_are_then_made(
     assert all(0 < asker["cost"] < asker["cost_if_longest"] for asker in own)
     assert before["cost"] is None
     assert f"about {before['calls']:,} calls" in shown
+    priced = sum(asker["cost"] for asker in own)
+    assert f"costing {priced:,.2f} where a price is set). No call" in shown
     assert "no price is set" in shown
     assert "That is over --max-calls (3)" in shown
     assert (after["calls"], after["cost"]) == (0, 0)

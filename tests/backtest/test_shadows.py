@@ -5,6 +5,7 @@ from shutil import copytree
 import pytest
 
 from kestrel.advisor.rubric import RubricAdvisor
+from kestrel.backtest import shadows
 from kestrel.journal.results import decided
 from kestrel.rules.readings import vetoed_in_code
 from tests.loopback.model import KEY, Http, LoopbackModel, reply, says
@@ -108,6 +109,19 @@ def test_a_shadow_that_is_down_is_given_up(data, tmp_path, use_shadow):
         replay(data, tmp_path)
 
     assert len(model.requests) == 20 < summary(tmp_path)["shadows"]["down"]["failed"]
+
+
+def test_one_long_failure_is_not_the_end_and_a_refused_key_is_called_the_shadows(
+    data, tmp_path, use_shadow, monkeypatch
+):
+    monkeypatch.setattr(shadows, "_LONGEST_SILENCE", 0)
+    with LoopbackModel(lambda r: reply(r) if 0 < r.number < 5 else Http(401)) as model:
+        use_shadow("big", model, concurrency=1)
+        shown = replay(data, tmp_path).stdout
+
+    assert (summary(tmp_path)["shadows"]["big"]["answered"], len(model.requests)) == (4, 8)
+    assert "1. big (loopback-model)" in shown
+    assert "check the key in KESTREL_SHADOWS__BIG__API_KEY" in shown
 
 
 def test_the_advisors_knowledge_cutoff_splits_a_replay(data, tmp_path, paid, use_model):

@@ -71,7 +71,8 @@ def scope(card: Scorecard) -> str:
     if card.period is None:
         return "No candle close has been worked yet."
     counts, (since, until) = card.counts, card.period
-    advisor = " and ".join(card.models) or "the advisor"
+    # Not "put to" the model: it never sees those that the rubric vetoes in code.
+    advisor = f"the advisor ({' and '.join(card.models)})" if card.models else "the advisor"
     text = (
         f"{since[:10]} to {until[:10]}: {counted(counts.setups, 'setup')}, {counts.decisions:,} "
         f"put to {advisor}, {counted(card.account.trades, 'closed trade')}."
