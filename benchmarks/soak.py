@@ -18,12 +18,12 @@ import re
 import sys
 import time
 from collections import Counter
-from contextlib import aclosing, asynccontextmanager, redirect_stderr
+from contextlib import aclosing, asynccontextmanager, closing, redirect_stderr
+from http.client import HTTPConnection
 from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory
 
-import httpx
 import numpy as np
 from sqlalchemy import text
 
@@ -101,8 +101,12 @@ async def soak(folder, days, end):
     (home.rules / "signals.yaml").write_text("strategies: {mine: {}}\n")
     (home.rules / "exits.yaml").write_text("trail: {after_r: 1, distance_atr: 2}\n")
     settings, start = load_settings(home), end - (days + 1) * DAY
-    webhook = f"http://127.0.0.1:{settings.webhook.port}/signal"
     source, daily = FileSource(folder, settings.paper, start + 3 * SECOND), []
+
+    def send(body):
+        with closing(HTTPConnection("127.0.0.1", settings.webhook.port)) as webhook:
+            webhook.request("POST", "/signal", body)
+            webhook.getresponse().read()
 
     @asynccontextmanager
     async def trading(settings, home, journal, switch, alerts, add_note):
@@ -117,7 +121,6 @@ async def soak(folder, days, end):
     async with (
         aclosing(open_source(settings.exchange, False)) as public,
         aclosing(open_source(settings.exchange, False)) as private,
-        httpx.AsyncClient(trust_env=False) as sender,
     ):
         await public.listings()
         source.contracts = await private.listings()
@@ -131,7 +134,7 @@ async def soak(folder, days, end):
                 if close % (2 * HOUR) == 0:
                     symbol = symbols[close // HOUR % len(symbols)]
                     signal = {"strategy": "mine", "symbol": symbol, "action": "long"}
-                    await sender.post(webhook, json=signal | {"secret": SECRET})
+                    await asyncio.to_thread(send, json.dumps(signal | {"secret": SECRET}))
                 if close % DAY == 0 and close > start:
                     source.contracts = await public.listings()
                     home.halt_file.unlink(missing_ok=True)  # A drawdown must not end the work.

@@ -78,6 +78,10 @@ BUILT_IN: Mapping[str, FactKind] = {
     ),
 }
 
+_RANGES = {"fear_greed": (0, 100), "taker_flow": (-100, 100)} | dict.fromkeys(
+    ("long_short_ratio", "top_trader_ratio", "stablecoin_supply"), (0, MAX_FACT_SIZE)
+)
+
 _OF_THE_SCANNER = frozenset(
     "open high low close volume trend_4h trend_1h regime volatility atr_pct rsi extension "  # noqa: SIM905
     "volume_ratio funding funding_pct cascade notes news and or not".split()
@@ -137,6 +141,9 @@ def make_fact(
         raise InputError(f"{name} is one coin's: give its symbol")
     if not isfinite(value) or abs(value) > MAX_FACT_SIZE:
         raise InputError(f"{name} needs a number within ±{MAX_FACT_SIZE:.0e}, not {value}")
+    least, most = _RANGES.get(name, (value, value))
+    if not least <= value <= most:
+        raise InputError(f"{name} lies between {least:g} and {most:g}, so it cannot be {value:g}")
     life = kind.life if life is None else life
     if not 0 < life <= MAX_FACT_LIFE:
         raise InputError(f"a fact must hold for some time, and {span_text(MAX_FACT_LIFE)} at most")

@@ -35,6 +35,8 @@ def test_an_own_fact_holds_for_a_day_and_takes_any_spelling_of_a_symbol():
         ("fear_greed", 1, "BTC", None, "whole market's"),
         ("top_trader_ratio", 1, None, None, "one coin's"),
         ("own", float("nan"), None, None, "needs a number"),
+        ("fear_greed", 250, None, None, "between 0 and 100"),
+        ("top_trader_ratio", -1, "BTC", None, "cannot be -1"),
         ("own", 1e300, None, None, "needs a number"),
         ("own", 1, "a/b/c", None, "not a USDT perpetual"),
         ("own", 1, None, 91 * DAY, "90d at most"),

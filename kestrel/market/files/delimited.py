@@ -48,7 +48,7 @@ def read_named_rows(source: str, text: str, names: Collection[str]) -> dict[int,
         source,
         lines,
         lambda cells: len(set(map(column_name, cells)).intersection(names)) >= fewest,
-        f"no header was found: it should read {','.join(names)}",
+        f"no header was found: it should name columns among {', '.join(names)}",
     )
     rows = _rows(source, "".join(lines[first + 1 :]), separator, len(headings), first + 1, None)
     return {line: dict(zip(headings, row, strict=True)) for line, row in rows.items()}
