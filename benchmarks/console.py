@@ -16,6 +16,8 @@ from dataclasses import replace
 from itertools import cycle, islice
 from pathlib import Path
 
+from sqlmodel import func, select
+
 import kestrel
 from kestrel.config.home import DEFAULTS, Home
 from kestrel.domain.context import make_note
@@ -66,6 +68,7 @@ def make_home(folder, decisions):
         traded = max(results.closed_trades(database), key=lambda row: len(row[2].moves))[0]
         JournalLessons(database).add([a_lesson(n) for n in range(1000)])
         multiply(database, decisions)
+        assert database.read(select(func.count(DecisionRow.seq)))[0][0] >= decisions
         JournalNotes(database).add(make_note(now, now + DAY, None, "operator", "A made-up note."))
         context = JournalContext(database)
         context.add_headlines([Headline(f"Item {n}", "Wire", now, now) for n in range(300)])
@@ -85,7 +88,8 @@ def multiply(database, decisions):
     for seq, (decision, result) in enumerate(
         islice(cycle(asked), max(0, decisions - last)), last + 1
     ):
-        copy = replace(decision, setup=replace(decision.setup, symbol=f"C{(seq - 1) // last}USDT"))
+        symbol = f"C{(seq - 1) // last}{decision.setup.symbol}"
+        copy = replace(decision, setup=replace(decision.setup, symbol=symbol))
         key = copy.id
         database.stage(DecisionRow, key, id=key, time=copy.setup.time, seq=seq, body=copy)
         if result:

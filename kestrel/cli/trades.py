@@ -13,6 +13,7 @@ from kestrel.domain.times import parse_span, parse_time
 
 _MONEY = ("fees", "funding", "net")
 _PRICES = ("entry_price", "exit_price")
+_FILL_TEXTS = ("time", "seq", "symbol", "fill", "action", "quantity")
 _HEADINGS = (
     "seq", "symbol", "side", "opened", "quantity", "entry", "closed", "exit", "by", *_MONEY, "R"
 )  # fmt: skip
@@ -23,6 +24,10 @@ def command(
         str | None,
         typer.Option(metavar="WHEN", help="Leave out those closed before: a UTC date, or as 30d."),
     ] = None,
+    fills: Annotated[
+        bool,
+        typer.Option("--fills", metavar=FLAG, help="A row for each entry and exit, partial too."),
+    ] = False,
     as_csv: Annotated[
         bool, typer.Option("--csv", metavar=FLAG, help="Print CSV, for a spreadsheet.")
     ] = False,
@@ -32,7 +37,7 @@ def command(
     """List this home's trades, with their fills, fees, funding and decision numbers."""
     from kestrel.config.home import Home
     from kestrel.ops.own_context import exchange_time
-    from kestrel.ops.trades import read_trades, trades_csv
+    from kestrel.ops.trades import COLUMNS, FILL_COLUMNS, read_fills, read_trades, trades_csv
 
     if as_csv and as_json:
         raise InputError("Give --csv or --json, not both.")
@@ -40,24 +45,40 @@ def command(
     if since is not None:
         is_span = since.strip()[-1:].lower() in tuple("dhms")
         start = exchange_time(own) - parse_span(since) if is_span else parse_time(since)
-    trades = read_trades(own, start)
+    rows = (read_fills if fills else read_trades)(own, start)
     if as_json:
-        print_json(trades)
+        print_json(rows)
     elif as_csv:
-        sys.stdout.buffer.write(trades_csv(trades))
-    elif not trades:
+        sys.stdout.buffer.write(trades_csv(rows, FILL_COLUMNS if fills else COLUMNS))
+    elif not rows:
         print("No trades.")
+    elif fills:
+        _show([[*_FILL_TEXTS, "price", "gross", *_MONEY], *map(_fill_cells, rows)], rows, "fill")
     else:
-        rows = [list(_HEADINGS), *map(_cells, trades)]
-        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        for row in rows:
-            print(one_line("  ".join(map(str.ljust, row, widths)).rstrip()))
-        closed = [trade for trade in trades if trade["closed"]]
-        fees, funding, net = (sum(Decimal(trade[name]) for trade in closed) for name in _MONEY)
-        print(
-            f"\n{counted(len(closed), 'closed trade')}: {net:+z.2f} USDT, "
-            f"after {fees:z.2f} in fees and {funding:z.2f} in funding."
-        )
+        closed = [trade for trade in rows if trade["closed"]]
+        _show([list(_HEADINGS), *map(_cells, rows)], closed, "closed trade")
+
+
+def _show(table: list[list[str]], summed: list[dict[str, Any]], noun: str) -> None:
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    for cells in table:
+        print(one_line("  ".join(map(str.ljust, cells, widths)).rstrip()))
+    fees, funding, net = (sum(Decimal(row[name]) for row in summed) for name in _MONEY)
+    print(
+        f"\n{counted(len(summed), noun)}: {net:+z.2f} USDT, "
+        f"after {fees:z.2f} in fees and {funding:z.2f} in funding."
+    )
+    for row in summed:
+        if row["remark"]:
+            print(one_line("Check {symbol}, decision {seq}: {remark}.".format(**row)))
+
+
+def _fill_cells(fill: dict[str, Any]) -> list[str]:
+    return [
+        *(str(fill[name] or "-") for name in _FILL_TEXTS),
+        amount(Decimal(fill["price"])),
+        *(f"{Decimal(fill[name]):z.2f}" for name in ("gross", *_MONEY)),
+    ]
 
 
 def _cells(trade: dict[str, Any]) -> list[str]:

@@ -27,6 +27,7 @@ from kestrel.domain.market import price_text
 from kestrel.domain.move import MoveCause, MoveState
 from kestrel.domain.text import amount, one_line, shortened
 from kestrel.domain.trade import Trade, TradeState
+from kestrel.ops.fills import latest_exit_price
 from kestrel.system.backoff import backoff
 from kestrel.system.redaction import Redact, redactor
 from kestrel.wiring.alerts import alert_services
@@ -261,7 +262,8 @@ def trade_news(
     name = f"{plan.symbol} {plan.side}"
     number = f" Decision {seq}." if seq else ""
     terms = decision.instrument if decision else None
-    entry, exit_ = price_text(after.entry_price, terms), price_text(after.exit_price, terms)
+    entry = price_text(after.entry_price, terms)
+    exit_ = price_text(latest_exit_price(before, after), terms)
     if after.state is TradeState.REJECTED:
         return [f"No entry in {name}: {after.detail}" + "." * bool(seq) + number]
     if after.quantity > before.quantity:

@@ -41,6 +41,7 @@ from kestrel.journal.database import Database
 from kestrel.journal.journal import Journal
 from kestrel.journal.notes import JournalNotes
 from kestrel.journal.queries import last_rule_book
+from kestrel.ops.fills import ExitRecorder
 from kestrel.ops.steering import Steering
 from kestrel.publiclog.keys import load_signer
 from kestrel.rules.book import RuleBook
@@ -134,6 +135,7 @@ async def open_daemon(
             open_daily_advisor(settings.advisor, home, database, exchange.clock, alerts) as advisor,
         ):
             clock, market = exchange.clock, exchange.market
+            journal.listeners.append(ExitRecorder(database, clock))
             context = LiveContext(settings.context, home.root, database, exchange, alerts)
             edges = clock, market, notes, alerts, context.facts, context.news
             learning = open_learning(settings, advisor, database, *edges)
@@ -206,7 +208,7 @@ def _start_side_work(daemon: Daemon, signals: SignalRunner) -> None:
     supervisor.keep("acting on signals", signals.run)
     switch = FileSwitch(daemon.home.halt_file)
     steering = Steering(loop.session, switch, lambda: rules.book, settings.approval.within)
-    supervisor.keep("the operator's commands", CommandRunner(loop, steering).run)
+    supervisor.keep("the operator's commands", CommandRunner(daemon.home, loop, steering).run)
     supervisor.every(pause, "telling of a halt", HaltAlerts(switch, journal.database, alerts).look)
     if settings.telegram.chat:
         telegram = partial(run_telegram, settings.telegram, daemon.home, alerts, pause)

@@ -1,36 +1,71 @@
-"""Takes up the operator's commands from the journal, each in a task of its own."""
+"""Takes up the operator's commands and notes, each in a task of its own, and records them."""
 
 import asyncio
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 
 from loguru import logger
 
+from kestrel.config.home import Home
 from kestrel.daemon.loop import Loop
-from kestrel.domain.command import Command
+from kestrel.domain.command import Command, CommandState
+from kestrel.domain.context import Note
+from kestrel.domain.errors import JournalError
 from kestrel.journal.commands import JournalCommands
+from kestrel.ops.command_files import TOO_LATE, Taken, take
+from kestrel.ops.commands import store_note
 from kestrel.ops.steering import Steering
-from kestrel.system.clock import wall_time
-
-_NAME = "taking commands"
 
 
 @dataclass(frozen=True, slots=True)
 class CommandRunner:
+    home: Home
     loop: Loop
     steering: Steering
 
     async def run(self) -> None:
-        commands = JournalCommands(self.loop.session.journal.database)
         async with asyncio.TaskGroup() as tasks:
             while True:
-                with self.loop.supervisor.guard(_NAME):
-                    for command in commands.take(wall_time()):
-                        tasks.create_task(self._answer(commands, command))
+                with self.loop.supervisor.guard("taking commands"):
+                    for taken in take(self.home):
+                        tasks.create_task(self._answer(taken))
                 await asyncio.sleep(self.loop.timing.housekeeping / 4)
 
-    async def _answer(self, commands: JournalCommands, command: Command) -> None:
-        session = self.loop.session
+    async def _answer(self, taken: Taken) -> None:
+        asked, database = taken.request.asked, self.loop.session.journal.database
         with self.loop.supervisor.guard("carrying out a command"):
-            commands.answer(command := await self.steering.carry_out(command))
-            session.journal.save()
-            logger.info("Command {}, by {}: {}", command.number, command.source, command.answer)
+            if isinstance(asked, Note):
+                taken.answer(TOO_LATE if taken.late else store_note(database, asked))
+            elif asked.state is CommandState.WAITING:
+                await self._carry_out(taken, replace(asked, given=taken.request.given))
+            else:  # A halt, which its sender has carried out.
+                await self._keep(replace(asked, given=taken.request.given))
+
+    async def _carry_out(self, taken: Taken, command: Command) -> None:
+        """It does not wait for the journal, which may be locked."""
+        command = self._recorded(command.answered(CommandState.RUNNING, ""))
+        if taken.late:
+            command = command.answered(*TOO_LATE)
+        else:
+            command = await self.steering.carry_out(command)
+        command = self._recorded(command)
+        try:
+            taken.answer((command.state, command.answer))
+        finally:
+            await self._keep(command)
+
+    async def _keep(self, command: Command) -> None:
+        logger.info("Command {}, by {}: {}", command.kind, command.source, command.answer)
+        while not (command.number or self._recorded(command).number):
+            await asyncio.sleep(self.loop.timing.housekeeping)
+
+    def _recorded(self, command: Command) -> Command:
+        """It has no number for as long as the journal cannot be written."""
+        journal = self.loop.session.journal
+        if not command.number:
+            with suppress(JournalError):
+                return JournalCommands(journal.database).give(command, command.given)
+        else:
+            JournalCommands(journal.database).answer(command)
+            journal.save()
+        return command

@@ -11,26 +11,28 @@ from contextlib import closing, suppress
 from kestrel.config.home import Home, daemon_pid, lock_home
 from kestrel.config.settings import load_settings
 from kestrel.domain.command import Command, CommandKind, CommandState
-from kestrel.domain.errors import InputError, JournalError, KestrelError
+from kestrel.domain.context import Note
+from kestrel.domain.errors import InputError, KestrelError
 from kestrel.domain.fills import Costs
 from kestrel.domain.move import MoveCause, MoveState
 from kestrel.domain.text import amount, shortened
 from kestrel.domain.trade import Trade
 from kestrel.engine.exits import ExitManager
 from kestrel.execution.kill_switch import FileSwitch
-from kestrel.journal.commands import JournalCommands, record_command
+from kestrel.journal.commands import JournalCommands
 from kestrel.journal.database import Database
 from kestrel.journal.journal import Journal
+from kestrel.journal.notes import JournalNotes
+from kestrel.ops.command_files import CHECK, Answer, Request, ask_daemon, post
+from kestrel.ops.fills import ExitRecorder
 from kestrel.publiclog.keys import load_signer
 from kestrel.system.clock import wall_time
 from kestrel.wiring.alerts import OnceAlerts
 from kestrel.wiring.journal import write_journal
 
-_LOOK_SECONDS = 0.1
 _RECONCILE_SECONDS = 1.0
-CONFIRMED_WITHIN, _ANSWERED_WITHIN = 30.0, 70.0
+CONFIRMED_WITHIN = 30.0
 _MOST_CANDLES = 5000
-CHECK = "Check `kestrel status`."
 
 
 async def give_command(home: Home, command: Command) -> Command:
@@ -39,23 +41,33 @@ async def give_command(home: Home, command: Command) -> Command:
     A halt waits for nobody: it holds from now on, with the daemon hung or down.
     """
     command.check()
+    running = daemon_pid(home) is not None
     if command.kind is CommandKind.HALT:
-        answer = halt(FileSwitch(home.halt_file), command)
-        down = " The daemon is not running, and will start halted." * (daemon_pid(home) is None)
-        return record_command(home.journal, command.answered(CommandState.DONE, answer + down))
-    if daemon_pid(home) is None:
+        command = command.answered(CommandState.DONE, halt(FileSwitch(home.halt_file), command))
+        with suppress(KestrelError):
+            post(home, Request(command, wall_time()))
+        down = "" if running else " The daemon is not running, and will start halted."
+        return command.answered(command.state, command.answer + down)
+    if not running:
         raise KestrelError("The daemon is not running. Nothing was done, and nothing will be.")
+    return command.answered(*await ask_daemon(home, command))
+
+
+async def give_note(home: Home, note: Note) -> Answer:
+    """It takes the journal's write lock only where no daemon needs it."""
+    if daemon_pid(home) is not None:
+        return await ask_daemon(home, note)
     with write_journal(home) as database:
-        commands, deadline = JournalCommands(database), time.monotonic() + _ANSWERED_WITHIN
-        command = commands.give(command, wall_time())
-        while command.state in (CommandState.WAITING, CommandState.RUNNING):
-            if time.monotonic() > deadline:
-                return command.answered(CommandState.UNFINISHED, f"No answer came. {CHECK}")
-            await asyncio.sleep(_LOOK_SECONDS)
-            with suppress(JournalError):
-                commands.expire(wall_time())
-            command = commands.read(command.number)
-    return command
+        return store_note(database, note)
+
+
+def store_note(database: Database, note: Note) -> Answer:
+    try:
+        if JournalNotes(database).add(note):
+            return CommandState.DONE, "The note is stored. Briefs have it from the next candle on."
+    except KestrelError as error:
+        return CommandState.REFUSED, str(error)
+    return CommandState.REFUSED, "The same note is in force already."
 
 
 def halt(switch: FileSwitch, command: Command) -> str:
@@ -78,6 +90,7 @@ async def give_or_carry_out(home: Home, command: Command) -> Command:
         switch, commands = FileSwitch(home.halt_file, own=True), JournalCommands(database)
         async with open_trading(settings, home, journal, switch, alerts) as trading:
             clock, market, trades = trading.clock, trading.market, journal.live_trades()
+            journal.listeners.append(ExitRecorder(database, clock))
             await clock.sync()
             close = clock.now() // market.timeframe * market.timeframe
             behind = (close - min((t.decided for t in trades), default=close)) // market.timeframe
@@ -111,7 +124,7 @@ async def carry_out(command: Command, exits: ExitManager) -> Command:
     return command.answered(*outcome or (CommandState.UNFINISHED, unconfirmed))
 
 
-def _outcome(before: Trade, exits: ExitManager) -> tuple[CommandState, str] | None:
+def _outcome(before: Trade, exits: ExitManager) -> Answer | None:
     """Of the move that was added to `before`. None while it is under way."""
     symbol = before.plan.symbol
     trade = exits.open_trade(symbol)

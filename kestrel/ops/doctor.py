@@ -34,6 +34,7 @@ from kestrel.journal.database import Access, Database
 from kestrel.journal.queries import engine_state
 from kestrel.market.clock import ExchangeClock
 from kestrel.market.universe import choose, unlisted
+from kestrel.ops.bot_api import probe_telegram
 from kestrel.ops.sizes import describe, usual_size
 from kestrel.publiclog.keys import load_signer
 from kestrel.rules.book import RuleBook
@@ -114,6 +115,7 @@ class _Doctor:
             "audit": self._check_audit,
             "mqtt": self._check_mqtt,
             "webhook": self._check_webhook,
+            "telegram": self._check_telegram,
             "alerts": self._check_alerts,
         }
 
@@ -280,6 +282,18 @@ class _Doctor:
         if not (strategies := self._rules.signals.strategies):
             return Status.WARNING, "Every signal would be refused: rules/signals.yaml lists none."
         return Status.OK, f"port {webhook.port}, for {', '.join(strategies)}"
+
+    async def _check_telegram(self) -> _Report:
+        telegram = self._settings.telegram
+        if not telegram.chat:
+            if telegram.token:
+                return Status.WARNING, "It has a token, but is off: set telegram.chat and .users."
+            return Status.OK, "off"
+        reached = await probe_telegram(telegram)
+        # A private chat has its user's id, and a group's is negative.
+        if telegram.chat > 0 and telegram.chat not in telegram.users:
+            raise InputError(f"Nobody would be heard: add {telegram.chat} to telegram.users.")
+        return Status.OK, reached
 
     async def _check_alerts(self) -> _Report:
         alerts, gaps = self._settings.alerts, []

@@ -18,11 +18,11 @@ from kestrel.engine.session import TradingSession
 from kestrel.execution.kill_switch import FileSwitch
 from kestrel.journal import escalations, queries
 from kestrel.journal.signals import last_setup_time
-from kestrel.ops.commands import CHECK, CONFIRMED_WITHIN, carry_out, halt
+from kestrel.ops.command_files import CHECK, Answer
+from kestrel.ops.commands import CONFIRMED_WITHIN, carry_out, halt
 from kestrel.rules.book import RuleBook
 
 _LOOK_SECONDS = 0.5
-Answer = tuple[CommandState, str]
 
 
 @dataclass(frozen=True, slots=True)

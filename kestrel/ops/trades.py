@@ -2,7 +2,8 @@
 
 import csv
 import io
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing
 from decimal import Decimal
 from typing import Any
 
@@ -10,19 +11,25 @@ from kestrel.config.home import Home
 from kestrel.domain.decision import Decision
 from kestrel.domain.errors import InputError
 from kestrel.domain.fields import plain
+from kestrel.domain.setup import Side
 from kestrel.domain.text import as_text, spreadsheet_bytes
 from kestrel.domain.times import iso
-from kestrel.domain.trade import Trade, TradeState
-from kestrel.journal.database import read_journal
+from kestrel.domain.trade import ZERO, Trade, TradeState
+from kestrel.journal.database import Database, read_journal
 from kestrel.journal.queries import filled_trades
+from kestrel.ops.fills import TradeFill, fills_of, stored_exits
 from kestrel.scorecard.account import trade_r
 
 COLUMNS = (
     "seq", "id", "symbol", "side", "playbook", "state", "opened", "quantity", "entry_price",
     "closed", "exited_quantity", "exit_price", "exit", "gross", "fees", "funding", "net", "r",
-    "stop", "target",
+    "stop", "target", "remark",
 )  # fmt: skip
-_TEXTS = ("symbol", "playbook")
+FILL_COLUMNS = (
+    "time", "seq", "id", "symbol", "side", "playbook", "fill", "action", "quantity", "price",
+    "value", "gross", "fees", "funding", "net", "remark",
+)  # fmt: skip
+_TEXTS = ("symbol", "playbook", "remark")
 
 
 def read_trades(
@@ -32,28 +39,74 @@ def read_trades(
 
     `last` and `skip` count back from the end.
     """
-    if not (home.state.is_dir() or (home.root / "config").is_dir()):
-        raise InputError(f"{home.root.absolute()} is not a Kestrel home: name one with --home")
-    with read_journal(home.journal) as database:
+    with _journal(home) as database:
         return [_row(*found) for found in filled_trades(database, since, last, skip)]
 
 
-def trades_csv(rows: Iterable[dict[str, Any]]) -> bytes:
+def read_fills(home: Home, since: int = 0) -> list[dict[str, Any]]:
+    """Each entry and each exit from `since` on, oldest first."""
+    with _journal(home) as database:
+        # In this order, no exit is read that its trade does not hold yet.
+        exits, trades = stored_exits(database), filled_trades(database, since, None, 0)
+    rows = (
+        row
+        for seq, decision, trade in trades
+        for row in _fill_rows(seq, decision, trade, fills_of(trade, exits.get(trade.id, ())), since)
+    )
+    return sorted(rows, key=lambda row: row["time"])
+
+
+def trades_csv(rows: Iterable[dict[str, Any]], columns: Sequence[str] = COLUMNS) -> bytes:
     text = io.StringIO()
-    writer = csv.DictWriter(text, COLUMNS, lineterminator="\n")
+    writer = csv.DictWriter(text, columns, lineterminator="\n")
     writer.writeheader()
     writer.writerows(row | {name: as_text(row[name]) for name in _TEXTS} for row in rows)
     return spreadsheet_bytes(text.getvalue())
 
 
-def _row(seq: int | None, decision: Decision, trade: Trade) -> dict[str, Any]:
-    plan, closed = trade.plan, trade.state is TradeState.CLOSED
+def _journal(home: Home) -> "closing[Database]":
+    if not (home.state.is_dir() or (home.root / "config").is_dir()):
+        raise InputError(f"{home.root.absolute()} is not a Kestrel home: name one with --home")
+    return read_journal(home.journal)
+
+
+def _names(seq: int | None, decision: Decision, trade: Trade) -> dict[str, Any]:
     return {
         "seq": seq,
         "id": trade.id,
-        "symbol": plan.symbol,
-        "side": plan.side,
+        "symbol": trade.plan.symbol,
+        "side": trade.plan.side,
         "playbook": decision.setup.playbook,
+    }
+
+
+def _fill_rows(
+    seq: int | None, decision: Decision, trade: Trade, fills: Sequence[TradeFill], since: int
+) -> Iterator[dict[str, Any]]:
+    for number, fill in enumerate(fills):
+        ends = trade.state is TradeState.CLOSED and number == len(fills) - 1
+        funding = trade.funding if ends else ZERO
+        if fill.time >= since:
+            yield {
+                "time": iso(fill.time),
+                **_names(seq, decision, trade),
+                "fill": trade.exit if ends else "partial" if number else "entry",
+                "action": "buy" if (trade.plan.side is Side.LONG) == (number == 0) else "sell",
+                "quantity": _number(fill.quantity),
+                "price": _number(fill.price),
+                "value": _number(fill.quantity * fill.price, 8),
+                "gross": _number(fill.gross, 8),
+                "fees": _number(fill.fee, 8),
+                "funding": _number(funding, 8),
+                "net": _number(fill.gross - fill.fee - funding, 8),
+                "remark": trade.detail if ends else "",
+            }
+
+
+def _row(seq: int | None, decision: Decision, trade: Trade) -> dict[str, Any]:
+    plan, closed = trade.plan, trade.state is TradeState.CLOSED
+    return {
+        **_names(seq, decision, trade),
         "state": trade.state,
         "opened": iso(trade.opened or trade.decided),
         "quantity": _number(trade.quantity),
@@ -66,6 +119,7 @@ def _row(seq: int | None, decision: Decision, trade: Trade) -> dict[str, Any]:
         "r": f"{trade_r(decision.setup, trade):z.4f}" if closed and trade.quantity else None,
         "stop": _number(trade.stop),
         "target": _number(plan.target),
+        "remark": trade.detail,
     }
 
 

@@ -3,12 +3,18 @@
 import csv
 import json
 import re
+from dataclasses import replace
 from decimal import Decimal
 
-from kestrel.domain.times import DAY, iso
+import pytest
+
+from kestrel.domain.setup import Side
+from kestrel.domain.times import DAY, HOUR, MINUTE, iso, parse_time
+from kestrel.domain.trade import OrderPlan, Trade, TradeState
 from kestrel.journal.commands import JournalCommands
 from kestrel.journal.database import read_journal
-from kestrel.ops.trades import COLUMNS, trades_csv
+from kestrel.ops.fills import TradeFill, fills_of
+from kestrel.ops.trades import COLUMNS, FILL_COLUMNS, trades_csv
 from tests.loopback.model import says
 from tests.support.command import kestrel, kestrel_process
 from tests.support.daemon import Rig
@@ -59,6 +65,44 @@ def test_an_approved_trade_from_its_alert_to_the_tax_return(tmp_path):
     assert "escalated in decision 1" in rig.kestrel("explain", symbol).stdout
     for bad in (("--since", "soon"), ("--since", ""), ("--csv", "--json")):
         assert rig.kestrel("trades", *bad).returncode == 2
+
+
+def test_each_fill_is_as_the_exchange_booked_it(tmp_path):
+    with Rig(tmp_path, mode="testnet") as rig:
+        venue, setup = rig.venue, rig.sound[0]
+        rig.start().step_to(setup.time)
+        for share in ("0.25", "0.5", "1"):
+            if share == "0.5":
+                rig.stop()
+            venue.advance_to(venue.now() + HOUR)
+            venue.set_price(setup.symbol, round(setup.entry * (1 - Decimal(share) / 100), 2))
+            assert rig.kestrel("close", setup.symbol, "--share", share).returncode == 0
+        venue.advance_to(venue.now() + MINUTE)
+        rig.start().until_logged("Closed")
+
+    fills = json.loads(rig.kestrel("trades", "--fills", "--json").stdout)
+    assert tuple(fills[0]) == FILL_COLUMNS
+    assert f"(operator) at {fills[-1]['price']}: PnL" in rig.log()
+    kinds = [("entry", "sell"), ("partial", "buy"), ("partial", "buy"), ("operator", "buy")]
+    assert [(row["fill"], row["action"]) for row in fills] == kinds
+    for row, fill in zip(fills, venue.exchange.fills, strict=True):
+        told = [float(row[name]) for name in ("quantity", "price", "fees", "gross")]
+        booked = map(float, (fill.quantity, fill.price, fill.fee, fill.profit))
+        assert told == pytest.approx(list(booked), abs=1e-7)
+        assert abs(parse_time(row["time"]) - fill.time) < MINUTE
+    (trade,) = json.loads(rig.kestrel("trades", "--json").stdout)
+    assert sum(float(row["net"]) for row in fills) == pytest.approx(float(trade["net"]))
+    assert "\n2 fills: " in rig.kestrel("trades", "--fills", "--since", fills[2]["time"]).stdout
+
+
+def test_exits_that_were_not_stored_are_one_fill_with_its_share_of_the_fees():
+    plan = OrderPlan("BTCUSDT", Side.LONG, *map(Decimal, (2, 100, 90, 150)), 3, 9)
+    figures = {"exited_quantity": Decimal(2), "exit_price": Decimal(150), "gross": Decimal(100)}
+    trade = Trade("id", 0, plan, TradeState.CLOSED, Decimal(2), Decimal(100), 1, **figures)
+    assert fills_of(replace(trade, closed=5, fees=Decimal(5))) == [
+        TradeFill(1, 2, 100, fee=2),
+        TradeFill(5, 2, 150, fee=3, gross=100),
+    ]
 
 
 def test_a_strategys_name_stays_text_in_a_spreadsheet():

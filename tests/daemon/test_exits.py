@@ -2,7 +2,6 @@
 
 import json
 import signal
-from contextlib import closing
 from decimal import Decimal
 
 import pytest
@@ -10,7 +9,8 @@ import pytest
 from kestrel.domain.command import TAKEN_WITHIN, Command, CommandKind, CommandState
 from kestrel.journal import queries
 from kestrel.journal.commands import JournalCommands
-from kestrel.journal.database import Access, Database, read_journal
+from kestrel.journal.database import read_journal
+from kestrel.ops.command_files import Request, post
 from kestrel.system.clock import wall_time
 from tests.loopback.venue import VENUES
 from tests.support.daemon import Rig
@@ -77,11 +77,11 @@ def test_a_command_that_a_hung_daemon_did_not_take_is_never_carried_out(tmp_path
     with Rig(tmp_path, mode="testnet") as rig:
         trade, tighter = enter(rig, process=True)
         rig.stop(signal.SIGKILL)
-        with closing(Database(rig.home.journal, access=Access.WRITER)) as journal:
-            commands = JournalCommands(journal)
-            asked = Command(CommandKind.TIGHTEN, "a test", trade.plan.symbol, tighter)
-            commands.give(asked, wall_time() - TAKEN_WITHIN - 1)
-            rig.start().until(lambda: commands.read(1).state is CommandState.EXPIRED)
+        asked = Command(CommandKind.TIGHTEN, "a test", trade.plan.symbol, tighter)
+        post(rig.home, Request(asked, wall_time() - TAKEN_WITHIN - 1))
+        rig.start().until_logged("did not take it up in time")
+        with read_journal(rig.home.journal) as journal:
+            assert JournalCommands(journal).latest(1)[0].state is CommandState.EXPIRED
         assert trade_of(rig).moves == ()
 
 

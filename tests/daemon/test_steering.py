@@ -162,7 +162,9 @@ def test_with_the_daemon_down_a_command_says_so_and_never_fires(tmp_path):
                 give(rig, kind, symbol=symbol, seq=1)
         assert "will start halted" in give(rig, "halt").answer
         rig.start()
-        assert give(rig, "refuse", seq=1).number == 2
+        give(rig, "refuse", seq=1)
+        with read_journal(rig.home.journal) as journal:
+            assert [c.kind for c in JournalCommands(journal).latest(9)] == ["refuse", "halt"]
         assert rig.venue.position(symbol)
 
 

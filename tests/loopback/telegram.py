@@ -16,7 +16,7 @@ class LoopbackTelegram:
         """By method, the statuses of its next replies."""
         self.answering = threading.Event()
         self.answering.set()
-        self.listening = False
+        self.listening, self.webhook = False, ""
         self._changed, self._number = threading.Condition(), 0
         self._server = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
         self._server.telegram = self
@@ -66,6 +66,10 @@ class LoopbackTelegram:
         result = True
         if method == "getMe":
             result = {"id": 123456, "is_bot": True, "username": "Kestrel_bot"}
+        elif method == "getWebhookInfo":
+            result = {"url": self.webhook}
+        elif method == "getChat" and fields["chat_id"] not in (CHAT, USER):
+            return 400, {"ok": False, "description": "Bad Request: chat not found"}
         elif method == "sendMessage":
             self.sent.append(fields)
         elif method == "getUpdates":

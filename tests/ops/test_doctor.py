@@ -11,6 +11,7 @@ from kestrel.config.home import lock_home
 from kestrel.domain.times import DAY
 from kestrel.market.synthetic import START, synthetic_market
 from tests.loopback.model import Http, LoopbackModel, faithful
+from tests.loopback.telegram import TOKEN, LoopbackTelegram
 from tests.loopback.venue import VENUES, LoopbackVenue, steady
 from tests.support.trading import Site
 
@@ -152,3 +153,25 @@ async def test_live_mode_is_asked_for_alerts_and_a_heartbeat(site):
     assert (await examined(site, "warning"))["alerts"].endswith("KESTREL_ALERTS__HEARTBEAT_URL.")
     site.set(alerts__heartbeat_url="http://127.0.0.1/ping")
     assert "alerts" not in await examined(site, "warning")
+
+
+@pytest.mark.parametrize(
+    ("settings", "status", "said"),
+    [
+        ({}, "ok", "@kestrel_bot is in chat -1001"),
+        ({"token": None}, "failed", "needs the bot's token"),
+        ({"token": "1:wrong"}, "failed", "does not know KESTREL_TELEGRAM__TOKEN"),
+        ({"chat": "-7"}, "failed", "chat not found"),
+        ({"chat": "42", "users": "[7]"}, "failed", "add 42 to telegram.users"),
+        ({"chat": None, "users": None}, "warning", "is off"),
+        ({}, "failed", "has a webhook"),
+    ],
+)
+async def test_telegram_is_tried_with_no_message_sent_or_read(site, settings, status, said):
+    with LoopbackTelegram() as bot:
+        bot.webhook = "https://example.org" * ("webhook" in said)
+        site.set(**{name: str(value) for name, value in bot.settings.items()})
+        site.set(**{f"telegram__{name}": value for name, value in settings.items()})
+        detail = (await examined(site, status))["telegram"]
+    assert (said in detail, TOKEN in detail) == (True, False), detail
+    assert {name for _, name in bot.calls} <= {"getMe", "getWebhookInfo", "getChat"}

@@ -1,7 +1,7 @@
 """Hears the listed chat and users, and offers them each escalation.
 
 It has a thread and an event loop of its own, and reaches the daemon only as any other process
-does, by commands in the journal. So nothing that hangs here can hold up trading.
+does, by command files. So nothing that hangs here can hold up trading.
 """
 
 import asyncio
@@ -21,11 +21,11 @@ from loguru import logger
 from kestrel.config.daemon_settings import TelegramSettings
 from kestrel.config.home import Home
 from kestrel.daemon.telegram.answers import answer, outcome
-from kestrel.daemon.telegram.api import BotApi, Message, Party, Press, TelegramError, Update
 from kestrel.domain.command import Command, CommandKind
 from kestrel.domain.errors import JournalError
 from kestrel.domain.ports import Alerts
 from kestrel.domain.text import one_line, shortened
+from kestrel.ops.bot_api import BotApi, Message, Party, Press, TelegramError, Update
 from kestrel.ops.escalations import escalation_text, read_waiting
 from kestrel.system.backoff import backoff
 
@@ -99,9 +99,7 @@ class Bot:
         failures, pauses = 0, backoff(self._pause, 30)
         while True:
             try:
-                if not self._name:
-                    me = await self._api.call("getMe")
-                    self._name = str(me.get("username")).lower() if isinstance(me, dict) else ""
+                self._name = self._name or await self._api.name()
                 updates = await self._api.updates(offset, wait=_is_recent(caught_up))
             except TelegramError as error:
                 if (failures := failures + 1) >= _FAILURES_BEFORE_FAULT:

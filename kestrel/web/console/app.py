@@ -16,7 +16,7 @@ from starlette.routing import Route
 from kestrel.config.home import Home
 from kestrel.domain.errors import InputError, KestrelError
 from kestrel.domain.times import SECOND
-from kestrel.ops.trades import read_trades, trades_csv
+from kestrel.ops.trades import FILL_COLUMNS, read_fills, read_trades, trades_csv
 from kestrel.system.clock import wall_time
 from kestrel.web.console.commands import CommandRequests
 from kestrel.web.console.guards import SESSION_LIFE, Sessions, check_host, check_origin, same
@@ -72,6 +72,7 @@ class Console:
             "/setups/{id:path}": pages.setup,
             "/trades": pages.trades,
             "/trades.csv": self._trades_csv,
+            "/fills.csv": self._fills_csv,
             "/scorecard": pages.scorecard,
             "/lessons": pages.lessons,
             "/rules": pages.rules,
@@ -161,8 +162,10 @@ class Console:
         return _see(f"/commands/{request_id}")
 
     def _trades_csv(self, visit: Visit) -> Response:
-        saved = {"Content-Disposition": 'attachment; filename="trades.csv"'}
-        return Response(trades_csv(read_trades(self._home)), 200, saved, "text/csv")
+        return _download("trades.csv", trades_csv(read_trades(self._home)))
+
+    def _fills_csv(self, visit: Visit) -> Response:
+        return _download("fills.csv", trades_csv(read_fills(self._home), FILL_COLUMNS))
 
     def _asset(self, visit: Visit) -> Response:
         content, kind = assets().get(visit.request.path_params["name"]) or _no_page(visit)
@@ -171,6 +174,12 @@ class Console:
 
 def _no_page(visit: Visit) -> NoReturn:
     raise HTTPException(404, "There is no such page.")
+
+
+def _download(name: str, content: bytes) -> Response:
+    return Response(
+        content, 200, {"Content-Disposition": f'attachment; filename="{name}"'}, "text/csv"
+    )
 
 
 def _see(path: str) -> Response:

@@ -1,6 +1,6 @@
 """Lays out a setup's candles, with its plan and what became of it. Places are percentages."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 
@@ -8,9 +8,9 @@ import numpy as np
 
 from kestrel.domain.decision import Decision
 from kestrel.domain.market import Candles
-from kestrel.domain.move import MoveState
 from kestrel.domain.text import amount
 from kestrel.domain.trade import Trade
+from kestrel.ops.fills import TradeFill
 from kestrel.scorecard.report.page import Scale, date_labels
 
 BEFORE, _AFTER, _MOST_BARS = 40, 12, 110
@@ -40,14 +40,18 @@ class CandleChart:
 
 
 def candle_chart(
-    candles: Candles, decision: Decision, trade: Trade | None, ended: int
+    candles: Candles,
+    decision: Decision,
+    trade: Trade | None,
+    ended: int,
+    exits: Sequence[TradeFill] = (),
 ) -> CandleChart | None:
     """None where no candle is near."""
     setup, step = decision.setup, candles.timeframe
     near = candles.time.searchsorted([setup.time - BEFORE * step, ended + _AFTER * step])
     if not len(bars := _merged(candles[near[0] : near[1]])):
         return None
-    plan, marks = trade.plan if trade else decision.plan or setup, list(_marks(trade))
+    plan, marks = trade.plan if trade else decision.plan or setup, list(_marks(trade, exits))
     entry = trade.entry_price if trade and trade.opened else setup.entry
     stops = [(setup.time, plan.stop)]
     stops += [(m.time, m.stop) for m in trade.moves if m.stop] if trade else []
@@ -86,17 +90,22 @@ def candle_chart(
     )
 
 
-def _marks(trade: Trade | None) -> Iterator[tuple[int, Decimal, str, str]]:
+def _marks(
+    trade: Trade | None, exits: Sequence[TradeFill]
+) -> Iterator[tuple[int, Decimal, str, str]]:
     if trade is None or trade.opened is None:
         return
     yield trade.opened, trade.entry_price, "entry", f"Entry at {amount(trade.entry_price)}"
     for move in trade.moves:
         if move.stop:
             yield move.time, move.stop, "stop", move.text
-        elif move.quantity and move.state is MoveState.DONE:
-            yield move.time, move.price, "exit", move.text
-    if trade.closed is not None:
-        yield trade.closed, trade.exit_price, "exit", f"Exit at {amount(trade.exit_price)}"
+    for fill in exits:
+        yield (
+            fill.time,
+            fill.price,
+            "exit",
+            f"Exit of {amount(fill.quantity)} at {amount(fill.price)}",
+        )
 
 
 def _merged(candles: Candles) -> Candles:

@@ -17,12 +17,11 @@ from kestrel.domain.errors import InputError, KestrelError
 from kestrel.domain.fields import read_price, symbol_name
 from kestrel.domain.text import shortened
 from kestrel.domain.times import MINUTE, iso
-from kestrel.journal.notes import JournalNotes
-from kestrel.ops.commands import give_command
+from kestrel.ops.command_files import Answer
+from kestrel.ops.commands import give_command, give_note
 from kestrel.ops.own_context import exchange_time, preview_note
 from kestrel.web.console.guards import Session
 from kestrel.web.feed.query import whole_number
-from kestrel.wiring.journal import write_journal
 
 SOURCE = "console"
 CONFIRMED_WITHIN = 2 * MINUTE
@@ -54,8 +53,6 @@ _WORDING = {
     ),
     CommandKind.REFUSE: ("Refuse No. {seq}?", "It cannot be approved afterwards."),
 }
-
-Answer = tuple[CommandState, str]
 
 
 @dataclass(slots=True)
@@ -170,7 +167,4 @@ def _note(home: Home, form: Mapping[str, str]) -> CommandRequest:
 
 
 def _add(home: Home, note: Note) -> Answer:
-    with write_journal(home) as database:
-        if JournalNotes(database).add(note):
-            return CommandState.DONE, "The note is stored. Briefs have it from the next candle on."
-    return CommandState.REFUSED, "The same note is in force already."
+    return asyncio.run(give_note(home, note))

@@ -32,6 +32,7 @@ from kestrel.journal.pages import decision_with_id, decisions_page, lessons_page
 from kestrel.journal.results import result_of
 from kestrel.ops.daemon_status import read_daemon_status
 from kestrel.ops.explain import Explanation, explain
+from kestrel.ops.fills import TradeFill, fills_of, stored_exits
 from kestrel.ops.own_context import exchange_time
 from kestrel.ops.rules.cases import sentence_case, try_case
 from kestrel.ops.status import read_status
@@ -202,9 +203,10 @@ class Pages:
         setup, chart, no_chart = decision.setup, None, "No candles were kept for this setup."
         ended = trade.closed if trade and trade.opened else result and result.ended
         ended = ended or setup.time + _CHART_REACH
+        exits = self._exits(trade) if trade and trade.opened else []
         try:
             if candles := read_candles(self._home.candles, setup.symbol, setup.time, ended, BEFORE):
-                chart = candle_chart(candles, decision, trade, ended)
+                chart = candle_chart(candles, decision, trade, ended, exits)
         except JournalError as error:
             no_chart = str(error)
         ruling = decision.advice and decision.advice.ruling
@@ -213,10 +215,20 @@ class Pages:
             with read_journal(self._home.journal) as database:
                 if book := queries.rule_book(database, decision.rules_hash):
                     pieces = list(_marked(ruling.reason, book, setup.side))
-        values = {"trade": trade, "result": result, "chart": chart, "no_chart": no_chart}
+        values = {"trade": trade, "exits": exits, "result": result, "chart": chart}
         return self._render(
-            visit, "decision.html", decision=decision, whole=whole, pieces=pieces, **values
+            visit,
+            "decision.html",
+            decision=decision,
+            whole=whole,
+            pieces=pieces,
+            no_chart=no_chart,
+            **values,
         )
+
+    def _exits(self, trade: Trade) -> list[TradeFill]:
+        with read_journal(self._home.journal) as database:
+            return fills_of(trade, stored_exits(database, trade).get(trade.id, ()))[1:]
 
     def _equity(self, database: Database) -> tuple[Chart | None, float]:
         """With its change. Drawn once a cycle."""

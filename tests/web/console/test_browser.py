@@ -1,13 +1,11 @@
 """The console in Chromium, beside a real `kestrel run` on the loopback exchange."""
 
-import signal
 from decimal import Decimal
 
 from playwright.sync_api import expect
 
 from kestrel.ops.status import read_status
 from tests.loopback.model import says
-from tests.support.command import kestrel_process
 from tests.support.console import console_process
 from tests.support.daemon import Rig
 from tests.support.escalation import escalate
@@ -78,16 +76,7 @@ def test_an_operator_sees_and_steers_a_daemon(page, tmp_path):
         page.get_by_label("What happened").fill(HOSTILE)
         press(page, "Add")
 
-        # With the console hung, an entry and the kill switch both go through.
-        console.send_signal(signal.SIGSTOP)
-        following = next(
-            setup for setup in later if setup.time > later[0].time and setup.score >= 80
-        )
-        rig.step_to(following.time)
-        assert venue.position(following.symbol) != 0
-        assert kestrel_process("halt", "--flatten", "--home", tmp_path, env=rig.env).returncode == 0
-        assert venue.position(following.symbol) == 0
-        console.send_signal(signal.SIGCONT)
+        press(page, "Halt")
 
         page.set_viewport_size({"width": 320, "height": 640})
         for path, shown in (

@@ -9,11 +9,10 @@ import pytest
 
 from kestrel.config.home import Home
 from kestrel.domain.times import HOUR, MINUTE, SECOND
-from kestrel.journal.commands import JournalCommands
+from kestrel.ops.command_files import take
 from kestrel.web.console.app import LARGEST_FORM, Console
 from kestrel.web.console.guards import FREE_GUESSES
 from kestrel.web.console.token_file import ensure_token
-from kestrel.wiring.journal import write_journal
 from tests.support.builders import T0
 from tests.support.command import kestrel
 from tests.support.console import ask, confirm, console_process, give, served, signed_in, visitor
@@ -127,12 +126,13 @@ def test_a_weak_or_exposed_token_lets_nobody_in(site, text, mode):
 
 
 def test_with_the_daemon_down_a_command_says_so_and_is_not_left_waiting(site):
-    with write_journal(site.home) as database:
-        for kind in ("close", "tighten", "flatten", "approve", "refuse", "resume"):
-            page = give(site.client, kind, symbol="btc", price="100", seq="1").text
-            assert "The daemon is not running" in page, kind
-            assert ">Done<" not in page
-        assert JournalCommands(database).take(T0) == JournalCommands(database).latest(9) == []
+    for kind in ("close", "tighten", "flatten", "approve", "refuse", "resume"):
+        page = give(site.client, kind, symbol="btc", price="100", seq="1").text
+        assert "The daemon is not running" in page, kind
+        assert ">Done<" not in page
+    assert list(take(site.home)) == []
+    assert "is stored" in give(site.client, "note", text="All is calm.").text
+    assert "in force already" in give(site.client, "note", text="All is calm.").text
     assert "will start halted" in give(site.client, "halt").text
 
 

@@ -64,5 +64,5 @@ def test_every_page_of_a_home_of_the_first_release_opens(client, tmp_path):
     listed = client.get("/decisions?show=all").text
     paths = re.findall(r'href="(/(?:decisions|setups)/[^"]+)"', listed)
     assert paths
-    for path in ("/", "/trades", "/trades.csv", "/lessons", "/rules", *paths[:12]):
+    for path in ("/", "/trades", "/trades.csv", "/fills.csv", "/lessons", "/rules", *paths[:12]):
         assert client.get(path).status_code == 200, path

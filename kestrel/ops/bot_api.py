@@ -1,4 +1,4 @@
-"""The few calls of the Bot API that are needed. The token is in each URL, so no error holds one."""
+"""The few calls needed of Telegram's Bot API. The token is in each URL, so no error holds one."""
 
 import asyncio
 from typing import Any
@@ -6,12 +6,14 @@ from typing import Any
 import httpx
 from pydantic import BaseModel, Field, ValidationError
 
+from kestrel.config.daemon_settings import TelegramSettings
 from kestrel.domain.errors import KestrelError
 from kestrel.domain.text import one_line, shortened
 
 POLL_SECONDS = 25
 _TIMEOUT_SECONDS = POLL_SECONDS + 10
 _LONGEST_WAIT = 3600
+_PROBE_SECONDS = 15
 _MEANINGS = {
     401: "it does not know KESTREL_TELEGRAM__TOKEN",
     404: "it does not know KESTREL_TELEGRAM__TOKEN",
@@ -79,6 +81,10 @@ class BotApi:
                 raise TelegramError(f"HTTP {status}: {_MEANINGS.get(status, said)}")
             await asyncio.sleep(min(max(1, reply.parameters.retry_after), _LONGEST_WAIT))
 
+    async def name(self) -> str:
+        me = await self.call("getMe")
+        return str(me.get("username")).lower() if isinstance(me, dict) else ""
+
     async def updates(self, offset: int | None, wait: bool) -> list[Update]:
         """Confirms those before `offset`. One that cannot be read comes empty."""
         result = await self.call(
@@ -103,6 +109,24 @@ class BotApi:
             return response.status_code, _Reply.model_validate_json(response.content)
         except ValidationError:
             return response.status_code, _Reply(ok=False, description="the reply is not Telegram's")
+
+
+async def probe_telegram(settings: TelegramSettings) -> str:
+    """Sends no message, and reads none, which would take it from a daemon. Raises KestrelError."""
+    token, doing = settings.required_token(), "cannot be used"
+    try:
+        async with asyncio.timeout(_PROBE_SECONDS), httpx.AsyncClient(timeout=None) as client:
+            api = BotApi(client, settings.url, token)
+            name, hook = await api.name(), await api.call("getWebhookInfo")
+            if isinstance(hook, dict) and hook.get("url"):
+                raise TelegramError(_MEANINGS[409])
+            doing = "does not show telegram.chat to the bot. Write to it from that chat first"
+            await api.call("getChat", chat_id=settings.chat)
+    except TimeoutError:
+        raise TelegramError(f"Telegram has not answered in {_PROBE_SECONDS} s.") from None
+    except TelegramError as error:
+        raise TelegramError(f"Telegram {doing}: {error}.") from None
+    return f"@{one_line(name)} is in chat {settings.chat}; nothing was sent"
 
 
 def _update(fields: Any) -> Update:
