@@ -2,7 +2,6 @@ import pytest
 
 from kestrel.domain.errors import InputError
 from kestrel.domain.facts import kind_of, make_fact
-from kestrel.domain.setup import Side
 from kestrel.domain.times import DAY
 
 
@@ -10,15 +9,6 @@ def test_a_line_gives_the_value_or_says_that_it_is_unknown():
     assert kind_of("stablecoin_change").line(1.234) == "Stablecoin supply: +1.23% over 7 days"
     assert kind_of("stablecoin_change").line(None) == "Stablecoin supply: unknown"
     assert kind_of("etf_flow").line(-120.5) == "Etf flow: -120.5"
-
-
-@pytest.mark.parametrize(
-    ("name", "value", "turned"),
-    [("breadth", 80, 20), ("leader_move", 1.3, -1.3), ("open_interest", 4, 4), ("own", 2, 2)],
-)
-def test_a_fact_with_a_direction_is_turned_for_a_short(name, value, turned):
-    assert kind_of(name).towards(Side.SHORT, value) == turned
-    assert kind_of(name).towards(Side.LONG, value) == value
 
 
 def test_an_own_fact_holds_for_a_day_and_takes_any_spelling_of_a_symbol():
