@@ -53,7 +53,7 @@ class Trigger:
     def is_one(self, order: Order) -> bool:
         if self._leg is Exit.TARGET:
             return order.target in (self._wanted, self.price)
-        return order.stop is not None and (order.stop - self._wanted) * self._plan.side.sign >= 0
+        return order.stop is not None and (order.stop - self.price) * self._plan.side.sign >= 0
 
     def fits(self, order: Order, quantity: Decimal) -> bool:
         return self.is_one(order) and order.quantity in (None, quantity, self.size(quantity))

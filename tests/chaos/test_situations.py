@@ -170,3 +170,10 @@ def test_no_entry_goes_by_an_old_view_while_the_new_one_hangs():
     events = event(-0.3, "foreigner", position=True), hang
     world = play(Schedule(0, "bybit", (Signal(FOREIGN),), events))
     assert (world.verdict.complaints, world.venue.position(FOREIGN)) == ([], 2)
+
+
+def test_a_stop_that_was_rounded_to_a_new_tick_is_not_given_back():
+    coarser = event(2, "terms", symbol=SYMBOL, tick=COARSE_TICK)
+    slow = event(2, "slow", seconds=4.5, lasting=25)
+    world, _ = played("okx", coarser, slow, event(3, "crash", step=0, down=1))
+    assert [stop.trigger for stop in world.venue.stops(SYMBOL)] == [Decimal("95.2")]
