@@ -22,9 +22,7 @@ class ShadowAnswer:
     def of(cls, shadow: str, decision_id: str, advice: Advice) -> "ShadowAnswer":
         ruling = advice.ruling
         action, reason = (ruling.action, ruling.reason) if ruling else (None, "")
-        # Or a refused key would send the operator to change the live advisor's.
-        detail = advice.detail.replace("KESTREL_ADVISOR__", f"KESTREL_SHADOWS__{shadow.upper()}__")
-        rest = advice.cause, detail, advice.usage, advice.artefact
+        rest = advice.cause, said_of_shadow(shadow, advice.detail), advice.usage, advice.artefact
         return cls(shadow, decision_id, advice.model, action, reason, *rest)
 
     @property
@@ -36,3 +34,8 @@ class ShadowAnswer:
     def failed(self) -> bool:
         """A question that was never sent is no failure of the model's."""
         return not self.answered and self.cause not in (Cause.BUDGET, Cause.NOT_FROZEN)
+
+
+def said_of_shadow(shadow: str, failure: str) -> str:
+    """Or a refused key would send the operator to change the live advisor's."""
+    return failure.replace("KESTREL_ADVISOR__", f"KESTREL_SHADOWS__{shadow.upper()}__")

@@ -25,6 +25,7 @@ from kestrel.domain.decision import AccountState
 from kestrel.domain.errors import ExchangeError, InputError, JournalError, KestrelError
 from kestrel.domain.market import Instrument
 from kestrel.domain.ports import MarketSource
+from kestrel.domain.shadow import said_of_shadow
 from kestrel.domain.text import one_line
 from kestrel.domain.times import SECOND, parse_span
 from kestrel.exchanges.connect import open_exchange, open_source
@@ -37,6 +38,7 @@ from kestrel.market.universe import choose, unlisted
 from kestrel.ops.bot_api import probe_telegram
 from kestrel.ops.sizes import describe, usual_size
 from kestrel.publiclog.keys import load_signer
+from kestrel.publiclog.stamps import read_roots
 from kestrel.rules.book import RuleBook
 from kestrel.rules.doubts import doubt_lines
 from kestrel.wiring import preflight
@@ -112,7 +114,9 @@ class _Doctor:
             "account": self._check_account,
             "size": self._check_size,
             "model": self._check_model,
+            "shadows": self._check_shadows,
             "audit": self._check_audit,
+            "stamps": self._check_stamps,
             "mqtt": self._check_mqtt,
             "webhook": self._check_webhook,
             "telegram": self._check_telegram,
@@ -262,6 +266,24 @@ class _Doctor:
 
     async def _check_model(self) -> _Report:
         return Status.OK, await probe_model(self._settings.advisor, self._home, self._rules)
+
+    async def _check_shadows(self) -> _Report:
+        """They never trade, so one that is no use only warns."""
+        status, said = Status.OK, []
+        for name, shadow in sorted(self._settings.shadows.items()):
+            try:
+                said.append(f"{name}: {await probe_model(shadow, self._home, self._rules)}")
+            except KestrelError as error:
+                status = Status.WARNING
+                said.append(f"{name}: {said_of_shadow(name, str(error))}")
+        return status, "\n".join(said) or "none"
+
+    async def _check_stamps(self) -> _Report:
+        stamps = self._settings.stamps
+        if not (stamps.url and stamps.root):
+            return Status.OK, "off"
+        read_roots(self._home.settings_file.parent / stamps.root.expanduser())
+        return Status.OK, "the root certificate can be read; the authority was not asked"
 
     async def _check_audit(self) -> _Report:
         try:

@@ -13,6 +13,7 @@ from kestrel.market.synthetic import START, synthetic_market
 from tests.loopback.model import Http, LoopbackModel, faithful
 from tests.loopback.telegram import TOKEN, LoopbackTelegram
 from tests.loopback.venue import VENUES, LoopbackVenue, steady
+from tests.support.shadows import shadow_env
 from tests.support.trading import Site
 
 
@@ -105,6 +106,20 @@ async def test_the_model_is_asked_once_and_fails_where_it_is_no_use(site):
         assert len(model.requests) == 1
         model.script = lambda request: Http(500)
         assert (await examined(site)).keys() == {"model"}
+
+
+async def test_a_shadow_that_is_no_use_is_a_warning(site):
+    with LoopbackModel(faithful) as good, LoopbackModel(lambda request: Http(401)) as bad:
+        site.environment |= shadow_env("good", good) | shadow_env("bad", bad)
+        refused, answered = (await examined(site, "warning"))["shadows"].splitlines()
+    assert refused.startswith("bad: ")
+    assert "KESTREL_SHADOWS__BAD__API_KEY" in refused
+    assert "valid reply" in answered
+
+
+async def test_a_root_certificate_that_is_missing_fails(site):
+    site.set(stamps__url="http://127.0.0.1:9/", stamps__root="root.pem")
+    assert "cannot read the root certificate" in (await examined(site))["stamps"]
 
 
 async def test_a_skewed_clock_a_daemon_and_a_halt_are_warnings(site):
