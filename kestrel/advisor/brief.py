@@ -4,8 +4,8 @@ import json
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
+from kestrel.advisor.headline_masking import Masker
 from kestrel.advisor.masking import mask_names, mask_numbers
-from kestrel.advisor.readable import Masker
 from kestrel.domain.context import NOTES_IN_A_BRIEF, LessonText, Note, NoteKind, coin_of
 from kestrel.domain.facts import BUILT_IN, FactKind, FactValue, kind_of
 from kestrel.domain.news import HEADLINES_IN_A_BRIEF, Headline

@@ -24,7 +24,6 @@ from kestrel.config.settings import Settings, load_settings
 from kestrel.context.coins import CoinFinder
 from kestrel.context.files import read_context, read_listing
 from kestrel.context.note_files import RecordedNotes, read_notes, read_open_interest
-from kestrel.context.signal_files import read_signal_file
 from kestrel.domain.errors import InputError
 from kestrel.domain.setup import Setup
 from kestrel.domain.text import counted
@@ -38,6 +37,7 @@ from kestrel.rules.doubts import doubt_lines
 from kestrel.scorecard.report.page import report_html
 from kestrel.scorecard.scorecard import Scorecard
 from kestrel.scorecard.strategies import Strategies, strategies_json
+from kestrel.signals.files import read_signal_file
 from kestrel.wiring.advisor import open_replay_advisor, stable_by_environment
 from kestrel.wiring.lessons import open_learning
 from kestrel.wiring.shadows import cutoffs_of

@@ -6,7 +6,6 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from kestrel.context.signal_files import SignalFile
 from kestrel.domain.errors import InputError
 from kestrel.domain.signal import OutsideSignal, Receipt, Refusal, SignalStatus
 from kestrel.domain.text import counted
@@ -15,6 +14,7 @@ from kestrel.rules.admission import Earlier, admit, identity
 from kestrel.rules.book import RuleBook
 from kestrel.scanner.playbooks import BUILT_IN_PLAYBOOKS
 from kestrel.scanner.strategies import Strategy
+from kestrel.signals.files import SignalFile
 
 
 def book_for(book: RuleBook, file: SignalFile, with_playbooks: bool) -> RuleBook:

@@ -12,7 +12,6 @@ from kestrel.backtest.signals import RecordedSignals
 from kestrel.context.facts import Facts
 from kestrel.context.news import RankedNews
 from kestrel.context.recorded import RecordedContext
-from kestrel.context.signal_files import SignalFile
 from kestrel.domain.decision import Decision
 from kestrel.domain.errors import InputError
 from kestrel.domain.market import History, Instrument, Series
@@ -30,6 +29,7 @@ from kestrel.journal.journal import Journal, JournalListener
 from kestrel.market.recorded import RecordedMarket, SteppedClock
 from kestrel.rules.account_state import track
 from kestrel.rules.book import RuleBook
+from kestrel.signals.files import SignalFile
 from kestrel.wiring.alerts import OnceAlerts
 
 _CLOSES_UNHEARD = 500

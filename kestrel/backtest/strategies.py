@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from statistics import fmean
 
 from kestrel.backtest.signals import RecordedSignals
-from kestrel.context.signal_files import OwnTrade
 from kestrel.domain.setup import Setup
 from kestrel.journal.database import Database
 from kestrel.journal.results import closed_trades, decided
 from kestrel.scorecard.account import trade_r
 from kestrel.scorecard.strategies import Figures, Row, Strategies
+from kestrel.signals.files import OwnTrade
 
 
 def compare_strategies(signals: RecordedSignals, database: Database) -> Strategies:

@@ -11,7 +11,6 @@ from typing import Any
 
 from loguru import logger
 
-from kestrel.context.signal_messages import MAX_MESSAGE_BYTES, read_body, read_signal
 from kestrel.daemon.loop import Loop
 from kestrel.domain.errors import ExchangeError, JournalError
 from kestrel.domain.setup import Setup
@@ -21,6 +20,7 @@ from kestrel.journal.database import Database
 from kestrel.journal.signals import JournalSignals
 from kestrel.ops.signals import receipt_line
 from kestrel.rules.book import RuleBook
+from kestrel.signals.messages import MAX_MESSAGE_BYTES, read_body, read_signal
 
 Receive = Callable[[Database, Callable[[], OutsideSignal], str], Receipt]
 

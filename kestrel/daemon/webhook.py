@@ -18,11 +18,11 @@ from loguru import logger
 
 from kestrel.config.daemon_settings import WebhookSettings
 from kestrel.config.home import Home
-from kestrel.context.signal_messages import MAX_MESSAGE_BYTES, read_body, read_signal
 from kestrel.daemon.signals import MOST_A_SECOND, Receive
 from kestrel.domain.errors import InputError, JournalError
 from kestrel.domain.signal import OutsideSignal, Refusal, SignalRefusedError
 from kestrel.journal.database import Access, Database
+from kestrel.signals.messages import MAX_MESSAGE_BYTES, read_body, read_signal
 from kestrel.system.redaction import hide
 
 HOST = "127.0.0.1"

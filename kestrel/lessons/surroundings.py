@@ -9,7 +9,7 @@ from statistics import median
 
 import numpy as np
 
-from kestrel.advisor.readable import Masker
+from kestrel.advisor.headline_masking import Masker
 from kestrel.domain.context import coin_of
 from kestrel.domain.decision import Decision
 from kestrel.domain.facts import BUILT_IN, FactSource

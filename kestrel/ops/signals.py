@@ -9,7 +9,6 @@ from typing import Any
 
 from kestrel.config.home import Home, daemon_pid
 from kestrel.config.rule_files import load_rule_book
-from kestrel.context.signal_messages import read_signal
 from kestrel.domain.errors import InputError
 from kestrel.domain.signal import Receipt, SignalRefusedError
 from kestrel.domain.text import one_line
@@ -19,6 +18,7 @@ from kestrel.journal.queries import last_rule_book
 from kestrel.journal.signals import JournalSignals, decisions_of
 from kestrel.ops.daemon_status import read_daemon_status
 from kestrel.rules.book import RuleBook
+from kestrel.signals.messages import read_signal
 from kestrel.system.clock import wall_time
 from kestrel.wiring.journal import write_journal
 

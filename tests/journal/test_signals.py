@@ -5,11 +5,11 @@ from contextlib import closing
 
 import pytest
 
-from kestrel.context.signal_messages import read_signal
 from kestrel.domain.times import HOUR, MINUTE, SECOND
 from kestrel.journal.database import Database
 from kestrel.journal.signals import JournalSignals
 from kestrel.scanner.strategies import Strategy
+from kestrel.signals.messages import read_signal
 from tests.support.builders import T0
 from tests.support.signals import pasted
 

@@ -7,7 +7,6 @@ from decimal import Decimal as D
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from kestrel.context.signal_messages import read_body, read_signal
 from kestrel.domain.decision import Flinch
 from kestrel.domain.engine_state import EngineState
 from kestrel.domain.market import Instrument, Quote
@@ -18,6 +17,7 @@ from kestrel.rules.account_state import account_state_for
 from kestrel.rules.sizing import plan_order
 from kestrel.scanner.outside import signal_setups
 from kestrel.scanner.strategies import Strategy
+from kestrel.signals.messages import read_body, read_signal
 from tests.support.builders import T0, a_setup, book_with
 
 seeded = settings(

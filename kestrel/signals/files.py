@@ -14,7 +14,6 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, Field, FiniteFloat, ValidationError
 
-from kestrel.context.signal_messages import KEYS, named_fields, read_signal
 from kestrel.domain.errors import InputError
 from kestrel.domain.setup import Side
 from kestrel.domain.signal import OutsideSignal, Refusal, SignalRefusedError
@@ -23,6 +22,7 @@ from kestrel.domain.times import parse_span
 from kestrel.market.files.columns import read_numbers, read_times
 from kestrel.market.files.formats import read_records
 from kestrel.market.files.table import Table
+from kestrel.signals.messages import KEYS, named_fields, read_signal
 
 MAX_FILE_BYTES = 200_000_000
 """Of the file, and of a backtest's JSON once it is unpacked."""

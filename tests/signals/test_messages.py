@@ -3,10 +3,10 @@ from decimal import Decimal
 
 import pytest
 
-from kestrel.context.signal_messages import read_body, read_signal
 from kestrel.domain.setup import Side
 from kestrel.domain.signal import OutsideSignal, SignalAction, SignalRefusedError
 from kestrel.domain.times import parse_time
+from kestrel.signals.messages import read_body, read_signal
 
 PLAIN = {"strategy": "mine", "symbol": "BTC", "action": "long"}
 NOON = parse_time("2026-01-15T12:00:00Z")

@@ -1,0 +1,1 @@
+"""Reads outside signals, as they are sent or saved."""
