@@ -28,7 +28,7 @@ from kestrel.domain.times import DAY, HOUR
 from kestrel.journal import queries, results
 from kestrel.journal.candles import store_candles
 from kestrel.journal.context import JournalContext
-from kestrel.journal.database import REVISIONS
+from kestrel.journal.database import REVISIONS, read_journal
 from kestrel.journal.lessons import JournalLessons
 from kestrel.journal.notes import JournalNotes
 from kestrel.journal.tables import DecisionRow, ResultRow, TradeRow
@@ -117,6 +117,8 @@ def main():
     decisions, slowest = parser.parse_args().decisions, 0
     with tempfile.TemporaryDirectory() as folder:
         home, traded = make_home(Path(folder), decisions)
+        with read_journal(home.journal) as database:
+            last_trades = max(0, database.read(select(func.count(TradeRow.closed)))[0][0] - 50)
         with console_process(home) as (_, address, token), signed_in(address, token) as client:
             began, first = time.monotonic(), milliseconds(client, "/scorecard")
             while "Working it out" in (page := client.get("/scorecard").text):
@@ -130,8 +132,8 @@ def main():
             bare = statistics.median(milliseconds(client, "/static/kestrel.svg") for _ in range(40))
             print(f"{'page':<42}{'median':>10}{'95%':>10}  against a bare file ({bare:.1f} ms)")
             for path in (
-                "/", "/?facts=all", "/decisions", f"/decisions?show=all&skip={decisions // 2}",
-                f"/decisions/{traded}", "/trades", f"/trades?skip={decisions // 10}", "/lessons",
+                "/", "/?facts=all", "/decisions", f"/decisions?show=all&skip={decisions - 50}",
+                f"/decisions/{traded}", "/trades", f"/trades?skip={last_trades}", "/lessons",
                 "/rules", "/rules?sentence=Funding+adds+risk", "/scorecard",
                 ask(client, "flatten").headers["Location"],
             ):  # fmt: skip

@@ -72,11 +72,14 @@ def test_each_fill_is_as_the_exchange_booked_it(tmp_path):
         venue, setup = rig.venue, rig.sound[0]
         rig.start().step_to(setup.time)
         for share in ("0.25", "0.5", "1"):
-            if share == "0.5":
-                rig.stop()
-            venue.advance_to(venue.now() + HOUR)
+            if rig.daemon:
+                rig.step("1h")
+            else:
+                venue.advance_to(venue.now() + HOUR)
             venue.set_price(setup.symbol, round(setup.entry * (1 - Decimal(share) / 100), 2))
             assert rig.kestrel("close", setup.symbol, "--share", share).returncode == 0
+            if rig.daemon:
+                rig.stop()
         venue.advance_to(venue.now() + MINUTE)
         rig.start().until_logged("Closed")
 

@@ -11,6 +11,7 @@ from kestrel.journal import queries
 from kestrel.journal.commands import JournalCommands
 from kestrel.journal.database import read_journal
 from kestrel.ops.command_files import Request, post
+from kestrel.ops.trades import read_fills
 from kestrel.system.clock import wall_time
 from tests.loopback.venue import VENUES
 from tests.support.daemon import Rig
@@ -50,6 +51,9 @@ def test_the_operator_tightens_a_stop_and_closes_a_half(tmp_path, exchange, runn
             (stop,) = rig.venue.stops(symbol)
             assert (stop.trigger, stop.quantity or after.held) == (tighter, after.held)
             assert abs(rig.venue.position(symbol)) == after.held
+        entry, half = read_fills(rig.home)
+        assert (half["fill"], Decimal(half["quantity"])) == ("partial", trade.held - after.held)
+        assert float(entry["fees"]) == pytest.approx(float(trade.fees))
         told = rig.kestrel("explain", 1).stdout
         assert (told.count("(the operator)"), told.count(": command line")) == (2, 2)
 

@@ -27,12 +27,13 @@ from kestrel.journal.candles import read_candles
 from kestrel.journal.commands import JournalCommands
 from kestrel.journal.context import JournalContext
 from kestrel.journal.database import Database, read_journal
+from kestrel.journal.escalations import answer_to
 from kestrel.journal.notes import JournalNotes
 from kestrel.journal.pages import decision_with_id, decisions_page, lessons_page, performance_since
 from kestrel.journal.results import result_of
 from kestrel.ops.daemon_status import read_daemon_status
 from kestrel.ops.explain import Explanation, explain
-from kestrel.ops.fills import TradeFill, fills_of, stored_exits
+from kestrel.ops.fills import fills_of, stored_exits
 from kestrel.ops.own_context import exchange_time
 from kestrel.ops.rules.cases import sentence_case, try_case
 from kestrel.ops.status import read_status
@@ -203,32 +204,25 @@ class Pages:
         setup, chart, no_chart = decision.setup, None, "No candles were kept for this setup."
         ended = trade.closed if trade and trade.opened else result and result.ended
         ended = ended or setup.time + _CHART_REACH
-        exits = self._exits(trade) if trade and trade.opened else []
+        ruling, exits = decision.advice and decision.advice.ruling, []
+        pieces = [(ruling.reason, False)] if ruling else []
+        with read_journal(self._home.journal) as database:
+            if trade and trade.opened:
+                _, *exits = fills_of(trade, stored_exits(database, trade).get(trade.id, ()))
+            flinched = decision.verdict and decision.verdict.flinch.risk_words
+            if ruling and flinched and (book := queries.rule_book(database, decision.rules_hash)):
+                pieces = list(_marked(ruling.reason, book, setup.side))
+            answer = whole and whole.seq and answer_to(database, whole.seq)
         try:
             if candles := read_candles(self._home.candles, setup.symbol, setup.time, ended, BEFORE):
                 chart = candle_chart(candles, decision, trade, ended, exits)
         except JournalError as error:
             no_chart = str(error)
-        ruling = decision.advice and decision.advice.ruling
-        pieces = [(ruling.reason, False)] if ruling else []
-        if ruling and decision.verdict and decision.verdict.flinch.risk_words:
-            with read_journal(self._home.journal) as database:
-                if book := queries.rule_book(database, decision.rules_hash):
-                    pieces = list(_marked(ruling.reason, book, setup.side))
-        values = {"trade": trade, "exits": exits, "result": result, "chart": chart}
+        values = {"trade": trade, "exits": exits, "result": result, "answer": answer}
+        drawn = {"chart": chart, "no_chart": no_chart, "pieces": pieces}
         return self._render(
-            visit,
-            "decision.html",
-            decision=decision,
-            whole=whole,
-            pieces=pieces,
-            no_chart=no_chart,
-            **values,
+            visit, "decision.html", decision=decision, whole=whole, **values, **drawn
         )
-
-    def _exits(self, trade: Trade) -> list[TradeFill]:
-        with read_journal(self._home.journal) as database:
-            return fills_of(trade, stored_exits(database, trade).get(trade.id, ()))[1:]
 
     def _equity(self, database: Database) -> tuple[Chart | None, float]:
         """With its change. Drawn once a cycle."""
