@@ -1,4 +1,4 @@
-"""The operator's commands in the journal. Any process may give one, and the daemon answers it."""
+"""The journal's record of the operator's commands, each with its source and its answer."""
 
 from contextlib import closing, suppress
 from dataclasses import dataclass, replace
@@ -8,14 +8,13 @@ from typing import Any
 from sqlalchemy import insert
 from sqlmodel import col, func, select
 
-from kestrel.domain.command import TAKEN_WITHIN, Command, CommandState
+from kestrel.domain.command import Command
 from kestrel.domain.errors import KestrelError
 from kestrel.journal.database import Access, Database
 from kestrel.journal.tables import CommandRow
 from kestrel.system.clock import wall_time
 
 _RECORD_WAIT_MS = 500
-_TOO_LATE = "The daemon did not take it up in time. Nothing was done, and nothing will be."
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,42 +28,13 @@ class JournalCommands:
             connection.execute(insert(CommandRow), _row(command))
         return command
 
-    def take(self, now: int) -> list[Command]:
-        """Those that wait are marked as running, so each is taken once. The old ones expire."""
-        changed = self._settle(now, take=True)
-        return [command for command in changed if command.state is CommandState.RUNNING]
-
-    def expire(self, now: int) -> None:
-        self._settle(now, take=False)
-
     def answer(self, command: Command) -> None:
         self.database.stage(CommandRow, command.number, **_row(command))
-
-    def read(self, number: int) -> Command:
-        rows = self.database.read(select(col(CommandRow.body)).where(CommandRow.number == number))
-        command: Command = rows[0].body
-        return command
 
     def latest(self, count: int) -> list[Command]:
         """Newest first."""
         rows = select(col(CommandRow.body)).order_by(col(CommandRow.number).desc()).limit(count)
         return [command for (command,) in self.database.read(rows)]
-
-    def _settle(self, now: int, take: bool) -> list[Command]:
-        waiting = select(col(CommandRow.body)).where(CommandRow.state == CommandState.WAITING)
-        # Looking first spares the write lock.
-        if not self.database.read(waiting):
-            return []
-        changed = []
-        with self.database.transaction() as connection:
-            for command in connection.execute(waiting.order_by(col(CommandRow.number))).scalars():
-                if abs(now - command.given) > TAKEN_WITHIN:
-                    changed.append(command.answered(CommandState.EXPIRED, _TOO_LATE))
-                elif take:
-                    changed.append(replace(command, state=CommandState.RUNNING))
-            for command in changed:
-                connection.execute(insert(CommandRow).prefix_with("OR REPLACE"), _row(command))
-        return changed
 
 
 def record_command(journal: Path, command: Command) -> Command:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from functools import lru_cache
 from typing import Any
 
-from sqlalchemy import ColumnElement, case, literal
+from sqlalchemy import ColumnElement, Integer, case, literal, literal_column
 from sqlmodel import col, func, select, text
 
 from kestrel.domain.decision import Decision
@@ -96,12 +96,13 @@ def filled_trades(
     rows = rows.join(DecisionRow, key == DecisionRow.id)
     # Apart, so that the closed ones are read in their index's order, and only as far as needed.
     held = database.read(rows.where(TradeRow.state == TradeState.OPEN).order_by(key.desc()))
-    shown, order = held[skip:][:last], (closed.desc(), key.desc())
-    # With `==`, SQLite would take the index of states, and sort every trade.
-    keys = select(key).where(closed >= since, col(TradeRow.state).like(TradeState.CLOSED))
-    keys = keys.order_by(*order).offset(max(0, skip - len(held)))
-    keys = keys.limit(None if last is None else last - len(shown))
-    return (shown + database.read(rows.where(key.in_(keys)).order_by(*order)))[::-1]
+    stored = literal_column("trade.rowid", Integer)
+    shown, order = held[skip:][:last], (closed.desc(), stored.desc())
+    # Only a closed trade has that time, so the rows that are skipped are counted in its index.
+    page = select(stored).select_from(TradeRow).where(closed >= since).order_by(*order)
+    page = page.offset(max(0, skip - len(held))).limit(None if last is None else last - len(shown))
+    rows = rows.where(stored.in_(page.correlate(None))).order_by(*order)
+    return (shown + database.read(rows))[::-1]
 
 
 def seq_of(database: Database, decision_id: str) -> int | None:
