@@ -227,12 +227,15 @@ class Stops:
             return False
         self._since_amended.restart()
         self._amended, self._missed = wanted, False
-        with suppress(ExchangeError):
+        try:
             order = await exchange.trigger(self._plan.symbol, listed.id, "")
             if order and not self._stop.fits(order, quantity):
                 stop = None if self._stop.is_one(order) else wanted[0]
                 size = None if order.quantity in (None, wanted[1]) else wanted[1]
                 await exchange.amend(order, stop, size)
+        except ExchangeError as error:
+            if rejected_for(error, Reason.INVALID, Reason.TOO_SMALL):
+                await self._stop.read_terms()
         return True
 
     def _keep_the_old(self, quantity: Decimal) -> NextPoll:

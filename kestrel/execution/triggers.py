@@ -89,14 +89,17 @@ class Trigger:
             if new and rejected_for(error, Reason.DUPLICATE):
                 self._sent = None  # It was used before a restart.
             elif rejected_for(error, Reason.INVALID, Reason.TOO_SMALL):
-                with suppress(ExchangeError):
-                    self._terms = await self._parts.exchange.instrument(self._plan.symbol, True)
+                await self.read_terms()
                 if content == (self.price, self.size(quantity)):
                     return error
             else:
                 return error
             return await self.send(quantity)
         return None
+
+    async def read_terms(self) -> None:
+        with suppress(ExchangeError):
+            self._terms = await self._parts.exchange.instrument(self._plan.symbol, True)
 
     def _choose_id(self, content: tuple[Decimal, Decimal]) -> bool:
         """Says whether it took one that no order should have yet."""

@@ -177,3 +177,10 @@ def test_a_stop_that_was_rounded_to_a_new_tick_is_not_given_back():
     slow = event(2, "slow", seconds=4.5, lasting=25)
     world, _ = played("okx", coarser, slow, event(3, "crash", step=0, down=1))
     assert [stop.trigger for stop in world.venue.stops(SYMBOL)] == [Decimal("95.2")]
+
+
+def test_an_attached_stop_is_still_amended_once_the_lot_is_coarser():
+    coarser = event(2, "terms", symbol=SYMBOL, lot="1")
+    hung = event(2, "fault", kind="hang", on="order", times=1)
+    world, _ = played("okx", coarser, hung, event(3, "tighten", symbol=SYMBOL, distance=3))
+    assert [stop.trigger for stop in world.venue.stops(SYMBOL)] == [97]
