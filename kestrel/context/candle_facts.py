@@ -67,9 +67,10 @@ def _move(candles: Candles, times: Times) -> Floats:
 
 
 def _trend(candles: Candles, times: Times) -> Floats:
-    steps, total = range(0, LOOK_BACK, _TREND_STEP), np.zeros(len(times))
-    for step in steps:
-        total += _close(candles, times - step, _GAP)
+    steps = np.arange(0, LOOK_BACK, _TREND_STEP)
+    earlier = _close(candles, (times - steps[:, None]).ravel(), _GAP).reshape(len(steps), -1)
+    # Summed in one order, however many times are asked for.
+    total: Floats = earlier.cumsum(axis=0)[-1]
     return 100 * (_close(candles, times, 0) * len(steps) / total - 1)
 
 

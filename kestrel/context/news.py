@@ -116,6 +116,10 @@ class RankedNews:
         seen = self._seen.headlines(time - _REPEATS_WITHIN, time)
         return _best(filter(fresh, seen), seen, coin_of(symbol)) if seen else ()
 
+    def nominates(self, symbol: str, since: int, until: int) -> bool:
+        seen, coin = self._seen.headlines(since, until), coin_of(symbol)
+        return any(_nominates(item) and coin in item.coins for item in seen)
+
     def between(self, symbol: str, since: int, until: int) -> Sequence[Headline]:
         seen = self._seen.headlines(since - _REPEATS_WITHIN, until)
         return _best((item for item in seen if item.first_seen > since), seen, coin_of(symbol))

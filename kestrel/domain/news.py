@@ -32,6 +32,9 @@ class News(Protocol):
         One that does not name the symbol's coin is about the whole market.
         """
 
+    def nominates(self, symbol: str, since: int, until: int) -> bool:
+        """Whether an item on the coin that was first seen in that time could be an alarm."""
+
     def between(self, symbol: str, since: int, until: int) -> Sequence[Headline]:
         """Likewise, of those first seen after `since` and by `until`."""
 

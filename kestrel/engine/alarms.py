@@ -25,7 +25,7 @@ from kestrel.rules.book import RuleBook
 from kestrel.rules.exits import OnAlarm
 from kestrel.rules.moves import stop_on_tick
 
-_ASK_AGAIN = 5 * MINUTE
+_ASK_AGAIN = _STORED_WITHIN = 5 * MINUTE
 _QUOTE_SECONDS = 2
 _UNCONFIRMED = "unconfirmed "
 
@@ -36,6 +36,8 @@ class AlarmWatch:
     journal: Journal
     _next_asks: dict[str, dict[Headline, float]] = field(default_factory=dict)
     """By trade: when the model may be asked about an item."""
+    _read_until: dict[str, int] = field(default_factory=dict)
+    """By trade. Ranking days of news is slow, so it waits for an item that could be an alarm."""
     _confirmed: dict[tuple[str, NoteKind], Headline] = field(default_factory=dict)
     """By trade. The model is not asked again, so it is raised from here until it has acted."""
     _alerted: set[tuple[str, str]] = field(default_factory=set)
@@ -55,12 +57,16 @@ class AlarmWatch:
             return
         trades = self._open_trades()
         self._next_asks = {t.decision_id: self._next_asks.get(t.decision_id, {}) for t in trades}
+        read_until, self._read_until = self._read_until, {}
         for trade in trades:
             asks, symbol = self._next_asks[trade.decision_id], trade.plan.symbol
             for (key, nominated), item in list(self._confirmed.items()):
                 if key == trade.decision_id:
                     await self._raise(trade, book, nominated, f"{item.source}: {item.title}")
-            for item in news.ranked(symbol, now := self.engine.clock.now()):
+            now, read = self.engine.clock.now(), read_until.get(trade.decision_id, trade.decided)
+            due = min(asks.values(), default=inf) <= now
+            due = due or news.nominates(symbol, min(read, now) - _STORED_WITHIN, now)
+            for item in news.ranked(symbol, now) if due else ():
                 alarming = item.nominates is not NoteKind.NEWS and coin_of(symbol) in item.coins
                 new = item.first_seen > trade.decided and now >= asks.get(item, 0)
                 if alarming and new and not _told(trade, item.nominates):
@@ -71,6 +77,7 @@ class AlarmWatch:
                     if confirmed is not False:
                         kind = item.nominates if confirmed else _UNCONFIRMED + item.nominates
                         await self._raise(trade, book, kind, f"{item.source}: {item.title}")
+            self._read_until[trade.decision_id] = now
 
     def _open_trades(self) -> list[Trade]:
         return [trade for trade in self.journal.live_trades() if trade.state is TradeState.OPEN]
