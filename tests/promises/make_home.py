@@ -4,6 +4,7 @@ The real daemon runs on the synthetic market with a scripted model. Run it once 
 that changes a stored format, and never over an earlier release's home.
 """
 
+import json
 import shutil
 import sqlite3
 import sys
@@ -11,11 +12,15 @@ from contextlib import closing
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from kestrel.domain.times import DAY, iso
 from tests.loopback.model import faithful, reply
+from tests.loopback.sources import LoopbackSources, rss
 from tests.support.daemon import Rig
 from tests.support.lessons import a_draft, a_study, audits_for
+from tests.support.shadows import shadow_env
 
 HOMES = Path(__file__).with_name("homes")
+_NEWER = ("signal", "fact", "headline", "event", "shadow_answer", "command")
 
 # What a process leaves about itself, and the editors' schemas, are no stored work.
 _PASSING = (
@@ -24,6 +29,7 @@ _PASSING = (
     "lock",
     "daemon.json",
     "*.stamp",
+    "candles.db",
     "*-wal",
     "*-shm",
     "schemas",
@@ -50,7 +56,8 @@ def count(home, query):
 def live_a_little(rig):
     rig.start()
     note = ("note", "add", "Stablecoin supply rose 2%.", "--source", "a test", "--expires", "30d")
-    assert rig.kestrel(*note).returncode == 0
+    for command in (note, ("fact", "set", "etf_flow", "120")):
+        assert rig.kestrel(*command).returncode == 0
     wanted = ("retirement", "trade WHERE state = 'closed'", "trade WHERE state = 'open'")
     for setup in rig.setups:
         rig.step_to(setup.time)
@@ -59,11 +66,27 @@ def live_a_little(rig):
             break
     else:
         raise SystemExit("the market ended before the home held one of everything")
+    held = json.loads(rig.kestrel("status", "--json").stdout)["positions"][0]
+    assert rig.kestrel("close", held["symbol"], "--share", "0.5").returncode == 0
+    assert (
+        rig.kestrel("signal", "send", held["symbol"], "close", "--strategy", "mine").returncode == 0
+    )
+    rig.until(lambda: all(count(rig.home, name) for name in _NEWER), "the newer tables")
     rig.stop()
 
 
 def main(version):
-    with TemporaryDirectory() as folder, Rig(Path(folder), model=script, advisor__samples=2) as rig:
+    with (
+        TemporaryDirectory() as folder,
+        Rig(Path(folder), model=script, advisor__samples=2, context__events="events.csv") as rig,
+        LoopbackSources() as sources,
+    ):
+        rules, soon = rig.home.rules, iso(rig.venue.now() + DAY)
+        (rules / "signals.yaml").write_text("strategies: {mine: {}}\n")
+        (rules / "exits.yaml").write_text("break_even: {after_r: 0.5}\n")
+        (rig.home.root / "events.csv").write_text(f"time,name\n{soon},A rate decision\n")
+        news = sources.serve("/news", rss(("$ALPHA upgrade goes live", None)))
+        rig.env |= {"KESTREL_CONTEXT__NEWS__WIRE": news} | shadow_env("second", rig.model)
         live_a_little(rig)
         shutil.copytree(folder, HOMES / version, ignore=shutil.ignore_patterns(*_PASSING))
 

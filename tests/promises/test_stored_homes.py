@@ -23,10 +23,10 @@ from kestrel.journal.database import REVISIONS, Database
 from kestrel.journal.tables import Body
 from tests.promises.make_home import HOMES
 from tests.support.command import kestrel
-from tests.support.daemon import Rig
+from tests.support.daemon import Rig, small_market
 
 
-@pytest.fixture(params=["0.1.0"])
+@pytest.fixture(params=["0.1.0", "0.2.0"])
 def home(request, tmp_path):
     return Home(shutil.copytree(HOMES / request.param, tmp_path / "home"))
 
@@ -77,7 +77,8 @@ def test_its_log_rules_artefacts_and_lessons_open(home):
     with closing(Database(home.journal)) as database:
         assert queries.rule_book(database, records[-1]["rules_hash"]) == load_rule_book(home.rules)
     for record in records:
-        assert Artefacts(home.artefacts).load(record["artefact"]).samples
+        if record["model"] != "rubric":
+            assert Artefacts(home.artefacts).load(record["artefact"]).samples
         assert record["reason"] in json.dumps(
             answer(home, "explain", record["seq"]), ensure_ascii=False
         )
@@ -88,17 +89,20 @@ def test_its_log_rules_artefacts_and_lessons_open(home):
     ]
 
 
-def test_its_rules_make_the_requests_that_they_made_whatever_facts_are_known_now(home):
+def test_its_rules_make_the_requests_that_they_made_whatever_else_is_known_now(home):
     book = load_rule_book(home.rules)
     with closing(Database(home.journal)) as database:
         decisions = [decision for _, decision in queries.decisions(database)]
     setups = {(d.setup.time, d.setup.symbol): d.setup for d in decisions if d.limit != "outranked"}
-    asked = [decision for decision in decisions if decision.advice]
+    symbols = tuple(history.symbol for history in small_market())
+    asked = [decision for decision in decisions if decision.advice and decision.advice.artefact]
 
     for decision in asked:
         others = tuple(setups[decision.setup.time, name] for name in decision.candidates.values())
-        facts = {"leader_move": 1.0, "fear_greed": 20.0, **decision.facts}
-        question = Question(decision.setup, others, facts, decision.notes, decision.lessons)
+        unread = {"leader_move": 1.0, "fear_greed": 20.0}.items()
+        facts = {name: value for name, value in unread if name not in book.rubric.facts}
+        context = facts | dict(decision.facts), decision.notes, decision.lessons, symbols
+        question = Question(decision.setup, others, *context, decision.headlines, decision.event)
         brief = write_brief(question, book.rubric)
         prompt = write_prompt(brief, asked_readings(book.rubric, brief), "en")
         sent = Artefacts(home.artefacts).load(decision.advice.artefact).request
@@ -137,6 +141,7 @@ def unmigrated(home, monkeypatch):
     return home
 
 
+@pytest.mark.parametrize("home", ["0.1.0"], indirect=True)
 @pytest.mark.parametrize(
     "command", ["status", "explain 1", "report", "lessons list", "note list", "rules diff RULES"]
 )
@@ -161,6 +166,7 @@ def test_a_command_that_writes_migrates_nothing_under_a_running_daemon(unmigrate
     assert unmigrated.journal.read_bytes() == before
 
 
+@pytest.mark.parametrize("home", ["0.1.0"], indirect=True)
 def test_its_one_fact_is_among_the_named_ones(home):
     stored = {"open_interest_change_pct": 4.5}
     with closing(sqlite3.connect(home.journal)) as raw, raw:
