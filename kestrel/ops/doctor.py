@@ -5,6 +5,7 @@ A check that fails does not end the run: only those that depend on it are skippe
 
 import os
 import shutil
+import socket
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AsyncExitStack, aclosing
@@ -26,7 +27,7 @@ from kestrel.domain.errors import ExchangeError, InputError, JournalError, Kestr
 from kestrel.domain.market import Instrument
 from kestrel.domain.ports import MarketSource
 from kestrel.domain.shadow import said_of_shadow
-from kestrel.domain.text import one_line
+from kestrel.domain.text import counted, one_line
 from kestrel.domain.times import SECOND, parse_span
 from kestrel.exchanges.connect import open_exchange, open_source
 from kestrel.exchanges.port import Balance, KeyInfo, Reason, rejected_for, together
@@ -37,6 +38,7 @@ from kestrel.market.clock import ExchangeClock
 from kestrel.market.universe import choose, unlisted
 from kestrel.ops.bot_api import probe_telegram
 from kestrel.ops.sizes import describe, usual_size
+from kestrel.ops.source_probe import probe_sources
 from kestrel.publiclog.keys import load_signer
 from kestrel.publiclog.stamps import read_roots
 from kestrel.rules.book import RuleBook
@@ -113,6 +115,7 @@ class _Doctor:
             "key": self._check_key,
             "account": self._check_account,
             "size": self._check_size,
+            "context": self._check_context,
             "model": self._check_model,
             "shadows": self._check_shadows,
             "audit": self._check_audit,
@@ -264,6 +267,19 @@ class _Doctor:
         async with aclosing(open_exchange(settings.exchange, testnet)) as exchange:
             return await exchange.balance()
 
+    async def _check_context(self) -> _Report:
+        """Trading goes on without a source, so one that fails only warns."""
+        settings, (source, clock) = self._settings, self._answering()
+        if not self._contracts:
+            raise _SkippedError("needs the universe")
+        symbol = next(iter(self._contracts))
+        probed = await probe_sources(settings, self._home.root, source, clock, symbol)
+        faults = [f"{name} fails: {why}." for name, why in probed.failures.items() if why]
+        read = [name.removeprefix("context.") for name, why in probed.failures.items() if not why]
+        news = f"; {counted(probed.headlines, 'recent headline')}" * bool(settings.context.news)
+        lines = [*faults, f"read {', '.join(read)}{news}"] if read else faults
+        return Status.WARNING if faults else Status.OK, "\n".join(lines) or "no outside source"
+
     async def _check_model(self) -> _Report:
         return Status.OK, await probe_model(self._settings.advisor, self._home, self._rules)
 
@@ -301,6 +317,15 @@ class _Doctor:
         if webhook.port is None:
             return Status.OK, "off"
         webhook.required_secret()
+        if daemon_pid(self._home) is None:
+            try:
+                socket.create_server(("127.0.0.1", webhook.port)).close()
+            except OSError as error:
+                raise InputError(
+                    f"Cannot listen on port {webhook.port} ({os.strerror(error.errno or 0)}), so "
+                    "no signal would come here. If another home's daemon has it, stop that one; "
+                    "or set another webhook.port."
+                ) from None
         if not (strategies := self._rules.signals.strategies):
             return Status.WARNING, "Every signal would be refused: rules/signals.yaml lists none."
         return Status.OK, f"port {webhook.port}, for {', '.join(strategies)}"

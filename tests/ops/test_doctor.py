@@ -11,6 +11,7 @@ from kestrel.config.home import lock_home
 from kestrel.domain.times import DAY
 from kestrel.market.synthetic import START, synthetic_market
 from tests.loopback.model import Http, LoopbackModel, faithful
+from tests.loopback.sources import LoopbackSources, rss
 from tests.loopback.telegram import TOKEN, LoopbackTelegram
 from tests.loopback.venue import VENUES, LoopbackVenue, steady
 from tests.support.shadows import shadow_env
@@ -190,3 +191,27 @@ async def test_telegram_is_tried_with_no_message_sent_or_read(site, settings, st
         detail = (await examined(site, status))["telegram"]
     assert (said in detail, TOKEN in detail) == (True, False), detail
     assert {name for _, name in bot.calls} <= {"getMe", "getWebhookInfo", "getChat"}
+
+
+async def test_each_source_of_context_is_read_once_and_one_that_fails_is_named(site):
+    assert (await examined(site, "ok"))["context"] == "no outside source"
+    with LoopbackSources() as web:
+        now = site.venue.now()
+        wire = web.serve("/rss", rss(("Bitcoin rises", now), ("Old news", now - 9 * DAY)))
+        site.set(context__news=json.dumps({"wire": wire, "typo": wire[:-1]}))
+        site.set(context__events="events.csv")
+        typo, events, read = (await examined(site, "warning"))["context"].splitlines()
+    assert sorted(web.answered) == [("/rs", 404), ("/rss", 200)]
+    assert typo == "context.news.typo fails: it answered HTTP 404."
+    assert events.endswith("events.csv: No such file or directory.")
+    assert read == "read news.wire; 1 recent headline"
+    assert not site.home.journal.exists()
+
+
+async def test_a_webhook_port_that_is_taken_fails_unless_this_homes_daemon_runs(site):
+    with socket.create_server(("127.0.0.1", 0)) as other:
+        site.set(webhook__port=str(other.getsockname()[1]), webhook__secret="s" * 16)
+        assert "Address already in use" in (await examined(site))["webhook"]
+        with lock_home(site.home):
+            assert not await examined(site)
+    assert not await examined(site)

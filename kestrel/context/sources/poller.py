@@ -52,29 +52,34 @@ class Poller:
 
     def jobs(self) -> Iterator[tuple[str, Job]]:
         """Each with its name. None of them ends."""
+        for name, effect, read, slowness in self._sources():
+            pause = slowness * self._settings.poll_seconds
+            yield name, partial(self._keep_reading, name, effect, read, pause)
+
+    def readings(self) -> dict[str, Job]:
+        """By name. Each reads its source once, and raises KestrelError if that fails."""
+        return {name: read for name, _, read, _ in self._sources()}
+
+    def _sources(self) -> Iterator[tuple[str, str, Job, int]]:
+        """The name, what its failure costs, one reading, and how many pauses lie between two."""
         settings = self._settings
-
-        def job(name: str, effect: str, read: Job, slowness: int = 1) -> tuple[str, Job]:
-            pause = slowness * settings.poll_seconds
-            return name, partial(self._keep_reading, name, effect, read, pause)
-
         for name, feed in settings.feeds.items():
             asked = ("Accept-Language", "language")
             headers = dict.fromkeys(asked, feed.language) if feed.language else {}
             read = partial(self._news, name, Request(feed.url, "news", headers=headers))
-            yield job(f"context.news.{name}", "briefs lack its news", read)
+            yield f"context.news.{name}", "briefs lack its news", read, 1
         lapses = "its facts become unknown"
         for name, fact in settings.facts.items():
-            yield job(f"context.facts.{name}", lapses, partial(self._number, name, fact))
+            yield f"context.facts.{name}", lapses, partial(self._number, name, fact), 1
         if url := settings.stablecoin_supply:
-            yield job("context.stablecoin_supply", lapses, partial(self._stablecoins, url), _DAILY)
+            yield "context.stablecoin_supply", lapses, partial(self._stablecoins, url), _DAILY
         if url := settings.fear_greed:
-            yield job("context.fear_greed", lapses, partial(self._fear_greed, url), _DAILY)
+            yield "context.fear_greed", lapses, partial(self._fear_greed, url), _DAILY
         if settings.positioning:
-            yield job("context.positioning", lapses, self._positioning)
+            yield "context.positioning", lapses, self._positioning, 1
         if settings.events:
             path = self._root / settings.events.expanduser()
-            yield job("context.events", "briefs may miss an event", partial(self._events, path))
+            yield "context.events", "briefs may miss an event", partial(self._events, path), 1
 
     async def _keep_reading(self, name: str, effect: str, read: Job, pause: float) -> None:
         # The first cycle brings the exchange's clock, and the coins that it lists.
