@@ -64,7 +64,12 @@ def _only_timeframe(folder: Path, files: dict[str, list[CandleFile]], asked: int
     found = sorted({file.candles.timeframe for own in files.values() for file in own} - {0})
     if not found:
         which = span_text(asked) if asked else "15m"
-        raise InputError(f"{folder} holds no candle files, such as BTCUSDT-{which}.csv")
+        # freqtrade keeps them in data/EXCHANGE/futures.
+        inner = sorted(path.name for path in folder.iterdir() if path.is_dir())[:5]
+        hint = f". Subfolders are not read: name one, such as {one_line(', '.join(inner))}"
+        raise InputError(
+            f"{folder} holds no candle files, such as BTCUSDT-{which}.csv{hint * bool(inner)}"
+        )
     if len(found) > 1:
         raise InputError(
             f"{folder} holds candles of {' and '.join(map(span_text, found))}: "

@@ -136,6 +136,7 @@ MISTAKES = {
     ],
     "playbooks": [
         ("weights:  ", "atr_bars: 3\nweights:  ", "indent it under indicators"),
+        ("weights:  ", "breakout.long: true\nweights:  ", "put `long:` under `breakout:`"),
     ],
     "rubric": [
         ("fact: funding", "fact: fundng", r"did you mean 'funding'\?"),

@@ -80,6 +80,9 @@ def test_a_folder_that_cannot_be_replayed_says_why(tmp_path):
         read_data(tmp_path / "none")
     with pytest.raises(InputError, match="holds no candle files"):
         read_data(tmp_path)
+    (tmp_path / "futures").mkdir()
+    with pytest.raises(InputError, match="Subfolders are not read: name one, such as futures"):
+        read_data(tmp_path)
     write(tmp_path / "BTCUSDT-1h.csv", [0.5, 1.5])
     with pytest.raises(InputError, match="UTC grid"):
         read_data(tmp_path)

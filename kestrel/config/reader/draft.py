@@ -146,6 +146,11 @@ def _guess(key: str, fields: dict[str, Any], taken: set[str]) -> tuple[str | Non
     blocks = [name for name, field in fields.items() if key in (Kind(field).fields or ())]
     if blocks:
         return None, f"indent it under {' or '.join(blocks)}"
+    block, dot, _ = key.partition(".")
+    if dot and block in fields and re.fullmatch(r"[\w.]+", key):
+        *outer, last = key.split(".")
+        above = " and ".join(f"`{name}:`" for name in outer)
+        return None, f"a dot stands for indentation, so put `{last}:` under {above}"
     if near := near_match(key, fields.keys() - taken) or near_match(key, fields):
         return near, f"did you mean {near!r}?"
     return None, f"remove it or check its indentation; the keys here are {', '.join(fields)}"
