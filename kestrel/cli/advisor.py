@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from kestrel.cli.common import CHECK_FAILED, FLAG, HomeOption, JsonOption, print_json
+from kestrel.cli.common import CHECK_FAILED, HomeOption, JsonOption, print_json
 from kestrel.domain.text import one_line
 
 if TYPE_CHECKING:
@@ -29,12 +29,8 @@ def audit(
             help="Samples a brief for stability. Default: 50; with fewer it is only a trial.",
         ),
     ] = None,
-    estimate: Annotated[
-        bool, typer.Option("--estimate", metavar=FLAG, help="Only say what it costs.")
-    ] = False,
-    yes: Annotated[
-        bool, typer.Option("--yes", "-y", metavar=FLAG, help="Do not ask before spending.")
-    ] = False,
+    estimate: Annotated[bool, typer.Option("--estimate", help="Only say what it costs.")] = False,
+    yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask before spending.")] = False,
     as_json: JsonOption = False,
     home: HomeOption = None,
 ) -> None:

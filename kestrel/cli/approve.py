@@ -4,15 +4,13 @@ from typing import Annotated
 
 import typer
 
-from kestrel.cli.common import FLAG, HomeOption, JsonOption
+from kestrel.cli.common import HomeOption, JsonOption
 from kestrel.cli.kill_switch import existing_home, show_answer
 
 
 def command(
     seq: Annotated[int, typer.Argument(min=1, max=2**62, help="The escalated decision's number.")],
-    refuse: Annotated[
-        bool, typer.Option("--refuse", metavar=FLAG, help="Refuse it instead, for good.")
-    ] = False,
+    refuse: Annotated[bool, typer.Option("--refuse", help="Refuse it instead, for good.")] = False,
     as_json: JsonOption = False,
     home: HomeOption = None,
 ) -> None:

@@ -12,9 +12,6 @@ import typer
 
 from kestrel.domain.text import one_line
 
-FLAG = ""
-"""As a metavar: Typer would show `<bool>`, as if the flag took a value."""
-
 HomeOption = Annotated[
     Path | None,
     typer.Option(
@@ -24,7 +21,7 @@ HomeOption = Annotated[
         show_default=False,
     ),
 ]
-JsonOption = Annotated[bool, typer.Option("--json", metavar=FLAG, help="Print JSON, for programs.")]
+JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON, for programs.")]
 
 CHECK_FAILED = 1
 BAD_INPUT = 2

@@ -9,10 +9,16 @@ import typer
 from kestrel.cli.common import JsonOption, print_json
 from kestrel.domain.text import one_line
 
+
+def advisor_of(side: dict[str, Any]) -> str:
+    """A model is known by name once it has a result."""
+    return ", ".join(side["models"]) or ("a model" if side["model_calls"] else "no model")
+
+
 _ROWS: dict[str, Callable[[dict[str, Any]], str]] = {
     "Folder": lambda side: side["folder"],
     "Period": lambda side: "{since:.10} to {until:.10}".format(**side) if side["since"] else "none",
-    "Advisor": lambda side: ", ".join(side["models"]) or "no model",
+    "Advisor": advisor_of,
     "Put to it": lambda side: "{decisions:,} of {setups:,} setups".format(**side),
     "Trades won": lambda side: "{wins:,} of {trades:,}".format(**side),
     "Net result": lambda side: "{net_profit:+,.2f} USDT ({return_pct:+z.1f}%)".format(**side),

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from kestrel.cli.common import FLAG, HomeOption, never_garbage
+from kestrel.cli.common import HomeOption, never_garbage
 from kestrel.cli.feed import until_stopped, wait_for_ever
 from kestrel.config.home import Home
 
@@ -15,14 +15,10 @@ def command(
     port: Annotated[
         int | None, typer.Option(min=0, max=65535, metavar="N", help="In place of console.port.")
     ] = None,
-    show_token: Annotated[
-        bool, typer.Option("--show-token", metavar=FLAG, help="Only print the token.")
-    ] = False,
+    show_token: Annotated[bool, typer.Option("--show-token", help="Only print the token.")] = False,
     new_token: Annotated[
         bool,
-        typer.Option(
-            "--new-token", metavar=FLAG, help="Only make a new token, and so sign everyone out."
-        ),
+        typer.Option("--new-token", help="Only make a new token, and so sign everyone out."),
     ] = False,
     home: HomeOption = None,
 ) -> None:

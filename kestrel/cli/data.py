@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from kestrel.cli.common import FLAG, HomeOption, JsonOption, print_json
+from kestrel.cli.common import HomeOption, JsonOption, print_json
 from kestrel.domain.errors import InputError, KestrelError
 from kestrel.domain.times import iso, parse_span, parse_time, span_text
 
@@ -106,7 +106,7 @@ def inspect(
 def context(
     out: Annotated[Path, typer.Option(metavar="DIR", help="Where the files go.")],
     force: Annotated[
-        bool, typer.Option("--force", metavar=FLAG, help="Replace files of the same names.")
+        bool, typer.Option("--force", help="Replace files of the same names.")
     ] = False,
     as_json: JsonOption = False,
     home: HomeOption = None,

@@ -1,5 +1,8 @@
 """What the demo prints, laid out for 80 columns."""
 
+import shlex
+import shutil
+import sys
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
@@ -112,7 +115,10 @@ class Screen:
             self.note("To plug in a model, name any OpenAI-compatible server and run this again:")
             for line in _PLUG_IN:
                 self._say(Text(line, "cyan"), 2)
-        self.note("Next: `kestrel init DIR` writes settings and rules for you to edit.")
+        self.note("Next, write settings and rules of your own:")
+        if not shutil.which("kestrel") and (activate := Path(sys.prefix, "bin/activate")).exists():
+            self._say(Text(f". {shlex.quote(str(activate))}", "cyan"), 2)
+        self._say(Text("kestrel init ~/trading/paper", "cyan"), 2)
 
     def still_serving(self, address: str, console: str) -> None:
         self._say(Text())

@@ -28,7 +28,7 @@ def command(
         bool, typer.Option("--yes", help="Confirm --order without being asked.")
     ] = False,
 ) -> None:
-    """Check the settings, key, account, journal, clock, model and broker. Only --order trades."""
+    """Check the settings, key, account, journal, clock, news and models. Only --order trades."""
     import asyncio
 
     from kestrel.cli.kill_switch import read_symbol
@@ -77,5 +77,7 @@ def _confirm(trial: "TrialOrder", yes: bool) -> None:
     )
     if not yes:
         print(f"Type {plan.symbol} to go on: ", end="", file=sys.stderr, flush=True)
-        if sys.stdin.readline().strip().upper() != plan.symbol:
-            raise InputError("Nothing was sent. With no terminal, confirm with --yes.")
+        if not (typed := sys.stdin.readline()):
+            raise InputError("\nNothing was sent. With no terminal, confirm with --yes.")
+        if typed.strip().upper() != plan.symbol:
+            raise InputError(f"Nothing was sent, as that is not {plan.symbol}.")

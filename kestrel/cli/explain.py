@@ -100,7 +100,8 @@ def _setup(decision: "Decision") -> Iterator[str]:
     parts = ", ".join(f"{name} {points}" for name, points in setup.parts.items())
     playbook = setup.playbook + ", counter-signal" * setup.counter_signal
     yield f"{playbook}, score {setup.score} ({parts})"
-    yield f"entry {setup.entry:f}, stop-loss {setup.stop:f}, take-profit {setup.target:f}"
+    prices = (f"{price.normalize():f}" for price in (setup.entry, setup.stop, setup.target))
+    yield "entry {}, stop-loss {}, take-profit {}".format(*prices)
     if decision.candidates:
         yield "candidates: " + ", ".join(f"{k} is {v}" for k, v in decision.candidates.items())
     if decision.approves:

@@ -58,6 +58,8 @@ def list_facts(as_json: JsonOption = False, home: HomeOption = None) -> None:
     if as_json:
         print_json([_fields(fact) for fact in held])
     else:
+        # The exchange's are several for each coin, and would bury the rest.
+        held.sort(key=lambda fact: fact.source != "exchange")
         print("\n".join(map(_line, held)) or "No facts.")
 
 

@@ -5,16 +5,14 @@ from typing import Annotated
 
 import typer
 
-from kestrel.cli.common import CHECK_FAILED, FLAG, HomeOption, JsonOption, print_json
+from kestrel.cli.common import CHECK_FAILED, HomeOption, JsonOption, print_json
 from kestrel.cli.kill_switch import close_now, existing_home, record_closings, record_done, show
 
 
 def command(
     flatten: Annotated[
         bool,
-        typer.Option(
-            "--flatten", metavar=FLAG, help="Also close all of Kestrel's positions, at market."
-        ),
+        typer.Option("--flatten", help="Also close all of Kestrel's positions, at market."),
     ] = False,
     reason: Annotated[
         str, typer.Option(metavar="TEXT", help="Shown by `status` and `resume`.")

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from kestrel.cli.common import FLAG, HomeOption, JsonOption, print_json
+from kestrel.cli.common import HomeOption, JsonOption, print_json
 from kestrel.config.home import Home
 from kestrel.domain.errors import InputError
 from kestrel.domain.text import one_line
@@ -25,9 +25,7 @@ IdArgument = Annotated[str, typer.Argument(metavar="ID", help="A lesson's id, or
 
 @commands.command("list")
 def list_(
-    retired: Annotated[
-        bool, typer.Option("--all", metavar=FLAG, help="Include the retired ones.")
-    ] = False,
+    retired: Annotated[bool, typer.Option("--all", help="Include the retired ones.")] = False,
     as_json: JsonOption = False,
     home: HomeOption = None,
 ) -> None:

@@ -5,15 +5,15 @@ import gc
 import io
 import sys
 from importlib import import_module
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
-from kestrel.cli.common import BAD_INPUT, CHECK_FAILED, FLAG
+from kestrel.cli.common import BAD_INPUT, CHECK_FAILED
 from kestrel.domain.errors import InputError, KestrelError
 from kestrel.system.systemd import print_error
 
-_HELP = "Trades crypto perpetuals: a scanner proposes, a language model advises, rules decide."
+_HELP = "Trades crypto perpetuals: a strategy proposes, a language model advises, rules decide."
 # Each module has `command`, a function, or `commands`, a Typer group.
 _COMMANDS = {
     "Start": ("demo", "init", "run", "doctor"),
@@ -50,7 +50,7 @@ def _show_version(asked: bool) -> None:
 def _options(
     version: Annotated[
         bool,
-        typer.Option("--version", metavar=FLAG, callback=_show_version, help="Print the version."),
+        typer.Option("--version", callback=_show_version, help="Print the version."),
     ] = False,
 ) -> None:
     """Without it, Typer would take a lone command for the whole program."""
@@ -75,6 +75,15 @@ def application(wanted: str | None = None) -> typer.Typer:
     return app
 
 
+def _show_flags_bare(command: Any) -> None:
+    """Typer would show `<bool>` after a flag, as if it took a value."""
+    for parameter in command.get_params(typer.Context(command)):
+        if getattr(parameter, "is_flag", False):
+            parameter.metavar = ""
+    for inner in getattr(command, "commands", {}).values():
+        _show_flags_bare(inner)
+
+
 def main(arguments: list[str] | None = None) -> None:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
@@ -84,7 +93,9 @@ def main(arguments: list[str] | None = None) -> None:
     atexit.register(gc.freeze)
     arguments = sys.argv[1:] if arguments is None else arguments
     try:
-        application(arguments[0] if arguments else None)(arguments, prog_name="kestrel")
+        command = typer.main.get_command(application(arguments[0] if arguments else None))
+        _show_flags_bare(command)
+        command(arguments, prog_name="kestrel")
     except KestrelError as error:
         print_error(str(error))
         sys.exit(BAD_INPUT if isinstance(error, InputError) else CHECK_FAILED)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from kestrel.cli.common import CHECK_FAILED, FLAG, HomeOption, JsonOption, print_json
+from kestrel.cli.common import CHECK_FAILED, HomeOption, JsonOption, print_json
 
 if TYPE_CHECKING:
     from kestrel.backtest.replay import Options
@@ -52,36 +52,27 @@ def command(
     ] = None,
     with_playbooks: Annotated[
         bool,
-        typer.Option(
-            "--with-playbooks", metavar=FLAG, help="Run the playbooks too, beside --signals."
-        ),
+        typer.Option("--with-playbooks", help="Run the playbooks too, beside --signals."),
     ] = False,
     max_calls: Annotated[
         int, typer.Option(min=0, metavar="N", help="The most model calls that this run may make.")
     ] = 5000,
     stable: Annotated[
         bool,
-        typer.Option(
-            "--stable", metavar=FLAG, help="One sample a ruling, at temperature 0: no quorum."
-        ),
+        typer.Option("--stable", help="One sample a ruling, at temperature 0: no quorum."),
     ] = False,
     frozen_only: Annotated[
         bool,
-        typer.Option(
-            "--frozen-only", metavar=FLAG, help="Make no call, and list the missing answers."
-        ),
+        typer.Option("--frozen-only", help="Make no call, and list the missing answers."),
     ] = False,
     no_lessons: Annotated[
         bool,
-        typer.Option(
-            "--no-lessons", metavar=FLAG, help="Study no result, and put no lesson in a brief."
-        ),
+        typer.Option("--no-lessons", help="Study no result, and put no lesson in a brief."),
     ] = False,
     estimate: Annotated[
         bool,
         typer.Option(
             "--estimate",
-            metavar=FLAG,
             is_eager=True,
             callback=_needs_no_out,
             help="Only say the likely calls and money. It makes no call, and needs no --out.",

@@ -16,6 +16,10 @@ _HEALTH = {
     "stopped": ("yellow", "no daemon runs in this home: `kestrel run` starts one"),
     "dead": ("red", "it ended without stopping; last heard from at {last_heard}"),
 }
+_UNWATCHED = (
+    "  These are as the daemon left them. A close since then, by a stop-loss or by you,\n"
+    "  is booked at its next start."
+)
 _POSITION = (
     "symbol",
     "side",
@@ -66,6 +70,8 @@ def command(
     for name, lines in sections.items():
         for line in lines(status[name]):
             print(one_line(line))
+        if name == "positions" and status[name] and status["health"] in ("stopped", "dead"):
+            print(_UNWATCHED)
 
 
 def _summary(status: dict[str, Any]) -> Iterator[tuple[str, str]]:

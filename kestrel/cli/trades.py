@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
-from kestrel.cli.common import FLAG, HomeOption, JsonOption, print_json
+from kestrel.cli.common import HomeOption, JsonOption, print_json
 from kestrel.domain.errors import InputError
 from kestrel.domain.text import amount, counted, one_line
 from kestrel.domain.times import parse_span, parse_time
@@ -26,11 +26,9 @@ def command(
     ] = None,
     fills: Annotated[
         bool,
-        typer.Option("--fills", metavar=FLAG, help="A row for each entry and exit, partial too."),
+        typer.Option("--fills", help="A row for each entry and exit, partial too."),
     ] = False,
-    as_csv: Annotated[
-        bool, typer.Option("--csv", metavar=FLAG, help="Print CSV, for a spreadsheet.")
-    ] = False,
+    as_csv: Annotated[bool, typer.Option("--csv", help="Print CSV, for a spreadsheet.")] = False,
     as_json: JsonOption = False,
     home: HomeOption = None,
 ) -> None:

@@ -8,6 +8,7 @@ from statistics import fmean
 
 import pytest
 
+from kestrel.cli.compare import advisor_of
 from tests.support.command import kestrel
 from tests.support.replays import outputs, records, replay, summary
 
@@ -90,3 +91,8 @@ def test_a_replays_decision_is_explained_with_the_samples_in_its_home(paid):
     assert whole["decision"]["advice"]["ruling"]["reason"] == record["reason"]
     assert (len(whole["samples"]), bool(whole["result"])) == (2, True)
     assert "--home is not the run's" in kestrel("explain", record["seq"], "--home", out).stdout
+
+
+@pytest.mark.parametrize(("calls", "said"), [(0, "no model"), (8, "a model")])
+def test_a_model_with_no_result_yet_is_not_called_no_model(calls, said):
+    assert advisor_of({"models": [], "model_calls": calls}) == said

@@ -4,7 +4,9 @@ import pytest
 import yaml
 
 from kestrel.config.home import Home
+from kestrel.domain.facts import make_fact
 from kestrel.journal.context import JournalContext
+from kestrel.system.clock import wall_time
 from kestrel.wiring.journal import write_journal
 from tests.support.command import kestrel
 
@@ -93,3 +95,12 @@ def test_a_mistake_is_refused_and_nothing_is_stored(home, arguments, cause):
 def test_a_folder_that_is_no_home_is_left_alone(tmp_path):
     done = fact(tmp_path, "set", "x", "1")
     assert ("not a Kestrel home" in done.stderr, list(tmp_path.iterdir())) == (True, [])
+
+
+def test_the_exchanges_many_facts_are_listed_before_your_own(home):
+    assert fact(home, "set", "etf_flow", "1").returncode == 0
+    with write_journal(Home(home)) as database:
+        theirs = make_fact(wall_time(), "taker_flow", 5, "BTCUSDT", "exchange")
+        JournalContext(database).add_facts([theirs])
+    names = [line.split()[0] for line in fact(home, "list").stdout.splitlines()]
+    assert names == ["taker_flow", "etf_flow"]

@@ -252,3 +252,12 @@ async def test_on_paper_flatten_without_a_journal_asks_the_daemon_for_everything
     site.home.journal.write_bytes(backup)
     await site.hold()
     assert {trade.exit for trade in site.trades.values()} == {Exit.OPERATOR}
+
+
+async def test_with_no_daemon_status_says_that_a_close_is_not_booked_yet(tmp_path, venue):
+    site = Site(tmp_path, venue)
+    assert "as the daemon left them" not in (await site.run("status")).stdout
+    await site.hold(BTC)
+    await site.run("halt", "--flatten")
+    assert venue.position(BTC) == 0
+    assert "as the daemon left them" in (await site.run("status")).stdout

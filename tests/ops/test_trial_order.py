@@ -41,6 +41,8 @@ async def test_nothing_is_sent_until_the_symbol_is_typed(tmp_path, venue, monkey
     done = await Site(tmp_path, venue).run("doctor", "--order")
     assert (done.returncode, "REAL MONEY" in done.stderr) == (code, True)
     assert bool(venue.requests(("place", "configure"))) == (code == 0)
+    assert ("that is not BTCUSDT" in done.stderr) == (typed == "y\n")
+    assert ("confirm with --yes" in done.stderr) == (typed == "")
 
 
 @pytest.mark.parametrize(
