@@ -31,14 +31,16 @@ _OVERDONE = {
 @dataclass(frozen=True, slots=True)
 class RubricAdvisor:
     language: Language = "en"
-    writes_briefs: bool = True
-    """It reads none: they are for the record."""
+    every_brief: bool = True
+    """It reads none. Otherwise it records only those with outside text, which is masked by what
+    was known then: `kestrel explain` can write any other again."""
 
     async def rule(self, question: Question, book: RuleBook) -> Advice:
         ruling = rubric_ruling(question, book.rubric, self.language)
         escalated = ruling.action is Action.PROCEED and question.alarming
         cause = Cause.ALARMING_NOTE if escalated else None
-        brief = write_brief(question, book.rubric).text if self.writes_briefs else ""
+        recorded = self.every_brief or question.notes or question.headlines or question.event
+        brief = write_brief(question, book.rubric).text if recorded else ""
         return Advice(LABEL, ruling, cause, agreement=1.0, brief=brief)
 
 

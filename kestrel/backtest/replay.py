@@ -10,6 +10,7 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from kestrel.advisor.rubric import RubricAdvisor
 from kestrel.backtest import outputs
 from kestrel.backtest.cautions import stress, until_halt
 from kestrel.backtest.instant import instant_tasks
@@ -198,8 +199,9 @@ async def _simulate(
     shadowed = bool(settings.shadows)
     async with open_replay_advisor(settings.advisor, home, *options.call_limits) as advisor:
         if advisor.sampler is None:
+            rubric = RubricAdvisor(settings.advisor.language, every_brief=False)
             with instant_tasks():
-                await simulation.run(advisor, log, progress, shadowed=shadowed)
+                await simulation.run(rubric, log, progress, shadowed=shadowed)
             return []
         # This loads HTTP, which a replay under the rubric can do without.
         from kestrel.backtest.model_calls import StrictModel, estimate, most_rulings
@@ -228,7 +230,7 @@ def _score(
 ) -> tuple[Scorecard, dict[str, Any], list[str]]:
     """With the cautions, as figures and as sentences. It writes the setups and the trades."""
     database, decided = simulation.database, simulation.decided()
-    card = scorecard_of(database, 0, cutoffs_of(settings), decided)
+    card = scorecard_of(database, 0, cutoffs_of(settings), decided, simulation.hours)
     trades = list(closed_trades(database))
     (folder / outputs.SETUPS).write_bytes(outputs.setups_csv(decided))
     (folder / outputs.TRADES).write_bytes(outputs.trades_csv(trades))

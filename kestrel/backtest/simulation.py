@@ -13,6 +13,7 @@ from kestrel.context.facts import Facts
 from kestrel.context.news import RankedNews
 from kestrel.context.recorded import RecordedContext
 from kestrel.domain.decision import Decision
+from kestrel.domain.engine_state import Performance
 from kestrel.domain.errors import InputError
 from kestrel.domain.market import History, Instrument, Series
 from kestrel.domain.paper import PaperSettings
@@ -76,12 +77,16 @@ class _Kept(JournalListener):
     def __init__(self) -> None:
         self.decisions: dict[str, Decision] = {}
         self.results: dict[str, Result] = {}
+        self.hours: list[Performance] = []
 
     def on_decision(self, decision: Decision, seq: int | None) -> None:
         self.decisions[decision.id] = decision
 
     def on_entry_settled(self, decision: Decision, seq: int) -> None:
         self.on_decision(decision, seq)
+
+    def on_hour(self, performance: Performance) -> None:
+        self.hours.append(performance)
 
     def add(self, ended: Sequence[DecisionResult]) -> None:
         for each in ended:
@@ -175,6 +180,11 @@ class Simulation:
         kept = self._kept
         keys = sorted(kept.decisions, key=lambda key: (kept.decisions[key].setup.time, key))
         return [(kept.decisions[key], kept.results.get(key)) for key in keys]
+
+    @property
+    def hours(self) -> Sequence[Performance]:
+        """Likewise."""
+        return self._kept.hours
 
     def close(self) -> None:
         self.database.close()

@@ -3,8 +3,11 @@
 `python -m kestrel.config.schemas` writes them again after a model has changed.
 """
 
+import ast
+import inspect
 import json
 from decimal import Decimal
+from itertools import pairwise
 from typing import Any
 
 from pydantic import BaseModel
@@ -35,8 +38,11 @@ class _AsWritten(GenerateJsonSchema):
 
     def model_schema(self, schema: Any) -> dict[str, Any]:
         block = super().model_schema(schema)
+        described = descriptions(schema["cls"])
         for name, field in schema["cls"].model_fields.items():
             key = block["properties"][name]
+            if name in described:
+                key["description"] = described[name]
             for own, standard in _BOUNDS.items():
                 key.pop(own, None)
                 if bounds := [getattr(rule, own) for rule in field.metadata if hasattr(rule, own)]:
@@ -50,6 +56,19 @@ class _AsWritten(GenerateJsonSchema):
         if "required" not in block:
             block["type"] = ["object", "null"]
         return block
+
+
+def descriptions(model: type[BaseModel]) -> dict[str, str]:
+    """Each key's docstring. pydantic would read them at import, in every command."""
+    found = {}
+    for kind in reversed(model.__mro__[: model.__mro__.index(BaseModel)]):
+        (definition,) = ast.parse(inspect.getsource(kind)).body
+        assert isinstance(definition, ast.ClassDef)
+        for pair in pairwise(definition.body):
+            match pair:
+                case ast.AnnAssign(target=ast.Name(name)), ast.Expr(ast.Constant(str(text))):
+                    found[name] = inspect.cleandoc(text)
+    return found
 
 
 def schemas() -> dict[str, str]:

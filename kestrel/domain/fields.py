@@ -27,13 +27,15 @@ _LARGEST_EXPONENT = 30
 
 
 class Section(BaseModel):
-    """A block of settings or rules. An unknown key is a mistake, and so is NaN."""
+    """A block of settings or rules. An unknown key is a mistake, and so is NaN.
+
+    A key's docstring goes into the editors' schemas and the manual.
+    """
 
     model_config = ConfigDict(
         frozen=True,
         extra="forbid",
         allow_inf_nan=False,
-        use_attribute_docstrings=True,
         hide_input_in_errors=True,
         defer_build=True,
     )

@@ -12,7 +12,7 @@ from pathlib import Path
 from sqlmodel import col, select
 
 from kestrel.domain.decision import Decision
-from kestrel.domain.engine_state import EngineState
+from kestrel.domain.engine_state import EngineState, Performance
 from kestrel.domain.errors import JournalError
 from kestrel.domain.ports import Alerts
 from kestrel.domain.ruling import Outcome
@@ -51,6 +51,9 @@ class JournalListener:
         """An approval's entry is known to be filled or rejected, and its record is sealed."""
 
     def on_trade(self, before: Trade, after: Trade) -> None: ...
+
+    def on_hour(self, performance: Performance) -> None:
+        """The account's first reading in each hour, which is the one that is kept."""
 
 
 class Journal:
@@ -121,6 +124,7 @@ class Journal:
         time = engine_state.performance.time
         if time // HOUR != self._engine_state.performance.time // HOUR:
             self.database.stage(PerformanceRow, time, time=time, body=engine_state.performance)
+            self._tell(lambda listener: listener.on_hour(engine_state.performance))
         self._stage_state(engine_state)
         self.save()
 

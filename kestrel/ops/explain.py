@@ -5,12 +5,14 @@ nothing, and shows what it can where the artefact is gone.
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from decimal import Decimal
+from itertools import takewhile
 from pathlib import Path
 
 from kestrel.advisor.artefacts import ArtefactError, Artefacts
 from kestrel.advisor.brief import write_brief
 from kestrel.advisor.prompt import asked_readings
 from kestrel.advisor.reply import read_sample
+from kestrel.advisor.rubric import LABEL
 from kestrel.config.home import Home
 from kestrel.domain.decision import Decision, Flinch, Verdict
 from kestrel.domain.errors import InputError
@@ -20,7 +22,7 @@ from kestrel.domain.ruling import Action, Advice, Outcome, Question, Ruling
 from kestrel.domain.trade import OrderPlan, Trade
 from kestrel.journal import queries
 from kestrel.journal.advisor_state import waivers
-from kestrel.journal.database import read_journal
+from kestrel.journal.database import Database, read_journal
 from kestrel.journal.results import result_of
 from kestrel.ops.report import journal_in
 from kestrel.rules.book import RuleBook
@@ -77,10 +79,23 @@ def explain(home: Home, seq: int, replay: Path | None = None) -> Explanation:
         followed = queries.decision_by_seq(database, decision.approves or seq) or decision
         trade, result = queries.trade_of(database, decision.id), result_of(database, followed.id)
         waived = [why for _, rules, why in waivers(database) if rules == decision.rules_hash]
-    samples, missing = _samples(home, decision, decision.advice, book)
-    steps = tuple(_steps(decision, decision.advice, decision.verdict, book))
+        advice, verdict = decision.advice, decision.verdict
+        if advice.model == LABEL and not advice.brief:
+            advice = replace(advice, brief=_brief_again(database, decision, book))
+            decision = replace(decision, advice=advice)
+    samples, missing = _samples(home, decision, advice, book)
+    steps = tuple(_steps(decision, advice, verdict, book))
     waiver = waived[-1] if waived else None
     return Explanation(seq, decision, samples, missing, steps, trade, result, waiver)
+
+
+def _brief_again(database: Database, decision: Decision, book: RuleBook) -> str:
+    """A backtest under the rubric stores no brief that the decisions themselves hold."""
+    time = decision.setup.time
+    cycle = takewhile(lambda row: row[1].setup.time == time, queries.decisions(database, time))
+    setups = {other.setup.symbol: other.setup for _, other in cycle if other.limit != "outranked"}
+    candidates = tuple(setups[symbol] for symbol in decision.candidates.values())
+    return write_brief(Question(decision.setup, candidates, decision.facts), book.rubric).text
 
 
 def _samples(

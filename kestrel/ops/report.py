@@ -7,6 +7,7 @@ from pathlib import Path
 
 from kestrel.config.home import Home
 from kestrel.domain.decision import Decision
+from kestrel.domain.engine_state import Performance
 from kestrel.domain.errors import InputError, JournalError
 from kestrel.domain.result import Result
 from kestrel.domain.trade import TradeState
@@ -40,8 +41,9 @@ def scorecard_of(
     since: int = 0,
     cutoffs: Cutoffs | None = None,
     decided: Iterable[tuple[Decision, Result | None]] | None = None,
+    hours: Iterable[Performance] | None = None,
 ) -> Scorecard:
-    """`decided` is for a caller that has the journal's decisions at hand."""
+    """`decided` and `hours` are for a caller that has those parts of the journal at hand."""
 
     @cache
     def book_of(rules_hash: str) -> RuleBook:
@@ -50,7 +52,9 @@ def scorecard_of(
             raise JournalError(f"the journal has lost the rule book {rules_hash}: restore a backup")
         return book
 
-    points = chain(queries.performance(database), [queries.engine_state(database).performance])
+    points = chain(
+        hours or queries.performance(database), [queries.engine_state(database).performance]
+    )
     curve = Curve.of(point for point in points if point.time >= since)
     closed = [t for t in queries.trades(database, TradeState.CLOSED) if (t.closed or 0) >= since]
     studies = [study for study in JournalLessons(database).studies() if study.time >= since]

@@ -65,10 +65,12 @@ def _account(account: Takings, usage: Usage, traded: Estimate | None) -> str:
         return "No trade has closed, and the account is where it started."
     borne_out = traded is not None and traded.sign is Sign.ABOVE
     doubt = ", and the gain could be luck" if account.net_profit > 0 and not borne_out else ""
+    share = f"{account.return_pct:+.1f}%" if abs(account.return_pct) >= 0.05 else "under 0.1%"
+    closed = f"over {counted(account.trades, 'closed trade')}"
     return (
         f"The account {'made' if account.net_profit >= 0 else 'lost'} "
-        f"{abs(account.net_profit):,} USDT ({account.return_pct:+z.1f}%) over "
-        f"{counted(account.trades, 'closed trade')}, after {costs}; "
+        f"{abs(account.net_profit):,} USDT ({share}) "
+        f"{closed if account.trades else 'with no trade closed yet'}, after {costs}; "
         f"at its worst it was {account.max_drawdown_pct:.1f}% below its peak{doubt}."
     )
 

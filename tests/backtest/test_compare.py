@@ -8,9 +8,14 @@ from statistics import fmean
 
 import pytest
 
+from kestrel.advisor.rubric import RubricAdvisor
 from kestrel.cli.compare import advisor_of
+from kestrel.config.home import Home
+from kestrel.journal import queries
+from kestrel.journal.database import read_journal
+from kestrel.ops.explain import explain
 from tests.support.command import kestrel
-from tests.support.replays import outputs, records, replay, summary
+from tests.support.replays import SMALL, outputs, records, replay, simulated, summary
 
 OLD_HOME = Path(__file__).parents[1] / "promises/homes/0.1.0"
 
@@ -91,6 +96,19 @@ def test_a_replays_decision_is_explained_with_the_samples_in_its_home(paid):
     assert whole["decision"]["advice"]["ruling"]["reason"] == record["reason"]
     assert (len(whole["samples"]), bool(whole["result"])) == (2, True)
     assert "--home is not the run's" in kestrel("explain", record["seq"], "--home", out).stdout
+
+
+async def test_the_rubrics_briefs_are_not_stored_and_explain_writes_them_again(free):
+    async with simulated(SMALL, RubricAdvisor()) as run:
+        whole = [decision for decision, _ in run.decided() if decision.advice]
+    with read_journal(free / "out/replay.db") as database:
+        stored = [(seq, d) for seq, d in queries.decisions(database) if d.advice]
+    briefs = {decision.id: decision.advice.brief for decision in whole}
+
+    assert any(len(decision.candidates) > 1 for _, decision in stored)
+    for seq, decision in stored:
+        explained = explain(Home(free / "home"), seq, free / "out").decision
+        assert (decision.advice.brief, explained.advice.brief) == ("", briefs[decision.id])
 
 
 @pytest.mark.parametrize(("calls", "said"), [(0, "no model"), (8, "a model")])

@@ -8,6 +8,7 @@ from typing import Literal, get_args, get_origin
 from pydantic_core import PydanticUndefined
 
 from kestrel.config.reader.kinds import Kind
+from kestrel.config.schemas import descriptions
 from kestrel.config.settings import Settings
 
 PAGE = Path(__file__).parents[2] / "docs/settings.md"
@@ -29,11 +30,12 @@ def page():
 
 
 def _rows(model, prefix):
+    described = descriptions(model)
     for key, field in model.model_fields.items():
         name, kind = prefix + key, Kind(field.annotation)
         inner = next((m for m in _models_in(field.annotation)), None)
         if inner is None or kind.fields is None or name in _LIKE_THE_ADVISOR:
-            meaning = " ".join((field.description or "").split()).replace("|", "\\|")
+            meaning = " ".join(described.get(key, "").split()).replace("|", "\\|")
             default = (
                 "secret" if kind.secret else _spelt(field.get_default(call_default_factory=True))
             )

@@ -73,6 +73,16 @@ async def test_an_advisor_that_sees_the_future_scores_clearly_above_zero_until_i
     assert card.headline[0].startswith("The account lost")
 
 
+async def test_an_open_position_and_a_few_cents_are_not_called_zero_trades_and_zero_percent():
+    first = Performance(time=T0, equity=Decimal(10_000))
+    later = Performance(T0 + HOUR, Decimal("9999.5"), profit=Decimal("-0.5"), index=0.99995)
+    curve = Curve.of([first, later])
+
+    card = score([], lambda _: BOOK, curve, [], [], [])
+
+    assert "lost 0.50 USDT (under 0.1%) with no trade closed yet" in card.headline[0]
+
+
 async def test_before_any_result_a_model_is_not_taken_for_the_rubric():
     async with simulated(SMALL, Scripted(lambda setup: True)) as run:
         curve, pairs = scorecard_of(run.database).curve, list(decided_in(run.database))

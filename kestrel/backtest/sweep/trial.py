@@ -96,7 +96,7 @@ def figures_of(curve: Curve, closed: Sequence[tuple[Setup, Trade]], halts: int) 
 
 class _Rubric:
     def __init__(self, language: Language, scan: SharedScan, trial: Trial) -> None:
-        self._advisor, self._noise = RubricAdvisor(language, writes_briefs=False), trial.noise
+        self._advisor, self._noise = RubricAdvisor(language, every_brief=False), trial.noise
         self._known = scan.advice_under(trial.book.rubric)
 
     async def rule(self, question: Question, book: RuleBook) -> Advice:
