@@ -125,5 +125,6 @@ def test_a_port_that_is_taken_is_a_fault_and_stops_no_cycle(tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         port = taken.getsockname()[1]
         with Rig(tmp_path, webhook__port=port, webhook__secret=SECRET) as rig:
-            assert "rules/signals.yaml lists none" in rig.kestrel("doctor").stdout
+            assert f"Cannot listen on port {port}" in rig.kestrel("doctor").stdout
             rig.start().until_logged(f"cannot listen on 127.0.0.1:{port}")
+            assert "rules/signals.yaml lists none" in rig.kestrel("doctor").stdout

@@ -43,7 +43,7 @@ def varied(count, start=T0, step=900_000):
     """Vetoes, flinches, clean approvals and relaxed thresholds, in turn."""
     kinds = (
         {"reason": "Too late to join.", "action": Action.VETO},
-        {"reason": "A risky entry, 但风险可控.", "symbol": "ETHUSDT"},
+        {"reason": "A risky entry, 但风险不小.", "symbol": "ETHUSDT"},
         {"side": Side.SHORT, "playbook": "trend_pullback"},
         {"streak": 5, "score": 76, "symbol": "ETHUSDT"},
     )

@@ -136,7 +136,7 @@ def test_a_feed_reader_reads_the_atom_and_a_hostile_reason_stays_text(tmp_path):
     assert (hostile.summary, hostile.summary_detail.type) == (plain_text(HOSTILE), "text/plain")
     assert "&lt;img" in hostile.content[0].value
     assert "<img" not in hostile.content[0].value
-    assert "但风险可控" in chinese.summary
+    assert "但风险不小" in chinese.summary
     assert "F-072" in chinese.content[0].value
     assert [entry.title for entry in vetoes.entries] == ["Vetoed: BTCUSDT long"]
 
