@@ -2,6 +2,9 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 
+# pytest keeps the tests that it has rewritten only where Python may write bytecode.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo install test test-llm test-install test-freqtrade test-systemd lint chaos bench schemas pins compiled
 
 demo: .venv/installed

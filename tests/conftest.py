@@ -1,9 +1,13 @@
 import gc
 import os
 import socket
+import sqlite3
+from contextlib import closing
 from pathlib import Path
 
 import pytest
+
+from kestrel.journal.database import Database
 
 SHARED = Path(__file__).resolve().parents[2] / "shared"
 
@@ -57,6 +61,28 @@ def own_cache(tmp_path_factory):
     """Nor may a test leave candles in a developer's cache."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def migrated_once(tmp_path_factory):
+    """A new journal is given what the migrations made of the first. An older one is migrated."""
+    path, migrate = tmp_path_factory.mktemp("template") / "journal.db", Database._migrate
+    Database(path).close()
+    with closing(sqlite3.connect(path)) as template:
+        tables = [sql for (sql,) in template.execute("SELECT sql FROM sqlite_master") if sql]
+        rows = [line for line in template.iterdump() if line.startswith("INSERT")]
+
+    def from_template(database):
+        with database.transaction() as connection:
+            if not connection.exec_driver_sql("SELECT * FROM sqlite_master").all():
+                for statement in tables + rows:
+                    connection.exec_driver_sql(statement)
+                return
+        migrate(database)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Database, "_migrate", from_template)
         yield
 
 

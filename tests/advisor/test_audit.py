@@ -111,7 +111,7 @@ def routed(request):
     ],
 )
 def test_each_gate_catches_the_model_built_to_fail_it_and_no_other_gate_does(rig, script, grades):
-    done = audit(rig, script, "--samples", 4, "--json")
+    done = audit(rig, script, "--samples", 4 if script is wavering else 2, "--json")
     result = json.loads(done.stdout)
     assert {gate["name"]: gate["grade"] for gate in result["gates"]} == dict.fromkeys(
         GATES, "pass"

@@ -3,6 +3,8 @@ import shutil
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
+PROGRAMS = ("chromium-headless-shell", "chromium", "chromium-browser")
+"""The first is the same engine with no window around it, which starts sooner."""
 QUIET = (
     "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-sync",
     "--disable-background-networking", "--disable-component-update",
@@ -12,7 +14,7 @@ QUIET = (
 @pytest.fixture(scope="module")
 def browser():
     """One a module: Playwright holds an event loop, which must be gone before an async test."""
-    if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
+    if not (chromium := next(filter(None, map(shutil.which, PROGRAMS)), None)):
         pytest.skip("needs Chromium on the PATH")
     expect.set_options(timeout=60_000)
     with sync_playwright() as playwright:
