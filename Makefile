@@ -5,6 +5,9 @@ PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 # pytest keeps the tests that it has rewritten only where Python may write bytecode.
 unexport PYTHONDONTWRITEBYTECODE
 
+# The tests sync thousands of small journals, which is much quicker in memory, where there is room.
+IN_MEMORY = $(shell df -Pk /dev/shm 2>/dev/null | awk 'NR == 2 && $$4 > 1000000 {print "TMPDIR=/dev/shm"}')
+
 .PHONY: demo install test test-llm test-install test-freqtrade test-systemd lint chaos bench schemas pins compiled
 
 demo: .venv/installed
@@ -13,7 +16,7 @@ demo: .venv/installed
 install: .venv/installed
 
 test: compiled
-	$(BIN)/python -m pytest -n auto --dist worksteal -q
+	$(IN_MEMORY) $(BIN)/python -m pytest -n auto --dist worksteal -q
 
 # LLM_URL=http://host:port/v1 LLM_MODEL=name picks the model; see docs/advisor.md.
 test-llm: .venv/installed-dev

@@ -124,7 +124,7 @@ def test_flatten_works_beside_a_frozen_daemon_which_books_it_when_it_thaws(tmp_p
     with Rig(tmp_path, model=says(), mode="testnet") as rig:
         setup = next(setup for setup in rig.setups if setup.score >= 85)
         rig.venue.advance_to(setup.time)
-        rig.start(process=True)
+        rig.start(forked=True)
         assert rig.venue.position(setup.symbol)
         rig.process.send_signal(signal.SIGSTOP)
         rig.model.close()

@@ -79,7 +79,7 @@ def test_what_is_refused_says_why_and_sends_nothing(tmp_path):
 
 def test_a_command_that_a_hung_daemon_did_not_take_is_never_carried_out(tmp_path):
     with Rig(tmp_path, mode="testnet") as rig:
-        trade, tighter = enter(rig, process=True)
+        trade, tighter = enter(rig, forked=True)
         rig.stop(signal.SIGKILL)
         asked = Command(CommandKind.TIGHTEN, "a test", trade.plan.symbol, tighter)
         post(rig.home, Request(asked, wall_time() - TAKEN_WITHIN - 1))

@@ -145,7 +145,7 @@ def test_a_shorter_holding_time_and_a_restart_publish_no_live_trade_early(follow
 
 
 def test_the_status_is_retained_and_a_killed_daemon_leaves_its_will(broker, follower, rig):
-    rig.start(process=True, wait=False)
+    rig.start(forked=True, wait=False)
     rig.until(lambda: statuses(follower) == ["online"])
     rig.stop(signal.SIGKILL)
     until(lambda: statuses(follower) == ["online", "offline"])
@@ -186,7 +186,7 @@ def test_a_warning_after_a_flood_of_notes_holds(tmp_path, broker, follower, floo
     mqtt = {f"mqtt__{name}": value for name, value in broker.settings().items()}
     with Rig(tmp_path / "main", model=says(), mode="testnet", **mqtt) as rig:
         setup = rig.setups[0]
-        rig.start(process=True).until_logged("MQTT: on")
+        rig.start(forked=True).until_logged("MQTT: on")
         follower.client.unsubscribe("#")
         # However slowly the daemon reads, the broker must not be left to drop any.
         rig.process.send_signal(signal.SIGSTOP)

@@ -27,7 +27,7 @@ def test_a_halt_for_want_of_a_stop_stands_as_a_fault_across_a_restart_until_resu
         rig.stop()
         assert seen(rig) == ("stopped", ["halt"], reason)
 
-        rig.start(process=True)
+        rig.start(forked=True)
         assert seen(rig) == ("degraded", ["halt"], reason)
         assert "degraded" in healthz(rig)
 

@@ -109,7 +109,7 @@ def test_whatever_else_stops_the_start_the_position_is_kept_and_booked_later(nak
     naked.venue.key.id = naked.env["KESTREL_EXCHANGE__API_KEY"] = "rotated"
     (home.logs / "kestrel.log").unlink()
     (home.logs / "kestrel.log").mkdir()
-    naked.start(process=True, wait=False).until(lambda: venue.stops(naked.symbol))
+    naked.start(forked=True, wait=False).until(lambda: venue.stops(naked.symbol))
     naked.until(lambda: "READY=1" in systemd.messages and systemd.feeds())
     status = naked.kestrel("status").stdout
     assert status.startswith("Health     degraded")

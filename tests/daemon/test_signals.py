@@ -62,7 +62,7 @@ def test_a_tradingview_alert_is_an_order_with_a_stop_once_and_its_exit_closes_it
         assert venue.stops(TWO)[0].trigger < venue.stops(ONE)[0].trigger
 
         assert rig.stop() == 0
-        rig.start(process=True)
+        rig.start(forked=True)
         rig.post(alerts[1])
         rig.post(tradingview(ONE, "buy", "short", "flat", venue.now()))
         assert rig.fates() == ["approved", "approved", "repeat", "repeat", "closed"]
@@ -82,9 +82,9 @@ def test_kill_9_after_the_acknowledgement_loses_and_doubles_nothing(tmp_path):
 
         def restart_once_killed():
             assert rig.process.wait(60) == -signal.SIGKILL
-            rig.start(process=True, wait=False)
+            rig.start(forked=True, wait=False)
 
-        rig.start(process=True)
+        rig.start(forked=True)
         assert rig.send(ONE, "short", id="a")["status"] == "waiting"
         rig.process.kill()
         venue.inject("hang", "entry", seconds=0.1, before=lambda: rig.process.kill())

@@ -93,12 +93,12 @@ def test_a_stranger_and_an_old_edited_forwarded_or_repeated_command_do_nothing(r
 
 
 def test_what_was_sent_while_the_daemon_was_down_does_not_fire_at_its_start(rig, bot):
-    escalate(rig, process=True)
+    escalate(rig, forked=True)
     old, _ = buttons(rig, bot)
     rig.stop(signal.SIGKILL)
     bot.listening = False
     bot.write("/flatten"), bot.press(old)
-    rig.start(process=True)
+    rig.start(forked=True)
     new, _ = buttons(rig, bot, offer=1)
     rig.until(lambda: bot.listening and any("not carried out" in m["text"] for m in bot.sent))
     bot.press(old)
@@ -125,7 +125,7 @@ def test_a_409_is_a_fault_until_it_ends_and_a_429_is_waited_out(rig, bot):
 
 def test_with_telegram_hung_trading_and_the_kill_switch_go_on(rig, bot):
     bot.answering.clear()
-    rig.start(process=True).until(lambda: bot.calls)
+    rig.start(forked=True).until(lambda: bot.calls)
     rig.step_to(rig.sound[0].time)
     assert len(rig.venue.stops(rig.sound[0].symbol)) == 1
     assert rig.kestrel("halt", "--flatten").returncode == 0

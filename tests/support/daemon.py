@@ -8,6 +8,7 @@
 Settings are keywords, as in `alerts__urls=...`, or entries of `rig.env`. The venue's clock starts
 one candle before `rig.setups[0]`, and `start` returns after the cycle of that close. `stop` and
 `start` again is a restart. In process, `rig.daemon` is the daemon and `rig.call` runs in its loop.
+`forked=True` is `kestrel run` too, and starts sooner: for tests that are not about the start.
 """
 
 import asyncio
@@ -33,6 +34,7 @@ from tests.loopback.model import LoopbackModel
 from tests.loopback.venue import LoopbackVenue
 from tests.support.builders import shipped_book
 from tests.support.command import KESTREL, kestrel
+from tests.support.forked import Forked
 
 PATIENCE = 90
 
@@ -93,14 +95,16 @@ class Rig:
             elif self._thread:
                 self.stop()
 
-    def start(self, process=False, wait=True, **options):
+    def start(self, *, process=False, forked=False, wait=True, **options):
         """`options` go to `open_daemon`, in process only."""
         self._before = self.daemon_status()
-        if process:
+        command, env = ["run", "--home", str(self.home.root)], os.environ | self.env
+        if forked:
+            self.process = Forked(command, env, self.home.root / "stderr")
+        elif process:
             with (self.home.root / "stderr").open("ab") as output:
-                command = [*KESTREL, "run", "--home", str(self.home.root)]
                 self.process = subprocess.Popen(
-                    command, env=os.environ | self.env, stdout=output, stderr=output
+                    [*KESTREL, *command], env=env, stdout=output, stderr=output
                 )
         else:
             self._start_thread(options)

@@ -55,8 +55,8 @@ class SignalRig(Rig):
         turn_off_built_in(self.home.rules)
         list_strategies(self.home.rules, **{MINE: {}, "other": {}})
 
-    def start(self, process=False, wait=True):
-        super().start(process, wait)
+    def start(self, *, wait=True, **how):
+        super().start(wait=wait, **how)
         if wait:
             self.until(self._listens, "the webhook to listen")
         return self

@@ -21,7 +21,7 @@ def test_trading_goes_on_with_the_console_frozen_and_a_flatten_with_the_journal_
         console_process(rig.home) as (console, address, token),
         signed_in(address, token) as client,
     ):
-        first, venue = rig.start(process=True).sound[0], rig.venue
+        first, venue = rig.start(forked=True).sound[0], rig.venue
         second = next(s for s in rig.sound if s.symbol != first.symbol and s.score >= 80)
         with closing(sqlite3.connect(rig.home.journal, isolation_level=None)) as other:
             # The most that it can hold: a command half given, and a snapshot half read.

@@ -1,0 +1,44 @@
+"""`kestrel` as a process of its own, forked from one that has done the slow imports already."""
+
+import multiprocessing
+import os
+
+_SLOW = "kestrel.cli.main", "kestrel.daemon.app", "kestrel.advisor.model", "alembic.command"
+_FORKS = multiprocessing.get_context("forkserver")
+_FORKS.set_forkserver_preload([__name__, *_SLOW])
+
+
+class Forked:
+    """As much of `subprocess.Popen` as the tests use. Both streams are appended to `output`."""
+
+    def __init__(self, arguments, env, output):
+        self._process = _FORKS.Process(target=_run, args=(arguments, dict(env), output))
+        self._process.start()
+        self.pid = self._process.pid
+
+    def poll(self):
+        return self._process.exitcode
+
+    def wait(self, timeout):
+        self._process.join(timeout)
+        assert self.poll() is not None, f"the process outlived {timeout} s"
+        return self.poll()
+
+    def send_signal(self, number):
+        if self.poll() is None:
+            os.kill(self.pid, number)
+
+    def kill(self):
+        """From any thread, which `poll` does not allow."""
+        self._process.kill()
+
+
+def _run(arguments, env, output):
+    from kestrel.cli.main import main
+
+    os.environ.clear()
+    os.environ.update(env)
+    with output.open("ab") as file:
+        os.dup2(file.fileno(), 1)
+        os.dup2(file.fileno(), 2)
+    main(arguments)
