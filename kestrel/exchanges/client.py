@@ -172,6 +172,9 @@ class Client:
                 raise rejection from None
             if not again:
                 raise
+        if offset is None:
+            # Only the machine's time was refused. The first reading, being late, may be wrong too.
+            return await self.signed(route, params)
         return await self._request(route, params or {})
 
     async def aclose(self) -> None:

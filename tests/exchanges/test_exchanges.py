@@ -106,6 +106,16 @@ async def test_requests_refused_for_their_time_share_one_reading_of_the_clock(na
         await client.aclose()
 
 
+async def test_a_first_reading_of_the_clock_that_is_late_and_wrong_fails_no_request(name):
+    async with LoopbackVenue([steady(BTC, 100)], check_rate=False) as venue:
+        client = open_exchange(settings_for(venue, name), False, timeout=30)
+        venue.inject("wrong_time", "time", seconds=3600)
+        venue.inject("slow", "time", seconds=1.7)
+        venue.inject("slow", "balance", seconds=0.5)
+        async with aclosing(client):
+            assert (await client.balance()).equity == venue.exchange.wallet
+
+
 def test_a_pacer_allows_a_burst_then_its_rate_and_saves_up_no_more_than_a_burst():
     pacer = Pacer(rate=2, burst=3)
     assert [pacer.delay(1, now=100) for _ in range(5)] == [0, 0, 0, 0.5, 1]
