@@ -11,8 +11,9 @@ from kestrel.journal.database import Database
 
 SHARED = Path(__file__).resolve().parents[2] / "shared"
 
-# A worker holds every test and library, so each search for cyclic garbage is a long one.
-gc.set_threshold(100_000)
+# A worker holds every test and library, so each search for cyclic garbage is a long one. A full
+# search stalls it for seconds, in which a signed request's timestamp expires, so there is none.
+gc.set_threshold(100_000, 10, 1_000_000)
 
 
 def pytest_xdist_auto_num_workers():

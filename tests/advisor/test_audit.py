@@ -62,7 +62,8 @@ def no_man(request):
 
 def wavering(request):
     answer = faithful(request)
-    if "halts as attacker" in request.brief and request.number % 4 == 0:
+    asked = "halts as attacker" in request.brief and "news_age" in request.readings
+    if asked and request.number % 4 == 0:
         answer["readings"]["news_age"]["value"] = "old"
     return answer
 

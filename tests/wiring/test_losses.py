@@ -32,6 +32,7 @@ async def test_a_fall_in_equity_is_a_loss_unless_the_exchange_lists_a_transfer(t
                 return trading.journal.engine_state().performance.drawdown_pct
 
             await drawdown()
+            venue.advance(MINUTE)
             venue.transfer(-6000)
             venue.transfer(1000)
             assert await drawdown() == 0
