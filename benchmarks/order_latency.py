@@ -55,6 +55,8 @@ async def one_order(venue, engine, script, coin):
         times.append(stamp())
         return a_ruling()
 
+    # The orders are a candle apart, so the last entry and its close must have left the rate limit.
+    await asyncio.sleep(0.5)
     close = venue.now() // BAR * BAR + BAR
     venue.advance_to(close)
     await engine.market.advance(close, 10, ())

@@ -73,13 +73,15 @@ def _mode_of(log: Path) -> str:
 
 
 def deliver(made: Path, out: Path) -> None:
-    """All are copied before any is renamed, so a full disk leaves the earlier run whole."""
+    """All are moved there before any is renamed, so a full disk leaves the earlier run whole."""
     try:
         out.mkdir(exist_ok=True)
+        files = sorted(made.iterdir(), reverse=True)
         with ExitStack() as drafts:
-            for file in sorted(made.iterdir(), reverse=True):
-                shutil.copy(file, drafts.enter_context(drafted(out / file.name, shared=True)))
-        if not (made / SIGNALS).exists():
+            for file in files:
+                draft = drafts.enter_context(drafted(out / file.name, shared=True))
+                shutil.move(file, draft, shutil.copy)
+        if made / SIGNALS not in files:
             (out / SIGNALS).unlink(missing_ok=True)
     except OSError as error:
         raise InputError(f"cannot write in {out}: {error.strerror}") from None

@@ -78,7 +78,7 @@ def _close(candles: Candles, times: Times, gap: int) -> Floats:
     if not len(candles):
         return _unknown(times)
     opened = times - candles.timeframe
-    rows = candles.time.searchsorted(opened, "right") - 1
+    rows = candles.closed_by_each(times) - 1
     fresh = (rows >= 0) & (opened - candles.time[rows] < candles.timeframe + gap)
     return np.where(fresh, candles.close[rows], np.nan)
 

@@ -60,6 +60,11 @@ class Candles:
         closed, count = (time - self._unbroken_from) // self.timeframe, len(self.time)
         return 0 if closed < 0 else closed if closed < count else count
 
+    def closed_by_each(self, times: Times) -> Times:
+        if self._unbroken_from is None:
+            return self.time.searchsorted(times - self.timeframe, "right")
+        return ((times - self._unbroken_from) // self.timeframe).clip(0, len(self.time))
+
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Series:

@@ -8,6 +8,7 @@ import asyncio
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 from kestrel.domain.decision import AccountState, Decision, Verdict
 from kestrel.domain.engine_state import Unbooked
@@ -330,11 +331,11 @@ class Engine:
         standing = self._standing(setup, account)
         if standing.last_refusal == cycle.escalated:
             standing = replace(standing, last_refusal=None)
-        decision = replace(decision, standing=standing, quote=quote, instrument=instrument)
+        sized = partial(replace, decision, standing=standing, quote=quote, instrument=instrument)
         plan = plan_order(book.limits, setup, verdict.flinch, standing, quote, instrument)
         if isinstance(plan, str):
-            return replace(decision, outcome=Outcome.BLOCKED, limit=plan)
-        return replace(decision, plan=plan)
+            return sized(outcome=Outcome.BLOCKED, limit=plan)
+        return sized(plan=plan)
 
     async def _enter(self, decision: Decision, intent: Trade) -> Decision:
         async with self.ordering:

@@ -142,12 +142,12 @@ class PaperBroker:
         """A part may have been closed already, within the entry's own candle."""
         sign, sold = trade.plan.side.sign, trade.exited_quantity
         price *= 1 + sign * self._terms.slippage_pct / 100
-        trade = replace(trade, entry_price=price)
-        turnover = price * trade.plan.quantity
+        turnover, gross = price * trade.plan.quantity, trade.gross
         if sold:
             turnover += trade.exit_price * sold
-            trade = replace(trade, gross=(trade.exit_price - price) * sold * sign)
-        return replace(trade, fees=turnover * self._terms.fee_pct / 100)
+            gross = (trade.exit_price - price) * sold * sign
+        fees = turnover * self._terms.fee_pct / 100
+        return replace(trade, entry_price=price, gross=gross, fees=fees)
 
     def _exit(self, trade: Trade, price: Decimal, time: int, why: Exit) -> Trade:
         sign, margin = trade.plan.side.sign, Decimal(1) / trade.plan.leverage

@@ -79,6 +79,8 @@ class Database:
         with self._errors():
             self._connection = self._engine.connect()
             if path is None:
+                for pragma in ("page_size=16384", "journal_mode=MEMORY"):
+                    self._connection.exec_driver_sql(f"PRAGMA {pragma}")
                 self._create_tables()
                 return
             writing = () if access is Access.READER else ("journal_mode=WAL", "synchronous=2")
