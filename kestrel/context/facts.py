@@ -24,7 +24,7 @@ CHANGES = {
 """What is worked out where only the level was given: the level, over how long, to what digits."""
 
 _HOURS_TO_EVENT = "hours_to_event"
-_CLOSES_AT_ONCE = 1024
+_CLOSES_AT_ONCE = 4096
 
 
 class Facts:

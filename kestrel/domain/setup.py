@@ -48,8 +48,15 @@ class Facts:
     """1 or -1 while a liquidation cascade runs up or down, else 0."""
 
 
+class _KeepsId:
+    """Room for an id that is no field, so that it is worked out once and never stored."""
+
+    __slots__ = ("_id",)
+    _id: str
+
+
 @dataclass(frozen=True, slots=True)
-class Setup:
+class Setup(_KeepsId):
     """A trade that is proposed at `time`: a candle's close, unless it is a live signal's."""
 
     time: int
@@ -68,4 +75,9 @@ class Setup:
 
     @property
     def id(self) -> str:
-        return f"{self.time}-{self.symbol}-{self.playbook}-{self.side!s}"
+        try:
+            return self._id
+        except AttributeError:
+            made = f"{self.time}-{self.symbol}-{self.playbook}-{self.side!s}"
+            object.__setattr__(self, "_id", made)
+            return made

@@ -136,6 +136,7 @@ CHECKS: Mapping[str, Callable[[Limits, Setup, AccountState], bool]] = {
 
 
 def first_breach(limits: Limits, setup: Setup, account_state: AccountState) -> str | None:
-    return next(
-        (name for name, check in CHECKS.items() if check(limits, setup, account_state)), None
-    )
+    for name, check in CHECKS.items():
+        if check(limits, setup, account_state):
+            return name
+    return None

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from decimal import Context, Decimal
+from functools import lru_cache
 
 import numpy as np
 
@@ -19,6 +20,7 @@ from kestrel.scanner.playbooks import Playbooks
 from kestrel.scanner.signals import Signal, find_signals, score
 
 _DISTANCE = Context(prec=5)
+_setting = lru_cache(maxsize=64)(to_decimal)
 _BATCH_ROWS = 1000
 """Bounds the memory that a replay of many long histories takes."""
 
@@ -143,8 +145,8 @@ def _setups_of(
     atr = entry * to_decimal(facts.atr_pct) / Decimal(100)
     for name, mirrored in recorded_as(signal.name, playbook.counter_signal).items():
         side = signal.side.opposite if mirrored else signal.side
-        distance = _DISTANCE.multiply(atr, to_decimal(playbook.stop_atr)) * side.sign
-        stop, target = entry - distance, entry + distance * to_decimal(playbook.reward_ratio)
+        distance = _DISTANCE.multiply(atr, _setting(playbook.stop_atr)) * side.sign
+        stop, target = entry - distance, entry + distance * _setting(playbook.reward_ratio)
         if distance and min(stop, target) > 0:
             yield Setup(
                 time=candles.time.item(row) + candles.timeframe,
@@ -178,4 +180,4 @@ class Scanner:
             for setup in _scan_universe(universe, playbooks, close, self._facts):
                 found.setdefault(setup.time, []).append(setup)
             self._universe, self._playbooks, self._found = universe, playbooks, found
-        return sorted(self._found.pop(close, ()), key=rank)
+        return sorted(self._found.pop(close), key=rank) if close in self._found else []
