@@ -22,7 +22,7 @@ class Scan:
         scanner, universe = Scanner(facts), market.universe()
         found = ((close, scanner.setups(universe, playbooks, close)) for close in closes)
         self.found = {close: setups for close, setups in found if setups}
-        self._opens = np.array(closes) - market.timeframe
+        self._times = np.array(closes)
         self._prices: dict[str, Sequence[float]] = {}
 
     def setups(self, universe: Sequence[History], book: RuleBook, close: int) -> Sequence[Setup]:
@@ -32,6 +32,6 @@ class Scan:
         """The last price at each close."""
         if symbol not in self._prices and (history := self._market.history(symbol)):
             candles = history.candles
-            rows = candles.time.searchsorted(self._opens, "right")
+            rows = candles.closed_by_each(self._times)
             self._prices[symbol] = array("d", candles.close[rows - 1].tobytes())
         return self._prices[symbol]
