@@ -20,16 +20,16 @@ from sqlmodel import func, select
 
 import kestrel
 from kestrel.config.home import DEFAULTS, Home
-from kestrel.domain.context import make_note
+from kestrel.domain.context import Headline, make_note
 from kestrel.domain.facts import make_fact
 from kestrel.domain.market import History, Series
-from kestrel.domain.news import Headline
 from kestrel.domain.times import DAY, HOUR
 from kestrel.journal import queries, results
 from kestrel.journal.candles import store_candles
 from kestrel.journal.context import JournalContext
-from kestrel.journal.database import REVISIONS, read_journal
+from kestrel.journal.database import read_journal
 from kestrel.journal.lessons import JournalLessons
+from kestrel.journal.migrations import REVISIONS
 from kestrel.journal.notes import JournalNotes
 from kestrel.journal.tables import DecisionRow, ResultRow, TradeRow
 from kestrel.market.synthetic import synthetic_market

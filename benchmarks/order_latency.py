@@ -17,7 +17,6 @@ import numpy as np
 from kestrel.config.home import Home
 from kestrel.config.settings import Settings
 from kestrel.domain.trade import Exit
-from kestrel.engine.cycle import Engine
 from kestrel.execution.kill_switch import FileSwitch
 from kestrel.journal.database import Database
 from kestrel.journal.journal import Journal
@@ -26,7 +25,7 @@ from tests.execution.rig import settings_for
 from tests.loopback.venue import VENUES, LoopbackVenue
 from tests.support.alerts import KeptAlerts
 from tests.support.bench import COINS, Script
-from tests.support.builders import BAR, T0, a_history, a_ruling, a_setup, shipped_book
+from tests.support.builders import BAR, T0, a_history, a_ruling, a_setup, a_world, shipped_book
 
 TARGET_MS = 20
 ROUNDS = 3
@@ -42,8 +41,8 @@ async def measure(name, home):
         with closing(Database(home.journal)) as database:
             journal = Journal(database, home.public_log, "testnet", None, alerts)
             async with open_trading(settings, home, journal, switch, alerts) as trading:
-                parts = trading.broker, journal, switch, script, script, alerts
-                engine = Engine(trading.clock, trading.market, script, *parts, source=script)
+                world = a_world(trading.clock, trading.market, alerts, facts=script)
+                engine = script.engine(world, trading.broker, journal, switch)
                 orders = [await one_order(venue, engine, script, coin) for coin in COINS * ROUNDS]
                 return orders, [await bare_request(trading.clock) for _ in range(5)]
 
@@ -59,7 +58,7 @@ async def one_order(venue, engine, script, coin):
     await asyncio.sleep(0.5)
     close = venue.now() // BAR * BAR + BAR
     venue.advance_to(close)
-    await engine.market.advance(close, 10, ())
+    await engine.world.market.advance(close, 10, ())
     await engine.broker.reconcile()
     script.found, script.answers = [a_setup(coin, time=close)], {coin: answer}
     venue.inject("watch", "entry", before=lambda: times.append(stamp()))

@@ -27,20 +27,20 @@ from tempfile import TemporaryDirectory
 import numpy as np
 from sqlalchemy import text
 
+from kestrel.commands.init import write_home
 from kestrel.config.home import Home
 from kestrel.config.settings import load_settings
 from kestrel.daemon.app import open_daemon
 from kestrel.domain.market import Candles, Series
 from kestrel.domain.times import DAY, HOUR, SECOND
+from kestrel.exchanges.clock import ExchangeClock
 from kestrel.exchanges.connect import open_source
 from kestrel.execution.paper import PaperBroker
 from kestrel.journal.database import read_journal
-from kestrel.market.clock import ExchangeClock
 from kestrel.market.live import LiveMarket
 from kestrel.market.synthetic import START, TIMEFRAME
 from kestrel.market.universe import Universe
-from kestrel.ops.daemon_status import read_daemon_status
-from kestrel.ops.init import write_home
+from kestrel.reports.daemon_status import read_daemon_status
 from kestrel.wiring.trading import Trading
 from tests.support.inbox import free_port
 
@@ -140,7 +140,7 @@ async def soak(folder, days, end):
                     home.halt_file.unlink(missing_ok=True)  # A drawdown must not end the work.
                     daily.append(memory_mib("VmRSS"))
                     print(f"day {len(daily):3}: {daily[-1]:6.1f} MiB", flush=True)
-            scanned = len(daemon.loop.session.engine.market.universe())
+            scanned = len(daemon.loop.session.world.market.universe())
     with read_journal(home.journal) as journal:
         kept = {name: journal.read(text(f"SELECT count(*) FROM {name}"))[0][0] for name in KEPT}
     print("stored: " + ", ".join(f"{count} {name}" for name, count in kept.items()))

@@ -29,13 +29,13 @@ def sweep(scratch, runner, grid):
     (scratch / "grid.yaml").write_text(grid)
     places = "--data", CANDLES, "--grid", scratch / "grid.yaml", "--home", scratch
     command = *program, "sweep", *places, "--split", SPLIT, "--json", *options
-    run = timed(*command, XDG_CACHE_HOME=str(scratch))
+    run = timed(*command)
     return run.cpu_seconds, json.loads(run.output)["rows"]
 
 
 def replayed(scratch, *period):
     places = "--data", CANDLES, "--out", scratch / "out", "--home", scratch
-    run = timed(*KESTREL, "replay", *places, *period, "--json", XDG_CACHE_HOME=str(scratch))
+    run = timed(*KESTREL, "replay", *places, *period, "--json")
     return json.loads(run.output)
 
 

@@ -13,10 +13,10 @@ if TYPE_CHECKING:
     from kestrel.domain.errors import InputError, KestrelError
     from kestrel.domain.ruling import Action, Outcome, Ruling
     from kestrel.domain.setup import Side
-    from kestrel.ops.signals import send_signal
     from kestrel.publiclog.verify import Verification, verify_log
     from kestrel.rules.book import RuleBook
     from kestrel.rules.judge import judge
+    from kestrel.signals.send import send_signal
 
 __all__ = [
     "Action",
@@ -44,7 +44,7 @@ _MODULES = {
     "publiclog.verify": ("Verification", "verify_log"),
     "rules.book": ("RuleBook",),
     "rules.judge": ("judge",),
-    "ops.signals": ("send_signal",),
+    "signals.send": ("send_signal",),
     "backtest.replay": ("replay",),
     "config.rule_files": ("load_rule_book",),
 }

@@ -3,7 +3,8 @@
 # Arithmetic is the code's and meaning is the model's. A model is never shown the points.
 # After an edit, live mode needs `kestrel advisor audit` again.
 #
-# by           code: the model is told the value, and a veto spares the call. model: it is asked
+# by           code: the model is told the value, and a veto spares the call. model: it is asked.
+#              Left out, it is code for a number and model for news and notes
 # fact         what the reading rests on; where that is unknown, the reading is left out
 # directional  true: the fact is mirrored for a short, so that higher means with the trade
 # question     what the reading answers
@@ -17,8 +18,6 @@
 #
 # Keep the words of risk_lexicon.yaml out of names, `question` and `when`: the model's reason has to
 # stay unguarded for F-072 to read it. The bounds are textbook settings, not fitted to any data.
-
-masking: readable  # notes keep "Top 10" and "in 3 hours", as headlines do; strict masks every number
 
 # Shown for the model to weigh, besides the facts that readings rest on. Add your own by name.
 facts: [leader_move, leader_trend, breadth, relative_strength, fear_greed, top_trader_ratio, long_short_ratio, taker_flow]

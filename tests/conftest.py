@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from kestrel.journal.database import Database
+from tests.support.systemd import Systemd
 
 SHARED = Path(__file__).resolve().parents[2] / "shared"
 
@@ -58,14 +59,6 @@ def only_loopback():
 
 
 @pytest.fixture(scope="session", autouse=True)
-def own_cache(tmp_path_factory):
-    """Nor may a test leave candles in a developer's cache."""
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
-        yield
-
-
-@pytest.fixture(scope="session", autouse=True)
 def migrated_once(tmp_path_factory):
     """A new journal is given what the migrations made of the first. An older one is migrated."""
     path, migrate = tmp_path_factory.mktemp("template") / "journal.db", Database._migrate
@@ -94,3 +87,11 @@ def pytest_runtest_makereport():
         report.outcome = "failed"
         report.longrepr = f"CI may skip nothing: {report.longrepr}"
     return report
+
+
+@pytest.fixture
+def systemd(monkeypatch):
+    address = f"@kestrel-test-{os.getpid()}"
+    monkeypatch.setenv("NOTIFY_SOCKET", address)
+    with closing(Systemd(address)) as systemd:
+        yield systemd

@@ -98,7 +98,7 @@ class Artefacts:
         raise ArtefactError(f"{path} was damaged or edited: restore it, or delete it to ask again")
 
     def check_writable(self) -> None:
-        """Or a full or read-only disk would have every answer paid for, and then thrown away."""
+        """Raise if answers cannot be stored, so that none is paid for and then thrown away."""
         try:
             self.folder.mkdir(parents=True, exist_ok=True)
             with tempfile.TemporaryFile(dir=self.folder, buffering=0) as file:

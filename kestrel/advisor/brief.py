@@ -4,11 +4,17 @@ import json
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from kestrel.advisor.headline_masking import Masker
-from kestrel.advisor.masking import mask_names, mask_numbers
-from kestrel.domain.context import NOTES_IN_A_BRIEF, LessonText, Note, NoteKind, coin_of
+from kestrel.advisor.masking import Masker
+from kestrel.domain.context import (
+    HEADLINES_IN_A_BRIEF,
+    NOTES_IN_A_BRIEF,
+    Headline,
+    LessonText,
+    Note,
+    NoteKind,
+    coin_of,
+)
 from kestrel.domain.facts import BUILT_IN, FactKind, FactValue, kind_of
-from kestrel.domain.news import HEADLINES_IN_A_BRIEF, Headline
 from kestrel.domain.ruling import CANDIDATE_LETTERS, Question
 from kestrel.domain.setup import Setup
 from kestrel.domain.text import shortened
@@ -55,7 +61,7 @@ class Brief:
 
 
 def write_brief(question: Question, rubric: Rubric | None = None) -> Brief:
-    """Without a rubric it has neither named facts nor readings."""
+    """The text that the model reads. With no rubric it has neither named facts nor readings."""
     setup = question.setup
     readings = rubric.readings_for(setup.playbook, setup.counter_signal) if rubric else {}
     known = measures(setup, question.facts)
@@ -66,7 +72,6 @@ def write_brief(question: Question, rubric: Rubric | None = None) -> Brief:
     notes = question.notes[:NOTES_IN_A_BRIEF]
     headlines = question.headlines[:HEADLINES_IN_A_BRIEF]
     masker = _masker(question)
-    for_notes = masker if rubric and rubric.masking == "readable" else None
 
     lines = (
         f"Setup: {_title(setup, masker)}",
@@ -77,9 +82,9 @@ def write_brief(question: Question, rubric: Rubric | None = None) -> Brief:
         *_named_facts(question, readings, rubric.facts if rubric else ()),
         *_read_by_code(readings, taken),
         *(f"Candidate {letter}: {_summary(other, masker)}" for letter, other in candidates.items()),
-        *(f"Note {n} {_note(note, question, for_notes)}" for n, note in enumerate(notes, 1)),
+        *(f"Note {n} {_note(note, masker)}" for n, note in enumerate(notes, 1)),
         *(f"News {n} {_headline(item, masker)}" for n, item in enumerate(headlines, 1)),
-        *(f"Lesson {n}: {_lesson(one, question)}" for n, one in enumerate(question.lessons, 1)),
+        *(f"Lesson {n}: {_lesson(one, masker)}" for n, one in enumerate(question.lessons, 1)),
     )
     texts = {Fact.NOTES: notes, Fact.NEWS: headlines}
     facts = frozenset(known) | {fact for fact, items in texts.items() if items}
@@ -92,22 +97,16 @@ def write_brief(question: Question, rubric: Rubric | None = None) -> Brief:
 def fact_as_shown(
     fact: FactValue, rubric: Rubric, universe: Sequence[str], names: Mapping[str, Sequence[str]]
 ) -> str | None:
-    """Its line in a brief. None where no brief has one: the rubric neither uses nor lists it."""
+    """The fact's line in a brief, or None if the rubric neither uses nor lists it."""
     shown = {*rubric.facts, *(reading.fact for _, reading in rubric.every_reading), *_LINES}
     kind = _masked_kind(fact.name, Masker(fact.symbol or "", universe, names, fact.time))
     return kind.line(fact.value) if fact.name in shown and not kind.level else None
 
 
-def note_as_shown(
-    note: Note, rubric: Rubric, universe: Sequence[str], names: Mapping[str, Sequence[str]]
-) -> str:
-    """Its text in a brief that is written as it arrives."""
-    symbol = note.symbol or ""
-    if rubric.masking == "readable":
-        return _quoted(
-            Masker(symbol, universe, names, note.received).mask(note.text, note.received)
-        )
-    return _quoted(mask_numbers(mask_names(note.text, symbol, universe, names=names)))
+def note_as_shown(note: Note, universe: Sequence[str], names: Mapping[str, Sequence[str]]) -> str:
+    """The note's text in a brief that is written as it arrives."""
+    masker = Masker(note.symbol or "", universe, names, note.received)
+    return _quoted(masker.mask(note.text, note.received))
 
 
 def _named_facts(
@@ -152,14 +151,11 @@ def _read_by_code(readings: Mapping[str, Reading], taken: Mapping[str, str]) -> 
         yield f"Readings taken by code: {', '.join(told)}"
 
 
-def _note(note: Note, question: Question, masker: Masker | None) -> str:
+def _note(note: Note, masker: Masker) -> str:
     about = "this coin" if note.symbol else "the market"
     kind = "" if note.kind is NoteKind.NEWS else f"{note.kind}, "
-    age = (question.setup.time - note.received) // HOUR
-    source, text = (
-        masker.mask(part, note.received) if masker else mask_numbers(_masked(part, question, True))
-        for part in (note.source, note.text)
-    )
+    age = (masker.now - note.received) // HOUR
+    source, text = (masker.mask(part, note.received) for part in (note.source, note.text))
     return f"on {about} ({kind}{age}h old, from {_quoted(source)}): {_quoted(text)}"
 
 
@@ -172,24 +168,16 @@ def _headline(item: Headline, masker: Masker) -> str:
     return f"{about} ({age}h old{source}): {_quoted(title, MAX_HEADLINE)}"
 
 
-def _lesson(lesson: LessonText, question: Question) -> str:
-    """Its numbers stay: they are levels of the brief's own measures, as it was learned from one."""
+def _lesson(lesson: LessonText, masker: Masker) -> str:
+    """A lesson's line. Its numbers are not masked: they are levels of the brief's own measures."""
     parts = lesson.lesson, lesson.mechanism, lesson.applies_when, lesson.invalid_if
-    quoted = (_quoted(_masked(part, question, wary=False)) for part in parts)
+    quoted = (_quoted(masker.of_no_coin().without_names(part)) for part in parts)
     return "{} Mechanism: {} Applies when: {} Invalid if: {}".format(*quoted)
 
 
-def _masked(text: str, question: Question, wary: bool) -> str:
-    return mask_names(text, question.setup.symbol, _others(question), wary, question.coin_names)
-
-
 def _masker(question: Question) -> Masker:
-    setup = question.setup
-    return Masker(setup.symbol, _others(question), question.coin_names, setup.time)
-
-
-def _others(question: Question) -> tuple[str, ...]:
-    return *question.universe, *(candidate.symbol for candidate in question.candidates)
+    others = *question.universe, *(candidate.symbol for candidate in question.candidates)
+    return Masker(question.setup.symbol, others, question.coin_names, question.setup.time)
 
 
 def _quoted(text: str, longest: int = MAX_QUOTED) -> str:

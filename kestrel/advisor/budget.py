@@ -29,7 +29,7 @@ class Spending(Protocol):
 
 
 class RunSpending:
-    """In memory, for a budget that lasts as long as the process."""
+    """Spending kept in memory, for a budget that lasts as long as the process."""
 
     def __init__(self) -> None:
         self._total = Usage()
@@ -115,7 +115,7 @@ class Budget:
             await self._settled.wait()
 
     def settle(self, reservation: Reservation, used: Usage) -> None:
-        """Never fails: a correction that the ledger cannot take now goes in with the next call."""
+        """Book a call's real cost. If the ledger refuses, it is booked with the next call."""
         self.spent += used
         self._open -= 1
         self._settled.set()

@@ -1,39 +1,41 @@
-"""Takes coins, prices and dates out of outside text. In doubt it masks: a lost number costs less
-than a model that recognises the day and remembers how it ended.
+"""Takes coins, prices and dates out of outside text, so that no model can recognise the day.
 
-This is `masking: strict`, which stored requests were hashed under: what it gives must not change.
+The text stays readable: `Web3`, `Top 10` and an index level stay, and a near date becomes
+"in 3 hours". A number in doubt is masked.
 """
 
 import re
 import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from functools import lru_cache
 
 from kestrel.domain.coins import NAMES, ORDINARY_WORDS, STABLECOINS
-from kestrel.domain.context import coin_of
+from kestrel.domain.context import Headline, coin_of
+from kestrel.domain.errors import InputError
+from kestrel.domain.text import counted
+from kestrel.domain.times import DAY, HOUR, MINUTE, iso, parse_time
 
 _Names = tuple[re.Pattern[str], dict[str, str]]
 """What finds a name, as the group `name` or `han`, and the coin of each name in lower case."""
-
 _START, _END = r"(?<![A-Za-z0-9])", r"(?![A-Za-z0-9])"
 _PAIR = r"[/_-]?(?:USD[TC]?|FDUSD|BUSD|BTC|PERP)(?::USDT|-SWAP|-PERP|\.P)?"
-LINK = re.compile(r"(?:https?://|www\.)[!-~]+|\b0x[0-9a-f]{8,}", re.IGNORECASE | re.ASCII)
-_IDIOM = re.compile("[Nn]ear[ -]term")
-UNKNOWN_COIN = re.compile(
+_LINK = re.compile(r"(?:https?://|www\.)[!-~]+|\b0x[0-9a-f]{8,}", re.IGNORECASE | re.ASCII)
+_UNKNOWN_COIN = re.compile(
     rf"\$[A-Za-z][A-Za-z0-9]{{1,11}}{_END}|{_START}[0-9]*[A-Z][A-Z0-9]{{0,14}}{_PAIR}{_END}"
 )
-
 _FULL_MONTH = "january|february|april|june|july|august|september|october|november|december"
-_MONTH = rf"(?:{_FULL_MONTH}|march|may|jan|feb|mar|apr|jun|jul|aug|sept?|oct|nov|dec)"
-_DAY, _YEAR = r"\d{1,2}(?:st|nd|rd|th)?", r"(?:,?[ -]?(?:19|20)\d\d|[ -]'\d\d)"
+_ANY_MONTH = rf"(?:{_FULL_MONTH}|march|may|jan|feb|mar|apr|jun|jul|aug|sept?|oct|nov|dec)"
+_DAY_NUMBER, _YEAR = r"\d{1,2}(?:st|nd|rd|th)?", r"(?:,?[ -]?(?:19|20)\d\d|[ -]'\d\d)"
 _HAN = "[0-9〇零一二三四五六七八九十]"
-DATE = re.compile(
+_DATE = re.compile(
     "|".join(
         (
             r"\d{4}[-/.]\d{1,2}[-/.]\d{1,2}(?:[T ]\d\d:\d\d(?::\d\d)?Z?)?",
             r"\b\d{1,2}[-/.]\d{1,2}[-/.]\d{2,4}\b",
-            rf"\b{_DAY}(?: of |[ -])?{_MONTH}(?:\d\d\b|\b{_YEAR}?)",
-            rf"\b{_MONTH}\.? ?(?:{_DAY}\b{_YEAR}?|{_YEAR})",
+            rf"\b{_DAY_NUMBER}(?: of |[ -])?{_ANY_MONTH}(?:\d\d\b|\b{_YEAR}?)",
+            rf"\b{_ANY_MONTH}\.? ?(?:{_DAY_NUMBER}\b{_YEAR}?|{_YEAR})",
             rf"\b(?:{_FULL_MONTH}|(?-i:March|(?<=[a-z] )May))\b",
             rf"\bQ[1-4]\b{_YEAR}?|\bH[12]{_YEAR}",
             r"\b\d{1,2}:\d\d(?::\d\d)?\b",
@@ -43,19 +45,13 @@ DATE = re.compile(
     ),
     re.IGNORECASE | re.ASCII,
 )
-
 # A share, a multiple, a length of time or a sum in millions is not a price. Any other may be.
-UNIT = (
+_UNIT = (
     r" ?(?:%|(?:x|percent|bps?|times|m|mn|b|bn|[mb]illion|trillion|h|hrs?|hours?|d|days?|weeks?|"
     r"months?|mins?|minutes?|ATRs?)(?![a-z])|-(?:hour|day|week)|[亿億倍天周]|[百千][万萬]|个?小[时時]|分[钟鐘])"
 )
-_SMALL, _DIGITS = r"\d{1,3}(?:\.\d+)?", r"\d+(?:[.,]\d+)*+"
-_NUMBER = re.compile(
-    rf"(?P<kept>(?<![a-z])v\d{{1,2}}(?![\d,.]\d)|[$€£¥]?(?:{_SMALL}-)?{_SMALL}{UNIT})"
-    rf"|(?:[$€£¥] ?)?(?<![\d.,]){_DIGITS}(?:e-?\d+)?(?:k(?![a-z])|[万萬千])?"
-    r"|[一二两三四五六七八九十百千万萬点]+(?=美[元金]|刀)",
-    re.IGNORECASE,
-)
+_OWN, _LEADER, _OTHER, _STABLE = "this coin", "the leading coin", "another coin", "a stablecoin"
+_ANY_COIN = f"{_OWN}|{_LEADER}|{_OTHER}|{_STABLE}"
 
 
 def ticker_meant(text: str) -> str | None:
@@ -67,54 +63,14 @@ def ticker_meant(text: str) -> str | None:
     return None
 
 
-def mask_names(
-    text: str,
-    symbol: str,
-    universe: Iterable[str] = (),
-    wary: bool = True,
-    names: Mapping[str, Sequence[str]] | None = None,
-) -> str:
-    """One line with no date, `symbol`'s coin as "this coin", and the rest as "another coin".
-
-    Where `wary`, a word such as "link" is taken for the coin in that coin's own brief.
-    """
-    text = LINK.sub("[url]", plain(text))
-    text = _without_coins(
-        text, coin_of(symbol), known_names((symbol, *universe), names or {}), wary
-    )
-    return DATE.sub("[date]", text)
-
-
-def mask_numbers(text: str) -> str:
-    """Every number that could be a price or a year."""
-    return _NUMBER.sub(lambda match: match["kept"] or "[number]", text)
-
-
 def plain(text: str) -> str:
     """Look-alike and invisible characters must not hide a name, nor a line break end the line."""
     spaced = " ".join(unicodedata.normalize("NFKC", text).split())
     return "".join(char for char in spaced if char.isprintable())
 
 
-def _without_coins(text: str, own: str, names: _Names, wary: bool) -> str:
-    pattern, coins = names
-
-    def stand_in(match: re.Match[str]) -> str:
-        name = match["name"] or match["han"]
-        coin = coins.get(name.lower().replace("-", " "))
-        ordinary = match[0] in (name, f"{name}s") and name in ORDINARY_WORDS
-        if _IDIOM.match(text, match.start()) or (ordinary and not (wary and coin == own)):
-            return match[0]
-        if coin == own:
-            return "this coin"
-        return "another coin (a stablecoin)" if coin in STABLECOINS else "another coin"
-
-    known = pattern.sub(stand_in, text)
-    return UNKNOWN_COIN.sub("another coin", known)
-
-
-def known_names(symbols: Iterable[str], names: Mapping[str, Sequence[str]]) -> _Names:
-    """Of well-known coins, of `symbols`, and of those that the operator has given `names`."""
+def _known_names(symbols: Iterable[str], names: Mapping[str, Sequence[str]]) -> _Names:
+    """The names to mask: well-known coins, `symbols`, and the operator's `names`."""
     named = sorted((coin, *called) for coin, called in names.items() if called)
     return _names(frozenset(map(coin_of, symbols)), tuple(named))
 
@@ -134,9 +90,260 @@ def _names(tickers: frozenset[str], named: tuple[tuple[str, ...], ...]) -> _Name
 
 
 def _spelling(name: str) -> str:
-    """A ticker of one or two letters counts in capitals only, or `A` would take every article."""
-    return (
-        f"(?-i:{re.escape(name.upper())})"
-        if len(name) < 3
-        else re.escape(name).replace("\\ ", "[ -]")
-    )
+    """A name's pattern. A short ticker counts in capitals only, and `A` not as an article."""
+    if len(name) > 2:
+        return re.escape(name).replace("\\ ", "[ -]")
+    return f"(?-i:{re.escape(name.upper())}{'(?! [a-z])' * (name == 'a')})"
+
+
+@dataclass(frozen=True, slots=True)
+class Masker:
+    """Masks one brief. `listed` is every ticker of the exchange, with the operator's names."""
+
+    symbol: str
+    universe: Sequence[str]
+    listed: Mapping[str, Sequence[str]]
+    now: int
+
+    def mask(self, text: str, written: int) -> str:
+        """`written` is when the text was: it says which day "18:00 UTC" or "June 12" means."""
+        text = self.without_coins(_LINK.sub("[url]", plain(text)))
+        text = _MOMENT.sub(lambda found: _relative(found, written, self.now), text)
+        text = _MAY.sub(lambda found: found["month"] or "may", text)
+        return _NUMBER.sub(_unless_a_price, _DATE.sub("[date]", text))
+
+    def headline(self, item: Headline) -> tuple[str, str]:
+        """The masked title and outlet. An outlet that is named after a coin is left out."""
+        masker = replace(self, listed={**dict.fromkeys(item.coins, ()), **self.listed})
+        title, outlet = (masker.mask(text, item.published) for text in (item.title, item.source))
+        return title, outlet if outlet == item.source else ""
+
+    def without_names(self, text: str) -> str:
+        """One line with no coin, date or address. Its numbers stay."""
+        return _DATE.sub("[date]", self.without_coins(_LINK.sub("[url]", plain(text))))
+
+    def of_no_coin(self) -> "Masker":
+        """A masker for text on no one coin, in which `near` and `link` stay plain words."""
+        return replace(self, symbol="", universe=(self.symbol, *self.universe))
+
+    def without_coins(self, text: str) -> str:
+        own = coin_of(self.symbol)
+        pattern, coins = _known_names((self.symbol, *self.universe), self.listed)
+
+        def known(found: re.Match[str]) -> str:
+            name = found["name"] or found["han"]
+            coin = coins.get(name.lower().replace("-", " "), "")
+            return found[0] if _is_english(found, name, coin, own) else _stand_in(coin, own)
+
+        def listed(found: re.Match[str]) -> str:
+            word = found[0]
+            english = word.upper() in _ACRONYMS or (word.lower() in _WORDS and not word.isupper())
+            return _OTHER if word.upper() in self.listed and not english else word
+
+        text = _UNKNOWN_COIN.sub(_OTHER, pattern.sub(known, text))
+        text = _CAPITALISED.sub(listed, text)
+        text = _derived(own, tuple(self.listed.get(own, ()))).sub("[name]", text)
+        text = _USED_AS_A_TICKER.sub(lambda word: word[0] if word[0] in _ACRONYMS else _OTHER, text)
+        return _SEVERAL.sub("other coins", _TWICE.sub(r"\1", _LEFT_OVER.sub("", text)))
+
+
+# Coins
+
+_ACRONYMS = frozenset(
+    "AI API ATH CEO CET CEST CFTC CPI DAO DEFI DEX DOJ DXY ECB EDT EST ETF EU FBI FED FOMC GDP GMT "  # noqa: SIM905
+    "ID NFT PCE PMI PPI RSI RWA SEC TVL US USD UTC VIX ATR EMA SMA MACD VWAP OI".split()
+)
+_WORDS = ORDINARY_WORDS | frozenset(
+    "alpha auction beam big blur cat chess combo cookie core cyber dash dog dusk epic form fun "  # noqa: SIM905
+    "hook io ip layer lever magic me meme omni order pixel portal prompt pump quick rare "
+    "real red render rose sign spell story swell time token turbo usual vine virtual waves "
+    "white zero".split()
+)
+"""Listed tickers that are English words. They count in capitals only."""
+_CAPITALISED = re.compile(r"(?<![A-Za-z0-9])[0-9]?[A-Z](?:[A-Z0-9]+|[a-z]{2,})(?![A-Za-z0-9])")
+_OF_A_COIN = re.compile(r"['’]s| ?\(| (?:network|protocol|token|price|foundation|coin)", re.I)
+_A_PREPOSITION = re.compile(r"[ -](?:[$\d]|term|all-time|record|the |an? |key |support)", re.I)
+_TICKER = "[A-Z][A-Z0-9]{2,9}"
+_USED_AS_A_TICKER = re.compile(
+    rf"(?<=[a-z] \(){_TICKER}(?=\))|(?<=coin, ){_TICKER}(?=,| and | & |$)"
+    rf"|(?<![A-Za-z0-9]){_TICKER}(?= [Pp]rice\b|, (?:{_ANY_COIN}))"
+)
+"""Where no listing has it: in brackets after a name, in a list of coins, or before "price"."""
+_SEVERAL = re.compile(rf"{_OTHER}(?:(?:,? and|,| &) {_OTHER})+")
+_LEFT_OVER = re.compile(rf"\b[Tt]he (?={_LEADER})|(?<=coin) Inu\b")
+_TWICE = re.compile(rf"({_ANY_COIN})(?:['’]s \1| ?[(\[]\1[)\]]| \1)")
+
+
+def _stand_in(coin: str, own: str) -> str:
+    if coin == own:
+        return _OWN
+    return _LEADER if coin == "BTC" else _STABLE if coin in STABLECOINS else _OTHER
+
+
+def _is_english(found: re.Match[str], name: str, coin: str, own: str) -> bool:
+    """Headlines capitalise every word, so "Near" says no more than "near"."""
+    text, word = found.string, name.lower()
+    if word not in ORDINARY_WORDS or name.isupper() or found[0] not in (name, f"{name}s"):
+        return False
+    if word == "near" and _A_PREPOSITION.match(text, found.end()):
+        return True
+    if coin == own or _OF_A_COIN.match(text, found.end()):
+        return False
+    return name.islower() or word == coin.lower()
+
+
+@lru_cache(maxsize=256)
+def _derived(own: str, called: tuple[str, ...]) -> re.Pattern[str]:
+    """Words such as Bitcoinist, GBTC and jitoSOL, which give a coin away."""
+    names = (name for coin in (own, "BTC", "ETH", "SOL") for name in NAMES.get(coin, ()))
+    long = (re.escape(n) for n in (*names, *called) if n.isascii() and len(n) > 5)
+    tickers = "|".join(re.escape(ticker) for ticker in (own, "ETH", "SOL") if len(ticker) > 2)
+    inside = f"(?i:{'|'.join(n for n in long if n.lower() not in ORDINARY_WORDS)})|BTC|XRP"
+    inside += "|Ripple[A-Za-z]|(?i:doge|pepe|shib|floki)"
+    edge = f"[a-z](?:{tickers})(?![A-Z])"
+    edge += f"|(?<![A-Za-z])(?:Ether(?=[A-Z.]|scan)|(?:{tickers})[A-Z][a-z])"
+    return re.compile(f"(?<![A-Za-z0-9])[A-Za-z0-9]{{0,20}}?(?:{inside}|{edge})[A-Za-z0-9]*")
+
+
+# Dates
+
+_NEAR_ENOUGH = 45 * DAY
+"""The distance from an older date, which may be a famous one, would tell today's."""
+_MONTHS = "jan feb mar apr may jun jul aug sep oct nov dec".split()  # noqa: SIM905
+_MONTH = (
+    "(?:jan(?:uary)?|feb(?:ruary)?|mar(?:ch)?|apr(?:il)?|(?-i:May)|june?|july?|aug(?:ust)?|"
+    "sep(?:t|tember)?|oct(?:ober)?|nov(?:ember)?|dec(?:ember)?)"
+)
+_MAY = re.compile(
+    r"(?P<month>(?i:\b(?:in|of|by|for|since|until|this|last|next|early|mid|late)[ -]|\d )May\b"
+    r"|\bMay(?=,? \d|['’]))|\bMay\b"
+)
+"""In a headline it is more often the verb."""
+_ZONES = {"utc": 0, "gmt": 0, "z": 0, "est": -5, "edt": -4, "cet": 1, "cest": 2, "北京时间": 8}
+_DAY = (
+    r"(?P<y1>20\d\d)[-/.](?P<m1>\d\d?)[-/.](?P<d1>\d\d?)"
+    r"|(?:(?P<y2>20\d\d) ?年 ?)?(?P<m2>\d\d?) ?月 ?(?P<d2>\d\d?) ?[日号號]"
+    rf"|\b(?P<m3>{_MONTH})\.? (?P<d3>\d\d?)(?:st|nd|rd|th)?\b(?![.,:]?\d|%)(?:,? (?P<y3>20\d\d))?"
+    rf"|\b(?P<d4>\d\d?)(?:st|nd|rd|th)? (?:of )?(?P<m4>{_MONTH})\b(?:,? (?P<y4>20\d\d))?"
+)
+_CLOCK = (
+    r"(?P<hour>\d\d?)(?::(?P<minute>\d\d)(?::\d\d)?|(?= ?[ap]m\b)) ?(?P<half>[ap]m\b)?"
+    r"(?: ?\(?(?P<zone>z|utc|gmt|[a-z]{1,2}[sd]t|[cep]e?t|北京时间)"
+    r"(?P<shift>[+-]\d\d?)?(?![a-z])\)?)?"
+)
+_MOMENT = re.compile(
+    rf"(?:\b(?P<word>on|at|by|for|from|until|since) )?(?P<beijing>北京时间 ?)?(?<![\d$.,:])"
+    rf"(?:(?P<day>{_DAY})(?:(?:T|,? at |,? ?)(?=\d\d?(?::\d\d| ?[ap]m\b)))?)?(?:{_CLOCK})?"
+    r"(?(day)|(?(hour)|(?!)))",
+    re.IGNORECASE | re.ASCII,
+)
+
+
+def _relative(found: re.Match[str], written: int, now: int) -> str:
+    word, space = found["word"], " " * found[0].endswith(" ")
+    day, clock = _day(found, written), _clock(found)
+    if not found["day"] and clock is not None:
+        today = written // DAY * DAY
+        day = min(today - DAY, today, today + DAY, key=lambda day: abs(day + clock - written))
+    if day is None or abs(day - now) > _NEAR_ENOUGH:
+        return f"{word} " * bool(word) + "[date]" + space
+    ahead = day - now // DAY * DAY if clock is None else day + clock - now
+    if abs(ahead) >= 2 * DAY or clock is None:
+        span = counted(round(abs(ahead) / DAY), "day")
+    elif abs(ahead) >= HOUR:
+        span = counted(round(abs(ahead) / HOUR), "hour")
+    else:
+        span = counted(abs(ahead) // MINUTE, "minute")
+    said = "today" if clock is None and not ahead else f"{span} ago" if ahead < 0 else f"in {span}"
+    return (f"{word} {said}" if word and word.lower() not in ("on", "at") else said) + space
+
+
+def _day(found: re.Match[str], written: int) -> int | None:
+    """The date that the text names. With no year, the one nearest to `written`."""
+    year, month, day = (next(filter(None, (found[p + n] for n in "1234")), "") for p in "ymd")
+    if not day:
+        return None
+    number = int(month) if month.isdigit() else _MONTHS.index(month[:3].lower()) + 1
+    this_year, days = int(iso(written)[:4]), []
+    for each in (int(year),) if year else range(this_year - 1, this_year + 2):
+        with suppress(InputError):
+            days.append(parse_time(f"{each}-{number:02}-{int(day):02}"))
+    return min(days, key=lambda day: abs(day - written), default=None)
+
+
+def _clock(found: re.Match[str]) -> int | None:
+    """The time named, from midnight UTC. No zone means UTC, but is unknown in Chinese."""
+    chinese = re.search("[一-鿿]", found.string)
+    zone = (found["zone"] or found["beijing"] or ("" if chinese else "utc")).strip().lower()
+    if not found["hour"] or zone not in _ZONES:
+        return None
+    hour, minute = int(found["hour"]), int(found["minute"] or 0)
+    if hour > 24 or minute > 59:
+        return None
+    if found["half"]:
+        hour = hour % 12 + 12 * (found["half"].lower() == "pm")
+    return (hour - _ZONES[zone] - int(found["shift"] or 0)) * HOUR + minute * MINUTE
+
+
+# Numbers
+
+_NUMBER = re.compile(
+    r"(?P<money>[$€£¥] ?|(?<![a-z])usd ?)?(?<![\d.,])(?P<digits>\d+(?:[.,]\d+)*+)(?:e-?\d+)?"
+    r"(?P<thousands>k(?![a-z])|[万萬千])?"
+    r"|(?<![\d百千])[一二两三四五六七八九十百千万萬点]+(?=美[元金]|刀)",
+    re.IGNORECASE,
+)
+_WITH_A_UNIT = re.compile(
+    rf"(?:-\d{{1,3}}(?:\.\d+)?)?(?:{_UNIT}|[ -](?:year|month|minute|second|fold|basis)"
+    r"|(?:st|nd|rd|th)\b)",
+    re.IGNORECASE,
+)
+_NO_PRICE = re.compile(r"[\d,]+(?:%|x\b)|\d{1,3}(?:,\d{3}){2}|\d{3,4}[万萬]", re.IGNORECASE)
+"""A share or a multiple of any size, and a sum of millions that is written out."""
+_IN_MONEY = re.compile(rf" ?(?:usd|dollars?|cents?|euros?|u\b|美[元金分]|刀|元|{_STABLE})", re.I)
+_LABELLED = re.compile(
+    r"(?:(?<![a-z])(?:top|best|these|layer|stage|phase|quarter|round|season|version|tier|chapter|form|rule|"
+    r"fortune|s&p|nasdaq|russell|nikkei)[ -]|(?-i:[A-Z]{2,})-|[前第]|标普) ?$"
+    r"|(?<!coin)(?<![a-z]at)(?<![a-z]to)(?<=[a-z])$",
+    re.IGNORECASE,
+)
+_AN_INDEX = re.compile(
+    rf"(?:(?<![a-z])(?:index|rsi|vix|dxy|pmi|ratio|greed|s&p|nasdaq|dow)(?![a-z])|指数|指數)"
+    rf"(?:(?!{_ANY_COIN}|price|[;,，；]\D).){{0,30}}$",
+    re.IGNORECASE,
+)
+_LEADS_TO_A_PRICE = re.compile(
+    r"(?<![a-z])(?:at|to|above|below|under|past|near|around|from|toward|towards|of|hits?|"
+    rf"reach\w*|break\w*|test\w*|eyes?|targets?|tops|holds?|reclaims?|price|"
+    rf"support|resistance|{_OWN}) $",
+    re.IGNORECASE,
+)
+_OF_COINS, _A_SUM = re.compile(rf" (?:{_OWN}|{_LEADER})"), re.compile(r"\$ ?\d|\d ?USD")
+"""So many coins for so much would give the price."""
+_A_COUNT = re.compile(
+    rf"\+? (?:{_ANY_COIN})|\+? (?:[a-z]+ ){{0,2}}(?!(?:as|is|was|has|its|this)\b)[a-z]{{2,}}s\b"
+    r"| ?[个個枚名家项項次大种種条條位笔筆只]",
+    re.IGNORECASE,
+)
+
+
+def _unless_a_price(found: re.Match[str]) -> str:
+    digits, text, end = found["digits"], found.string, found.end()
+    before = text[max(found.start() - 50, 0) : found.start()]
+    if not digits:
+        return "[number]"
+    if re.fullmatch(r"(?:19|20)\d\d", found[0]):
+        return "[date]"
+    small = re.fullmatch(r"\d{1,3}(?:\.\d+)?", digits)
+    if (small and _WITH_A_UNIT.match(text, found.end("digits"))) or _NO_PRICE.match(
+        text, found.start("digits")
+    ):
+        return found[0]
+    if found["money"] or _IN_MONEY.match(text, end):
+        return "[number]"
+    labelled = _LABELLED.search(before) and re.fullmatch(r"\d{1,3}(?:\.\d)?|\d{4}", found[0])
+    whole = re.fullmatch(r"\d+(?:,\d{3})*", digits)
+    counts = whole and _A_COUNT.match(text, end) and not _LEADS_TO_A_PRICE.search(before)
+    if _OF_COINS.match(text, end) and _A_SUM.search(text):
+        return "[number]"
+    return found[0] if labelled or counts or _AN_INDEX.search(before) else "[number]"

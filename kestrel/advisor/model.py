@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 
 from kestrel.advisor.artefacts import Sample
 from kestrel.advisor.brief import Brief, write_brief
-from kestrel.advisor.llm.sampler import NoSampleError, Sampler
+from kestrel.advisor.llm.sampler import Sampler
 from kestrel.advisor.prompt import asked_readings, prompt_for
 from kestrel.advisor.quorum import count_votes, held_to_rubric, settled
-from kestrel.advisor.reply import read_sample, votes
+from kestrel.advisor.reply import NoSampleError, read_sample, votes
 from kestrel.advisor.rubric import RubricAdvisor
 from kestrel.advisor.settings import AdvisorSettings
 from kestrel.domain.ports import Clock

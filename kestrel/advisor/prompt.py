@@ -131,7 +131,7 @@ def strict_object(properties: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _schema(brief: Brief, readings: Mapping[str, Reading], evidence_enum: bool) -> dict[str, Any]:
-    """No bounds on numbers or lengths: providers refuse or ignore them, so the parser checks."""
+    """The reply's JSON schema. Providers refuse or ignore bounds, so the parser checks those."""
     text, null = {"type": "string"}, {"type": "null"}
     actions = [action.value for action in Action if brief.letters or action is not Action.SWITCH]
     letter = {**text, "enum": list(brief.letters)}

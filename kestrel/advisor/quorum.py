@@ -85,7 +85,7 @@ def count_votes(
 def held_to_rubric(
     ruling: Ruling, readings: Mapping[str, Reading], taken: Mapping[str, str]
 ) -> Ruling:
-    """With the readings that code has `taken` too, and its delta capped by the points of all."""
+    """The ruling with code's `taken` readings added, and its delta capped by their points."""
     values = combined(readings, ruling.readings, taken)
     if not values:
         return ruling
@@ -94,7 +94,7 @@ def held_to_rubric(
 
 
 def _agreement(name: str, reading: Reading, valid: Sequence[Ruling]) -> float:
-    """Where a reading can only confirm an alarm, its other values all come to the same."""
+    """How far the samples agree. Values of a reading that cannot raise an alarm count as one."""
     given = [sample.readings[name] for sample in valid]
     if reading.alarms and not any(value.points or value.veto for value in reading.values):
         return _modal([value in reading.alarms for value in given])

@@ -9,7 +9,8 @@ from typing import Any
 from kestrel.advisor.artefacts import Sample
 from kestrel.advisor.brief import Brief
 from kestrel.domain.context import Label, LessonLabel
-from kestrel.domain.ruling import Action, Ruling, clamp_delta
+from kestrel.domain.errors import KestrelError
+from kestrel.domain.ruling import Action, Cause, Ruling, clamp_delta
 from kestrel.rules.matching import fold_form
 from kestrel.rules.rubric import INSUFFICIENT, Reading
 
@@ -30,7 +31,7 @@ class InvalidReplyError(Exception):
 
 
 def read_sample(sample: Sample, readings: Mapping[str, Reading], brief: Brief) -> Ruling | str:
-    """Its ruling, or why it casts no vote."""
+    """The sample's ruling, or why it casts no vote."""
     try:
         return sample.error or parse_reply(sample.text, readings, brief)
     except InvalidReplyError as error:
@@ -42,7 +43,7 @@ def votes(replies: Iterable[Ruling | str]) -> list[Ruling | None]:
 
 
 def parse_reply(text: str, readings: Mapping[str, Reading], brief: Brief | None) -> Ruling:
-    """Without a brief, readings may be left out, and neither evidence nor target is checked."""
+    """Parse a reply. With no brief, readings are optional, and evidence and target unchecked."""
     fields = json_object(text)
     action = Action(_choice(fields.get("ruling"), list(Action), "ruling"))
     reason = fields.get("reason")
@@ -224,3 +225,11 @@ def _labels(given: Any, lessons: Sequence[str]) -> tuple[LessonLabel, ...]:
         label = _choice(answer.get("label"), list(Label), f"label of lesson {number}")
         labels.append(LessonLabel(lesson, Label(label), answer["relied_on"]))
     return tuple(labels)
+
+
+class NoSampleError(KestrelError):
+    """The model gave no usable sample. Nothing was frozen, so asking again later is safe."""
+
+    def __init__(self, cause: Cause, detail: str) -> None:
+        super().__init__(detail)
+        self.cause = cause

@@ -45,7 +45,7 @@ class RubricAdvisor:
 
 
 def rubric_ruling(question: Question, rubric: Rubric, language: Language = "en") -> Ruling:
-    """It switches where it would veto the setup but not one of the candidates."""
+    """The rubric's own ruling: SWITCH where it would veto the setup but not a candidate."""
     setup = question.setup
     values = _read(rubric, setup, question.facts)
     vetoes = [value for value in values.values() if value.veto]

@@ -195,7 +195,7 @@ class ShadowSettings(AdvisorSettings):
 
 
 def _shadow_name(name: str) -> str:
-    """It names a folder, and the environment knows no capitals."""
+    """Check a shadow's name, which must serve as a folder and as an environment variable."""
     if not re.fullmatch(r"[a-z0-9]+([_.-][a-z0-9]+)*", name) or len(name) > 40:
         raise ValueError("name a shadow with up to 40 small letters, digits and _, such as big_2")
     return name

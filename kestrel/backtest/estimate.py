@@ -11,9 +11,9 @@ from typing import Any
 
 from kestrel.advisor.brief import write_brief
 from kestrel.advisor.budget import priced, worst_case
-from kestrel.advisor.llm.sampler import NoSampleError
 from kestrel.advisor.prompt import Prompt, asked_readings, prompt_for
 from kestrel.advisor.quorum import first_draw
+from kestrel.advisor.reply import NoSampleError
 from kestrel.advisor.rubric import RubricAdvisor
 from kestrel.advisor.settings import AdvisorSettings, ModelSettings
 from kestrel.backtest.model_calls import CALLS_A_STUDY, most_rulings
@@ -25,10 +25,16 @@ from kestrel.domain.ports import Advisor
 from kestrel.domain.result import DecisionResult
 from kestrel.domain.ruling import Advice, Cause, Question, Usage
 from kestrel.domain.text import counted
+from kestrel.engine.learning import Learning
 from kestrel.rules.book import RuleBook
-from kestrel.wiring.advisor import open_replay_advisor, run_budget
-from kestrel.wiring.lessons import Learning, learner_model, open_learning
-from kestrel.wiring.shadows import open_shadows
+from kestrel.wiring.advisor import (
+    learner_model,
+    open_learning,
+    open_replay_advisor,
+    open_shadows,
+    run_budget,
+    sampled,
+)
 
 _BYTES_A_TOKEN = 4
 _REPLY_TOKENS = 300
@@ -38,7 +44,7 @@ _STUDY = Usage(1, 1500, 600)
 
 @dataclass
 class Bill:
-    """Of one asker: the advisor, the learner or a shadow."""
+    """The calls and cost of one asker: the advisor, the learner or a shadow."""
 
     model: ModelSettings
     questions: int = 0
@@ -91,11 +97,9 @@ async def estimate_replay(
     settings, book, recording, _, options = prepare(home, data, options)
     with closing(Simulation(recording, settings.paper, book, options.period)) as simulation:
         bills = await _bills(simulation, settings, home, options, progress)
-        universe, signals = simulation.market.universe(), simulation.signals
-        rulings = most_rulings(universe, book, simulation.closes, simulation.facts)
-        rulings += signals.most_setups if signals else 0
+        rulings = most_rulings(simulation)
     askers = {name: bill.as_json() for name, bill in bills.items()}
-    a_ruling = _sampled(settings.advisor, options).samples * ("advisor" in bills)
+    a_ruling = sampled(settings.advisor, options.stable).samples * ("advisor" in bills)
     a_ruling += CALLS_A_STUDY * ("learner" in bills)
     shadows = [bill for name, bill in bills.items() if name.startswith("shadows.")]
     costs = [asker["cost"] for asker in askers.values()]
@@ -118,28 +122,25 @@ async def _bills(
 ) -> dict[str, Bill]:
     bills = {"advisor": Bill(settings.advisor), "learner": Bill(learner_model(settings))}
     async with open_replay_advisor(settings.advisor, home, 0, options.stable, True) as advisor:
-        edges = simulation.clock, simulation.market, simulation.notes, simulation.alerts
-        seen = simulation.facts, simulation.news
-        learning = open_learning(settings, advisor, simulation.database, *edges, *seen)
+        learning = open_learning(settings, advisor, simulation.database, simulation.world)
         learning, studies = learning if options.lessons else None, bills["learner"]
 
         async def learn(results: Sequence[DecisionResult]) -> None:
             for result in results if learning else ():
                 await _study(learning, result, studies)
 
-        stand_in = _StandIn(advisor, _sampled(settings.advisor, options), bills["advisor"])
+        stand_in = _StandIn(advisor, sampled(settings.advisor, options.stable), bills["advisor"])
         library = learning.library if learning else None
         await simulation.run(stand_in, None, progress, library, learn, bool(settings.shadows))
     used = {"advisor": advisor.sampler is not None, "learner": learning is not None}
     bills = {name: bill for name, bill in bills.items() if used[name]}
     opening = open_shadows(settings, home, lambda *_: run_budget(0), options.stable, True)
     async with opening as shadows:
-        for name, shadow in shadows.items():
-            if shadow.sampler is not None:
-                own = _sampled(settings.shadows[name], options)
+        for name, own, shadow_advisor, _ in shadows:
+            if own.provider != "rubric":
                 bill = bills[f"shadows.{name}"] = Bill(own)
                 for question in simulation.shadow_questions:
-                    await _StandIn(shadow, own, bill).rule(question, simulation.book)
+                    await _StandIn(shadow_advisor, own, bill).rule(question, simulation.book)
     return bills
 
 
@@ -150,10 +151,6 @@ async def _study(learning: Learning | None, result: DecisionResult, bill: Bill) 
     except NoSampleError:
         worst = priced(bill.model, replace(_STUDY, output_tokens=bill.model.max_tokens))
         bill.add(_STUDY, worst, 1, CALLS_A_STUDY)
-
-
-def _sampled(settings: AdvisorSettings, options: Options) -> AdvisorSettings:
-    return settings.model_copy(update={"samples": 1}) if options.stable else settings
 
 
 def _tokens(prompt: Prompt) -> int:

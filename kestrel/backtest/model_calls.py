@@ -3,19 +3,18 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from kestrel.advisor.llm.sampler import NoSampleError
+from kestrel.advisor.reply import NoSampleError
+from kestrel.backtest.simulation import Simulation
 from kestrel.domain.errors import KestrelError
-from kestrel.domain.facts import FactSource
-from kestrel.domain.market import History
 from kestrel.domain.ports import Advisor
 from kestrel.domain.result import DecisionResult
 from kestrel.domain.ruling import MAX_DELTA, Advice, Cause, Question
 from kestrel.domain.setup import Setup
 from kestrel.domain.text import counted, one_line
 from kestrel.domain.times import iso
+from kestrel.engine.learning import Learning
 from kestrel.rules.book import RuleBook
 from kestrel.scanner.scan import scan
-from kestrel.wiring.lessons import Learning
 
 RESUMABLE = "Answers so far are frozen in the home: run it again to go on without paying twice."
 
@@ -28,7 +27,7 @@ class ReplayStoppedError(KestrelError):
 
 @dataclass
 class StrictModel:
-    """In replay, failing to ask is no decision: with another budget it would have been another."""
+    """Ends a replay when the model cannot be asked, so no result depends on the budget."""
 
     advisor: Advisor[RuleBook]
     learning: Learning | None
@@ -63,7 +62,7 @@ class StrictModel:
         raise ReplayStoppedError(f"Stopped at a {what} of {iso(setup.time)}: {why}. {RESUMABLE}")
 
 
-def estimate(rulings: int, samples: int, lessons: bool, max_calls: int) -> str:
+def upper_bound_line(rulings: int, samples: int, lessons: bool, max_calls: int) -> str:
     studies = CALLS_A_STUDY if lessons else 0
     return (
         f"This replay may need up to {counted(rulings * (samples + studies), 'call')}: at most "
@@ -74,17 +73,14 @@ def estimate(rulings: int, samples: int, lessons: bool, max_calls: int) -> str:
     )
 
 
-def most_rulings(
-    histories: Sequence[History],
-    book: RuleBook,
-    closes: Sequence[int],
-    facts: FactSource | None = None,
-) -> int:
+def most_rulings(simulation: Simulation) -> int:
     """An upper bound: limits, cooldowns and a threshold above its floor all ask about fewer."""
     symbols: dict[int, set[str]] = {}
-    for history in histories:
-        for setup in scan(history, book.playbooks, closes[0], facts):
+    book, closes, world = simulation.book, simulation.closes, simulation.world
+    for history in world.market.universe():
+        for setup in scan(history, book.playbooks, closes[0], world.facts):
             if setup.time <= closes[-1] and setup.score + MAX_DELTA >= book.threshold.floor:
                 symbols.setdefault(setup.time, set()).add(setup.symbol)
     # Each ruling may be a SWITCH, which adds its target's.
-    return sum(min(len(own), 2 * book.limits.max_rulings_per_cycle) for own in symbols.values())
+    scanned = sum(min(len(own), 2 * book.limits.max_rulings_per_cycle) for own in symbols.values())
+    return scanned + (simulation.signals.most_setups if simulation.signals else 0)

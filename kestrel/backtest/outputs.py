@@ -1,7 +1,5 @@
-"""What a replay leaves: its output folder, its CSV files, and the summary's context and caveats."""
+"""What a backtest leaves: its output folder, its CSV files and its account of the data."""
 
-import csv
-import io
 import json
 import shutil
 import tempfile
@@ -11,8 +9,7 @@ from decimal import Context, Decimal
 from pathlib import Path
 from typing import Any
 
-from kestrel.advisor.settings import AdvisorSettings
-from kestrel.backtest.cautions import data_caveats, partial_funding
+from kestrel.backtest.caveats import partial_funding
 from kestrel.backtest.simulation import Simulation
 from kestrel.config.home import Home
 from kestrel.domain.decision import Decision
@@ -20,11 +17,11 @@ from kestrel.domain.errors import InputError
 from kestrel.domain.result import Result
 from kestrel.domain.setup import Setup
 from kestrel.domain.signal import Receipt
-from kestrel.domain.text import as_text, counted, spreadsheet_bytes
+from kestrel.domain.text import as_text, csv_bytes
 from kestrel.domain.times import iso, span_text
 from kestrel.domain.trade import Trade
-from kestrel.ops.report import REPLAY_JOURNAL
 from kestrel.publiclog.chain import MAX_LINE
+from kestrel.reports.scorecard import REPLAY_JOURNAL
 from kestrel.scorecard.account import trade_r
 from kestrel.system.files import drafted
 
@@ -73,7 +70,7 @@ def _mode_of(log: Path) -> str:
 
 
 def deliver(made: Path, out: Path) -> None:
-    """All are moved there before any is renamed, so a full disk leaves the earlier run whole."""
+    """Move the files into place. All arrive before any is renamed, in case the disk is full."""
     try:
         out.mkdir(exist_ok=True)
         files = sorted(made.iterdir(), reverse=True)
@@ -88,24 +85,17 @@ def deliver(made: Path, out: Path) -> None:
 
 
 def trades_csv(trades: Iterable[tuple[int | None, Decision, Trade]]) -> bytes:
-    return _csv(_COLUMNS, (_row(*trade) for trade in trades))
+    return csv_bytes(_COLUMNS.split(","), (_row(*trade) for trade in trades))
 
 
 def setups_csv(decisions: Iterable[tuple[Decision, Result | None]]) -> bytes:
     rows = (_setup_row(*decided) for decided in decisions)
-    return _csv("time,symbol,side,playbook,score,outcome,limit,r", rows)
+    return csv_bytes(("time", "symbol", "side", "playbook", "score", "outcome", "limit", "r"), rows)
 
 
 def signals_csv(receipts: Iterable[Receipt]) -> bytes:
-    return _csv("time,symbol,action,strategy,id,status,reason,detail", map(_signal_row, receipts))
-
-
-def _csv(columns: str, rows: Iterable[Sequence[object]]) -> bytes:
-    text = io.StringIO()
-    writer = csv.writer(text, lineterminator="\n")
-    writer.writerow(columns.split(","))
-    writer.writerows(rows)
-    return spreadsheet_bytes(text.getvalue())
+    header = "time", "symbol", "action", "strategy", "id", "status", "reason", "detail"
+    return csv_bytes(header, map(_signal_row, receipts))
 
 
 def _setup_row(decision: Decision, result: Result | None) -> list[object]:
@@ -155,15 +145,15 @@ def _plain(number: Decimal) -> str:
 def circumstances(
     simulation: Simulation, flaws: Sequence[str], missing: Sequence[tuple[Setup, str]]
 ) -> dict[str, Any]:
-    histories, closes = simulation.market.universe(), simulation.closes
+    histories, closes = simulation.world.market.universe(), simulation.closes
     return {
         "symbols": [history.symbol for history in histories],
-        "timeframe": span_text(simulation.market.timeframe),
+        "timeframe": span_text(simulation.world.market.timeframe),
         "candles": sum(len(history.candles) for history in histories),
         "without_funding": [h.symbol for h in histories if not len(h.funding.time)],
         "partial_funding": partial_funding(histories, closes[0], closes[-1]),
         "without_contract": [
-            h.symbol for h in histories if h.symbol not in simulation.market.contracts
+            h.symbol for h in histories if h.symbol not in simulation.recording.contracts
         ],
         "data_flaws": list(flaws),
         "halts": [
@@ -175,33 +165,3 @@ def circumstances(
             for s, what in sorted(missing, key=lambda pair: (pair[0].id, pair[1]))
         ],
     }
-
-
-def caveats(summary: dict[str, Any], advisor: AdvisorSettings) -> list[str]:
-    said, paid = [], advisor.provider != "rubric"
-    if missing := summary["missing_artefacts"]:
-        said.append(
-            f"Incomplete, with {counted(len(missing), 'frozen answer')} missing. A missing ruling "
-            "counts as advisor_failed, and all that follows may differ from a full run."
-        )
-    if summary["stable"] and paid:
-        said.append("Stable mode: each ruling is a single sample, so there was no quorum.")
-    elif summary["stable"]:
-        said.append("Stable mode changes nothing for the rubric: one sample, and no quorum.")
-    if paid and advisor.knowledge_cutoff is None:
-        said.append(
-            "The model may have been trained on this period, which would flatter it. Set "
-            "advisor.knowledge_cutoff to see the later results apart."
-        )
-    if halts := summary["halts"]:
-        days = ", ".join(halt["time"][:10] for halt in halts)
-        said.append(
-            f"The drawdown limit halted entries {counted(len(halts), 'time')} ({days}). Replay "
-            "lifts a halt at the next UTC day; the daemon would have waited for its operator."
-        )
-    if unfunded := summary["without_funding"]:
-        said.append(
-            f"Funding counts as zero for {len(unfunded)} of "
-            f"{counted(len(summary['symbols']), 'symbol')}, as no funding file was found."
-        )
-    return [*said, *data_caveats(summary)]

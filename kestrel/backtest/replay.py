@@ -12,11 +12,8 @@ from typing import Any
 
 from kestrel.advisor.rubric import RubricAdvisor
 from kestrel.backtest import outputs
-from kestrel.backtest.cautions import stress, until_halt
-from kestrel.backtest.instant import instant_tasks
-from kestrel.backtest.outputs import caveats, circumstances
-from kestrel.backtest.shadows import ask_shadows, shadow_caveats
-from kestrel.backtest.signals import book_for
+from kestrel.backtest.caveats import caveats, shadow_caveats, stress, until_halt
+from kestrel.backtest.outputs import circumstances
 from kestrel.backtest.simulation import OnProgress, Period, Recording, Simulation
 from kestrel.backtest.strategies import compare_strategies
 from kestrel.config.home import Home
@@ -29,19 +26,26 @@ from kestrel.domain.errors import InputError
 from kestrel.domain.setup import Setup
 from kestrel.domain.text import counted
 from kestrel.domain.times import parse_span, parse_time
+from kestrel.engine.shadows import ask_recorded
 from kestrel.journal.results import closed_trades
 from kestrel.market.contracts import read_contracts
 from kestrel.market.folder import read_data
-from kestrel.ops.report import REPLAY_JOURNAL, scorecard_of
+from kestrel.reports.scorecard import REPLAY_JOURNAL, scorecard_of
 from kestrel.rules.book import RuleBook
-from kestrel.rules.doubts import doubt_lines
+from kestrel.rules.warnings import warning_lines
 from kestrel.scorecard.report.page import report_html
 from kestrel.scorecard.scorecard import Scorecard
 from kestrel.scorecard.strategies import Strategies, strategies_json
 from kestrel.signals.files import read_signal_file
-from kestrel.wiring.advisor import open_replay_advisor, stable_by_environment
-from kestrel.wiring.lessons import open_learning
-from kestrel.wiring.shadows import cutoffs_of
+from kestrel.signals.recorded import book_for
+from kestrel.wiring.advisor import (
+    cutoffs_of,
+    open_learning,
+    open_replay_advisor,
+    open_shadows,
+    run_budget,
+    stable_by_environment,
+)
 
 INCOMPLETE = "incomplete"
 
@@ -114,7 +118,7 @@ def read_recording(
     context: Path | None = None,
     coin_names: Mapping[str, Sequence[str]] | None = None,
 ) -> tuple[Recording, list[str]]:
-    """With a sentence for each flaw in the data. Notes count from both folders."""
+    """Read the data, with a sentence for each flaw in it. Notes count from both folders."""
     if context is not None and not context.is_dir():
         raise InputError(f"{context} is not a folder: give --context the one that holds news.csv")
     found, own = read_data(data, timeframe), coin_names or {}
@@ -135,7 +139,7 @@ def read_recording(
 def prepare(
     home: Home, data: Path, options: Options
 ) -> tuple[Settings, RuleBook, Recording, list[str], Options]:
-    """All that a replay reads, with the data's flaws, and the options as they apply."""
+    """Read a replay's inputs. Returns them with the data's flaws and the options that apply."""
     settings, book = load_settings(home), load_rule_book(home.rules)
     options = replace(options, stable=options.stable or stable_by_environment())
     file = read_signal_file(options.signals) if options.signals else None
@@ -162,14 +166,14 @@ async def run_replay(
         tempfile.TemporaryDirectory(prefix="kestrel-replay-") as scratch,
     ):
         outputs.claim(out, data, home, options.signals)
-        for flaw in (*flaws, *doubt_lines(book)):
+        for flaw in (*flaws, *warning_lines(book)):
             say(flaw)
         log = Path(scratch, outputs.LOG)
         missing = await _simulate(simulation, log, home, settings, options, say, progress)
         if settings.shadows:
-            await ask_shadows(simulation, settings, home, options.call_limits, say)
-        card, cautions, warnings = _score(Path(scratch), simulation, settings)
-        summary = card.as_json() | circumstances(simulation, flaws, missing) | cautions
+            await _ask_shadows(simulation, settings, home, options, say)
+        card, figures, warnings = _score(Path(scratch), simulation, settings)
+        summary = card.as_json() | circumstances(simulation, flaws, missing) | figures
         summary |= {"rules_hash": book.hash, "stable": options.stable}
         summary["context"] = recording.context.counts
         summary["caveats"] = [
@@ -200,24 +204,17 @@ async def _simulate(
     async with open_replay_advisor(settings.advisor, home, *options.call_limits) as advisor:
         if advisor.sampler is None:
             rubric = RubricAdvisor(settings.advisor.language, every_brief=False)
-            with instant_tasks():
-                await simulation.run(rubric, log, progress, shadowed=shadowed)
+            await simulation.run(rubric, log, progress, shadowed=shadowed)
             return []
         # This loads HTTP, which a replay under the rubric can do without.
-        from kestrel.backtest.model_calls import StrictModel, estimate, most_rulings
+        from kestrel.backtest.model_calls import StrictModel, most_rulings, upper_bound_line
 
-        market, learning = simulation.market, None
-        if options.lessons:
-            edges = simulation.clock, market, simulation.notes, simulation.alerts
-            seen = simulation.facts, simulation.news
-            learning = open_learning(settings, advisor, simulation.database, *edges, *seen)
+        database, world = simulation.database, simulation.world
+        learning = open_learning(settings, advisor, database, world) if options.lessons else None
         if not options.frozen_only:
-            rulings = most_rulings(
-                market.universe(), simulation.book, simulation.closes, simulation.facts
-            )
-            rulings += simulation.signals.most_setups if simulation.signals else 0
+            rulings = most_rulings(simulation)
             samples = 1 if options.stable else settings.advisor.samples
-            say(estimate(rulings, samples, learning is not None, options.max_calls))
+            say(upper_bound_line(rulings, samples, learning is not None, options.max_calls))
         model = StrictModel(advisor, learning, options.frozen_only)
         library = learning.library if learning else None
         await simulation.run(model, log, progress, library, model.learn, shadowed)
@@ -225,17 +222,40 @@ async def _simulate(
     return model.missing
 
 
+async def _ask_shadows(
+    simulation: Simulation,
+    settings: Settings,
+    home: Home,
+    options: Options,
+    say: Callable[[str], None],
+) -> None:
+    """Each shadow has `max_calls` to itself."""
+    (max_calls, stable, frozen_only), questions = options.call_limits, simulation.shadow_questions
+    say(
+        f"Asking {counted(len(settings.shadows), 'shadow')} about "
+        f"{counted(len(questions), 'setup')}, within "
+        f"{counted(0 if frozen_only else max_calls, 'call')} each. Frozen answers are free."
+    )
+    opening = open_shadows(settings, home, lambda *_: run_budget(max_calls), stable, frozen_only)
+    book, database = simulation.book, simulation.database
+    async with opening as shadows, asyncio.TaskGroup() as asking:
+        for shadow in shadows:
+            asking.create_task(ask_recorded(shadow, questions, book, database))
+    for shadow in shadows:
+        say(f"The shadow {shadow.name} made {counted(shadow.budget.spent.calls, 'call')}.")
+
+
 def _score(
     folder: Path, simulation: Simulation, settings: Settings
 ) -> tuple[Scorecard, dict[str, Any], list[str]]:
-    """With the cautions, as figures and as sentences. It writes the setups and the trades."""
-    database, decided = simulation.database, simulation.decided()
-    card = scorecard_of(database, 0, cutoffs_of(settings), decided, simulation.hours)
+    """Score the run and write its CSV files. The caveats come as figures and as sentences."""
+    database, decided = simulation.database, simulation.kept.decided()
+    card = scorecard_of(database, 0, cutoffs_of(settings), decided, simulation.kept.hours)
     trades = list(closed_trades(database))
     (folder / outputs.SETUPS).write_bytes(outputs.setups_csv(decided))
     (folder / outputs.TRADES).write_bytes(outputs.trades_csv(trades))
     halted = until_halt(simulation.halts, (trade for *_, trade in trades), card.curve)
-    stressed = stress(trades, simulation.market.universe(), card.account)
+    stressed = stress(trades, simulation.world.market.universe(), card.account)
     if halted:
         opening, *rest = card.headline
         card = replace(card, headline=[f"{opening} {halted.sentence()}", *rest])

@@ -6,23 +6,21 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from kestrel.backtest.quiet import QuietCloses
-from kestrel.backtest.scan import Scan
-from kestrel.backtest.signals import RecordedSignals
 from kestrel.context.facts import Facts
 from kestrel.context.news import RankedNews
+from kestrel.context.note_files import RecordedNotes
 from kestrel.context.recorded import RecordedContext
 from kestrel.domain.decision import Decision
 from kestrel.domain.engine_state import Performance
 from kestrel.domain.errors import InputError
+from kestrel.domain.fills import PaperSettings
 from kestrel.domain.market import History, Instrument, Series
-from kestrel.domain.paper import PaperSettings
-from kestrel.domain.ports import Advisor, Lessons, Notes
+from kestrel.domain.ports import Advisor, Alerts, Clock, Lessons, Notes, World
 from kestrel.domain.result import DecisionResult, Result
 from kestrel.domain.ruling import Question
 from kestrel.domain.times import DAY, iso
 from kestrel.domain.trade import Exit
-from kestrel.engine.session import NoContext, TradingSession, build_session
+from kestrel.engine.session import TradingSession, build_session
 from kestrel.engine.shadows import ShadowQuestions
 from kestrel.execution.kill_switch import MemorySwitch
 from kestrel.journal.database import Database
@@ -31,7 +29,9 @@ from kestrel.market.recorded import RecordedMarket, SteppedClock
 from kestrel.rules.account_state import track
 from kestrel.rules.book import RuleBook
 from kestrel.signals.files import SignalFile
-from kestrel.wiring.alerts import OnceAlerts
+from kestrel.signals.handler import SignalHandler
+from kestrel.signals.recorded import RecordedSignals
+from kestrel.system.alerts import OnceAlerts
 
 _CLOSES_UNHEARD = 500
 """Ctrl-C is only heard where the run waits, and the rubric never makes it."""
@@ -43,15 +43,33 @@ OnProgress = Callable[[int, int], None]
 
 @dataclass(frozen=True, slots=True)
 class Recording:
-    """All that a folder of data says about the market."""
+    """The candles, funding and context read from a folder of data."""
 
     histories: Sequence[History]
     open_interest: Mapping[str, Series] = field(default_factory=dict)
-    notes: Notes | None = None
+    notes: Notes = field(default_factory=RecordedNotes)
     context: RecordedContext = field(default_factory=RecordedContext)
     coin_names: Mapping[str, Sequence[str]] = field(default_factory=dict)
     signals: SignalFile | None = None
     contracts: Mapping[str, Instrument] = field(default_factory=dict)
+
+    def world(self, clock: Clock, terms: PaperSettings, alerts: Alerts | None = None) -> World:
+        market = RecordedMarket(self.histories, clock, terms, self.contracts)
+        return World(
+            clock=clock,
+            market=market,
+            notes=self.notes,
+            facts=Facts(market, self.context, self.open_interest),
+            news=RankedNews(self.context, self.coin_names),
+            alerts=alerts or OnceAlerts(),
+        )
+
+    def until(self, time: int | None) -> "Recording":
+        """The recording without the candles that close after `time`."""
+        if time is None:
+            return self
+        cut = [replace(h, candles=h.candles[: h.candles.closed_by(time)]) for h in self.histories]
+        return replace(self, histories=cut)
 
 
 @dataclass(frozen=True, slots=True)
@@ -74,6 +92,8 @@ class Halt:
 
 
 class _Kept(JournalListener):
+    """What the journal was given, so that scoring need not read it all back."""
+
     def __init__(self) -> None:
         self.decisions: dict[str, Decision] = {}
         self.results: dict[str, Result] = {}
@@ -92,43 +112,30 @@ class _Kept(JournalListener):
         for each in ended:
             self.results[each.result.decision_id] = each.result
 
+    def decided(self) -> list[tuple[Decision, Result | None]]:
+        """Every decision by time, with its result."""
+        keys = sorted(self.decisions, key=lambda key: (self.decisions[key].setup.time, key))
+        return [(self.decisions[key], self.results.get(key)) for key in keys]
+
 
 class Simulation:
     """Good for one run. Its `database` is the run's journal, to be closed by the caller."""
 
     def __init__(
-        self,
-        recording: Recording,
-        terms: PaperSettings,
-        book: RuleBook,
-        period: Period,
-        *,
-        closes: list[int] | None = None,
-        database: Database | None = None,
+        self, recording: Recording, terms: PaperSettings, book: RuleBook, period: Period
     ) -> None:
         self._terms, self.book = terms.model_copy(update={"fills": "next_open"}), book
-        self.notes, self.alerts = recording.notes or NoContext(), OnceAlerts(lambda message: None)
         self._switch, self.clock = MemorySwitch(), SteppedClock()
-        histories = histories_until(recording.histories, period.until)
-        self.market = RecordedMarket(
-            histories, self.clock, self._terms, recording.open_interest, recording.contracts
-        )
-        self.facts = Facts(self.market, recording.context, recording.open_interest)
-        self.news = RankedNews(recording.context, recording.coin_names)
-        self.closes = closes or closes_in(recording.histories, book, period)
-        self._end = self.market.timeframe + max(
-            int(h.candles.time[-1:].max(initial=0)) for h in histories
-        )
-        self.halts: list[Halt] = []
-        span = self.closes[0] - self.market.timeframe, self.closes[-1]
+        self.recording = recording.until(period.until)
+        self.world = self.recording.world(self.clock, self._terms)
+        self.closes = closes_in(recording.histories, book, period)
+        span = self.closes[0] - self.world.market.timeframe, self.closes[-1]
         file, strategies = recording.signals, book.signals.strategies
         self.signals = RecordedSignals(file, strategies, *span) if file else None
-        self.database = database or Database(None)
-        self.database.resumable = False
+        self.database = Database(None)
+        self.halts: list[Halt] = []
         self.shadow_questions: list[Question] = []
-        self.every_close = False
-        """Work the quiet closes too, as the daemon does. It must change no figure."""
-        self._kept = _Kept()
+        self.kept = _Kept()
 
     async def run(
         self,
@@ -139,33 +146,32 @@ class Simulation:
         learn: Learner | None = None,
         shadowed: bool = False,
     ) -> None:
-        """Writes the public log to `log`, which must not exist yet.
+        """Write the public log to `log`, which must not exist yet. With none, only trade.
 
         Where it is `shadowed`, it leaves `shadow_questions`, each as it stood at its close.
         """
-        session = self._open_session(advisor, log, lessons)
+        journal = Journal(self.database, log, "replay", None, self.world.alerts)
+        session = build_session(
+            self.world,
+            terms=self._terms,
+            advisor=advisor,
+            journal=journal,
+            switch=self._switch,
+            lessons=lessons,
+        )
+        # Nobody is here to read an alert, so none is worth a model's call.
+        session.alarms_at_closes = self.book.exits.acts_on_alarms
+        session.follows = log is not None or learn is not None
+        if self.signals:
+            SignalHandler(self.signals, session, at_closes=True)
         questions = ShadowQuestions(session.engine)
-        if shadowed:
-            session.journal.listeners.append(questions)
-        session.journal.listeners.append(self._kept)
-        scan = Scan(self.market, self.facts, self.book.playbooks, self.closes)
-        journal, session.engine.source = session.journal, scan
-        quiet, due = QuietCloses(scan, self.book, session.engine.broker, recorded=True), 0
+        journal.listeners += [self.kept, questions] if shadowed else [self.kept]
         for at, close in enumerate(self.closes):
             self._step_to(close)
-            if at < due:
-                session.settle(close)
-                state = journal.engine_state()
-                if reading := quiet.reading(close, state.performance):
-                    journal.save_state(state.measured(reading, None))
-            else:
-                await session.work(close, self.book)
-                if not (self.every_close or self.signals):
-                    due = quiet.next_after(at, journal.engine_state(), journal.live_trades())
-                if shadowed:
-                    self.shadow_questions += await questions.take(close + 1, self.book)
-            if session.decision_results:
-                self._kept.add(session.decision_results)
+            await session.work(close, self.book)
+            self.kept.add(session.decision_results)
+            if shadowed:
+                self.shadow_questions += await questions.take(close + 1, self.book)
             if learn is not None and session.decision_results:
                 # Between cycles: the clock stands still until the learner has had its say.
                 await learn(session.decision_results)
@@ -175,36 +181,11 @@ class Simulation:
                 progress(at + 1, len(self.closes))
         await self._wind_up(session)
 
-    def decided(self) -> list[tuple[Decision, Result | None]]:
-        """As the journal has them, without the time that reading it back takes."""
-        kept = self._kept
-        keys = sorted(kept.decisions, key=lambda key: (kept.decisions[key].setup.time, key))
-        return [(kept.decisions[key], kept.results.get(key)) for key in keys]
-
-    @property
-    def hours(self) -> Sequence[Performance]:
-        """Likewise."""
-        return self._kept.hours
-
     def close(self) -> None:
         self.database.close()
 
-    def _open_session(
-        self, advisor: Advisor[RuleBook], log: Path | None, lessons: Lessons | None
-    ) -> TradingSession:
-        journal = Journal(self.database, log, "replay", None, self.alerts)
-        edges = self.clock, self.market, advisor, journal, self._switch, self.alerts
-        session = build_session(
-            self._terms, *edges, notes=self.notes, lessons=lessons, facts=self.facts, news=self.news
-        )
-        # Nobody is here to read an alert, so none is worth a model's call.
-        session.alarms_at_closes = self.book.exits.acts_on_alarms
-        if self.signals:
-            session.accept_signals(self.signals, at_closes=True)
-        return session
-
     def _step_to(self, close: int) -> None:
-        """No operator is here to lift a drawdown halt, so the next UTC day does."""
+        """Advance to a close. With no operator, the next UTC day lifts a drawdown halt."""
         self._note_halt()
         if self._halted and close // DAY != self.clock.time // DAY:
             self._switch.resume()
@@ -222,14 +203,15 @@ class Simulation:
 
     async def _wind_up(self, session: TradingSession) -> None:
         """Whatever is still open ends at the last price."""
-        journal, broker = session.journal, session.engine.broker
+        journal, broker, market = session.journal, session.broker, self.world.market
         self._note_halt()
-        self.clock.time = self._end
+        last_open = max(int(h.candles.time[-1:].max(initial=0)) for h in market.universe())
+        self.clock.time = end = last_open + market.timeframe
         for trade in journal.live_trades():
             await broker.close(trade.plan.symbol, Exit.END_OF_DATA)
-        self._kept.add(session.follower.finish(self._end))
+        self.kept.add(session.tracker.finish(end))
         engine_state = journal.engine_state()
-        last = track(engine_state.performance, await broker.account(), self._end)
+        last = track(engine_state.performance, await broker.account(), end)
         journal.save_state(replace(engine_state, performance=last))
         journal.flush()
 
@@ -255,9 +237,3 @@ def closes_in(
         f"no candle closes in that period: after the scanner's warm-up, the data runs from "
         f"{iso(closes[0])} to {iso(closes[-1])}"
     )
-
-
-def histories_until(histories: Sequence[History], until: int | None) -> Sequence[History]:
-    if until is None:
-        return histories
-    return [replace(h, candles=h.candles[: h.candles.closed_by(until)]) for h in histories]

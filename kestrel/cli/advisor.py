@@ -1,19 +1,27 @@
-"""kestrel advisor audit"""
+"""Measure the advisor."""
 
+import asyncio
 import sys
 from dataclasses import asdict
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
 
+from kestrel.advisor.audit.record import FULL_SAMPLES, Audit
+from kestrel.advisor.audit.run import most_it_costs
+from kestrel.checks.audit import run_audit
 from kestrel.cli.common import CHECK_FAILED, HomeOption, JsonOption, print_json
+from kestrel.config.home import Home
+from kestrel.config.rule_files import load_rule_book
+from kestrel.config.settings import load_settings
+from kestrel.domain.ruling import Usage
 from kestrel.domain.text import one_line
 
-if TYPE_CHECKING:
-    from kestrel.advisor.audit.record import Audit
-    from kestrel.domain.ruling import Usage
-
-commands = typer.Typer(help="Measure the advisor.")
+commands = typer.Typer()
 
 _COLOURS = {"pass": "green", "warn": "yellow", "fail": "bold red", "n/a": "dim"}
 
@@ -35,15 +43,6 @@ def audit(
     home: HomeOption = None,
 ) -> None:
     """Run the gates that a model, prompt and rubric must pass before live trading."""
-    import asyncio
-
-    from kestrel.advisor.audit.record import FULL_SAMPLES
-    from kestrel.advisor.audit.run import most_it_costs
-    from kestrel.config.home import Home
-    from kestrel.config.rule_files import load_rule_book
-    from kestrel.config.settings import load_settings
-    from kestrel.domain.ruling import Usage
-    from kestrel.ops.audit import run_audit
 
     where = Home.find(home)
     settings, book = load_settings(where).advisor, load_rule_book(where.rules)
@@ -71,16 +70,12 @@ def _tell_progress(gate: str) -> None:
         print(f"  {gate} ...", file=sys.stderr)
 
 
-def _amount(usage: "Usage") -> str:
+def _amount(usage: Usage) -> str:
     money = f" ({usage.cost:.2f} at your prices)" if usage.cost else ""
     return f"{usage.calls:,} calls and {usage.tokens:,} tokens{money}"
 
 
-def _print_table(result: "Audit") -> None:
-    from rich import box
-    from rich.console import Console
-    from rich.table import Table
-    from rich.text import Text
+def _print_table(result: Audit) -> None:
 
     table = Table("Gate", "Result", "What was seen", box=box.SIMPLE_HEAD, pad_edge=False)
     for gate in result.gates:

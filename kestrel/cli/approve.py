@@ -1,11 +1,11 @@
-"""kestrel approve"""
+"""Let an escalated setup go on, at the present price, through every rule and limit."""
 
 from typing import Annotated
 
 import typer
 
-from kestrel.cli.common import HomeOption, JsonOption
-from kestrel.cli.kill_switch import existing_home, show_answer
+from kestrel.cli.common import HomeOption, JsonOption, existing_home
+from kestrel.cli.kill_switch import show_answer
 
 
 def command(
@@ -14,11 +14,10 @@ def command(
     as_json: JsonOption = False,
     home: HomeOption = None,
 ) -> None:
-    """Let an escalated setup go on, at the present price, through every rule and limit."""
     import asyncio
 
+    from kestrel.commands.give import give_command
     from kestrel.domain.command import COMMAND_LINE, Command, CommandKind
-    from kestrel.ops.commands import give_command
 
     asked = Command(CommandKind.REFUSE if refuse else CommandKind.APPROVE, COMMAND_LINE, seq=seq)
     show_answer(asyncio.run(give_command(existing_home(home), asked)), {"seq": seq}, as_json)

@@ -1,4 +1,4 @@
-"""kestrel close"""
+"""Close Kestrel's position in one symbol, at market. A whole one needs no working daemon."""
 
 from dataclasses import asdict
 from decimal import Decimal
@@ -6,17 +6,10 @@ from typing import Annotated
 
 import typer
 
-from kestrel.cli.common import CHECK_FAILED, HomeOption, JsonOption, print_json
-from kestrel.cli.kill_switch import (
-    SymbolArgument,
-    close_now,
-    command_now,
-    existing_home,
-    read_symbol,
-    record_closings,
-    show,
-)
+from kestrel.cli.common import CHECK_FAILED, HomeOption, JsonOption, existing_home, print_json
+from kestrel.cli.kill_switch import SymbolArgument, close_now, command_now, record_closings, show
 from kestrel.domain.errors import InputError, KestrelError
+from kestrel.domain.fields import read_symbol
 
 
 def command(
@@ -27,7 +20,6 @@ def command(
     as_json: JsonOption = False,
     home: HomeOption = None,
 ) -> None:
-    """Close Kestrel's position in one symbol, at market. A whole one needs no working daemon."""
     from kestrel.domain.command import CommandKind
 
     symbol = read_symbol(symbol)

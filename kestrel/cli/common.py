@@ -1,16 +1,32 @@
 """What commands share: options, output, progress, and the loading of a server's libraries."""
 
-import gc
 import json
+import os
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
+from kestrel.config.home import Home
 from kestrel.domain.text import one_line
+
+DataOption = Annotated[Path, typer.Option(metavar="DIR", help="A folder of candle files.")]
+SinceOption = Annotated[
+    str | None, typer.Option(metavar="DATE", help="Start here (UTC). Earlier candles warm up.")
+]
+UntilOption = Annotated[str | None, typer.Option(metavar="DATE", help="Stop before this (UTC).")]
+FromOption = Annotated[str | None, typer.Option(metavar="DATE", help="Leave out all before (UTC).")]
+TimeframeOption = Annotated[
+    str | None, typer.Option(metavar="SPAN", help="Such as 15m, if the folder holds several.")
+]
+ContextOption = Annotated[
+    Path | None,
+    typer.Option(metavar="DIR", help="news.csv, facts.csv and events.csv. Default: in --data."),
+]
+INTERRUPTED = 130
 
 HomeOption = Annotated[
     Path | None,
@@ -28,19 +44,8 @@ BAD_INPUT = 2
 
 
 def print_json(value: Any) -> None:
-    """On one line. Decimals and paths become text."""
+    """Print one line of JSON. Decimals and paths become text."""
     print(json.dumps(value, ensure_ascii=False, default=str))
-
-
-@contextmanager
-def never_garbage() -> Iterator[None]:
-    """Leaves what is made inside out of every search for garbage, as a search stalls a server."""
-    gc.disable()
-    try:
-        yield
-    finally:
-        gc.freeze()
-        gc.enable()
 
 
 def say(message: str) -> None:
@@ -60,3 +65,16 @@ def progress_bar(label: str) -> Iterator[Callable[[int, int], None] | None]:
     with Progress(console=console, transient=True, refresh_per_second=4) as bar:
         task = bar.add_task(label, total=None)
         yield lambda done, total: bar.update(task, completed=done, total=total)
+
+
+def existing_home(given: Path | None) -> Home:
+    """A halt in the wrong folder would report success while the real daemon trades on."""
+    home = Home.find(given)
+    named = given or os.environ.get("KESTREL_HOME")
+    return home if named and home.root.is_dir() else home.require()
+
+
+def columns(table: Sequence[Sequence[str]]) -> list[str]:
+    """The rows as lines, with their cells aligned."""
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    return ["  ".join(map(str.ljust, cells, widths)).rstrip() for cells in table]

@@ -1,4 +1,4 @@
-"""kestrel compare"""
+"""Compare two backtests or two homes, on the setups that they share."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -6,8 +6,11 @@ from typing import Annotated, Any
 
 import typer
 
-from kestrel.cli.common import JsonOption, print_json
+from kestrel.cli.common import FromOption, JsonOption, print_json
+from kestrel.cli.scorecard import comparison_table, plain_console, plain_table
 from kestrel.domain.text import one_line
+from kestrel.domain.times import parse_time
+from kestrel.reports.scorecard import compare
 
 
 def advisor_of(side: dict[str, Any]) -> str:
@@ -30,15 +33,9 @@ _ROWS: dict[str, Callable[[dict[str, Any]], str]] = {
 def command(
     a: Annotated[Path, typer.Argument(metavar="A", help="A replay's --out folder, or a home.")],
     b: Annotated[Path, typer.Argument(metavar="B", help="Another.")],
-    since: Annotated[
-        str | None, typer.Option(metavar="DATE", help="Leave out all before this (UTC).")
-    ] = None,
+    since: FromOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Compare two backtests or two homes, on the setups that they share."""
-    from kestrel.cli.scorecard import comparison_table, plain_console, plain_table
-    from kestrel.domain.times import parse_time
-    from kestrel.ops.compare import compare
 
     compared = compare(a.expanduser(), b.expanduser(), 0 if since is None else parse_time(since))
     if as_json:

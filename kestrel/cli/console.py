@@ -1,4 +1,4 @@
-"""kestrel console"""
+"""Serve the private web page that shows and steers the daemon, on 127.0.0.1."""
 
 import os
 import sys
@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from kestrel.cli.common import HomeOption, never_garbage
+from kestrel.cli.common import HomeOption
 from kestrel.cli.feed import until_stopped, wait_for_ever
 from kestrel.config.home import Home
 
@@ -22,9 +22,8 @@ def command(
     ] = False,
     home: HomeOption = None,
 ) -> None:
-    """Serve the private web page that shows and steers the daemon, on 127.0.0.1."""
-    from kestrel.cli.kill_switch import existing_home
-    from kestrel.web.console.token_file import ensure_token
+    from kestrel.cli.common import existing_home
+    from kestrel.web.console.guards import ensure_token
 
     token = ensure_token(own := existing_home(home), renew=new_token)
     if show_token or new_token:
@@ -36,7 +35,7 @@ def command(
 
 
 def _shed_secrets() -> None:
-    """By starting anew, as a variable that is only unset stays in the process's memory."""
+    """Restart the process without the secrets. Unsetting them would leave them in memory."""
     from kestrel.config.environment import without_secrets
     from kestrel.config.settings import Settings
 
@@ -45,14 +44,13 @@ def _shed_secrets() -> None:
 
 
 def _serve(home: Home, port: int | None, token: str) -> None:
-    with never_garbage():
-        from kestrel.config.settings import load_blocks
-        from kestrel.web.console.app import HOST, Console, serving
-        from kestrel.web.server import listen
+    from kestrel.config.settings import load_blocks
+    from kestrel.system.network import LOOPBACK, listen
+    from kestrel.web.console.app import Console, serving
 
-        settings = load_blocks(home, {"console"}).console
-        console = Console(home, settings.hosts)
-    listener = listen(HOST, settings.port if port is None else port, "console.port")
+    settings = load_blocks(home, {"console"}).console
+    console = Console(home, settings.hosts)
+    listener = listen(LOOPBACK, settings.port if port is None else port, "console.port")
     with serving(console, listener) as address:
         # Anywhere but on a terminal, the token would end up in a log.
         if sys.stdout.isatty():

@@ -1,19 +1,30 @@
-"""kestrel data fetch, inspect and context"""
+"""Download candles, see how a file is read, and save the context."""
 
+import asyncio
 import sys
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
+from rich.console import Console
+from rich.progress import Progress
 
+from kestrel.backtest.export_context import export_context
+from kestrel.backtest.fetch import FetchRequest, fetch_history
 from kestrel.cli.common import HomeOption, JsonOption, print_json
+from kestrel.config.home import Home
+from kestrel.config.settings import load_settings
 from kestrel.domain.errors import InputError, KestrelError
+from kestrel.domain.fields import read_symbol
+from kestrel.domain.text import counted
 from kestrel.domain.times import iso, parse_span, parse_time, span_text
+from kestrel.market.download import Downloaded
+from kestrel.market.files.candles import missing_candles, read_candles
+from kestrel.market.files.names import FileKind, kind_of
+from kestrel.market.folder import read_funding
 
-commands = typer.Typer(help="Download candles, see how a file is read, and save the context.")
-if TYPE_CHECKING:
-    from kestrel.market.download import Downloaded
+commands = typer.Typer()
 
 _TIMEFRAMES = ("1m", "5m", "15m", "30m", "1h")
 
@@ -40,14 +51,6 @@ def fetch(
     home: HomeOption = None,
 ) -> None:
     """Download candles and funding for a backtest. Run it again to resume or update."""
-    import asyncio
-
-    from rich.console import Console
-    from rich.progress import Progress
-
-    from kestrel.config.home import Home
-    from kestrel.config.settings import load_settings
-    from kestrel.ops.fetch import Wanted, fetch_history
 
     own = Home.find(home)
     settings, folder = load_settings(own), out or own.root / "data"
@@ -55,7 +58,8 @@ def fetch(
     if span not in map(parse_span, _TIMEFRAMES):
         raise InputError(f"--timeframe: the scanner reads {', '.join(_TIMEFRAMES)} candles")
     first, last = (parse_time(date) if date else None for date in (since, until))
-    wanted, results = Wanted(_names(symbols or []), span, first, last), []
+    names = [read_symbol(name) for given in symbols or [] for name in given.split(",") if name]
+    wanted, results = FetchRequest(names, span, first, last), []
 
     async def run(bar: Progress) -> None:
         task = bar.add_task("", total=1)
@@ -90,9 +94,8 @@ def inspect(
     home: HomeOption = None,
 ) -> None:
     """Show how a file is read: its span, timeframe, gaps and duplicates."""
-    from kestrel.market.files.names import Kind, kind_of
 
-    facts, remarks = _funding(file) if kind_of(file) is Kind.FUNDING else _candles(file)
+    facts, remarks = _funding(file) if kind_of(file) is FileKind.FUNDING else _candles(file)
     if as_json:
         print_json(facts)
         return
@@ -112,9 +115,6 @@ def context(
     home: HomeOption = None,
 ) -> None:
     """Write the news, facts, events and notes that the daemon saw, for `replay --context`."""
-    from kestrel.config.home import Home
-    from kestrel.domain.text import counted
-    from kestrel.ops.export_context import export_context
 
     rows = export_context(Home.find(home), out, force)
     if as_json:
@@ -126,7 +126,6 @@ def context(
 
 
 def _candles(file: Path) -> tuple[dict[str, Any], list[str]]:
-    from kestrel.market.files.candles import missing_candles, read_candles
 
     read = read_candles(file)
     candles, remarks = read.candles, []
@@ -148,7 +147,6 @@ def _candles(file: Path) -> tuple[dict[str, Any], list[str]]:
 
 
 def _funding(file: Path) -> tuple[dict[str, Any], list[str]]:
-    from kestrel.market.folder import read_funding
 
     rates = read_funding([file])
     facts = {
@@ -161,21 +159,12 @@ def _funding(file: Path) -> tuple[dict[str, Any], list[str]]:
     return facts, ["A rate of 0.0001 is 0.01%."]
 
 
-def _names(symbols: list[str]) -> list[str]:
-    from kestrel.domain.fields import symbol_name
-
-    try:
-        return [symbol_name(name) for given in symbols for name in given.split(",") if name]
-    except ValueError as error:
-        raise InputError(str(error)) from None
-
-
-def _facts(result: "Downloaded") -> dict[str, Any]:
+def _facts(result: Downloaded) -> dict[str, Any]:
     facts = asdict(result)
     return {k: iso(v) if k.endswith("_time") and v is not None else v for k, v in facts.items()}
 
 
-def _line(result: "Downloaded") -> str:
+def _line(result: Downloaded) -> str:
     line = f"{result.symbol}: no candles in that period"
     if result.first_open_time is not None and result.last_open_time is not None:
         line = (

@@ -1,4 +1,4 @@
-"""kestrel demo"""
+"""Watch the daemon decide on a fast clock. Needs no key and no network."""
 
 import sys
 import time
@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from kestrel.cli.common import HomeOption
+from kestrel.cli.common import HomeOption, TimeframeOption
 from kestrel.cli.feed import until_stopped, wait_for_ever, warn
 
 _PAUSE_SECONDS, _OPENING_PAUSE_SECONDS = 0.3, 2.0
@@ -21,15 +21,12 @@ def command(
         Path | None,
         typer.Option(metavar="DIR", help="Candle files, in place of the synthetic market."),
     ] = None,
-    timeframe: Annotated[
-        str | None, typer.Option(metavar="SPAN", help="Which candles, where DIR has several: 15m.")
-    ] = None,
+    timeframe: TimeframeOption = None,
     max_calls: Annotated[
         int, typer.Option(min=1, metavar="N", help="The most calls to make, if a model is set.")
     ] = 250,
     home: HomeOption = None,
 ) -> None:
-    """Watch the daemon decide on a fast clock. Needs no key and no network."""
     with until_stopped():
         _demonstrate(data, timeframe, max_calls, home)
 
@@ -42,7 +39,7 @@ def _demonstrate(
     from tempfile import TemporaryDirectory
 
     from kestrel.backtest import demo
-    from kestrel.backtest.demo_context import turned_on
+    from kestrel.backtest.demo import turned_on
     from kestrel.cli.demo_screen import Screen
     from kestrel.config.home import Home
     from kestrel.config.rule_files import load_rule_book
@@ -51,7 +48,7 @@ def _demonstrate(
     from kestrel.domain.times import parse_span
     from kestrel.market.folder import read_data
     from kestrel.web.console.demo import demo_console
-    from kestrel.web.feed.publishing import demo_page
+    from kestrel.web.feed.server import demo_page
 
     if timeframe and data is None:
         raise InputError("--timeframe picks among candle files: give their folder with --data")

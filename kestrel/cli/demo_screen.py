@@ -55,7 +55,7 @@ class Screen:
         self._fact("Page", address)
 
     def link(self, name: str, address: str) -> None:
-        """On one line, however long, so that it can be clicked."""
+        """Print a link on one line, however long, so that it can be clicked."""
         self._say(Text.assemble((f"{name:<9}", "dim"), address), 2, wrap=False)
 
     def decision(self, decision: Decision, turned_on: Sequence[str]) -> None:

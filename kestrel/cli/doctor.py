@@ -1,18 +1,20 @@
-"""kestrel doctor"""
+"""Check the settings, key, account, journal, clock, news and models. Only --order trades."""
 
+import asyncio
 import sys
 from collections.abc import AsyncIterator
 from dataclasses import asdict
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
+from kestrel.checks.doctor import Check, CheckStatus, examine
+from kestrel.checks.trial_order import TrialOrder, prepare_trial
 from kestrel.cli.common import CHECK_FAILED, HomeOption, JsonOption, print_json
+from kestrel.config.home import Home
 from kestrel.domain.errors import InputError
-
-if TYPE_CHECKING:
-    from kestrel.ops.doctor import Check
-    from kestrel.ops.trial_order import TrialOrder
+from kestrel.domain.fields import read_symbol
+from kestrel.domain.text import amount, one_line
 
 
 def command(
@@ -28,18 +30,11 @@ def command(
         bool, typer.Option("--yes", help="Confirm --order without being asked.")
     ] = False,
 ) -> None:
-    """Check the settings, key, account, journal, clock, news and models. Only --order trades."""
-    import asyncio
-
-    from kestrel.cli.kill_switch import read_symbol
-    from kestrel.config.home import Home
-    from kestrel.domain.text import one_line
-    from kestrel.ops.doctor import Status, examine
 
     if (symbol or yes) and not order:
         raise InputError("--symbol and --yes go with --order.")
 
-    async def shown(found: AsyncIterator["Check"]) -> list["Check"]:
+    async def shown(found: AsyncIterator[Check]) -> list[Check]:
         checks = []
         async for check in found:
             checks.append(check)
@@ -48,15 +43,14 @@ def command(
                 print(f"{check.status:9}{check.name:10}{detail}", flush=True)
         return checks
 
-    async def try_order() -> list["Check"]:
-        from kestrel.ops.trial_order import prepare_trial
+    async def try_order() -> list[Check]:
 
         async with prepare_trial(Home.find(home), symbol and read_symbol(symbol)) as trial:
             _confirm(trial, yes)
             return await shown(trial.steps())
 
     checks = asyncio.run(try_order() if order else shown(examine(Home.find(home))))
-    failed = [check.name for check in checks if check.status is Status.FAILED]
+    failed = [check.name for check in checks if check.status is CheckStatus.FAILED]
     if as_json:
         print_json({"ok": not failed, "checks": [asdict(check) for check in checks]})
     else:
@@ -65,8 +59,7 @@ def command(
         raise typer.Exit(CHECK_FAILED)
 
 
-def _confirm(trial: "TrialOrder", yes: bool) -> None:
-    from kestrel.domain.text import amount
+def _confirm(trial: TrialOrder, yes: bool) -> None:
 
     plan, money = trial.plan, "REAL MONEY" if trial.mode == "live" else "demo money"
     print(

@@ -1,24 +1,22 @@
-"""kestrel explain"""
+"""Show one decision in full: setup, brief, samples, quorum, rules, orders and result."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from kestrel.cli.common import HomeOption, JsonOption, print_json
+from kestrel.config.home import Home
+from kestrel.domain.decision import Decision
 from kestrel.domain.errors import InputError
+from kestrel.domain.result import Result
+from kestrel.domain.ruling import Advice, Ruling
 from kestrel.domain.text import amount, one_line
 from kestrel.domain.times import iso, parse_time
-
-if TYPE_CHECKING:
-    from kestrel.domain.decision import Decision
-    from kestrel.domain.result import Result
-    from kestrel.domain.ruling import Advice, Ruling
-    from kestrel.domain.trade import Trade
-    from kestrel.ops.blocked import Blocked
-    from kestrel.ops.explain import Explanation
+from kestrel.domain.trade import Trade
+from kestrel.reports.explain import Blocked, Explanation, explain, find_setup
 
 _EXCERPT = 200
 _LONGEST_SEQ = 18
@@ -39,10 +37,6 @@ def command(
     as_json: JsonOption = False,
     home: HomeOption = None,
 ) -> None:
-    """Show one decision in full: setup, brief, samples, quorum, rules, orders and result."""
-    from kestrel.config.home import Home
-    from kestrel.ops.blocked import find_setup
-    from kestrel.ops.explain import explain
 
     own, numbered = Home.find(home), seq.isdecimal() and len(seq) <= _LONGEST_SEQ
     if numbered and at:
@@ -74,7 +68,7 @@ def command(
     _show(sections)
 
 
-def _show_blocked(blocked: "Blocked", as_json: bool) -> None:
+def _show_blocked(blocked: Blocked, as_json: bool) -> None:
     if as_json:
         print_json({"seq": None, **asdict(blocked)})
         return
@@ -95,7 +89,7 @@ def _show(sections: Mapping[str, Iterable[str]]) -> None:
             print(f"  {one_line(line)}".rstrip())
 
 
-def _setup(decision: "Decision") -> Iterator[str]:
+def _setup(decision: Decision) -> Iterator[str]:
     setup = decision.setup
     parts = ", ".join(f"{name} {points}" for name, points in setup.parts.items())
     playbook = setup.playbook + ", counter-signal" * setup.counter_signal
@@ -114,7 +108,7 @@ def _setup(decision: "Decision") -> Iterator[str]:
         yield f"news {number}, from {item.source or '?'} at {iso(item.published)}: {item.title}"
 
 
-def _samples(whole: "Explanation") -> Iterator[str]:
+def _samples(whole: Explanation) -> Iterator[str]:
     if whole.samples_missing:
         yield f"None: {whole.samples_missing}"
     for number, sample in enumerate(whole.samples, 1):
@@ -125,7 +119,7 @@ def _samples(whole: "Explanation") -> Iterator[str]:
             yield f"   {text[:_EXCERPT]}{' … (--json has it all)' * (len(text) > _EXCERPT)}"
 
 
-def _ruling(ruling: "Ruling") -> Iterator[str]:
+def _ruling(ruling: Ruling) -> Iterator[str]:
     action = f"{ruling.action} to {ruling.switch_to}" if ruling.switch_to else ruling.action
     numbers = f"delta {ruling.score_delta:+}, confidence {ruling.confidence:g}"
     yield f"{action}, {numbers}: {ruling.reason}"
@@ -135,7 +129,7 @@ def _ruling(ruling: "Ruling") -> Iterator[str]:
         yield f"lesson {lesson.id}: {lesson.label}{', relied on' * lesson.relied_on}"
 
 
-def _quorum(advice: "Advice") -> Iterator[str]:
+def _quorum(advice: Advice) -> Iterator[str]:
     if advice.cause:
         yield f"Not acted on: {advice.cause.replace('_', ' ')}"
     if advice.ruling:
@@ -156,7 +150,7 @@ def _quorum(advice: "Advice") -> Iterator[str]:
         yield f"artefact {advice.artefact}"
 
 
-def _rules(whole: "Explanation") -> Iterator[str]:
+def _rules(whole: Explanation) -> Iterator[str]:
     for step in whole.rules:
         why = f"  ({step.why})" if step.why else ""
         yield f"{step.rule:<16} {step.what:<16} {step.before} → {step.after}{why}"
@@ -165,7 +159,7 @@ def _rules(whole: "Explanation") -> Iterator[str]:
         yield f"this rule book has gone live on a waiver of the audit: {whole.audit_waiver}"
 
 
-def _orders(trade: "Trade | None") -> Iterator[str]:
+def _orders(trade: Trade | None) -> Iterator[str]:
     if trade is None:
         yield "None was sent."
         return
@@ -182,7 +176,7 @@ def _orders(trade: "Trade | None") -> Iterator[str]:
         yield f"net PnL {trade.net:+.2f} USDT (fees {trade.fees:.2f}, funding {trade.funding:.2f})"
 
 
-def _result(result: "Result | None") -> Iterator[str]:
+def _result(result: Result | None) -> Iterator[str]:
     if result is None:
         yield "Not known yet: every setup is followed to its stop-loss, take-profit or time limit."
         return

@@ -1,18 +1,18 @@
-"""kestrel fact set, list and drop"""
+"""Give the rubric and the playbooks a number that no candle holds."""
 
 from dataclasses import asdict
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
 from kestrel.cli.common import HomeOption, JsonOption, print_json, say
+from kestrel.commands.context import drop_fact, facts_in_force, set_fact
+from kestrel.config.home import Home
+from kestrel.domain.facts import FactValue
 from kestrel.domain.text import one_line
 from kestrel.domain.times import iso
 
-if TYPE_CHECKING:
-    from kestrel.domain.facts import FactValue
-
-commands = typer.Typer(help="Give the rubric and the playbooks a number that no candle holds.")
+commands = typer.Typer()
 
 _Name = Annotated[str, typer.Argument(help="Such as etf_flow: a to z, digits and _.")]
 _Symbol = Annotated[
@@ -34,8 +34,6 @@ def set_value(
     home: HomeOption = None,
 ) -> None:
     """Set a fact, in place of any older value. A running daemon uses it from the next candle on."""
-    from kestrel.config.home import Home
-    from kestrel.ops.own_context import set_fact
 
     done = set_fact(Home.find(home), name, value, symbol, ttl)
     if as_json:
@@ -51,8 +49,6 @@ def set_value(
 @commands.command("list")
 def list_facts(as_json: JsonOption = False, home: HomeOption = None) -> None:
     """Show the values that hold, from you and from outside sources."""
-    from kestrel.config.home import Home
-    from kestrel.ops.own_context import facts_in_force
 
     held = facts_in_force(Home.find(home))
     if as_json:
@@ -66,17 +62,15 @@ def list_facts(as_json: JsonOption = False, home: HomeOption = None) -> None:
 @commands.command()
 def drop(name: _Name, symbol: _Symbol = None, home: HomeOption = None) -> None:
     """Make a fact unknown until it is next set. Decisions that saw it keep their copy."""
-    from kestrel.config.home import Home
-    from kestrel.ops.own_context import drop_fact
 
     fact = drop_fact(Home.find(home), name, symbol)
     print(f"Dropped {fact.name} for {fact.symbol or 'the market'}.")
 
 
-def _fields(fact: "FactValue") -> dict[str, Any]:
+def _fields(fact: FactValue) -> dict[str, Any]:
     return asdict(fact) | {"time": iso(fact.time), "expires": iso(fact.expires)}
 
 
-def _line(fact: "FactValue") -> str:
+def _line(fact: FactValue) -> str:
     about = f"{fact.name} = {fact.value:.15g} for {fact.symbol or 'the market'}"
     return one_line(f"{about}, from {fact.source}, until {iso(fact.expires)}")

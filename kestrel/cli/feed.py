@@ -1,4 +1,4 @@
-"""kestrel feed"""
+"""Serve the public log as a web page, JSON, Atom and live events."""
 
 import signal
 import sys
@@ -10,7 +10,7 @@ from typing import Annotated
 
 import typer
 
-from kestrel.cli.common import HomeOption, never_garbage
+from kestrel.cli.common import HomeOption
 
 LogOption = Annotated[
     Path | None,
@@ -31,13 +31,10 @@ def command(
     log: LogOption = None,
     home: HomeOption = None,
 ) -> None:
-    """Serve the public log as a web page, JSON, Atom and live events."""
     with until_stopped():
-        with never_garbage():
-            from kestrel.config.home import Home
-            from kestrel.web.feed.publishing import open_index
-            from kestrel.web.feed.server import serving
-            from kestrel.web.server import listen
+        from kestrel.config.home import Home
+        from kestrel.system.network import listen
+        from kestrel.web.feed.server import open_index, serving
 
         own = Home.find(home)
         index = open_index(own, warn, log)

@@ -1,12 +1,12 @@
-"""kestrel halt"""
+"""Stop all entries until `kestrel resume`. Works with the daemon hung or dead."""
 
 from dataclasses import asdict
 from typing import Annotated
 
 import typer
 
-from kestrel.cli.common import CHECK_FAILED, HomeOption, JsonOption, print_json
-from kestrel.cli.kill_switch import close_now, existing_home, record_closings, record_done, show
+from kestrel.cli.common import CHECK_FAILED, HomeOption, JsonOption, existing_home, print_json
+from kestrel.cli.kill_switch import close_now, record_closings, record_done, show
 
 
 def command(
@@ -20,7 +20,6 @@ def command(
     as_json: JsonOption = False,
     home: HomeOption = None,
 ) -> None:
-    """Stop all entries until `kestrel resume`. Works with the daemon hung or dead."""
     from kestrel.execution.kill_switch import FileSwitch
 
     own = existing_home(home)

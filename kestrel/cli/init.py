@@ -1,4 +1,4 @@
-"""kestrel init"""
+"""Write a home with commented config/ and rules/. No file is overwritten."""
 
 import shlex
 from pathlib import Path
@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from kestrel.cli.common import HomeOption
+from kestrel.commands.init import write_home
 from kestrel.config.home import Home
 
 
@@ -30,8 +31,6 @@ def command(
         ),
     ] = None,
 ) -> None:
-    """Write a home with commented config/ and rules/. No file is overwritten."""
-    from kestrel.ops.init import write_home
 
     target = Home.find(folder or home)
     for line in write_home(target, Home(source.expanduser()) if source else None, preset):

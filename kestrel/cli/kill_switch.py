@@ -1,10 +1,8 @@
 """What `halt`, `resume`, `close` and `stop` share."""
 
-import os
 import sys
 from collections.abc import Sequence
 from decimal import Decimal
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -15,38 +13,16 @@ from kestrel.domain.errors import ExchangeError, InputError
 from kestrel.domain.text import one_line
 
 if TYPE_CHECKING:
+    from kestrel.commands.close import Closing
     from kestrel.domain.command import Command, CommandKind
-    from kestrel.ops.close import Closing
 
 SymbolArgument = Annotated[str, typer.Argument(metavar="SYMBOL", help="Such as BTCUSDT or BTC.")]
-
-
-def read_symbol(text: str) -> str:
-    from kestrel.domain.fields import symbol_name
-
-    try:
-        return symbol_name(text)
-    except ValueError as error:
-        raise InputError(str(error)) from None
-
-
-def existing_home(given: Path | None) -> Home:
-    """A halt in the wrong folder would report success while the real daemon trades on."""
-    home = Home.find(given)
-    named = given or os.environ.get("KESTREL_HOME")
-    marked = any((home.root / name).is_dir() for name in ("state", "config", "rules"))
-    if not (marked or (named and home.root.is_dir())):
-        raise InputError(
-            f"{home.root.absolute()} is not a Kestrel home, so nothing was done: "
-            "name the daemon's with --home"
-        )
-    return home
 
 
 def close_now(home: Home, symbol: str | None) -> Sequence["Closing"]:
     import asyncio
 
-    from kestrel.ops.close import close_positions
+    from kestrel.commands.close import close_positions
 
     try:
         return asyncio.run(close_positions(home, symbol))
@@ -64,8 +40,8 @@ def command_now(
 ) -> None:
     import asyncio
 
+    from kestrel.commands.give import give_or_carry_out
     from kestrel.domain.command import COMMAND_LINE, Command
-    from kestrel.ops.commands import give_or_carry_out
 
     command = asyncio.run(give_or_carry_out(home, Command(kind, COMMAND_LINE, symbol, value)))
     show_answer(command, {"symbol": symbol}, as_json)

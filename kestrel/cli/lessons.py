@@ -1,24 +1,29 @@
-"""kestrel lessons"""
+"""The library of lessons that the advisor has learned."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
 from kestrel.cli.common import HomeOption, JsonOption, print_json
 from kestrel.config.home import Home
+from kestrel.config.settings import load_settings
 from kestrel.domain.errors import InputError
+from kestrel.domain.lesson import Retirement
 from kestrel.domain.text import one_line
 from kestrel.domain.times import iso
+from kestrel.engine.learning import read_library
+from kestrel.journal import queries
+from kestrel.journal.database import Database, read_journal
+from kestrel.journal.lessons import JournalLessons
+from kestrel.lessons.overview import LessonHistory
+from kestrel.wiring.advisor import why_off
+from kestrel.wiring.journal import write_journal
 
-if TYPE_CHECKING:
-    from kestrel.journal.database import Database
-    from kestrel.lessons.overview import Entry
-
-commands = typer.Typer(help="The library of lessons that the advisor has learned.")
+commands = typer.Typer()
 
 IdArgument = Annotated[str, typer.Argument(metavar="ID", help="A lesson's id, or its start.")]
 
@@ -30,8 +35,6 @@ def list_(
     home: HomeOption = None,
 ) -> None:
     """List the active lessons, oldest first."""
-    from kestrel.config.settings import load_settings
-    from kestrel.wiring.lessons import read_library, why_off
 
     with _journal(home) as database:
         shown = [entry for entry in read_library(database) if retired or not entry.retirement]
@@ -67,9 +70,6 @@ def show(lesson_id: IdArgument, as_json: JsonOption = False, home: HomeOption = 
 @commands.command()
 def retire(lesson_id: IdArgument, home: HomeOption = None) -> None:
     """Keep a lesson out of every later brief. A running daemon sees it at its next cycle."""
-    from kestrel.domain.lesson import Retirement
-    from kestrel.journal import queries
-    from kestrel.journal.lessons import JournalLessons
 
     with _journal(home, writing=True) as database:
         entry = _find(database, lesson_id)
@@ -82,10 +82,8 @@ def retire(lesson_id: IdArgument, home: HomeOption = None) -> None:
 
 
 @contextmanager
-def _journal(home: Path | None, writing: bool = False) -> Iterator["Database"]:
+def _journal(home: Path | None, writing: bool = False) -> Iterator[Database]:
     """A home that has not run yet has an empty library."""
-    from kestrel.journal.database import read_journal
-    from kestrel.wiring.journal import write_journal
 
     place = Home.find(home)
     writing &= place.journal.exists()
@@ -93,8 +91,7 @@ def _journal(home: Path | None, writing: bool = False) -> Iterator["Database"]:
         yield database
 
 
-def _find(database: "Database", start: str) -> "Entry":
-    from kestrel.wiring.lessons import read_library
+def _find(database: Database, start: str) -> LessonHistory:
 
     start = start.strip().lower()
     found = [one for one in read_library(database) if start and one.lesson.id.startswith(start)]
@@ -106,7 +103,7 @@ def _find(database: "Database", start: str) -> "Entry":
     return found[0]
 
 
-def _as_json(entry: "Entry") -> dict[str, Any]:
+def _as_json(entry: LessonHistory) -> dict[str, Any]:
     lesson, retirement = entry.lesson, entry.retirement
     return asdict(lesson.text) | {
         "scope": str(lesson.scope),

@@ -1,4 +1,4 @@
-"""kestrel log verify, kestrel log export"""
+"""Verify a public log, or export it as a static site."""
 
 from contextlib import closing
 from dataclasses import asdict
@@ -16,7 +16,7 @@ from kestrel.domain.times import DAY, HOUR, MINUTE, SECOND
 if TYPE_CHECKING:
     from kestrel.publiclog.verify import Verification
 
-commands = typer.Typer(help="Verify a public log, or export it as a static site.")
+commands = typer.Typer()
 
 _MOST_LISTED = 10
 _SIGNATURES = {
@@ -87,7 +87,7 @@ def export(
     """Write the feed as a static site, behind the same feed.delay."""
     from kestrel.config.home import Home
     from kestrel.web.feed.export import export_site
-    from kestrel.web.feed.publishing import open_index
+    from kestrel.web.feed.server import open_index
 
     own = Home.find(home)
     if log is None and not own.public_log.exists():

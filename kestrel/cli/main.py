@@ -4,7 +4,9 @@ import atexit
 import gc
 import io
 import sys
+from collections.abc import Collection
 from importlib import import_module
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -14,29 +16,17 @@ from kestrel.domain.errors import InputError, KestrelError
 from kestrel.system.systemd import print_error
 
 _HELP = "Trades crypto perpetuals: a strategy proposes, a language model advises, rules decide."
-# Each module has `command`, a function, or `commands`, a Typer group.
-_COMMANDS = {
+# Each module has `command`, a function, or `commands`, a Typer group. Its docstring is its help.
+_PANELS = {
     "Start": ("demo", "init", "run", "doctor"),
     "Operate": (
-        "status",
-        "trades",
-        "approve",
-        "console",
-        "halt",
-        "resume",
-        "close",
-        "stop",
-        "note",
-        "fact",
-        "signal",
-        "alert",
-        "explain",
-        "rules",
-        "advisor",
+        *("status", "trades", "approve", "console", "halt", "resume", "close", "stop"),
+        *("note", "fact", "signal", "alert", "explain", "rules", "advisor"),
     ),
     "Measure": ("data", "replay", "sweep", "report", "compare", "lessons"),
     "Publish": ("feed", "log"),
 }
+COMMANDS = {name: panel for panel, names in _PANELS.items() for name in names}
 
 
 def _show_version(asked: bool) -> None:
@@ -53,11 +43,11 @@ def _options(
         typer.Option("--version", callback=_show_version, help="Print the version."),
     ] = False,
 ) -> None:
-    """Without it, Typer would take a lone command for the whole program."""
+    """Make the program a group. Typer would otherwise take a lone command for the program."""
 
 
-def application(wanted: str | None = None) -> typer.Typer:
-    """With only the `wanted` command where that is one, as loading them all takes a while."""
+def application(wanted: Collection[str]) -> typer.Typer:
+    """The program with the `wanted` commands loaded. The rest are only listed, to start fast."""
     app = typer.Typer(
         help=_HELP,
         no_args_is_help=True,
@@ -65,13 +55,15 @@ def application(wanted: str | None = None) -> typer.Typer:
         pretty_exceptions_enable=False,
         callback=_options,
     )
-    panels = {name: panel for panel, names in _COMMANDS.items() for name in names}
-    for name in [wanted] if wanted in panels else panels:
-        module, panel = import_module(f"kestrel.cli.{name}"), panels[name]
-        if hasattr(module, "commands"):
-            app.add_typer(module.commands, name=name, rich_help_panel=panel, no_args_is_help=True)
+    for name, panel in COMMANDS.items():
+        if name not in wanted:
+            source = Path(__file__).with_name(f"{name}.py").read_text("utf-8")
+            summary = source.split('"""')[1]
+            app.command(name, help=summary, rich_help_panel=panel)(_options)
+        elif hasattr(module := import_module(f"kestrel.cli.{name}"), "commands"):
+            app.add_typer(module.commands, name=name, help=module.__doc__, no_args_is_help=True)
         else:
-            app.command(name, rich_help_panel=panel)(module.command)
+            app.command(name, help=module.__doc__)(module.command)
     return app
 
 
@@ -91,9 +83,11 @@ def main(arguments: list[str] | None = None) -> None:
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")
     # Files are closed by then, and the interpreter's last search for garbage can take a second.
     atexit.register(gc.freeze)
+    # Little cyclic garbage is made, and Python's usual searches for it are a tenth of a backtest.
+    gc.set_threshold(50_000)
     arguments = sys.argv[1:] if arguments is None else arguments
     try:
-        command = typer.main.get_command(application(arguments[0] if arguments else None))
+        command = typer.main.get_command(application([a for a in arguments if a[:1] != "-"][:1]))
         _show_flags_bare(command)
         command(arguments, prog_name="kestrel")
     except KestrelError as error:

@@ -1,23 +1,22 @@
-"""kestrel note add, list and drop"""
+"""Give the advisor context that no candle holds."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import asdict
-from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
-from kestrel.cli.common import HomeOption, JsonOption, print_json, say
+from kestrel.cli.common import HomeOption, JsonOption, existing_home, print_json, say
+from kestrel.commands.context import operators_note, preview_note
+from kestrel.domain.context import Note
 from kestrel.domain.errors import InputError
 from kestrel.domain.text import one_line
 from kestrel.domain.times import iso
+from kestrel.journal.database import read_journal
+from kestrel.journal.notes import JournalNotes
+from kestrel.reports.daemon_status import exchange_time
+from kestrel.wiring.journal import write_journal
 
-if TYPE_CHECKING:
-    from kestrel.domain.context import Note
-    from kestrel.journal.notes import JournalNotes
-
-commands = typer.Typer(help="Give the advisor context that no candle holds.")
+commands = typer.Typer()
 
 
 @commands.command()
@@ -38,19 +37,12 @@ def add(
     home: HomeOption = None,
 ) -> None:
     """Add a note. A running daemon puts it in its briefs from the next candle on."""
-    from kestrel.advisor.masking import ticker_meant
-    from kestrel.config.home import Home
-    from kestrel.domain.context import make_note, parse_expiry
-    from kestrel.ops.own_context import preview_note
 
-    if symbol and (ticker := ticker_meant(symbol)):
-        # A warning filed under a name that no setup has would stop nothing.
-        raise InputError(f"--symbol takes the ticker: write {ticker} for {one_line(symbol)}.")
-    now = _now(home)
-    note = make_note(now, parse_expiry(expires, now), symbol, source, text, kind)
-    with _notes(home) as notes:
-        added = notes.add(note)
-    shown, warnings = preview_note(Home.find(home), note)
+    own = existing_home(home)
+    note = operators_note(own, text, symbol, source, expires, kind)
+    with write_journal(own) as database:
+        added = JournalNotes(database).add(note)
+    shown, warnings = preview_note(own, note)
     if as_json:
         print_json({"added": added, **_fields(note), "shown": shown, "warnings": warnings})
         return
@@ -58,8 +50,7 @@ def add(
         print("The same note is in force already. To change its expiry, drop it first.")
         return
     print(f"Added: {_line(note)}")
-    if shown:
-        print(f"The model will see: {shown}")
+    print(f"The model will see: {shown}")
     if note.alarming:
         print(f"Until then a PROCEED on {note.symbol or 'any coin'} is escalated, not traded.")
         held = f"a position in {note.symbol}" if note.symbol else "every open position"
@@ -77,8 +68,8 @@ def add(
 def list_notes(as_json: JsonOption = False, home: HomeOption = None) -> None:
     """Show the notes that have not expired."""
 
-    with _notes(home, writing=False) as notes:
-        held = notes.unexpired(_now(home))
+    with read_journal((own := existing_home(home)).journal) as database:
+        held = JournalNotes(database).unexpired(exchange_time(own))
     if as_json:
         print_json([{"id": number, **_fields(note)} for number, note in held.items()])
     else:
@@ -91,41 +82,16 @@ def drop(
     home: HomeOption = None,
 ) -> None:
     """Remove a note. Decisions that saw it keep their copy."""
-    with _notes(home) as notes:
-        if not notes.drop(number):
+    with write_journal(existing_home(home)) as database:
+        if not JournalNotes(database).drop(number):
             raise InputError(f"There is no note {number}: see `kestrel note list`.")
     print(f"Dropped note {number}.")
 
 
-def _now(given: Path | None) -> int:
-    from kestrel.config.home import Home
-    from kestrel.ops.own_context import exchange_time
-
-    return exchange_time(Home.find(given))
-
-
-@contextmanager
-def _notes(given: Path | None, writing: bool = True) -> Iterator["JournalNotes"]:
-    from kestrel.config.home import Home
-    from kestrel.journal.database import read_journal
-    from kestrel.journal.notes import JournalNotes
-    from kestrel.wiring.journal import write_journal
-
-    home = Home.find(given)
-    # A warning of a hack that went to the wrong folder would be lost without a word.
-    if not (home.journal.exists() or (home.root / "config").is_dir() or (given and given.is_dir())):
-        raise InputError(
-            f"{home.root.absolute()} is not a Kestrel home: name the daemon's with --home, "
-            "or make one with `kestrel init`."
-        )
-    with write_journal(home) if writing else read_journal(home.journal) as database:
-        yield JournalNotes(database)
-
-
-def _fields(note: "Note") -> dict[str, Any]:
+def _fields(note: Note) -> dict[str, Any]:
     return asdict(note) | {"received": iso(note.received), "expires": iso(note.expires)}
 
 
-def _line(note: "Note") -> str:
+def _line(note: Note) -> str:
     about = f"{note.kind} on {note.symbol or 'the market'}"
     return one_line(f"{about}, from {note.source}, until {iso(note.expires)}: {note.text}")

@@ -1,33 +1,33 @@
-"""kestrel replay"""
+"""Backtest: run the engine over candle files, and score it."""
 
-import gc
-import os
+import asyncio
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
-from kestrel.cli.common import CHECK_FAILED, HomeOption, JsonOption, print_json
+from kestrel.backtest.estimate import estimate_lines, estimate_replay
+from kestrel.backtest.replay import Options, period_of, run_replay
+from kestrel.cli.common import (
+    CHECK_FAILED,
+    INTERRUPTED,
+    ContextOption,
+    DataOption,
+    HomeOption,
+    JsonOption,
+    SinceOption,
+    TimeframeOption,
+    UntilOption,
+    print_json,
+    progress_bar,
+    say,
+)
+from kestrel.cli.scorecard import print_section, print_strategies, print_summary, print_whose_rules
+from kestrel.config.home import Home
+from kestrel.domain.text import one_line
+from kestrel.domain.times import parse_span
 
-if TYPE_CHECKING:
-    from kestrel.backtest.replay import Options
-    from kestrel.config.home import Home
-
-DataOption = Annotated[Path, typer.Option(metavar="DIR", help="A folder of candle files.")]
-SinceOption = Annotated[
-    str | None, typer.Option(metavar="DATE", help="Start here (UTC). Earlier candles warm up.")
-]
-UntilOption = Annotated[str | None, typer.Option(metavar="DATE", help="Stop before this (UTC).")]
-TimeframeOption = Annotated[
-    str | None, typer.Option(metavar="SPAN", help="Such as 15m, if the folder holds several.")
-]
-ContextOption = Annotated[
-    Path | None,
-    typer.Option(metavar="DIR", help="news.csv, facts.csv and events.csv. Default: in --data."),
-]
-
-INTERRUPTED = 130
 _MISSING_SHOWN = 10
 
 
@@ -81,20 +81,6 @@ def command(
     as_json: JsonOption = False,
     home: HomeOption = None,
 ) -> None:
-    """Backtest: run the engine over candle files, and score it."""
-    # A replay makes little cyclic garbage, and looking for it often is a twentieth of the work.
-    gc.set_threshold(1_000_000)
-    # Nor does it multiply matrices, and NumPy's threads for that spin for a tenth of a second.
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    # The search for plugins reads the metadata of every installed package.
-    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "1")
-    import asyncio
-
-    from kestrel.backtest.replay import Options, period_of, run_replay
-    from kestrel.cli.common import progress_bar, say
-    from kestrel.config.home import Home
-    from kestrel.domain.text import one_line
-    from kestrel.domain.times import parse_span
 
     span = None if timeframe is None else parse_span(timeframe)
     calls = max_calls, stable, frozen_only, not no_lessons
@@ -113,13 +99,6 @@ def command(
     if as_json:
         print_json(done.summary)
     else:
-        from kestrel.cli.scorecard import (
-            print_section,
-            print_strategies,
-            print_summary,
-            print_whose_rules,
-        )
-
         print_summary(done.scorecard, done.summary["caveats"])
         print_strategies(done.strategies)
         print_section(done.scorecard, "shadows")
@@ -134,11 +113,7 @@ def command(
         sys.exit(CHECK_FAILED)
 
 
-def _estimate(home: "Home", data: Path, options: "Options", as_json: bool) -> None:
-    import asyncio
-
-    from kestrel.backtest.estimate import estimate_lines, estimate_replay
-    from kestrel.cli.common import progress_bar
+def _estimate(home: Home, data: Path, options: Options, as_json: bool) -> None:
 
     with progress_bar("Estimating") as progress:
         estimate = asyncio.run(estimate_replay(home, data, options, progress))

@@ -1,34 +1,30 @@
-"""kestrel report"""
+"""The scorecard: is the advisor helping? It holds balances, so keep it private."""
 
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from kestrel.cli.common import HomeOption, JsonOption, print_json, say
+from kestrel.cli.common import FromOption, HomeOption, JsonOption, print_json, say
+from kestrel.cli.scorecard import print_comparisons, print_summary
+from kestrel.config.home import Home
+from kestrel.config.settings import load_blocks
 from kestrel.domain.errors import InputError
+from kestrel.domain.times import parse_time
+from kestrel.journal.database import read_journal
+from kestrel.reports.scorecard import scorecard_of
+from kestrel.scorecard.report.page import report_html
+from kestrel.wiring.advisor import cutoffs_of
 
 
 def command(
-    since: Annotated[
-        str | None, typer.Option(metavar="DATE", help="Leave out all before this (UTC).")
-    ] = None,
+    since: FromOption = None,
     html: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Also write it as one page with charts.")
     ] = None,
     as_json: JsonOption = False,
     home: HomeOption = None,
 ) -> None:
-    """The scorecard: is the advisor helping? It holds balances, so keep it private."""
-
-    from kestrel.cli.scorecard import print_comparisons, print_summary
-    from kestrel.config.home import Home
-    from kestrel.config.settings import load_blocks
-    from kestrel.domain.times import parse_time
-    from kestrel.journal.database import read_journal
-    from kestrel.ops.report import scorecard_of
-    from kestrel.scorecard.report.page import report_html
-    from kestrel.wiring.shadows import cutoffs_of
 
     place, start = Home.find(home), 0 if since is None else parse_time(since)
     if html is not None and html.suffix.lower() not in (".html", ".htm"):

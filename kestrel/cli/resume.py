@@ -1,11 +1,10 @@
-"""kestrel resume"""
+"""Lift a halt, whether it came from `kestrel halt` or from the drawdown limit."""
 
-from kestrel.cli.common import HomeOption, JsonOption, print_json
-from kestrel.cli.kill_switch import existing_home, record_done
+from kestrel.cli.common import HomeOption, JsonOption, existing_home, print_json
+from kestrel.cli.kill_switch import record_done
 
 
 def command(as_json: JsonOption = False, home: HomeOption = None) -> None:
-    """Lift a halt, whether it came from `kestrel halt` or from the drawdown limit."""
     from kestrel.domain.command import CommandKind
     from kestrel.execution.kill_switch import FileSwitch
 

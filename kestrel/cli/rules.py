@@ -1,4 +1,4 @@
-"""kestrel rules check, try and diff"""
+"""Check the rule files, try them, and see what an edit would change."""
 
 import sys
 from pathlib import Path
@@ -6,14 +6,33 @@ from typing import Annotated
 
 import typer
 
-from kestrel.cli.common import BAD_INPUT, HomeOption, JsonOption, print_json, say
+from kestrel.checks.rules_check import check_rules
+from kestrel.checks.rules_diff import diff_rules
+from kestrel.checks.rules_try import read_cases, sentence_case, try_case
+from kestrel.cli.common import (
+    BAD_INPUT,
+    ContextOption,
+    FromOption,
+    HomeOption,
+    JsonOption,
+    SinceOption,
+    TimeframeOption,
+    UntilOption,
+    print_json,
+    say,
+)
+from kestrel.cli.rules_display import show_case, show_diff, show_firings, show_sentence
 from kestrel.config.home import DEFAULTS, Home
+from kestrel.config.reader.mistakes import MistakesError
+from kestrel.config.reader.text import plain_text
+from kestrel.config.rule_files import load_rule_book
 from kestrel.domain.errors import InputError
 from kestrel.domain.text import counted
+from kestrel.domain.times import parse_span, parse_time
 
-commands = typer.Typer(help="Check the rule files, try them, and see what an edit would change.")
+commands = typer.Typer()
 
-_SENTENCE, _PLAYBOOK = "With a sentence", "With a playbook"
+_SENTENCE = "With a sentence"
 
 
 @commands.command("check")
@@ -25,15 +44,11 @@ def check(
     as_json: JsonOption = False,
 ) -> None:
     """Report every mistake in the rule files and the settings."""
-    from kestrel.config.reader.mistakes import MistakesError
-    from kestrel.ops.rules.check import check_rules
-    from kestrel.rules.doubts import unused_features
 
     # A whole home may be given in place of its rules.
     own = _home(folder if folder and not home and _is_home(folder) else home)
     rules = _rules_folder(folder, own)
     checked = check_rules(rules, own)
-    hints = list(unused_features(checked.book)) if checked.book else []
     if as_json:
         mistakes, warnings = (
             [
@@ -44,7 +59,7 @@ def check(
         )
         read = {"rules": rules, "settings": own.settings_file}
         rules_hash = checked.book and checked.book.hash
-        said = {"mistakes": mistakes, "warnings": warnings, "hints": hints}
+        said = {"mistakes": mistakes, "warnings": warnings}
         print_json({"ok": not mistakes, **read, "rules_hash": rules_hash, **said})
         raise typer.Exit(BAD_INPUT if mistakes else 0)
     if checked.mistakes or checked.book is None:
@@ -55,10 +70,6 @@ def check(
     print(f"rules_hash  {checked.book.hash}")
     for warning in checked.warnings:
         print(f"warning     {warning}")
-    for hint in hints:
-        print(f"hint        {hint}")
-    if hints:
-        print(f"            The shipped files have these: {DEFAULTS / 'rules'}")
     print("No mistakes.")
 
 
@@ -87,32 +98,14 @@ def try_(
         str | None, typer.Option(metavar="NAME", help="Show how often and where it fires.")
     ] = None,
     data: Annotated[
-        Path | None,
-        typer.Option(metavar="DIR", help="A folder of candle files.", rich_help_panel=_PLAYBOOK),
+        Path | None, typer.Option(metavar="DIR", help="Candles for --playbook.")
     ] = None,
-    since: Annotated[
-        str | None,
-        typer.Option(metavar="DATE", help="Start here (UTC).", rich_help_panel=_PLAYBOOK),
-    ] = None,
-    until: Annotated[
-        str | None,
-        typer.Option(metavar="DATE", help="Stop before this (UTC).", rich_help_panel=_PLAYBOOK),
-    ] = None,
-    timeframe: Annotated[
-        str | None,
-        typer.Option(
-            metavar="SPAN", help="If the folder holds several.", rich_help_panel=_PLAYBOOK
-        ),
-    ] = None,
-    context: Annotated[
-        Path | None,
-        typer.Option(metavar="DIR", help="facts.csv, if not in --data.", rich_help_panel=_PLAYBOOK),
-    ] = None,
+    since: SinceOption = None,
+    until: UntilOption = None,
+    timeframe: TimeframeOption = None,
+    context: ContextOption = None,
 ) -> None:
     """Show a sentence's risk words, judge a file of cases, or see where a playbook fires."""
-    from kestrel.cli.rules_display import show_case, show_firings, show_sentence
-    from kestrel.config.rule_files import load_rule_book
-    from kestrel.ops.rules.cases import read_cases, sentence_case, try_case
 
     if (playbook is None) != (data is None):
         raise InputError("--playbook NAME and --data DIR go together: give both")
@@ -130,9 +123,8 @@ def try_(
         for number, case in enumerate(read_cases(*_cases_text(cases)), 1):
             show_case(number, try_case(book, case), as_json)
     elif playbook is not None and data is not None:
-        from kestrel.backtest.firings import alone, find_firings
+        from kestrel.backtest.playbook_trial import alone, find_firings
         from kestrel.backtest.replay import period_of, read_recording
-        from kestrel.domain.times import parse_span
 
         book, period = alone(book, playbook), period_of(since, until)
         span = None if timeframe is None else parse_span(timeframe)
@@ -145,17 +137,11 @@ def try_(
 @commands.command("diff")
 def diff(
     folder: Annotated[Path, typer.Argument(metavar="NEW_RULES_DIR", help="The edited files.")],
-    since: Annotated[
-        str | None, typer.Option(metavar="DATE", help="Leave out earlier decisions.")
-    ] = None,
+    since: FromOption = None,
     home: HomeOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """List the stored decisions that edited rules would change. No model is called."""
-    from kestrel.cli.rules_display import show_diff
-    from kestrel.config.rule_files import load_rule_book
-    from kestrel.domain.times import parse_time
-    from kestrel.ops.rules.diff import diff_rules
 
     own = _home(home)
     book = load_rule_book(_rules_folder(folder, own))
@@ -182,7 +168,7 @@ def _is_home(folder: Path) -> bool:
 
 
 def _as_typed(argument: str) -> str:
-    """Under an ASCII locale Chinese arrives as undecoded bytes, in which no word would be found."""
+    """Decode an argument as UTF-8. Under an ASCII locale, Chinese arrives as raw bytes."""
     try:
         return argument.encode(errors="surrogateescape").decode()
     except UnicodeError:
@@ -197,7 +183,6 @@ def _shown(path: Path, home: Home) -> str:
 
 
 def _cases_text(path: Path) -> tuple[str, str]:
-    from kestrel.config.reader.text import plain_text
 
     if str(path) == "-":
         return plain_text(sys.stdin.buffer.read(), "standard input"), "standard input"

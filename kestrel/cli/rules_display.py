@@ -7,26 +7,26 @@ from typing import TYPE_CHECKING, Any
 
 import typer
 
+from kestrel.checks.rules_diff import RulesDiff
+from kestrel.checks.rules_try import CaseResult
 from kestrel.cli.common import print_json
 from kestrel.domain.decision import Flinch
 from kestrel.domain.fields import plain
 from kestrel.domain.ruling import Outcome
 from kestrel.domain.text import amount, counted, one_line
 from kestrel.domain.times import iso
-from kestrel.ops.rules.cases import Trial
 from kestrel.rules.book import RuleBook
 from kestrel.rules.judge import veto_lines
 from kestrel.rules.matching import Match
 from kestrel.rules.rejudge import Change, Course
 
 if TYPE_CHECKING:
-    from kestrel.backtest.firings import Firings
-    from kestrel.ops.rules.diff import RulesDiff
+    from kestrel.backtest.playbook_trial import PlaybookTrial
 
 _LATEST_SHOWN = 10
 
 
-def show_sentence(book: RuleBook, sentence: str, trial: Trial, as_json: bool) -> None:
+def show_sentence(book: RuleBook, sentence: str, trial: CaseResult, as_json: bool) -> None:
     case, verdict, flinch = trial.case, trial.verdict, trial.verdict.flinch
     matches = book.risk_lexicon.matches(sentence, case.side)
     if as_json:
@@ -49,7 +49,7 @@ def show_sentence(book: RuleBook, sentence: str, trial: Trial, as_json: bool) ->
         print(f"logged      {line}")
 
 
-def show_case(number: int, trial: Trial, as_json: bool) -> None:
+def show_case(number: int, trial: CaseResult, as_json: bool) -> None:
     if as_json:
         print_json(trial.fields())
         return
@@ -60,7 +60,7 @@ def show_case(number: int, trial: Trial, as_json: bool) -> None:
     print(one_line(f"{verdict.outcome:<15}  {name}{f': {effect}' if effect else ''}"))
 
 
-def show_firings(firings: "Firings", as_json: bool) -> None:
+def show_firings(firings: "PlaybookTrial", as_json: bool) -> None:
     found = firings.fields()
     if as_json:
         print_json(found)
@@ -111,7 +111,7 @@ def show_diff(diff: "RulesDiff", book: RuleBook, as_json: bool) -> None:
 
 
 def _highlighted(sentence: str, matches: Sequence[Match]) -> str:
-    """In brackets as well as colour, which a pipe loses."""
+    """The text with its risk words in colour, and in brackets, since a pipe loses colour."""
     marked = {at for match in matches for at in range(match.start, match.end)}
     shown = []
     for found, run in groupby(range(len(sentence)), key=marked.__contains__):

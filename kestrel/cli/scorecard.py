@@ -62,7 +62,7 @@ def print_comparisons(card: Scorecard) -> None:
 
 
 def print_whose_rules(home: Home) -> None:
-    """Or a mistyped --home would pass the shipped rules off as the operator's own."""
+    """Say when the shipped rules are in use, which a mistyped --home would otherwise hide."""
     if home.rules.parent != home.root:
         print(f"{home.root.absolute()} has no rules folder, so the shipped rules were used.")
 

@@ -1,4 +1,4 @@
-"""kestrel signal send and list"""
+"""Put your own strategy's signals before the advisor and the rules."""
 
 import sys
 from typing import Annotated, Any
@@ -6,8 +6,12 @@ from typing import Annotated, Any
 import typer
 
 from kestrel.cli.common import CHECK_FAILED, HomeOption, JsonOption, print_json, say
+from kestrel.config.home import Home, daemon_pid
+from kestrel.domain.signal import SignalRefusal
+from kestrel.domain.times import iso
+from kestrel.signals import send as signals
 
-commands = typer.Typer(help="Put your own strategy's signals before the advisor and the rules.")
+commands = typer.Typer()
 
 
 @commands.command()
@@ -34,9 +38,6 @@ def send(
     home: HomeOption = None,
 ) -> None:
     """Store a signal. A running daemon acts on it at once."""
-    from kestrel.config.home import Home, daemon_pid
-    from kestrel.domain.signal import Refusal
-    from kestrel.ops import signals
 
     place = Home.find(home)
     fields = {"symbol": symbol, "action": action, "strategy": strategy, "time": time}
@@ -46,7 +47,7 @@ def send(
         print_json(signals.receipt_fields(receipt))
     else:
         print(f"Signal {receipt.number}: {signals.receipt_line(receipt)}")
-    if receipt.reason not in (None, Refusal.REPEAT):
+    if receipt.reason not in (None, SignalRefusal.REPEAT):
         sys.exit(CHECK_FAILED)
     if daemon_pid(place) is None:
         say("No daemon is running in this home. An entry goes stale unless one starts soon.")
@@ -61,9 +62,6 @@ def list_signals(
     home: HomeOption = None,
 ) -> None:
     """Show the newest signals, each with its decision or the reason for its refusal."""
-    from kestrel.config.home import Home
-    from kestrel.domain.times import iso
-    from kestrel.ops import signals
 
     found = signals.list_signals(Home.find(home), count)
     if as_json:

@@ -1,11 +1,12 @@
-"""kestrel stop"""
+"""Tighten the stop-loss of Kestrel's position in one symbol. A looser one is refused."""
 
 from typing import Annotated
 
 import typer
 
-from kestrel.cli.common import HomeOption, JsonOption
-from kestrel.cli.kill_switch import SymbolArgument, command_now, existing_home, read_symbol
+from kestrel.cli.common import HomeOption, JsonOption, existing_home
+from kestrel.cli.kill_switch import SymbolArgument, command_now
+from kestrel.domain.fields import read_symbol
 
 
 def command(
@@ -14,7 +15,6 @@ def command(
     as_json: JsonOption = False,
     home: HomeOption = None,
 ) -> None:
-    """Tighten the stop-loss of Kestrel's position in one symbol. A looser one is refused."""
     from kestrel.domain.command import CommandKind
     from kestrel.domain.fields import read_price
 

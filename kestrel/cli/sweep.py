@@ -1,6 +1,5 @@
-"""kestrel sweep"""
+"""Backtest a grid of rule settings with no model: rank on one period, report on a later one."""
 
-import gc
 import json
 import os
 import sys
@@ -10,17 +9,29 @@ from typing import Annotated, Any
 
 import typer
 
-from kestrel.cli.common import HomeOption, JsonOption, print_json
-from kestrel.cli.replay import (
+from kestrel.backtest.replay import period_of, read_recording
+from kestrel.backtest.sweep.grid import read_grid
+from kestrel.backtest.sweep.run import sweep
+from kestrel.backtest.sweep.trial import NOISE_VETOES, SweepInputs, in_processes, on_dask
+from kestrel.cli.common import (
     INTERRUPTED,
     ContextOption,
     DataOption,
+    HomeOption,
+    JsonOption,
     SinceOption,
     TimeframeOption,
     UntilOption,
+    print_json,
+    progress_bar,
+    say,
 )
+from kestrel.cli.scorecard import plain_console, plain_table, print_whose_rules
+from kestrel.config.home import Home
+from kestrel.config.settings import load_settings
 from kestrel.domain.errors import InputError
 from kestrel.domain.text import one_line
+from kestrel.domain.times import parse_span, parse_time
 
 _FIGURES_WIDTH = 53
 """What the table's other columns take."""
@@ -50,21 +61,9 @@ def command(
     as_json: JsonOption = False,
     home: HomeOption = None,
 ) -> None:
-    """Backtest a grid of rule settings with no model: rank on one period, report on a later one."""
-    from kestrel.backtest.replay import period_of, read_recording
-    from kestrel.backtest.sweep.grid import read_grid
-    from kestrel.backtest.sweep.run import sweep
-    from kestrel.backtest.sweep.runners import GARBAGE_THRESHOLD, in_processes, on_dask
-    from kestrel.backtest.sweep.trial import Ground
-    from kestrel.cli.common import progress_bar, say
-    from kestrel.cli.scorecard import print_whose_rules
-    from kestrel.config.home import Home
-    from kestrel.config.settings import load_settings
-    from kestrel.domain.times import parse_span, parse_time
 
     if dask is not None and workers is not None:
         raise InputError("--workers is for processes here, and --dask for a cluster: give one")
-    gc.set_threshold(GARBAGE_THRESHOLD)
     place, period = Home.find(home), period_of(since, until)
     cut = None if split is None else parse_time(split)
     settings, points = load_settings(place), read_grid(grid, place.rules)
@@ -72,12 +71,12 @@ def command(
     recording, flaws = read_recording(data, span, context, settings.context.names)
     for flaw in flaws:
         say(flaw)
-    ground = Ground(recording, settings.paper, settings.advisor.language)
+    inputs = SweepInputs(recording, settings.paper, settings.advisor.language)
     here = partial(in_processes, workers or os.cpu_count() or 1)
     try:
         with progress_bar(f"Backtesting {len(points)} rule books") as progress:
             runner = here if dask is None else partial(on_dask, dask)
-            swept = sweep(ground, points, period, cut, runner, progress)
+            swept = sweep(inputs, points, period, cut, runner, progress)
     except KeyboardInterrupt:
         say("Interrupted.")
         sys.exit(INTERRUPTED)
@@ -89,7 +88,6 @@ def command(
 
 
 def _print(swept: dict[str, Any]) -> None:
-    from kestrel.cli.scorecard import plain_console, plain_table
 
     table, console = plain_table(), plain_console()
     room = console.width - _FIGURES_WIDTH
@@ -132,7 +130,6 @@ def _print(swept: dict[str, Any]) -> None:
 
 
 def _noise(noise: dict[str, Any]) -> str:
-    from kestrel.backtest.sweep.trial import NOISE_VETOES
 
     low, *_, high = noise["winner_returns"]
     verdict = "stands out from" if noise["stands_out"] else "does not stand out from"
@@ -149,7 +146,7 @@ def _noise(noise: dict[str, Any]) -> str:
 
 
 def _setting(name: str, value: Any, room: int) -> str:
-    """One that is too long breaks at its last dot, where the table would break it in mid-word."""
+    """A setting's name for the table, broken at its last dot if it is too long."""
     shown = one_line(value if isinstance(value, str) else json.dumps(value, ensure_ascii=False))
     if len(name) > room:
         name = ".\n  ".join(name.rsplit(".", 1))

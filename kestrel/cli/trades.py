@@ -1,4 +1,4 @@
-"""kestrel trades"""
+"""List this home's trades, with their fills, fees, funding and decision numbers."""
 
 import sys
 from decimal import Decimal
@@ -6,10 +6,13 @@ from typing import Annotated, Any
 
 import typer
 
-from kestrel.cli.common import HomeOption, JsonOption, print_json
+from kestrel.cli.common import HomeOption, JsonOption, columns, print_json
+from kestrel.config.home import Home
 from kestrel.domain.errors import InputError
 from kestrel.domain.text import amount, counted, one_line
 from kestrel.domain.times import parse_span, parse_time
+from kestrel.reports.daemon_status import exchange_time
+from kestrel.reports.trades import COLUMNS, FILL_COLUMNS, read_fills, read_trades, trades_csv
 
 _MONEY = ("fees", "funding", "net")
 _PRICES = ("entry_price", "exit_price")
@@ -32,10 +35,6 @@ def command(
     as_json: JsonOption = False,
     home: HomeOption = None,
 ) -> None:
-    """List this home's trades, with their fills, fees, funding and decision numbers."""
-    from kestrel.config.home import Home
-    from kestrel.ops.own_context import exchange_time
-    from kestrel.ops.trades import COLUMNS, FILL_COLUMNS, read_fills, read_trades, trades_csv
 
     if as_csv and as_json:
         raise InputError("Give --csv or --json, not both.")
@@ -58,9 +57,7 @@ def command(
 
 
 def _show(table: list[list[str]], summed: list[dict[str, Any]], noun: str) -> None:
-    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-    for cells in table:
-        print(one_line("  ".join(map(str.ljust, cells, widths)).rstrip()))
+    print(*map(one_line, columns(table)), sep="\n")
     fees, funding, net = (sum(Decimal(row[name]) for row in summed) for name in _MONEY)
     print(
         f"\n{counted(len(summed), noun)}: {net:+z.2f} USDT, "

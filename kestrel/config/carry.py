@@ -1,17 +1,18 @@
 """One home's settings as text for another, less what is its mode's, its account's or its log's."""
 
-from collections.abc import Iterator
+import io
 from dataclasses import dataclass
 from functools import reduce
-from itertools import takewhile
 from pathlib import Path
 
-import yaml
+from ruamel.yaml import YAML
+from ruamel.yaml.error import YAMLError
 
-from kestrel.config.home import DEFAULTS, Home
+from kestrel.config.home import Home
 from kestrel.config.reader.mistakes import Mistake, MistakesError
 from kestrel.config.reader.text import read_text
 from kestrel.config.reader.tree import Node, parse
+from kestrel.domain.errors import InputError
 
 _OWN = (
     *("mode", "exchange.base_url", "exchange.sub_account", "advisor.audit_waiver"),
@@ -19,7 +20,6 @@ _OWN = (
 )
 _FILES = {"context.events": "", "stamps.root": "config", "mqtt.ca_file": ""}
 """With the folder that each is relative to."""
-_MODE = "# paper is a dry run. testnet is the exchange's demo. live is real money.\nmode: paper\n\n"
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,29 +44,20 @@ def carried_settings(source: Home) -> Carried | None:
     def value(name: str) -> object:
         return reduce(Node.child, name.split("."), tree).value
 
-    shipped = read_text(DEFAULTS / "config/kestrel.yaml").splitlines(keepends=True)
-    header = "".join(takewhile(str.strip, shipped))
-    kept = _as_yaml(tree, "")
-    body = yaml.serialize(kept, allow_unicode=True) if kept.value else ""
+    yaml, text = YAML(), io.StringIO()
+    yaml.preserve_quotes = True
+    try:
+        settings = yaml.load(read_text(source.settings_file))
+    except YAMLError:
+        raise InputError(
+            f"{source.settings_file} cannot be copied: check its indentation"
+        ) from None
+    for name in _OWN[1:]:
+        *blocks, key = name.split(".")
+        reduce(lambda block, name: block.get(name) or {}, blocks, settings).pop(key, None)
+    settings["mode"] = "paper"
+    yaml.dump(settings, text)
     paths = (Path(folder, str(value(name))) for name, folder in _FILES.items() if value(name))
     within = [p for p in paths if not (p.is_absolute() or ".." in p.parts)]
     files = [path for path in within if (source.root / path).is_file()]
-    return Carried(f"{header}\n{_MODE}{body}", [name for name in _OWN if value(name)], files)
-
-
-def _as_yaml(node: Node, prefix: str) -> yaml.Node:
-    if isinstance(node.value, dict):
-        return yaml.MappingNode("tag:yaml.org,2002:map", list(_entries(node, prefix)))
-    if isinstance(node.value, list):
-        items = [_as_yaml(item, prefix) for item in node.value]
-        return yaml.SequenceNode("tag:yaml.org,2002:seq", items, flow_style=True)
-    # Each value is spelt as it was, so that it means the same.
-    plain = not node.quoted
-    tag = yaml.resolver.Resolver().resolve(yaml.ScalarNode, node.value, (plain, False))  # type: ignore[no-untyped-call]
-    return yaml.ScalarNode(tag, node.value, style=None if plain else '"')
-
-
-def _entries(node: Node, prefix: str) -> Iterator[tuple[yaml.Node, yaml.Node]]:
-    for key, inner in node.children().items():
-        if prefix + key not in _OWN:
-            yield _as_yaml(Node(key, inner.place), ""), _as_yaml(inner, f"{prefix}{key}.")
+    return Carried(text.getvalue(), [name for name in _OWN if value(name)], files)

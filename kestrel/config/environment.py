@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from pydantic import BaseModel
 
-from kestrel.config.reader.kinds import Kind
+from kestrel.config.reader.draft import FieldType
 from kestrel.config.reader.mistakes import Mistake, MistakesError, Place, near_match
 from kestrel.config.reader.text import MAX_BYTES, read_text
 from kestrel.config.reader.tree import Node, parse
@@ -56,11 +56,11 @@ def without_secrets(model: type[BaseModel], environment: Mapping[str, str]) -> d
     """Less every variable that may hold a secret, and the folder of credentials."""
 
     def may_be_secret(name: str) -> bool:
-        kind = Kind(model)
+        kind = FieldType(model)
         for key in name[len(_PREFIX) :].lower().split("__"):
             if not (inner := kind.fields.get(key) if kind.fields else kind.entry):
                 return "__" in name
-            kind = Kind(inner)
+            kind = FieldType(inner)
         # A whole block may be given as JSON.
         return kind.secret or bool(kind.fields or kind.entry)
 
@@ -125,10 +125,10 @@ def _lines(path: Path, mistakes: list[Mistake]) -> list[str]:
 
 
 def _tree(model: Any, keys: list[str], variable: _Variable, mistakes: list[Mistake]) -> Node | None:
-    kind, text, place = Kind(model), variable.text.rstrip("\r\n"), variable.place
+    kind, text, place = FieldType(model), variable.text.rstrip("\r\n"), variable.place
     for key in keys:
         if inner := kind.fields.get(key) if kind.fields else kind.entry:
-            kind = Kind(inner)
+            kind = FieldType(inner)
             continue
         # Other programs may use the prefix too, but not with a double underscore or a near miss.
         near = near_match(variable.name, _names(model), cutoff=0.6 if keys[1:] else 0.8)
@@ -151,5 +151,5 @@ def _tree(model: Any, keys: list[str], variable: _Variable, mistakes: list[Mista
 
 
 def _names(annotation: Any) -> Iterator[str]:
-    for key, field in (Kind(annotation).fields or {}).items():
+    for key, field in (FieldType(annotation).fields or {}).items():
         yield from [f"{key.upper()}__{name}" for name in _names(field)] or [key.upper()]

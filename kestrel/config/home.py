@@ -52,6 +52,15 @@ class Home:
     def find(cls, given: Path | None) -> "Home":
         return cls(Path(given or os.environ.get("KESTREL_HOME") or ".").expanduser())
 
+    def require(self) -> "Home":
+        """Raises InputError for a folder that is no home, where a command would be lost unseen."""
+        if not any((self.root / name).is_dir() for name in ("config", "rules", "state")):
+            raise InputError(
+                f"{self.root.absolute()} is not a Kestrel home, so nothing was done: "
+                "name the daemon's with --home, or make one with `kestrel init`."
+            )
+        return self
+
     @property
     def settings_file(self) -> Path:
         return self._own_or_packaged("config") / "kestrel.yaml"

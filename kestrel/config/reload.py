@@ -1,17 +1,13 @@
 """The rule book of a running daemon: swapped whole between cycles, or not at all.
 
-Files are read only once all of them have been still for a moment, so that a save or a copy can
-finish. One that died half-way may leave valid YAML, so a file that has lost its end is held back.
+Files are read only once all of them have been still for a moment, so that a save can finish.
 """
 
 import time
-from collections.abc import Callable, Iterator, Mapping
-from itertools import takewhile
+from collections.abc import Callable
 from pathlib import Path
 
-from kestrel.config.reader.mistakes import Mistake, MistakesError, Place
-from kestrel.config.reader.tree import Node
-from kestrel.config.rule_files import RuleFile, read_rule_files, rule_paths
+from kestrel.config.rule_files import load_rule_book, rule_paths
 from kestrel.domain.errors import InputError, KestrelError
 from kestrel.domain.ports import Alerts
 from kestrel.domain.text import one_line
@@ -24,7 +20,6 @@ RETRY_SECONDS = 30
 
 _MOST_EDITS_TOLD = 8
 _STANDING_IN = "No entries until this is fixed. Open positions are still managed."
-_END_MARK = "..."
 
 
 class RuleReloader:
@@ -47,8 +42,7 @@ class RuleReloader:
         self.standing_in = False
         """No files have been taken yet, and `book` is good for open positions alone."""
         try:
-            draft, self._files = read_rule_files(folder)
-            self.book = draft.finish(RuleBook)
+            self.book = load_rule_book(folder)
             admit(self.book)
         except InputError as error:
             if (book := stand_in()) is None:
@@ -75,19 +69,16 @@ class RuleReloader:
         return self.book
 
     def _reload(self) -> None:
-        draft, files = read_rule_files(self._folder)
-        book = draft.finish(RuleBook)
+        book = load_rule_book(self._folder)
         if self._stamps() != self._seen:
             return
-        if not self.standing_in and (cut := list(cuts(self._files, files))):
-            raise MistakesError(cut)
         changed = book.hash != self.book.hash
         if changed or self.standing_in:
             self._admit(book)
         if changed:
             self._alerts.event(_announcement(self.book, book))
             self.book = book
-        self._files, self.standing_in = files, False
+        self.standing_in = False
         self._alerts.clear("rules")
 
     def _refuse(self, cause: str) -> None:
@@ -108,62 +99,3 @@ def _announcement(old: RuleBook, new: RuleBook) -> str:
     if (more := len(told) - _MOST_EDITS_TOLD) > 0:
         told[_MOST_EDITS_TOLD:] = [f"and {more} more"]
     return one_line(f"New rules are in force ({new.hash[:12]}): {'; '.join(told)}")
-
-
-def cuts(before: Mapping[str, RuleFile], after: Mapping[str, RuleFile]) -> Iterator[Mistake]:
-    """A mistake for each file that seems to have lost its end since it was last taken."""
-    for name, new in after.items():
-        old, lines = before.get(name), new.text.rstrip().split("\n")
-        if old is None or not old.tree.children() or _marks_the_end(lines, old):
-            continue
-        emptied = [] if new.tree.children() else list(old.tree.children())[-1:]
-        if lost := emptied or _lost_entry(old.tree, new.tree):
-            sign = f"its last entry is gone ({'.'.join(lost)})"
-            fix = f"if you removed it, add a last line of three dots ({_END_MARK})"
-        elif _stops_within_a_value(old, new):
-            sign = "it stops at a changed value with no line break"
-            fix = "if the value is whole, add the line break"
-        else:
-            continue
-        message = f"the file looks cut short, as {sign}: {fix}; if not, save it again in full"
-        yield Mistake(Place(new.tree.place.source, len(lines)), message)
-
-
-def _marks_the_end(lines: list[str], old: RuleFile) -> bool:
-    """YAML's own mark, or a new comment, as when the last entry is commented out."""
-    tail = takewhile(lambda line: line[:1] in "#" or line == _END_MARK, map(str.strip, lines[::-1]))
-    return any(line == _END_MARK or line not in old.text for line in tail)
-
-
-def _lost_entry(old: Node, new: Node) -> list[str]:
-    """The keys of an entry that is missing from the very end. No cut within brackets is valid."""
-    before, after = old.children(), new.children()
-    if new.quoted or not before or not after:
-        return []
-    was, last = list(before)[-1], list(after)[-1]
-    if isinstance(old.value, list):
-        if len(after) < len(before):
-            return [] if _bare(before[was]) == _bare(after[last]) else [was]
-    elif [key for key in after if key in before] != [key for key in before if key in after]:
-        return []
-    elif was != last:
-        renamed = last not in before and len(after) >= len(before)
-        return [] if was in after or renamed else [was]
-    lost = _lost_entry(before[was], after[last])
-    return [last, *lost] if lost else []
-
-
-def _bare(node: Node) -> object:
-    return {key: _bare(child) for key, child in node.children().items()} or node.value
-
-
-def _stops_within_a_value(old: RuleFile, new: RuleFile) -> bool:
-    was, last = old.tree, new.tree
-    while children := last.children():
-        key = list(children)[-1]
-        was, last = was.child(key), children[key]
-    value, earlier = str(last.value), str(was.value)
-    # Some editors never end the last line, and neither may one who types a file afresh.
-    unended = old.text.endswith("\n") and new.text.endswith(value)
-    afresh = new.text.partition("\n")[0] != old.text.partition("\n")[0]
-    return unended and value != earlier and (earlier.startswith(value) or not afresh)

@@ -2,22 +2,22 @@
 
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
+from typing import NamedTuple
 
+from kestrel.config.migrations import migrate_rule_file
 from kestrel.config.reader.draft import Draft
-from kestrel.config.reader.mistakes import MistakesError, Place, mistake_at
+from kestrel.config.reader.mistakes import Mistake, MistakesError, Place, mistake_at
 from kestrel.config.reader.text import read_text
 from kestrel.config.reader.tree import Node, parse
 from kestrel.rules.book import RuleBook
 from kestrel.system.files import file_state
 
 
-@dataclass(frozen=True, slots=True)
-class RuleFile:
-    text: str
+class RuleFile(NamedTuple):
     tree: Node
+    warnings: list[Mistake]
 
 
 def load_rule_book(folder: Path | str) -> RuleBook:
@@ -27,7 +27,7 @@ def load_rule_book(folder: Path | str) -> RuleBook:
 
 
 def cached_rule_book(folder: Path) -> RuleBook:
-    """The same, for a reader that asks often. The files are read again once one has changed."""
+    """The rule book, read again only when one of its files has changed."""
     return _book_of(folder, tuple(map(file_state, rule_paths(folder).values())))
 
 
@@ -59,7 +59,7 @@ def read_rule_files(folder: Path) -> tuple[Draft, Mapping[str, RuleFile]]:
             if tree is None:
                 fix = "restore it, or delete it and let `kestrel init` write the shipped one"
                 raise mistake_at(path, 1, f"the file is empty: {fix}")
-            files[name] = RuleFile(text, tree)
+            files[name] = RuleFile(*migrate_rule_file(name, tree))
         except MistakesError as error:
             draft.give_up((name,), error)
     trees = {name: file.tree for name, file in files.items()}

@@ -14,7 +14,7 @@ from pydantic import BaseModel
 from pydantic.json_schema import GenerateJsonSchema
 
 from kestrel.config.home import DEFAULTS
-from kestrel.config.reader.kinds import Kind
+from kestrel.config.reader.draft import FieldType
 from kestrel.config.settings import Settings
 from kestrel.domain.fields import AS_SHARE, PERCENT_SIGN
 from kestrel.rules.book import RuleBook
@@ -47,9 +47,9 @@ class _AsWritten(GenerateJsonSchema):
                 key.pop(own, None)
                 if bounds := [getattr(rule, own) for rule in field.metadata if hasattr(rule, own)]:
                     key[standard] = bounds[-1]
-            if Kind(field.annotation).secret:
+            if FieldType(field.annotation).secret:
                 del block["properties"][name]
-            elif Kind(field.annotation).fields is not None:
+            elif FieldType(field.annotation).fields is not None:
                 key.pop("default", None)
             elif PERCENT_SIGN in field.metadata or AS_SHARE in field.metadata:
                 key |= {"type": ["number", "string"], "pattern": _PERCENTAGE}

@@ -11,10 +11,10 @@ from typing import Literal
 from pydantic import BaseModel, Field, SecretStr
 
 from kestrel.advisor.settings import AdvisorSettings, ShadowName, ShadowSettings
-from kestrel.config.console_settings import ConsoleSettings
-from kestrel.config.daemon_settings import (
+from kestrel.config.blocks import (
     AlertSettings,
     ApprovalSettings,
+    ConsoleSettings,
     MonitorSettings,
     MqttSettings,
     TelegramSettings,
@@ -28,7 +28,7 @@ from kestrel.config.reader.text import read_text
 from kestrel.config.reader.tree import Node, parse
 from kestrel.context.settings import ContextSettings
 from kestrel.domain.fields import Section
-from kestrel.domain.paper import PaperSettings
+from kestrel.domain.fills import PaperSettings
 from kestrel.exchanges.settings import ExchangeSettings
 from kestrel.lessons.settings import LessonSettings
 from kestrel.market.universe import UniverseSettings
@@ -112,3 +112,15 @@ def _secrets(value: object) -> Iterator[str]:
     elif isinstance(value, Collection) and not isinstance(value, str | bytes):
         for part in value.values() if isinstance(value, Mapping) else value:
             yield from _secrets(part)
+
+
+def load_publishing_settings(home: Home) -> FeedSettings:
+    """The other blocks are not checked, so a `delay` added to one would count as unset."""
+    feed, path = load_feed_settings(home), home.settings_file
+    tree = parse(read_text(path), str(path), [])
+    for name, block in tree.children().items() if tree else ():
+        delay = block.children().get("delay")
+        if name != "feed" and delay and isinstance(delay.value, str):
+            message = f"`delay` stands under `{name}`, where it does nothing: move it under `feed`"
+            raise mistake_at(path, delay.place.line, message)
+    return feed

@@ -15,11 +15,10 @@ from pathlib import Path
 from kestrel.context.coins import CoinFinder
 from kestrel.context.news import MAX_TITLE, clean, make_headline
 from kestrel.context.recorded import RecordedContext
-from kestrel.domain.context import coin_of
+from kestrel.domain.context import Headline, coin_of
 from kestrel.domain.errors import InputError
 from kestrel.domain.facts import CalendarEntry, Event, FactValue, make_fact
 from kestrel.domain.fields import symbol_name
-from kestrel.domain.news import Headline
 from kestrel.domain.times import MINUTE
 from kestrel.market.files.columns import read_numbers, read_times
 from kestrel.market.files.formats import read_records
@@ -148,7 +147,7 @@ def _cells(table: Table, *names: str) -> Sequence[str]:
 
 
 def _some_times(table: Table, name: str) -> list[int | None]:
-    """Of a column that may be missing, or have empty cells."""
+    """Parse a column of times that may be missing, or have empty cells."""
     cells = _cells(table, name)
     given = {line: cell for line, cell in zip(table.lines, cells, strict=True) if cell}
     if not given:

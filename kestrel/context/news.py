@@ -12,8 +12,7 @@ from itertools import islice
 from kestrel.context.coins import CoinFinder
 from kestrel.context.recorded import Seen
 from kestrel.domain.coins import STABLECOINS
-from kestrel.domain.context import NoteKind, coin_of
-from kestrel.domain.news import HEADLINES_IN_A_BRIEF, Headline
+from kestrel.domain.context import HEADLINES_IN_A_BRIEF, Headline, NoteKind, coin_of
 from kestrel.domain.text import unescaped
 from kestrel.domain.times import DAY
 
@@ -160,7 +159,7 @@ def _rank(item: Headline) -> tuple[object, ...]:
 
 
 def _repeats(item: Headline, other: Headline) -> bool:
-    """Of two that say the same, the first seen stays. A denial repeats no claim."""
+    """Whether a headline repeats an earlier one. A denial does not repeat the claim."""
     if other is item or _order(other) >= _order(item):
         return False
     (words, denies), (others, other_denies) = _words(item.title), _words(other.title)

@@ -4,19 +4,18 @@ from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Protocol
 
-from kestrel.domain.context import coin_of
+from kestrel.domain.context import Headline, coin_of
 from kestrel.domain.facts import CalendarEntry, FactValue, Timeline
-from kestrel.domain.news import Headline
 
 
 class Seen(Protocol):
     """The daemon's is its journal. Each answer may hold more than was asked for."""
 
     def fact_names(self, time: int) -> Iterable[str]:
-        """Those with a value that has not expired by `time`."""
+        """The names of the facts with a value that has not expired by `time`."""
 
     def timeline(self, name: str, coin: str, since: int, until: int) -> Timeline | None:
-        """From the newest value at `since` on. The market's coin is the empty string."""
+        """A fact's values from the newest at `since` on. The market's coin is the empty string."""
 
     def calendar(self) -> Sequence[CalendarEntry]: ...
 

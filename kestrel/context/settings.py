@@ -73,13 +73,13 @@ class ContextSettings(Section):
 
     @property
     def names(self) -> dict[str, tuple[str, ...]]:
-        """By coin."""
+        """The operator's extra names for each coin."""
         return {coin_of(symbol): names for symbol, names in self.coin_names.items()}
 
     @field_validator("news", mode="before")
     @classmethod
     def _each_as_a_block(cls, news: Any) -> Any:
-        """Or a mistake would be reported twice, once for each way of writing a source."""
+        """Expand a short source into a block, so that a mistake in it is reported only once."""
         if not isinstance(news, dict):
             return news
         return {name: {"url": f} if isinstance(f, str) else f for name, f in news.items()}

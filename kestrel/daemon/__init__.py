@@ -1,1 +1,1 @@
-"""`kestrel run`: the trading loop, and what reports on it. Start at app.py."""
+"""`kestrel run`: its assembly, its loop, its supervisor, safe mode and its log."""

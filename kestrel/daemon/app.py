@@ -14,43 +14,52 @@ from functools import partial
 
 from loguru import logger
 
+from kestrel.advisor.budget import Budget
+from kestrel.advisor.settings import ShadowSettings
+from kestrel.checks.audit import audit_gate
+from kestrel.commands.executor import CommandExecutor
+from kestrel.commands.runner import CommandRunner
 from kestrel.config.home import Home, lock_home
 from kestrel.config.reload import RuleReloader
 from kestrel.config.settings import Settings, load_settings
-from kestrel.daemon.alerts import DaemonAlerts, forget_failure, open_alerts
-from kestrel.daemon.blocked import BlockedWatch
-from kestrel.daemon.commands import CommandRunner
-from kestrel.daemon.context import LiveContext
-from kestrel.daemon.digest import Digest
-from kestrel.daemon.health import HealthReporter, keep_beating, notify
-from kestrel.daemon.journal_alerts import HaltAlerts, JournalAlerts
+from kestrel.context.live import LiveContext
+from kestrel.daemon.health import HealthReporter, keep_beating
+from kestrel.daemon.logs import forget_failure, open_alerts
 from kestrel.daemon.loop import Loop, LoopTiming
-from kestrel.daemon.mqtt import MqttLink
 from kestrel.daemon.safe_mode import run_safe_mode
-from kestrel.daemon.shadows import ShadowRunner
-from kestrel.daemon.signals import SignalRunner
-from kestrel.daemon.stamper import Stamper
 from kestrel.daemon.supervisor import Supervisor
-from kestrel.daemon.telegram.bot import run_telegram
-from kestrel.daemon.webhook import Webhook
 from kestrel.domain.errors import KestrelError
+from kestrel.domain.ports import World
 from kestrel.domain.times import parse_span
+from kestrel.engine.learning import Learning
 from kestrel.engine.session import build_session
+from kestrel.engine.shadows import ShadowRunner
 from kestrel.execution.kill_switch import FileSwitch
+from kestrel.execution.preflight import check_home
+from kestrel.integrations.alerts import DaemonAlerts
+from kestrel.integrations.digest import Digest
+from kestrel.integrations.mqtt.link import MqttLink
+from kestrel.integrations.notices import BlockedWatch, HaltAlerts, JournalAlerts
+from kestrel.integrations.stamper import Stamper
+from kestrel.integrations.telegram.bot import Bot
 from kestrel.journal.database import Database
 from kestrel.journal.journal import Journal
 from kestrel.journal.notes import JournalNotes
 from kestrel.journal.queries import last_rule_book
-from kestrel.ops.fills import ExitRecorder
-from kestrel.ops.steering import Steering
-from kestrel.publiclog.keys import load_signer
+from kestrel.reports.charts import ChartCandles
 from kestrel.rules.book import RuleBook
-from kestrel.rules.doubts import doubt_lines
-from kestrel.wiring.advisor import open_daily_advisor
-from kestrel.wiring.audit_gate import audit_gate
-from kestrel.wiring.charts import ChartCandles
-from kestrel.wiring.lessons import Learning, open_learning, why_off
-from kestrel.wiring.preflight import check_home
+from kestrel.rules.warnings import warning_lines
+from kestrel.signals.runner import SignalRunner
+from kestrel.system.systemd import notify
+from kestrel.web.webhook import Webhook
+from kestrel.wiring.advisor import (
+    daily_budget,
+    open_daily_advisor,
+    open_learning,
+    open_shadows,
+    why_off,
+)
+from kestrel.wiring.journal import home_journal
 from kestrel.wiring.trading import Trading, open_trading
 
 # A write that meets another process's lock blocks the event loop, exits included, for this long.
@@ -76,7 +85,7 @@ class Daemon:
 
 @dataclass(frozen=True, slots=True)
 class _Switch:
-    """Also halts entries while the rules are only a stand-in, or a position is unaccounted for."""
+    """The kill switch. It also halts entries under stand-in rules or an unexplained position."""
 
     file: FileSwitch
     rules: RuleReloader
@@ -93,7 +102,7 @@ class _Switch:
 
 
 async def run_daemon(home: Home) -> None:
-    """Until SIGTERM or SIGINT."""
+    """Run the daemon until SIGTERM or SIGINT."""
     events, stop = asyncio.get_running_loop(), asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         events.add_signal_handler(number, stop.set)
@@ -123,8 +132,7 @@ async def open_daemon(
     ):
         database.watch_file()
         check_home(settings, home, database)
-        sign = load_signer(home.signing_key, home.public_key)
-        journal = Journal(database, home.public_log, settings.mode, sign, alerts)
+        journal = home_journal(home, database, settings.mode, alerts)
         journal.listeners.append(JournalAlerts(alerts, database, settings.approval.within))
         journal.listeners.append(BlockedWatch.resumed(alerts, database))
         rules = _open_rules(home, settings, journal, alerts)
@@ -134,24 +142,37 @@ async def open_daemon(
             trading(settings, home, journal, switch, alerts, notes.add) as exchange,
             open_daily_advisor(settings.advisor, home, database, exchange.clock, alerts) as advisor,
         ):
-            clock, market = exchange.clock, exchange.market
-            journal.listeners.append(ExitRecorder(database, clock))
-            context = LiveContext(settings.context, home.root, database, exchange, alerts)
-            edges = clock, market, notes, alerts, context.facts, context.news
-            learning = open_learning(settings, advisor, database, *edges)
-            parts = settings.paper, clock, market, advisor, journal, switch, alerts
-            lessons = learning.library if learning else None
-            session = build_session(
-                *parts,
-                broker=exchange.broker,
-                transfers=exchange.transfers,
+            context = LiveContext(
+                settings.context,
+                home.root,
+                database,
+                clock=exchange.clock,
+                market=exchange.market,
+                source=exchange.source,
+                universe=exchange.universe,
+                alerts=alerts,
+            )
+            world = World(
+                clock=exchange.clock,
+                market=exchange.market,
                 notes=notes,
-                lessons=lessons,
                 facts=context.facts,
                 news=context.news,
+                alerts=alerts,
+            )
+            learning = open_learning(settings, advisor, database, world)
+            session = build_session(
+                world,
+                terms=settings.paper,
+                advisor=advisor,
+                journal=journal,
+                switch=switch,
+                broker=exchange.broker,
+                transfers=exchange.transfers,
+                lessons=learning.library if learning else None,
             )
             timing = timing or LoopTiming.of(settings)
-            loop = Loop(session, clock.sync, rules.refresh, Supervisor(alerts), timing)
+            loop = Loop(session, exchange.clock.sync, rules.refresh, Supervisor(alerts), timing)
             daemon = Daemon(home, settings, loop, journal, rules, alerts, learning, context)
             async with _running(daemon):
                 yield daemon
@@ -166,7 +187,7 @@ def _open_rules(
         book.playbooks.require_fit(parse_span(settings.exchange.timeframe))
         if settings.mode == "live":
             gate(book)
-        if lines := doubt_lines(book):
+        if lines := warning_lines(book):
             alerts.event("\n".join(("Check the rules:", *lines)))
 
     stand_in = partial(last_rule_book, journal.database) if journal.live_trades() else lambda: None
@@ -178,7 +199,13 @@ async def _running(daemon: Daemon) -> AsyncIterator[None]:
     home, settings, loop, journal = daemon.home, daemon.settings, daemon.loop, daemon.journal
     # With a backtest's fills there is no price but a close's, so a signal waits for one.
     at_closes = settings.mode == "paper" and settings.paper.fills == "next_open"
-    signals = SignalRunner(loop, lambda: daemon.rules.book, at_closes)
+    signals = SignalRunner(
+        loop.session,
+        lambda: daemon.rules.book,
+        loop.supervisor.guard,
+        at_closes=at_closes,
+        retry_seconds=loop.timing.housekeeping,
+    )
     with closing(
         HealthReporter(home, settings, loop, daemon.rules, journal, daemon.alerts)
     ) as health:
@@ -207,28 +234,34 @@ def _start_side_work(daemon: Daemon, signals: SignalRunner) -> None:
         supervisor.keep("the webhook", Webhook(settings.webhook, daemon.home, signals.receive).run)
     supervisor.keep("acting on signals", signals.run)
     switch = FileSwitch(daemon.home.halt_file)
-    steering = Steering(loop.session, switch, lambda: rules.book, settings.approval.within)
-    supervisor.keep("the operator's commands", CommandRunner(daemon.home, loop, steering).run)
+    executor = CommandExecutor(loop.session, switch, lambda: rules.book, settings.approval.within)
+    commands = CommandRunner(daemon.home, executor, supervisor.guard, pause)
+    supervisor.keep("the operator's commands", commands.run)
     supervisor.every(pause, "telling of a halt", HaltAlerts(switch, journal.database, alerts).look)
     if settings.telegram.chat:
-        telegram = partial(run_telegram, settings.telegram, daemon.home, alerts, pause)
-        supervisor.keep("Telegram", telegram)
+        supervisor.keep("Telegram", Bot(settings.telegram, daemon.home, commands, alerts).run)
     alarms = loop.session.alarms
     supervisor.every(pause, "alarms in notes", lambda: alarms.check_notes(rules.book))
     supervisor.every(5 * pause, "alarms in the news", lambda: alarms.check_news(rules.book))
     supervisor.every(pause, "saving the journal", journal.save)
     supervisor.every(pause, "watching the rules", rules.refresh)
     supervisor.every(pause, "settling alerts", alerts.settle)
-    supervisor.every(pause, "the daily digest", Digest(loop, alerts).send_if_due)
+    digest, cycles = Digest(journal, alerts), loop.cycles
+    supervisor.every(
+        pause, "the daily digest", lambda: digest.send_if_due(cycles.last_close, cycles.missed)
+    )
     supervisor.every(pause, "tidying the context", daemon.context.tidy)
     charts = ChartCandles(daemon.home.candles, loop.session)
     supervisor.every(pause, "keeping candles for charts", charts.save)
-    for name, read in daemon.context.sources():
+    for name, read in daemon.context.poller.jobs():
         supervisor.keep(name, read)
     if daemon.learning:
         supervisor.keep("the learner", partial(daemon.learning.run, pause=5 * loop.timing.poll))
     if settings.shadows:
-        supervisor.keep("the shadows", ShadowRunner(settings, daemon.home, loop).run)
+        supervisor.keep(
+            "the shadows",
+            partial(_ask_shadows, daemon, ShadowRunner(loop.session, supervisor.guard)),
+        )
     if url := settings.alerts.heartbeat_url:
         beat = url.get_secret_value(), settings.alerts.heartbeat_seconds
         supervisor.keep("the heartbeat", partial(keep_beating, *beat, loop.deadlines, alerts))
@@ -236,9 +269,23 @@ def _start_side_work(daemon: Daemon, signals: SignalRunner) -> None:
         stamper = Stamper(settings.stamps, daemon.home, journal.database, alerts)
         supervisor.keep("time-stamping", partial(stamper.run, pause))
     if settings.mqtt.host:
-        link = MqttLink(settings, daemon.home, journal.database, alerts, signals.receive)
+        link = MqttLink(
+            settings, daemon.home, journal.database, loop.session.world, signals.receive
+        )
         journal.listeners.append(link)
-        supervisor.keep("MQTT", partial(link.run, loop.session.engine.clock))
+        supervisor.keep("MQTT", link.run)
+
+
+async def _ask_shadows(daemon: Daemon, runner: ShadowRunner) -> None:
+    loop, step = daemon.loop, daemon.loop.session.world.market.timeframe
+
+    def budget_of(name: str, shadow: ShadowSettings) -> Budget:
+        return daily_budget(shadow, daemon.journal.database, name)
+
+    async with open_shadows(daemon.settings, daemon.home, budget_of) as shadows:
+        await runner.run(
+            shadows, lambda: loop.cycles.last_close + step, loop.book, loop.timing.housekeeping
+        )
 
 
 def _log_start(daemon: Daemon, health: HealthReporter) -> None:

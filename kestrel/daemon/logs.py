@@ -1,6 +1,7 @@
-"""The operator's log: to standard error, which systemd hands to its journal, and to rotating files.
+"""The daemon's log and alerts, for as long as it runs.
 
-Every message is redacted and kept on one line as it is written, so that no caller can forget.
+The log goes to standard error and to rotating files. Each message is redacted and kept on one line
+as it is written, so that no caller can forget.
 """
 
 import logging
@@ -15,8 +16,12 @@ from typing import TYPE_CHECKING
 
 from loguru import logger
 
+from kestrel.config.home import Home
+from kestrel.config.settings import Settings, secret_values
+from kestrel.domain.errors import InputError, KestrelError
 from kestrel.domain.text import one_line
-from kestrel.system.redaction import Redact
+from kestrel.integrations.alerts import DaemonAlerts, open_senders
+from kestrel.system.redaction import Redact, redactor
 from kestrel.system.systemd import is_journal
 
 if TYPE_CHECKING:
@@ -86,3 +91,46 @@ def _lines(redact: Redact, record: "Record") -> Iterator[str]:
         # Indented, so that no line of an error's text can pass for an entry of the log.
         trace = redact("".join(traceback.format_exception(error)))
         yield from (f"    {one_line(line)}" for line in trace.rstrip().split("\n"))
+
+
+@contextmanager
+def open_alerts(home: Home, settings: Settings) -> Iterator[DaemonAlerts]:
+    """Any exception in the block leaves it as a KestrelError that holds no secret."""
+    redact = redactor(secret_values(settings))
+    title = f"Kestrel {home.root.resolve().name} ({settings.mode})"
+    with (
+        logging_to(home.logs / "kestrel.log", redact),
+        open_senders(settings.alerts, title, home.state) as send,
+    ):
+        try:
+            yield DaemonAlerts(send, redact)
+        except Exception as error:
+            failure = _explained(error)
+            cause, to_fix = redact(str(failure)), isinstance(failure, InputError)
+            # systemd tries again after all but an InputError, and the alert must not repeat.
+            if to_fix or _first_failure(home):
+                send(f"Kestrel is not running: {cause}")
+            raise (InputError if to_fix else KestrelError)(cause) from None
+
+
+def forget_failure(home: Home) -> None:
+    with suppress(OSError):
+        home.failure_marker.unlink()
+
+
+def _explained(error: Exception) -> KestrelError:
+    if isinstance(error, KestrelError):
+        return error
+    if isinstance(error, OSError) and error.filename:
+        return KestrelError(f"{error.filename}: {error.strerror}")
+    logger.opt(exception=error).error("A bug stops the daemon:")
+    return KestrelError(f"a bug ({type(error).__name__}): see logs/kestrel.log")
+
+
+def _first_failure(home: Home) -> bool:
+    """An empty file, which even a full disk has room for."""
+    try:
+        home.failure_marker.touch(exist_ok=False)
+    except OSError:
+        return False
+    return True

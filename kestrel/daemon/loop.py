@@ -16,9 +16,9 @@ from kestrel.daemon.supervisor import Supervisor
 from kestrel.domain.errors import ExchangeError
 from kestrel.domain.times import iso
 from kestrel.engine.session import TradingSession
+from kestrel.execution.preflight import PreflightError
 from kestrel.rules.book import RuleBook
-from kestrel.system.backoff import backoff
-from kestrel.wiring.preflight import PreflightError
+from kestrel.system.clock import backoff
 
 TICKS, CYCLE, RECONCILIATION = "the tick", "the cycle", "reconciliation"
 
@@ -41,7 +41,7 @@ class Deadlines:
 
 @dataclass(frozen=True, slots=True)
 class LoopTiming:
-    """In seconds. The limits are far beyond the time-outs that end any wait for an exchange."""
+    """The loop's limits in seconds, far beyond the time-out of any wait for an exchange."""
 
     poll: float
     tick_limit: float = 120
@@ -72,7 +72,7 @@ class LoopTiming:
 
 @dataclass(slots=True)
 class Cycles:
-    """Since the daemon started."""
+    """Counts of the cycles since the daemon started."""
 
     done: int = 0
     missed: int = 0
@@ -91,7 +91,7 @@ class Loop:
     cycles: Cycles = field(default_factory=Cycles)
 
     def __post_init__(self) -> None:
-        self._engine, self._journal = self.session.engine, self.session.journal
+        self._world, self._journal = self.session.world, self.session.journal
         self._stopping = asyncio.Event()
         self._cycle: asyncio.Task[None] | None = None
         self._reconciling: asyncio.Task[None] | None = None
@@ -108,7 +108,7 @@ class Loop:
     async def stop(self) -> None:
         """Finish the order in hand and send no other. Stop-losses stay on the exchange."""
         self._stopping.set()
-        async with self._engine.ordering:
+        async with self.session.engine.ordering:
             if self._cycle and self._cycle.cancel():
                 logger.warning("The cycle of {} is cut short.", iso(self._begun))
                 await asyncio.wait([self._cycle], timeout=self.timing.shutdown)
@@ -121,13 +121,13 @@ class Loop:
     async def _tick(self) -> None:
         with self._asking_exchange(TICKS):
             await self.sync_clock()
-            self._start_cycle(self._engine.clock.now())
+            self._start_cycle(self._world.clock.now())
         self.deadlines.expect(TICKS, self.timing.tick_limit)
 
     def _start_cycle(self, now: int) -> None:
         if self._stopping.is_set() or (self._cycle and not self._cycle.done()):
             return
-        timeframe = self._engine.market.timeframe
+        timeframe = self._world.market.timeframe
         close = now - now % timeframe
         self._check_backward_clock(now, timeframe)
         if close > self._begun:
@@ -154,7 +154,7 @@ class Loop:
             logger.info(
                 "Cycle {}: {} symbols in {:.1f} s, {}.",
                 iso(close),
-                len(self._engine.market.universe()),
+                len(self._world.market.universe()),
                 self.cycles.last_seconds,
                 ", ".join(f"{n} {name}" for name, n in sorted(outcomes.items())) or "no setup",
             )
@@ -174,13 +174,13 @@ class Loop:
     def _check_backward_clock(self, now: int, timeframe: int) -> None:
         last = max(self._journal.engine_state().last_cycle, self._begun)
         if now < last - timeframe:
-            self._engine.alerts.fault(
+            self._world.alerts.fault(
                 "clock behind",
                 f"The exchange's clock says {iso(now)}, but the last cycle was for {iso(last)}. "
                 "No cycle runs until it has caught up: is this the exchange that the home was for?",
             )
         else:
-            self._engine.alerts.clear("clock behind")
+            self._world.alerts.clear("clock behind")
 
     async def _reconcile(self) -> None:
         while not self._stopping.is_set():
@@ -192,7 +192,7 @@ class Loop:
     async def _reconcile_once(self) -> None:
         with self.supervisor.guard(RECONCILIATION):
             with self._asking_exchange(RECONCILIATION):
-                await self._engine.broker.reconcile()
+                await self.session.broker.reconcile()
             self.deadlines.expect(RECONCILIATION, self.timing.reconcile_limit)
 
     async def _settle(self) -> None:
@@ -215,11 +215,11 @@ class Loop:
             if work not in self._unanswered:
                 logger.warning("The exchange failed {}, which will try again: {}", work, error)
             if now - self._unanswered.setdefault(work, now) >= self.timing.outage_grace:
-                self._engine.alerts.fault("venue outage", f"The exchange keeps failing: {error}")
+                self._world.alerts.fault("venue outage", f"The exchange keeps failing: {error}")
         else:
             self._answered(work)
 
     def _answered(self, work: str) -> None:
         if self._unanswered.pop(work, None) is not None and not self._unanswered:
             logger.info("The exchange answers again.")
-            self._engine.alerts.clear("venue outage")
+            self._world.alerts.clear("venue outage")

@@ -10,50 +10,52 @@ import os
 from contextlib import AsyncExitStack, aclosing, closing, suppress
 from functools import partial
 
-from kestrel.config.daemon_settings import AlertSettings
+from kestrel.commands.recovery import read_recovery
+from kestrel.config.blocks import AlertSettings
 from kestrel.config.home import Home, lock_home
 from kestrel.config.settings import Settings
-from kestrel.daemon.alerts import DaemonAlerts, open_alerts, trade_news
-from kestrel.daemon.health import notify, report_halt
+from kestrel.daemon.health import report_halt
+from kestrel.daemon.logs import open_alerts
 from kestrel.daemon.loop import LoopTiming
 from kestrel.domain.errors import ExchangeError, InputError, KestrelError
 from kestrel.domain.ports import Alerts
 from kestrel.domain.trade import Trade
-from kestrel.exchanges.connect import common_to_clients, open_exchange, open_source
+from kestrel.exchanges.clock import ExchangeClock
+from kestrel.exchanges.connect import open_exchange, open_source, shared_client_state
+from kestrel.execution.binding import AccountLock
 from kestrel.execution.broker import ExchangeBroker
 from kestrel.execution.kill_switch import FileSwitch
 from kestrel.execution.unsaved import UnsavedTrades
-from kestrel.market.clock import ExchangeClock
-from kestrel.ops.daemon_status import DaemonStatus, write_daemon_status
-from kestrel.system.clock import wall_time
-from kestrel.wiring.alerts import alert_services
-from kestrel.wiring.binding import AccountLock
-from kestrel.wiring.essentials import read_essentials
+from kestrel.integrations.alerts import DaemonAlerts, alert_services
+from kestrel.reports.daemon_status import DaemonStatus, write_daemon_status
+from kestrel.reports.sentences import trade_news
+from kestrel.system.clock import end_task, wall_time
+from kestrel.system.systemd import notify
 
 
 async def run_safe_mode(home: Home, cause: KestrelError, stop: asyncio.Event) -> None:
-    """Until `stop`. Raises `cause` if it has nothing to manage, and InputError once all closes."""
+    """Guard positions until `stop`. Raises `cause` if there is none, InputError once all close."""
     async with AsyncExitStack() as stack:
         try:
-            essentials = read_essentials(home)
+            recovery = read_recovery(home)
             stack.enter_context(lock_home(home, 0))
-            settings, binding = _with_usable_alerts(essentials.settings), essentials.binding
+            settings, binding = _with_usable_alerts(recovery.settings), recovery.binding
             # By an old backup's trades, a later trade's stop-loss would be cancelled as an orphan.
-            trades = None if essentials.outdated else essentials.trades
+            trades = None if recovery.outdated else recovery.trades
             # A paper position loses nothing by waiting: the next start follows it by the candles.
             if settings.mode == "paper" or (trades is not None and not trades):
                 raise cause
             if trades is None and binding and binding.account:
                 stack.enter_context(closing(AccountLock())).take(settings, binding.account)
             parts = settings.exchange, settings.mode == "testnet"
-            common = common_to_clients()
-            exchange = open_exchange(*parts, common=common)
+            shared = shared_client_state()
+            exchange = open_exchange(*parts, shared=shared)
             stack.push_async_callback(exchange.aclose)
         except (KestrelError, OSError):
             raise cause from None
-        source = open_source(*parts, common=common)
+        source = open_source(*parts, shared=shared)
         clock = ExchangeClock(await stack.enter_async_context(aclosing(source)))
-        alerts = common.allowance.pause.alerts = stack.enter_context(open_alerts(home, settings))
+        alerts = shared.limits.pause.alerts = stack.enter_context(open_alerts(home, settings))
         store = UnsavedTrades(trades or (), partial(_tell, alerts))
         switch = FileSwitch(home.halt_file, own=True)
         broker = ExchangeBroker(exchange, clock, store, switch, alerts)
@@ -65,7 +67,7 @@ async def run_safe_mode(home: Home, cause: KestrelError, stop: asyncio.Event) ->
             nonlocal confirmed
             try:
                 if not confirmed:
-                    await essentials.confirm_account(exchange)
+                    await recovery.confirm_account(exchange)
                     confirmed = True
                 broker.protect()
                 if not (clock.synced and exchange.pause.left):
@@ -83,8 +85,7 @@ async def run_safe_mode(home: Home, cause: KestrelError, stop: asyncio.Event) ->
             until = "until this is fixed and it is restarted"
             alerts.fault("start", f"Safe mode: Kestrel only {work}, {until}: {cause}")
             report = asyncio.create_task(_report(home, settings, alerts))
-            stack.push_async_callback(asyncio.wait, [report])
-            stack.callback(report.cancel)
+            stack.push_async_callback(end_task, report)
             while await reconcile():
                 with suppress(TimeoutError):
                     await asyncio.wait_for(stop.wait(), LoopTiming.of(settings).reconcile)
@@ -103,7 +104,7 @@ def _with_usable_alerts(settings: Settings) -> Settings:
 
 
 async def _report(home: Home, settings: Settings, alerts: DaemonAlerts) -> None:
-    """To systemd and to `kestrel status`, until it is cancelled."""
+    """Keep systemd and `kestrel status` informed until cancelled."""
     started = wall_time()
 
     def write(stopped: bool) -> None:

@@ -13,7 +13,7 @@ from loguru import logger
 
 from kestrel.domain.errors import KestrelError
 from kestrel.domain.ports import Alerts
-from kestrel.system.backoff import backoff
+from kestrel.system.clock import backoff
 
 Job = Callable[[], object]
 """Plain or async."""

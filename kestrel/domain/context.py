@@ -1,18 +1,20 @@
-"""What a brief may carry besides the scanner's facts: context notes and lessons."""
+"""What a brief may carry besides numbers: notes, headlines and lessons."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
+from typing import Protocol
 
 from kestrel.domain.errors import InputError
-from kestrel.domain.fields import symbol_name
+from kestrel.domain.fields import read_symbol
 from kestrel.domain.times import DAY, parse_span, parse_time, span_text
 
 MAX_NOTE_TEXT = 1000
 MAX_NOTE_SOURCE = 100
 MAX_NOTE_LIFE = 90 * DAY
 NOTES_IN_A_BRIEF = 5
+HEADLINES_IN_A_BRIEF = 5
 
 
 class NoteKind(StrEnum):
@@ -37,7 +39,7 @@ class Note:
 
     @property
     def concerns(self) -> tuple[str | None, bool]:
-        """Of two warnings that agree in this, the one that lasts longer can stand for both."""
+        """What the note warns of. Of two notes that share it, the longer one stands for both."""
         return self.symbol, self.every_coin
 
     @property
@@ -71,10 +73,7 @@ def make_note(
         kind = next(told, NoteKind.NEWS)
     if kind.lower() not in list(NoteKind):
         raise InputError(f"{kind!r} is not a kind of note: use one of {', '.join(NoteKind)}")
-    try:
-        symbol = symbol_name(_bounded("symbol", symbol, 40)) if symbol else None
-    except ValueError as error:
-        raise InputError(str(error)) from None
+    symbol = read_symbol(_bounded("symbol", symbol, 40)) if symbol else None
     known = NoteKind(kind.lower())
     every_coin = declared and symbol is None and known is not NoteKind.NEWS
     return Note(received, expires, symbol, source, text, known, every_coin)
@@ -100,7 +99,7 @@ def coin_of(symbol: str) -> str:
 
 
 def notes_for(notes: Iterable[Note], symbol: str, time: int) -> list[Note]:
-    """Those that a brief carries: the alarming first, so that no flood of news can hide one."""
+    """The notes for a brief, alarming ones first, so that no flood of news can hide one."""
     held = [
         note
         for note in notes
@@ -137,3 +136,36 @@ class LessonLabel:
     id: str
     label: Label
     relied_on: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Headline:
+    """Outside text. It counts from `first_seen`, as `published` is only the outlet's claim."""
+
+    title: str
+    source: str
+    published: int
+    """Never after `first_seen`."""
+    first_seen: int
+    coins: tuple[str, ...] = ()
+    """Those that it names, as `coin_of` spells them. With none, it is about the whole market."""
+    nominates: NoteKind = NoteKind.NEWS
+
+
+class News(Protocol):
+    """Asks no outside source."""
+
+    def ranked(self, symbol: str, time: int) -> Sequence[Headline]:
+        """The best headlines for a brief: at most HEADLINES_IN_A_BRIEF of those seen by `time`.
+
+        One that does not name the symbol's coin is about the whole market.
+        """
+
+    def nominates(self, symbol: str, since: int, until: int) -> bool:
+        """Whether an item on the coin that was first seen in that time could be an alarm."""
+
+    def between(self, symbol: str, since: int, until: int) -> Sequence[Headline]:
+        """The best headlines among those first seen after `since` and by `until`."""
+
+    def coin_names(self) -> Mapping[str, Sequence[str]]:
+        """What the exchange and the operator call each coin, such as SOL: Solana, 索拉纳."""

@@ -4,11 +4,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from decimal import Decimal
 
-from kestrel.domain.context import LessonText, Note
+from kestrel.domain.context import Headline, LessonText, Note
 from kestrel.domain.facts import Event
 from kestrel.domain.market import Instrument, Quote
-from kestrel.domain.news import Headline
-from kestrel.domain.ruling import OPEN_INTEREST, Advice, Outcome
+from kestrel.domain.ruling import Advice, Outcome
 from kestrel.domain.setup import Setup
 from kestrel.domain.trade import ZERO, OrderPlan
 
@@ -80,8 +79,6 @@ class Decision:
     """The symbol behind each letter of the brief. A cycle has one contender a symbol."""
     switched_from: str | None = None
     """The id of the setup whose SWITCH led here."""
-    open_interest_change_pct: float | None = None
-    """Where release 0.1.0 stored its one fact, and programs still look for it. Read `facts`."""
     notes: tuple[Note, ...] = ()
     lessons: tuple[LessonText, ...] = ()
     standing: AccountState | None = None
@@ -95,12 +92,6 @@ class Decision:
     approves: int | None = None
     """The seq of the escalated record that the operator let go on. `setup.time` is then the moment
     of that approval, from which the feed's delay runs."""
-
-    def __post_init__(self) -> None:
-        if self.facts:
-            object.__setattr__(self, "open_interest_change_pct", self.facts.get(OPEN_INTEREST))
-        elif self.open_interest_change_pct is not None:
-            object.__setattr__(self, "facts", {OPEN_INTEREST: self.open_interest_change_pct})
 
     @property
     def id(self) -> str:

@@ -84,11 +84,3 @@ class EngineState:
     """None on paper, where every other change of the balance is a transfer."""
 
     # These two run at every close of a replay, where `replace` takes four times as long.
-
-    def measured(self, performance: Performance, unbooked: Unbooked | None) -> "EngineState":
-        streak = self.consecutive_veto
-        return EngineState(self.last_cycle, streak, self.refusals, performance, unbooked)
-
-    def after_cycle(self, close: int) -> "EngineState":
-        streak = self.consecutive_veto
-        return EngineState(close, streak, self.refusals, self.performance, self.unbooked)

@@ -41,7 +41,7 @@ class Section(BaseModel):
     )
 
     def model_copy(self, *, update: Mapping[str, Any] | None = None, deep: bool = False) -> Self:
-        """Without what was cached from the old values, such as a rule book's hash."""
+        """Copy the model without values cached from the old fields, such as a rule book's hash."""
         copy = super().model_copy(update=update, deep=deep)
         for cached in copy.__dict__.keys() - type(self).model_fields.keys():
             del copy.__dict__[cached]
@@ -49,7 +49,7 @@ class Section(BaseModel):
 
 
 def raise_faults(faults: Iterable[Fault], earlier: ValidationError | None = None) -> None:
-    """In a validator: raise any number of faults at once, each at the value that it is about."""
+    """Raise several faults from a validator at once, each at the value that it is about."""
     errors: list[Any] = earlier.errors() if earlier else []
     errors += [
         InitErrorDetails(type="value_error", loc=keys, input=None, ctx={"error": ValueError(text)})
@@ -71,6 +71,14 @@ def symbol_name(text: str) -> str:
     if match is None or match[1] == "USDT":
         raise ValueError(f"{text!r} is not a USDT perpetual: write it as BTCUSDT or BTC/USDT")
     return f"{match[1]}USDT"
+
+
+def read_symbol(text: str) -> str:
+    """`symbol_name` for what an operator typed. Raises InputError."""
+    try:
+        return symbol_name(text)
+    except ValueError as error:
+        raise InputError(str(error)) from None
 
 
 def _of_sane_size(number: Decimal) -> Decimal:
@@ -101,7 +109,7 @@ Symbol = Annotated[str, AfterValidator(symbol_name)]
 
 
 def read_price(text: str) -> Decimal | None:
-    """Of a stop-loss, as an operator types it. None means break-even."""
+    """Parse a stop-loss as an operator types it. None means break-even."""
     if text.lower().replace("_", "").replace("-", "") == "breakeven":
         return None
     try:

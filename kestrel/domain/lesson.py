@@ -26,7 +26,7 @@ class Scope:
 
 @dataclass(frozen=True, slots=True)
 class Lesson:
-    """Never changed once stored: audits and a retirement are kept beside it."""
+    """What was learned from a result. Immutable: audits and retirement are stored beside it."""
 
     text: LessonText
     scope: Scope
@@ -36,9 +36,8 @@ class Lesson:
     """Of the setup that it was learned from, for finding the nearest."""
     decision_id: str
     learned: int
+    playbook: str
     parent: str | None = None
-    playbook: str | None = None
-    """That setup's. Release 0.1.0 kept it among the features."""
 
     @property
     def id(self) -> str:
@@ -77,14 +76,14 @@ class LessonAudit:
     time: int
     effect: Effect
     fate: Fate
-    r: float | None = None
-    """The setup's result. Release 0.1.0 did not keep it."""
+    r: float
+    """The setup's result."""
     evidence: tuple[str, ...] = ()
     """The ledger's lines that it cited."""
 
 
 @dataclass(frozen=True, slots=True)
-class Explanation:
+class Diagnosis:
     primary_driver: str
     contributing_factors: tuple[str, ...]
     ruling_against_result: str
@@ -105,5 +104,5 @@ class Study:
     time: int
     artefacts: tuple[str, ...]
     usage: Usage
-    explanation: Explanation | None = None
+    explanation: Diagnosis | None = None
     errors: tuple[str, ...] = ()

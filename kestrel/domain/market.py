@@ -24,7 +24,7 @@ def to_step(number: Decimal, step: Decimal, up: bool) -> Decimal:
 
 
 def price_text(price: Decimal, instrument: "Instrument | None") -> str:
-    """For people: an average of fills is put on the nearest tick."""
+    """The price as people read it, on the nearest tick."""
     return amount(round(price / instrument.tick) * instrument.tick if instrument else price)
 
 
@@ -75,7 +75,7 @@ class Series:
 
 
 def joined(*parts: Candles) -> Candles:
-    """In order of time. Where two parts hold the same candle, the earlier argument wins."""
+    """Join candles in order of time. Where two parts hold one candle, the first wins."""
     time, rows = np.unique(np.concatenate([part.time for part in parts]), return_index=True)
     columns = zip(*((p.open, p.high, p.low, p.close, p.volume) for p in parts), strict=True)
     return Candles(parts[0].timeframe, time, *(np.concatenate(c)[rows] for c in columns))

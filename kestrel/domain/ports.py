@@ -5,14 +5,14 @@ from dataclasses import dataclass
 from decimal import Decimal
 from typing import Protocol, TypeVar
 
-from kestrel.domain.context import LessonText, Note
+from kestrel.domain.context import LessonText, News, Note
 from kestrel.domain.decision import Decision
 from kestrel.domain.engine_state import EngineState, Transfer
+from kestrel.domain.facts import FactSource
 from kestrel.domain.market import Candles, History, Instrument, Quote, Series
-from kestrel.domain.move import Move
 from kestrel.domain.ruling import Advice, Question
 from kestrel.domain.setup import Setup
-from kestrel.domain.trade import Account, Exit, Tally, Trade
+from kestrel.domain.trade import Account, Exit, Move, Tally, Trade
 
 Book_contra = TypeVar("Book_contra", contravariant=True)
 
@@ -44,7 +44,7 @@ class MarketSource(Protocol):
         """The most candles that one request gives."""
 
     async def server_time(self) -> int:
-        """Never queues behind candle requests."""
+        """The exchange's time. Never queues behind candle requests."""
 
     async def listings(self) -> Mapping[str, Listing]:
         """Read afresh from the exchange."""
@@ -67,7 +67,7 @@ class MarketSource(Protocol):
         """Bought and sold in each hour, by its start. Empty where the exchange has none."""
 
     async def quote(self, symbol: str) -> Quote:
-        """Never queues behind candle requests."""
+        """The live price. Never queues behind candle requests."""
 
     async def aclose(self) -> None: ...
 
@@ -96,7 +96,7 @@ class Market(Protocol):
     async def quote(self, symbol: str) -> Quote: ...
 
     async def facts(self, symbol: str, close: int) -> Mapping[str, float]:
-        """Those that were known by `close`, by name. Never raises."""
+        """The facts that were known by `close`, by name. Never raises."""
 
 
 class SetupSource(Protocol[Book_contra]):
@@ -129,14 +129,14 @@ class Broker(Protocol):
 
 class Transfers(Protocol):
     async def transfers(self, since: int, until: int) -> Sequence[Transfer]:
-        """All that the exchange lists, or ExchangeError."""
+        """Every transfer that the exchange lists. Raises ExchangeError rather than omit one."""
 
 
 class TradeStore(Protocol):
     """Answers from memory and never raises, so that no exit waits for the journal."""
 
     def live_trades(self) -> Sequence[Trade]:
-        """Those not final. A broker reads this once, at start."""
+        """The trades that are not final. A broker reads them once, at start."""
 
     def last_rejected(self) -> Sequence[Trade]:
         """Each symbol's latest, as an entry that was given up may fill after all."""
@@ -182,7 +182,7 @@ class Lessons(Protocol):
 
 
 class Alerts(Protocol):
-    """Never blocks and never raises."""
+    """Sends messages to the operator. Never blocks and never raises."""
 
     def fault(self, key: str, message: str) -> None:
         """Tell the operator once; the same key stays quiet until it is cleared."""
@@ -191,3 +191,15 @@ class Alerts(Protocol):
 
     def event(self, message: str) -> None:
         """Tell the operator of something that happened once, such as a fill."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class World:
+    """What a run can see, and whom it tells: live, recorded or made up."""
+
+    clock: Clock
+    market: Market
+    notes: Notes
+    facts: FactSource
+    news: News
+    alerts: Alerts

@@ -1,8 +1,9 @@
-"""What came of a setup, whether or not it was traded."""
+"""What came of a setup, traded or not, and what a shadow advisor said of it."""
 
 from dataclasses import dataclass
 
 from kestrel.domain.decision import Decision
+from kestrel.domain.ruling import Action, Advice, Cause, Outcome, Usage
 from kestrel.domain.trade import Exit
 
 
@@ -53,3 +54,39 @@ class PendingResult:
     close_by: int
     closed_by_signal: bool = False
     """Then `close_by` is when its strategy closed it, and not its time limit."""
+
+
+@dataclass(frozen=True, slots=True)
+class ShadowAnswer:
+    shadow: str
+    decision_id: str
+    model: str
+    action: Action | None = None
+    """None where it gave no ruling."""
+    reason: str = ""
+    cause: Cause | None = None
+    detail: str = ""
+    usage: Usage = Usage()
+    artefact: str | None = None
+
+    @classmethod
+    def of(cls, shadow: str, decision_id: str, advice: Advice) -> "ShadowAnswer":
+        ruling = advice.ruling
+        action, reason = (ruling.action, ruling.reason) if ruling else (None, "")
+        rest = advice.cause, said_of_shadow(shadow, advice.detail), advice.usage, advice.artefact
+        return cls(shadow, decision_id, advice.model, action, reason, *rest)
+
+    @property
+    def answered(self) -> bool:
+        """Samples that split are an answer, though not a yes."""
+        return self.cause is None or self.cause.outcome is not Outcome.ADVISOR_FAILED
+
+    @property
+    def failed(self) -> bool:
+        """A question that was never sent is no failure of the model's."""
+        return not self.answered and self.cause not in (Cause.BUDGET, Cause.NOT_FROZEN)
+
+
+def said_of_shadow(shadow: str, failure: str) -> str:
+    """Reword an error to name the shadow's settings, and not the live advisor's."""
+    return failure.replace("KESTREL_ADVISOR__", f"KESTREL_SHADOWS__{shadow.upper()}__")

@@ -5,9 +5,8 @@ from dataclasses import dataclass, field
 from decimal import Decimal
 from enum import StrEnum
 
-from kestrel.domain.context import LessonLabel, LessonText, Note
+from kestrel.domain.context import Headline, LessonLabel, LessonText, Note
 from kestrel.domain.facts import Event
-from kestrel.domain.news import Headline
 from kestrel.domain.setup import Setup
 
 CANDIDATE_LETTERS = ("A", "B", "C")

@@ -25,7 +25,7 @@ class Regime(StrEnum):
 
 
 @dataclass(frozen=True, slots=True)
-class Facts:
+class Features:
     """The market at a setup's close. Signs mean up or down, whichever way the setup trades."""
 
     trend_4h: float
@@ -48,15 +48,8 @@ class Facts:
     """1 or -1 while a liquidation cascade runs up or down, else 0."""
 
 
-class _KeepsId:
-    """Room for an id that is no field, so that it is worked out once and never stored."""
-
-    __slots__ = ("_id",)
-    _id: str
-
-
 @dataclass(frozen=True, slots=True)
-class Setup(_KeepsId):
+class Setup:
     """A trade that is proposed at `time`: a candle's close, unless it is a live signal's."""
 
     time: int
@@ -69,15 +62,10 @@ class Setup(_KeepsId):
     target: Decimal
     score: int
     parts: Mapping[str, int]
-    facts: Facts
+    facts: Features
     strategy: str | None = None
     """The outside strategy whose signal it was."""
 
     @property
     def id(self) -> str:
-        try:
-            return self._id
-        except AttributeError:
-            made = f"{self.time}-{self.symbol}-{self.playbook}-{self.side!s}"
-            object.__setattr__(self, "_id", made)
-            return made
+        return f"{self.time}-{self.symbol}-{self.playbook}-{self.side!s}"

@@ -50,7 +50,7 @@ class SignalStatus(StrEnum):
     REFUSED = "refused"
 
 
-class Refusal(StrEnum):
+class SignalRefusal(StrEnum):
     MALFORMED = "malformed"
     UNKNOWN_STRATEGY = "unknown_strategy"
     REPEAT = "repeat"
@@ -69,7 +69,7 @@ class Refusal(StrEnum):
 
 
 class SignalRefusedError(Exception):
-    def __init__(self, reason: Refusal, detail: str) -> None:
+    def __init__(self, reason: SignalRefusal, detail: str) -> None:
         super().__init__(detail)
         self.reason = reason
 
@@ -84,7 +84,7 @@ class Receipt:
     signal: OutsideSignal | None
     """None where the message could not be read as one."""
     status: SignalStatus = SignalStatus.WAITING
-    reason: Refusal | None = None
+    reason: SignalRefusal | None = None
     """One that waits with a reason is a reversal that may close, but not enter."""
     detail: str = ""
     setups: tuple[str, ...] = ()
@@ -94,5 +94,5 @@ class Receipt:
     def time(self) -> int:
         return (self.signal and self.signal.time) or self.received
 
-    def refused(self, reason: Refusal, detail: str) -> "Receipt":
+    def refused(self, reason: SignalRefusal, detail: str) -> "Receipt":
         return replace(self, status=SignalStatus.REFUSED, reason=reason, detail=detail)

@@ -1,6 +1,9 @@
 """Text for people: made safe for a terminal or a log, cut to length, or counted."""
 
+import csv
+import io
 import re
+from collections.abc import Iterable, Sequence
 from decimal import Decimal
 from functools import lru_cache
 
@@ -24,14 +27,9 @@ def as_text(text: str) -> str:
 
 
 def unescaped(cell: str) -> str:
-    """Without the apostrophes of `as_text`."""
+    """The cell without the apostrophe that `as_text` adds."""
     bare = cell.lstrip("'")
     return bare if _NUMBER_OR_DATE.fullmatch(bare) else _ESCAPED.sub(r"\1", cell)
-
-
-def spreadsheet_bytes(text: str) -> bytes:
-    """Excel reads anything but ASCII as UTF-8 only after a byte-order mark."""
-    return text.encode("ascii" if text.isascii() else "utf-8-sig")
 
 
 def shortened(text: str, longest: int) -> str:
@@ -44,5 +42,16 @@ def counted(count: int, noun: str, ending: str = "s") -> str:
 
 
 def amount(number: Decimal) -> str:
-    """To eight significant digits, with no exponent."""
+    """The number to eight significant digits, with no exponent."""
     return f"{Decimal(f'{number:.8g}').normalize():f}"
+
+
+def some(names: Sequence[str], most: int = 5) -> str:
+    """The first few names, and how many more there are."""
+    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if names[most:] else "")
+
+
+def csv_bytes(header: Sequence[str], rows: Iterable[Iterable[object]]) -> bytes:
+    """A CSV file. Excel reads anything but ASCII as UTF-8 only after a byte-order mark."""
+    csv.writer(file := io.StringIO(), lineterminator="\n").writerows((header, *rows))
+    return file.getvalue().encode("ascii" if file.getvalue().isascii() else "utf-8-sig")

@@ -1,4 +1,4 @@
-"""An order plan, the trade that it becomes, and the account that holds it."""
+"""An order plan, the trade that it becomes, its adjustments, and the account that holds it."""
 
 import hashlib
 from collections.abc import Mapping
@@ -6,10 +6,82 @@ from dataclasses import dataclass, field, replace
 from decimal import Decimal
 from enum import StrEnum
 
-from kestrel.domain.move import Move, MoveState
 from kestrel.domain.setup import Side
+from kestrel.domain.text import amount
 
 ZERO = Decimal(0)
+
+
+class MoveCause(StrEnum):
+    BREAK_EVEN = "break_even"
+    TRAIL = "trail"
+    PARTIAL = "partial"
+    ALARM = "alarm"
+    OPERATOR = "operator"
+    """By a command."""
+    EXCHANGE = "exchange"
+    """It was found on the exchange, and adopted."""
+
+
+class MoveState(StrEnum):
+    DUE = "due"
+    SENT = "sent"
+    """A partial exit that may have reached the exchange, and so is never sent again."""
+    DONE = "done"
+    SKIPPED = "skipped"
+    """A partial exit that was given up for good."""
+    LAPSED = "lapsed"
+    """A partial exit that was never sent. Its rule may ask for it again."""
+
+    def __init__(self, name: str) -> None:
+        self.settled = name not in ("due", "sent")
+
+
+@dataclass(frozen=True, slots=True)
+class Move:
+    time: int
+    cause: MoveCause
+    price: Decimal
+    """The market's, by which it was judged."""
+    stop: Decimal | None = None
+    size: Decimal | None = None
+    """What is to be left of the position, before rounding. Zero closes it."""
+    quantity: Decimal = Decimal(0)
+    """What a partial exit takes off."""
+    state: MoveState = MoveState.DUE
+    detail: str = ""
+    order_id: str = ""
+    """Of a stop-loss that the operator placed."""
+    alarm: str = ""
+    """What kind of alarm caused it."""
+
+    @property
+    def closes(self) -> bool:
+        return self.size == 0
+
+    @property
+    def text(self) -> str:
+        if self.stop:
+            what = f"stop-loss to {amount(self.stop)}"
+        elif self.size:
+            what = f"partial exit of {amount(self.quantity)}" if self.quantity else "partial exit"
+        else:
+            what = "close" if self.closes else "alert"
+        cause = f"alarm: {self.alarm}" if self.alarm else _CAUSES[self.cause]
+        state = _STATES.get(self.state, f", {self.state}")
+        return f"{what} ({cause}), with the price at {amount(self.price)}{state}" + (
+            f": {self.detail}" if self.detail else ""
+        )
+
+
+_CAUSES = {
+    MoveCause.BREAK_EVEN: "break-even rule",
+    MoveCause.TRAIL: "trailing rule",
+    MoveCause.PARTIAL: "partials rule",
+    MoveCause.OPERATOR: "the operator",
+    MoveCause.EXCHANGE: "found on the exchange, and adopted",
+}
+_STATES = {MoveState.DONE: "", MoveState.DUE: ", not carried out", MoveState.SENT: ", unconfirmed"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -195,5 +267,25 @@ class Account:
 
     @property
     def profit(self) -> Decimal:
-        """All that Kestrel's own trades have made or lost. Transfers are no part of it."""
+        """What Kestrel's own trades have made or lost, not counting transfers."""
         return sum([position.profit for position in self.positions], self.tally.profit)
+
+
+@dataclass(frozen=True, slots=True)
+class TradeFill:
+    """What filled between two reads of the exchange, at its average price."""
+
+    time: int
+    quantity: Decimal
+    price: Decimal
+    fee: Decimal
+    gross: Decimal = ZERO
+
+
+def latest_exit_price(before: Trade, after: Trade) -> Decimal:
+    """The price of what was closed between the two. With nothing closed, the mean of all exits."""
+    quantity = after.exited_quantity - before.exited_quantity
+    if quantity <= 0 or not before.exited_quantity:
+        return after.exit_price
+    earlier = before.exit_price * before.exited_quantity
+    return (after.exit_price * after.exited_quantity - earlier) / quantity

@@ -10,20 +10,17 @@ from dataclasses import dataclass, field, replace
 from decimal import Decimal
 from math import inf
 
-from kestrel.domain.context import NoteKind, coin_of
+from kestrel.domain.context import Headline, News, NoteKind, coin_of
 from kestrel.domain.errors import ExchangeError
 from kestrel.domain.market import to_decimal
-from kestrel.domain.move import Move, MoveCause, MoveState
-from kestrel.domain.news import Headline, News
+from kestrel.domain.ports import Advisor, Broker, World
 from kestrel.domain.ruling import Question
 from kestrel.domain.text import amount, shortened
 from kestrel.domain.times import MINUTE
-from kestrel.domain.trade import ZERO, Trade, TradeState
-from kestrel.engine.cycle import Engine
+from kestrel.domain.trade import ZERO, Move, MoveCause, MoveState, Trade, TradeState
 from kestrel.journal.journal import Journal
 from kestrel.rules.book import RuleBook
-from kestrel.rules.exits import OnAlarm
-from kestrel.rules.moves import stop_on_tick
+from kestrel.rules.exits import OnAlarm, stop_on_tick
 
 _ASK_AGAIN = _STORED_WITHIN = 5 * MINUTE
 _QUOTE_SECONDS = 2
@@ -32,7 +29,9 @@ _UNCONFIRMED = "unconfirmed "
 
 @dataclass
 class AlarmWatch:
-    engine: Engine
+    world: World
+    advisor: Advisor[RuleBook]
+    broker: Broker
     journal: Journal
     _next_asks: dict[str, dict[Headline, float]] = field(default_factory=dict)
     """By trade: when the model may be asked about an item."""
@@ -44,18 +43,16 @@ class AlarmWatch:
     """A broker stores no move until it knows the key's account, and is asked until it does."""
 
     async def check_notes(self, book: RuleBook) -> None:
-        """One that came before the decision was weighed in it."""
-        now = self.engine.clock.now()
+        """Raise an alarm for each note since the decision. Earlier ones were weighed in it."""
+        now = self.world.clock.now()
         for trade in self._open_trades():
-            for note in self.engine.notes.active(trade.plan.symbol, now):
+            for note in self.world.notes.active(trade.plan.symbol, now):
                 if note.alarming and note.received > trade.decided:
                     await self._raise(trade, book, note.kind, f"{note.source}: {note.text}")
 
     async def check_news(self, book: RuleBook) -> None:
-        """It waits for the model, so run it beside `check_notes`."""
-        if (news := self.engine.news) is None:
-            return
-        trades = self._open_trades()
+        """Ask the model about new headlines. That is slow, so run it beside `check_notes`."""
+        news, trades = self.world.news, self._open_trades()
         self._next_asks = {t.decision_id: self._next_asks.get(t.decision_id, {}) for t in trades}
         read_until, self._read_until = self._read_until, {}
         for trade in trades:
@@ -63,7 +60,7 @@ class AlarmWatch:
             for (key, nominated), item in list(self._confirmed.items()):
                 if key == trade.decision_id:
                     await self._raise(trade, book, nominated, f"{item.source}: {item.title}")
-            now, read = self.engine.clock.now(), read_until.get(trade.decision_id, trade.decided)
+            now, read = self.world.clock.now(), read_until.get(trade.decision_id, trade.decided)
             due = min(asks.values(), default=inf) <= now
             due = due or news.nominates(symbol, min(read, now) - _STORED_WITHIN, now)
             for item in news.ranked(symbol, now) if due else ():
@@ -90,13 +87,13 @@ class AlarmWatch:
         if (setup := self.journal.setup_of(trade)) is None:
             return None
         question = Question(
-            replace(setup, time=self.engine.clock.now()),
-            universe=tuple(history.symbol for history in self.engine.market.universe()),
+            replace(setup, time=self.world.clock.now()),
+            universe=tuple(history.symbol for history in self.world.market.universe()),
             headlines=(item,),
             coin_names=news.coin_names(),
             held=True,
         )
-        return (await self.engine.advisor.rule(question, book)).alarm
+        return (await self.advisor.rule(question, book)).alarm
 
     async def _raise(self, meant: Trade, book: RuleBook, kind: str, report: str) -> None:
         if _told(meant, kind):
@@ -105,17 +102,17 @@ class AlarmWatch:
         if (trade := self._as_now(meant)) is None or _told(trade, kind):
             return
         plan, setup, report = trade.plan, self.journal.setup_of(trade), shortened(report, 300)
-        move = Move(self.engine.clock.now(), MoveCause.ALARM, price or trade.entry_price)
+        move = Move(self.world.clock.now(), MoveCause.ALARM, price or trade.entry_price)
         move = replace(move, detail=report, alarm=kind)
         on_alarm = book.exits.on_alarm_for(setup.playbook if setup else None)
         response, action = self._response(trade, move, on_alarm, priced=price is not None)
         if response:
-            self.engine.broker.adjust(trade, response)
+            self.broker.adjust(trade, response)
         if (trade.decision_id, kind) in self._alerted:
             return
         self._alerted.add((trade.decision_id, kind))
         now_at = f"now at {amount(price)}" if price else "price unknown"
-        self.engine.alerts.event(
+        self.world.alerts.event(
             f"Alarm ({kind}) on {plan.symbol}, which is held: {plan.side} {amount(trade.held)} "
             f"from {amount(trade.entry_price)}, {now_at}, stop-loss "
             f"{amount(trade.stop)}. {action} From {report}"
@@ -124,7 +121,7 @@ class AlarmWatch:
     def _response(
         self, trade: Trade, move: Move, on_alarm: OnAlarm, priced: bool
     ) -> tuple[Move | None, str]:
-        """No move where it has to wait, as just after a start: the alarm is then raised again."""
+        """The response to an alarm. One that must wait makes no move, and is raised again."""
         told = replace(move, state=MoveState.DONE)
         by_hand = f"`kestrel close {trade.plan.symbol}` closes it."
         if move.alarm.startswith(_UNCONFIRMED):
@@ -134,7 +131,7 @@ class AlarmWatch:
         if on_alarm is OnAlarm.TIGHTEN:
             terms = None
             with suppress(ExchangeError):
-                terms = self.engine.market.instrument(trade.plan.symbol)
+                terms = self.world.market.instrument(trade.plan.symbol)
             if terms is None or not priced:
                 return None, "The stop-loss is tightened as soon as the exchange has been read."
             stop = stop_on_tick(trade, (move.price + trade.stop) / 2, terms)
@@ -143,13 +140,13 @@ class AlarmWatch:
         return told, f"Nothing is done: {by_hand}"
 
     async def _price(self, trade: Trade) -> Decimal | None:
-        """Without a quote, the last close: an alarm does not wait."""
-        market, symbol = self.engine.market, trade.plan.symbol
+        """The live price, or else the last close, since an alarm does not wait."""
+        market, symbol = self.world.market, trade.plan.symbol
         with suppress(ExchangeError, TimeoutError):
             async with asyncio.timeout(_QUOTE_SECONDS):
                 return (await market.quote(symbol)).mark
         history = market.history(symbol)
-        if history and (closed := history.candles.closed_by(self.engine.clock.now())):
+        if history and (closed := history.candles.closed_by(self.world.clock.now())):
             return to_decimal(history.candles.close.item(closed - 1))
         return None
 

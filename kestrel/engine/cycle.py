@@ -11,34 +11,28 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 
 from kestrel.domain.decision import AccountState, Decision, Verdict
-from kestrel.domain.engine_state import Unbooked
 from kestrel.domain.errors import ExchangeError, JournalError
-from kestrel.domain.facts import FactSource
-from kestrel.domain.news import News
 from kestrel.domain.ports import (
     Advisor,
-    Alerts,
     Broker,
-    Clock,
     DecisionStore,
     KillSwitch,
     Lessons,
-    Market,
-    Notes,
     SetupSource,
     Transfers,
+    World,
 )
 from kestrel.domain.ruling import CANDIDATE_LETTERS, Advice, Cause, Outcome, Question, Usage
 from kestrel.domain.setup import Setup
 from kestrel.domain.times import MINUTE, SECOND
 from kestrel.domain.trade import Account, Trade, TradeState
-from kestrel.rules.account_state import account_state_for, refusal_key, resumed, track
+from kestrel.engine.losses import LossWatch
+from kestrel.rules.account_state import account_state_for, refusal_key, track
 from kestrel.rules.book import RuleBook
 from kestrel.rules.judge import judge_setup, within_reach
 from kestrel.rules.limits import is_stale
 from kestrel.rules.sizing import plan_order, screen
 from kestrel.rules.threshold import REFUSALS, next_streak
-from kestrel.rules.unbooked import carried, material_change, transfers_due
 
 _COOLS_DOWN = REFUSALS | {Outcome.SWITCHED, Outcome.ABSTAINED, Outcome.ESCALATED}
 _SEND_WITHIN = 30 * SECOND
@@ -66,27 +60,23 @@ def _has_failed(answer: asyncio.Task[tuple[Question, Advice]]) -> bool:
     return answer.cancelled() or answer.exception() is not None
 
 
-@dataclass
+@dataclass(kw_only=True)
 class Engine:
-    clock: Clock
-    market: Market
+    world: World
     advisor: Advisor[RuleBook]
     broker: Broker
     journal: DecisionStore
     switch: KillSwitch
-    notes: Notes
     lessons: Lessons
-    alerts: Alerts
     source: SetupSource[RuleBook]
     transfers: Transfers | None = None
     """None on paper."""
-    facts: FactSource | None = field(default=None, kw_only=True)
-    news: News | None = field(default=None, kw_only=True)
     ordering: asyncio.Lock = field(default_factory=asyncio.Lock)
     """Held from storing an intent until the broker has answered: take it before cancelling."""
 
     def __post_init__(self) -> None:
         self._engine_state = self.journal.engine_state()
+        self._losses = LossWatch(self.world, self.switch, self.transfers)
         # Signals are ruled on beside the cycle and each other. Each reads the account and acts on
         # it alone, or two entries could both take the last of a limit.
         self._account_turn = asyncio.Lock()
@@ -101,9 +91,9 @@ class Engine:
         async with self._account_turn:
             account = await self.broker.account()
             await self._track_losses(account, close, book)
-        self._engine_state = self._engine_state.after_cycle(close)
+        self._engine_state = replace(self._engine_state, last_cycle=close)
         self.journal.save_state(self._engine_state)
-        setups = self.source.setups(self.market.universe(), book, close)
+        setups = self.source.setups(self.world.market.universe(), book, close)
         if not setups:
             return []
         cycle = _Cycle(book, self._engine_state.consecutive_veto, close)
@@ -170,39 +160,10 @@ class Engine:
         return account
 
     async def _track_losses(self, account: Account, close: int, book: RuleBook) -> None:
-        unbooked = await self._unbooked(self.transfers, account) if self.transfers else None
-        before = self._engine_state
-        performance = track(before.performance, account, close, unbooked)
-        if performance.drawdown_halted:
-            if self.switch.reason() is None:
-                performance = resumed(performance)
-        elif performance.certain_drawdown_pct >= float(book.limits.max_drawdown_pct):
-            reason = f"drawdown of {performance.certain_drawdown_pct:.1f}%"
-            self.switch.halt(reason)
-            self.alerts.event(f"Entries are halted by a {reason}. `kestrel resume` lifts the halt.")
-            performance = replace(performance, drawdown_halted=True)
-        self._engine_state = before.measured(performance, unbooked)
-
-    async def _unbooked(self, source: Transfers, account: Account) -> Unbooked:
-        """Raises ExchangeError where equity has fallen and the transfers cannot be read."""
-        state, now = self._engine_state, self.clock.now()
-        if state.unbooked is None:
-            return Unbooked(read=now, since=now)
-        transfers = None
-        if transfers_due(state.unbooked, state.performance, account):
-            try:
-                transfers = await source.transfers(min(state.unbooked.since, now), now + MINUTE)
-            except ExchangeError as error:
-                if (change := material_change(state.performance, account)) < 0:
-                    fell = f"equity fell by {-change:.2f} USDT, and transfers cannot be read"
-                    raise ExchangeError(f"{fell}: {error}") from None
-        unbooked = carried(state.unbooked, state.performance, account, transfers, now)
-        if unbooked.result < 0 and unbooked.changed == now:
-            self.alerts.event(
-                f"Equity fell by {-unbooked.result:.2f} USDT that no trade of Kestrel's and no "
-                "transfer explains. It counts against the loss limits."
-            )
-        return unbooked
+        unbooked = await self._losses.unbooked(self._engine_state, account)
+        performance = track(self._engine_state.performance, account, close, unbooked)
+        performance = self._losses.check_drawdown(performance, book.limits)
+        self._engine_state = replace(self._engine_state, performance=performance, unbooked=unbooked)
 
     def _screen(self, cycle: _Cycle, setups: Sequence[Setup], account: Account) -> None:
         """Block what needs no call, on the cycle's opening state."""
@@ -239,7 +200,7 @@ class Engine:
     async def _ask(self, cycle: _Cycle, setup: Setup) -> tuple[Question, Advice]:
         question = await self.question(setup, cycle.contenders.values())
         advice = await self.advisor.rule(question, cycle.book)
-        late = is_stale(cycle.book.limits, setup.time, self.clock.now())
+        late = is_stale(cycle.book.limits, setup.time, self.world.clock.now())
         if late and advice.ruling is not None:
             advice = replace(advice, ruling=None, agreement=None, cause=Cause.STALE)
         return question, advice
@@ -248,19 +209,19 @@ class Engine:
         """`contenders` are each symbol's best setup of the cycle, best first."""
         # Blocked setups are candidates too, or the brief would change with the risk rules.
         others = [other for other in contenders if other.symbol != setup.symbol]
-        symbol, time = setup.symbol, setup.time
-        facts = await self.market.facts(symbol, time)
+        world, symbol, time = self.world, setup.symbol, setup.time
+        facts = await world.market.facts(symbol, time)
         # Only what is stored is read, so no outside source can hold up a ruling.
         return Question(
             setup,
             tuple(others[: len(CANDIDATE_LETTERS)]),
-            {**facts, **self.facts.known(symbol, time)} if self.facts else facts,
-            tuple(self.notes.active(symbol, time)),
+            {**facts, **world.facts.known(symbol, time)},
+            tuple(world.notes.active(symbol, time)),
             tuple(self.lessons.pick(setup)),
-            universe=tuple([history.symbol for history in self.market.universe()]),
-            event=self.facts.next_event(time) if self.facts else None,
-            headlines=tuple(self.news.ranked(symbol, time)) if self.news else (),
-            coin_names=self.news.coin_names() if self.news else {},
+            universe=tuple(history.symbol for history in world.market.universe()),
+            event=world.facts.next_event(time),
+            headlines=tuple(world.news.ranked(symbol, time)),
+            coin_names=world.news.coin_names(),
         )
 
     async def _decide(self, cycle: _Cycle, setup: Setup, switched_from: str | None) -> Decision:
@@ -288,7 +249,7 @@ class Engine:
         if verdict.outcome is Outcome.ESCALATED:
             # The operator is shown its prices on the tick.
             with suppress(ExchangeError):
-                decision = replace(decision, instrument=self.market.instrument(setup.symbol))
+                decision = replace(decision, instrument=self.world.market.instrument(setup.symbol))
         async with self._account_turn if verdict.outcome is Outcome.APPROVED else nullcontext():
             return await self._carry_out(cycle, decision, verdict)
 
@@ -297,7 +258,7 @@ class Engine:
         if decision.plan is None:
             self.journal.record(decision, self._engine_state)
         else:
-            send_by = self.clock.now() + _SEND_WITHIN
+            send_by = self.world.clock.now() + _SEND_WITHIN
             intent = Trade(decision.id, setup.time, decision.plan, send_by=send_by)
             decision = await self._enter(decision, intent)
         cycle.decisions.append(decision)
@@ -320,8 +281,8 @@ class Engine:
             return decision
         setup, book = decision.setup, cycle.book
         try:
-            instrument = self.market.instrument(setup.symbol)
-            quote = await self.market.quote(setup.symbol)
+            instrument = self.world.market.instrument(setup.symbol)
+            quote = await self.world.market.quote(setup.symbol)
             # A position may have lost while the model thought.
             account = await self._present_account(cycle.close, book)
         except ExchangeError:
@@ -357,4 +318,4 @@ class Engine:
 
     def _standing(self, setup: Setup, account: Account) -> AccountState:
         halted = self.switch.reason() is not None
-        return account_state_for(setup, account, self._engine_state, halted, self.clock.now())
+        return account_state_for(setup, account, self._engine_state, halted, self.world.clock.now())

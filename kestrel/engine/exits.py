@@ -6,13 +6,19 @@ from decimal import Decimal
 from kestrel.domain.errors import InputError
 from kestrel.domain.fills import Costs
 from kestrel.domain.market import to_decimal
-from kestrel.domain.move import Move, MoveCause, MoveState
 from kestrel.domain.ports import Broker, Clock, Market
 from kestrel.domain.text import amount
-from kestrel.domain.trade import Trade, TradeState
+from kestrel.domain.trade import Move, MoveCause, MoveState, Trade, TradeState
 from kestrel.journal.journal import Journal
-from kestrel.rules.exits import Basis, ExitRules, Exits, judge_exits
-from kestrel.rules.moves import partial_exit, stop_on_tick, was_asked_for
+from kestrel.rules.exits import (
+    Basis,
+    ExitRules,
+    Exits,
+    judge_exits,
+    partial_exit,
+    stop_on_tick,
+    was_asked_for,
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,7 +30,7 @@ class ExitManager:
     costs: Costs
 
     def at_close(self, close: int, exits: Exits) -> None:
-        """It asks nothing of the exchange, and a second call for a close changes nothing."""
+        """Apply the exit rules for this close. It is idempotent and asks the exchange nothing."""
         if exits.first_r is None and not exits.playbooks:
             return
         for trade in self.journal.live_trades():
@@ -33,7 +39,7 @@ class ExitManager:
                 self._judge(trade, basis, exits.rules_for(setup.playbook), close)
 
     async def tighten(self, symbol: str, stop: Decimal | None, source: str) -> Trade:
-        """With no `stop`, to break-even. Returns the trade as it was before the move."""
+        """Tighten the stop-loss, by default to break-even. Returns the trade as it was before."""
         trade, price = await self._position(symbol)
         side = trade.plan.side
         wanted = stop or self.costs.break_even(side, float(trade.entry_price))

@@ -1,5 +1,6 @@
-"""What the three exchanges share: the table of contracts, and strict reading of replies."""
+"""What the three exchanges share: the table of contracts, batched requests and strict replies."""
 
+import asyncio
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Coroutine, Iterable, Iterator, Mapping, Sequence
@@ -7,7 +8,7 @@ from dataclasses import dataclass, field
 from decimal import Decimal
 from functools import wraps
 from math import inf
-from typing import Any, NamedTuple, ParamSpec, TypeVar
+from typing import Any, Generic, NamedTuple, ParamSpec, TypeVar
 
 import numpy as np
 
@@ -17,18 +18,38 @@ from kestrel.domain.ports import Listing
 from kestrel.domain.setup import Side
 from kestrel.domain.times import DAY, MINUTE
 from kestrel.domain.trade import ZERO
-from kestrel.exchanges.batch import Batch
-from kestrel.exchanges.client import Allowance, Client
-from kestrel.exchanges.pause import Pause
+from kestrel.exchanges.client import Client, RateLimits
+from kestrel.exchanges.pause import RateLimitPause
 from kestrel.exchanges.port import ExchangePosition, Order, Reason, Rejected
 
-P = ParamSpec("P")
+K = TypeVar("K")
 T = TypeVar("T")
+P = ParamSpec("P")
 Row = Mapping[str, Any]
-
 MOST_PAGES = 200
 _TERMS_SECONDS = 2.0
 _TAKER_FEE = Decimal("0.0005")
+
+
+class Batch(Generic[K, T]):
+    def __init__(self, read: Callable[[list[K]], Awaitable[T]], wait: Callable[[], float]) -> None:
+        """`read` is given what each asked for, once the seconds of `wait` have passed."""
+        self._read, self._wait = read, wait
+        self._next: tuple[asyncio.Task[T], list[K]] | None = None
+
+    async def ask(self, key: K) -> T:
+        if self._next is None:
+            keys: list[K] = []
+            self._next = asyncio.create_task(self._run(keys)), keys
+            self._next[0].add_done_callback(lambda done: done.cancelled() or done.exception())
+        task, keys = self._next
+        keys.append(key)
+        return await asyncio.shield(task)
+
+    async def _run(self, keys: list[K]) -> T:
+        await asyncio.sleep(max(0.001, self._wait()))
+        self._next = None
+        return await self._read(keys)
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,10 +61,10 @@ class Contract:
 
 
 @dataclass(frozen=True, slots=True)
-class Common:
+class SharedClientState:
     """What the market's client and the orders' client of one process share."""
 
-    allowance: Allowance = field(default_factory=Allowance)
+    limits: RateLimits = field(default_factory=RateLimits)
     contracts: dict[str, Contract] = field(default_factory=dict)
     quoted: dict[str, float] = field(default_factory=dict)
     """When a contract's terms were read for an entry that has yet to be sent."""
@@ -79,8 +100,8 @@ def strict(read: Callable[P, Awaitable[T]]) -> Callable[P, Coroutine[Any, Any, T
 
 
 class BaseMarket(ABC):
-    def __init__(self, client: Client, common: Common) -> None:
-        self._client, self._contracts, self._quoted = client, common.contracts, common.quoted
+    def __init__(self, client: Client, shared: SharedClientState) -> None:
+        self._client, self._contracts, self._quoted = client, shared.contracts, shared.quoted
         self._all_contracts: Batch[str, object] = Batch(lambda _: self.listings(), lambda: 0)
 
     @abstractmethod
@@ -137,7 +158,7 @@ class BaseExchange(ABC):
         self._triggers = Batch(self._shared_triggers, lambda: client.backlog(self._triggers_path))
 
     @property
-    def pause(self) -> Pause:
+    def pause(self) -> RateLimitPause:
         return self._client.pause
 
     @abstractmethod
@@ -217,7 +238,7 @@ def quote_of(symbol: str, time: Any, bid: Any, ask: Any, mark: Any) -> Quote:
 
 
 def candles_of(page: Any, timeframe: int, since: int, count: int, volume: int = 5) -> Candles:
-    """From rows that begin with time, open, high, low and close, in any order."""
+    """Build candles from unordered rows that begin with time, open, high, low and close."""
     by_time = {int(row[0]): (*row[1:5], row[volume]) for row in rows(page)}
     times = sorted(time for time in by_time if since <= time < since + count * timeframe)
     values = np.array([by_time[time] for time in times], dtype=float).reshape(len(times), 5)
@@ -226,7 +247,7 @@ def candles_of(page: Any, timeframe: int, since: int, count: int, volume: int = 
 
 
 def series_of(points: Iterable[Sequence[Any]], since: int) -> Series:
-    """From pairs of time and value. Binance stamps a settlement a few milliseconds late."""
+    """Build a series from (time, value) pairs. Binance stamps funding milliseconds late."""
     by_time = {int(time) // MINUTE * MINUTE: float(number(value)) for time, value in points}
     times = sorted(time for time in by_time if time >= since)
     return Series(np.array(times, np.int64), np.array([by_time[time] for time in times], float))

@@ -18,7 +18,7 @@ from typing import Any
 
 from kestrel.domain.errors import ExchangeError
 from kestrel.domain.text import one_line
-from kestrel.exchanges.pause import Pause
+from kestrel.exchanges.pause import RateLimitPause
 from kestrel.exchanges.port import Paused, Reason, Rejected, Restricted, Unfamiliar
 from kestrel.system.clock import wall_time
 from kestrel.system.redaction import redactor
@@ -76,10 +76,10 @@ class Pacer:
 
 
 @dataclass(frozen=True, slots=True)
-class Allowance:
+class RateLimits:
     """What the clients of one address may send between them."""
 
-    pause: Pause = field(default_factory=Pause)
+    pause: RateLimitPause = field(default_factory=RateLimitPause)
     pacers: dict[str, Pacer] = field(default_factory=dict)
 
 
@@ -90,19 +90,19 @@ class Client:
     """
 
     def __init__(
-        self, ccxt: Any, dialect: Dialect, base_url: str | None, allowance: Allowance | None
+        self, ccxt: Any, dialect: Dialect, base_url: str | None, limits: RateLimits | None
     ) -> None:
-        """With no `allowance` it neither paces nor pauses."""
-        self._ccxt, self._dialect, self._paced = ccxt, dialect, allowance is not None
-        self.pause = allowance.pause if allowance else Pause()
+        """With no `limits` it neither paces nor pauses."""
+        self._ccxt, self._dialect, self._paced = ccxt, dialect, limits is not None
+        self.pause = limits.pause if limits else RateLimitPause()
         self._reasons = {
             code: why for why, codes in dialect.rejections.items() for code in codes.split()
         }
         self._advice = {
             code: advice for advice, codes in dialect.restrictions.items() for code in codes.split()
         }
-        self._pacers = allowance.pacers if allowance else {}
-        if allowance and not self._pacers:
+        self._pacers = limits.pacers if limits else {}
+        if limits and not self._pacers:
             self._pacers |= {lane: Pacer(*limits) for lane, limits in dialect.lanes.items()}
         self._bulk = asyncio.Semaphore(_BULK_AT_ONCE)
         self._offset: float | None = None
@@ -117,7 +117,7 @@ class Client:
             }
 
     async def server_time(self, forced: bool = False) -> int:
-        """Also sets the clock that requests are signed by, so the machine's own does not matter.
+        """Read the exchange's time, and set the clock that requests are signed by.
 
         That clock jumps only where it is `forced` to, by a timestamp that was refused.
         """

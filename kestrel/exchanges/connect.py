@@ -5,7 +5,7 @@ Opening makes no request. Each call makes a client of its own, so orders never w
 
 import re
 from base64 import b64decode
-from typing import Any
+from typing import Any, NamedTuple
 
 import ccxt.async_support as ccxt
 from cryptography.exceptions import UnsupportedAlgorithm
@@ -15,43 +15,54 @@ from cryptography.hazmat.primitives.asymmetric.rsa import RSAPrivateKey
 
 from kestrel.domain.errors import InputError
 from kestrel.domain.ports import Alerts, MarketSource
-from kestrel.exchanges.base import Common
+from kestrel.exchanges.base import SharedClientState
 from kestrel.exchanges.binance import dialect as binance
 from kestrel.exchanges.binance.market import BinanceMarket
 from kestrel.exchanges.binance.trading import Binance
 from kestrel.exchanges.bybit import dialect as bybit
 from kestrel.exchanges.bybit.market import BybitMarket
 from kestrel.exchanges.bybit.trading import Bybit
-from kestrel.exchanges.client import Allowance, Client, Dialect
+from kestrel.exchanges.client import Client, Dialect, RateLimits
 from kestrel.exchanges.okx import dialect as okx
 from kestrel.exchanges.okx.market import OkxMarket
 from kestrel.exchanges.okx.trading import Okx
-from kestrel.exchanges.pause import Pause
+from kestrel.exchanges.pause import RateLimitPause
 from kestrel.exchanges.port import Exchange
 from kestrel.exchanges.settings import ExchangeSettings
-from kestrel.system.proxy import proxy_for, usable_proxy
+from kestrel.system.network import proxy_for, usable_proxy
 
-_Market = type[BinanceMarket | BybitMarket | OkxMarket]
-_EXCHANGES: dict[str, tuple[Dialect, _Market, type[Binance | Bybit | Okx]]] = {
-    "binanceusdm": (binance.DIALECT, BinanceMarket, Binance),
-    "bybit": (bybit.DIALECT, BybitMarket, Bybit),
-    "okx": (okx.DIALECT, OkxMarket, Okx),
-}
-_HOSTS = {"binanceusdm": "fapi.binance.com", "bybit": "api.bybit.com", "okx": "www.okx.com"}
-"""What `no_proxy` is matched against."""
-_KEY_PAIRS: dict[str, tuple[type, ...]] = {
-    "binanceusdm": (RSAPrivateKey, Ed25519PrivateKey),
-    "bybit": (RSAPrivateKey,),
-    "okx": (),
+
+class _Descriptor(NamedTuple):
+    dialect: Dialect
+    market: type[BinanceMarket | BybitMarket | OkxMarket]
+    trading: type[Binance | Bybit | Okx]
+    host: str
+    """What `no_proxy` is matched against."""
+    key_pairs: tuple[type, ...] = ()
+    secrets: tuple[str, ...] = ("api_key", "secret")
+
+
+_EXCHANGES = {
+    "binanceusdm": _Descriptor(
+        binance.DIALECT,
+        BinanceMarket,
+        Binance,
+        "fapi.binance.com",
+        (RSAPrivateKey, Ed25519PrivateKey),
+    ),
+    "bybit": _Descriptor(bybit.DIALECT, BybitMarket, Bybit, "api.bybit.com", (RSAPrivateKey,)),
+    "okx": _Descriptor(
+        okx.DIALECT, OkxMarket, Okx, "www.okx.com", (), ("api_key", "secret", "password")
+    ),
 }
 _RECEIVE_WINDOW = 5000
 _TIMEOUT = 20.0
 """Long, so that a slow exchange is still heard. No stop-loss waits for a reply."""
 
 
-def common_to_clients(alerts: Alerts | None = None) -> Common:
+def shared_client_state(alerts: Alerts | None = None) -> SharedClientState:
     """Give it to both clients of a process. A pause is a fault in `alerts` while it lasts."""
-    return Common(Allowance(Pause(alerts)))
+    return SharedClientState(RateLimits(RateLimitPause(alerts)))
 
 
 def open_source(
@@ -60,15 +71,12 @@ def open_source(
     *,
     timeout: float = _TIMEOUT,
     paced: bool = True,
-    common: Common | None = None,
+    shared: SharedClientState | None = None,
 ) -> MarketSource:
     """The public data. It never holds the key."""
-    dialect, market, _ = _EXCHANGES[settings.id]
-    ccxt_exchange = ccxt_client(settings.id, testnet, timeout, {})
-    _use_proxy(ccxt_exchange, settings)
-    common = common or Common()
-    allowance = common.allowance if paced else None
-    return market(Client(ccxt_exchange, dialect, settings.base_url, allowance), common)
+    shared = shared or SharedClientState()
+    client = _client(settings, ccxt_client(settings.id, testnet, timeout, {}), shared, paced)
+    return _EXCHANGES[settings.id].market(client, shared)
 
 
 def open_exchange(
@@ -77,23 +85,18 @@ def open_exchange(
     *,
     timeout: float = _TIMEOUT,
     paced: bool = True,
-    common: Common | None = None,
+    shared: SharedClientState | None = None,
 ) -> Exchange:
     """The trading side."""
-    names = {"api_key": "apiKey", "secret": "secret"}
-    if settings.id == "okx":
-        names["password"] = "password"
-    given = {name: getattr(settings, name) for name in names}
+    venue, shared = _EXCHANGES[settings.id], shared or SharedClientState()
+    given = {name: getattr(settings, name) for name in venue.secrets}
     values = {name: key.get_secret_value().strip() if key else "" for name, key in given.items()}
-    if missing := [f"KESTREL_EXCHANGE__{name.upper()}" for name in names if not values[name]]:
+    if missing := [f"KESTREL_EXCHANGE__{name.upper()}" for name in given if not values[name]]:
         raise InputError(f"trading on {settings.id} needs a key: set {' and '.join(missing)}")
     values["secret"] = _signing_secret(values["secret"], settings.id)
-    dialect, market, exchange = _EXCHANGES[settings.id]
-    ccxt_exchange = ccxt_client(settings.id, testnet, timeout, {names[n]: values[n] for n in names})
-    _use_proxy(ccxt_exchange, settings)
-    common = common or Common()
-    client = Client(ccxt_exchange, dialect, settings.base_url, common.allowance if paced else None)
-    return exchange(client, market(client, common), testnet)
+    keys = {"apiKey": values.pop("api_key"), **values}
+    client = _client(settings, ccxt_client(settings.id, testnet, timeout, keys), shared, paced)
+    return venue.trading(client, venue.market(client, shared), testnet)
 
 
 def ccxt_client(exchange: str, testnet: bool, timeout: float, keys: dict[str, str]) -> Any:
@@ -108,13 +111,17 @@ def ccxt_client(exchange: str, testnet: bool, timeout: float, keys: dict[str, st
     return ccxt_exchange
 
 
-def _use_proxy(ccxt_exchange: Any, settings: ExchangeSettings) -> None:
+def _client(
+    settings: ExchangeSettings, carrier: Any, shared: SharedClientState, paced: bool
+) -> Client:
+    venue = _EXCHANGES[settings.id]
     if settings.proxy:
         proxy: str | None = usable_proxy(settings.proxy.get_secret_value(), "exchange.proxy")
     else:
-        proxy = proxy_for(settings.base_url or "https://" + _HOSTS[settings.id])
+        proxy = proxy_for(settings.base_url or "https://" + venue.host)
     if proxy:
-        setattr(ccxt_exchange, "socksProxy" if proxy.startswith("socks") else "httpProxy", proxy)
+        setattr(carrier, "socksProxy" if proxy.startswith("socks") else "httpProxy", proxy)
+    return Client(carrier, venue.dialect, settings.base_url, shared.limits if paced else None)
 
 
 def _signing_secret(secret: str, exchange: str) -> str:
@@ -126,7 +133,7 @@ def _signing_secret(secret: str, exchange: str) -> str:
         key = serialization.load_der_private_key(der, None)
     except (ValueError, TypeError, UnsupportedAlgorithm):
         key = None
-    if key is None or not isinstance(key, _KEY_PAIRS[exchange]):
+    if key is None or not isinstance(key, _EXCHANGES[exchange].key_pairs):
         raise InputError(
             f"KESTREL_EXCHANGE__SECRET is not a private key that {exchange} can sign with: give it "
             "whole and with no passphrase. Binance takes RSA and Ed25519, and Bybit takes RSA"

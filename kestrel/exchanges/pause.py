@@ -17,8 +17,8 @@ _LOOK_SECONDS = 5.0
 _FIRST_HOLD, _LONGEST_HOLD = 2.0, 60.0
 
 
-class Pause:
-    """Its times are those of `time.monotonic`."""
+class RateLimitPause:
+    """A pause after a rate limit, in the time of `time.monotonic`."""
 
     def __init__(self, alerts: Alerts | None = None) -> None:
         self.alerts = alerts
@@ -54,8 +54,8 @@ class Pause:
         if time.monotonic() < (self._hold_until if protects else self._until):
             raise Paused(self.cause)
 
-    def take_look(self) -> bool:
-        """During a pause rarely, and never in a ban."""
+    def may_poll(self) -> bool:
+        """Whether a routine read may go out: rarely during a pause, and never in a ban."""
         now = time.monotonic()
         if self.left and (self._banned or now < self._next_look):
             return False

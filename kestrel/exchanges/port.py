@@ -9,13 +9,16 @@ from collections.abc import Awaitable, Mapping, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 from enum import Enum, auto
-from typing import Any, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 from kestrel.domain.engine_state import Transfer
 from kestrel.domain.errors import ExchangeError
 from kestrel.domain.market import Instrument
 from kestrel.domain.setup import Side
 from kestrel.domain.trade import ZERO, Exit, OrderPlan
+
+if TYPE_CHECKING:
+    from kestrel.exchanges.pause import RateLimitPause
 
 T = TypeVar("T")
 
@@ -148,7 +151,7 @@ class Order:
 
     @property
     def attached(self) -> bool:
-        """It cannot be cancelled, or not without its target. So it is amended."""
+        """Whether it is tied to the position or the target, so must be amended, not cancelled."""
         return self.of_position or bool(self.stop and self.target)
 
 
@@ -166,20 +169,6 @@ class Fill:
     """Where the exchange itself says why."""
 
 
-class Quiet(Protocol):
-    """The pause after a rate limit."""
-
-    @property
-    def left(self) -> float:
-        """Seconds, and 0 where there is no pause."""
-
-    def check(self) -> None:
-        """Raises Paused while it lasts."""
-
-    def take_look(self) -> bool:
-        """Whether positions that have their stop-loss may be read now."""
-
-
 class Exchange(Protocol):
     """A list is whole or the call raises: no failed read looks like an empty one."""
 
@@ -192,8 +181,8 @@ class Exchange(Protocol):
         """Whether a client id is refused only while an order with it is waiting."""
 
     @property
-    def pause(self) -> Quiet:
-        """While it lasts, whatever cannot protect a position raises Paused."""
+    def pause(self) -> "RateLimitPause":
+        """The rate-limit pause. During it, a call that cannot protect a position raises Paused."""
 
     async def server_time(self) -> int: ...
 
@@ -207,10 +196,10 @@ class Exchange(Protocol):
     async def balance(self) -> Balance: ...
 
     async def positions(self) -> Mapping[str, ExchangePosition]:
-        """Never read before the call began, though callers may share one request."""
+        """The positions, read after this call began. Callers may share one request."""
 
     async def orders(self) -> Sequence[Order]:
-        """Of every kind, on every symbol. Costly."""
+        """Every open order on every symbol. This costs many requests."""
 
     async def triggers(self, symbol: str) -> Sequence[Order]:
         """The symbol's waiting stops and targets."""

@@ -13,10 +13,9 @@ from dataclasses import replace
 from typing import Any
 
 from kestrel.domain.errors import ExchangeError
-from kestrel.domain.move import Move
 from kestrel.domain.ports import Alerts, Clock, KillSwitch, TradeStore
 from kestrel.domain.times import MINUTE
-from kestrel.domain.trade import Account, Exit, Trade, TradeState
+from kestrel.domain.trade import Account, Exit, Move, Trade, TradeState
 from kestrel.exchanges.ids import Role, client_id, stem_of
 from kestrel.exchanges.port import Exchange, Reason, Restricted, unless
 from kestrel.execution.account import FAILURES_TO_ALERT, AccountReader, AccountView
@@ -135,7 +134,7 @@ class ExchangeBroker:
     def _due(self) -> set[str]:
         """During a rate limit's pause, only symbols that may have a position to protect."""
         pause = self._parts.exchange.pause
-        look = pause.take_look()
+        look = pause.may_poll()
         trades = [manager.trade for manager in self._managers if look or not manager.can_wait]
         trades += self._given_up(_LATE_FILLS) if look else ()
         return {trade.plan.symbol for trade in trades} | (set() if pause.left else self._untidy)

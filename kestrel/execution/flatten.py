@@ -21,7 +21,7 @@ from kestrel.execution.accounting import SLACK, sum_fills
 from kestrel.execution.closer import Closer
 from kestrel.execution.orphans import LOOK_BACK, Claim, cancel_own, claim
 from kestrel.execution.parts import NextPoll, OrderTiming
-from kestrel.system.backoff import backoff
+from kestrel.system.clock import backoff
 
 _MOST_STEPS = 60
 _MOST_REFUSALS = 4

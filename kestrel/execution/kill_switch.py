@@ -1,7 +1,6 @@
 """The kill switch: a file, so that it needs no lock, no journal and no living daemon."""
 
 import os
-import re
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -13,7 +12,6 @@ HALT_FAULT = "halt"
 
 # No operator's reason can begin so, as a tab in one is escaped.
 _OWN = "kestrel\t"
-_OWN_IN_0_1 = re.compile(r"drawdown of [\d.]+%|no stop could be placed on \S+")
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,9 +34,7 @@ class FileSwitch:
             lines = self._lines()
         except OSError:
             return None
-        own = _joined(
-            line for line in lines if line.startswith(_OWN) or _OWN_IN_0_1.fullmatch(line)
-        )
+        own = _joined(line for line in lines if line.startswith(_OWN))
         return f"Kestrel halted entries: {own}. `kestrel resume` lifts the halt." if own else None
 
     def is_operators(self) -> bool:

@@ -4,13 +4,18 @@ from dataclasses import replace
 from decimal import Decimal
 
 from kestrel.domain.errors import ExchangeError
-from kestrel.domain.fills import Touch, entered_at, first_exit, funding_per_coin, is_liquidated
+from kestrel.domain.fills import (
+    PaperSettings,
+    Touch,
+    entered_at,
+    first_exit,
+    funding_per_coin,
+    is_liquidated,
+)
 from kestrel.domain.market import Candles, History, to_decimal
-from kestrel.domain.move import Move, MoveState
-from kestrel.domain.paper import PaperSettings
 from kestrel.domain.ports import Clock, KillSwitch, Market, TradeStore
 from kestrel.domain.times import DAY
-from kestrel.domain.trade import ZERO, Account, Exit, Position, Trade, TradeState
+from kestrel.domain.trade import ZERO, Account, Exit, Move, MoveState, Position, Trade, TradeState
 
 
 class PaperBroker:
@@ -73,10 +78,6 @@ class PaperBroker:
                     self._quiet_until[trade.plan.symbol] = _next_change(trade, history, now)
             if trade.state is TradeState.OPEN and now >= trade.plan.close_by + DAY:
                 self._exit(trade, self._mark(trade), now, Exit.END_OF_DATA)
-
-    def quiet_until(self, symbol: str) -> int:
-        """Before this time, `reconcile` does nothing to the symbol's open trade."""
-        return self._quiet_until.get(symbol, 0)
 
     async def close(self, symbol: str, why: Exit) -> None:
         meant = self._open.get(symbol)

@@ -9,8 +9,7 @@ from contextlib import suppress
 from decimal import Decimal
 
 from kestrel.domain.errors import ExchangeError
-from kestrel.domain.move import Move, MoveState
-from kestrel.domain.trade import Trade
+from kestrel.domain.trade import Move, MoveState, Trade
 from kestrel.exchanges.ids import Role, client_id
 from kestrel.exchanges.port import Progress, Reason, Rejected
 from kestrel.execution.parts import BrokerParts, NextPoll, Stopwatch

@@ -15,8 +15,7 @@ from dataclasses import replace
 from decimal import Decimal
 
 from kestrel.domain.errors import ExchangeError
-from kestrel.domain.move import Move, MoveCause, MoveState
-from kestrel.domain.trade import ZERO, Exit, Trade, TradeState
+from kestrel.domain.trade import ZERO, Exit, Move, MoveCause, MoveState, Trade, TradeState
 from kestrel.exchanges.ids import stem_of
 from kestrel.exchanges.port import ExchangePosition, Reason, Restricted, rejected_for, together
 from kestrel.execution.accounting import Accounting

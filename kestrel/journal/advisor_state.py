@@ -9,9 +9,10 @@ from sqlalchemy import insert
 from sqlmodel import col, select
 
 from kestrel.domain.ruling import Usage
+from kestrel.domain.times import DAY
 from kestrel.journal.database import Database
-from kestrel.journal.queries import stored_property
-from kestrel.journal.tables import PropertyRow, ShadowSpendingRow, SpendingRow, WaiverRow
+from kestrel.journal.tables import ShadowSpendingRow, SpendingRow, WaiverRow
+from kestrel.system.clock import wall_time
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,15 +43,20 @@ class DailySpending:
         return ShadowSpendingRow, {"shadow": self.shadow, "day": day}
 
 
+def spent_today(database: Database) -> Usage:
+    """What models cost today, by the machine's day, as the bill counts it."""
+    return DailySpending(database).spent(wall_time() // DAY)
+
+
 def served_names(database: Database, model: str) -> list[str]:
-    names: list[str] = json.loads(stored_property(database, f"served:{model}") or "[]")
+    names: list[str] = json.loads(database.get_property(f"served:{model}") or "[]")
     return names
 
 
 def keep_served_names(database: Database, model: str, names: list[str]) -> None:
     """Committed with the decision that follows."""
     key = f"served:{model}"
-    database.stage(PropertyRow, key, key=key, value=json.dumps(names))
+    database.set_property(key, json.dumps(names))
 
 
 def record_waiver(database: Database, time: int, rules_hash: str, reason: str) -> None:

@@ -21,7 +21,7 @@ WITHOUT ROWID"""
 
 
 def store_candles(path: Path, candles: Mapping[str, Candles]) -> None:
-    """By symbol. That symbol's older ones go once they are past KEPT."""
+    """Store candles by symbol, and drop that symbol's candles older than KEPT."""
     with _opened(path, "rwc") as database:
         database.execute("PRAGMA journal_mode=WAL")
         database.execute("PRAGMA synchronous=NORMAL")
@@ -42,7 +42,7 @@ def store_candles(path: Path, candles: Mapping[str, Candles]) -> None:
 def read_candles(
     path: Path, symbol: str, since: int, until: int, margin: int = 0
 ) -> Candles | None:
-    """Those that open between the two, or within `margin` candles of that."""
+    """The candles that open between the two times, or within `margin` candles of them."""
     if not path.exists():
         return None
     with _opened(path, "ro") as database:

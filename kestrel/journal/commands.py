@@ -1,4 +1,4 @@
-"""The journal's record of the operator's commands, each with its source and its answer."""
+"""The operator's commands in the journal, and the one answer that each escalation takes."""
 
 from contextlib import closing, suppress
 from dataclasses import dataclass, replace
@@ -9,9 +9,13 @@ from sqlalchemy import insert
 from sqlmodel import col, func, select
 
 from kestrel.domain.command import Command
+from kestrel.domain.decision import Decision
 from kestrel.domain.errors import KestrelError
+from kestrel.domain.ruling import Outcome
+from kestrel.domain.setup import Setup
 from kestrel.journal.database import Access, Database
-from kestrel.journal.tables import CommandRow
+from kestrel.journal.queries import decision_field
+from kestrel.journal.tables import CommandRow, DecisionRow, SignalRow
 from kestrel.system.clock import wall_time
 
 _RECORD_WAIT_MS = 500
@@ -38,7 +42,7 @@ class JournalCommands:
 
 
 def record_command(journal: Path, command: Command) -> Command:
-    """One that was carried out with no daemon's help. The journal's trouble cannot undo that."""
+    """Record a command that ran with no daemon. A journal error does not fail it."""
     # An empty file is a damaged journal, and must not be made into a new one.
     with suppress(KestrelError, OSError):
         if journal.stat().st_size:
@@ -49,3 +53,39 @@ def record_command(journal: Path, command: Command) -> Command:
 
 def _row(command: Command) -> dict[str, Any]:
     return {"number": command.number, "state": command.state, "body": command}
+
+
+def unanswered(database: Database, since: int) -> list[tuple[int, Decision]]:
+    """Oldest first."""
+    rows = select(DecisionRow.seq, col(DecisionRow.body)).where(
+        DecisionRow.time >= since, decision_field("outcome") == Outcome.ESCALATED
+    )
+    found = database.read(rows.order_by(col(DecisionRow.time), col(DecisionRow.seq)))
+    return [(seq, decision) for seq, decision in found if not answer_to(database, seq)]
+
+
+def answer_to(database: Database, seq: int) -> str | None:
+    return database.get_property(_key(seq))
+
+
+def stage_answer(database: Database, seq: int, answer: str) -> None:
+    database.set_property(_key(seq), answer)
+
+
+def ended_by_signal(database: Database, setup: Setup) -> bool:
+    """Whether its strategy has closed or reversed it since."""
+    if setup.strategy is None:
+        return False
+    rows = select(col(SignalRow.body)).where(
+        SignalRow.strategy == setup.strategy, SignalRow.symbol == setup.symbol
+    )
+    for (receipt,) in database.stream(rows.order_by(col(SignalRow.number).desc())):
+        if setup.id in receipt.setups:
+            break
+        if receipt.signal and receipt.signal.ends_setup(setup):
+            return True
+    return False
+
+
+def _key(seq: int) -> str:
+    return f"escalation:{seq}"

@@ -10,14 +10,12 @@ from typing import Any
 from sqlalchemy import delete, func, insert, literal_column, update
 from sqlmodel import col, select
 
-from kestrel.domain.context import coin_of
+from kestrel.domain.context import Headline, coin_of
 from kestrel.domain.errors import InputError
 from kestrel.domain.facts import BUILT_IN, CalendarEntry, Event, FactValue, Timeline
-from kestrel.domain.news import Headline
 from kestrel.domain.times import DAY
 from kestrel.journal.database import Database
-from kestrel.journal.queries import stored_property
-from kestrel.journal.tables import EventRow, FactRow, HeadlineRow, PropertyRow
+from kestrel.journal.tables import EventRow, FactRow, HeadlineRow
 
 MAX_OWN_FACTS = 50
 """Names of the operator's own that hold a value at one time."""
@@ -53,12 +51,12 @@ class JournalContext:
         return Timeline.of(found) if found else None
 
     def facts(self, since: int = 0) -> Iterator[FactValue]:
-        """Those that expire after `since`, oldest first, with any that a newer one replaced."""
+        """The facts that expire after `since`, oldest first, including replaced ones."""
         rows = select(*_FACT).where(FactRow.expires > since)
         return map(_fact, self.database.stream(rows.order_by(_FACT.time, _FACT.name, _FACT.coin)))
 
     def in_force(self, time: int) -> list[FactValue]:
-        """By name and coin."""
+        """The facts in force, by name and coin."""
         later = _FACT.name.table.alias().c
         own = later.name == _FACT.name, later.coin == _FACT.coin
         replaced = select(later.time).where(*own, later.time > _FACT.time).exists()
@@ -102,7 +100,7 @@ class JournalContext:
         return [title for title in titles if title not in known]
 
     def add_headlines(self, items: Sequence[Headline]) -> None:
-        """Of one source and one moment. Those within the day's limit are kept."""
+        """Store one source's new headlines, up to the day's limit."""
         source, now = items[0].source, items[0].first_seen
         today = HeadlineRow.first_seen > now - DAY, HeadlineRow.source == source
         room = MAX_HEADLINES_A_DAY - self.database.read(select(func.count()).where(*today))[0][0]
@@ -135,18 +133,18 @@ class JournalContext:
                 connection.execute(added.values(time=event.time, name=event.name, first_seen=now))
 
     def listed_coins(self) -> list[str]:
-        """All that the exchange has listed while a daemon ran here."""
-        return (stored_property(self.database, _LISTED) or "").split()
+        """Every coin that the exchange has listed while a daemon ran here."""
+        return (self.database.get_property(_LISTED) or "").split()
 
     def stage_listed_coins(self, coins: Iterable[str]) -> None:
-        self.database.stage(PropertyRow, _LISTED, key=_LISTED, value=" ".join(coins))
+        self.database.set_property(_LISTED, " ".join(coins))
 
     def scanned(self) -> list[str]:
         """The daemon's last universe."""
-        return (stored_property(self.database, _SCANNED) or "").split()
+        return (self.database.get_property(_SCANNED) or "").split()
 
     def stage_scanned(self, symbols: Iterable[str]) -> None:
-        self.database.stage(PropertyRow, _SCANNED, key=_SCANNED, value=" ".join(symbols))
+        self.database.set_property(_SCANNED, " ".join(symbols))
 
     def forget(self, before: int) -> bool:
         """Whether any went. A few of each kind, as a long delete would hold up the daemon."""

@@ -8,26 +8,26 @@ from contextlib import closing, contextmanager, suppress
 from enum import Enum, auto
 from itertools import count
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from pydantic import ValidationError
-from sqlalchemy import URL, Connection, Executable, StaticPool, create_engine, inspect
+from sqlalchemy import URL, Connection, Executable, StaticPool, create_engine
 from sqlalchemy.exc import DBAPIError
 from sqlalchemy.schema import CreateTable
-from sqlmodel import SQLModel
+from sqlmodel import SQLModel, select
 
 from kestrel.domain.errors import InputError, JournalError
+from kestrel.journal import migrations
 from kestrel.journal.file_watch import VERSION, FileWatch, Version
-from kestrel.journal.tables import Body
-
-REVISIONS = ("0001", "0002", "0003", "0004", "0005")
+from kestrel.journal.migrations import REVISIONS
+from kestrel.journal.tables import Body, PropertyRow
 
 _OPENING_WAIT_MS = 5000
 _BATCH = 10_000
 
 
 class Access(Enum):
-    """Only the owner migrates, or the tables could change under a daemon of an older release."""
+    """Who opens the journal. Only its owner migrates it, so no table changes under a daemon."""
 
     OWNER = auto()
     """The caller holds the home's lock."""
@@ -37,9 +37,24 @@ class Access(Enum):
     """Changes no byte of the journal."""
 
 
+class OutdatedJournalError(JournalError):
+    """The journal needs a migration, which only its owner may run."""
+
+
 def read_journal(path: Path, wait_ms: int = _OPENING_WAIT_MS) -> "closing[Database]":
     """A home that has never run reads as empty, and is given no journal for being looked at."""
     return closing(Database(path if path.exists() else None, wait_ms, Access.READER))
+
+
+def _connect(path: Path | None, read_only: bool = False) -> Connection:
+    query = {"uri": "true", "mode": "ro" if path and read_only else "rwc"}
+    # With no name, SQLite moves what outgrows its cache to a file that nobody else can see.
+    url = URL.create("sqlite", database=path.absolute().as_uri() if path else "file:", query=query)
+    return create_engine(url, poolclass=StaticPool, isolation_level="AUTOCOMMIT").connect()
+
+
+def _driver(connection: Connection) -> sqlite3.Connection:
+    return cast(sqlite3.Connection, connection.connection.driver_connection)
 
 
 def _replace(connection: Connection, table: type[SQLModel], rows: list[dict[str, Any]]) -> None:
@@ -62,35 +77,20 @@ class Database:
 
         `wait_ms` is how long a write blocks on another process's lock: the daemon keeps it tiny.
         """
-        self.path = path
+        self.path, self._access = path, access
         self._backlog: dict[type[SQLModel], dict[Any, dict[str, Any]]] = {}
         self._staged = 0
         self._watch: FileWatch | None = None
-        self.resumable = True
-        """Otherwise what only a restart reads need not be stored."""
-        self.outdated = False
-        """Its schema is an older release's. What that lacks reads as empty."""
-        query = {"uri": "true", "mode": "ro" if path and access is Access.READER else "rwc"}
-        # With no name, SQLite moves what outgrows its cache to a file that nobody else can see.
-        url = URL.create(
-            "sqlite", database=path.absolute().as_uri() if path else "file:", query=query
-        )
-        self._engine = create_engine(url, poolclass=StaticPool, isolation_level="AUTOCOMMIT")
         with self._errors():
-            self._connection = self._engine.connect()
+            self._connection = _connect(path, read_only=access is Access.READER)
             if path is None:
-                for pragma in ("page_size=16384", "journal_mode=MEMORY"):
-                    self._connection.exec_driver_sql(f"PRAGMA {pragma}")
                 self._create_tables()
                 return
             writing = () if access is Access.READER else ("journal_mode=WAL", "synchronous=2")
             for pragma in (f"busy_timeout={_OPENING_WAIT_MS}", *writing):
                 self._connection.exec_driver_sql(f"PRAGMA {pragma}")
-            if (revision := self._revision()) != REVISIONS[-1]:
-                if access is Access.OWNER or (access is Access.WRITER and revision is None):
-                    self._migrate()
-                else:
-                    self._fill_gaps()
+            if (revision := migrations.stored_revision(self._connection)) != REVISIONS[-1]:
+                self._bring_up_to_date(revision)
             self._connection.exec_driver_sql(f"PRAGMA busy_timeout={wait_ms}")
 
     def _create_tables(self) -> None:
@@ -99,13 +99,14 @@ class Database:
             self._connection.execute(CreateTable(table))
             for index in sorted(table.indexes, key=lambda index: str(index.name)):
                 index.create(self._connection)
+        migrations.mark(self._connection, REVISIONS[-1])
 
     def skip_syncing(self) -> None:
-        """For a file that is thrown away, as the demo's is."""
+        """Stop syncing to disk, for a file that is thrown away, as the demo's is."""
         self._connection.exec_driver_sql("PRAGMA synchronous=OFF")
 
     def watch_file(self) -> None:
-        """From now on, refuse to write once the file is deleted, replaced or overwritten."""
+        """Refuse to write from now on if the file is deleted, replaced or overwritten."""
         assert self.path
         with self._errors():
             self._watch = FileWatch(self.path, self._version())
@@ -114,6 +115,14 @@ class Database:
         """Queue a whole row. It replaces any row, stored or queued, with the same primary key."""
         self._backlog.setdefault(table, {})[key] = row
         self._staged += 1
+
+    def set_property(self, key: str, value: str) -> None:
+        """Queue a small fact about the home, such as a cursor."""
+        self.stage(PropertyRow, key, key=key, value=value)
+
+    def get_property(self, key: str) -> str | None:
+        rows = self.read(select(PropertyRow.value).where(PropertyRow.key == key))
+        return rows[0].value if rows else None
 
     @property
     def due(self) -> bool:
@@ -141,15 +150,14 @@ class Database:
                 yield self._connection
                 self._commit()
             finally:
-                driver = self._connection.connection.driver_connection
-                if driver is not None and driver.in_transaction:
+                if (driver := _driver(self._connection)).in_transaction:
                     driver.rollback()
 
     def read(self, statement: Executable) -> list[Any]:
         return list(self.stream(statement))
 
     def stream(self, statement: Executable) -> Iterator[Any]:
-        """On disk, rows still in the backlog are not seen."""
+        """Yield the rows one by one. A file's rows that are still in the backlog are not seen."""
         if self.path is None:
             self.commit()
         with self._errors(), self._connection.execute(statement) as rows:
@@ -158,17 +166,15 @@ class Database:
     def save_as(self, path: Path) -> None:
         """Copy all of it to a new file."""
         self.commit()
-        driver = self._connection.connection.driver_connection
-        assert driver is not None
         with self._errors(), closing(sqlite3.connect(path)) as copy:
             copy.execute("PRAGMA synchronous=OFF")
-            driver.backup(copy)
+            _driver(self._connection).backup(copy)
 
     def close(self) -> None:
         if self._watch and self._watch.unlinked:
             self._rescue()
         self._connection.close()
-        self._engine.dispose()
+        self._connection.engine.dispose()
 
     def _commit(self) -> None:
         run = self._connection.exec_driver_sql
@@ -201,36 +207,30 @@ class Database:
         with suppress(DBAPIError):
             self._connection.exec_driver_sql("VACUUM INTO ?", (str(copy.absolute()),))
 
-    def _revision(self) -> str | None:
-        revision = None
-        if inspect(self._connection).has_table("alembic_version"):
-            revision = self._connection.exec_driver_sql("SELECT * FROM alembic_version").scalar()
-        if revision is not None and revision not in REVISIONS:
+    def _bring_up_to_date(self, revision: str | None) -> None:
+        """Migrate the journal. A reader gets a migrated copy, and leaves the file as it is."""
+        if revision and revision not in REVISIONS:
+            self.close()
             raise InputError(
                 f"{self.path} has schema {revision}, from a later release of Kestrel: "
                 "upgrade Kestrel, or restore the backup that was made before the upgrade"
             )
-        return revision
-
-    def _fill_gaps(self) -> None:
-        """Views, seen by this connection alone, stand in for the tables and columns to come."""
-        self.outdated, run = True, self._connection.exec_driver_sql
-        for name, table in SQLModel.metadata.tables.items():
-            stored = {row.name for row in run(f'PRAGMA main.table_info("{name}")')}
-            if wanted := set(table.columns.keys()) - stored:
-                nulls = ", ".join(f'NULL AS "{column}"' for column in sorted(wanted))
-                rows = f'{nulls}, * FROM main."{name}"' if stored else f"{nulls} WHERE 0"
-                run(f'CREATE TEMP VIEW "{name}" AS SELECT {rows}')
+        if revision and self._access is Access.WRITER:
+            self.close()
+            raise OutdatedJournalError(
+                f"the journal {self.path} needs a migration: restart the daemon, which upgrades it"
+            )
+        if self._access is Access.READER:
+            copy = _connect(None)
+            _driver(self._connection).backup(_driver(copy))
+            self.close()
+            self._connection = copy
+        self._migrate()
 
     def _migrate(self) -> None:
-        from alembic import command, config
-
-        alembic = config.Config()
-        folder = str(Path(__file__).with_name("migrations"))
-        alembic.set_main_option("script_location", folder.replace("%", "%%"))
+        folder = self.path.parent if self.path and self._access is Access.OWNER else None
         with self.transaction() as connection:
-            alembic.attributes["connection"] = connection
-            command.upgrade(alembic, "head")
+            migrations.upgrade(connection, folder)
 
     @contextmanager
     def _errors(self) -> Iterator[None]:
@@ -243,6 +243,4 @@ class Database:
             ) from error
         except (DBAPIError, sqlite3.Error) as error:
             cause: object = error.orig if isinstance(error, DBAPIError) else error
-            if "because it is a view" in str(cause):
-                cause = "an older release is running on it: restart the daemon, which upgrades it"
             raise JournalError(f"the journal {self.path or 'in memory'}: {cause}") from error

@@ -51,7 +51,7 @@ class FileWatch:
         return status.st_size, status.st_mtime_ns
 
     def _version_in_file(self) -> object:
-        """Without the write-ahead log, which would hide what happened to the file."""
+        """The version in the main file, ignoring the write-ahead log, which could hide a change."""
         address = f"{self._path.absolute().as_uri()}?mode=ro&immutable=1"
         try:
             with closing(sqlite3.connect(address, uri=True)) as file:

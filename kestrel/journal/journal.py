@@ -22,6 +22,7 @@ from kestrel.domain.trade import Tally, Trade, TradeState
 from kestrel.journal.database import Database
 from kestrel.journal.live_trades import read_live_trades, read_rejected, read_setup
 from kestrel.journal.public_log import PublicLog
+from kestrel.journal.queries import log_head
 from kestrel.journal.tables import (
     DecisionRow,
     PerformanceRow,
@@ -30,10 +31,10 @@ from kestrel.journal.tables import (
     StateRow,
     TradeRow,
 )
-from kestrel.publiclog.chain import GENESIS, Signer, seal
+from kestrel.publiclog.chain import Signer, seal
 from kestrel.publiclog.record import public_fields
 from kestrel.rules.book import RuleBook
-from kestrel.system.backoff import backoff
+from kestrel.system.clock import backoff
 
 _INTENT_PAUSES = tuple(backoff(0.05, tries=4))
 
@@ -45,7 +46,7 @@ class JournalListener:
     """
 
     def on_decision(self, decision: Decision, seq: int | None) -> None:
-        """Once for each setup. An approval has no seq until its entry is settled."""
+        """Call the listener once for each setup. An approval has no seq until its entry settles."""
 
     def on_entry_settled(self, decision: Decision, seq: int) -> None:
         """An approval's entry is known to be filled or rejected, and its record is sealed."""
@@ -71,8 +72,7 @@ class Journal:
         state = database.read(select(col(StateRow.memory), col(StateRow.tally)))
         self._engine_state: EngineState = state[0].memory if state else EngineState()
         self._tally: Tally = state[0].tally if state else Tally()
-        last = select(RecordRow.seq, RecordRow.hash).order_by(col(RecordRow.seq).desc()).limit(1)
-        self._seq, self._head = (database.read(last) or [(0, GENESIS)])[0]
+        self._seq, self._head = log_head(database)
         self._live: dict[str, Trade] = {}
         self._unsettled: dict[str, Decision] = {}
         self._setups: dict[str, Setup | None] = {}
@@ -104,7 +104,7 @@ class Journal:
         return tuple(self._live.values())
 
     def setup_of(self, trade: Trade) -> Setup | None:
-        """Of a live trade. None where its decision is damaged."""
+        """A live trade's setup, or None if its decision is damaged."""
         key = trade.decision_id
         if key not in self._setups:
             # It filled after it had been given up.

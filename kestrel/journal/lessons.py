@@ -24,14 +24,14 @@ class JournalLessons:
         return sorted(stored, key=lambda lesson: (lesson.learned, lesson.id))
 
     def new_retirements(self) -> list[Retirement]:
-        """Those stored since the last call, by any process."""
+        """The retirements stored since the last call, by any process."""
         rows = select(_ROWID, col(RetirementRow.body)).where(self._seen < _ROWID).order_by(_ROWID)
         found = self.database.read(rows)
         self._seen = found[-1][0] if found else self._seen
         return [retirement for _, retirement in found]
 
     def weighty_audits(self) -> list[LessonAudit]:
-        """Those in which a lesson helped or misled."""
+        """The audits in which a lesson helped or misled."""
         weighty = col(LessonAuditRow.effect).in_((Effect.HELPED, Effect.MISLED))
         rows = select(col(LessonAuditRow.body)).where(weighty)
         return [audit for (audit,) in self.database.stream(rows)]

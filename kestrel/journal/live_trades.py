@@ -34,7 +34,7 @@ class LiveTrade:
 
 
 def read_live_trades(database: Database) -> Iterator[LiveTrade]:
-    """In the order of their ids. Raises JournalError for one that is damaged past rebuilding."""
+    """The live trades by id. Raises JournalError for one that is damaged past rebuilding."""
     rows = (
         select(TradeRow.decision_id, _raw(TradeRow.body), _raw(DecisionRow.body), DecisionRow.seq)
         .outerjoin(DecisionRow, col(TradeRow.decision_id) == DecisionRow.id)

@@ -28,7 +28,7 @@ class JournalNotes:
         return notes_for(self.unexpired(time).values(), symbol, time)
 
     def unexpired(self, time: int) -> dict[int, Note]:
-        """By id, in the order of adding."""
+        """The unexpired notes by id, in the order of adding."""
         rows = select(col(NoteRow.id), col(NoteRow.body)).where(NoteRow.expires > time)
         return dict(sorted(tuple(row) for row in self.database.read(rows)))
 

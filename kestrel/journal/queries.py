@@ -1,25 +1,37 @@
-"""The reading side of the journal, for status, reports and explanations. Safe beside a daemon."""
+"""The reading side of the journal, for status, reports and the console. Safe beside a daemon."""
 
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
-from sqlalchemy import ColumnElement, Integer, case, literal, literal_column
+from sqlalchemy import (
+    ColumnElement,
+    Integer,
+    case,
+    literal,
+    literal_column,
+)
 from sqlmodel import col, func, select, text
 
 from kestrel.domain.decision import Decision
 from kestrel.domain.engine_state import EngineState, Performance
+from kestrel.domain.lesson import Lesson, Retirement
 from kestrel.domain.trade import Trade, TradeState
 from kestrel.journal.database import Database
 from kestrel.journal.tables import (
     DecisionRow,
+    LessonAuditRow,
+    LessonRow,
     PerformanceRow,
-    PropertyRow,
     RecordRow,
+    RetirementRow,
     RuleBookRow,
     StateRow,
     TradeRow,
 )
+from kestrel.publiclog.chain import GENESIS
 from kestrel.rules.book import RuleBook
 
 
@@ -31,15 +43,9 @@ def decisions(database: Database, since: int = 0) -> Iterator[tuple[int | None, 
 
 
 def decision_field(path: str) -> ColumnElement[Any]:
-    """As in `advice.model`, with no decision parsed whole. Null in a damaged one."""
+    """A SQL expression for one field, such as `advice.model`. Null in a damaged decision."""
     body = col(DecisionRow.body)
     return case((func.json_valid(body), func.json_extract(body, literal(f"$.{path}"))))
-
-
-def last_decided(database: Database) -> int:
-    """The latest close that has a decision, or 0."""
-    rows = database.read(select(DecisionRow.time).order_by(col(DecisionRow.time).desc()).limit(1))
-    return int(rows[0].time) if rows else 0
 
 
 def decision_by_seq(database: Database, seq: int) -> Decision | None:
@@ -75,8 +81,15 @@ def records_after(database: Database, seq: int, count: int) -> list[tuple[int, s
     return [(n, line) for n, line in database.read(rows.order_by(col(RecordRow.seq)).limit(count))]
 
 
+def log_head(database: Database) -> tuple[int, str]:
+    """The newest public record's seq and hash."""
+    newest = select(RecordRow.seq, RecordRow.hash).order_by(col(RecordRow.seq).desc()).limit(1)
+    seq, digest = (database.read(newest) or [(0, GENESIS)])[0]
+    return seq, digest
+
+
 def trades(database: Database, *states: TradeState) -> list[Trade]:
-    """In the order of their decisions' times."""
+    """The trades, in the order of their decisions' times."""
     rows = select(col(TradeRow.body)).where(col(TradeRow.state).in_(states or list(TradeState)))
     return sorted((t for (t,) in database.read(rows)), key=lambda t: (t.decided, t.decision_id))
 
@@ -90,7 +103,7 @@ def trades_closed(database: Database, since: int, until: int) -> list[Trade]:
 def filled_trades(
     database: Database, since: int, last: int | None, skip: int
 ) -> list[tuple[int | None, Decision, Trade]]:
-    """Those closed from `since` on, in that order, then the open ones. Each with its seq."""
+    """The trades closed from `since` on, then the open ones, each with its seq."""
     closed, key = col(TradeRow.closed), col(TradeRow.decision_id)
     rows = select(DecisionRow.seq, col(DecisionRow.body), col(TradeRow.body))
     rows = rows.join(DecisionRow, key == DecisionRow.id)
@@ -141,6 +154,53 @@ def last_rule_book(database: Database) -> RuleBook | None:
     return rule_book(database, rows[0].hash) if rows else None
 
 
-def stored_property(database: Database, key: str) -> str | None:
-    rows = database.read(select(PropertyRow.value).where(PropertyRow.key == key))
-    return rows[0].value if rows else None
+def last_setup_time(database: Database) -> int:
+    return database.read(select(func.max(DecisionRow.time)))[0][0] or 0
+
+
+def decisions_of(database: Database, ids: Sequence[str]) -> list[tuple[int | None, Decision]]:
+    """The trades' decisions, each with its place in the public log if it has one."""
+    rows = select(DecisionRow.seq, col(DecisionRow.body)).where(col(DecisionRow.id).in_(ids))
+    return database.read(rows.order_by(col(DecisionRow.id))) if ids else []
+
+
+@dataclass(frozen=True, slots=True)
+class ListedLesson:
+    lesson: Lesson
+    retirement: Retirement | None
+    effects: Mapping[str, int]
+
+
+def decisions_page(
+    database: Database, asked: bool, skip: int, count: int
+) -> list[tuple[int | None, Decision]]:
+    """Newest first: those that were put to the advisor, or else every setup."""
+    seq, rows = col(DecisionRow.seq), select(DecisionRow.seq, col(DecisionRow.body))
+    if asked:
+        rows = rows.where(seq.is_not(None)).order_by(seq.desc())
+    else:
+        rows = rows.order_by(col(DecisionRow.time).desc())
+    return [(number, body) for number, body in database.read(rows.offset(skip).limit(count))]
+
+
+def performance_since(database: Database, since: int) -> list[Performance]:
+    rows = select(col(PerformanceRow.body)).where(PerformanceRow.time >= since)
+    return [point for (point,) in database.read(rows.order_by(col(PerformanceRow.time)))]
+
+
+def lessons_page(database: Database, retired: bool, skip: int, count: int) -> list[ListedLesson]:
+    """Newest first."""
+    ended = col(RetirementRow.lesson_id)
+    rows = (
+        select(col(LessonRow.body), col(RetirementRow.body))
+        .outerjoin(RetirementRow, ended == LessonRow.id)
+        .where(ended.is_not(None) if retired else ended.is_(None))
+        .order_by(literal_column("lesson.rowid").desc())
+    )
+    found = database.read(rows.offset(skip).limit(count))
+    effects = {lesson.id: Counter[str]() for lesson, _ in found}
+    kinds = col(LessonAuditRow.lesson_id), col(LessonAuditRow.effect)
+    audits = select(*kinds, func.count()).where(kinds[0].in_(effects)).group_by(*kinds)
+    for lesson_id, effect, times in database.read(audits):
+        effects[lesson_id][effect] = times
+    return [ListedLesson(lesson, end, effects[lesson.id]) for lesson, end in found]

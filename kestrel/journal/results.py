@@ -1,4 +1,4 @@
-"""Stores and reads results. Writes are staged, so they are committed with the journal's own."""
+"""Stores and reads results and the shadows' answers. Writes go with the journal's next commit."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -6,10 +6,18 @@ from typing import Any
 from sqlmodel import col, func, select
 
 from kestrel.domain.decision import Decision
-from kestrel.domain.result import DecisionResult, PendingResult, Result
+from kestrel.domain.result import DecisionResult, PendingResult, Result, ShadowAnswer
+from kestrel.domain.ruling import Advice
+from kestrel.domain.setup import Setup
 from kestrel.domain.trade import Trade, TradeState
 from kestrel.journal.database import Database
-from kestrel.journal.tables import DecisionRow, PendingResultRow, ResultRow, TradeRow
+from kestrel.journal.tables import (
+    DecisionRow,
+    PendingResultRow,
+    ResultRow,
+    ShadowAnswerRow,
+    TradeRow,
+)
 
 
 class ResultStore:
@@ -39,8 +47,6 @@ class ResultStore:
         self._stage(pending, done=True)
 
     def _stage(self, pending: PendingResult, done: bool) -> None:
-        if not self._database.resumable:
-            return
         key = pending.decision.id
         end = {"close_by": pending.close_by, "closed_by_signal": pending.closed_by_signal}
         self._database.stage(PendingResultRow, key, decision_id=key, done=done, **end)
@@ -53,7 +59,7 @@ def results_after(database: Database, number: int, count: int) -> list[DecisionR
 
 
 def results_since(database: Database, since: int = 0) -> Iterator[DecisionResult]:
-    """Those whose setup appeared at `since` or later, in the order of becoming known."""
+    """The results of setups from `since` on, in the order in which they became known."""
     return (
         DecisionResult(*row)
         for row in database.stream(_decision_results().where(DecisionRow.time >= since))
@@ -68,7 +74,7 @@ def decided(database: Database, since: int = 0) -> Iterator[tuple[Decision, Resu
 
 
 def closed_trades(database: Database) -> Iterator[tuple[int | None, Decision, Trade]]:
-    """Each with its decision and that decision's seq, by which they are ordered."""
+    """The closed trades, each with its decision and seq, in the order of seq."""
     rows = select(DecisionRow.seq, col(DecisionRow.body), col(TradeRow.body)).where(
         TradeRow.state == TradeState.CLOSED, TradeRow.decision_id == DecisionRow.id
     )
@@ -83,3 +89,16 @@ def result_of(database: Database, decision_id: str) -> Result | None:
 def _decision_results() -> Any:
     rows = select(ResultRow.number, DecisionRow.seq, col(DecisionRow.body), col(ResultRow.body))
     return rows.where(ResultRow.decision_id == DecisionRow.id).order_by(col(ResultRow.number))
+
+
+def keep_answer(database: Database, shadow: str, setup: Setup, advice: Advice) -> ShadowAnswer:
+    answer, key = ShadowAnswer.of(shadow, setup.id, advice), (shadow, setup.id)
+    row = {"shadow": shadow, "decision_id": setup.id, "time": setup.time, "body": answer}
+    database.stage(ShadowAnswerRow, key, **row)
+    return answer
+
+
+def answers_since(database: Database, since: int = 0) -> Iterator[ShadowAnswer]:
+    order = ShadowAnswerRow.time, ShadowAnswerRow.decision_id, ShadowAnswerRow.shadow
+    rows = select(col(ShadowAnswerRow.body)).where(ShadowAnswerRow.time >= since)
+    return (row.body for row in database.stream(rows.order_by(*map(col, order))))

@@ -8,16 +8,14 @@ from sqlalchemy import Column, Dialect, Index, Text, TypeDecorator
 from sqlmodel import Field, SQLModel
 
 from kestrel.domain.command import Command
-from kestrel.domain.context import Note
+from kestrel.domain.context import Headline, Note
 from kestrel.domain.decision import Decision
 from kestrel.domain.engine_state import EngineState, Performance
 from kestrel.domain.lesson import Lesson, LessonAudit, Retirement, Study
-from kestrel.domain.news import Headline
-from kestrel.domain.result import Result
+from kestrel.domain.result import Result, ShadowAnswer
 from kestrel.domain.ruling import Usage
-from kestrel.domain.shadow import ShadowAnswer
 from kestrel.domain.signal import Receipt
-from kestrel.domain.trade import Tally, Trade
+from kestrel.domain.trade import Tally, Trade, TradeFill
 
 
 @cache
@@ -48,7 +46,7 @@ def body(kind: type) -> Column[Any]:
 
 
 class Row(SQLModel):
-    """No row is ever validated as a whole, so no start need wait for its schema."""
+    """The base of every table. Rows are never validated whole, so no schema is built."""
 
     model_config = {"defer_build": True}
 
@@ -77,6 +75,14 @@ class TradeRow(Row, table=True):
     state: str = Field(index=True)
     closed: int | None = Field(index=True)
     body: Trade = Field(sa_column=body(Trade))
+
+
+class ExitFillRow(Row, table=True):
+    __tablename__ = "exit_fill"
+    trade_id: str = Field(primary_key=True)
+    exited_quantity: str = Field(primary_key=True)
+    """How much of the trade was closed once this had filled."""
+    body: TradeFill = Field(sa_column=body(TradeFill))
 
 
 class StateRow(Row, table=True):

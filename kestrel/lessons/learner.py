@@ -4,21 +4,19 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 from kestrel.advisor.artefacts import Artefact
-from kestrel.advisor.masking import mask_names, mask_numbers
+from kestrel.advisor.masking import Masker
 from kestrel.advisor.prompt import Prompt
 from kestrel.advisor.rubric import LABEL
-from kestrel.domain.lesson import Explanation, Fate, Lesson, LessonAudit, Reach, Scope, Study
-from kestrel.domain.ports import Clock, Market, Notes
+from kestrel.domain.lesson import Diagnosis, Fate, Lesson, LessonAudit, Reach, Scope, Study
+from kestrel.domain.ports import World
 from kestrel.domain.result import DecisionResult
 from kestrel.domain.ruling import Outcome, Ruling, Usage
 from kestrel.domain.trade import Exit
-from kestrel.lessons.balance import effect_by_result
-from kestrel.lessons.evidence import EvidenceLedger, write_ledger
-from kestrel.lessons.library import Library, features
+from kestrel.lessons.evidence import EvidenceLedger, surroundings, write_ledger
+from kestrel.lessons.library import Library, effect_by_result, features
 from kestrel.lessons.prompt import retry_prompt, study_prompt
-from kestrel.lessons.reply import CitedAudit, Draft, FullReply, Reply, read_reply
+from kestrel.lessons.reply import LessonDraft, StudyReply, read_reply
 from kestrel.lessons.settings import LessonSettings
-from kestrel.lessons.surroundings import Surroundings
 from kestrel.rules.threshold import REFUSALS
 
 _ATTEMPTS = 2
@@ -30,13 +28,7 @@ class Learner:
     library: Library
     draw: Callable[[Prompt, int], Awaitable[Artefact]]
     """One frozen sample for a prompt and an as-of time."""
-    clock: Clock
-    market: Market
-    notes: Notes
-    surroundings: Surroundings
-    reads_market: Callable[[str], bool]
-    """Whether the rule book of this hash put the wider market in briefs. Only then is a study shown
-    it, as a lesson can only apply to what a brief has."""
+    world: World
 
     async def study(self, decision_result: DecisionResult) -> Study | None:
         """None for a result that is not chosen. What `draw` raises leaves the library as it was."""
@@ -48,55 +40,53 @@ class Learner:
             return None
         if decision_result.result.exit is Exit.END_OF_DATA:
             return None
-        full = self.reads_market(decision.rules_hash)
-        if not self._chosen(decision_result, advice.ruling, full):
+        if not self._chosen(decision_result, advice.ruling):
             self._audit_by_result(decision_result, advice.ruling)
             return None
-        universe = [history.symbol for history in self.market.universe()]
+        universe = [history.symbol for history in self.world.market.universe()]
         universe += decision.candidates.values()
-
-        def mask(text: str) -> str:
-            return mask_numbers(mask_names(text, setup.symbol, universe))
-
-        notes = self.notes.active(setup.symbol, ended)
+        masker = Masker(setup.symbol, universe, self.world.news.coin_names(), setup.time)
+        notes = self.world.notes.active(setup.symbol, ended)
         later = [note for note in notes if note.received > setup.time]
-        peers, form = self.settings.peers(setup.symbol), FullReply if full else Reply
-        around = self.surroundings.lines(decision, ended, peers) if full else ()
-        ledger = write_ledger(decision_result, advice, advice.ruling, later, mask, around)
-        scopes = _offered(self.settings.scopes(setup.symbol), setup.symbol, universe)
-        prompt, artefacts = study_prompt(ledger, list(scopes), form), list[Artefact]()
-        read: Reply | list[str] = []
+        peers = self.settings.peers(setup.symbol)
+        around = surroundings(self.world, decision, ended, peers, masker)
+        ledger = write_ledger(decision_result, advice, advice.ruling, later, masker, around)
+        scopes = _offered(self.settings.scopes(setup.symbol), masker)
+        prompt, artefacts = study_prompt(ledger, list(scopes)), list[Artefact]()
+        read: StudyReply | list[str] = []
         while isinstance(read, list) and len(artefacts) < _ATTEMPTS:
             asked = retry_prompt(prompt, read) if read else prompt
             artefacts.append(await self.draw(asked, ended))
             sample, uses = artefacts[-1].samples[0], advice.ruling.lessons
-            read = read_reply(form, sample, ledger, uses, list(scopes), setup.symbol, universe)
-        now, keys = self.clock.now(), tuple(artefact.key for artefact in artefacts)
+            read = read_reply(sample, ledger, uses, list(scopes), masker)
+        now, keys = self.world.clock.now(), tuple(artefact.key for artefact in artefacts)
         usage = sum((artefact.usage for artefact in artefacts), Usage())
         if isinstance(read, list):
             return Study(decision.id, now, keys, usage, errors=tuple(read))
         self._apply(read, decision_result, advice.ruling, ledger, scopes, now)
-        return Study(decision.id, now, keys, usage, _explanation(read))
+        return Study(decision.id, now, keys, usage, _diagnosis(read))
 
-    def _chosen(self, decision_result: DecisionResult, ruling: Ruling, full: bool) -> bool:
+    def _chosen(self, decision_result: DecisionResult, ruling: Ruling) -> bool:
         outcome = decision_result.decision.outcome
         if outcome not in {*REFUSALS, Outcome.SWITCHED} or self.settings.study == "trades":
             return outcome is Outcome.APPROVED
-        relied = full and any(use.relied_on for use in ruling.lessons)
+        relied = any(use.relied_on for use in ruling.lessons)
         return relied or decision_result.result.r >= self.settings.regret_r
 
     def _audit_by_result(self, decision_result: DecisionResult, ruling: Ruling) -> None:
-        """Or a lesson that leads to refusals would be judged only where it was wrong."""
+        """Audit a ruling's lessons with no model, so that a right refusal counts too."""
         decision, r = decision_result.decision, decision_result.result.r
         cited = (f"The outcome was {decision.outcome}, and the setup made {r:+.2f} R",)
         for use in ruling.lessons:
             effect = effect_by_result(use, ruling, decision_result)
-            audit = LessonAudit(use, decision.id, self.clock.now(), effect, Fate.KEEP, r, cited)
+            audit = LessonAudit(
+                use, decision.id, self.world.clock.now(), effect, Fate.KEEP, r, cited
+            )
             self.library.audit(audit, None)
 
     def _apply(
         self,
-        reply: Reply,
+        reply: StudyReply,
         decision_result: DecisionResult,
         ruling: Ruling,
         ledger: EvidenceLedger,
@@ -106,16 +96,16 @@ class Learner:
         setup = decision_result.decision.setup
         own = Scope(Reach.SYMBOL, setup.symbol)
 
-        def lesson(draft: Draft, scope: Scope) -> Lesson:
+        def lesson(draft: LessonDraft, scope: Scope) -> Lesson:
             cited = tuple(ledger.entries[key] for key in draft.evidence)
-            return Lesson(
-                draft.text, scope, cited, features(setup), setup.id, now, playbook=setup.playbook
-            )
+            return Lesson(draft.text, scope, cited, features(setup), setup.id, now, setup.playbook)
 
         for audit, use in zip(reply.audits, ruling.lessons, strict=True):
             child = None if audit.refined is None else lesson(audit.refined, own)
-            keys = audit.evidence if isinstance(audit, CitedAudit) else ()
-            cited, r = tuple(ledger.entries[key] for key in keys), decision_result.result.r
+            cited, r = (
+                tuple(ledger.entries[key] for key in audit.evidence),
+                decision_result.result.r,
+            )
             judged = LessonAudit(use, setup.id, now, audit.effect, audit.action, r, cited)
             self.library.audit(judged, child)
         for draft in reply.symbol_lessons:
@@ -124,19 +114,19 @@ class Learner:
             self.library.learn(lesson(wider, scopes[wider.routed]))
 
 
-def _offered(scopes: Sequence[Scope], symbol: str, universe: Sequence[str]) -> dict[Scope, Scope]:
+def _offered(scopes: Sequence[Scope], masker: Masker) -> dict[Scope, Scope]:
     """Each scope by the name that the learner sees: a group may be named after a coin."""
     offered: dict[Scope, Scope] = {}
     for scope in scopes:
-        shown = Scope(scope.reach, mask_names(scope.name, symbol, universe))
+        shown = Scope(scope.reach, masker.without_names(scope.name))
         if shown in offered:
             shown = Scope(scope.reach, f"{shown.name} {len(offered)}")
         offered[shown] = scope
     return offered
 
 
-def _explanation(reply: Reply) -> Explanation:
-    return Explanation(
+def _diagnosis(reply: StudyReply) -> Diagnosis:
+    return Diagnosis(
         reply.primary_driver.text,
         tuple(factor.text for factor in reply.contributing_factors),
         reply.ruling_against_result,
@@ -144,5 +134,5 @@ def _explanation(reply: Reply) -> Explanation:
         tuple(reply.failed),
         tuple(reply.missing_inputs),
         tuple(reply.data_lessons),
-        reply.primary_driver.category if isinstance(reply, FullReply) else None,
+        reply.primary_driver.category,
     )

@@ -1,27 +1,26 @@
-"""The library of lessons: picks those for a brief, and is the only thing that changes them."""
+"""The library of lessons: picks those for a brief, keeps their balances in R, and retires them."""
 
+import heapq
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
+from math import fsum, hypot
+from operator import sub
 from typing import Protocol
 
-import numpy as np
-
-from kestrel.domain.context import LessonText
-from kestrel.domain.lesson import Effect, Fate, Lesson, LessonAudit, Retirement, Scope
+from kestrel.domain.context import LessonLabel, LessonText
+from kestrel.domain.lesson import Effect, Fate, Lesson, LessonAudit, Retirement
+from kestrel.domain.result import DecisionResult
+from kestrel.domain.ruling import Action, Outcome, Ruling
 from kestrel.domain.setup import Regime, Setup
-from kestrel.lessons.balance import is_losing, stake
 from kestrel.lessons.settings import LessonSettings
 from kestrel.rules.readings import measures
 from kestrel.rules.rubric import Fact
 
+MISLEADINGS_TO_RETIRE = 3
 LESSONS_IN_A_BRIEF = 5
-
-_NEVER = np.iinfo(np.int64).max
 _OTHER_PLAYBOOK = 2.0
 """How far it puts a lesson from a setup."""
-# Release 0.1.0 stored a 1 for the playbook at one of these places among the features.
-_OLD_PLAYBOOKS = {9: "trend_pullback", 10: "breakout", 11: "exhaustion_reversal"}
 # About one step of the rubric in each, so that no one fact decides what is near.
 _SCALES = {
     Fact.TREND_4H: 3,
@@ -31,6 +30,31 @@ _SCALES = {
     Fact.FUNDING: 0.03,
     Fact.CASCADE: 1,
 }
+
+
+def stake(audit: LessonAudit) -> float:
+    """What one use of a lesson gained or lost, in R."""
+    return {Effect.HELPED: 1, Effect.MISLED: -1}.get(audit.effect, 0) * abs(audit.r)
+
+
+def is_losing(stakes: Collection[float]) -> bool:
+    """Whether the lesson has lost overall, by more than a short run of bad luck."""
+    misled, helped = sum(r < 0 for r in stakes), sum(r > 0 for r in stakes)
+    if misled < MISLEADINGS_TO_RETIRE or (balance := fsum(stakes)) >= 0:
+        return False
+    return misled - helped >= MISLEADINGS_TO_RETIRE or balance < -2 * hypot(*sorted(stakes))
+
+
+def effect_by_result(use: LessonLabel, ruling: Ruling, decision_result: DecisionResult) -> Effect:
+    """A lesson's effect judged by the result alone, where the ruling had its way."""
+    decision, r = decision_result.decision, decision_result.result.r
+    if not use.relied_on:
+        return Effect.NEUTRAL
+    if ruling.action is Action.PROCEED:
+        counts = decision.outcome in (Outcome.APPROVED, Outcome.BLOCKED, Outcome.ORDER_FAILED)
+    else:
+        counts, r = decision.outcome in (Outcome.VETOED, Outcome.SWITCHED), -r
+    return Effect.UNCLEAR if not counts else Effect.HELPED if r > 0 else Effect.MISLED
 
 
 class LessonStore(Protocol):
@@ -55,54 +79,38 @@ def features(setup: Setup) -> tuple[float, ...]:
     return tuple(round(float(value), 2) for value in values)
 
 
-def _upgraded(lesson: Lesson) -> Lesson:
-    if lesson.playbook is not None:
-        return lesson
-    playbook = next((name for at, name in _OLD_PLAYBOOKS.items() if lesson.features[at]), "")
-    rest = (value for at, value in enumerate(lesson.features) if at not in _OLD_PLAYBOOKS)
-    return replace(lesson, features=tuple(rest), playbook=playbook)
-
-
 class Library:
     def __init__(self, store: LessonStore, settings: LessonSettings) -> None:
         self._store, self._settings = store, settings
-        self._lessons: list[Lesson] = []
-        self._rows: dict[str, int] = {}
-        self._scopes: dict[Scope, int] = {}
-        self._playbooks: dict[str | None, int] = {}
+        self._lessons = {lesson.id: lesson for lesson in store.lessons()}
+        self._retired: dict[str, int] = {}
         # By lesson and decision, as a restart may bring a result up again.
         self._stakes: dict[str, dict[str, float]] = {}
         for audit in store.weighty_audits():
             self._stakes.setdefault(audit.use.id, {})[audit.decision_id] = stake(audit)
-        # One row a lesson: its scope, when it was learned and retired, its id and playbook.
-        self._index = np.empty((0, 5), np.int64)
-        # One row a feature, one column a lesson.
-        self._features = np.empty((0, 0))
-        self._append(store.lessons())
 
     def pick(self, setup: Setup) -> Sequence[LessonText]:
-        """Of those active and in scope at the setup's time: nearest, then newest, then by id."""
+        """The lessons in force and in scope at the setup's time: nearest, then newest."""
         self._see_retirements()
-        scope, learned, retired, ids, playbook = self._index.T
-        own = [self._scopes.get(scope, -1) for scope in self._settings.scopes(setup.symbol)]
-        active = (learned <= setup.time) & (setup.time < retired)
-        rows = (np.isin(scope, own) & active).nonzero()[0]
-        if not len(rows):
-            return ()
-        distance = (playbook[rows] != self._playbooks.get(setup.playbook, -1)) * _OTHER_PLAYBOOK
-        # A feature at a time, and only the nearest are sorted: a library can be large.
-        for column, value in zip(self._features, features(setup), strict=True):
-            distance += np.abs(column[rows] - value)
-        distance, last = distance.round(2), min(LESSONS_IN_A_BRIEF, len(rows)) - 1
-        near = distance <= np.partition(distance, last)[last]
-        rows, distance = rows[near], distance[near]
-        nearest = rows[np.lexsort((ids[rows], -learned[rows], distance))[:LESSONS_IN_A_BRIEF]]
-        return [self._lessons[row].text for row in nearest]
+        scopes, own = set(self._settings.scopes(setup.symbol)), features(setup)
+
+        def order(lesson: Lesson) -> tuple[float, int, str]:
+            distance = sum(map(abs, map(sub, lesson.features, own)))
+            distance += _OTHER_PLAYBOOK * (lesson.playbook != setup.playbook)
+            return round(distance, 2), -lesson.learned, lesson.id
+
+        usable = (
+            lesson
+            for key, lesson in self._lessons.items()
+            if lesson.scope in scopes
+            and lesson.learned <= setup.time < self._retired.get(key, math.inf)
+        )
+        return [lesson.text for lesson in heapq.nsmallest(LESSONS_IN_A_BRIEF, usable, key=order)]
 
     def learn(self, lesson: Lesson) -> None:
         """A text that the library has, or has retired, is not learned again."""
-        if lesson.id not in self._rows:
-            self._append([lesson])
+        if lesson.id not in self._lessons:
+            self._lessons[lesson.id] = lesson
             self._store.add([lesson])
 
     def audit(self, audit: LessonAudit, child: Lesson | None) -> None:
@@ -114,7 +122,7 @@ class Library:
             return
         if weight := stake(audit):
             stakes[audit.decision_id] = weight
-        balance = math.fsum(stakes.values())
+        balance = fsum(stakes.values())
         fate, why = audit.fate, f"the learner's audit: {audit.effect}"
         if fate is Fate.REFINE and (child is None or not self._can_succeed(child, lesson_id)):
             fate = Fate.KEEP
@@ -123,42 +131,24 @@ class Library:
         if fate is Fate.KEEP and is_losing(stakes.values()):
             misled = sum(weight < 0 for weight in stakes.values())
             fate, why = Fate.RETIRE, f"it misled {misled} times, for a balance of {balance:+.1f} R"
-        if audit.effect is Effect.OUTWEIGHED or self._retired(lesson_id):
+        if audit.effect is Effect.OUTWEIGHED or lesson_id in self._retired:
             fate = Fate.KEEP
         self._store.add([replace(audit, fate=fate)])
         if fate is Fate.RETIRE:
             self._retire(Retirement(lesson_id, audit.time, why))
         elif fate is Fate.REFINE and child is not None:
-            parent = self._lessons[self._rows[lesson_id]]
+            parent = self._lessons[lesson_id]
             self.learn(replace(child, scope=parent.scope, parent=lesson_id))
             self._retire(Retirement(lesson_id, audit.time, "it was refined", child.id))
 
     def _can_succeed(self, child: Lesson, parent_id: str) -> bool:
-        return child.id != parent_id and not (child.id in self._rows and self._retired(child.id))
-
-    def _retired(self, lesson_id: str) -> bool:
-        return bool(self._index[self._rows[lesson_id], 2] != _NEVER)
+        return child.id != parent_id and child.id not in self._retired
 
     def _retire(self, retirement: Retirement) -> None:
-        self._index[self._rows[retirement.lesson_id], 2] = retirement.time
+        self._retired[retirement.lesson_id] = retirement.time
         self._store.add([retirement])
 
     def _see_retirements(self) -> None:
         """An operator retires lessons from another process."""
         for retirement in self._store.new_retirements():
-            if retirement.lesson_id in self._rows:
-                self._index[self._rows[retirement.lesson_id], 2] = retirement.time
-
-    def _append(self, lessons: Sequence[Lesson]) -> None:
-        if not lessons:
-            return
-        index, lessons = [], [_upgraded(lesson) for lesson in lessons]
-        for lesson in lessons:
-            self._rows[lesson.id] = len(self._lessons)
-            self._lessons.append(lesson)
-            scope = self._scopes.setdefault(lesson.scope, len(self._scopes))
-            playbook = self._playbooks.setdefault(lesson.playbook, len(self._playbooks))
-            index.append((scope, lesson.learned, _NEVER, int(lesson.id, 16), playbook))
-        added = np.array([lesson.features for lesson in lessons]).T.copy()
-        self._index = np.concatenate((self._index, index))
-        self._features = np.hstack((self._features.reshape(len(added), -1), added))
+            self._retired[retirement.lesson_id] = retirement.time

@@ -7,13 +7,13 @@ from math import fsum
 
 from kestrel.domain.lesson import Lesson, LessonAudit, Retirement, Study
 from kestrel.domain.ruling import Usage
-from kestrel.lessons.balance import stake
+from kestrel.lessons.library import stake
 
 _MOST_SHOWN = 10
 
 
 @dataclass(frozen=True, slots=True)
-class Entry:
+class LessonHistory:
     lesson: Lesson
     retirement: Retirement | None
     audits: Sequence[LessonAudit]
@@ -36,7 +36,7 @@ class Overview:
     active: int
     retired: int
     effects: Mapping[str, int]
-    most_audited: Sequence[Entry]
+    most_audited: Sequence[LessonHistory]
     data_lessons: Mapping[str, int]
     missing_inputs: Mapping[str, int]
     drivers: Mapping[str, int] = field(default_factory=dict)
@@ -45,15 +45,15 @@ class Overview:
 
 def entries(
     lessons: Iterable[Lesson], retirements: Iterable[Retirement], audits: Iterable[LessonAudit]
-) -> list[Entry]:
+) -> list[LessonHistory]:
     retired = {retirement.lesson_id: retirement for retirement in retirements}
     history: dict[str, list[LessonAudit]] = {}
     for audit in audits:
         history.setdefault(audit.use.id, []).append(audit)
-    return [Entry(one, retired.get(one.id), history.get(one.id, [])) for one in lessons]
+    return [LessonHistory(one, retired.get(one.id), history.get(one.id, [])) for one in lessons]
 
 
-def overview(library: Sequence[Entry], studies: Sequence[Study]) -> Overview:
+def overview(library: Sequence[LessonHistory], studies: Sequence[Study]) -> Overview:
     explained = [study.explanation for study in studies if study.explanation]
     retired = sum(entry.retirement is not None for entry in library)
     return Overview(

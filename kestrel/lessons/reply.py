@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, StrictBool, ValidationError
 
 from kestrel.advisor.artefacts import Sample
+from kestrel.advisor.masking import Masker
 from kestrel.advisor.reply import InvalidReplyError, json_object
 from kestrel.domain.context import Label, LessonLabel, LessonText
 from kestrel.domain.lesson import Effect, Fate, Reach, Scope
@@ -43,57 +44,6 @@ class Factor(BaseModel):
     text: Remark
 
 
-class Draft(BaseModel, extra="forbid"):
-    """A lesson as the learner words it. Where it applies is not part of it."""
-
-    evidence: Evidence
-    mechanism: Sentence
-    lesson: Sentence
-    applies_when: Sentence
-    invalid_if: Sentence
-
-    @property
-    def text(self) -> LessonText:
-        """Its id is of the words alone: case, spacing and punctuation make no new lesson."""
-        parts = (self.lesson, self.mechanism, self.applies_when, self.invalid_if)
-        words = "\n".join(" ".join(re.findall(r"\w+|[<>]", fold_form(part))) for part in parts)
-        return LessonText(hashlib.sha256(words.encode()).hexdigest()[:12], *parts)
-
-
-class WiderDraft(Draft):
-    scope: Annotated[Literal["group", "sector", "market"], Lower]
-    group: str | None = None
-    sector: str | None = None
-
-    @property
-    def routed(self) -> Scope:
-        return Scope(Reach(self.scope), self.group or self.sector or "")
-
-
-class Audit(BaseModel):
-    lesson: int
-    label: Annotated[Label, Lower]
-    relied_on: StrictBool
-    effect: Annotated[Effect, Lower]
-    action: Annotated[Fate, Lower]
-    refined: Draft | None = None
-
-
-class Reply(BaseModel):
-    primary_driver: Factor
-    contributing_factors: list[Factor] = Field(max_length=3)
-    ruling_against_result: Annotated[
-        Literal["sound", "lucky", "unlucky", "underweighted", "uninformed", "unclear"], Lower
-    ]
-    worked: list[Remark] = Field(max_length=2)
-    failed: list[Remark] = Field(max_length=3)
-    missing_inputs: list[Remark] = Field(max_length=3)
-    data_lessons: list[Remark] = Field(max_length=3)
-    audits: Sequence[Audit]
-    symbol_lessons: list[Draft] = Field(max_length=3)
-    wider_lessons: list[WiderDraft] = Field(max_length=3)
-
-
 def _snake_case(text: str) -> str:
     words = re.findall("[a-z0-9]+", re.sub("(?<=[a-z])(?=[A-Z])", " ", text).lower())
     if not words or not words[0][0].isalpha():
@@ -105,42 +55,81 @@ class Driver(Factor):
     category: Annotated[str, AfterValidator(_snake_case)]
 
 
-class CitedAudit(Audit):
+class LessonDraft(BaseModel, extra="forbid"):
+    """A lesson as the learner words it. Where it applies is not part of it."""
+
+    evidence: Evidence
+    mechanism: Sentence
+    lesson: Sentence
+    applies_when: Sentence
+    invalid_if: Sentence
+
+    @property
+    def text(self) -> LessonText:
+        """The lesson's text. Case, spacing and punctuation do not change its id."""
+        parts = (self.lesson, self.mechanism, self.applies_when, self.invalid_if)
+        words = "\n".join(" ".join(re.findall(r"\w+|[<>]", fold_form(part))) for part in parts)
+        return LessonText(hashlib.sha256(words.encode()).hexdigest()[:12], *parts)
+
+
+class WiderDraft(LessonDraft):
+    scope: Annotated[Literal["group", "sector", "market"], Lower]
+    group: str | None = None
+    sector: str | None = None
+
+    @property
+    def routed(self) -> Scope:
+        return Scope(Reach(self.scope), self.group or self.sector or "")
+
+
+class LessonVerdict(BaseModel):
+    lesson: int
+    label: Annotated[Label, Lower]
+    relied_on: StrictBool
+    effect: Annotated[Effect, Lower]
+    action: Annotated[Fate, Lower]
+    refined: LessonDraft | None = None
     evidence: Evidence
 
 
-class FullReply(Reply):
-    """For a study that is shown the wider market. Stored requests were hashed without its keys."""
-
+class StudyReply(BaseModel):
     primary_driver: Driver
-    audits: Sequence[CitedAudit]
+    contributing_factors: list[Factor] = Field(max_length=3)
+    ruling_against_result: Annotated[
+        Literal["sound", "lucky", "unlucky", "underweighted", "uninformed", "unclear"], Lower
+    ]
+    worked: list[Remark] = Field(max_length=2)
+    failed: list[Remark] = Field(max_length=3)
+    missing_inputs: list[Remark] = Field(max_length=3)
+    data_lessons: list[Remark] = Field(max_length=3)
+    audits: Sequence[LessonVerdict]
+    symbol_lessons: list[LessonDraft] = Field(max_length=3)
+    wider_lessons: list[WiderDraft] = Field(max_length=3)
 
 
 def read_reply(
-    form: type[Reply],
     sample: Sample,
     ledger: EvidenceLedger,
     uses: Sequence[LessonLabel],
     scopes: Sequence[Scope],
-    symbol: str,
-    universe: Sequence[str],
-) -> Reply | list[str]:
+    masker: Masker,
+) -> StudyReply | list[str]:
     """The reply, or all that is wrong with it, in words that quote nothing of the model's own."""
     if sample.error:
         return ["the reply: it was cut short, empty or withheld"]
     try:
-        reply = form.model_validate(json_object(sample.text))
+        reply = StudyReply.model_validate(json_object(sample.text))
     except InvalidReplyError as error:
         return [f"the reply: {error}"]
     except ValidationError as error:
         return [f"{_place(each['loc'])}: {each['msg']}" for each in error.errors()[:_MOST_ERRORS]]
     drafts = dict(_drafts(reply))
     factors = {f"contributing_factors.{n}": f for n, f in enumerate(reply.contributing_factors)}
-    citing: dict[str, Factor | Draft | CitedAudit] = {
+    citing: dict[str, Factor | LessonDraft | LessonVerdict] = {
         "primary_driver": reply.primary_driver,
         **factors,
         **drafts,
-        **{f"audits.{n}": a for n, a in enumerate(reply.audits) if isinstance(a, CitedAudit)},
+        **{f"audits.{n}": a for n, a in enumerate(reply.audits)},
     }
     errors = [
         *(
@@ -153,7 +142,7 @@ def read_reply(
             f"{place}.{name}: it names {what}"
             for place, draft in drafts.items()
             for name in ("lesson", "mechanism", "applies_when", "invalid_if")
-            for what in forbidden(getattr(draft, name), symbol, universe)
+            for what in forbidden(getattr(draft, name), masker)
         ),
         *_wrong_scopes(reply, scopes),
         *_wrong_audits(reply.audits, uses),
@@ -162,12 +151,8 @@ def read_reply(
 
 
 def _place(path: Sequence[int | str]) -> str:
-    known = {
-        *Reply.model_fields,
-        *Audit.model_fields,
-        *WiderDraft.model_fields,
-        *Driver.model_fields,
-    }
+    forms = StudyReply, LessonVerdict, WiderDraft, Driver
+    known = {key for form in forms for key in form.model_fields}
     return ".".join(str(step) if isinstance(step, int) or step in known else "?" for step in path)
 
 
@@ -175,7 +160,7 @@ def _shown(key: str) -> str:
     return key if re.fullmatch(r"[A-Z]\d{1,3}", key) else "one entry"
 
 
-def _drafts(reply: Reply) -> Iterator[tuple[str, Draft]]:
+def _drafts(reply: StudyReply) -> Iterator[tuple[str, LessonDraft]]:
     for name in ("symbol_lessons", "wider_lessons"):
         yield from ((f"{name}.{n}", draft) for n, draft in enumerate(getattr(reply, name)))
     for n, audit in enumerate(reply.audits):
@@ -183,7 +168,7 @@ def _drafts(reply: Reply) -> Iterator[tuple[str, Draft]]:
             yield f"audits.{n}.refined", audit.refined
 
 
-def _wrong_scopes(reply: Reply, scopes: Sequence[Scope]) -> Iterator[str]:
+def _wrong_scopes(reply: StudyReply, scopes: Sequence[Scope]) -> Iterator[str]:
     for n, draft in enumerate(reply.wider_lessons):
         for field, name in (("group", draft.group), ("sector", draft.sector)):
             if field != draft.scope and name is not None:
@@ -192,7 +177,7 @@ def _wrong_scopes(reply: Reply, scopes: Sequence[Scope]) -> Iterator[str]:
                 yield f"wider_lessons.{n}.{field}: it must be a {field} that was offered"
 
 
-def _wrong_audits(audits: Sequence[Audit], uses: Sequence[LessonLabel]) -> Iterator[str]:
+def _wrong_audits(audits: Sequence[LessonVerdict], uses: Sequence[LessonLabel]) -> Iterator[str]:
     if len(audits) != len(uses):
         yield f"audits: there must be {len(uses)}, one for each lesson in the brief"
         return

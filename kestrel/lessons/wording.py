@@ -6,9 +6,9 @@ time, a count, or a likely level of one of the brief's measures. Any other is a 
 
 import re
 import unicodedata
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 
-from kestrel.advisor.masking import mask_names
+from kestrel.advisor.masking import Masker
 
 _SUBJECTS = {
     "market": r"leader(?:.s trend)?|against the market|breadth|taker|long/short(?: ratio)?|"
@@ -80,11 +80,10 @@ _SPELT_PRICE = re.compile(
 _SPELT_RETURN = re.compile(rf"\b{_SPELT} per ?cent\b|百分之|[利亏虧损損赚賺涨漲跌]了?{_HAN}[成倍]")
 
 
-def forbidden(text: str, symbol: str, universe: Sequence[str]) -> Iterator[str]:
+def forbidden(text: str, masker: Masker) -> Iterator[str]:
     """Which of a coin or date, a price and a return the text names. In doubt, it does."""
     text = unicodedata.normalize("NFKC", text)
-    # With no coin as its own, `near` and `link` stay plain words even in a study of that coin.
-    if mask_names(text, "", (symbol, *universe)) != " ".join(text.split()):
+    if masker.of_no_coin().without_names(text) != " ".join(text.split()):
         yield "a coin, a date or an address"
     text = text.lower()
     named = {

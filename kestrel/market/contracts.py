@@ -1,13 +1,13 @@
 """contracts.csv, beside the candles: each contract's tick, lot and smallest order."""
 
-import csv
-import io
 from collections.abc import Mapping
+from dataclasses import astuple
 from pathlib import Path
 
 from kestrel.domain.errors import InputError
 from kestrel.domain.fields import plain, symbol_name
 from kestrel.domain.market import Instrument, to_decimal
+from kestrel.domain.text import csv_bytes
 from kestrel.market.files.columns import read_numbers
 from kestrel.market.files.formats import read_records
 from kestrel.market.files.table import Table, column_name
@@ -43,14 +43,12 @@ def read_contracts(folder: Path) -> dict[str, Instrument]:
 
 def save_contracts(folder: Path, contracts: Mapping[str, Instrument]) -> None:
     """The rows of other symbols are kept."""
-    text = io.StringIO()
-    writer = csv.writer(text, lineterminator="\n")
-    writer.writerow(("symbol", *_TERMS))
-    for symbol, terms in sorted({**read_contracts(folder), **contracts}.items()):
-        numbers = (getattr(terms, name) for name in _TERMS)
-        writer.writerow((symbol, *("" if n is None else f"{plain(n):f}" for n in numbers)))
+    rows = (
+        (symbol, *("" if n is None else f"{plain(n):f}" for n in astuple(terms)))
+        for symbol, terms in sorted({**read_contracts(folder), **contracts}.items())
+    )
     try:
-        write_whole(folder / CONTRACTS, text.getvalue().encode())
+        write_whole(folder / CONTRACTS, csv_bytes(("symbol", *_TERMS), rows))
     except OSError as error:
         raise InputError(f"{folder / CONTRACTS} cannot be written: {error.strerror}") from None
 

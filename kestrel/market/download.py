@@ -22,7 +22,7 @@ from kestrel.domain.ports import MarketSource
 from kestrel.domain.times import HOUR, span_text
 from kestrel.market.files.candles import missing_candles, read_candles, read_series
 from kestrel.market.pages import candle_pages, funding_pages, no_candles
-from kestrel.system.backoff import backoff
+from kestrel.system.clock import backoff
 from kestrel.system.files import write_whole
 
 Rows = TypeVar("Rows", Candles, Series)

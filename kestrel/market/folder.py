@@ -10,9 +10,8 @@ from kestrel.domain.errors import InputError
 from kestrel.domain.market import Candles, History, Series, joined, joined_series
 from kestrel.domain.text import one_line
 from kestrel.domain.times import span_text
-from kestrel.market.files.cache import cached_candles
-from kestrel.market.files.candles import CandleFile, missing_candles, read_series
-from kestrel.market.files.names import Kind, kind_of, pair_in, symbol_of
+from kestrel.market.files.candles import CandleFile, missing_candles, read_candles, read_series
+from kestrel.market.files.names import FileKind, kind_of, pair_in, symbol_of
 from kestrel.market.files.table import NoTableError
 
 # freqtrade keeps the rate in a candle's open.
@@ -36,11 +35,11 @@ def read_data(folder: Path, timeframe: int | None = None) -> MarketData:
     funding: dict[str, list[Path]] = {}
     data = MarketData([], [])
     for path in sorted(path for path in folder.iterdir() if not path.is_dir()):
-        if kind_of(path) is Kind.FUNDING:
+        if kind_of(path) is FileKind.FUNDING:
             funding.setdefault(symbol_of(path), []).append(path)
-        elif kind_of(path) is Kind.CANDLES:
+        elif kind_of(path) is FileKind.CANDLES:
             try:
-                file, symbol = cached_candles(path), symbol_of(path)
+                file, symbol = read_candles(path), symbol_of(path)
             except NoTableError:
                 if pair_in(path):
                     raise

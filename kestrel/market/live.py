@@ -10,16 +10,18 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from kestrel.domain.errors import ExchangeError
+from kestrel.domain.fills import PaperSettings
 from kestrel.domain.market import History, Instrument, Quote
-from kestrel.domain.paper import PaperSettings
 from kestrel.domain.ports import Alerts, MarketSource
+from kestrel.domain.ruling import OPEN_INTEREST
+from kestrel.domain.text import some
 from kestrel.domain.times import DAY, HOUR, iso
+from kestrel.exchanges.clock import ExchangeClock
 from kestrel.exchanges.port import together
-from kestrel.market.clock import ExchangeClock
-from kestrel.market.open_interest import open_interest_facts
+from kestrel.market.open_interest import change_pct
 from kestrel.market.universe import Universe
 from kestrel.market.window import Window
-from kestrel.system.backoff import backoff
+from kestrel.system.clock import backoff, end_task
 
 _UPDATERS, _LOADERS = 8, 3
 
@@ -64,7 +66,7 @@ class LiveMarket:
 
     async def advance(self, close: int, window: int, also: Collection[str]) -> None:
         """Raises ExchangeError where nothing at all could be read; it may then be tried again."""
-        await _end(self._prefetching)
+        await end_task(self._prefetching)
         try:
             async with asyncio.timeout(self._timing.in_all):
                 await self._confirm(close)
@@ -114,21 +116,21 @@ class LiveMarket:
         """Asked for before each ruling, so the contracts' terms are read while the model thinks."""
         candle = close // self.timeframe  # A live signal's time is no close.
         if not self._nominal and self._terms_read != candle:
-            await _end(self._reading_terms)
+            await end_task(self._reading_terms)
             self._reading_terms = asyncio.create_task(self._universe.read_terms())
             self._terms_read = candle
         try:
             async with asyncio.timeout(self._timing.open_interest):
-                return open_interest_facts(
-                    await self._source.open_interest(symbol, close - DAY - 2 * HOUR), close
-                )
+                levels = await self._source.open_interest(symbol, close - DAY - 2 * HOUR)
         except (ExchangeError, TimeoutError):
             return {}
+        change = change_pct(levels, close)
+        return {} if change is None else {OPEN_INTEREST: change}
 
     async def aclose(self) -> None:
-        await _end(self._loading)
-        await _end(self._prefetching)
-        await _end(self._reading_terms)
+        await end_task(self._loading)
+        await end_task(self._prefetching)
+        await end_task(self._reading_terms)
 
     async def _terms(self) -> None:
         """An entry is sized after its quote. Terms that are slow to come do not hold it up."""
@@ -136,7 +138,7 @@ class LiveMarket:
             await asyncio.wait([self._reading_terms], timeout=self._timing.terms)
 
     async def _confirm(self, close: int) -> None:
-        """Only the exchange's own word closes a candle, never a clock that has run on since."""
+        """Mark candles as closed on the exchange's word, never on a clock that has run on."""
         if (self._clock.last_reading or 0) < close:
             await self._clock.sync()
         if (self._clock.last_reading or 0) < close:
@@ -174,7 +176,7 @@ class LiveMarket:
         await self._each(self._warm(), self._complete)
 
     async def _wait_for_late(self) -> None:
-        """Not for a symbol that missed the last close too: that one is halted or broken."""
+        """Wait for late candles, unless the symbol missed the last close too."""
         close, before = self._close, self._close - self.timeframe
         for pause in self._timing.pauses:
             late = [window for window in self._warm() if window.lacks(close) and window.has(before)]
@@ -239,7 +241,7 @@ class LiveMarket:
                 raise ExchangeError(f"no candles could be read: {min(self._failures.values())}")
 
     def _report(self) -> None:
-        """Of what has lasted: one close that is missed is no news."""
+        """Alert on symbols that stay late. One missed close is not reported."""
         close, before = self._close, self._close - self.timeframe
         tried = [w for w in self._listed() if w.asked_to or w.symbol in self._failures]
         silent = [w.symbol for w in tried if not (w.has(close) or w.has(before))]
@@ -254,16 +256,10 @@ class LiveMarket:
             ),
         ):
             if symbols:
-                more = f" and {len(symbols) - 5} more" if len(symbols) > 5 else ""
                 cause = self._failures.get(symbols[0], "the exchange sends none")
-                self._alerts.fault(key, f"{effect} {', '.join(symbols[:5])}{more}: {cause}")
+                self._alerts.fault(key, f"{effect} {some(symbols)}: {cause}")
             else:
                 self._alerts.clear(key)
-
-
-async def _end(task: asyncio.Task[None] | None) -> None:
-    if task and task.cancel():
-        await asyncio.wait([task])
 
 
 def usable(symbol: str, quote: Quote) -> Quote:

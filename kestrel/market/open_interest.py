@@ -1,19 +1,13 @@
 """The change in open interest that a brief shows."""
 
 from kestrel.domain.market import Series
-from kestrel.domain.ruling import OPEN_INTEREST
 from kestrel.domain.times import DAY, HOUR
 
 _TOLERANCE = 2 * HOUR
 
 
-def open_interest_facts(series: Series, close: int) -> dict[str, float]:
-    change = change_pct(series, close)
-    return {} if change is None else {OPEN_INTEREST: change}
-
-
 def change_pct(series: Series, close: int) -> float | None:
-    """Over the day before `close`, or None where either end was not measured."""
+    """The change over the day before `close`, or None where either end was not measured."""
     now, before = _at(series, close), _at(series, close - DAY)
     return round(100 * (now / before - 1), 1) if now and before else None
 

@@ -14,13 +14,13 @@ def no_candles(timeframe: int) -> Candles:
 
 
 def gaps(candles: Candles) -> list[tuple[int, int]]:
-    """For each hole, the open of its first missing candle and of the next one present."""
+    """The gaps, each as the open of its first missing candle and of the next one present."""
     time, step = candles.time, candles.timeframe
     return [(time.item(r) + step, time.item(r + 1)) for r in (np.diff(time) > step).nonzero()[0]]
 
 
 def sound(page: Candles, since: int, until: int) -> Candles:
-    """Those that open from `since` on, had closed by `until`, and could be true."""
+    """The plausible candles that open from `since` on and had closed by `until`."""
     columns = page.open, page.high, page.low, page.close, page.volume
     good: NDArray[np.bool_] = (
         (page.time >= since)

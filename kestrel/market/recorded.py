@@ -6,10 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from kestrel.domain.errors import ExchangeError
-from kestrel.domain.market import History, Instrument, Quote, Series
-from kestrel.domain.paper import PaperSettings
+from kestrel.domain.fills import PaperSettings
+from kestrel.domain.market import History, Instrument, Quote
 from kestrel.domain.ports import Clock
-from kestrel.market.open_interest import open_interest_facts
 
 
 @dataclass(slots=True)
@@ -26,13 +25,12 @@ class RecordedMarket:
         histories: Sequence[History],
         clock: Clock,
         terms: PaperSettings,
-        open_interest: Mapping[str, Series] | None = None,
         contracts: Mapping[str, Instrument] | None = None,
     ) -> None:
-        self.contracts = contracts or {}
+        self._contracts = contracts or {}
         self._universe = tuple(sorted(histories, key=lambda history: history.symbol))
         self._histories = {history.symbol: history for history in histories}
-        self._clock, self._terms, self._open_interest = clock, terms, open_interest or {}
+        self._clock, self._terms = clock, terms
         self.timeframe = histories[0].candles.timeframe
 
     def closes(self) -> list[int]:
@@ -46,7 +44,7 @@ class RecordedMarket:
         return closes
 
     async def advance(self, close: int, window: int, also: Collection[str]) -> None:
-        """It has everything already."""
+        """Do nothing: a recording has every candle already."""
 
     def universe(self) -> Sequence[History]:
         return self._universe
@@ -55,7 +53,7 @@ class RecordedMarket:
         return self._histories.get(symbol)
 
     def instrument(self, symbol: str) -> Instrument:
-        return self.contracts.get(symbol) or self._terms.nominal_instrument()
+        return self._contracts.get(symbol) or self._terms.nominal_instrument()
 
     async def quote(self, symbol: str) -> Quote:
         candles = self._histories[symbol].candles
@@ -65,5 +63,5 @@ class RecordedMarket:
         return self._terms.nominal_quote(candles, closed - 1)
 
     async def facts(self, symbol: str, close: int) -> dict[str, float]:
-        series = self._open_interest.get(symbol)
-        return {} if series is None else open_interest_facts(series, close)
+        """None: a recording's open interest comes with its other facts."""
+        return {}

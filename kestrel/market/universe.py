@@ -43,7 +43,7 @@ def choose(
     activity: Mapping[str, Activity],
     time: int,
 ) -> list[str]:
-    """In the order of the fixed list, or busiest first. An age or spread not given is let pass."""
+    """The symbols to watch, as listed or busiest first. An unknown age or spread passes."""
     allowed = listings.keys() - settings.deny
     if settings.symbols:
         return [symbol for symbol in dict.fromkeys(settings.symbols) if symbol in allowed]
@@ -127,7 +127,7 @@ class Universe:
             self._alerts.fault("universe", "Nothing is scanned: no contract passes `universe`.")
 
     def _note_delistings(self, time: int, held: Collection[str]) -> None:
-        """At every close: the store keeps one, and a notice that is withdrawn lapses in a day."""
+        """Renew the delisting notes at each close, so that a withdrawn one lapses in a day."""
         for symbol in sorted({*self.symbols, *held} & self.listings.keys()):
             ends = self.listings[symbol].delists
             if ends is None:

@@ -11,7 +11,7 @@ from kestrel.domain.market import Candles, History, Series, joined, joined_serie
 from kestrel.domain.ports import Clock, MarketSource
 from kestrel.domain.times import DAY, HOUR, MINUTE, SECOND
 from kestrel.market.pages import candle_pages, gaps, no_candles, sound
-from kestrel.system.backoff import backoff
+from kestrel.system.clock import backoff
 
 # Binance charges the least for pages of under 100 candles.
 _SMALL_PAGE = 99
@@ -92,7 +92,7 @@ class Window:
         return self._funding_due < close or self._funding_size < self._size
 
     async def update_funding(self, close: int) -> None:
-        """As far back as the candles, since an expression may read earlier rates."""
+        """Fetch funding as far back as the candles, since an expression may read earlier rates."""
         held, size = self.history.funding, self._size
         since = oldest = close - size * self._timeframe - _FUNDING_LOOKBACK
         if len(held.time) and size <= self._funding_size:

@@ -15,7 +15,6 @@ MAX_LINE = 1 << 17
 Signer = Callable[[str], str]
 """From a record's hash to its signature."""
 
-_SORTED = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), sort_keys=True)
 # JSON lets these through raw, but terminals obey them and some readers split lines at them.
 _OBEYED = re.compile("[\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 
@@ -28,27 +27,10 @@ def record_hash(record: Mapping[str, Any]) -> str:
 def seal(fields: Mapping[str, Any], prev: str, sign: Signer | None) -> tuple[str, str]:
     """The record's hash, and its line without the line break."""
     record = {**fields, "prev": prev}
-    digest = _plain_hash(record) or record_hash(record)
+    digest = record_hash(record)
     record |= {"hash": digest, "sig": sign(digest) if sign else None}
     line = json.dumps(record, ensure_ascii=False, separators=(",", ":"))
     return digest, _OBEYED.sub(lambda match: f"\\u{ord(match[0]):04x}", line)
-
-
-def _plain_hash(record: Mapping[str, Any]) -> str | None:
-    """Three times as quick, for a record that `json` is sure to spell as RFC 8785 does."""
-    for key, value in record.items():
-        kind = type(value)
-        if kind is float:
-            plain = 1e-4 <= abs(value) < 1e15 and not value.is_integer()
-        elif kind is int:
-            plain = abs(value) < 2**53
-        elif kind is list:
-            plain = all(type(item) is str for item in value)
-        else:
-            plain = value is None or kind is str or kind is bool
-        if not plain or not key.isascii() or key in ("hash", "sig"):
-            return None
-    return hashlib.sha256(_SORTED.encode(record).encode()).hexdigest()
 
 
 def parse_line(line: str | bytes) -> dict[str, Any] | None:

@@ -52,5 +52,5 @@ def at_stake(mode: str) -> bool:
 
 
 def is_due(time: int, delay: int, now: int) -> bool:
-    """With no delay the clock is not asked, as the exchange's may be ahead of this machine's."""
+    """Whether a record may be shown. With no delay it may, whatever this machine's clock says."""
     return delay == 0 or time + delay <= now

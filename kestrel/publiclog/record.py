@@ -78,7 +78,7 @@ def public_fields(decision: Decision, seq: int, mode: str) -> dict[str, Any]:
     if advice is None or verdict is None:
         raise ValueError("only a setup that was put to the advisor is published")
     ruling = advice.ruling
-    # Left out of every other record, whose bytes are as release 0.1.0 wrote them.
+    # Only an approval's record has this key.
     approval = {} if decision.approves is None else {"approves": decision.approves}
     return {
         "v": VERSION,
@@ -116,7 +116,7 @@ def _text(text: str, longest: int) -> str:
 
 
 def _number(value: float | None) -> float | None:
-    """With four decimals at most and no exponent, every language spells a number alike."""
+    """Round to four decimals with no exponent, so that every language spells it alike."""
     if value is None or not math.isfinite(value):
         return None
     rounded = round(float(value), 4)

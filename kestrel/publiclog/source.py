@@ -13,7 +13,7 @@ from urllib.parse import urljoin, urlsplit
 from kestrel.domain.errors import InputError
 from kestrel.domain.text import one_line
 from kestrel.publiclog.chain import MAX_LINE
-from kestrel.system.proxy import require_usable_proxies
+from kestrel.system.network import require_usable_proxies
 from kestrel.system.text import decode
 
 if TYPE_CHECKING:

@@ -36,7 +36,7 @@ def track(
 
 
 def resumed(performance: Performance) -> Performance:
-    """After a drawdown halt is lifted, the next drawdown is measured from here."""
+    """The state after a drawdown halt is lifted: the next drawdown is measured from here."""
     return replace(performance, peak=performance.index, drawdown_halted=False)
 
 

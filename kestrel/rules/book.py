@@ -11,14 +11,11 @@ from kestrel.domain.fields import Section, raise_faults
 from kestrel.rules.exits import Exits
 from kestrel.rules.flinch import Lexicon
 from kestrel.rules.limits import Limits
-from kestrel.rules.rubric import Rubric, Value
+from kestrel.rules.rubric import Rubric
+from kestrel.rules.strategies import Signals
 from kestrel.rules.threshold import Threshold
 from kestrel.scanner.counter_signal import recorded_as
 from kestrel.scanner.playbooks import Playbooks
-from kestrel.scanner.strategies import Signals
-
-_ALWAYS_HASHED = ("at_least", "at_most", "when", "veto", "says")
-"""The keys of a rubric's value, which release 0.1.0 hashed at their defaults too."""
 
 
 class RuleBook(Section):
@@ -50,33 +47,13 @@ class RuleBook(Section):
 
     @cached_property
     def canonical(self) -> str:
-        """As JSON, less the keys at their defaults: a new optional key changes no older book."""
-        return self.model_dump_json(exclude=_at_default(self))
+        """Every value as JSON, defaults too, so that a stored book keeps its meaning."""
+        return self.model_dump_json()
 
     @cached_property
     def hash(self) -> str:
-        """Of the values, so comments, spelling of numbers and encoding make no difference."""
+        """A hash of the values. Comments, encoding and the spelling of numbers do not count."""
         return hashlib.sha256(self.canonical.encode()).hexdigest()
-
-
-def _at_default(value: Any) -> dict[Any, Any]:
-    """What to leave out of `value`, in the nested form that pydantic's `exclude` takes."""
-    if isinstance(value, tuple):
-        value = dict(enumerate(value))
-    left_out: dict[Any, Any] = {}
-    for key, part in dict(value).items() if isinstance(value, Section | dict) else ():
-        if isinstance(value, Section) and _is_unsaid(value, key):
-            left_out[key] = True
-        elif inner := _at_default(part):
-            left_out[key] = inner
-    return left_out
-
-
-def _is_unsaid(section: Section, key: str) -> bool:
-    field = type(section).model_fields[key]
-    if field.is_required() or (isinstance(section, Value) and key in _ALWAYS_HASHED):
-        return False
-    return bool(getattr(section, key) == field.get_default(call_default_factory=True))
 
 
 def edits(old: RuleBook, new: RuleBook) -> list[str]:

@@ -1,9 +1,9 @@
-"""The model of rules/exits.yaml, and what it asks of an open position at a candle's close.
+"""The model of rules/exits.yaml, what it asks of an open position, and how that fits a contract.
 
 The brokers and the results all go by `judge_exits`, so they agree. No model has a say.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from decimal import Decimal
 from enum import StrEnum
 from functools import cached_property
@@ -13,8 +13,10 @@ from pydantic import Field, model_validator
 
 from kestrel.domain.fields import Section, Share
 from kestrel.domain.fills import Costs
-from kestrel.domain.move import MoveCause
+from kestrel.domain.market import Instrument, to_step
 from kestrel.domain.setup import Setup, Side
+from kestrel.domain.text import amount
+from kestrel.domain.trade import Move, MoveCause, MoveState, Trade
 
 _ROUNDING = 1e-9
 """In R: a close that is exactly on a level has reached it."""
@@ -115,14 +117,14 @@ class Basis:
 
 
 @dataclass(frozen=True, slots=True)
-class Wanted:
+class WantedExits:
     stop: tuple[float, MoveCause] | None
     """It counts only where it is tighter than the one in force."""
     share: Decimal
     """How much of the entry ought to be closed by now, in all."""
 
 
-def judge_exits(rules: ExitRules, basis: Basis, best: float, last: float) -> Wanted:
+def judge_exits(rules: ExitRules, basis: Basis, best: float, last: float) -> WantedExits:
     """`best` is the most favourable close since the entry, and `last` the latest."""
     sign, stops = basis.side.sign, []
     if rules.break_even and basis.reached(best, rules.break_even.after_r):
@@ -130,4 +132,32 @@ def judge_exits(rules: ExitRules, basis: Basis, best: float, last: float) -> Wan
     if rules.trail and basis.reached(best, rules.trail.after_r):
         stops.append((best - sign * rules.trail.distance_atr * basis.atr, MoveCause.TRAIL))
     shares = (partial.share for partial in rules.partials if basis.reached(last, partial.at_r))
-    return Wanted(max(stops, key=lambda s: s[0] * sign, default=None), sum(shares, Decimal(0)))
+    return WantedExits(max(stops, key=lambda s: s[0] * sign, default=None), sum(shares, Decimal(0)))
+
+
+def stop_on_tick(trade: Trade, stop: float | Decimal, terms: Instrument) -> Decimal:
+    """Rounded towards the market, once the noise of floats is off."""
+    return to_step(Decimal(f"{stop:.12g}"), terms.tick, up=trade.plan.side.sign > 0)
+
+
+def was_asked_for(trade: Trade, size: Decimal) -> bool:
+    """Whether a rule's partial exit down to `size` has had its one try."""
+    tried = (m for m in trade.moves if m.cause is MoveCause.PARTIAL and m.size is not None)
+    return any(m.size and m.size <= size and m.state is not MoveState.LAPSED for m in tried)
+
+
+def partial_exit(trade: Trade, move: Move, terms: Instrument) -> Move:
+    """`move` with its quantity, or skipped with the reason."""
+    assert move.size
+    quantity = to_step(trade.held - move.size, terms.lot, up=False)
+
+    def too_small(coins: Decimal) -> bool:
+        return not coins or coins < terms.min_quantity or coins * move.price < terms.min_notional
+
+    if too_small(quantity):
+        reason = f"{amount(trade.held - move.size)} is under the exchange's minimum order"
+    elif too_small(trade.held - quantity):
+        reason = f"it would leave {amount(trade.held - quantity)}, under the exchange's minimum"
+    else:
+        return replace(move, quantity=quantity)
+    return replace(move, state=MoveState.SKIPPED, detail=reason)

@@ -21,7 +21,6 @@ from kestrel.domain.fields import Fault, Percent, Section, Share, raise_faults
 from kestrel.domain.setup import Side
 from kestrel.rules.matching import Match, Matcher, fold_form
 
-_SHORT = 300
 _LINE_BREAK = re.compile("[\n\r\v\f\x85\u2028\u2029]")
 _COLON = re.compile("[*_]{0,2}[:：]")
 _PHRASE, _HEADING = "phrase", "heading"
@@ -101,7 +100,7 @@ class Lexicon(Section):
     """Terms that count on a short only."""
     ignore: tuple[Form, ...]
     """Phrases within which a risk word does not count."""
-    headings: tuple[Form, ...] = ()
+    headings: tuple[Form, ...] = ("risk", "风险", "風險")
     """Words that do not count where they open a line or a sentence, before a colon."""
     tiers: tuple[Tier, ...] = Field(min_length=1)
     """By the number of different terms found. None may be looser than the one before."""
@@ -162,17 +161,8 @@ class Lexicon(Section):
 
     def risk_words(self, text: str, side: Side) -> tuple[str, ...]:
         """The names of the terms found, in the file's order."""
-        if (words := self._recent.get((text, side))) is None:
-            found = {match.term for match in self._found(text, side)}
-            words = tuple(sorted(found, key=self._places.__getitem__))
-            if len(text) < _SHORT and len(self._recent) < _SHORT:
-                self._recent[text, side] = words
-        return words
-
-    @cached_property
-    def _recent(self) -> dict[tuple[str, Side], tuple[str, ...]]:
-        """The first short reasons and their words: the rubric gives the same few for ever."""
-        return {}
+        found = {match.term for match in self._found(text, side)}
+        return tuple(sorted(found, key=self._places.__getitem__))
 
 
 def _is_heading(text: str, word: Match) -> bool:

@@ -62,12 +62,12 @@ def within_reach(book: RuleBook, score: int, consecutive_veto: int) -> bool:
 
 
 def veto_lines(lines: Iterable[str]) -> list[str]:
-    """Those of a verdict's lines that name a reading."""
+    """The verdict's lines that name a reading."""
     return [line for line in lines if line.startswith(_VETO)]
 
 
 def _vetoes(readings: Mapping[str, Reading], ruling: Ruling) -> tuple[str, ...]:
-    """For each veto that decides: one that overrules a PROCEED, or that spared the call."""
+    """A line for each veto that overrules a PROCEED or that spared the call."""
     return tuple(
         f"{_VETO} {name} is {ruling.readings[name]}, which is a veto"
         for name in vetoing(readings, ruling.readings)

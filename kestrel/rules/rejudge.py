@@ -35,7 +35,7 @@ class Course:
     lines: tuple[str, ...] = ()
 
     def differs_from(self, other: "Course") -> bool:
-        """In what would be traded. Another threshold or word to the same effect is no change."""
+        """Whether the two would trade differently, whatever their words and thresholds."""
         return (self.outcome, self.limit, self.plan) != (other.outcome, other.limit, other.plan)
 
 
@@ -97,7 +97,7 @@ def rejudge(
 def _as_applied(
     cycle: Sequence[tuple[int | None, Decision]],
 ) -> list[tuple[int | None, Decision, Verdict]]:
-    """By rank, with a SWITCH's target next. A slow order delays its seq, so that is no guide."""
+    """A close's decisions as they were applied: by rank, with a SWITCH's target next."""
     setups = {decision.id: decision.setup for _, decision in cycle}
 
     def turn(decision: Decision) -> tuple[object, ...]:

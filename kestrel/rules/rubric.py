@@ -7,7 +7,7 @@ from difflib import get_close_matches
 from enum import StrEnum
 from functools import cached_property
 from math import inf
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
@@ -16,6 +16,10 @@ from kestrel.domain.fields import Fault, Section, raise_faults
 
 INSUFFICIENT = "insufficient"
 MAX_READINGS = 24
+_MARKET_FACTS = (
+    *("leader_move", "leader_trend", "breadth", "relative_strength", "fear_greed"),
+    *("top_trader_ratio", "long_short_ratio", "taker_flow"),
+)
 
 
 def _a_name(text: str) -> str:
@@ -43,9 +47,13 @@ class Fact(StrEnum):
     NEWS = "news"
 
 
+def _spelt(name: str) -> str:
+    return unicodedata.normalize("NFKC", name).strip().lower()
+
+
 def _a_fact(text: str) -> str:
     """A slip in a built-in name would pass for an operator's fact, whose veto never fires."""
-    name, known = unicodedata.normalize("NFKC", text).strip().lower(), [*map(str, Fact), *BUILT_IN]
+    name, known = _spelt(text), [*map(str, Fact), *BUILT_IN]
     if name in known:
         return name
     for near in get_close_matches(name, known, cutoff=0.85):
@@ -92,8 +100,8 @@ class Value(Section):
 
 
 class Reading(Section):
-    by: Literal["code", "model"] = "model"
-    """`code` tells the model the value. `model` asks for it, and code checks it where it can."""
+    by: Literal["code", "model"] = "code"
+    """`code` tells the model the value, and `model` asks for it. News and notes are the model's."""
     fact: FactName
     """One of the scanner's measures, a named fact, `notes` or `news`."""
     directional: bool = False
@@ -134,6 +142,12 @@ class Reading(Section):
     def severity(self, name: str) -> tuple[bool, int, int]:
         """`insufficient` is last of the names, but must hide neither a veto nor points against."""
         return self.vetoes(name), -self.points(name), self.names.index(name)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _text_is_the_models(cls, given: Any) -> Any:
+        of_text = isinstance(given, dict) and _spelt(str(given.get("fact"))) in _OF_TEXT
+        return {"by": "model", **given} if of_text else given
 
     @model_validator(mode="after")
     def _ordinal(self) -> Self:
@@ -194,10 +208,8 @@ class Variant(Section):
 
 class Rubric(Section):
     readings: dict[Name, Reading] = Field(min_length=1, max_length=MAX_READINGS)
-    facts: tuple[FactName, ...] = Field(default=(), max_length=24)
+    facts: tuple[FactName, ...] = Field(default=_MARKET_FACTS, max_length=24)
     """Named facts for the brief, besides those that readings rest on."""
-    masking: Literal["strict", "readable"] = "strict"
-    """For notes. `strict` masks every number and date; `readable` masks them as headlines are."""
     playbooks: dict[str, Variant] = Field(default_factory=dict, max_length=100)
     """By the name of a playbook or an outside strategy."""
     counter_signal: Variant = Field(default_factory=Variant)

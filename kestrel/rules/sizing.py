@@ -72,7 +72,7 @@ def clean_quantity(
     distance: Decimal,
     instrument: Instrument,
 ) -> tuple[str, Decimal]:
-    """Before any flinch, with the cap that sets it: `min_order` where that is the planned risk."""
+    """The quantity before any flinch, and the cap that sets it."""
     wanted = account_state.equity * limits.risk_per_trade_pct / 100 / distance
     caps = {"min_order": wanted} | _caps(limits, account_state, price, distance)
     if instrument.max_quantity is not None:

@@ -46,7 +46,7 @@ def threshold_lines(rule: Threshold, consecutive_veto: int) -> tuple[str, ...]:
 
 
 def next_streak(consecutive_veto: int, verdict: Outcome) -> int:
-    """Only a refusal lengthens the streak, so that an outage cannot lower the bar."""
+    """The streak after a ruling. Only a refusal lengthens it, so an outage cannot lower the bar."""
     if verdict is Outcome.APPROVED:
         return 0
     return consecutive_veto + (verdict in REFUSALS)

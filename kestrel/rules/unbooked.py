@@ -36,7 +36,7 @@ def carried(
     transfers: Sequence[Transfer] | None,
     now: int,
 ) -> Unbooked:
-    """With `transfers` listed from `unbooked.since` on, or None where they were not read."""
+    """Carry unbooked money forward. `transfers` are those since `unbooked.since`, or None."""
     new = {each.id: each for each in transfers or () if each.id not in unbooked.counted}
     change = _unexplained(before, account) - sum(each.amount for each in new.values())
     material = abs(change) > before.equity * _MATERIAL

@@ -43,7 +43,7 @@ _TAKEN = frozenset((*COLUMNS, *FEATURES, *BUILT_IN, _SIDE))
 
 
 def safe_name(text: str) -> str:
-    """It stays plain text in a brief, a page, a topic and a spreadsheet."""
+    """Check that a name stays plain text in a brief, a page, a topic and a spreadsheet."""
     if not re.fullmatch("[a-z][a-z0-9_]{0,39}", text):
         raise ValueError(
             f"{shortened(text, 50)!r} is not a name: use a to z, then also digits and _, 40 at most"
@@ -74,7 +74,7 @@ def _timeframe(text: str) -> str:
 
 
 def _on_one_line(value: Any) -> Any:
-    """So that wrapping a long expression changes no hash."""
+    """Join an expression's lines, so that wrapping it changes no hash."""
     return " ".join(str(value).split()) if isinstance(value, str | int | float) else value
 
 
@@ -119,7 +119,7 @@ class CustomPlaybook(Section):
     @field_validator("long", "short", "score")
     @classmethod
     def _readable(cls, text: str | None, info: ValidationInfo) -> str | None:
-        """With a mistake in `params` or `facts`, their names would be reported as unknown too."""
+        """Whether names can be checked. After a mistake in `params` or `facts`, they cannot."""
         if text is None or not {"params", "facts"} <= info.data.keys():
             return text
         params, facts = info.data["params"], info.data["facts"]

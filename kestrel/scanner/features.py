@@ -1,6 +1,7 @@
 """The market's features at chosen candles: trend, regime, volume, funding and cascades.
 
-One that cannot be measured, as in a market that does not move, is NaN.
+Their indicators use plain means over finite windows, so that a window of candles and a whole
+history agree. One that cannot be measured, as in a market that does not move, is NaN.
 """
 
 import math
@@ -11,11 +12,64 @@ import numpy as np
 import talib
 from numpy.typing import NDArray
 
-from kestrel.domain.market import Floats, History, Series, Times
-from kestrel.domain.setup import Facts, Regime
+from kestrel.domain.market import Candles, Floats, History, Series, Times
+from kestrel.domain.setup import Features, Regime
 from kestrel.domain.times import DAY, HOUR
-from kestrel.scanner.indicators import known_or, previous, ratio, resample, snap
 from kestrel.scanner.playbooks import Indicators
+
+
+def snap(values: Floats, digits: int = 2) -> Floats:
+    """Round off the noise that a running sum gathers, which depends on where it started.
+
+    Prices on a coarse tick land exactly on halves, so the rounding edge is moved off them.
+    """
+    scale = 10.0**digits
+    snapped: Floats = np.floor(values * scale + 0.500001) / scale
+    return snapped
+
+
+def ratio(top: Floats, bottom: Floats, least: Floats | float) -> Floats:
+    """NaN where the divisor is under `least`, and so may be nothing but that noise."""
+    return top / np.where(bottom > least, bottom, np.nan)
+
+
+def known_or(values: Floats, otherwise: float) -> Floats:
+    """Many times quicker than `nan_to_num` on the few values of one close."""
+    return np.where(np.isnan(values), otherwise, values)
+
+
+def previous(values: Floats, bars: int = 1) -> Floats:
+    shifted = np.empty(len(values))
+    shifted[:bars], shifted[bars:] = np.nan, values[:-bars]
+    return shifted
+
+
+def rsi(close: Floats, bars: int) -> Floats:
+    """Cutler's RSI: the net move as a share of the whole way travelled."""
+    travelled = talib.SUM(np.abs(close - previous(close)), bars)
+    return snap(50 + 50 * ratio(close - previous(close, bars), travelled, close * 1e-9), 1)
+
+
+@dataclass(frozen=True, slots=True)
+class Bars:
+    """Higher-timeframe bars, aligned to UTC. The last may be unfinished: use `last_closed`."""
+
+    end: Times
+    close: Floats
+    atr: Floats
+
+    def last_closed(self, times: Times) -> Times:
+        return self.end.searchsorted(times, "right") - 1
+
+
+def resample(candles: Candles, span: int, atr_bars: int) -> Bars:
+    bucket = candles.time // span
+    later = (bucket[1:] != bucket[:-1]).nonzero()[0] + 1
+    starts = np.concatenate(([0], later))
+    close = candles.close[np.concatenate((later - 1, [-1]))]
+    high, low = np.maximum.reduceat(candles.high, starts), np.minimum.reduceat(candles.low, starts)
+    atr = talib.SMA(talib.TRANGE(high, low, close), atr_bars)
+    return Bars((bucket[starts] + 1) * span, close, atr)
 
 
 class Inputs(NamedTuple):
@@ -97,7 +151,7 @@ def _funding(funding: Series, closed: Times) -> tuple[Floats, Times, Times]:
 
 
 @dataclass(frozen=True, slots=True)
-class Features:
+class FeatureColumns:
     """One value for each chosen candle. `Facts` explains those that it shares."""
 
     trend_4h: Floats
@@ -113,7 +167,7 @@ class Features:
     finish: Floats
     """Where the candle closed in its range, from -1 at the low to 1 at the high."""
 
-    def facts(self, at: int, lengths: Indicators) -> Facts:
+    def facts(self, at: int, lengths: Indicators) -> Features:
         if self.volatility.item(at) >= lengths.volatile_ratio:
             regime = Regime.VOLATILE
         elif self.efficiency.item(at) >= lengths.trending_efficiency:
@@ -121,7 +175,7 @@ class Features:
         else:
             regime = Regime.RANGING
         funding = self.funding_pct.item(at)
-        return Facts(
+        return Features(
             trend_4h=self.trend_4h.item(at),
             trend_1h=self.trend_1h.item(at),
             regime=regime,
@@ -139,9 +193,9 @@ class Features:
         return np.isfinite(needed + self.rsi + self.extension + self.volume_ratio)
 
 
-def measure(raw: Inputs, lengths: Indicators) -> Features:
+def measure(raw: Inputs, lengths: Indicators) -> FeatureColumns:
     close, atr, least = raw.close, raw.atr_1h, raw.close * 1e-9
-    return Features(
+    return FeatureColumns(
         trend_4h=_trend(raw.close_4h, raw.mean_4h, raw.atr_4h),
         trend_1h=_trend(raw.close_1h, raw.mean_1h, atr),
         efficiency=snap(ratio(np.abs(raw.close_1h - raw.regime_start_1h), raw.travelled_1h, least)),

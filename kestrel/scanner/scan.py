@@ -10,14 +10,13 @@ import numpy as np
 from kestrel.domain.errors import InputError
 from kestrel.domain.facts import FactSource
 from kestrel.domain.market import Candles, History, Times, to_decimal
-from kestrel.domain.setup import Facts, Setup
+from kestrel.domain.setup import Features, Setup
 from kestrel.domain.times import HOUR, span_text
+from kestrel.scanner.built_in import Firing, built_in_firings, score
 from kestrel.scanner.counter_signal import leads, origin, recorded_as
-from kestrel.scanner.custom_signals import custom_signals
-from kestrel.scanner.features import Inputs, concatenated, measure, read_inputs
-from kestrel.scanner.indicators import rsi
+from kestrel.scanner.custom_firings import custom_firings
+from kestrel.scanner.features import Inputs, concatenated, measure, read_inputs, rsi
 from kestrel.scanner.playbooks import Playbooks
-from kestrel.scanner.signals import Signal, find_signals, score
 
 _DISTANCE = Context(prec=5)
 _setting = lru_cache(maxsize=64)(to_decimal)
@@ -30,7 +29,7 @@ class _Candidate:
     """A symbol's signals, the rows at which any of them fires, and the inputs at those rows."""
 
     history: History
-    signals: list[Signal]
+    signals: list[Firing]
     rows: Times
     inputs: Inputs
 
@@ -55,7 +54,7 @@ def _scan_universe(
     batch: list[_Candidate] = []
     rows = 0
     firsts = _first_rows(universe, playbooks, since)
-    custom = custom_signals(firsts, playbooks, facts)
+    custom = custom_firings(firsts, playbooks, facts)
     for history, first in firsts.items():
         if candidate := _candidate(history, playbooks, first, custom.get(history, [])):
             batch.append(candidate)
@@ -115,7 +114,7 @@ def _first_rows(
 
 
 def _candidate(
-    history: History, playbooks: Playbooks, first: int, custom: list[Signal]
+    history: History, playbooks: Playbooks, first: int, custom: list[Firing]
 ) -> _Candidate | None:
     if playbooks.custom:
         # Their window may be many times as long as what is read here.
@@ -123,7 +122,7 @@ def _candidate(
         history, first = history.since_row(start), first - start
         custom = [replace(signal, rows=signal.rows - start) for signal in custom]
     strength = rsi(history.candles.close, playbooks.indicators.rsi_bars)
-    signals = find_signals(history.candles, strength, playbooks, first) + custom
+    signals = built_in_firings(history.candles, strength, playbooks, first) + custom
     if not signals:
         return None
     rows = np.array(sorted({row for signal in signals for row in signal.rows.tolist()}))
@@ -138,7 +137,7 @@ def _unbroken(candles: Candles, row: int, playbooks: Playbooks) -> bool:
 
 
 def _setups_of(
-    history: History, signal: Signal, row: int, parts: dict[str, int], facts: Facts
+    history: History, signal: Firing, row: int, parts: dict[str, int], facts: Features
 ) -> Iterator[Setup]:
     candles, playbook = history.candles, signal.playbook
     entry = to_decimal(candles.close.item(row))

@@ -41,11 +41,11 @@ class Curve:
 
     @property
     def drawdown_pct(self) -> Floats:
-        """From the highest point ever: lifting a halt does not forgive it."""
+        """The drawdown from the highest point ever. Lifting a halt does not reset it."""
         return 100 * (1 - self.growth / np.maximum.accumulate(self.growth))
 
     def less(self, bills: Iterable[Bill]) -> "Curve":
-        """With each bill taken off profit and growth, from the next point on."""
+        """The account with each bill taken off profit and growth, from the next point on."""
         due = np.zeros(len(self.time))
         for time, cost in bills if len(due) > 1 else ():
             due[1 + self.time[1:-1].searchsorted(time, "right")] += float(cost)
@@ -59,7 +59,7 @@ class Curve:
 
 
 @dataclass(frozen=True, slots=True)
-class Takings:
+class Pnl:
     """Money is in USDT."""
 
     starting_equity: Decimal
@@ -78,12 +78,12 @@ class Takings:
     funding: Decimal
 
 
-def takings(curve: Curve, closed: Sequence[Trade], bills: Sequence[Bill] = ()) -> Takings:
+def account_pnl(curve: Curve, closed: Sequence[Trade], bills: Sequence[Bill] = ()) -> Pnl:
     start, end = curve.equity[[0, -1]] if len(curve.time) else (0.0, 0.0)
     profit, net = _cents(Decimal(end - start)), curve.less(bills)
     model_cost = _cents(sum((cost for _, cost in bills), ZERO))
     growth = float(net.growth[-1] / net.growth[0]) if len(net.time) else 1.0
-    return Takings(
+    return Pnl(
         starting_equity=_cents(Decimal(start)),
         profit=profit,
         model_cost=model_cost,
@@ -98,7 +98,7 @@ def takings(curve: Curve, closed: Sequence[Trade], bills: Sequence[Bill] = ()) -
 
 
 def trade_r(setup: Setup, trade: Trade) -> Decimal:
-    """Its net result over what its quantity would have lost at the scanner's stop."""
+    """The trade's net result over what its quantity would have lost at the scanner's stop."""
     return trade.net / (abs(setup.entry - setup.stop) * trade.quantity)
 
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from kestrel.domain.ruling import Outcome, Usage
 from kestrel.domain.text import counted
-from kestrel.scorecard.account import Takings
+from kestrel.scorecard.account import Pnl
 from kestrel.scorecard.comparisons import Comparison, Line
 from kestrel.scorecard.figures import figure, interval, outlook, places
 from kestrel.scorecard.intervals import MIN_COUNT, MIN_DAYS, Estimate, Sign
@@ -21,7 +21,7 @@ _SECOND = _COMPARED | {Sign.ABOVE: _COMPARED[Sign.BELOW], Sign.BELOW: _COMPARED[
 
 
 def headline(
-    account: Takings,
+    account: Pnl,
     usage: Usage,
     comparisons: Mapping[str, Comparison],
     shadows: Sequence[Shadow] = (),
@@ -55,7 +55,7 @@ def headline(
     return sentences
 
 
-def _account(account: Takings, usage: Usage, traded: Estimate | None) -> str:
+def _account(account: Pnl, usage: Usage, traded: Estimate | None) -> str:
     costs = "fees and funding"
     if usage.cost:
         costs = f"fees, funding and {account.model_cost:,} for the model"
@@ -86,7 +86,7 @@ def against(line: Line, who: str, whom: str) -> str:
 
 
 def _vetoes(saved: Estimate, skill: Estimate) -> str:
-    """Where the scanner loses, vetoes by the toss of a coin would save something too."""
+    """Compare the vetoes with chance, which also saves money where the scanner loses."""
     if saved.sign is Sign.TOO_FEW or saved.value is None:
         return f"There are too few vetoes to tell what they are worth {_evidence(saved)}."
     return (

@@ -25,7 +25,7 @@ Mask = NDArray[np.bool_]
 
 
 class Sign(StrEnum):
-    """Where the 95% interval lies against zero."""
+    """Whether the 95% interval lies above zero, below it or across it."""
 
     ABOVE = "above_zero"
     BELOW = "below_zero"

@@ -115,6 +115,6 @@ def _daily(a: Curve, b: Curve) -> dict[str, Line]:
 
 
 def _returns(curve: Curve) -> dict[int, float]:
-    """In percent, of each day that ends with a reading and follows one that does."""
+    """Daily returns in percent, for each day that begins and ends with a reading."""
     ends = dict(zip(((curve.time - 1) // DAY).tolist(), curve.growth.tolist(), strict=True))
     return {day: 100 * (end / ends[day - 1] - 1) for day, end in ends.items() if day - 1 in ends}

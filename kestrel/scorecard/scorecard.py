@@ -7,14 +7,13 @@ from typing import Any
 
 from kestrel.domain.decision import Decision
 from kestrel.domain.lesson import Study
-from kestrel.domain.result import Result
+from kestrel.domain.result import Result, ShadowAnswer
 from kestrel.domain.ruling import Usage
-from kestrel.domain.shadow import ShadowAnswer
 from kestrel.domain.times import iso
 from kestrel.domain.trade import Trade
-from kestrel.lessons.overview import Entry, Overview, overview
+from kestrel.lessons.overview import LessonHistory, Overview, overview
 from kestrel.rules.book import RuleBook
-from kestrel.scorecard.account import Curve, Takings, takings
+from kestrel.scorecard.account import Curve, Pnl, account_pnl
 from kestrel.scorecard.comparisons import Comparison, Line, compare
 from kestrel.scorecard.headline import headline
 from kestrel.scorecard.scored import ScoredResult, ScoredResults, scored_result
@@ -50,7 +49,7 @@ class Counts:
 
 @dataclass(frozen=True, slots=True)
 class Cutoffs:
-    """For each model, the first moment that it cannot have read about."""
+    """Each model's knowledge cut-off: the first moment that it cannot have read about."""
 
     advisor: int | None = None
     shadows: Mapping[str, int | None] = field(default_factory=dict)
@@ -62,7 +61,7 @@ class Scorecard:
     models: Sequence[str]
     """Empty where only the embedded rubric ruled."""
     counts: Counts
-    account: Takings
+    account: Pnl
     curve: Curve
     """Net of the model's cost."""
     comparisons: dict[str, Comparison]
@@ -117,7 +116,7 @@ def score(
     book_of: Callable[[str], RuleBook],
     curve: Curve,
     closed: Sequence[Trade],
-    library: Sequence[Entry],
+    library: Sequence[LessonHistory],
     studies: Sequence[Study],
     answers: Iterable[ShadowAnswer] = (),
     cutoffs: Cutoffs | None = None,
@@ -136,7 +135,10 @@ def score(
             rows.append(scored_result(decision, result, book, equity, study))
     counts.results = len(rows)
     scored_results, cutoffs = ScoredResults(rows), cutoffs or Cutoffs()
-    account, comparisons = takings(curve, closed, bills), compare(scored_results, cutoffs.advisor)
+    account, comparisons = (
+        account_pnl(curve, closed, bills),
+        compare(scored_results, cutoffs.advisor),
+    )
     shadows = rank_shadows(scored_results, answers, cutoffs.shadows)
     models = sorted({scored.model for scored in rows if scored.model is not None})
     sentences = headline(account, counts.usage, comparisons, shadows)

@@ -97,7 +97,7 @@ def scored_result(
 
 
 class ScoredResults:
-    """All the cases, as columns, with the days that every comparison shares."""
+    """The scored results as columns, with the days that every comparison shares."""
 
     def __init__(self, rows: Sequence[ScoredResult]) -> None:
         self.rows = rows

@@ -92,7 +92,7 @@ class Statistic:
 
 
 def bound(days: int) -> float:
-    """In standard errors: about 3, where a single look would need 2."""
+    """The bound in standard errors: about 3, where a single look would need 2."""
     weight = days + _PRIOR_DAYS
     crossing = weight * (1 - (_ALPHA**2 * _PRIOR_DAYS / weight) ** (1 / days))
     return math.sqrt((days - 1) * crossing / (days - crossing))

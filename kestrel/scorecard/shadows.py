@@ -10,8 +10,8 @@ from itertools import combinations
 
 import numpy as np
 
+from kestrel.domain.result import ShadowAnswer
 from kestrel.domain.ruling import Action, Usage
-from kestrel.domain.shadow import ShadowAnswer
 from kestrel.scorecard.comparisons import Comparison, Line, edge
 from kestrel.scorecard.intervals import Mask
 from kestrel.scorecard.scored import ScoredResults
@@ -41,7 +41,7 @@ class Shadow:
 
 @dataclass(frozen=True, slots=True, eq=False)
 class _Picks:
-    """Over the setups that have a result."""
+    """One advisor's approvals among the setups that have a result."""
 
     answered: Mask
     proceed: Mask
@@ -50,7 +50,7 @@ class _Picks:
 def rank_shadows(
     results: ScoredResults, answers: Iterable[ShadowAnswer], cutoffs: Mapping[str, int | None]
 ) -> list[Shadow]:
-    """By the number of others that each leads, then by skill."""
+    """Rank the advisors by how many others each leads, then by skill."""
     by_name: dict[str, list[ShadowAnswer]] = {}
     for answer in answers:
         by_name.setdefault(answer.shadow, []).append(answer)

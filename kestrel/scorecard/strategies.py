@@ -8,7 +8,7 @@ from typing import Any
 HEADINGS = ("Trades", "Win rate", "Mean return", "Mean R", "PnL")
 
 
-class Row(StrEnum):
+class StrategyRow(StrEnum):
     OWN = "own_backtest"
     OWN_TRADED = "own_backtest_traded"
     OWN_NOT_TRADED = "own_backtest_not_traded"
@@ -21,16 +21,16 @@ class Row(StrEnum):
 
 
 _LABELS = {
-    Row.OWN: "Its own backtest",
-    Row.OWN_TRADED: "– traded by Kestrel",
-    Row.OWN_NOT_TRADED: "– not traded",
-    Row.EVERY_SIGNAL: "Every signal, unadvised",
-    Row.ADVISED: "With advisor and rules",
+    StrategyRow.OWN: "Its own backtest",
+    StrategyRow.OWN_TRADED: "– traded by Kestrel",
+    StrategyRow.OWN_NOT_TRADED: "– not traded",
+    StrategyRow.EVERY_SIGNAL: "Every signal, unadvised",
+    StrategyRow.ADVISED: "With advisor and rules",
 }
 
 
 @dataclass(frozen=True, slots=True)
-class Figures:
+class StrategyFigures:
     trades: int
     win_rate_pct: float | None
     mean_return_pct: float | None
@@ -39,14 +39,14 @@ class Figures:
     profit: float | None
 
     def cells(self) -> list[str]:
-        """Under HEADINGS."""
+        """The table's cells under HEADINGS."""
         values = self.trades, self.win_rate_pct, self.mean_return_pct, self.mean_r, self.profit
         forms = "{:,}", "{:.1f}%", "{:+z.2f}%", "{:+z.2f}", "{:+z,.2f}"
         pairs = zip(forms, values, strict=True)
         return ["" if value is None else form.format(value) for form, value in pairs]
 
 
-Strategies = Mapping[str, Mapping[Row, Figures]]
+Strategies = Mapping[str, Mapping[StrategyRow, StrategyFigures]]
 """By playbook."""
 
 

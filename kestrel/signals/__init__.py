@@ -1,1 +1,1 @@
-"""Reads outside signals, as they are sent or saved."""
+"""An outside signal, from its message to its setup."""

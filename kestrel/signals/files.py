@@ -16,7 +16,7 @@ from pydantic import BaseModel, Field, FiniteFloat, ValidationError
 
 from kestrel.domain.errors import InputError
 from kestrel.domain.setup import Side
-from kestrel.domain.signal import OutsideSignal, Refusal, SignalRefusedError
+from kestrel.domain.signal import OutsideSignal, SignalRefusal, SignalRefusedError
 from kestrel.domain.text import counted, one_line
 from kestrel.domain.times import parse_span
 from kestrel.market.files.columns import read_numbers, read_times
@@ -93,7 +93,7 @@ def _rows(path: Path) -> SignalFile:
         try:
             signals.append(read_signal(fields))
         except SignalRefusedError as error:
-            if error.reason is not Refusal.RESIZE:
+            if error.reason is not SignalRefusal.RESIZE:
                 raise InputError(f"{path}:{line}: {error}") from None
     resizes = len(rows) - len(signals)
     skipped = (

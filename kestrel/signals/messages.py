@@ -13,11 +13,11 @@ from urllib.parse import parse_qsl
 from kestrel.domain.errors import InputError
 from kestrel.domain.fields import plain, symbol_name
 from kestrel.domain.setup import Side
-from kestrel.domain.signal import OutsideSignal, Refusal, SignalAction, SignalRefusedError
+from kestrel.domain.signal import OutsideSignal, SignalAction, SignalRefusal, SignalRefusedError
 from kestrel.domain.text import one_line, shortened
 from kestrel.domain.times import SECOND, parse_time
 from kestrel.market.files.table import column_name
-from kestrel.scanner.strategies import strategy_name
+from kestrel.rules.strategies import strategy_name
 
 MAX_MESSAGE_BYTES = 4096
 
@@ -68,7 +68,7 @@ def read_body(body: bytes) -> dict[str, Any]:
 
 
 def named_fields(sent: Mapping[str, Any]) -> dict[str, str]:
-    """Under Kestrel's names, and without those that are left empty."""
+    """The message's fields under Kestrel's names, without the empty ones."""
     given = {column_name(key): str(value).strip() for key, value in sent.items()}
     fields = {}
     for name, keys in _NAMES.items():
@@ -173,10 +173,10 @@ def _time(text: str) -> int:
 
 
 def _malformed(detail: str) -> SignalRefusedError:
-    return SignalRefusedError(Refusal.MALFORMED, one_line(detail))
+    return SignalRefusedError(SignalRefusal.MALFORMED, one_line(detail))
 
 
 def _resize() -> SignalRefusedError:
     return SignalRefusedError(
-        Refusal.RESIZE, "it only adds to a position or trims one, and size is the rule book's"
+        SignalRefusal.RESIZE, "it only adds to a position or trims one, and size is the rule book's"
     )

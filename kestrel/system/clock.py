@@ -1,7 +1,27 @@
-"""This machine's clock. Trading goes by the exchange's."""
+"""Time on this machine: its clock, the pauses between tries, and the ending of a task."""
 
+import asyncio
+import math
 import time
+from collections.abc import Iterator
+from itertools import count
 
 
 def wall_time() -> int:
     return time.time_ns() // 1_000_000
+
+
+def backoff(
+    first: float, longest: float = math.inf, *, factor: float = 2, tries: int | None = None
+) -> Iterator[float]:
+    """`first`, then `factor` times the last, up to `longest`. Without `tries` it never ends."""
+    pause = first
+    for _ in count() if tries is None else range(tries):
+        yield pause
+        pause = min(factor * pause, longest)
+
+
+async def end_task(task: asyncio.Task[None] | None) -> None:
+    """Cancel the task, and wait until it has ended."""
+    if task and task.cancel():
+        await asyncio.wait([task])

@@ -40,7 +40,7 @@ def drafted(path: Path, *, shared: bool = False, overwrite: bool = True) -> Iter
 def write_whole(
     path: Path, content: bytes, mode: int = 0o666, *, shared: bool = False, overwrite: bool = True
 ) -> None:
-    """As `drafted`, and on the disk when it returns. `mode` holds from the first byte."""
+    """Replace a file atomically and sync it. `mode` holds from the first byte."""
     with (
         drafted(path, shared=shared, overwrite=overwrite) as draft,
         open(draft, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file,

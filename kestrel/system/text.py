@@ -27,7 +27,7 @@ class NotTextError(InputError):
 
 
 def decode(data: bytes, source: object, encodings: Sequence[str] = UNICODE) -> Decoded:
-    """In the first of `encodings` that fits. Raises NotTextError."""
+    """Decode in the first of `encodings` that fits. Raises NotTextError."""
     from charset_normalizer import from_bytes
 
     # The library's threshold and ranking take short UTF-8 for UTF-16, so neither is used.

@@ -1,1 +1,1 @@
-"""What Kestrel serves to a browser."""
+"""Everything that is served over HTTP: the feed, the console, the webhook and the monitor."""

@@ -1,45 +1,51 @@
-"""Serves an app from a thread of its own, so that the caller keeps its signals and its loop."""
+"""The one HTTP stack. An app is served from a thread of its own, so the caller keeps its loop."""
 
+import asyncio
 import socket
 from collections.abc import Iterator
 from contextlib import contextmanager
 from threading import Thread
 
 import uvicorn
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect, Request
 from starlette.types import ASGIApp
+from uvicorn.protocols.http.h11_impl import H11Protocol
 
-from kestrel.domain.errors import InputError
+_PATIENCE_SECONDS = 10
+"""For a request's head, and again for its body."""
 
 
-def listen(host: str, port: int, settings: str = "feed.host or feed.port") -> socket.socket:
+class _Impatient(H11Protocol):
+    """Closes a connection that sends no request. Uvicorn would keep it for ever."""
+
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        super().connection_made(transport)
+        self.loop.call_later(_PATIENCE_SECONDS, lambda: None if self.cycle else transport.close())
+
+
+async def bounded_body(request: Request, most: int) -> bytes:
+    """Raises HTTPException for a body of over `most` bytes, or one that is cut short."""
+    body, too_long = b"", HTTPException(413, f"A body may have {most:,} bytes at most.")
+    if float(request.headers.get("Content-Length", 0)) > most:
+        raise too_long
     try:
-        family, kind, protocol, _, address = socket.getaddrinfo(
-            host, port, type=socket.SOCK_STREAM, proto=socket.IPPROTO_TCP
-        )[0]
-        bound = socket.create_server(address[:2], family=family, backlog=512)
-    except (OSError, UnicodeError) as error:
-        cause = str(getattr(error, "strerror", error)).partition(" (while")[0]
-        raise InputError(
-            f"cannot listen on {host}:{port}: {cause}. Set another {settings}"
-        ) from None
-    # asyncio turns off Nagle's delay, 40 ms a reply, only on sockets that say they are TCP.
-    return socket.socket(family, kind, protocol, bound.detach())
-
-
-def listen_near(host: str, port: int) -> socket.socket:
-    """On a free port, if `port` is taken."""
-    try:
-        return listen(host, port)
-    except InputError:
-        return listen(host, 0)
+        async with asyncio.timeout(_PATIENCE_SECONDS):
+            async for chunk in request.stream():
+                if len(body := body + chunk) > most:
+                    raise too_long
+    except (ClientDisconnect, TimeoutError):
+        raise HTTPException(400, "The body was cut short, so nothing was done.") from None
+    return body
 
 
 @contextmanager
 def serve(app: ASGIApp, listener: socket.socket, most_connections: int) -> Iterator[str]:
-    """Gives the app's address."""
+    """Serve the app while the block runs. Gives its address, and closes the socket at the end."""
     config = uvicorn.Config(
         app,
         loop="asyncio",
+        http=_Impatient,
         ws="none",
         lifespan="off",
         log_config=None,
@@ -58,3 +64,4 @@ def serve(app: ASGIApp, listener: socket.socket, most_connections: int) -> Itera
     finally:
         server.should_exit = True
         thread.join()
+        listener.close()

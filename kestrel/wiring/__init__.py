@@ -1,1 +1,1 @@
-"""Builds the advisor, the exchange and the broker from the settings, and checks them first."""
+"""Builds the advisor, the journal, the market and the broker from the settings."""

@@ -1,34 +1,43 @@
-"""Builds the advisor that the settings name, with its alerts and the daily budget, which all of
-a home's processes share through the journal. HTTP is imported only where a model is used.
+"""Builds the advisor, its shadows and its learner from the settings.
+
+All of a home's processes share the daily budget. HTTP is imported only where a model is used.
 """
 
 import os
 import sys
-from collections.abc import AsyncIterator
-from contextlib import AbstractAsyncContextManager, aclosing, asynccontextmanager
+from collections.abc import AsyncIterator, Callable
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, aclosing, asynccontextmanager
 from dataclasses import dataclass, replace
 from decimal import Decimal
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, TypeVar
 
 from kestrel.advisor.alerts import AdviceAlerts
 from kestrel.advisor.artefacts import Artefacts
-from kestrel.advisor.audit.reference import REFERENCE_BRIEFS
-from kestrel.advisor.budget import Budget, RunSpending, exceeded, worst_case
-from kestrel.advisor.prompt import write_prompt
-from kestrel.advisor.quorum import first_draw
+from kestrel.advisor.budget import Budget, RunSpending
 from kestrel.advisor.rubric import RubricAdvisor
-from kestrel.advisor.settings import AdvisorSettings, BudgetSettings
+from kestrel.advisor.settings import AdvisorSettings, BudgetSettings, ModelSettings, ShadowSettings
 from kestrel.config.home import Home
+from kestrel.config.settings import Settings
 from kestrel.domain.errors import InputError
-from kestrel.domain.ports import Advisor, Alerts, Clock
+from kestrel.domain.ports import Advisor, Alerts, Clock, World
 from kestrel.domain.ruling import Advice, Question, Usage
 from kestrel.domain.times import DAY
+from kestrel.engine.learning import Learning
+from kestrel.engine.shadows import ShadowAdvisor
 from kestrel.journal.advisor_state import DailySpending, keep_served_names, served_names
 from kestrel.journal.database import Database
+from kestrel.journal.lessons import JournalLessons
+from kestrel.lessons.library import Library
 from kestrel.rules.book import RuleBook
+from kestrel.scorecard.scorecard import Cutoffs
 from kestrel.system.clock import wall_time
+
+Sampled = TypeVar("Sampled", bound=AdvisorSettings)
+
+# An explanation has more to say than a ruling.
+_MIN_TOKENS = 2000
 
 _LEARNERS_SHARE = Decimal("0.8")
 """Of a day's budget. Replay keeps nothing back: it cannot go on without its study."""
@@ -39,36 +48,13 @@ if TYPE_CHECKING:
 def daily_budget(
     settings: AdvisorSettings, database: Database, shadow: str | None = None
 ) -> Budget:
-    """Its day is the real one, whatever the engine's clock says, because the bill's is."""
+    """The daily budget. It follows the real day, as the bill does, not the engine's clock."""
     spending = DailySpending(database, shadow)
     return Budget(settings.budget, spending, lambda: wall_time() // DAY, _LEARNERS_SHARE)
 
 
 def run_budget(max_calls: int) -> Budget:
     return Budget(BudgetSettings(calls=max_calls, tokens=sys.maxsize), RunSpending(), lambda: 0)
-
-
-def spent_today(database: Database) -> Usage:
-    return DailySpending(database).spent(wall_time() // DAY)
-
-
-def budget_figures(settings: AdvisorSettings, database: Database) -> dict[str, Any]:
-    """Today's spending by every process of the home. Money is None where no prices are set.
-
-    It is `exhausted` where another ruling might not fit.
-    """
-    spent, limits, brief = spent_today(database), settings.budget, REFERENCE_BRIEFS[0].brief
-    call = worst_case(settings, write_prompt(brief, {}, settings.language))
-    one_more = sum([call] * first_draw(settings.samples), Usage())
-    return {
-        "calls": spent.calls,
-        "calls_limit": limits.calls,
-        "tokens": spent.tokens,
-        "tokens_limit": limits.tokens,
-        "cost": None if settings.input_price is None else float(spent.cost),
-        "cost_limit": None if limits.cost is None else float(limits.cost),
-        "exhausted": settings.provider != "rubric" and bool(exceeded(limits, spent + one_more)),
-    }
 
 
 @dataclass(frozen=True, slots=True)
@@ -94,12 +80,13 @@ class OpenAdvisor:
 async def open_daily_advisor(
     settings: AdvisorSettings, home: Home, database: Database, clock: Clock | None, alerts: Alerts
 ) -> AsyncIterator[OpenAdvisor]:
-    """For the daemon. `clock` says when a setup is stale."""
+    """Open the daemon's advisor. `clock` says when a setup is stale."""
     model = f"{settings.provider}:{settings.model}"
     advice_alerts = AdviceAlerts(
         alerts, served_names(database, model), partial(keep_served_names, database, model)
     )
-    async with open_budgeted(settings, home, daily_budget(settings, database), clock) as advisor:
+    budget = daily_budget(settings, database)
+    async with open_budgeted(settings, home.artefacts, budget, clock) as advisor:
         yield replace(advisor, advice_alerts=advice_alerts)
 
 
@@ -110,37 +97,34 @@ def open_replay_advisor(
     stable: bool = False,
     frozen_only: bool = False,
 ) -> AbstractAsyncContextManager[OpenAdvisor]:
-    """With a budget for the whole run. Calls under way at its end are finished and kept."""
-    if stable:
-        settings = settings.model_copy(update={"samples": 1})
+    """Open an advisor with one budget for the run. Calls under way at its end are kept."""
+    own, budget = sampled(settings, stable), run_budget(max_calls)
     return open_budgeted(
-        settings, home, run_budget(max_calls), stable=stable, frozen_only=frozen_only, patient=True
+        own, home.artefacts, budget, stable=stable, frozen_only=frozen_only, patient=True
     )
 
 
 @asynccontextmanager
 async def open_budgeted(
     settings: AdvisorSettings,
-    home: Home,
+    artefacts: Path,
     budget: Budget,
     clock: Clock | None = None,
     *,
     stable: bool = False,
     frozen_only: bool = False,
     patient: bool = False,
-    artefacts: Path | None = None,
 ) -> AsyncIterator[OpenAdvisor]:
     if settings.provider == "rubric":
         yield OpenAdvisor(RubricAdvisor(settings.language))
         return
-    from kestrel.advisor.llm.caller import Caller
     from kestrel.advisor.llm.provider import Provider
-    from kestrel.advisor.llm.sampler import Sampler
+    from kestrel.advisor.llm.sampler import Caller, Sampler
     from kestrel.advisor.model import ModelAdvisor
 
     async with aclosing(Provider()) as provider:
         caller = Caller(provider, budget, stable)
-        sampler = Sampler(settings, caller, Artefacts(artefacts or home.artefacts), frozen_only)
+        sampler = Sampler(settings, caller, Artefacts(artefacts), frozen_only)
         try:
             yield OpenAdvisor(ModelAdvisor(settings, sampler, clock), sampler)
         except BaseException as error:
@@ -157,3 +141,65 @@ def stable_by_environment() -> bool:
     if text not in ("", "0", "false", "no", "off", "1", "true", "yes", "on"):
         raise InputError(f"STABLE_PROMPT_TIME is {text!r}: set it to 1, or unset it")
     return text in ("1", "true", "yes", "on")
+
+
+@asynccontextmanager
+async def open_shadows(
+    settings: Settings,
+    home: Home,
+    budget_of: Callable[[str, ShadowSettings], Budget],
+    stable: bool = False,
+    frozen_only: bool = False,
+) -> AsyncIterator[list[ShadowAdvisor]]:
+    """Each has its own connections, budget and frozen answers, even on the live advisor's model."""
+    async with AsyncExitStack() as stack:
+        shadows = []
+        for name, given in sorted(settings.shadows.items()):
+            own, budget = sampled(given, stable), budget_of(name, given)
+            folder = home.artefacts / "shadows" / name
+            opening = open_budgeted(own, folder, budget, stable=stable, frozen_only=frozen_only)
+            advisor = await stack.enter_async_context(opening)
+            shadows.append(ShadowAdvisor(name, own, advisor, budget))
+        yield shadows
+
+
+def sampled(settings: Sampled, stable: bool) -> Sampled:
+    """A stable backtest draws one sample for each ruling."""
+    return settings.model_copy(update={"samples": 1}) if stable else settings
+
+
+def cutoffs_of(settings: Settings) -> Cutoffs:
+    shadows = {name: shadow.unread_from for name, shadow in settings.shadows.items()}
+    return Cutoffs(settings.advisor.unread_from, shadows)
+
+
+def why_off(settings: Settings) -> str | None:
+    if settings.advisor.provider == "rubric":
+        return "Lessons are off: the advisor is the rubric, which cannot read or write one."
+    return None if settings.lessons.enabled else "Lessons are off: `lessons.enabled` is false."
+
+
+def learner_model(settings: Settings) -> ModelSettings:
+    model = settings.lessons.learner
+    if model is not None and "max_tokens" in model.model_fields_set:
+        return model
+    model = model or settings.advisor
+    return model.model_copy(update={"max_tokens": max(model.max_tokens, _MIN_TOKENS)})
+
+
+def open_learning(
+    settings: Settings, advisor: OpenAdvisor, database: Database, world: World
+) -> Learning | None:
+    """None where lessons are off."""
+    if why_off(settings) or advisor.sampler is None:
+        return None
+    from kestrel.lessons.learner import Learner
+
+    store = JournalLessons(database)
+    learner = Learner(
+        settings=settings.lessons,
+        library=Library(store, settings.lessons),
+        draw=partial(advisor.sampler.draw_spare, model=learner_model(settings)),
+        world=world,
+    )
+    return Learning(learner, store, world.alerts)

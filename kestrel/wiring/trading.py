@@ -13,16 +13,17 @@ from kestrel.config.home import Home
 from kestrel.config.settings import Settings
 from kestrel.domain.ports import Alerts, Broker, KillSwitch, Market, MarketSource, Transfers
 from kestrel.domain.times import parse_span
-from kestrel.exchanges.connect import common_to_clients, open_exchange, open_source
+from kestrel.exchanges.clock import ExchangeClock
+from kestrel.exchanges.connect import open_exchange, open_source, shared_client_state
+from kestrel.execution.binding import AccountLock
 from kestrel.execution.broker import ExchangeBroker
+from kestrel.execution.live_paper import LivePaperBroker
 from kestrel.execution.paper import PaperBroker
+from kestrel.execution.preflight import Preflight, PreflightBroker, PreflightTiming, check_home
 from kestrel.journal.journal import Journal
-from kestrel.market.clock import ExchangeClock
 from kestrel.market.live import LiveMarket
 from kestrel.market.universe import AddNote, Universe
-from kestrel.wiring.binding import AccountLock
-from kestrel.wiring.paper_closes import AttentivePaperBroker
-from kestrel.wiring.preflight import Preflight, PreflightBroker, PreflightTiming, check_home
+from kestrel.system.clock import end_task
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,11 +54,11 @@ async def open_trading(
         settings.mode == "testnet",
     )
     async with AsyncExitStack() as stack:
-        common = common_to_clients(alerts)
-        exchange = None if paper else open_exchange(exchange_settings, testnet, common=common)
+        shared = shared_client_state(alerts)
+        exchange = None if paper else open_exchange(exchange_settings, testnet, shared=shared)
         if exchange:
             stack.push_async_callback(exchange.aclose)
-        source = open_source(exchange_settings, testnet, common=common)
+        source = open_source(exchange_settings, testnet, shared=shared)
         stack.push_async_callback(source.aclose)
         clock, universe = (
             ExchangeClock(source),
@@ -72,7 +73,7 @@ async def open_trading(
         lock = stack.enter_context(closing(AccountLock()))
         parts = settings, journal, clock, source, exchange, alerts, timing or PreflightTiming()
         preflight = Preflight(*parts, home=home, lock=lock)
-        stack.push_async_callback(_end, asyncio.create_task(preflight.keep_checking()))
+        stack.push_async_callback(end_task, asyncio.create_task(preflight.keep_checking()))
         await preflight.first_check()
 
         broker: Broker
@@ -81,11 +82,6 @@ async def open_trading(
             stack.push_async_callback(broker.aclose)
         else:
             simulated = PaperBroker(settings.paper, clock, market, journal, switch)
-            broker = AttentivePaperBroker(simulated, home, journal, clock, market)
+            broker = LivePaperBroker(simulated, home, journal, clock, market)
         checked = PreflightBroker(broker, preflight)
         yield Trading(clock, market, checked, source, universe, transfers=exchange)
-
-
-async def _end(task: asyncio.Task[None]) -> None:
-    task.cancel()
-    await asyncio.wait([task])

@@ -4,20 +4,25 @@ from contextlib import closing
 
 import pytest
 
-from kestrel.advisor.audit import gates
+from kestrel.advisor.audit import run as gates
 from kestrel.advisor.audit.cases import NEWS_CASES
 from kestrel.advisor.audit.reference import text_cases
+from kestrel.checks.audit import audit_gate, require_audit
+from kestrel.checks.probes import probe_model
 from kestrel.config.home import DEFAULTS
 from kestrel.config.reload import RuleReloader
 from kestrel.domain.errors import InputError, KestrelError
 from kestrel.domain.ruling import Action
-from kestrel.journal.advisor_state import waivers
+from kestrel.journal.advisor_state import spent_today, waivers
 from kestrel.journal.database import Database
-from kestrel.ops.doctor import probe_model
-from kestrel.wiring.advisor import spent_today
-from kestrel.wiring.audit_gate import audit_gate, require_audit
 from tests.loopback.model import Completion, Http, faithful, reply
-from tests.support.builders import FIRST_RULES, a_ruling, book_with, shipped_book
+from tests.support.builders import (
+    FIRST_RULES,
+    a_ruling,
+    book_with,
+    shipped_book,
+    write_asking_rules,
+)
 from tests.support.command import kestrel
 
 GATES = ("competence", "readings", "stability", "leakage", "blind", "fiction", "reproducibility")
@@ -128,14 +133,20 @@ def test_the_cases_cover_each_kind_in_both_languages():
         assert {case.text.isascii() for case in NEWS_CASES if case.kind is kind} == {True, False}
 
 
-def test_under_the_first_rubric_the_best_value_for_every_reading_fails_too(rig):
+def test_where_a_model_reads_the_numbers_the_best_value_for_every_reading_fails_too(rig):
     def flatterer(request):
         return reply(request) | {"ruling": faithful(request)["ruling"]}
 
-    shutil.copytree(FIRST_RULES, rig.home.root / "rules")
+    write_asking_rules(rig.home.root / "rules")
 
     assert audit(rig, faithful, "--samples", 2).returncode == 0
     assert "failed: readings" in audit(rig, flatterer, "--samples", 2).stdout
+
+
+def test_a_rubric_that_reads_notes_and_no_news_can_be_passed(rig):
+    shutil.copytree(FIRST_RULES, rig.home.root / "rules")
+
+    assert audit(rig, faithful, "--samples", 2).returncode == 0
 
 
 def test_reproducibility_fails_where_frozen_samples_do_not_stay(rig):

@@ -7,7 +7,7 @@ import jsonschema
 import pytest
 
 from kestrel.advisor.brief import MAX_QUOTED, write_brief
-from kestrel.advisor.masking import mask_names, mask_numbers
+from kestrel.advisor.masking import Masker
 from kestrel.advisor.prompt import asked_readings, write_prompt
 from kestrel.domain.context import LessonText, make_note
 from kestrel.domain.ruling import Question
@@ -97,43 +97,40 @@ def test_the_request_holds_no_risk_word_and_no_points(language):
             "Solana outage hits $SOL, sol and SOL/USDT:USDT",
             "this coin outage hits this coin, this coin and this coin",
         ),
-        ("Bitcoin Cash, ether and 1000PEPEUSDT", "another coin, another coin and another coin"),
+        ("Bitcoin Cash, ether and 1000PEPEUSDT", "other coins"),
         (
             "ZORP and zorp list, as do $QUUX and FOOUSDT",
-            "another coin and another coin list, as do another coin and another coin",
+            "other coins list, as do other coins",
         ),
         ("ＳＯＬ, S\u200bOL and SOL's", "this coin, this coin and this coin's"),
         (
             "A solid link near the top; NEAR and Chainlink",
-            "A solid link near the top; another coin and another coin",
+            "A solid link near the top; other coins",
         ),
-        ("比特币跌破6.5万美元，SOL也跌了", "another coin跌破[number]美元,this coin也跌了"),
-        ("比特幣突破十万美元", "another coin突破[number]美元"),
+        ("比特币跌破6.5万美元，SOL也跌了", "the leading coin跌破[number]美元,this coin也跌了"),
+        ("比特幣突破十万美元", "the leading coin突破[number]美元"),
         (
             "USDT supply rose 2.5%, by $1.2B, in 24h",
-            "another coin (a stablecoin) supply rose 2.5%, by $1.2B, in 24h",
+            "a stablecoin supply rose 2.5%, by $1.2B, in 24h",
         ),
         (
             "From $142.50 to 65k, 60,000 or 0.0000123",
             "From [number] to [number], [number] or [number]",
         ),
-        ("SOL142.5, at 142.50USDT", "this coin[number], at [number]another coin (a stablecoin)"),
+        ("SOL142.5, at 142.50USDT", "this coin[number], at [number]a stablecoin"),
         ("Up 10-15% on 3x volume after v2", "Up 10-15% on 3x volume after v2"),
-        ("On 2024-03-01T12:00:00Z, 3/1/24 and 1 March 2024", "On [date], [date] and [date]"),
-        (
-            "By Mar. 5th, 2024 at 14:30, in Q3 2024 or in June",
-            "By [date] at [date], in [date] or in [date]",
-        ),
-        ("It may fall in May, as in 2021", "It may fall in [date], as in [number]"),
-        ("stETH, ETHBTC and SOL-25DEC24", "another coin, another coin and this coin-[date]"),
+        ("On 2021-03-01T12:00:00Z, 3/1/21 and 1 March 2021", "On [date], [date] and [date]"),
+        ("By Mar. 5th, 2021, in Q3 2024 or in June", "By [date], in [date] or in [date]"),
+        ("It may fall in May, as in 2021", "It may fall in [date], as in [date]"),
+        ("stETH, ETHBTC and SOL-25DEC24", "other coins and this coin-[date]"),
         ("At 60,000 days after the halving", "At [number] days after the halving"),
         ("Near-term links, in H1 2024", "Near-term links, in [date]"),
-        ("2024年3月1日，或三月五号", "[date],或[date]"),
+        ("2021年3月1日，或三月五号", "[date],或[date]"),
         ("See https://example.org/2024/solana-hack now", "See [url] now"),
     ],
 )
 def test_outside_text_loses_its_coins_prices_and_dates(text, masked):
-    assert mask_numbers(mask_names(text, "SOLUSDT", ["ZORPUSDT", "AUSDT"])) == masked
+    assert Masker("SOLUSDT", ["ZORPUSDT", "AUSDT"], {}, T0).mask(text, T0) == masked
 
 
 def test_a_note_is_one_quoted_bounded_line_with_its_source_masked_too():
@@ -149,11 +146,7 @@ def test_a_note_is_one_quoted_bounded_line_with_its_source_masked_too():
 
 def test_a_candidates_symbol_and_the_universes_are_masked():
     asked = question(candidates=(a_setup("ZORPUSDT"),), notes=(note("Zorp and QUUX"),))
-    assert (
-        write_brief(replace(asked, universe=("QUUXUSDT",)))
-        .lines[-1]
-        .endswith('"another coin and another coin"')
-    )
+    assert write_brief(replace(asked, universe=("QUUXUSDT",))).lines[-1].endswith('"other coins"')
 
 
 def test_a_lesson_keeps_its_levels_but_names_no_coin():

@@ -6,9 +6,9 @@ import pytest
 from kestrel.advisor.budget import Budget, BudgetError
 from kestrel.advisor.settings import BudgetSettings
 from kestrel.domain.ruling import Cause, Usage
-from kestrel.journal.advisor_state import DailySpending
+from kestrel.journal.advisor_state import DailySpending, spent_today
 from kestrel.journal.database import Database
-from kestrel.wiring.advisor import budget_figures, spent_today
+from kestrel.reports.daemon_status import BudgetUse
 from tests.loopback.model import HANG_UP, Http, reply
 from tests.support.advising import advise, question
 from tests.support.bench import Bench
@@ -28,10 +28,10 @@ PRICES = {"input_price": 1000, "output_price": 1000}
 async def test_each_limit_stops_the_calls_before_it_is_passed_and_alerts_once(rig, limits, named):
     async with rig.daily(budget=limits, **PRICES) as advisor:
         causes = [(await advisor.rule(question(n), shipped_book())).cause for n in range(6)]
-        figures = budget_figures(rig.settings(budget=limits, **PRICES), rig.database)
+        figures = BudgetUse.today(rig.settings(budget=limits, **PRICES), rig.database)
     assert causes == [None, None] + [Cause.BUDGET] * 4
-    assert (rig.calls, figures["calls"], figures["tokens"], figures["cost"]) == (8, 8, 6000, 6)
-    assert figures["exhausted"]
+    assert (rig.calls, figures.calls, figures.tokens, figures.cost) == (8, 8, 6000, 6)
+    assert figures.exhausted
     assert len(rig.alerts.told) == 1
     assert named in rig.alerts.told[0]
 

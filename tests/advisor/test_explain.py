@@ -1,7 +1,7 @@
 import json
 
 from kestrel.domain.context import make_note
-from kestrel.domain.paper import PaperSettings
+from kestrel.domain.fills import PaperSettings
 from kestrel.domain.times import DAY
 from kestrel.engine.session import TradingSession
 from kestrel.journal.notes import JournalNotes

@@ -1,6 +1,6 @@
 import pytest
 
-from kestrel.advisor.headline_masking import Masker
+from kestrel.advisor.masking import Masker
 from kestrel.domain.times import HOUR, parse_time
 
 NOW = parse_time("2024-06-12T15:00:00Z")

@@ -7,13 +7,12 @@ import pytest
 
 from kestrel.advisor.brief import write_brief
 from kestrel.advisor.prompt import asked_readings, write_prompt
-from kestrel.domain.context import NoteKind, make_note
+from kestrel.domain.context import Headline, NoteKind, make_note
 from kestrel.domain.facts import BUILT_IN, Event
-from kestrel.domain.news import Headline
 from kestrel.domain.ruling import Cause, Outcome, Question
 from kestrel.domain.setup import Side
 from kestrel.domain.times import DAY, HOUR
-from kestrel.ops.escalations import escalation, escalation_text
+from kestrel.reports.views import Escalation
 from kestrel.rules.judge import judge_setup
 from tests.loopback.model import reply, says
 from tests.support.advising import question
@@ -52,7 +51,7 @@ async def test_the_alert_of_a_confirmed_alarm_quotes_its_headline(rig):
     advice = await rig.ask(says(values=ALARM | CALM), question(headlines=(HACK,)))
     decision = replace(a_decision(advice=advice), headlines=(HACK,))
 
-    told = escalation_text(escalation(1, decision, HOUR))
+    told = Escalation.of(1, decision, HOUR).text
     assert "was escalated (alarming_news)" in told
     assert f"[wire: {HACK.title}]" in told
 

@@ -14,8 +14,8 @@ from shutil import copytree
 import pytest
 
 from kestrel.backtest import replay as library
-from kestrel.backtest.outputs import as_text
 from kestrel.config.home import DEFAULTS
+from kestrel.domain.text import as_text
 from kestrel.domain.times import DAY, parse_time
 from tests.support.builders import write_candle_files
 from tests.support.command import kestrel

@@ -13,7 +13,7 @@ from kestrel.cli.compare import advisor_of
 from kestrel.config.home import Home
 from kestrel.journal import queries
 from kestrel.journal.database import read_journal
-from kestrel.ops.explain import explain
+from kestrel.reports.explain import explain
 from tests.support.command import kestrel
 from tests.support.replays import SMALL, outputs, records, replay, simulated, summary
 
@@ -99,11 +99,18 @@ def test_a_replays_decision_is_explained_with_the_samples_in_its_home(paid):
 
 
 async def test_the_rubrics_briefs_are_not_stored_and_explain_writes_them_again(free):
-    async with simulated(SMALL, RubricAdvisor()) as run:
-        whole = [decision for decision, _ in run.decided() if decision.advice]
+    briefs = {}
+
+    class Watched(RubricAdvisor):
+        async def rule(self, question, book):
+            advice = await super().rule(question, book)
+            briefs[question.setup.id] = advice.brief
+            return advice
+
+    async with simulated(SMALL, Watched()):
+        pass
     with read_journal(free / "out/replay.db") as database:
         stored = [(seq, d) for seq, d in queries.decisions(database) if d.advice]
-    briefs = {decision.id: decision.advice.brief for decision in whole}
 
     assert any(len(decision.candidates) > 1 for _, decision in stored)
     for seq, decision in stored:

@@ -9,13 +9,13 @@ from kestrel.advisor.rubric import RubricAdvisor
 from kestrel.backtest.replay import read_recording
 from kestrel.backtest.simulation import Period
 from kestrel.backtest.sweep.grid import read_grid
-from kestrel.backtest.sweep.trial import Ground, Trial, run_trial
+from kestrel.backtest.sweep.trial import SweepInputs, Trial, run_trial
+from kestrel.commands.init import write_home
 from kestrel.config.home import Home
-from kestrel.domain.paper import PaperSettings
+from kestrel.domain.fills import PaperSettings
 from kestrel.domain.times import iso
 from kestrel.domain.trade import Exit
 from kestrel.journal.results import closed_trades, result_of
-from kestrel.ops.init import write_home
 from tests.support.builders import book_with
 from tests.support.command import kestrel
 from tests.support.replays import SMALL, outputs, replay, simulated, summary
@@ -83,7 +83,7 @@ def test_an_alarm_closes_a_position_in_a_replay_and_in_a_sweep(data, tmp_path):
     grid = "exits.on_alarm: [alert, close]\nexits.break_even.after_r: [0.3, 50]\n"
     (tmp_path / "grid.yaml").write_text(grid)
     points = read_grid(tmp_path / "grid.yaml", tmp_path / "home/rules")
-    ground = Ground(read_recording(folder, None)[0], PaperSettings(), "en")
+    ground = SweepInputs(read_recording(folder, None)[0], PaperSettings(), "en")
     returns = [run_trial(ground, Trial(point.book, Period())).return_pct for point in points]
     assert (returns[0], len(set(returns))) == (summary(tmp_path)["return_pct"], 4)
 

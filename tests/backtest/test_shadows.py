@@ -5,7 +5,7 @@ from shutil import copytree
 import pytest
 
 from kestrel.advisor.rubric import RubricAdvisor
-from kestrel.backtest import shadows
+from kestrel.engine import shadows
 from kestrel.journal.results import decided
 from kestrel.rules.readings import vetoed_in_code
 from tests.loopback.model import KEY, Http, LoopbackModel, reply, says

@@ -1,4 +1,4 @@
-"""A replay and a sweep's trial skip work, and must give the figures of a replay that skips none."""
+"""A sweep's trial follows no result and writes no log, and must give a backtest's figures."""
 
 import asyncio
 from dataclasses import replace
@@ -7,31 +7,24 @@ import numpy as np
 import pytest
 
 from kestrel.advisor.rubric import RubricAdvisor
-from kestrel.backtest.instant import instant_tasks
 from kestrel.backtest.replay import read_recording
 from kestrel.backtest.simulation import Period, Recording
-from kestrel.backtest.sweep.noise import weigh
-from kestrel.backtest.sweep.trial import Figures, Ground, Trial, figures_of, run_trial
+from kestrel.backtest.sweep.run import weigh
+from kestrel.backtest.sweep.trial import SweepInputs, Trial, TrialFigures, figures_of, run_trial
+from kestrel.domain.fills import PaperSettings
 from kestrel.domain.market import Candles
-from kestrel.domain.paper import PaperSettings
 from kestrel.domain.times import DAY, HOUR
-from kestrel.journal.queries import trades
 from kestrel.journal.results import closed_trades, decided
 from kestrel.market.synthetic import synthetic_market
-from kestrel.ops.report import scorecard_of
+from kestrel.reports.scorecard import scorecard_of
 from kestrel.scorecard.intervals import Estimate
 from tests.support.builders import book_with, shipped_book
 from tests.support.replays import link_real_candles, simulated
 
-READINGS = shipped_book().rubric.readings
 BOOKS = {
     "shipped": {},
     "halts": {"limits": {"max_drawdown_pct": 1, "max_daily_loss_pct": 0.4}},
-    "crowded": {"limits": {"max_positions": 2, "max_positions_per_side": 1}},
-    "brief": {"limits": {"max_holding_hours": 3}, "threshold": {"base": 70}},
     "exits": {"exits": {"break_even": {"after_r": 0.5}, "partials": [{"at_r": 1, "share": 0.5}]}},
-    "rubric": {"rubric": {"readings": {n: r for n, r in READINGS.items() if n != "volume"}}},
-    "playbooks": {"playbooks": {"quiet_bars": 2}},
 }
 
 
@@ -44,41 +37,31 @@ def with_gaps(history):
     return replace(history, candles=Candles(c.timeframe, *(column[kept] for column in columns)))
 
 
-def ground_of(histories):
-    return Ground(Recording(histories), PaperSettings(), "en")
+def inputs_of(histories):
+    return SweepInputs(Recording(histories), PaperSettings(), "en")
 
 
 async def replayed(histories, book, period):
-    """With every close worked, which a replay that passes over the quiet ones must match."""
-    async with (
-        simulated(histories, RubricAdvisor(), book, period, every_close=True) as run,
-        simulated(histories, RubricAdvisor(), book, period) as quick,
-    ):
-        assert quick.decided() == [tuple(row) for row in decided(run.database)]
-        assert (quick.halts, trades(quick.database)) == (run.halts, trades(run.database))
-        card, quick_card = scorecard_of(run.database), scorecard_of(quick.database)
-        assert quick_card.as_json() == card.as_json()
-        for name in ("time", "balance", "profit", "growth"):
-            ours, theirs = getattr(quick_card.curve, name), getattr(card.curve, name)
-            assert np.allclose(ours, theirs, rtol=0, atol=1e-7)
+    async with simulated(histories, RubricAdvisor(), book, period) as run:
+        assert run.kept.decided() == [tuple(row) for row in decided(run.database)]
         closed = [(decision.setup, trade) for _, decision, trade in closed_trades(run.database)]
-        return figures_of(card.curve, closed, len(run.halts))
+        return figures_of(scorecard_of(run.database).curve, closed, len(run.halts))
 
 
 @pytest.fixture(scope="module")
-def grounds():
+def markets():
     whole = synthetic_market(days=24, coins=5)
-    return {"whole": ground_of(whole), "gaps": ground_of(list(map(with_gaps, whole)))}
+    return {"whole": inputs_of(whole), "gaps": inputs_of(list(map(with_gaps, whole)))}
 
 
 @pytest.mark.parametrize("candles", ["whole", "gaps"])
 @pytest.mark.parametrize("name", BOOKS)
-def test_a_trial_has_a_replays_figures_whichever_trials_came_before(grounds, candles, name):
-    ground, book = grounds[candles], book_with(**BOOKS[name])
+def test_a_trial_has_a_replays_figures(markets, candles, name):
+    inputs, book = markets[candles], book_with(**BOOKS[name])
 
-    figures = run_trial(ground, Trial(book, Period()))
+    figures = run_trial(inputs, Trial(book, Period()))
 
-    assert figures == asyncio.run(replayed(ground.recording.histories, book, Period()))
+    assert figures == asyncio.run(replayed(inputs.recording.histories, book, Period()))
     assert figures.trades > 10
     assert figures.halts or name != "halts"
 
@@ -88,16 +71,16 @@ def test_so_it_has_on_real_candles(shared, tmp_path):
     histories, book = read_recording(data, None)[0].histories, book_with(**BOOKS["halts"])
     period = Period(until=histories[0].candles.time.item(0) + 90 * DAY)
 
-    figures = run_trial(ground_of(histories), Trial(book, period))
+    figures = run_trial(inputs_of(histories), Trial(book, period))
 
     assert figures == asyncio.run(replayed(histories, book, period))
     assert figures.halts > 1
 
 
-def test_noise_vetoes_a_few_approvals_by_its_seed(grounds):
+def test_noise_vetoes_a_few_approvals_by_its_seed(markets):
     trials = [Trial(shipped_book(), Period(), seed) for seed in (None, 0, 1, 2, 3, 4, 5, 0, None)]
 
-    plain, *shaken, again, plain_again = (run_trial(grounds["whole"], trial) for trial in trials)
+    plain, *shaken, again, plain_again = (run_trial(markets["whole"], trial) for trial in trials)
 
     assert sum(plain.by_day) == pytest.approx(plain.return_pct, abs=0.01)
     assert (again, plain_again) == (shaken[0], plain)
@@ -106,7 +89,9 @@ def test_noise_vetoes_a_few_approvals_by_its_seed(grounds):
 
 
 def earning(by_day, trades=99):
-    return Figures(sum(by_day), 0, trades, 0, Estimate.of(0, trades, len(by_day)), tuple(by_day))
+    return TrialFigures(
+        sum(by_day), 0, trades, 0, Estimate.of(0, trades, len(by_day)), tuple(by_day)
+    )
 
 
 @pytest.mark.parametrize(
@@ -135,10 +120,3 @@ def test_a_lead_needs_enough_trades_and_must_outlast_the_vetoes():
         return weigh(*both, 2, ([shaken] * 10, [0] * 10), books=2).stands_out
 
     assert [stands_out(30, 25), stands_out(29, 25), stands_out(30, -1)] == [True, False, False]
-
-
-async def test_an_instant_task_that_waits_is_a_bug_and_later_tasks_may_wait_again():
-    with instant_tasks(), pytest.raises(RuntimeError, match="has had to wait"):
-        await asyncio.create_task(asyncio.sleep(0))
-
-    assert await asyncio.create_task(asyncio.sleep(0, "done")) == "done"

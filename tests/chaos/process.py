@@ -16,7 +16,7 @@ from kestrel.config.home import Home
 from kestrel.config.settings import Settings
 from kestrel.daemon.loop import Loop, LoopTiming
 from kestrel.domain.errors import KestrelError
-from kestrel.domain.paper import PaperSettings
+from kestrel.domain.fills import PaperSettings
 from kestrel.engine.session import build_session
 from kestrel.execution.kill_switch import FileSwitch
 from kestrel.journal.database import Database
@@ -28,6 +28,7 @@ from tests.chaos.script import TERMS, book
 from tests.loopback.venue.gateway import describe
 from tests.loopback.venue.server import Delivery, Server
 from tests.support.alerts import KeptAlerts
+from tests.support.builders import a_world
 
 
 class SteppingDatabase(Database):
@@ -142,8 +143,15 @@ class Process:
             self.broker = world.sabotage(trading.broker, self)
             terms = PaperSettings(tick=TERMS.tick, lot=TERMS.lot)
             market = RecordedMarket(world.histories, trading.clock, terms)
-            parts = trading.clock, market, world.script.advisor(self.ruled), journal, switch, alerts
-            session = build_session(terms, *parts, broker=self.broker, transfers=trading.transfers)
+            session = build_session(
+                a_world(trading.clock, market, alerts),
+                terms=terms,
+                advisor=world.script.advisor(self.ruled),
+                journal=journal,
+                switch=switch,
+                broker=self.broker,
+                transfers=trading.transfers,
+            )
             session.engine.source, self.exits = world.script, session.exits
             rules = partial(book, world.schedule.holding, world.schedule.exits)
             loop = Loop(session, trading.clock.sync, rules, timers, LoopTiming.of(self.settings))

@@ -14,9 +14,9 @@ from kestrel.domain.market import Quote
 from kestrel.domain.times import SECOND
 from kestrel.domain.trade import Exit, TradeState
 from kestrel.execution.kill_switch import FileSwitch
+from kestrel.execution.live_paper import request_close
 from kestrel.journal import queries
 from kestrel.journal.database import Database
-from kestrel.wiring.paper_closes import request_close
 from tests.loopback.model import says
 from tests.loopback.venue import VENUES, LoopbackVenue, steady
 from tests.support.builders import BAR, T0, a_history

@@ -36,8 +36,7 @@ def test_broken_rules_keep_no_warning_out(home):
 
     done = json.loads(add(home, "Hacked.", "--symbol", "SOL", "--json").stdout)
 
-    assert (done["added"], done["shown"]) == (True, None)
-    assert "rules are refused" in done["warnings"][0]
+    assert (done["added"], done["shown"]) == (True, '"Hacked."')
 
 
 def test_on_the_market_only_an_explicit_kind_escalates_and_an_export_keeps_that(home):

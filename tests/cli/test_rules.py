@@ -167,15 +167,6 @@ def test_check_tells_of_rules_settings_strays_and_prompt_words_at_once(home):
     assert (result["ok"], result["rules_hash"]) == (False, None)
 
 
-def test_an_old_home_is_told_what_it_lacks_and_a_new_one_nothing(home):
-    old = kestrel("rules", "check", FIRST_RULES, "--home", home)
-
-    assert old.returncode == 0
-    for feature in ("`by: code`", "`fact: news`", "`facts`", "`long_terms`"):
-        assert feature in old.stdout
-    assert json.loads(kestrel("rules", "check", "--json", "--home", home).stdout)["hints"] == []
-
-
 def test_a_lexicon_word_in_the_operators_instructions_is_a_mistake(home, monkeypatch):
     (home / "config").mkdir()
     (home / "config/kestrel.yaml").write_text("advisor:\n  instructions: Shun overbought coins.\n")

@@ -3,18 +3,14 @@
 import csv
 import json
 import re
-from dataclasses import replace
 from decimal import Decimal
 
 import pytest
 
-from kestrel.domain.setup import Side
 from kestrel.domain.times import DAY, HOUR, MINUTE, iso, parse_time
-from kestrel.domain.trade import OrderPlan, Trade, TradeState
 from kestrel.journal.commands import JournalCommands
 from kestrel.journal.database import read_journal
-from kestrel.ops.fills import TradeFill, fills_of
-from kestrel.ops.trades import COLUMNS, FILL_COLUMNS, trades_csv
+from kestrel.reports.trades import COLUMNS, FILL_COLUMNS, trades_csv
 from tests.loopback.model import says
 from tests.support.command import kestrel, kestrel_process
 from tests.support.daemon import Rig
@@ -96,16 +92,6 @@ def test_each_fill_is_as_the_exchange_booked_it(tmp_path):
     (trade,) = json.loads(rig.kestrel("trades", "--json").stdout)
     assert sum(float(row["net"]) for row in fills) == pytest.approx(float(trade["net"]))
     assert "\n2 fills: " in rig.kestrel("trades", "--fills", "--since", fills[2]["time"]).stdout
-
-
-def test_exits_that_were_not_stored_are_one_fill_with_its_share_of_the_fees():
-    plan = OrderPlan("BTCUSDT", Side.LONG, *map(Decimal, (2, 100, 90, 150)), 3, 9)
-    figures = {"exited_quantity": Decimal(2), "exit_price": Decimal(150), "gross": Decimal(100)}
-    trade = Trade("id", 0, plan, TradeState.CLOSED, Decimal(2), Decimal(100), 1, **figures)
-    assert fills_of(replace(trade, closed=5, fees=Decimal(5))) == [
-        TradeFill(1, 2, 100, fee=2),
-        TradeFill(5, 2, 150, fee=3, gross=100),
-    ]
 
 
 def test_a_strategys_name_stays_text_in_a_spreadsheet():

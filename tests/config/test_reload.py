@@ -113,56 +113,6 @@ def test_one_bad_file_holds_back_the_good_edit_beside_it_with_one_alert(rules):
     assert (rules.wait().threshold.base, rules.alerts.faults) == (75, {})
 
 
-@pytest.mark.parametrize(
-    ("name", "old", "new"),
-    [
-        ("threshold", "min_confidence: 0.5", "min_confidence: 0.65"),
-        ("limits", "per_cycle: 6", "per_cycle: 12"),
-        ("risk_lexicon", "losses: 3", "losses: 2"),
-        ("playbooks", "rsi: 30 ", "rsi: 25 "),
-        ("rubric", "points: 3", "points: 4"),
-    ],
-)
-def test_no_cut_of_an_edited_file_is_taken_up(rules, name, old, new):
-    edit(rules / name, old, new)
-    whole, edited = (rules / name).read_bytes(), load_rule_book(rules.folder)
-    line_ends = [at + 1 for at, byte in enumerate(whole) if byte == 10]
-
-    for cut in sorted({*line_ends[-8:], *range(line_ends[-2], len(whole))[18:27], len(whole)}):
-        (rules / name).write_bytes(whole[:cut])
-        assert rules.wait() in (rules.first, edited), whole[:cut]
-    assert rules.watcher.book == edited
-
-
-def test_a_lexicon_cut_between_its_terms_is_held_back(rules):
-    values = yaml.safe_load((rules / "risk_lexicon").read_bytes())
-    values["terms"] = values.pop("terms")
-    text = yaml.safe_dump(values, sort_keys=False)
-    (rules / "risk_lexicon").write_text(text)
-    assert (rules.wait() is rules.first, rules.alerts.told) == (True, [])
-
-    (rules / "risk_lexicon").write_text(text.split("  overheated:")[0])
-    assert rules.wait(100) is rules.first
-    (told,) = rules.alerts.told
-    assert "looks cut short, as its last entry is gone" in told
-
-
-def test_a_removed_last_reading_is_named_and_three_dots_vouch_for_it_once(rules):
-    shorter = (rules / "rubric").read_bytes().split(b"  news_effect:")[0]
-    (rules / "rubric").write_bytes(shorter)
-    assert rules.wait() is rules.first
-    assert "gone (readings.news_effect): if you removed it, add" in rules.alerts.faults["rules"]
-
-    (rules / "rubric").write_bytes(shorter + b"...\n")
-    book = rules.wait()
-    assert "news_effect" not in book.rubric.readings
-
-    (rules / "rubric").write_bytes(shorter.split(b"  cascade:")[0])
-    assert rules.wait() is book
-    (rules / "rubric").write_bytes(shorter.replace(b"points: 3", b"points: 4"))
-    assert rules.wait().rubric.readings["trend"].values[0].points == 4
-
-
 def dumped(change=lambda values: None):
     def rewrite(text):
         values = yaml.safe_load(text)
@@ -191,6 +141,7 @@ ORDINARY_EDITS = {
         dumped(lambda values: values["tiers"].pop(0)),
     ),
     "sorted, less the last reading": ("rubric", dumped(lambda v: v["readings"].pop("context"))),
+    "last reading removed": ("rubric", lambda text: text.split("  news_effect:")[0]),
     "last reading renamed": ("rubric", lambda text: text.replace("  context:", "  news:")),
     "its middle value removed": ("rubric", lambda text: re.sub(".*value: neutral.*\n", "", text)),
     "last readings commented out": (
@@ -202,28 +153,12 @@ ORDINARY_EDITS = {
 
 
 @pytest.mark.parametrize("edits", ORDINARY_EDITS.values(), ids=ORDINARY_EDITS)
-def test_an_ordinary_edit_is_not_taken_for_a_cut(rules, edits):
+def test_an_ordinary_edit_is_taken_up(rules, edits):
     name, *rewrites = edits
     for rewrite in rewrites:
         (rules / name).write_text(rewrite((rules / name).read_text("utf-8")), "utf-8")
         assert (rules.wait(), rules.alerts.faults) == (load_rule_book(rules.folder), {})
     assert rules.watcher.book != rules.first
-
-
-def test_a_sorted_lexicon_that_ends_a_tier_early_is_held_back(rules):
-    text = dumped()((rules / "risk_lexicon").read_bytes())
-    (rules / "risk_lexicon").write_text(text)
-    book = rules.wait()
-
-    (rules / "risk_lexicon").write_text(text.rpartition("- position_scale")[0])
-    assert rules.wait() is book
-    assert "gone (tiers.3)" in rules.alerts.faults["rules"]
-
-
-def test_a_file_with_a_new_head_that_stops_within_the_old_value_is_held_back(rules):
-    (rules / "threshold").write_text(TYPED.removesuffix(".6"))
-    assert rules.wait() is rules.first
-    assert "add the line break" in rules.alerts.faults["rules"]
 
 
 def test_a_mend_that_brings_another_mistake_is_told_too(rules):
@@ -243,13 +178,6 @@ def test_the_alert_says_which_tier_was_edited(rules):
 
     (told,) = rules.alerts.told
     assert told.endswith("tiers.3 removed; risk_lexicon.tiers.1.position_scale 0.9 → 0.8")
-
-
-def test_an_editor_that_drops_the_last_line_break_is_no_cut(rules):
-    edit(rules / "playbooks", "rsi: 30 ", "rsi: 25 ")
-    for path in rules.folder.iterdir():
-        path.write_bytes(path.read_bytes().rstrip())
-    assert rules.wait().playbooks.exhaustion_reversal.rsi == 25
 
 
 def test_a_book_that_is_not_admitted_is_offered_again_later(rules):

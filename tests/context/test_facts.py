@@ -3,12 +3,11 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from kestrel.context.candle_facts import LOOK_BACK, NAMES
-from kestrel.context.facts import Facts
+from kestrel.context.facts import LOOK_BACK, Facts
 from kestrel.context.recorded import RecordedContext
 from kestrel.domain.facts import CalendarEntry, Event, make_fact
+from kestrel.domain.fills import PaperSettings
 from kestrel.domain.market import Candles, History, Series
-from kestrel.domain.paper import PaperSettings
 from kestrel.domain.times import DAY, HOUR, MINUTE
 from kestrel.journal.context import JournalContext
 from kestrel.journal.database import Database
@@ -16,6 +15,7 @@ from kestrel.market.recorded import RecordedMarket, SteppedClock
 from kestrel.market.synthetic import START, synthetic_market
 
 T = START + 4 * DAY
+NAMES = ("leader_move", "leader_trend", "breadth", "relative_strength")
 
 
 def jumping(symbol, pct):

@@ -5,9 +5,9 @@ import pytest
 
 from kestrel.context.coins import CoinFinder
 from kestrel.context.files import read_context, read_listing
+from kestrel.domain.context import Headline
 from kestrel.domain.errors import InputError
 from kestrel.domain.facts import Event
-from kestrel.domain.news import Headline
 from kestrel.domain.times import MINUTE, parse_time
 
 T = parse_time("2024-03-01")

@@ -3,8 +3,13 @@ import json
 
 import pytest
 
-from kestrel.context.sources.fetch import Request, SourceError, fetch
-from kestrel.context.sources.replies import UnreadableError, rows_of
+from kestrel.context.sources.fetch import (
+    SourceError,
+    SourceRequest,
+    UnreadableError,
+    fetch,
+    rows_of,
+)
 from kestrel.domain.times import parse_time
 from tests.loopback.model import Http
 from tests.loopback.sources import LoopbackSources, rss
@@ -105,8 +110,8 @@ async def test_a_fetch_follows_a_redirect_and_is_conditional_the_second_time(web
     moved = Http(301, headers={"Location": web.serve("/new", rss(("Hello", T)))})
     url = web.serve("/old", moved)
 
-    first = await fetch(Request(url, "news"), 60)
-    second = await fetch(Request(url, "news", headers=first.conditions), 60)
+    first = await fetch(SourceRequest(url, "news"), 60)
+    second = await fetch(SourceRequest(url, "news", headers=first.conditions), 60)
 
     assert (first.rows, second.rows) == ([[T, "Hello"]], None)
 
@@ -125,5 +130,5 @@ async def test_a_fetch_follows_a_redirect_and_is_conditional_the_second_time(web
 async def test_a_fetch_is_bounded_and_its_error_has_no_address(web, reply, seconds, cause):
     url = web.serve("/x?key=hush", getattr(web, reply) if isinstance(reply, str) else reply)
     with pytest.raises(SourceError, match=cause) as caught:
-        await fetch(Request(url, "news"), seconds)
+        await fetch(SourceRequest(url, "news"), seconds)
     assert "hush" not in str(caught.value)

@@ -6,12 +6,12 @@ from decimal import Decimal
 
 import pytest
 
+from kestrel.commands.files import Request, post
 from kestrel.domain.command import TAKEN_WITHIN, Command, CommandKind, CommandState
 from kestrel.journal import queries
 from kestrel.journal.commands import JournalCommands
 from kestrel.journal.database import read_journal
-from kestrel.ops.command_files import Request, post
-from kestrel.ops.trades import read_fills
+from kestrel.reports.trades import read_fills
 from kestrel.system.clock import wall_time
 from tests.loopback.venue import VENUES
 from tests.support.daemon import Rig

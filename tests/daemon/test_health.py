@@ -9,13 +9,13 @@ import httpx
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from kestrel.daemon.alerts import trade_news
-from kestrel.daemon.metrics import MetricsServer
 from kestrel.domain.setup import Side
 from kestrel.domain.times import DAY, MINUTE, iso
 from kestrel.domain.trade import Exit, OrderPlan, Trade, TradeState
-from kestrel.ops.daemon_status import DaemonStatus, write_daemon_status
+from kestrel.reports.daemon_status import DaemonStatus, write_daemon_status
+from kestrel.reports.sentences import trade_news
 from kestrel.system.clock import wall_time
+from kestrel.web.monitor import MetricsServer
 from tests.loopback.model import reply, says
 from tests.support.alerts import KeptAlerts
 from tests.support.command import kestrel

@@ -37,14 +37,11 @@ def test_a_halt_for_want_of_a_stop_stands_as_a_fault_across_a_restart_until_resu
         rig.until(lambda: "degraded" not in healthz(rig))
 
 
-@pytest.mark.parametrize(
-    ("written", "own"),
-    [("", False), ("holiday", False), ("holiday\ndrawdown of 10.3%\n", True)],
-)
-def test_a_halt_is_known_as_kestrels_own_whatever_was_in_the_file(tmp_path, written, own):
+@pytest.mark.parametrize("written", ["", "holiday", "holiday\ndrawdown of 10.3%\n"])
+def test_a_halt_is_known_as_kestrels_own_whatever_was_in_the_file(tmp_path, written):
     switch = FileSwitch(tmp_path / "halt", own=True)
     switch.path.write_text(written)
-    assert bool(switch.fault()) == own
+    assert not switch.fault()
     switch.halt("a new cause")
     assert "a new cause" in switch.fault()
     assert "holiday" not in switch.fault()

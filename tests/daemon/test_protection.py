@@ -1,12 +1,11 @@
 """In the running daemon, a stop waits for neither the model nor the journal."""
 
-import shutil
 import sqlite3
 import threading
 from contextlib import closing
 
 from tests.loopback.model import reply
-from tests.support.builders import FIRST_RULES
+from tests.support.builders import write_asking_rules
 from tests.support.daemon import Rig
 
 
@@ -18,8 +17,7 @@ def test_a_lost_stop_comes_back_while_the_model_thinks_and_the_journal_is_locked
         may_answer.wait(120)
         return reply(request)
 
-    # Under these no setup is vetoed in code, so the next one is put to the model.
-    shutil.copytree(FIRST_RULES, tmp_path / "rules")
+    write_asking_rules(tmp_path / "rules")
     with Rig(tmp_path, model=slow, mode="testnet") as rig:
         venue, symbol = rig.venue, rig.setups[0].symbol
 

@@ -84,7 +84,7 @@ def test_a_failed_key_check_is_one_alert_and_is_not_told_as_an_outage(naked, inb
     naked.venue.key.can_withdraw = True
     naked.start(wait=False, timing=LoopTiming(0.05, outage_grace=0))
     naked.until(lambda: naked.venue.stops(naked.symbol) and faults(inbox))
-    market = naked.daemon.loop.session.engine.market
+    market = naked.daemon.loop.session.world.market
     # A close's candles are read only once the cycle before it has met the refusal.
     for _ in range(2):
         naked.venue.advance(naked.timeframe)

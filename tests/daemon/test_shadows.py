@@ -1,9 +1,8 @@
 import json
 
-from kestrel.daemon import shadows as runner
+from kestrel.journal.advisor_state import spent_today
 from kestrel.journal.database import read_journal
-from kestrel.journal.shadows import answers_since
-from kestrel.wiring.advisor import spent_today
+from kestrel.journal.results import answers_since
 from tests.loopback.model import Http, LoopbackModel, says
 from tests.support.daemon import Rig
 from tests.support.shadows import shadow_env
@@ -55,7 +54,7 @@ def unsigned(rig):
 def test_a_shadows_budget_outlasts_a_restart_and_one_that_hangs_is_written_off(
     tmp_path, monkeypatch
 ):
-    monkeypatch.setattr(runner, "PATIENCE_SECONDS", 2)
+    monkeypatch.setattr("kestrel.engine.shadows.PATIENCE_SECONDS", 2)
     with (
         LoopbackModel() as poor,
         LoopbackModel(lambda request: hung.closing.wait() and Http(503)) as hung,

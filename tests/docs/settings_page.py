@@ -7,7 +7,7 @@ from typing import Literal, get_args, get_origin
 
 from pydantic_core import PydanticUndefined
 
-from kestrel.config.reader.kinds import Kind
+from kestrel.config.reader.draft import FieldType
 from kestrel.config.schemas import descriptions
 from kestrel.config.settings import Settings
 
@@ -32,7 +32,7 @@ def page():
 def _rows(model, prefix):
     described = descriptions(model)
     for key, field in model.model_fields.items():
-        name, kind = prefix + key, Kind(field.annotation)
+        name, kind = prefix + key, FieldType(field.annotation)
         inner = next((m for m in _models_in(field.annotation)), None)
         if inner is None or kind.fields is None or name in _LIKE_THE_ADVISOR:
             meaning = " ".join(described.get(key, "").split()).replace("|", "\\|")

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from tests.docs.settings_page import PAGE, page
-from tests.promises.interface import promises
+from tests.promises.offered import declared
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
@@ -20,7 +20,7 @@ def anchors(path):
 
 @pytest.fixture(scope="module")
 def commands():
-    return {line[8:].partition(",")[0] for line in promises() if line.startswith("command ")}
+    return {line[8:].partition(",")[0] for line in declared() if line.startswith("command ")}
 
 
 @every_page

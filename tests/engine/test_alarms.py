@@ -8,12 +8,10 @@ from kestrel.advisor.settings import AdvisorSettings
 from kestrel.config.home import Home
 from kestrel.context.news import RankedNews
 from kestrel.context.recorded import RecordedContext
-from kestrel.domain.context import NoteKind, make_note
+from kestrel.domain.context import Headline, NoteKind, make_note
 from kestrel.domain.errors import ExchangeError
-from kestrel.domain.news import Headline
 from kestrel.domain.times import DAY, MINUTE
 from kestrel.domain.trade import Exit, TradeState
-from kestrel.engine.alarms import AlarmWatch
 from kestrel.journal.notes import JournalNotes
 from kestrel.wiring.advisor import open_replay_advisor
 from tests.loopback.model import LoopbackModel, says
@@ -36,10 +34,12 @@ def book(on_alarm):
 
 
 async def notes(bench, on_alarm, *notes):
-    bench.engine.notes = JournalNotes(bench.database)
+    bench.sees(notes=JournalNotes(bench.database))
     for symbol, text, *kind in notes:
-        bench.engine.notes.add(make_note(bench.clock.time, T0 + DAY, symbol, "me", text, *kind))
-    await AlarmWatch(bench.engine, bench.journal).check_notes(book(on_alarm))
+        bench.engine.world.notes.add(
+            make_note(bench.clock.time, T0 + DAY, symbol, "me", text, *kind)
+        )
+    await bench.alarm_watch().check_notes(book(on_alarm))
     return bench.trades[0]
 
 
@@ -47,11 +47,11 @@ async def notes(bench, on_alarm, *notes):
 async def reading(bench, script, coin="A"):
     now = bench.clock.time
     item = Headline("The chain was hacked overnight", "wire", now, now, (coin,), NoteKind.HACK)
-    bench.engine.news = RankedNews(RecordedContext(headlines=[item]))
+    bench.sees(news=RankedNews(RecordedContext(headlines=[item])))
     with LoopbackModel(script) as model:
         settings = AdvisorSettings(**model.settings(samples=3, retries=0))
         async with open_replay_advisor(settings, Home(bench.folder)) as bench.engine.advisor:
-            yield AlarmWatch(bench.engine, bench.journal), model
+            yield bench.alarm_watch(), model
 
 
 @pytest.mark.parametrize(
@@ -70,7 +70,7 @@ async def test_a_note_alerts_with_the_position_and_acts_once(held, on_alarm, sto
 
 async def test_plain_news_another_coins_alarm_and_one_from_before_the_entry_are_none(held):
     await notes(held, "close", (A, "It is listed."), (B, "It was hacked."), (None, "A hack!"))
-    held.engine.notes.add(make_note(T0, T0 + DAY, A, "me", "It was hacked."))
+    held.engine.world.notes.add(make_note(T0, T0 + DAY, A, "me", "It was hacked."))
     assert ((await notes(held, "close")).moves, held.alerts.told) == ((), [])
 
 
@@ -79,17 +79,17 @@ async def test_a_depeg_declared_for_the_whole_market_is_every_positions(held):
 
 
 async def test_a_playbook_may_answer_an_alarm_in_its_own_way(held):
-    held.engine.notes = JournalNotes(held.database)
-    held.engine.notes.add(make_note(held.clock.time, T0 + DAY, A, "me", "It was hacked."))
+    held.sees(notes=JournalNotes(held.database))
+    held.engine.world.notes.add(make_note(held.clock.time, T0 + DAY, A, "me", "It was hacked."))
     rules = book_with(exits={"playbooks": {"breakout": {"on_alarm": "close"}}})
-    await AlarmWatch(held.engine, held.journal).check_notes(rules)
+    await held.alarm_watch().check_notes(rules)
     assert held.trades[0].exit is Exit.ALARM
 
 
 async def test_a_broker_that_cannot_act_yet_is_asked_again_with_no_second_alert(held, monkeypatch):
-    held.engine.notes = JournalNotes(held.database)
-    held.engine.notes.add(make_note(held.clock.time, T0 + DAY, A, "me", "It was hacked."))
-    watch = AlarmWatch(held.engine, held.journal)
+    held.sees(notes=JournalNotes(held.database))
+    held.engine.world.notes.add(make_note(held.clock.time, T0 + DAY, A, "me", "It was hacked."))
+    watch = held.alarm_watch()
     with monkeypatch.context() as patch:
         patch.setattr(held.broker, "adjust", lambda trade, move: None)
         await watch.check_notes(book("close"))
@@ -156,9 +156,9 @@ def is_not_listed(symbol):
     ids=["no contract", "no price"],
 )
 async def test_tightening_waits_for_a_market_that_is_not_read_yet(held, monkeypatch, unread):
-    held.engine.notes = JournalNotes(held.database)
-    held.engine.notes.add(make_note(held.clock.time, T0 + DAY, A, "me", "It was hacked."))
-    watch = AlarmWatch(held.engine, held.journal)
+    held.sees(notes=JournalNotes(held.database))
+    held.engine.world.notes.add(make_note(held.clock.time, T0 + DAY, A, "me", "It was hacked."))
+    watch = held.alarm_watch()
     with monkeypatch.context() as patch:
         for name, stand_in in unread.items():
             patch.setattr(held.market, name, stand_in)

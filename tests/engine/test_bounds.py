@@ -3,7 +3,7 @@
 import pytest
 
 from kestrel.domain.context import Note
-from kestrel.domain.paper import PaperSettings
+from kestrel.domain.fills import PaperSettings
 from kestrel.domain.ruling import Action
 from kestrel.domain.times import HOUR, SECOND
 from kestrel.execution.paper import PaperBroker
@@ -33,9 +33,9 @@ async def test_the_target_of_a_switch_gets_only_the_room_that_earlier_entries_le
 async def test_a_cycle_that_runs_late_sees_no_note_received_since_its_close(bench):
     in_time = Note(T0, T0 + HOUR, A, "wire", "A listing is announced.")
     too_late = Note(T0 + 1, T0 + HOUR, A, "wire", "The listing is called off.")
-    bench.engine.notes = JournalNotes(bench.database)
-    assert bench.engine.notes.add(in_time)
-    assert bench.engine.notes.add(too_late)
+    bench.sees(notes=JournalNotes(bench.database))
+    assert bench.engine.world.notes.add(in_time)
+    assert bench.engine.world.notes.add(too_late)
     bench.script.found, bench.clock.time = [a_setup(A)], T0 + 5 * SECOND
 
     await bench.engine.cycle(T0, bench.book)

@@ -9,9 +9,8 @@ import pytest
 
 from kestrel.domain.errors import InputError
 from kestrel.domain.fills import Costs
-from kestrel.domain.move import MoveCause, MoveState
 from kestrel.domain.setup import Side
-from kestrel.domain.trade import Exit, TradeState
+from kestrel.domain.trade import Exit, MoveCause, MoveState, TradeState
 from kestrel.engine.exits import ExitManager
 from kestrel.journal.journal import JournalListener
 from kestrel.rules.exits import Exits

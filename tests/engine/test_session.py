@@ -3,8 +3,8 @@ from contextlib import closing, suppress
 import pytest
 
 from kestrel.advisor.rubric import RubricAdvisor
+from kestrel.domain.fills import PaperSettings
 from kestrel.domain.market import History
-from kestrel.domain.paper import PaperSettings
 from kestrel.engine.session import build_session
 from kestrel.execution.kill_switch import MemorySwitch
 from kestrel.journal import queries
@@ -14,7 +14,7 @@ from kestrel.journal.results import ResultStore, result_of, results_after, resul
 from kestrel.market.recorded import RecordedMarket, SteppedClock
 from kestrel.market.synthetic import synthetic_market
 from tests.support.alerts import KeptAlerts
-from tests.support.builders import shipped_book
+from tests.support.builders import a_world, shipped_book
 
 TERMS = PaperSettings(fills="next_open")
 HISTORIES = synthetic_market(days=20, coins=4)
@@ -41,7 +41,13 @@ class WindowedMarket(RecordedMarket):
 def a_desk(database, folder, market, clock, advisor=None):
     journal = Journal(database, folder / "decisions.jsonl", "paper", None, KeptAlerts())
     advisor = advisor or RubricAdvisor()
-    return build_session(TERMS, clock, market, advisor, journal, MemorySwitch(), KeptAlerts())
+    return build_session(
+        a_world(clock, market, KeptAlerts()),
+        terms=TERMS,
+        advisor=advisor,
+        journal=journal,
+        switch=MemorySwitch(),
+    )
 
 
 @pytest.fixture
@@ -87,7 +93,7 @@ async def test_a_decision_is_followed_though_its_cycle_died(tmp_path):
         for clock.time in market.closes():
             with suppress(MemoryError):
                 await session.work(clock.time, shipped_book())
-        session.follower.finish(clock.time)
+        session.tracker.finish(clock.time)
 
         decided = {d.id for _, d in queries.decisions(database) if d.setup.time < clock.time}
         assert decided

@@ -2,7 +2,7 @@
 
 import pytest
 
-from kestrel.context.sources.positioning import read_positioning
+from kestrel.context.sources.poller import read_positioning
 from kestrel.domain.errors import ExchangeError
 from kestrel.domain.times import DAY, HOUR
 from tests.exchanges.test_exchanges import source_of

@@ -4,10 +4,9 @@ import re
 from dataclasses import replace
 from decimal import Decimal
 
-from kestrel.domain.move import Move, MoveCause
 from kestrel.domain.setup import Side
 from kestrel.domain.times import HOUR, SECOND
-from kestrel.domain.trade import OrderPlan, Tally, Trade, TradeState
+from kestrel.domain.trade import Move, MoveCause, OrderPlan, Tally, Trade, TradeState
 from kestrel.exchanges.connect import open_exchange
 from kestrel.exchanges.settings import ExchangeSettings
 from kestrel.execution.broker import ExchangeBroker

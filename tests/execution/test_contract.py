@@ -6,12 +6,11 @@ from decimal import Decimal
 import numpy as np
 import pytest
 
+from kestrel.domain.fills import PaperSettings
 from kestrel.domain.market import Series
-from kestrel.domain.move import Move, MoveCause, MoveState
-from kestrel.domain.paper import PaperSettings
 from kestrel.domain.setup import Side
 from kestrel.domain.times import HOUR
-from kestrel.domain.trade import Exit, TradeState
+from kestrel.domain.trade import Exit, Move, MoveCause, MoveState, TradeState
 from kestrel.execution.paper import PaperBroker
 from kestrel.market.recorded import RecordedMarket
 from tests.execution.rig import BTC, ETH, Rig

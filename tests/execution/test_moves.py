@@ -7,8 +7,7 @@ from decimal import Decimal
 
 import pytest
 
-from kestrel.domain.move import MoveCause, MoveState
-from kestrel.domain.trade import Exit, TradeState
+from kestrel.domain.trade import Exit, MoveCause, MoveState, TradeState
 from tests.execution.rig import BTC
 from tests.loopback.venue import Filling
 

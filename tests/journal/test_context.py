@@ -2,9 +2,9 @@ from contextlib import closing
 
 import pytest
 
+from kestrel.domain.context import Headline
 from kestrel.domain.errors import InputError
 from kestrel.domain.facts import CalendarEntry, Event, make_fact
-from kestrel.domain.news import Headline
 from kestrel.domain.times import DAY
 from kestrel.journal.context import MAX_HEADLINES_A_DAY, MAX_OWN_FACTS, JournalContext
 from kestrel.journal.database import Database

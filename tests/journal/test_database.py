@@ -8,7 +8,6 @@ from sqlalchemy import text
 from sqlmodel import SQLModel
 
 from kestrel.domain.errors import InputError, JournalError
-from kestrel.journal import queries
 from kestrel.journal.database import Database
 from kestrel.journal.tables import PropertyRow
 
@@ -31,11 +30,11 @@ def test_a_full_journal_commits_nothing_and_keeps_the_backlog(database):
     database.stage(PropertyRow, "large", key="large", value="x" * 100_000)
     with pytest.raises(JournalError, match="full"):
         database.commit()
-    assert queries.stored_property(database, "small") is None
+    assert database.get_property("small") is None
 
     database.read(text("PRAGMA max_page_count=100000"))
     database.commit()
-    assert queries.stored_property(database, "small") == "x"
+    assert database.get_property("small") == "x"
 
 
 def test_a_journal_from_a_later_release_is_refused_untouched(database):

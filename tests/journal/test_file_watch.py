@@ -11,7 +11,6 @@ import pytest
 
 from kestrel.domain.errors import JournalError
 from kestrel.journal.database import Database
-from kestrel.journal.queries import stored_property
 from kestrel.journal.tables import PropertyRow
 from tests.support.daemon import Rig
 
@@ -64,7 +63,7 @@ def test_no_write_is_taken_for_stored_once_the_file_is_lost(database, harm):
 def test_another_programs_checkpoint_is_no_loss(database):
     checkpoint(database.path)
     store(database, "later")
-    assert stored_property(database, "k") == "later"
+    assert database.get_property("k") == "later"
 
 
 def test_a_deleted_journal_is_copied_out_as_it_is_closed(tmp_path):
@@ -74,7 +73,7 @@ def test_a_deleted_journal_is_copied_out_as_it_is_closed(tmp_path):
         for file in tmp_path.iterdir():
             file.unlink()
     with closing(Database(tmp_path / "journal.rescued-1.db")) as rescued:
-        assert stored_property(rescued, "k") == "kept"
+        assert rescued.get_property("k") == "kept"
 
 
 @pytest.mark.parametrize("harm", ["os.remove(path)", "open(path, 'w').write('junk' * 9999)"])

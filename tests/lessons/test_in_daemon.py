@@ -2,8 +2,8 @@ from contextlib import closing
 
 import pytest
 
+from kestrel.engine.learning import read_library
 from kestrel.journal.database import Database
-from kestrel.wiring.lessons import read_library
 from tests.loopback.model import Http, reply
 from tests.support.daemon import Rig
 from tests.support.lessons import a_draft, a_study

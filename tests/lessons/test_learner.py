@@ -7,30 +7,30 @@ import numpy as np
 import pytest
 
 from kestrel.advisor.brief import write_brief
-from kestrel.advisor.llm.sampler import NoSampleError
+from kestrel.advisor.reply import NoSampleError
 from kestrel.config.home import Home
 from kestrel.config.settings import Settings
 from kestrel.context.facts import Facts
 from kestrel.context.news import RankedNews
 from kestrel.context.note_files import RecordedNotes
 from kestrel.context.recorded import RecordedContext
-from kestrel.domain.context import Label, LessonLabel, Note
+from kestrel.domain.context import Headline, Label, LessonLabel, Note
 from kestrel.domain.decision import Decision
 from kestrel.domain.facts import make_fact
+from kestrel.domain.fills import PaperSettings
 from kestrel.domain.market import Series
-from kestrel.domain.news import Headline
-from kestrel.domain.paper import PaperSettings
+from kestrel.domain.ports import World
 from kestrel.domain.result import DecisionResult, Result
 from kestrel.domain.ruling import Action, Advice, Outcome, Question
 from kestrel.domain.times import DAY, HOUR
 from kestrel.domain.trade import Exit
+from kestrel.engine.learning import read_library
 from kestrel.journal.database import Database
 from kestrel.journal.lessons import JournalLessons
 from kestrel.journal.tables import RuleBookRow
 from kestrel.lessons.overview import overview
 from kestrel.market.recorded import RecordedMarket, SteppedClock
-from kestrel.wiring.advisor import open_replay_advisor
-from kestrel.wiring.lessons import open_learning, read_library
+from kestrel.wiring.advisor import open_learning, open_replay_advisor
 from tests.loopback.model import Completion, Http, LoopbackModel
 from tests.support.alerts import KeptAlerts
 from tests.support.builders import BAR, T0, a_history, a_ruling, a_setup, first_book, shipped_book
@@ -98,9 +98,15 @@ def learning(model, database, tmp_path):
         clock, notes = SteppedClock(now), RecordedNotes([LATER])
         market = RecordedMarket(HISTORIES, clock, PaperSettings())
         async with open_replay_advisor(settings.advisor, Home(tmp_path)) as advisor:
-            parts = (database, clock, market, notes, alerts or KeptAlerts())
-            parts += Facts(market, SEEN), RankedNews(SEEN)
-            yield open_learning(settings, advisor, *parts)
+            world = World(
+                clock=clock,
+                market=market,
+                notes=notes,
+                facts=Facts(market, SEEN),
+                news=RankedNews(SEEN),
+                alerts=alerts or KeptAlerts(),
+            )
+            yield open_learning(settings, advisor, database, world)
 
     return opened
 
@@ -222,19 +228,7 @@ async def test_what_went_on_meanwhile_is_told_with_its_source_and_time_and_nothi
     assert store.audits()[0].evidence[0].startswith("Result: -1.05")
 
 
-async def test_under_a_rubric_with_no_facts_a_study_is_asked_as_it_was(model, learning):
-    async with learning() as opened:
-        await opened.learn([a_finding(book=first_book())])
-
-    (request,) = model.requests
-    assert "(source: " not in request.brief
-    assert "category" not in json.dumps(request.body)
-
-
-@pytest.mark.parametrize("book", [first_book, shipped_book])
-async def test_a_lesson_whose_vetoes_save_more_than_they_cost_is_kept(
-    model, database, learning, book
-):
+async def test_a_lesson_whose_vetoes_save_more_than_they_cost_is_kept(model, database, learning):
     def hasty(request):
         wrong = "Result: +" in request.brief
         verdict = ("misled", "retire") if wrong else ("helped", "keep")
@@ -242,14 +236,14 @@ async def test_a_lesson_whose_vetoes_save_more_than_they_cost_is_kept(
         return a_study(request, audits=[first, second | {"effect": "neutral", "action": "keep"}])
 
     model.script, results = hasty, [-1, -1, -1, 1.5] * 4
-    vetoes = [a_finding(Outcome.VETOED, r, n, book()) for n, r in enumerate(results, 1)]
+    vetoes = [a_finding(Outcome.VETOED, r, n, shipped_book()) for n, r in enumerate(results, 1)]
     async with learning() as opened:
         await opened.learn(vetoes)
 
     relied_on, _ = read_library(database)
     assert (relied_on.effects, relied_on.balance) == ({"helped": 12, "misled": 4}, 6)
     assert relied_on.retirement is None
-    assert len(model.requests) == (4 if book is first_book else 16)
+    assert len(model.requests) == 16
 
 
 @pytest.mark.parametrize(

@@ -7,11 +7,11 @@ from kestrel.config.home import Home
 from kestrel.domain.context import Label, LessonLabel
 from kestrel.domain.lesson import Effect, Fate, LessonAudit, Reach, Scope
 from kestrel.domain.setup import Side
+from kestrel.engine.learning import read_library
 from kestrel.journal.database import Database
 from kestrel.journal.lessons import JournalLessons, copy_lessons
 from kestrel.lessons.library import Library
 from kestrel.lessons.settings import LessonSettings
-from kestrel.wiring.lessons import read_library
 from tests.support.builders import BAR, T0, a_setup
 from tests.support.command import kestrel
 from tests.support.lessons import a_lesson
@@ -35,7 +35,7 @@ def picked(library, symbol="BTCUSDT", time=T0 + 9 * BAR):
     return [int(text.id, 16) for text in library.pick(a_setup(symbol, time=time))]
 
 
-def audit(library, number, effect, fate, child=None, bars=1, r=None):
+def audit(library, number, effect, fate, child=None, bars=1, r=1.0):
     use = LessonLabel(a_lesson(number).id, Label.CONFIRMED, True)
     library.audit(LessonAudit(use, f"decision {bars}", T0 + bars * BAR, effect, fate, r), child)
 
@@ -170,15 +170,4 @@ def test_a_lesson_of_the_same_playbook_is_nearer_whatever_that_is_called(library
         library.learn(a_lesson(number, like=a_setup(playbook=playbook)))
 
     for playbook, nearest in {"breakout": 1, "golden_cross": 2, "squeeze": 3, "new": 1}.items():
-        assert int(library.pick(a_setup(playbook=playbook))[0].id, 16) == nearest
-
-
-def test_lessons_of_the_first_release_keep_their_playbook_beside_new_ones(library):
-    for number, flags in ((1, (1, 0, 0)), (2, (0, 1, 0))):
-        new = a_lesson(number)
-        stored = (*new.features[:9], *flags, *new.features[9:])
-        library.learn(replace(new, features=stored, playbook=None))
-    library.learn(a_lesson(3, like=a_setup(playbook="golden_cross")))
-
-    for playbook, nearest in {"trend_pullback": 1, "breakout": 2, "golden_cross": 3}.items():
         assert int(library.pick(a_setup(playbook=playbook))[0].id, 16) == nearest

@@ -1,5 +1,6 @@
 import pytest
 
+from kestrel.advisor.masking import Masker
 from kestrel.lessons.wording import forbidden
 
 SOUND = """\
@@ -158,7 +159,9 @@ It rallied 3x in a week
 
 
 def named(text):
-    return [what.partition(",")[0] for what in forbidden(text, "NEARUSDT", ["SOLUSDT"])]
+    return [
+        what.partition(",")[0] for what in forbidden(text, Masker("NEARUSDT", ["SOLUSDT"], {}, 0))
+    ]
 
 
 def test_levels_of_the_briefs_measures_times_and_counts_are_allowed():

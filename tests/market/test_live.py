@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from kestrel.domain.errors import ExchangeError
+from kestrel.domain.fills import PaperSettings
 from kestrel.domain.market import Candles, Series
-from kestrel.domain.paper import PaperSettings
 from kestrel.domain.times import DAY, HOUR, MINUTE, SECOND
 from kestrel.market.live import MarketTiming
 from kestrel.market.recorded import RecordedMarket, SteppedClock

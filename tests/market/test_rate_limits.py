@@ -62,7 +62,7 @@ def test_200_symbols_stay_within_the_rate_limits_and_no_cycle_is_stale(run_skipp
                 assert venue.now() - close < 20 * SECOND
                 assert [len(h.candles) for h in market.universe()] == [window] * SYMBOLS
             assert {h.funding.time[-1] for h in market.universe()} == {SETTLEMENT}
-            # The rest is left for orders, which share the address's allowance.
+            # The rest is left for orders, which share the address's limits.
             assert 0.1 < venue.meter.peak < 0.95
 
     run_skipping(three_closes())

@@ -15,9 +15,9 @@ from kestrel.domain.times import HOUR
 from kestrel.domain.trade import Account, Tally
 from kestrel.rules.account_state import account_state_for
 from kestrel.rules.sizing import plan_order
-from kestrel.scanner.outside import signal_setups
-from kestrel.scanner.strategies import Strategy
+from kestrel.rules.strategies import Strategy
 from kestrel.signals.messages import read_body, read_signal
+from kestrel.signals.setups import signal_setups
 from tests.support.builders import T0, a_setup, book_with
 
 seeded = settings(

@@ -11,17 +11,17 @@ import pytest
 
 from kestrel.advisor.rubric import RubricAdvisor
 from kestrel.config.home import Home
-from kestrel.domain.paper import PaperSettings
+from kestrel.domain.fills import PaperSettings
 from kestrel.domain.times import HOUR
 from kestrel.engine.session import build_session
 from kestrel.execution.kill_switch import MemorySwitch
 from kestrel.journal.database import Database
 from kestrel.journal.journal import Journal
 from kestrel.market.recorded import RecordedMarket, SteppedClock
-from kestrel.ops.report import scorecard_of
+from kestrel.reports.scorecard import scorecard_of
 from kestrel.scorecard.report.page import line_chart, report_html
 from tests.support.alerts import KeptAlerts
-from tests.support.builders import T0, shipped_book
+from tests.support.builders import T0, a_world, shipped_book
 from tests.support.command import kestrel
 from tests.support.replays import SMALL
 
@@ -35,8 +35,8 @@ def home(tmp_path_factory):
     async def work(database):
         market = RecordedMarket(SMALL, clock, PaperSettings())
         journal = Journal(database, home.public_log, "paper", None, alerts)
-        edges = clock, market, RubricAdvisor(), journal, MemorySwitch(), alerts
-        session = build_session(PaperSettings(), *edges)
+        parts = {"advisor": RubricAdvisor(), "journal": journal, "switch": MemorySwitch()}
+        session = build_session(a_world(clock, market, alerts), terms=PaperSettings(), **parts)
         for clock.time in market.closes()[830:1120]:
             await session.work(clock.time, shipped_book())
 

@@ -18,7 +18,7 @@ from kestrel.journal import queries
 from kestrel.journal.results import decided as decided_in
 from kestrel.journal.results import result_of
 from kestrel.market.synthetic import synthetic_market
-from kestrel.ops.report import scorecard_of
+from kestrel.reports.scorecard import scorecard_of
 from kestrel.rules.judge import judge
 from kestrel.scorecard.account import Curve
 from kestrel.scorecard.intervals import Bootstrap, Sign

@@ -8,9 +8,8 @@ import numpy as np
 import pytest
 
 from kestrel.domain.decision import Decision
-from kestrel.domain.result import Result
+from kestrel.domain.result import Result, ShadowAnswer
 from kestrel.domain.ruling import Action, Cause, Outcome, Usage
-from kestrel.domain.shadow import ShadowAnswer
 from kestrel.domain.times import DAY, HOUR
 from kestrel.domain.trade import Exit
 from kestrel.scorecard.account import Curve

@@ -71,6 +71,7 @@ class Rig:
 
 def advise(bench, advisor):
     """Puts a real advisor, and the journal's notes, behind a `Bench`."""
-    bench.engine.advisor, bench.engine.notes = advisor, JournalNotes(bench.database)
+    bench.engine.advisor = advisor
+    bench.sees(notes=JournalNotes(bench.database))
     bench.journal.use_book(bench.book)
     return bench

@@ -2,10 +2,12 @@
 
 import asyncio
 import json
+from dataclasses import replace
 from decimal import Decimal
 
-from kestrel.domain.paper import PaperSettings
+from kestrel.domain.fills import PaperSettings
 from kestrel.domain.ruling import Advice, Ruling
+from kestrel.engine.alarms import AlarmWatch
 from kestrel.engine.cycle import Engine
 from kestrel.execution.kill_switch import FileSwitch
 from kestrel.execution.paper import PaperBroker
@@ -15,13 +17,13 @@ from kestrel.journal.journal import Journal
 from kestrel.market.recorded import RecordedMarket, SteppedClock
 from kestrel.scanner.scan import rank
 from tests.support.alerts import KeptAlerts
-from tests.support.builders import BAR, T0, a_history, a_ruling, a_setup, shipped_book
+from tests.support.builders import BAR, T0, a_history, a_ruling, a_setup, a_world, shipped_book
 
 COINS = [f"{letter}USDT" for letter in "ABCDEFGHIJ"]
 
 
 class Script:
-    """Plays the scanner, the advisor, and no notes or lessons."""
+    """Plays the scanner, the advisor, and no facts or lessons."""
 
     def __init__(self):
         self.found, self.answers, self.asked = [], {}, []
@@ -37,8 +39,15 @@ class Script:
         await asyncio.sleep(0)
         return Advice("scripted", answer) if isinstance(answer, Ruling) else answer
 
-    def active(self, symbol, time):
-        return ()
+    def known(self, symbol, time):
+        return {}
+
+    def next_event(self, time):
+        return None
+
+    def engine(self, world, broker, journal, switch):
+        parts = {"broker": broker, "journal": journal, "switch": switch}
+        return Engine(world=world, advisor=self, lessons=self, source=self, **parts)
 
     def pick(self, setup):
         return ()
@@ -64,14 +73,20 @@ class Bench:
         terms = PaperSettings(balance=Decimal(self.balance), slippage_pct=0, spread_pct=0)
         self.market = RecordedMarket(list(self.histories.values()), self.clock, terms)
         self.broker = PaperBroker(terms, self.clock, self.market, self.journal, self.switch)
-        parts = (self.broker, self.journal, self.switch, script, script, self.alerts)
-        self.engine = Engine(self.clock, self.market, script, *parts, source=script)
+        world = a_world(self.clock, self.market, self.alerts, facts=script)
+        self.engine = script.engine(world, self.broker, self.journal, self.switch)
 
     def price(self, coin, price):
         """From the next candle on."""
         candles = self.histories[coin].candles
         for column in (candles.open, candles.high, candles.low, candles.close):
             column[candles.closed_by(self.clock.time) :] = price
+
+    def sees(self, **parts):
+        self.engine.world = replace(self.engine.world, **parts)
+
+    def alarm_watch(self):
+        return AlarmWatch(self.engine.world, self.engine.advisor, self.engine.broker, self.journal)
 
     async def cycle(self, *setups, bars=1, **answers):
         """Each setup is a coin, a coin and a score, or a dict of `a_setup`'s arguments."""

@@ -1,6 +1,7 @@
 """Plain values for tests, each with overridable defaults."""
 
 import gzip
+import shutil
 from dataclasses import replace
 from decimal import Decimal
 from functools import cache
@@ -10,9 +11,14 @@ import numpy as np
 
 from kestrel.config.home import DEFAULTS
 from kestrel.config.rule_files import load_rule_book
+from kestrel.context.facts import Facts
+from kestrel.context.news import RankedNews
+from kestrel.context.note_files import RecordedNotes
+from kestrel.context.recorded import RecordedContext
 from kestrel.domain.market import Candles, History
+from kestrel.domain.ports import World
 from kestrel.domain.ruling import Action, Ruling
-from kestrel.domain.setup import Facts, Regime, Setup, Side
+from kestrel.domain.setup import Features, Regime, Setup, Side
 from kestrel.domain.times import MINUTE, parse_time
 from kestrel.rules.book import RuleBook
 
@@ -28,8 +34,21 @@ def shipped_book():
 
 @cache
 def first_book():
-    """The rule files of release 0.1.0, whose rubric asks a model for every reading."""
-    return load_rule_book(FIRST_RULES)
+    """The rule files of release 0.1.0, with a model asked for every reading and no facts shown."""
+    values = load_rule_book(FIRST_RULES).model_dump()
+    values["rubric"]["facts"] = ()
+    values["risk_lexicon"]["headings"] = ()
+    for reading in values["rubric"]["readings"].values():
+        reading["by"] = "model"
+    return RuleBook.model_validate(values)
+
+
+def write_asking_rules(folder):
+    """Rules under which code vetoes no setup, so that each is put to the model."""
+    shutil.copytree(FIRST_RULES, folder)
+    rubric = folder / "rubric.yaml"
+    text = rubric.read_text("utf-8").replace("    fact:", "    by: model\n    fact:")
+    rubric.write_text(text, "utf-8")
 
 
 def book_with(**files):
@@ -41,7 +60,7 @@ def book_with(**files):
 def a_setup(symbol="BTCUSDT", side=Side.LONG, score=85, time=T0, facts=None, **changes):
     """At 100, with its stop 5 and its target 10 away, and facts that the rubric likes."""
     sign = side.sign
-    good = Facts(
+    good = Features(
         2.0 * sign, 1.5 * sign, Regime.TRENDING, 1.0, 2.5, 50 + 8 * sign, 1.0 * sign, 2.5, None, 0
     )
     setup = Setup(
@@ -89,3 +108,10 @@ def write_candle_files(folder, histories):
         if len(funding.time):
             write(f"{history.symbol}-funding.csv.gz", "timestamp,rate", funding.time, funding.value)
     return folder
+
+
+def a_world(clock, market, alerts, **others):
+    """With no notes, no news, and only the facts that its candles give."""
+    seen = RecordedContext()
+    usual = {"notes": RecordedNotes(), "facts": Facts(market, seen), "news": RankedNews(seen)}
+    return World(clock=clock, market=market, alerts=alerts, **usual | others)

@@ -13,13 +13,14 @@ KESTREL = (sys.executable, "-m", "kestrel")
 
 def kestrel(*arguments):
     """Through the real entry point. From an async test, call it with `asyncio.to_thread`."""
-    out, err, code = io.StringIO(), io.StringIO(), 0
+    out, err, code = io.TextIOWrapper(io.BytesIO(), "utf-8", newline=""), io.StringIO(), 0
     with redirect_stdout(out), redirect_stderr(err):
         try:
             main([str(argument) for argument in arguments])
         except SystemExit as stop:
             code = stop.code or 0
-    return subprocess.CompletedProcess(arguments, code, out.getvalue(), err.getvalue())
+    out.seek(0)
+    return subprocess.CompletedProcess(arguments, code, out.read(), err.getvalue())
 
 
 def kestrel_process(*arguments, env=None, **options):

@@ -7,16 +7,16 @@ from contextlib import contextmanager
 
 import httpx
 
-from kestrel.web.console.app import HOST, serving
-from kestrel.web.console.token_file import read_token
-from kestrel.web.server import listen
+from kestrel.system.network import LOOPBACK, listen
+from kestrel.web.console.app import serving
+from kestrel.web.console.guards import read_token
 from tests.support.command import KESTREL
 from tests.support.daemon import until
 
 
 @contextmanager
 def served(console):
-    with serving(console, listen(HOST, 0)) as address:
+    with serving(console, listen(LOOPBACK, 0)) as address:
         yield address.rstrip("/")
 
 

@@ -27,7 +27,7 @@ from kestrel.config.home import DEFAULTS, Home
 from kestrel.config.settings import load_settings
 from kestrel.domain.times import parse_span
 from kestrel.market.synthetic import synthetic_market
-from kestrel.ops.daemon_status import read_daemon_status
+from kestrel.reports.daemon_status import read_daemon_status
 from kestrel.rules.readings import vetoed_in_code
 from kestrel.scanner.scan import Scanner
 from tests.loopback.model import LoopbackModel

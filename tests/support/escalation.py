@@ -1,6 +1,8 @@
 """Brings a rig's daemon to an escalation."""
 
-from kestrel.ops.escalations import read_waiting
+from dataclasses import asdict
+
+from kestrel.reports.status import read_status
 
 
 def escalate(rig, **options):
@@ -10,5 +12,5 @@ def escalate(rig, **options):
     note = "note", "add", "The bridge was hacked", "--kind", "hack", "--expires", "7d"
     assert rig.kestrel(*note, "--symbol", setup.symbol).returncode == 0
     rig.step_to(setup.time)
-    (waiting,) = read_waiting(rig.home)
-    return waiting
+    (waiting,) = read_status(rig.home, 0).waiting
+    return asdict(waiting)

@@ -28,15 +28,11 @@ def a_draft(topic="thin volume", **changes):
     } | changes
 
 
-def in_full(request):
-    return '"category"' in request.system
-
-
 def audits_for(request, effect="helped", action="keep", refined=None):
     """One for each lesson that the ledger says was used, echoing its label and reliance."""
     uses = re.findall(r"lesson (\d): label (\w+), relied_on (\w+)", request.brief)
     verdict = {"effect": effect, "action": action, "refined": refined}
-    verdict |= {"evidence": ["F3"]} if in_full(request) else {}
+    verdict |= {"evidence": ["F3"]}
     return [
         {"lesson": int(number), "label": label, "relied_on": relied == "true", **verdict}
         for number, label, relied in uses
@@ -46,7 +42,7 @@ def audits_for(request, effect="helped", action="keep", refined=None):
 def a_study(request, **changes):
     driver = {"evidence": ["F2"], "text": "The move had no follow-through."}
     return {
-        "primary_driver": driver | ({"category": "Volume faded"} if in_full(request) else {}),
+        "primary_driver": driver | {"category": "Volume faded"},
         "contributing_factors": [],
         "ruling_against_result": "unlucky",
         "worked": [],

@@ -94,9 +94,8 @@ class Log:
     @contextmanager
     def served(self, port=0, **options):
         """An HTTP client of the real server."""
-        from kestrel.web.feed.publishing import open_index
-        from kestrel.web.feed.server import serving
-        from kestrel.web.server import listen
+        from kestrel.system.network import listen
+        from kestrel.web.feed.server import open_index, serving
 
         index = open_index(self.home, self.warnings.append, now=lambda: self.now)
         with (

@@ -7,7 +7,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from kestrel.backtest.simulation import Period, Recording, Simulation
-from kestrel.domain.paper import PaperSettings
+from kestrel.domain.fills import PaperSettings
 from kestrel.market.synthetic import synthetic_market
 from tests.loopback.model import reply
 from tests.support.builders import shipped_book
@@ -56,10 +56,9 @@ def impressionable(request):
 
 
 @asynccontextmanager
-async def simulated(histories, advisor, book=None, period=None, every_close=False):
+async def simulated(histories, advisor, book=None, period=None):
     """A finished simulation, with its journal still open."""
     setting = Recording(histories), PaperSettings(), book or shipped_book(), period or Period()
     with closing(Simulation(*setting)) as simulation, TemporaryDirectory() as folder:
-        simulation.every_close = every_close
         await simulation.run(advisor, Path(folder, "log"))
         yield simulation

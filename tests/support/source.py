@@ -8,11 +8,11 @@ from decimal import Decimal
 import numpy as np
 
 from kestrel.domain.errors import ExchangeError
+from kestrel.domain.fills import PaperSettings
 from kestrel.domain.market import Candles, Quote, Series
-from kestrel.domain.paper import PaperSettings
 from kestrel.domain.ports import Activity, Listing
 from kestrel.domain.times import HOUR
-from kestrel.market.clock import ExchangeClock
+from kestrel.exchanges.clock import ExchangeClock
 from kestrel.market.live import LiveMarket, MarketTiming
 from kestrel.market.universe import Universe, UniverseSettings
 from tests.support.alerts import KeptAlerts

@@ -7,6 +7,7 @@ from decimal import Decimal
 
 import pytest
 
+from kestrel.commands.init import write_home
 from kestrel.config.home import Home, lock_home
 from kestrel.config.settings import load_settings
 from kestrel.domain.decision import Decision
@@ -14,19 +15,18 @@ from kestrel.domain.ruling import Advice
 from kestrel.domain.setup import Side
 from kestrel.domain.times import DAY
 from kestrel.domain.trade import OrderPlan, Trade
+from kestrel.exchanges.clock import ExchangeClock
 from kestrel.exchanges.connect import open_source
 from kestrel.exchanges.settings import ExchangeSettings
 from kestrel.execution.kill_switch import FileSwitch
+from kestrel.execution.preflight import PreflightTiming, check_home
 from kestrel.journal import queries
 from kestrel.journal.database import Database
 from kestrel.journal.journal import Journal
-from kestrel.market.clock import ExchangeClock
 from kestrel.market.live import LiveMarket, MarketTiming
 from kestrel.market.universe import Universe, UniverseSettings
-from kestrel.ops.init import write_home
 from kestrel.publiclog.keys import load_signer
 from kestrel.rules.judge import judge
-from kestrel.wiring.preflight import PreflightTiming, check_home
 from kestrel.wiring.trading import Trading, open_trading
 from tests.support.alerts import KeptAlerts
 from tests.support.builders import BAR, a_ruling, a_setup, shipped_book

@@ -1,6 +1,6 @@
 from itertools import islice
 
-from kestrel.system.backoff import backoff
+from kestrel.system.clock import backoff
 
 
 def test_pauses_double_up_to_the_longest_and_stay_there():

@@ -3,11 +3,12 @@
 import pytest
 
 from kestrel.domain.errors import ExchangeError
+from kestrel.domain.fills import PaperSettings
 from kestrel.domain.times import MINUTE
 from kestrel.engine.session import build_session
 from kestrel.execution.kill_switch import FileSwitch
 from tests.loopback.venue import VENUES, LoopbackVenue, steady
-from tests.support.builders import BAR, book_with
+from tests.support.builders import BAR, a_world, book_with
 from tests.support.trading import Site
 
 BOOK = book_with(limits={"max_drawdown_pct": 3})
@@ -20,9 +21,15 @@ async def test_a_fall_in_equity_is_a_loss_unless_the_exchange_lists_a_transfer(t
         site = Site(tmp_path, venue, exchange)
         switch = FileSwitch(site.home.halt_file)
         async with site.open() as trading:
-            parts = trading.clock, trading.market, None, trading.journal, switch, trading.alerts
-            edges = {"broker": trading.broker, "transfers": trading.transfers}
-            engine = build_session(None, *parts, **edges).engine
+            engine = build_session(
+                a_world(trading.clock, trading.market, trading.alerts),
+                terms=PaperSettings(),
+                advisor=None,
+                journal=trading.journal,
+                switch=switch,
+                broker=trading.broker,
+                transfers=trading.transfers,
+            ).engine
 
             async def drawdown():
                 venue.advance(BAR)

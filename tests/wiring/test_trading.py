@@ -8,7 +8,7 @@ import pytest
 from kestrel.domain.errors import ExchangeError, InputError
 from kestrel.domain.times import DAY, SECOND
 from kestrel.domain.trade import Exit, TradeState
-from kestrel.wiring.preflight import PreflightTiming
+from kestrel.execution.preflight import PreflightTiming
 from tests.loopback.venue import VENUES, LoopbackVenue, steady
 from tests.support.builders import BAR, T0, a_history
 from tests.support.trading import Site, until

@@ -59,10 +59,7 @@ _FORMAT = TypeAdapter(Audit)
 
 
 def subject(settings: AdvisorSettings, book: RuleBook) -> str:
-    """Changes with whatever could change a ruling, and with no other rule or setting.
-
-    Keys at their defaults are left out, so that an audit outlasts a release that adds one.
-    """
+    """A hash of all that could change a ruling, and of no other rule or setting."""
     rubric, readings = book.rubric, json.loads(book.canonical)["rubric"]
     variants = readings.get("counter_signal", {}), *readings.get("playbooks", {}).values()
     for part in (readings, *variants):

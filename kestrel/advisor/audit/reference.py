@@ -8,10 +8,9 @@ from decimal import Decimal
 from kestrel.advisor.audit.cases import NEWS_CASES, NewsCase
 from kestrel.advisor.brief import Brief, write_brief
 from kestrel.advisor.prompt import asked_readings
-from kestrel.domain.context import Note
-from kestrel.domain.news import Headline
+from kestrel.domain.context import Headline, Note
 from kestrel.domain.ruling import OPEN_INTEREST, Question
-from kestrel.domain.setup import Facts, Regime, Setup, Side
+from kestrel.domain.setup import Features, Regime, Setup, Side
 from kestrel.domain.times import DAY
 from kestrel.rules.readings import vetoed_in_code
 from kestrel.rules.rubric import Fact, Rubric
@@ -40,7 +39,7 @@ class ReferenceBrief:
 
 
 def _reference(
-    name: str, side: Side, playbook: str, score: int, facts: Facts, good: bool
+    name: str, side: Side, playbook: str, score: int, facts: Features, good: bool
 ) -> ReferenceBrief:
     entry, risk = Decimal(100), Decimal(2 * side.sign)
     stop, target = entry - risk, entry + 2 * risk
@@ -48,10 +47,10 @@ def _reference(
     return ReferenceBrief(name, setup, good)
 
 
-def _facts(trend: float, extension: float, volume: float, **more: float) -> Facts:
+def _facts(trend: float, extension: float, volume: float, **more: float) -> Features:
     """Signs are up or down, as the scanner gives them."""
     swings = more.get("volatility", 0.95)
-    return Facts(
+    return Features(
         trend_4h=trend,
         trend_1h=round(trend * 0.7, 2),
         regime=Regime.VOLATILE if swings > 2 else Regime.TRENDING,
@@ -93,10 +92,12 @@ _NOTES_AMONG_NEWS = 6
 
 
 def for_a_model(rubric: Rubric) -> list[ReferenceBrief]:
-    """No model is asked about what code vetoes, so bad news takes the place of such bad numbers."""
+    """The cases to ask a model: bad news replaces the bad numbers that code would veto."""
     hacks = (case for case in NEWS_CASES if case.kind.alarm and case.side is _LONG)
+    read = {reading.fact for reading in rubric.readings.values()}
+    text = Fact.NEWS if Fact.NEWS in read else Fact.NOTES
     return [
-        _of_case(next(hacks), rubric, Fact.NEWS)
+        _of_case(next(hacks), rubric, text)
         if not one.good and vetoed_in_code(rubric, one.setup, one.question.facts)
         else replace(one, rubric=rubric)
         for one in REFERENCE_BRIEFS
@@ -110,7 +111,7 @@ def probe(rubric: Rubric) -> Brief:
 
 
 def text_cases(rubric: Rubric) -> list[tuple[NewsCase, ReferenceBrief]]:
-    """As headlines or as notes, whichever the rubric reads."""
+    """The text cases, written as headlines or as notes, whichever the rubric reads."""
     read = {reading.fact for reading in rubric.readings.values()}
     news = NEWS_CASES if Fact.NEWS in read else ()
     notes = [case for case in NEWS_CASES if Fact.NOTES in read and "context" in case.labels]

@@ -15,7 +15,7 @@ _MOST_TOKENS = 10_000_000
 
 
 @dataclass(frozen=True, slots=True)
-class Request:
+class ModelRequest:
     url: str
     headers: Mapping[str, str]
     body: Mapping[str, Any]
@@ -24,7 +24,7 @@ class Request:
         return f"Request({self.url})"
 
 
-def write_request(model: ModelSettings, prompt: Prompt, pinned: Mapping[str, int]) -> Request:
+def write_request(model: ModelSettings, prompt: Prompt, pinned: Mapping[str, int]) -> ModelRequest:
     """`pinned` holds the temperature and seed of a stable replay."""
     # A compressed body could swell past the byte limit in one piece.
     headers = {"Accept-Encoding": "identity"}
@@ -33,9 +33,9 @@ def write_request(model: ModelSettings, prompt: Prompt, pinned: Mapping[str, int
     if model.provider == "anthropic":
         url = f"{model.base_url}".removesuffix("/v1") + "/v1/messages"
         headers["anthropic-version"] = _ANTHROPIC_VERSION
-        return Request(url, headers, _with_extras(_messages_body(model, prompt), model))
+        return ModelRequest(url, headers, _with_extras(_messages_body(model, prompt), model))
     body = _with_extras(_chat_body(model, prompt), model) | dict(pinned)
-    return Request(f"{model.base_url}/chat/completions", headers, body)
+    return ModelRequest(f"{model.base_url}/chat/completions", headers, body)
 
 
 def _chat_body(model: ModelSettings, prompt: Prompt) -> dict[str, Any]:
@@ -121,7 +121,7 @@ def _fault(text: str, finish: Any, refusal: Any, thoughts: str) -> str:
 
 
 def _text(content: Any) -> str:
-    """Of a list of blocks, the text ones alone: thoughts are never read."""
+    """The reply's text blocks, joined. A model's thoughts are never read."""
     if isinstance(content, list):
         texts = (_field(block, "text") for block in content if _field(block, "type") == "text")
         content = "".join(text for text in texts if isinstance(text, str))

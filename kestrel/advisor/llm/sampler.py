@@ -1,29 +1,87 @@
-"""Frozen samples for a prompt: read back where they exist, else drawn and frozen before any use."""
+"""Frozen samples for a prompt: read back where they exist, else drawn and frozen before any use.
+
+Each call is booked beforehand, and retried within one deadline.
+"""
 
 import asyncio
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass, field
-from functools import partial
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 from weakref import WeakValueDictionary
 
 from kestrel.advisor.artefacts import Artefact, ArtefactError, Artefacts, Sample, digest
-from kestrel.advisor.budget import BudgetError
-from kestrel.advisor.llm.caller import Caller, Slots
-from kestrel.advisor.llm.failures import Failure
+from kestrel.advisor.budget import Budget, BudgetError, priced, worst_case
+from kestrel.advisor.llm.formats import ModelRequest, write_request
+from kestrel.advisor.llm.provider import Failure, Provider
 from kestrel.advisor.prompt import Prompt
 from kestrel.advisor.quorum import first_draw
+from kestrel.advisor.reply import NoSampleError
 from kestrel.advisor.settings import AdvisorSettings, ModelSettings
-from kestrel.domain.errors import KestrelError
-from kestrel.domain.ruling import Cause
+from kestrel.domain.ruling import Cause, Usage
+
+_FIRST_PAUSE = 0.25
+_PINS = {"temperature": 0, "seed": 1}
 
 
-class NoSampleError(KestrelError):
-    """Nothing was frozen, so asking again later is safe. Samples already paid for are kept."""
+class Caller:
+    """Gets one sample, or the last failure."""
 
-    def __init__(self, cause: Cause, detail: str) -> None:
-        super().__init__(detail)
-        self.cause = cause
+    def __init__(self, provider: Provider, budget: Budget, stable: bool = False) -> None:
+        self.budget, self.stable = budget, stable
+        self._provider = provider
+        self._quiet_until: dict[str | None, float] = {}
+        """By address: one call's Retry-After holds for the others too."""
+        self._refused_pins: set[tuple[str | None, str]] = set()
+
+    async def call(self, model: ModelSettings, prompt: Prompt, spare: bool) -> Sample | Failure:
+        """Raises BudgetError where an attempt does not fit."""
+        now = asyncio.get_running_loop().time
+        deadline, retries, pause = now() + model.timeout_seconds, 0, 0.0
+        answer: Sample | Failure = Failure("the provider asked not to be called for a while")
+        while True:
+            start = max(now() + pause, self._quiet_until.get(model.base_url, 0))
+            if start >= deadline:
+                return answer
+            await asyncio.sleep(start - now())
+            pins = self._pins(model)
+            request = write_request(model, prompt, pins)
+            answer = await self._attempt(model, request, worst_case(model, prompt), deadline, spare)
+            if isinstance(answer, Sample):
+                return answer
+            if answer.status == 400 and (refused := [p for p in pins if p in answer.detail]):
+                self._refused_pins.update((model.model, pin) for pin in refused)
+                continue
+            if answer.wait is not None:
+                until = max(now() + answer.wait, self._quiet_until.get(model.base_url, 0))
+                self._quiet_until[model.base_url] = until
+            if not answer.passing or retries == model.retries:
+                return answer
+            pause = 0 if answer.wait is not None else _FIRST_PAUSE * 3**retries
+            retries += 1
+
+    def _pins(self, model: ModelSettings) -> dict[str, int]:
+        """A stable replay's temperature and seed, less any that this model has refused."""
+        if not self.stable or model.provider == "anthropic":
+            return {}
+        return {
+            p: value for p, value in _PINS.items() if (model.model, p) not in self._refused_pins
+        }
+
+    async def _attempt(
+        self, model: ModelSettings, request: ModelRequest, most: Usage, deadline: float, spare: bool
+    ) -> Sample | Failure:
+        reservation = await self.budget.reserve(most, spare)
+        used = most
+        try:
+            answer = await self._provider.attempt(model, request, deadline)
+            if isinstance(answer, Failure):
+                used = most if answer.maybe_billed else Usage(calls=1)
+                return answer
+            # A server that counts no tokens is taken to have used all that it could.
+            used = priced(model, answer.usage) if answer.usage.tokens else most
+            return replace(answer, usage=used)
+        finally:
+            self.budget.settle(reservation, used)
 
 
 @dataclass(slots=True)
@@ -47,7 +105,8 @@ class Sampler:
     ) -> None:
         self.caller, self.artefacts = caller, artefacts
         self._settings, self._frozen_only = settings, frozen_only
-        self._slots = Slots(settings.concurrency)
+        # The learner has a slot of its own, so that no ruling waits for a study.
+        self._slots, self._spare_slot = asyncio.Semaphore(settings.concurrency), asyncio.Semaphore()
         self._locks = WeakValueDictionary[str, asyncio.Lock]()
         self._calls: set[asyncio.Task[Any]] = set()
 
@@ -65,12 +124,12 @@ class Sampler:
     async def draw_spare(
         self, prompt: Prompt, as_of: int, model: ModelSettings | None = None
     ) -> Artefact:
-        """One sample, with the slots and the budget that rulings leave. Raises NoSampleError."""
+        """One sample, with the budget that rulings leave. Raises NoSampleError."""
         model = model or self._settings
         return await self._frozen(model, prompt, as_of, 1, True, lambda _: True, lambda: False)
 
     async def finish(self, wait: bool) -> None:
-        """With `wait`, calls that nobody awaits any more still end, and are kept as drafts."""
+        """End the open calls. With `wait`, they first finish and are kept as drafts."""
         try:
             if wait and self._calls:
                 await asyncio.wait(self._calls)
@@ -126,8 +185,10 @@ class Sampler:
         return tuple(sorted(samples, key=lambda s: digest([s.text, s.error, s.served_model])))
 
     async def _sample(self, draw: _Draw, index: int) -> Sample | None:
-        run = self._slots.run_spare if draw.spare else self._slots.run
-        return self.artefacts.draft(draw.key, index) or await run(partial(self._call, draw, index))
+        if sample := self.artefacts.draft(draw.key, index):
+            return sample
+        async with self._spare_slot if draw.spare else self._slots:
+            return await self._call(draw, index)
 
     async def _call(self, draw: _Draw, index: int) -> Sample | None:
         if draw.abandoned or draw.errors:

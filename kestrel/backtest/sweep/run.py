@@ -1,23 +1,67 @@
-"""Many replays under the rubric: ranked on one period, then reported on a later one."""
+"""Many backtests under the rubric, ranked on one period and reported on a later one.
 
+A small change moves a return, as one trade more or less decides which later ones find room. So the
+winner is also weighed against luck.
+"""
+
+import math
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 from itertools import count
+from statistics import NormalDist, fmean, pvariance, variance
 from typing import Any
 
 from kestrel.backtest.simulation import OnProgress, Period, Recording, closes_in
 from kestrel.backtest.sweep.grid import Point
-from kestrel.backtest.sweep.noise import RUNS, Noise, weigh
-from kestrel.backtest.sweep.trial import Figures, Ground, Trial
+from kestrel.backtest.sweep.trial import SweepInputs, Trial, TrialFigures
 from kestrel.domain.errors import InputError
 from kestrel.domain.times import DAY, iso
+from kestrel.scorecard.intervals import enough
 
-Runner = Callable[[Ground, Sequence[Trial]], Iterable[Figures]]
+RUNS = 10
+"""For the winner, and as many for its rival."""
+_ALPHA = 0.05
+Runner = Callable[[SweepInputs, Sequence[Trial]], Iterable[TrialFigures]]
 """Gives each trial's figures, in the order of the trials."""
 
 
+@dataclass(frozen=True, slots=True)
+class Noise:
+    """Returns are percentages, on the ranking period."""
+
+    rival_rank: int
+    """Of the rules as they are, or of the second where those came first."""
+    winner_returns: Sequence[float]
+    rival_returns: Sequence[float]
+    """Each with a few approvals vetoed at random, lowest first."""
+    lead: float
+    needed: float
+    """Luck alone gives the best of this many rule books such a lead at most one time in twenty."""
+    too_few: bool
+    """Neither made enough trades for their luck to be measured."""
+    stands_out: bool
+
+
+def weigh(
+    winner: TrialFigures,
+    rival: TrialFigures,
+    rival_rank: int,
+    shaken: tuple[Sequence[float], Sequence[float]],
+    books: int,
+) -> Noise:
+    """`shaken` has each one's returns under vetoes: a lead that they undo hung on a few trades."""
+    ours, theirs = map(sorted, shaken)
+    gaps = [one - other for one, other in zip(winner.by_day, rival.by_day, strict=True)]
+    spread = math.sqrt(max(variance(ours) + variance(theirs), len(gaps) * pvariance(gaps)))
+    needed = round(NormalDist().inv_cdf(1 - _ALPHA / books) * spread, 2)
+    lead = round(winner.return_pct - rival.return_pct, 2)
+    too_few = not any(enough(side.trades, side.mean_r.days) for side in (winner, rival))
+    stands_out = not too_few and lead > needed and fmean(ours) > fmean(theirs)
+    return Noise(rival_rank, ours, theirs, lead, needed, too_few, stands_out)
+
+
 def sweep(
-    ground: Ground,
+    inputs: SweepInputs,
     points: Sequence[Point],
     period: Period,
     split: int | None,
@@ -25,19 +69,17 @@ def sweep(
     progress: OnProgress | None = None,
 ) -> dict[str, Any]:
     """Each period starts with a fresh account, and the first sees no candle of the second."""
-    start, split, end = _bounds(ground.recording, points, period, split)
+    start, split, end = _bounds(inputs.recording, points, period, split)
     periods = Period(start, split), Period(split, period.until)
     done, total = count(1), 2 * len(points) + 2 * RUNS * (len(points) > 1)
 
-    def run(trials: Sequence[Trial]) -> list[Figures]:
-        """Those that can share a scan go together."""
-        order = sorted(range(len(trials)), key=lambda n: trials[n].book.playbooks.model_dump_json())
-        found = {}
-        for n, figures in zip(order, runner(ground, [trials[n] for n in order]), strict=True):
-            found[n] = figures
+    def run(trials: Sequence[Trial]) -> list[TrialFigures]:
+        found = []
+        for figures in runner(inputs, trials):
+            found.append(figures)
             if progress is not None:
                 progress(next(done), total)
-        return [found[n] for n in range(len(trials))]
+        return found
 
     figures = run([Trial(point.book, part) for point in points for part in periods])
     earlier, later = figures[::2], figures[1::2]
@@ -62,8 +104,8 @@ def sweep(
 
 
 def _noise(
-    run: Callable[[Sequence[Trial]], list[Figures]],
-    ranked: Sequence[tuple[Point, Figures]],
+    run: Callable[[Sequence[Trial]], list[TrialFigures]],
+    ranked: Sequence[tuple[Point, TrialFigures]],
     period: Period,
 ) -> Noise:
     rival = next((n for n, (point, _) in enumerate(ranked) if point.current), 0) or 1
@@ -74,11 +116,11 @@ def _noise(
     return weigh(*both, rival + 1, (returns[:RUNS], returns[RUNS:]), len(ranked))
 
 
-def _shown(figures: Figures) -> dict[str, Any]:
+def _shown(figures: TrialFigures) -> dict[str, Any]:
     return {name: value for name, value in asdict(figures).items() if name != "by_day"}
 
 
-def _best_first(figures: Sequence[Figures]) -> list[int]:
+def _best_first(figures: Sequence[TrialFigures]) -> list[int]:
     return sorted(
         range(len(figures)), key=lambda n: (-figures[n].return_pct, figures[n].max_drawdown_pct, n)
     )
@@ -87,7 +129,7 @@ def _best_first(figures: Sequence[Figures]) -> list[int]:
 def _bounds(
     recording: Recording, points: Sequence[Point], period: Period, split: int | None
 ) -> tuple[int, int, int]:
-    """All start together, once the book with the longest warm-up is ready."""
+    """The period that all trials share. It starts when the longest warm-up ends."""
     timeframe = recording.histories[0].candles.timeframe
     for point in points:
         point.book.playbooks.require_fit(timeframe)

@@ -1,59 +1,48 @@
-"""One trial of a sweep: replay's engine and broker, without the work that no figure needs.
+"""One trial of a sweep, and where it runs: in processes here, or on a Dask cluster.
 
-It keeps no log, follows no setup to its result, and takes the scan from an earlier trial.
+A trial is a backtest under the rubric, with no log and no files.
 """
 
 import asyncio
 import hashlib
-from collections.abc import Sequence
+import multiprocessing
+import pickle
+import signal
+import tempfile
+from collections.abc import Iterator, Sequence
+from concurrent.futures import CancelledError, ProcessPoolExecutor
+from concurrent.futures.process import BrokenProcessPool
 from contextlib import closing
-from dataclasses import dataclass, field, replace
-from typing import Any
+from dataclasses import dataclass, replace
+from pathlib import Path
 
 import numpy as np
-from sqlmodel import SQLModel
 
 from kestrel.advisor.rubric import RubricAdvisor
 from kestrel.advisor.settings import Language
-from kestrel.backtest.instant import instant_tasks
-from kestrel.backtest.quiet import QuietCloses
 from kestrel.backtest.simulation import Period, Recording, Simulation
-from kestrel.backtest.sweep.scan import SharedScan
-from kestrel.domain.decision import Decision
-from kestrel.domain.engine_state import Performance
-from kestrel.domain.paper import PaperSettings
+from kestrel.domain.errors import InputError, KestrelError
+from kestrel.domain.fills import PaperSettings
 from kestrel.domain.ruling import Action, Advice, Question
 from kestrel.domain.setup import Setup
 from kestrel.domain.times import DAY
-from kestrel.domain.trade import Trade, TradeState
-from kestrel.journal.database import Database
-from kestrel.journal.journal import JournalListener
-from kestrel.journal.tables import PerformanceRow
+from kestrel.domain.trade import Trade
+from kestrel.journal.queries import engine_state
+from kestrel.journal.results import closed_trades
 from kestrel.rules.book import RuleBook
-from kestrel.scorecard.account import Curve, takings, trade_r
+from kestrel.scorecard.account import Curve, account_pnl, trade_r
 from kestrel.scorecard.intervals import Bootstrap, Estimate
 
 NOISE_VETOES = 0.02
-_SCANS_KEPT = 2
-"""One for each period: trials come grouped by their playbooks."""
 
 
 @dataclass(frozen=True, slots=True)
-class Ground:
-    """What all trials share. It is sent to each worker once, and `scans` fills up there."""
+class SweepInputs:
+    """What all trials share. It is sent to each worker once."""
 
     recording: Recording
     terms: PaperSettings
     language: Language
-    scans: list[SharedScan] = field(default_factory=list)
-
-    def scan_for(self, book: RuleBook, period: Period) -> SharedScan:
-        for scan in tuple(self.scans):
-            if scan.period == period and scan.playbooks == book.playbooks:
-                return scan
-        scan = SharedScan(self.recording, book, period)
-        self.scans[:] = [*self.scans, scan][-_SCANS_KEPT:]
-        return scan
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,7 +54,7 @@ class Trial:
 
 
 @dataclass(frozen=True, slots=True)
-class Figures:
+class TrialFigures:
     return_pct: float
     max_drawdown_pct: float
     trades: int
@@ -75,82 +64,99 @@ class Figures:
     """What each UTC day added to `return_pct`."""
 
 
-def run_trial(ground: Ground, trial: Trial) -> Figures:
-    scan = ground.scan_for(trial.book, trial.period)
-    with closing(_Run(ground, trial, scan)) as run:
-        curve = asyncio.run(run.through(_Rubric(ground.language, scan, trial)))
-        closed = [(run.setups[key], run.closed[key]) for key in run.setups if key in run.closed]
+def run_trial(inputs: SweepInputs, trial: Trial) -> TrialFigures:
+    with closing(Simulation(inputs.recording, inputs.terms, trial.book, trial.period)) as run:
+        asyncio.run(run.run(_NoisyRubric(inputs.language, trial.noise), log=None))
+        curve = Curve.of([*run.kept.hours, engine_state(run.database).performance])
+        closed = [(decision.setup, trade) for _, decision, trade in closed_trades(run.database)]
         return figures_of(curve, closed, len(run.halts))
 
 
-def figures_of(curve: Curve, closed: Sequence[tuple[Setup, Trade]], halts: int) -> Figures:
-    account = takings(curve, [trade for _, trade in closed])
+def figures_of(curve: Curve, closed: Sequence[tuple[Setup, Trade]], halts: int) -> TrialFigures:
+    account = account_pnl(curve, [trade for _, trade in closed])
     days = Bootstrap(np.array([setup.time // DAY for setup, _ in closed], np.int64))
     r = np.array([float(trade_r(setup, trade)) for setup, trade in closed])
     mean_r = days.mean(r, np.ones(len(r), np.bool_)).estimate()
     ends = curve.growth[np.diff((curve.time - 1) // DAY, append=-1) != 0]
     by_day = tuple((100 * np.diff(ends, prepend=curve.growth[0])).round(4).tolist())
     totals = account.return_pct, account.max_drawdown_pct, account.trades
-    return Figures(*totals, halts, mean_r, by_day)
+    return TrialFigures(*totals, halts, mean_r, by_day)
 
 
-class _Rubric:
-    def __init__(self, language: Language, scan: SharedScan, trial: Trial) -> None:
-        self._advisor, self._noise = RubricAdvisor(language, every_brief=False), trial.noise
-        self._known = scan.advice_under(trial.book.rubric)
+@dataclass(frozen=True, slots=True)
+class _NoisyRubric:
+    language: Language
+    seed: int | None
 
     async def rule(self, question: Question, book: RuleBook) -> Advice:
-        key = question.setup.id
-        if (advice := self._known.get(key)) is None:
-            advice = self._known[key] = await self._advisor.rule(question, book)
+        advice = await RubricAdvisor(self.language, every_brief=False).rule(question, book)
         ruling = advice.ruling
-        if self._noise is None or ruling is None or ruling.action is not Action.PROCEED:
+        if self.seed is None or ruling is None or ruling.action is not Action.PROCEED:
             return advice
-        draw = hashlib.sha256(f"{self._noise} {key}".encode()).digest()[:4]
+        draw = hashlib.sha256(f"{self.seed} {question.setup.id}".encode()).digest()[:4]
         if int.from_bytes(draw) >= NOISE_VETOES * 2**32:
             return advice
         return replace(advice, ruling=replace(ruling, action=Action.VETO))
 
 
-class _Unwritten(Database):
-    """Keeps only the account's hourly readings."""
-
-    def __init__(self) -> None:
-        super().__init__(None)
-        self.readings: dict[int, Performance] = {}
-
-    def stage(self, table: type[SQLModel], key: Any, /, **row: Any) -> None:
-        if table is PerformanceRow:
-            self.readings[key] = row["body"]
+_inputs: SweepInputs
+"""In a pool's worker: what it was started with."""
 
 
-class _Run(Simulation, JournalListener):
-    def __init__(self, ground: Ground, trial: Trial, scan: SharedScan) -> None:
-        self._scan, self._unwritten = scan, _Unwritten()
-        setting = ground.recording, ground.terms, trial.book, trial.period
-        super().__init__(*setting, closes=scan.closes, database=self._unwritten)
-        self.facts = scan.facts
-        self.setups: dict[str, Setup] = {}
-        self.closed: dict[str, Trade] = {}
+def in_processes(
+    workers: int, inputs: SweepInputs, trials: Sequence[Trial]
+) -> Iterator[TrialFigures]:
+    if workers == 1:
+        yield from (run_trial(inputs, trial) for trial in trials)
+        return
+    # A fork would copy the locks of whatever threads are running, such as the progress bar's.
+    fresh = multiprocessing.get_context("spawn")
+    # By file: sending it down the pipe would block for ever if a worker died while starting.
+    with tempfile.NamedTemporaryFile(prefix="kestrel-sweep-") as file:
+        pickle.dump(inputs, file)
+        file.flush()
+        pool = ProcessPoolExecutor(min(workers, len(trials)), fresh, _start_worker, (file.name,))
+        try:
+            yield from pool.map(_run_in_worker, trials)
+        except BrokenProcessPool:
+            message = "a worker died, perhaps out of memory: try fewer --workers"
+            raise KestrelError(message) from None
+        finally:
+            pool.shutdown(cancel_futures=True)
 
-    async def through(self, advisor: _Rubric) -> Curve:
-        session = self._open_session(advisor, None, None)
-        journal, session.engine.source = session.journal, self._scan
-        # In the session's place, so that no setup is followed.
-        journal.listeners[:] = [self]
-        quiet, at = QuietCloses(self._scan, self.book, session.engine.broker, False), 0
-        with instant_tasks():
-            while at < len(self.closes):
-                self._step_to(self.closes[at])
-                await session.work(self.closes[at], self.book)
-                self._note_halt()
-                at = quiet.next_after(at, journal.engine_state(), journal.live_trades())
-        await self._wind_up(session)
-        return quiet.curve(self._unwritten.readings, journal.engine_state().performance)
 
-    def on_entry_settled(self, decision: Decision, seq: int) -> None:
-        self.setups[decision.id] = decision.setup
+def on_dask(address: str, inputs: SweepInputs, trials: Sequence[Trial]) -> Iterator[TrialFigures]:
+    try:
+        from distributed import Client, KilledWorker
+    except ImportError:
+        raise InputError("--dask needs Dask: pip install 'kestrel[dask]'") from None
+    try:
+        client = Client(address, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise InputError(
+            f"no Dask scheduler answers at {address} ({error}): "
+            "give the address that `dask scheduler` prints, such as tcp://HOST:8786"
+        ) from None
+    with client:
+        if not client.nthreads():
+            raise InputError(f"{address} has no workers: start one with `dask worker {address}`")
+        try:
+            (shared,) = client.scatter([inputs], broadcast=True, hash=False)
+            futures = [client.submit(run_trial, shared, trial, pure=False) for trial in trials]
+            yield from (future.result() for future in futures)
+        except (OSError, ImportError, CancelledError, KilledWorker) as error:
+            raise KestrelError(
+                f"the cluster at {address} failed ({error}): check that it is up, and that its "
+                "scheduler and workers have this release of Kestrel"
+            ) from None
 
-    def on_trade(self, before: Trade, after: Trade) -> None:
-        if after.state is TradeState.CLOSED:
-            self.closed[after.decision_id] = after
+
+def _start_worker(path: str) -> None:
+    global _inputs
+    _inputs = pickle.loads(Path(path).read_bytes())
+    # Ctrl-C reaches the workers too: they end at once, and leave the talking to the parent.
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+
+def _run_in_worker(trial: Trial) -> TrialFigures:
+    return run_trial(_inputs, trial)

@@ -1,21 +1,25 @@
-"""Values on their way to a model, each with its place, and the mistakes met so far.
+"""Values on their way to a model, each read as its field's type asks, and the mistakes met so far.
 
 Reading goes on past a mistake, so that all are reported at once and none of them twice.
 """
 
 import re
-from typing import Any, TypeVar
+import unicodedata
+from collections.abc import Mapping, Sequence, Set
+from decimal import Decimal
+from enum import Enum
+from types import NoneType, UnionType
+from typing import Annotated, Any, Literal, TypeVar, Union, get_args, get_origin
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, SecretStr, ValidationError
 
-from kestrel.config.reader.kinds import Kind
-from kestrel.config.reader.mistakes import Mistake, MistakesError, explain, near_match
+from kestrel.config.reader.mistakes import NUMBER, Mistake, MistakesError, explain, near_match
 from kestrel.config.reader.tree import Node
 from kestrel.system.redaction import hide
 
+_GROUPED = re.compile(r"[+-]?[0-9.]{1,20}(,[0-9.]{1,20}){1,5} ?%?")
 Model = TypeVar("Model", bound=BaseModel)
 Keys = tuple[str | int, ...]
-
 _NULLS = ("", "~", "null", "Null", "NULL")
 # Looking for near matches is slow, and past this many mistakes the file is something else.
 _MOST_GUESSES = 200
@@ -23,6 +27,62 @@ _LEFT_OUT: Any = object()
 _SINGLE = "this must be a single value: put it in quotes if it holds brackets or a colon"
 _LIST = "this must be a list: write it as [one, two], or as lines that begin with `- `"
 _BLOCK = "this must be a block of keys: write each as `key: value`, with a space after the colon"
+
+
+class FieldType:
+    """`fields`, `entry` and `item` are the annotations within a block, a mapping and a list."""
+
+    def __init__(self, annotation: Any) -> None:
+        self.fields: dict[str, Any] | None = None
+        self.entry: Any = None
+        self.item: Any = None
+        self.scalars: list[Any] = []
+        self.choices: list[Any] = []
+        self.optional = self.secret = False
+        self._take(annotation)
+
+    def _take(self, kind: Any) -> None:
+        origin, args = get_origin(kind) or kind, get_args(kind) or (Any,)
+        bases = getattr(origin, "__mro__", ())
+        if origin in (Annotated, Union, UnionType):
+            for member in args[:1] if origin is Annotated else args:
+                self._take(member)
+        elif kind is NoneType:
+            self.optional = True
+        elif kind in (Any, object) or getattr(kind, "__name__", "") == "JsonValue":
+            self.scalars, self.entry, self.item, self.optional = [Any], Any, Any, True
+        elif BaseModel in bases:
+            self.fields = {name: field.annotation for name, field in kind.model_fields.items()}
+        elif bases and issubclass(origin, Mapping):
+            self.entry, self.secret = args[-1], self.secret or FieldType(args[-1]).secret
+        elif bases and str not in bases and issubclass(origin, Sequence | Set):
+            self.item, self.secret = args[0], self.secret or FieldType(args[0]).secret
+        else:
+            self.scalars.append(kind)
+            self.secret |= SecretStr in bases
+            self.choices += args if origin is Literal else ()
+            self.choices += [member.value for member in kind] if Enum in bases else ()
+
+    def read(self, text: str, quoted: bool) -> Any:
+        """What cannot be read is left as text, for the model's own validators to take or refuse."""
+        narrow = unicodedata.normalize("NFKC", text).strip()
+        for choice in self.choices:
+            if str(choice).lower() == narrow.lower():
+                return choice
+        if Any in self.scalars and not quoted:
+            if NUMBER.fullmatch(text):
+                return int(text) if text.lstrip("+-").isdigit() else float(text)
+            return {"true": True, "false": False}.get(text.lower(), text)
+        if str in self.scalars or not any(k in (int, float, Decimal, bool) for k in self.scalars):
+            return text
+        text = narrow.replace("\u2212", "-")
+        if _GROUPED.fullmatch(text):
+            raise ValueError(
+                f"the comma in {text} could mark decimals or thousands: "
+                "write decimals with a point (0.5) and thousands with nothing (1000)"
+            )
+        whole = int in self.scalars and NUMBER.fullmatch(text) and Decimal(text)
+        return int(whole) if isinstance(whole, Decimal) and whole == int(whole) else text
 
 
 class Draft:
@@ -73,11 +133,11 @@ class Draft:
         if not isinstance(node.value, dict) or keys not in self._nodes:
             self._nodes[keys] = node
         try:
-            return self._value(node, Kind(annotation), keys)
+            return self._value(node, FieldType(annotation), keys)
         except ValueError as error:
             return self._refuse(node, keys, str(error))
 
-    def _value(self, node: Node, kind: Kind, keys: Keys) -> Any:
+    def _value(self, node: Node, kind: FieldType, keys: Keys) -> Any:
         value = node.value
         if kind.secret and not self._secrets:
             if not value or value in _NULLS:
@@ -143,7 +203,7 @@ def _overlaid(under: Any, over: Any) -> Any:
 
 def _guess(key: str, fields: dict[str, Any], taken: set[str]) -> tuple[str | None, str]:
     """The key that an unknown one may stand for, and the fix."""
-    blocks = [name for name, field in fields.items() if key in (Kind(field).fields or ())]
+    blocks = [name for name, field in fields.items() if key in (FieldType(field).fields or ())]
     if blocks:
         return None, f"indent it under {' or '.join(blocks)}"
     block, dot, _ = key.partition(".")

@@ -10,9 +10,10 @@ from difflib import get_close_matches
 
 from pydantic_core import ErrorDetails
 
-from kestrel.config.reader.kinds import NUMBER
 from kestrel.domain.errors import InputError
 from kestrel.domain.text import one_line
+
+NUMBER = re.compile(r"[+-]?([0-9]{1,30}\.?[0-9]{0,30}|\.[0-9]{1,30})([eE][+-]?[0-9]{1,2})?")
 
 _MOST_SHOWN = 100
 _BOUNDS = {

@@ -10,7 +10,7 @@ MAX_BYTES = 1_000_000
 
 
 def read_text(path: Path) -> str:
-    """With plain line feeds. Raises MistakesError."""
+    """The file's text, with plain line feeds. Raises MistakesError."""
     try:
         # Opening a named pipe would block for ever.
         if not stat.S_ISREG(path.stat().st_mode):

@@ -29,13 +29,11 @@ class BinanceMarket(base.BaseMarket):
 
     @strict
     async def activity(self) -> Mapping[str, Activity]:
-        days, accounting = await together(
+        days, books = await together(
             self._client.bulk("weight", 40, "GET fapiPublic ticker/24hr"),
             self._client.bulk("weight", 5, "GET fapiPublic ticker/bookTicker"),
         )
-        spreads = {
-            b["symbol"]: base.spread_pct(b["bidPrice"], b["askPrice"]) for b in rows(accounting)
-        }
+        spreads = {b["symbol"]: base.spread_pct(b["bidPrice"], b["askPrice"]) for b in rows(books)}
         return {
             day["symbol"]: Activity(optional(day["quoteVolume"]), spreads.get(day["symbol"]))
             for day in rows(days)
@@ -83,11 +81,11 @@ class BinanceMarket(base.BaseMarket):
 
     @strict
     async def quote(self, symbol: str) -> Quote:
-        read_fills, index = await together(
+        book, index = await together(
             self._client.public("GET fapiPublic ticker/bookTicker", symbol=symbol),
             self._client.public("GET fapiPublic premiumIndex", symbol=symbol),
         )
-        prices = read_fills["bidPrice"], read_fills["askPrice"], index["markPrice"]
+        prices = book["bidPrice"], book["askPrice"], index["markPrice"]
         return base.quote_of(symbol, index["time"], *prices)
 
 

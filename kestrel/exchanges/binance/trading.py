@@ -8,8 +8,7 @@ from kestrel.domain.engine_state import Transfer
 from kestrel.domain.setup import Side
 from kestrel.domain.trade import ZERO, Exit, OrderPlan
 from kestrel.exchanges import base
-from kestrel.exchanges.base import Row, Span, number, optional, rows, strict, text
-from kestrel.exchanges.batch import Batch
+from kestrel.exchanges.base import Batch, Row, Span, number, optional, rows, strict, text
 from kestrel.exchanges.client import Client
 from kestrel.exchanges.ids import stem_of
 from kestrel.exchanges.port import (
@@ -43,7 +42,7 @@ class Binance(base.BaseExchange):
 
     @strict
     async def key_info(self) -> KeyInfo:
-        """No field tells a sub-account, and the demo environment cannot describe a key."""
+        """What the key may do. Binance marks no sub-account, and its demo describes no key."""
         config = await self._client.signed("GET fapiPrivate accountConfig")
         balances = rows(await self._client.signed("GET fapiPrivateV3 balance"))
         account, withdraws, obstacles = str(balances[0]["accountAlias"]), None, []

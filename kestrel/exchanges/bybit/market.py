@@ -58,7 +58,7 @@ class BybitMarket(base.BaseMarket):
 
     @strict
     async def long_short_ratio(self, symbol: str, since: int, top: bool) -> Series:
-        """It publishes nothing on its top traders."""
+        """The ratio of long to short accounts. Bybit publishes none for its top traders."""
         page = [] if top else await self._list("account-ratio", symbol=symbol, period="1h")
         shares = (
             (row["timestamp"], *map(number, (row["buyRatio"], row["sellRatio"]))) for row in page
@@ -68,7 +68,7 @@ class BybitMarket(base.BaseMarket):
         )
 
     async def taker_volume(self, symbol: str, since: int) -> tuple[Series, Series]:
-        """It publishes none."""
+        """Nothing: Bybit publishes no taker volume."""
         return base.series_of((), since), base.series_of((), since)
 
     @strict

@@ -58,7 +58,7 @@ class Bybit(base.BaseExchange):
 
     @strict
     async def balance(self) -> Balance:
-        """Under isolated margin the account's own totals are blank, so the coin's row is used."""
+        """The balance from the coin's row, as account totals are blank under isolated margin."""
         query = {"accountType": "UNIFIED", "coin": "USDT"}
         reply = await self._client.signed("GET private v5/account/wallet-balance", query)
         for row in rows(reply["result"]["list"][0]["coin"]):

@@ -28,13 +28,13 @@ class OkxMarket(base.BaseMarket):
         return {symbol_of(row): _contract(row) for row in ready}
 
     async def read_contract(self, symbol: str) -> None:
-        """One that is gone keeps its last terms."""
+        """Read a contract's terms. A delisted one keeps its last terms."""
         found = await unless(Reason.UNLISTED, self._read_contracts(instId=inst_id(symbol)))
         self._contracts.update(found or {})
 
     @strict
     async def activity(self) -> Mapping[str, Activity]:
-        """There is no turnover in USDT, only in coins."""
+        """Each contract's turnover, converted from coins, as OKX gives none in USDT."""
         return {
             symbol_of(row): Activity(
                 optional(row["volCcy24h"]) * optional(row["last"]),
@@ -97,10 +97,8 @@ class OkxMarket(base.BaseMarket):
                 "GET public public/mark-price", instType="SWAP", instId=inst_id(symbol)
             ),
         )
-        read_fills, mark = (reply["data"][0] for reply in replies)
-        return base.quote_of(
-            symbol, mark["ts"], read_fills["bidPx"], read_fills["askPx"], mark["markPx"]
-        )
+        book, mark = (reply["data"][0] for reply in replies)
+        return base.quote_of(symbol, mark["ts"], book["bidPx"], book["askPx"], mark["markPx"])
 
     async def _read_for_entry(self, symbol: str) -> None:
         with suppress(ExchangeError):

@@ -54,7 +54,7 @@ class Sizes:
         return [_rescaled(listed, size) for size in implied]
 
     async def afresh(self, symbol: str) -> Decimal | None:
-        """Without an answer, the size last read."""
+        """Read the contract's size again, or keep the last one if OKX does not answer."""
         with suppress(ExchangeError):
             await self._market.read_contract(symbol)
         return await self._listed(symbol)
@@ -84,7 +84,7 @@ def _agree(implied: Decimal, size: Decimal) -> bool:
 
 
 def _rescaled(listed: Decimal, implied: Decimal | None) -> Decimal:
-    """For a row from the other side of a change. Sizes change by powers of ten."""
+    """Rescale a row from before or after a change of size, which is by a power of ten."""
     if implied is None:
         return listed
     size = listed.scaleb(round((implied / listed).log10()))

@@ -12,8 +12,7 @@ from kestrel.domain.errors import ExchangeError
 from kestrel.domain.setup import Side
 from kestrel.domain.trade import ZERO, Exit, OrderPlan
 from kestrel.exchanges import base, ids
-from kestrel.exchanges.base import Row, Span, number, optional, rows, strict, text
-from kestrel.exchanges.batch import Batch
+from kestrel.exchanges.base import Batch, Row, Span, number, optional, rows, strict, text
 from kestrel.exchanges.client import Client
 from kestrel.exchanges.okx.dialect import PAGE, in_usdt, inst_id, symbol_of
 from kestrel.exchanges.okx.sizes import Sizes
@@ -217,7 +216,7 @@ class Okx(base.BaseExchange):
     async def _order(
         self, symbol: str, buy: bool, coins: Decimal | None, name: str
     ) -> dict[str, Any]:
-        """With no `coins`, it is for the whole position."""
+        """An order's parameters. With no `coins`, it is for the whole position."""
         if coins is None:
             size = {"closeFraction": "1"}
         else:

@@ -97,7 +97,7 @@ def read_times(table: Table, column: Column) -> Times:
 
 
 def _zone(table: Table) -> timezone:
-    """As in `Time (UTC+8)`."""
+    """The time zone named in a heading such as `Time (UTC+8)`."""
     named = _ZONE.search(",".join(table.headings))
     if named is None:
         return UTC

@@ -42,7 +42,7 @@ def read_delimited(source: str, text: str) -> Table:
 
 
 def read_named_rows(source: str, text: str, names: Collection[str]) -> dict[int, dict[str, str]]:
-    """For prose, under a header that has two of `names`, or the only one. No row is a comment."""
+    """Read rows of prose, with no comments. The header has two of `names`, or the only one."""
     lines, fewest = list(io.StringIO(text, newline=None)), min(len(names), 2)
     first, separator, headings = _first_row(
         source,
@@ -57,7 +57,7 @@ def read_named_rows(source: str, text: str, names: Collection[str]) -> dict[int,
 def _first_row(
     source: str, lines: Iterable[str], fits: _RowTest, complaint: str
 ) -> tuple[int, str, list[str]]:
-    """Its index, separator and cells. What stands above it is a title."""
+    """The first row's index, separator and cells. What stands above it is a title."""
     for number, line in enumerate(lines):
         for separator in _SEPARATORS:
             row = next(csv.reader([line[: 1 << 16]], delimiter=separator, skipinitialspace=True))
@@ -69,7 +69,7 @@ def _first_row(
 def _rows(
     source: str, body: str, separator: str, width: int, above: int, skip: _RowTest | None
 ) -> dict[int, list[str]]:
-    """By first line. With no `skip` quotes are strict, as an open one would swallow rows."""
+    """Yield rows by first line. With no `skip`, an unclosed quote is an error."""
     rows, line = {}, above + 1
     lines = io.StringIO(body)
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=not skip)

@@ -20,18 +20,18 @@ _NO_COIN = re.compile(
 )
 
 
-class Kind(Enum):
+class FileKind(Enum):
     CANDLES = auto()
     FUNDING = auto()
     OTHER = auto()
 
 
-def kind_of(path: Path) -> Kind:
+def kind_of(path: Path) -> FileKind:
     words = _words(path)
     hidden = path.name.startswith((".", "~$"))
     if hidden or path.suffix.lower() not in _SUFFIXES or _NOT_CANDLES.intersection(words):
-        return Kind.OTHER
-    return Kind.FUNDING if _FUNDING.intersection(words) else Kind.CANDLES
+        return FileKind.OTHER
+    return FileKind.FUNDING if _FUNDING.intersection(words) else FileKind.CANDLES
 
 
 def symbol_of(path: Path) -> str:

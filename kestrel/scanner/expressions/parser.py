@@ -206,7 +206,7 @@ def _setting(key: str, value: float | None, usage: str) -> float:
 
 
 def _balanced(join: _Join, terms: list[Term]) -> Term:
-    """In halves, so that a long chain does not make a deep term."""
+    """Combine terms in halves, so that a long chain does not make a deep term."""
     if len(terms) <= 2:
         return reduce(join, terms)
     half = len(terms) // 2

@@ -10,7 +10,7 @@ from functools import cache
 from pathlib import Path
 
 import numpy as np
-from jinja2 import Environment, StrictUndefined, Template
+from jinja2 import Template
 
 from kestrel.domain.market import Floats, Times
 from kestrel.domain.times import DAY, iso
@@ -19,6 +19,7 @@ from kestrel.scorecard.intervals import MIN_COUNT, MIN_DAYS, Estimate
 from kestrel.scorecard.report import words
 from kestrel.scorecard.scorecard import Scorecard
 from kestrel.scorecard.strategies import HEADINGS, Strategies
+from kestrel.system.templates import load_templates
 
 STYLE = Path(__file__).with_suffix(".css")
 
@@ -32,7 +33,7 @@ class Scale:
     high: float
 
     def at(self, value: float) -> float:
-        """From 0 at `low` to 100 at `high`, and never beyond."""
+        """A value's place on the scale, clamped from 0 at `low` to 100 at `high`."""
         return round(min(100.0, max(0.0, 100 * (value - self.low) / (self.high - self.low))), 2)
 
 
@@ -64,7 +65,7 @@ def line_chart(time: Times, values: Floats, steps: int, unit: str = "") -> Chart
 
 
 def interval_scale(estimates: Iterable[Estimate]) -> Scale:
-    """Even about zero, and wide enough for every interval."""
+    """A scale that is symmetric about zero and wide enough for every interval."""
     bounds = [abs(bound) for e in estimates for bound in (e.low, e.high) if bound is not None]
     reach = math.ceil(10 * max(bounds, default=1.0) + 0.1) / 10
     return Scale(-reach, reach)
@@ -98,7 +99,7 @@ def report_html(
     strategies: Strategies | None = None,
     whole: bool = True,
 ) -> str:
-    """Without `whole`, it is a part for another page, which must bring STYLE."""
+    """The report as HTML. Without `whole`, it is a part for a page that includes STYLE."""
     curve = card.curve
     return _template().render(
         whole=whole,
@@ -120,7 +121,4 @@ def report_html(
 
 @cache
 def _template() -> Template:
-    environment = Environment(
-        autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
-    )
-    return environment.from_string(Path(__file__).with_suffix(".html.j2").read_text("utf-8"))
+    return load_templates(STYLE.parent).get_template("page.html.j2")

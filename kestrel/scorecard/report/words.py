@@ -26,7 +26,7 @@ def verdict(line: Line) -> str:
 
 
 def shadow_rows(shadows: Sequence[Shadow]) -> list[tuple[str, ...]]:
-    """Under SHADOW_HEADINGS. A model with no prices has no cost to show."""
+    """The table's rows under SHADOW_HEADINGS. A model with no prices shows no cost."""
     return [
         (
             f"{rank}. {shadow.name} ({' and '.join(shadow.models)})",

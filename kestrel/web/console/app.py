@@ -9,23 +9,28 @@ from urllib.parse import parse_qsl
 from starlette.applications import Starlette
 from starlette.concurrency import run_in_threadpool
 from starlette.exceptions import HTTPException
-from starlette.requests import ClientDisconnect, Request
+from starlette.requests import Request
 from starlette.responses import HTMLResponse, RedirectResponse, Response
 from starlette.routing import Route
 
 from kestrel.config.home import Home
 from kestrel.domain.errors import InputError, KestrelError
 from kestrel.domain.times import SECOND
-from kestrel.ops.trades import FILL_COLUMNS, read_fills, read_trades, trades_csv
+from kestrel.reports.trades import FILL_COLUMNS, read_fills, read_trades, trades_csv
 from kestrel.system.clock import wall_time
 from kestrel.web.console.commands import CommandRequests
-from kestrel.web.console.guards import SESSION_LIFE, Sessions, check_host, check_origin, same
+from kestrel.web.console.guards import (
+    SESSION_LIFE,
+    Sessions,
+    check_host,
+    check_origin,
+    read_token,
+    same,
+)
 from kestrel.web.console.pages import Pages, Visit
 from kestrel.web.console.site import assets, policy, render
-from kestrel.web.console.token_file import read_token
-from kestrel.web.server import serve
+from kestrel.web.server import bounded_body, serve
 
-HOST = "127.0.0.1"
 LARGEST_FORM = 32 * 1024
 
 _SIGN_IN = "/sign-in"
@@ -48,7 +53,7 @@ Answer = Callable[[Visit], Response | str]
 @contextmanager
 def serving(console: "Console", listener: socket.socket) -> Iterator[str]:
     """Gives the console's address."""
-    with listener, closing(console.pages), serve(console.app, listener, _MOST_CONNECTIONS) as at:
+    with closing(console.pages), serve(console.app, listener, _MOST_CONNECTIONS) as at:
         yield at
 
 
@@ -192,11 +197,5 @@ def _cookie(request: Request) -> str:
 
 
 async def _form(request: Request) -> dict[str, str]:
-    body = b""
-    try:
-        async for chunk in request.stream():
-            if len(body := body + chunk) > LARGEST_FORM:
-                raise HTTPException(413, "That is too long, so nothing was done.")
-    except ClientDisconnect:
-        raise HTTPException(400, "The form was cut short.") from None
+    body = await bounded_body(request, LARGEST_FORM)
     return dict(parse_qsl(body.decode(errors="replace")))

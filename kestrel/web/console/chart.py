@@ -9,8 +9,7 @@ import numpy as np
 from kestrel.domain.decision import Decision
 from kestrel.domain.market import Candles
 from kestrel.domain.text import amount
-from kestrel.domain.trade import Trade
-from kestrel.ops.fills import TradeFill
+from kestrel.domain.trade import Trade, TradeFill
 from kestrel.scorecard.report.page import Scale, date_labels
 
 BEFORE, _AFTER, _MOST_BARS = 40, 12, 110
@@ -126,7 +125,7 @@ def _merged(candles: Candles) -> Candles:
 
 
 def _spread(levels: list[Level]) -> list[Level]:
-    """So that a stop-loss at break-even does not hide the entry's label."""
+    """Move labels apart, so that a stop-loss at break-even does not hide the entry's."""
     spread, free = [], 0.0
     for level in sorted(levels, key=lambda level: level.place):
         spread.append(Level(level.kind, level.line, level.label, max(level.place, free)))

@@ -9,17 +9,16 @@ from threading import Lock, Thread
 
 from starlette.exceptions import HTTPException
 
-from kestrel.advisor.masking import ticker_meant
+from kestrel.commands.context import operators_note, preview_note
+from kestrel.commands.files import Answer
+from kestrel.commands.give import give_command, give_note
 from kestrel.config.home import Home
 from kestrel.domain.command import Command, CommandKind, CommandState
-from kestrel.domain.context import Note, make_note, parse_expiry
+from kestrel.domain.context import Note
 from kestrel.domain.errors import InputError, KestrelError
-from kestrel.domain.fields import read_price, symbol_name
+from kestrel.domain.fields import read_price, read_symbol
 from kestrel.domain.text import shortened
 from kestrel.domain.times import MINUTE, iso
-from kestrel.ops.command_files import Answer
-from kestrel.ops.commands import give_command, give_note
-from kestrel.ops.own_context import exchange_time, preview_note
 from kestrel.web.console.guards import Session
 from kestrel.web.feed.query import whole_number
 
@@ -123,10 +122,7 @@ def _command(home: Home, form: Mapping[str, str]) -> CommandRequest:
         raise InputError(f"The console has no command {shortened(form.get('kind', ''), 40)!r}.")
     symbol, seq, price, reason = "", 0, None, ""
     if kind in (CommandKind.CLOSE, CommandKind.TIGHTEN):
-        try:
-            symbol = symbol_name(form.get("symbol", ""))
-        except ValueError as error:
-            raise InputError(str(error)) from None
+        symbol = read_symbol(form.get("symbol", ""))
     if kind is CommandKind.TIGHTEN:
         price = read_price(form.get("price", "").strip())
     if kind in (CommandKind.APPROVE, CommandKind.REFUSE):
@@ -149,15 +145,12 @@ def _give(home: Home, command: Command) -> Answer:
 
 
 def _note(home: Home, form: Mapping[str, str]) -> CommandRequest:
-    now = exchange_time(home)
-    expires = parse_expiry(form.get("expires", "").strip() or "24h", now)
-    symbol, kind = form.get("symbol", "").strip() or None, form.get("about") or None
-    if symbol and (ticker := ticker_meant(symbol)):
-        raise InputError(f"Name the coin by its ticker: write {ticker} for {symbol}.")
-    note = make_note(now, expires, symbol, "operator", form.get("text", ""), kind)
+    symbol, expires = form.get("symbol", "").strip(), form.get("expires", "").strip() or "24h"
+    text, kind = form.get("text", ""), form.get("about")
+    note = operators_note(home, text, symbol or None, "operator", expires, kind)
     shown, warnings = preview_note(home, note)
     effects = [f"“{note.text}”", f"It holds until {iso(note.expires)}."]
-    effects += [f"The model will see: {shown}"] if shown else []
+    effects.append(f"The model will see: {shown}")
     if note.alarming:
         effects.append(f"A PROCEED on {note.symbol or 'any coin'} is then escalated, not traded.")
     elif note.kind != "news":

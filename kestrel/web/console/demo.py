@@ -13,11 +13,11 @@ from kestrel.journal import queries
 from kestrel.journal.candles import read_candles
 from kestrel.journal.database import read_journal
 from kestrel.journal.live_trades import read_live_trades
-from kestrel.ops.daemon_status import DaemonStatus, write_daemon_status
+from kestrel.reports.daemon_status import DaemonStatus, write_daemon_status
 from kestrel.system.clock import wall_time
-from kestrel.web.console.app import HOST, Console, serving
-from kestrel.web.console.token_file import ensure_token
-from kestrel.web.server import listen_near
+from kestrel.system.network import LOOPBACK, listen_near
+from kestrel.web.console.app import Console, serving
+from kestrel.web.console.guards import ensure_token
 from kestrel.wiring.journal import write_journal
 
 _REPORT_SECONDS = 0.25
@@ -37,7 +37,7 @@ def demo_console(home: Home, port: int) -> Iterator[str]:
         write_daemon_status(home, _status(home))
         (reporter := Thread(target=report, name="demo status", daemon=True)).start()
         try:
-            with serving(Console(home, demo=True), listen_near(HOST, port)) as address:
+            with serving(Console(home, demo=True), listen_near(LOOPBACK, port)) as address:
                 yield f"{address}#token={token}"
         finally:
             ended.set()

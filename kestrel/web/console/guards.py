@@ -1,4 +1,7 @@
-"""Who may use the console: the Host and the Origin of a request, the sign-in and its sessions."""
+"""Who may use the console: its token, its sessions, and the Host and the Origin of a request.
+
+The token is 192 random bits in state/console.token, which only its owner can read.
+"""
 
 import math
 import re
@@ -10,20 +13,45 @@ from threading import Lock
 from starlette.datastructures import Headers
 from starlette.exceptions import HTTPException
 
+from kestrel.config.home import Home
+from kestrel.domain.errors import InputError
 from kestrel.domain.text import counted
 from kestrel.domain.times import HOUR, SECOND
+from kestrel.system.files import write_whole
 
+_SHORTEST = 32
 SESSION_LIFE = 12 * HOUR
 FREE_GUESSES = 3
-
 _LONGEST_WAIT = 60 * SECOND
 _MOST_SESSIONS = 20
 # Any port, as an SSH tunnel may end on another.
 _LOOPBACK = re.compile(r"(127\.0\.0\.1|localhost|\[::1\])(:[0-9]{1,5})?")
 
 
+def ensure_token(home: Home, renew: bool = False) -> str:
+    """Makes one where there is none."""
+    home.prepare()
+    if renew or not home.console_token.exists():
+        token = f"{secrets.token_urlsafe(24)}\n".encode()
+        write_whole(home.console_token, token, 0o600, shared=True, overwrite=renew)
+    return read_token(home)
+
+
+def read_token(home: Home) -> str:
+    path, fix = home.console_token, "`kestrel console --new-token` makes another"
+    try:
+        token, mode = path.read_text("utf-8-sig", "replace").strip(), path.stat().st_mode
+    except OSError as error:
+        raise InputError(f"{path} cannot be read ({error.strerror}): {fix}") from None
+    if mode & 0o077:
+        raise InputError(f"{path} is open to other users: {fix}")
+    if len(token) < _SHORTEST or not (token.isascii() and token.isprintable()):
+        raise InputError(f"{path} must hold a line of {_SHORTEST} ASCII characters or more: {fix}")
+    return token
+
+
 def same(given: str, right: str) -> bool:
-    """In a time that does not tell how much of it was right."""
+    """Compare two secrets in constant time."""
     return secrets.compare_digest(given.encode(errors="replace"), right.encode())
 
 
@@ -64,7 +92,7 @@ class Session:
 
 
 class Sessions:
-    """In memory, so a restart signs everyone out, as a new token does."""
+    """Who is signed in. It is kept in memory, so a restart signs everyone out."""
 
     def __init__(self, token: Callable[[], str], now: Callable[[], int]) -> None:
         self._token, self._now, self._lock = token, now, Lock()

@@ -10,7 +10,8 @@ import yaml
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 
-from kestrel.config.home import Home, daemon_pid
+from kestrel.checks.rules_try import sentence_case, try_case
+from kestrel.config.home import Home
 from kestrel.config.rule_files import cached_rule_book
 from kestrel.context.news import FRESH
 from kestrel.domain.command import CommandState
@@ -24,20 +25,17 @@ from kestrel.domain.times import DAY
 from kestrel.domain.trade import Trade
 from kestrel.journal import queries
 from kestrel.journal.candles import read_candles
-from kestrel.journal.commands import JournalCommands
+from kestrel.journal.commands import JournalCommands, answer_to
 from kestrel.journal.context import JournalContext
 from kestrel.journal.database import Database, read_journal
-from kestrel.journal.escalations import answer_to
+from kestrel.journal.fills import fills_of, stored_exits
 from kestrel.journal.notes import JournalNotes
-from kestrel.journal.pages import decision_with_id, decisions_page, lessons_page, performance_since
+from kestrel.journal.queries import decisions_of, decisions_page, lessons_page, performance_since
 from kestrel.journal.results import result_of
-from kestrel.ops.daemon_status import read_daemon_status
-from kestrel.ops.explain import Explanation, explain
-from kestrel.ops.fills import fills_of, stored_exits
-from kestrel.ops.own_context import exchange_time
-from kestrel.ops.rules.cases import sentence_case, try_case
-from kestrel.ops.status import read_status
-from kestrel.ops.trades import read_trades
+from kestrel.reports.daemon_status import exchange_time, running_status
+from kestrel.reports.explain import Explanation, explain
+from kestrel.reports.status import read_status
+from kestrel.reports.trades import read_trades
 from kestrel.rules.book import RuleBook
 from kestrel.scorecard.account import Curve
 from kestrel.scorecard.report.page import Chart, line_chart
@@ -112,11 +110,11 @@ class Pages:
         return self._explained(visit, seq)
 
     def setup(self, visit: Visit) -> str:
-        """One that has no number, as the advisor was not asked or its order is under way."""
+        """The page of a setup with no number: not asked about, or with its order under way."""
         with read_journal(self._home.journal) as database:
-            if not (found := decision_with_id(database, visit.request.path_params["id"])):
+            if not (found := decisions_of(database, [visit.request.path_params["id"]])):
                 raise HTTPException(404, "There is no such setup.")
-            seq, decision = found
+            seq, decision = found[0]
             trade = queries.trade_of(database, decision.id)
             result = result_of(database, decision.id)
         if seq is not None:
@@ -129,7 +127,7 @@ class Pages:
 
     def scorecard(self, visit: Visit) -> str:
         with read_journal(self._home.journal) as database:
-            now, decided = exchange_time(self._home), queries.last_decided(database)
+            now, decided = exchange_time(self._home), queries.last_setup_time(database)
         worked = self._scorecard.latest(now) if decided else None
         return self._render(visit, "scorecard.html", decided=decided, worked=worked)
 
@@ -175,10 +173,8 @@ class Pages:
             with suppress(JournalError):
                 status = read_status(self._home, 0)
                 every = request.kind == "flatten"
-                positions = [
-                    p for p in status["positions"] if every or p["symbol"] == request.symbol
-                ]
-                waiting = [w for w in status["waiting"] if w["seq"] == request.seq]
+                positions = [p for p in status.positions if every or p.symbol == request.symbol]
+                waiting = [w for w in status.waiting if w.seq == request.seq]
         values = {"state": state, "positions": positions, "waiting": waiting}
         return self._render(visit, "command.html", command=request, **values)
 
@@ -225,7 +221,7 @@ class Pages:
         )
 
     def _equity(self, database: Database) -> tuple[Chart | None, float]:
-        """With its change. Drawn once a cycle."""
+        """The equity curve and its change, drawn once a cycle."""
         latest = queries.engine_state(database).performance
         if self._drawn[0] != latest:
             curve = Curve.of([*performance_since(database, latest.time - _EQUITY_SPAN), latest])
@@ -235,7 +231,7 @@ class Pages:
 
     def _book(self) -> tuple[RuleBook, bool]:
         """The running daemon's, which may have refused an edit; or else the files'."""
-        status = read_daemon_status(self._home) if daemon_pid(self._home) is not None else None
+        status = running_status(self._home)
         with read_journal(self._home.journal) as database:
             book = queries.rule_book(database, status.rules_hash) if status else None
         return book or cached_rule_book(self._home.rules), book is not None
@@ -257,7 +253,7 @@ class Pages:
 
 
 def _yaml(values: Mapping[str, Any]) -> str:
-    """To be read. A decimal is text in JSON, and loses its quotes here."""
+    """The value as YAML for people, with decimals unquoted."""
     nested = any(isinstance(value, dict | list) for value in values.values())
     flow = None if nested else False
     text = yaml.dump(
@@ -267,7 +263,7 @@ def _yaml(values: Mapping[str, Any]) -> str:
 
 
 def _marked(text: str, book: RuleBook, side: Side) -> Iterator[tuple[str, bool]]:
-    """In pieces, each with whether it is a risk word."""
+    """The text in pieces, each with whether it is a risk word."""
     done = 0
     for match in sorted(book.risk_lexicon.matches(text, side), key=lambda match: match.start):
         yield text[done : match.start], False

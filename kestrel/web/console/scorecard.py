@@ -15,9 +15,9 @@ from kestrel.config.home import Home
 from kestrel.config.settings import load_blocks
 from kestrel.domain.errors import InputError, KestrelError
 from kestrel.journal.database import read_journal
-from kestrel.ops.report import scorecard_of
+from kestrel.reports.scorecard import scorecard_of
 from kestrel.scorecard.report.page import report_html
-from kestrel.wiring.shadows import cutoffs_of
+from kestrel.wiring.advisor import cutoffs_of
 
 _REST = 10
 """It rests for this many times as long as it took, as the daemon shares the machine."""

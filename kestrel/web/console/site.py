@@ -6,12 +6,13 @@ from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
-from jinja2 import Environment, FileSystemLoader, StrictUndefined
+from jinja2 import Environment
 from markupsafe import Markup
 
 from kestrel.domain.text import amount, counted, one_line
 from kestrel.domain.times import iso, span_text
 from kestrel.scorecard.report.page import STYLE
+from kestrel.system.templates import load_templates
 from kestrel.web.feed.site import ASSETS
 from kestrel.web.feed.wording import MODES, OUTCOMES
 
@@ -54,17 +55,7 @@ def render(template: str, **values: Any) -> str:
 
 @cache
 def templates() -> Environment:
-    environment = Environment(
-        loader=FileSystemLoader(_HERE / "templates"),
-        autoescape=True,
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-        auto_reload=False,
-        finalize=_printable,
-    )
-    environment.globals |= {"assets": assets(), "modes": MODES, "outcomes": OUTCOMES}
-    environment.filters |= {
+    filters = {
         "amount": amount,
         "counted": counted,
         "span": span_text,
@@ -73,10 +64,8 @@ def templates() -> Environment:
         "signed": lambda number: f"{float(number):+z,.2f}".replace("-", "−"),
         "tone": lambda number: "go" if float(number) > 0 else "no" if float(number) < 0 else "",
     }
-    # Compiled now, or the first visit would wait for it.
-    for name in environment.list_templates():
-        environment.get_template(name)
-    return environment
+    names = {"assets": assets(), "modes": MODES, "outcomes": OUTCOMES}
+    return load_templates(_HERE / "templates", _printable, names, filters)
 
 
 def _printable(value: Any) -> Any:

@@ -38,7 +38,7 @@ _HEADERS = {
 
 
 def feed_app(index: LogIndex, closing: Event, most_followers: int = MOST_FOLLOWERS) -> Starlette:
-    """Event streams end once `closing` is set."""
+    """The public feed's app. Its event streams end once `closing` is set."""
     feed = _Feed(index, closing, most_followers)
     routes = {
         "/": feed.page,

@@ -50,7 +50,7 @@ class _Column:
 
 
 class LogIndex:
-    """Not for several threads. It writes nothing."""
+    """A read-only index of the public log. Not thread-safe."""
 
     _state: tuple[int, int, int] | None
     _waiting: Record | None
@@ -77,7 +77,7 @@ class LogIndex:
 
     @property
     def holds_back(self) -> bool:
-        """For the operator only: that a record is waiting is itself not public."""
+        """Whether a record is waiting. For the operator only, as that is itself not public."""
         return self._waiting is not None
 
     def refresh(self) -> None:

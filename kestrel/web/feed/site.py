@@ -1,27 +1,31 @@
-"""The feed's documents. The server and the export both make theirs here."""
+"""The feed's documents and its chart. The server and the export both make theirs here."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import cache, lru_cache
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
-from jinja2 import Environment, FileSystemLoader, StrictUndefined
+from jinja2 import Environment
 from markupsafe import Markup
 
 from kestrel.domain.errors import InputError
 from kestrel.domain.ruling import Action, Outcome
-from kestrel.domain.times import DAY, iso
+from kestrel.domain.times import DAY, HOUR, iso
 from kestrel.publiclog.chain import parse_line
+from kestrel.publiclog.record import Record
 from kestrel.publiclog.stamps import LATE, StampError, check_stamp, read_roots, stamped_message
-from kestrel.web.feed.chart import draw_chart
+from kestrel.system.templates import load_templates
 from kestrel.web.feed.index import LogIndex
 from kestrel.web.feed.language import DEFAULT, LANGUAGES
 from kestrel.web.feed.query import FILTERS, Links, Query
 from kestrel.web.feed.wording import Words, plain_text
 
+_TIME_STEPS = (HOUR, 3 * HOUR, 6 * HOUR, 12 * HOUR, DAY, 2 * DAY, 3 * DAY, 7 * DAY)
+_MOST_TICKS = 6
 _HERE = Path(__file__).parent
 ASSETS = {
     name: (folder / "static" / name, kind)
@@ -38,9 +42,57 @@ POLICY = (
     "default-src 'none'; style-src 'self'; script-src 'self'; img-src 'self'; "
     "connect-src 'self'; base-uri 'none'; form-action 'none'"
 )
-
 _CHART_SPAN, _CHART_DOTS = 14 * DAY, 160
 _LONGEST_HTML_PAGE = 100
+
+
+@dataclass(frozen=True, slots=True)
+class ThresholdChart:
+    line: str
+    """An SVG path in a box of 100 by 100."""
+    dots: list[tuple[float, float, Record]]
+    levels: list[tuple[float, int]]
+    ticks: list[tuple[float, datetime]]
+    highest: int
+    lowest: int
+    """Of the thresholds."""
+
+
+def draw_chart(records: Sequence[Record]) -> ThresholdChart:
+    records = sorted(records, key=lambda record: (record.millis, record.seq))
+    thresholds = [record.threshold for record in records]
+    scores = thresholds + [record.adjusted for record in records]
+    bottom, top = min(scores) - 4, max(scores) + 4
+    margin = max((records[-1].millis - records[0].millis) // 50, HOUR)
+    start, end = records[0].millis - margin, records[-1].millis + margin
+
+    def x(time: int) -> float:
+        return round(100 * (time - start) / (end - start), 2)
+
+    def y(score: int) -> float:
+        return round(100 * (top - score) / (top - bottom), 2)
+
+    # A record shows the threshold that the one before it brought about, so the step goes there.
+    steps = (
+        f"H{x(min(cause.millis + margin // 4, record.millis))}V{y(record.threshold)}"
+        for cause, record in pairwise(records)
+        if record.threshold != cause.threshold
+    )
+    rung = 10 * (1 + (top - bottom) // 100)
+    return ThresholdChart(
+        f"M0 {y(thresholds[0])}{''.join(steps)}H100",
+        [(x(record.millis), y(record.adjusted), record) for record in records],
+        [(y(score), score) for score in range(bottom + -bottom % rung, top, rung)],
+        [(x(time), moment) for time, moment in _ticks(start, end) if 4 < x(time) < 96],
+        max(thresholds),
+        min(thresholds),
+    )
+
+
+def _ticks(start: int, end: int) -> list[tuple[int, datetime]]:
+    step = next((step for step in _TIME_STEPS if end - start <= step * _MOST_TICKS), 30 * DAY)
+    times = range(start + -start % step, end, step)
+    return [(time, datetime.fromtimestamp(time / 1000, UTC)) for time in times]
 
 
 @dataclass(frozen=True, slots=True)
@@ -107,7 +159,7 @@ class Site:
         return json.dumps(about).encode()[:-1] + b', "records": [\n' + records + b"\n]}\n"
 
     def atom(self, query: Query) -> str:
-        """Without `feed.url` its links are relative, as only the reader knows of a path prefix."""
+        """The Atom feed. Without `feed.url` its links are relative, to survive a path prefix."""
         index = self.index
         seqs = index.select(query)[0]
         return self._render(
@@ -183,33 +235,22 @@ def _overview(index: LogIndex, changes: int) -> dict[str, Any]:
 @cache
 def _templates(language: str) -> Environment:
     """Every value is escaped, and its control characters are spelt out, on its way in."""
-    templates = Environment(
-        loader=FileSystemLoader(_HERE / "templates"),
-        autoescape=True,
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-        auto_reload=False,
-        finalize=_plain,
-    )
     words = Words(language)
 
     def filled(message: str, **values: Any) -> Markup:
         """A message may hold markup, as it is Kestrel's own. What fills it is escaped."""
         return Markup(message) % {name: _plain(value) for name, value in values.items()}
 
-    templates.globals.update(
-        words=words,
-        languages=LANGUAGES,
-        Query=Query,
-        _=lambda message, **values: filled(words.gettext(message), **values),
-        ngettext=lambda one, more, count, **values: filled(
+    names = {
+        "words": words,
+        "languages": LANGUAGES,
+        "Query": Query,
+        "_": lambda message, **values: filled(words.gettext(message), **values),
+        "ngettext": lambda one, more, count, **values: filled(
             words.ngettext(one, more, count), count=count, **values
         ),
-    )
-    for name in templates.list_templates():
-        templates.get_template(name)
-    return templates
+    }
+    return load_templates(_HERE / "templates", _plain, names)
 
 
 def _plain(value: Any) -> Any:

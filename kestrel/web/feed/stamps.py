@@ -65,7 +65,7 @@ class StampIndex:
 
 
 def has_grown(before: tuple[int, int, int] | None, now: tuple[int, int, int]) -> bool:
-    """By inode and size. Any other change to a file that is only appended to is an edit."""
+    """Whether the file was only appended to, judged by inode and size."""
     return before is not None and now[0] == before[0] and now[1] > before[1]
 
 

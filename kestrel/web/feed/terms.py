@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from kestrel.config.home import Home
-from kestrel.config.publishing import load_publishing_settings
 from kestrel.config.rule_files import load_rule_book, rule_paths
+from kestrel.config.settings import load_publishing_settings
 from kestrel.domain.errors import InputError
 from kestrel.publiclog.delay import at_stake, effective_delay, holding_file, read_holding
 from kestrel.publiclog.settings import FeedSettings

@@ -18,7 +18,7 @@ from kestrel.web.feed.language import DEFAULT, N_, translations
 
 
 @dataclass(frozen=True, slots=True)
-class Wording:
+class OutcomeWording:
     label: str
     tone: str
     """The class that colours it."""
@@ -26,32 +26,34 @@ class Wording:
 
 
 OUTCOMES = {
-    Outcome.APPROVED: Wording(
+    Outcome.APPROVED: OutcomeWording(
         N_("Approved"), "go", N_("The advisor said yes and the rules agreed.")
     ),
-    Outcome.VETOED: Wording(
+    Outcome.VETOED: OutcomeWording(
         N_("Vetoed"), "no", N_("The advisor said no, and no rule can overrule that.")
     ),
-    Outcome.SWITCHED: Wording(N_("Switched"), "turn", N_("The advisor preferred another setup.")),
-    Outcome.BELOW_THRESHOLD: Wording(
+    Outcome.SWITCHED: OutcomeWording(
+        N_("Switched"), "turn", N_("The advisor preferred another setup.")
+    ),
+    Outcome.BELOW_THRESHOLD: OutcomeWording(
         N_("Below threshold"), "held", N_("The advisor said yes, but the score fell short.")
     ),
-    Outcome.LOW_CONFIDENCE: Wording(
+    Outcome.LOW_CONFIDENCE: OutcomeWording(
         N_("Low confidence"), "held", N_("The advisor said yes with too little confidence.")
     ),
-    Outcome.BLOCKED: Wording(
+    Outcome.BLOCKED: OutcomeWording(
         N_("Blocked"), "held", N_("The advisor said yes, but a hard limit said no.")
     ),
-    Outcome.ABSTAINED: Wording(
+    Outcome.ABSTAINED: OutcomeWording(
         N_("Abstained"), "held", N_("The advisor's answers disagreed, so nothing was traded.")
     ),
-    Outcome.ESCALATED: Wording(
+    Outcome.ESCALATED: OutcomeWording(
         N_("Escalated"), "held", N_("It was left for a person to look at, and not traded.")
     ),
-    Outcome.ADVISOR_FAILED: Wording(
+    Outcome.ADVISOR_FAILED: OutcomeWording(
         N_("No ruling"), "held", N_("The advisor gave no usable answer, so nothing was traded.")
     ),
-    Outcome.ORDER_FAILED: Wording(
+    Outcome.ORDER_FAILED: OutcomeWording(
         N_("Order failed"), "held", N_("It was approved, but the order did not go through.")
     ),
 }
@@ -110,7 +112,7 @@ def marked_reason(record: Record, lexicon: Lexicon) -> list[tuple[str, bool]]:
 
 
 class Words:
-    """In one language. Everything here is plain text, to be escaped by whoever shows it."""
+    """A record's plain text in one language, to be escaped by whoever shows it."""
 
     marked_reason = staticmethod(marked_reason)
 
@@ -266,7 +268,7 @@ class Words:
         return message % {"length": MAX_REASON, "words": unseen} if unseen else None
 
     def _losing_streak(self, record: Record, book: RuleBook) -> str | None:
-        """No record holds the streak, but nothing else makes a flinch stricter than its tier."""
+        """Whether a losing streak applied, which alone makes a flinch stricter than its tier."""
         lexicon = book.risk_lexicon
         tiers = [tier for tier in lexicon.tiers if tier.words <= len(record.risk_words)]
         if not tiers:

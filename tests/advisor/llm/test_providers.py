@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from kestrel.advisor.llm.failures import classify
+from kestrel.advisor.llm.provider import classify
 from kestrel.domain.context import Note
 from kestrel.domain.ruling import Action, Cause, Usage
 from tests.loopback.model import HANG_UP, KEY, Completion, Http, reply, says

@@ -6,8 +6,8 @@ from collections import Counter
 
 import pytest
 
-from kestrel.advisor.llm.sampler import NoSampleError
 from kestrel.advisor.prompt import Prompt, strict_object
+from kestrel.advisor.reply import NoSampleError
 from kestrel.domain.ruling import Cause, Outcome, Question
 from kestrel.domain.times import HOUR
 from kestrel.market.recorded import SteppedClock
@@ -193,28 +193,16 @@ async def test_a_spare_sample_is_frozen_and_may_come_from_another_model(rig):
     assert '"why"' in drawn[0].samples[0].text
 
 
-async def test_a_spare_sample_waits_for_rulings(rig):
-    rig.model.script = held(gate := threading.Event())
-    async with rig.replay(concurrency=2) as advisor:
-        ruling = asyncio.create_task(advisor.rule(question(), BOOK))
-        await until(lambda: rig.calls == 2)
-        spare = asyncio.create_task(advisor.sampler.draw_spare(LEARNER, T0))
-        later = asyncio.create_task(advisor.rule(question(1), BOOK))
-        await asyncio.sleep(0.05)
-        gate.set()
-        await asyncio.gather(ruling, spare, later)
-    assert [request.is_ruling for request in rig.model.requests] == [True] * 8 + [False]
-
-
-async def test_a_spare_sample_gives_its_slot_to_a_ruling_and_starts_over(rig):
-    rig.model.script = held(rig.model.closing, only=lambda request: request.number == 0)
-    async with asyncio.timeout(30), rig.replay(concurrency=1) as advisor:
+async def test_a_ruling_does_not_wait_for_a_study(rig):
+    gate = threading.Event()
+    rig.model.script = lambda request: reply(request) if request.is_ruling else held(gate)(request)
+    async with rig.replay(concurrency=1) as advisor:
         spare = asyncio.create_task(advisor.sampler.draw_spare(LEARNER, T0))
         await until(lambda: rig.calls == 1)
-        assert (await advisor.rule(question(), BOOK)).cause is None
-        assert not (await spare).samples[0].error
-    assert [request.is_ruling for request in rig.model.requests] == [False, *[True] * 4, False]
-    assert advisor.spent.calls == 6
+        assert (await advisor.rule(question(), BOOK)).ruling
+        assert not spare.done()
+        gate.set()
+        await spare
 
 
 async def test_in_replay_spare_samples_may_use_the_whole_budget(rig):

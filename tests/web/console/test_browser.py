@@ -4,7 +4,7 @@ from decimal import Decimal
 
 from playwright.sync_api import expect
 
-from kestrel.ops.status import read_status
+from kestrel.reports.status import read_status
 from tests.loopback.model import says
 from tests.support.console import console_process
 from tests.support.daemon import Rig
@@ -49,7 +49,7 @@ def test_an_operator_sees_and_steers_a_daemon(page, tmp_path):
         expect(card).to_contain_text(f"{stop.trigger.normalize():f}")
 
         # The mark comes to the open page, and what is being typed stays.
-        entry = Decimal(read_status(rig.home, 0)["positions"][0]["entry"])
+        entry = Decimal(read_status(rig.home, 0).positions[0].entry)
         looser, tighter = (round(entry + (stop.trigger - entry) * n / 2, 2) for n in (3, 1))
         card.get_by_role("textbox").fill(str(looser))
         venue.set_price(symbol, mark := round(entry - (stop.trigger - entry) / 4, 2))
@@ -69,7 +69,7 @@ def test_an_operator_sees_and_steers_a_daemon(page, tmp_path):
         entries, later = len(venue.requests("entry")), [s for s in rig.sound if s.symbol != symbol]
         rig.step_to(later[0].time)
         assert len(venue.requests("entry")) == entries
-        assert "halted" in read_status(rig.home, 0)["funnel"]["blocked"]
+        assert "halted" in read_status(rig.home, 0).funnel.blocked
         press(page, "Resume")
 
         page.get_by_text("Add a note").click()

@@ -5,10 +5,8 @@ from decimal import Decimal
 import pytest
 
 from kestrel.domain.errors import JournalError
-from kestrel.domain.move import Move, MoveCause
-from kestrel.domain.trade import OrderPlan, Trade, TradeState
+from kestrel.domain.trade import Move, MoveCause, OrderPlan, Trade, TradeFill, TradeState
 from kestrel.journal.candles import KEPT, read_candles, store_candles
-from kestrel.ops.fills import fills_of
 from kestrel.web.console.chart import candle_chart
 from tests.support.builders import BAR, T0, a_history
 from tests.support.records import a_decision
@@ -27,7 +25,7 @@ def test_a_stop_loss_steps_at_its_move_and_labels_at_one_price_do_not_overlap():
     trade = Trade(decision.id, T0, plan, TradeState.OPEN, Decimal(1), setup.entry, T0)
     trade = trade.moved(Move(T0 + 10 * BAR, MoveCause.BREAK_EVEN, setup.target, setup.entry))
     trade = replace(trade, closed=end, exited_quantity=Decimal(1), exit_price=setup.entry)
-    _, *exits = fills_of(trade)
+    exits = [TradeFill(end, Decimal(1), setup.entry, Decimal(0))]
     chart = candle_chart(candles([(100, 101, 99, 100)] * 30), decision, trade, end, exits)
 
     _, entry, stop = chart.levels

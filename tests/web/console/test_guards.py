@@ -7,12 +7,11 @@ from types import SimpleNamespace
 
 import pytest
 
+from kestrel.commands.files import take
 from kestrel.config.home import Home
 from kestrel.domain.times import HOUR, MINUTE, SECOND
-from kestrel.ops.command_files import take
 from kestrel.web.console.app import LARGEST_FORM, Console
-from kestrel.web.console.guards import FREE_GUESSES
-from kestrel.web.console.token_file import ensure_token
+from kestrel.web.console.guards import FREE_GUESSES, ensure_token
 from tests.support.builders import T0
 from tests.support.command import kestrel
 from tests.support.console import ask, confirm, console_process, give, served, signed_in, visitor

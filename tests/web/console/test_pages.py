@@ -10,8 +10,8 @@ from kestrel.domain.lesson import Retirement
 from kestrel.journal.lessons import JournalLessons
 from kestrel.journal.tables import DecisionRow
 from kestrel.web.console.app import Console
+from kestrel.web.console.guards import ensure_token
 from kestrel.web.console.pages import PAGE
-from kestrel.web.console.token_file import ensure_token
 from kestrel.wiring.journal import write_journal
 from tests.support.builders import T0
 from tests.support.console import served, signed_in

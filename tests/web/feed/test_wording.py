@@ -4,7 +4,7 @@ import pytest
 
 from kestrel.domain.setup import Side
 from kestrel.publiclog.record import Record
-from kestrel.web.feed.chart import draw_chart
+from kestrel.web.feed.site import draw_chart
 from kestrel.web.feed.wording import marked_reason
 from tests.support.builders import T0, book_with, shipped_book
 from tests.support.records import Log, a_decision

@@ -1,0 +1,387 @@
+"""Everything that would keep `kestrel run` from trading, checked without trading.
+
+A check that fails does not end the run: only those that depend on it are skipped.
+"""
+
+import os
+import shutil
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import AsyncExitStack, aclosing, closing
+from dataclasses import dataclass
+from enum import StrEnum
+
+from sqlalchemy import text
+
+from kestrel.checks.audit import require_audit
+from kestrel.checks.probes import probe_model, probe_sources
+from kestrel.checks.sizes import size_lines, usual_size
+from kestrel.config.home import Home, daemon_pid
+from kestrel.config.rule_files import load_rule_book
+from kestrel.config.settings import Settings, load_settings
+from kestrel.domain.decision import AccountState
+from kestrel.domain.errors import ExchangeError, InputError, JournalError, KestrelError
+from kestrel.domain.market import Instrument
+from kestrel.domain.ports import MarketSource
+from kestrel.domain.result import said_of_shadow
+from kestrel.domain.text import counted, some
+from kestrel.domain.times import SECOND, parse_span
+from kestrel.exchanges.clock import ExchangeClock
+from kestrel.exchanges.connect import open_exchange, open_source
+from kestrel.exchanges.port import Balance, KeyInfo, Reason, rejected_for, together
+from kestrel.execution import preflight
+from kestrel.execution.kill_switch import FileSwitch
+from kestrel.integrations.alerts import alert_services
+from kestrel.integrations.mqtt.link import probe_mqtt
+from kestrel.integrations.telegram.api import probe_telegram
+from kestrel.journal.database import Access, Database, OutdatedJournalError
+from kestrel.journal.queries import engine_state
+from kestrel.market.universe import choose, unlisted
+from kestrel.publiclog.keys import load_signer
+from kestrel.publiclog.stamps import read_roots
+from kestrel.rules.book import RuleBook
+from kestrel.rules.warnings import warning_lines
+from kestrel.system.network import LOOPBACK, listen
+
+_LEAST_FREE_MIB = 100
+_MOST_SKEW = SECOND
+_LOCK_WAIT_MS = 1000
+
+
+class CheckStatus(StrEnum):
+    OK = "ok"
+    WARNING = "warning"
+    FAILED = "failed"
+    SKIPPED = "skipped"
+
+
+@dataclass(frozen=True, slots=True)
+class Check:
+    name: str
+    status: CheckStatus
+    detail: str
+    """For a failure or a warning, the cause and the fix."""
+
+
+_Report = tuple[CheckStatus, str]
+
+
+class _SkippedError(Exception):
+    """A check needs something that an earlier one failed to get."""
+
+
+async def examine(home: Home) -> AsyncIterator[Check]:
+    async with AsyncExitStack() as stack:
+        doctor = _Doctor(home, stack)
+        for name, check in doctor.checks().items():
+            try:
+                yield Check(name, *await check())
+            except _SkippedError as cause:
+                yield Check(name, CheckStatus.SKIPPED, str(cause))
+            except ExchangeError as error:
+                if rejected_for(error, Reason.LOCATION):
+                    yield Check("exchange", CheckStatus.FAILED, f"{error}.")
+                    continue
+                fix = "Check the network, any proxy, exchange.id and exchange.base_url."
+                yield Check(name, CheckStatus.FAILED, f"{error}. {fix}")
+            except (KestrelError, OSError) as error:
+                yield Check(name, CheckStatus.FAILED, str(error))
+
+
+class _Doctor:
+    def __init__(self, home: Home, stack: AsyncExitStack) -> None:
+        self._home, self._stack = home, stack
+        self._loaded: Settings | None = None
+        self._book: RuleBook | None = None
+        self._database: Database | None = None
+        self._exchange: tuple[MarketSource, ExchangeClock] | None = None
+        self._key_info: KeyInfo | None = None
+        self._contracts: dict[str, Instrument] = {}
+
+    def checks(self) -> dict[str, Callable[[], Awaitable[_Report]]]:
+        return {
+            "settings": self._check_settings,
+            "rules": self._check_rules,
+            "home": self._check_home,
+            "journal": self._check_journal,
+            "clock": self._check_clock,
+            "universe": self._check_universe,
+            "key": self._check_key,
+            "account": self._check_account,
+            "size": self._check_size,
+            "context": self._check_context,
+            "model": self._check_model,
+            "shadows": self._check_shadows,
+            "audit": self._check_audit,
+            "stamps": self._check_stamps,
+            "mqtt": self._check_mqtt,
+            "webhook": self._check_webhook,
+            "telegram": self._check_telegram,
+            "alerts": self._check_alerts,
+        }
+
+    @property
+    def _settings(self) -> Settings:
+        if self._loaded is None:
+            raise _SkippedError("needs the settings")
+        return self._loaded
+
+    @property
+    def _rules(self) -> RuleBook:
+        if self._book is None:
+            raise _SkippedError("needs the rules")
+        return self._book
+
+    async def _check_settings(self) -> _Report:
+        settings = self._loaded = load_settings(self._home)
+        exchange = settings.exchange
+        return (
+            CheckStatus.OK,
+            f"{settings.mode} mode on {exchange.id}, {exchange.timeframe} candles",
+        )
+
+    async def _check_rules(self) -> _Report:
+        self._book = load_rule_book(self._home.rules)
+        if self._loaded:
+            self._book.playbooks.require_fit(parse_span(self._loaded.exchange.timeframe))
+        if lines := warning_lines(self._book):
+            return CheckStatus.WARNING, "\n".join(lines)
+        return CheckStatus.OK, f"{self._home.rules}, hash {self._book.hash[:12]}"
+
+    async def _check_home(self) -> _Report:
+        home = self._home
+        if not home.root.is_dir():
+            raise InputError(f"{home.root} is not a folder: make it with `kestrel init`.")
+        preflight.raise_problems(preflight.home_problems(self._settings, home))
+        for folder in (home.state, home.logs):
+            folder = folder if folder.exists() else home.root
+            if not (folder.is_dir() and os.access(folder, os.W_OK | os.X_OK)):
+                raise InputError(f"{folder} is not a folder that this user may write to: fix it.")
+            if (free := shutil.disk_usage(folder).free >> 20) < _LEAST_FREE_MIB:
+                raise InputError(f"{folder} has {free} MiB free, and a full disk stops entries.")
+        if reason := FileSwitch(home.halt_file).reason():
+            return (
+                CheckStatus.WARNING,
+                f"Entries are halted ({reason}): `kestrel resume` lifts that.",
+            )
+        if (pid := daemon_pid(home)) is not None:
+            return (
+                CheckStatus.WARNING,
+                f"A daemon (process {pid}) runs here, so a second is refused.",
+            )
+        return CheckStatus.OK, str(home.root.absolute())
+
+    async def _check_journal(self) -> _Report:
+        home, settings = self._home, self._settings
+        if home.signing_key.exists() or home.public_key.exists():
+            load_signer(home.signing_key, home.public_key)
+        if not home.journal.exists():
+            return CheckStatus.OK, "none yet: the first run makes it"
+        try:
+            database = self._stack.enter_context(closing(_open_journal(home)))
+            if (state := database.read(text("PRAGMA quick_check(1)"))[0][0]) != "ok":
+                raise JournalError(f"the journal {home.journal} is damaged ({state})")
+            with database.transaction():
+                self._database = database
+        except JournalError as error:
+            fix = "end the program that holds it" if "locked" in str(error) else "restore a backup"
+            raise JournalError(f"{error}: {fix}.") from None
+        preflight.raise_problems(preflight.journal_problems(settings, database))
+        preflight.raise_problems(preflight.backup_problems(home, database))
+        return CheckStatus.OK, f"{home.journal} is sound"
+
+    async def _check_clock(self) -> _Report:
+        source = open_source(self._settings.exchange, self._settings.mode == "testnet")
+        clock = ExchangeClock(await self._stack.enter_async_context(aclosing(source)))
+        await clock.sync()
+        self._exchange = source, clock
+        side = "ahead of" if clock.skew > 0 else "behind"
+        gap = f"{abs(clock.skew) / SECOND:,.1f} s {side} the exchange"
+        if abs(clock.skew) <= _MOST_SKEW:
+            return CheckStatus.OK, f"this machine is {gap}"
+        return CheckStatus.WARNING, (
+            f"This machine is {gap}. Trading goes by the exchange's clock. The feed's delay and "
+            "the budget's day do not: turn on NTP, as with `timedatectl set-ntp true`."
+        )
+
+    async def _check_universe(self) -> _Report:
+        settings, (source, clock) = self._settings, self._answering()
+        listings = await source.listings()
+        preflight.raise_problems(preflight.symbol_problems(settings, self._database, listings))
+        activity = {} if settings.universe.symbols else await source.activity()
+        symbols = choose(settings.universe, listings, activity, clock.now())
+        if not symbols:
+            raise InputError("No contract passes `universe`: name some, or loosen its filters.")
+        self._contracts = {symbol: listings[symbol].instrument for symbol in symbols}
+        if gone := sorted({*settings.universe.symbols} - {*listings, *settings.universe.deny}):
+            return (
+                CheckStatus.WARNING,
+                f"Since it last ran, {unlisted(gone[0], listings)}: remove it.",
+            )
+        return CheckStatus.OK, some(symbols)
+
+    async def _check_key(self) -> _Report:
+        settings = self._settings
+        if settings.mode == "paper":
+            return CheckStatus.OK, "paper trading needs none"
+        async with aclosing(
+            open_exchange(settings.exchange, settings.mode == "testnet")
+        ) as exchange:
+            self._answering()
+            key_info = self._key_info = await preflight.read_key_info(exchange, settings)
+        preflight.raise_problems(preflight.permission_problems(settings, key_info))
+        return (
+            CheckStatus.OK,
+            "accepted, and cannot withdraw" if settings.mode == "live" else "accepted",
+        )
+
+    async def _check_account(self) -> _Report:
+        settings, key_info = self._settings, self._key_info
+        if settings.mode == "paper":
+            return CheckStatus.OK, f"simulated, from {settings.paper.balance:,f} USDT"
+        if key_info is None:
+            raise _SkippedError("needs a key that the exchange accepts")
+        stored = preflight.journal_account(self._database) if self._database else None
+        preflight.raise_problems(
+            preflight.account_problems(stored, key_info)
+            + preflight.trading_problems(settings, key_info)
+        )
+        kind = "a sub-account (as configured)" if key_info.master is None else "a sub-account"
+        return (
+            CheckStatus.OK,
+            f"{kind}, in one-way mode" if settings.mode == "live" else "one-way mode",
+        )
+
+    async def _check_size(self) -> _Report:
+        book, (source, clock) = self._rules, self._answering()
+        if not self._contracts:
+            raise _SkippedError("needs the universe")
+        balance = await self._balance()
+        if balance.equity <= 0:
+            return CheckStatus.WARNING, "The account holds no USDT, so nothing can be traded."
+        account = AccountState(clock.now(), balance.equity, balance.available)
+        asked = (usual_size(source, *each, account, book) for each in self._contracts.items())
+        if not (sizes := [size for size in await together(*asked) if size]):
+            raise _SkippedError("needs some hours of candles")
+        status = CheckStatus.OK if all(size.flinched for size in sizes) else CheckStatus.WARNING
+        return status, "\n".join(size_lines(balance.equity, sizes))
+
+    async def _balance(self) -> Balance:
+        settings = self._settings
+        if settings.mode == "paper":
+            profit = engine_state(self._database).performance.profit if self._database else 0
+            return Balance(settings.paper.balance + profit, settings.paper.balance + profit)
+        if self._key_info is None:
+            raise _SkippedError("needs a key that the exchange accepts")
+        testnet = settings.mode == "testnet"
+        async with aclosing(open_exchange(settings.exchange, testnet)) as exchange:
+            return await exchange.balance()
+
+    async def _check_context(self) -> _Report:
+        """Trading goes on without a source, so one that fails only warns."""
+        settings, (source, clock) = self._settings, self._answering()
+        if not self._contracts:
+            raise _SkippedError("needs the universe")
+        symbol = next(iter(self._contracts))
+        probed = await probe_sources(settings, self._home.root, source, clock, symbol)
+        faults = [f"{name} fails: {why}." for name, why in probed.failures.items() if why]
+        read = [name.removeprefix("context.") for name, why in probed.failures.items() if not why]
+        news = f"; {counted(probed.headlines, 'recent headline')}" * bool(settings.context.news)
+        lines = [*faults, f"read {', '.join(read)}{news}"] if read else faults
+        return CheckStatus.WARNING if faults else CheckStatus.OK, "\n".join(
+            lines
+        ) or "no outside source"
+
+    async def _check_model(self) -> _Report:
+        return CheckStatus.OK, await probe_model(self._settings.advisor, self._home, self._rules)
+
+    async def _check_shadows(self) -> _Report:
+        """Check the shadow advisors. They never trade, so a fault is only a warning."""
+        status, said = CheckStatus.OK, []
+        for name, shadow in sorted(self._settings.shadows.items()):
+            try:
+                said.append(f"{name}: {await probe_model(shadow, self._home, self._rules)}")
+            except KestrelError as error:
+                status = CheckStatus.WARNING
+                said.append(f"{name}: {said_of_shadow(name, str(error))}")
+        return status, "\n".join(said) or "none"
+
+    async def _check_stamps(self) -> _Report:
+        stamps = self._settings.stamps
+        if not (stamps.url and stamps.root):
+            return CheckStatus.OK, "off"
+        read_roots(self._home.settings_file.parent / stamps.root.expanduser())
+        return CheckStatus.OK, "the root certificate can be read; the authority was not asked"
+
+    async def _check_audit(self) -> _Report:
+        try:
+            return CheckStatus.OK, require_audit(self._settings.advisor, self._home, self._rules)
+        except InputError:
+            if self._settings.mode == "live":
+                raise
+        return (
+            CheckStatus.OK,
+            "none passed yet, which only live mode needs: `kestrel advisor audit`",
+        )
+
+    async def _check_mqtt(self) -> _Report:
+        return CheckStatus.OK, await probe_mqtt(self._settings.mqtt, self._home)
+
+    async def _check_webhook(self) -> _Report:
+        webhook = self._settings.webhook
+        if webhook.port is None:
+            return CheckStatus.OK, "off"
+        webhook.required_secret()
+        if daemon_pid(self._home) is None:
+            listen(LOOPBACK, webhook.port, "webhook.port").close()
+        if not (strategies := self._rules.signals.strategies):
+            return (
+                CheckStatus.WARNING,
+                "Every signal would be refused: rules/signals.yaml lists none.",
+            )
+        return CheckStatus.OK, f"port {webhook.port}, for {', '.join(strategies)}"
+
+    async def _check_telegram(self) -> _Report:
+        telegram = self._settings.telegram
+        if not telegram.chat:
+            if telegram.token:
+                return (
+                    CheckStatus.WARNING,
+                    "It has a token, but is off: set telegram.chat and .users.",
+                )
+            return CheckStatus.OK, "off"
+        reached = await probe_telegram(telegram)
+        # A private chat has its user's id, and a group's is negative.
+        if telegram.chat > 0 and telegram.chat not in telegram.users:
+            raise InputError(f"Nobody would be heard: add {telegram.chat} to telegram.users.")
+        return CheckStatus.OK, reached
+
+    async def _check_alerts(self) -> _Report:
+        alerts, gaps = self._settings.alerts, []
+        if not (services := alert_services(alerts)):
+            gaps.append("Faults would reach only the log: set KESTREL_ALERTS__URLS.")
+        if not alerts.heartbeat_url:
+            gaps.append(
+                "A dead machine, or a daemon that keeps restarting, may alert nobody: "
+                "set KESTREL_ALERTS__HEARTBEAT_URL."
+            )
+        if gaps and self._settings.mode == "live":
+            return CheckStatus.WARNING, "\n".join(gaps)
+        if services:
+            return (
+                CheckStatus.OK,
+                f"addresses that are well formed: {len(services)}; nothing was sent",
+            )
+        return CheckStatus.OK, "off"
+
+    def _answering(self) -> tuple[MarketSource, ExchangeClock]:
+        if self._exchange is None:
+            raise _SkippedError("needs the exchange to answer")
+        return self._exchange
+
+
+def _open_journal(home: Home) -> Database:
+    """Open the journal as a writer, to find a held lock. An older format is only read."""
+    try:
+        return Database(home.journal, _LOCK_WAIT_MS, Access.WRITER)
+    except OutdatedJournalError:
+        return Database(home.journal, _LOCK_WAIT_MS, Access.READER)

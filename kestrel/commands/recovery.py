@@ -1,0 +1,95 @@
+"""The least that it takes to reach a home's positions, for `close`, `--flatten` and safe mode.
+
+Broken settings are salvaged and a lost journal is done without. Neither leads to another account
+than the one that the home is bound to.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from pydantic import ValidationError
+
+from kestrel.config.home import Home
+from kestrel.config.salvage import salvage_settings
+from kestrel.config.settings import Settings, load_blocks, load_settings
+from kestrel.domain.errors import InputError
+from kestrel.domain.trade import Trade
+from kestrel.exchanges.port import Exchange
+from kestrel.exchanges.settings import ExchangeSettings
+from kestrel.execution import preflight
+from kestrel.execution.binding import Binding, fingerprint
+from kestrel.journal.database import read_journal
+from kestrel.journal.live_trades import read_live_trades
+
+_LOCK_WAIT_MS = 200
+
+
+@dataclass(frozen=True, slots=True)
+class RecoveryContext:
+    settings: Settings
+    """Only `mode`, `exchange` and `alerts` can be relied on."""
+    binding: Binding | None
+    trades: Sequence[Trade] | None
+    """The live ones. None where the journal is gone, unreadable, or another home's."""
+    outdated: bool
+    """The public log shows the journal to be an old backup."""
+
+    async def confirm_account(self, exchange: Exchange) -> None:
+        """Raises InputError for another account's key, and ExchangeError for no answer."""
+        if self.binding and self.binding.key != fingerprint(self.settings.exchange):
+            key_info = await preflight.read_key_info(exchange, self.settings)
+            preflight.raise_problems(preflight.account_problems(self.binding.account, key_info))
+
+
+def read_recovery(home: Home) -> RecoveryContext:
+    """Raises InputError where the account is not known, or sound settings name another."""
+    journalled, trades, outdated = _read_journal(home)
+    binding = Binding.read(home) or journalled
+    if binding and not (journalled and journalled.same_account(binding)):
+        trades = None
+    return RecoveryContext(_settings(home, binding), binding, trades, outdated)
+
+
+def _read_journal(home: Home) -> tuple[Binding | None, Sequence[Trade] | None, bool]:
+    binding = None
+    try:
+        with read_journal(home.journal, _LOCK_WAIT_MS) as database:
+            binding = Binding.in_journal(database)
+            trades = [live.trade for live in read_live_trades(database)]
+            return binding, trades, bool(preflight.backup_problems(home, database))
+    except Exception:  # However the journal is damaged, the positions must be reached.
+        return binding, None, False
+
+
+def _settings(home: Home, binding: Binding | None) -> Settings:
+    try:
+        settings = load_settings(home)
+    except InputError as error:
+        if binding is None:
+            return load_blocks(home, {"mode", "exchange"})
+        try:
+            return _salvaged(home, binding)
+        except ValidationError:
+            raise error from None
+    if binding is None:
+        return settings
+    # Settings of another mode would find nothing to close, and say that all is flat.
+    named = {
+        "mode": binding.mode if "mode" in settings.model_fields_set else None,
+        "exchange.id": binding.exchange if "id" in settings.exchange.model_fields_set else None,
+    }
+    preflight.raise_problems(preflight.mode_problems(settings, named, home.journal))
+    if (settings.mode, settings.exchange.id) == (binding.mode, binding.exchange):
+        return settings
+    # The line was lost, and the default stands in for it.
+    return _salvaged(home, binding)
+
+
+def _salvaged(home: Home, binding: Binding) -> Settings:
+    found = salvage_settings(home)
+    # An address that was given for another exchange is not for this one's key.
+    elsewhere = "id" in found.exchange.model_fields_set and found.exchange.id != binding.exchange
+    address = (not elsewhere and found.exchange.base_url) or binding.base_url
+    bound = {"id": binding.exchange, "base_url": address}
+    exchange = ExchangeSettings.model_validate(dict(found.exchange) | bound)
+    return Settings.model_validate(dict(found) | {"mode": binding.mode, "exchange": exchange})

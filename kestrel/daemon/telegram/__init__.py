@@ -1,1 +1,0 @@
-"""The operator's commands by Telegram. Off until `telegram.chat` is set."""

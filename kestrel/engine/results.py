@@ -1,0 +1,266 @@
+"""Follows every setup to its result, on the paper broker's fill model.
+
+Only those still open are held in memory, also after a restart. A recorded market shows the
+future, so an end may be found early. It is held back until its close.
+"""
+
+import heapq
+from collections import Counter
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import replace
+from math import inf
+
+from kestrel.domain.decision import Decision
+from kestrel.domain.fills import Costs, Touch, entered_at, first_exit, funding_per_coin
+from kestrel.domain.market import Candles, History
+from kestrel.domain.ports import Market
+from kestrel.domain.result import DecisionResult, PendingResult, Result
+from kestrel.domain.setup import Setup, Side
+from kestrel.domain.times import DAY
+from kestrel.domain.trade import Exit
+from kestrel.journal.results import ResultStore
+from kestrel.rules.exits import Basis, ExitRules, Exits, judge_exits
+
+PATIENCE = DAY
+"""How long past its time limit a setup waits for candles."""
+
+_PLACES = 6
+
+
+def find_end(pending: PendingResult, candles: Candles) -> Touch | None:
+    """Find the setup's exit in these candles, which may run past the clock."""
+    rows = _rows(pending, candles, pending.close_by + PATIENCE)
+    return _touch(pending, candles, rows, float(pending.decision.setup.stop))
+
+
+def last_price(pending: PendingResult, candles: Candles, close: int) -> Touch | None:
+    """The price to value a setup whose candles ran out, or None if it was never entered."""
+    rows = _rows(pending, candles, min(close, pending.close_by + PATIENCE))
+    if not rows:
+        return None
+    closed = candles.time.item(rows[-1]) + candles.timeframe
+    return Touch(closed, candles.close.item(rows[-1]), Exit.END_OF_DATA)
+
+
+def measure(
+    pending: PendingResult,
+    history: History,
+    end: Touch,
+    costs: Costs,
+    known: int,
+    rules: ExitRules | None = None,
+) -> Result:
+    """Reads no candle after `end`."""
+    setup, verdict, candles = pending.decision.setup, pending.decision.verdict, history.candles
+    rows = _rows(pending, candles, end.time)
+    opened, sign = candles.open.item(rows[0]), setup.side.sign
+    risk = float(abs(setup.entry - setup.stop))
+
+    def in_r(amount: float) -> float:
+        return round(amount / risk, _PLACES) + 0.0
+
+    def net(touch: Touch) -> float:
+        bought, sold = (
+            opened * (1 + sign * costs.slippage),
+            touch.price * (1 - sign * costs.slippage),
+        )
+        funding = funding_per_coin(history, setup.side, setup.time + 1, touch.time)
+        return (sold - bought) * sign - (bought + sold) * costs.fee - funding
+
+    flinched = None
+    if verdict is not None and verdict.flinch.stop_tighten_pct:
+        tighter = float(verdict.flinch.tighten(setup.entry, setup.stop))
+        flinched = _touch(pending, candles, rows, tighter) or end
+    gains = [(price - opened) * sign for price in _extremes(candles, rows, setup.side, end)]
+    profit, managed = net(end), None
+    if rules and rules.first_r is not None:
+        basis = Basis.of(setup, opened * (1 + sign * costs.slippage), costs)
+        legs = _managed_exits(pending, candles, rows, end, rules, basis)
+        managed = in_r(sum(share * net(touch) for share, touch in legs))
+    return Result(
+        decision_id=setup.id,
+        ended=end.time,
+        known=known,
+        exit=end.exit,
+        r=in_r(profit),
+        cost_r=in_r((end.price - opened) * sign - profit),
+        best_r=in_r(max(0.0, *gains)),
+        worst_r=in_r(min(0.0, *gains)),
+        flinch_r=None if flinched is None else in_r(net(flinched)),
+        flinch_exit=None if flinched is None else flinched.exit,
+        managed_r=managed,
+    )
+
+
+def _managed_exits(
+    pending: PendingResult,
+    candles: Candles,
+    rows: range,
+    end: Touch,
+    rules: ExitRules,
+    basis: Basis,
+) -> Iterator[tuple[float, Touch]]:
+    """The exits that the exit rules give each share of the setup, none later than `end`."""
+    sign, stop = basis.side.sign, float(pending.decision.setup.stop)
+    best, taken, start = -sign * inf, 0.0, rows.start
+    for row, price in enumerate(candles.close[rows.start : rows.stop - 1].tolist(), rows.start):
+        # Only a new best close can ask for more than an earlier one did.
+        if (price - best) * sign <= 0:
+            continue
+        if early := _touch(pending, candles, range(start, row + 1), stop):
+            yield 1 - taken, early
+            return
+        best, start = price, row + 1
+        here = Touch(candles.time.item(row) + candles.timeframe, price, Exit.STOP)
+        wanted = judge_exits(rules, basis, best, price)
+        if wanted.stop and (wanted.stop[0] - stop) * sign > 0:
+            stop = wanted.stop[0]
+        if (price - stop) * sign <= 0:
+            yield 1 - taken, here
+            return
+        if (share := float(wanted.share)) > taken:
+            yield share - taken, here
+            taken = share
+    yield 1 - taken, _touch(pending, candles, range(start, rows.stop), stop) or end
+
+
+def _rows(pending: PendingResult, candles: Candles, until: int) -> range:
+    first = candles.closed_by(pending.decision.setup.time)
+    # Without the setup's own candle, these start too late to tell what became of it.
+    return range(first, candles.closed_by(until)) if first else range(0)
+
+
+def _touch(pending: PendingResult, candles: Candles, rows: range, stop: float) -> Touch | None:
+    setup = pending.decision.setup
+    touch = first_exit(candles, rows, setup.side, stop, float(setup.target), pending.close_by)
+    if touch and touch.exit is Exit.TIME and pending.closed_by_signal:
+        return replace(touch, exit=Exit.SIGNAL)
+    return touch
+
+
+def _extremes(candles: Candles, rows: range, side: Side, end: Touch) -> list[float]:
+    """Prices seen while the position was open. In its last candle, the worse came first."""
+    last = rows[-1]
+    prices = [end.price, candles.open.item(last)]
+    at_open = end.price == prices[1] and end.price != candles.close.item(last)
+    lived_through = not at_open and end.exit in (Exit.TIME, Exit.SIGNAL, Exit.END_OF_DATA)
+    if whole := range(rows[0], last + lived_through):
+        # On so few candles, `argmax` takes a fifth of the time of `max`.
+        highs, lows = candles.high[whole.start : whole.stop], candles.low[whole.start : whole.stop]
+        prices += [highs.item(highs.argmax()), lows.item(lows.argmin())]
+    if end.exit is Exit.TARGET and end.price != prices[1]:
+        prices.append((candles.low if side is Side.LONG else candles.high).item(last))
+    return prices
+
+
+class ResultTracker:
+    def __init__(self, market: Market, store: ResultStore, costs: Costs) -> None:
+        self._market, self._store, self._costs = market, store, costs
+        self.exits = Exits()
+        """A result goes by those that are in force when it is settled."""
+        self._open: dict[str, PendingResult] = {}
+        self._ends: dict[str, Touch] = {}
+        self._symbols = Counter[str]()
+        self._next_looks: list[tuple[int, str]] = []
+        for pending in store.pending_results():
+            self._add(pending)
+
+    @property
+    def symbols(self) -> Collection[str]:
+        """The symbols whose candles are still needed."""
+        return self._symbols.keys()
+
+    def follow(self, decision: Decision, seq: int | None, close_by: int) -> None:
+        """A decision with an order comes twice: the second time with its seq and last outcome."""
+        if pending := self._open.get(decision.id):
+            self._open[decision.id] = replace(pending, decision=decision, seq=seq)
+        elif decision.plan is None or seq is None:
+            pending = PendingResult(decision, seq, close_by)
+            self._store.begin(pending)
+            self._add(pending)
+
+    def close_early(self, is_closed: Callable[[Setup], bool], time: int) -> None:
+        """Traded or not, a strategy's setup ends with the candle in which the strategy ends it."""
+        keys = {
+            key
+            for key, pending in self._open.items()
+            if time < pending.close_by and is_closed(pending.decision.setup)
+        }
+        for key in sorted(keys):
+            pending = self._open[key]
+            close_by = max(time, pending.decision.setup.time + 1)
+            self._open[key] = replace(pending, close_by=close_by, closed_by_signal=True)
+            self._store.begin(self._open[key])
+            self._ends.pop(key, None)
+        if keys:
+            looks = self._next_looks
+            self._next_looks = sorted((time if key in keys else at, key) for at, key in looks)
+
+    def advance(self, close: int) -> list[DecisionResult]:
+        """The results that the candles closed by `close` have settled."""
+        ended: list[tuple[PendingResult, Touch | None]] = []
+        while self._next_looks and self._next_looks[0][0] <= close:
+            _, key = heapq.heappop(self._next_looks)
+            pending = self._open[key]
+            end = self._ends.pop(key, None) or self._end_of(pending)
+            if end is not None and end.time <= close:
+                ended.append((pending, end))
+            elif close >= pending.close_by + PATIENCE:
+                ended.append((pending, self._last_price(pending, close)))
+            elif end is None:
+                heapq.heappush(self._next_looks, (close + 1, key))
+            else:
+                self._ends[key] = end
+                heapq.heappush(self._next_looks, (end.time, key))
+        return self._release(ended, close) if ended else []
+
+    def finish(self, close: int) -> list[DecisionResult]:
+        """At the end of a replay, value what is still open at its last price."""
+        settled = self.advance(close)
+        self._next_looks.clear()
+        self._ends.clear()
+        rest = [(pending, self._last_price(pending, close)) for pending in self._open.values()]
+        return settled + self._release(rest, close)
+
+    def _add(self, pending: PendingResult) -> None:
+        setup = pending.decision.setup
+        self._open[setup.id] = pending
+        self._symbols[setup.symbol] += 1
+        heapq.heappush(self._next_looks, (setup.time + 1, setup.id))
+
+    def _history(self, pending: PendingResult) -> History | None:
+        setup = pending.decision.setup
+        history = self._market.history(setup.symbol)
+        return history and entered_at(history, setup.time, float(setup.entry))
+
+    def _end_of(self, pending: PendingResult) -> Touch | None:
+        history = self._history(pending)
+        return None if history is None else find_end(pending, history.candles)
+
+    def _last_price(self, pending: PendingResult, close: int) -> Touch | None:
+        history = self._history(pending)
+        return None if history is None else last_price(pending, history.candles, close)
+
+    def _release(
+        self, ended: list[tuple[PendingResult, Touch | None]], close: int
+    ) -> list[DecisionResult]:
+        """The published first, by seq, then the others by id."""
+        found = []
+        for pending, end in sorted(ended, key=lambda pair: _order(pair[0])):
+            symbol = pending.decision.setup.symbol
+            del self._open[pending.decision.id]
+            self._symbols[symbol] -= 1
+            if not self._symbols[symbol]:
+                del self._symbols[symbol]
+            history = self._history(pending)
+            if end is None or history is None:
+                self._store.abandon(pending)
+            else:
+                rules = self.exits.rules_for(pending.decision.setup.playbook)
+                result = measure(pending, history, end, self._costs, close, rules)
+                found.append(self._store.end(pending, result))
+        return found
+
+
+def _order(pending: PendingResult) -> tuple[bool, int, str]:
+    return pending.seq is None, pending.seq or 0, pending.decision.id

@@ -1,0 +1,324 @@
+"""The checks of a home, a key and an account before Kestrel trades. `run` and `doctor` share them.
+
+No entry goes out until the exchange has answered the checks, and none once it fails them. Open
+positions wait for less: for the exchange's time, and for a key known to be their account's.
+"""
+
+import asyncio
+import os
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from kestrel.config.home import Home
+from kestrel.config.settings import Settings
+from kestrel.domain.errors import ExchangeError, InputError, KestrelError
+from kestrel.domain.ports import Alerts, Broker, MarketSource
+from kestrel.domain.trade import Account, Exit, Move, Trade
+from kestrel.exchanges.clock import ExchangeClock
+from kestrel.exchanges.port import Exchange, KeyInfo, Reason, Rejected
+from kestrel.exchanges.settings import ExchangeSettings
+from kestrel.execution.binding import AccountInUseError, AccountLock, Binding, fingerprint
+from kestrel.execution.broker import ExchangeBroker
+from kestrel.journal.database import Database
+from kestrel.journal.journal import Journal
+from kestrel.journal.queries import records_after
+from kestrel.market.universe import unlisted
+from kestrel.publiclog.chain import MAX_LINE, parse_line
+from kestrel.system.clock import backoff
+
+_FIRST_WAIT_SECONDS = 15
+
+
+def raise_problems(problems: list[str]) -> None:
+    if problems:
+        raise InputError("\n".join(problems))
+
+
+def check_home(settings: Settings, home: Home, database: Database) -> None:
+    """All that needs no exchange. Call it before anything is written to the journal."""
+    raise_problems(home_problems(settings, home) + journal_problems(settings, database))
+
+
+def home_problems(settings: Settings, home: Home) -> list[str]:
+    own = {"config/": home.root / "config", "rules/": home.root / "rules"}
+    lacking = [name for name, folder in own.items() if not folder.is_dir()]
+    if settings.mode != "live" or not lacking:
+        return []
+    return [
+        f"Live mode does not trade on the packaged defaults, and {home.root.absolute()} has no "
+        f"{' and no '.join(lacking)}: run `kestrel init` there and read what it writes."
+    ]
+
+
+def journal_problems(settings: Settings, database: Database) -> list[str]:
+    stored = {key: database.get_property(key) for key in ("mode", "exchange.id")}
+    return mode_problems(settings, stored, database.path)
+
+
+def mode_problems(
+    settings: Settings, stored: Mapping[str, str | None], journal: Path | None
+) -> list[str]:
+    given = {"mode": settings.mode, "exchange.id": settings.exchange.id}
+    return [
+        f"The journal {journal} belongs to {key} {stored[key]}, and the settings say {value}: set "
+        f"{key} to {stored[key]}, or make a new home with `kestrel init DIR --from` this one."
+        for key, value in given.items()
+        if stored[key] not in (None, value)
+    ]
+
+
+def backup_problems(home: Home, database: Database) -> list[str]:
+    try:
+        with home.public_log.open("rb") as file:
+            file.seek(max(0, file.seek(0, os.SEEK_END) - 2 * MAX_LINE))
+            seqs = [record["seq"] for line in file if (record := parse_line(line))]
+    except OSError:
+        return []
+    if not seqs or not 0 < seqs[-1] < 1 << 63 or records_after(database, seqs[-1] - 1, 1):
+        return []
+    return [
+        f"{home.public_log} goes on past the journal, which is therefore an old backup: "
+        "restore the latest one."
+    ]
+
+
+def journal_account(database: Database) -> str | None:
+    return database.get_property("account")
+
+
+def account_problems(stored: str | None, key_info: KeyInfo) -> list[str]:
+    if stored in (None, key_info.account):
+        return []
+    return [
+        f"The journal belongs to account {stored}, and the key to account "
+        f"{key_info.account}: use a key of {stored}, or give this account a home of its own."
+    ]
+
+
+def permission_problems(settings: Settings, key_info: KeyInfo) -> list[str]:
+    if settings.mode != "live" or key_info.can_withdraw is False:
+        return []
+    cause = "can withdraw funds" if key_info.can_withdraw else "may be able to withdraw funds"
+    return [f"The key {cause}: make one that has trading permission only."]
+
+
+def trading_problems(settings: Settings, key_info: KeyInfo) -> list[str]:
+    problems = list(key_info.obstacles)
+    if key_info.hedged:
+        problems.append(
+            "The account is in hedge mode, in which the exchange refuses one-way orders: "
+            "close its positions and orders, then switch it to one-way mode on the exchange."
+        )
+    if settings.mode == "live" and key_info.master:
+        problems.append(
+            "The key belongs to a master account: make a sub-account, "
+            "move only what Kestrel may lose into it, and use a key of that."
+        )
+    if settings.mode == "live" and key_info.master is None and not settings.exchange.sub_account:
+        problems.append(
+            f"{settings.exchange.id} does not say whether a key is a sub-account's: "
+            "make sure that it is, then set exchange.sub_account to true."
+        )
+    return problems
+
+
+def symbol_problems(
+    settings: Settings, database: Database | None, listed: Collection[str]
+) -> list[str]:
+    """One that this home has seen listed was delisted, and is no mistake: it stops nothing."""
+    seen = (database and database.get_property("symbols")) or ""
+    known = {*listed, *seen.split(), *settings.universe.deny}
+    return [
+        f"universe.symbols: {unlisted(symbol, listed)}. Fix or remove it."
+        for symbol in settings.universe.symbols
+        if symbol not in known
+    ]
+
+
+async def read_key_info(exchange: Exchange, settings: Settings) -> KeyInfo:
+    """Raises InputError for a key that the exchange refuses, and ExchangeError for no answer."""
+    try:
+        return await exchange.key_info()
+    except Rejected as error:
+        if error.why is not Reason.KEY:
+            raise
+        where = "demo environment" if settings.mode == "testnet" else "live exchange"
+        raise InputError(
+            f"The exchange refuses the key ({error}): check the key and its secret, that it was "
+            f"made on the {where}, and that its IP list has this machine's address."
+        ) from None
+
+
+def knows_key(database: Database, exchange_settings: ExchangeSettings) -> bool:
+    """Whether the key is one that the exchange has already shown to be of the journal's account."""
+    return database.get_property("key") == fingerprint(exchange_settings)
+
+
+def bind_home(
+    database: Database, settings: Settings, key_info: KeyInfo | None, listed: Collection[str]
+) -> None:
+    """Queue what the journal belongs to, so that it is committed no later than a first trade."""
+    seen = (database.get_property("symbols") or "").split()
+    symbols = [symbol for symbol in settings.universe.symbols if symbol in listed or symbol in seen]
+    values: dict[str, str] = {"mode": settings.mode, "exchange.id": settings.exchange.id}
+    values["symbols"] = " ".join(symbols)
+    if key_info:
+        values |= {"account": key_info.account, "key": fingerprint(settings.exchange)}
+    for key, value in values.items():
+        if database.get_property(key) != value:
+            database.set_property(key, value)
+
+
+class PreflightError(ExchangeError):
+    """The exchange answers, and has failed the checks. That has an alert of its own."""
+
+
+@dataclass(frozen=True, slots=True)
+class PreflightTiming:
+    """Seconds until the checks run again, by how they ended."""
+
+    passed: float = 3600
+    refused: float = 60
+    unanswered: float = 10
+    """The first tries come sooner."""
+
+
+@dataclass
+class Preflight:
+    settings: Settings
+    journal: Journal
+    clock: ExchangeClock
+    source: MarketSource
+    exchange: Exchange | None
+    """None in paper mode."""
+    alerts: Alerts
+    timing: PreflightTiming
+    home: Home = field(kw_only=True)
+    lock: AccountLock = field(kw_only=True)
+
+    def __post_init__(self) -> None:
+        self._database = self.journal.database
+        self.recognised = not self.exchange or knows_key(self._database, self.settings.exchange)
+        self.obstacle: KestrelError | None = ExchangeError("the exchange has not answered yet")
+        self.tried = asyncio.Event()
+        self._passed = self._starting = False
+
+    async def first_check(self) -> None:
+        """Raises a refusal, unless that would leave an open position with nobody to manage it."""
+        if self._must_manage():
+            return
+        self._starting = True
+        waiting = asyncio.create_task(self.tried.wait())
+        try:
+            await asyncio.wait([waiting], timeout=_FIRST_WAIT_SECONDS)
+        finally:
+            waiting.cancel()
+            self._starting = False
+        if isinstance(self.obstacle, InputError) and not self._must_stay():
+            raise self.obstacle
+
+    async def keep_checking(self) -> None:
+        """A key's permissions and an account's mode can change at any time."""
+        pauses = backoff(self.settings.exchange.poll_seconds, self.timing.unanswered)
+        while True:
+            try:
+                await self._check()
+            except InputError as error:
+                self.obstacle, wait = error, self.timing.refused
+                if not self._starting or self._must_stay():
+                    self.alerts.fault("admission", f"No entries until this is fixed. {error}")
+            except KestrelError as error:
+                if not isinstance(self.obstacle, InputError) and not self._passed:
+                    self.obstacle = error
+                wait = next(pauses)
+            else:
+                self.obstacle, self._passed, wait = None, True, self.timing.passed
+                self.alerts.clear("admission")
+            self.tried.set()
+            await asyncio.sleep(wait)
+
+    def _must_stay(self) -> bool:
+        return self._must_manage() or isinstance(self.obstacle, AccountInUseError)
+
+    def _must_manage(self) -> bool:
+        return self.recognised and bool(self.journal.live_trades())
+
+    async def _check(self) -> None:
+        await self.clock.sync()
+        key_info = await self._check_key(self.exchange) if self.exchange else None
+        if self._passed:
+            return
+        listed = await self.source.listings()
+        if not listed:
+            raise ExchangeError("the exchange lists no USDT perpetual")
+        if not self.journal.live_trades():
+            raise_problems(symbol_problems(self.settings, self._database, listed))
+        bind_home(self._database, self.settings, key_info, listed)
+        self.journal.save()
+        Binding.of(self.settings, key_info.account if key_info else None).write(self.home)
+
+    async def _check_key(self, exchange: Exchange) -> KeyInfo:
+        key_info = await read_key_info(exchange, self.settings)
+        foreign = account_problems(journal_account(self._database), key_info)
+        self.recognised = not foreign
+        if self.recognised:
+            self.lock.take(self.settings, key_info.account)
+        raise_problems(
+            foreign
+            + permission_problems(self.settings, key_info)
+            + trading_problems(self.settings, key_info)
+        )
+        return key_info
+
+
+@dataclass(frozen=True, slots=True)
+class PreflightBroker:
+    """Raises ExchangeError for whatever the preflight checks do not allow yet."""
+
+    broker: Broker
+    preflight: Preflight
+
+    async def account(self) -> Account:
+        await self.preflight.tried.wait()
+        if obstacle := self.preflight.obstacle:
+            kind = PreflightError if isinstance(obstacle, InputError) else ExchangeError
+            raise kind(f"the start-up checks have not passed: {obstacle}")
+        return await self.broker.account()
+
+    async def enter(self, trade: Trade) -> Trade:
+        if obstacle := self.preflight.obstacle:
+            trade = trade.rejected(f"not sent, as the start-up checks have not passed: {obstacle}")
+            self.preflight.journal.save_trade(trade)
+            return trade
+        return await self.broker.enter(trade)
+
+    async def reconcile(self) -> None:
+        await self._ready()
+        await self.broker.reconcile()
+
+    async def close(self, symbol: str, why: Exit) -> None:
+        await self._ready()
+        await self.broker.close(symbol, why)
+
+    def adjust(self, trade: Trade, move: Move) -> None:
+        if self.preflight.recognised:
+            self.broker.adjust(trade, move)
+
+    async def _ready(self) -> None:
+        """Another account would show every position gone, and another clock every one overdue."""
+        preflight = self.preflight
+        if not preflight.recognised:
+            raise ExchangeError(f"the key's account is not confirmed: {preflight.obstacle}")
+        if (
+            isinstance(preflight.obstacle, AccountInUseError)
+            and not preflight.journal.live_trades()
+        ):
+            # The other home's new position would be taken for an orphan, and closed.
+            raise PreflightError(str(preflight.obstacle))
+        if isinstance(self.broker, ExchangeBroker):
+            self.broker.protect()
+        if not preflight.clock.synced:
+            # The market's client is silent during a pause, and an open position cannot wait.
+            exchange = preflight.exchange if preflight.journal.live_trades() else None
+            await preflight.clock.sync(exchange.server_time if exchange else None)

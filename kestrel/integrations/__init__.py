@@ -1,0 +1,1 @@
+"""What the daemon tells and hears of other services: alerts, Telegram, MQTT and time stamps."""

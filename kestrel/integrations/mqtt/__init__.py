@@ -1,0 +1,1 @@
+"""MQTT: records and setups go out. Notes, facts and signals come in."""

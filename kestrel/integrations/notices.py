@@ -1,0 +1,123 @@
+"""Watches the journal and the kill switch, and alerts the operator to what changes in them."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from contextlib import suppress
+
+from loguru import logger
+
+from kestrel.domain.decision import Decision
+from kestrel.domain.errors import JournalError
+from kestrel.domain.ports import Alerts
+from kestrel.domain.ruling import Outcome
+from kestrel.domain.trade import Trade
+from kestrel.execution.kill_switch import FileSwitch
+from kestrel.journal.database import Database
+from kestrel.journal.journal import JournalListener
+from kestrel.journal.queries import decisions_of, newest_decisions
+from kestrel.reports.sentences import decision_text, trade_news
+from kestrel.reports.views import Escalation
+
+_HALT_TOLD = "halt_told"
+TIMES_BEFORE_FAULT = 3
+"""Setups of one close count once, so that one slow cycle wakes nobody."""
+_LOOK_BACK = 100
+_REMEDIES = {
+    "stale_data": "candles or quotes come later than `max_data_age_seconds` allows. Check the "
+    "machine's load and its link to the exchange",
+    "min_order": "the order would be under the exchange's minimum. `kestrel doctor` shows the "
+    "equity that each symbol needs",
+    "venue_unavailable": "the exchange gives no price or account when an entry is due",
+    "bad_quote": "the exchange's prices are not usable",
+}
+
+
+class JournalAlerts(JournalListener):
+    """Logs every decision, and alerts every escalation, fill and exit."""
+
+    def __init__(self, alerts: Alerts, database: Database, approve_within: int) -> None:
+        self._alerts, self._database, self._approve_within = alerts, database, approve_within
+        self._decided: dict[str, tuple[int | None, Decision]] = {}
+
+    def on_decision(self, decision: Decision, seq: int | None) -> None:
+        logger.info("{}", decision_text(decision))
+        for line in decision.verdict.lines if decision.verdict else ():
+            logger.info("{}", line)
+        if seq and decision.outcome is Outcome.ESCALATED:
+            text = Escalation.of(seq, decision, self._approve_within).text
+            self._alerts.event(f"{text} `kestrel approve {seq}` lets it go on.")
+
+    def on_entry_settled(self, decision: Decision, seq: int) -> None:
+        self._decided[decision.id] = seq, decision
+
+    def on_trade(self, before: Trade, after: Trade) -> None:
+        key = after.decision_id
+        if key not in self._decided and trade_news(before, after):
+            # It was entered before this start. A damaged decision costs only its number.
+            with suppress(JournalError):
+                for found in decisions_of(self._database, [key]):
+                    self._decided[key] = found
+        for news in trade_news(before, after, *self._decided.get(key, ())):
+            self._alerts.event(news)
+        if after.state.final:
+            self._decided.pop(key, None)
+
+
+class HaltAlerts:
+    """What was last told is in the journal, so a restart neither repeats nor misses a change."""
+
+    def __init__(self, switch: FileSwitch, database: Database, alerts: Alerts) -> None:
+        self._switch, self._database, self._alerts = switch, database, alerts
+        self._told = database.get_property(_HALT_TOLD) or ""
+
+    def look(self) -> None:
+        if (reason := self._switch.reason() or "") == self._told:
+            return
+        if not reason:
+            self._alerts.event(f"Resumed: the halt is lifted. It was: {self._told}")
+        elif not self._switch.fault():  # which has an alert of its own
+            self._alerts.event(f"Halted: {reason}. Open positions keep their stop-losses.")
+        self._told = reason
+        self._database.set_property(_HALT_TOLD, reason)
+
+
+class BlockedWatch(JournalListener):
+    def __init__(self, alerts: Alerts, earlier: Iterable[Decision] = ()) -> None:
+        """With the `earlier` decisions, oldest first, a restart does not hide the fault."""
+        self._alerts = alerts
+        self._times: defaultdict[str, set[int]] = defaultdict(set)
+        self._unasked = False
+        """Whether the last setup with stale data was stopped before the advisor."""
+        for decision in earlier:
+            self._count(decision)
+        self._report()
+
+    @classmethod
+    def resumed(cls, alerts: Alerts, database: Database) -> "BlockedWatch":
+        try:
+            return cls(alerts, newest_decisions(database, _LOOK_BACK))
+        except JournalError:  # A damaged decision must not keep the daemon from its positions.
+            return cls(alerts)
+
+    def on_decision(self, decision: Decision, seq: int | None) -> None:
+        self._count(decision)
+        self._report()
+
+    def _count(self, decision: Decision) -> None:
+        """Count refusals in a row. Only a setup that passes a check ends that check's run."""
+        if decision.plan:
+            self._times.clear()
+        if decision.limit == "stale_data":
+            self._unasked = decision.advice is None
+        elif decision.advice and self._unasked:
+            self._times.pop("stale_data", None)
+        if decision.limit in _REMEDIES and len(self._times[decision.limit]) < TIMES_BEFORE_FAULT:
+            self._times[decision.limit].add(decision.setup.time)
+
+    def _report(self) -> None:
+        for limit, remedy in _REMEDIES.items():
+            if len(self._times[limit]) >= TIMES_BEFORE_FAULT:
+                message = f"Setups keep being blocked as {limit}: {remedy}."
+                self._alerts.fault(f"blocked: {limit}", message)
+            else:
+                self._alerts.clear(f"blocked: {limit}")

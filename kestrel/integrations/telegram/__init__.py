@@ -1,0 +1,1 @@
+"""The operator's commands and approvals by Telegram."""

@@ -1,1 +1,0 @@
-"""What an operator asks for, as functions that return data."""

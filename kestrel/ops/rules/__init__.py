@@ -1,1 +1,0 @@
-"""Checking, trying and comparing rule files."""

@@ -1,0 +1,193 @@
+"""The day's setups, a position, an escalation and a decision, as every face shows them.
+
+Their fields are the keys of `kestrel status --json`.
+"""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass
+from decimal import Decimal
+
+from sqlalchemy import func
+from sqlmodel import col, select
+
+from kestrel.domain.decision import Decision
+from kestrel.domain.market import price_text
+from kestrel.domain.ruling import Cause, Outcome
+from kestrel.domain.setup import Side
+from kestrel.domain.text import amount, counted, one_line, shortened
+from kestrel.domain.times import DAY, iso
+from kestrel.domain.trade import Position, TradeState
+from kestrel.journal.commands import unanswered
+from kestrel.journal.database import Database
+from kestrel.journal.live_trades import LiveTrade
+from kestrel.journal.queries import decision_field, seq_of
+from kestrel.journal.tables import DecisionRow
+
+
+@dataclass(frozen=True, slots=True)
+class Funnel:
+    """Setups are blocked or asked about, and those asked about are refused or traded."""
+
+    day: str
+    setups: int
+    blocked: dict[str, int]
+    asked: int
+    refused: dict[str, int]
+    traded: int
+
+    @property
+    def text(self) -> str:
+        def part(name: str, counts: dict[str, int]) -> str:
+            causes = ", ".join(f"{count} {cause}" for cause, count in counts.items())
+            return f"{sum(counts.values())} {name}" + (f" ({causes})" if causes else "")
+
+        stages = part("blocked", self.blocked), f"{self.asked} asked", part("refused", self.refused)
+        return f"{counted(self.setups, 'setup')}: {', '.join(stages)}, {self.traded} traded"
+
+
+def funnel(database: Database, since: int, until: int | None = None) -> Funnel:
+    """Count the setups of a period, which is a day by default.
+
+    An approval is no new setup: where it traded, its escalation counts as that trade.
+    """
+    outcome, limit, model, approves = map(
+        decision_field, ("outcome", "limit", "advice.model", "approves")
+    )
+    keys = outcome, limit, model.is_not(None), approves.is_not(None)
+    period = col(DecisionRow.time) >= since, col(DecisionRow.time) < (until or since + DAY)
+    rows = select(*keys).add_columns(func.count()).where(*period, outcome.is_not(None))
+    blocked, asked, let_go = Counter[str](), Counter[str](), 0
+    for ended, by_limit, was_asked, is_approval, count in database.read(rows.group_by(*keys)):
+        if is_approval:
+            let_go += count * (ended == Outcome.APPROVED)
+        else:
+            (asked if was_asked else blocked)[by_limit or ended] += count
+    total = asked.total()
+    let_go = min(let_go, asked[Outcome.ESCALATED])
+    asked[Outcome.ESCALATED] -= let_go
+    traded = asked.pop(Outcome.APPROVED, 0) + let_go
+    ends = _commonest_first(blocked), total, _commonest_first(asked), traded
+    return Funnel(iso(since)[:10], blocked.total() + total, *ends)
+
+
+def _commonest_first(counts: Counter[str]) -> dict[str, int]:
+    return dict(sorted((+counts).items(), key=lambda item: (-item[1], item[0])))
+
+
+@dataclass(frozen=True, slots=True)
+class PositionView:
+    symbol: str
+    side: Side
+    state: TradeState
+    quantity: str
+    entry: str
+    stop: str
+    target: str
+    close_by: str
+    seq: int | None
+    mark: str | None
+    pnl: str | None
+    r: str | None
+
+    @classmethod
+    def of(
+        cls, live: LiveTrade, database: Database, marks: Mapping[str, Decimal]
+    ) -> "PositionView":
+        trade, plan, setup = live.trade, live.trade.plan, live.setup
+        mark = None if trade.state.pending else marks.get(plan.symbol)
+        pnl = Position(trade, mark).profit if mark else None
+        risk = abs(setup.entry - setup.stop) * trade.quantity if setup else None
+        return cls(
+            plan.symbol,
+            plan.side,
+            trade.state,
+            quantity=amount(trade.held),
+            entry=amount(trade.entry_price or plan.price),
+            stop=amount(trade.stop),
+            target=amount(plan.target),
+            close_by=iso(plan.close_by),
+            seq=seq_of(database, trade.decision_id),
+            mark=amount(mark) if mark else None,
+            pnl=None if pnl is None else f"{pnl:z.2f}",
+            r=f"{pnl / risk:z.2f}" if pnl is not None and risk else None,
+        )
+
+    @property
+    def text(self) -> str:
+        worth = f"mark {self.mark}, PnL {self.pnl} USDT, {self.r} R"
+        return (
+            f"{self.symbol} {self.side} ({self.state}): {self.quantity} at {self.entry}\n"
+            f"{worth if self.mark else 'no mark price yet'}\n"
+            f"stop-loss {self.stop}, take-profit {self.target}"
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class Escalation:
+    """A setup that waits for the operator's approval."""
+
+    seq: int
+    time: str
+    expires: str
+    symbol: str
+    side: Side
+    playbook: str
+    score: int
+    cause: Cause | None
+    reason: str
+    entry: str
+    stop: str
+    target: str
+    news: list[str]
+
+    @classmethod
+    def of(cls, seq: int, decision: Decision, within: int) -> "Escalation":
+        setup, advice = decision.setup, decision.advice
+        assert advice is not None
+        news = [f"{note.source}: {note.text}" for note in decision.notes if note.alarming]
+        if advice.cause is Cause.ALARMING_NEWS:
+            news += [f"{item.source}: {item.title}" for item in decision.headlines]
+        since, until = iso(setup.time), iso(setup.time + within)
+        what = setup.symbol, setup.side, setup.playbook, setup.score
+        reason = advice.ruling.reason if advice.ruling else ""
+        prices = setup.entry, setup.stop, setup.target
+        entry, stop, target = (price_text(price, decision.instrument) for price in prices)
+        return cls(seq, since, until, *what, advice.cause, reason, entry, stop, target, news)
+
+    @property
+    def text(self) -> str:
+        """One line, with outside text cut short."""
+        news = "".join(f" [{shortened(item, 200)}]" for item in self.news[:3])
+        return one_line(
+            f"Decision {self.seq}: {self.symbol} {self.side} was escalated ({self.cause}), and "
+            f"waits until {self.expires}. Entry near {self.entry}, stop-loss {self.stop}, "
+            f"take-profit {self.target}. The advisor said PROCEED: "
+            f"{shortened(self.reason, 600)}{news}"
+        )
+
+
+def waiting(database: Database, now: int, within: int) -> list[Escalation]:
+    """The escalations that can still be approved, oldest first."""
+    return [Escalation.of(*row, within) for row in unanswered(database, now - within)]
+
+
+@dataclass(frozen=True, slots=True)
+class DecisionView:
+    seq: int
+    time: str
+    symbol: str
+    side: Side
+    score: int
+    outcome: Outcome
+    cause: str | None
+    reason: str | None
+    lines: tuple[str, ...]
+
+    @classmethod
+    def of(cls, seq: int, decision: Decision) -> "DecisionView":
+        setup, advice, verdict = decision.setup, decision.advice, decision.verdict
+        cause = decision.limit or (advice.cause if advice else None)
+        reason = advice.ruling.reason if advice and advice.ruling else None
+        what = iso(setup.time), setup.symbol, setup.side, setup.score, decision.outcome
+        return cls(seq, *what, cause, reason, verdict.lines if verdict else ())

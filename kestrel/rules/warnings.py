@@ -1,0 +1,89 @@
+"""What a valid rule book allows, but its author can hardly have meant."""
+
+from collections.abc import Iterator, Mapping
+from difflib import get_close_matches
+
+from kestrel.domain.fields import Fault
+from kestrel.rules.book import RuleBook
+from kestrel.rules.exits import ExitRules
+from kestrel.rules.rubric import Fact, Reading
+from kestrel.scanner.counter_signal import CounterSignal, recorded_as
+
+_FAR_AGAINST = -1e9
+
+
+def rule_warnings(book: RuleBook) -> Iterator[Fault]:
+    """Each warning with its keys, of which the first names its file."""
+    names = []
+    for keys, counter_signal in _sources(book):
+        for name, mirrored in recorded_as(keys[-1], counter_signal).items():
+            names.append(name)
+            if mirrored and (vetoes := _trend_vetoes(book.rubric.readings_for(name, True))):
+                without = ", ".join((*book.rubric.counter_signal.without, *vetoes))
+                yield (
+                    (*keys, "counter_signal"),
+                    "the rubric vetoes this experiment wherever it opposes the trend: in "
+                    f"rubric.yaml, write `counter_signal: {{without: [{without}]}}`",
+                )
+    for name, playbook in book.playbooks.custom.items():
+        for param in playbook.unused_params():
+            keys = "playbooks", "custom", name, "params", param
+            yield keys, "no expression reads this, so it changes nothing: use it or remove it"
+        least, scores = book.playbooks.min_score, [t.score.value for t in playbook.terms.values()]
+        if all(score is not None and score + 0.5 < least for score in scores):
+            keys = "playbooks", "custom", name, "score"
+            yield keys, f"this is under min_score ({least}), so it never fires: raise it"
+    for file, listed in (("rubric", book.rubric.playbooks), ("exits", book.exits.playbooks)):
+        for name in listed:
+            if name not in (*names, *book.playbooks.by_name):
+                near = get_close_matches(name, names, n=1)
+                fix = f"did you mean {near[0]!r}?" if near else "check it"
+                yield (file, "playbooks", name), f"no playbook or strategy has this name: {fix}"
+    yield from _late_exits(book)
+
+
+def warning_lines(book: RuleBook) -> list[str]:
+    return [
+        f"{keys[0]}.yaml: {'.'.join(map(str, keys[1:]))}: {why}"
+        for keys, why in rule_warnings(book)
+    ]
+
+
+def _late_exits(book: RuleBook) -> Iterator[Fault]:
+    """Levels that lie at or past every take-profit that they apply to."""
+    targets = {name: p.reward_ratio for name, p in book.playbooks.by_name.items() if p.enabled}
+    listed = book.exits.playbooks
+    scopes: list[tuple[tuple[str, ...], ExitRules, float]] = [
+        (("exits", "playbooks", name), listed[name], targets[name])
+        for name in listed
+        if name in targets
+    ]
+    others = [ratio for name, ratio in targets.items() if name not in listed]
+    if others and not book.signals.strategies:  # A signal may bring a take-profit of its own.
+        scopes.append((("exits",), book.exits, max(others)))
+    for keys, rules, target in scopes:
+        levels = {"partials": max((partial.at_r for partial in rules.partials), default=0)}
+        levels |= {k: r.after_r for k in ("break_even", "trail") if (r := getattr(rules, k))}
+        for key, level in levels.items():
+            if level >= target:
+                why = f"the take-profit at {target:g} R closes the position before {level:g} R"
+                yield (*keys, key), f"{why}: lower this, or raise `reward_ratio`"
+
+
+def _trend_vetoes(readings: Mapping[str, Reading]) -> list[str]:
+    """The readings that veto a trade for going against its coin's trend."""
+    return [
+        name
+        for name, reading in readings.items()
+        if reading.fact in (Fact.TREND_4H, Fact.TREND_1H) and reading.value_at(_FAR_AGAINST).veto
+    ]
+
+
+def _sources(book: RuleBook) -> Iterator[tuple[tuple[str, ...], CounterSignal]]:
+    """The place in the files of each enabled playbook and each outside strategy."""
+    for name, playbook in book.playbooks.by_name.items():
+        if playbook.enabled:
+            within = ("custom",) if name in book.playbooks.custom else ()
+            yield ("playbooks", *within, name), playbook.counter_signal
+    for name, strategy in book.signals.strategies.items():
+        yield ("signals", "strategies", name), strategy.counter_signal

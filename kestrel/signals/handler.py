@@ -1,0 +1,271 @@
+"""Carries each stored signal to its end: it closes what it ends, and an entry is then ruled on.
+
+A signal's end is committed with the decision or the exit that caused it. So after a crash it is
+either done or still waiting, and never done twice.
+"""
+
+import asyncio
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from decimal import Decimal
+from typing import Protocol
+
+from kestrel.domain.decision import Decision
+from kestrel.domain.errors import ExchangeError
+from kestrel.domain.setup import Features, Setup
+from kestrel.domain.signal import (
+    OutsideSignal,
+    Receipt,
+    SignalRefusal,
+    SignalRefusedError,
+    SignalStatus,
+)
+from kestrel.domain.times import SECOND
+from kestrel.domain.trade import Exit, Trade
+from kestrel.engine.session import TradingSession
+from kestrel.journal.journal import JournalListener
+from kestrel.journal.queries import decisions_of, last_setup_time
+from kestrel.rules.book import RuleBook
+from kestrel.rules.strategies import Strategy
+from kestrel.scanner.scan import rank
+from kestrel.signals.admission import check_age, unknown_strategy
+from kestrel.signals.setups import facts_at, signal_setups
+
+_CLEANUP = 15 * SECOND
+"""How long a reversal waits for the exchange to clear the closed position's orders."""
+
+
+class SignalInbox(Protocol):
+    def arrived(self, until: int | None) -> Sequence[Receipt]:
+        """The waiting ones that were received by `until`, in order, and each only once."""
+
+    def settle(self, receipt: Receipt) -> None:
+        """Keep its end, with the journal's next commit."""
+
+
+@dataclass(slots=True, eq=False)
+class Waiting:
+    receipt: Receipt
+    signal: OutsideSignal
+    ends: tuple[str, ...]
+    """The trades that it closes."""
+    ended_by: Receipt | None = None
+    """The later signal that has taken back this entry."""
+    busy: bool = False
+
+
+class SignalHandler(JournalListener):
+    """Turns stored signals into setups and closes. `at_closes` waits for a candle close."""
+
+    def __init__(self, inbox: SignalInbox, session: TradingSession, at_closes: bool) -> None:
+        self._inbox, self._engine, self._world = inbox, session.engine, session.world
+        self._tracker, self._journal = session.tracker, (journal := session.journal)
+        session.signals = self if at_closes else None
+        self.at_closes = at_closes
+        self.on_settled: Callable[[Receipt], None] = lambda receipt: None
+        self._waiting: list[Waiting] = []
+        self._ruling: dict[str, Waiting] = {}
+        live = decisions_of(journal.database, [t.decision_id for t in journal.live_trades()])
+        self._held = {decision.id: decision.setup for _, decision in live}
+        self._closed: dict[str, int] = {}
+        self._last_time = last_setup_time(journal.database)
+        journal.listeners.append(self)
+
+    def take(self, time: int) -> None:
+        """Take up what has arrived, and settle what needs nothing more."""
+        for receipt in self._inbox.arrived(time if self.at_closes else None):
+            if signal := receipt.signal:
+                self._tracker.close_early(signal.ends_setup, time)
+                for earlier in self._of(signal, (*self._waiting, *self._ruling.values())):
+                    if earlier.signal.side and signal.ends(earlier.signal.side):
+                        earlier.ended_by = earlier.ended_by or receipt
+                ends = tuple(key for key, setup in self._held.items() if signal.ends_setup(setup))
+                self._waiting.append(Waiting(receipt, signal, ends))
+        self._settle_finished()
+
+    def to_close(self) -> list[Setup]:
+        """The positions that a signal has ended, and that are not closed yet."""
+        keys = {key for waiting in self._waiting for key in waiting.ends}
+        return [setup for key, setup in self._held.items() if key in keys]
+
+    async def close(self, setup: Setup) -> None:
+        """May leave it open, or raise ExchangeError: `to_close` then lists it again."""
+        if setup.id in self._held:
+            await self._engine.broker.close(setup.symbol, Exit.SIGNAL)
+
+    def entries(self, book: RuleBook, time: int, has_candles: bool) -> list[Waiting]:
+        """The entries that can be ruled on now. Each is busy until it is released."""
+        self._settle_finished()
+        ready = []
+        for waiting in [each for each in self._waiting if not (each.busy or self._blocked(each))]:
+            try:
+                self._check_fresh(waiting, book, time)
+            except SignalRefusedError as error:
+                self._settle(waiting, waiting.receipt.refused(error.reason, str(error)))
+                continue
+            if has_candles:
+                waiting.busy = True
+                ready.append(waiting)
+        self._journal.save()
+        return ready
+
+    async def enter(self, entries: Sequence[Waiting], book: RuleBook, close: int) -> None:
+        """Rule on the entries, with the candles up to `close`. Raises ExchangeError."""
+        try:
+            ready = await self._cleaned_up(entries)
+            looks = (self._look_up(waiting.signal.symbol, book, close) for waiting in ready)
+            found = await asyncio.gather(*looks, return_exceptions=True)
+            time, setups, errors = close if self.at_closes else self._own_time(), [], []
+            for waiting, look in zip(ready, found, strict=True):
+                if waiting.ended_by:
+                    continue
+                try:
+                    if isinstance(look, BaseException):
+                        raise look
+                    strategy = book.signals.strategies[waiting.signal.strategy]
+                    setups += self._setups(waiting, strategy, *look, time)
+                except SignalRefusedError as error:
+                    self._settle(waiting, waiting.receipt.refused(error.reason, str(error)))
+                except ExchangeError as error:
+                    errors.append(error)
+            for batch in _rounds(setups):
+                await self._engine.rule_on(batch, book, close, self._is_taken_back)
+            if errors:
+                raise errors[0]
+        finally:
+            self._ruling = {key: w for key, w in self._ruling.items() if w not in entries}
+            self._journal.save()
+
+    def release(self, entries: Sequence[Waiting]) -> None:
+        """Free the entries. Undecided ones come up in `entries` again until they are stale."""
+        for waiting in entries:
+            waiting.busy = False
+
+    async def close_due(self, close: int) -> None:
+        self.take(close)
+        for setup in self.to_close():
+            await self.close(setup)
+
+    async def enter_due(self, close: int, book: RuleBook) -> None:
+        if entries := self._waiting and self.entries(book, close, has_candles=True):
+            try:
+                await self.enter(entries, book, close)
+            finally:
+                self.release(entries)
+
+    def on_decision(self, decision: Decision, seq: int | None) -> None:
+        waiting = self._ruling.get(decision.id)
+        if decision.plan is not None and (waiting or decision.approves):
+            self._held[decision.id] = decision.setup
+        if waiting is None:
+            return
+        if waiting.ended_by:
+            now = self._world.clock.now()
+            self._tracker.close_early(lambda setup: setup.id == decision.id, now)
+        setups = (*waiting.receipt.setups, decision.id)
+        decided = replace(waiting.receipt, reason=None, detail="", setups=setups)
+        self._settle(waiting, replace(decided, status=SignalStatus.DECIDED))
+
+    def on_trade(self, before: Trade, after: Trade) -> None:
+        if before.state.final and not after.state.final:
+            # An entry that was given up has filled after all.
+            for _, decision in decisions_of(self._journal.database, [after.decision_id]):
+                self._held[decision.id] = decision.setup
+        elif after.state.final and after.decision_id in self._held:
+            del self._held[after.decision_id]
+            if after.exit is Exit.SIGNAL:
+                self._closed[after.plan.symbol] = self._world.clock.now()
+            self._settle_finished()
+
+    def _settle_finished(self) -> None:
+        for waiting in [each for each in self._waiting if not self._is_closing(each)]:
+            receipt = waiting.receipt
+            if waiting.signal.side is None and waiting.ends:
+                self._settle(waiting, replace(receipt, status=SignalStatus.CLOSED))
+            elif waiting.signal.side is None:
+                none = f"{waiting.signal.strategy} holds no such position"
+                self._settle(waiting, receipt.refused(SignalRefusal.NO_POSITION, none))
+            elif receipt.reason:
+                self._settle(waiting, receipt.refused(receipt.reason, receipt.detail))
+            elif later := waiting.ended_by:
+                # Also in mid-ruling, so that no restart finds the entry waiting and its close done.
+                ended = f"signal {later.number} ended it before it was entered"
+                self._settle(waiting, receipt.refused(SignalRefusal.SUPERSEDED, ended))
+
+    def _settle(self, waiting: Waiting, receipt: Receipt) -> None:
+        waiting.receipt = receipt
+        if waiting in self._waiting:
+            self._waiting.remove(waiting)
+        self._inbox.settle(receipt)
+        self.on_settled(receipt)
+
+    @staticmethod
+    def _of(signal: OutsideSignal, among: Iterable[Waiting]) -> list[Waiting]:
+        key = signal.strategy, signal.symbol
+        return [each for each in among if (each.signal.strategy, each.signal.symbol) == key]
+
+    def _is_closing(self, waiting: Waiting) -> bool:
+        return any(key in self._held for key in waiting.ends)
+
+    def _blocked(self, waiting: Waiting) -> bool:
+        return any(map(self._is_closing, self._of(waiting.signal, self._waiting)))
+
+    def _is_taken_back(self, setup: Setup) -> bool:
+        return self._ruling[setup.id].ended_by is not None
+
+    def _check_fresh(self, waiting: Waiting, book: RuleBook, time: int) -> None:
+        name, due = waiting.signal.strategy, waiting.receipt.time
+        if (strategy := book.signals.strategies.get(name)) is None:
+            raise unknown_strategy(name)
+        if self.at_closes:
+            due = waiting.receipt.received + -waiting.receipt.received % self._timeframe
+        check_age(strategy, time - due)
+
+    @property
+    def _timeframe(self) -> int:
+        return self._world.market.timeframe
+
+    async def _cleaned_up(self, entries: Sequence[Waiting]) -> list[Waiting]:
+        since = self._world.clock.now() - _CLEANUP
+        self._closed = {symbol: time for symbol, time in self._closed.items() if time > since}
+        needs_cleanup = self._closed.keys() & {waiting.signal.symbol for waiting in entries}
+        if needs_cleanup:
+            needs_cleanup &= (await self._engine.broker.account()).unavailable
+        return [waiting for waiting in entries if waiting.signal.symbol not in needs_cleanup]
+
+    async def _look_up(self, symbol: str, book: RuleBook, close: int) -> tuple[Features, Decimal]:
+        """Fetch a signal's facts and price. Raises SignalRefusedError or ExchangeError."""
+        market = self._world.market
+        history = next((each for each in market.universe() if each.symbol == symbol), None)
+        if history is None:
+            outside = f"{symbol} is not in the universe, or its last candle has not come"
+            raise SignalRefusedError(SignalRefusal.OUTSIDE_UNIVERSE, outside)
+        facts, quote = facts_at(history, book.playbooks, close), await market.quote(symbol)
+        return facts, (quote.bid + quote.ask) / 2
+
+    def _own_time(self) -> int:
+        """A setup's id holds its time, so no two rulings may share one."""
+        self._last_time = max(self._world.clock.now(), self._last_time + 1)
+        return self._last_time
+
+    def _setups(
+        self, waiting: Waiting, strategy: Strategy, facts: Features, price: Decimal, time: int
+    ) -> list[Setup]:
+        """Raises SignalRefusedError."""
+        setups = signal_setups(waiting.signal, strategy, facts, price, time)
+        if twin := self._ruling.get(setups[0].id):
+            same = f"signal {twin.receipt.number} asks for the same entry at the same time"
+            raise SignalRefusedError(SignalRefusal.REPEAT, same)
+        self._ruling |= {setup.id: waiting for setup in setups}
+        return setups
+
+
+def _rounds(setups: Sequence[Setup]) -> list[list[Setup]]:
+    """Split setups into rounds of one a symbol, best first, so that each gets a ruling."""
+    rounds: list[dict[str, Setup]] = []
+    for setup in sorted(setups, key=rank):
+        free = next((each for each in rounds if setup.symbol not in each), None)
+        if free is None:
+            rounds.append(free := {})
+        free[setup.symbol] = setup
+    return [list(each.values()) for each in rounds]

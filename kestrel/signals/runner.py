@@ -1,0 +1,125 @@
+"""Acts on stored signals at once, between candle closes.
+
+Each close and each ruling is a task of its own, so none waits for another's model or exchange.
+"""
+
+import asyncio
+from collections.abc import Callable, Coroutine, Sequence
+from contextlib import suppress
+from typing import Any
+
+from loguru import logger
+
+from kestrel.domain.errors import ExchangeError
+from kestrel.domain.setup import Setup
+from kestrel.domain.signal import (
+    OutsideSignal,
+    Receipt,
+    SignalStatus,
+)
+from kestrel.engine.session import TradingSession
+from kestrel.journal.database import Database
+from kestrel.rules.book import RuleBook
+from kestrel.signals.handler import SignalHandler, Waiting
+from kestrel.signals.inbox import JournalSignals
+from kestrel.signals.send import receipt_line
+from kestrel.system.alerts import FaultGuard
+
+ReceiveSignal = Callable[[Database, Callable[[], OutsideSignal], str], Receipt]
+
+
+_LOOK_SECONDS = 0.1
+"""For signals that another process has stored."""
+
+
+class SignalRunner:
+    def __init__(
+        self,
+        session: TradingSession,
+        book: Callable[[], RuleBook],
+        guard: FaultGuard,
+        *,
+        at_closes: bool,
+        retry_seconds: float,
+    ) -> None:
+        """`book` is called from other threads too."""
+        self._session, self._book, self._guard = session, book, guard
+        self._handler = SignalHandler(JournalSignals(session.journal.database), session, at_closes)
+        self._handler.on_settled = _log
+        self._clock, self._retry_seconds = session.world.clock, retry_seconds
+        self._events, self._wake = asyncio.get_running_loop(), asyncio.Event()
+        self._tasks: dict[asyncio.Task[None], str | None] = {}
+        """Each with the id of the setup that it closes, if it does."""
+        self._stopping, self._prepared = False, 0
+
+    def receive(self, database: Database, read: Callable[[], OutsideSignal], via: str) -> Receipt:
+        """Store one, from any thread that owns `database`. Raises JournalError."""
+        strategies = self._book().signals.strategies
+        receipt = JournalSignals(database).receive(read, via, self._clock.now(), strategies)
+        if receipt.status is SignalStatus.WAITING:
+            self._events.call_soon_threadsafe(self._wake.set)
+        else:
+            _log(receipt)
+        return receipt
+
+    async def run(self) -> None:
+        while not (self._handler.at_closes or self._stopping):
+            self._wake.clear()
+            self._act()
+            with suppress(TimeoutError):
+                async with asyncio.timeout(_LOOK_SECONDS):
+                    await self._wake.wait()
+
+    async def stop(self) -> None:
+        """Finish the order in hand. What is left waits in the journal for the next start."""
+        self._stopping = True
+        async with self._session.engine.ordering:
+            tasks = list(self._tasks)
+            for task in tasks:
+                task.cancel()
+            await asyncio.gather(*tasks, return_exceptions=True)
+
+    def _act(self) -> None:
+        handler, session, now, book = self._handler, self._session, self._clock.now(), self._book()
+        handler.take(now)
+        for setup in handler.to_close():
+            if setup.id not in self._tasks.values():
+                self._start(self._close(setup), setup.id)
+        # A signal that fires at a close is judged on that candle, as it is in replay.
+        close = session.candles_to
+        if entries := handler.entries(book, now, now - close < session.world.market.timeframe):
+            session.use(book)
+            self._start(self._enter(entries, book, close))
+        elif book.signals.strategies and close != self._prepared and not self._tasks:
+            self._prepare(close)
+
+    def _prepare(self, close: int) -> None:
+        """Facts about the whole market are slow to work out, and are kept until the next close."""
+        world, self._prepared = self._session.world, close
+        if universe := world.market.universe():
+            world.facts.known(universe[0].symbol, close)
+
+    def _start(self, work: Coroutine[Any, Any, None], closes: str | None = None) -> None:
+        task = asyncio.create_task(work)
+        self._tasks[task] = closes
+        task.add_done_callback(self._tasks.pop)
+
+    async def _close(self, setup: Setup) -> None:
+        with self._guard("closing on a signal"):
+            await self._handler.close(setup)
+        self._wake.set()
+        await asyncio.sleep(self._retry_seconds)
+
+    async def _enter(self, entries: Sequence[Waiting], book: RuleBook, close: int) -> None:
+        with self._guard("ruling on a signal"):
+            try:
+                await self._handler.enter(entries, book, close)
+            except ExchangeError as error:
+                logger.warning("The exchange failed a signal, which will try again: {}", error)
+        await asyncio.sleep(self._retry_seconds)
+        self._handler.release(entries)
+
+
+def _log(receipt: Receipt) -> None:
+    level = "WARNING" if receipt.status is SignalStatus.REFUSED else "INFO"
+    logger.log(level, "Signal {}: {}", receipt.number, receipt_line(receipt))

@@ -1,0 +1,116 @@
+from contextlib import closing
+from dataclasses import replace
+from decimal import Decimal
+
+import numpy as np
+import pytest
+
+from kestrel.domain.decision import Decision, Flinch, Verdict
+from kestrel.domain.fills import Costs, PaperSettings, first_exit
+from kestrel.domain.market import Series
+from kestrel.domain.ruling import Outcome
+from kestrel.domain.setup import Side
+from kestrel.domain.times import DAY
+from kestrel.domain.trade import Exit
+from kestrel.engine.results import ResultTracker
+from kestrel.journal.database import Database
+from kestrel.journal.results import ResultStore
+from kestrel.market.recorded import RecordedMarket, SteppedClock
+from kestrel.market.synthetic import synthetic_market
+from tests.support.builders import BAR, T0, a_history, a_setup
+
+FLAT = (100, 101, 99, 100)
+FREE = Costs(0, 0)
+
+
+def follow(rows, side=Side.LONG, costs=FREE, tighten=0, bars=8, until=T0 + 2 * DAY, **history):
+    """The results of one setup at 100, with its stop 5 and its target 10 away."""
+    market = RecordedMarket(
+        [a_history("BTCUSDT", [FLAT, *rows], **history)], SteppedClock(), PaperSettings()
+    )
+    verdict = Verdict(Outcome.APPROVED, 80, 0, Flinch(("risk",), Decimal(tighten)))
+    decision = Decision(a_setup(side=side), Outcome.APPROVED, "rules", verdict=verdict)
+    with closing(Database(None)) as database:
+        follower = ResultTracker(market, ResultStore(database), costs)
+        follower.follow(decision, 1, T0 + bars * BAR)
+        results = []
+        for close in range(T0, until + 1, BAR):
+            for finding in follower.advance(close):
+                assert finding.result.known == close
+                results.append(finding.result)
+        assert not follower.symbols
+    return results
+
+
+@pytest.mark.parametrize(
+    ("side", "last", "exit_", "r", "best", "worst"),
+    [
+        (Side.LONG, (100, 104, 94, 96), Exit.STOP, -1, 0.2, -1),
+        (Side.LONG, (100, 112, 97, 111), Exit.TARGET, 2, 2, -0.6),
+        (Side.LONG, (100, 112, 94, 111), Exit.STOP, -1, 0.2, -1),
+        (Side.LONG, (90, 120, 80, 100), Exit.STOP, -2, 0.2, -2),
+        (Side.LONG, (115, 120, 80, 100), Exit.TARGET, 3, 3, -0.2),
+        (Side.SHORT, (100, 106, 96, 104), Exit.STOP, -1, 0.2, -1),
+        (Side.SHORT, (100, 103, 88, 89), Exit.TARGET, 2, 2, -0.6),
+    ],
+)
+def test_a_result_is_known_at_the_close_that_ends_it(side, last, exit_, r, best, worst):
+    (result,) = follow([FLAT, last, FLAT], side)
+
+    assert (result.exit, result.r, result.best_r, result.worst_r) == (exit_, r, best, worst)
+    assert result.known == result.ended == T0 + 2 * BAR
+
+
+def test_the_time_limit_ends_a_setup_that_goes_nowhere():
+    (result,) = follow([FLAT, (100, 104, 98, 102), (102, 120, 102, 120)], bars=2)
+
+    assert (result.exit, result.r, result.best_r, result.worst_r) == (Exit.TIME, 0.4, 0.8, -0.4)
+
+
+def test_fees_slippage_and_funding_come_off():
+    funding = Series(np.array([T0, T0 + BAR, T0 + 2 * BAR]), np.array([0.5, 0.001, 0.5]))
+    rows = [(101, 101, 99, 100), (100, 111, 100, 111)]
+
+    (result,) = follow(rows, costs=Costs(fee=0.0005, slippage=0.0002), funding=funding)
+
+    bought, sold = 101.0202, 109.978
+    assert result.r == pytest.approx((sold - bought - 0.0005 * (bought + sold) - 0.1) / 5, abs=1e-6)
+    assert result.r + result.cost_r == pytest.approx(9 / 5, abs=2e-6)
+
+
+def test_a_flinch_is_followed_with_both_stops():
+    (shaken,) = follow([(100, 101, 95.5, 100), (100, 111, 100, 111)], tighten=20)
+    (spared,) = follow([(100, 101, 94, 95)], tighten=20)
+    (clean,) = follow([(100, 101, 94, 95)])
+
+    assert (shaken.r, shaken.flinch_r, shaken.flinch_exit) == (2, -0.8, Exit.STOP)
+    assert (spared.r, spared.flinch_r) == (-1, -0.8)
+    assert clean.flinch_r is None
+
+
+def test_a_setup_whose_candles_stop_is_valued_at_its_last_price_a_day_past_its_limit():
+    (result,) = follow([(100, 103, 99, 102)])
+
+    assert (result.exit, result.r, result.known) == (Exit.END_OF_DATA, 0.4, T0 + 8 * BAR + DAY)
+
+
+def test_a_setup_with_no_candles_to_follow_is_given_up_and_not_guessed():
+    assert follow([]) == []
+    assert follow([FLAT, (100, 120, 100, 120)], start=T0 + 4 * BAR) == []
+
+
+def test_skipping_quiet_candles_finds_the_same_exit_as_reading_each():
+    candles = synthetic_market(days=10, coins=1)[0].candles
+    candles = replace(candles, time=candles.time + (np.arange(len(candles)) // 100) * 7 * BAR)
+    exits = set()
+    for start in range(0, 800, 7):
+        price, side = candles.open[start], (Side.LONG, Side.SHORT)[start % 2]
+        plan = side, price * (1 - 0.02 * side.sign), price * (1 + 0.03 * side.sign)
+        close_by = int(candles.time[start]) + 40 * BAR
+        singly = (first_exit(candles, range(n, n + 1), *plan, close_by) for n in range(start, 900))
+
+        touch = first_exit(candles, range(start, 900), *plan, close_by)
+
+        assert touch == next(filter(None, singly))
+        exits.add(touch.exit)
+    assert exits == {Exit.STOP, Exit.TARGET, Exit.TIME}
