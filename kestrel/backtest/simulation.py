@@ -18,6 +18,7 @@ from kestrel.domain.market import History, Instrument, Series
 from kestrel.domain.ports import Advisor, Alerts, Clock, Lessons, Notes, World
 from kestrel.domain.result import DecisionResult, Result
 from kestrel.domain.ruling import Question
+from kestrel.domain.signal import SignalFile
 from kestrel.domain.times import DAY, iso
 from kestrel.domain.trade import Exit
 from kestrel.engine.session import TradingSession, build_session
@@ -28,7 +29,6 @@ from kestrel.journal.journal import Journal, JournalListener
 from kestrel.market.recorded import RecordedMarket, SteppedClock
 from kestrel.rules.account_state import track
 from kestrel.rules.book import RuleBook
-from kestrel.signals.files import SignalFile
 from kestrel.signals.handler import SignalHandler
 from kestrel.signals.recorded import RecordedSignals
 from kestrel.system.alerts import OnceAlerts

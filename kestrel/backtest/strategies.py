@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from statistics import fmean
 
 from kestrel.domain.setup import Setup
+from kestrel.domain.signal import OwnTrade
 from kestrel.journal.database import Database
 from kestrel.journal.results import closed_trades, decided
 from kestrel.scorecard.account import trade_r
 from kestrel.scorecard.strategies import Strategies, StrategyFigures, StrategyRow
-from kestrel.signals.files import OwnTrade
 from kestrel.signals.recorded import RecordedSignals
 
 

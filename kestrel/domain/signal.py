@@ -1,6 +1,7 @@
 """What an outside strategy says, and what became of it. Nothing here can hold a size."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from decimal import Decimal
 from enum import StrEnum
 
@@ -40,6 +41,24 @@ class OutsideSignal:
         signalled = setup.side.opposite if setup.counter_signal else setup.side
         own = (setup.strategy, setup.symbol) == (self.strategy, self.symbol)
         return own and self.ends(signalled)
+
+
+@dataclass(frozen=True, slots=True)
+class OwnTrade:
+    """A trade as the strategy's own backtest had it."""
+
+    gain: float
+    """As a share of the position, so without leverage. After fees and funding."""
+    profit: float
+
+
+@dataclass(frozen=True, slots=True)
+class SignalFile:
+    signals: Sequence[OutsideSignal]
+    """In the order of time."""
+    remarks: Sequence[str] = ()
+    own_trades: Mapping[str, Mapping[str, OwnTrade]] = field(default_factory=dict)
+    """By strategy, and by the id of the entry's signal."""
 
 
 class SignalStatus(StrEnum):

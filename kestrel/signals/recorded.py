@@ -7,14 +7,13 @@ from typing import Any
 from pydantic import ValidationError
 
 from kestrel.domain.errors import InputError
-from kestrel.domain.signal import OutsideSignal, Receipt, SignalRefusal, SignalStatus
+from kestrel.domain.signal import OutsideSignal, Receipt, SignalFile, SignalRefusal, SignalStatus
 from kestrel.domain.text import counted
 from kestrel.domain.times import HOUR, iso
 from kestrel.rules.book import RuleBook
 from kestrel.rules.strategies import Strategy
 from kestrel.scanner.playbooks import BUILT_IN_PLAYBOOKS
 from kestrel.signals.admission import Earlier, admit, identity
-from kestrel.signals.files import SignalFile
 
 
 def book_for(book: RuleBook, file: SignalFile, with_playbooks: bool) -> RuleBook:

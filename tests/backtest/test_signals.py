@@ -301,6 +301,6 @@ def test_a_freqtrade_backtest_is_compared_and_no_pickle_is_loaded(data, tmp_path
 
 def test_a_zip_that_unpacks_to_too_much_is_refused_unread(data, tmp_path, monkeypatch):
     file = write_backtest(tmp_path / "b.zip", *[a_trade(T, "roi", 1)] * 1000)
-    monkeypatch.setattr("kestrel.signals.files.MAX_FILE_BYTES", 2 * file.stat().st_size)
+    monkeypatch.setattr("kestrel.signals.freqtrade.MAX_FILE_BYTES", 2 * file.stat().st_size)
 
     assert "replay a shorter period" in replay(data, tmp_path, "--signals", file).stderr
