@@ -21,7 +21,15 @@ from kestrel.domain.ports import MarketSource
 from kestrel.domain.setup import Side
 from kestrel.domain.text import amount
 from kestrel.domain.times import MINUTE
-from kestrel.domain.trade import ZERO, Exit, Move, MoveCause, OrderPlan, Trade, TradeState
+from kestrel.domain.trade import (
+    ZERO,
+    Adjustment,
+    AdjustmentCause,
+    Exit,
+    OrderPlan,
+    Trade,
+    TradeState,
+)
 from kestrel.exchanges.clock import ExchangeClock
 from kestrel.exchanges.connect import open_exchange, open_source, shared_client_state
 from kestrel.exchanges.port import Exchange, together
@@ -100,13 +108,17 @@ class TrialOrder:
     async def _move(self) -> str:
         price = self._trade.plan.price
         stop = to_step(price * _MOVED_STOP, self.terms.tick, up=True)
-        self._broker.adjust(self._trade, Move(self.clock.now(), MoveCause.OPERATOR, price, stop))
+        self._broker.adjust(
+            self._trade, Adjustment(self.clock.now(), AdjustmentCause.OPERATOR, price, stop)
+        )
         await self._until_shown("the stop-loss is not listed once, at its new price")
         return f"stop-loss moved to {amount(stop)}"
 
     async def _halve(self) -> str:
         trade, half = self._trade, self.plan.quantity / 2
-        move = Move(self.clock.now(), MoveCause.OPERATOR, trade.plan.price, None, half, half)
+        move = Adjustment(
+            self.clock.now(), AdjustmentCause.OPERATOR, trade.plan.price, None, half, half
+        )
         self._broker.adjust(trade, move)
         await self._until(lambda trade: not trade.partial_under_way, "it was not settled")
         if self._trade.held != half:

@@ -166,7 +166,8 @@ def _orders(trade: Trade | None) -> Iterator[str]:
     plan = trade.plan
     yield f"{trade.id}: {trade.state}" + (f" ({trade.detail})" if trade.detail else "")
     yield f"entry: {plan.side} {plan.quantity:f} at market, near {plan.price:f}, {plan.leverage}x"
-    yield f"exits: stop-loss {plan.stop:f}, take-profit {plan.target:f}, or at {iso(plan.close_by)}"
+    limit = f"or at {iso(plan.close_by)}" if plan.close_by else "no time limit"
+    yield f"exits: stop-loss {plan.stop:f}, take-profit {amount(plan.target)}, {limit}"
     if trade.opened is not None:
         yield f"filled {trade.quantity:f} at {amount(trade.entry_price)}, {iso(trade.opened)}"
     for move in trade.moves:

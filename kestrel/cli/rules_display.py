@@ -133,7 +133,8 @@ def _differences(before: Course, after: Course) -> Iterator[str]:
             if (old := getattr(before.plan, name)) != (new := getattr(after.plan, name)):
                 yield f"{'stop-loss' if name == 'stop' else name} {old} → {new}"
         if before.plan.close_by != after.plan.close_by:
-            yield f"closed by {iso(before.plan.close_by)} → {iso(after.plan.close_by)}"
+            ends = (iso(t) if t else "never" for t in (before.plan.close_by, after.plan.close_by))
+            yield f"closed by {' → '.join(ends)}"
     else:
         yield f"{_ending(before)} → {_ending(after)}"
         yield from veto_lines(after.lines)
@@ -175,5 +176,5 @@ def _course_fields(course: Course) -> dict[str, Any]:
         "quantity": plan and plan.quantity,
         "stop": plan and plan.stop,
         "leverage": plan and plan.leverage,
-        "close_by": plan and iso(plan.close_by),
+        "close_by": iso(plan.close_by) if plan and plan.close_by else None,
     }

@@ -16,7 +16,7 @@ from kestrel.domain.context import Note
 from kestrel.domain.errors import InputError, KestrelError
 from kestrel.domain.fills import Costs
 from kestrel.domain.text import amount, shortened
-from kestrel.domain.trade import MoveCause, MoveState, Trade
+from kestrel.domain.trade import AdjustmentCause, AdjustmentState, Trade
 from kestrel.engine.exits import ExitManager
 from kestrel.execution.kill_switch import FileSwitch
 from kestrel.journal.commands import JournalCommands
@@ -127,11 +127,11 @@ def _outcome(before: Trade, exits: ExitManager) -> Answer | None:
     if trade is None or trade.decision_id != before.decision_id:
         return CommandState.UNFINISHED, f"The position in {symbol} has closed meanwhile."
     move = next(iter(trade.moves[len(before.moves) :]), None)
-    if move is None or move.cause is not MoveCause.OPERATOR:
+    if move is None or move.cause is not AdjustmentCause.OPERATOR:
         return CommandState.UNFINISHED, f"Nothing was done to {symbol}. {CHECK}"
     if not move.state.settled:
         return None
-    if move.state is not MoveState.DONE:
+    if move.state is not AdjustmentState.DONE:
         return CommandState.UNFINISHED, f"Nothing of {symbol} was closed: {move.detail}."
     if move.stop:
         moved = f"from {amount(before.stop)} to {amount(move.stop)}"

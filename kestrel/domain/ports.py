@@ -12,7 +12,7 @@ from kestrel.domain.facts import FactSource
 from kestrel.domain.market import Candles, History, Instrument, Quote, Series
 from kestrel.domain.ruling import Advice, Question
 from kestrel.domain.setup import Setup
-from kestrel.domain.trade import Account, Exit, Move, Tally, Trade
+from kestrel.domain.trade import Account, Adjustment, Exit, Tally, Trade
 
 Book_contra = TypeVar("Book_contra", contravariant=True)
 
@@ -123,7 +123,7 @@ class Broker(Protocol):
 
     async def close(self, symbol: str, why: Exit) -> None: ...
 
-    def adjust(self, trade: Trade, move: Move) -> None:
+    def adjust(self, trade: Trade, move: Adjustment) -> None:
         """Store the move and begin on it, unless the trade as it now stands does not allow it."""
 
 

@@ -41,9 +41,9 @@ def counted(count: int, noun: str, ending: str = "s") -> str:
     return f"{count:,} {noun}{'' if count == 1 else ending}"
 
 
-def amount(number: Decimal) -> str:
-    """The number to eight significant digits, with no exponent."""
-    return f"{Decimal(f'{number:.8g}').normalize():f}"
+def amount(number: Decimal | None) -> str:
+    """The number to eight significant digits, with no exponent, or "none"."""
+    return "none" if number is None else f"{Decimal(f'{number:.8g}').normalize():f}"
 
 
 def some(names: Sequence[str], most: int = 5) -> str:

@@ -12,7 +12,7 @@ from kestrel.domain.text import amount
 ZERO = Decimal(0)
 
 
-class MoveCause(StrEnum):
+class AdjustmentCause(StrEnum):
     BREAK_EVEN = "break_even"
     TRAIL = "trail"
     PARTIAL = "partial"
@@ -23,7 +23,7 @@ class MoveCause(StrEnum):
     """It was found on the exchange, and adopted."""
 
 
-class MoveState(StrEnum):
+class AdjustmentState(StrEnum):
     DUE = "due"
     SENT = "sent"
     """A partial exit that may have reached the exchange, and so is never sent again."""
@@ -38,9 +38,9 @@ class MoveState(StrEnum):
 
 
 @dataclass(frozen=True, slots=True)
-class Move:
+class Adjustment:
     time: int
-    cause: MoveCause
+    cause: AdjustmentCause
     price: Decimal
     """The market's, by which it was judged."""
     stop: Decimal | None = None
@@ -48,7 +48,7 @@ class Move:
     """What is to be left of the position, before rounding. Zero closes it."""
     quantity: Decimal = Decimal(0)
     """What a partial exit takes off."""
-    state: MoveState = MoveState.DUE
+    state: AdjustmentState = AdjustmentState.DUE
     detail: str = ""
     order_id: str = ""
     """Of a stop-loss that the operator placed."""
@@ -75,13 +75,17 @@ class Move:
 
 
 _CAUSES = {
-    MoveCause.BREAK_EVEN: "break-even rule",
-    MoveCause.TRAIL: "trailing rule",
-    MoveCause.PARTIAL: "partials rule",
-    MoveCause.OPERATOR: "the operator",
-    MoveCause.EXCHANGE: "found on the exchange, and adopted",
+    AdjustmentCause.BREAK_EVEN: "break-even rule",
+    AdjustmentCause.TRAIL: "trailing rule",
+    AdjustmentCause.PARTIAL: "partials rule",
+    AdjustmentCause.OPERATOR: "the operator",
+    AdjustmentCause.EXCHANGE: "found on the exchange, and adopted",
 }
-_STATES = {MoveState.DONE: "", MoveState.DUE: ", not carried out", MoveState.SENT: ", unconfirmed"}
+_STATES = {
+    AdjustmentState.DONE: "",
+    AdjustmentState.DUE: ", not carried out",
+    AdjustmentState.SENT: ", unconfirmed",
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -94,9 +98,13 @@ class OrderPlan:
     price: Decimal
     """The price that the plan was sized at."""
     stop: Decimal
-    target: Decimal
+    target: Decimal | None
     leverage: int
-    close_by: int
+    close_by: int | None
+
+    def overdue(self, now: int) -> bool:
+        """Whether its time limit, if it has one, has come."""
+        return self.close_by is not None and now >= self.close_by
 
 
 class TradeState(StrEnum):
@@ -161,7 +169,7 @@ class Trade:
     """Where the stop was moved to since the entry. Read `stop`."""
     send_by: int | None = None
     """After this time the price that it was sized at is too old, and the entry is not sent."""
-    moves: tuple[Move, ...] = ()
+    moves: tuple[Adjustment, ...] = ()
     """Oldest first."""
 
     def __post_init__(self) -> None:
@@ -188,7 +196,7 @@ class Trade:
         return self.plan.quantity if self.state.pending else self.quantity - self.exited_quantity
 
     @property
-    def partial_under_way(self) -> Move | None:
+    def partial_under_way(self) -> Adjustment | None:
         return next((m for m in self.moves if m.quantity and not m.state.settled), None)
 
     def tightened_by(self, stop: Decimal) -> bool:
@@ -201,7 +209,7 @@ class Trade:
         stops = [move.stop for move in self.moves if move.stop and move.time <= time]
         return stops[-1] if stops else self.plan.stop
 
-    def allows(self, move: Move) -> bool:
+    def allows(self, move: Adjustment) -> bool:
         """The ratchet: a stop-loss only tightens, and a size only shrinks."""
         if self.state is not TradeState.OPEN or (move.stop and not self.tightened_by(move.stop)):
             return False
@@ -209,13 +217,13 @@ class Trade:
             return 0 < move.quantity < self.held and not self.partial_under_way
         return True
 
-    def moved(self, move: Move) -> "Trade":
+    def moved(self, move: Adjustment) -> "Trade":
         if not self.allows(move):
             raise ValueError("a move can only tighten an open position")
         return replace(self, moves=(*self.moves, move), moved_stop=move.stop or self.moved_stop)
 
     def with_stops_in_place(self) -> "Trade":
-        moves = (replace(m, state=MoveState.DONE) if m.stop else m for m in self.moves)
+        moves = (replace(m, state=AdjustmentState.DONE) if m.stop else m for m in self.moves)
         return replace(self, moves=tuple(moves))
 
     def rejected(self, detail: str) -> "Trade":

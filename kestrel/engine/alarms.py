@@ -17,7 +17,14 @@ from kestrel.domain.ports import Advisor, Broker, World
 from kestrel.domain.ruling import Question
 from kestrel.domain.text import amount, shortened
 from kestrel.domain.times import MINUTE
-from kestrel.domain.trade import ZERO, Move, MoveCause, MoveState, Trade, TradeState
+from kestrel.domain.trade import (
+    ZERO,
+    Adjustment,
+    AdjustmentCause,
+    AdjustmentState,
+    Trade,
+    TradeState,
+)
 from kestrel.journal.journal import Journal
 from kestrel.rules.book import RuleBook
 from kestrel.rules.exits import OnAlarm, stop_on_tick
@@ -102,7 +109,7 @@ class AlarmWatch:
         if (trade := self._as_now(meant)) is None or _told(trade, kind):
             return
         plan, setup, report = trade.plan, self.journal.setup_of(trade), shortened(report, 300)
-        move = Move(self.world.clock.now(), MoveCause.ALARM, price or trade.entry_price)
+        move = Adjustment(self.world.clock.now(), AdjustmentCause.ALARM, price or trade.entry_price)
         move = replace(move, detail=report, alarm=kind)
         on_alarm = book.exits.on_alarm_for(setup.playbook if setup else None)
         response, action = self._response(trade, move, on_alarm, priced=price is not None)
@@ -119,10 +126,10 @@ class AlarmWatch:
         )
 
     def _response(
-        self, trade: Trade, move: Move, on_alarm: OnAlarm, priced: bool
-    ) -> tuple[Move | None, str]:
+        self, trade: Trade, move: Adjustment, on_alarm: OnAlarm, priced: bool
+    ) -> tuple[Adjustment | None, str]:
         """The response to an alarm. One that must wait makes no move, and is raised again."""
-        told = replace(move, state=MoveState.DONE)
+        told = replace(move, state=AdjustmentState.DONE)
         by_hand = f"`kestrel close {trade.plan.symbol}` closes it."
         if move.alarm.startswith(_UNCONFIRMED):
             return told, f"No model has read it, so nothing is done: {by_hand}"

@@ -8,7 +8,7 @@ from kestrel.domain.fills import Costs
 from kestrel.domain.market import to_decimal
 from kestrel.domain.ports import Broker, Clock, Market
 from kestrel.domain.text import amount
-from kestrel.domain.trade import Move, MoveCause, MoveState, Trade, TradeState
+from kestrel.domain.trade import Adjustment, AdjustmentCause, AdjustmentState, Trade, TradeState
 from kestrel.journal.journal import Journal
 from kestrel.rules.exits import (
     Basis,
@@ -54,7 +54,7 @@ class ExitManager:
                 f"{symbol} is at {amount(price)}, so a stop-loss at {amount(stop)} would close the "
                 f"{side} at once. If you mean that, use `kestrel close {symbol}`."
             )
-        move = Move(self.clock.now(), MoveCause.OPERATOR, price, stop, detail=source)
+        move = Adjustment(self.clock.now(), AdjustmentCause.OPERATOR, price, stop, detail=source)
         self.broker.adjust(trade, move)
         return trade
 
@@ -64,9 +64,11 @@ class ExitManager:
         if trade.partial_under_way:
             raise InputError(f"A partial exit of {symbol} is still under way: wait for it.")
         size = trade.held * (1 - share)
-        move = Move(self.clock.now(), MoveCause.OPERATOR, price, size=size, detail=source)
+        move = Adjustment(
+            self.clock.now(), AdjustmentCause.OPERATOR, price, size=size, detail=source
+        )
         move = partial_exit(trade, move, self.market.instrument(symbol))
-        if move.state is MoveState.SKIPPED:
+        if move.state is AdjustmentState.SKIPPED:
             raise InputError(f"Nothing of {symbol} was closed: {move.detail}.")
         self.broker.adjust(trade, move)
         return trade
@@ -97,7 +99,7 @@ class ExitManager:
         price, size = to_decimal(last), trade.quantity * (1 - wanted.share)
         terms = self.market.instrument(symbol)
         if wanted.stop and trade.tightened_by(stop := stop_on_tick(trade, wanted.stop[0], terms)):
-            self.broker.adjust(trade, Move(close, wanted.stop[1], price, stop))
+            self.broker.adjust(trade, Adjustment(close, wanted.stop[1], price, stop))
         if size < trade.held and not (trade.partial_under_way or was_asked_for(trade, size)):
-            move = Move(close, MoveCause.PARTIAL, price, size=size)
+            move = Adjustment(close, AdjustmentCause.PARTIAL, price, size=size)
             self.broker.adjust(trade, partial_exit(trade, move, terms))

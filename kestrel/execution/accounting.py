@@ -83,7 +83,8 @@ def cause_of(trade: Trade, fill: Fill) -> Exit:
     if stem_of(fill.client_id) != trade.id:
         return Exit.OUTSIDE
     # A bracket is both stop and target under one id: the price says which it was.
-    at_stop = abs(fill.price - trade.stop) <= abs(fill.price - trade.plan.target)
+    target = trade.plan.target
+    at_stop = target is None or abs(fill.price - trade.stop) <= abs(fill.price - target)
     return exit_of(fill.client_id) or (Exit.STOP if at_stop else Exit.TARGET)
 
 

@@ -15,7 +15,7 @@ from typing import Any
 from kestrel.domain.errors import ExchangeError
 from kestrel.domain.ports import Alerts, Clock, KillSwitch, TradeStore
 from kestrel.domain.times import MINUTE
-from kestrel.domain.trade import Account, Exit, Move, Trade, TradeState
+from kestrel.domain.trade import Account, Adjustment, Exit, Trade, TradeState
 from kestrel.exchanges.ids import Role, client_id, stem_of
 from kestrel.exchanges.port import Exchange, Reason, Restricted, unless
 from kestrel.execution.account import FAILURES_TO_ALERT, AccountReader, AccountView
@@ -118,7 +118,7 @@ class ExchangeBroker:
             manager.close(why)
         await self._reconcile_symbol(symbol)
 
-    def adjust(self, trade: Trade, move: Move) -> None:
+    def adjust(self, trade: Trade, move: Adjustment) -> None:
         for manager in self._managers:
             if manager.trade.decision_id == trade.decision_id:
                 manager.adjust(move)

@@ -13,7 +13,7 @@ from kestrel.config.home import Home
 from kestrel.domain.market import Quote
 from kestrel.domain.ports import Clock
 from kestrel.domain.times import DAY
-from kestrel.domain.trade import Account, Exit, Move, Trade
+from kestrel.domain.trade import Account, Adjustment, Exit, Trade
 from kestrel.execution.paper import PaperBroker
 from kestrel.journal.journal import Journal
 from kestrel.market.live import LiveMarket
@@ -83,7 +83,7 @@ class LivePaperBroker:
         if why is not Exit.SIGNAL or not self.market.awaits(symbol, self.clock.now()):
             await self.broker.close(symbol, why)
 
-    def adjust(self, trade: Trade, move: Move) -> None:
+    def adjust(self, trade: Trade, move: Adjustment) -> None:
         # After a start, the candles that were missed may hold an exit that came first.
         if not self.market.awaits(trade.plan.symbol, move.time - self.market.timeframe):
             self.broker.adjust(trade, move)
@@ -94,8 +94,8 @@ class LivePaperBroker:
                 return
         # After a long stop, a position must not be written off before its candles are read.
         now, trades = self.clock.now(), self.journal.live_trades()
-        overdue = (trade.plan for trade in trades if now >= trade.plan.close_by + DAY)
-        if not any(self.market.awaits(plan.symbol, plan.close_by) for plan in overdue):
+        overdue = (trade.plan for trade in trades if trade.plan.overdue(now - DAY))
+        if not any(self.market.awaits(plan.symbol, plan.close_by or now) for plan in overdue):
             await self.broker.reconcile()
 
     async def _book(self, request: CloseRequest) -> bool:

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from decimal import Decimal
+from math import inf
 
 from kestrel.domain.errors import ExchangeError
 from kestrel.domain.fills import (
@@ -15,7 +16,18 @@ from kestrel.domain.fills import (
 from kestrel.domain.market import Candles, History, to_decimal
 from kestrel.domain.ports import Clock, KillSwitch, Market, TradeStore
 from kestrel.domain.times import DAY
-from kestrel.domain.trade import ZERO, Account, Exit, Move, MoveState, Position, Trade, TradeState
+from kestrel.domain.trade import (
+    ZERO,
+    Account,
+    Adjustment,
+    AdjustmentState,
+    Exit,
+    Position,
+    Trade,
+    TradeState,
+)
+
+_NEVER = 2**62
 
 
 class PaperBroker:
@@ -76,7 +88,7 @@ class PaperBroker:
                 trade = self._follow(trade, history, now)
                 if trade.state is TradeState.OPEN:
                     self._quiet_until[trade.plan.symbol] = _next_change(trade, history, now)
-            if trade.state is TradeState.OPEN and now >= trade.plan.close_by + DAY:
+            if trade.state is TradeState.OPEN and trade.plan.overdue(now - DAY):
                 self._exit(trade, self._mark(trade), now, Exit.END_OF_DATA)
 
     async def close(self, symbol: str, why: Exit) -> None:
@@ -99,7 +111,7 @@ class PaperBroker:
         if trade and trade.state is TradeState.OPEN:
             self._exit(trade, price, time, why)
 
-    def adjust(self, trade: Trade, move: Move) -> None:
+    def adjust(self, trade: Trade, move: Adjustment) -> None:
         """It is done at once, at the price that it was judged by."""
         symbol, held = trade.plan.symbol, self._open.get(trade.plan.symbol)
         if held is None or held.decision_id != trade.decision_id:
@@ -108,7 +120,9 @@ class PaperBroker:
         trade = self._follow(held, history, move.time) if history else held
         if not trade.allows(move):
             return
-        trade = trade.moved(move if move.state.settled else replace(move, state=MoveState.DONE))
+        trade = trade.moved(
+            move if move.state.settled else replace(move, state=AdjustmentState.DONE)
+        )
         if move.closes:
             self._exit(trade, move.price, move.time, Exit.ALARM)
         elif move.stop and (move.price - move.stop) * trade.plan.side.sign <= 0:
@@ -198,7 +212,7 @@ class PaperBroker:
 def _next_change(trade: Trade, history: History, now: int) -> int:
     """Its exit or its next funding, if the candles run on past `now` and it has been priced."""
     candles, settled = history.candles, history.funding.time
-    rows = range(candles.closed_by(now), candles.closed_by(trade.plan.close_by))
+    rows = range(candles.closed_by(now), candles.closed_by(trade.plan.close_by or _NEVER))
     if not rows or trade.followed == trade.decided or candles.time.item(rows[0]) < trade.followed:
         return 0
     touch = _first_exit(trade, candles, rows)
@@ -210,15 +224,14 @@ def _next_change(trade: Trade, history: History, now: int) -> int:
 
 def _first_exit(trade: Trade, candles: Candles, rows: range) -> Touch | None:
     """Of the candle in which a stop was moved, only the close is sure to have come after."""
-    plan, target = trade.plan, float(trade.plan.target)
+    plan, close_by = trade.plan, trade.plan.close_by or _NEVER
+    target = float(plan.target or inf * plan.side.sign)
     if trade.stop_at(candles.time.item(rows[0])) == trade.stop:
-        return first_exit(candles, rows, plan.side, float(trade.stop), target, plan.close_by)
+        return first_exit(candles, rows, plan.side, float(trade.stop), target, close_by)
     for row in rows:
         opened = candles.time.item(row)
         closed, stop = opened + candles.timeframe, float(trade.stop_at(opened))
-        if touch := first_exit(
-            candles, range(row, row + 1), plan.side, stop, target, plan.close_by
-        ):
+        if touch := first_exit(candles, range(row, row + 1), plan.side, stop, target, close_by):
             return touch
         moved = float(trade.stop_at(closed - 1))
         if (candles.close.item(row) - moved) * plan.side.sign <= 0:

@@ -14,7 +14,7 @@ from kestrel.config.home import Home
 from kestrel.config.settings import Settings
 from kestrel.domain.errors import ExchangeError, InputError, KestrelError
 from kestrel.domain.ports import Alerts, Broker, MarketSource
-from kestrel.domain.trade import Account, Exit, Move, Trade
+from kestrel.domain.trade import Account, Adjustment, Exit, Trade
 from kestrel.exchanges.clock import ExchangeClock
 from kestrel.exchanges.port import Exchange, KeyInfo, Reason, Rejected
 from kestrel.exchanges.settings import ExchangeSettings
@@ -301,7 +301,7 @@ class PreflightBroker:
         await self._ready()
         await self.broker.close(symbol, why)
 
-    def adjust(self, trade: Trade, move: Move) -> None:
+    def adjust(self, trade: Trade, move: Adjustment) -> None:
         if self.preflight.recognised:
             self.broker.adjust(trade, move)
 

@@ -65,7 +65,8 @@ class Stops:
         except ExchangeError as error:
             self.unread = error
         self._slow, own = time.monotonic() - began > self._parts.timing.blind, self._own(orders)
-        lacking = [leg for leg in (self._stop, self._target) if not self._has(leg, own, quantity)]
+        legs = (self._stop, self._target) if self._plan.target else (self._stop,)
+        lacking = [leg for leg in legs if not self._has(leg, own, quantity)]
         found = await together(*(leg.look_up() for leg in lacking))
         self.orders = [*{order.id: order for order in (*orders, *found) if order}.values()]
         self.hidden = len(self.orders) > len(orders) and self.unread is None
@@ -126,7 +127,9 @@ class Stops:
             return NextPoll.SOON
         await self._cancel_surplus(stop, [order for order in own if order not in (stop, target)])
         return (
-            NextPoll.LATER if target or self.unread else await self._repair_target(quantity, mark)
+            NextPoll.LATER
+            if target or self.unread or not self._plan.target
+            else await self._repair_target(quantity, mark)
         )
 
     async def fired(self) -> bool:

@@ -15,7 +15,15 @@ from dataclasses import replace
 from decimal import Decimal
 
 from kestrel.domain.errors import ExchangeError
-from kestrel.domain.trade import ZERO, Exit, Move, MoveCause, MoveState, Trade, TradeState
+from kestrel.domain.trade import (
+    ZERO,
+    Adjustment,
+    AdjustmentCause,
+    AdjustmentState,
+    Exit,
+    Trade,
+    TradeState,
+)
 from kestrel.exchanges.ids import stem_of
 from kestrel.exchanges.port import ExchangePosition, Reason, Restricted, rejected_for, together
 from kestrel.execution.accounting import Accounting
@@ -77,7 +85,7 @@ class TradeManager:
     def close(self, why: Exit) -> None:
         self._closing = self._closing or why
 
-    def adjust(self, move: Move) -> None:
+    def adjust(self, move: Adjustment) -> None:
         """At any time, also in the middle of a step."""
         if not self.trade.allows(move):
             return
@@ -91,7 +99,7 @@ class TradeManager:
             self.close(Exit.ALARM)
 
     def check_time(self) -> None:
-        if self._parts.clock.now() >= self._plan.close_by:
+        if self._plan.overdue(self._parts.clock.now()):
             self.close(Exit.TIME)
 
     @property
@@ -158,7 +166,7 @@ class TradeManager:
         """A move may have come while they were read."""
         self.trade = replace(figures, moves=self.trade.moves, moved_stop=self.trade.moved_stop)
 
-    def _settle_move(self, move: Move, state: MoveState, detail: str) -> Move:
+    def _settle_move(self, move: Adjustment, state: AdjustmentState, detail: str) -> Adjustment:
         settled = replace(move, state=state, detail=detail or move.detail)
         moves = tuple(settled if each is move else each for each in self.trade.moves)
         self.trade = replace(self.trade, moves=moves)
@@ -169,7 +177,7 @@ class TradeManager:
         order = self.stops.tighter(self.trade, self._accounting.shared)
         if order and mark:
             foreign = not (order.of_position or stem_of(order.client_id))
-            move = Move(self._parts.clock.now(), MoveCause.EXCHANGE, mark, order.stop)
+            move = Adjustment(self._parts.clock.now(), AdjustmentCause.EXCHANGE, mark, order.stop)
             self.adjust(replace(move, order_id=order.id if foreign else ""))
 
     @property

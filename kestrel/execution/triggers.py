@@ -11,7 +11,7 @@ from decimal import Decimal
 from kestrel.domain.errors import ExchangeError
 from kestrel.domain.market import Instrument, to_step
 from kestrel.domain.times import SECOND
-from kestrel.domain.trade import Exit, Trade
+from kestrel.domain.trade import ZERO, Exit, Trade
 from kestrel.exchanges.ids import Role, client_id, number_of
 from kestrel.exchanges.port import Order, Reason, rejected_for
 from kestrel.execution.parts import BrokerParts
@@ -24,7 +24,7 @@ class Trigger:
     def __init__(self, parts: BrokerParts, trade: Trade, leg: Exit) -> None:
         self._parts, self._plan, self._stem, self._leg = parts, trade.plan, trade.id, leg
         self._role = Role.STOP if leg is Exit.STOP else Role.TARGET
-        self._wanted = trade.stop if leg is Exit.STOP else trade.plan.target
+        self._wanted = trade.stop if leg is Exit.STOP else trade.plan.target or ZERO
         self._terms: Instrument | None = None
         """Read once an order has been refused, as the tick or the lot may have got coarser."""
         self._number, self._named = 0, 0

@@ -5,7 +5,13 @@ from loguru import logger
 from kestrel.domain.decision import Decision
 from kestrel.domain.market import price_text
 from kestrel.domain.text import amount, shortened
-from kestrel.domain.trade import MoveCause, MoveState, Trade, TradeState, latest_exit_price
+from kestrel.domain.trade import (
+    AdjustmentCause,
+    AdjustmentState,
+    Trade,
+    TradeState,
+    latest_exit_price,
+)
 
 
 def decision_text(decision: Decision) -> str:
@@ -44,9 +50,9 @@ def trade_news(
     for move in after.moves:
         # An alarm has an alert of its own, and a trail would make one at every close.
         if move.state.settled and move not in before.moves and not move.alarm:
-            if move.cause is MoveCause.TRAIL:
+            if move.cause is AdjustmentCause.TRAIL:
                 logger.info("{}: {}.", name, move.text)
-            elif move.stop or move.state is not MoveState.DONE:
+            elif move.stop or move.state is not AdjustmentState.DONE:
                 news.append(f"{name}: {move.text}.{number}")
     if after.state is TradeState.CLOSED:
         news.append(

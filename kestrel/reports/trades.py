@@ -105,7 +105,7 @@ def _row(seq: int | None, decision: Decision, trade: Trade) -> dict[str, Any]:
         **{name: _number(getattr(trade, name), 8) for name in ("gross", "fees", "funding", "net")},
         "r": f"{trade_r(decision.setup, trade):z.4f}" if closed and trade.quantity else None,
         "stop": _number(trade.stop),
-        "target": _number(plan.target),
+        "target": _number(plan.target) if plan.target else "",
         "remark": trade.detail,
     }
 

@@ -83,8 +83,8 @@ class PositionView:
     quantity: str
     entry: str
     stop: str
-    target: str
-    close_by: str
+    target: str | None
+    close_by: str | None
     seq: int | None
     mark: str | None
     pnl: str | None
@@ -105,8 +105,8 @@ class PositionView:
             quantity=amount(trade.held),
             entry=amount(trade.entry_price or plan.price),
             stop=amount(trade.stop),
-            target=amount(plan.target),
-            close_by=iso(plan.close_by),
+            target=amount(plan.target) if plan.target else None,
+            close_by=iso(plan.close_by) if plan.close_by else None,
             seq=seq_of(database, trade.decision_id),
             mark=amount(mark) if mark else None,
             pnl=None if pnl is None else f"{pnl:z.2f}",
@@ -119,7 +119,7 @@ class PositionView:
         return (
             f"{self.symbol} {self.side} ({self.state}): {self.quantity} at {self.entry}\n"
             f"{worth if self.mark else 'no mark price yet'}\n"
-            f"stop-loss {self.stop}, take-profit {self.target}"
+            f"stop-loss {self.stop}, take-profit {self.target or 'none'}"
         )
 
 

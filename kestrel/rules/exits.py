@@ -16,7 +16,7 @@ from kestrel.domain.fills import Costs
 from kestrel.domain.market import Instrument, to_step
 from kestrel.domain.setup import Setup, Side
 from kestrel.domain.text import amount
-from kestrel.domain.trade import Move, MoveCause, MoveState, Trade
+from kestrel.domain.trade import Adjustment, AdjustmentCause, AdjustmentState, Trade
 
 _ROUNDING = 1e-9
 """In R: a close that is exactly on a level has reached it."""
@@ -118,7 +118,7 @@ class Basis:
 
 @dataclass(frozen=True, slots=True)
 class WantedExits:
-    stop: tuple[float, MoveCause] | None
+    stop: tuple[float, AdjustmentCause] | None
     """It counts only where it is tighter than the one in force."""
     share: Decimal
     """How much of the entry ought to be closed by now, in all."""
@@ -128,9 +128,9 @@ def judge_exits(rules: ExitRules, basis: Basis, best: float, last: float) -> Wan
     """`best` is the most favourable close since the entry, and `last` the latest."""
     sign, stops = basis.side.sign, []
     if rules.break_even and basis.reached(best, rules.break_even.after_r):
-        stops.append((basis.break_even, MoveCause.BREAK_EVEN))
+        stops.append((basis.break_even, AdjustmentCause.BREAK_EVEN))
     if rules.trail and basis.reached(best, rules.trail.after_r):
-        stops.append((best - sign * rules.trail.distance_atr * basis.atr, MoveCause.TRAIL))
+        stops.append((best - sign * rules.trail.distance_atr * basis.atr, AdjustmentCause.TRAIL))
     shares = (partial.share for partial in rules.partials if basis.reached(last, partial.at_r))
     return WantedExits(max(stops, key=lambda s: s[0] * sign, default=None), sum(shares, Decimal(0)))
 
@@ -142,11 +142,11 @@ def stop_on_tick(trade: Trade, stop: float | Decimal, terms: Instrument) -> Deci
 
 def was_asked_for(trade: Trade, size: Decimal) -> bool:
     """Whether a rule's partial exit down to `size` has had its one try."""
-    tried = (m for m in trade.moves if m.cause is MoveCause.PARTIAL and m.size is not None)
-    return any(m.size and m.size <= size and m.state is not MoveState.LAPSED for m in tried)
+    tried = (m for m in trade.moves if m.cause is AdjustmentCause.PARTIAL and m.size is not None)
+    return any(m.size and m.size <= size and m.state is not AdjustmentState.LAPSED for m in tried)
 
 
-def partial_exit(trade: Trade, move: Move, terms: Instrument) -> Move:
+def partial_exit(trade: Trade, move: Adjustment, terms: Instrument) -> Adjustment:
     """`move` with its quantity, or skipped with the reason."""
     assert move.size
     quantity = to_step(trade.held - move.size, terms.lot, up=False)
@@ -160,4 +160,4 @@ def partial_exit(trade: Trade, move: Move, terms: Instrument) -> Move:
         reason = f"it would leave {amount(trade.held - quantity)}, under the exchange's minimum"
     else:
         return replace(move, quantity=quantity)
-    return replace(move, state=MoveState.SKIPPED, detail=reason)
+    return replace(move, state=AdjustmentState.SKIPPED, detail=reason)

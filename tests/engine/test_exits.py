@@ -10,7 +10,7 @@ import pytest
 from kestrel.domain.errors import InputError
 from kestrel.domain.fills import Costs
 from kestrel.domain.setup import Side
-from kestrel.domain.trade import Exit, MoveCause, MoveState, TradeState
+from kestrel.domain.trade import AdjustmentCause, AdjustmentState, Exit, TradeState
 from kestrel.engine.exits import ExitManager
 from kestrel.journal.journal import JournalListener
 from kestrel.rules.exits import Exits
@@ -42,7 +42,7 @@ async def test_break_even_pays_for_both_fees(bench, side):
     await bench.cycle({"symbol": A, "side": side})
     assert not (await closes(bench, BREAK_EVEN, 100 + 4.99 * side.sign)).moves
     trade = await closes(bench, BREAK_EVEN, 100 + 5 * side.sign, 100 + 6 * side.sign)
-    assert [move.cause for move in trade.moves] == [MoveCause.BREAK_EVEN]
+    assert [move.cause for move in trade.moves] == [AdjustmentCause.BREAK_EVEN]
     trade = await closes(bench, BREAK_EVEN, float(trade.stop))
     assert (trade.exit, trade.net) == (Exit.STOP, pytest.approx(0, abs=1e-4))
 
@@ -75,7 +75,7 @@ async def test_a_partial_exit_that_is_too_small_or_leaves_dust_is_skipped_once(
     await bench.cycle(A)
     trade = await closes(bench, {"partials": [{"at_r": 1, "share": share}]}, 105, 106)
     (move,) = trade.moves
-    assert (trade.held, move.state) == (trade.quantity, MoveState.SKIPPED)
+    assert (trade.held, move.state) == (trade.quantity, AdjustmentState.SKIPPED)
     assert reason in move.detail
     with pytest.raises(InputError, match=reason):
         await manager(bench).reduce(A, Decimal(str(share)), "a test")
@@ -120,7 +120,7 @@ async def test_a_listed_playbook_has_only_its_own_rules(bench):
     await bench.cycle(A)
     assert not (await closes(bench, TRAIL | {"playbooks": {"breakout": {}}}, 106)).moves
     trade = await closes(bench, HALF | {"playbooks": {"breakout": TRAIL}}, 106)
-    assert [move.cause for move in trade.moves] == [MoveCause.TRAIL]
+    assert [move.cause for move in trade.moves] == [AdjustmentCause.TRAIL]
 
 
 @pytest.mark.parametrize(("low", "close", "ended"), [(97, 100, False), (97, 98, True)])

@@ -6,7 +6,7 @@ from decimal import Decimal
 
 from kestrel.domain.setup import Side
 from kestrel.domain.times import HOUR, SECOND
-from kestrel.domain.trade import Move, MoveCause, OrderPlan, Tally, Trade, TradeState
+from kestrel.domain.trade import Adjustment, AdjustmentCause, OrderPlan, Tally, Trade, TradeState
 from kestrel.exchanges.connect import open_exchange
 from kestrel.exchanges.settings import ExchangeSettings
 from kestrel.execution.broker import ExchangeBroker
@@ -98,7 +98,7 @@ class Rig:
     async def move(self, stop=None, sell=None, symbol=BTC, times=2):
         """Tighten the stop, or take a quantity off."""
         trade, price = self.trade(symbol), self.venue.tapes[symbol].mark
-        move = Move(self.venue.now(), MoveCause.OPERATOR, price)
+        move = Adjustment(self.venue.now(), AdjustmentCause.OPERATOR, price)
         if stop:
             move = replace(move, stop=Decimal(str(stop)))
         if sell:

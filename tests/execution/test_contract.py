@@ -10,7 +10,7 @@ from kestrel.domain.fills import PaperSettings
 from kestrel.domain.market import Series
 from kestrel.domain.setup import Side
 from kestrel.domain.times import HOUR
-from kestrel.domain.trade import Exit, Move, MoveCause, MoveState, TradeState
+from kestrel.domain.trade import Adjustment, AdjustmentCause, AdjustmentState, Exit, TradeState
 from kestrel.execution.paper import PaperBroker
 from kestrel.market.recorded import RecordedMarket
 from tests.execution.rig import BTC, ETH, Rig
@@ -216,7 +216,7 @@ async def test_a_moved_stop_is_the_one_that_fires_also_after_a_restart(trading, 
     await rig.enter(side=side)
     await next_candle(rig)
     await rig.move(stop=100 + 2 * side.sign)
-    assert [move.state for move in rig.trade().moves] == [MoveState.DONE]
+    assert [move.state for move in rig.trade().moves] == [AdjustmentState.DONE]
     await rig.start()
     await next_candle(rig)
     assert (rig.trade().exit, rig.trade().gross) == (Exit.STOP, 4)
@@ -251,7 +251,7 @@ async def test_a_partial_exit_is_booked_with_the_rest(trading, side, last, why, 
     await rig.start()
     await rig.run()
     trade, account = rig.trade(), await rig.broker.account()
-    assert (trade.held, trade.gross, trade.moves[0].state) == (3, 5, MoveState.DONE)
+    assert (trade.held, trade.gross, trade.moves[0].state) == (3, 5, AdjustmentState.DONE)
     assert account.equity - 10_000 == account.profit == 20 - (400 + up) * FEE
     await next_candle(rig)
     trade, end = rig.trade(), 100 + gain * side.sign
@@ -279,7 +279,7 @@ async def test_a_partial_exit_cannot_take_all_or_more(trading):
 async def test_an_alarm_that_closes_is_booked_as_one(trading):
     rig = await trading()
     trade = await rig.enter()
-    rig.broker.adjust(trade, Move(T0, MoveCause.ALARM, Decimal(100), size=Decimal(0)))
+    rig.broker.adjust(trade, Adjustment(T0, AdjustmentCause.ALARM, Decimal(100), size=Decimal(0)))
     await rig.start()
     await rig.run(times=2)
     assert rig.trade().exit is Exit.ALARM

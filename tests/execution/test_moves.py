@@ -7,7 +7,7 @@ from decimal import Decimal
 
 import pytest
 
-from kestrel.domain.trade import Exit, MoveCause, MoveState, TradeState
+from kestrel.domain.trade import AdjustmentCause, AdjustmentState, Exit, TradeState
 from tests.execution.rig import BTC
 from tests.loopback.venue import Filling
 
@@ -66,7 +66,7 @@ async def test_move_04_after_a_partly_filled_exit_the_stop_fits_what_is_left(hel
     held.venue.inject("partial", "close", share=0.5)
     await held.move(sell=2, times=4)
     assert (held.stops(), targets(held)) == ([(95, 3)], [(110, 3)])
-    assert (len(held.accepted("close")), held.trade().moves[0].state) == (1, MoveState.DONE)
+    assert (len(held.accepted("close")), held.trade().moves[0].state) == (1, AdjustmentState.DONE)
 
 
 async def test_move_05_a_new_stop_that_is_denied_at_first_leaves_no_orphan(held):
@@ -81,7 +81,7 @@ async def test_move_06_a_refused_partial_exit_is_skipped_once_and_closes_nothing
     held.venue.inject("refuse", "close", code="too_small", times=None)
     await held.move(sell=2, times=20)
     assert (len(held.venue.requests("close")), held.stops()) == (1, [(95, 4)])
-    assert held.trade().moves[0].state is MoveState.SKIPPED
+    assert held.trade().moves[0].state is AdjustmentState.SKIPPED
     assert "answered" in held.trade().moves[0].detail
 
 
@@ -117,7 +117,7 @@ async def test_move_12_bybits_not_modified_is_not_believed_and_breaks_nothing(ma
     await rig.enter()
     rig.venue.inject("refuse", "/v5/position/trading-stop", code="same_stop", times=None)
     await rig.move(stop=98)
-    assert (max(rig.stops()), rig.trade().moves[0].state) == ((98, 2), MoveState.DONE)
+    assert (max(rig.stops()), rig.trade().moves[0].state) == ((98, 2), AdjustmentState.DONE)
     rig.venue.heal()
     await rig.run(seconds=60, times=2)
     assert (rig.stops(), rig.alerts.told) == ([(98, 2)], [])
@@ -130,7 +130,7 @@ async def test_a_move_is_stored_before_anything_is_sent(held):
     assert stored[0].stop == 102
     stored.clear()
     await held.move(sell=1)
-    assert stored[0].moves[1].state is MoveState.SENT
+    assert stored[0].moves[1].state is AdjustmentState.SENT
 
 
 async def test_a_stop_that_cannot_be_moved_stays_and_kestrel_closes_at_the_new_price(held):
@@ -151,7 +151,9 @@ async def test_a_partial_exit_of_unknown_status_is_never_sent_again(held, fault,
     await held.start()
     await held.run(seconds=30, times=6)
     assert (len(held.venue.requests("close")), held.stops()) == (1, [(95, left)])
-    assert held.trade().moves[0].state is (MoveState.SKIPPED if left == 4 else MoveState.DONE)
+    assert held.trade().moves[0].state is (
+        AdjustmentState.SKIPPED if left == 4 else AdjustmentState.DONE
+    )
 
 
 async def test_with_the_journal_locked_the_stop_moves_and_a_partial_exit_waits(held):
@@ -171,13 +173,13 @@ async def test_a_partial_exit_that_could_not_go_in_time_does_not_go_later(held, 
     await (held.start() if restart else held.run(seconds=60))
     held.store.writable = True
     await held.run(times=2)
-    assert (held.venue.position(BTC), held.trade().moves[0].state) == (4, MoveState.LAPSED)
+    assert (held.venue.position(BTC), held.trade().moves[0].state) == (4, AdjustmentState.LAPSED)
 
 
 async def test_a_partial_exit_lapses_where_the_position_has_shrunk_meanwhile(held):
     held.venue.close_by_hand(BTC, 0.5)
     await held.move(sell=1)
-    assert (held.venue.position(BTC), held.trade().moves[0].state) == (2, MoveState.LAPSED)
+    assert (held.venue.position(BTC), held.trade().moves[0].state) == (2, AdjustmentState.LAPSED)
 
 
 async def test_a_move_that_the_journal_lost_is_found_again_on_the_exchange(held):
@@ -195,7 +197,7 @@ async def test_a_tighter_stop_placed_by_hand_is_adopted_with_no_fault(held):
     await held.run(times=2)
     await held.start()
     await held.run(times=2)
-    assert (held.trade().stop, held.trade().moves[0].cause) == (101, MoveCause.EXCHANGE)
+    assert (held.trade().stop, held.trade().moves[0].cause) == (101, AdjustmentCause.EXCHANGE)
     assert (held.venue.stops(), held.alerts.told) == ([mine], [])
     held.venue.set_price(BTC, 100)
     await held.run()

@@ -104,7 +104,8 @@ class Bybit(base.BaseExchange):
 
     async def enter(self, plan: OrderPlan, client_id: str, bracket_id: str) -> Progress | None:
         order = _at_market(plan.symbol, plan.side is Side.LONG, plan.quantity, client_id)
-        order |= {"stopLoss": text(plan.stop), "takeProfit": text(plan.target), "tpslMode": "Full"}
+        order |= {"stopLoss": text(plan.stop), "tpslMode": "Full"}
+        order |= {"takeProfit": text(plan.target)} if plan.target else {}
         order |= {"slTriggerBy": "MarkPrice", "tpTriggerBy": "MarkPrice"}
         await self._post("order/create", order, again=False)
         return None

@@ -117,7 +117,7 @@ class Okx(base.BaseExchange):
         except ExchangeError as error:
             message = f"not sent, as the contract's size could not be read: {error}"
             raise Rejected(Reason.BUSY, message) from None
-        legs = _leg("sl", plan.stop) | _leg("tp", plan.target)
+        legs = _leg("sl", plan.stop) | (_leg("tp", plan.target) if plan.target else {})
         order["attachAlgoOrds"] = [legs | {"attachAlgoClOrdId": bracket_id}]
         await self._ask("POST trade/batch-orders", [order], again=False)
         return None

@@ -54,7 +54,12 @@ def candle_chart(
     entry = trade.entry_price if trade and trade.opened else setup.entry
     stops = [(setup.time, plan.stop)]
     stops += [(m.time, m.stop) for m in trade.moves if m.stop] if trade else []
-    prices = [entry, plan.target, *(stop for _, stop in stops), *(mark[1] for mark in marks)]
+    prices = [
+        entry,
+        plan.target or entry,
+        *(stop for _, stop in stops),
+        *(mark[1] for mark in marks),
+    ]
     low, high = min(bars.low.min(), *map(float, prices)), max(bars.high.max(), *map(float, prices))
     first = min(bars.time.item(0), setup.time)
     last = max(bars.time.item(-1) + bars.timeframe, setup.time, *(mark[0] for mark in marks))
@@ -77,7 +82,8 @@ def candle_chart(
         )
         wicks[way] += f"M{x(time + width / 2)} {y(top)}V{y(bottom)}"
         bodies[way] += f"M{x(left)} {y(opened)}H{x(right)}V{y(closed)}H{x(left)}Z"
-    levels = [level("target", [(0, plan.target)]), level("entry", [(0, entry)])]
+    levels = [level("target", [(0, plan.target)])] if plan.target else []
+    levels.append(level("entry", [(0, entry)]))
     return CandleChart(
         width,
         wicks,

@@ -5,7 +5,14 @@ from decimal import Decimal
 import pytest
 
 from kestrel.domain.errors import JournalError
-from kestrel.domain.trade import Move, MoveCause, OrderPlan, Trade, TradeFill, TradeState
+from kestrel.domain.trade import (
+    Adjustment,
+    AdjustmentCause,
+    OrderPlan,
+    Trade,
+    TradeFill,
+    TradeState,
+)
 from kestrel.journal.candles import KEPT, read_candles, store_candles
 from kestrel.web.console.chart import candle_chart
 from tests.support.builders import BAR, T0, a_history
@@ -23,7 +30,9 @@ def test_a_stop_loss_steps_at_its_move_and_labels_at_one_price_do_not_overlap():
         "BTCUSDT", setup.side, Decimal(1), setup.entry, setup.stop, setup.target, 3, end
     )
     trade = Trade(decision.id, T0, plan, TradeState.OPEN, Decimal(1), setup.entry, T0)
-    trade = trade.moved(Move(T0 + 10 * BAR, MoveCause.BREAK_EVEN, setup.target, setup.entry))
+    trade = trade.moved(
+        Adjustment(T0 + 10 * BAR, AdjustmentCause.BREAK_EVEN, setup.target, setup.entry)
+    )
     trade = replace(trade, closed=end, exited_quantity=Decimal(1), exit_price=setup.entry)
     exits = [TradeFill(end, Decimal(1), setup.entry, Decimal(0))]
     chart = candle_chart(candles([(100, 101, 99, 100)] * 30), decision, trade, end, exits)
