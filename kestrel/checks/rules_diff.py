@@ -83,7 +83,7 @@ def _about_the_books(review: Review, last: RuleBook, book: RuleBook) -> Iterator
     for name, warning in _BEFORE_THE_RULING.items():
         if getattr(last, name) != getattr(book, name):
             yield warning
-    if earlier := review.rulings.total() - review.rulings[last.hash]:
+    if earlier := review.rulings.total() - review.rulings[review.last_hash or ""]:
         yield (
             f"{earlier} of the rulings were made under earlier rule books, so a change may come "
             "from an earlier edit. --since leaves them out."

@@ -1,4 +1,4 @@
-"""One home's settings as text for another, less what is its mode's, its account's or its log's."""
+"""Copies a home's settings for a new home, without those of its mode, account and public log."""
 
 import io
 from dataclasses import dataclass
@@ -15,11 +15,11 @@ from kestrel.config.reader.tree import Node, parse
 from kestrel.domain.errors import InputError
 
 _OWN = (
-    *("mode", "exchange.base_url", "exchange.sub_account", "advisor.audit_waiver"),
+    *("exchange.base_url", "exchange.sub_account", "advisor.audit_waiver"),
     *("feed.delay", "feed.url", "mqtt.prefix"),
 )
 _FILES = {"context.events": "", "stamps.root": "config", "mqtt.ca_file": ""}
-"""With the folder that each is relative to."""
+"""The settings that name a file, each with the folder that it is relative to."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,37 +27,42 @@ class Carried:
     text: str
     left_behind: list[str]
     files: list[Path]
-    """Those within the home that the settings name."""
+    """The files within the home that the settings name."""
 
 
 def carried_settings(source: Home) -> Carried | None:
-    """None where it has no settings file. Raises InputError where that is not YAML."""
-    if not (source.root / "config/kestrel.yaml").exists():
+    """The settings to copy, or None if there are none. Raises InputError for a broken file."""
+    if not (path := source.root / "config/kestrel.yaml").exists():
         return None
-    mistakes: list[Mistake] = []
-    tree = parse(read_text(source.settings_file), str(source.settings_file), mistakes)
+    text, mistakes = read_text(path), list[Mistake]()
+    tree = parse(text, str(path), mistakes)
     if mistakes:
         raise MistakesError(mistakes)
     if tree is None:
         return None
-
-    def value(name: str) -> object:
-        return reduce(Node.child, name.split("."), tree).value
-
-    yaml, text = YAML(), io.StringIO()
-    yaml.preserve_quotes = True
     try:
-        settings = yaml.load(read_text(source.settings_file))
-    except YAMLError:
-        raise InputError(
-            f"{source.settings_file} cannot be copied: check its indentation"
-        ) from None
-    for name in _OWN[1:]:
-        *blocks, key = name.split(".")
-        reduce(lambda block, name: block.get(name) or {}, blocks, settings).pop(key, None)
+        text = _without_own(text.replace("\xa0", " "))  # as `parse` reads no-break spaces
+    except (YAMLError, ValueError, TypeError, AttributeError):
+        raise InputError(f"{path} cannot be copied: `kestrel rules check` says why") from None
+    copy = parse(text, str(path), []) or tree
+    if kept := [name for name in _OWN if _value(copy, name)]:
+        raise InputError(f"{path}: {kept[0]} must not be copied: take it out of the << block")
+    named = (Path(at, str(value)) for name, at in _FILES.items() if (value := _value(tree, name)))
+    within = (file for file in named if not (file.is_absolute() or ".." in file.parts))
+    files = [file for file in within if (source.root / file).is_file()]
+    return Carried(text, [name for name in ("mode", *_OWN) if _value(tree, name)], files)
+
+
+def _value(tree: Node, name: str) -> object:
+    return reduce(Node.child, name.split("."), tree).value
+
+
+def _without_own(text: str) -> str:
+    yaml, copy = YAML(), io.StringIO()
+    yaml.preserve_quotes = True
+    settings = yaml.load(text)
+    for block, key in (name.split(".") for name in _OWN):
+        (settings.get(block) or {}).pop(key, None)
     settings["mode"] = "paper"
-    yaml.dump(settings, text)
-    paths = (Path(folder, str(value(name))) for name, folder in _FILES.items() if value(name))
-    within = [p for p in paths if not (p.is_absolute() or ".." in p.parts)]
-    files = [path for path in within if (source.root / path).is_file()]
-    return Carried(text.getvalue(), [name for name in _OWN if value(name)], files)
+    yaml.dump(settings, copy)
+    return copy.getvalue()

@@ -106,3 +106,31 @@ def test_from_carries_every_setting_that_is_not_the_modes_or_the_accounts(tmp_pa
     assert load_settings(new, {}).model_dump() == expected
     assert (new.root / "events.csv").exists()
     assert "was there already" in kestrel("init", new.root, "--from", old.root).stdout
+
+
+def carry(tmp_path, settings):
+    old, new = Home(tmp_path / "old"), Home(tmp_path / "new")
+    (old.root / "config").mkdir(parents=True)
+    old.settings_file.write_text(settings, "utf-8")
+    return new, kestrel("init", new.root, "--from", old.root)
+
+
+def test_from_leaves_the_account_behind_under_pasted_no_break_spaces(tmp_path):
+    new, _ = carry(tmp_path, "exchange:\n\xa0\xa0id: okx  # mine\n\xa0\xa0sub_account: true\n")
+    exchange = load_settings(new, {}).exchange
+    assert (exchange.id, exchange.sub_account) == ("okx", False)
+    assert "# mine" in new.settings_file.read_text()
+
+
+@pytest.mark.parametrize(
+    ("settings", "said"),
+    [
+        ("exchange: bybit\n", "cannot be copied"),
+        ("- mode\n", "cannot be copied"),
+        ("advisor: {knowledge_cutoff: 2024-13-01}\n", "cannot be copied"),
+        ("advisor:\n  <<: {audit_waiver: trusted}\n", "advisor.audit_waiver must not be copied"),
+    ],
+)
+def test_from_refuses_settings_that_it_cannot_copy_safely(tmp_path, settings, said):
+    new, done = carry(tmp_path, settings)
+    assert (done.returncode, said in done.stderr, new.root.exists()) == (2, True, False)

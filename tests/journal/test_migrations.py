@@ -149,3 +149,18 @@ def test_an_earlier_backtests_journal_has_no_revision_and_is_explained(tmp_path)
     home.journal.rename(tmp_path / "replay.db")
 
     assert kestrel("explain", 1, "--replay", tmp_path, "--home", home.root).returncode == 0
+
+
+def test_a_halt_that_cannot_be_read_stops_no_migration(tmp_path):
+    home = copy("0.2.0", tmp_path)
+    home.halt_file.mkdir()
+    Database(home.journal).close()
+    assert sql(home, "SELECT * FROM alembic_version") == [(REVISIONS[-1],)]
+    assert FileSwitch(home.halt_file).reason()
+
+
+def test_rules_diff_does_not_take_the_last_book_for_an_earlier_one(tmp_path):
+    home = copy("0.2.0", tmp_path)
+    done = kestrel("rules", "diff", home.rules, "--home", home.root)
+    assert "0 of 10 stored rulings" in done.stdout
+    assert "earlier rule books" not in done.stdout

@@ -47,10 +47,7 @@ class Place:
 class Mistake:
     place: Place
     message: str
-    """The cause, then the fix.
-
-Only a number is ever quoted back, as other text might be a secret in the wrong place.
-"""
+    """The cause, then the fix."""
 
     def __str__(self) -> str:
         return one_line(f"{self.place}: {self.message}")

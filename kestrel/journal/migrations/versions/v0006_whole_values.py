@@ -137,7 +137,7 @@ def _add_missing_exit(trade: Any) -> None:
 def _mark_own_halts() -> None:
     """Release 0.1.0 told its own halts from the operator's by their words alone."""
     if folder := context.config.attributes["folder"]:
-        with suppress(FileNotFoundError):
+        with suppress(OSError):  # A halt that cannot be read halts all the same.
             halt = (path := folder / "halt").read_bytes()
             if _OWN_HALT.search(halt):
                 path.write_bytes(_OWN_HALT.sub(b"kestrel\t", halt))
