@@ -7,14 +7,21 @@ from typing import Annotated, Any
 import typer
 
 from kestrel.cli.common import FromOption, JsonOption, print_json
-from kestrel.cli.scorecard import comparison_table, plain_console, plain_table
+from kestrel.cli.scorecard import plain_console, plain_table, print_comparison
 from kestrel.domain.text import one_line
 from kestrel.domain.times import parse_time
-from kestrel.reports.scorecard import compare
+from kestrel.reports.scorecard import journal_in, scorecard_in
+from kestrel.scorecard.comparisons import comparisons_json
+from kestrel.scorecard.pairing import pair
+
+_SHOWN = (
+    *("since", "until", "models", "setups", "decisions", "trades", "wins", "net_profit"),
+    *("return_pct", "max_drawdown_pct", "model_calls", "model_cost"),
+)
 
 
 def advisor_of(side: dict[str, Any]) -> str:
-    """A model is known by name once it has a result."""
+    """The advisor's name. A model's is known only once it has a result."""
     return ", ".join(side["models"]) or ("a model" if side["model_calls"] else "no model")
 
 
@@ -37,19 +44,24 @@ def command(
     as_json: JsonOption = False,
 ) -> None:
 
-    compared = compare(a.expanduser(), b.expanduser(), 0 if since is None else parse_time(since))
+    start = 0 if since is None else parse_time(since)
+    folders = {"a": a.expanduser(), "b": b.expanduser()}
+    cards = {name: scorecard_in(journal_in(folder), start) for name, folder in folders.items()}
+    sides = {name: _figures(folders[name], card.as_json()) for name, card in cards.items()}
+    pairing = pair(*cards.values())
     if as_json:
-        print_json(compared.as_json())
+        print_json(sides | vars(pairing) | {"comparisons": comparisons_json(pairing.comparisons)})
         return
     console, table = plain_console(), plain_table()
-    console.print(*compared.pairing.headline, sep="\n", end="\n\n", soft_wrap=True)
+    console.print(*pairing.headline, sep="\n", end="\n\n", soft_wrap=True)
     for heading in ("", "A", "B"):
         table.add_column(heading, overflow="fold")
     for label, cell in _ROWS.items():
-        table.add_row(label, *(one_line(cell(side)) for side in compared.sides.values()))
+        table.add_row(label, *(one_line(cell(side)) for side in sides.values()))
     console.print(table, "")
-    for comparison in compared.pairing.comparisons.values():
-        if comparison.lines:
-            console.print(comparison.title, style="bold")
-            console.print(comparison.about, style="dim")
-            console.print(comparison_table(comparison), "")
+    for comparison in pairing.comparisons.values():
+        print_comparison(comparison)
+
+
+def _figures(folder: Path, scorecard: dict[str, Any]) -> dict[str, Any]:
+    return {"folder": str(folder)} | {key: scorecard[key] for key in _SHOWN}

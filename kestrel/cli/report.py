@@ -11,8 +11,7 @@ from kestrel.config.home import Home
 from kestrel.config.settings import load_blocks
 from kestrel.domain.errors import InputError
 from kestrel.domain.times import parse_time
-from kestrel.journal.database import read_journal
-from kestrel.reports.scorecard import scorecard_of
+from kestrel.reports.scorecard import scorecard_in
 from kestrel.scorecard.report.page import report_html
 from kestrel.wiring.advisor import cutoffs_of
 
@@ -39,8 +38,7 @@ def command(
     except InputError as error:
         cutoffs = None
         say(f"No knowledge cutoff is used, as the settings cannot be read: {error}")
-    with read_journal(place.journal) as database:
-        card = scorecard_of(database, start, cutoffs)
+    card = scorecard_in(place.journal, start, cutoffs)
     if html is not None:
         html.write_text(report_html(card, "Scorecard"), encoding="utf-8")
     if as_json:

@@ -1,6 +1,6 @@
 """The scorecard on a terminal."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from rich import box
 from rich.console import Console
@@ -8,41 +8,40 @@ from rich.table import Table
 
 from kestrel.config.home import Home
 from kestrel.domain.text import one_line
+from kestrel.scorecard import words
 from kestrel.scorecard.comparisons import Comparison
-from kestrel.scorecard.figures import figure, interval
-from kestrel.scorecard.report import words
 from kestrel.scorecard.scorecard import Scorecard
+from kestrel.scorecard.shadows import Shadow
 from kestrel.scorecard.strategies import HEADINGS, Strategies
 
 
 def print_summary(card: Scorecard, caveats: Sequence[str] = ()) -> None:
     console = plain_console()
-    for paragraph in (card.headline, [words.scope(card)], caveats):
+    for paragraph in (card.headline, [card.scope], caveats):
         if paragraph:
             console.print(*map(one_line, paragraph), sep="\n", end="\n\n", soft_wrap=True)
 
 
 def print_strategies(strategies: Strategies) -> None:
     for name, rows in strategies.items():
-        table = plain_table()
-        table.add_column(one_line(name), overflow="fold")
-        for heading in HEADINGS:
-            table.add_column(heading, justify="right", no_wrap=True)
-        for row, figures in rows.items():
-            table.add_row(row.label, *figures.cells())
-        plain_console().print(table, "")
+        cells = ((row.label, *figures.cells()) for row, figures in rows.items())
+        plain_console().print(_figures_table(name, HEADINGS, cells), "")
 
 
 def print_section(card: Scorecard, name: str) -> None:
-    console, comparison = plain_console(), card.sections[name]
+    print_comparison(card.sections[name], card.shadows if name == "shadows" else ())
+
+
+def print_comparison(comparison: Comparison, shadows: Sequence[Shadow] = ()) -> None:
     if not comparison.lines:
         return
+    console = plain_console()
     console.print(comparison.title, style="bold")
     console.print(comparison.about, style="dim")
-    if name == "shadows":
-        console.print(_ranking(card), "")
-    console.print(comparison_table(comparison), "")
-    for note in words.shadow_notes(card.shadows) if name == "shadows" else ():
+    if shadows:
+        console.print(_figures_table("", words.SHADOW_HEADINGS, words.shadow_rows(shadows)), "")
+    console.print(_comparison_table(comparison), "")
+    for note in words.shadow_notes(shadows):
         console.print(note, end="\n\n", soft_wrap=True)
 
 
@@ -75,17 +74,17 @@ def plain_table() -> Table:
     return Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
 
 
-def _ranking(card: Scorecard) -> Table:
+def _figures_table(title: str, headings: Sequence[str], rows: Iterable[Sequence[str]]) -> Table:
     table = plain_table()
-    table.add_column(overflow="fold")
-    for heading in words.SHADOW_HEADINGS:
+    table.add_column(one_line(title), overflow="fold")
+    for heading in headings:
         table.add_column(heading, justify="right", no_wrap=True)
-    for row in words.shadow_rows(card.shadows):
+    for row in rows:
         table.add_row(*map(one_line, row))
     return table
 
 
-def comparison_table(comparison: Comparison) -> Table:
+def _comparison_table(comparison: Comparison) -> Table:
     table = plain_table()
     table.add_column()
     for heading in ("Count", comparison.unit, "95% interval"):
@@ -93,6 +92,7 @@ def comparison_table(comparison: Comparison) -> Table:
     table.add_column(no_wrap=True)
     for line in comparison.lines.values():
         estimate = line.estimate
-        cells = f"{estimate.count:,}", figure(estimate), interval(estimate), words.verdict(line)
-        table.add_row(one_line(line.label), *cells, style="bold" if line.difference else None)
+        cells = f"{estimate.count:,}", words.figure(estimate), words.interval(estimate)
+        style = "bold" if line.difference else None
+        table.add_row(one_line(line.label), *cells, words.verdict(line), style=style)
     return table

@@ -1,11 +1,9 @@
-"""Reads a journal into a scorecard, and two into a comparison. Safe beside a running daemon."""
+"""Reads a journal into a scorecard. Safe beside a running daemon."""
 
 from collections.abc import Iterable
-from dataclasses import asdict, dataclass
 from functools import cache
 from itertools import chain
 from pathlib import Path
-from typing import Any
 
 from kestrel.config.home import Home
 from kestrel.domain.decision import Decision
@@ -20,14 +18,9 @@ from kestrel.journal.lessons import JournalLessons
 from kestrel.journal.results import answers_since
 from kestrel.rules.book import RuleBook
 from kestrel.scorecard.account import Curve
-from kestrel.scorecard.pairing import Pairing, pair
 from kestrel.scorecard.scorecard import Cutoffs, Scorecard, score
 
 REPLAY_JOURNAL = "replay.db"
-_SHOWN = (
-    *("since", "until", "models", "setups", "decisions", "trades", "wins", "net_profit"),
-    *("return_pct", "max_drawdown_pct", "model_calls", "model_cost"),
-)
 
 
 def journal_in(folder: Path) -> Path:
@@ -50,7 +43,7 @@ def scorecard_of(
     decided: Iterable[tuple[Decision, Result | None]] | None = None,
     hours: Iterable[Performance] | None = None,
 ) -> Scorecard:
-    """`decided` and `hours` are for a caller that has those parts of the journal at hand."""
+    """Score the journal. `decided` and `hours` spare reading what the caller has at hand."""
 
     @cache
     def book_of(rules_hash: str) -> RuleBook:
@@ -67,49 +60,10 @@ def scorecard_of(
     studies = [study for study in JournalLessons(database).studies() if study.time >= since]
     library = read_library(database)
     answers = answers_since(database, since)
-    return score(
-        decided or results.decided(database, since),
-        book_of,
-        curve,
-        closed,
-        library,
-        studies,
-        answers,
-        cutoffs,
-    )
+    decided = decided or results.decided(database, since)
+    return score(decided, book_of, curve, closed, library, studies, answers, cutoffs)
 
 
-@dataclass(frozen=True, slots=True)
-class Compared:
-    sides: dict[str, dict[str, Any]]
-    """Under `a` and `b`, each run's own figures."""
-    pairing: Pairing
-
-    def as_json(self) -> dict[str, Any]:
-        pairing = self.pairing
-        return {
-            "headline": pairing.headline,
-            **self.sides,
-            "shared_setups": pairing.shared_setups,
-            "agreement": pairing.agreement,
-            "comparisons": {
-                name: {key: asdict(line.estimate) for key, line in comparison.lines.items()}
-                for name, comparison in pairing.comparisons.items()
-            },
-        }
-
-
-def compare(a: Path, b: Path, since: int = 0) -> Compared:
-    journals = journal_in(a), journal_in(b)
-    one, two = (_read(journal, since) for journal in journals)
-    return Compared({"a": _figures(a, one), "b": _figures(b, two)}, pair(one, two))
-
-
-def _read(journal: Path, since: int) -> Scorecard:
+def scorecard_in(journal: Path, since: int = 0, cutoffs: Cutoffs | None = None) -> Scorecard:
     with read_journal(journal) as database:
-        return scorecard_of(database, since)
-
-
-def _figures(folder: Path, card: Scorecard) -> dict[str, Any]:
-    figures = card.as_json()
-    return {"folder": str(folder)} | {key: figures[key] for key in _SHOWN}
+        return scorecard_of(database, since, cutoffs)

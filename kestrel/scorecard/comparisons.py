@@ -4,8 +4,9 @@ What judges the advisor or a rule holds under daily looks. Tables of all setups 
 """
 
 from collections import Counter
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping
+from dataclasses import asdict, dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -38,23 +39,30 @@ class Comparison:
     unit: str = "Mean R"
 
 
-def compare(scored_results: ScoredResults, cutoff: int | None = None) -> dict[str, Comparison]:
-    """`cutoff` is the first moment that the model cannot have read about."""
+def compare(results: ScoredResults, cutoff: int | None = None) -> dict[str, Comparison]:
+    """Every comparison, by name. `cutoff` is the first moment that the model cannot know of."""
     return {
-        "advisor": _advisor(scored_results),
-        "knowledge_cutoff": _by_knowledge(scored_results, cutoff),
-        "vetoes": _vetoes(scored_results),
-        "switches": _switches(scored_results),
-        "flinches": _flinches(scored_results),
-        "by_risk_word": _risk_words(scored_results),
-        "exits": _exits(scored_results),
-        "relaxed_threshold": _relaxed(scored_results),
-        "words_or_confidence": _words_or_confidence(scored_results),
-        "lessons": _lessons(scored_results),
-        "by_outcome": _grouped(scored_results, "outcome", lambda scored: scored.outcome.value),
-        "by_playbook": _grouped(scored_results, "playbook", lambda scored: scored.playbook),
-        "by_side": _grouped(scored_results, "side", lambda scored: scored.side),
-        "by_symbol": _grouped(scored_results, "symbol", lambda scored: scored.symbol),
+        "advisor": _advisor(results),
+        "knowledge_cutoff": _by_knowledge(results, cutoff),
+        "vetoes": _vetoes(results),
+        "switches": _switches(results),
+        "flinches": _flinches(results),
+        "by_risk_word": _risk_words(results),
+        "exits": _exits(results),
+        "relaxed_threshold": _relaxed(results),
+        "words_or_confidence": _words_or_confidence(results),
+        "lessons": _lessons(results),
+        "by_outcome": _grouped(results, "outcome", lambda row: row.outcome.value),
+        "by_playbook": _grouped(results, "playbook", lambda row: row.playbook),
+        "by_side": _grouped(results, "side", lambda row: row.side),
+        "by_symbol": _grouped(results, "symbol", lambda row: row.symbol),
+    }
+
+
+def comparisons_json(comparisons: Mapping[str, Comparison]) -> dict[str, Any]:
+    return {
+        name: {key: asdict(line.estimate) for key, line in comparison.lines.items()}
+        for name, comparison in comparisons.items()
     }
 
 
@@ -73,26 +81,25 @@ def edge(label: str, statistic: Statistic, one: Mask, other: Mask) -> Line:
     return Line(label, statistic.estimate(), True, outlook, same)
 
 
-def _advisor(scored_results: ScoredResults) -> Comparison:
-    lines = _picks(scored_results, scored_results.where(lambda scored: True))
+def _advisor(results: ScoredResults) -> Comparison:
+    lines = _picks(results, np.ones_like(results.taken))
     about = (
         "Of the same setups, what each would take. The scanner alone takes every score that meets "
         "the threshold. "
     )
     if "model" in lines:
         about += "The model's picks carry the cost of all its rulings, refusals included."
-    elif any(scored.answered for scored in scored_results.rows):
+    elif results.answered.any():
         about += "No model was asked: the rubric, applied in code, was the advisor."
     return Comparison("Does the advisor pick better setups?", about, lines)
 
 
-def _picks(scored_results: ScoredResults, period: Mask) -> dict[str, Line]:
+def _picks(results: ScoredResults, period: Mask) -> dict[str, Line]:
     """Picks are compared with picks. Merely refusing more of a losing scanner earns nothing."""
-    days, r, where = scored_results.days, scored_results.r, scored_results.where
-    by_model = where(lambda scored: scored.model is not None)
-    asked = period & where(lambda scored: scored.answered) & (by_model if by_model.any() else True)
-    scanners = asked & where(lambda scored: scored.scanner_takes)
-    rubrics = asked & where(lambda scored: scored.rubric_takes)
+    days, r, where = results.days, results.r, results.where
+    asked = period & results.answered & (results.by_model if results.by_model.any() else True)
+    scanners = asked & where(lambda row: row.scanner_takes)
+    rubrics = asked & where(lambda row: row.rubric_takes)
     scanner, rubric = days.mean(r, scanners), days.mean(r, rubrics)
     lines = {
         "scanner": level("The scanner alone would take", scanner),
@@ -101,9 +108,8 @@ def _picks(scored_results: ScoredResults, period: Mask) -> dict[str, Line]:
     gains = {
         "rubric_minus_scanner": edge("Rubric minus scanner", rubric - scanner, rubrics, scanners)
     }
-    if by_model.any():
-        taken = asked & where(lambda scored: scored.taken)
-        bill = scored_results.column(lambda scored: scored.model_r) * period
+    if results.by_model.any():
+        taken, bill = asked & results.taken, results.model_r * period
         model = days.ratio(np.where(taken, r, 0.0) - bill, taken)
         lines["model"] = level("The model takes", model)
         gains["model_minus_scanner"] = edge("Model minus scanner", model - scanner, taken, scanners)
@@ -111,14 +117,14 @@ def _picks(scored_results: ScoredResults, period: Mask) -> dict[str, Line]:
     return lines | gains
 
 
-def _by_knowledge(scored_results: ScoredResults, cutoff: int | None) -> Comparison:
+def _by_knowledge(results: ScoredResults, cutoff: int | None) -> Comparison:
     title = "Could the model have read about it?"
-    if cutoff is None or all(scored.model is None for scored in scored_results.rows):
+    if cutoff is None or not results.by_model.any():
         return Comparison(title, "", {})
-    known = scored_results.where(lambda scored: scored.time < cutoff)
+    known = results.time < cutoff
     lines = {}
     for when, words, period in (("before", "Up to", known), ("after", "After", ~known)):
-        picks = _picks(scored_results, period)
+        picks = _picks(results, period)
         for key in ("model", "model_minus_scanner", "model_minus_rubric"):
             label = f"{words} the cutoff: {picks[key].label.lower()}"
             lines[f"{when}_{key}"] = replace(picks[key], label=label)
@@ -129,37 +135,27 @@ def _by_knowledge(scored_results: ScoredResults, cutoff: int | None) -> Comparis
     return Comparison(title, about, lines)
 
 
-def _vetoes(scored_results: ScoredResults) -> Comparison:
-    mean, vetoed = (
-        scored_results.days.mean,
-        scored_results.where(lambda scored: scored.outcome is Outcome.VETOED),
-    )
-    saved = scored_results.column(lambda scored: -scored.r - scored.model_r)
-    taken = mean(scored_results.net, scored_results.where(lambda scored: scored.taken))
-    total = float(saved[vetoed].sum())
+def _vetoes(results: ScoredResults) -> Comparison:
+    vetoed = results.vetoed
+    total = float((-results.r - results.model_r)[vetoed].sum())
+    skill = results.mean_net(results.taken) - results.mean_net(vetoed)
     return Comparison(
         "What did vetoes save or cost?",
         f"Together they {'saved' if total >= 0 else 'cost'} {abs(total):.1f} R. Where the scanner "
         "loses, any refusal saves something, so the second line is the test of skill.",
         {
-            "saved": level("Saved by each veto", mean(saved, vetoed)),
-            "taken_minus_vetoed": difference(
-                "Taken minus vetoed", taken - mean(scored_results.net, vetoed)
-            ),
+            "saved": level("Saved by each veto", results.mean_saved(vetoed)),
+            "taken_minus_vetoed": difference("Taken minus vetoed", skill),
         },
     )
 
 
-def _switches(scored_results: ScoredResults) -> Comparison:
-    contenders = {
-        (scored.time, scored.symbol): scored.r for scored in scored_results.rows if scored.contender
-    }
-    target = scored_results.column(
-        lambda scored: contenders.get((scored.time, scored.switch_to or ""), np.nan)
-    )
-    mean, paired = scored_results.days.mean, ~np.isnan(target)
-    original = mean(scored_results.r, paired)
-    switched = mean(target - scored_results.column(lambda scored: scored.model_r), paired)
+def _switches(results: ScoredResults) -> Comparison:
+    contenders = {(row.time, row.symbol): row.r for row in results.rows if row.contender}
+    target = results.column(lambda row: contenders.get((row.time, row.switch_to or ""), np.nan))
+    mean, paired = results.days.mean, ~np.isnan(target)
+    original = mean(results.r, paired)
+    switched = mean(target - results.model_r, paired)
     return Comparison(
         "Did a switch beat its original?",
         "Each SWITCH, against the setup that it pointed to, whether or not that was then traded.",
@@ -171,28 +167,19 @@ def _switches(scored_results: ScoredResults) -> Comparison:
     )
 
 
-def _flinches(scored_results: ScoredResults) -> Comparison:
-    mean, flinched = (
-        scored_results.days.mean,
-        scored_results.where(lambda scored: scored.flinched),
-    )
-    doubtful = mean(scored_results.net, flinched)
-    clean = mean(
-        scored_results.net,
-        scored_results.where(lambda scored: scored.taken and not scored.flinched),
-    )
-    gain = scored_results.days.exit_gain
-    stop = gain(scored_results.column(lambda scored: scored.flinch_r - scored.r), flinched)
-    both = gain(
-        scored_results.column(lambda scored: scored.flinch_r * scored.position_scale - scored.r),
-        flinched,
-    )
-    shaken_out = sum(scored.flinch_r < 0 < scored.r for scored in scored_results.rows)
+def _flinches(results: ScoredResults) -> Comparison:
+    flinched = results.where(lambda row: row.flinched)
+    doubtful, clean = results.mean_net(flinched), results.mean_net(results.taken & ~flinched)
+    flinch_r = results.column(lambda row: row.flinch_r)
+    scale = results.column(lambda row: row.position_scale)
+    stop = results.days.exit_gain(flinch_r - results.r, flinched)
+    both = results.days.exit_gain(flinch_r * scale - results.r, flinched)
+    shaken_out = sum(row.flinch_r < 0 < row.r for row in results.rows)
     return Comparison(
         "Was a doubtful yes a worse one? (F-072)",
         "The first three lines keep the scanner's stop, to test the words alone. The last two are "
         f"what the flinch then changed. Winners that its tighter stop made losers: {shaken_out}."
-        f"{_untraded(scored_results)}",
+        f"{_untraded(results)}",
         {
             "clean": level("Clean approvals", clean),
             "flinched": level("Approvals with risk words", doubtful),
@@ -203,8 +190,8 @@ def _flinches(scored_results: ScoredResults) -> Comparison:
     )
 
 
-def _untraded(scored_results: ScoredResults) -> str:
-    outcomes = [scored.outcome for scored in scored_results.rows if scored.taken]
+def _untraded(results: ScoredResults) -> str:
+    outcomes = [row.outcome for row in results.rows if row.taken]
     traded = outcomes.count(Outcome.APPROVED)
     if traded == len(outcomes):
         return ""
@@ -215,15 +202,14 @@ def _untraded(scored_results: ScoredResults) -> str:
     )
 
 
-def _risk_words(scored_results: ScoredResults) -> Comparison:
-    """The commonest first."""
-    mean, net = scored_results.days.mean, scored_results.net
-    words = [scored.risk_words if scored.taken else () for scored in scored_results.rows]
+def _risk_words(results: ScoredResults) -> Comparison:
+    """One pair of lines for each risk word, the most used first."""
+    words = [row.risk_words if row.taken else () for row in results.rows]
     uses = Counter(word for found in words for word in found)
-    clean = mean(net, scored_results.where(lambda scored: scored.taken and not scored.risk_words))
+    clean = results.mean_net(results.where(lambda row: row.taken and not row.risk_words))
     lines = {}
     for word in sorted(uses, key=lambda word: (-uses[word], word)):
-        worded = mean(net, np.array([word in found for found in words]))
+        worded = results.mean_net(np.array([word in found for found in words]))
         lines[word] = level(word, worded)
         lines[f"{word}_minus_clean"] = difference(f"{word} minus no risk word", worded - clean)
     return Comparison(
@@ -234,14 +220,14 @@ def _risk_words(scored_results: ScoredResults) -> Comparison:
     )
 
 
-def _exits(scored_results: ScoredResults) -> Comparison:
-    title, mean, r = "What did the exit rules change?", scored_results.days.mean, scored_results.r
-    on = scored_results.where(lambda scored: scored.managed_r is not None)
+def _exits(results: ScoredResults) -> Comparison:
+    title, mean, r = "What did the exit rules change?", results.days.mean, results.r
+    on = results.where(lambda row: row.managed_r is not None)
     if not on.any():
         return Comparison(title, "", {})
-    managed = scored_results.column(lambda scored: scored.managed_r or 0.0)
-    taken, gain = on & scored_results.where(lambda scored: scored.taken), managed - r
-    on_approvals, on_all = (scored_results.days.exit_gain(gain, rows) for rows in (taken, on))
+    managed = results.column(lambda row: row.managed_r or 0.0)
+    taken, gain = on & results.taken, managed - r
+    on_approvals, on_all = (results.days.exit_gain(gain, rows) for rows in (taken, on))
     return Comparison(
         title,
         "Each setup, with and without rules/exits.yaml. Of the approvals, they improved "
@@ -255,12 +241,9 @@ def _exits(scored_results: ScoredResults) -> Comparison:
     )
 
 
-def _relaxed(scored_results: ScoredResults) -> Comparison:
-    mean = scored_results.days.mean
-    relaxed = mean(scored_results.net, scored_results.where(lambda scored: scored.relaxed))
-    others = mean(
-        scored_results.net, scored_results.where(lambda scored: scored.taken and not scored.relaxed)
-    )
+def _relaxed(results: ScoredResults) -> Comparison:
+    let_in = results.where(lambda row: row.relaxed)
+    relaxed, others = results.mean_net(let_in), results.mean_net(results.taken & ~let_in)
     return Comparison(
         "What did the relaxed threshold let in? (F-229/F-230)",
         "Approvals that the base threshold would have refused, against the other approvals.",
@@ -272,19 +255,14 @@ def _relaxed(scored_results: ScoredResults) -> Comparison:
     )
 
 
-def _words_or_confidence(scored_results: ScoredResults) -> Comparison:
-    correlation, yes = (
-        scored_results.days.correlation,
-        scored_results.where(lambda scored: scored.proceed),
-    )
-    words = correlation(
-        scored_results.column(lambda scored: -len(scored.risk_words)), scored_results.net, yes
-    )
-    confidence = correlation(
-        scored_results.column(lambda scored: scored.confidence), scored_results.net, yes
-    )
+def _words_or_confidence(results: ScoredResults) -> Comparison:
+    def foretold(sign: Callable[[ScoredResult], float]) -> Statistic:
+        return results.days.correlation(results.column(sign), results.net, results.proceed)
+
+    words = foretold(lambda row: -len(row.risk_words))
+    confidence = foretold(lambda row: row.confidence)
     about = "How each went with the result, over every PROCEED: 1 is perfectly, 0 not at all."
-    if all(scored.model is None for scored in scored_results.rows):
+    if not results.by_model.any():
         about += " The rubric takes both from the same readings, so this is a test for a model."
     return Comparison(
         "Which foretold more: words or stated confidence?",
@@ -298,55 +276,36 @@ def _words_or_confidence(scored_results: ScoredResults) -> Comparison:
     )
 
 
-def _lessons(scored_results: ScoredResults) -> Comparison:
-    def picks(holds: Callable[[ScoredResult], bool]) -> Statistic:
-        return scored_results.days.mean(
-            scored_results.net, scored_results.where(lambda scored: scored.taken and holds(scored))
-        )
-
-    relied = picks(lambda scored: scored.relied_on_lesson)
-    ignored = picks(lambda scored: scored.had_lessons and not scored.relied_on_lesson)
-
-    def saved(relying: bool) -> Statistic:
-        vetoed = scored_results.where(
-            lambda scored: (
-                scored.outcome is Outcome.VETOED
-                and scored.model is not None
-                and scored.relied_on_lesson is relying
-            )
-        )
-        gain = scored_results.column(lambda scored: -scored.r - scored.model_r)
-        return scored_results.days.mean(gain, vetoed)
-
+def _lessons(results: ScoredResults) -> Comparison:
+    had = results.where(lambda row: row.had_lessons)
+    used = results.where(lambda row: row.relied_on_lesson)
+    taken, vetoed = results.taken, results.vetoed & results.by_model
+    relied, others = results.mean_net(taken & used), results.mean_net(taken & ~used)
+    saved, other_vetoes = results.mean_saved(vetoed & used), results.mean_saved(vetoed & ~used)
     lines = {
         "relied": level("Relied on a lesson", relied),
-        "not_relied": level("Had lessons, relied on none", ignored),
-        "none": level("Had no lesson", picks(lambda scored: not scored.had_lessons)),
-        "relied_minus_others": difference(
-            "Relied minus all the others",
-            relied - picks(lambda scored: not scored.relied_on_lesson),
-        ),
-        "vetoes_relied": level("Saved by a veto that relied on one", saved(True)),
+        "not_relied": level("Had lessons, relied on none", results.mean_net(taken & had & ~used)),
+        "none": level("Had no lesson", results.mean_net(taken & ~had)),
+        "relied_minus_others": difference("Relied minus all the others", relied - others),
+        "vetoes_relied": level("Saved by a veto that relied on one", saved),
         "vetoes_relied_minus_others": difference(
-            "Those minus the model's other vetoes", saved(True) - saved(False)
+            "Those minus the model's other vetoes", saved - other_vetoes
         ),
     }
     return Comparison(
         "Did lessons help?",
         "Approvals, then vetoes, by what the model said of the lessons in its brief. Those with "
         "none mostly came earlier, so the fair test is a second replay with --no-lessons.",
-        lines if any(scored.had_lessons for scored in scored_results.rows) else {},
+        lines if had.any() else {},
     )
 
 
 def _grouped(
-    scored_results: ScoredResults, what: str, name_of: Callable[[ScoredResult], str]
+    results: ScoredResults, what: str, name_of: Callable[[ScoredResult], str]
 ) -> Comparison:
-    names = np.array([name_of(scored) for scored in scored_results.rows])
+    names = np.array([name_of(row) for row in results.rows])
     lines = {
-        name: level(
-            name.replace("_", " "), scored_results.bootstrap.mean(scored_results.net, names == name)
-        )
+        name: level(name.replace("_", " "), results.bootstrap.mean(results.net, names == name))
         for name in sorted(set(names.tolist()))
     }
     return Comparison(

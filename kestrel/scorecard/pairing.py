@@ -10,16 +10,15 @@ from kestrel.domain.text import counted
 from kestrel.domain.times import DAY
 from kestrel.scorecard.account import Curve
 from kestrel.scorecard.comparisons import Comparison, Line, difference, edge, level
-from kestrel.scorecard.figures import outlook
-from kestrel.scorecard.headline import against
 from kestrel.scorecard.scorecard import Scorecard
 from kestrel.scorecard.scored import ScoredResult
 from kestrel.scorecard.sequence import Days
+from kestrel.scorecard.words import against, outlook
 
 _Rows = Mapping[str, ScoredResult]
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Pairing:
     headline: list[str]
     shared_setups: int

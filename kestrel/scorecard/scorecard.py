@@ -9,15 +9,16 @@ from kestrel.domain.decision import Decision
 from kestrel.domain.lesson import Study
 from kestrel.domain.result import Result, ShadowAnswer
 from kestrel.domain.ruling import Usage
+from kestrel.domain.text import counted
 from kestrel.domain.times import iso
 from kestrel.domain.trade import Trade
 from kestrel.lessons.overview import LessonHistory, Overview, overview
 from kestrel.rules.book import RuleBook
 from kestrel.scorecard.account import Curve, Pnl, account_pnl
-from kestrel.scorecard.comparisons import Comparison, Line, compare
-from kestrel.scorecard.headline import headline
+from kestrel.scorecard.comparisons import Comparison, Line, compare, comparisons_json
 from kestrel.scorecard.scored import ScoredResult, ScoredResults, scored_result
 from kestrel.scorecard.shadows import Shadow, rank_shadows, shadows_comparison
+from kestrel.scorecard.words import headline
 
 
 @dataclass(slots=True)
@@ -81,6 +82,22 @@ class Scorecard:
         time = self.curve.time
         return (iso(time.item(0)), iso(time.item(-1))) if len(time) else None
 
+    @property
+    def scope(self) -> str:
+        """A sentence on the period and the counts that the scorecard rests on."""
+        if self.period is None:
+            return "No candle close has been worked yet."
+        counts, (since, until) = self.counts, self.period
+        # Not "put to" the model: it never sees those that the rubric vetoes in code.
+        advisor = f"the advisor ({' and '.join(self.models)})" if self.models else "the advisor"
+        text = (
+            f"{since[:10]} to {until[:10]}: {counted(counts.setups, 'setup')}, "
+            f"{counts.decisions:,} put to {advisor}, {counted(self.account.trades, 'closed trade')}."
+        )
+        if waiting := counts.setups - counts.results:
+            text += f" Setups with no result yet, which are left out: {waiting:,}."
+        return text
+
     def as_json(self) -> dict[str, Any]:
         since, until = self.period or (None, None)
         counts, advisor = self.counts, self.comparisons["advisor"].lines
@@ -98,10 +115,7 @@ class Scorecard:
             "limits": dict(sorted(counts.limits.items())),
             "model_calls": counts.usage.calls,
             **money,
-            "comparisons": {
-                name: {key: asdict(line.estimate) for key, line in comparison.lines.items()}
-                for name, comparison in self.comparisons.items()
-            },
+            "comparisons": comparisons_json(self.comparisons),
             "outlook": _outlook_json(advisor.get("model_minus_scanner", by_rubric)),
             "shadows": {
                 shadow.name: _shadow_json(rank, shadow)
@@ -121,7 +135,7 @@ def score(
     answers: Iterable[ShadowAnswer] = (),
     cutoffs: Cutoffs | None = None,
 ) -> Scorecard:
-    """`book_of` gives the rule book that a decision's `rules_hash` names."""
+    """Build the scorecard. `book_of` gives the rule book for a `rules_hash`."""
     lessons, studied = overview(library, studies), {s.decision_id: s.usage for s in studies}
     counts, rows, free = Counts(usage=lessons.usage), [], Usage()
     bills = [(study.time, study.usage.cost) for study in studies]
@@ -134,12 +148,9 @@ def score(
             book, study = book_of(decision.rules_hash), studied.get(decision.id, free)
             rows.append(scored_result(decision, result, book, equity, study))
     counts.results = len(rows)
-    scored_results, cutoffs = ScoredResults(rows), cutoffs or Cutoffs()
-    account, comparisons = (
-        account_pnl(curve, closed, bills),
-        compare(scored_results, cutoffs.advisor),
-    )
-    shadows = rank_shadows(scored_results, answers, cutoffs.shadows)
+    results, cutoffs = ScoredResults(rows), cutoffs or Cutoffs()
+    account, comparisons = account_pnl(curve, closed, bills), compare(results, cutoffs.advisor)
+    shadows = rank_shadows(results, answers, cutoffs.shadows)
     models = sorted({scored.model for scored in rows if scored.model is not None})
     sentences = headline(account, counts.usage, comparisons, shadows)
     net = curve.less(bills)

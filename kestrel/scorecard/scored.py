@@ -14,7 +14,7 @@ from kestrel.domain.times import DAY
 from kestrel.rules.book import RuleBook
 from kestrel.rules.judge import judge_setup
 from kestrel.scorecard.intervals import Bootstrap, Mask
-from kestrel.scorecard.sequence import Days
+from kestrel.scorecard.sequence import Days, Statistic
 
 
 @dataclass(slots=True)
@@ -51,10 +51,6 @@ class ScoredResult:
     confidence: float = 0.0
     had_lessons: bool = False
     relied_on_lesson: bool = False
-
-    @property
-    def net(self) -> float:
-        return self.r - self.model_r
 
 
 def scored_result(
@@ -101,13 +97,26 @@ class ScoredResults:
 
     def __init__(self, rows: Sequence[ScoredResult]) -> None:
         self.rows = rows
-        day_of_row = np.array([scored.time // DAY for scored in rows], np.int64)
-        self.days, self.bootstrap = Days(day_of_row), Bootstrap(day_of_row)
-        self.r = self.column(lambda scored: scored.r)
-        self.net = self.column(lambda scored: scored.net)
+        self.time = np.array([row.time for row in rows], np.int64)
+        self.days, self.bootstrap = Days(self.time // DAY), Bootstrap(self.time // DAY)
+        self.r = self.column(lambda row: row.r)
+        self.model_r = self.column(lambda row: row.model_r)
+        self.net = self.r - self.model_r
+        self.answered = self.where(lambda row: row.answered)
+        self.by_model = self.where(lambda row: row.model is not None)
+        self.proceed = self.where(lambda row: row.proceed)
+        self.taken = self.where(lambda row: row.taken)
+        self.vetoed = self.where(lambda row: row.outcome is Outcome.VETOED)
 
     def column(self, value: Callable[[ScoredResult], float]) -> Floats:
         return np.fromiter(map(value, self.rows), np.float64, len(self.rows))
 
     def where(self, holds: Callable[[ScoredResult], bool]) -> Mask:
         return np.fromiter(map(holds, self.rows), np.bool_, len(self.rows))
+
+    def mean_net(self, rows: Mask) -> Statistic:
+        return self.days.mean(self.net, rows)
+
+    def mean_saved(self, rows: Mask) -> Statistic:
+        """What refusing these setups saved on average, less the cost of asking."""
+        return self.days.mean(-self.r - self.model_r, rows)

@@ -103,10 +103,10 @@ def _shadow(
 
     split = {}
     if cutoff is not None:
-        known = results.where(lambda scored: scored.time < cutoff)
+        known = results.time < cutoff
         split["before"] = skill(f"Skill of {name}, up to its cutoff", known)
         split["after"] = skill(f"Skill of {name}, after its cutoff", ~known)
-    live = _Picks(results.where(lambda s: s.answered), results.where(lambda s: s.proceed))
+    live = _Picks(results.answered, results.proceed)
     unanswered = [answer for answer in answers if not answer.answered]
     return Shadow(
         name,

@@ -22,8 +22,8 @@ from kestrel.reports.scorecard import scorecard_of
 from kestrel.rules.judge import judge
 from kestrel.scorecard.account import Curve
 from kestrel.scorecard.intervals import Bootstrap, Sign
-from kestrel.scorecard.report.words import verdict as verdict_on
 from kestrel.scorecard.scorecard import Cutoffs, score
+from kestrel.scorecard.words import verdict as verdict_on
 from tests.support.builders import T0, a_ruling, a_setup, book_with, shipped_book
 from tests.support.lessons import a_lesson
 from tests.support.replays import SMALL, simulated

@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 
-from kestrel.scorecard.figures import figure, interval, outlook
 from kestrel.scorecard.intervals import Estimate, Sign
 from kestrel.scorecard.sequence import Days, Outlook, bound
+from kestrel.scorecard.words import figure, interval, outlook
 
 EACH = 10
 

@@ -14,9 +14,8 @@ from jinja2 import Template
 
 from kestrel.domain.market import Floats, Times
 from kestrel.domain.times import DAY, iso
-from kestrel.scorecard import figures
+from kestrel.scorecard import words
 from kestrel.scorecard.intervals import MIN_COUNT, MIN_DAYS, Estimate
-from kestrel.scorecard.report import words
 from kestrel.scorecard.scorecard import Scorecard
 from kestrel.scorecard.strategies import HEADINGS, Strategies
 from kestrel.system.templates import load_templates
@@ -113,7 +112,6 @@ def report_html(
         drawdown=line_chart(curve.time, -curve.drawdown_pct, steps=3, unit="%"),
         interval_scale=interval_scale,
         words=words,
-        figures=figures,
         min_count=MIN_COUNT,
         min_days=MIN_DAYS,
     )

@@ -1,13 +1,14 @@
-"""The plain sentences that open a scorecard. None says more than its interval allows."""
+"""The scorecard in words, for a terminal and the page. None says more than its interval allows."""
 
 from collections.abc import Mapping, Sequence
 
 from kestrel.domain.ruling import Outcome, Usage
-from kestrel.domain.text import counted
+from kestrel.domain.text import counted, one_line
+from kestrel.lessons.overview import Overview
 from kestrel.scorecard.account import Pnl
 from kestrel.scorecard.comparisons import Comparison, Line
-from kestrel.scorecard.figures import figure, interval, outlook, places
 from kestrel.scorecard.intervals import MIN_COUNT, MIN_DAYS, Estimate, Sign
+from kestrel.scorecard.sequence import LONGEST_WAIT, Outlook
 from kestrel.scorecard.shadows import Shadow
 
 _COMPARED = {
@@ -18,6 +19,13 @@ _COMPARED = {
 }
 _SECOND = _COMPARED | {Sign.ABOVE: _COMPARED[Sign.BELOW], Sign.BELOW: _COMPARED[Sign.ABOVE]}
 """Said of a difference's second side."""
+SHADOW_HEADINGS = "Answered", "Failed", "Calls", "Cost"
+_VERDICTS = {
+    Sign.ABOVE: "above zero",
+    Sign.BELOW: "below zero",
+    Sign.UNCLEAR: "could be zero",
+    Sign.TOO_FEW: "too few to tell",
+}
 
 
 def headline(
@@ -144,3 +152,87 @@ def _each(estimate: Estimate) -> str:
 def _evidence(estimate: Estimate) -> str:
     days = counted(estimate.days, "day")
     return f"({estimate.count:,} on {days}; it takes {MIN_COUNT} on {MIN_DAYS} days)"
+
+
+def places(estimate: Estimate) -> int:
+    """The decimals to show: two, or more if a bound that gives a verdict would read as zero."""
+    if estimate.sign not in (Sign.ABOVE, Sign.BELOW):
+        return 2
+    nearest = min(abs(estimate.low or 0), abs(estimate.high or 0))
+    return next((count for count in (2, 3) if round(nearest, count)), 4)
+
+
+def figure(estimate: Estimate) -> str:
+    return "" if estimate.value is None else f"{estimate.value:+z.{places(estimate)}f}"
+
+
+def interval(estimate: Estimate) -> str:
+    if estimate.low is None:
+        return ""
+    return " to ".join(f"{end:+z.{places(estimate)}f}" for end in (estimate.low, estimate.high))
+
+
+def outlook(ahead: Outlook, whose: str) -> str:
+    """Say how large an edge could show, and when. `whose` is as in "over the scanner"."""
+    if ahead.more_days is None:
+        wait = f"over {LONGEST_WAIT // 365} years"
+    else:
+        # Two figures are as many as the estimate is good for.
+        wait = f"about {counted(int(float(f'{ahead.more_days:.2g}')), 'more day')}"
+    if ahead.smallest_edge is None:
+        return (
+            f"No edge {whose} could have shown yet. At this pace, one of {ahead.edge:+} R needs "
+            f"{wait}."
+        )
+    smallest = max(ahead.smallest_edge, 0.01)
+    seen = f"So far the data would show an edge {whose} of {smallest:+.2f} R or more"
+    if ahead.more_days == 0:
+        return f"{seen}."
+    return f"{seen}. At this pace, one of {ahead.edge:+} R needs {wait}."
+
+
+def verdict(line: Line) -> str:
+    if line.same_picks:
+        return "same picks, less cost" if line.estimate.value else "same picks"
+    return _VERDICTS[line.estimate.sign]
+
+
+def shadow_rows(shadows: Sequence[Shadow]) -> list[tuple[str, ...]]:
+    """The table's rows under SHADOW_HEADINGS. A model with no prices shows no cost."""
+    return [
+        (
+            f"{rank}. {shadow.name} ({' and '.join(shadow.models)})",
+            f"{shadow.answered:,}",
+            f"{shadow.failure_rate:.1%}",
+            f"{shadow.usage.calls:,}",
+            f"{shadow.usage.cost:,.2f}" if shadow.usage.cost or not shadow.usage.calls else "n/a",
+        )
+        for rank, shadow in enumerate(shadows, 1)
+    ]
+
+
+def shadow_notes(shadows: Sequence[Shadow]) -> list[str]:
+    notes = []
+    for shadow in shadows:
+        if shadow.skill.outlook:
+            notes.append(outlook(shadow.skill.outlook, f"for {shadow.name}"))
+        if causes := ", ".join(f"{c.replace('_', ' ')} {n:,}" for c, n in shadow.causes.items()):
+            last = f" The last: {one_line(shadow.last_error)}" if shadow.last_error else ""
+            notes.append(f"No answer from {shadow.name}: {causes}.{last}")
+    return notes
+
+
+def library(lessons: Overview) -> str:
+    if not lessons.studies and not lessons.active + lessons.retired:
+        return "No result has been studied, so there are no lessons."
+    text = (
+        f"{counted(lessons.studies, 'result')} studied, in {counted(lessons.usage.calls, 'call')}"
+    )
+    if lessons.refused:
+        text += f" ({lessons.refused:,} with no usable reply)"
+    text += f". Lessons: {lessons.active:,} active, {lessons.retired:,} retired."
+    return f"{text} Their uses, audited: {effects(lessons.effects)}." if lessons.effects else text
+
+
+def effects(counts: Mapping[str, int]) -> str:
+    return ", ".join(f"{effect} {count:,}" for effect, count in counts.items()) or "none yet"
