@@ -90,9 +90,10 @@ class Scorecard:
         counts, (since, until) = self.counts, self.period
         # Not "put to" the model: it never sees those that the rubric vetoes in code.
         advisor = f"the advisor ({' and '.join(self.models)})" if self.models else "the advisor"
+        closed = counted(self.account.trades, "closed trade")
         text = (
             f"{since[:10]} to {until[:10]}: {counted(counts.setups, 'setup')}, "
-            f"{counts.decisions:,} put to {advisor}, {counted(self.account.trades, 'closed trade')}."
+            f"{counts.decisions:,} put to {advisor}, {closed}."
         )
         if waiting := counts.setups - counts.results:
             text += f" Setups with no result yet, which are left out: {waiting:,}."
