@@ -45,7 +45,7 @@ bench: compiled
 	$(BIN)/python -m benchmarks
 
 schemas: .venv/installed-dev
-	$(BIN)/python -m kestrel.config.schemas
+	$(BIN)/python -m tests.docs.schemas
 	$(BIN)/python -m tests.docs.settings_page
 
 pins:

@@ -9,6 +9,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AsyncExitStack, aclosing, closing
 from dataclasses import dataclass
 from enum import StrEnum
+from typing import TypeVar
 
 from sqlalchemy import text
 
@@ -27,7 +28,7 @@ from kestrel.domain.text import counted, some
 from kestrel.domain.times import SECOND, parse_span
 from kestrel.exchanges.clock import ExchangeClock
 from kestrel.exchanges.connect import open_exchange, open_source
-from kestrel.exchanges.port import Balance, KeyInfo, Reason, rejected_for, together
+from kestrel.exchanges.port import Balance, Exchange, KeyInfo, Reason, rejected_for, together
 from kestrel.execution import preflight
 from kestrel.execution.kill_switch import FileSwitch
 from kestrel.integrations.alerts import alert_services
@@ -45,6 +46,9 @@ from kestrel.system.network import LOOPBACK, listen
 _LEAST_FREE_MIB = 100
 _MOST_SKEW = SECOND
 _LOCK_WAIT_MS = 1000
+_KEY = "a key that the exchange accepts"
+
+Found = TypeVar("Found")
 
 
 class CheckStatus(StrEnum):
@@ -62,19 +66,29 @@ class Check:
     """For a failure or a warning, the cause and the fix."""
 
 
-_Report = tuple[CheckStatus, str]
+class _WarningError(Exception):
+    """A check found something that does not stop the daemon."""
 
 
 class _SkippedError(Exception):
     """A check needs something that an earlier one failed to get."""
 
 
+def _needed(value: Found | None, what: str) -> Found:
+    if not value:
+        raise _SkippedError(f"needs {what}")
+    return value
+
+
 async def examine(home: Home) -> AsyncIterator[Check]:
+    """Run every check. One that passes returns what it found, and any other raises."""
     async with AsyncExitStack() as stack:
         doctor = _Doctor(home, stack)
         for name, check in doctor.checks().items():
             try:
-                yield Check(name, *await check())
+                yield Check(name, CheckStatus.OK, await check())
+            except _WarningError as cause:
+                yield Check(name, CheckStatus.WARNING, str(cause))
             except _SkippedError as cause:
                 yield Check(name, CheckStatus.SKIPPED, str(cause))
             except ExchangeError as error:
@@ -97,7 +111,7 @@ class _Doctor:
         self._key_info: KeyInfo | None = None
         self._contracts: dict[str, Instrument] = {}
 
-    def checks(self) -> dict[str, Callable[[], Awaitable[_Report]]]:
+    def checks(self) -> dict[str, Callable[[], Awaitable[str]]]:
         return {
             "settings": self._check_settings,
             "rules": self._check_rules,
@@ -121,33 +135,26 @@ class _Doctor:
 
     @property
     def _settings(self) -> Settings:
-        if self._loaded is None:
-            raise _SkippedError("needs the settings")
-        return self._loaded
+        return _needed(self._loaded, "the settings")
 
     @property
     def _rules(self) -> RuleBook:
-        if self._book is None:
-            raise _SkippedError("needs the rules")
-        return self._book
+        return _needed(self._book, "the rules")
 
-    async def _check_settings(self) -> _Report:
+    async def _check_settings(self) -> str:
         settings = self._loaded = load_settings(self._home)
         exchange = settings.exchange
-        return (
-            CheckStatus.OK,
-            f"{settings.mode} mode on {exchange.id}, {exchange.timeframe} candles",
-        )
+        return f"{settings.mode} mode on {exchange.id}, {exchange.timeframe} candles"
 
-    async def _check_rules(self) -> _Report:
+    async def _check_rules(self) -> str:
         self._book = load_rule_book(self._home.rules)
         if self._loaded:
             self._book.playbooks.require_fit(parse_span(self._loaded.exchange.timeframe))
         if lines := warning_lines(self._book):
-            return CheckStatus.WARNING, "\n".join(lines)
-        return CheckStatus.OK, f"{self._home.rules}, hash {self._book.hash[:12]}"
+            raise _WarningError("\n".join(lines))
+        return f"{self._home.rules}, hash {self._book.hash[:12]}"
 
-    async def _check_home(self) -> _Report:
+    async def _check_home(self) -> str:
         home = self._home
         if not home.root.is_dir():
             raise InputError(f"{home.root} is not a folder: make it with `kestrel init`.")
@@ -159,23 +166,17 @@ class _Doctor:
             if (free := shutil.disk_usage(folder).free >> 20) < _LEAST_FREE_MIB:
                 raise InputError(f"{folder} has {free} MiB free, and a full disk stops entries.")
         if reason := FileSwitch(home.halt_file).reason():
-            return (
-                CheckStatus.WARNING,
-                f"Entries are halted ({reason}): `kestrel resume` lifts that.",
-            )
+            raise _WarningError(f"Entries are halted ({reason}): `kestrel resume` lifts that.")
         if (pid := daemon_pid(home)) is not None:
-            return (
-                CheckStatus.WARNING,
-                f"A daemon (process {pid}) runs here, so a second is refused.",
-            )
-        return CheckStatus.OK, str(home.root.absolute())
+            raise _WarningError(f"A daemon (process {pid}) runs here, so a second is refused.")
+        return str(home.root.absolute())
 
-    async def _check_journal(self) -> _Report:
+    async def _check_journal(self) -> str:
         home, settings = self._home, self._settings
         if home.signing_key.exists() or home.public_key.exists():
             load_signer(home.signing_key, home.public_key)
         if not home.journal.exists():
-            return CheckStatus.OK, "none yet: the first run makes it"
+            return "none yet: the first run makes it"
         try:
             database = self._stack.enter_context(closing(_open_journal(home)))
             if (state := database.read(text("PRAGMA quick_check(1)"))[0][0]) != "ok":
@@ -187,9 +188,9 @@ class _Doctor:
             raise JournalError(f"{error}: {fix}.") from None
         preflight.raise_problems(preflight.journal_problems(settings, database))
         preflight.raise_problems(preflight.backup_problems(home, database))
-        return CheckStatus.OK, f"{home.journal} is sound"
+        return f"{home.journal} is sound"
 
-    async def _check_clock(self) -> _Report:
+    async def _check_clock(self) -> str:
         source = open_source(self._settings.exchange, self._settings.mode == "testnet")
         clock = ExchangeClock(await self._stack.enter_async_context(aclosing(source)))
         await clock.sync()
@@ -197,13 +198,13 @@ class _Doctor:
         side = "ahead of" if clock.skew > 0 else "behind"
         gap = f"{abs(clock.skew) / SECOND:,.1f} s {side} the exchange"
         if abs(clock.skew) <= _MOST_SKEW:
-            return CheckStatus.OK, f"this machine is {gap}"
-        return CheckStatus.WARNING, (
+            return f"this machine is {gap}"
+        raise _WarningError(
             f"This machine is {gap}. Trading goes by the exchange's clock. The feed's delay and "
             "the budget's day do not: turn on NTP, as with `timedatectl set-ntp true`."
         )
 
-    async def _check_universe(self) -> _Report:
+    async def _check_universe(self) -> str:
         settings, (source, clock) = self._settings, self._answering()
         listings = await source.listings()
         preflight.raise_problems(preflight.symbol_problems(settings, self._database, listings))
@@ -213,149 +214,126 @@ class _Doctor:
             raise InputError("No contract passes `universe`: name some, or loosen its filters.")
         self._contracts = {symbol: listings[symbol].instrument for symbol in symbols}
         if gone := sorted({*settings.universe.symbols} - {*listings, *settings.universe.deny}):
-            return (
-                CheckStatus.WARNING,
-                f"Since it last ran, {unlisted(gone[0], listings)}: remove it.",
-            )
-        return CheckStatus.OK, some(symbols)
+            raise _WarningError(f"Since it last ran, {unlisted(gone[0], listings)}: remove it.")
+        return some(symbols)
 
-    async def _check_key(self) -> _Report:
+    async def _check_key(self) -> str:
         settings = self._settings
         if settings.mode == "paper":
-            return CheckStatus.OK, "paper trading needs none"
-        async with aclosing(
-            open_exchange(settings.exchange, settings.mode == "testnet")
-        ) as exchange:
+            return "paper trading needs none"
+        async with self._account() as exchange:
             self._answering()
             key_info = self._key_info = await preflight.read_key_info(exchange, settings)
         preflight.raise_problems(preflight.permission_problems(settings, key_info))
-        return (
-            CheckStatus.OK,
-            "accepted, and cannot withdraw" if settings.mode == "live" else "accepted",
-        )
+        return "accepted, and cannot withdraw" if settings.mode == "live" else "accepted"
 
-    async def _check_account(self) -> _Report:
-        settings, key_info = self._settings, self._key_info
+    async def _check_account(self) -> str:
+        settings = self._settings
         if settings.mode == "paper":
-            return CheckStatus.OK, f"simulated, from {settings.paper.balance:,f} USDT"
-        if key_info is None:
-            raise _SkippedError("needs a key that the exchange accepts")
+            return f"simulated, from {settings.paper.balance:,f} USDT"
+        key_info = _needed(self._key_info, _KEY)
         stored = preflight.journal_account(self._database) if self._database else None
         preflight.raise_problems(
             preflight.account_problems(stored, key_info)
             + preflight.trading_problems(settings, key_info)
         )
         kind = "a sub-account (as configured)" if key_info.master is None else "a sub-account"
-        return (
-            CheckStatus.OK,
-            f"{kind}, in one-way mode" if settings.mode == "live" else "one-way mode",
-        )
+        return f"{kind}, in one-way mode" if settings.mode == "live" else "one-way mode"
 
-    async def _check_size(self) -> _Report:
+    async def _check_size(self) -> str:
         book, (source, clock) = self._rules, self._answering()
-        if not self._contracts:
-            raise _SkippedError("needs the universe")
+        contracts = _needed(self._contracts, "the universe")
         balance = await self._balance()
         if balance.equity <= 0:
-            return CheckStatus.WARNING, "The account holds no USDT, so nothing can be traded."
+            raise _WarningError("The account holds no USDT, so nothing can be traded.")
         account = AccountState(clock.now(), balance.equity, balance.available)
-        asked = (usual_size(source, *each, account, book) for each in self._contracts.items())
-        if not (sizes := [size for size in await together(*asked) if size]):
-            raise _SkippedError("needs some hours of candles")
-        status = CheckStatus.OK if all(size.flinched for size in sizes) else CheckStatus.WARNING
-        return status, "\n".join(size_lines(balance.equity, sizes))
+        asked = (usual_size(source, *each, account, book) for each in contracts.items())
+        sizes = _needed([size for size in await together(*asked) if size], "some hours of candles")
+        said = "\n".join(size_lines(balance.equity, sizes))
+        if not all(size.flinched for size in sizes):
+            raise _WarningError(said)
+        return said
 
     async def _balance(self) -> Balance:
         settings = self._settings
         if settings.mode == "paper":
             profit = engine_state(self._database).performance.profit if self._database else 0
             return Balance(settings.paper.balance + profit, settings.paper.balance + profit)
-        if self._key_info is None:
-            raise _SkippedError("needs a key that the exchange accepts")
-        testnet = settings.mode == "testnet"
-        async with aclosing(open_exchange(settings.exchange, testnet)) as exchange:
+        _needed(self._key_info, _KEY)
+        async with self._account() as exchange:
             return await exchange.balance()
 
-    async def _check_context(self) -> _Report:
-        """Trading goes on without a source, so one that fails only warns."""
+    async def _check_context(self) -> str:
+        """Read each source once. Trading goes on without one, so a failure only warns."""
         settings, (source, clock) = self._settings, self._answering()
-        if not self._contracts:
-            raise _SkippedError("needs the universe")
-        symbol = next(iter(self._contracts))
+        symbol = next(iter(_needed(self._contracts, "the universe")))
         probed = await probe_sources(settings, self._home.root, source, clock, symbol)
         faults = [f"{name} fails: {why}." for name, why in probed.failures.items() if why]
         read = [name.removeprefix("context.") for name, why in probed.failures.items() if not why]
         news = f"; {counted(probed.headlines, 'recent headline')}" * bool(settings.context.news)
         lines = [*faults, f"read {', '.join(read)}{news}"] if read else faults
-        return CheckStatus.WARNING if faults else CheckStatus.OK, "\n".join(
-            lines
-        ) or "no outside source"
+        if faults:
+            raise _WarningError("\n".join(lines))
+        return "\n".join(lines) or "no outside source"
 
-    async def _check_model(self) -> _Report:
-        return CheckStatus.OK, await probe_model(self._settings.advisor, self._home, self._rules)
+    async def _check_model(self) -> str:
+        return await probe_model(self._settings.advisor, self._home, self._rules)
 
-    async def _check_shadows(self) -> _Report:
+    async def _check_shadows(self) -> str:
         """Check the shadow advisors. They never trade, so a fault is only a warning."""
-        status, said = CheckStatus.OK, []
+        failed, said = False, []
         for name, shadow in sorted(self._settings.shadows.items()):
             try:
                 said.append(f"{name}: {await probe_model(shadow, self._home, self._rules)}")
             except KestrelError as error:
-                status = CheckStatus.WARNING
+                failed = True
                 said.append(f"{name}: {said_of_shadow(name, str(error))}")
-        return status, "\n".join(said) or "none"
+        if failed:
+            raise _WarningError("\n".join(said))
+        return "\n".join(said) or "none"
 
-    async def _check_stamps(self) -> _Report:
+    async def _check_stamps(self) -> str:
         stamps = self._settings.stamps
         if not (stamps.url and stamps.root):
-            return CheckStatus.OK, "off"
+            return "off"
         read_roots(self._home.settings_file.parent / stamps.root.expanduser())
-        return CheckStatus.OK, "the root certificate can be read; the authority was not asked"
+        return "the root certificate can be read; the authority was not asked"
 
-    async def _check_audit(self) -> _Report:
+    async def _check_audit(self) -> str:
         try:
-            return CheckStatus.OK, require_audit(self._settings.advisor, self._home, self._rules)
+            return require_audit(self._settings.advisor, self._home, self._rules)
         except InputError:
             if self._settings.mode == "live":
                 raise
-        return (
-            CheckStatus.OK,
-            "none passed yet, which only live mode needs: `kestrel advisor audit`",
-        )
+        return "none passed yet, which only live mode needs: `kestrel advisor audit`"
 
-    async def _check_mqtt(self) -> _Report:
-        return CheckStatus.OK, await probe_mqtt(self._settings.mqtt, self._home)
+    async def _check_mqtt(self) -> str:
+        return await probe_mqtt(self._settings.mqtt, self._home)
 
-    async def _check_webhook(self) -> _Report:
+    async def _check_webhook(self) -> str:
         webhook = self._settings.webhook
         if webhook.port is None:
-            return CheckStatus.OK, "off"
+            return "off"
         webhook.required_secret()
         if daemon_pid(self._home) is None:
             listen(LOOPBACK, webhook.port, "webhook.port").close()
         if not (strategies := self._rules.signals.strategies):
-            return (
-                CheckStatus.WARNING,
-                "Every signal would be refused: rules/signals.yaml lists none.",
-            )
-        return CheckStatus.OK, f"port {webhook.port}, for {', '.join(strategies)}"
+            raise _WarningError("Every signal would be refused: rules/signals.yaml lists none.")
+        return f"port {webhook.port}, for {', '.join(strategies)}"
 
-    async def _check_telegram(self) -> _Report:
+    async def _check_telegram(self) -> str:
         telegram = self._settings.telegram
         if not telegram.chat:
             if telegram.token:
-                return (
-                    CheckStatus.WARNING,
-                    "It has a token, but is off: set telegram.chat and .users.",
-                )
-            return CheckStatus.OK, "off"
+                raise _WarningError("It has a token, but is off: set telegram.chat and .users.")
+            return "off"
         reached = await probe_telegram(telegram)
         # A private chat has its user's id, and a group's is negative.
         if telegram.chat > 0 and telegram.chat not in telegram.users:
             raise InputError(f"Nobody would be heard: add {telegram.chat} to telegram.users.")
-        return CheckStatus.OK, reached
+        return reached
 
-    async def _check_alerts(self) -> _Report:
+    async def _check_alerts(self) -> str:
         alerts, gaps = self._settings.alerts, []
         if not (services := alert_services(alerts)):
             gaps.append("Faults would reach only the log: set KESTREL_ALERTS__URLS.")
@@ -365,22 +343,20 @@ class _Doctor:
                 "set KESTREL_ALERTS__HEARTBEAT_URL."
             )
         if gaps and self._settings.mode == "live":
-            return CheckStatus.WARNING, "\n".join(gaps)
+            raise _WarningError("\n".join(gaps))
         if services:
-            return (
-                CheckStatus.OK,
-                f"addresses that are well formed: {len(services)}; nothing was sent",
-            )
-        return CheckStatus.OK, "off"
+            return f"addresses that are well formed: {len(services)}; nothing was sent"
+        return "off"
 
     def _answering(self) -> tuple[MarketSource, ExchangeClock]:
-        if self._exchange is None:
-            raise _SkippedError("needs the exchange to answer")
-        return self._exchange
+        return _needed(self._exchange, "the exchange to answer")
+
+    def _account(self) -> "aclosing[Exchange]":
+        return aclosing(open_exchange(self._settings.exchange, self._settings.mode == "testnet"))
 
 
 def _open_journal(home: Home) -> Database:
-    """Open the journal as a writer, to find a held lock. An older format is only read."""
+    """Open the journal as a writer, to find a held lock. If it needs a migration, only read."""
     try:
         return Database(home.journal, _LOCK_WAIT_MS, Access.WRITER)
     except OutdatedJournalError:

@@ -4,7 +4,6 @@ import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from functools import reduce
 from itertools import chain
 from pathlib import Path
 
@@ -59,11 +58,10 @@ def check_rules(folder: Path, home: Home) -> Checked:
 
 
 def _placed(faults: Iterable[Fault], files: Mapping[str, RuleFile]) -> Iterator[Mistake]:
-    """The first key of each names its file."""
+    """Give each fault its file and line. Its first key names the file."""
     for keys, why in faults:
         file, *names = map(str, keys)
-        node = reduce(Node.child, names, files[file].tree)
-        yield Mistake(node.place, f"{'.'.join(names)}: {why}")
+        yield Mistake(files[file].tree.at(names).place, f"{'.'.join(names)}: {why}")
 
 
 def _strays(folder: Path) -> Iterator[Mistake]:
@@ -76,7 +74,7 @@ def _strays(folder: Path) -> Iterator[Mistake]:
 
 
 def _wording(files: Mapping[str, RuleFile]) -> Iterator[Mistake]:
-    """Needs only the lexicon to be sound, so that other mistakes do not hide these."""
+    """Find lexicon words that never count, or that a prompt holds. Only the lexicon must load."""
     if "risk_lexicon" not in files:
         return
     draft = Draft()

@@ -43,7 +43,6 @@ def audit(
     home: HomeOption = None,
 ) -> None:
     """Run the gates that a model, prompt and rubric must pass before live trading."""
-
     where = Home.find(home)
     settings, book = load_settings(where).advisor, load_rule_book(where.rules)
     free = settings.provider == "rubric"
@@ -76,7 +75,6 @@ def _amount(usage: Usage) -> str:
 
 
 def _print_table(result: Audit) -> None:
-
     table = Table("Gate", "Result", "What was seen", box=box.SIMPLE_HEAD, pad_edge=False)
     for gate in result.gates:
         seen = "\n".join((gate.summary, *(f"- {one_line(fault)}" for fault in gate.faults)))

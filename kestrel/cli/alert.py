@@ -6,5 +6,4 @@ from kestrel.integrations.failure_alert import alert_failure
 
 
 def command(home: HomeOption = None) -> None:
-
     print(alert_failure(Home.find(home)))

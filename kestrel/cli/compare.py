@@ -43,7 +43,6 @@ def command(
     since: FromOption = None,
     as_json: JsonOption = False,
 ) -> None:
-
     start = 0 if since is None else parse_time(since)
     folders = {"a": a.expanduser(), "b": b.expanduser()}
     cards = {name: scorecard_in(journal_in(folder), start) for name, folder in folders.items()}

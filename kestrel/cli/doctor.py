@@ -30,7 +30,6 @@ def command(
         bool, typer.Option("--yes", help="Confirm --order without being asked.")
     ] = False,
 ) -> None:
-
     if (symbol or yes) and not order:
         raise InputError("--symbol and --yes go with --order.")
 
@@ -44,7 +43,6 @@ def command(
         return checks
 
     async def try_order() -> list[Check]:
-
         async with prepare_trial(Home.find(home), symbol and read_symbol(symbol)) as trial:
             _confirm(trial, yes)
             return await shown(trial.steps())
@@ -60,7 +58,6 @@ def command(
 
 
 def _confirm(trial: TrialOrder, yes: bool) -> None:
-
     plan, money = trial.plan, "REAL MONEY" if trial.mode == "live" else "demo money"
     print(
         f"This buys {amount(plan.quantity)} {plan.symbol}, about {plan.quantity * plan.price:,.2f} "

@@ -37,7 +37,6 @@ def command(
     as_json: JsonOption = False,
     home: HomeOption = None,
 ) -> None:
-
     own, numbered = Home.find(home), seq.isdecimal() and len(seq) <= _LONGEST_SEQ
     if numbered and at:
         raise InputError("--at goes with a symbol, as in `kestrel explain BTC --at 2025-01-09`.")

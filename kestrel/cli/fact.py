@@ -34,7 +34,6 @@ def set_value(
     home: HomeOption = None,
 ) -> None:
     """Set a fact, in place of any older value. A running daemon uses it from the next candle on."""
-
     done = set_fact(Home.find(home), name, value, symbol, ttl)
     if as_json:
         print_json(_fields(done.fact) | {"shown": done.shown, "warnings": done.warnings})
@@ -49,7 +48,6 @@ def set_value(
 @commands.command("list")
 def list_facts(as_json: JsonOption = False, home: HomeOption = None) -> None:
     """Show the values that hold, from you and from outside sources."""
-
     held = facts_in_force(Home.find(home))
     if as_json:
         print_json([_fields(fact) for fact in held])
@@ -62,7 +60,6 @@ def list_facts(as_json: JsonOption = False, home: HomeOption = None) -> None:
 @commands.command()
 def drop(name: _Name, symbol: _Symbol = None, home: HomeOption = None) -> None:
     """Make a fact unknown until it is next set. Decisions that saw it keep their copy."""
-
     fact = drop_fact(Home.find(home), name, symbol)
     print(f"Dropped {fact.name} for {fact.symbol or 'the market'}.")
 

@@ -31,7 +31,6 @@ def command(
         ),
     ] = None,
 ) -> None:
-
     target = Home.find(folder or home)
     for line in write_home(target, Home(source.expanduser()) if source else None, preset):
         print(line)

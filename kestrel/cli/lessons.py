@@ -35,7 +35,6 @@ def list_(
     home: HomeOption = None,
 ) -> None:
     """List the active lessons, oldest first."""
-
     with _journal(home) as database:
         shown = [entry for entry in read_library(database) if retired or not entry.retirement]
     if as_json:
@@ -70,7 +69,6 @@ def show(lesson_id: IdArgument, as_json: JsonOption = False, home: HomeOption = 
 @commands.command()
 def retire(lesson_id: IdArgument, home: HomeOption = None) -> None:
     """Keep a lesson out of every later brief. A running daemon sees it at its next cycle."""
-
     with _journal(home, writing=True) as database:
         entry = _find(database, lesson_id)
         if entry.retirement is None:
@@ -84,7 +82,6 @@ def retire(lesson_id: IdArgument, home: HomeOption = None) -> None:
 @contextmanager
 def _journal(home: Path | None, writing: bool = False) -> Iterator[Database]:
     """A home that has not run yet has an empty library."""
-
     place = Home.find(home)
     writing &= place.journal.exists()
     with write_journal(place) if writing else read_journal(place.journal) as database:
@@ -92,7 +89,6 @@ def _journal(home: Path | None, writing: bool = False) -> Iterator[Database]:
 
 
 def _find(database: Database, start: str) -> LessonHistory:
-
     start = start.strip().lower()
     found = [one for one in read_library(database) if start and one.lesson.id.startswith(start)]
     if len(found) != 1:

@@ -37,7 +37,6 @@ def add(
     home: HomeOption = None,
 ) -> None:
     """Add a note. A running daemon puts it in its briefs from the next candle on."""
-
     own = existing_home(home)
     note = operators_note(own, text, symbol, source, expires, kind)
     with write_journal(own) as database:
@@ -67,7 +66,6 @@ def add(
 @commands.command("list")
 def list_notes(as_json: JsonOption = False, home: HomeOption = None) -> None:
     """Show the notes that have not expired."""
-
     with read_journal((own := existing_home(home)).journal) as database:
         held = JournalNotes(database).unexpired(exchange_time(own))
     if as_json:

@@ -24,7 +24,6 @@ def command(
     as_json: JsonOption = False,
     home: HomeOption = None,
 ) -> None:
-
     place, start = Home.find(home), 0 if since is None else parse_time(since)
     if html is not None and html.suffix.lower() not in (".html", ".htm"):
         raise InputError(f"--html takes a file whose name ends in .html, not {html}")

@@ -106,7 +106,6 @@ def try_(
     context: ContextOption = None,
 ) -> None:
     """Show a sentence's risk words, judge a file of cases, or see where a playbook fires."""
-
     if (playbook is None) != (data is None):
         raise InputError("--playbook NAME and --data DIR go together: give both")
     if [sentence, cases, playbook].count(None) != 2:
@@ -142,7 +141,6 @@ def diff(
     as_json: JsonOption = False,
 ) -> None:
     """List the stored decisions that edited rules would change. No model is called."""
-
     own = _home(home)
     book = load_rule_book(_rules_folder(folder, own))
     show_diff(diff_rules(own, book, parse_time(since) if since else 0), book, as_json)
@@ -183,7 +181,6 @@ def _shown(path: Path, home: Home) -> str:
 
 
 def _cases_text(path: Path) -> tuple[str, str]:
-
     if str(path) == "-":
         return plain_text(sys.stdin.buffer.read(), "standard input"), "standard input"
     return plain_text(path.read_bytes(), str(path)), str(path)

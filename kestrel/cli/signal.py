@@ -38,7 +38,6 @@ def send(
     home: HomeOption = None,
 ) -> None:
     """Store a signal. A running daemon acts on it at once."""
-
     place = Home.find(home)
     fields = {"symbol": symbol, "action": action, "strategy": strategy, "time": time}
     fields |= {"stop": stop, "target": target, "score": score, "id": label}
@@ -62,7 +61,6 @@ def list_signals(
     home: HomeOption = None,
 ) -> None:
     """Show the newest signals, each with its decision or the reason for its refusal."""
-
     found = signals.list_signals(Home.find(home), count)
     if as_json:
         print_json([signals.receipt_fields(each) | {"decisions": led} for each, led in found])

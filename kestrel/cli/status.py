@@ -26,7 +26,6 @@ def command(
     as_json: JsonOption = False,
     home: HomeOption = None,
 ) -> None:
-
     own = Home.find(home)
     status = read_status(own, last)
     if as_json:

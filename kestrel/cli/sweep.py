@@ -61,7 +61,6 @@ def command(
     as_json: JsonOption = False,
     home: HomeOption = None,
 ) -> None:
-
     if dask is not None and workers is not None:
         raise InputError("--workers is for processes here, and --dask for a cluster: give one")
     place, period = Home.find(home), period_of(since, until)
@@ -88,7 +87,6 @@ def command(
 
 
 def _print(swept: dict[str, Any]) -> None:
-
     table, console = plain_table(), plain_console()
     room = console.width - _FIGURES_WIDTH
     table.add_column("Rank", justify="right")
@@ -130,7 +128,6 @@ def _print(swept: dict[str, Any]) -> None:
 
 
 def _noise(noise: dict[str, Any]) -> str:
-
     low, *_, high = noise["winner_returns"]
     verdict = "stands out from" if noise["stands_out"] else "does not stand out from"
     doubt = f"where luck could give the best of this grid {noise['needed']:.1f}"

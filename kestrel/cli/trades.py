@@ -35,7 +35,6 @@ def command(
     as_json: JsonOption = False,
     home: HomeOption = None,
 ) -> None:
-
     if as_csv and as_json:
         raise InputError("Give --csv or --json, not both.")
     own, start = Home.find(home), 0

@@ -42,21 +42,20 @@ def set_fact(home: Home, name: str, value: str, symbol: str | None, ttl: str | N
     time, number = next_second(exchange_time(home)), float(value.removesuffix("%"))
     fact = make_fact(time, name.lower(), number, require_ticker(symbol), _SOURCE, life)
     _store(home, fact)
-    outside = fact.symbol and outside_universe(home, fact.symbol)
-    rubric = _rubric(home)
-    shown = fact_as_shown(fact, rubric, _scanned(home), coin_names(home)) if rubric else None
-    unshown = None if shown else _why_unshown(fact.name) if rubric else _REFUSED
-    return SetFact(fact, shown, [w for w in (unshown, outside) if w])
+    (scanned, names), rubric = _coins(home), _rubric(home)
+    shown = fact_as_shown(fact, rubric, scanned, names) if rubric else None
+    unshown = [] if shown else [_why_unshown(fact.name) if rubric else _REFUSED]
+    return SetFact(fact, shown, unshown + _outside_universe(fact.symbol, scanned))
 
 
 def preview_note(home: Home, note: Note) -> tuple[str, list[str]]:
     """The note's text as a brief has it, and warnings."""
-    outside = note.symbol and outside_universe(home, note.symbol)
-    return note_as_shown(note, _scanned(home), coin_names(home)), [outside] if outside else []
+    scanned, names = _coins(home)
+    return note_as_shown(note, scanned, names), _outside_universe(note.symbol, scanned)
 
 
 def drop_fact(home: Home, name: str, symbol: str | None) -> FactValue:
-    """A value that is stale from the start replaces it, so that the past stays as it was seen."""
+    """Replace a fact by one that has already expired, so that the past stays as it was seen."""
     now = next_second(exchange_time(home))
     named = make_fact(now, name.lower(), 0, require_ticker(symbol), _SOURCE)
     for fact in facts_in_force(home):
@@ -74,32 +73,27 @@ def facts_in_force(home: Home) -> list[FactValue]:
         return JournalContext(database).in_force(next_second(exchange_time(home)))
 
 
-def outside_universe(home: Home, symbol: str) -> str | None:
+def _outside_universe(symbol: str | None, scanned: Sequence[str]) -> list[str]:
     """A warning where no scanned setup would see the symbol's note or fact."""
-    if not (scanned := _scanned(home)):
-        return f"No daemon has chosen a universe here yet, so {symbol} could not be checked."
-    if coin_of(symbol) in map(coin_of, scanned):
-        return None
-    return f"{symbol} is outside the universe, so no scanned setup will see this."
+    if not symbol or coin_of(symbol) in map(coin_of, scanned):
+        return []
+    if not scanned:
+        return [f"No daemon has chosen a universe here yet, so {symbol} could not be checked."]
+    return [f"{symbol} is outside the universe, so no scanned setup will see this."]
 
 
-def coin_names(home: Home) -> dict[str, Sequence[str]]:
-    """The coin names that the advisor masks. Broken settings do not keep a note out."""
+def _coins(home: Home) -> tuple[Sequence[str], dict[str, Sequence[str]]]:
+    """The symbols that are scanned and the names that are masked, even with broken settings."""
     with read_journal(home.journal) as database:
-        names: dict[str, Sequence[str]] = dict.fromkeys(JournalContext(database).listed_coins(), ())
+        store = JournalContext(database)
+        scanned = store.scanned()
+        names: dict[str, Sequence[str]] = dict.fromkeys(store.listed_coins(), ())
     with suppress(InputError):
-        names |= load_settings(home).context.names
-    return names
-
-
-def _scanned(home: Home) -> Sequence[str]:
-    """The settings' fixed list, or else what the daemon last scanned."""
-    with read_journal(home.journal) as database:
-        scanned: Sequence[str] = JournalContext(database).scanned()
-    with suppress(InputError):
-        universe = load_settings(home).universe
+        settings = load_settings(home)
+        universe = settings.universe
         scanned = [each for each in universe.symbols or scanned if each not in universe.deny]
-    return scanned
+        names |= settings.context.names
+    return scanned, names
 
 
 def _rubric(home: Home) -> Rubric | None:

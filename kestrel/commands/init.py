@@ -66,7 +66,6 @@ def _check_source(source: Home, home: Home) -> None:
 
 
 def _carry(source: Home, home: Home) -> Iterator[str]:
-
     for what, old, new in (
         ("frozen artefacts", source.artefacts, home.artefacts),
         ("audits", source.audits, home.audits),

@@ -2,7 +2,6 @@
 
 import io
 from dataclasses import dataclass
-from functools import reduce
 from pathlib import Path
 
 from ruamel.yaml import YAML
@@ -54,7 +53,7 @@ def carried_settings(source: Home) -> Carried | None:
 
 
 def _value(tree: Node, name: str) -> object:
-    return reduce(Node.child, name.split("."), tree).value
+    return tree.at(name.split(".")).value
 
 
 def _without_own(text: str) -> str:

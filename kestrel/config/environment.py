@@ -53,14 +53,11 @@ def overrides(
 
 
 def without_secrets(model: type[BaseModel], environment: Mapping[str, str]) -> dict[str, str]:
-    """Less every variable that may hold a secret, and the folder of credentials."""
+    """The environment without the folder of credentials and every variable of a secret."""
 
     def may_be_secret(name: str) -> bool:
-        kind = FieldType(model)
-        for key in name[len(_PREFIX) :].lower().split("__"):
-            if not (inner := kind.fields.get(key) if kind.fields else kind.entry):
-                return "__" in name
-            kind = FieldType(inner)
+        if not (kind := _type_at(model, name[len(_PREFIX) :].lower().split("__"))):
+            return "__" in name
         # A whole block may be given as JSON.
         return kind.secret or bool(kind.fields or kind.entry)
 
@@ -125,11 +122,8 @@ def _lines(path: Path, mistakes: list[Mistake]) -> list[str]:
 
 
 def _tree(model: Any, keys: list[str], variable: _Variable, mistakes: list[Mistake]) -> Node | None:
-    kind, text, place = FieldType(model), variable.text.rstrip("\r\n"), variable.place
-    for key in keys:
-        if inner := kind.fields.get(key) if kind.fields else kind.entry:
-            kind = FieldType(inner)
-            continue
+    text, place = variable.text.rstrip("\r\n"), variable.place
+    if not (kind := _type_at(model, keys)):
         # Other programs may use the prefix too, but not with a double underscore or a near miss.
         near = near_match(variable.name, _names(model), cutoff=0.6 if keys[1:] else 0.8)
         if near or keys[1:]:
@@ -145,9 +139,16 @@ def _tree(model: Any, keys: list[str], variable: _Variable, mistakes: list[Mista
         parts = _BETWEEN_URLS.split(text) if "://" in text else re.split("[,\n]", text)
         items = [item for part in parts if (item := part.strip().strip(","))]
         node = Node([Node(item, place, quoted=kind.secret) for item in items], place)
-    for key in reversed(keys):
-        node = Node({key: node}, place)
-    return node
+    return node.under(*keys)
+
+
+def _type_at(model: Any, keys: list[str]) -> FieldType | None:
+    kind = FieldType(model)
+    for key in keys:
+        if not (inner := kind.fields.get(key) if kind.fields else kind.entry):
+            return None
+        kind = FieldType(inner)
+    return kind
 
 
 def _names(annotation: Any) -> Iterator[str]:

@@ -43,7 +43,7 @@ def _sound(node: Node, secrets: bool) -> bool:
 
 
 def _exchange_keys(home: Home) -> Iterator[Node]:
-    """However they are indented. A key that is given two values has none."""
+    """The keys under `exchange`, however indented. One with two different values is left out."""
     found: defaultdict[str, list[Node]] = defaultdict(list)
     inside = False
     for key, node in _entries(home):
@@ -54,7 +54,7 @@ def _exchange_keys(home: Home) -> Iterator[Node]:
                 found[name].append(value)
     for name, (first, *others) in found.items():
         if all(other.value == first.value for other in others):
-            yield Node({"exchange": Node({name: first}, first.place)}, first.place)
+            yield first.under("exchange", name)
 
 
 def _entries(home: Home) -> Iterator[tuple[str, Node]]:

@@ -4,22 +4,14 @@ A secret is any `SecretStr` field. It comes from the environment or a systemd cr
 """
 
 import os
+import re
 from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
-from typing import Literal
+from typing import Literal, Self
 
-from pydantic import BaseModel, Field, SecretStr
+from pydantic import BaseModel, Field, SecretStr, field_validator, model_validator
 
 from kestrel.advisor.settings import AdvisorSettings, ShadowName, ShadowSettings
-from kestrel.config.blocks import (
-    AlertSettings,
-    ApprovalSettings,
-    ConsoleSettings,
-    MonitorSettings,
-    MqttSettings,
-    TelegramSettings,
-    WebhookSettings,
-)
 from kestrel.config.environment import overrides
 from kestrel.config.home import Home
 from kestrel.config.reader.draft import Draft
@@ -27,14 +19,151 @@ from kestrel.config.reader.mistakes import MistakesError, Place, mistake_at
 from kestrel.config.reader.text import read_text
 from kestrel.config.reader.tree import Node, parse
 from kestrel.context.settings import ContextSettings
+from kestrel.domain.errors import InputError
 from kestrel.domain.fields import Section
 from kestrel.domain.fills import PaperSettings
+from kestrel.domain.times import MINUTE
 from kestrel.exchanges.settings import ExchangeSettings
 from kestrel.lessons.settings import LessonSettings
 from kestrel.market.universe import UniverseSettings
 from kestrel.publiclog.settings import FeedSettings, StampSettings
 
+_SHORTEST_SECRET = 16
 _FEED = "KESTREL_FEED"
+
+
+class AlertSettings(Section):
+    urls: SecretStr | None = None
+    """Apprise URLs (Telegram, Discord, e-mail and more), with spaces or line breaks between."""
+    heartbeat_url: SecretStr | None = None
+    """Fetched while the daemon makes progress, so that an outside monitor notices silence."""
+    heartbeat_seconds: float = Field(default=60, gt=0)
+    """The pause between two heartbeats."""
+
+    @field_validator("heartbeat_url")
+    @classmethod
+    def _is_http(cls, url: SecretStr | None) -> SecretStr | None:
+        if url and not url.get_secret_value().lower().startswith(("http://", "https://")):
+            raise ValueError("must begin with https:// or http://")
+        return url
+
+
+class ApprovalSettings(Section):
+    minutes: int = Field(default=30, ge=1, le=24 * 60)
+    """How long an escalated setup can be approved."""
+
+    @property
+    def within(self) -> int:
+        return self.minutes * MINUTE
+
+
+class MqttSettings(Section):
+    host: str | None = None
+    """The broker's name or address. MQTT is off without one."""
+    port: int | None = Field(default=None, ge=1, le=65535)
+    """Left out, it is 8883 with TLS and 1883 without."""
+    tls: bool = True
+    """Encrypt, and check the broker's certificate and name."""
+    ca_file: Path | None = None
+    """A certificate authority to trust instead of the system's. Relative to the home."""
+    username: str | None = None
+    """The account on the broker."""
+    password: SecretStr | None = None
+    """That account's password."""
+    prefix: str | None = None
+    """What every topic begins with. Left out, it is kestrel/ and the name of the home's folder."""
+
+    @field_validator("host")
+    @classmethod
+    def _is_bare(cls, host: str | None) -> str | None:
+        if host and ("/" in host or "@" in host or host.count(":") == 1):
+            raise ValueError("write only the name, as in broker.lan; `port` and `tls` say the rest")
+        return host
+
+    @field_validator("prefix")
+    @classmethod
+    def _is_a_topic(cls, prefix: str | None) -> str | None:
+        if prefix and (set(prefix) & set("+#") or not prefix.isprintable()):
+            raise ValueError("a topic cannot hold +, # or a control character")
+        return prefix and prefix.rstrip("/")
+
+    @model_validator(mode="after")
+    def _fits_together(self) -> Self:
+        if self.host and self.password and not self.username:
+            raise ValueError("a password needs a `username`")
+        if self.ca_file and not self.tls:
+            raise ValueError("`ca_file` has no effect without TLS: set `tls: true` or remove it")
+        return self
+
+
+class TelegramSettings(Section):
+    chat: int | None = None
+    """The id of the one chat that is heard. Telegram's commands are off without one."""
+    users: tuple[int, ...] = ()
+    """The ids of those who are heard in it."""
+    token: SecretStr | None = None
+    """The bot's, from @BotFather."""
+    url: str = "https://api.telegram.org"
+    """Of the Bot API."""
+
+    @field_validator("url")
+    @classmethod
+    def _keeps_the_token(cls, url: str) -> str:
+        if not re.fullmatch(r"https://\S+|http://(127\.0\.0\.1|localhost)(:\d+)?(/\S*)?", url):
+            raise ValueError("must begin with https://, unless it is on this machine")
+        return url
+
+    @model_validator(mode="after")
+    def _names_both(self) -> Self:
+        if bool(self.chat) != bool(self.users):
+            raise ValueError("give both `chat` and `users`, as in `users: [123456789]`")
+        return self
+
+    def required_token(self) -> str:
+        """Raises InputError. Loading does not ask for it, as only the daemon is given secrets."""
+        token = self.token.get_secret_value() if self.token else ""
+        if not re.fullmatch(r"[0-9]+:[A-Za-z0-9_-]+", token):
+            raise InputError(
+                "telegram.chat is set, so KESTREL_TELEGRAM__TOKEN needs the bot's token, "
+                "as in 123456:ABC-def"
+            )
+        return token
+
+
+class WebhookSettings(Section):
+    port: int | None = Field(default=None, ge=1, le=65535)
+    """Where signals are taken in, on 127.0.0.1. The webhook is off without one."""
+    secret: SecretStr | None = None
+    """What each message must give as `secret`: 16 characters or more."""
+
+    def required_secret(self) -> str:
+        """Raises InputError. Loading does not ask for it, as only the daemon is given secrets."""
+        secret = self.secret.get_secret_value() if self.secret else ""
+        if len(secret) < _SHORTEST_SECRET:
+            raise InputError(
+                f"webhook.port is set, so KESTREL_WEBHOOK__SECRET needs {_SHORTEST_SECRET} "
+                "characters or more: `openssl rand -hex 16` makes one"
+            )
+        return secret
+
+
+class MonitorSettings(Section):
+    port: int = Field(default=0, ge=0, le=65535)
+    """Of /healthz and /metrics, on 127.0.0.1. 0 takes a free one, which `kestrel status` shows."""
+
+
+class ConsoleSettings(Section):
+    port: int = Field(default=8750, ge=0, le=65535)
+    """Where `kestrel console` listens, on 127.0.0.1. 0 takes a free one."""
+    hosts: tuple[str, ...] = ()
+    """Names under which a proxy of yours serves it over HTTPS, such as bot.example.ts.net."""
+
+    @field_validator("hosts")
+    @classmethod
+    def _are_bare(cls, hosts: tuple[str, ...]) -> tuple[str, ...]:
+        if not all(re.fullmatch(r"[A-Za-z0-9.-]{1,253}(:[0-9]{1,5})?", host) for host in hosts):
+            raise ValueError("write only names, as in bot.example.org or bot.example.org:8443")
+        return tuple(host.lower().removesuffix(":443") for host in hosts)
 
 
 class Settings(Section):
@@ -61,28 +190,14 @@ class Settings(Section):
 
 def load_settings(home: Home, environment: Mapping[str, str] = os.environ) -> Settings:
     """Raises InputError, with the `file:line` or the variable of each mistake."""
-    return _load(home.settings_file, environment, skipped=())
+    return load_blocks(home, Settings.model_fields, environment)
 
 
 def load_blocks(
     home: Home, names: Collection[str], environment: Mapping[str, str] = os.environ
 ) -> Settings:
-    """The other blocks are left at their defaults, so that a mistake in them stops nothing."""
-    return _load(home.settings_file, environment, skipped=Settings.model_fields.keys() - names)
-
-
-def load_feed_settings(home: Home, environment: Mapping[str, str] = os.environ) -> FeedSettings:
-    """The `feed` block alone, for a process that holds no secret and needs no other block."""
-    own = {name: text for name, text in environment.items() if name.upper().startswith(_FEED)}
-    return load_blocks(home, {"feed"}, own).feed
-
-
-def secret_values(settings: BaseModel) -> tuple[str, ...]:
-    """What a log must never show. The longest come first, as one may hold another."""
-    return tuple(sorted(set(_secrets(settings)) - {""}, key=lambda text: (-len(text), text)))
-
-
-def _load(path: Path, environment: Mapping[str, str], skipped: Collection[str]) -> Settings:
+    """Load the named blocks. The rest keep their defaults, so a mistake in them stops nothing."""
+    path, skipped = home.settings_file, Settings.model_fields.keys() - names
     draft, tree = Draft(), Node({}, Place(str(path), 1))
     try:
         tree = parse(_text(path), str(path), draft.mistakes) or tree
@@ -94,6 +209,29 @@ def _load(path: Path, environment: Mapping[str, str], skipped: Collection[str]) 
     for override in overrides(Settings, environment, draft.mistakes, skipped):
         draft.add(override, Settings, secrets=True)
     return draft.finish(Settings)
+
+
+def load_feed_settings(home: Home, environment: Mapping[str, str] = os.environ) -> FeedSettings:
+    """The `feed` block alone, for a process that holds no secret and needs no other block."""
+    own = {name: text for name, text in environment.items() if name.upper().startswith(_FEED)}
+    return load_blocks(home, {"feed"}, own).feed
+
+
+def load_publishing_settings(home: Home) -> FeedSettings:
+    """The `feed` block. A `delay` under any other is refused, as it would count as unset."""
+    feed, path = load_feed_settings(home), home.settings_file
+    tree = parse(read_text(path), str(path), [])
+    for name, block in tree.children().items() if tree else ():
+        delay = block.children().get("delay")
+        if name != "feed" and delay and isinstance(delay.value, str):
+            message = f"`delay` stands under `{name}`, where it does nothing: move it under `feed`"
+            raise mistake_at(path, delay.place.line, message)
+    return feed
+
+
+def secret_values(settings: BaseModel) -> tuple[str, ...]:
+    """What a log must never show. The longest come first, as one may hold another."""
+    return tuple(sorted(set(_secrets(settings)) - {""}, key=lambda text: (-len(text), text)))
 
 
 def _text(path: Path) -> str:
@@ -112,15 +250,3 @@ def _secrets(value: object) -> Iterator[str]:
     elif isinstance(value, Collection) and not isinstance(value, str | bytes):
         for part in value.values() if isinstance(value, Mapping) else value:
             yield from _secrets(part)
-
-
-def load_publishing_settings(home: Home) -> FeedSettings:
-    """The other blocks are not checked, so a `delay` added to one would count as unset."""
-    feed, path = load_feed_settings(home), home.settings_file
-    tree = parse(read_text(path), str(path), [])
-    for name, block in tree.children().items() if tree else ():
-        delay = block.children().get("delay")
-        if name != "feed" and delay and isinstance(delay.value, str):
-            message = f"`delay` stands under `{name}`, where it does nothing: move it under `feed`"
-            raise mistake_at(path, delay.place.line, message)
-    return feed

@@ -11,9 +11,8 @@ from contextlib import AsyncExitStack, aclosing, closing, suppress
 from functools import partial
 
 from kestrel.commands.recovery import read_recovery
-from kestrel.config.blocks import AlertSettings
 from kestrel.config.home import Home, lock_home
-from kestrel.config.settings import Settings
+from kestrel.config.settings import AlertSettings, Settings
 from kestrel.daemon.health import report_halt
 from kestrel.daemon.logs import open_alerts
 from kestrel.daemon.loop import LoopTiming

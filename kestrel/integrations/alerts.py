@@ -18,7 +18,7 @@ from typing import TYPE_CHECKING
 from loguru import logger
 from pydantic import TypeAdapter, ValidationError
 
-from kestrel.config.blocks import AlertSettings
+from kestrel.config.settings import AlertSettings
 from kestrel.domain.errors import InputError
 from kestrel.domain.text import one_line
 from kestrel.system.clock import backoff

@@ -66,18 +66,18 @@ def _money(database: Database, since: int, until: int) -> Iterator[str]:
 
 
 def _results(database: Database, since: int, until: int) -> Iterator[str]:
-    """Refusals are followed too, so that the operator sees what each no was worth."""
+    """The mean result of each outcome, so that the operator sees what each no was worth."""
     groups: dict[str, list[float]] = {}
-    for decision_result in results.results_since(database, since - _RESULTS_LOOK_BACK):
-        if decision_result.decision.advice and since < decision_result.result.known <= until:
-            groups.setdefault(decision_result.decision.outcome, []).append(decision_result.result.r)
+    for decision, result in results.decided(database, since - _RESULTS_LOOK_BACK):
+        if decision.advice and result and since < result.known <= until:
+            groups.setdefault(decision.outcome, []).append(result.r)
     means = (f"{len(rs)} {name} at {fmean(rs):+.2f} R" for name, rs in sorted(groups.items()))
     if groups:
         yield f"Results, traded or not, on average: {', '.join(means)}."
 
 
 def _model_use(database: Database, decisions: Sequence[Decision], since: int, until: int) -> str:
-    """The ledger has lessons and audits too, but its days are the machine's, not the exchange's."""
+    """The larger of two counts: the budget's has studies and audits, but the machine's days."""
     booked = sum(map(DailySpending(database).spent, range(since // DAY, until // DAY)), Usage())
     ruled = sum((d.advice.usage for d in decisions if d.advice), Usage())
     usage = max(booked, ruled, key=lambda usage: usage.calls)

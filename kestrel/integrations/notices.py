@@ -14,7 +14,7 @@ from kestrel.domain.trade import Trade
 from kestrel.execution.kill_switch import FileSwitch
 from kestrel.journal.database import Database
 from kestrel.journal.journal import JournalListener
-from kestrel.journal.queries import decisions_of, newest_decisions
+from kestrel.journal.queries import decisions_of, decisions_page
 from kestrel.reports.sentences import decision_text, trade_news
 from kestrel.reports.views import Escalation
 
@@ -64,7 +64,7 @@ class JournalAlerts(JournalListener):
 
 
 class HaltAlerts:
-    """What was last told is in the journal, so a restart neither repeats nor misses a change."""
+    """Alerts each halt and resume, once. The last is in the journal, to outlast a restart."""
 
     def __init__(self, switch: FileSwitch, database: Database, alerts: Alerts) -> None:
         self._switch, self._database, self._alerts = switch, database, alerts
@@ -82,6 +82,8 @@ class HaltAlerts:
 
 
 class BlockedWatch(JournalListener):
+    """Raises a fault when setups keep being blocked for a cause that the operator can fix."""
+
     def __init__(self, alerts: Alerts, earlier: Iterable[Decision] = ()) -> None:
         """With the `earlier` decisions, oldest first, a restart does not hide the fault."""
         self._alerts = alerts
@@ -95,7 +97,8 @@ class BlockedWatch(JournalListener):
     @classmethod
     def resumed(cls, alerts: Alerts, database: Database) -> "BlockedWatch":
         try:
-            return cls(alerts, newest_decisions(database, _LOOK_BACK))
+            newest = decisions_page(database, False, 0, _LOOK_BACK)
+            return cls(alerts, (decision for _, decision in reversed(newest)))
         except JournalError:  # A damaged decision must not keep the daemon from its positions.
             return cls(alerts)
 

@@ -6,13 +6,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
-from sqlalchemy import (
-    ColumnElement,
-    Integer,
-    case,
-    literal,
-    literal_column,
-)
+from sqlalchemy import ColumnElement, Integer, case, literal, literal_column
 from sqlmodel import col, func, select, text
 
 from kestrel.domain.decision import Decision
@@ -34,12 +28,13 @@ from kestrel.journal.tables import (
 from kestrel.publiclog.chain import GENESIS
 from kestrel.rules.book import RuleBook
 
+_DECISIONS = select(DecisionRow.seq, col(DecisionRow.body))
+
 
 def decisions(database: Database, since: int = 0) -> Iterator[tuple[int | None, Decision]]:
     """Every decision with its seq, by time. Within a close, the published come last, by seq."""
-    rows = select(DecisionRow.seq, col(DecisionRow.body)).where(DecisionRow.time >= since)
     order = col(DecisionRow.time), col(DecisionRow.seq), col(DecisionRow.id)
-    return ((seq, decision) for seq, decision in database.stream(rows.order_by(*order)))
+    return database.stream(_DECISIONS.where(DecisionRow.time >= since).order_by(*order))
 
 
 def decision_field(path: str) -> ColumnElement[Any]:
@@ -53,11 +48,21 @@ def decision_by_seq(database: Database, seq: int) -> Decision | None:
     return rows[0].body if rows else None
 
 
+def decisions_page(
+    database: Database, asked: bool, skip: int, count: int
+) -> list[tuple[int | None, Decision]]:
+    """A page of the published decisions if `asked`, or else of all. The newest come first."""
+    seq = col(DecisionRow.seq)
+    if asked:
+        rows = _DECISIONS.where(seq.is_not(None)).order_by(seq.desc())
+    else:
+        rows = _DECISIONS.order_by(col(DecisionRow.time).desc(), col(DecisionRow.id).desc())
+    return database.read(rows.offset(skip).limit(count))
+
+
 def last_decisions(database: Database, count: int) -> list[tuple[int, Decision]]:
-    """The newest published ones, oldest first."""
-    rows = select(DecisionRow.seq, col(DecisionRow.body)).where(col(DecisionRow.seq).is_not(None))
-    newest = database.read(rows.order_by(col(DecisionRow.seq).desc()).limit(count))
-    return [(seq, decision) for seq, decision in reversed(newest)]
+    """The newest published decisions, oldest first."""
+    return [(seq, each) for seq, each in reversed(decisions_page(database, True, 0, count)) if seq]
 
 
 def last_blocked(database: Database, since: int, count: int) -> list[tuple[str, int, str]]:
@@ -69,16 +74,9 @@ def last_blocked(database: Database, since: int, count: int) -> list[tuple[str, 
     return database.read(rows.order_by(time.desc(), col(DecisionRow.id).desc()).limit(count))[::-1]
 
 
-def newest_decisions(database: Database, count: int) -> list[Decision]:
-    """Published or not, oldest first."""
-    order = col(DecisionRow.time).desc(), col(DecisionRow.id).desc()
-    rows = database.read(select(col(DecisionRow.body)).order_by(*order).limit(count))
-    return [decision for (decision,) in reversed(rows)]
-
-
 def records_after(database: Database, seq: int, count: int) -> list[tuple[int, str]]:
     rows = select(RecordRow.seq, RecordRow.line).where(RecordRow.seq > seq)
-    return [(n, line) for n, line in database.read(rows.order_by(col(RecordRow.seq)).limit(count))]
+    return database.read(rows.order_by(col(RecordRow.seq)).limit(count))
 
 
 def log_head(database: Database) -> tuple[int, str]:
@@ -133,9 +131,9 @@ def engine_state(database: Database) -> EngineState:
     return rows[0].memory if rows else EngineState()
 
 
-def performance(database: Database) -> Iterator[Performance]:
-    rows = select(col(PerformanceRow.body)).order_by(col(PerformanceRow.time))
-    return (point for (point,) in database.stream(rows))
+def performance(database: Database, since: int = 0) -> Iterator[Performance]:
+    rows = select(col(PerformanceRow.body)).where(PerformanceRow.time >= since)
+    return (point for (point,) in database.stream(rows.order_by(col(PerformanceRow.time))))
 
 
 def rule_book(database: Database, rules_hash: str) -> RuleBook | None:
@@ -149,7 +147,7 @@ def _parsed_book(text: str) -> RuleBook:
 
 
 def last_rule_book(database: Database) -> RuleBook | None:
-    """A book is stored anew whenever it is taken up, which moves it to the table's end."""
+    """The book that was last in force. Each is stored again whenever it is taken up."""
     rows = database.read(select(RuleBookRow.hash).order_by(text("rowid DESC")).limit(1))
     return rule_book(database, rows[0].hash) if rows else None
 
@@ -159,8 +157,8 @@ def last_setup_time(database: Database) -> int:
 
 
 def decisions_of(database: Database, ids: Sequence[str]) -> list[tuple[int | None, Decision]]:
-    """The trades' decisions, each with its place in the public log if it has one."""
-    rows = select(DecisionRow.seq, col(DecisionRow.body)).where(col(DecisionRow.id).in_(ids))
+    """The decisions with these ids, each with its seq if it is published."""
+    rows = _DECISIONS.where(col(DecisionRow.id).in_(ids))
     return database.read(rows.order_by(col(DecisionRow.id))) if ids else []
 
 
@@ -171,25 +169,8 @@ class ListedLesson:
     effects: Mapping[str, int]
 
 
-def decisions_page(
-    database: Database, asked: bool, skip: int, count: int
-) -> list[tuple[int | None, Decision]]:
-    """Newest first: those that were put to the advisor, or else every setup."""
-    seq, rows = col(DecisionRow.seq), select(DecisionRow.seq, col(DecisionRow.body))
-    if asked:
-        rows = rows.where(seq.is_not(None)).order_by(seq.desc())
-    else:
-        rows = rows.order_by(col(DecisionRow.time).desc())
-    return [(number, body) for number, body in database.read(rows.offset(skip).limit(count))]
-
-
-def performance_since(database: Database, since: int) -> list[Performance]:
-    rows = select(col(PerformanceRow.body)).where(PerformanceRow.time >= since)
-    return [point for (point,) in database.read(rows.order_by(col(PerformanceRow.time)))]
-
-
 def lessons_page(database: Database, retired: bool, skip: int, count: int) -> list[ListedLesson]:
-    """Newest first."""
+    """A page of the retired or of the active lessons, newest first."""
     ended = col(RetirementRow.lesson_id)
     rows = (
         select(col(LessonRow.body), col(RetirementRow.body))

@@ -1,7 +1,6 @@
 """Stores and reads results and the shadows' answers. Writes go with the journal's next commit."""
 
 from collections.abc import Iterator
-from typing import Any
 
 from sqlmodel import col, func, select
 
@@ -52,18 +51,14 @@ class ResultStore:
         self._database.stage(PendingResultRow, key, decision_id=key, done=done, **end)
 
 
-def results_after(database: Database, number: int, count: int) -> list[DecisionResult]:
-    """The next `count` results that were stored after the one with this number."""
-    rows = _decision_results().where(ResultRow.number > number).limit(count)
-    return [DecisionResult(*row) for row in database.read(rows)]
-
-
-def results_since(database: Database, since: int = 0) -> Iterator[DecisionResult]:
-    """The results of setups from `since` on, in the order in which they became known."""
-    return (
-        DecisionResult(*row)
-        for row in database.stream(_decision_results().where(DecisionRow.time >= since))
-    )
+def results_after(
+    database: Database, number: int = 0, count: int | None = None
+) -> list[DecisionResult]:
+    """The next `count` results, or all, that were stored after the one with this number."""
+    rows = select(ResultRow.number, DecisionRow.seq, col(DecisionRow.body), col(ResultRow.body))
+    rows = rows.where(ResultRow.decision_id == DecisionRow.id, ResultRow.number > number)
+    found = database.read(rows.order_by(col(ResultRow.number)).limit(count))
+    return [DecisionResult(*row) for row in found]
 
 
 def decided(database: Database, since: int = 0) -> Iterator[tuple[Decision, Result | None]]:
@@ -84,11 +79,6 @@ def closed_trades(database: Database) -> Iterator[tuple[int | None, Decision, Tr
 def result_of(database: Database, decision_id: str) -> Result | None:
     rows = database.read(select(col(ResultRow.body)).where(ResultRow.decision_id == decision_id))
     return rows[0].body if rows else None
-
-
-def _decision_results() -> Any:
-    rows = select(ResultRow.number, DecisionRow.seq, col(DecisionRow.body), col(ResultRow.body))
-    return rows.where(ResultRow.decision_id == DecisionRow.id).order_by(col(ResultRow.number))
 
 
 def keep_answer(database: Database, shadow: str, setup: Setup, advice: Advice) -> ShadowAnswer:

@@ -18,8 +18,8 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse
 from starlette.routing import Route
 
-from kestrel.config.blocks import WebhookSettings
 from kestrel.config.home import Home
+from kestrel.config.settings import WebhookSettings
 from kestrel.domain.errors import JournalError
 from kestrel.domain.signal import OutsideSignal, SignalRefusal, SignalRefusedError
 from kestrel.journal.database import Access, Database

@@ -11,7 +11,7 @@ from kestrel.domain.times import DAY, iso, parse_time
 from kestrel.domain.trade import Exit
 from kestrel.journal import queries
 from kestrel.journal.database import Database
-from kestrel.journal.results import results_since
+from kestrel.journal.results import results_after
 from kestrel.market.folder import read_data
 from tests.loopback.venue import LoopbackVenue, Terms
 from tests.support.builders import book_with
@@ -50,7 +50,7 @@ def test_the_daemon_makes_replays_decisions_on_real_candles(shared, tmp_path):
     assert {"approved", "vetoed"} <= {record["outcome"] for record in rig.records()}
     with closing(Database(rig.home.journal)) as journal:
         setups = {decision.id: decision.setup for _, decision in queries.decisions(journal)}
-        results = [finding.result for finding in results_since(journal)]
+        results = [finding.result for finding in results_after(journal)]
     assert setups == {setup.id: setup for setup in rig.setups if SINCE <= setup.time <= UNTIL}
     assert results == asyncio.run(replayed_results(histories))
     assert len(results) > 3
@@ -84,5 +84,5 @@ def test_the_daemon_makes_replays_moves_on_real_candles(shared, tmp_path):
 async def replayed_results(histories):
     async with simulated(histories, RubricAdvisor(), period=Period(SINCE, UNTIL + 1)) as run:
         return [
-            f.result for f in results_since(run.database) if f.result.exit is not Exit.END_OF_DATA
+            f.result for f in results_after(run.database) if f.result.exit is not Exit.END_OF_DATA
         ]

@@ -12,7 +12,7 @@ from kestrel.advisor.rubric import RubricAdvisor
 from kestrel.domain.market import Series
 from kestrel.domain.times import DAY, iso, parse_time
 from kestrel.journal import queries
-from kestrel.journal.results import results_since
+from kestrel.journal.results import results_after
 from kestrel.market.folder import read_data
 from tests.loopback.model import LoopbackModel
 from tests.support.builders import write_candle_files
@@ -83,7 +83,7 @@ async def test_the_future_of_real_candles_changes_no_decision_and_no_result(shar
             decisions = [
                 pair for pair in queries.decisions(run.database) if pair[1].setup.time <= at
             ]
-            return decisions, [f for f in results_since(run.database) if f.result.known < at]
+            return decisions, [f for f in results_after(run.database) if f.result.known < at]
 
     decisions, results = await known_by(2**62, histories)
     entries = [decision.setup.time for _, decision in decisions if decision.plan]

@@ -5,7 +5,7 @@ import yaml
 from jsonschema import Draft202012Validator
 
 from kestrel.config.home import DEFAULTS
-from kestrel.config.schemas import schemas
+from tests.docs.schemas import schemas
 
 FILES = sorted([*DEFAULTS.glob("rules/*.yaml"), DEFAULTS / "config/kestrel.yaml"])
 
@@ -23,7 +23,7 @@ def test_the_schemas_are_level_with_the_models():
     stale = [
         path for path, text in schemas().items() if (DEFAULTS / path).read_bytes() != text.encode()
     ]
-    assert not stale, "write them again with: python -m kestrel.config.schemas"
+    assert not stale, "write them again with: python -m tests.docs.schemas"
 
 
 @pytest.mark.parametrize("path", FILES, ids=lambda path: path.name)

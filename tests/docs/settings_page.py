@@ -8,8 +8,8 @@ from typing import Literal, get_args, get_origin
 from pydantic_core import PydanticUndefined
 
 from kestrel.config.reader.draft import FieldType
-from kestrel.config.schemas import descriptions
 from kestrel.config.settings import Settings
+from tests.docs.schemas import descriptions
 
 PAGE = Path(__file__).parents[2] / "docs/settings.md"
 _TABLE = re.compile(r"<!-- settings: ([a-z ]+) -->\n(?:\|.*\n)*")

@@ -10,7 +10,7 @@ from kestrel.execution.kill_switch import MemorySwitch
 from kestrel.journal import queries
 from kestrel.journal.database import Database
 from kestrel.journal.journal import Journal
-from kestrel.journal.results import ResultStore, result_of, results_after, results_since
+from kestrel.journal.results import ResultStore, result_of, results_after
 from kestrel.market.recorded import RecordedMarket, SteppedClock
 from kestrel.market.synthetic import synthetic_market
 from tests.support.alerts import KeptAlerts
@@ -74,7 +74,7 @@ async def test_a_daemon_that_keeps_restarting_finds_the_same_results_as_replay(t
             for clock.time in closes[start : start + 97]:
                 await session.work(clock.time, shipped_book())
 
-        assert list(results_since(database)) == unbroken
+        assert list(results_after(database)) == unbroken
         assert results_after(database, 5, 3) == unbroken[5:8]
         assert result_of(database, unbroken[0].decision.id) == unbroken[0].result
         still_open = ResultStore(database).pending_results()
@@ -97,4 +97,4 @@ async def test_a_decision_is_followed_though_its_cycle_died(tmp_path):
 
         decided = {d.id for _, d in queries.decisions(database) if d.setup.time < clock.time}
         assert decided
-        assert {finding.decision.id for finding in results_since(database)} == decided
+        assert {finding.decision.id for finding in results_after(database)} == decided

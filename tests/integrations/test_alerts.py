@@ -3,7 +3,7 @@ import json
 
 import pytest
 
-from kestrel.config.blocks import AlertSettings
+from kestrel.config.settings import AlertSettings
 from kestrel.daemon.health import keep_beating
 from kestrel.daemon.loop import Deadlines
 from kestrel.domain.errors import InputError

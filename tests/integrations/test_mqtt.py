@@ -12,8 +12,8 @@ from pathlib import Path
 
 import pytest
 
-from kestrel.config.blocks import MqttSettings
 from kestrel.config.home import Home
+from kestrel.config.settings import MqttSettings
 from kestrel.domain.errors import InputError, KestrelError
 from kestrel.domain.times import DAY, HOUR, iso
 from kestrel.integrations.mqtt.inbox import read_note

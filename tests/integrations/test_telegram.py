@@ -6,7 +6,7 @@ from decimal import Decimal
 import pytest
 from pydantic import ValidationError
 
-from kestrel.config.blocks import TelegramSettings
+from kestrel.config.settings import TelegramSettings
 from tests.loopback.telegram import TOKEN, LoopbackTelegram
 from tests.support.daemon import Rig
 from tests.support.escalation import escalate

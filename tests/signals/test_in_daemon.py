@@ -14,7 +14,7 @@ from kestrel.domain.times import DAY, HOUR, MINUTE, SECOND, iso
 from kestrel.journal import queries
 from kestrel.journal.database import Database, read_journal
 from kestrel.journal.notes import JournalNotes
-from kestrel.journal.results import results_since
+from kestrel.journal.results import results_after
 from tests.loopback.model import reply, says
 from tests.support.builders import write_candle_files
 from tests.support.replays import records, replay
@@ -170,7 +170,7 @@ def test_a_reversal_closes_and_then_enters_and_the_time_limit_needs_no_close(tmp
         rig.stop()
 
     with read_journal(rig.home.journal) as database:
-        ends = [(f.decision.setup.side, f.result.exit) for f in results_since(database)]
+        ends = [(f.decision.setup.side, f.result.exit) for f in results_after(database)]
     assert ends == [("short", "signal"), ("long", "time")]
 
 

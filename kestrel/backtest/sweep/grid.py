@@ -3,7 +3,9 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import reduce
 from itertools import product
+from operator import getitem
 from pathlib import Path
 from typing import Any
 
@@ -75,10 +77,7 @@ def _leaves(node: Node, keys: Keys) -> Iterator[tuple[Keys, Node]]:
 def _point(chosen: dict[Keys, Node], rules: Path) -> Point:
     draft, _ = read_rule_files(rules)
     for keys, value in chosen.items():
-        node = value
-        for key in reversed(keys):
-            node = Node({key: node}, value.place)
-        draft.add(node, RuleBook)
+        draft.add(value.under(*keys), RuleBook)
     try:
         book = draft.finish(RuleBook)
     except MistakesError as error:
@@ -86,7 +85,7 @@ def _point(chosen: dict[Keys, Node], rules: Path) -> Point:
     if idle := list(_idle_params(book, chosen)):
         raise MistakesError(idle)
     values = book.model_dump(mode="json")
-    return Point({".".join(keys): _at(values, keys) for keys in chosen}, book)
+    return Point({".".join(keys): reduce(getitem, keys, values) for keys in chosen}, book)
 
 
 def _idle_params(book: RuleBook, chosen: dict[Keys, Node]) -> Iterator[Mistake]:
@@ -107,7 +106,3 @@ def _in_the_grid(mistake: Mistake, chosen: dict[Keys, Node]) -> Mistake:
         return mistake
     values = (f"{'.'.join(k)} {v.value}" for k, v in chosen.items() if isinstance(v.value, str))
     return Mistake(first, f"with {', '.join(values) or 'this grid'}: {mistake}")
-
-
-def _at(values: Any, keys: Keys) -> Any:
-    return _at(values[keys[0]], keys[1:]) if keys else values

@@ -5,7 +5,9 @@ before it grows. No message quotes a line, which might hold a secret.
 """
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from functools import reduce
 from typing import Any
 
 import yaml
@@ -42,19 +44,28 @@ class Node:
     """Text in quotes, or a collection in brackets: either way its end is marked."""
 
     def children(self) -> "dict[str, Node]":
-        """A list's items go by their number, from 1."""
+        """The nodes within, by key. A list's items go by their number, from 1."""
         if isinstance(self.value, list):
             return {str(number): item for number, item in enumerate(self.value, 1)}
         return {} if isinstance(self.value, str) else self.value
 
     def child(self, key: str) -> "Node":
-        """An empty one where there is none."""
+        """The node under `key`, or an empty one."""
         return self.children().get(key) or Node("", self.place)
+
+    def at(self, keys: Iterable[str]) -> "Node":
+        """The node at the end of a path of keys, or an empty one."""
+        return reduce(Node.child, keys, self)
+
+    def under(self, *keys: str) -> "Node":
+        """A tree that holds only this node, at the end of a path of keys."""
+        return reduce(lambda node, key: Node({key: node}, self.place), reversed(keys), self)
 
 
 def parse(text: str, source: str, mistakes: list[Mistake], at: Place | None = None) -> Node | None:
-    """None where there are only comments. Raises MistakesError where reading cannot go on.
+    """Parse YAML into a tree, or into None if it holds only comments.
 
+    Raises MistakesError where reading cannot go on, and adds other mistakes to `mistakes`.
     `at` is the place of every value, for text that has no lines of its own.
     """
     text = _IDLE_INDENT.sub("", text.replace("\xa0", " "))

@@ -19,9 +19,8 @@ from loguru import logger
 from paho.mqtt.packettypes import PacketTypes
 from paho.mqtt.properties import Properties
 
-from kestrel.config.blocks import MqttSettings
 from kestrel.config.home import Home
-from kestrel.config.settings import Settings, load_publishing_settings
+from kestrel.config.settings import MqttSettings, Settings, load_publishing_settings
 from kestrel.domain.decision import Decision
 from kestrel.domain.errors import InputError, KestrelError
 from kestrel.domain.ports import World

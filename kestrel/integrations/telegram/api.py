@@ -6,7 +6,7 @@ from typing import Any
 import httpx
 from pydantic import BaseModel, Field, ValidationError
 
-from kestrel.config.blocks import TelegramSettings
+from kestrel.config.settings import TelegramSettings
 from kestrel.domain.errors import KestrelError
 from kestrel.domain.text import one_line, shortened
 

@@ -13,8 +13,8 @@ import httpx
 from loguru import logger
 
 from kestrel.commands.runner import CommandRunner
-from kestrel.config.blocks import TelegramSettings
 from kestrel.config.home import Home
+from kestrel.config.settings import TelegramSettings
 from kestrel.domain.command import Command, CommandKind, CommandState
 from kestrel.domain.errors import InputError, JournalError, KestrelError
 from kestrel.domain.fields import read_price, read_symbol

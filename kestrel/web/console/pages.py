@@ -30,7 +30,7 @@ from kestrel.journal.context import JournalContext
 from kestrel.journal.database import Database, read_journal
 from kestrel.journal.fills import fills_of, stored_exits
 from kestrel.journal.notes import JournalNotes
-from kestrel.journal.queries import decisions_of, decisions_page, lessons_page, performance_since
+from kestrel.journal.queries import decisions_of, decisions_page, lessons_page
 from kestrel.journal.results import result_of
 from kestrel.reports.daemon_status import exchange_time, running_status
 from kestrel.reports.explain import Explanation, explain
@@ -224,7 +224,7 @@ class Pages:
         """The equity curve and its change, drawn once a cycle."""
         latest = queries.engine_state(database).performance
         if self._drawn[0] != latest:
-            curve = Curve.of([*performance_since(database, latest.time - _EQUITY_SPAN), latest])
+            curve = Curve.of([*queries.performance(database, latest.time - _EQUITY_SPAN), latest])
             change = float(curve.equity[-1] - curve.equity[0]) if len(curve.time) else 0.0
             self._drawn = latest, line_chart(curve.time, curve.equity, steps=3), change
         return self._drawn[1:]

@@ -1,6 +1,6 @@
 """JSON Schemas of the rule files and the settings, for editors.
 
-`python -m kestrel.config.schemas` writes them again after a model has changed.
+`python -m tests.docs.schemas` writes them again after a model has changed.
 """
 
 import ast
