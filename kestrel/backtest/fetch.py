@@ -32,7 +32,7 @@ class FetchRequest:
 async def fetch_history(
     settings: Settings, wanted: FetchRequest, folder: Path, progress: Callable[[str, float], object]
 ) -> AsyncIterator[Downloaded]:
-    """`progress` is told the symbol in hand, and the share of the whole that is done."""
+    """Download each symbol. `progress` is told the symbol and the share that is done."""
     async with aclosing(open_source(settings.exchange, testnet=False)) as source:
         now = await confirmed_time(source.server_time)
         until = now - _SETTLED if wanted.until is None else min(wanted.until, now - _SETTLED)

@@ -267,10 +267,10 @@ class _Doctor:
         """Read each source once. Trading goes on without one, so a failure only warns."""
         settings, (source, clock) = self._settings, self._answering()
         symbol = next(iter(_needed(self._contracts, "the universe")))
-        probed = await probe_sources(settings, self._home.root, source, clock, symbol)
-        faults = [f"{name} fails: {why}." for name, why in probed.failures.items() if why]
-        read = [name.removeprefix("context.") for name, why in probed.failures.items() if not why]
-        news = f"; {counted(probed.headlines, 'recent headline')}" * bool(settings.context.news)
+        failures, headlines = await probe_sources(settings, self._home.root, source, clock, symbol)
+        faults = [f"{name} fails: {why}." for name, why in failures.items() if why]
+        read = [name.removeprefix("context.") for name, why in failures.items() if not why]
+        news = f"; {counted(headlines, 'recent headline')}" * bool(settings.context.news)
         lines = [*faults, f"read {', '.join(read)}{news}"] if read else faults
         if faults:
             raise _WarningError("\n".join(lines))

@@ -2,9 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Mapping
 from contextlib import closing
-from dataclasses import dataclass
 from pathlib import Path
 
 from kestrel.advisor.artefacts import Sample
@@ -27,17 +25,13 @@ from kestrel.system.alerts import OnceAlerts
 from kestrel.wiring.advisor import open_replay_advisor
 
 
-@dataclass(frozen=True, slots=True)
-class Probed:
-    failures: Mapping[str, str | None]
-    """By source. None for one that was read."""
-    headlines: int
-
-
 async def probe_sources(
     settings: Settings, root: Path, source: MarketSource, clock: Clock, symbol: str
-) -> Probed:
-    """The exchange's statistics are read for `symbol` alone."""
+) -> tuple[dict[str, str | None], int]:
+    """Read each source once. Returns why each failed, if it did, and how many headlines came.
+
+    The exchange's statistics are read for `symbol` alone.
+    """
     alerts = OnceAlerts()
     universe = Universe(settings.universe, source, alerts)
     universe.symbols = [symbol]
@@ -46,7 +40,7 @@ async def probe_sources(
         readings = Poller(settings.context, root, store, clock, source, universe, alerts).readings()
         failures = await asyncio.gather(*map(_failure, readings.values()))
         headlines = store.headlines(0, clock.now() + DAY)
-        return Probed(dict(zip(readings, failures, strict=True)), len(headlines))
+        return dict(zip(readings, failures, strict=True)), len(headlines)
 
 
 async def _failure(read: Job) -> str | None:

@@ -119,7 +119,7 @@ def sentence_case(
 
 
 def read_cases(text: str, source: str) -> list[Case]:
-    """One JSON object a line. Raises InputError with every mistake."""
+    """Parse the cases, one JSON object a line. Raises InputError with every mistake."""
     if text.lstrip().startswith("["):
         raise mistake_at(
             source, 1, "this is a JSON array: put one case a line, as `jq -c '.[]'` does"
@@ -141,7 +141,7 @@ def read_cases(text: str, source: str) -> list[Case]:
 
 
 def _case(fields: dict[str, Any], place: Place) -> Case:
-    """Other keys, such as `expect`, are passed over unless they look misspelt."""
+    """Validate one case. Other keys, such as `expect`, are ignored unless they look misspelt."""
     known = {key: value for key, value in fields.items() if key in Case.model_fields}
     absent = Case.model_fields.keys() - known.keys()
     messages = [

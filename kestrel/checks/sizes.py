@@ -43,7 +43,7 @@ class Size:
 async def usual_size(
     source: MarketSource, symbol: str, terms: Instrument, account: AccountState, book: RuleBook
 ) -> Size | None:
-    """None where the symbol has too few candles to tell."""
+    """Size a first position at the symbol's median stop-loss. None with too few candles."""
     hours = min(_HOURS, source.page_size)
     since = (account.time // HOUR - hours) * HOUR
     candles = sound(await source.candles(symbol, HOUR, since, hours), since, account.time)
@@ -53,17 +53,7 @@ async def usual_size(
     if not len(atr := atr[atr > 0]):
         return None
     distance = to_decimal(float(np.median(atr)) * book.playbooks.breakout.stop_atr)
-    return size_at(symbol, to_decimal(candles.close.item(-1)), distance, terms, account, book)
-
-
-def size_at(
-    symbol: str,
-    price: Decimal,
-    distance: Decimal,
-    terms: Instrument,
-    account: AccountState,
-    book: RuleBook,
-) -> Size:
+    price = to_decimal(candles.close.item(-1))
     cap, quantity = clean_quantity(book.limits, account, price, distance, terms)
     lexicon = book.risk_lexicon
     scale = min(step.position_scale for step in (*lexicon.tiers, lexicon.losing_streak))

@@ -68,7 +68,7 @@ def progress_bar(label: str) -> Iterator[Callable[[int, int], None] | None]:
 
 
 def existing_home(given: Path | None) -> Home:
-    """A halt in the wrong folder would report success while the real daemon trades on."""
+    """Find the home, and refuse a folder that is none: a halt there would stop nothing."""
     home = Home.find(given)
     named = given or os.environ.get("KESTREL_HOME")
     return home if named and home.root.is_dir() else home.require()

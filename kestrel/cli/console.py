@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from kestrel.cli.common import HomeOption
+from kestrel.cli.common import HomeOption, existing_home
 from kestrel.cli.feed import until_stopped, wait_for_ever
 from kestrel.config.home import Home
 
@@ -22,7 +22,6 @@ def command(
     ] = False,
     home: HomeOption = None,
 ) -> None:
-    from kestrel.cli.common import existing_home
     from kestrel.web.console.guards import ensure_token
 
     token = ensure_token(own := existing_home(home), renew=new_token)

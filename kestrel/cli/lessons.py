@@ -81,7 +81,7 @@ def retire(lesson_id: IdArgument, home: HomeOption = None) -> None:
 
 @contextmanager
 def _journal(home: Path | None, writing: bool = False) -> Iterator[Database]:
-    """A home that has not run yet has an empty library."""
+    """Open the home's journal. A home that has not run yet reads as empty."""
     place = Home.find(home)
     writing &= place.journal.exists()
     with write_journal(place) if writing else read_journal(place.journal) as database:

@@ -68,7 +68,7 @@ def application(wanted: Collection[str]) -> typer.Typer:
 
 
 def _show_flags_bare(command: Any) -> None:
-    """Typer would show `<bool>` after a flag, as if it took a value."""
+    """Remove the `<bool>` that Typer shows after a flag, as if it took a value."""
     for parameter in command.get_params(typer.Context(command)):
         if getattr(parameter, "is_flag", False):
             parameter.metavar = ""
@@ -83,7 +83,7 @@ def main(arguments: list[str] | None = None) -> None:
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")
     # Files are closed by then, and the interpreter's last search for garbage can take a second.
     atexit.register(gc.freeze)
-    # Little cyclic garbage is made, and Python's usual searches for it are a tenth of a backtest.
+    # Little cyclic garbage is made, and Python's usual searches for it take 5% of a backtest.
     gc.set_threshold(50_000)
     arguments = sys.argv[1:] if arguments is None else arguments
     try:

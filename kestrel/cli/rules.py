@@ -147,7 +147,7 @@ def diff(
 
 
 def _home(given: Path | None) -> Home:
-    """A mistyped home has no rules, and the packaged ones must not pass for its own."""
+    """Find the home, and refuse a missing one, where the packaged rules would be checked."""
     home = Home.find(given)
     if not home.root.is_dir():
         raise InputError(f"{home.root}: there is no such home: check --home and KESTREL_HOME")
@@ -161,7 +161,7 @@ def _rules_folder(given: Path | None, home: Home) -> Path:
 
 
 def _is_home(folder: Path) -> bool:
-    """A second `cp -r rules draft` leaves a draft/rules, and the draft is still what is meant."""
+    """Whether the folder is a home. One with rule files of its own is not, even with a rules/."""
     return (folder / "rules").is_dir() and not (folder / "threshold.yaml").exists()
 
 

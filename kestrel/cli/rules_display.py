@@ -89,7 +89,7 @@ def show_firings(firings: "PlaybookTrial", as_json: bool) -> None:
         )
 
 
-def show_diff(diff: "RulesDiff", book: RuleBook, as_json: bool) -> None:
+def show_diff(diff: RulesDiff, book: RuleBook, as_json: bool) -> None:
     if as_json:
         changes = [_change_fields(change) for change in diff.changes]
         print_json({"rules_hash": book.hash} | vars(diff) | {"changes": changes})

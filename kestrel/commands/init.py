@@ -50,7 +50,7 @@ def write_home(home: Home, source: Home | None, preset: str | None = None) -> It
 
 
 def _preset_for(home: Home, source: Home | None, preset: str) -> dict[Path, str]:
-    """A home that had only part of a preset would pass for it, and trade otherwise."""
+    """The preset's files. A home that would get only some of them is refused."""
     texts = preset_files(preset)
     if source:
         raise InputError("--preset starts from the shipped rules: give it or --from, not both")
@@ -86,7 +86,7 @@ def _files(folder: Path) -> dict[Path, Path]:
 
 
 def _copy(original: Path, path: Path, text: str | None = None) -> bool:
-    """`text` takes the place of what `original` holds."""
+    """Copy a file, or write `text` in its place. Returns False if `path` exists."""
     if os.path.lexists(path):
         return False
     path.parent.mkdir(parents=True, exist_ok=True)

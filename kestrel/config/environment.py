@@ -37,7 +37,7 @@ def overrides(
     mistakes: list[Mistake],
     skipped: Collection[str] = (),
 ) -> Iterator[Node]:
-    """A tree for each variable outside the `skipped` blocks, the one that should win last."""
+    """Yield a tree for each variable outside the `skipped` blocks. A later one wins."""
     variables = _credentials(environment.get("CREDENTIALS_DIRECTORY"), mistakes) + [
         _Variable(name[len(_PREFIX) :], text, Place(name))
         for name, text in sorted(environment.items())
@@ -109,7 +109,7 @@ def _bundle(path: Path, mistakes: list[Mistake]) -> list[_Variable]:
 
 
 def _lines(path: Path, mistakes: list[Mistake]) -> list[str]:
-    """A line that is not text is a mistake, and leaves the others readable."""
+    """The file's lines. One that is not text is a mistake, and leaves the others readable."""
     try:
         return read_text(path).split("\n")
     except MistakesError as error:

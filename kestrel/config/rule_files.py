@@ -21,7 +21,7 @@ class RuleFile(NamedTuple):
 
 
 def load_rule_book(folder: Path | str) -> RuleBook:
-    """Raises InputError, with a `file:line` for each mistake."""
+    """Read the rule files. Raises InputError, with a `file:line` for each mistake."""
     draft, _ = read_rule_files(Path(folder))
     return draft.finish(RuleBook)
 

@@ -19,7 +19,7 @@ from kestrel.exchanges.settings import ExchangeSettings
 
 
 def salvage_settings(home: Home, environment: Mapping[str, str] = os.environ) -> Settings:
-    """`exchange`, and `alerts` as far as the environment sets it. The rest is at its defaults."""
+    """Read what is sound of `exchange`, and of the environment's `alerts`. Nothing else."""
     skipped = Settings.model_fields.keys() - {"exchange", "alerts"}
     draft = Draft()
     draft.add(Node({}, Place(str(home.settings_file))), Settings)

@@ -120,7 +120,7 @@ class TelegramSettings(Section):
         return self
 
     def required_token(self) -> str:
-        """Raises InputError. Loading does not ask for it, as only the daemon is given secrets."""
+        """The token, or InputError. It is not checked on loading: only the daemon has secrets."""
         token = self.token.get_secret_value() if self.token else ""
         if not re.fullmatch(r"[0-9]+:[A-Za-z0-9_-]+", token):
             raise InputError(
@@ -137,7 +137,7 @@ class WebhookSettings(Section):
     """What each message must give as `secret`: 16 characters or more."""
 
     def required_secret(self) -> str:
-        """Raises InputError. Loading does not ask for it, as only the daemon is given secrets."""
+        """The secret, or InputError. It is not checked on loading: only the daemon has secrets."""
         secret = self.secret.get_secret_value() if self.secret else ""
         if len(secret) < _SHORTEST_SECRET:
             raise InputError(
@@ -189,7 +189,7 @@ class Settings(Section):
 
 
 def load_settings(home: Home, environment: Mapping[str, str] = os.environ) -> Settings:
-    """Raises InputError, with the `file:line` or the variable of each mistake."""
+    """Read the settings. Raises InputError, with the `file:line` or variable of each mistake."""
     return load_blocks(home, Settings.model_fields, environment)
 
 
@@ -230,7 +230,7 @@ def load_publishing_settings(home: Home) -> FeedSettings:
 
 
 def secret_values(settings: BaseModel) -> tuple[str, ...]:
-    """What a log must never show. The longest come first, as one may hold another."""
+    """The secrets that a log must never show, longest first, as one may hold another."""
     return tuple(sorted(set(_secrets(settings)) - {""}, key=lambda text: (-len(text), text)))
 
 

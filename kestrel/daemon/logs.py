@@ -79,7 +79,7 @@ def _stamped(redact: Redact, record: "Record") -> str:
 
 
 def _for_journal(redact: Redact, record: "Record") -> str:
-    """The journal adds the time, and takes each line's priority from its prefix."""
+    """Format an entry for systemd's journal: no time, and a priority before each line."""
     priority = _SYSLOG_PRIORITY.get(record["level"].name, 6)
     record["extra"]["text"] = "\n".join(f"<{priority}>{line}" for line in _lines(redact, record))
     return "{extra[text]}\n"
@@ -95,7 +95,7 @@ def _lines(redact: Redact, record: "Record") -> Iterator[str]:
 
 @contextmanager
 def open_alerts(home: Home, settings: Settings) -> Iterator[DaemonAlerts]:
-    """Any exception in the block leaves it as a KestrelError that holds no secret."""
+    """Start the log and the alerts. Any exception leaves as a KestrelError with no secret."""
     redact = redactor(secret_values(settings))
     title = f"Kestrel {home.root.resolve().name} ({settings.mode})"
     with (
@@ -128,7 +128,7 @@ def _explained(error: Exception) -> KestrelError:
 
 
 def _first_failure(home: Home) -> bool:
-    """An empty file, which even a full disk has room for."""
+    """Mark the failure with an empty file, which fits a full disk. False if it was marked."""
     try:
         home.failure_marker.touch(exist_ok=False)
     except OSError:

@@ -5,7 +5,6 @@ import io
 import re
 from collections.abc import Iterable, Sequence
 from decimal import Decimal
-from functools import lru_cache
 
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 # A spreadsheet set to semicolons starts a new cell after each.
@@ -15,13 +14,12 @@ _NUMBER_OR_DATE = re.compile(r"[\d\s.,:/%$()eE-]+|true|false", re.IGNORECASE)
 
 
 def one_line(text: str) -> str:
-    """Control characters, line breaks and direction overrides are spelt out, never obeyed."""
+    """Escape control characters, line breaks and direction overrides."""
     return _UNPRINTABLE.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
 
 
-@lru_cache(maxsize=256)
 def as_text(text: str) -> str:
-    """A leading apostrophe keeps a spreadsheet from reading a formula, a number or a date."""
+    """Add an apostrophe where a spreadsheet would read a formula, a number or a date."""
     text = _FORMULA.sub(r"\1'", one_line(text))
     return f"'{text}" if _NUMBER_OR_DATE.fullmatch(text) else text
 
@@ -33,7 +31,7 @@ def unescaped(cell: str) -> str:
 
 
 def shortened(text: str, longest: int) -> str:
-    """Briefs and public records are cut by this, so a change here changes their hashes."""
+    """Cut the text to `longest`. A change here changes the hashes of briefs and records."""
     return text if len(text) <= longest else text[: longest - 1] + "…"
 
 

@@ -22,6 +22,7 @@ from kestrel.config.settings import AlertSettings
 from kestrel.domain.errors import InputError
 from kestrel.domain.text import one_line
 from kestrel.system.clock import backoff
+from kestrel.system.files import drafted
 from kestrel.system.redaction import Redact
 
 if TYPE_CHECKING:
@@ -87,7 +88,7 @@ class DaemonAlerts:
 
 
 def _gist(message: str) -> str:
-    """Times, counts and request ids differ from one report of a fault to the next."""
+    """The message without its times, counts and request ids, which differ at each report."""
     return re.sub(r"\w*\d\w*", "", message)
 
 
@@ -175,9 +176,8 @@ class _AlertSender(threading.Thread):
             return
         with suppress(OSError):
             if undelivered := [*self._sending, *self._waiting]:
-                draft = self._file.with_suffix(".draft")
-                draft.write_text(json.dumps(undelivered), encoding="ascii")
-                draft.replace(self._file)
+                with drafted(self._file) as draft:
+                    draft.write_text(json.dumps(undelivered), encoding="ascii")
             else:
                 self._file.unlink()
 
@@ -191,7 +191,7 @@ def _left_in(file: Path) -> list[str]:
 
 
 def alert_services(settings: AlertSettings) -> list["Apprise"]:
-    """Raises InputError for a URL that Apprise cannot use, without quoting it."""
+    """One service for each URL. Raises InputError for a bad one, without quoting it."""
     urls = settings.urls.get_secret_value().split() if settings.urls else []
     if not urls:
         return []

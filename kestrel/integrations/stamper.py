@@ -96,7 +96,7 @@ class Stamper:
         return reply
 
     def _keep_roots(self) -> None:
-        """Earlier ones stay, so that the feed can still check the stamps of a former authority."""
+        """Add the roots to the log's file of them. Earlier ones stay, to check earlier stamps."""
         path = roots_file(self._log)
         kept = path.read_bytes() if path.exists() else b""
         wanted = (root.public_bytes(Encoding.PEM) for root in self._roots)

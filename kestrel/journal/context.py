@@ -64,7 +64,7 @@ class JournalContext:
         return sorted(map(_fact, rows), key=lambda fact: (fact.name, fact.symbol or ""))
 
     def add_facts(self, facts: Iterable[FactValue]) -> None:
-        """What its source has already said is not added again, so it replaces no later value."""
+        """Store facts. A repeat from the same source is skipped, so it replaces no later value."""
         new = [fact for fact in facts if not self._said(fact)]
         if not new:
             return
@@ -117,7 +117,7 @@ class JournalContext:
         return [CalendarEntry(Event(time, name), seen, gone) for time, name, seen, gone in rows]
 
     def set_calendar(self, coming: Collection[Event], now: int) -> None:
-        """An event that is still to come and is not among these counts as withdrawn."""
+        """Store the coming events. A stored one that is no longer among them is withdrawn."""
         if len(coming) > MAX_COMING_EVENTS:
             raise InputError(f"it has over {MAX_COMING_EVENTS} events that are still to come")
         held = {e.event for e in self.calendar() if e.withdrawn is None and e.event.time >= now}
@@ -147,7 +147,7 @@ class JournalContext:
         self.database.set_property(_SCANNED, " ".join(symbols))
 
     def forget(self, before: int) -> bool:
-        """Whether any went. A few of each kind, as a long delete would hold up the daemon."""
+        """Delete a batch of old rows, few enough not to hold up the daemon. True if any went."""
         found = False
         for table, time in (
             (FactRow, col(FactRow.expires)),

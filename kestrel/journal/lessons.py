@@ -19,7 +19,7 @@ class JournalLessons:
     _seen: int = 0
 
     def lessons(self) -> list[Lesson]:
-        """Oldest first."""
+        """Every lesson, oldest first."""
         stored = (lesson for (lesson,) in self.database.stream(select(col(LessonRow.body))))
         return sorted(stored, key=lambda lesson: (lesson.learned, lesson.id))
 

@@ -37,7 +37,7 @@ def sound(page: Candles, since: int, until: int) -> Candles:
 async def candle_pages(
     source: MarketSource, symbol: str, timeframe: int, since: int, until: int
 ) -> AsyncIterator[Candles]:
-    """Oldest first. An empty page is a gap or a time before the listing, and not the end."""
+    """Yield pages, oldest first. An empty one is a gap or before the listing, and not the end."""
     while since + timeframe <= until:
         count = min(source.page_size, (until - since) // timeframe)
         page = await source.candles(symbol, timeframe, since, count)

@@ -104,13 +104,13 @@ class Universe:
         self._report_missing(held)
 
     async def read_terms(self) -> None:
-        """Lots and ticks change within the hour. Without an answer, the last ones stand."""
+        """Read lots and ticks again, as they change within the hour. On failure, keep the last."""
         with suppress(ExchangeError):
             fresh = await self._source.listings()
             self.listings = {name: fresh.get(name, old) for name, old in self.listings.items()}
 
     def doubt(self, time: int) -> None:
-        """A symbol has failed, perhaps by being delisted: ask again within minutes."""
+        """Refresh within five minutes, as a symbol has failed and may have been delisted."""
         if self._read is not None:
             self._read = min(self._read, time - _REFRESH + 5 * MINUTE)
 

@@ -122,7 +122,7 @@ def explain(home: Home, seq: int, replay: Path | None = None) -> Explanation:
 
 
 def _brief_again(database: Database, decision: Decision, book: RuleBook) -> str:
-    """A backtest under the rubric stores no brief that the decisions themselves hold."""
+    """Write the brief again from the decisions, as a backtest under the rubric stores none."""
     time = decision.setup.time
     cycle = takewhile(lambda row: row[1].setup.time == time, queries.decisions(database, time))
     setups = {other.setup.symbol: other.setup for _, other in cycle if other.limit != "outranked"}

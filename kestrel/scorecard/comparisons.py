@@ -95,7 +95,7 @@ def _advisor(results: ScoredResults) -> Comparison:
 
 
 def _picks(results: ScoredResults, period: Mask) -> dict[str, Line]:
-    """Picks are compared with picks. Merely refusing more of a losing scanner earns nothing."""
+    """Compare the mean R of each one's picks, so that merely refusing more earns nothing."""
     days, r, where = results.days, results.r, results.where
     asked = period & results.answered & (results.by_model if results.by_model.any() else True)
     scanners = asked & where(lambda row: row.scanner_takes)

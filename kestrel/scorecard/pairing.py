@@ -81,7 +81,7 @@ def _traded(row: ScoredResult) -> bool:
 def _sides(
     a: _Rows, b: _Rows, among: set[str], what: str, chosen: Callable[[ScoredResult], bool]
 ) -> dict[str, Line]:
-    """Each side has its own result of a setup, as their costs and holding times may differ."""
+    """Compare what each run chose, by its own results, as costs and holding times may differ."""
     keys = sorted(among)
     days = Days(np.array([(a.get(key) or b[key]).time // DAY for key in keys], np.int64))
     masks, means, results = [], [], []

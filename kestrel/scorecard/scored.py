@@ -56,7 +56,7 @@ class ScoredResult:
 def scored_result(
     decision: Decision, result: Result, book: RuleBook, equity: float, study: Usage
 ) -> ScoredResult:
-    """`book` and `equity` are those of the decision's time."""
+    """Reduce a decision and its result to one row. `book` and `equity` are of its time."""
     setup, advice, verdict = decision.setup, decision.advice, decision.verdict
     flinch_r = result.r if result.flinch_r is None else result.flinch_r
     contender = decision.limit != "outranked"

@@ -49,7 +49,7 @@ class Statistic:
     """The error from rare results, which the days may not have shown yet."""
 
     def __sub__(self, other: "Statistic") -> "Statistic":
-        """Paired by day, and as well founded as its thinner side."""
+        """The difference, paired by day. It has the smaller of the two counts."""
         count, days = min(self.count, other.count), min(self.days, other.days)
         unseen = max(self.unseen, other.unseen)
         return Statistic(self.value - other.value, self.pulls - other.pulls, count, days, unseen)
@@ -63,7 +63,7 @@ class Statistic:
         )
 
     def outlook(self, edge: float) -> Outlook | None:
-        """None where the days show no spread to go by."""
+        """How small an edge could show, and when `edge` would. None with no spread to go by."""
         if self.days < _DAYS_FOR_A_SPREAD or not (error := self._error()) > 1e-9:
             return None
         moved = np.flatnonzero(self.pulls)
@@ -81,7 +81,7 @@ class Statistic:
         return Outlook(now, edge, wait if wait <= LONGEST_WAIT else None)
 
     def _error(self) -> float:
-        """Luck that lingers widens it (Newey and West); luck that reverses never narrows it."""
+        """The standard error. Correlation between days can only widen it (Newey and West)."""
         pulls = self.pulls
         shared = sum(
             2 * (1 - lag / (_LINGERS + 1)) * float((pulls[lag:] * pulls[:-lag]).sum())

@@ -124,7 +124,7 @@ def _shadow(
 
 
 def _standing(shadow: Shadow) -> tuple[bool, int, float, str]:
-    """One with too few picks for an interval comes after those that have one."""
+    """The sort key of the ranking. A shadow with too few picks for an interval comes last."""
     skill = shadow.skill.estimate
     leads = sum((line.estimate.value or 0) > 0 for line in shadow.against.values())
     return skill.low is None, -leads, np.inf if skill.value is None else -skill.value, shadow.name

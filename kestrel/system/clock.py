@@ -14,7 +14,7 @@ def wall_time() -> int:
 def backoff(
     first: float, longest: float = math.inf, *, factor: float = 2, tries: int | None = None
 ) -> Iterator[float]:
-    """`first`, then `factor` times the last, up to `longest`. Without `tries` it never ends."""
+    """Yield pauses that grow from `first` by `factor` to `longest`: `tries` times or for ever."""
     pause = first
     for _ in count() if tries is None else range(tries):
         yield pause

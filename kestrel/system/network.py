@@ -46,7 +46,7 @@ def proxy_for(url: str) -> str | None:
 
 
 def usable_proxy(address: str, name: str) -> str:
-    """Raises InputError, which calls it by `name`."""
+    """The proxy's address in its standard spelling. Raises InputError, which calls it `name`."""
     try:
         parts = urlsplit(address := _spelt(address))
         if parts.scheme in _SCHEMES and parts.hostname and parts.port != 0:

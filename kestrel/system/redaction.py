@@ -34,7 +34,7 @@ def _any_of(secrets: Iterable[str]) -> str:
 
 
 def _parts(secret: str) -> Iterator[str]:
-    """A library may quote one address of a list, or only the token or password in it."""
+    """The secret and its parts, as a library may quote only one address, token or password."""
     yield secret
     for url in re.findall(r"\S+://\S+", secret):
         yield url

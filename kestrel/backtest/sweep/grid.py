@@ -33,7 +33,7 @@ class Point:
 
 
 def read_grid(path: Path, rules: Path) -> list[Point]:
-    """The rules as they are come first, unless the grid holds them. No book comes twice."""
+    """Each distinct rule book of the grid. The current rules come first, unless it holds them."""
     current, axes = load_rule_book(rules), _axes(path)
     if (size := math.prod(map(len, axes.values()))) > MOST_POINTS:
         message = f"this makes {size:,} combinations: take values out, down to {MOST_POINTS:,}"
@@ -66,7 +66,7 @@ def _axes(path: Path) -> dict[Keys, list[Node]]:
 
 
 def _leaves(node: Node, keys: Keys) -> Iterator[tuple[Keys, Node]]:
-    """Dots and indentation mean the same."""
+    """Each setting with its path of keys. Dots and indentation mean the same."""
     if isinstance(node.value, dict) and node.value:
         for key, inner in node.value.items():
             yield from _leaves(inner, (*keys, *key.split(".")))
@@ -89,7 +89,7 @@ def _point(chosen: dict[Keys, Node], rules: Path) -> Point:
 
 
 def _idle_params(book: RuleBook, chosen: dict[Keys, Node]) -> Iterator[Mistake]:
-    """A misspelt param would be added, and every row of the sweep would be the same."""
+    """Find the grid's params that no expression reads, which would make every row the same."""
     for name, playbook in book.playbooks.custom.items():
         unused = playbook.unused_params()
         for param in unused:
@@ -100,7 +100,7 @@ def _idle_params(book: RuleBook, chosen: dict[Keys, Node]) -> Iterator[Mistake]:
 
 
 def _in_the_grid(mistake: Mistake, chosen: dict[Keys, Node]) -> Mistake:
-    """A value may be sound alone and clash with a rule file: then say which values they were."""
+    """Move a mistake from a rule file to the grid, and name the values that caused it."""
     first = next(iter(chosen.values())).place
     if mistake.place.source == first.source:
         return mistake

@@ -49,7 +49,7 @@ def weigh(
     shaken: tuple[Sequence[float], Sequence[float]],
     books: int,
 ) -> Noise:
-    """`shaken` has each one's returns under vetoes: a lead that they undo hung on a few trades."""
+    """Test the winner's lead against luck. `shaken` has each one's returns under random vetoes."""
     ours, theirs = map(sorted, shaken)
     gaps = [one - other for one, other in zip(winner.by_day, rival.by_day, strict=True)]
     spread = math.sqrt(max(variance(ours) + variance(theirs), len(gaps) * pvariance(gaps)))
@@ -68,7 +68,7 @@ def sweep(
     runner: Runner,
     progress: OnProgress | None = None,
 ) -> dict[str, Any]:
-    """Each period starts with a fresh account, and the first sees no candle of the second."""
+    """Run every point on both periods, each with a fresh account, and rank them on the first."""
     start, split, end = _bounds(inputs.recording, points, period, split)
     periods = Period(start, split), Period(split, period.until)
     done, total = count(1), 2 * len(points) + 2 * RUNS * (len(points) > 1)

@@ -64,7 +64,7 @@ class FieldType:
             self.choices += [member.value for member in kind] if Enum in bases else ()
 
     def read(self, text: str, quoted: bool) -> Any:
-        """What cannot be read is left as text, for the model's own validators to take or refuse."""
+        """Convert text to the field's type. What does not convert is left to its validators."""
         narrow = unicodedata.normalize("NFKC", text).strip()
         for choice in self.choices:
             if str(choice).lower() == narrow.lower():
@@ -108,7 +108,7 @@ class Draft:
         self._reported.update(keys[:length] for length in range(len(keys) + 1))
 
     def finish(self, model: type[Model]) -> Model:
-        """Raises MistakesError."""
+        """Validate the values as `model`. Raises MistakesError with every mistake so far."""
         try:
             result = model.model_validate(self._values)
         except ValidationError as invalid:
@@ -172,7 +172,7 @@ class Draft:
     def _spelt_right(
         self, nodes: dict[str, Node], fields: dict[str, Any], keys: Keys
     ) -> dict[str, Node]:
-        """A misspelt key is reported, then read as its near match so that its value is checked."""
+        """The nodes by field. A misspelt key is reported, and checked as its near match."""
         known = {key: node for key, node in nodes.items() if key in fields}
         for key in [key for key in nodes if key not in fields]:
             guess = len(self.mistakes) < _MOST_GUESSES

@@ -79,7 +79,7 @@ def near_match(word: str, choices: Iterable[str], cutoff: float = 0.6) -> str | 
 
 
 def explain(error: ErrorDetails, written: str) -> str:
-    """`written` is the value as the operator spelt it."""
+    """Word a pydantic error for an operator. `written` is the value as it was typed."""
     kind, context = error["type"], error.get("ctx", {})
     if kind in _PLAIN:
         return _PLAIN[kind].format(**context)

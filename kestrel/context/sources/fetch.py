@@ -84,7 +84,7 @@ def _feed(body: bytes, content_type: str) -> Iterator[Row]:
 
 
 def _announcements(reply: Any) -> Iterator[Row]:
-    """Bybit's, OKX's or Binance's. An author may write any date in Bybit's `dateTimestamp`."""
+    """Read Bybit's, OKX's or Binance's list. Bybit's `dateTimestamp` is the least reliable date."""
     if "retCode" in reply:
         items = reply["result"]["list"]
     elif isinstance(reply["data"], list):
@@ -147,7 +147,7 @@ class SourceReply:
 
 
 async def fetch(request: SourceRequest, seconds: float) -> SourceReply:
-    """Raises SourceError. The process is given none of the daemon's secrets."""
+    """Read a source in a process that gets none of the daemon's secrets. Raises SourceError."""
     process = await asyncio.create_subprocess_exec(
         *(sys.executable, "-P", "-c", _START, str(Path(__file__).parents[3])),
         stdin=asyncio.subprocess.PIPE,

@@ -37,7 +37,7 @@ _STATISTICS_LAG = 5 * MINUTE
 
 
 async def read_positioning(source: MarketSource, symbol: str, now: int) -> AsyncIterator[FactValue]:
-    """Each is timed as the exchange stamps it. Raises ExchangeError, after what could be read."""
+    """Yield a symbol's positioning facts, as the exchange times them. Raises ExchangeError."""
     since = now - DAY - 4 * HOUR
 
     def fact(series: Series, name: str, value: float) -> FactValue:
@@ -136,7 +136,7 @@ class Poller:
             await asyncio.sleep(min(pause, _SECOND_TRY) if failures.count == 1 else pause)
 
     async def _rows(self, key: str, request: SourceRequest) -> tuple[list[Row], int]:
-        """The last ones where nothing has changed, with the time from which they count as seen."""
+        """Fetch a source's rows, or reuse the last if unchanged. Also returns the time seen."""
         conditions, rows = self._last.get(key, ({}, []))
         async with self._fetching:
             asked = replace(request, headers=request.headers | conditions)
@@ -162,7 +162,7 @@ class Poller:
         self._store.add_facts([make_fact(now, name, rows[0][1], fact.symbol, "polled", life)])
 
     async def _stablecoins(self, url: str) -> None:
-        """A row is stamped with the start of its day, and is provisional until the day's end."""
+        """Store the last finished day's supply and its weekly change. Today's is provisional."""
         name, source = "stablecoin_supply", "DefiLlama"
         rows, now = await self._rows(name, SourceRequest(url, name))
         days = {at + DAY: value for at, value in rows if at and at + DAY <= now and value > 0}
@@ -180,7 +180,7 @@ class Poller:
         self._add_fresh([make_fact(at, name, v, None, "alternative.me") for at, v in newest], now)
 
     def _add_fresh(self, facts: Sequence[FactValue], now: int) -> None:
-        """A value goes stale by the source's date, and counts from when it was seen."""
+        """Store the facts that have not expired, as seen now. Raises SourceError if all have."""
         fresh = [replace(fact, time=now) for fact in facts if now < fact.expires]
         if not fresh:
             raise SourceError("it has no value with a recent date")

@@ -78,7 +78,7 @@ class OkxMarket(base.BaseMarket):
 
     @strict
     async def taker_volume(self, symbol: str, since: int) -> tuple[Series, Series]:
-        """A row has the sales before the purchases."""
+        """The hourly taker buys and sells. OKX's rows have the sells first."""
         page = await self._hourly("taker-volume-contract", symbol)
         buys, sells = (base.series_of(((r[0], r[at]) for r in page), since) for at in (2, 1))
         return buys, sells
@@ -89,7 +89,7 @@ class OkxMarket(base.BaseMarket):
 
     @strict
     async def quote(self, symbol: str) -> Quote:
-        """An entry follows, so its contract's size is read here, where that takes no time."""
+        """Read the quote and, at the same time, the contract's size for the entry that follows."""
         _, *replies = await together(
             self._read_for_entry(symbol),
             self._client.public("GET public market/ticker", instId=inst_id(symbol)),

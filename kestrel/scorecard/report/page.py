@@ -47,7 +47,7 @@ class Chart:
 
 
 def line_chart(time: Times, values: Floats, steps: int, unit: str = "") -> Chart | None:
-    """The baseline is the first value. None where there is no line to draw."""
+    """Lay out a line whose baseline is its first value. None with under two points in time."""
     if len(time) < 2 or time[-1] == time[0]:
         return None
     step = _round_step(float(np.ptp(values)) / steps)
