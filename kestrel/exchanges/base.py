@@ -20,7 +20,7 @@ from kestrel.domain.times import DAY, MINUTE
 from kestrel.domain.trade import ZERO
 from kestrel.exchanges.client import Client, RateLimits
 from kestrel.exchanges.pause import RateLimitPause
-from kestrel.exchanges.port import ExchangePosition, Order, Reason, Rejected
+from kestrel.exchanges.port import ExchangePosition, OpenOrder, Reason, Rejected
 
 K = TypeVar("K")
 T = TypeVar("T")
@@ -162,7 +162,7 @@ class BaseExchange(ABC):
         return self._client.pause
 
     @abstractmethod
-    async def _read_triggers(self, symbol: str | None) -> Sequence[Order]: ...
+    async def _read_triggers(self, symbol: str | None) -> Sequence[OpenOrder]: ...
 
     @abstractmethod
     async def _read_positions(self) -> Mapping[str, ExchangePosition]: ...
@@ -170,8 +170,8 @@ class BaseExchange(ABC):
     async def server_time(self) -> int:
         return await self._client.server_time()
 
-    async def signing_time(self) -> int:
-        return await self._client.now()
+    async def signing_time(self, afresh: bool = False) -> int:
+        return await self._client.now(afresh)
 
     async def instrument(self, symbol: str, afresh: bool = False) -> Instrument:
         if afresh:
@@ -181,7 +181,7 @@ class BaseExchange(ABC):
     async def positions(self) -> Mapping[str, ExchangePosition]:
         return await self._positions.ask(None)
 
-    async def triggers(self, symbol: str) -> Sequence[Order]:
+    async def triggers(self, symbol: str) -> Sequence[OpenOrder]:
         if (shared := await self._triggers.ask(symbol)) is None:
             return await self._read_triggers(symbol)
         return [order for order in shared if order.symbol == symbol]
@@ -189,7 +189,7 @@ class BaseExchange(ABC):
     async def aclose(self) -> None:
         await self._client.aclose()
 
-    async def _shared_triggers(self, symbols: list[str]) -> Sequence[Order] | None:
+    async def _shared_triggers(self, symbols: list[str]) -> Sequence[OpenOrder] | None:
         return await self._read_triggers(None) if len(symbols) >= self._many_symbols else None
 
 

@@ -106,6 +106,8 @@ class Client:
             self._pacers |= {lane: Pacer(*limits) for lane, limits in dialect.lanes.items()}
         self._bulk = asyncio.Semaphore(_BULK_AT_ONCE)
         self._offset: float | None = None
+        self._refused = False
+        """A timestamp was refused since the last reading."""
         self._readings: dict[asyncio.Task[int], float] = {}
         """Requests for the time that are under way, and when each was sent."""
         ccxt.handle_errors, ccxt.nonce, ccxt.logger = self._judge, self._nonce, _SILENT
@@ -116,10 +118,10 @@ class Client:
                 for group, url in ccxt.urls["api"].items()
             }
 
-    async def server_time(self, forced: bool = False) -> int:
+    async def server_time(self) -> int:
         """Read the exchange's time, and set the clock that requests are signed by.
 
-        That clock jumps only where it is `forced` to, by a timestamp that was refused.
+        That clock jumps only after a timestamp was refused, so that one wrong reply moves nothing.
         """
         await self._turn(self._dialect.clock)
         sent = time.monotonic() * 1000
@@ -130,14 +132,16 @@ class Client:
             raise ExchangeError(f"{self._dialect.name} did not tell the time") from None
         # A timestamp is judged as it arrives, so a reply that is slow must not set the clock back.
         offset = now - min(time.monotonic() * 1000, sent + _SIGNING_MARGIN)
-        if forced or self._offset is None or abs(offset - self._offset) < _CLOCK_JUMP:
-            self._offset = offset
+        if self._refused or self._offset is None or abs(offset - self._offset) < _CLOCK_JUMP:
+            self._offset, self._refused = offset, False
         return now
 
-    async def now(self) -> int:
+    async def now(self, afresh: bool = False) -> int:
         """The exchange's time. The machine's stands in for a first reading that is late."""
         if self._offset is None:
             await asyncio.wait([self._reading()], timeout=_CLOCK_WAIT_SECONDS)
+        elif afresh:
+            self._reading()
         return self._nonce()
 
     async def public(self, route: str, **params: Any) -> Any:
@@ -167,6 +171,7 @@ class Client:
                 raise
             try:
                 if self._offset == offset:
+                    self._refused = True
                     await asyncio.shield(self._reading())
             except ExchangeError:
                 raise rejection from None
@@ -188,7 +193,7 @@ class Client:
         for reading, sent in self._readings.items():
             if time.monotonic() - sent < _CLOCK_WAIT_SECONDS and not reading.done():
                 return reading
-        reading = asyncio.create_task(self.server_time(forced=True))
+        reading = asyncio.create_task(self.server_time())
         self._readings[reading] = time.monotonic()
         reading.add_done_callback(self._readings.pop)
         reading.add_done_callback(lambda done: done.cancelled() or done.exception())

@@ -39,12 +39,12 @@ _EXITS = {letter: why for why, letter in _CLOSES.items()} | {
 _OURS = re.compile(r"(kst[0-9a-f]{20})([a-z])([0-9]{1,8})")
 
 
-def client_id(stem: str, role: Role | Exit, number: int = 0) -> str:
+def client_id(trade_id: str, role: Role | Exit, number: int = 0) -> str:
     """An `Exit` as the role names a market close for that reason."""
-    return f"{stem}{_CLOSES[role] if isinstance(role, Exit) else role}{number}"
+    return f"{trade_id}{_CLOSES[role] if isinstance(role, Exit) else role}{number}"
 
 
-def stem_of(client_id: str) -> str | None:
+def trade_id_of(client_id: str) -> str | None:
     """The id of the trade, or None where the order is not Kestrel's."""
     match = _OURS.fullmatch(client_id)
     return match[1] if match else None

@@ -125,7 +125,7 @@ class ExchangePosition:
 
 
 @dataclass(frozen=True, slots=True)
-class Progress:
+class OrderStatus:
     """How far a market order has got."""
 
     done: bool
@@ -134,7 +134,7 @@ class Progress:
 
 
 @dataclass(frozen=True, slots=True)
-class Order:
+class OpenOrder:
     """An open order. One that is both a stop and a target has both prices."""
 
     symbol: str
@@ -186,8 +186,8 @@ class Exchange(Protocol):
 
     async def server_time(self) -> int: ...
 
-    async def signing_time(self) -> int:
-        """What a request would be stamped with. The exchange refuses it if that is far off."""
+    async def signing_time(self, afresh: bool = False) -> int:
+        """What a request would be stamped with. With `afresh`, a new reading is also begun."""
 
     async def key_info(self) -> KeyInfo: ...
 
@@ -198,16 +198,16 @@ class Exchange(Protocol):
     async def positions(self) -> Mapping[str, ExchangePosition]:
         """The positions, read after this call began. Callers may share one request."""
 
-    async def orders(self) -> Sequence[Order]:
+    async def orders(self) -> Sequence[OpenOrder]:
         """Every open order on every symbol. This costs many requests."""
 
-    async def triggers(self, symbol: str) -> Sequence[Order]:
+    async def triggers(self, symbol: str) -> Sequence[OpenOrder]:
         """The symbol's waiting stops and targets."""
 
     async def prepare(self, symbol: str, leverage: int) -> None:
         """Set isolated margin and the leverage."""
 
-    async def enter(self, plan: OrderPlan, client_id: str, bracket_id: str) -> Progress | None:
+    async def enter(self, plan: OrderPlan, client_id: str, bracket_id: str) -> OrderStatus | None:
         """One request, never repeated. None where the reply says only that it was accepted."""
 
     async def reduce(self, symbol: str, held: Side, quantity: Decimal, client_id: str) -> None:
@@ -218,19 +218,19 @@ class Exchange(Protocol):
     ) -> None:
         """A STOP or TARGET at `price`: reduce-only, at market, triggered by the mark price."""
 
-    async def amend(self, order: Order, stop: Decimal | None, quantity: Decimal | None) -> None:
+    async def amend(self, order: OpenOrder, stop: Decimal | None, quantity: Decimal | None) -> None:
         """Change what is given of an attached stop. A refusal leaves it as it was."""
 
-    async def progress(self, symbol: str, client_id: str) -> Progress | None:
+    async def status(self, symbol: str, client_id: str) -> OrderStatus | None:
         """None where the exchange knows no such market order, which may yet be on its way."""
 
-    async def trigger(self, symbol: str, order_id: str, client_id: str) -> Order | None:
+    async def trigger(self, symbol: str, order_id: str, client_id: str) -> OpenOrder | None:
         """One stop or target, by whichever id is given, if it is waiting. Lists can lag."""
 
     async def fired(self, symbol: str, order_id: str) -> bool:
         """Whether a stop that is no longer waiting was triggered, rather than cancelled."""
 
-    async def cancel(self, order: Order) -> None:
+    async def cancel(self, order: OpenOrder) -> None:
         """Cancel a stop or a target."""
 
     async def cancel_order(self, symbol: str, client_id: str) -> None:

@@ -7,8 +7,15 @@ from dataclasses import dataclass
 from kestrel.domain.errors import ExchangeError
 from kestrel.domain.times import SECOND
 from kestrel.domain.trade import Account, Position, Tally, Trade, TradeState
-from kestrel.exchanges.ids import stem_of
-from kestrel.exchanges.port import Balance, ExchangePosition, Order, Reason, rejected_for, together
+from kestrel.exchanges.ids import trade_id_of
+from kestrel.exchanges.port import (
+    Balance,
+    ExchangePosition,
+    OpenOrder,
+    Reason,
+    rejected_for,
+    together,
+)
 from kestrel.execution.orphans import adoptable, adopted
 from kestrel.execution.parts import BrokerParts
 
@@ -69,7 +76,7 @@ class AccountReader:
         patience = self._parts.timing.patience * SECOND
         return self._began is not None and self._parts.clock.now() - self._began >= patience
 
-    async def read(self, trades: Sequence[Trade]) -> tuple[AccountView, Sequence[Order]] | None:
+    async def read(self, trades: Sequence[Trade]) -> tuple[AccountView, Sequence[OpenOrder]] | None:
         """The view and, where a sweep was due, every open order. None if anything failed."""
         exchange, now = self._parts.exchange, self._parts.clock.now()
         # Sweeps are aligned to the clock, so that one follows each candle's close.
@@ -111,8 +118,8 @@ class AccountReader:
                 "account", f"No entries until the account can be read: {error}"
             )
 
-    def _note_foreign(self, orders: Sequence[Order]) -> None:
-        found = {o.symbol for o in orders if not (stem_of(o.client_id) or o.of_position)}
+    def _note_foreign(self, orders: Sequence[OpenOrder]) -> None:
+        found = {o.symbol for o in orders if not (trade_id_of(o.client_id) or o.of_position)}
         for symbol in self.foreign_orders - found:
             self._parts.alerts.clear(f"order:{symbol}")
         for symbol in sorted(found):
@@ -122,6 +129,6 @@ class AccountReader:
         self.foreign_orders = found
 
 
-def _is_a_trades(order: Order, trades: Sequence[Trade]) -> bool:
+def _is_a_trades(order: OpenOrder, trades: Sequence[Trade]) -> bool:
     own = (trade for trade in trades if trade.plan.symbol == order.symbol)
     return any(adopted(trade, order) or adoptable(trade, order) for trade in own)

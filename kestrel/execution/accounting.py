@@ -8,7 +8,7 @@ from kestrel.domain.errors import ExchangeError
 from kestrel.domain.setup import Side
 from kestrel.domain.times import HOUR, MINUTE
 from kestrel.domain.trade import ZERO, Exit, Trade, TradeState
-from kestrel.exchanges.ids import Role, client_id, exit_of, stem_of
+from kestrel.exchanges.ids import Role, client_id, exit_of, trade_id_of
 from kestrel.exchanges.port import ExchangePosition, Fill, Reason, rejected_for
 from kestrel.execution.parts import BrokerParts, Stopwatch
 
@@ -45,7 +45,7 @@ def sum_fills(stem: str, side: Side, fills: Iterable[Fill]) -> FillTotals:
         elif totals.entered and fill.side is side:
             totals.others += fill.quantity
         elif totals.entered:
-            by_hand = fill.cause is None and stem_of(fill.client_id) != stem
+            by_hand = fill.cause is None and trade_id_of(fill.client_id) != stem
             theirs = max(totals.others, ZERO) if by_hand else ZERO
             ours = min(max(fill.quantity - theirs, ZERO), totals.held)
             totals.others -= fill.quantity - ours
@@ -58,7 +58,7 @@ def sum_fills(stem: str, side: Side, fills: Iterable[Fill]) -> FillTotals:
 
 
 def bought_by_others(side: Side, fills: Iterable[Fill]) -> Decimal:
-    return sum((f.quantity for f in fills if f.side is side and not stem_of(f.client_id)), ZERO)
+    return sum((f.quantity for f in fills if f.side is side and not trade_id_of(f.client_id)), ZERO)
 
 
 def with_fills(trade: Trade, totals: FillTotals) -> Trade:
@@ -80,7 +80,7 @@ def with_fills(trade: Trade, totals: FillTotals) -> Trade:
 def cause_of(trade: Trade, fill: Fill) -> Exit:
     if fill.cause is not None:
         return fill.cause
-    if stem_of(fill.client_id) != trade.id:
+    if trade_id_of(fill.client_id) != trade.id:
         return Exit.OUTSIDE
     # A bracket is both stop and target under one id: the price says which it was.
     target = trade.plan.target

@@ -16,7 +16,7 @@ from kestrel.domain.errors import ExchangeError
 from kestrel.domain.ports import Alerts, Clock, KillSwitch, TradeStore
 from kestrel.domain.times import MINUTE
 from kestrel.domain.trade import Account, Adjustment, Exit, Trade, TradeState
-from kestrel.exchanges.ids import Role, client_id, stem_of
+from kestrel.exchanges.ids import Role, client_id, trade_id_of
 from kestrel.exchanges.port import Exchange, Reason, Restricted, unless
 from kestrel.execution.account import FAILURES_TO_ALERT, AccountReader, AccountView
 from kestrel.execution.orphans import LOOK_BACK, Orphans, cancel_own
@@ -178,7 +178,7 @@ class ExchangeBroker:
             return
         view, orders = found
         stems = {manager.trade.id for manager in self._managers}
-        odd = {o.symbol for o in orders if (stem := stem_of(o.client_id)) and stem not in stems}
+        odd = {o.symbol for o in orders if (stem := trade_id_of(o.client_id)) and stem not in stems}
         for symbol in (*view.positions, *self._orphans.foreign):
             if not self._orphans.known(symbol, view.positions.get(symbol)):
                 odd.add(symbol)
@@ -209,7 +209,7 @@ class ExchangeBroker:
         for trade in self._given_up(LOOK_BACK):
             if trade.plan.symbol != symbol or self._managers_of(symbol):
                 continue
-            request = self._parts.exchange.progress(symbol, client_id(trade.id, Role.ENTRY))
+            request = self._parts.exchange.status(symbol, client_id(trade.id, Role.ENTRY))
             if (progress := await unless(Reason.UNLISTED, request)) and progress.filled:
                 price, now = progress.price or trade.plan.price, self._parts.clock.now()
                 trade = replace(trade, state=TradeState.OPEN, detail="", opened=now)
@@ -231,7 +231,7 @@ class ExchangeBroker:
             old = (
                 order
                 for order in managers[-1].stops.orders
-                if stem_of(order.client_id) not in stems
+                if trade_id_of(order.client_id) not in stems
             )
             await cancel_own(self._parts.exchange, old)
         elif symbol in self._untidy and await self._orphans.tidy(symbol):

@@ -91,7 +91,7 @@ class Closer:
             return
         lost, progress = self._sent.reached(patience), None
         with suppress(ExchangeError):
-            progress = await self._exchange.progress(self._symbol, self._in_flight)
+            progress = await self._exchange.status(self._symbol, self._in_flight)
         self.working = progress is not None and not progress.done
         if progress is not None:
             self.error = None

@@ -8,7 +8,7 @@ from kestrel.domain.errors import ExchangeError
 from kestrel.domain.times import SECOND
 from kestrel.domain.trade import Trade
 from kestrel.exchanges.ids import Role, client_id
-from kestrel.exchanges.port import Progress, Reason, Rejected, Restricted, rejected_for
+from kestrel.exchanges.port import OrderStatus, Reason, Rejected, Restricted, rejected_for
 from kestrel.execution.parts import BrokerParts, Stopwatch
 
 
@@ -19,7 +19,7 @@ class Entry:
         self._name = client_id(trade.id, Role.ENTRY)
         # After a restart nobody knows when it was sent, only that it was before the first look.
         self._sent, self._prompt = Stopwatch(parts.clock), Stopwatch(parts.clock)
-        self.progress = Progress(trade.quantity >= trade.plan.quantity, trade.quantity)
+        self.progress = OrderStatus(trade.quantity >= trade.plan.quantity, trade.quantity)
         self.answered = self.progress.done
         """The last look-up gave `progress`, or denied the order."""
         self.denied = False
@@ -61,7 +61,7 @@ class Entry:
         late, lost = self._sent.reached(timing.settle), self._prompt.reached(timing.lost)
         long_lost = self._sent.reached(timing.lost_if_slow)
         try:
-            progress = await self._parts.exchange.progress(self._plan.symbol, self._name)
+            progress = await self._parts.exchange.status(self._plan.symbol, self._name)
         except ExchangeError as error:
             progress = None
             if not rejected_for(error, Reason.UNLISTED):
@@ -83,7 +83,7 @@ class Entry:
     def note_fills(self, filled: Decimal) -> None:
         """Fills for the whole quantity settle it, whatever the look-ups say."""
         if filled >= self._plan.quantity and not self.progress.done:
-            self.progress = Progress(True, filled)
+            self.progress = OrderStatus(True, filled)
 
     async def _too_late(self, ask: bool) -> str | None:
         """A paused virtual machine's clocks stand still: only a refused timestamp tells of it."""
@@ -100,6 +100,6 @@ class Entry:
             f"it is {late:,.0f} s too late for the price that it was sized at" if late > 0 else None
         )
 
-    def _note(self, progress: Progress | None) -> None:
+    def _note(self, progress: OrderStatus | None) -> None:
         if progress and progress.filled >= self.progress.filled:
             self.progress = progress

@@ -15,7 +15,7 @@ from kestrel.domain.errors import ExchangeError
 from kestrel.domain.setup import Side
 from kestrel.domain.times import HOUR, MINUTE
 from kestrel.domain.trade import ZERO, Exit, Trade
-from kestrel.exchanges.ids import Role, client_id, exit_of, stem_of
+from kestrel.exchanges.ids import Role, client_id, exit_of, trade_id_of
 from kestrel.exchanges.port import Exchange, ExchangePosition, Reason, Rejected, rejected_for
 from kestrel.execution.accounting import SLACK, sum_fills
 from kestrel.execution.closer import Closer
@@ -92,7 +92,7 @@ async def flatten(
         sides = {
             order.symbol: order.closes
             for order in orders
-            if order.stop and order.closes and (order.of_position or stem_of(order.client_id))
+            if order.stop and order.closes and (order.of_position or trade_id_of(order.client_id))
             if order.symbol not in known and symbol in (None, order.symbol)
         }
         return await asyncio.gather(
@@ -147,7 +147,7 @@ async def _check_entry(exchange: Exchange, trade: Trade, timing: OrderTiming) ->
     with suppress(ExchangeError):
         await exchange.cancel_order(symbol, name)
     with suppress(ExchangeError):
-        progress = await exchange.progress(symbol, name)
+        progress = await exchange.status(symbol, name)
         if progress and progress.filled:
             filled = replace(trade, quantity=progress.filled)
             return await _close_unlisted(exchange, filled, timing) or Closed(symbol)
@@ -251,12 +251,12 @@ async def _whose(
     if trade and trade.plan.side is position.side:
         filled = trade.held
         if trade.state.pending:
-            progress = await exchange.progress(symbol, client_id(trade.id, Role.ENTRY))
+            progress = await exchange.status(symbol, client_id(trade.id, Role.ENTRY))
             filled = progress.filled if progress else ZERO
         if filled:
             return Claim(trade.id, min(filled, position.quantity))
     for order in await exchange.triggers(symbol):
-        if order.stop and (stem := stem_of(order.client_id)):
+        if order.stop and (stem := trade_id_of(order.client_id)):
             return Claim(stem, min(order.quantity or position.quantity, position.quantity))
     if unread:
         raise unread

@@ -11,8 +11,8 @@ from decimal import Decimal
 from kestrel.domain.errors import ExchangeError
 from kestrel.domain.times import DAY, HOUR
 from kestrel.domain.trade import ZERO, Exit, Trade, TradeState
-from kestrel.exchanges.ids import Role, client_id, stem_of
-from kestrel.exchanges.port import Exchange, ExchangePosition, Order, Reason, together, unless
+from kestrel.exchanges.ids import Role, client_id, trade_id_of
+from kestrel.exchanges.port import Exchange, ExchangePosition, OpenOrder, Reason, together, unless
 from kestrel.execution.accounting import bought_by_others, sum_fills
 from kestrel.execution.closer import Closer
 from kestrel.execution.parts import BrokerParts
@@ -28,7 +28,7 @@ class Claim:
     quantity: Decimal
 
 
-async def waiting(exchange: Exchange, symbol: str) -> Sequence[Order]:
+async def waiting(exchange: Exchange, symbol: str) -> Sequence[OpenOrder]:
     """The symbol's stops and targets. A contract that is gone has none."""
     return await unless(Reason.UNLISTED, exchange.triggers(symbol)) or ()
 
@@ -39,7 +39,7 @@ async def claim(
     """By the last of Kestrel's entries among the fills. None where the fills do not tell."""
     fills = await exchange.fills(symbol, since, now + HOUR)
     for fill in reversed(fills):
-        stem = stem_of(fill.client_id)
+        stem = trade_id_of(fill.client_id)
         if stem and fill.client_id == client_id(stem, Role.ENTRY):
             held = sum_fills(stem, fill.side, fills).held
             return Claim(stem, min(held, position.quantity) * (fill.side is position.side))
@@ -47,32 +47,32 @@ async def claim(
 
 
 async def cancel_own(
-    exchange: Exchange, triggers: Iterable[Order], stem: str | None = None
+    exchange: Exchange, triggers: Iterable[OpenOrder], stem: str | None = None
 ) -> bool:
     """One trade's, or all of Kestrel's. Says if there were any: only a new read shows them gone."""
-    own = [o for o in triggers if (its := stem_of(o.client_id)) and stem in (None, its)]
+    own = [o for o in triggers if (its := trade_id_of(o.client_id)) and stem in (None, its)]
     await cancel_all(exchange, own)
     return bool(own)
 
 
-async def cancel_all(exchange: Exchange, orders: Iterable[Order]) -> None:
-    async def cancel(order: Order) -> None:
+async def cancel_all(exchange: Exchange, orders: Iterable[OpenOrder]) -> None:
+    async def cancel(order: OpenOrder) -> None:
         with suppress(ExchangeError):
             await exchange.cancel(order)
 
     await together(*map(cancel, orders))
 
 
-def adopted(trade: Trade, order: Order) -> bool:
+def adopted(trade: Trade, order: OpenOrder) -> bool:
     return any(move.order_id == order.id for move in trade.moves)
 
 
-def adoptable(trade: Trade, order: Order) -> bool:
+def adoptable(trade: Trade, order: OpenOrder) -> bool:
     """Whether it is a tighter stop that would close all of the position, and do nothing else."""
     if order.stop is None or trade.state is not TradeState.OPEN:
         return False
     whole = order.quantity is None or order.quantity >= trade.held
-    by_hand = order.closes is trade.plan.side and not stem_of(order.client_id)
+    by_hand = order.closes is trade.plan.side and not trade_id_of(order.client_id)
     return by_hand and whole and trade.tightened_by(order.stop)
 
 
@@ -122,14 +122,16 @@ class Orphans:
             self.foreign.pop(symbol, None)
             alerts.clear(f"position:{symbol}")
         if await cancel_own(exchange, triggers) and any(
-            stem_of(order.client_id) for order in await exchange.triggers(symbol)
+            trade_id_of(order.client_id) for order in await exchange.triggers(symbol)
         ):
             raise ExchangeError("a stop or target that outlived its position is not cancelled yet")
         return True
 
-    async def _fills_show_ours(self, symbol: str, triggers: Sequence[Order]) -> bool:
+    async def _fills_show_ours(self, symbol: str, triggers: Sequence[OpenOrder]) -> bool:
         """An empty position list is not enough to cancel a stop by."""
-        stems = {stem for o in triggers if o.stop and (stem := stem_of(o.client_id))} - self.ended
+        stems = {
+            stem for o in triggers if o.stop and (stem := trade_id_of(o.client_id))
+        } - self.ended
         if not stems:
             return False
         now = self._parts.clock.now()
@@ -140,15 +142,15 @@ class Orphans:
         return any(sum_fills(stem, side, fills).held for stem, side in own.items())
 
     async def _protect_if_ours(
-        self, symbol: str, position: ExchangePosition, triggers: Sequence[Order]
+        self, symbol: str, position: ExchangePosition, triggers: Sequence[OpenOrder]
     ) -> bool:
         """The journal was lost, or is an old backup."""
         parts, now = self._parts, self._parts.clock.now()
         found = await unless(
             Reason.UNLISTED, claim(parts.exchange, symbol, position, now - LOOK_BACK, now)
         )
-        stops = [o for o in triggers if o.stop and (o.of_position or stem_of(o.client_id))]
-        if found is None and not any(stem_of(stop.client_id) for stop in stops):
+        stops = [o for o in triggers if o.stop and (o.of_position or trade_id_of(o.client_id))]
+        if found is None and not any(trade_id_of(stop.client_id) for stop in stops):
             return False
         if found and not found.quantity:
             return False

@@ -11,7 +11,7 @@ from decimal import Decimal
 from kestrel.domain.errors import ExchangeError
 from kestrel.domain.trade import Adjustment, AdjustmentState, Trade
 from kestrel.exchanges.ids import Role, client_id
-from kestrel.exchanges.port import Progress, Reason, Rejected
+from kestrel.exchanges.port import OrderStatus, Reason, Rejected
 from kestrel.execution.parts import BrokerParts, NextPoll, Stopwatch
 
 Settle = Callable[[Adjustment, AdjustmentState, str], Adjustment]
@@ -84,15 +84,15 @@ class Partials:
             return NextPoll.NOW
         return NextPoll.LATER
 
-    async def _follow(self, trade: Trade, move: Adjustment, patience: int) -> Progress | None:
+    async def _follow(self, trade: Trade, move: Adjustment, patience: int) -> OrderStatus | None:
         exchange, symbol, name = self._parts.exchange, trade.plan.symbol, _name(trade, move)
-        progress = await exchange.progress(symbol, name)
+        progress = await exchange.status(symbol, name)
         if progress and not progress.done and self._sent.reached(patience):
             with suppress(ExchangeError):
                 await exchange.cancel_order(symbol, name)
         return progress
 
-    def _ended(self, move: Adjustment, progress: Progress) -> None:
+    def _ended(self, move: Adjustment, progress: OrderStatus) -> None:
         if progress.filled:
             short = "" if progress.filled >= move.quantity else "its order filled only in part"
             self._settle(move, AdjustmentState.DONE, short)

@@ -15,8 +15,8 @@ from kestrel.domain.errors import ExchangeError
 from kestrel.domain.text import amount
 from kestrel.domain.times import MINUTE
 from kestrel.domain.trade import Exit, Trade
-from kestrel.exchanges.ids import stem_of
-from kestrel.exchanges.port import Order, Reason, Rejected, Unfamiliar, rejected_for, together
+from kestrel.exchanges.ids import trade_id_of
+from kestrel.exchanges.port import OpenOrder, Reason, Rejected, Unfamiliar, rejected_for, together
 from kestrel.execution.guard import Guard
 from kestrel.execution.orphans import adoptable, adopted, cancel_all, waiting
 from kestrel.execution.parts import BrokerParts, NextPoll, Stopwatch
@@ -33,7 +33,7 @@ class Stops:
         self._parts, self._plan, self._stem, self._guard = parts, trade.plan, trade.id, guard
         self._trade = trade
         self._stop, self._target = (Trigger(parts, trade, leg) for leg in (Exit.STOP, Exit.TARGET))
-        self.orders: Sequence[Order] = ()
+        self.orders: Sequence[OpenOrder] = ()
         """The symbol's stops and targets, as last read."""
         self.unread: ExchangeError | None = None
         """Why the list could not be read."""
@@ -58,7 +58,7 @@ class Stops:
 
     async def read(self, quantity: Decimal) -> None:
         """A position can be closed and booked without them, so a failure is only noted."""
-        began, orders = time.monotonic(), list[Order]()
+        began, orders = time.monotonic(), list[OpenOrder]()
         try:
             orders += await waiting(self._parts.exchange, self._plan.symbol)
             self.unread = None
@@ -84,7 +84,7 @@ class Stops:
         self.standing = False
         self._unseen.reset()
 
-    def tighter(self, trade: Trade, shared: bool) -> Order | None:
+    def tighter(self, trade: Trade, shared: bool) -> OpenOrder | None:
         """The tightest stop on the exchange, if it is tighter than the trade's.
 
         Where the position is `shared`, a stop that Kestrel did not place is for the other part.
@@ -171,17 +171,17 @@ class Stops:
     def _exists(self) -> bool:
         return rejected_for(self.error, Reason.DUPLICATE)
 
-    def _own(self, orders: Sequence[Order]) -> list[Order]:
+    def _own(self, orders: Sequence[OpenOrder]) -> list[OpenOrder]:
         return [
             order
             for order in orders
             if order.of_position
-            or stem_of(order.client_id) == self._stem
+            or trade_id_of(order.client_id) == self._stem
             or adopted(self._trade, order)
         ]
 
     @staticmethod
-    def _has(leg: Trigger, own: Sequence[Order], quantity: Decimal) -> bool:
+    def _has(leg: Trigger, own: Sequence[OpenOrder], quantity: Decimal) -> bool:
         return any(leg.is_one(o) and (o.quantity is None or o.quantity >= quantity) for o in own)
 
     def _without_a_list(self, mark: Decimal) -> NextPoll | Exit:
@@ -265,7 +265,7 @@ class Stops:
         self._parts.alerts.fault(f"stop:{symbol}", message)
         return Exit.UNPROTECTED
 
-    async def _cancel_surplus(self, kept: Order, surplus: list[Order]) -> None:
+    async def _cancel_surplus(self, kept: OpenOrder, surplus: list[OpenOrder]) -> None:
         surplus = [order for order in surplus if not order.of_position]
         stops = [order for order in surplus if order.stop]
         spared = stops[-_SPARE_STOPS:] if self._slow else []

@@ -24,7 +24,7 @@ from kestrel.domain.trade import (
     Trade,
     TradeState,
 )
-from kestrel.exchanges.ids import stem_of
+from kestrel.exchanges.ids import trade_id_of
 from kestrel.exchanges.port import ExchangePosition, Reason, Restricted, rejected_for, together
 from kestrel.execution.accounting import Accounting
 from kestrel.execution.closer import Closer
@@ -176,7 +176,7 @@ class TradeManager:
     def _adopt_tighter_stop(self, mark: Decimal) -> None:
         order = self.stops.tighter(self.trade, self._accounting.shared)
         if order and mark:
-            foreign = not (order.of_position or stem_of(order.client_id))
+            foreign = not (order.of_position or trade_id_of(order.client_id))
             move = Adjustment(self._parts.clock.now(), AdjustmentCause.EXCHANGE, mark, order.stop)
             self.adjust(replace(move, order_id=order.id if foreign else ""))
 

@@ -13,7 +13,7 @@ from kestrel.domain.market import Instrument, to_step
 from kestrel.domain.times import SECOND
 from kestrel.domain.trade import ZERO, Exit, Trade
 from kestrel.exchanges.ids import Role, client_id, number_of
-from kestrel.exchanges.port import Order, Reason, rejected_for
+from kestrel.exchanges.port import OpenOrder, Reason, rejected_for
 from kestrel.execution.parts import BrokerParts
 
 _ID_LIFE = 5 * SECOND
@@ -50,15 +50,15 @@ class Trigger:
         """Off the lot, it is rounded up: a reduce-only order cannot pass the position's size."""
         return self._terms.covering(quantity) if self._terms else quantity
 
-    def is_one(self, order: Order) -> bool:
+    def is_one(self, order: OpenOrder) -> bool:
         if self._leg is Exit.TARGET:
             return order.target in (self._wanted, self.price)
         return order.stop is not None and (order.stop - self.price) * self._plan.side.sign >= 0
 
-    def fits(self, order: Order, quantity: Decimal) -> bool:
+    def fits(self, order: OpenOrder, quantity: Decimal) -> bool:
         return self.is_one(order) and order.quantity in (None, quantity, self.size(quantity))
 
-    def seen(self, order: Order) -> None:
+    def seen(self, order: OpenOrder) -> None:
         self.order_id, self._client_id, self._sent = order.id, "", None
         number = number_of(order.client_id, self._role)
         if self._parts.exchange.reuses_ids and number is not None and order.quantity:
@@ -68,7 +68,7 @@ class Trigger:
         """In case the exchange goes on refusing the id of an order that has gone."""
         self._number, self._named = self._number + 1, 0
 
-    async def look_up(self) -> Order | None:
+    async def look_up(self) -> OpenOrder | None:
         """The one last sent, or else the one last read back, if it is waiting."""
         for order_id, name in (("", self._client_id), (self.order_id, "")):
             with suppress(ExchangeError):

@@ -18,7 +18,7 @@ from itertools import pairwise
 from operator import itemgetter
 
 from kestrel.domain.times import MINUTE, SECOND, iso
-from kestrel.exchanges.ids import Role, number_of, stem_of
+from kestrel.exchanges.ids import Role, number_of, trade_id_of
 from tests.chaos.evidence import OPERATORS_HALT, client_id_of, entry_before, halts, trade_of
 from tests.loopback.venue.faults import NOT_CARRIED_OUT
 from tests.support.builders import shipped_book
@@ -93,7 +93,7 @@ def _is_partial(order):
 def repeated_partials(evidence):
     by_trade = defaultdict(list)
     for order in filter(_is_partial, evidence.venue.exchange.orders):
-        by_trade[order.symbol, stem_of(order.client_id)].append(order.client_id)
+        by_trade[order.symbol, trade_id_of(order.client_id)].append(order.client_id)
     for (symbol, _), ids in by_trade.items():
         wanted = evidence.partial_rules + evidence.reductions.count(symbol)
         if len(ids) > min(wanted, len(set(ids))):

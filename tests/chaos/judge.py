@@ -26,7 +26,7 @@ from sqlmodel import select
 from kestrel.domain.engine_state import EngineState
 from kestrel.domain.times import MINUTE, SECOND, iso
 from kestrel.domain.trade import TradeState
-from kestrel.exchanges.ids import stem_of
+from kestrel.exchanges.ids import trade_id_of
 from kestrel.journal.tables import StateRow, TradeRow
 from kestrel.publiclog.verify import verify_log
 from tests.chaos import conduct
@@ -189,7 +189,7 @@ def _outlived(exchange, entries):
     for order in _own_exits(exchange):
         for entry in entries:
             later = entry.symbol == order.symbol and entry.id > order.id
-            later = later and stem_of(entry.client_id) != stem_of(order.client_id)
+            later = later and trade_id_of(entry.client_id) != trade_id_of(order.client_id)
             if later and (order.open or order.updated > entry.created):
                 yield f"an old {order.kind} still stood when {order.symbol} was entered again"
 

@@ -10,14 +10,14 @@ from kestrel.domain.trade import ZERO, Exit, OrderPlan
 from kestrel.exchanges import base
 from kestrel.exchanges.base import Batch, Row, Span, number, optional, rows, strict, text
 from kestrel.exchanges.client import Client
-from kestrel.exchanges.ids import stem_of
+from kestrel.exchanges.ids import trade_id_of
 from kestrel.exchanges.port import (
     Balance,
     ExchangePosition,
     Fill,
     KeyInfo,
-    Order,
-    Progress,
+    OpenOrder,
+    OrderStatus,
     Reason,
     Rejected,
     together,
@@ -78,18 +78,20 @@ class Binance(base.BaseExchange):
         }
 
     @strict
-    async def orders(self) -> Sequence[Order]:
+    async def orders(self) -> Sequence[OpenOrder]:
         plain, algos = await together(
             self._client.signed("GET fapiPrivate openOrders"),
             self._client.signed("GET fapiPrivate openAlgoOrders"),
         )
         return [
-            Order(row["symbol"], str(row["orderId"]), row["clientOrderId"], number(row["origQty"]))
+            OpenOrder(
+                row["symbol"], str(row["orderId"]), row["clientOrderId"], number(row["origQty"])
+            )
             for row in rows(plain)
         ] + [_trigger(row) for row in rows(algos)]
 
     @strict
-    async def _read_triggers(self, symbol: str | None) -> Sequence[Order]:
+    async def _read_triggers(self, symbol: str | None) -> Sequence[OpenOrder]:
         which = {"symbol": symbol} if symbol else {}
         reply = await self._client.signed("GET fapiPrivate openAlgoOrders", which)
         return [_trigger(row) for row in rows(reply)]
@@ -101,7 +103,7 @@ class Binance(base.BaseExchange):
         )
 
     @strict
-    async def enter(self, plan: OrderPlan, client_id: str, bracket_id: str) -> Progress | None:
+    async def enter(self, plan: OrderPlan, client_id: str, bracket_id: str) -> OrderStatus | None:
         order = _at_market(plan.symbol, plan.side is Side.LONG, plan.quantity, client_id)
         return _progress(await self._client.signed("POST fapiPrivate order", order, again=False))
 
@@ -125,17 +127,17 @@ class Binance(base.BaseExchange):
         }
         await self._client.signed("POST fapiPrivate algoOrder", order)
 
-    async def amend(self, order: Order, stop: Decimal | None, quantity: Decimal | None) -> None:
+    async def amend(self, order: OpenOrder, stop: Decimal | None, quantity: Decimal | None) -> None:
         raise Rejected(Reason.INVALID, "Binance cannot amend a stop")
 
     @strict
-    async def progress(self, symbol: str, client_id: str) -> Progress | None:
+    async def status(self, symbol: str, client_id: str) -> OrderStatus | None:
         query = {"symbol": symbol, "origClientOrderId": client_id}
         row = await unless(Reason.NOT_FOUND, self._client.signed("GET fapiPrivate order", query))
         return None if row is None else _progress(row)
 
     @strict
-    async def trigger(self, symbol: str, order_id: str, client_id: str) -> Order | None:
+    async def trigger(self, symbol: str, order_id: str, client_id: str) -> OpenOrder | None:
         row = await self._algo({"algoId": order_id} if order_id else {"clientAlgoId": client_id})
         return _trigger(row) if row and row["algoStatus"] == "NEW" else None
 
@@ -144,7 +146,7 @@ class Binance(base.BaseExchange):
         row = await self._algo({"algoId": order_id})
         return row is not None and row["algoStatus"] not in ("NEW", "CANCELED", "EXPIRED")
 
-    async def cancel(self, order: Order) -> None:
+    async def cancel(self, order: OpenOrder) -> None:
         query = {"symbol": order.symbol, "algoId": order.id}
         await self._client.signed("DELETE fapiPrivate algoOrder", query)
 
@@ -156,7 +158,7 @@ class Binance(base.BaseExchange):
     async def fills(self, symbol: str, since: int, until: int) -> Sequence[Fill]:
         trades = await self._history("userTrades", "id", {"symbol": symbol}, since, until)
         names = await self._client_ids(symbol, {str(row["orderId"]) for row in trades})
-        if not all(map(stem_of, names.values())):
+        if not all(map(trade_id_of, names.values())):
             # A stop's trades hang on a child order, which has ids of its own.
             algos = await self._history("allAlgoOrders", "algoId", {"symbol": symbol}, since, until)
             names |= {str(row.get("actualOrderId")): row["clientAlgoId"] for row in algos}
@@ -238,15 +240,15 @@ def _at_market(symbol: str, buy: bool, quantity: Decimal, client_id: str) -> dic
     }
 
 
-def _progress(row: Row) -> Progress:
+def _progress(row: Row) -> OrderStatus:
     done = row["status"] not in ("NEW", "PARTIALLY_FILLED")
-    return Progress(done, number(row["executedQty"]), optional(row.get("avgPrice")))
+    return OrderStatus(done, number(row["executedQty"]), optional(row.get("avgPrice")))
 
 
-def _trigger(row: Row) -> Order:
+def _trigger(row: Row) -> OpenOrder:
     price, kind = optional(row["triggerPrice"]), row["orderType"]
     reduces = kind == "STOP_MARKET" and (row.get("closePosition") or row.get("reduceOnly"))
-    return Order(
+    return OpenOrder(
         row["symbol"],
         str(row["algoId"]),
         row["clientAlgoId"],

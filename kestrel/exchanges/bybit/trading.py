@@ -20,8 +20,8 @@ from kestrel.exchanges.port import (
     ExchangePosition,
     Fill,
     KeyInfo,
-    Order,
-    Progress,
+    OpenOrder,
+    OrderStatus,
     Reason,
     unless,
 )
@@ -83,10 +83,10 @@ class Bybit(base.BaseExchange):
             if (size := number(row["size"]))
         }
 
-    async def orders(self) -> Sequence[Order]:
+    async def orders(self) -> Sequence[OpenOrder]:
         return await self._open(settleCoin="USDT")
 
-    async def _read_triggers(self, symbol: str | None) -> Sequence[Order]:
+    async def _read_triggers(self, symbol: str | None) -> Sequence[OpenOrder]:
         found = await (self._open(symbol=symbol) if symbol else self.orders())
         return [order for order in found if order.stop or order.target]
 
@@ -102,7 +102,7 @@ class Bybit(base.BaseExchange):
         both = {"symbol": symbol, "buyLeverage": str(leverage), "sellLeverage": str(leverage)}
         await unless(Reason.UNCHANGED, self._post("position/set-leverage", both))
 
-    async def enter(self, plan: OrderPlan, client_id: str, bracket_id: str) -> Progress | None:
+    async def enter(self, plan: OrderPlan, client_id: str, bracket_id: str) -> OrderStatus | None:
         order = _at_market(plan.symbol, plan.side is Side.LONG, plan.quantity, client_id)
         order |= {"stopLoss": text(plan.stop), "tpslMode": "Full"}
         order |= {"takeProfit": text(plan.target)} if plan.target else {}
@@ -126,7 +126,7 @@ class Bybit(base.BaseExchange):
         }
         await self._post("order/create", order)
 
-    async def amend(self, order: Order, stop: Decimal | None, quantity: Decimal | None) -> None:
+    async def amend(self, order: OpenOrder, stop: Decimal | None, quantity: Decimal | None) -> None:
         """The position's own stop follows its size. "Not modified" is left to the read-back."""
         if stop:
             body = {"symbol": order.symbol, "tpslMode": "Full", "positionIdx": 0}
@@ -134,14 +134,14 @@ class Bybit(base.BaseExchange):
             await unless(Reason.UNCHANGED, self._post("position/trading-stop", body))
 
     @strict
-    async def progress(self, symbol: str, client_id: str) -> Progress | None:
+    async def status(self, symbol: str, client_id: str) -> OrderStatus | None:
         if (row := await self._find(symbol, "orderLinkId", client_id)) is None:
             return None
         done = row["orderStatus"] not in _WORKING
-        return Progress(done, optional(row["cumExecQty"]), optional(row["avgPrice"]))
+        return OrderStatus(done, optional(row["cumExecQty"]), optional(row["avgPrice"]))
 
     @strict
-    async def trigger(self, symbol: str, order_id: str, client_id: str) -> Order | None:
+    async def trigger(self, symbol: str, order_id: str, client_id: str) -> OpenOrder | None:
         key = ("orderId", order_id) if order_id else ("orderLinkId", client_id)
         row = await self._find(symbol, *key, paths=("realtime",))
         return _order(row) if row and row["orderStatus"] == "Untriggered" else None
@@ -153,7 +153,7 @@ class Bybit(base.BaseExchange):
             return False
         return not str(row.get("cancelType")).startswith("CancelBy")
 
-    async def cancel(self, order: Order) -> None:
+    async def cancel(self, order: OpenOrder) -> None:
         await self._post("order/cancel", {"symbol": order.symbol, "orderId": order.id})
 
     async def cancel_order(self, symbol: str, client_id: str) -> None:
@@ -199,7 +199,7 @@ class Bybit(base.BaseExchange):
         return None
 
     @strict
-    async def _open(self, **which: str) -> list[Order]:
+    async def _open(self, **which: str) -> list[OpenOrder]:
         found = await pages(self._client, "GET private v5/order/realtime", limit=50, **which)
         unique = {row["orderId"]: row for row in found if row["orderStatus"] in _WORKING}
         return [_order(row) for row in unique.values()]
@@ -228,11 +228,11 @@ def _side(row: Row) -> Side:
     return {"Buy": Side.LONG, "Sell": Side.SHORT}[row["side"]]
 
 
-def _order(row: Row) -> Order:
+def _order(row: Row) -> OpenOrder:
     price = optional(row["triggerPrice"]) if row["orderStatus"] == "Untriggered" else ZERO
     whole = row["stopOrderType"] in ("StopLoss", "TakeProfit")
     is_stop = (int(row["triggerDirection"] or 0) == 2) == (row["side"] == "Sell")
-    return Order(
+    return OpenOrder(
         row["symbol"],
         row["orderId"],
         row["orderLinkId"] or "",

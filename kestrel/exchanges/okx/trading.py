@@ -21,8 +21,8 @@ from kestrel.exchanges.port import (
     ExchangePosition,
     Fill,
     KeyInfo,
-    Order,
-    Progress,
+    OpenOrder,
+    OrderStatus,
     Reason,
     Rejected,
     together,
@@ -85,7 +85,7 @@ class Okx(base.BaseExchange):
         return held
 
     @strict
-    async def orders(self) -> Sequence[Order]:
+    async def orders(self) -> Sequence[OpenOrder]:
         plain, *algos = await together(
             self._pages("trade/orders-pending", "ordId"),
             *(
@@ -94,12 +94,12 @@ class Okx(base.BaseExchange):
             ),
         )
         return [
-            Order(symbol_of(row), row["ordId"], row.get("algoClOrdId") or row["clOrdId"], ZERO)
+            OpenOrder(symbol_of(row), row["ordId"], row.get("algoClOrdId") or row["clOrdId"], ZERO)
             for row in in_usdt(plain)
         ] + [await self._trigger(row) for page in algos for row in in_usdt(page)]
 
     @strict
-    async def _read_triggers(self, symbol: str | None) -> Sequence[Order]:
+    async def _read_triggers(self, symbol: str | None) -> Sequence[OpenOrder]:
         which = {"ordType": "conditional,oco"} | ({"instId": inst_id(symbol)} if symbol else {})
         found = await self._pages("trade/orders-algo-pending", "algoId", **which)
         return [await self._trigger(row) for row in in_usdt(found)]
@@ -110,7 +110,7 @@ class Okx(base.BaseExchange):
             self._market.read_for_entry(symbol), self._ask("POST account/set-leverage", body)
         )
 
-    async def enter(self, plan: OrderPlan, client_id: str, bracket_id: str) -> Progress | None:
+    async def enter(self, plan: OrderPlan, client_id: str, bracket_id: str) -> OrderStatus | None:
         try:
             await self._market.confirm_for_entry(plan.symbol)
             order = await self._order(plan.symbol, plan.side is Side.LONG, plan.quantity, client_id)
@@ -138,7 +138,7 @@ class Okx(base.BaseExchange):
             "POST trade/order-algo", order | {"reduceOnly": True, "cxlOnClosePos": True}
         )
 
-    async def amend(self, order: Order, stop: Decimal | None, quantity: Decimal | None) -> None:
+    async def amend(self, order: OpenOrder, stop: Decimal | None, quantity: Decimal | None) -> None:
         body = {"instId": inst_id(order.symbol), "algoId": order.id}
         if stop:
             body |= {"newSlTriggerPx": text(stop), "newSlOrdPx": "-1", "newSlTriggerPxType": "mark"}
@@ -147,19 +147,19 @@ class Okx(base.BaseExchange):
         await self._ask("POST trade/amend-algos", body)
 
     @strict
-    async def progress(self, symbol: str, client_id: str) -> Progress | None:
+    async def status(self, symbol: str, client_id: str) -> OrderStatus | None:
         finding = self._find("order", instId=inst_id(symbol), clOrdId=client_id)
         # The size may have changed on the entry's way, and this count is what gets booked.
-        entry = client_id == ids.client_id(ids.stem_of(client_id) or "", ids.Role.ENTRY)
+        entry = client_id == ids.client_id(ids.trade_id_of(client_id) or "", ids.Role.ENTRY)
         row, *_ = await together(finding, *([self._sizes.afresh(symbol)] if entry else []))
         if not row:
             return None
         filled = optional(row["accFillSz"]) * (await self._market.contract(symbol)).size
         done = row["state"] not in ("live", "partially_filled")
-        return Progress(done, filled, optional(row["avgPx"]))
+        return OrderStatus(done, filled, optional(row["avgPx"]))
 
     @strict
-    async def trigger(self, symbol: str, order_id: str, client_id: str) -> Order | None:
+    async def trigger(self, symbol: str, order_id: str, client_id: str) -> OpenOrder | None:
         key = {"algoId": order_id} if order_id else {"algoClOrdId": client_id}
         row = await self._find("order-algo", **key)
         return await self._trigger(row) if row and row["state"] == "live" else None
@@ -169,7 +169,7 @@ class Okx(base.BaseExchange):
         row = await self._find("order-algo", algoId=order_id)
         return bool(row) and row["state"] not in ("live", "pause", "canceled")
 
-    async def cancel(self, order: Order) -> None:
+    async def cancel(self, order: OpenOrder) -> None:
         body = [{"instId": inst_id(order.symbol), "algoId": order.id}]
         await self._ask("POST trade/cancel-algos", body)
 
@@ -184,7 +184,7 @@ class Okx(base.BaseExchange):
         if not (found := await _own(self._fills, Span(symbol, since, until))):
             return []
         unnamed = {
-            row["ordId"] for row in found if row["ordId"] and not ids.stem_of(row["clOrdId"])
+            row["ordId"] for row in found if row["ordId"] and not ids.trade_id_of(row["clOrdId"])
         }
         orders = {
             n: await unless(Reason.UNLISTED, self._find("order", instId=inst_id(symbol), ordId=n))
@@ -229,9 +229,9 @@ class Okx(base.BaseExchange):
             "clOrdId": name,
         }
 
-    async def _trigger(self, row: Row) -> Order:
+    async def _trigger(self, row: Row) -> OpenOrder:
         reduces = row.get("reduceOnly") == "true" and row.get("slOrdPx") == "-1"
-        return Order(
+        return OpenOrder(
             symbol_of(row),
             row["algoId"],
             row["algoClOrdId"],
