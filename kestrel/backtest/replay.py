@@ -142,12 +142,12 @@ def prepare(
     """Read a replay's inputs. Returns them with the data's flaws and the options that apply."""
     settings, book = load_settings(home), load_rule_book(home.rules)
     options = replace(options, stable=options.stable or stable_by_environment())
-    file = read_signal_file(options.signals) if options.signals else None
-    if file:
-        book = book_for(book, file, options.with_playbooks)
     recording, flaws = read_recording(
         data, options.timeframe, options.context, settings.context.names
     )
+    file = read_signal_file(options.signals, recording.histories) if options.signals else None
+    if file:
+        book = book_for(book, file, options.with_playbooks)
     recording = replace(recording, signals=file)
     return settings, book, recording, flaws, options
 

@@ -20,9 +20,8 @@ from kestrel.domain.fields import read_symbol
 from kestrel.domain.text import counted
 from kestrel.domain.times import iso, parse_span, parse_time, span_text
 from kestrel.market.download import Downloaded
-from kestrel.market.files.candles import missing_candles, read_candles
+from kestrel.market.files.candles import missing_candles, read_candles, read_rates
 from kestrel.market.files.names import FileKind, kind_of
-from kestrel.market.folder import read_funding
 
 commands = typer.Typer()
 
@@ -148,7 +147,7 @@ def _candles(file: Path) -> tuple[dict[str, Any], list[str]]:
 
 def _funding(file: Path) -> tuple[dict[str, Any], list[str]]:
 
-    rates = read_funding([file])
+    rates = read_rates(file)
     facts = {
         "settlements": len(rates.time),
         "first_time": iso(rates.time.item(0)),

@@ -4,6 +4,8 @@ news.csv      published, source, title; optionally coins, first_seen
 facts.csv     time, name, value; optionally symbol, expires, source
 events.csv    time, name; optionally first_seen, withdrawn
 listing.csv   coin
+
+What has a date and no time of day counts from the end of that day.
 """
 
 import re
@@ -18,9 +20,9 @@ from kestrel.context.recorded import RecordedContext
 from kestrel.domain.context import Headline, coin_of
 from kestrel.domain.errors import InputError
 from kestrel.domain.facts import CalendarEntry, Event, FactValue, make_fact
-from kestrel.domain.fields import symbol_name
-from kestrel.domain.times import MINUTE
-from kestrel.market.files.columns import read_numbers, read_times
+from kestrel.domain.symbols import in_usdt, read_pair
+from kestrel.domain.times import DAY, MINUTE
+from kestrel.market.files.columns import dates_alone, read_numbers, read_times
 from kestrel.market.files.formats import read_records
 from kestrel.market.files.table import Table
 
@@ -47,13 +49,13 @@ def read_context(folder: Path, finder: CoinFinder, required: bool = False) -> Re
 
 def read_listing(folder: Path) -> list[str]:
     """The coins that the exchange listed, so that a replay masks the names that the daemon did."""
-    tables = (_table(path, "coin") for path in _named(folder, "listing"))
+    tables = (read_records(path, "coin") for path in _named(folder, "listing"))
     cells = (cell for table in tables if table for cell in table.require("coin", "coin"))
     return sorted({coin for cell in cells for coin in _coins(cell)})
 
 
 def read_calendar(path: Path) -> Iterator[CalendarEntry]:
-    if (table := _table(path, *_TIME, *_EVENT)) is None:
+    if (table := read_records(path, *_TIME, *_EVENT)) is None:
         return
     columns = (
         read_times(table, table.require("time", *_TIME)).tolist(),
@@ -74,10 +76,14 @@ def _named(folder: Path, kind: str) -> list[Path]:
 
 
 def _news(path: Path, finder: CoinFinder) -> Iterator[Headline]:
-    if (table := _table(path, *_PUBLISHED, *_TITLE, "source")) is None:
+    if (table := read_records(path, *_PUBLISHED, *_TITLE, "source")) is None:
         return
+    written = table.require("time", *_PUBLISHED)
+    times = read_times(table, written)
+    # pandas and databases write a date as its midnight.
+    all_dates = len(times) > 2 and not (times % DAY).any()
     columns = (
-        read_times(table, table.require("time", *_PUBLISHED)).tolist(),
+        (times + DAY * (dates_alone(written) | all_dates)).tolist(),
         table.require("title", *_TITLE),
         _cells(table, "source"),
         _cells(table, "coins", "symbols", *_SYMBOL),
@@ -98,15 +104,13 @@ def _coins(cell: str) -> set[str]:
 
 
 def _coin(tag: str) -> str:
-    try:
-        return coin_of(symbol_name(tag))
-    except ValueError:
-        return tag.upper()
+    pair = read_pair(tag)
+    return coin_of(pair.base) if pair else tag.upper()
 
 
 def _facts(path: Path) -> Iterator[FactValue]:
     known = (*_TIME, "name", "value", *_SYMBOL, "expires", "source")
-    if (table := _table(path, *known)) is None:
+    if (table := read_records(path, *known)) is None:
         return
     # Were a column of symbols passed over, each coin's value would be taken for the market's.
     has_symbols = not set(table.names).isdisjoint(_SYMBOL)
@@ -115,43 +119,33 @@ def _facts(path: Path) -> Iterator[FactValue]:
             use = "use time, name, value, symbol, expires"
             raise table.error(0, f"{name!r} is not part of a fact: {use}")
     # Facts that are percentages are held as such.
-    written = [cell.removesuffix("%") for cell in table.require("value", "value")]
+    written = [cell.replace("%", "") for cell in table.require("value", "value")]
+    times = table.require("time", *_TIME)
     columns = (
-        read_times(table, table.require("time", *_TIME)).tolist(),
+        read_times(table, times).tolist(),
+        dates_alone(times).tolist(),
         table.require("name", "name"),
         read_numbers(table, {"value": written})["value"].tolist(),
         _cells(table, *_SYMBOL),
         _some_times(table, "expires"),
     )
-    for row, (time, name, value, symbol, expires) in enumerate(zip(*columns, strict=True)):
+    for row, (time, dated, name, value, symbol, expires) in enumerate(zip(*columns, strict=True)):
         try:
             life = None if expires in (None, time) else expires - time
-            fact = make_fact(time, name.lower(), value, symbol, path.name, life)
+            fact = make_fact(
+                time + DAY * dated, name.lower(), value, in_usdt(symbol), path.name, life
+            )
         except InputError as error:
             raise table.error(row, str(error)) from None
-        yield replace(fact, expires=time) if expires == time else fact
-
-
-def _table(path: Path, *names: str) -> Table | None:
-    """None for a file with no rows."""
-    rows = read_records(path, names)
-    headings = list({heading: None for row in rows.values() for heading in row})
-    # A file that was joined from several repeats its header.
-    rows = {n: row for n, row in rows.items() if any(key != cell for key, cell in row.items())}
-    columns = [[row.get(heading, "") for row in rows.values()] for heading in headings]
-    return Table(str(path), headings, columns, list(rows)) if rows else None
-
-
-def _cells(table: Table, *names: str) -> Sequence[str]:
-    return table.find(*names) or [""] * len(table.lines)
+        yield replace(fact, expires=fact.time) if expires == time else fact
 
 
 def _some_times(table: Table, name: str) -> list[int | None]:
     """Parse a column of times that may be missing, or have empty cells."""
     cells = _cells(table, name)
-    given = {line: cell for line, cell in zip(table.lines, cells, strict=True) if cell}
-    if not given:
-        return [None] * len(cells)
-    times = read_times(replace(table, lines=list(given)), list(given.values())).tolist()
-    by_line = dict(zip(given, times, strict=True))
-    return [by_line.get(line) for line in table.lines]
+    times = iter(read_times(table.where(cells), list(filter(None, cells))).tolist())
+    return [next(times) if cell else None for cell in cells]
+
+
+def _cells(table: Table, *names: str) -> Sequence[str]:
+    return table.find(*names) or [""] * len(table.lines)

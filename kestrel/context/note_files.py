@@ -7,29 +7,27 @@ BTCUSDT-open-interest.csv           timestamp, open_interest
 import re
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from difflib import get_close_matches
 from pathlib import Path
 
 from kestrel.domain.context import Note, make_note, notes_for
 from kestrel.domain.errors import InputError
 from kestrel.domain.market import Series
-from kestrel.domain.times import parse_span
+from kestrel.domain.symbols import in_usdt
+from kestrel.domain.times import DAY, parse_span
 from kestrel.market.files.candles import read_series
-from kestrel.market.files.columns import read_times
+from kestrel.market.files.columns import dates_alone, read_times
 from kestrel.market.files.formats import read_records
-from kestrel.market.files.names import symbol_of
-from kestrel.market.files.table import Table, column_name
+from kestrel.market.files.names import pair_of
+from kestrel.market.files.table import column_name
 
 _NOTES = re.compile(r"notes([\W_].*)?\.(csv|jsonl)(\.gz)?|notes\.(?!(md|txt)$).*", re.IGNORECASE)
 _OPEN_INTEREST = re.compile(r"\w.*[\W_]open[\W_]interest[\W_].*", re.IGNORECASE)
 _SPAN = re.compile(r"\d+ ?[a-z]+", re.IGNORECASE)
-_NUMBER = re.compile(r"\d+([.,]\d*)?")
 _COLUMNS = ("received", "expires", "source", "text", "symbol", "kind")
 _ALIASES = dict.fromkeys(("timestamp", "time", "date"), "received")
 _ALIASES |= dict.fromkeys(("coin", "coins", "ticker", "pair", "asset", "token"), "symbol")
-
-_Rows = dict[int, dict[str, str]]
-"""By line: each heading as it is written, with its cell."""
 
 
 class RecordedNotes:
@@ -51,7 +49,7 @@ def read_notes(folder: Path) -> RecordedNotes:
 def read_open_interest(folder: Path) -> dict[str, Series]:
     found: dict[str, Series] = {}
     for path in _named(folder, _OPEN_INTEREST):
-        if (symbol := symbol_of(path)) in found:
+        if (symbol := pair_of(path).symbol) in found:
             raise InputError(f"{path} is a second file of {symbol}'s open interest: join the two")
         found[symbol] = read_series(path, "openinterest", "sumopeninterest", "oi", "value")
         if (found[symbol].value < 0).any():
@@ -64,15 +62,25 @@ def _named(folder: Path, name: re.Pattern[str]) -> list[Path]:
 
 
 def _notes(path: Path) -> Iterator[Note]:
-    written = read_records(path, _COLUMNS)
-    rows = {line: _fields(f"{path}:{line}", row) for line, row in written.items()}
-    times = _times(path, sorted({heading for row in written.values() for heading in row}), rows)
-    for line, row in rows.items():
+    if (table := read_records(path, *_COLUMNS)) is None:
+        return
+    rows = {line: _fields(f"{path}:{line}", row) for line, row in table.rows().items()}
+    # Read together, so that one row can tell whether another puts the day or the month first.
+    cells = [(line, row["received"]) for line, row in rows.items()]
+    cells += [(n, row["expires"]) for n, row in rows.items() if not _SPAN.fullmatch(row["expires"])]
+    lines, texts = zip(*cells, strict=True)
+    read = read_times(replace(table, columns=[], lines=lines), texts)
+    times = dict(zip(texts, read.tolist(), strict=True))
+    # A note with only a date counts from the end of that day.
+    delays = DAY * dates_alone([row["received"] for row in rows.values()])
+    for (line, row), delay in zip(rows.items(), delays.tolist(), strict=True):
         try:
             received, expiry = times[row["received"]], row["expires"]
             expires = times[expiry] if expiry in times else received + parse_span(expiry)
-            symbol, kind = row.get("symbol"), row.get("kind")
-            yield make_note(received, expires, symbol, row["source"], row["text"], kind)
+            symbol, kind = in_usdt(row.get("symbol", "")), row.get("kind")
+            yield make_note(
+                received + delay, expires + delay, symbol, row["source"], row["text"], kind
+            )
         except InputError as error:
             raise InputError(f"{path}:{line}: {error}") from None
 
@@ -92,16 +100,3 @@ def _fields(place: str, row: Mapping[str, str]) -> dict[str, str]:
         if name not in fields:
             raise InputError(f"{place}: `{name}` is missing")
     return fields
-
-
-def _times(path: Path, headings: Sequence[str], rows: _Rows) -> dict[str, int]:
-    """Read together, so that one row can tell whether another puts the day or the month first."""
-    cells = [(line, row["received"]) for line, row in rows.items()]
-    cells += [(n, row["expires"]) for n, row in rows.items() if not _SPAN.fullmatch(row["expires"])]
-    times: dict[str, int] = {}
-    for numeric in (True, False):
-        if alike := [cell for cell in cells if bool(_NUMBER.fullmatch(cell[1])) is numeric]:
-            lines, texts = zip(*alike, strict=True)
-            read = read_times(Table(str(path), headings, [], lines), texts)
-            times.update(zip(texts, read.tolist(), strict=True))
-    return times

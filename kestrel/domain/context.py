@@ -6,8 +6,10 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import Protocol
 
+from kestrel.domain.coins import NAMES
 from kestrel.domain.errors import InputError
 from kestrel.domain.fields import read_symbol
+from kestrel.domain.symbols import read_pair
 from kestrel.domain.times import DAY, parse_span, parse_time, span_text
 
 MAX_NOTE_TEXT = 1000
@@ -92,10 +94,10 @@ def _bounded(what: str, text: str, most: int) -> str:
 
 
 def coin_of(symbol: str) -> str:
-    """PEPEUSDT and 1000PEPEUSDT are both PEPE."""
-    return re.sub(
-        r"^(?:10{3,}|1M(?=[A-Z]{4}))(?=\D)|(?<=\D)10{3,}$", "", symbol.removesuffix("USDT")
-    )
+    """PEPEUSDT and 1000PEPEUSDT are both PEPE, and SOLEUR is SOL."""
+    pair = read_pair(symbol) if symbol.isupper() else None
+    coin = pair.base if pair and pair.base in NAMES else symbol.removesuffix("USDT")
+    return re.sub(r"^(?:10{3,}|1M(?=[A-Z]{4}))(?=\D)|(?<=\D)10{3,}$", "", coin)
 
 
 def notes_for(notes: Iterable[Note], symbol: str, time: int) -> list[Note]:

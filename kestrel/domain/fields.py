@@ -1,7 +1,5 @@
 """The base and the field types of everything that operators write in YAML."""
 
-import re
-import unicodedata
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from decimal import Decimal
@@ -19,6 +17,7 @@ from pydantic import (
 from pydantic_core import InitErrorDetails
 
 from kestrel.domain.errors import InputError
+from kestrel.domain.symbols import read_pair
 
 Fault = tuple[tuple[str | int, ...], str]
 """The keys that lead to a value, and what is wrong with it."""
@@ -66,11 +65,11 @@ def plain(number: Decimal) -> Decimal:
 
 def symbol_name(text: str) -> str:
     """BTC, btcusdt, BTC/USDT, BTC/USDT:USDT and BTC-USDT-SWAP are all BTCUSDT."""
-    spelt = unicodedata.normalize("NFKC", text).strip().upper()
-    match = re.fullmatch(r"([^\W_]+?)(?:[/_ -]?USDT(?:[:_]USDT|-SWAP|\.P)?)?", spelt)
-    if match is None or match[1] == "USDT":
-        raise ValueError(f"{text!r} is not a USDT perpetual: write it as BTCUSDT or BTC/USDT")
-    return f"{match[1]}USDT"
+    pair = read_pair(text)
+    if pair is None or pair.quote not in ("", "USDT"):
+        fix = f"{pair.base} for {text}" if pair and pair.in_dollars else "it as BTCUSDT or BTC/USDT"
+        raise ValueError(f"{text!r} is not a USDT perpetual: write {fix}")
+    return pair.symbol
 
 
 def read_symbol(text: str) -> str:

@@ -10,7 +10,7 @@ from kestrel.domain.market import Instrument, to_decimal
 from kestrel.domain.text import csv_bytes
 from kestrel.market.files.columns import read_numbers
 from kestrel.market.files.formats import read_records
-from kestrel.market.files.table import Table, column_name
+from kestrel.market.files.table import column_name
 from kestrel.system.files import write_whole
 
 CONTRACTS = "contracts.csv"
@@ -22,10 +22,8 @@ _SMALLEST, _LARGEST = 1e-15, 1e15
 def read_contracts(folder: Path) -> dict[str, Instrument]:
     """Empty where there is no such file."""
     path, contracts = folder / CONTRACTS, dict[str, Instrument]()
-    if not path.exists() or not (records := read_records(path, ("symbol", *_TERMS))):
+    if not path.exists() or not (table := read_records(path, "symbol", *_TERMS)):
         return contracts
-    columns = list(zip(*(row.values() for row in records.values()), strict=True))
-    table = Table(str(path), list(records[min(records)]), columns, list(records))
     symbols = table.require("symbol", "symbol")
     cells = {name: table.require(name, column_name(name)) for name in _TERMS[:-1]}
     most = table.find("maxquantity") or [""] * len(symbols)

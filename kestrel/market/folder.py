@@ -1,6 +1,6 @@
 """Reads a folder of candle files, with funding beside them. Subfolders are not read."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -8,15 +8,21 @@ import numpy as np
 
 from kestrel.domain.errors import InputError
 from kestrel.domain.market import Candles, History, Series, joined, joined_series
-from kestrel.domain.text import one_line
-from kestrel.domain.times import span_text
-from kestrel.market.files.candles import CandleFile, missing_candles, read_candles, read_series
-from kestrel.market.files.names import FileKind, kind_of, pair_in, symbol_of
-from kestrel.market.files.table import NoTableError
+from kestrel.domain.symbols import Pair
+from kestrel.domain.text import counted, one_line
+from kestrel.domain.times import HOUR, iso, span_text
+from kestrel.market.files.candles import (
+    CandleFile,
+    missing_candles,
+    read_candles,
+    read_rates,
+    require_one_market,
+)
+from kestrel.market.files.names import FileKind, kind_of, pair_in, pair_of
+from kestrel.market.files.table import NoDataError, NoTableError
 
-# freqtrade keeps the rate in a candle's open.
-_RATE = ("rate", "fundingrate", "lastfundingrate", "资金费率", "open")
-_LARGEST_RATE = 0.1
+_DEAD_FOR = 6 * HOUR
+"""How long a market has no volume before it counts as stopped, unless the data ends first."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,35 +37,52 @@ def read_data(folder: Path, timeframe: int | None = None) -> MarketData:
     """A symbol may be spread over several files. `timeframe` picks one where there are several."""
     if not folder.is_dir():
         raise InputError(f"{folder} is not a folder: give the folder that holds the candle files")
-    files: dict[str, list[CandleFile]] = {}
-    funding: dict[str, list[Path]] = {}
+    files: dict[Pair, list[CandleFile]] = {}
+    funding: dict[Pair, dict[Path, Series]] = {}
     data = MarketData([], [])
     for path in sorted(path for path in folder.iterdir() if not path.is_dir()):
-        if kind_of(path) is FileKind.FUNDING:
-            funding.setdefault(symbol_of(path), []).append(path)
-        elif kind_of(path) is FileKind.CANDLES:
-            try:
-                file, symbol = read_candles(path), symbol_of(path)
-            except NoTableError:
-                if pair_in(path):
-                    raise
-                data.flaws.append(f"{one_line(path.name)}: passed over, as it is not market data")
-                continue
-            if timeframe is None or file.candles.timeframe == timeframe:
-                files.setdefault(symbol, []).append(file)
+        try:
+            if kind_of(path) is FileKind.FUNDING:
+                rates = read_rates(path)
+                funding.setdefault(pair_of(path), {})[path] = rates
+            elif kind_of(path) is FileKind.CANDLES:
+                file, pair = read_candles(path), pair_of(path)
+                if timeframe is None or file.candles.timeframe == timeframe:
+                    files.setdefault(pair, []).append(file)
+        except (NoDataError, NoTableError) as error:
+            if isinstance(error, NoTableError) and pair_in(path):
+                raise
+            data.flaws.append(f"{one_line(path.name)}: passed over, as it holds no market data")
     timeframe = _only_timeframe(folder, files, timeframe)
-    for symbol in sorted(files):
-        candles = _on_the_grid(symbol, files[symbol], timeframe)
-        data.histories.append(History(symbol, candles, read_funding(funding.get(symbol, []))))
-        data.flaws.extend(f"{symbol}: {flaw}" for flaw in _flaws(files[symbol], candles))
+    for symbol, pair in _by_symbol(folder, files).items():
+        candles = _on_the_grid(symbol, files[pair], timeframe)
+        rates = joined_series(Series(), *funding.pop(pair, {}).values())
+        data.flaws.extend(f"{symbol}: {flaw}" for flaw in _flaws(files[pair], candles))
+        for since, until, count in _stopped(candles):
+            paid = (rates.time <= since) | (rates.time > until)
+            rates = Series(rates.time[paid], rates.value[paid])
+            data.flaws.append(
+                f"{symbol} has no volume from {iso(since)}, for {counted(count, 'candle')}, as "
+                "after a delisting: nothing is entered there, and no funding is paid"
+            )
+        data.histories.append(History(symbol, candles, rates))
     data.flaws.extend(
-        f"{symbol}: {funding[symbol][0].name} is not used, as no candles have that symbol"
-        for symbol in sorted(funding.keys() - files.keys())
+        f"{''.join(pair)}: {min(paths).name} is not used, as no candles have that symbol"
+        for pair, paths in sorted(funding.items())
     )
     return data
 
 
-def _only_timeframe(folder: Path, files: dict[str, list[CandleFile]], asked: int | None) -> int:
+def _by_symbol(folder: Path, pairs: Iterable[Pair]) -> dict[str, Pair]:
+    found: dict[str, Pair] = {}
+    for pair in sorted(pairs, key=lambda pair: pair.symbol):
+        if (other := found.setdefault(pair.symbol, pair)) != pair:
+            both = f"{pair.base} in {other.quote} and in {pair.quote}"
+            raise InputError(f"{folder} holds {both}, and both stand for {pair.symbol}: keep one")
+    return found
+
+
+def _only_timeframe(folder: Path, files: dict[Pair, list[CandleFile]], asked: int | None) -> int:
     found = sorted({file.candles.timeframe for own in files.values() for file in own} - {0})
     if not found:
         which = span_text(asked) if asked else "15m"
@@ -78,7 +101,11 @@ def _only_timeframe(folder: Path, files: dict[str, list[CandleFile]], asked: int
 
 
 def _on_the_grid(symbol: str, files: Sequence[CandleFile], timeframe: int) -> Candles:
-    candles = joined(*(file.candles for file in files)) if files[1:] else files[0].candles
+    candles, *others = parts = [file.candles for file in files]
+    if others:
+        times, closes = zip(*((part.time, part.close) for part in parts), strict=True)
+        require_one_market(f"{symbol}'s files", np.concatenate(times), np.concatenate(closes))
+        candles = joined(*parts)
     candles = replace(candles, timeframe=timeframe)
     if (candles.time % timeframe).any():
         raise InputError(
@@ -88,14 +115,14 @@ def _on_the_grid(symbol: str, files: Sequence[CandleFile], timeframe: int) -> Ca
     return candles
 
 
-def read_funding(paths: Sequence[Path]) -> Series:
-    parts = [Series(), *(read_series(path, *_RATE) for path in paths)]
-    for path, part in zip(paths, parts[1:], strict=True):
-        if np.abs(part.value).max() > _LARGEST_RATE:
-            raise InputError(
-                f"{path} has a rate over 10%: write 0.01% as 0.0001, or with its % sign"
-            )
-    return joined_series(*parts)
+def _stopped(candles: Candles) -> Iterator[tuple[int, int, int]]:
+    """The first open, the last close and the length of each run in which nothing was traded."""
+    idle = (candles.volume == 0) & (candles.high == candles.low)
+    edges = np.diff(idle, prepend=False, append=False).nonzero()[0].tolist()
+    for first, end in zip(edges[::2], edges[1::2], strict=True):
+        if (end - first) * candles.timeframe >= _DEAD_FOR or end == len(candles) > first + 1:
+            until = candles.time.item(end - 1) + candles.timeframe
+            yield candles.time.item(first), until, end - first
 
 
 def _flaws(files: Sequence[CandleFile], candles: Candles) -> Iterator[str]:

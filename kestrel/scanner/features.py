@@ -190,7 +190,8 @@ class FeatureColumns:
 
     def measured(self) -> NDArray[np.bool_]:
         needed = self.trend_4h + self.trend_1h + self.efficiency + self.volatility
-        return np.isfinite(needed + self.rsi + self.extension + self.volume_ratio)
+        # A delisted contract's candles go on, flat and with no volume.
+        return np.isfinite(needed + self.rsi + self.extension) & (self.volume_ratio > 0)
 
 
 def measure(raw: Inputs, lengths: Indicators) -> FeatureColumns:

@@ -1,12 +1,12 @@
-"""Signals for a replay, from a CSV or JSON Lines file. A bad row is an InputError."""
+"""Signals for a replay, from a file of them or a backtest. A bad row is an InputError."""
 
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import groupby
 from pathlib import Path
 
 from kestrel.domain.errors import InputError
+from kestrel.domain.market import History
 from kestrel.domain.setup import Side
 from kestrel.domain.signal import (
     OutsideSignal,
@@ -15,18 +15,26 @@ from kestrel.domain.signal import (
     SignalRefusedError,
 )
 from kestrel.domain.text import counted
-from kestrel.market.files.columns import read_numbers, read_times
+from kestrel.market.files.columns import dates_alone, read_numbers, read_times
 from kestrel.market.files.formats import read_records
 from kestrel.market.files.table import Table
 from kestrel.signals.freqtrade import check_size, read_backtest
-from kestrel.signals.messages import KEYS, named_fields, read_signal
+from kestrel.signals.messages import KEYS, named_fields, signal_of
+from kestrel.signals.tradingview import HEADINGS, read_trade_list
+
+_COLUMNS = dict.fromkeys(("time", "symbol", "action", "strategy", *KEYS, *HEADINGS))
 
 
-def read_signal_file(path: Path) -> SignalFile:
+def read_signal_file(path: Path, histories: Sequence[History] = ()) -> SignalFile:
+    """The file's signals in order. TradingView's list needs `histories`, to place its times."""
     if not path.is_file():
         raise InputError(f"{path} is not a file: --signals takes .csv, .jsonl or freqtrade's .zip")
     check_size(path, path.stat().st_size)
-    found = read_backtest(path) if path.suffix.lower() in (".zip", ".json") else _rows(path)
+    found = SignalFile(())
+    if path.suffix.lower() in (".zip", ".json"):
+        found = read_backtest(path)
+    elif table := read_records(path, *_COLUMNS):
+        found = read_trade_list(path, table, histories) if table.is_trade_list else _rows(table)
     if not found.signals:
         raise InputError(f"{path} holds no signal")
     return replace(found, signals=_in_order(found.signals))
@@ -50,20 +58,20 @@ def _in_order(signals: Sequence[OutsideSignal]) -> list[OutsideSignal]:
     return ordered
 
 
-def _rows(path: Path) -> SignalFile:
-    written, rows = read_records(path, KEYS), {}
-    for line, row in written.items():
+def _rows(table: Table) -> SignalFile:
+    path, rows = table.source, {}
+    for line, row in table.rows().items():
         try:
             rows[line] = named_fields(row)
         except SignalRefusedError as error:
             raise InputError(f"{path}:{line}: {error}") from None
         if "time" not in rows[line]:
             raise InputError(f"{path}:{line}: `time` is missing")
-    _normalise(path, sorted({heading for row in written.values() for heading in row}), rows)
+    _normalise(table, rows)
     signals = []
     for line, fields in rows.items():
         try:
-            signals.append(read_signal(fields))
+            signals.append(signal_of(fields))
         except SignalRefusedError as error:
             if error.reason is not SignalRefusal.RESIZE:
                 raise InputError(f"{path}:{line}: {error}") from None
@@ -74,23 +82,17 @@ def _rows(path: Path) -> SignalFile:
     return SignalFile(signals, [skipped] if resizes else [])
 
 
-def _normalise(path: Path, headings: list[str], rows: Mapping[int, dict[str, str]]) -> None:
+def _normalise(table: Table, rows: Mapping[int, dict[str, str]]) -> None:
     """Columns are read whole, as one cell may tell how another writes its date or its decimals."""
-
-    def column(cells: list[tuple[int, str]]) -> tuple[Table, list[str]]:
-        lines = [line for line, _ in cells]
-        return Table(str(path), headings, [], lines), [rows[line][name] for line, name in cells]
-
-    def is_number(line: int) -> bool:
-        return bool(re.fullmatch(r"[\d.,]+(?:[eE]\+?\d+)?", rows[line]["time"]))
-
-    for numeric in (True, False):
-        if cells := [(line, "time") for line in rows if is_number(line) is numeric]:
-            for (line, _), time in zip(cells, read_times(*column(cells)).tolist(), strict=True):
-                rows[line]["time"] = str(time)
+    times = [fields["time"] for fields in rows.values()]
+    for fields, time in zip(rows.values(), read_times(table, times).tolist(), strict=True):
+        fields["time"] = str(time)
+    for row in dates_alone(times).nonzero()[0][:1]:
+        raise table.error(row, f"{times[row]!r} has no time of day: write when the signal fired")
     numbers = ("stop", "target", "score")
     if cells := [(line, name) for line in rows for name in numbers if name in rows[line]]:
-        table, texts = column(cells)
+        table = replace(table, lines=[line for line, _ in cells])
+        texts = [rows[line][name] for line, name in cells]
         what = "stop, target or score"
         values = read_numbers(table, {what: texts})[what].tolist()
         for (line, name), text, value in zip(cells, texts, values, strict=True):

@@ -1,6 +1,7 @@
 """Reads one outside signal from the fields that its sender gave, in Kestrel's words or its own.
 
-Keys that mean nothing here, such as a size, are passed over. Each failure is a SignalRefusedError.
+Keys that mean nothing here, such as a size, are passed over, but not one that would change an
+entry's price or exits. Each failure is a SignalRefusedError.
 """
 
 import json
@@ -14,7 +15,8 @@ from kestrel.domain.errors import InputError
 from kestrel.domain.fields import plain, symbol_name
 from kestrel.domain.setup import Side
 from kestrel.domain.signal import OutsideSignal, SignalAction, SignalRefusal, SignalRefusedError
-from kestrel.domain.text import one_line, shortened
+from kestrel.domain.symbols import in_usdt
+from kestrel.domain.text import one_line, shortened, some
 from kestrel.domain.times import SECOND, parse_time
 from kestrel.market.files.table import column_name
 from kestrel.rules.strategies import strategy_name
@@ -27,8 +29,11 @@ _NAMES = {
     "symbol": ("symbol", "ticker", "pair"),
     "action": ("action", "strategyorderaction"),
     "time": ("timenow", "time", "timestamp", "datetime", "date"),
-    "stop": ("stop", "stoploss", "sl"),
-    "target": ("target", "takeprofit", "tp"),
+    "stop": ("stop", "stoploss", "sl", "stopprice", "stoplossprice", "slprice"),
+    "target": (
+        *("target", "takeprofit", "tp", "targetprice", "takeprofitprice", "tpprice"),
+        *("target1", "takeprofit1", "tp1"),
+    ),
     "score": ("score",),
     "id": ("id",),
     "side": ("side", "direction"),
@@ -38,12 +43,17 @@ _NAMES = {
         *("prevmarketposition", "strategyprevmarketposition"),
     ),
     "final": ("final", "isfinalexit"),
+    "order": ("ordertype", "entrytype", "type"),
 }
 """Each field's keys as `column_name` spells them. The first that is given counts."""
-KEYS = frozenset(key for keys in _NAMES.values() for key in keys)
+KEYS = tuple(key for keys in _NAMES.values() for key in keys)
 
 # A plot with no value renders as NaN or null, and freqtrade spells Python's None.
 _NOTHING = ("", "nan", "null", "none", "na")
+_OF_THE_PLAN = re.compile(
+    r"stop|target|takeprofit|trail|^limit(price)?$|^trigger(price)?$"
+    r"|^(sl|tp)(\d|p[ce]r?[ct]|price|points|pips|ticks|atr|dist|level|$)"
+)
 _POSITIONS = {"long": Side.LONG, "short": Side.SHORT, "flat": None}
 _ORDERS = {"buy": Side.LONG, "sell": Side.SHORT}
 _NUMBER = re.compile(r"(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]{1,2})?")
@@ -79,17 +89,32 @@ def named_fields(sent: Mapping[str, Any]) -> dict[str, str]:
             if "{{" in value:
                 raise _malformed(f"`{name}` is {value!r}: the sender did not fill that in")
             fields[name] = value
+    if unread := [key for key, value in sent.items() if _is_unread(key, str(value), fields)]:
+        fields["unread"] = some([f"`{shortened(key, 30)}`" for key in unread])
     return fields
 
 
+def _is_unread(key: str, value: str, fields: Mapping[str, str]) -> bool:
+    """Whether the key sets an exit or an entry's price in a way that is not followed."""
+    name, value = column_name(key), value.strip()
+    if value.lower() in (*_NOTHING, "0", "0.0", "false") or not _OF_THE_PLAN.search(name):
+        return False
+    read = (fields.get(field) for field in ("stop", "target") if name in _NAMES[field])
+    return "%" in key or value not in read
+
+
 def read_signal(sent: Mapping[str, Any]) -> OutsideSignal:
-    fields = named_fields(sent)
+    return signal_of(named_fields(sent))
+
+
+def signal_of(fields: Mapping[str, str]) -> OutsideSignal:
+    """The signal that `named_fields` describe."""
     for name in ("strategy", "symbol"):
         if name not in fields:
             raise _malformed(f"`{name}` is missing")
     try:
         strategy = strategy_name(fields["strategy"])
-        symbol = symbol_name(re.sub(r"(?i)^\w+:(?!USDT$)", "", fields["symbol"]))
+        symbol = symbol_name(in_usdt(fields["symbol"]))
     except ValueError as error:
         raise _malformed(str(error)) from None
     action, closes = _intent(fields)
@@ -97,9 +122,15 @@ def read_signal(sent: Mapping[str, Any]) -> OutsideSignal:
     label = one_line(fields["id"]) if "id" in fields else None
     if action is SignalAction.CLOSE:
         return OutsideSignal(strategy, symbol, action, time, id=label, closes=closes)
+    if "unread" in fields:
+        raise _malformed(
+            f"{fields['unread']} would not be followed: give one `stop` and one `target`, as prices"
+        )
+    if re.search("limit|stop", fields.get("order", "").lower()):
+        raise _malformed(f"it asks for a {fields['order']} order, and entries are at market")
     stop, target, score = (_number(fields, key) for key in ("stop", "target", "score"))
-    if score is not None and score > 100:
-        raise _malformed(f"`score` is {fields['score']}: give one from 0 to 100")
+    if score is not None and (score > 100 or 0 < score <= 1):
+        raise _malformed(f"`score` is {fields['score']}: scores run from 0 to 100, not 0 to 1")
     points = None if score is None else int(score)
     return OutsideSignal(strategy, symbol, action, time, stop, target, points, label)
 

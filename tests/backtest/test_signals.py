@@ -222,9 +222,17 @@ def test_a_csv_beside_the_candles_reads_as_json_lines_do(tmp_path):
 @pytest.mark.parametrize(
     ("name", "text", "said"),
     [
-        ("s.csv", "time,symbol,action,strategy\n2025-01-11,BTC,buy,mine\n", "s.csv:2: `buy` may"),
+        (
+            "s.csv",
+            "time,symbol,action,strategy\n2025-01-11T00:00,BTC,buy,mine\n",
+            "s.csv:2: `buy` may",
+        ),
         ("s.csv", "time,symbol,action,strategy\n,BTC,long,mine\n", "s.csv:2: `time` is missing"),
-        ("s.csv", "time,symbol,action,strategy\n2020-01-01,BTC,long,a\n", "signals run from 2020"),
+        (
+            "s.csv",
+            "time,symbol,action,strategy\n2020-01-01T00:00,BTC,long,a\n",
+            "signals run from 2020",
+        ),
         ("s.csv", "", "holds no signal"),
         ("s.txt", "long", "save it as .csv or .jsonl"),
         ("s.zip", "no zip", "damaged or cut short"),

@@ -23,7 +23,10 @@ def read(folder, name, text):
     ("name", "text"),
     [
         ("news.csv", "published,source,title,coins\n2024-03-01T00:00:00Z,Wire,A vote,SOL\n"),
-        ("news-2024.csv.gz", "Title;URL;Source;Date;Symbol\nA vote;x;Wire;01.03.2024;sol/usdt\n"),
+        (
+            "news-2024.csv.gz",
+            "Title;URL;Source;Date;Symbol\nA vote;x;Wire;01.03.2024 00:00;sol/usdt\n",
+        ),
         (
             "news.jsonl",
             '{"time": 1709251200, "source": "Wire", "title": "A vote", "coins": ["SOL"]}',
@@ -35,7 +38,9 @@ def test_a_headline_is_seen_five_minutes_after_it_was_published(tmp_path, name, 
     assert seen == [Headline("A vote", "Wire", T, T + 5 * MINUTE, ("SOL",))]
 
 
-@pytest.mark.parametrize("row", ["2024-03-01,flow,-1.5,SOL", '2024-03-01,Flow,"-1,5%",SOLUSDT'])
+@pytest.mark.parametrize(
+    "row", ["2024-02-29,flow,-1.5,SOL", '2024-03-01 00:00,Flow,"(1,5%)",SOLUSDT']
+)
 def test_a_facts_value_is_read_as_written(tmp_path, row):
     seen = read(tmp_path, "facts.csv", f"time,name,value,symbol\n{row}\n")
     assert seen.timeline("flow", "SOL", T, T).at(np.array([T])).item() == -1.5

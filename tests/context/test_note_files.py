@@ -33,15 +33,15 @@ def test_notes_come_from_csv_and_jsonl_and_are_never_seen_early(tmp_path):
 @pytest.mark.parametrize(
     ("name", "content", "encoding"),
     [
-        ("Notes.CSV", HEADER + "2025-03-03,1d,SOL,wire,被盗\n  \n,,,,\n", "utf-8"),
-        ("notes-march.csv", "My notes\r\n" + HEADER + "2025-03-03,1d,SOL,wire,被盗,\r\n", "utf-8"),
+        ("Notes.CSV", HEADER + "2025-03-02,1d,SOL,wire,被盗\n  \n,,,,\n", "utf-8"),
+        ("notes-march.csv", "My notes\r\n" + HEADER + "2025-03-02,1d,SOL,wire,被盗,\r\n", "utf-8"),
         (
             "notes.csv",
             "Received (UTC+8);Expires;Symbol;Source;Text\n"
             "03.03.2025 08:00;04.03.2025 08:00;SOL;wire;被盗\n",
             "utf-8-sig",
         ),
-        ("notes.csv", (HEADER + "45719,45720,SOL,wire,被盗").replace(",", "\t"), "utf-16"),
+        ("notes.csv", (HEADER + "45718,45719,SOL,wire,被盗").replace(",", "\t"), "utf-16"),
     ],
 )
 def test_notes_are_read_as_a_spreadsheet_saves_them(tmp_path, name, content, encoding):
@@ -55,7 +55,7 @@ def test_a_note_that_begins_with_a_hash_is_no_comment(tmp_path):
 
 
 def test_notes_in_another_encoding_are_refused_rather_than_garbled(tmp_path):
-    (tmp_path / "notes.csv").write_bytes(f"{HEADER}2025-03-03,1d,SOL,wire,被盗".encode("gbk"))
+    (tmp_path / "notes.csv").write_bytes(f"{HEADER}2025-03-02,1d,SOL,wire,被盗".encode("gbk"))
     with pytest.raises(InputError, match="UTF-8"):
         read_notes(tmp_path)
 

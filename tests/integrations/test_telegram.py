@@ -65,6 +65,13 @@ def test_the_operator_approves_tightens_closes_and_halts(rig, bot):
     assert ask("/flatten") == "Done: Entries are halted. No position is open."
 
 
+def test_a_command_from_a_groups_topic_is_answered_in_that_topic(rig, bot):
+    rig.start()
+    reply_to(rig, bot, bot.write, "/positions", message_thread_id=95)
+    reply_to(rig, bot, bot.write, "/positions")
+    assert [sent.get("message_thread_id", "none") for sent in bot.sent] == [95, "none"]
+
+
 def test_a_stranger_and_an_old_edited_forwarded_or_repeated_command_do_nothing(rig, bot):
     escalate(rig)
     approve, refuse = buttons(rig, bot)

@@ -5,7 +5,7 @@ import pytest
 
 from kestrel.domain.errors import InputError
 from kestrel.domain.times import HOUR, MINUTE
-from kestrel.market.files.names import symbol_of
+from kestrel.market.files.names import pair_of
 from kestrel.market.folder import read_data
 from tests.support.builders import T0
 from tests.support.command import kestrel
@@ -101,12 +101,18 @@ def test_a_folder_that_cannot_be_replayed_says_why(tmp_path):
         "Binance_BTCUSDT_d.csv",
         "BTC-USDT-SWAP.json",
         "btc-perp-2022_1m.csv",
+        "XBTUSD_60.csv",
+        "PF_XBTUSD.csv",
+        "acme_BTC_USDT_1h.csv",
+        "kucoinfutures_BTC_1h.csv",
+        "hyperliquid-BTC.json",
+        "v1.2_BINANCE_BTCUSDT.P_2025-03-14.csv",
     ],
 )
 def test_the_symbol_comes_from_the_name(name):
-    assert symbol_of(Path(name)) == "BTCUSDT"
+    assert pair_of(Path(name)).symbol == "BTCUSDT"
 
 
 def test_a_name_without_a_symbol_is_refused():
     with pytest.raises(InputError, match="does not name its symbol"):
-        symbol_of(Path("okx-candles.json"))
+        pair_of(Path("okx-candles.json"))

@@ -17,7 +17,17 @@ def read(**changes):
 
 
 @pytest.mark.parametrize(
-    "symbol", ["BTCUSDT.P", "BINANCE:BTCUSDT", "BYBIT_DLY:BTCUSDT.P", "BTC/USDT:USDT", "btc"]
+    "symbol",
+    [
+        "BTCUSDT.P",
+        "BINANCE:BTCUSDT",
+        "BYBIT_DLY:BTCUSDT.P",
+        "BTC/USDT:USDT",
+        "btc",
+        "BTCUSD",
+        "BTCUSDTPERP",
+        "BTC/USDC:USDC",
+    ],
 )
 def test_a_symbol_is_read_as_people_write_it(symbol):
     assert read(symbol=symbol).symbol == "BTCUSDT"
@@ -39,6 +49,11 @@ def test_prices_keep_every_digit_and_a_size_is_passed_over():
     prices = Decimal("0.000012345"), Decimal("0.000015")
     assert signal == OutsideSignal("mine", "BTCUSDT", SignalAction.LONG, None, *prices, 91, "7")
     assert read(stop="NaN", target=None) == read()
+
+
+def test_an_order_type_or_an_exit_never_keeps_a_close_out():
+    assert read(action="close", order_type="limit", tp2=9).action == "close"
+    assert read(order_type="market", price=9, tp2="", sl_pct=0, slippage=1) == read()
 
 
 def test_a_form_reads_as_json_does():
@@ -84,6 +99,15 @@ def test_tradingviews_positions_say_what_an_order_means(action, previous, positi
         ({"stop": "64,250"}, "malformed", "plain number"),
         ({"stop": -1}, "malformed", "plain number"),
         ({"stop": float("inf")}, "malformed", "plain number"),
+        ({"score": 0.95}, "malformed", "scores run from 0 to 100"),
+        ({"order_type": "limit", "price": 9}, "malformed", "a limit order"),
+        ({"type": "stop_market"}, "malformed", "entries are at market"),
+        ({"limit_price": 9}, "malformed", "`limit_price` would not be followed"),
+        ({"sl_pct": 2, "trailing": 1}, "malformed", "`sl_pct`, `trailing` would not"),
+        ({"TP %": 5}, "malformed", "`TP %` would not"),
+        ({"tp1": 9, "tp2": 10}, "malformed", "`tp2` would not"),
+        ({"stop": 9, "sl": 8}, "malformed", "`sl` would not"),
+        ({"symbol": "ETHBTC"}, "malformed", "not a USDT perpetual"),
         ({"score": 101}, "malformed", "0 to 100"),
         ({"time": "yesterday"}, "malformed", "Unix time"),
         ({"time": 1e99}, "malformed", "Unix time"),

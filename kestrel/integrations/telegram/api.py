@@ -36,6 +36,12 @@ class Message(BaseModel):
     sender: Party | None = Field(default=None, alias="from")
     text: str = ""
     forward_origin: object = None
+    message_thread_id: int | None = None
+
+    @property
+    def topic(self) -> dict[str, int]:
+        """The field that sends an answer to this message's topic of a group."""
+        return self.model_dump(include={"message_thread_id"}, exclude_none=True)
 
 
 class Press(BaseModel):

@@ -111,9 +111,10 @@ class Bot:
         if addressee not in ("", self._name):
             return
         if fresh:
-            await self._say(await self._answer(_source(message.sender), name, words))
+            said = await self._answer(_source(message.sender), name, words)
         else:
-            await self._say(f"{shortened(one_line(message.text), 60)}: {_LATE} Check /status.")
+            said = f"{shortened(one_line(message.text), 60)}: {_LATE} Check /status."
+        await self._say(said, **message.topic)
 
     async def _pressed(self, press: Press, message: Message, fresh: bool) -> None:
         match press.data.split(":"):
@@ -126,7 +127,7 @@ class Bot:
             self._outcome(command),
             self._try("answerCallbackQuery", callback_query_id=press.id),
         )
-        await self._say(said)
+        await self._say(said, **message.topic)
         # One that was turned away for now, as at a start, can be pressed again.
         if command.seq not in self._waiting():
             where = {"chat_id": message.chat.id, "message_id": message.message_id}

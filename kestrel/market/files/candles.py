@@ -1,16 +1,19 @@
 """One file as candles or as a series. Gaps and duplicates are counted, and nothing is filled in."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
+from kestrel.domain.context import coin_of
 from kestrel.domain.errors import InputError
 from kestrel.domain.market import Candles, Floats, Series, Times
-from kestrel.domain.times import MINUTE, iso, span_text
+from kestrel.domain.symbols import read_pair
+from kestrel.domain.times import HOUR, MINUTE, iso, span_text
 from kestrel.market.files.columns import read_numbers, read_times
 from kestrel.market.files.formats import read_table
-from kestrel.market.files.table import Column, Table
+from kestrel.market.files.names import pair_in
+from kestrel.market.files.table import Column, NoDataError, Table
 
 _TIME = (
     *("timestamp", "opentime", "unix", "unixtimestamp", "ts", "t", "starttime", "datetime"),
@@ -27,6 +30,12 @@ _PRICES = {
 }
 _VOLUME = ("volume", "vol", "v", "basevolume", "成交量")
 _TICK_VOLUME = ("tickvol", "tickvolume")
+_SYMBOL = ("symbol", "pair", "ticker", "instrumentname", "instrument", "instid", "coin", "s")
+# freqtrade keeps the rate in a candle's open.
+_RATE = ("rate", "fundingrate", "lastfundingrate", "资金费率", "open")
+_LARGEST_RATE = 0.1
+_LARGEST_USUAL_RATE = 0.003
+"""For 8 hours. The usual 0.01% is over this where it is written as 0.01."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,6 +73,7 @@ def read_candles(path: Path) -> CandleFile:
     ):
         if wrong.any():
             raise table.error(int(wrong.argmax()), cause)
+    require_one_market(table.source, times, close)
     time, rows = np.unique(times, return_index=True)
     kept = (column[rows] for column in (open_, high, low, close, volume))
     outside = (np.maximum(open_, close) > high) | (np.minimum(open_, close) < low)
@@ -71,24 +81,68 @@ def read_candles(path: Path) -> CandleFile:
     return CandleFile(candles, len(times), bool(volume.any()), int(outside.sum()))
 
 
+def require_one_market(source: str, times: Times, closes: Floats) -> None:
+    """Refuse candles that keep giving one time two prices. A few are an unfinished candle."""
+    order = times.argsort(kind="stable")
+    clash = (np.diff(times[order]) == 0) & (np.abs(np.diff(np.log(closes[order]))) > 0.01)
+    if clash.sum() > max(2, len(times) // 1000):
+        raise InputError(
+            f"{source}: {clash.sum():,} times have two prices, as if of several symbols: "
+            "give each symbol a file of its own, named as BTCUSDT-15m.csv is"
+        )
+
+
 def read_series(path: Path, *names: str) -> Series:
     """Times, at whole minutes, with the first column that has one of these names."""
-    table = _one_symbols_table(path)
+    return _series(_one_symbols_table(path), names)[0]
+
+
+def read_rates(path: Path) -> Series:
+    """Funding rates as fractions. Percentages that have no % sign are refused."""
+    rates, has_sign = _series(_one_symbols_table(path), _RATE)
+    interval = np.median(np.diff(rates.time)) if rates.time[1:].any() else 8 * HOUR
+    usual = np.quantile(rates.value, 0.75, method="lower") * 8 * HOUR / min(interval, 8 * HOUR)
+    fix = "write 0.01% as 0.0001, or put a % sign in the heading"
+    if np.abs(rates.value).max() > _LARGEST_RATE:
+        raise InputError(f"{path} has a rate over 10%: {fix}")
+    if usual > _LARGEST_USUAL_RATE and not has_sign:
+        raise InputError(f"{path}: its rates look like percentages: {fix}")
+    return rates
+
+
+def _series(table: Table, names: tuple[str, ...]) -> tuple[Series, bool]:
+    """The series, and whether it was written with a % sign."""
     if not table.names and len(table.columns) < 2:
         raise table.error(0, f"a row needs a time and a {names[0]}")
     column = table.require(names[0], *names) if table.names else table.columns[1]
     values: Floats = read_numbers(table, {names[0]: column})[names[0]]
-    if "%" in table.heading(column) and "%" not in str(column[0]):
+    in_heading, in_cells = "%" in table.heading(column), "%" in str(column[0])
+    if in_heading and not in_cells:
         values = values / 100
-    time, rows = np.unique(read_times(table, _time_column(table)) // MINUTE, return_index=True)
-    return Series(time * MINUTE, values[rows])
+    times = read_times(table, _time_column(table))
+    _, firsts, each = np.unique(times, return_index=True, return_inverse=True)
+    for row in (values != values[firsts][each]).nonzero()[0][:1]:
+        cause = "an earlier row gives this time another value, as if of several symbols"
+        raise table.error(row, f"{cause}: keep one")
+    time, rows = np.unique(times // MINUTE, return_index=True)
+    return Series(time * MINUTE, values[rows]), in_heading or in_cells
 
 
 def _one_symbols_table(path: Path) -> Table:
     table = read_table(path)
-    symbols = table.find("symbol", "pair", "ticker")
-    if symbols is not None and len(set(map(str, symbols))) > 1:
-        raise InputError(f"{table.source} holds several symbols: give each a file of its own")
+    if table.is_trade_list:
+        raise NoDataError(f"{path} is a list of trades")
+    column = table.find(*_SYMBOL)
+    symbols = set() if column is None else set(map(str, column))
+    if len(symbols) > 1:
+        raise InputError(f"{path} holds several symbols: give each a file of its own")
+    named, held = pair_in(path), read_pair("".join(symbols))
+    if named and held and held.quote and coin_of(named.base) != coin_of(held.base):
+        raise InputError(f"{path} holds {held.symbol}, and is named for {named.symbol}: rename it")
+    # MetaTrader 4 writes no header, and the date and the time apart.
+    if not table.names and table.columns[1:] and ":" in str(table.columns[1][0]):
+        times = list(map("{} {}".format, *table.columns[:2]))
+        return replace(table, columns=[times, *table.columns[2:]])
     return table
 
 

@@ -6,8 +6,10 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta, timezone
+from itertools import compress
 
 import numpy as np
+from numpy.typing import NDArray
 
 from kestrel.domain.market import Floats, Times
 from kestrel.domain.times import DAY, SECOND, parse_time
@@ -26,14 +28,14 @@ _EARLIEST, _LATEST = parse_time("2000-01-01"), parse_time("2200-01-01")
 _SPREADSHEET_EPOCH = "1899-12-30"
 _NUMBER = re.compile(r"\d+(?:[.,]\d*)?(?:[eE]\+?\d+)?", re.ASCII)
 _CLOCK = re.compile(r"[T ,]+(\d{1,2}):(\d\d)(?::(\d\d(?:\.\d+)?))? ?([ap]m)? ?(.*)", re.IGNORECASE)
-_ZONE = re.compile(r"(?:UTC|GMT) ?([-+])(1[0-4]|0?\d)(?::?([0-5]\d))?", re.IGNORECASE)
+_ZONE = re.compile(r"(?:UTC|GMT)(?: ?([-+])(1[0-4]|0?\d)(?::?([0-5]\d))?)?", re.IGNORECASE)
 _MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
 
 
 def read_numbers(table: Table, columns: Mapping[str, Column]) -> dict[str, Floats]:
     """Every cell must be a finite number. The keys name the columns in messages."""
     texts = {
-        name: ["" if cell is None else str(cell).translate(_DECORATION) for cell in column]
+        name: list(map(_undecorated, column))
         for name, column in columns.items()
         if not isinstance(column, np.ndarray)
     }
@@ -45,6 +47,12 @@ def read_numbers(table: Table, columns: Mapping[str, Column]) -> dict[str, Float
         for row in (~np.isfinite(numbers[name])).nonzero()[0][:1]:
             raise table.error(row, f"the {name} is not a number: fix or remove the row")
     return numbers
+
+
+def _undecorated(cell: object) -> str:
+    """The cell without currency signs and spaces. An accountant's (1.5) is -1.5."""
+    text = "" if cell is None else str(cell).translate(_DECORATION)
+    return f"-{text[1:-1]}" if text.startswith("(") and text.endswith(")") else text
 
 
 def _decimal_mark(table: Table, texts: Mapping[str, list[str]]) -> str:
@@ -78,29 +86,37 @@ def _values(table: Table, name: str, cells: list[str], mark: str) -> Iterator[fl
 
 
 def read_times(table: Table, column: Column) -> Times:
-    cells = (
-        column if isinstance(column, np.ndarray) else ["" if c is None else str(c) for c in column]
-    )
-    zone = _zone(table)
-    if isinstance(cells, np.ndarray):
-        times = _from_numbers(cells.astype(np.float64), zone)
-    elif _NUMBER.fullmatch(cells[0]):
-        times = _from_numbers(np.array([_number(table, *cell) for cell in enumerate(cells)]), zone)
+    """Cells may be numbers, text or both. One text may tell whether another has its day first."""
+    zone = named_zone(table) or UTC
+    if isinstance(column, np.ndarray):
+        times = _from_numbers(column.astype(np.float64), zone)
     else:
-        times = _from_texts(table, cells, zone)
+        column = ["" if cell is None else str(cell) for cell in column]
+        times = np.array([_number(table, *cell) for cell in enumerate(column)])
+        texts = np.isnan(times)
+        times[~texts] = _from_numbers(times[~texts], zone)
+        times[texts] = _from_texts(table.where(texts), list(compress(column, texts)), zone)
     for row in (~((times >= _EARLIEST) & (times < _LATEST))).nonzero()[0][:1]:
         raise table.error(
             row,
-            f"{str(cells[row])[:40]!r} is not a time: write 2024-03-01T12:00:00Z, or Unix time",
+            f"{str(column[row])[:40]!r} is not a time: write 2024-03-01T12:00:00Z, or Unix time",
         )
     return times.astype(np.int64)
 
 
-def _zone(table: Table) -> timezone:
+def dates_alone(column: Sequence[str]) -> NDArray[np.bool_]:
+    """Which cells give a day with no time of day. Unix times and day fractions give both."""
+    fractions = any(re.fullmatch(r"\d{5}[.,]\d+", cell) for cell in column)
+    timed = re.compile(r"\d:\d|\dT\d|\d{9}|\d[eE]" + r"|^\d{5}\b" * fractions)
+    return np.array([not timed.search(cell) for cell in column], bool)
+
+
+def named_zone(table: Table) -> timezone | None:
     """The time zone named in a heading such as `Time (UTC+8)`."""
-    named = _ZONE.search(",".join(table.headings))
+    found = [match for heading in table.headings if (match := _ZONE.search(heading))]
+    named = next((match for match in found if match[1]), None)
     if named is None:
-        return UTC
+        return UTC if found else None
     offset = timedelta(hours=int(named[2]), minutes=int(named[3] or 0))
     return timezone(-offset if named[1] == "-" else offset)
 

@@ -14,7 +14,7 @@ from kestrel.market.files.table import NoTableError, Table, column_name
 _SEPARATORS = "\t;|,"
 _TITLE_LINES = 50
 _HEADINGS = re.compile(
-    "open|high|low|close|price|volume|time|date|rate|unix|interest|开盘|收盘|时间|费率"
+    "open|high|low|close|price|volume|time|date|rate|unix|interest|trade|开盘|收盘|时间|费率|交易|价格"
 )
 # yfinance puts two more lines under its header.
 _SUBHEADINGS = ("ticker", "date", "datetime")
@@ -48,7 +48,7 @@ def read_named_rows(source: str, text: str, names: Collection[str]) -> dict[int,
         source,
         lines,
         lambda cells: len(set(map(column_name, cells)).intersection(names)) >= fewest,
-        f"no header was found: it should name columns among {', '.join(names)}",
+        f"no header was found: it should name columns such as {', '.join(list(names)[:4])}",
     )
     rows = _rows(source, "".join(lines[first + 1 :]), separator, len(headings), first + 1, None)
     return {line: dict(zip(headings, row, strict=True)) for line, row in rows.items()}
@@ -100,7 +100,7 @@ def _is_data(cells: list[str]) -> bool:
     # pandas numbers the columns that have no names.
     if cells == [str(number) for number in range(len(cells))]:
         return False
-    numbers = [bool(re.fullmatch(r"[-+$\d.,' eE]*\d", cell)) for cell in cells[1:5]]
+    numbers = [bool(re.fullmatch(r"[-+$\d.,:' eE]*\d", cell)) for cell in cells[1:5]]
     return bool(numbers) and all(numbers) and any(map(str.isdigit, cells[0]))
 
 

@@ -12,7 +12,7 @@ from typing import IO, Any
 
 from kestrel.domain.errors import InputError
 from kestrel.market.files.delimited import read_delimited, read_named_rows
-from kestrel.market.files.table import Column, NoTableError, Table
+from kestrel.market.files.table import Column, NoDataError, NoTableError, Table
 from kestrel.system.text import UNICODE, decode
 
 MOST_BYTES = 500_000_000
@@ -27,11 +27,11 @@ def read_table(path: Path) -> Table:
     source = str(path)
     table = _read(source, _content(path))
     if not table.lines:
-        raise InputError(f"{source} has no rows")
+        raise NoDataError(f"{source} has no rows")
     return table if table.headings else _without_row_numbers(table)
 
 
-def read_records(path: Path, names: Collection[str]) -> dict[int, dict[str, str]]:
+def _records(path: Path, names: Collection[str]) -> dict[int, dict[str, str]]:
     """Rows of prose by line, each as its headings and cells. No code page is guessed for prose."""
     kind = Path(path.name.lower().removesuffix(".gz")).suffix
     if kind not in (".csv", ".jsonl"):
@@ -40,6 +40,16 @@ def read_records(path: Path, names: Collection[str]) -> dict[int, dict[str, str]
     if not text.strip():
         return {}
     return read_named_rows(source, text, names) if kind == ".csv" else dict(_lines(source, text))
+
+
+def read_records(path: Path, *names: str) -> Table | None:
+    """A file of news, notes or signals as a table of text, or None where it has no rows."""
+    rows = _records(path, names)
+    headings = list({heading: None for row in rows.values() for heading in row})
+    # A file that was joined from several repeats its header.
+    rows = {n: row for n, row in rows.items() if any(key != cell for key, cell in row.items())}
+    columns = [[row.get(heading, "") for row in rows.values()] for heading in headings]
+    return Table(str(path), headings, columns, list(rows)) if rows else None
 
 
 def _content(path: Path) -> bytes:

@@ -2,22 +2,26 @@
 
 import re
 from enum import Enum, auto
+from itertools import pairwise
 from pathlib import Path
 
 from kestrel.domain.coins import NAMES
 from kestrel.domain.errors import InputError
+from kestrel.domain.symbols import DOLLARS, QUOTES, Pair, read_pair
 
 _SUFFIXES = {".csv", ".tsv", ".txt", ".json", ".feather", ".parquet", ".gz", ".zip", ".xlsx"}
 _NOT_CANDLES = {"NOTES", "INTEREST", "MARK", "PREMIUMINDEX", "README", "LICENSE", "LICENCE"}
 _NOT_CANDLES |= {"NEWS", "FACTS", "EVENTS", "LISTING", "SIGNALS", "BACKTEST", "CONTRACTS"}
-_VENDORS = {"BINANCE", "BYBIT", "OKX", "KRAKEN", "COINBASE", "BITSTAMP", "BITGET", "INDEX"}
-_FUNDING = {"FUNDING", "FUNDINGRATE"}
-_QUOTES = ("USDT", "USDC", "BUSD", "USD", "EUR", "BTC", "ETH")
-# MetaTrader puts the minutes straight after it.
-_PAIR = re.compile(rf"(\w+?(?:{'|'.join(_QUOTES)}))(?:\d+[MHD]?|[MHD]\d+|PERP)?")
-_NO_COIN = re.compile(
-    r"COIN|PRICES?|HISTOR(?:Y|ICAL)|CANDLES?|KLINES?|DATA|OHLCV?|REST|EXPORT|V\d|\d+[MHD]?"
+VENDOR = re.compile(
+    r"(?:BINANCE|BYBIT|OKE?X|KRAKEN|COINBASE|BITSTAMP|BITGET|BITFINEX|BITMEX|BINGX|KUCOIN|MEXC"
+    r"|GATEIO|HUOBI|PHEMEX|DERIBIT|GEMINI|HYPERLIQUID)\w*|INDEX|CRYPTO"
 )
+_NO_COIN = re.compile(
+    r"COIN|PRICES?|HISTOR(?:Y|ICAL)|CANDLES?|KLINES?|DATA|OHLCV?|REST|EXPORT|TIERS|FUTURES|SPOT"
+    r"|RATES?|ALLSWAPS?|V\d|\d+[MHD]?"
+)
+# MetaTrader puts the timeframe straight after the pair.
+_TIMEFRAME = re.compile(rf"({'|'.join(QUOTES)})(?:\d+[MHD]?|[MHD]\d+)$")
 
 
 class FileKind(Enum):
@@ -31,34 +35,40 @@ def kind_of(path: Path) -> FileKind:
     hidden = path.name.startswith((".", "~$"))
     if hidden or path.suffix.lower() not in _SUFFIXES or _NOT_CANDLES.intersection(words):
         return FileKind.OTHER
-    return FileKind.FUNDING if _FUNDING.intersection(words) else FileKind.CANDLES
+    return FileKind.FUNDING if "FUNDING" in path.name.upper() else FileKind.CANDLES
 
 
-def symbol_of(path: Path) -> str:
-    """BTCUSDT-15m, BTC_USDT_USDT-1h, `BINANCE_BTCUSDT, 60` and coin_Bitcoin all name BTCUSDT."""
+def pair_of(path: Path) -> Pair:
+    """The pair in the name, or else its coin in USDT: btc-perp and coin_Bitcoin are BTC/USDT."""
     if pair := pair_in(path):
         return pair
-    words = [word for word in _words(path) if word not in _VENDORS | _FUNDING]
-    known = (ticker for word in words for ticker, names in NAMES.items() if word.lower() in names)
-    if ticker := next(known, None):
-        return f"{ticker}USDT"
-    if not words or _NO_COIN.fullmatch(words[0]):
+    words = _words(path)
+    phrase = f" {' '.join(words).lower()} "
+    named = {name: coin for coin in NAMES for name in NAMES[coin] if f" {name} " in phrase}
+    coins = [named[name] for name in sorted(named, key=len, reverse=True)]
+    coins += [word for word in words if word in NAMES and word not in DOLLARS]
+    coins += [word for word in words[:1] if not _NO_COIN.fullmatch(word)]
+    if not coins:
         raise InputError(f"{path} does not name its symbol: call it, say, BTCUSDT-15m{path.suffix}")
-    return f"{words[0]}USDT"
+    return Pair(coins[0], "USDT")
 
 
-def pair_in(path: Path) -> str | None:
-    """A coin with its quote currency, in one word anywhere or in the first two."""
-    words = [word for word in _words(path) if word not in _VENDORS | _FUNDING]
-    if (
-        words[1:]
-        and words[1] in _QUOTES
-        and (words[0] == "COIN" or not _NO_COIN.fullmatch(words[0]))
-    ):
-        return words[0] + words[1]
-    pairs = (_PAIR.fullmatch(word) for word in words if word not in _QUOTES)
-    return next((pair[1] for pair in pairs if pair), None)
+def pair_in(path: Path) -> Pair | None:
+    """A coin with its quote currency, in one word or two. A pair in dollars goes first."""
+    words = _words(path)
+    spelt = [_TIMEFRAME.sub(r"\1", word) for word in words]
+    for at, (base, quote) in enumerate(pairwise(words)):
+        # COIN and 4 are tickers too, but only where a name begins with them.
+        is_coin = not _NO_COIN.fullmatch(base) or (at == 0 and re.fullmatch(r"COIN|\d+", base))
+        if is_coin and quote in (DOLLARS if at else QUOTES):
+            spelt.append(f"{base}/{quote}")
+    pairs = [pair for pair in map(read_pair, spelt) if pair and pair.quote]
+    return min(pairs, key=lambda pair: not pair.in_dollars, default=None)
 
 
 def _words(path: Path) -> list[str]:
-    return re.findall(r"[^\W_]+", path.name.partition(".")[0].upper())
+    """The name's words in capitals, less its suffixes, its vendor and the word for funding."""
+    while path.suffix.lower() in _SUFFIXES:
+        path = path.with_suffix("")
+    words = re.findall(r"[^\W_]+", re.sub("FUNDING(RATES?)?", " ", path.name.upper()))
+    return [word for word in words if not VENDOR.fullmatch(word)]

@@ -13,7 +13,7 @@ from pyarrow import feather, parquet
 from kestrel.context.note_files import read_notes
 from kestrel.domain.errors import InputError
 from kestrel.market.files.candles import read_candles
-from kestrel.market.files.names import symbol_of
+from kestrel.market.files.names import pair_of
 from kestrel.market.folder import read_data
 
 CANDLES = "time,open,high,low,close,volume\n1735689600,9,9,8,9,{0}\n1735690500,9,9,8,9,{0}\n"
@@ -38,7 +38,10 @@ def test_a_volume_of_zeros_gets_the_warning_of_none(tmp_path):
     [
         ("Funding Rate History_ETHUSDT Perpetual_2025-03-04.csv", "ETHUSDT"),
         ("my_export_1000PEPEUSDT.csv", "1000PEPEUSDT"),
-        ("ETHUSD15.csv", "ETHUSD"),
+        ("ETHUSD15.csv", "ETHUSDT"),
+        ("ADABTC-1m-2021-11-27.csv", "ADABTC"),
+        ("Bitcoin Cash Historical Data.csv", "BCHUSDT"),
+        ("ohlcv_ETH-USDT-USDT_15m.csv", "ETHUSDT"),
         ("ETHUSDT15m.csv", "ETHUSDT"),
         ("coin_Ethereum.csv", "ETHUSDT"),
         ("Bitcoin Historical Data.csv", "BTCUSDT"),
@@ -47,19 +50,19 @@ def test_a_volume_of_zeros_gets_the_warning_of_none(tmp_path):
     ],
 )
 def test_the_symbol_is_found_wherever_the_name_has_it(name, symbol):
-    assert symbol_of(Path(name)) == symbol
+    assert pair_of(Path(name)).symbol == symbol
 
 
 def test_a_name_of_no_known_coin_is_told_how_to_name_one():
     with pytest.raises(InputError, match=r"call it, say, BTCUSDT-15m\.csv"):
-        symbol_of(Path("coin_Wobblecat.csv"))
+        pair_of(Path("coin_Wobblecat.csv"))
 
 
 def test_what_is_plainly_not_market_data_is_passed_over_unless_it_names_a_pair(tmp_path):
     (tmp_path / "ETHUSDT.csv").write_text(CANDLES.format(1))
     cache = tmp_path / "leverage_tiers_USDT.json"
     cache.write_text(json.dumps({"updated": "today", "data": {"ETH/USDT:USDT": []}}))
-    assert read_data(tmp_path).flaws == [f"{cache.name}: passed over, as it is not market data"]
+    assert read_data(tmp_path).flaws == [f"{cache.name}: passed over, as it holds no market data"]
     cache.rename(tmp_path / "BTCUSDT.json")
     with pytest.raises(InputError, match="no list of rows"):
         read_data(tmp_path)
