@@ -67,7 +67,7 @@ def write_brief(question: Question, rubric: Rubric | None = None) -> Brief:
     known = measures(setup, question.facts)
     taken = values_of(readings, setup.side, known)
     stop_pct = abs(setup.entry - setup.stop) / setup.entry * 100
-    reward = abs(setup.target - setup.entry) / abs(setup.entry - setup.stop)
+    reward = setup.target and abs(setup.target - setup.entry) / abs(setup.entry - setup.stop)
     candidates = dict(zip(CANDIDATE_LETTERS, question.candidates, strict=False))
     notes = question.notes[:NOTES_IN_A_BRIEF]
     headlines = question.headlines[:HEADLINES_IN_A_BRIEF]
@@ -75,7 +75,8 @@ def write_brief(question: Question, rubric: Rubric | None = None) -> Brief:
 
     lines = (
         f"Setup: {_title(setup, masker)}",
-        f"Stop: {stop_pct:.2f}% away; target: {reward:.1f} times as far",
+        f"Stop: {stop_pct:.2f}% away; target: "
+        + (f"{reward:.1f} times as far" if reward else "none"),
         f"Market regime: {setup.facts.regime}",
         *(line.format(known[fact]) for fact, line in _LINES.items() if fact in known),
         f"Liquidation cascade: {_cascade(setup)}",

@@ -93,7 +93,9 @@ def _setup(decision: Decision) -> Iterator[str]:
     parts = ", ".join(f"{name} {points}" for name, points in setup.parts.items())
     playbook = setup.playbook + ", counter-signal" * setup.counter_signal
     yield f"{playbook}, score {setup.score} ({parts})"
-    prices = (f"{price.normalize():f}" for price in (setup.entry, setup.stop, setup.target))
+    prices = (
+        f"{p.normalize():f}" if p else "none" for p in (setup.entry, setup.stop, setup.target)
+    )
     yield "entry {}, stop-loss {}, take-profit {}".format(*prices)
     if decision.candidates:
         yield "candidates: " + ", ".join(f"{k} is {v}" for k, v in decision.candidates.items())

@@ -23,9 +23,11 @@ def to_step(number: Decimal, step: Decimal, up: bool) -> Decimal:
     return plain((number / step).to_integral_value(ROUND_CEILING if up else ROUND_FLOOR) * step)
 
 
-def price_text(price: Decimal, instrument: "Instrument | None") -> str:
+def price_text(price: Decimal | None, instrument: "Instrument | None") -> str:
     """The price as people read it, on the nearest tick."""
-    return amount(round(price / instrument.tick) * instrument.tick if instrument else price)
+    if price and instrument:
+        price = round(price / instrument.tick) * instrument.tick
+    return amount(price)
 
 
 @dataclass(frozen=True, slots=True, eq=False)

@@ -1,9 +1,12 @@
-"""What the scanner emits: a setup, and the facts behind it in relative terms."""
+"""What a strategy proposes: a setup with its plan, and the facts behind it in relative terms."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
 from decimal import Decimal
 from enum import StrEnum
+from typing import Literal
+
+from kestrel.domain.times import HOUR
 
 
 class Side(StrEnum):
@@ -49,8 +52,23 @@ class Features:
 
 
 @dataclass(frozen=True, slots=True)
+class Formula:
+    """One of a playbook's expressions, with all that it takes to read it without the playbook."""
+
+    text: str
+    side: Side
+    timeframe: str | None = None
+    params: tuple[tuple[str, float], ...] = ()
+    facts: tuple[str, ...] = ()
+    let: tuple[tuple[str, str], ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
 class Setup:
-    """A trade that is proposed at `time`: a candle's close, unless it is a live signal's."""
+    """A trade that is proposed at `time`: a candle's close, unless it is a live signal's.
+
+    It carries its strategy's plan, so that no later edit leaves a position without its exits.
+    """
 
     time: int
     symbol: str
@@ -59,13 +77,27 @@ class Setup:
     counter_signal: bool
     entry: Decimal
     stop: Decimal
-    target: Decimal
+    target: Decimal | None
     score: int
     parts: Mapping[str, int]
     facts: Features
     strategy: str | None = None
     """The outside strategy whose signal it was."""
+    about: str = ""
+    """The operator's sentence on what the strategy does."""
+    exit_when: Formula | None = None
+    roi: tuple[tuple[int, Decimal], ...] = ()
+    """Minutes held, rising, each with the percentage gain that closes it from then on."""
+    max_holding_hours: float | Literal["none"] | None = None
+    """This and the next two are the strategy's own. With None, the account's holds."""
+    risk_per_trade_pct: Decimal | None = None
+    max_positions: int | None = None
 
     @property
     def id(self) -> str:
         return f"{self.time}-{self.symbol}-{self.playbook}-{self.side!s}"
+
+    def close_by(self, usual_hours: int) -> int | None:
+        """When its time limit comes, if it has one."""
+        hours = self.max_holding_hours or usual_hours
+        return None if hours == "none" else self.time + round(hours * HOUR)

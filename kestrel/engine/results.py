@@ -132,7 +132,8 @@ def _rows(pending: PendingResult, candles: Candles, until: int) -> range:
 
 def _touch(pending: PendingResult, candles: Candles, rows: range, stop: float) -> Touch | None:
     setup = pending.decision.setup
-    touch = first_exit(candles, rows, setup.side, stop, float(setup.target), pending.close_by)
+    target = float(setup.target or inf * setup.side.sign)
+    touch = first_exit(candles, rows, setup.side, stop, target, pending.close_by)
     if touch and touch.exit is Exit.TIME and pending.closed_by_signal:
         return replace(touch, exit=Exit.SIGNAL)
     return touch

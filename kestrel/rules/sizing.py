@@ -8,7 +8,6 @@ from decimal import Decimal
 from kestrel.domain.decision import AccountState, Flinch
 from kestrel.domain.market import Instrument, Quote, to_step
 from kestrel.domain.setup import Setup, Side
-from kestrel.domain.times import HOUR
 from kestrel.domain.trade import OrderPlan
 from kestrel.rules.limits import Limits, first_breach, is_stale, too_costly
 
@@ -55,13 +54,13 @@ def plan_order(
     if under_minimum(quantity, price, instrument):
         return "min_order"
     stop = to_step(flinch.tighten(setup.entry, setup.stop), instrument.tick, up=side is Side.LONG)
-    target = to_step(setup.target, instrument.tick, up=side is Side.SHORT)
+    target = setup.target and to_step(setup.target, instrument.tick, up=side is Side.SHORT)
     prices = (setup.entry, quote.bid, quote.ask, quote.mark)
     if any((now - stop) * side.sign <= 0 for now in prices):
         return "stop_crossed"
-    if any((target - now) * side.sign <= 0 for now in prices):
+    if target and any((target - now) * side.sign <= 0 for now in prices):
         return "target_crossed"
-    close_by = setup.time + limits.max_holding_hours * HOUR
+    close_by = setup.close_by(limits.max_holding_hours)
     return OrderPlan(setup.symbol, side, quantity, price, stop, target, limits.leverage, close_by)
 
 

@@ -254,7 +254,7 @@ def setup_message(decision: Decision) -> str:
             "parts": dict(setup.parts),
             "entry": f"{setup.entry:f}",
             "stop": f"{setup.stop:f}",
-            "target": f"{setup.target:f}",
+            "target": setup.target and f"{setup.target:f}",
             "outcome": decision.outcome,
             "limit": decision.limit,
         }
