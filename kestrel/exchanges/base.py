@@ -4,6 +4,7 @@ import asyncio
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Coroutine, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from decimal import Decimal
 from functools import wraps
@@ -130,6 +131,12 @@ class BaseMarket(ABC):
         """Each entry goes by terms that were read for it, a moment ago."""
         if time.monotonic() - self._quoted.pop(symbol, -inf) > _TERMS_SECONDS:
             await self.read_contract(symbol)
+
+    async def load(self) -> None:
+        """Read the table of contracts if it is empty. After a failure, `contract` tries again."""
+        if not self._contracts:
+            with suppress(ExchangeError):
+                await self._all_contracts.ask("")
 
     def knows(self, symbol: str) -> bool:
         return symbol in self._contracts

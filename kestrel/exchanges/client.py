@@ -110,7 +110,7 @@ class Client:
         """A timestamp was refused since the last reading."""
         self._readings: dict[asyncio.Task[int], float] = {}
         """Requests for the time that are under way, and when each was sent."""
-        ccxt.handle_errors, ccxt.nonce, ccxt.logger = self._judge, self._nonce, _SILENT
+        ccxt.handle_errors, ccxt.nonce, ccxt.logger = self._judge, self.stamp, _SILENT
         ccxt.ssl_context, ccxt.timeout_on_exit = _trust(ccxt.cafile), 0
         if base_url:
             ccxt.urls["api"] = {
@@ -142,7 +142,7 @@ class Client:
             await asyncio.wait([self._reading()], timeout=_CLOCK_WAIT_SECONDS)
         elif afresh:
             self._reading()
-        return self._nonce()
+        return self.stamp()
 
     async def public(self, route: str, **params: Any) -> Any:
         return await self._request(route, params)
@@ -227,7 +227,8 @@ class Client:
             kind = type(error.__cause__ or error).__name__
         raise ExchangeError(f"{self._dialect.name} gave no answer to {method} {path} ({kind})")
 
-    def _nonce(self) -> int:
+    def stamp(self) -> int:
+        """The time that requests are signed with."""
         return wall_time() if self._offset is None else int(time.monotonic() * 1000 + self._offset)
 
     def _judge(

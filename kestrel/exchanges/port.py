@@ -111,6 +111,8 @@ class Balance:
     equity: Decimal
     """USDT, with open gains and losses."""
     available: Decimal
+    margin: Decimal = ZERO
+    """The USDT that open positions tie up."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -238,6 +240,9 @@ class Exchange(Protocol):
 
     async def fills(self, symbol: str, since: int, until: int) -> Sequence[Fill]:
         """Oldest first, forced closes included."""
+
+    async def traded_symbols(self, since: int, until: int) -> set[str]:
+        """The symbols in which the account has a fill."""
 
     async def funding_paid(self, symbol: str, since: int, until: int) -> Decimal: ...
 

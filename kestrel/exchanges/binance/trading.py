@@ -60,7 +60,8 @@ class Binance(base.BaseExchange):
     async def balance(self) -> Balance:
         for row in rows((await self._client.signed("GET fapiPrivateV3 account"))["assets"]):
             if row["asset"] == "USDT":
-                return Balance(number(row["marginBalance"]), number(row["availableBalance"]))
+                sums = "marginBalance", "availableBalance", "positionInitialMargin"
+                return Balance(*(number(row[key]) for key in sums))
         return Balance(ZERO, ZERO)
 
     @strict
@@ -166,6 +167,16 @@ class Binance(base.BaseExchange):
         return [_fill(row, names[str(row["orderId"])]) for row in trades]
 
     @strict
+    async def traded_symbols(self, since: int, until: int) -> set[str]:
+        """The symbols with a fee or a realised PnL, as Binance lists fills only by symbol."""
+        return {
+            row["symbol"]
+            for row in await self._history("income", "tranId", {}, since, until)
+            if row["incomeType"] in ("COMMISSION", "REALIZED_PNL")
+            and row["symbol"].endswith("USDT")
+        }
+
+    @strict
     async def funding_paid(self, symbol: str, since: int, until: int) -> Decimal:
         found = await self._funding.ask(span := Span(symbol, since, until))
         own = (row for row in found if row["symbol"] == symbol and span.holds(row["time"]))
@@ -211,7 +222,7 @@ class Binance(base.BaseExchange):
             while True:
                 window = {**query, "startTime": start, "endTime": end, "limit": _PAGE}
                 page = rows(await self._client.signed(f"GET fapiPrivate {path}", window))
-                found |= {(row.get("symbol"), row[key]): row for row in page}
+                found |= {(row.get("symbol"), row.get("incomeType"), row[key]): row for row in page}
                 if len(page) < _PAGE:
                     break
                 start = max(start + 1, int(page[-1].get("time") or page[-1]["createTime"]))

@@ -27,6 +27,7 @@ from kestrel.exchanges.port import (
 )
 
 _WORKING = ("Created", "New", "PartiallyFilled", "Untriggered", "Triggered")
+_NO_TRADES = ("Funding", "Settle", "CorporateAction")
 _CAUSES = {
     "BustTrade": Exit.LIQUIDATION,
     "AdlTrade": Exit.LIQUIDATION,
@@ -65,7 +66,7 @@ class Bybit(base.BaseExchange):
             if row["coin"] == "USDT":
                 tied = ("totalPositionIM", "totalOrderIM", "locked", "bonus")
                 free = number(row["walletBalance"]) - sum(optional(row.get(key)) for key in tied)
-                return Balance(number(row["equity"]), free)
+                return Balance(number(row["equity"]), free, optional(row.get("totalPositionIM")))
         return Balance(ZERO, ZERO)
 
     @strict
@@ -161,12 +162,18 @@ class Bybit(base.BaseExchange):
 
     @strict
     async def fills(self, symbol: str, since: int, until: int) -> Sequence[Fill]:
-        done = await self._executions(symbol, since, until)
-        return [_fill(row) for row in done if row["execType"] not in ("Funding", "Settle")]
+        done = await self._executions(since, until, symbol=symbol)
+        return [_fill(row) for row in done if row["execType"] not in _NO_TRADES]
+
+    @strict
+    async def traded_symbols(self, since: int, until: int) -> set[str]:
+        done = await self._executions(since, until)
+        traded = {row["symbol"] for row in done if row["execType"] not in _NO_TRADES}
+        return {symbol for symbol in traded if symbol.endswith("USDT")}
 
     @strict
     async def funding_paid(self, symbol: str, since: int, until: int) -> Decimal:
-        paid = await self._executions(symbol, since, until, execType="Funding")
+        paid = await self._executions(since, until, symbol=symbol, execType="Funding")
         return sum((number(row["execFee"]) for row in paid), ZERO)
 
     @strict
@@ -179,10 +186,10 @@ class Bybit(base.BaseExchange):
                 found += rows(reply["result"]["list"])
         return [Transfer(r["id"], int(r["transactionTime"]), number(r["change"])) for r in found]
 
-    async def _executions(self, symbol: str, since: int, until: int, **only: str) -> list[Row]:
+    async def _executions(self, since: int, until: int, **only: str) -> list[Row]:
         found: dict[str, Row] = {}
         for start, end in base.weeks(since, until):
-            query = {"symbol": symbol, "startTime": start, "endTime": end, "limit": 100, **only}
+            query = {"startTime": start, "endTime": end, "limit": 100, **only}
             page = await pages(self._client, "GET private v5/execution/list", **query)
             found |= {row["execId"]: row for row in reversed(page)}
         return sorted(found.values(), key=lambda row: int(row["execTime"]))

@@ -34,7 +34,7 @@ DIALECT = Dialect(
         Reason.CROSSED: "51277 51278 51279 51280 51300 51302 51303 51304",
         Reason.NOTHING_TO_REDUCE: "51169 51170",
         Reason.TOO_SMALL: "51020",
-        Reason.DUPLICATE: "51016 51065",
+        Reason.DUPLICATE: "51016 51065 51068",
         Reason.NOT_FOUND: "51400 51603",
         Reason.UNLISTED: "51001 51027 51028",
         Reason.INVALID: "50014 51000 51004 51008 51010 51046 51047 51048 51049 51050 51051 51052 "
@@ -60,6 +60,9 @@ DIALECT = Dialect(
         "public/time": (3.4, 3),
         "public/instruments": (6, 7),
         "account/positions": (3, 3),
+        "account/trade-fee": (1.4, 2),
+        "account/bills": (2.5, 2),
+        "trade/fills": (20, 15),
         "account/bills-archive": (1.4, 2),
         "trade/fills-history": (3, 3),
         "trade/orders-algo-pending": (5, 9),

@@ -14,6 +14,8 @@ from kestrel.exchanges.port import Reason, Rejected, unless
 
 _CLOSE = Decimal("0.05")
 _REMEMBERED = 1000
+_ORDINARY = ("1", "2", "3", "4", "5", "6")
+"""The subtypes of a fill that was not forced."""
 
 
 class Sizes:
@@ -37,15 +39,15 @@ class Sizes:
         converted = self._recount(row["algoId"], row["sz"]) not in (None, row["sz"])
         return await (self.afresh if converted else self._listed)(symbol_of(row)) or Decimal(1)
 
-    async def of_fills(self, symbol: str, fills: list[Row]) -> list[Decimal]:
-        """A fee was charged on the coins, whatever has become of the contract since."""
+    async def of_fills(self, symbol: str, fills: list[Row], rate: Decimal) -> list[Decimal]:
+        """Each fill's contract size. A taker's fee, at `rate`, was charged on the coins."""
         implied = [
-            _ratio(optional(row["fee"]), row.get("feeRate"), row["fillPx"], row["fillSz"])
+            _ratio(optional(row["fee"]), str(rate), row["fillPx"], row["fillSz"])
+            if row["execType"] == "T" and row["subType"] in _ORDINARY
+            else None
             for row in fills
         ]
         listed = await self._listed(symbol)
-        if listed and not all(size and _agree(size, listed) for size in implied):
-            listed = await self.afresh(symbol)
         # A delisted contract's size is published nowhere.
         listed = listed or next((Decimal(f"{size:.3g}") for size in implied if size), None)
         if listed is None:

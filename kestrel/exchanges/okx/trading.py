@@ -3,13 +3,17 @@
 An entry carries its stop and target as one "oco" order, which appears once the entry is over.
 """
 
+import time
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from decimal import Decimal
+from math import inf
 from typing import Any
 
 from kestrel.domain.engine_state import Transfer
 from kestrel.domain.errors import ExchangeError
 from kestrel.domain.setup import Side
+from kestrel.domain.times import DAY, HOUR
 from kestrel.domain.trade import ZERO, Exit, OrderPlan
 from kestrel.exchanges import base, ids
 from kestrel.exchanges.base import Batch, Row, Span, number, optional, rows, strict, text
@@ -29,6 +33,12 @@ from kestrel.exchanges.port import (
     unless,
 )
 
+_FILLS = "trade/fills", "trade/fills-history"
+_BILLS = "account/bills", "account/bills-archive"
+_RECENT = 2 * DAY
+"""What is older comes from an archive, which lags. The recent lists go back 3 and 7 days."""
+_RATE_SECONDS = 3600
+_SWAPS = {"instType": "SWAP"}
 _CATEGORIES = {
     "full_liquidation": Exit.LIQUIDATION,
     "partial_liquidation": Exit.LIQUIDATION,
@@ -49,8 +59,9 @@ class Okx(base.BaseExchange):
     def __init__(self, client: Client, market: base.BaseMarket, testnet: bool) -> None:
         super().__init__(client, market, testnet)
         self._sizes = Sizes(market)
-        self._fills = Batch(self._read_fills, lambda: client.backlog("trade/fills-history"))
-        self._bills = Batch(self._read_bills, lambda: client.backlog("account/bills-archive"))
+        self._fills = Batch(self._read_fills, lambda: max(map(client.backlog, _FILLS)))
+        self._bills = Batch(self._read_bills, lambda: max(map(client.backlog, _BILLS)))
+        self._taker_rate, self._rate_read = ZERO, -inf
 
     @strict
     async def key_info(self) -> KeyInfo:
@@ -67,15 +78,17 @@ class Okx(base.BaseExchange):
     async def balance(self) -> Balance:
         for row in rows((await self._ask("GET account/balance", {"ccy": "USDT"}))[0]["details"]):
             if row["ccy"] == "USDT":
-                return Balance(number(row["eq"]), number(row["availBal"]))
+                margin = optional(row.get("isoEq")) + optional(row.get("imr"))
+                return Balance(number(row["eq"]), number(row["availBal"]), margin)
         return Balance(ZERO, ZERO)
 
     @strict
     async def _read_positions(self) -> Mapping[str, ExchangePosition]:
         """A cross position is apart from the isolated one that Kestrel's orders act on."""
         held = {}
-        found = in_usdt(await self._ask("GET account/positions", {"instType": "SWAP"}))
-        for row in sorted(found, key=lambda row: row["mgnMode"] == "isolated"):
+        reading = self._ask("GET account/positions", _SWAPS)
+        found, _ = await together(reading, self._market.load())
+        for row in sorted(in_usdt(found), key=lambda row: row["mgnMode"] == "isolated"):
             if count := optional(row["pos"]):
                 side = Side.SHORT if count < 0 or row["posSide"] == "short" else Side.LONG
                 prices = (optional(row[key]) for key in ("avgPx", "markPx", "liqPx"))
@@ -181,7 +194,9 @@ class Okx(base.BaseExchange):
     @strict
     async def fills(self, symbol: str, since: int, until: int) -> Sequence[Fill]:
         """A fill does not name the stop that it came from: its order does."""
-        if not (found := await _own(self._fills, Span(symbol, since, until))):
+        reading = _own(self._fills, Span(symbol, since, until))
+        found, _ = await together(reading, self._sizes.afresh(symbol))
+        if not found:
             return []
         unnamed = {
             row["ordId"] for row in found if row["ordId"] and not ids.trade_id_of(row["clOrdId"])
@@ -191,8 +206,12 @@ class Okx(base.BaseExchange):
             for n in sorted(unnamed)
         }
         found.sort(key=lambda row: (int(row["ts"]), int(row["billId"])))
-        sized = zip(found, await self._sizes.of_fills(symbol, found), strict=True)
+        sized = zip(found, await self._sizes.of_fills(symbol, found, self._taker_rate), strict=True)
         return [_fill(row, orders.get(row["ordId"]) or {}, size) for row, size in sized]
+
+    @strict
+    async def traded_symbols(self, since: int, until: int) -> set[str]:
+        return set(map(symbol_of, in_usdt(await self._history(_FILLS, since, until))))
 
     @strict
     async def funding_paid(self, symbol: str, since: int, until: int) -> Decimal:
@@ -202,16 +221,43 @@ class Okx(base.BaseExchange):
 
     @strict
     async def transfers(self, since: int, until: int) -> Sequence[Transfer]:
-        query = {"instType": "", "type": 1, "ccy": "USDT", "begin": since, "end": until}
-        bills = await self._pages("account/bills-archive", "billId", **query)
+        bills = await self._history(_BILLS, since, until, type=1, ccy="USDT")
         return [Transfer(row["billId"], int(row["ts"]), number(row["balChg"])) for row in bills]
 
     async def _read_fills(self, spans: list[Span]) -> list[Row]:
         which = {"instId": inst_id(spans[0].symbol)} if len(spans) == 1 else {}
-        return await self._pages("trade/fills-history", "billId", **which, **_covering(spans))
+        since, until = base.covering(spans)
+        reading = self._history(_FILLS, since, until, **which)
+        found: list[Row] = (await together(reading, self._read_taker_rate()))[0]
+        return found
 
     async def _read_bills(self, spans: list[Span]) -> list[Row]:
-        return await self._pages("account/bills-archive", "billId", type=8, **_covering(spans))
+        return await self._history(_BILLS, *base.covering(spans), type=8)
+
+    async def _read_taker_rate(self) -> None:
+        """Read the account's fee rate once an hour. Without it, fills go by the listed size."""
+        if time.monotonic() - self._rate_read > _RATE_SECONDS:
+            with suppress(ExchangeError, LookupError):
+                rates = (await self._ask("GET account/trade-fee", _SWAPS))[0]
+                self._taker_rate, self._rate_read = optional(rates["takerU"]), time.monotonic()
+
+    async def _history(
+        self, paths: Sequence[str], since: int, until: int, **only: Any
+    ) -> list[Row]:
+        """Read a span's rows from a recent list and, as far as they are older, from its archive."""
+        now = await self._client.now()
+        spans = (max(since, now - _RECENT), until), (since, min(until, now - _RECENT - 1))
+        parts = await together(
+            *(
+                self._pages(path, "billId", begin=begin, end=end, **only)
+                for path, (begin, end) in zip(paths, spans, strict=True)
+                if begin <= end
+            )
+        )
+        if abs(self._client.stamp() - now) > HOUR:
+            # The clock was wrong, as after the host slept, so the span was cut in the wrong place.
+            return await self._history(paths, since, until, **only)
+        return [row for part in parts for row in part]
 
     async def _order(
         self, symbol: str, buy: bool, coins: Decimal | None, name: str
@@ -249,11 +295,10 @@ class Okx(base.BaseExchange):
 
     async def _pages(self, path: str, key: str, **query: Any) -> list[Row]:
         found: list[Row] = []
+        query |= {"limit": PAGE} | ({} if path in _BILLS else _SWAPS)
         for _ in range(base.MOST_PAGES):
             older = {"after": found[-1][key]} if found else {}
-            page = await self._ask(
-                f"GET {path}", {"instType": "SWAP", "limit": PAGE} | query | older
-            )
+            page = await self._ask(f"GET {path}", query | older)
             found += page
             if len(page) < PAGE:
                 return found
@@ -268,10 +313,6 @@ class Okx(base.BaseExchange):
 def _leg(kind: str, price: Decimal) -> dict[str, str]:
     """An order price of -1 means at market."""
     return {f"{kind}TriggerPx": text(price), f"{kind}OrdPx": "-1", f"{kind}TriggerPxType": "mark"}
-
-
-def _covering(spans: list[Span]) -> dict[str, int]:
-    return dict(zip(("begin", "end"), base.covering(spans), strict=True))
 
 
 async def _own(batch: Batch[Span, list[Row]], span: Span) -> list[Row]:

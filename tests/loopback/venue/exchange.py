@@ -38,6 +38,8 @@ class Exchange:
         """OKX's account mode. 3 and 4 have no isolated margin."""
         self.history_lag = 0
         """How long a fill or a finished order takes to reach the history endpoints."""
+        self.archive_lag = 0
+        """How much longer a fill or a bill takes to reach OKX's archives."""
         self.list_lag = {}
         """By action (`positions`, `orders`, `order`): how old a state its replies show."""
         self.past = Past()

@@ -1,5 +1,6 @@
 """OKX's balance, positions, settings, fills and bills. A fee that is paid is negative."""
 
+from kestrel.domain.times import DAY
 from tests.loopback.venue.books import MAINTENANCE_MARGIN, Refused
 from tests.loopback.venue.okx.market import asked, contracts, named
 from tests.loopback.venue.okx.orders import page
@@ -8,6 +9,7 @@ from tests.loopback.venue.wire import Routes, between, blank, text
 routes = Routes()
 SUBTYPES = {"liquidation": ("106", "107"), "adl": ("127", "128"), "delisting": ("113", "112")}
 """For a buy and for a sell. An ordinary trade is 1 or 2."""
+DAYS_KEPT = {"/api/v5/trade/fills": 3, "/api/v5/account/bills": 7}
 BILL_TYPES = {"liquidation": "5", "adl": "9", "delisting": "3"}
 
 
@@ -125,8 +127,21 @@ def set_position_mode(exchange, request):
     return [{"posMode": mode}]
 
 
+@routes.signed("GET /api/v5/account/trade-fee", "settings")
+def fee_rates(exchange, request):
+    request.need("instType", ("SWAP",))
+    taker = -next(iter(exchange.tapes.values())).terms.fee_pct / 100
+    rates = blank("taker takerU", text(taker)) | blank("maker makerU", text(taker * 2 / 5))
+    return [{"instType": "SWAP", "level": "Lv1", "ts": str(exchange.now), **rates}]
+
+
 def _within(exchange, request, events):
-    return between(events, request.whole("begin", 0), request.whole("end", exchange.now))
+    """A recent list forgets after some days, and an archive lags."""
+    if request.get("instType") == "":
+        raise Refused("parameter", "instType")
+    days, now = DAYS_KEPT.get(request.path), exchange.now
+    kept = (now - days * DAY, now) if days else (now - 90 * DAY, now - exchange.archive_lag)
+    return between(between(events, *kept), request.whole("begin", 0), request.whole("end", now))
 
 
 @routes.signed("GET /api/v5/trade/fills", "fills")
@@ -164,7 +179,7 @@ def _fill(exchange, fill):
         "fillSz": contracts(exchange, fill.symbol, fill.quantity),
         "fillPnl": text(fill.profit),
         "fee": text(-fill.fee),
-        "feeRate": text(-exchange.tapes[fill.symbol].terms.fee_pct / 100),
+        "feeRate": "",
         "feeCcy": "USDT",
     }
 
