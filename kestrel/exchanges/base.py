@@ -1,6 +1,7 @@
 """What the three exchanges share: the table of contracts, batched requests and strict replies."""
 
 import asyncio
+import logging
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Coroutine, Iterable, Iterator, Mapping, Sequence
@@ -21,7 +22,7 @@ from kestrel.domain.times import DAY, MINUTE
 from kestrel.domain.trade import ZERO
 from kestrel.exchanges.client import Client, RateLimits
 from kestrel.exchanges.pause import RateLimitPause
-from kestrel.exchanges.port import ExchangePosition, OpenOrder, Reason, Rejected
+from kestrel.exchanges.port import ExchangePosition, OpenOrder, Reason, Rejected, unless
 
 K = TypeVar("K")
 T = TypeVar("T")
@@ -29,7 +30,7 @@ P = ParamSpec("P")
 Row = Mapping[str, Any]
 MOST_PAGES = 200
 _TERMS_SECONDS = 2.0
-_TAKER_FEE = Decimal("0.0005")
+_log = logging.getLogger(__name__)
 
 
 class Batch(Generic[K, T]):
@@ -100,13 +101,35 @@ def strict(read: Callable[P, Awaitable[T]]) -> Callable[P, Coroutine[Any, Any, T
     return checked
 
 
+def only(symbols: Iterable[str]) -> str:
+    """The one symbol that a batch asks for, or "" for all."""
+    first, *others = set(symbols)
+    return "" if others else first
+
+
 class BaseMarket(ABC):
+    _quote_costs = 1, 1
+    """Of one symbol's quote, and of all."""
+
     def __init__(self, client: Client, shared: SharedClientState) -> None:
         self._client, self._contracts, self._quoted = client, shared.contracts, shared.quoted
-        self._all_contracts: Batch[str, object] = Batch(lambda _: self.listings(), lambda: 0)
+        self._terms = Batch(self._read_terms, lambda: client.backlog("public/instruments"))
+        self._quotes = Batch(self._shared_quotes, lambda: client.backlog("quotes"))
 
     @abstractmethod
     async def _read_contracts(self) -> Mapping[str, Contract]: ...
+
+    @abstractmethod
+    async def _read_quotes(self, symbol: str) -> Mapping[str, Sequence[Any]]:
+        """By symbol: the time, bid, ask and mark. For "", those of every symbol."""
+
+    @strict
+    async def quote(self, symbol: str) -> Quote:
+        """Read a quote. Those that are asked for together share one reading of all tickers."""
+        time, *given = (await self._quotes.ask(symbol)).get(symbol, (0, 0))
+        if min(prices := [optional(price) for price in given]) <= 0:
+            raise ExchangeError(f"the exchange has no price for {symbol}")
+        return Quote(int(time), *prices)
 
     async def server_time(self) -> int:
         return await self._client.server_time()
@@ -120,7 +143,7 @@ class BaseMarket(ABC):
         return {name: each.listing for name, each in contracts.items() if each.trading}
 
     async def read_contract(self, symbol: str) -> None:
-        await self._all_contracts.ask(symbol)
+        await self._terms.ask(symbol)
 
     async def read_for_entry(self, symbol: str) -> None:
         sent = time.monotonic()
@@ -136,20 +159,30 @@ class BaseMarket(ABC):
         """Read the table of contracts if it is empty. After a failure, `contract` tries again."""
         if not self._contracts:
             with suppress(ExchangeError):
-                await self._all_contracts.ask("")
+                await self._terms.ask("")
 
     def knows(self, symbol: str) -> bool:
         return symbol in self._contracts
 
     async def contract(self, symbol: str) -> Contract:
         if symbol not in self._contracts:
-            await self._all_contracts.ask(symbol)
+            await self._terms.ask("")
         if symbol not in self._contracts:
             raise Rejected(Reason.UNLISTED, f"the exchange does not list {symbol}")
         return self._contracts[symbol]
 
     async def aclose(self) -> None:
         await self._client.aclose()
+
+    async def _read_terms(self, symbols: list[str]) -> None:
+        await self.listings()
+
+    async def _shared_quotes(self, symbols: list[str]) -> Mapping[str, Sequence[Any]]:
+        """Read quotes at once. Later quotes, and candles that share their budget, wait for it."""
+        symbol = only(symbols)
+        for lane in ("quotes", "weight"):
+            self._client.take_turn(lane, self._quote_costs[0 if symbol else 1])
+        return await self._read_quotes(symbol)
 
 
 class BaseExchange(ABC):
@@ -163,6 +196,7 @@ class BaseExchange(ABC):
             lambda _: self._read_positions(), lambda: client.backlog(self._positions_path)
         )
         self._triggers = Batch(self._shared_triggers, lambda: client.backlog(self._triggers_path))
+        self._prices: dict[tuple[str, int], Decimal] = {}
 
     @property
     def pause(self) -> RateLimitPause:
@@ -196,6 +230,20 @@ class BaseExchange(ABC):
     async def aclose(self) -> None:
         await self._client.aclose()
 
+    async def _fee_in_usdt(self, fee: Decimal, coin: str, time: int) -> Decimal:
+        """Value a fee in another coin, such as BNB, at its price in the minute of the fill."""
+        if coin in ("", "USDT"):
+            return fee
+        if (key := (coin + "USDT", time // MINUTE * MINUTE)) not in self._prices:
+            self._prices[key] = await unless(Reason.UNLISTED, self._price(*key)) or ZERO
+            if not self._prices[key]:
+                _log.warning("A fee of %s %s is not booked: the coin has no price", fee, coin)
+        return fee * self._prices[key]
+
+    async def _price(self, symbol: str, minute: int) -> Decimal:
+        """The price at which a minute opened, or zero. It does not wait behind candles."""
+        return ZERO
+
     async def _shared_triggers(self, symbols: list[str]) -> Sequence[OpenOrder] | None:
         return await self._read_triggers(None) if len(symbols) >= self._many_symbols else None
 
@@ -227,21 +275,9 @@ def closed_by(side: str) -> Side:
     return Side.LONG if side.lower() == "sell" else Side.SHORT
 
 
-def fee_in_usdt(fee: Decimal, coin: str, notional: Decimal) -> Decimal:
-    """A fee paid in another coin, such as BNB, is booked at the usual taker rate."""
-    return fee if coin in ("", "USDT") else notional * _TAKER_FEE
-
-
 def spread_pct(bid: Any, ask: Any) -> Decimal | None:
     low, high = optional(bid), optional(ask)
     return (high - low) / low * 100 if 0 < low <= high else None
-
-
-def quote_of(symbol: str, time: Any, bid: Any, ask: Any, mark: Any) -> Quote:
-    prices = [optional(price) for price in (bid, ask, mark)]
-    if min(prices) <= 0:
-        raise ExchangeError(f"the exchange has no price for {symbol}")
-    return Quote(int(time), *prices)
 
 
 def candles_of(page: Any, timeframe: int, since: int, count: int, volume: int = 5) -> Candles:

@@ -25,7 +25,7 @@ from kestrel.system.redaction import redactor
 
 _BULK_AT_ONCE = 8
 _PAUSE_SECONDS, _LONGEST_PAUSE = 5.0, 3 * 86_400.0
-_CLOCK_WAIT_SECONDS = 1.5
+_CLOCK_WAIT_SECONDS, _ENTRY_WAIT_SECONDS = 1.5, 10.0
 # A timestamp may be a second ahead of the exchange's clock, and five behind it.
 _SIGNING_MARGIN, _CLOCK_JUMP = 500, 5000
 # ccxt logs request headers, and with them the key, at DEBUG.
@@ -151,7 +151,7 @@ class Client:
         """A public request that waits its turn. Nothing else ever waits behind it."""
         async with self._bulk:
             self.pause.check()
-            await asyncio.sleep(self._delay(lane, cost))
+            await asyncio.sleep(self.take_turn(lane, cost))
             self.pause.check()
             return await self._request(route, params)
 
@@ -160,9 +160,11 @@ class Client:
         pacer = self._pacers.get(path)
         return pacer.backlog(time.monotonic()) if pacer else 0
 
-    async def signed(self, route: str, params: Any = None, *, again: bool = True) -> Any:
-        """Refused for its timestamp, it resets the clock and, if `again`, is sent once more."""
+    async def signed(self, route: str, params: Any = None, *, entry: bool = False) -> Any:
+        """Refused for its timestamp, it resets the clock and, unless an entry, is sent again."""
         await self.now()
+        if entry:
+            await self._give_way(route.split()[-1])
         offset = self._offset
         try:
             return await self._request(route, params or {})
@@ -175,7 +177,7 @@ class Client:
                     await asyncio.shield(self._reading())
             except ExchangeError:
                 raise rejection from None
-            if not again:
+            if entry:
                 raise
         if offset is None:
             # Only the machine's time was refused. The first reading, being late, may be wrong too.
@@ -187,6 +189,14 @@ class Client:
             reading.cancel()
         await asyncio.gather(*self._readings, return_exceptions=True)
         await self._ccxt.close()
+
+    async def _give_way(self, path: str) -> None:
+        """Wait until a path has no queue, so that no close or stop-loss queues behind entries."""
+        deadline = time.monotonic() + _ENTRY_WAIT_SECONDS
+        while backlog := self.backlog(path):
+            if time.monotonic() + backlog > deadline:
+                raise Rejected(Reason.BUSY, "not sent, as too many other orders were waiting")
+            await asyncio.sleep(backlog + 0.001)
 
     def _reading(self) -> asyncio.Task[int]:
         """Requests that need the time together share one: OKX allows five a second."""
@@ -206,11 +216,11 @@ class Client:
     async def _turn(self, route: str) -> None:
         self.pause.check(protects=bool(self._ccxt.apiKey))
         method, _, path = route.split()
-        if delay := self._delay(path, 1) or self._delay(f"{method} {path}", 1):
+        if delay := self.take_turn(path, 1) or self.take_turn(f"{method} {path}", 1):
             await asyncio.sleep(delay)
             self.pause.check(protects=bool(self._ccxt.apiKey))
 
-    def _delay(self, lane: str, cost: float) -> float:
+    def take_turn(self, lane: str, cost: float) -> float:
         """Take a turn in a lane, if the exchange has such a one: the seconds until it comes."""
         pacer = self._pacers.get(lane)
         return pacer.delay(cost, time.monotonic()) if pacer else 0

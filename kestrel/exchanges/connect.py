@@ -107,7 +107,10 @@ def ccxt_client(exchange: str, testnet: bool, timeout: float, keys: dict[str, st
     if testnet and exchange == "okx":
         ccxt_exchange.set_sandbox_mode(True)
     elif testnet:
+        # Binance's demo has no statistics, such as open interest. The real ones need no key.
+        statistics = {k: url for k, url in ccxt_exchange.urls["api"].items() if k == "fapiData"}
         ccxt_exchange.enable_demo_trading(True)
+        ccxt_exchange.urls["api"] |= statistics
     return ccxt_exchange
 
 

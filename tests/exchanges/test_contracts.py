@@ -111,6 +111,21 @@ async def test_fills_from_before_a_change_are_sized_by_their_fees(okx, size, mon
     assert (okx.trade().quantity, okx.trade().net) == (2, okx.earned())
 
 
+async def test_fills_go_by_the_listed_size_while_the_fee_rate_cannot_be_read(okx):
+    okx.venue.inject("down", "/api/v5/account/trade-fee", times=None)
+    okx.venue.trade(BTC, 2)
+    await okx.client.positions()
+    okx.venue.set_terms(BTC, contract_size=10)
+    assert [fill.quantity for fill in await okx.client.fills(BTC, 0, okx.venue.now())] == [2]
+
+
+async def test_a_liquidations_larger_fee_is_not_taken_for_a_larger_contract(okx):
+    await okx.enter()
+    okx.venue.set_terms(BTC, fee_pct=okx.venue.tapes[BTC].terms.fee_pct * 10)
+    okx.venue.liquidate(BTC)
+    assert [fill.quantity for fill in await okx.client.fills(BTC, 0, okx.venue.now())] == [2, 2]
+
+
 async def test_a_position_is_read_by_its_value_while_the_new_size_cannot_be_read(okx):
     await okx.enter()
     okx.venue.set_terms(BTC, contract_size=10)

@@ -1,12 +1,15 @@
 """Who is long and who is short, through real ccxt."""
 
+from contextlib import aclosing
+
 import pytest
 
 from kestrel.context.sources.poller import read_positioning
 from kestrel.domain.errors import ExchangeError
 from kestrel.domain.times import DAY, HOUR
+from kestrel.exchanges.connect import ccxt_client, open_source
 from tests.exchanges.test_exchanges import source_of
-from tests.execution.rig import BTC
+from tests.execution.rig import BTC, settings_for
 from tests.loopback.venue import steady
 
 
@@ -34,3 +37,19 @@ async def test_a_blank_reply_is_an_error_and_no_fact(rig):
     async with source_of(rig) as source:
         with pytest.raises(ExchangeError):
             await source.long_short_ratio(BTC, 0, False)
+
+
+async def test_open_interest_is_in_coins_and_a_demo_account_has_it_too(make_rig, name):
+    rig = await make_rig(name, contract_size=10)
+    now = rig.venue.now()
+    async with aclosing(open_source(settings_for(rig.venue, name), True, paced=False)) as source:
+        levels = await source.open_interest(BTC, now - HOUR)
+    coins = [value for _, value in rig.venue.tapes[BTC].interest(now - HOUR, now)]
+    assert levels.value.tolist() == pytest.approx(coins)
+
+
+def test_binances_demo_reads_the_real_statistics_without_a_key():
+    demo = ccxt_client("binanceusdm", True, 1, {"apiKey": "key", "secret": "secret"})
+    request = demo.sign("openInterestHist", ["fapiData"])
+    assert request["url"] == "https://fapi.binance.com/futures/data/openInterestHist"
+    assert not request["headers"]

@@ -1,9 +1,12 @@
 """Entries that the account may not make, and what an exchange says about them."""
 
+from decimal import Decimal
+
 import pytest
 
 from kestrel.domain.times import SECOND
-from kestrel.domain.trade import TradeState
+from kestrel.domain.trade import Exit, TradeState
+from kestrel.exchanges.port import Reason, Rejected
 from kestrel.execution.restrictions import REST
 from tests.execution.rig import BTC, ETH
 
@@ -13,12 +16,55 @@ CODES = [
     ("bybit", 110125, "trading terms"),
     ("bybit", 110126, "trading terms"),
     ("bybit", 110132, "whether the account may trade it"),
+    ("bybit", 110066, "whether the account may trade it"),
+    ("bybit", 110124, "whether the account may trade it"),
+    ("bybit", 110086, "Lower `leverage`"),
+    ("binanceusdm", -4401, "only reduce"),
+    ("binanceusdm", -4411, "agreement"),
     ("okx", 51022, "suspended"),
     ("okx", 51155, "region"),
     ("binanceusdm", -4087, "only reduce"),
     ("binanceusdm", -4109, "Transfer any amount"),
     ("binanceusdm", -4402, "region"),
 ]
+PLAIN = {
+    "binanceusdm": (-2023, -2024, -4118, -4161),
+    "bybit": (30208, 30209, 110003, 110118, 110021, 110044, 10009),
+    "okx": (51201, 51275, 51250, 51261, 51507, 51205, 50038),
+}
+
+
+@pytest.mark.parametrize(("exchange", "code"), [(e, code) for e in PLAIN for code in PLAIN[e]])
+async def test_a_plain_refusal_rejects_the_entry_at_once(make_rig, exchange, code):
+    rig = await make_rig(exchange)
+    rig.venue.inject("refuse", "entry", code=code)
+    trade = await rig.enter()
+    assert (trade.state, str(code) in trade.detail) == (TradeState.REJECTED, True)
+    assert not rig.alerts.faults
+
+
+async def test_okx_refuses_a_stop_loss_as_a_repeat_or_as_too_large(make_rig):
+    rig = await make_rig("okx", max_market=5)
+    plan = (await rig.enter()).plan
+    await rig.client.place(plan, Exit.STOP, plan.stop, plan.quantity, "first")
+    for size, name, code, why in (
+        (2, "first", "51068", Reason.DUPLICATE),
+        (6, "second", "51275", Reason.INVALID),
+    ):
+        with pytest.raises(Rejected, match=code) as refusal:
+            await rig.client.place(plan, Exit.STOP, plan.stop, Decimal(size), name)
+        assert refusal.value.why is why
+
+
+@pytest.mark.parametrize("code", [-2022, -4118])
+async def test_a_close_that_binance_refuses_names_an_order_placed_by_hand(make_rig, code):
+    rig = await make_rig("binanceusdm")
+    plan = (await rig.enter()).plan
+    rig.venue.exchange.clash = code
+    rig.venue.rest_order(BTC, -2, 108, reduce_only=True)
+    with pytest.raises(Rejected, match="an order placed by hand may be in the way") as refusal:
+        await rig.client.reduce(BTC, plan.side, plan.quantity, "close")
+    assert refusal.value.why is Reason.NOTHING_TO_REDUCE
 
 
 @pytest.mark.parametrize(("exchange", "code", "advice"), CODES)

@@ -1,8 +1,9 @@
 """Binance's public data. Each request has a weight, and they share one budget."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from typing import Any
 
-from kestrel.domain.market import Candles, Instrument, Quote, Series
+from kestrel.domain.market import Candles, Instrument, Series
 from kestrel.domain.ports import Activity, Listing
 from kestrel.domain.times import span_text
 from kestrel.exchanges import base
@@ -17,6 +18,7 @@ _CRYPTO = ("COIN", "INDEX", "PREMARKET")
 
 class BinanceMarket(base.BaseMarket):
     page_size = _PAGE
+    _quote_costs = 3, 15
 
     @strict
     async def _read_contracts(self) -> Mapping[str, Contract]:
@@ -79,14 +81,18 @@ class BinanceMarket(base.BaseMarket):
         page = rows(await self._client.bulk("interest", 1, f"GET fapiData {path}", **query))
         return [base.series_of(((r["timestamp"], r[key]) for r in page), since) for key in keys]
 
-    @strict
-    async def quote(self, symbol: str) -> Quote:
-        book, index = await together(
-            self._client.public("GET fapiPublic ticker/bookTicker", symbol=symbol),
-            self._client.public("GET fapiPublic premiumIndex", symbol=symbol),
+    async def _read_quotes(self, symbol: str) -> Mapping[str, Sequence[Any]]:
+        which = {"symbol": symbol} if symbol else {}
+        replies = await together(
+            self._client.public("GET fapiPublic ticker/bookTicker", **which),
+            self._client.public("GET fapiPublic premiumIndex", **which),
         )
-        prices = book["bidPrice"], book["askPrice"], index["markPrice"]
-        return base.quote_of(symbol, index["time"], *prices)
+        books, marks = ({r["symbol"]: r for r in ([p] if symbol else rows(p))} for p in replies)
+        return {
+            name: (mark["time"], book["bidPrice"], book["askPrice"], mark["markPrice"])
+            for name, mark in marks.items()
+            if (book := books.get(name))
+        }
 
 
 def _contract(row: Row) -> Contract:

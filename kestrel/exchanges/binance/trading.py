@@ -1,5 +1,6 @@
 """Orders on Binance. Stops are "algo orders" with endpoints of their own, never attached."""
 
+import re
 from collections.abc import Mapping, Sequence
 from decimal import Decimal
 from typing import Any
@@ -25,6 +26,7 @@ from kestrel.exchanges.port import (
 )
 
 _PAGE = 1000
+_TRANSFER = re.compile("TRANSFER|COIN_SWAP|AUTO_EXCHANGE|BONUS|REWARD|KICKBACK")
 _FORCED = {
     "autoclose-": Exit.LIQUIDATION,
     "adl_autoclose": Exit.LIQUIDATION,
@@ -106,7 +108,7 @@ class Binance(base.BaseExchange):
     @strict
     async def enter(self, plan: OrderPlan, client_id: str, bracket_id: str) -> OrderStatus | None:
         order = _at_market(plan.symbol, plan.side is Side.LONG, plan.quantity, client_id)
-        return _progress(await self._client.signed("POST fapiPrivate order", order, again=False))
+        return _progress(await self._client.signed("POST fapiPrivate order", order, entry=True))
 
     async def reduce(self, symbol: str, held: Side, quantity: Decimal, client_id: str) -> None:
         order = _at_market(symbol, held is Side.SHORT, quantity, client_id)
@@ -164,7 +166,7 @@ class Binance(base.BaseExchange):
             algos = await self._history("allAlgoOrders", "algoId", {"symbol": symbol}, since, until)
             names |= {str(row.get("actualOrderId")): row["clientAlgoId"] for row in algos}
         trades.sort(key=lambda row: (int(row["time"]), int(row["id"])))
-        return [_fill(row, names[str(row["orderId"])]) for row in trades]
+        return [await self._fill(row, names[str(row["orderId"])]) for row in trades]
 
     @strict
     async def traded_symbols(self, since: int, until: int) -> set[str]:
@@ -186,10 +188,13 @@ class Binance(base.BaseExchange):
     async def transfers(self, since: int, until: int) -> Sequence[Transfer]:
         return [
             Transfer(f"{kind} {row['tranId']}", int(row["time"]), number(row["income"]))
-            for kind in ("TRANSFER", "INTERNAL_TRANSFER")
-            for row in await self._history("income", "tranId", {"incomeType": kind}, since, until)
-            if row["asset"] == "USDT"
+            for row in await self._history("income", "tranId", {}, since, until)
+            if row["asset"] == "USDT" and _TRANSFER.search(kind := row["incomeType"])
         ]
+
+    async def _price(self, symbol: str, minute: int) -> Decimal:
+        query = {"symbol": symbol, "interval": "1m", "endTime": minute, "limit": 1}
+        return number((await self._client.public("GET fapiPublic klines", **query))[0][1])
 
     async def _read_funding(self, spans: list[Span]) -> list[Row]:
         """One symbol's weighs as much as the whole account's."""
@@ -227,6 +232,12 @@ class Binance(base.BaseExchange):
                     break
                 start = max(start + 1, int(page[-1].get("time") or page[-1]["createTime"]))
         return list(found.values())
+
+    async def _fill(self, row: Row, client_id: str) -> Fill:
+        time, side = int(row["time"]), Side.LONG if row["side"] == "BUY" else Side.SHORT
+        fee = await self._fee_in_usdt(abs(number(row["commission"])), row["commissionAsset"], time)
+        cause = next((why for start, why in _FORCED.items() if client_id.startswith(start)), None)
+        return Fill(time, side, number(row["qty"]), number(row["price"]), fee, client_id, cause)
 
     async def _client_ids(self, symbol: str, order_ids: set[str]) -> dict[str, str]:
         """A trade names its order only by the exchange's id."""
@@ -268,11 +279,3 @@ def _trigger(row: Row) -> OpenOrder:
         target=price if kind == "TAKE_PROFIT_MARKET" else None,
         closes=base.closed_by(row["side"]) if reduces else None,
     )
-
-
-def _fill(row: Row, client_id: str) -> Fill:
-    quantity, price = number(row["qty"]), number(row["price"])
-    fee = base.fee_in_usdt(abs(number(row["commission"])), row["commissionAsset"], quantity * price)
-    cause = next((why for start, why in _FORCED.items() if client_id.startswith(start)), None)
-    side = Side.LONG if row["side"] == "BUY" else Side.SHORT
-    return Fill(int(row["time"]), side, quantity, price, fee, client_id, cause)

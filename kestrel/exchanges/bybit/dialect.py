@@ -39,7 +39,9 @@ DIALECT = Dialect(
     read_error=_error,
     rejections={
         Reason.CLOCK: "10002",
-        Reason.KEY: "10003 10004 10005 10007 10010 33004",
+        # Outside the price band, or with nobody to trade with.
+        Reason.BUSY: "30208 30209 110118",
+        Reason.KEY: "10003 10004 10005 10007 10009 10010 33004",
         Reason.CROSSED: "110092 110093",
         Reason.NOTHING_TO_REDUCE: "110017",
         Reason.TOO_SMALL: "110094",
@@ -47,7 +49,7 @@ DIALECT = Dialect(
         Reason.NOT_FOUND: "110001",
         Reason.UNCHANGED: "110025 110026 110043 34040",
         Reason.UNLISTED: "110074 30228 10001/symbol",
-        Reason.INVALID: "10001 110004 110007 110009 110012 110013 110090",
+        Reason.INVALID: "10001 110003 110004 110007 110009 110012 110013 110021 110044 110090",
     },
     restrictions={
         "Bybit lets its positions only be reduced: wait, or add it to universe.deny": (
@@ -57,16 +59,19 @@ DIALECT = Dialect(
             "110123 110125 110126"
         ),
         "See on Bybit's site whether the account may trade it, or add it to universe.deny": (
-            "10024 110132"
+            "10024 110066 110124 110132"
         ),
+        "Lower `leverage` in rules/limits.yaml to what Bybit allows": "110086",
         "Switch the account to isolated margin on Bybit's site": "110073 3400045",
     },
     limits="10006 10018 10429",
     bans={403: 600},
     outages="429 10000 10016 110063",
     # An address may send 600 in 5 seconds. An account, 10 orders or 50 reads of a kind a second.
-    lanes={"public": (50, 100)}
-    | dict.fromkeys(("v5/order/create", "v5/order/cancel", "v5/position/set-leverage"), (5, 4))
+    lanes={"public": (50, 100), "quotes": (5, 10), "v5/account/set-margin-mode": (2, 2)}
+    | dict.fromkeys(("v5/order/create", "v5/order/cancel", "v5/account/transaction-log"), (5, 4))
+    | dict.fromkeys(("v5/position/set-leverage", "v5/position/trading-stop"), (5, 4))
+    | dict.fromkeys(("v5/position/list", "v5/account/wallet-balance", "v5/account/info"), (10, 20))
     | dict.fromkeys(("v5/order/realtime", "v5/order/history", "v5/execution/list"), (20, 25)),
 )
 
@@ -74,7 +79,7 @@ DIALECT = Dialect(
 async def pages(client: Client, route: str, **query: Any) -> list[Row]:
     """The last page may have a cursor too, so the list can end with an empty one."""
     found: list[Row] = []
-    query |= LINEAR
+    query |= {} if route.endswith("transaction-log") else LINEAR
     for _ in range(base.MOST_PAGES):
         public = " public " in route
         ask = client.public(route, **query) if public else client.signed(route, query)

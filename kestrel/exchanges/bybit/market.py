@@ -1,9 +1,9 @@
 """Bybit's public data. Lists come newest first."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-from kestrel.domain.market import Candles, Instrument, Quote, Series
+from kestrel.domain.market import Candles, Instrument, Series
 from kestrel.domain.ports import Activity, Listing
 from kestrel.domain.times import MINUTE
 from kestrel.exchanges import base
@@ -71,12 +71,13 @@ class BybitMarket(base.BaseMarket):
         """Nothing: Bybit publishes no taker volume."""
         return base.series_of((), since), base.series_of((), since)
 
-    @strict
-    async def quote(self, symbol: str) -> Quote:
-        reply = await self._client.public("GET public v5/market/tickers", symbol=symbol, **LINEAR)
-        row = reply["result"]["list"][0]
-        prices = row["bid1Price"], row["ask1Price"], row["markPrice"]
-        return base.quote_of(symbol, reply["time"], *prices)
+    async def _read_quotes(self, symbol: str) -> Mapping[str, Sequence[Any]]:
+        which = {"symbol": symbol} if symbol else {}
+        reply = await self._client.public("GET public v5/market/tickers", **which, **LINEAR)
+        return {
+            row["symbol"]: (reply["time"], row["bid1Price"], row["ask1Price"], row["markPrice"])
+            for row in rows(reply["result"]["list"])
+        }
 
     async def _list(self, path: str, **query: Any) -> list[Any]:
         route = f"GET public v5/market/{path}"

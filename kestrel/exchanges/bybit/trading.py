@@ -3,6 +3,7 @@
 An entry carries a stop and a target that belong to the position.
 """
 
+import re
 from collections.abc import Mapping, Sequence
 from decimal import Decimal
 from typing import Any
@@ -28,6 +29,10 @@ from kestrel.exchanges.port import (
 
 _WORKING = ("Created", "New", "PartiallyFilled", "Untriggered", "Triggered")
 _NO_TRADES = ("Funding", "Settle", "CorporateAction")
+_TRANSFER = re.compile(
+    "TRANSFER|SUBSCRIPTION|REDEMPTION|(STAKING|EARN|INVESTMENT|MINING)_REFUND|^CURRENCY_|CONVERT"
+    "|BONUS|AIRDROP|^LOANS_"
+)
 _CAUSES = {
     "BustTrade": Exit.LIQUIDATION,
     "AdlTrade": Exit.LIQUIDATION,
@@ -108,7 +113,7 @@ class Bybit(base.BaseExchange):
         order |= {"stopLoss": text(plan.stop), "tpslMode": "Full"}
         order |= {"takeProfit": text(plan.target)} if plan.target else {}
         order |= {"slTriggerBy": "MarkPrice", "tpTriggerBy": "MarkPrice"}
-        await self._post("order/create", order, again=False)
+        await self._post("order/create", order, entry=True)
         return None
 
     async def reduce(self, symbol: str, held: Side, quantity: Decimal, client_id: str) -> None:
@@ -163,7 +168,7 @@ class Bybit(base.BaseExchange):
     @strict
     async def fills(self, symbol: str, since: int, until: int) -> Sequence[Fill]:
         done = await self._executions(since, until, symbol=symbol)
-        return [_fill(row) for row in done if row["execType"] not in _NO_TRADES]
+        return [await self._fill(row) for row in done if row["execType"] not in _NO_TRADES]
 
     @strict
     async def traded_symbols(self, since: int, until: int) -> set[str]:
@@ -180,11 +185,21 @@ class Bybit(base.BaseExchange):
     async def transfers(self, since: int, until: int) -> Sequence[Transfer]:
         route, found = "GET private v5/account/transaction-log", []
         for start, end in base.weeks(since, until):
-            for kind in ("TRANSFER_IN", "TRANSFER_OUT"):
-                query = {"currency": "USDT", "type": kind, "startTime": start, "endTime": end}
-                reply = await self._client.signed(route, query | {"limit": 50})
-                found += rows(reply["result"]["list"])
-        return [Transfer(r["id"], int(r["transactionTime"]), number(r["change"])) for r in found]
+            query = {"currency": "USDT", "startTime": start, "endTime": end, "limit": 50}
+            found += await pages(self._client, route, **query)
+        moved = (row for row in found if _TRANSFER.search(row["type"]))
+        return [Transfer(r["id"], int(r["transactionTime"]), number(r["change"])) for r in moved]
+
+    async def _fill(self, row: Row) -> Fill:
+        time, amounts = int(row["execTime"]), (number(row["execQty"]), number(row["execPrice"]))
+        fee = await self._fee_in_usdt(optional(row["execFee"]), row.get("feeCurrency", ""), time)
+        cause = _CAUSES.get(row["execType"]) or _CAUSES.get(row.get("stopOrderType", ""))
+        return Fill(time, _side(row), *amounts, fee, row["orderLinkId"] or "", cause)
+
+    async def _price(self, symbol: str, minute: int) -> Decimal:
+        query = {"symbol": symbol, "interval": 1, "end": minute, "limit": 1}
+        reply = await self._client.public("GET public v5/market/kline", **query, **LINEAR)
+        return number(reply["result"]["list"][0][1])
 
     async def _executions(self, since: int, until: int, **only: str) -> list[Row]:
         found: dict[str, Row] = {}
@@ -212,9 +227,9 @@ class Bybit(base.BaseExchange):
         return [_order(row) for row in unique.values()]
 
     @strict
-    async def _post(self, path: str, body: Row, again: bool = True) -> None:
+    async def _post(self, path: str, body: Row, entry: bool = False) -> None:
         reply = await self._client.signed(
-            f"POST private v5/{path}", {**LINEAR, **body}, again=again
+            f"POST private v5/{path}", {**LINEAR, **body}, entry=entry
         )
         if "retCode" not in reply:
             raise ExchangeError("Bybit's reply says neither yes nor no")
@@ -249,9 +264,3 @@ def _order(row: Row) -> OpenOrder:
         of_position=whole,
         closes=base.closed_by(row["side"]) if row.get("reduceOnly") else None,
     )
-
-
-def _fill(row: Row) -> Fill:
-    cause = _CAUSES.get(row["execType"]) or _CAUSES.get(row.get("stopOrderType", ""))
-    amounts = number(row["execQty"]), number(row["execPrice"]), optional(row["execFee"])
-    return Fill(int(row["execTime"]), _side(row), *amounts, row["orderLinkId"] or "", cause)

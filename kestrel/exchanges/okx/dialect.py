@@ -28,8 +28,8 @@ DIALECT = Dialect(
     read_error=_error,
     rejections={
         Reason.CLOCK: "50102",
-        # While a contract or its funding is being settled.
-        Reason.BUSY: "50023 51029 51030",
+        # While a contract or its funding is being settled, or just after it is listed.
+        Reason.BUSY: "50023 51029 51030 51507",
         Reason.KEY: "50101 50103 50104 50105 50110 50111 50113 50119 50120",
         Reason.CROSSED: "51277 51278 51279 51280 51300 51302 51303 51304",
         Reason.NOTHING_TO_REDUCE: "51169 51170",
@@ -38,7 +38,7 @@ DIALECT = Dialect(
         Reason.NOT_FOUND: "51400 51603",
         Reason.UNLISTED: "51001 51027 51028",
         Reason.INVALID: "50014 51000 51004 51008 51010 51046 51047 51048 51049 51050 51051 51052 "
-        "51053 51088 51121 51202 59000 59102",
+        "51053 51088 51121 51201 51202 51205 51250 51261 51275 59000 59102 50038",
     },
     restrictions={
         "OKX has suspended the contract: wait, or add it to universe.deny": "51021 51022",
@@ -55,10 +55,13 @@ DIALECT = Dialect(
     lanes={
         "candles": (14, 10),
         "history": (7, 5),
-        "tickers": (7, 5),
+        "tickers": (2, 3),
+        "quotes": (3, 2),
         "statistics": (3, 3),
         "public/time": (3.4, 3),
         "public/instruments": (6, 7),
+        "account/balance": (3, 3),
+        "account/set-leverage": (6, 7),
         "account/positions": (3, 3),
         "account/trade-fee": (1.4, 2),
         "account/bills": (2.5, 2),
@@ -66,6 +69,7 @@ DIALECT = Dialect(
         "account/bills-archive": (1.4, 2),
         "trade/fills-history": (3, 3),
         "trade/orders-algo-pending": (5, 9),
+        "GET trade/order": (20, 15),
         "GET trade/order-algo": (7, 5),
     },
 )

@@ -1,6 +1,6 @@
 """OKX's public data, with sizes turned from contracts into coins."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -27,10 +27,13 @@ class OkxMarket(base.BaseMarket):
         ready = [row for row in in_usdt(reply["data"]) if row["ctVal"] and row["tickSz"]]
         return {symbol_of(row): _contract(row) for row in ready}
 
-    async def read_contract(self, symbol: str) -> None:
-        """Read a contract's terms. A delisted one keeps its last terms."""
-        found = await unless(Reason.UNLISTED, self._read_contracts(instId=inst_id(symbol)))
-        self._contracts.update(found or {})
+    async def _read_terms(self, symbols: list[str]) -> None:
+        """Read one contract's terms, or all where several are asked for. A delisted one's stay."""
+        if symbol := base.only(symbols):
+            found = await unless(Reason.UNLISTED, self._read_contracts(instId=inst_id(symbol)))
+            self._contracts.update(found or {})
+        else:
+            await self.listings()
 
     @strict
     async def activity(self) -> Mapping[str, Activity]:
@@ -59,7 +62,9 @@ class OkxMarket(base.BaseMarket):
         for _ in range(base.MOST_PAGES):
             query = {"instId": inst_id(symbol), "limit": PAGE}
             query |= {"after": min(points)[0]} if points else {}
-            page = await self._list("history", "public/funding-rate-history", **query)
+            # One contract's pages may come only five a second.
+            lane = "statistics" if points else "history"
+            page = await self._list(lane, "public/funding-rate-history", **query)
             points += [(int(r["fundingTime"]), r["realizedRate"] or r["fundingRate"]) for r in page]
             if len(page) < PAGE or min(points)[0] <= since:
                 break
@@ -68,7 +73,7 @@ class OkxMarket(base.BaseMarket):
     @strict
     async def open_interest(self, symbol: str, since: int) -> Series:
         page = await self._hourly("contracts/open-interest-history", symbol)
-        return base.series_of((row[:2] for row in page), since)
+        return base.series_of(((at, coins) for at, _contracts, coins, *_ in page), since)
 
     @strict
     async def long_short_ratio(self, symbol: str, since: int, top: bool) -> Series:
@@ -90,15 +95,22 @@ class OkxMarket(base.BaseMarket):
     @strict
     async def quote(self, symbol: str) -> Quote:
         """Read the quote and, at the same time, the contract's size for the entry that follows."""
-        _, *replies = await together(
-            self._read_for_entry(symbol),
-            self._client.public("GET public market/ticker", instId=inst_id(symbol)),
-            self._client.public(
-                "GET public public/mark-price", instType="SWAP", instId=inst_id(symbol)
-            ),
+        quote: Quote = (await together(super().quote(symbol), self._read_for_entry(symbol)))[0]
+        return quote
+
+    async def _read_quotes(self, symbol: str) -> Mapping[str, Sequence[Any]]:
+        swaps, which = {"instType": "SWAP"}, {"instId": inst_id(symbol)} if symbol else {}
+        path = "ticker" if symbol else "tickers"
+        replies = await together(
+            self._client.public(f"GET public market/{path}", **(which or swaps)),
+            self._client.public("GET public public/mark-price", **swaps, **which),
         )
-        book, mark = (reply["data"][0] for reply in replies)
-        return base.quote_of(symbol, mark["ts"], book["bidPx"], book["askPx"], mark["markPx"])
+        books, marks = ({symbol_of(row): row for row in in_usdt(r["data"])} for r in replies)
+        return {
+            name: (mark["ts"], book["bidPx"], book["askPx"], mark["markPx"])
+            for name, mark in marks.items()
+            if (book := books.get(name))
+        }
 
     async def _read_for_entry(self, symbol: str) -> None:
         with suppress(ExchangeError):

@@ -38,6 +38,8 @@ _BILLS = "account/bills", "account/bills-archive"
 _RECENT = 2 * DAY
 """What is older comes from an archive, which lags. The recent lists go back 3 and 7 days."""
 _RATE_SECONDS = 3600
+_TRANSFERS = ("1", "11", "12", "26", "27", "28", "30", "33")
+"""The bill types of transfers, conversions, bots, structured products and loans."""
 _SWAPS = {"instType": "SWAP"}
 _CATEGORIES = {
     "full_liquidation": Exit.LIQUIDATION,
@@ -59,7 +61,8 @@ class Okx(base.BaseExchange):
     def __init__(self, client: Client, market: base.BaseMarket, testnet: bool) -> None:
         super().__init__(client, market, testnet)
         self._sizes = Sizes(market)
-        self._fills = Batch(self._read_fills, lambda: max(map(client.backlog, _FILLS)))
+        paths = *_FILLS, "account/trade-fee"
+        self._fills = Batch(self._read_fills, lambda: max(map(client.backlog, paths)))
         self._bills = Batch(self._read_bills, lambda: max(map(client.backlog, _BILLS)))
         self._taker_rate, self._rate_read = ZERO, -inf
 
@@ -132,7 +135,7 @@ class Okx(base.BaseExchange):
             raise Rejected(Reason.BUSY, message) from None
         legs = _leg("sl", plan.stop) | (_leg("tp", plan.target) if plan.target else {})
         order["attachAlgoOrds"] = [legs | {"attachAlgoClOrdId": bracket_id}]
-        await self._ask("POST trade/batch-orders", [order], again=False)
+        await self._ask("POST trade/batch-orders", [order], entry=True)
         return None
 
     async def reduce(self, symbol: str, held: Side, quantity: Decimal, client_id: str) -> None:
@@ -198,13 +201,10 @@ class Okx(base.BaseExchange):
         found, _ = await together(reading, self._sizes.afresh(symbol))
         if not found:
             return []
-        unnamed = {
-            row["ordId"] for row in found if row["ordId"] and not ids.trade_id_of(row["clOrdId"])
-        }
-        orders = {
-            n: await unless(Reason.UNLISTED, self._find("order", instId=inst_id(symbol), ordId=n))
-            for n in sorted(unnamed)
-        }
+        unnamed = sorted({r["ordId"] for r in found if not ids.trade_id_of(r["clOrdId"])} - {""})
+        lookups = (self._find("order", instId=inst_id(symbol), ordId=n) for n in unnamed)
+        replies = await together(*(unless(Reason.UNLISTED, lookup) for lookup in lookups))
+        orders = dict(zip(unnamed, replies, strict=True))
         found.sort(key=lambda row: (int(row["ts"]), int(row["billId"])))
         sized = zip(found, await self._sizes.of_fills(symbol, found, self._taker_rate), strict=True)
         return [_fill(row, orders.get(row["ordId"]) or {}, size) for row, size in sized]
@@ -221,8 +221,11 @@ class Okx(base.BaseExchange):
 
     @strict
     async def transfers(self, since: int, until: int) -> Sequence[Transfer]:
-        bills = await self._history(_BILLS, since, until, type=1, ccy="USDT")
-        return [Transfer(row["billId"], int(row["ts"]), number(row["balChg"])) for row in bills]
+        return [
+            Transfer(row["billId"], int(row["ts"]), number(row["balChg"]))
+            for row in await self._history(_BILLS, since, until, ccy="USDT")
+            if row["type"] in _TRANSFERS
+        ]
 
     async def _read_fills(self, spans: list[Span]) -> list[Row]:
         which = {"instId": inst_id(spans[0].symbol)} if len(spans) == 1 else {}
@@ -305,8 +308,8 @@ class Okx(base.BaseExchange):
         raise ExchangeError("OKX's list has no last page")
 
     @strict
-    async def _ask(self, route: str, params: Any = None, again: bool = True) -> list[Any]:
-        reply = await self._client.signed(route.replace(" ", " private "), params, again=again)
+    async def _ask(self, route: str, params: Any = None, entry: bool = False) -> list[Any]:
+        reply = await self._client.signed(route.replace(" ", " private "), params, entry=entry)
         return rows(reply["data"])
 
 

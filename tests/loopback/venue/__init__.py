@@ -28,6 +28,7 @@ Behind the client's back: `venue.trade(symbol, signed_quantity)`, `close_by_hand
 Faults: `venue.inject(kind, on="entry", times=1, ...)` and `venue.heal()`; see `faults.py`.
 `venue.exchange.list_lag = {"positions": 1500, "orders": 1500}` makes those lists show the state of
 that long ago. Look-ups of one order lag only with the key "order", and fills by `history_lag`.
+OKX's archives of fills and bills lag further by `archive_lag`.
 
 To judge by: `venue.position(symbol)` (signed), `venue.open_orders(symbol)`, `venue.stops(symbol)`,
 `venue.requests(on)`, and `venue.exchange` with `.orders`, `.fills`, `.payments`, `.wallet`,

@@ -117,6 +117,8 @@ class Payment:
     size: Decimal = ZERO
     price: Decimal = ZERO
     rate: Decimal = ZERO
+    kind: str = ""
+    """The venue's own type, where it is neither funding nor a plain transfer."""
 
 
 @dataclass

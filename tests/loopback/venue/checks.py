@@ -50,6 +50,9 @@ def _check_account(exchange, tape, order):
     if order.reduce_only:
         if not reducing:
             raise Refused("nothing_to_reduce")
+        waiting = exchange.open_orders(order.symbol)
+        if exchange.clash and any(o.kind == "limit" and o.reduce_only for o in waiting):
+            raise Refused(exchange.clash)
         return
     added = max(0, order.quantity - abs(held.size)) if reducing else order.quantity
     notional = added * (order.price or tape.mark)

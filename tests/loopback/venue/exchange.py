@@ -36,6 +36,10 @@ class Exchange:
         """OKX since July 2026: an entry that ends partly filled gets its attached exits too."""
         self.account_level = 2
         """OKX's account mode. 3 and 4 have no isolated margin."""
+        self.fee_coin = None
+        """The name and price of a coin in which Binance and Bybit show fees."""
+        self.clash = None
+        """Binance's code for a close that meets a waiting reduce-only limit order."""
         self.history_lag = 0
         """How long a fill or a finished order takes to reach the history endpoints."""
         self.archive_lag = 0
@@ -70,6 +74,10 @@ class Exchange:
 
     def past_fills(self):
         return [fill for fill in self.fills if fill.time + self.history_lag <= self.now]
+
+    def fee_shown(self, fill):
+        coin, price = self.fee_coin or ("USDT", 1)
+        return fill.fee / price, coin
 
     def open_profit(self):
         return sum((h.profit(self.tapes[s].mark) for s, h in self.held().items()), ZERO)

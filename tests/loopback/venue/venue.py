@@ -173,8 +173,8 @@ class LoopbackVenue:
         tape.trading, tape.shown, tape.delists = False, shown, self.exchange.now
 
     @_up_to_date
-    def transfer(self, amount):
-        self.exchange.pay("", _decimal(amount))
+    def transfer(self, amount, kind=""):
+        self.exchange.pay("", _decimal(amount), kind=kind)
 
     # Faults
 

@@ -192,10 +192,11 @@ def fills(exchange, request):
     rows = [fill for fill in rows if fill.id >= (first or 0)]
     limit = request.limit(500, 1000, strict=True)
     from_start = first is not None or request.get("startTime")
-    return [_fill(fill) for fill in (rows[:limit] if from_start else rows[-limit:])]
+    return [_fill(exchange, fill) for fill in (rows[:limit] if from_start else rows[-limit:])]
 
 
-def _fill(fill):
+def _fill(exchange, fill):
+    fee, coin = exchange.fee_shown(fill)
     return {
         "symbol": fill.symbol,
         "id": fill.id,
@@ -208,15 +209,18 @@ def _fill(fill):
         "qty": text(fill.quantity),
         "quoteQty": text(fill.quantity * fill.price),
         "realizedPnl": text(fill.profit),
-        "commission": text(fill.fee),
-        "commissionAsset": "USDT",
+        "commission": text(fee),
+        "commissionAsset": coin,
         "time": fill.time,
     }
 
 
 @routes.signed("GET /fapi/v1/income", "payments", 30)
 def income(exchange, request):
-    lines = [(p, "FUNDING_FEE" if p.symbol else "TRANSFER", p.amount) for p in exchange.payments]
+    lines = [
+        (p, p.kind or ("FUNDING_FEE" if p.symbol else "TRANSFER"), p.amount)
+        for p in exchange.payments
+    ]
     for fill in exchange.past_fills():
         lines += [(fill, "COMMISSION", -fill.fee), (fill, "REALIZED_PNL", fill.profit)]
     since = request.whole("startTime", exchange.now - 7 * DAY)

@@ -43,6 +43,8 @@ ERRORS = {
     "too_small": (110094, "Order does not meet minimum order value"),
     "margin_mode": (3400045, "Set margin mode failed"),
 }
+LIMITS = {"/v5/account/transaction-log": 25, "/v5/account/set-margin-mode": 5}
+"""Requests in a second. Other orders take 10, and other reads 50."""
 
 
 def symbol_of(request):
@@ -52,7 +54,8 @@ def symbol_of(request):
 def charge(meter, route, request):
     meter.spend("bybit", 1, 600, 5 * SECOND)
     if route.signed:
-        meter.spend(request.path, 1, 10 if request.method == "POST" else 50, SECOND)
+        usual = 10 if request.method == "POST" else 50
+        meter.spend(request.path, 1, LIMITS.get(request.path, usual), SECOND)
     return {}
 
 

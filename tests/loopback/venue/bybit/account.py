@@ -198,9 +198,11 @@ def _execution(event, quantity, fee):
 
 def _trade(exchange, fill):
     order = described(exchange, fill.order.parent or fill.order)
+    fee, coin = exchange.fee_shown(fill)
     same = ("orderId", "orderLinkId", "side", "orderType", "stopOrderType", "createType")
     return {
-        **_execution(fill, fill.quantity, fill.fee),
+        **_execution(fill, fill.quantity, fee),
+        "feeCurrency": coin,
         **{name: order[name] for name in same},
         "orderQty": order["qty"],
         "execType": EXECUTIONS.get(fill.order.origin, "Trade"),
@@ -214,7 +216,7 @@ def _funding(paid):
         **_execution(paid, abs(paid.size), -paid.amount),
         "orderId": f"funding-{paid.id}",
         "side": side(paid.size),
-        "execType": "Funding",
+        "execType": paid.kind or "Funding",
         "feeRate": text(paid.rate),
         **blank("orderType stopOrderType", "UNKNOWN"),
     }
@@ -222,21 +224,25 @@ def _funding(paid):
 
 @routes.signed("GET /v5/account/transaction-log", "payments")
 def transaction_log(exchange, request):
-    """Only its transfers, which belong to no category."""
-    moved = [
-        paid for paid in between(exchange.payments, *week(exchange, request)) if not paid.symbol
-    ]
+    """Trades and funding are mixed in with transfers, which belong to no category."""
+    lines = [(fill, "TRADE", fill.profit - fill.fee) for fill in exchange.past_fills()]
+    for paid in exchange.payments:
+        moved = "TRANSFER_IN" if paid.amount > 0 else "TRANSFER_OUT"
+        lines.append((paid, paid.kind or ("SETTLEMENT" if paid.symbol else moved), paid.amount))
+    lines = between(lines, *week(exchange, request), lambda line: line[0].time)
     rows = [
         {
-            "id": str(paid.id),
-            "type": "TRANSFER_IN" if paid.amount > 0 else "TRANSFER_OUT",
+            "id": str(event.id),
+            "type": kind,
             "currency": "USDT",
-            "transactionTime": str(paid.time),
-            **blank("change cashFlow", text(paid.amount)),
-            **blank("symbol category funding fee"),
+            "transactionTime": str(event.time),
+            "symbol": event.symbol,
+            "category": "linear" if event.symbol else "",
+            **blank("change cashFlow", text(change)),
+            **blank("funding fee"),
         }
-        for paid in reversed(moved)
-        if not request.get("category")
+        for event, kind, change in sorted(lines, key=lambda line: -line[0].id)
+        if event.symbol or not request.get("category")
     ]
     return page(
         request, [row for row in rows if request.get("type") in (None, row["type"])], 20, 50

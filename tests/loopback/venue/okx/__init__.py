@@ -37,6 +37,7 @@ ERRORS = {
     "unknown": (51149, "Order timed out."),
     "nothing_to_reduce": (51169, "You don't have any positions in this direction to reduce."),
     "too_large": (51202, "Market order amount exceeds the maximum amount."),
+    "stop_too_large": (51275, "A stop-market order cannot exceed the upper limit."),
     "crossed": (51280, "The trigger price is on the wrong side of the price."),
     "cannot_cancel": (51400, "The order has been filled, canceled or does not exist."),
     "not_found": (51603, "Order does not exist"),
@@ -53,6 +54,7 @@ CROSSED = {
 STATUSES = {50011: 429, 50013: 429, 50001: 503, 50004: 400, 50026: 500, 51149: 500, 51054: 500}
 LIMITS = {
     "/api/v5/public/time": 10,
+    "/api/v5/public/mark-price": 10,
     "/api/v5/market/candles": 40,
     "/api/v5/public/funding-rate-history": 10,
     "/api/v5/rubik/stat/contracts/open-interest-history": 10,
@@ -78,6 +80,7 @@ def symbol_of(request):
 
 def charge(meter, route, request):
     each = request.action in (*PLACING, "cancel", "funding", "open_interest")
+    each |= request.path == "/api/v5/public/mark-price"
     bucket = (request.method, request.path, request.symbol if each else None)
     meter.spend(bucket, 1, LIMITS.get(request.path, 20), 2 * SECOND)
     return {}
@@ -110,6 +113,8 @@ def success(exchange, payload):
 
 
 def failure(exchange, request, refused):
+    if refused.why == "too_large" and request.action in ("stop", "target"):
+        refused = Refused("stop_too_large")
     code, message = _error(refused)
     if request.action in (*PLACING, "cancel") and code >= 51000 and code not in STATUSES:
         return success(exchange, [refused])

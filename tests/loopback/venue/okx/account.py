@@ -212,7 +212,7 @@ def _bill(exchange, event, change, size):
 def _paid(exchange, paid):
     bill, received = _bill(exchange, paid, paid.amount, abs(paid.size)), paid.amount > 0
     if not paid.symbol:
-        return {**bill, "type": "1", "subType": "11" if received else "12"}
+        return {**bill, "type": paid.kind or "1", "subType": "11" if received else "12"}
     return {**bill, "type": "8", "subType": "174" if received else "173", "pnl": text(paid.amount)}
 
 
