@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 commands = typer.Typer()
 
 _MOST_LISTED = 10
+_HELD_BACK = 3
 _SIGNATURES = {
     "pinned": "Every record is signed by the pinned key.",
     "unpinned": "Every record is signed by the key that came with the log.",
@@ -71,8 +72,8 @@ def verify(
         if result.ok and not stamp_root and has_stamps(source or own):
             stamps = ["Its time stamps were NOT checked: give --stamp-root."]
         print(_report(result, head is not None, stamps))
-    if not result.ok:
-        raise typer.Exit(CHECK_FAILED)
+    if result.fault:
+        raise typer.Exit(_HELD_BACK if result.fault.kind == "held" else CHECK_FAILED)
 
 
 @commands.command()
@@ -103,7 +104,12 @@ def export(
 
 
 def _report(result: "Verification", pinned_head: bool, stamps: list[str]) -> str:
-    if fault := result.fault:
+    if (fault := result.fault) and fault.kind == "held":
+        return (
+            f"HELD BACK: {counted(result.records, 'record')} in an unbroken chain, and "
+            f"{fault.message}.\nThat is its word, not proof: verify with this --head again then."
+        )
+    if fault:
         elsewhere = "a time stamp" if fault.kind == "stamp" else "the end"
         where = f"line {fault.line}" if fault.line else elsewhere
         return f"FAILED at {where}: {fault.message}."

@@ -22,7 +22,7 @@ from kestrel.context.settings import ContextSettings
 from kestrel.domain.errors import InputError
 from kestrel.domain.fields import Section
 from kestrel.domain.fills import PaperSettings
-from kestrel.domain.times import MINUTE
+from kestrel.domain.times import MINUTE, parse_span
 from kestrel.exchanges.settings import ExchangeSettings
 from kestrel.lessons.settings import LessonSettings
 from kestrel.market.universe import UniverseSettings
@@ -218,7 +218,10 @@ def load_feed_settings(home: Home, environment: Mapping[str, str] = os.environ) 
 
 
 def load_publishing_settings(home: Home) -> FeedSettings:
-    """The `feed` block. A `delay` under any other is refused, as it would count as unset."""
+    """The `feed` block, with the longer of the file's delay and the environment's.
+
+    A `delay` under any other block is refused, as it would count as unset.
+    """
     feed, path = load_feed_settings(home), home.settings_file
     tree = parse(read_text(path), str(path), [])
     for name, block in tree.children().items() if tree else ():
@@ -226,7 +229,8 @@ def load_publishing_settings(home: Home) -> FeedSettings:
         if name != "feed" and delay and isinstance(delay.value, str):
             message = f"`delay` stands under `{name}`, where it does nothing: move it under `feed`"
             raise mistake_at(path, delay.place.line, message)
-    return feed
+    delays = filter(None, (feed.delay, load_feed_settings(home, {}).delay))
+    return feed.model_copy(update={"delay": max(delays, key=parse_span, default=None)})
 
 
 def secret_values(settings: BaseModel) -> tuple[str, ...]:

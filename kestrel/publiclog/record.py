@@ -72,6 +72,17 @@ class Record(BaseModel):
         return any(line.startswith("F-229") for line in self.lines)
 
 
+class HeldNotice(BaseModel):
+    """A site's word that a record still follows the last one shown. It is a claim, not a proof."""
+
+    model_config = ConfigDict(frozen=True, defer_build=True)
+
+    seq: int
+    after: str
+    """The last record shown, as SEQ:HASH."""
+    until: AwareDatetime
+
+
 def public_fields(decision: Decision, seq: int, mode: str) -> dict[str, Any]:
     """`Record` up to `prev`, as plain JSON values: their order and spelling are the log's bytes."""
     setup, advice, verdict = decision.setup, decision.advice, decision.verdict

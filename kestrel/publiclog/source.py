@@ -5,7 +5,7 @@ import io
 import re
 import zlib
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urljoin, urlsplit
@@ -35,12 +35,28 @@ def open_log(source: str | Path, with_key: bool) -> AbstractContextManager[Opene
     return _open_file(_log_file(source), with_key)
 
 
-@contextmanager
-def open_stamps(source: str | Path) -> Iterator[Iterator[str]]:
+def open_stamps(source: str | Path) -> AbstractContextManager[Iterator[str]]:
     """The lines of the stamps beside a log: none, where it has no such file."""
+    return _open_beside(source, STAMPS_NAME)
+
+
+def read_held_notice(source: str | Path, digest: str) -> str:
+    """What the site says of a record that it has withdrawn behind a longer delay, if anything."""
+    with suppress(InputError), _open_beside(source, held_name(digest)) as lines:
+        return next(lines, "")
+    return ""
+
+
+def held_name(digest: str) -> str:
+    """Where a withdrawn record's notice is. Only one who has seen the record can ask for it."""
+    return f"held/{digest}.json"
+
+
+@contextmanager
+def _open_beside(source: str | Path, name: str) -> Iterator[Iterator[str]]:
     if _is_address(source):
         with _client(str(source)) as client:
-            url = urljoin(_log_address(str(source)), STAMPS_NAME)
+            url = urljoin(_log_address(str(source)), name)
             with client.stream("GET", url) as reply:
                 # Some static hosts answer 403 for a file that is not there.
                 absent = reply.status_code in (403, 404)
@@ -48,7 +64,7 @@ def open_stamps(source: str | Path) -> Iterator[Iterator[str]]:
                 yield _text_lines(chunks, url)
         return
     log = _log_file(source)
-    places = (log.with_suffix(".stamps"), log.with_name(STAMPS_NAME))
+    places = (log.parent / name.replace("decisions", log.stem), log.parent / name)
     if path := next((path for path in places if path.exists()), None):
         with _open_file(path, with_key=False) as (lines, _):
             yield lines

@@ -3,18 +3,19 @@
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
 
 from cryptography.x509 import Certificate
+from pydantic import ValidationError
 
 from kestrel.domain.errors import InputError
-from kestrel.domain.times import SECOND, parse_time
+from kestrel.domain.times import SECOND, iso, parse_time
 from kestrel.publiclog.chain import GENESIS, parse_line, record_hash
 from kestrel.publiclog.keys import is_signed_by
-from kestrel.publiclog.record import VERSION
-from kestrel.publiclog.source import open_log, open_stamps, read_key
+from kestrel.publiclog.record import VERSION, HeldNotice
+from kestrel.publiclog.source import open_log, open_stamps, read_held_notice, read_key
 from kestrel.publiclog.stamps import (
     StampError,
     check_stamp,
@@ -22,10 +23,13 @@ from kestrel.publiclog.stamps import (
     read_roots,
     stamped_message,
 )
+from kestrel.system.clock import wall_time
 
 Kind = Literal[
-    "changed", "dropped", "added", "moved", "torn", "signature", "cut", "rewritten", "stamp"
+    "changed", "dropped", "added", "moved", "torn", "signature", "cut", "rewritten", "stamp", "held"
 ]
+CUT_NOTICE = "The log was cut here: its time stamps go on.\n"
+"""The line with which a feed ends a log that has lost its newest records."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,7 +65,7 @@ class Verification:
 class _Line:
     number: int
     record: dict[str, Any] | None
-    ended: bool
+    text: str
 
 
 def verify_log(
@@ -85,6 +89,8 @@ def verify_log(
         texts, key_beside = opened.enter_context(open_log(source, with_key=pinned_key is None))
         chain, stamps = _Chain(pinned_key or key_beside), _Stamps(stamp_lines, roots)
         fault = _first_fault(chain, _lines(texts), pin, stamps)
+    if pin and fault and (fault.kind, fault.line) == ("cut", None) and not chain.met_pin:
+        fault = _held_or_cut(fault, chain, pin[0], read_held_notice(source, pin[1]))
     keyless: Literal["unchecked", "unsigned"] = "unchecked" if chain.signed else "unsigned"
     return Verification(
         chain.seq,
@@ -130,6 +136,7 @@ class _Chain:
     seq: int = 0
     hash: str = GENESIS
     signed: bool = False
+    met_pin: bool = False
 
     def takes(self, record: dict[str, Any] | None) -> bool:
         if record is None or record["seq"] != self.seq + 1 or record["prev"] != self.hash:
@@ -207,7 +214,7 @@ def _first_fault(
         if record.get("v") != VERSION:
             raise InputError(f"record {record['seq']} is not of format {VERSION}: upgrade Kestrel")
         if pin and pin[1] == record["hash"] and pin[0] in (None, record["seq"]):
-            pin = None
+            pin, chain.met_pin = None, True
         elif pin and pin[0] == record["seq"]:
             message = f"record {pin[0]} is not the pinned one: it or an earlier one was rewritten"
             return Fault("rewritten", record["seq"], line.number, message)
@@ -224,6 +231,21 @@ def _first_fault(
     return Fault("cut", chain.seq + 1, None, message)
 
 
+def _held_or_cut(cut: Fault, chain: _Chain, pinned: int | None, text: str) -> Fault:
+    """A missing pin is `held` while the site says that it follows this very chain, and when."""
+    try:
+        notice = HeldNotice.model_validate_json(text)
+    except ValidationError:
+        return cut
+    if notice.after != f"{chain.seq}:{chain.hash}" or pinned not in (None, notice.seq):
+        return cut
+    until = round(notice.until.timestamp() * SECOND)
+    if until < wall_time():
+        return replace(cut, message=f"{cut.message}, which was due back by {iso(until)}")
+    message = f"the site says that the pinned record {notice.seq} is held back until {iso(until)}"
+    return replace(cut, kind="held", message=message)
+
+
 def _diagnose(chain: _Chain, line: _Line, rest: Iterator[_Line]) -> Fault:
     """Say what happened at `line`, where the chain's next record should have been."""
     seq, record, after = chain.seq + 1, line.record, next(rest, None)
@@ -232,6 +254,8 @@ def _diagnose(chain: _Chain, line: _Line, rest: Iterator[_Line]) -> Fault:
     def fault(kind: Kind, what: str, seq: int = seq) -> Fault:
         return Fault(kind, seq, line.number, f"record {seq} {what}")
 
+    if line.text == CUT_NOTICE:
+        return fault("cut", "was dropped: the feed has time stamps of later records")
     if record and not flaw and record["seq"] > seq:
         while after and not chain.takes(after.record):
             after = next(rest, None)
@@ -242,7 +266,7 @@ def _diagnose(chain: _Chain, line: _Line, rest: Iterator[_Line]) -> Fault:
         return fault("added", f"was added again, after record {chain.seq}", record["seq"])
     if after and chain.takes(after.record):
         return Fault("added", seq, line.number, f"a line was added before record {seq}")
-    if record is None and after is None and not line.ended:
+    if record is None and after is None and not line.text.endswith("\n"):
         return fault("torn", "is cut short. A daemon fixes its own log when it starts")
     if record is None:
         return fault("changed", "was changed: its line is not a record")
@@ -258,7 +282,7 @@ def _diagnose(chain: _Chain, line: _Line, rest: Iterator[_Line]) -> Fault:
 def _lines(texts: Iterable[str]) -> Iterator[_Line]:
     for number, text in enumerate(texts, 1):
         if text.strip():
-            yield _Line(number, parse_line(text), text.endswith("\n"))
+            yield _Line(number, parse_line(text), text)
 
 
 def _read_pin(head: str | None) -> tuple[int | None, str] | None:

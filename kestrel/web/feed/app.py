@@ -49,6 +49,7 @@ def feed_app(index: LogIndex, closing: Event, most_followers: int = MOST_FOLLOWE
         "/decisions.jsonl": feed.log,
         "/decisions.pub": feed.key,
         "/decisions.stamps": feed.stamps,
+        "/held/{digest}.json": feed.held,
         "/feed.atom": feed.atom,
         "/events": feed.events,
         "/static/{name}": feed.asset,
@@ -117,11 +118,16 @@ class _Feed:
         return StreamingResponse(body, headers=headers, media_type="text/plain")
 
     def stamps(self, request: Request) -> Response:
-        shown = len(self._index)
+        shown = self._index.stamped_to
         if not self._index.stamps.count(shown):
             raise HTTPException(404, N_("No time stamp is public."))
         body = () if request.method == "HEAD" else self._index.stamps.content(shown)
         return StreamingResponse(body, media_type="text/plain")
+
+    def held(self, request: Request) -> Response:
+        if notice := self._index.held_notice(request.path_params["digest"]):
+            return Response(notice, media_type="application/json")
+        raise HTTPException(404, _NOT_SHOWN)
 
     def key(self, request: Request) -> Response:
         key = self._index.public_key()

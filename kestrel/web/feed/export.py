@@ -1,10 +1,11 @@
 """Writes the feed as a static site. It replaces an earlier export, and nothing else."""
 
 from collections.abc import Iterable, Iterator
+from itertools import chain
 from pathlib import Path
 
 from kestrel.domain.errors import InputError
-from kestrel.publiclog.source import KEY_NAME, LOG_NAME, STAMPS_NAME
+from kestrel.publiclog.source import KEY_NAME, LOG_NAME, STAMPS_NAME, held_name
 from kestrel.system.files import drafted
 from kestrel.web.feed.index import LogIndex
 from kestrel.web.feed.language import LANGUAGES
@@ -20,9 +21,9 @@ def export_site(index: LogIndex, folder: Path) -> int:
     if index.damaged:
         raise InputError(f"nothing was exported, as the log is damaged after record {len(index)}")
     _claim(folder)
-    earlier = {*folder.glob("d/*.html"), *folder.glob("list/*-*.*")}
+    earlier = {*folder.glob("d/*.html"), *folder.glob("list/*-*.*"), *folder.glob("held/*.json")}
     earlier |= {folder / KEY_NAME, folder / STAMPS_NAME}
-    for name, chunks in _files(index):
+    for name, chunks in chain(_withdrawn(index, folder), _files(index)):
         (folder / name).parent.mkdir(exist_ok=True)
         with drafted(folder / name) as draft, draft.open("wb") as file:
             file.writelines(chunks)
@@ -44,6 +45,14 @@ def _claim(folder: Path) -> None:
             "give an empty folder, or one that an earlier export wrote"
         )
     (folder / _MARK).write_text("`kestrel log export` wrote this folder, and may write it again.\n")
+
+
+def _withdrawn(index: LogIndex, folder: Path) -> Iterator[tuple[str, Iterable[bytes]]]:
+    """A notice for each waiting record that an earlier export showed, and for no other."""
+    for digest, (seq, _) in index.held().items():
+        shown = (folder / name for name in (Links(True, "").decision(seq), held_name(digest)))
+        if any(map(Path.exists, shown)) and (notice := index.held_notice(digest)):
+            yield held_name(digest), [notice.encode()]
 
 
 def _files(index: LogIndex) -> Iterator[tuple[str, Iterable[bytes]]]:

@@ -19,11 +19,12 @@ from numpy.typing import NDArray
 from pydantic import ValidationError
 
 from kestrel.domain.errors import JournalError
+from kestrel.domain.times import iso
 from kestrel.publiclog.chain import GENESIS, MAX_LINE, parse_line
 from kestrel.publiclog.delay import is_due
-from kestrel.publiclog.record import Record
+from kestrel.publiclog.record import HeldNotice, Record
 from kestrel.publiclog.stamps import roots_file, stamps_file
-from kestrel.publiclog.verify import record_flaw
+from kestrel.publiclog.verify import CUT_NOTICE, record_flaw
 from kestrel.web.feed.query import Query
 from kestrel.web.feed.stamps import StampIndex, byte_range, has_grown
 from kestrel.web.feed.terms import Terms
@@ -55,6 +56,7 @@ class LogIndex:
     _state: tuple[int, int, int] | None
     _waiting: Record | None
     _last_line: bytes
+    _held: dict[str, tuple[int, int]] | None
 
     def __init__(
         self,
@@ -69,7 +71,7 @@ class LogIndex:
         self._warned, self.changes = "", 0
         self.revision = 0
         """Rises with any change to what is shown other than new records."""
-        self._ends, self.damaged = array("q", [0]), False
+        self._ends, self._broken, self._cut_at = array("q", [0]), False, 0
         self._forget()
 
     def __len__(self) -> int:
@@ -80,10 +82,57 @@ class LogIndex:
         """Whether a record is waiting. For the operator only, as that is itself not public."""
         return self._waiting is not None
 
+    @property
+    def damaged(self) -> bool:
+        """Whether the chain breaks, or ends short of a head that was stamped."""
+        return self._broken or bool(self._cut_at)
+
+    @property
+    def stamped_to(self) -> int:
+        """The last head whose stamp is public. A stamp that proves a cut is."""
+        return self._cut_at or len(self)
+
     def refresh(self) -> None:
         """Take in what has become due, and withdraw what no longer is. Raises PausedError."""
+        was_damaged = self.damaged
         self._obey(self._current_terms())
+        # The stamps first: in a log that is growing, none of them is then ahead of the records.
         self.stamps.refresh()
+        self._follow_file()
+        self._cut_at = 0
+        if not self._broken and self.stamps.first_after(len(self)):
+            self._cut_at = self.stamps.first_after(len(self) + len(self.held())) or 0
+        self.revision += self.damaged != was_damaged
+        if self.damaged:
+            self._warn_once(f"breaks after record {len(self)}: run `kestrel log verify`")
+
+    def held(self) -> dict[str, tuple[int, int]]:
+        """The seq and the due time of each sound record that waits, by its hash. Not public."""
+        if self._held is None:
+            self._held = dict(self._read_held()) if self._waiting else {}
+        return self._held
+
+    def held_notice(self, digest: str) -> str | None:
+        """What to tell one who saw a record before a longer delay withdrew it."""
+        seq, due = self.held().get(digest, (0, 0))
+        if not due or self.damaged:
+            return None
+        notice = {"seq": seq, "after": f"{len(self)}:{self.head}", "until": iso(due)}
+        return HeldNotice.model_validate(notice).model_dump_json()
+
+    def _read_held(self) -> Iterator[tuple[str, tuple[int, int]]]:
+        seq, head, due = len(self), self.head, 0
+        with self._path.open("rb") as file:
+            file.seek(self._ends[-1])
+            for line in (line for line in _lines(file) if not line.isspace()):
+                record, seq = _parse(line), seq + 1
+                if record is None or (record.seq, record.prev) != (seq, head) or _flaw(line, None):
+                    return
+                delay = self.terms.delay(record.mode, record.rules_hash)
+                head, due = record.hash, max(due, record.millis + (delay or 0))
+                yield head, (seq, 0 if delay is None else due)
+
+    def _follow_file(self) -> None:
         try:
             status = self._path.stat()
         except FileNotFoundError:
@@ -156,9 +205,9 @@ class LogIndex:
         """The size, if known, and the bytes of the log after a seq, as the file has them now."""
         start, end = self._ends[min(after, len(self))], self._ends[-1]
         chunks = byte_range(self._path, start, end)
-        return (
-            (None, chain(chunks, self._past_break(end))) if self.damaged else (end - start, chunks)
-        )
+        if not self.damaged:
+            return end - start, chunks
+        return None, chain(chunks, [CUT_NOTICE.encode()] if self._cut_at else self._past_break(end))
 
     def public_key(self) -> str | None:
         try:
@@ -189,28 +238,28 @@ class LogIndex:
     def _obey(self, terms: Terms) -> None:
         if terms is self.terms:
             return
-        self.terms, now = terms, self._now()
+        self.terms, self._held, now = terms, None, self._now()
         self.revision += 1
         delays = ((time, terms.delay(*kind)) for kind, time in self._latest.items())
         if any(delay is None or not is_due(time, delay, now) for time, delay in delays):
             self._forget()
 
     def _forget(self) -> None:
-        self.revision += bool(len(self) or self.damaged)
+        self.revision += bool(len(self))
         self.changes += 1
         self._approvals: dict[int, int] = {}
         self._latest: dict[tuple[str, str], int] = {}
         """The latest time shown, for each mode and `rules_hash`: all that a delay goes by."""
-        self.head, self.latest_time, self.damaged = GENESIS, 0, False
+        self.head, self.latest_time, self._broken = GENESIS, 0, False
         self._ends, self._times = array("q", [0]), array("q")
         names = ("symbol", "side", "playbook", "ruling", "outcome", "flinch", "relaxed")
         self._columns = {name: _Column() for name in names}
-        self._state, self._waiting, self._last_line = None, None, b""
+        self._state, self._waiting, self._held, self._last_line = None, None, None, b""
 
     def _read_on(self) -> None:
         assert self._file is not None
-        offset, was_damaged = self._ends[-1], self.damaged
-        self._waiting, self.damaged = None, False
+        offset = self._ends[-1]
+        self._waiting, self._held, self._broken = None, None, False
         with open(self._file.fileno(), "rb", _CHUNK, closefd=False) as file:
             file.seek(offset)
             for line in _lines(file):
@@ -219,18 +268,15 @@ class LogIndex:
                     continue
                 record = _parse(line)
                 if record is None or (record.seq, record.prev) != (len(self) + 1, self.head):
-                    self.damaged = True
+                    self._broken = True
                     break
                 if not self._due(record):
                     # Or an edit of its time would pass for the end of the log.
-                    self.damaged = _flaw(line, None) is not None or _is_rewritten(record, file)
+                    self._broken = _flaw(line, None) is not None or _is_rewritten(record, file)
                     self._waiting = record
                     break
                 self._add(record, offset)
         self._last_line = self._bytes(len(self)) if len(self) else b""
-        self.revision += self.damaged != was_damaged
-        if self.damaged:
-            self._warn_once(f"breaks after record {len(self)}: run `kestrel log verify`")
 
     def _due(self, record: Record) -> bool:
         delay = self.terms.delay(record.mode, record.rules_hash)

@@ -207,6 +207,7 @@ class Site:
             "book": terms.book,
             "last": last,
             "delay": terms.delay(last.mode, last.rules_hash) if last else None,
+            "delays": [terms.delay(mode, terms.book.hash) for mode in ("paper", "live")],
             "key": index.public_key(),
             "damaged": index.damaged,
             "stamped": index.stamps.count(shown) > 0,

@@ -43,6 +43,11 @@ class StampIndex:
                 self._read += len(line)
         self._state = state
 
+    def first_after(self, seq: int) -> int | None:
+        """The first stamped head that is later than `seq`."""
+        at = self.count(seq)
+        return self._seqs[at] if at < len(self._seqs) else None
+
     def count(self, shown: int) -> int:
         """How many are public, with `shown` records."""
         return bisect_right(self._seqs, shown)

@@ -92,6 +92,27 @@ _FLAWS = {
 _LOCALES = {"en": "en_GB", "zh": "zh"}
 
 _VETO_LINE = re.compile(r"Rubric: reading (?P<name>.+?) is (?P<value>.+), which is a veto")
+_RULE_LINES = {
+    _VETO_LINE: N_("Rubric: reading %(name)s is %(value)s, which is a veto"),
+    re.compile(r"F-072: PROCEED with risk words: (?P<words>.*) -> auto-tightening"): N_(
+        "F-072: PROCEED with risk words: %(words)s -> auto-tightening"
+    ),
+    re.compile(
+        r"F-229/F-230: Elastic threshold: (?P<move>.+) \(\w+=(?P<run>\d+), .+=(?P<floor>\d+)\)"
+    ): N_("F-229/F-230: Elastic threshold: %(move)s (%(run)s refusals in a row, floor %(floor)s)"),
+}
+_READINGS = {
+    *(N_("trend"), N_("extension"), N_("participation"), N_("crowding"), N_("volatility")),
+    *(N_("cascade"), N_("context"), N_("news_effect"), N_("overwhelming"), N_("stretched")),
+    *(N_("crowded"), N_("wild"), N_("running"), N_("adverse")),
+}
+"""The shipped readings that can veto, and their values. An operator's own stay as written."""
+_RUBRICS_WORDS = {
+    **{"overbought": "超买", "oversold": "超卖", ", ": "，", "; but ": "；但", ".": "。"},
+    "the rubric's readings decide it": "依评分表的读数裁定",
+    "; another setup reads better": "；另一个信号更好",
+}
+"""What the rubric's own reasons hold besides each value's `says`."""
 _HAN = re.compile("[\u3400-\u9fff]")
 _NOT_XML = {0xFFFE: "\ufffd", 0xFFFF: "\ufffd"}
 
@@ -168,6 +189,31 @@ class Words:
         notes = (self._unseen_words(record, book.risk_lexicon), self._losing_streak(record, book))
         return [note for note in notes if note]
 
+    def translated(self, record: Record, book: RuleBook) -> Record:
+        """The record with its reason in Chinese, if the page is and the rubric wrote it."""
+        if self.language != "zh" or not record.reason:
+            return record
+        phrases = dict(_RUBRICS_WORDS)
+        for reading in book.rubric.readings.values():
+            for says in filter(None, (value.says for value in reading.values)):
+                phrases[says.en.replace("{overdone}", "").lower()] = says.zh.replace(
+                    "{overdone}", ""
+                )
+        known = "|".join(map(re.escape, sorted(filter(None, phrases), key=len, reverse=True)))
+        parts = re.findall(known, record.reason.lower())
+        if "".join(parts) != record.reason.lower():
+            return record
+        reason = "".join(map(phrases.__getitem__, parts))
+        found = book.risk_lexicon.matches(reason, record.side) if record.risk_words else ()
+        return record.model_copy(update={"reason": reason, "risk_words": [m.term for m in found]})
+
+    def rule_line(self, line: str) -> str:
+        """One of a record's `lines`, which are written in English."""
+        for pattern, message in _RULE_LINES.items():
+            if self.language != DEFAULT and (match := pattern.fullmatch(line)):
+                return self.gettext(message) % self._named(match)
+        return line
+
     def advisor(self, record: Record) -> str:
         if record.model == "rubric":
             return self.gettext("the rubric, in code")
@@ -238,6 +284,10 @@ class Words:
         return "go flinch" if shrunk else OUTCOMES[record.outcome].tone
 
     @staticmethod
+    def lines_of(text: str) -> list[str]:
+        return re.split(r"\r\n?|\n", text.replace("\t", " "))
+
+    @staticmethod
     def language_of(text: str) -> str:
         """Browsers choose Chinese or Japanese shapes for the same characters by this."""
         return "zh" if _HAN.search(text) else "en"
@@ -253,7 +303,11 @@ class Words:
     def _vetoing_readings(self, record: Record) -> str:
         message = self.gettext("“%(name)s” reads “%(value)s”")
         found = filter(None, map(_VETO_LINE.fullmatch, record.lines))
-        return self.gettext(", and ").join(message % match.groupdict() for match in found)
+        return self.gettext(", and ").join(message % self._named(match) for match in found)
+
+    def _named(self, match: re.Match[str]) -> dict[str, str]:
+        parts = match.groupdict().items()
+        return {key: self.gettext(part) if part in _READINGS else part for key, part in parts}
 
     def _unseen_words(self, record: Record, lexicon: Lexicon) -> str | None:
         if len(record.reason or "") < MAX_REASON:

@@ -28,10 +28,11 @@ def test_decisions_arrive_live_as_text_and_nothing_is_asked_of_another_host(page
         expect(page.locator("#d2 blockquote")).to_have_attribute("lang", "zh")
         expect(page.locator("#d4 .f-line")).to_contain_text("Elastic threshold: 80 → 75")
         expect(page.get_by_text("Risk notice")).to_be_visible()
-        assert page.locator("#d5 blockquote").text_content() == plain_text(HOSTILE)
+        in_lines = "\n".join(map(plain_text, re.split("\r?\n", HOSTILE)))
+        assert page.locator("#d5 blockquote").inner_text() == in_lines
         page.locator("#d5 .when").click()
         expect(page).to_have_title("Approved: BTCUSDT long · Kestrel decision log")
-        assert page.locator("blockquote").text_content() == plain_text(HOSTILE)
+        assert page.locator("blockquote").inner_text() == in_lines
         assert page.locator("main img, main script").count() == 0
     assert all(address.startswith(str(client.base_url)) for address in asked)
 

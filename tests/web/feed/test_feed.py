@@ -133,7 +133,8 @@ def test_a_feed_reader_reads_the_atom_and_a_hostile_reason_stays_text(tmp_path):
 
     assert (atom.bozo, atom.version) == (False, "atom10")
     hostile, chinese, _ = atom.entries
-    assert (hostile.summary, hostile.summary_detail.type) == (plain_text(HOSTILE), "text/plain")
+    on_one_line = plain_text(HOSTILE.replace("\r\n", " ").replace("\n", " "))
+    assert (hostile.summary, hostile.summary_detail.type) == (on_one_line, "text/plain")
     assert "&lt;img" in hostile.content[0].value
     assert "<img" not in hostile.content[0].value
     assert "但风险不小" in chinese.summary

@@ -3,6 +3,7 @@
 "use strict";
 
 const GENESIS = "0".repeat(64);
+const CUT_NOTICE = "The log was cut here: its time stamps go on.";
 const fromHex = (hex) => Uint8Array.from(hex.match(/\S\S/g), (pair) => parseInt(pair, 16));
 const toHex = (bytes) => [...new Uint8Array(bytes)].map((n) => n.toString(16).padStart(2, "0")).join("");
 
@@ -31,7 +32,7 @@ async function* readLines(stream) {
     } catch {
       return [{ record: null, ended }];
     }
-    return /^[^\S\ufeff]*$/.test(text) ? [] : [{ record: parseRecord(text), ended }];
+    return /^[^\S\ufeff]*$/.test(text) ? [] : [{ record: parseRecord(text), ended, text }];
   };
   for await (const chunk of utf8Chunks(stream)) {
     const bytes = new Uint8Array(rest.length + chunk.length);
@@ -97,8 +98,9 @@ async function takes(chain, record) {
 }
 
 // What happened at `line`, where the chain's next record should have been.
-async function diagnose(chain, { record, ended }, rest) {
+async function diagnose(chain, { record, ended, text }, rest) {
   const seq = chain.seq + 1;
+  if (text === CUT_NOTICE) return { kind: "cut", seq };
   const flaw = record && (await recordFlaw(record, chain.key));
   let after = (await rest.next()).value;
   if (record && !flaw && record.seq > seq) {
@@ -135,8 +137,19 @@ async function verifyLog(stream, key, heads, progress) {
     Object.assign(chain, { seq: record.seq, hash: record.hash, signed: chain.signed || record.sig !== null });
     if (chain.seq % 200 === 0) await progress(chain.seq);
   }
-  const cut = pins.some(([seq]) => Number(seq) > chain.seq);
-  return cut ? { fault: { kind: "cut", seq: chain.seq + 1 } } : chain;
+  const missing = pins.find(([seq]) => Number(seq) > chain.seq);
+  return missing ? { fault: (await askIfHeld(chain, missing)) ?? { kind: "cut", seq: chain.seq + 1 } } : chain;
+}
+
+// The site's word that a missing pin follows this very chain, and when it returns.
+async function askIfHeld(chain, [seq, hash]) {
+  try {
+    const notice = await (await fetch(siteAddress(`held/${hash}.json`), { cache: "no-store" })).json();
+    const follows = notice.after === `${chain.seq}:${chain.hash}` && notice.seq === Number(seq);
+    return follows && Date.parse(notice.until) >= Date.now() ? { kind: "held", seq, until: notice.until } : null;
+  } catch {
+    return null;
+  }
 }
 
 const MEMORY = `verified ${siteAddress().pathname}`;
@@ -162,6 +175,7 @@ async function check(open) {
   await progress(0);
   const heads = [keptHead, shown.head].filter(Boolean);
   const { fault, seq, hash, signed } = await verifyLog(await open(), key, heads, progress);
+  if (fault?.kind === "held") return showVerdict("held", ["held"], fault);
   if (fault) {
     const otherKey = keptKey && keptKey !== shown.key && "other-key";
     return showVerdict(fault.kind, ["failed", fault.kind, otherKey, keptHead && "forget"], fault);
