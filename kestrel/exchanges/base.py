@@ -178,10 +178,9 @@ class BaseMarket(ABC):
         await self.listings()
 
     async def _shared_quotes(self, symbols: list[str]) -> Mapping[str, Sequence[Any]]:
-        """Read quotes at once. Later quotes, and candles that share their budget, wait for it."""
+        """Read quotes at once, and have the next ones wait for their cost."""
         symbol = only(symbols)
-        for lane in ("quotes", "weight"):
-            self._client.take_turn(lane, self._quote_costs[0 if symbol else 1])
+        self._client.take_turn("quotes", self._quote_costs[0 if symbol else 1])
         return await self._read_quotes(symbol)
 
 

@@ -55,7 +55,12 @@ class Dialect:
     outages: str
     """The codes of a passing fault, after which the outcome is unknown."""
     lanes: Mapping[str, tuple[float, float]]
-    """By kind of bulk request, or path of another: the cost allowed a second, and in a burst."""
+    """By kind of bulk request, or path of another: the cost allowed a second, and in a burst.
+
+    Every request counts towards "address", but only bulk requests wait for it.
+    """
+    weights: Mapping[str, tuple[int, int]] = field(default_factory=dict)
+    """By path, where it is not 1: a request's cost for one symbol, and for all."""
     hints: Mapping[str, str] = field(default_factory=dict)
     """What is added to a code's message, where that would mislead."""
 
@@ -151,9 +156,9 @@ class Client:
         """A public request that waits its turn. Nothing else ever waits behind it."""
         async with self._bulk:
             self.pause.check()
-            await asyncio.sleep(self.take_turn(lane, cost))
+            await asyncio.sleep(max(self.take_turn(lane, cost), self.take_turn("address", cost)))
             self.pause.check()
-            return await self._request(route, params)
+            return await self._send(route, params)
 
     def backlog(self, path: str) -> float:
         """The seconds until the requests that wait for a path have gone."""
@@ -210,7 +215,10 @@ class Client:
         return reading
 
     async def _request(self, route: str, params: Any) -> Any:
+        """Send a request that is not bulk. Its weight holds back only those that are."""
         await self._turn(route)
+        one, every = self._dialect.weights.get(route.split()[-1], (1, 1))
+        self.take_turn("address", one if "symbol" in params else every)
         return await self._send(route, params)
 
     async def _turn(self, route: str) -> None:

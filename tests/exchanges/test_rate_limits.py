@@ -12,6 +12,7 @@ from kestrel.exchanges.port import Paused
 from tests.chaos.virtual_time import VirtualTime
 from tests.execution.rig import BTC, ETH
 from tests.loopback.venue import VENUES, LoopbackVenue, steady
+from tests.support.builders import BAR
 from tests.support.trading import Site
 
 RETRY_AFTER = [(name, "rate_limit", 60, 60) for name in VENUES]
@@ -63,6 +64,16 @@ async def strike(venue, kind, seconds, on="any"):
     await asyncio.sleep(0.1)
     before = len(venue.requests())
     return lambda: venue.requests()[before:]
+
+
+async def crowd(venue, source, symbols):
+    """A minute of quotes, while 400 full pages of candles load."""
+    since = venue.now() - 8 * BAR
+    async with asyncio.TaskGroup() as group:
+        for n in range(400):
+            group.create_task(source.candles(symbols[n % len(symbols)], BAR, since, 1000))
+        for _ in range(60):
+            await asyncio.gather(asyncio.sleep(1), *map(source.quote, symbols))
 
 
 @LIMITS
@@ -173,7 +184,7 @@ def test_thirty_positions_are_kept_and_booked_within_the_rate_limits(play, excha
         for symbol in symbols:
             await asyncio.sleep(0.5)
             await opened.buy(symbol)
-        await asyncio.sleep(65)
+        await asyncio.gather(asyncio.sleep(65), crowd(venue, opened.source, symbols))
         assert len(venue.stops()) == len(opened.journal.live_trades()) == 30
         for symbol in symbols:
             venue.set_price(symbol, 95)
