@@ -6,9 +6,8 @@ from typing import Annotated, Any
 import typer
 
 from kestrel.cli.common import HomeOption, JsonOption, existing_home, print_json, say
-from kestrel.commands.context import operators_note, preview_note
+from kestrel.commands.context import drop_note, operators_note, preview_note
 from kestrel.domain.context import Note
-from kestrel.domain.errors import InputError
 from kestrel.domain.text import one_line
 from kestrel.domain.times import iso
 from kestrel.journal.database import read_journal
@@ -81,9 +80,7 @@ def drop(
 ) -> None:
     """Remove a note. Decisions that saw it keep their copy."""
     with write_journal(existing_home(home)) as database:
-        if not JournalNotes(database).drop(number):
-            raise InputError(f"There is no note {number}: see `kestrel note list`.")
-    print(f"Dropped note {number}.")
+        print(drop_note(database, number))
 
 
 def _fields(note: Note) -> dict[str, Any]:

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import assert_never
 
+from kestrel.commands.context import drop_note
 from kestrel.commands.files import CHECK, Answer
 from kestrel.commands.give import CONFIRMED_WITHIN, carry_out, halt
 from kestrel.domain.command import Command, CommandKind, CommandState
@@ -63,6 +64,8 @@ class CommandExecutor:
                 setup = self._waiting(command.seq).setup
                 self._use_up(command, "refused")
                 return CommandState.DONE, f"{setup.symbol} {setup.side} is refused, and not traded."
+            case CommandKind.DROP_NOTE:
+                return CommandState.DONE, drop_note(self.session.journal.database, command.seq)
             case _:
                 assert_never(command.kind)
 

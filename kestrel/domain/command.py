@@ -23,6 +23,7 @@ class CommandKind(StrEnum):
     CLOSE = "close"
     APPROVE = "approve"
     REFUSE = "refuse"
+    DROP_NOTE = "drop_note"
 
 
 class CommandState(StrEnum):
@@ -50,7 +51,7 @@ class Command:
     state: CommandState = CommandState.WAITING
     answer: str = ""
     seq: int = 0
-    """The escalated decision that it approves or refuses."""
+    """The escalated decision that it approves or refuses, or the note that it drops."""
     reason: str = ""
     """Of a halt."""
 

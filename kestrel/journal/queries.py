@@ -98,22 +98,14 @@ def trades_closed(database: Database, since: int, until: int) -> list[Trade]:
     return [trade for (trade,) in database.read(rows.order_by(closed, col(TradeRow.decision_id)))]
 
 
-def filled_trades(
-    database: Database, since: int, last: int | None, skip: int
-) -> list[tuple[int | None, Decision, Trade]]:
+def filled_trades(database: Database, since: int) -> list[tuple[int | None, Decision, Trade]]:
     """The trades closed from `since` on, then the open ones, each with its seq."""
     closed, key = col(TradeRow.closed), col(TradeRow.decision_id)
     rows = select(DecisionRow.seq, col(DecisionRow.body), col(TradeRow.body))
     rows = rows.join(DecisionRow, key == DecisionRow.id)
-    # Apart, so that the closed ones are read in their index's order, and only as far as needed.
     held = database.read(rows.where(TradeRow.state == TradeState.OPEN).order_by(key.desc()))
     stored = literal_column("trade.rowid", Integer)
-    shown, order = held[skip:][:last], (closed.desc(), stored.desc())
-    # Only a closed trade has that time, so the rows that are skipped are counted in its index.
-    page = select(stored).select_from(TradeRow).where(closed >= since).order_by(*order)
-    page = page.offset(max(0, skip - len(held))).limit(None if last is None else last - len(shown))
-    rows = rows.where(stored.in_(page.correlate(None))).order_by(*order)
-    return (shown + database.read(rows))[::-1]
+    return database.read(rows.where(closed >= since).order_by(closed, stored)) + held[::-1]
 
 
 def seq_of(database: Database, decision_id: str) -> int | None:

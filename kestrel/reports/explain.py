@@ -251,12 +251,17 @@ def find_setup(home: Home, name: str, at: int | None, replay: Path | None = None
             return seq
         if decision.advice:
             raise InputError(f"{decision.id} has no number yet, as its order status is unknown.")
-        why = MEANINGS.get(decision.limit or "", "a limit refused it")
-        if "{}" in why:
-            book = queries.rule_book(database, decision.rules_hash)
-            key = why.partition(" of {}")[0].split()[-1]
-            why = why.format(getattr(book.limits, key) if book else "?")
-        return Blocked(decision, why, result_of(database, decision.id))
+        return Blocked(decision, why_blocked(database, decision), result_of(database, decision.id))
+
+
+def why_blocked(database: Database, decision: Decision) -> str:
+    """What the decision's limit means, with the setting and its value at the time."""
+    why = MEANINGS.get(decision.limit or "", "a limit refused it")
+    if "{}" not in why:
+        return why
+    book = queries.rule_book(database, decision.rules_hash)
+    key = why.partition(" of {}")[0].split()[-1]
+    return why.format(getattr(book.limits, key) if book else "?")
 
 
 def _last_on(database: Database, name: str, at: int | None) -> list[tuple[int | None, Decision]]:

@@ -103,7 +103,7 @@ def read_status(home: Home, last: int) -> Status:
 
     def with_journal(database: Database) -> Status:
         state = queries.engine_state(database)
-        book = _book_in_force(home, database, living, faults)
+        book = book_in_force(home, database, living, faults)
         trades = sorted(read_live_trades(database), key=lambda live: live.trade.decided)
         marks = living.marks if living and health != "hung" else {}
         today = (now := exchange_time(home)) // DAY * DAY
@@ -157,7 +157,7 @@ def _health(status: DaemonStatus | None, pid: int | None) -> Health:
     return status.health(wall_time())
 
 
-def _book_in_force(
+def book_in_force(
     home: Home, database: Database, living: DaemonStatus | None, faults: dict[str, str]
 ) -> RuleBook | None:
     """A running daemon's may differ from the files, whose last edit it may have refused."""

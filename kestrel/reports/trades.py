@@ -28,22 +28,17 @@ FILL_COLUMNS = (
 _TEXTS = ("symbol", "playbook", "remark")
 
 
-def read_trades(
-    home: Home, since: int = 0, *, last: int | None = None, skip: int = 0
-) -> list[dict[str, Any]]:
-    """The trades closed from `since` on, oldest first, then the open ones.
-
-    `last` and `skip` count back from the end.
-    """
+def read_trades(home: Home, since: int = 0) -> list[dict[str, Any]]:
+    """The trades closed from `since` on, oldest first, then the open ones."""
     with read_journal(home.require().journal) as database:
-        return [_row(*found) for found in filled_trades(database, since, last, skip)]
+        return [trade_row(*found) for found in filled_trades(database, since)]
 
 
 def read_fills(home: Home, since: int = 0) -> list[dict[str, Any]]:
     """Each entry and each exit from `since` on, oldest first."""
     with read_journal(home.require().journal) as database:
         # In this order, no exit is read that its trade does not hold yet.
-        exits, trades = stored_exits(database), filled_trades(database, since, None, 0)
+        exits, trades = stored_exits(database), filled_trades(database, since)
     rows = (
         row
         for seq, decision, trade in trades
@@ -90,7 +85,7 @@ def _fill_rows(
             }
 
 
-def _row(seq: int | None, decision: Decision, trade: Trade) -> dict[str, Any]:
+def trade_row(seq: int | None, decision: Decision, trade: Trade) -> dict[str, Any]:
     plan, closed = trade.plan, trade.state is TradeState.CLOSED
     return {
         **_names(seq, decision, trade),

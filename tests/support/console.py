@@ -41,7 +41,9 @@ def visitor(address):
 @contextmanager
 def signed_in(address, token):
     with visitor(address) as client:
-        assert client.post("/sign-in", data={"token": token}).status_code == 303
+        client.base_url = (
+            address + client.post("/sign-in", data={"token": token}).headers["Location"]
+        )
         client.form_key = re.search(r'"form_key" value="(.+?)"', client.get("/nowhere").text)[1]
         yield client
 

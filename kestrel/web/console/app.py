@@ -1,10 +1,11 @@
 """The console's routes. All pass the same guards, and only the sign-in needs no session."""
 
+import re
 import socket
 from collections.abc import Callable, Collection, Iterator
 from contextlib import closing, contextmanager
 from typing import NoReturn
-from urllib.parse import parse_qsl
+from urllib.parse import parse_qsl, quote
 
 from starlette.applications import Starlette
 from starlette.concurrency import run_in_threadpool
@@ -33,7 +34,8 @@ from kestrel.web.server import bounded_body, serve
 
 LARGEST_FORM = 32 * 1024
 
-_SIGN_IN = "/sign-in"
+_SIGN_IN, _COOKIE = "/sign-in", "kestrel_console"
+_AREA = "/s/{area}"
 _MOST_CONNECTIONS = 100
 _RETRY = (401, 429)
 _METHODS = ("GET", "POST", "PUT", "PATCH", "DELETE", "OPTIONS")
@@ -83,29 +85,29 @@ class Console:
             "/rules": pages.rules,
             "/commands/{id}": self._command,
             "/static/{name}": self._asset,
-            _SIGN_IN: lambda visit: _see("/"),
         }
         changing: dict[str, Answer] = {
             "/commands": self._ask,
             "/commands/{id}": self._confirm,
             "/sign-out": self._sign_out,
         }
-        routes = [self._route(path, answer, "GET") for path, answer in reading.items()]
-        routes += [self._route(path, answer, "POST") for path, answer in changing.items()]
-        self.app = Starlette(routes=[*routes, self._route("/{_:path}", _no_page, *_METHODS)])
+        routes = [self._route(_AREA + path, answer, "GET") for path, answer in reading.items()]
+        routes += [self._route(_AREA + path, answer, "POST") for path, answer in changing.items()]
+        routes += [self._route(f"{area}/{{_:path}}", _no_page, *_METHODS) for area in (_AREA, "")]
+        self.app = Starlette(routes=routes)
 
     def _route(self, path: str, answer: Answer, *methods: str) -> Route:
         async def endpoint(request: Request) -> Response:
-            changes = request.method not in ("GET", "HEAD")
+            changes, form = request.method not in ("GET", "HEAD"), dict[str, str]()
             try:
                 check_host(request.headers, self._hosts)
                 check_origin(request.headers, self._hosts, changes)
                 form = await _form(request) if changes else {}
                 response = await run_in_threadpool(self._admit, request, form, changes, answer)
             except HTTPException as error:
-                page = render(
-                    "sign_in.html", message=error.detail, open=error.status_code in _RETRY
-                )
+                wanted = form.get("next", "" if changes else _place(request))
+                retry = error.status_code in _RETRY
+                page = render("sign_in.html", message=error.detail, open=retry, next=wanted)
                 response = HTMLResponse(page, error.status_code, error.headers)
             response.headers.update(_HEADERS | {"Content-Security-Policy": policy()})
             return response
@@ -117,8 +119,8 @@ class Console:
     ) -> Response:
         try:
             if request.method == "POST" and request.scope["path"] == _SIGN_IN:
-                return self._sign_in(request, form.get("token", ""))
-            session = self._sessions.find(request.cookies.get(_cookie(request), ""))
+                return self._sign_in(request, form)
+            session = self._sessions.find(request.cookies.get(_COOKIE, ""))
         except InputError:
             message = "The token's file is unusable. `kestrel console --new-token` makes another."
             raise HTTPException(503, message) from None
@@ -136,12 +138,14 @@ class Console:
             status, message = 400 if isinstance(error, InputError) else 503, str(error)
         return HTMLResponse(self.pages.problem(visit, status, message), status)
 
-    def _sign_in(self, request: Request, token: str) -> Response:
-        session, response = self._sessions.sign_in(token), _see("/")
+    def _sign_in(self, request: Request, form: dict[str, str]) -> Response:
+        session = self._sessions.sign_in(form.get("token", ""))
+        response = _see(session.root + form.get("next", ""))
         response.set_cookie(
-            _cookie(request),
+            _COOKIE,
             session.key,
             SESSION_LIFE // SECOND,
+            path=session.root,
             secure=request.headers["Origin"].startswith("https:"),
             httponly=True,
             samesite="strict",
@@ -150,11 +154,11 @@ class Console:
 
     def _sign_out(self, visit: Visit) -> Response:
         self._sessions.sign_out(visit.session)
-        (response := _see(_SIGN_IN)).delete_cookie(_cookie(visit.request))
+        (response := _see("/")).delete_cookie(_COOKIE, visit.session.root)
         return response
 
     def _ask(self, visit: Visit) -> Response:
-        return _see(f"/commands/{self._requests.ask(visit.session, visit.form).id}")
+        return _see(f"commands/{self._requests.ask(visit.session, visit.form).id}")
 
     def _command(self, visit: Visit) -> str:
         request = self._requests.find(visit.session, visit.request.path_params["id"])
@@ -164,7 +168,7 @@ class Console:
         if self._demo:
             raise InputError("The demo has no daemon, so it carries out no command.")
         self._requests.confirm(visit.session, request_id := visit.request.path_params["id"])
-        return _see(f"/commands/{request_id}")
+        return _see(request_id)
 
     def _trades_csv(self, visit: Visit) -> Response:
         return _download("trades.csv", trades_csv(read_trades(self._home)))
@@ -191,9 +195,10 @@ def _see(path: str) -> Response:
     return RedirectResponse(path, 303)
 
 
-def _cookie(request: Request) -> str:
-    """A browser shares cookies among ports, and each home's console needs its own."""
-    return f"kestrel_console_{request.scope['server'][1]}"
+def _place(request: Request) -> str:
+    """The page that was asked for, without the area of any session."""
+    path = re.sub(r"^/(s/[^/]*/|sign-in$)?", "", request.scope["path"])
+    return quote(path) + (f"?{request.url.query}" if request.url.query else "")
 
 
 async def _form(request: Request) -> dict[str, str]:

@@ -87,8 +87,15 @@ class Session:
     began: int
     key: str = field(default_factory=secrets.token_urlsafe, repr=False)
     """Its cookie."""
+    area: str = field(default_factory=lambda: secrets.token_urlsafe(12), repr=False)
+    """Its pages are under /s/AREA/, and its cookie is for that path alone. A browser sends a
+    host's cookies to every port, but no other server can learn the path."""
     form_key: str = field(default_factory=secrets.token_urlsafe, repr=False)
     """Every form carries it, and no other site can read it."""
+
+    @property
+    def root(self) -> str:
+        return f"/s/{self.area}/"
 
 
 class Sessions:

@@ -21,7 +21,7 @@ from kestrel.domain.errors import InputError, JournalError
 from kestrel.domain.facts import next_second
 from kestrel.domain.result import Result
 from kestrel.domain.setup import Side
-from kestrel.domain.times import DAY
+from kestrel.domain.times import DAY, MINUTE, parse_time
 from kestrel.domain.trade import Trade
 from kestrel.journal import queries
 from kestrel.journal.candles import read_candles
@@ -33,15 +33,17 @@ from kestrel.journal.notes import JournalNotes
 from kestrel.journal.queries import decisions_of, decisions_page, lessons_page
 from kestrel.journal.results import result_of
 from kestrel.reports.daemon_status import exchange_time, running_status
-from kestrel.reports.explain import Explanation, explain
+from kestrel.reports.explain import Explanation, explain, why_blocked
 from kestrel.reports.status import read_status
-from kestrel.reports.trades import read_trades
 from kestrel.rules.book import RuleBook
 from kestrel.scorecard.account import Curve
 from kestrel.scorecard.report.page import Chart, line_chart
+from kestrel.system.clock import wall_time
 from kestrel.web.console.chart import BEFORE, candle_chart
 from kestrel.web.console.commands import CommandRequest
+from kestrel.web.console.effects import entries_blocked
 from kestrel.web.console.guards import Session
+from kestrel.web.console.lists import TradeList, approval_of, funnel_page
 from kestrel.web.console.scorecard import ScorecardWorker
 from kestrel.web.console.site import render, templates
 from kestrel.web.feed.query import whole_number
@@ -50,6 +52,7 @@ PAGE = 50
 
 _EQUITY_SPAN, _CHART_REACH = 30 * DAY, 45 * DAY
 _MOST_HEADLINES, _MOST_FACTS, _LONGEST_SENTENCE = 12, 8, 2000
+_ANSWERED_WITHIN = 2 * MINUTE
 _DUMPER = getattr(yaml, "CSafeDumper", yaml.SafeDumper)
 
 
@@ -88,21 +91,27 @@ class Pages:
                 visit,
                 "now.html",
                 status=status,
+                blocked=None if "journal" in status.faults else entries_blocked(self._home),
                 equity=equity,
                 change=change,
                 decisions=decisions_page(database, True, 0, 5),
-                notes=list(JournalNotes(database).unexpired(now).values()),
+                notes=JournalNotes(database).unexpired(now),
                 news=news[:_MOST_HEADLINES],
                 more_news=len(news[_MOST_HEADLINES:]),
                 facts=facts if visit.asks("facts") == "all" else facts[:_MOST_FACTS],
                 fact_count=len(facts),
                 commands=JournalCommands(database).latest(5),
+                overdue=wall_time() - _ANSWERED_WITHIN,
             )
 
     def decisions(self, visit: Visit) -> str:
-        asked = visit.asks("show") != "all"
+        asked, stage, cause = visit.asks("show") != "all", visit.asks("stage"), visit.asks("cause")
         with read_journal(self._home.journal) as database:
-            rows = decisions_page(database, asked, visit.skip, PAGE + 1)
+            if stage:
+                day = parse_time(visit.asks("day"))
+                rows = funnel_page(database, day, stage, cause, visit.skip, PAGE + 1)
+            else:
+                rows = decisions_page(database, asked, visit.skip, PAGE + 1)
         return self._list(visit, "decisions.html", rows, asked=asked)
 
     def decision(self, visit: Visit) -> str:
@@ -122,8 +131,11 @@ class Pages:
         return self._decision(visit, decision, trade, result, None)
 
     def trades(self, visit: Visit) -> str:
-        rows = read_trades(self._home, last=PAGE + 1, skip=visit.skip)
-        return self._list(visit, "trades.html", rows[::-1])
+        first, last = (parse_time(day) if day else None for day in map(visit.asks, ("from", "to")))
+        wanted = TradeList(first or 0, last and last + DAY, visit.asks("sort", "-closed"))
+        with read_journal(self._home.journal) as database:
+            rows, total = wanted.page(database, visit.skip, PAGE + 1), wanted.total(database)
+        return self._list(visit, "trades.html", rows, total=total, sort=wanted.sort)
 
     def scorecard(self, visit: Visit) -> str:
         with read_journal(self._home.journal) as database:
@@ -168,15 +180,16 @@ class Pages:
     def command(self, visit: Visit, request: CommandRequest) -> str:
         # Read once: another thread answers it.
         state, positions, waiting = request.state, [], []
-        if state is CommandState.WAITING and request.kind not in ("halt", "resume", "note"):
+        asked = request.proposal
+        if state is CommandState.WAITING:
             # A journal that cannot be read must not keep a flatten from being confirmed.
             with suppress(JournalError):
                 status = read_status(self._home, 0)
-                every = request.kind == "flatten"
-                positions = [p for p in status.positions if every or p.symbol == request.symbol]
-                waiting = [w for w in status.waiting if w.seq == request.seq]
+                every, answers = asked.kind == "flatten", asked.kind in ("approve", "refuse")
+                positions = [p for p in status.positions if every or p.symbol == asked.symbol]
+                waiting = [w for w in status.waiting if answers and w.seq == asked.seq]
         values = {"state": state, "positions": positions, "waiting": waiting}
-        return self._render(visit, "command.html", command=request, **values)
+        return self._render(visit, "command.html", command=asked, answer=request.answer, **values)
 
     def problem(self, visit: Visit, status: int, message: str) -> str:
         typed = visit.form.get("text")
@@ -208,7 +221,10 @@ class Pages:
             flinched = decision.verdict and decision.verdict.flinch.risk_words
             if ruling and flinched and (book := queries.rule_book(database, decision.rules_hash)):
                 pieces = list(_marked(ruling.reason, book, setup.side))
-            answer = whole and whole.seq and answer_to(database, whole.seq)
+            seq, why = whole.seq if whole else None, why_blocked(database, decision)
+            answer = seq and answer_to(database, seq)
+            approved = seq and answer and answer.startswith("approved")
+            approval = approval_of(database, seq, setup.time) if seq and approved else None
         try:
             if candles := read_candles(self._home.candles, setup.symbol, setup.time, ended, BEFORE):
                 chart = candle_chart(candles, decision, trade, ended, exits)
@@ -216,8 +232,9 @@ class Pages:
             no_chart = str(error)
         values = {"trade": trade, "exits": exits, "result": result, "answer": answer}
         drawn = {"chart": chart, "no_chart": no_chart, "pieces": pieces}
+        told = {"approval": approval, "why": why}
         return self._render(
-            visit, "decision.html", decision=decision, whole=whole, **values, **drawn
+            visit, "decision.html", decision=decision, whole=whole, **values, **drawn, **told
         )
 
     def _equity(self, database: Database) -> tuple[Chart | None, float]:
@@ -244,12 +261,14 @@ class Pages:
 
     def _list(self, visit: Visit, template: str, rows: list[Any], **values: Any) -> str:
         paging = {"skip": visit.skip, "size": PAGE, "more": len(rows) > PAGE}
-        return self._render(visit, template, rows=rows[:PAGE], **paging, **values)
+        query = {name: text for name, text in visit.request.query_params.items() if name != "skip"}
+        return self._render(visit, template, rows=rows[:PAGE], query=query, **paging, **values)
 
     def _render(self, visit: Visit, template: str, **values: Any) -> str:
         name = "demo" if self._demo else self._home.root.resolve().name
         shared = {"form_key": visit.session.form_key, "demo": self._demo, "home": name}
-        return render(template, place=visit.request.scope["path"], **shared, **values)
+        place = visit.request.scope["path"].removeprefix(root := visit.session.root)
+        return render(template, root=root, place=place, **shared, **values)
 
 
 def _yaml(values: Mapping[str, Any]) -> str:

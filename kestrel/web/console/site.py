@@ -1,5 +1,6 @@
 """The console's templates, styles and scripts. Most of its look is the public feed's."""
 
+import re
 from base64 import b64encode
 from functools import cache
 from hashlib import sha256
@@ -7,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from jinja2 import Environment
-from markupsafe import Markup
+from markupsafe import Markup, escape
 
 from kestrel.domain.text import amount, counted, one_line
 from kestrel.domain.times import iso, span_text
@@ -45,7 +46,7 @@ def policy() -> str:
     return (
         f"default-src 'none'; style-src 'self' 'sha256-{style}'; style-src-attr 'unsafe-inline'; "
         f"script-src 'self' 'sha256-{script}'; img-src 'self' data:; connect-src 'self'; "
-        "base-uri 'none'; form-action 'self'; frame-ancestors 'none'"
+        "base-uri 'self'; form-action 'self'; frame-ancestors 'none'"
     )
 
 
@@ -57,6 +58,7 @@ def render(template: str, **values: Any) -> str:
 def templates() -> Environment:
     filters = {
         "amount": amount,
+        "coded": _coded,
         "counted": counted,
         "span": span_text,
         "when": _when,
@@ -73,6 +75,11 @@ def _printable(value: Any) -> Any:
     if isinstance(value, str) and not (isinstance(value, Markup) or value.isprintable()):
         return "\n".join(map(one_line, value.split("\n")))
     return value
+
+
+def _coded(text: str) -> Markup:
+    """Kestrel's sentence, with what stands in backticks set as code."""
+    return Markup(re.sub("`([^`]+)`", r"<code>\1</code>", str(escape(_printable(text)))))
 
 
 def _when(time: int | str) -> str:

@@ -37,6 +37,10 @@ def every_route(console):
         yield from ((method, path) for method in route.methods)
 
 
+def nowhere(page):
+    return re.sub('name="next" value=".*?"', 'name="next" value=""', page)
+
+
 def test_without_a_session_every_route_but_the_sign_in_refuses(site):
     routes, (cookie,) = list(every_route(site.console)), site.client.cookies.keys()
     assert len(routes) > 30
@@ -46,7 +50,10 @@ def test_without_a_session_every_route_but_the_sign_in_refuses(site):
         for headers in ({}, {"Cookie": f"{cookie}=guess"}, {"Cookie": f"{cookie}={site.token}"}):
             for method, path in routes:
                 reply = stranger.request(method, path, data=form, headers=headers)
-                assert (reply.status_code, reply.text in blank) == (401, True), (method, path)
+                assert (reply.status_code, nowhere(reply.text) in blank) == (401, True), (
+                    method,
+                    path,
+                )
     assert site.client.get("/static/console.css").status_code == 200
 
 
@@ -78,8 +85,8 @@ def test_a_change_needs_an_origin_and_the_forms_key(site):
 
 
 def test_behind_a_listed_proxy_the_cookie_is_for_https_only(site):
-    headers = {"Host": PROXY, "Origin": f"https://{PROXY}"}
-    reply = site.client.post("/sign-in", data={"token": f" {site.token}\n"}, headers=headers)
+    headers, form = {"Host": PROXY, "Origin": f"https://{PROXY}"}, {"token": f" {site.token}\n"}
+    reply = site.client.post(f"{site.address}/sign-in", data=form, headers=headers)
     assert {"HttpOnly", "Secure", "SameSite=strict"} < set(reply.headers["Set-Cookie"].split("; "))
     assert site.token not in reply.headers["Set-Cookie"]
 
@@ -119,7 +126,7 @@ def test_a_session_ends(site, end):
 def test_a_weak_or_exposed_token_lets_nobody_in(site, text, mode):
     site.home.console_token.write_text(text)
     site.home.console_token.chmod(mode)
-    assert site.client.post("/sign-in", data={"token": text}).status_code == 503
+    assert site.client.post(f"{site.address}/sign-in", data={"token": text}).status_code == 503
     refused = kestrel("console", "--home", site.home.root)
     assert (refused.returncode, "--new-token" in refused.stderr) == (2, True)
 
@@ -133,6 +140,13 @@ def test_with_the_daemon_down_a_command_says_so_and_is_not_left_waiting(site):
     assert "is stored" in give(site.client, "note", text="All is calm.").text
     assert "in force already" in give(site.client, "note", text="All is calm.").text
     assert "will start halted" in give(site.client, "halt").text
+
+
+def test_a_note_can_be_dropped_with_the_daemon_down(site):
+    give(site.client, "note", text="All is calm.")
+    assert "Dropped note 1" in give(site.client, "drop_note", seq="1").text
+    assert "All is calm." not in site.client.get("/").text
+    assert "no longer in force" in ask(site.client, "drop_note", seq="1").text
 
 
 def test_a_confirmation_counts_once_and_only_soon(site):
@@ -151,6 +165,8 @@ def test_bad_input_is_named(site):
         ("tighten", {"symbol": "BTC", "price": "64,250"}, "is not a price"),
         ("tighten", {"symbol": "BTC", "price": "NaN"}, "is not a price"),
         ("tighten", {"symbol": "BTC"}, "is not a price"),
+        ("tighten", {"symbol": "BTC", "price": "break-even"}, "No position is open"),
+        ("reduce", {"symbol": "BTC", "percent": "100"}, "under 1"),
         ("close", {"symbol": "<b>"}, "<b>"),
         ("approve", {"seq": "-1"}, "whole number"),
         ("halt", {"reason": "x" * 201}, "200 characters"),
@@ -160,8 +176,11 @@ def test_bad_input_is_named(site):
         reply = ask(site.client, kind, **fields)
         assert (reply.status_code, cause in html.unescape(reply.text)) == (400, True), fields
     assert ask(site.client, "note", text="x" * LARGEST_FORM).status_code == 413
-    for path, status in (("/decisions/9", 404), ("/setups/x", 404), ("/trades?skip=-1", 400)):
-        assert site.client.get(path).status_code == status
+    for path in ("/decisions/9", "/setups/x", "/commands/x"):
+        assert site.client.get(path).status_code == 404
+    for query in ("skip=-1", "sort=rowid", "from=soon"):
+        assert site.client.get(f"/trades?{query}").status_code == 400
+    assert site.client.get("/decisions?day=2025-01-01&stage=x").status_code == 400
 
 
 def test_a_damaged_journal_is_named_and_a_halt_still_works(site):

@@ -62,7 +62,7 @@ def test_every_page_of_a_home_of_the_first_release_opens(client, tmp_path):
     old = Path(__file__).parents[2] / "promises/homes/0.1.0"
     shutil.copytree(next(old.rglob("journal.db")).parents[1], tmp_path, dirs_exist_ok=True)
     listed = client.get("/decisions?show=all").text
-    paths = re.findall(r'href="(/(?:decisions|setups)/[^"]+)"', listed)
+    paths = re.findall(r'href="((?:decisions|setups)/[^"]+)"', listed)
     assert paths
     for path in ("/", "/trades", "/trades.csv", "/fills.csv", "/lessons", "/rules", *paths[:12]):
         assert client.get(path).status_code == 200, path

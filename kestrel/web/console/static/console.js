@@ -1,17 +1,33 @@
-// The console works without scripts. This one keeps a page fresh, and signs in from a link.
+// The console works without scripts. This one keeps a page fresh, signs in from a link, and
+// finds the way back to a session.
 
 // A part that is being filled in stays as it is, but for the live parts within it.
 function redraw(scope, fresh) {
   for (const part of scope.querySelectorAll("[data-live]")) {
     const next = fresh.getElementById(part.id);
     if (!part.isConnected || next?.isEqualNode(part)) continue;
-    const typing = [...part.querySelectorAll("input:not([type=hidden])")].some(
-      (input) => input.value || input === document.activeElement,
+    const typing = [...part.querySelectorAll("input:not([type=hidden]), select")].some(
+      (field) => field === document.activeElement || field.value !== firstValue(field),
     );
     if (!next) part.remove();
     else if (typing) addNew(part, next);
     else part.replaceWith(document.importNode(next, true));
   }
+}
+
+const firstValue = (field) => field.querySelector("[selected]")?.value ?? "";
+
+// A link or a button is told by what it does, so that the focus never moves to another command.
+const purpose = (control) =>
+  `${control.getAttribute("href") ?? control.textContent} ${control.form ? new URLSearchParams(new FormData(control.form)) : ""}`;
+
+function keepingFocus(change) {
+  const focused = document.activeElement;
+  const within = focused.closest("[data-live]")?.id;
+  change();
+  if (focused.isConnected) return;
+  const controls = [...(byId(within)?.querySelectorAll("a, button") ?? [])];
+  controls.find((control) => purpose(control) === purpose(focused))?.focus({ preventScroll: true });
 }
 
 function addNew(part, next) {
@@ -33,7 +49,7 @@ async function keepFresh() {
       const reply = await fetch(location.href, { signal: AbortSignal.timeout(5000) });
       if (!reply.ok) return location.reload();
       const fresh = new DOMParser().parseFromString(await reply.text(), "text/html");
-      redraw(main, fresh);
+      keepingFocus(() => redraw(main, fresh));
       document.title = fresh.title;
       main.dataset.every = fresh.getElementById("main").dataset.every;
       down.hidden = true;
@@ -46,10 +62,16 @@ async function keepFresh() {
 // A link has its token after the #, which no browser sends to a server.
 addEventListener("DOMContentLoaded", () => {
   const token = new URLSearchParams(location.hash.slice(1)).get("token");
-  if (token) history.replaceState(null, "", location.pathname);
-  if (token && byId("sign-in")) {
-    byId("sign-in").token.value = token;
-    byId("sign-in").submit();
+  if (token) history.replaceState(null, "", location.pathname + location.search);
+  // Unlike a cookie, this storage is one port's alone.
+  const form = byId("sign-in"), area = recall("area");
+  if (form && token) {
+    form.token.value = token;
+    form.submit();
+  } else if (form && area && !location.pathname.startsWith(area) && !document.querySelector("[role=alert]")) {
+    location.replace(area + form.elements.next.value + location.hash);
+  } else if (byId("main")) {
+    remember("area", new URL(document.baseURI).pathname);
+    keepFresh();
   }
-  if (byId("main")) keepFresh();
 });
