@@ -133,10 +133,10 @@ def _one_symbols_table(path: Path) -> Table:
     if table.is_trade_list:
         raise NoDataError(f"{path} is a list of trades")
     column = table.find(*_SYMBOL)
-    symbols = set() if column is None else set(map(str, column))
-    if len(symbols) > 1:
+    pairs = set() if column is None else set(map(read_pair, set(map(str, column))))
+    if len(pairs) > 1:
         raise InputError(f"{path} holds several symbols: give each a file of its own")
-    named, held = pair_in(path), read_pair("".join(symbols))
+    named, held = pair_in(path), next(iter(pairs), None)
     if named and held and held.quote and coin_of(named.base) != coin_of(held.base):
         raise InputError(f"{path} holds {held.symbol}, and is named for {named.symbol}: rename it")
     # MetaTrader 4 writes no header, and the date and the time apart.

@@ -101,7 +101,9 @@ def _is_data(cells: list[str]) -> bool:
     if cells == [str(number) for number in range(len(cells))]:
         return False
     numbers = [bool(re.fullmatch(r"[-+$\d.,:' eE]*\d", cell)) for cell in cells[1:5]]
-    return bool(numbers) and all(numbers) and any(map(str.isdigit, cells[0]))
+    # A first row with one bad cell is refused later. Taken for a title, it would be lost.
+    enough = sum(numbers) >= min(len(numbers), 3)
+    return bool(numbers) and enough and any(map(str.isdigit, cells[0]))
 
 
 def _is_aside(row: list[str], header: list[str]) -> bool:

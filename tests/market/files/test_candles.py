@@ -48,6 +48,9 @@ SAVED = {
     "no header": CLEAN.partition("\n")[2],
     "byte-order mark and CRLF": CLEAN.replace("\n", "\r\n").encode("utf-8-sig"),
     "UTF-16 with tabs": CLEAN.replace(",", "\t").encode("utf-16"),
+    "one symbol, spelt in two ways": numbered(f"symbol,{HEADER}")
+    .replace("\n0,", "\nBTC/USDT,")
+    .replace("\n1,", "\nbtcusdt,"),
     "gzip": gzip.compress(CLEAN.encode()),
     "semicolons and decimal commas": CLEAN.replace(",", ";").replace(".", ","),
     "German thousands": CLEAN.replace(",", ";").replace(".", ",").replace(";12", ";1.2"),
@@ -146,6 +149,7 @@ REFUSED = {
     r"csv:2: the comma in 1,200 may mark": HEADER.replace(",", ";") + "\n1710370800;1,200;2;1;1;1",
     r"csv:5: .* is out of step": CLEAN + "1710378000000,1,1,1,1,1\n1710378420000,1,1,1,1,1\n",
     r"several symbols": "symbol,t,o,h,l,c\nA,1710370800,1,1,1,1\nB,1710370800,1,1,1,1",
+    r"csv:1: the open is 'n/a'": CLEAN.partition("\n")[2].replace("1200.5", "n/a"),
     r"csv:1: without a header": "1710370800,1,2\n",
     r"csv:1: no header or row of numbers": "Nothing to see\n",
     r"has no rows": HEADER,

@@ -1,14 +1,16 @@
 import re
 import shutil
 from dataclasses import replace
+from decimal import Decimal
 from pathlib import Path
 
 import pytest
 
 from kestrel.config.home import DEFAULTS, Home
 from kestrel.domain.lesson import Retirement
+from kestrel.domain.trade import OrderPlan, Trade, TradeState
 from kestrel.journal.lessons import JournalLessons
-from kestrel.journal.tables import DecisionRow
+from kestrel.journal.tables import DecisionRow, TradeRow
 from kestrel.web.console.app import Console
 from kestrel.web.console.guards import ensure_token
 from kestrel.web.console.pages import PAGE
@@ -35,6 +37,18 @@ def test_paging_shows_each_decision_once(client, tmp_path):
     second = client.get(re.search(r'href="(\S+)">Older', first)[1]).text
     assert [int(n) for n in re.findall(r"No\. (\d+)", first + second)] == [*range(PAGE + 3, 0, -1)]
     assert "Older" not in second
+
+
+def test_a_position_with_no_take_profit_or_time_limit_is_shown(client, tmp_path):
+    (made,) = varied(1)
+    plan = OrderPlan("BTCUSDT", made.setup.side, *map(Decimal, (1, 100, 95)), None, 3, None)
+    trade = Trade(key := made.id, T0, plan, TradeState.OPEN, plan.quantity, plan.price, T0)
+    with write_journal(Home(tmp_path)) as database:
+        database.stage(DecisionRow, key, id=key, time=T0, seq=1, body=made)
+        database.stage(TradeRow, key, decision_id=key, state="open", closed=None, body=trade)
+        database.commit()
+    assert "no limit" in client.get("/").text
+    assert "<td>open</td>" in client.get("/trades").text
 
 
 def test_lessons_are_text_and_the_retired_are_apart(client, tmp_path):
