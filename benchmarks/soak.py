@@ -98,7 +98,7 @@ async def soak(folder, days, end):
     """The resident memory at each day's end."""
     home = Home(folder / "home")
     list(write_home(home, None))
-    (home.rules / "signals.yaml").write_text("strategies: {mine: {}}\n")
+    (home.rules / "signals.yaml").write_text("strategies: {mine: {stop_atr: 2, reward_ratio: 2}}\n")
     (home.rules / "exits.yaml").write_text("trail: {after_r: 1, distance_atr: 2}\n")
     settings, start = load_settings(home), end - (days + 1) * DAY
     source, daily = FileSource(folder, settings.paper, start + 3 * SECOND), []

@@ -3,18 +3,18 @@
 # The name in brackets is what the journal records when that limit blocks a setup.
 
 # Size. The quantity comes from the risk, is capped by the rest, and only then shrunk by F-072.
-risk_per_trade_pct: 0.5        # share of equity lost if the scanner's stop-loss is hit
+risk_per_trade_pct: 0.5        # share of equity lost at the stop-loss; a strategy may ask for less
 max_total_risk_pct: 2          # the same, over all open positions [total_risk]
 max_gross_exposure: 2          # all positions' notional, in times equity [gross_exposure]
 max_net_exposure: 1.5          # longs less shorts or the reverse, in times equity [net_exposure]
 max_symbol_exposure: 0.5       # one position's notional, in times equity [symbol_exposure]
-leverage: 3                    # isolated leverage; margin must be free for the order [margin]
+leverage: 3                    # the highest isolated leverage; a wide stop-loss gets less [margin]
 min_liquidation_distance: 2    # liquidation must be this many stop-loss distances away [liquidation]
 
 # Positions. There is never more than one a symbol [symbol_held].
 max_positions: 5               # open at once [max_positions]
 max_positions_per_side: 3      # longs, or shorts [max_positions_per_side]
-max_holding_hours: 48          # then the position is closed at market
+max_holding_hours: 48          # then it is closed at market, unless its strategy has its own exits or limit
 
 # Losses. Fees, funding and open losses count; deposits and withdrawals do not.
 max_daily_loss_pct: 2          # no entries for the rest of the UTC day [daily_loss]

@@ -23,8 +23,11 @@ weights:           # the most that each part adds to a score; they must add up t
   signal: 15       # the candle closed strongly, at a good distance from the mean
   funding: 5       # the trade's side is not the one that pays funding
 
+# These three are examples, and have shown no edge. They run only while the home has no playbook or
+# strategy of its own, and never in live mode, unless you write `enabled: true`.
+
 trend_pullback:          # a dip within a 4-hour trend that turns back
-  enabled: true          # false turns the playbook off
+  # enabled: true        # true runs it in any case; false turns it off
   long: true             # look for signals that point up
   short: true            # look for signals that point down
   counter_signal: false  # an experiment: true trades the mirror image, and beside trades both in turn
@@ -33,7 +36,7 @@ trend_pullback:          # a dip within a 4-hour trend that turns back
   rsi: 40                # a long needs RSI to rise through this; a short, to fall through 100 less it
 
 breakout:                # a close outside the recent range
-  enabled: true          # the first six settings are as above
+  # enabled: true        # the first six settings are as above
   long: true
   short: true
   counter_signal: false
@@ -42,7 +45,7 @@ breakout:                # a close outside the recent range
   range_bars: 20         # the range is that of this many candles
 
 exhaustion_reversal:     # a stretched move that reverses
-  enabled: true          # the first six settings are as above
+  # enabled: true        # the first six settings are as above
   long: true
   short: true
   counter_signal: false
@@ -50,8 +53,9 @@ exhaustion_reversal:     # a stretched move that reverses
   reward_ratio: 1.5
   rsi: 30                # a long needs RSI to rise through this; a short, to fall through 100 less it
 
-# Your own playbooks, as expressions: docs/playbooks.md has the language. To use an example, remove
-# the `# ` before `custom:` and before its lines. They show the syntax, and none has shown an edge.
+# Your own playbooks, as expressions: docs/playbooks.md has the language, and docs/examples.md
+# sixteen well-known strategies. To use one of these, remove the `# ` before `custom:` and its lines.
+# They show the syntax, and none has shown an edge.
 # See where one fires with `kestrel rules try --playbook NAME --data DIR`.
 #
 # custom:
@@ -62,7 +66,7 @@ exhaustion_reversal:     # a stretched move that reverses
 #     short: crosses_below(ema(close, fast), ema(close, slow))
 #     stop_atr: 3              # in hourly ATRs, whatever the timeframe
 #     reward_ratio: 2
-#     score: 85                # out of 100; 80 by default
+#     score: 85                # out of 100; 90 by default
 #
 #   funding_squeeze:           # one side pays to hold its positions, and price breaks against it
 #     timeframe: 1h
@@ -75,4 +79,7 @@ exhaustion_reversal:     # a stretched move that reverses
 #     timeframe: 1h
 #     long: crosses_above(close, bb_lower(close, 20, 2)) and adx(14) < 20
 #     short: crosses_below(close, bb_upper(close, 20, 2)) and adx(14) < 20
-#     reward_ratio: 1.5
+#     exit_long: close > bb_middle(close, 20)   # with exits of its own it has no take-profit,
+#     exit_short: close < bb_middle(close, 20)  # and no time limit
+#     stop_pct: 3
+#     about: Fades a move outside the bands, back to their middle.

@@ -14,7 +14,7 @@ from kestrel.domain.market import Candles, History, to_decimal
 from kestrel.domain.ruling import Cause
 from kestrel.domain.setup import Side
 from kestrel.domain.text import counted
-from kestrel.domain.times import DAY, HOUR, iso
+from kestrel.domain.times import DAY, HOUR, iso, parse_span
 from kestrel.domain.trade import ZERO, Exit, Trade
 from kestrel.scorecard.account import Curve, Pnl
 
@@ -146,6 +146,11 @@ def partial_funding(histories: Iterable[History], since: int, until: int) -> dic
 
 def data_caveats(summary: Mapping[str, Any]) -> Iterator[str]:
     symbols = counted(len(summary["symbols"]), "symbol")
+    if parse_span(summary["timeframe"]) > HOUR:
+        yield (
+            f"Candles of {summary['timeframe']} hold no hour. The rubric's hourly facts are taken "
+            "on them, and the hourly ATR of `stop_atr` and `trail` is an estimate."
+        )
     if partial := summary["partial_funding"]:
         shares = [f"{symbol} {int(share)}%" for symbol, share in partial.items()]
         yield (

@@ -60,21 +60,18 @@ def _row(setup: Setup, vetoes: list[str]) -> dict[str, Any]:
     return {"time": iso(setup.time), **{n: getattr(setup, n) for n in names}, "vetoed_by": vetoes}
 
 
-def alone(book: RuleBook, name: str) -> RuleBook:
+def with_only(book: RuleBook, name: str) -> RuleBook:
     """The rule book with only that playbook on, so that it can be tried before it trades."""
     names = book.playbooks.by_name
     if name not in names:
         near = near_match(name, names)
         fix = f"did you mean {near!r}?" if near else f"playbooks.yaml has {', '.join(names)}"
         raise InputError(f"there is no playbook {shortened(name, 40)!r}: {fix}")
-    switched = {n: own.model_copy(update={"enabled": n == name}) for n, own in names.items()}
-    custom = {n: switched.pop(n) for n in book.playbooks.custom}
-    playbooks = book.playbooks.model_copy(update={**switched, "custom": custom})
-    return book.model_copy(update={"playbooks": playbooks})
+    return book.model_copy(update={"playbooks": book.playbooks.with_only([name])})
 
 
 def find_firings(book: RuleBook, name: str, recording: Recording, period: Period) -> PlaybookTrial:
-    """`book` is what `alone` gave."""
+    """`book` is what `with_only` gave."""
     closes = closes_in(recording.histories, book, period, all_ready=True)
     world = recording.world(SteppedClock(), PaperSettings())
     universe, facts = world.market.universe(), world.facts
@@ -110,6 +107,8 @@ def _why_none(
             "It had no signal at any score. `highest` and `lowest` include the present bar: "
             "a breakout is `close > ago(highest(high, 20), 1)`."
         )
+    if own and own.stop:
+        return "It had no signal at any score, or its `stop` was on the wrong side of the price."
     return "It had no signal at any score."
 
 

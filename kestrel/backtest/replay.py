@@ -11,9 +11,11 @@ from pathlib import Path
 from typing import Any
 
 from kestrel.advisor.rubric import RubricAdvisor
+from kestrel.advisor.settings import AdvisorSettings
 from kestrel.backtest import outputs
 from kestrel.backtest.caveats import caveats, shadow_caveats, stress, until_halt
 from kestrel.backtest.outputs import circumstances
+from kestrel.backtest.playbook_trial import with_only
 from kestrel.backtest.simulation import OnProgress, Period, Recording, Simulation
 from kestrel.backtest.strategies import compare_strategies
 from kestrel.config.home import Home
@@ -37,7 +39,7 @@ from kestrel.scorecard.report.page import report_html
 from kestrel.scorecard.scorecard import Scorecard
 from kestrel.scorecard.strategies import Strategies, strategies_json
 from kestrel.signals.files import read_signal_file
-from kestrel.signals.recorded import book_for
+from kestrel.signals.recorded import with_plans
 from kestrel.wiring.advisor import (
     cutoffs_of,
     open_learning,
@@ -48,6 +50,7 @@ from kestrel.wiring.advisor import (
 )
 
 INCOMPLETE = "incomplete"
+_ALONE = "Run alone: no advisor, threshold, flinch or account limit. The daemon always has them."
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,6 +65,9 @@ class Options:
     signals: Path | None = None
     with_playbooks: bool = False
     """Beside the signals. Without signals they always run."""
+    alone: bool = False
+    playbook: str | None = None
+    """The one playbook, or strategy of the signals, to run."""
 
     @property
     def call_limits(self) -> tuple[int, bool, bool]:
@@ -93,6 +99,8 @@ def replay(
     context: str | os.PathLike[str] | None = None,
     signals: str | os.PathLike[str] | None = None,
     with_playbooks: bool = False,
+    alone: bool = False,
+    playbook: str | None = None,
 ) -> dict[str, Any]:
     """Do what `kestrel replay` does, and return the contents of its summary.json.
 
@@ -102,6 +110,7 @@ def replay(
     span = None if timeframe is None else parse_span(timeframe)
     options = Options(period_of(since, until), span, max_calls, stable, frozen_only, lessons)
     options = replace(options, context=None if context is None else Path(context))
+    options = replace(options, alone=alone, playbook=playbook)
     if signals is not None:
         options = replace(options, signals=Path(signals), with_playbooks=with_playbooks)
     place = Home.find(None if home is None else Path(home))
@@ -146,8 +155,24 @@ def prepare(
         data, options.timeframe, options.context, settings.context.names
     )
     file = read_signal_file(options.signals, recording.histories) if options.signals else None
+    own = [s for s in file.signals if s.strategy == options.playbook] if file else []
+    if file and own:
+        file = replace(
+            file,
+            signals=own,
+            own_trades={n: t for n, t in file.own_trades.items() if n == own[0].strategy},
+        )
+    elif options.playbook is not None:
+        book, file = with_only(book, options.playbook), None
     if file:
-        book = book_for(book, file, options.with_playbooks)
+        book, file = with_plans(book, file, options.with_playbooks and not own)
+    elif not book.scanned().running:
+        raise InputError(
+            "no playbook is on, as the examples give way to your own strategies: "
+            "give --signals FILE, or --playbook NAME"
+        )
+    if options.alone:
+        settings = settings.model_copy(update={"advisor": AdvisorSettings(), "shadows": {}})
     recording = replace(recording, signals=file)
     return settings, book, recording, flaws, options
 
@@ -162,7 +187,9 @@ async def run_replay(
 ) -> Replayed:
     settings, book, recording, flaws, options = prepare(home, data, options)
     with (
-        closing(Simulation(recording, settings.paper, book, options.period)) as simulation,
+        closing(
+            Simulation(recording, settings.paper, book, options.period, options.alone)
+        ) as simulation,
         tempfile.TemporaryDirectory(prefix="kestrel-replay-") as scratch,
     ):
         outputs.claim(out, data, home, options.signals)
@@ -177,6 +204,7 @@ async def run_replay(
         summary |= {"rules_hash": book.hash, "stable": options.stable}
         summary["context"] = recording.context.counts
         summary["caveats"] = [
+            *([_ALONE] if options.alone else []),
             *caveats(summary, settings.advisor),
             *warnings,
             *shadow_caveats(summary["shadows"]),

@@ -21,6 +21,8 @@ from kestrel.domain.ruling import Question
 from kestrel.domain.signal import SignalFile
 from kestrel.domain.times import DAY, iso
 from kestrel.domain.trade import Exit
+from kestrel.engine.alone import AloneEngine
+from kestrel.engine.cycle import Engine
 from kestrel.engine.session import TradingSession, build_session
 from kestrel.engine.shadows import ShadowQuestions
 from kestrel.execution.kill_switch import MemorySwitch
@@ -29,6 +31,7 @@ from kestrel.journal.journal import Journal, JournalListener
 from kestrel.market.recorded import RecordedMarket, SteppedClock
 from kestrel.rules.account_state import track
 from kestrel.rules.book import RuleBook
+from kestrel.scanner.playbooks import Playbooks
 from kestrel.signals.handler import SignalHandler
 from kestrel.signals.recorded import RecordedSignals
 from kestrel.system.alerts import OnceAlerts
@@ -122,8 +125,15 @@ class Simulation:
     """Good for one run. Its `database` is the run's journal, to be closed by the caller."""
 
     def __init__(
-        self, recording: Recording, terms: PaperSettings, book: RuleBook, period: Period
+        self,
+        recording: Recording,
+        terms: PaperSettings,
+        book: RuleBook,
+        period: Period,
+        alone: bool = False,
     ) -> None:
+        """`alone` trades every setup, and asks no advisor."""
+        self.alone = alone
         self._terms, self.book = terms.model_copy(update={"fills": "next_open"}), book
         self._switch, self.clock = MemorySwitch(), SteppedClock()
         self.recording = recording.until(period.until)
@@ -158,9 +168,10 @@ class Simulation:
             journal=journal,
             switch=self._switch,
             lessons=lessons,
+            kind=AloneEngine if self.alone else Engine,
         )
         # Nobody is here to read an alert, so none is worth a model's call.
-        session.alarms_at_closes = self.book.exits.acts_on_alarms
+        session.alarms_at_closes = self.book.exits.acts_on_alarms and not self.alone
         session.follows = log is not None or learn is not None
         if self.signals:
             SignalHandler(self.signals, session, at_closes=True)
@@ -225,11 +236,10 @@ def closes_in(
     """
     market = RecordedMarket(histories, SteppedClock(), PaperSettings())
     playbooks, timeframe = book.playbooks, market.timeframe
-    playbooks.require_history(timeframe, max(len(history.candles) for history in histories))
-    window = playbooks.window(timeframe) if all_ready else playbooks.warm_up(timeframe)
-    ready = [h.candles.time.item(window - 1) for h in histories if len(h.candles) >= window]
+    playbooks.require_fit(timeframe)
     closes = market.closes()
-    closes = closes[bisect_left(closes, min(ready) + timeframe) :]
+    ready = _ready_times(histories, playbooks, closes[-1])
+    closes = closes[bisect_left(closes, max(ready) if all_ready else ready[0]) :]
     stop = None if period.until is None else bisect_left(closes, period.until)
     if within := closes[bisect_left(closes, period.since or 0) : stop]:
         return within
@@ -237,3 +247,33 @@ def closes_in(
         f"no candle closes in that period: after the scanner's warm-up, the data runs from "
         f"{iso(closes[0])} to {iso(closes[-1])}"
     )
+
+
+def _ready_times(histories: Sequence[History], playbooks: Playbooks, end: int) -> list[int]:
+    """When the scanner, and then each custom playbook, has enough history of some symbol.
+
+    Raises InputError for one that never has.
+    """
+    timeframe, longest = histories[0].candles.timeframe, max(len(h.candles) for h in histories)
+
+    def too_short(who: str, needed: int) -> InputError:
+        return InputError(
+            f"{who} needs {-(-needed // timeframe)} candles ({needed / DAY:.1f} days) to warm up, "
+            f"and no symbol has more than {longest}: add earlier data"
+        )
+
+    if (count := playbooks.warm_up(timeframe)) > longest:
+        raise too_short("the scanner", count * timeframe)
+    warm = [history for history in histories if len(history.candles) >= count]
+    ready = [min(history.candles.time.item(count - 1) for history in warm) + timeframe]
+    if absent := playbooks.needs(timeframe).symbols - {history.symbol for history in histories}:
+        raise InputError(
+            f"a playbook reads {min(absent)}, and the data has no such candles: add them"
+        )
+    for name, playbook in playbooks.active.items():
+        needs = playbooks.least_history(playbook, timeframe)
+        ends = ([h.longer.get(n, h.candles).time.item(0) + time for n, time in needs] for h in warm)
+        ready.append(min(map(max, ends)))
+        if ready[-1] > end:
+            raise too_short(name, max(time for _, time in needs))
+    return ready

@@ -47,6 +47,7 @@ def _demonstrate(
     from kestrel.domain.errors import InputError
     from kestrel.domain.times import parse_span
     from kestrel.market.folder import read_data
+    from kestrel.rules.strategies import Signals
     from kestrel.web.console.demo import demo_console
     from kestrel.web.feed.server import demo_page
 
@@ -54,6 +55,8 @@ def _demonstrate(
         raise InputError("--timeframe picks among candle files: give their folder with --data")
     own = Home.find(home)
     settings, book = load_settings(own), load_rule_book(own.rules)
+    # No signal can reach a demo, so a strategy that is listed must not turn the examples off.
+    book = book.model_copy(update={"signals": Signals()})
     if data is None:
         histories = demo.demo_market()
     else:

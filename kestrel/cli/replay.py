@@ -2,6 +2,7 @@
 
 import asyncio
 import sys
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
@@ -54,6 +55,14 @@ def command(
         bool,
         typer.Option("--with-playbooks", help="Run the playbooks too, beside --signals."),
     ] = False,
+    playbook: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="Run only this playbook, or strategy of the signals."),
+    ] = None,
+    alone: Annotated[
+        bool,
+        typer.Option("--alone", help="With no advisor, threshold, flinch or account limit."),
+    ] = False,
     max_calls: Annotated[
         int, typer.Option(min=0, metavar="N", help="The most model calls that this run may make.")
     ] = 5000,
@@ -85,6 +94,7 @@ def command(
     span = None if timeframe is None else parse_span(timeframe)
     calls = max_calls, stable, frozen_only, not no_lessons
     options = Options(period_of(since, until), span, *calls, context, signals, with_playbooks)
+    options = replace(options, alone=alone, playbook=playbook)
     place = Home.find(home)
     if estimate:
         _estimate(place, data, options, as_json)
@@ -108,7 +118,8 @@ def command(
             print(f"Missing: {len(missing) - _MISSING_SHOWN:,} more, listed in summary.json")
         print_whose_rules(place)
         files = "report.html, summary.json, trades.csv, setups.csv, decisions.jsonl, replay.db"
-        print(f"In {done.folder}: {files}{', signal_outcomes.csv' if signals else ''}")
+        files += ", signal_outcomes.csv" if "signals" in done.summary else ""
+        print(f"In {done.folder}: {files}")
     if missing:
         sys.exit(CHECK_FAILED)
 

@@ -122,10 +122,10 @@ def try_(
         for number, case in enumerate(read_cases(*_cases_text(cases)), 1):
             show_case(number, try_case(book, case), as_json)
     elif playbook is not None and data is not None:
-        from kestrel.backtest.playbook_trial import alone, find_firings
+        from kestrel.backtest.playbook_trial import find_firings, with_only
         from kestrel.backtest.replay import period_of, read_recording
 
-        book, period = alone(book, playbook), period_of(since, until)
+        book, period = with_only(book, playbook), period_of(since, until)
         span = None if timeframe is None else parse_span(timeframe)
         recording, flaws = read_recording(data, span, context)
         for flaw in flaws:

@@ -187,7 +187,7 @@ def _open_rules(
         book.playbooks.require_fit(parse_span(settings.exchange.timeframe))
         if settings.mode == "live":
             gate(book)
-        if lines := warning_lines(book):
+        if lines := warning_lines(book, live=settings.mode == "live"):
             alerts.event("\n".join(("Check the rules:", *lines)))
 
     stand_in = partial(last_rule_book, journal.database) if journal.live_trades() else lambda: None
@@ -240,6 +240,8 @@ def _start_side_work(daemon: Daemon, signals: SignalRunner) -> None:
     supervisor.every(pause, "telling of a halt", HaltAlerts(switch, journal.database, alerts).look)
     if settings.telegram.chat:
         supervisor.keep("Telegram", Bot(settings.telegram, daemon.home, commands, alerts).run)
+    if settings.mode != "paper":  # A dry run finds them in its candles.
+        supervisor.every(loop.timing.reconcile, "exits by roi", loop.session.exits.watch_roi)
     alarms = loop.session.alarms
     supervisor.every(pause, "alarms in notes", lambda: alarms.check_notes(rules.book))
     supervisor.every(5 * pause, "alarms in the news", lambda: alarms.check_news(rules.book))

@@ -62,6 +62,7 @@ class AccountState:
     """Positive where the book already leans the setup's way."""
     last_refusal: int | None = None
     last_loss: int | None = None
+    same_playbook: int = 0
 
 
 @dataclass(frozen=True, slots=True)

@@ -3,8 +3,11 @@
 The paper broker and results both go by it. Where candles cannot tell, the worse case is taken.
 """
 
+from bisect import bisect_right
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from decimal import Decimal
+from math import inf
 from typing import Literal
 
 from pydantic import Field
@@ -12,9 +15,12 @@ from pydantic import Field
 from kestrel.domain.fields import Number, Percent, Section
 from kestrel.domain.market import Candles, History, Instrument, Quote, to_decimal
 from kestrel.domain.setup import Side
-from kestrel.domain.trade import Exit, OrderPlan
+from kestrel.domain.trade import Exit, OrderPlan, Trade
 
-_FEW = 8
+NEVER = 2**62
+"""The time limit of a position that has none."""
+
+_AT_ONCE = 1000
 _MAINTENANCE_MARGIN = Decimal("0.005")
 
 
@@ -87,39 +93,89 @@ def entered_at(history: History, time: int, price: float) -> History:
     return replace(history, candles=replace(candles, open=opens, high=highs, low=lows))
 
 
-def first_exit(
-    candles: Candles, rows: range, side: Side, stop: float, target: float, close_by: int
-) -> Touch | None:
-    """A gap fills at the open, and where one candle holds both stop and target the stop wins."""
-    sign = side.sign
-    if len(rows) > _FEW:
-        rows = _past_the_quiet(candles, rows, min(stop, target), max(stop, target), close_by)
-    worst, best = (candles.low, candles.high) if sign > 0 else (candles.high, candles.low)
-    for row in rows:
-        opened, price = candles.time.item(row), candles.open.item(row)
-        closed = opened + candles.timeframe
-        if (price - stop) * sign <= 0:
-            return Touch(closed, price, Exit.STOP)
-        if (price - target) * sign >= 0:
-            return Touch(closed, price, Exit.TARGET)
-        if opened >= close_by:
-            return Touch(closed, price, Exit.TIME)
-        if (worst.item(row) - stop) * sign <= 0:
-            return Touch(closed, stop, Exit.STOP)
-        if (best.item(row) - target) * sign >= 0:
-            return Touch(closed, target, Exit.TARGET)
-        if closed >= close_by:
-            return Touch(closed, candles.close.item(row), Exit.TIME)
+@dataclass(frozen=True, slots=True)
+class ExitLevels:
+    """What ends a position. Each stop-loss and target is a price, after the time that it begins."""
+
+    side: Side
+    stops: Sequence[tuple[int, float]]
+    targets: Sequence[tuple[int, float]]
+    close_by: int
+
+    @classmethod
+    def of(
+        cls,
+        side: Side,
+        stops: Iterable[tuple[int, Decimal]],
+        target: Decimal | None,
+        roi: Iterable[tuple[int, Decimal]],
+        close_by: int | None,
+    ) -> "ExitLevels":
+        """Of the take-profit and a step of `roi`, the nearer one counts."""
+        resting, nearer = float(target or inf * side.sign), min if side.sign > 0 else max
+        targets = [(0, resting), *((time, nearer(resting, float(price))) for time, price in roi)]
+        return cls(side, [(time, float(stop)) for time, stop in stops], targets, close_by or NEVER)
+
+    @classmethod
+    def of_trade(cls, trade: Trade) -> "ExitLevels":
+        times, plan = (0, *(move.time for move in trade.moves if move.stop)), trade.plan
+        stops = ((time, trade.stop_at(time)) for time in times)
+        return cls.of(plan.side, stops, plan.target, plan.roi, plan.close_by)
+
+    def at(self, time: int) -> tuple[float, float]:
+        """The stop-loss and the target that hold then."""
+        stop, target = (
+            steps[bisect_right(steps, (time, inf)) - 1][1] for steps in (self.stops, self.targets)
+        )
+        return stop, target
+
+    def next_change(self, time: int) -> int:
+        times = (since for since, _ in (*self.stops, *self.targets) if since > time)
+        return min(self.close_by, min(times, default=NEVER))
+
+
+def first_exit(candles: Candles, rows: range, levels: ExitLevels) -> Touch | None:
+    """How a position ends in these rows, if it does."""
+    row = rows.start
+    while row < rows.stop:
+        if touch := _exit_within(candles, row, levels):
+            return touch
+        # Skip, all at once, the candles in which nothing can have ended.
+        opened, row = candles.time.item(row), row + 1
+        end = min(rows.stop, row + _AT_ONCE, candles.closed_by(levels.next_change(opened) - 1))
+        if end > row:
+            low, high = sorted(levels.at(opened))
+            stirs = (candles.low[row:end] <= low) | (candles.high[row:end] >= high)
+            row = row + int(stirs.argmax()) if stirs.any() else end
     return None
 
 
-def _past_the_quiet(candles: Candles, rows: range, low: float, high: float, close_by: int) -> range:
-    """Skips, all at once, the candles in which nothing can have ended."""
-    span = slice(rows.start, rows.stop)
-    stirs = (candles.low[span] <= low) | (candles.high[span] >= high)
-    first = int(stirs.argmax())
-    touched = rows.start + first if stirs[first] else rows.stop
-    return range(max(rows.start, min(touched, candles.closed_by(close_by - 1))), rows.stop)
+def _exit_within(candles: Candles, row: int, levels: ExitLevels) -> Touch | None:
+    """A gap fills at the open, and where one candle holds both stop and target the stop wins."""
+    sign, opened, price = levels.side.sign, candles.time.item(row), candles.open.item(row)
+    worst, best = (candles.low, candles.high) if sign > 0 else (candles.high, candles.low)
+    closed, close, (stop, target) = (
+        opened + candles.timeframe,
+        candles.close.item(row),
+        levels.at(opened),
+    )
+    if (price - stop) * sign <= 0:
+        return Touch(closed, price, Exit.STOP)
+    if (price - target) * sign >= 0:
+        return Touch(closed, price, Exit.TARGET)
+    if opened >= levels.close_by:
+        return Touch(closed, price, Exit.TIME)
+    if (worst.item(row) - stop) * sign <= 0:
+        return Touch(closed, stop, Exit.STOP)
+    if (best.item(row) - target) * sign >= 0:
+        return Touch(closed, target, Exit.TARGET)
+    if closed >= levels.close_by:
+        return Touch(closed, close, Exit.TIME)
+    # Of the candle in which a stop-loss was moved, only the close is sure to have come after.
+    for time, fill in ((closed - 1, None), (closed, close)):
+        if (close - (moved := levels.at(time)[0])) * sign <= 0:
+            return Touch(closed, fill or moved, Exit.STOP)
+    return None
 
 
 def is_liquidated(plan: OrderPlan, entry: Decimal, price: Decimal) -> bool:

@@ -1,6 +1,7 @@
 """What a market shows: candles, funding, quotes and the terms of a contract."""
 
-from dataclasses import dataclass, field
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from decimal import ROUND_CEILING, ROUND_FLOOR, Decimal
 
 import numpy as np
@@ -8,9 +9,12 @@ from numpy.typing import NDArray
 
 from kestrel.domain.fields import plain
 from kestrel.domain.text import amount
+from kestrel.domain.times import DAY, HOUR
 
 Floats = NDArray[np.float64]
 Times = NDArray[np.int64]
+LONG_CANDLES = (HOUR, 4 * HOUR, DAY)
+"""The lengths that every exchange has, aligned to UTC."""
 
 
 def to_decimal(number: float) -> Decimal:
@@ -83,9 +87,37 @@ def joined(*parts: Candles) -> Candles:
     return Candles(parts[0].timeframe, time, *(np.concatenate(c)[rows] for c in columns))
 
 
+def grouped(candles: Candles, span: int) -> Candles:
+    """Longer bars, aligned to UTC. The first and the last may lack a part."""
+    bucket = candles.time // span
+    firsts = np.concatenate(([0], (bucket[1:] != bucket[:-1]).nonzero()[0] + 1))
+    return Candles(
+        span,
+        bucket[firsts] * span,
+        candles.open[firsts],
+        np.maximum.reduceat(candles.high, firsts),
+        np.minimum.reduceat(candles.low, firsts),
+        candles.close[np.concatenate((firsts[1:] - 1, [-1]))],
+        np.add.reduceat(candles.volume, firsts),
+    )
+
+
+def closed_bars(candles: Candles, span: int) -> Candles:
+    """Longer bars, less a first that began before the candles and a last that has not closed."""
+    if span == candles.timeframe or not len(candles):
+        return replace(candles, timeframe=span)
+    bars, end = grouped(candles, span), candles.time.item(-1) + candles.timeframe
+    return bars[int(candles.time.item(0) % span > 0) : bars.closed_by(end)]
+
+
 def joined_series(*parts: Series) -> Series:
     time, rows = np.unique(np.concatenate([part.time for part in parts]), return_index=True)
     return Series(time, np.concatenate([part.value for part in parts])[rows])
+
+
+def extended(longer: Candles, candles: Candles) -> Candles:
+    """Longer candles, brought up to date with the bars that `candles` make."""
+    return joined(closed_bars(candles, longer.timeframe), longer)
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -95,9 +127,26 @@ class History:
     symbol: str
     candles: Candles
     funding: Series = field(default_factory=Series)
+    longer: Mapping[int, Candles] = field(default_factory=dict)
+    """By their length: candles that reach further back, and are as new."""
+
+    def bars(self, span: int) -> Candles:
+        """The closed bars of that length."""
+        lengths = [length for length in self.longer if span % length == 0]
+        return closed_bars(self.longer[max(lengths)] if lengths else self.candles, span)
 
     def since_row(self, row: int) -> "History":
         return History(self.symbol, self.candles[row:], self.funding) if row else self
+
+
+@dataclass(frozen=True, slots=True)
+class Deeper:
+    """The history that is wanted beyond a window of candles."""
+
+    longer: Mapping[int, int] = field(default_factory=dict)
+    """How many longer candles of every symbol, by their length."""
+    since: Mapping[str, int] = field(default_factory=dict)
+    """By symbol, a time that its own candles must reach back to."""
 
 
 @dataclass(frozen=True, slots=True)

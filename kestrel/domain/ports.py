@@ -9,7 +9,7 @@ from kestrel.domain.context import LessonText, News, Note
 from kestrel.domain.decision import Decision
 from kestrel.domain.engine_state import EngineState, Transfer
 from kestrel.domain.facts import FactSource
-from kestrel.domain.market import Candles, History, Instrument, Quote, Series
+from kestrel.domain.market import Candles, Deeper, History, Instrument, Quote, Series
 from kestrel.domain.ruling import Advice, Question
 from kestrel.domain.setup import Setup
 from kestrel.domain.trade import Account, Adjustment, Exit, Tally, Trade
@@ -82,7 +82,9 @@ class Market(Protocol):
     @property
     def timeframe(self) -> int: ...
 
-    async def advance(self, close: int, window: int, also: Collection[str]) -> None:
+    async def advance(
+        self, close: int, window: int, also: Collection[str], deeper: Deeper | None = None
+    ) -> None:
         """Have `window` candles up to `close`, for the universe and for the symbols in `also`."""
 
     def universe(self) -> Sequence[History]:

@@ -54,6 +54,8 @@ class PendingResult:
     close_by: int
     closed_by_signal: bool = False
     """Then `close_by` is when its strategy closed it, and not its time limit."""
+    fill: float | None = None
+    """The price of that close, where the strategy's own backtest gives it."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -6,7 +6,7 @@ from decimal import Decimal
 from enum import StrEnum
 from typing import Literal
 
-from kestrel.domain.times import HOUR
+from kestrel.domain.times import HOUR, MINUTE
 
 
 class Side(StrEnum):
@@ -95,9 +95,19 @@ class Setup:
 
     @property
     def id(self) -> str:
-        return f"{self.time}-{self.symbol}-{self.playbook}-{self.side!s}"
+        return setup_id(self.time, self.symbol, self.playbook, self.side)
+
+    @property
+    def roi_prices(self) -> list[tuple[int, Decimal]]:
+        """Each step of `roi` as the time from which it holds, and its price."""
+        a_percent = self.entry * self.side.sign / 100
+        return [(self.time + held * MINUTE, self.entry + pct * a_percent) for held, pct in self.roi]
 
     def close_by(self, usual_hours: int) -> int | None:
         """When its time limit comes, if it has one."""
         hours = self.max_holding_hours or usual_hours
         return None if hours == "none" else self.time + round(hours * HOUR)
+
+
+def setup_id(time: int, symbol: str, playbook: str, side: Side) -> str:
+    return f"{time}-{symbol}-{playbook}-{side!s}"

@@ -27,6 +27,8 @@ class OutsideSignal:
     id: str | None = None
     closes: Side | None = None
     """For a close that names the side which it ends."""
+    fill: float | None = None
+    """For a close in a backtest: the price at which the strategy's own backtest had it."""
 
     @property
     def side(self) -> Side | None:
@@ -59,6 +61,8 @@ class SignalFile:
     remarks: Sequence[str] = ()
     own_trades: Mapping[str, Mapping[str, OwnTrade]] = field(default_factory=dict)
     """By strategy, and by the id of the entry's signal."""
+    plans: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
+    """By strategy, the keys for signals.yaml, where the file is a backtest that tells them."""
 
 
 class SignalStatus(StrEnum):

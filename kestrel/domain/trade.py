@@ -101,6 +101,8 @@ class OrderPlan:
     target: Decimal | None
     leverage: int
     close_by: int | None
+    roi: tuple[tuple[int, Decimal], ...] = ()
+    """From each of these times on, a price that closes it. No order rests there."""
 
     def overdue(self, now: int) -> bool:
         """Whether its time limit, if it has one, has come."""

@@ -6,12 +6,13 @@ waits for a model. Whatever goes wrong on the way to an entry ends in no entry.
 
 import asyncio
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import nullcontext, suppress
+from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from functools import partial
 
 from kestrel.domain.decision import AccountState, Decision, Verdict
 from kestrel.domain.errors import ExchangeError, JournalError
+from kestrel.domain.market import Instrument
 from kestrel.domain.ports import (
     Advisor,
     Broker,
@@ -27,12 +28,13 @@ from kestrel.domain.setup import Setup
 from kestrel.domain.times import MINUTE, SECOND
 from kestrel.domain.trade import Account, Trade, TradeState
 from kestrel.engine.losses import LossWatch
-from kestrel.rules.account_state import account_state_for, refusal_key, track
+from kestrel.rules.account_state import account_state_for, opened_by, refusal_key, track
 from kestrel.rules.book import RuleBook
 from kestrel.rules.judge import judge_setup, within_reach
 from kestrel.rules.limits import is_stale
 from kestrel.rules.sizing import plan_order, screen
 from kestrel.rules.threshold import REFUSALS, next_streak
+from kestrel.scanner.counter_signal import MIRROR_SUFFIX, origin
 
 _COOLS_DOWN = REFUSALS | {Outcome.SWITCHED, Outcome.ABSTAINED, Outcome.ESCALATED}
 _SEND_WITHIN = 30 * SECOND
@@ -40,7 +42,7 @@ _SEND_WITHIN = 30 * SECOND
 
 
 @dataclass(slots=True)
-class _Cycle:
+class Cycle:
     book: RuleBook
     streak: int
     """What sets the threshold: a reset counts at once, refusals from the next cycle."""
@@ -54,6 +56,15 @@ class _Cycle:
     """The contenders that no limit blocks and that have no decision yet."""
     answers: dict[str, asyncio.Task[tuple[Question, Advice]]] = field(default_factory=dict)
     decisions: list[Decision] = field(default_factory=list)
+
+
+def _repeats_position(setup: Setup, account: Account, book: RuleBook) -> bool:
+    """A playbook with `quiet_bars` at 0 fires at every bar, but only while it has no position."""
+    name, playbooks = origin(setup), book.playbooks
+    if name not in playbooks.custom or playbooks.quiet_bars_of(playbooks.custom[name]):
+        return False
+    held = (each.trade for each in account.positions if each.trade.plan.symbol == setup.symbol)
+    return any(opened_by(own, trade) for trade in held for own in (name, name + MIRROR_SUFFIX))
 
 
 def _has_failed(answer: asyncio.Task[tuple[Question, Advice]]) -> bool:
@@ -94,9 +105,10 @@ class Engine:
         self._engine_state = replace(self._engine_state, last_cycle=close)
         self.journal.save_state(self._engine_state)
         setups = self.source.setups(self.world.market.universe(), book, close)
+        setups = [setup for setup in setups if not _repeats_position(setup, account, book)]
         if not setups:
             return []
-        cycle = _Cycle(book, self._engine_state.consecutive_veto, close)
+        cycle = Cycle(book, self._engine_state.consecutive_veto, close)
         return await self._run(cycle, setups, account)
 
     async def rule_on(
@@ -112,7 +124,7 @@ class Engine:
         """
         async with self._account_turn:
             account = await self._present_account(close, book)
-        cycle = _Cycle(book, self._engine_state.consecutive_veto, close, is_taken_back)
+        cycle = Cycle(book, self._engine_state.consecutive_veto, close, is_taken_back)
         return await self._run(cycle, setups, account)
 
     async def approve(
@@ -139,12 +151,10 @@ class Engine:
             decision = replace(
                 decision, outcome=verdict.outcome, rules_hash=book.hash, switched_from=None
             )
-            cycle = _Cycle(book, streak, close, is_taken_back, escalated.setup.time)
+            cycle = Cycle(book, streak, close, is_taken_back, escalated.setup.time)
             return await self._carry_out(cycle, decision, verdict)
 
-    async def _run(
-        self, cycle: _Cycle, setups: Sequence[Setup], account: Account
-    ) -> list[Decision]:
+    async def _run(self, cycle: Cycle, setups: Sequence[Setup], account: Account) -> list[Decision]:
         self._screen(cycle, setups, account)
         try:
             await self._rule(cycle)
@@ -165,19 +175,21 @@ class Engine:
         performance = self._losses.check_drawdown(performance, book.limits)
         self._engine_state = replace(self._engine_state, performance=performance, unbooked=unbooked)
 
-    def _screen(self, cycle: _Cycle, setups: Sequence[Setup], account: Account) -> None:
+    def _screen(self, cycle: Cycle, setups: Sequence[Setup], account: Account) -> None:
         """Block what needs no call, on the cycle's opening state."""
         for setup in setups:
             if cycle.contenders.setdefault(setup.symbol, setup) is not setup:
                 self._block(cycle, setup, "outranked")
-            elif limit := screen(cycle.book.limits, setup, self._standing(setup, account)):
+            elif limit := screen(
+                cycle.book.limits, setup, self._standing(setup, account), self._terms(setup)
+            ):
                 self._block(cycle, setup, limit)
             elif not within_reach(cycle.book, setup.score, cycle.streak):
                 self._block(cycle, setup, "out_of_reach")
             else:
                 cycle.waiting[setup.symbol] = setup
 
-    async def _rule(self, cycle: _Cycle) -> None:
+    async def _rule(self, cycle: Cycle) -> None:
         """Fetch rulings together, and apply them in rank order."""
         best = list(cycle.waiting.values())[: cycle.book.limits.max_rulings_per_cycle]
         for setup in best:
@@ -193,11 +205,11 @@ class Engine:
         for setup in cycle.waiting.values():
             self._block(cycle, setup, "cycle_cap")
 
-    def _start_asking(self, cycle: _Cycle, setup: Setup) -> None:
+    def _start_asking(self, cycle: Cycle, setup: Setup) -> None:
         if setup.symbol not in cycle.answers:
             cycle.answers[setup.symbol] = asyncio.create_task(self._ask(cycle, setup))
 
-    async def _ask(self, cycle: _Cycle, setup: Setup) -> tuple[Question, Advice]:
+    async def _ask(self, cycle: Cycle, setup: Setup) -> tuple[Question, Advice]:
         question = await self.question(setup, cycle.contenders.values())
         advice = await self.advisor.rule(question, cycle.book)
         late = is_stale(cycle.book.limits, setup.time, self.world.clock.now())
@@ -224,7 +236,7 @@ class Engine:
             coin_names=world.news.coin_names(),
         )
 
-    async def _decide(self, cycle: _Cycle, setup: Setup, switched_from: str | None) -> Decision:
+    async def _decide(self, cycle: Cycle, setup: Setup, switched_from: str | None) -> Decision:
         del cycle.waiting[setup.symbol]
         question, advice = await cycle.answers[setup.symbol]
         losses = self.journal.tally().losing_streak
@@ -248,12 +260,11 @@ class Engine:
         )
         if verdict.outcome is Outcome.ESCALATED:
             # The operator is shown its prices on the tick.
-            with suppress(ExchangeError):
-                decision = replace(decision, instrument=self.world.market.instrument(setup.symbol))
+            decision = replace(decision, instrument=self._terms(setup))
         async with self._account_turn if verdict.outcome is Outcome.APPROVED else nullcontext():
             return await self._carry_out(cycle, decision, verdict)
 
-    async def _carry_out(self, cycle: _Cycle, decision: Decision, verdict: Verdict) -> Decision:
+    async def _carry_out(self, cycle: Cycle, decision: Decision, verdict: Verdict) -> Decision:
         setup, decision = decision.setup, await self._size(decision, verdict, cycle)
         if decision.plan is None:
             self.journal.record(decision, self._engine_state)
@@ -264,7 +275,7 @@ class Engine:
         cycle.decisions.append(decision)
         return decision
 
-    def _count(self, cycle: _Cycle, setup: Setup, verdict: Verdict) -> None:
+    def _count(self, cycle: Cycle, setup: Setup, verdict: Verdict) -> None:
         """Move the streak, and start the cooldown that keeps a no from being asked again."""
         if verdict.outcome is Outcome.APPROVED:
             cycle.streak = 0
@@ -275,7 +286,7 @@ class Engine:
         streak = next_streak(self._engine_state.consecutive_veto, verdict.outcome)
         self._engine_state = replace(self._engine_state, consecutive_veto=streak, refusals=refusals)
 
-    async def _size(self, decision: Decision, verdict: Verdict, cycle: _Cycle) -> Decision:
+    async def _size(self, decision: Decision, verdict: Verdict, cycle: Cycle) -> Decision:
         """Check the limits again, on the account and the price as they are now."""
         if verdict.outcome is not Outcome.APPROVED:
             return decision
@@ -311,10 +322,16 @@ class Engine:
             return replace(decision, outcome=Outcome.ORDER_FAILED)
         return decision
 
-    def _block(self, cycle: _Cycle, setup: Setup, limit: str) -> None:
+    def _block(self, cycle: Cycle, setup: Setup, limit: str) -> None:
         decision = Decision(setup, Outcome.BLOCKED, cycle.book.hash, limit)
         self.journal.record(decision, self._engine_state)
         cycle.decisions.append(decision)
+
+    def _terms(self, setup: Setup) -> Instrument | None:
+        try:
+            return self.world.market.instrument(setup.symbol)
+        except ExchangeError:
+            return None
 
     def _standing(self, setup: Setup, account: Account) -> AccountState:
         halted = self.switch.reason() is not None

@@ -1,14 +1,24 @@
-"""Gives the broker its moves: the exit rules' at each close, and the operator's when asked."""
+"""Gives the broker its exits: each strategy's own, the exit rules', and the operator's."""
 
+import asyncio
+from contextlib import suppress
 from dataclasses import dataclass
 from decimal import Decimal
+from math import isfinite
 
-from kestrel.domain.errors import InputError
-from kestrel.domain.fills import Costs
+from kestrel.domain.errors import ExchangeError, InputError
+from kestrel.domain.fills import Costs, ExitLevels
 from kestrel.domain.market import to_decimal
 from kestrel.domain.ports import Broker, Clock, Market
 from kestrel.domain.text import amount
-from kestrel.domain.trade import Adjustment, AdjustmentCause, AdjustmentState, Trade, TradeState
+from kestrel.domain.trade import (
+    Adjustment,
+    AdjustmentCause,
+    AdjustmentState,
+    Exit,
+    Trade,
+    TradeState,
+)
 from kestrel.journal.journal import Journal
 from kestrel.rules.exits import (
     Basis,
@@ -19,6 +29,7 @@ from kestrel.rules.exits import (
     stop_on_tick,
     was_asked_for,
 )
+from kestrel.scanner.exit_signals import ExitSignals
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,6 +39,28 @@ class ExitManager:
     broker: Broker
     journal: Journal
     costs: Costs
+
+    async def close_signalled(self, close: int, signals: ExitSignals) -> None:
+        """Close each position whose exit condition has held at a close since its setup."""
+        held = [s for trade in self.journal.live_trades() if (s := self.journal.setup_of(trade))]
+        times = signals.first(held)
+        if due := [setup for setup in held if times.get(setup.id, close + 1) <= close]:
+            await asyncio.gather(*(self.broker.close(setup.symbol, Exit.SIGNAL) for setup in due))
+
+    async def watch_roi(self) -> None:
+        """Close each position that has reached a step of its `roi`, for which no order rests."""
+        trades = (trade for trade in self.journal.live_trades() if trade.plan.roi)
+        await asyncio.gather(*map(self._watch_roi, trades))
+
+    async def _watch_roi(self, trade: Trade) -> None:
+        plan, (_, target) = trade.plan, ExitLevels.of_trade(trade).at(self.clock.now())
+        if isfinite(target) and target != float(plan.target or 0):
+            # Reconciliation reports an outage, and the next look tries again.
+            with suppress(ExchangeError):
+                mark = float((await self.market.quote(plan.symbol)).mark)
+                held = self.open_trade(plan.symbol)
+                if held and held.id == trade.id and (mark - target) * plan.side.sign >= 0:
+                    await self.broker.close(plan.symbol, Exit.TARGET)
 
     def at_close(self, close: int, exits: Exits) -> None:
         """Apply the exit rules for this close. It is idempotent and asks the exchange nothing."""

@@ -5,13 +5,20 @@ future, so an end may be found early. It is held back until its close.
 """
 
 import heapq
-from collections import Counter
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from math import inf
 
 from kestrel.domain.decision import Decision
-from kestrel.domain.fills import Costs, Touch, entered_at, first_exit, funding_per_coin
+from kestrel.domain.fills import (
+    NEVER,
+    Costs,
+    ExitLevels,
+    Touch,
+    entered_at,
+    first_exit,
+    funding_per_coin,
+)
 from kestrel.domain.market import Candles, History
 from kestrel.domain.ports import Market
 from kestrel.domain.result import DecisionResult, PendingResult, Result
@@ -20,17 +27,18 @@ from kestrel.domain.times import DAY
 from kestrel.domain.trade import Exit
 from kestrel.journal.results import ResultStore
 from kestrel.rules.exits import Basis, ExitRules, Exits, judge_exits
+from kestrel.scanner.exit_signals import ExitSignals
 
 PATIENCE = DAY
 """How long past its time limit a setup waits for candles."""
 
+_LONGEST_SILENCE = 7 * DAY
 _PLACES = 6
 
 
 def find_end(pending: PendingResult, candles: Candles) -> Touch | None:
     """Find the setup's exit in these candles, which may run past the clock."""
-    rows = _rows(pending, candles, pending.close_by + PATIENCE)
-    return _touch(pending, candles, rows, float(pending.decision.setup.stop))
+    return _touch(pending, candles, _rows(pending, candles, pending.close_by + PATIENCE))
 
 
 def last_price(pending: PendingResult, candles: Candles, close: int) -> Touch | None:
@@ -70,7 +78,7 @@ def measure(
     flinched = None
     if verdict is not None and verdict.flinch.stop_tighten_pct:
         tighter = float(verdict.flinch.tighten(setup.entry, setup.stop))
-        flinched = _touch(pending, candles, rows, tighter) or end
+        flinched = _touch(pending, candles, rows, [(0, tighter)]) or end
     gains = [(price - opened) * sign for price in _extremes(candles, rows, setup.side, end)]
     profit, managed = net(end), None
     if rules and rules.first_r is not None:
@@ -99,29 +107,23 @@ def _managed_exits(
     end: Touch,
     rules: ExitRules,
     basis: Basis,
-) -> Iterator[tuple[float, Touch]]:
+) -> list[tuple[float, Touch]]:
     """The exits that the exit rules give each share of the setup, none later than `end`."""
-    sign, stop = basis.side.sign, float(pending.decision.setup.stop)
-    best, taken, start = -sign * inf, 0.0, rows.start
+    sign, stops = basis.side.sign, [(0, float(pending.decision.setup.stop))]
+    best, taken, parts = -sign * inf, 0.0, []
     for row, price in enumerate(candles.close[rows.start : rows.stop - 1].tolist(), rows.start):
         # Only a new best close can ask for more than an earlier one did.
-        if (price - best) * sign <= 0:
-            continue
-        if early := _touch(pending, candles, range(start, row + 1), stop):
-            yield 1 - taken, early
-            return
-        best, start = price, row + 1
-        here = Touch(candles.time.item(row) + candles.timeframe, price, Exit.STOP)
-        wanted = judge_exits(rules, basis, best, price)
-        if wanted.stop and (wanted.stop[0] - stop) * sign > 0:
-            stop = wanted.stop[0]
-        if (price - stop) * sign <= 0:
-            yield 1 - taken, here
-            return
-        if (share := float(wanted.share)) > taken:
-            yield share - taken, here
-            taken = share
-    yield 1 - taken, _touch(pending, candles, range(start, rows.stop), stop) or end
+        if (price - best) * sign > 0:
+            best, closed = price, candles.time.item(row) + candles.timeframe
+            wanted = judge_exits(rules, basis, best, price)
+            if wanted.stop and (wanted.stop[0] - stops[-1][1]) * sign > 0:
+                stops.append((closed, wanted.stop[0]))
+            if (share := float(wanted.share)) > taken:
+                parts.append((share - taken, Touch(closed, price, Exit.STOP)))
+                taken = share
+    last = _touch(pending, candles, rows, stops) or end
+    parts = [(share, touch) for share, touch in parts if touch.time < last.time]
+    return [*parts, (1 - sum(share for share, _ in parts), last)]
 
 
 def _rows(pending: PendingResult, candles: Candles, until: int) -> range:
@@ -130,12 +132,20 @@ def _rows(pending: PendingResult, candles: Candles, until: int) -> range:
     return range(first, candles.closed_by(until)) if first else range(0)
 
 
-def _touch(pending: PendingResult, candles: Candles, rows: range, stop: float) -> Touch | None:
+def _touch(
+    pending: PendingResult,
+    candles: Candles,
+    rows: range,
+    stops: Sequence[tuple[int, float]] | None = None,
+) -> Touch | None:
+    """The setup's exit, under its own stop-loss or under `stops`."""
     setup = pending.decision.setup
-    target = float(setup.target or inf * setup.side.sign)
-    touch = first_exit(candles, rows, setup.side, stop, target, pending.close_by)
+    levels = ExitLevels.of(
+        setup.side, [(0, setup.stop)], setup.target, setup.roi_prices, pending.close_by
+    )
+    touch = first_exit(candles, rows, replace(levels, stops=stops) if stops else levels)
     if touch and touch.exit is Exit.TIME and pending.closed_by_signal:
-        return replace(touch, exit=Exit.SIGNAL)
+        return Touch(touch.time, pending.fill or touch.price, Exit.SIGNAL)
     return touch
 
 
@@ -155,32 +165,43 @@ def _extremes(candles: Candles, rows: range, side: Side, end: Touch) -> list[flo
 
 
 class ResultTracker:
-    def __init__(self, market: Market, store: ResultStore, costs: Costs) -> None:
+    def __init__(
+        self, market: Market, store: ResultStore, costs: Costs, exit_signals: ExitSignals
+    ) -> None:
         self._market, self._store, self._costs = market, store, costs
+        self._exit_signals = exit_signals
         self.exits = Exits()
         """A result goes by those that are in force when it is settled."""
         self._open: dict[str, PendingResult] = {}
         self._ends: dict[str, Touch] = {}
-        self._symbols = Counter[str]()
+        self._times: dict[str, dict[str, int]] = {}
+        """Of each symbol's open setups, by id, oldest first."""
+        self._silent_since: dict[str, int] = {}
         self._next_looks: list[tuple[int, str]] = []
-        for pending in store.pending_results():
+        for pending in sorted(store.pending_results(), key=lambda each: each.decision.setup.time):
             self._add(pending)
 
     @property
-    def symbols(self) -> Collection[str]:
-        """The symbols whose candles are still needed."""
-        return self._symbols.keys()
+    def symbols(self) -> Mapping[str, int]:
+        """The symbols whose candles are still needed, and from when."""
+        return {symbol: next(iter(times.values())) for symbol, times in self._times.items()}
 
-    def follow(self, decision: Decision, seq: int | None, close_by: int) -> None:
+    @property
+    def setups(self) -> list[Setup]:
+        return [pending.decision.setup for pending in self._open.values()]
+
+    def follow(self, decision: Decision, seq: int | None, close_by: int | None) -> None:
         """A decision with an order comes twice: the second time with its seq and last outcome."""
         if pending := self._open.get(decision.id):
             self._open[decision.id] = replace(pending, decision=decision, seq=seq)
         elif decision.plan is None or seq is None:
-            pending = PendingResult(decision, seq, close_by)
+            pending = PendingResult(decision, seq, close_by or NEVER)
             self._store.begin(pending)
             self._add(pending)
 
-    def close_early(self, is_closed: Callable[[Setup], bool], time: int) -> None:
+    def close_early(
+        self, is_closed: Callable[[Setup], bool], time: int, fill: float | None = None
+    ) -> None:
         """Traded or not, a strategy's setup ends with the candle in which the strategy ends it."""
         keys = {
             key
@@ -190,7 +211,7 @@ class ResultTracker:
         for key in sorted(keys):
             pending = self._open[key]
             close_by = max(time, pending.decision.setup.time + 1)
-            self._open[key] = replace(pending, close_by=close_by, closed_by_signal=True)
+            self._open[key] = replace(pending, close_by=close_by, closed_by_signal=True, fill=fill)
             self._store.begin(self._open[key])
             self._ends.pop(key, None)
         if keys:
@@ -199,20 +220,28 @@ class ResultTracker:
 
     def advance(self, close: int) -> list[DecisionResult]:
         """The results that the candles closed by `close` have settled."""
-        ended: list[tuple[PendingResult, Touch | None]] = []
+        due = []
         while self._next_looks and self._next_looks[0][0] <= close:
-            _, key = heapq.heappop(self._next_looks)
+            due.append(heapq.heappop(self._next_looks)[1])
+        signalled = self._exit_signals.first(self._open[key].decision.setup for key in due)
+        for key, time in signalled.items():
+            if time < self._open[key].close_by:
+                self._open[key] = replace(self._open[key], close_by=time, closed_by_signal=True)
+        ended: list[tuple[PendingResult, Touch | None]] = []
+        for key in due:
             pending = self._open[key]
             end = self._ends.pop(key, None) or self._end_of(pending)
             if end is not None and end.time <= close:
                 ended.append((pending, end))
             elif close >= pending.close_by + PATIENCE:
                 ended.append((pending, self._last_price(pending, close)))
-            elif end is None:
-                heapq.heappush(self._next_looks, (close + 1, key))
-            else:
+            elif end is not None:
                 self._ends[key] = end
                 heapq.heappush(self._next_looks, (end.time, key))
+            elif (look := self._next_look(pending, close)) is not None:
+                heapq.heappush(self._next_looks, (look, key))
+            else:
+                ended.append((pending, self._last_price(pending, close)))
         return self._release(ended, close) if ended else []
 
     def finish(self, close: int) -> list[DecisionResult]:
@@ -226,8 +255,18 @@ class ResultTracker:
     def _add(self, pending: PendingResult) -> None:
         setup = pending.decision.setup
         self._open[setup.id] = pending
-        self._symbols[setup.symbol] += 1
+        self._times.setdefault(setup.symbol, {})[setup.id] = setup.time
         heapq.heappush(self._next_looks, (setup.time + 1, setup.id))
+
+    def _next_look(self, pending: PendingResult, close: int) -> int | None:
+        """When new candles may show its end. None once they have stopped, as after a delisting."""
+        key, history = pending.decision.id, self._market.history(pending.decision.setup.symbol)
+        newest = history.candles.time.item(-1) + history.candles.timeframe if history else 0
+        if newest >= close:
+            self._silent_since.pop(key, None)
+        elif close - self._silent_since.setdefault(key, close) >= _LONGEST_SILENCE:
+            return None
+        return min(max(newest, close + 1), pending.close_by + PATIENCE)
 
     def _history(self, pending: PendingResult) -> History | None:
         setup = pending.decision.setup
@@ -249,10 +288,10 @@ class ResultTracker:
         found = []
         for pending, end in sorted(ended, key=lambda pair: _order(pair[0])):
             symbol = pending.decision.setup.symbol
-            del self._open[pending.decision.id]
-            self._symbols[symbol] -= 1
-            if not self._symbols[symbol]:
-                del self._symbols[symbol]
+            del self._open[pending.decision.id], self._times[symbol][pending.decision.id]
+            self._silent_since.pop(pending.decision.id, None)
+            if not self._times[symbol]:
+                del self._times[symbol]
             history = self._history(pending)
             if end is None or history is None:
                 self._store.abandon(pending)

@@ -3,10 +3,8 @@
 from collections.abc import Sequence
 from typing import Protocol
 
-from kestrel.context.facts import LOOK_BACK
 from kestrel.domain.context import LessonText
 from kestrel.domain.decision import Decision
-from kestrel.domain.facts import FactSource
 from kestrel.domain.fills import Costs, PaperSettings
 from kestrel.domain.market import History
 from kestrel.domain.ports import (
@@ -19,16 +17,18 @@ from kestrel.domain.ports import (
 )
 from kestrel.domain.result import DecisionResult
 from kestrel.domain.setup import Setup
-from kestrel.domain.times import HOUR
 from kestrel.engine.alarms import AlarmWatch
 from kestrel.engine.cycle import Engine
+from kestrel.engine.depth import HistoryDepth
 from kestrel.engine.exits import ExitManager
-from kestrel.engine.results import PATIENCE, ResultTracker
+from kestrel.engine.results import ResultTracker
 from kestrel.execution.paper import PaperBroker
 from kestrel.journal.fills import ExitRecorder
 from kestrel.journal.journal import Journal, JournalListener
 from kestrel.journal.results import ResultStore
 from kestrel.rules.book import RuleBook
+from kestrel.scanner.evaluation import Scope
+from kestrel.scanner.exit_signals import ExitSignals
 from kestrel.scanner.scan import Scanner
 
 
@@ -40,11 +40,11 @@ class NoLessons:
 class PlaybookSetups:
     """The scanner, as the engine's source of setups."""
 
-    def __init__(self, facts: FactSource) -> None:
-        self._scanner = Scanner(facts)
+    def __init__(self, world: World, live: bool) -> None:
+        self._scanner, self._live = Scanner(world.facts, world.market.history), live
 
     def setups(self, universe: Sequence[History], book: RuleBook, close: int) -> Sequence[Setup]:
-        return self._scanner.setups(universe, book.playbooks, close)
+        return self._scanner.setups(universe, book.scanned(self._live), close)
 
 
 class SignalsAtCloses(Protocol):
@@ -61,7 +61,9 @@ class TradingSession(JournalListener):
         self.engine, self.journal, self.broker = engine, journal, engine.broker
         self.world = world = engine.world
         costs = Costs.of(terms)
-        self.tracker = ResultTracker(world.market, ResultStore(journal.database), costs)
+        self._exit_signals = ExitSignals(self._scope, journal.engine_state().last_cycle)
+        store = ResultStore(journal.database)
+        self.tracker = ResultTracker(world.market, store, costs, self._exit_signals)
         self.exits = ExitManager(world.clock, world.market, self.broker, journal, costs)
         self.alarms = AlarmWatch(world, engine.advisor, self.broker, journal)
         self.alarms_at_closes = False
@@ -72,7 +74,10 @@ class TradingSession(JournalListener):
         self.candles_to = 0
         """The last close whose candles were fetched."""
         self._book: RuleBook | None = None
-        self._holding = self._window = 0
+        setups = *self.tracker.setups, *map(journal.setup_of, journal.live_trades())
+        self._depth = HistoryDepth(
+            world.market, filter(None, setups), journal.engine_state().last_cycle
+        )
         self.follows = True
         """Whether each setup is followed to its result. A sweep's trial needs none."""
         journal.listeners += [self, ExitRecorder(journal.database, world.clock)]
@@ -82,9 +87,10 @@ class TradingSession(JournalListener):
         self.decision_results = []
         self.use(book)
         held = (trade.plan.symbol for trade in self.journal.live_trades())
-        await self.world.market.advance(close, self._window, {*held, *self.tracker.symbols})
+        await self._depth.advance(close, book.playbooks, held, self.tracker.symbols)
         self.candles_to = close
         await self.broker.reconcile()
+        await self.exits.close_signalled(close, self._exit_signals)
         self.exits.at_close(close, book.exits)
         if self.alarms_at_closes:
             await self.alarms.check_notes(book)
@@ -104,19 +110,22 @@ class TradingSession(JournalListener):
             return
         self.journal.use_book(book)
         self.tracker.exits = book.exits
-        self._book, self._holding = book, book.limits.max_holding_hours * HOUR
-        timeframe = self.world.market.timeframe
-        # A result is worked out from all of its setup's candles, so the window must hold them.
-        lifetime = (self._holding + PATIENCE) // timeframe + 1
-        self._window = max(book.playbooks.window(timeframe), lifetime, LOOK_BACK // timeframe)
+        self._book = book
 
     def on_decision(self, decision: Decision, seq: int | None) -> None:
+        self._depth.keep_for(decision.setup)
         # An approved setup has been followed since its escalation, and is scored once.
-        if self.follows and decision.approves is None:
-            self.tracker.follow(decision, seq, decision.setup.time + self._holding)
+        if self._book and self.follows and decision.approves is None:
+            close_by = decision.setup.close_by(self._book.limits.max_holding_hours)
+            self.tracker.follow(decision, seq, close_by)
 
     def on_entry_settled(self, decision: Decision, seq: int) -> None:
         self.on_decision(decision, seq)
+
+    def _scope(self) -> Scope:
+        assert self._book is not None
+        market = self.world.market
+        return Scope(self._book.playbooks, market.universe(), self.world.facts, market.history)
 
 
 def build_session(
@@ -129,16 +138,17 @@ def build_session(
     broker: Broker | None = None,
     transfers: Transfers | None = None,
     lessons: Lessons | None = None,
+    kind: type[Engine] = Engine,
 ) -> TradingSession:
     """Wire a session. With no `broker`, it trades on paper."""
-    engine = Engine(
+    engine = kind(
         world=world,
         advisor=advisor,
         broker=broker or PaperBroker(terms, world.clock, world.market, journal, switch),
         journal=journal,
         switch=switch,
         lessons=lessons or NoLessons(),
-        source=PlaybookSetups(world.facts),
+        source=PlaybookSetups(world, live=journal.mode == "live"),
         transfers=transfers,
     )
     return TradingSession(engine, journal, terms)

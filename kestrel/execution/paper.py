@@ -2,10 +2,11 @@
 
 from dataclasses import replace
 from decimal import Decimal
-from math import inf
 
 from kestrel.domain.errors import ExchangeError
 from kestrel.domain.fills import (
+    NEVER,
+    ExitLevels,
     PaperSettings,
     Touch,
     entered_at,
@@ -26,8 +27,6 @@ from kestrel.domain.trade import (
     Trade,
     TradeState,
 )
-
-_NEVER = 2**62
 
 
 class PaperBroker:
@@ -144,8 +143,7 @@ class PaperBroker:
         if since == trade.decided and self._terms.fills == "next_open":
             # Priced only now, so that no decision of the entry's own cycle can see the next open.
             trade = self._priced(trade, to_decimal(candles.open.item(rows[0])))
-        touch = _first_exit(trade, candles, rows)
-        until = touch.time if touch else candles.time.item(rows[-1]) + candles.timeframe
+        touch, until = _walk(trade, candles, rows)
         if paid := funding_per_coin(history, plan.side, max(since, trade.decided + 1), until):
             trade = replace(trade, funding=trade.funding + to_decimal(paid) * trade.held)
         self._followed[trade.decision_id] = until
@@ -209,31 +207,19 @@ class PaperBroker:
         return trade
 
 
+def _walk(trade: Trade, candles: Candles, rows: range) -> tuple[Touch | None, int]:
+    """The trade's exit in these rows, if any, and the time up to which that follows it."""
+    touch = first_exit(candles, rows, ExitLevels.of_trade(trade))
+    return touch, touch.time if touch else candles.time.item(rows[-1]) + candles.timeframe
+
+
 def _next_change(trade: Trade, history: History, now: int) -> int:
     """Its exit or its next funding, if the candles run on past `now` and it has been priced."""
     candles, settled = history.candles, history.funding.time
-    rows = range(candles.closed_by(now), candles.closed_by(trade.plan.close_by or _NEVER))
+    rows = range(candles.closed_by(now), candles.closed_by(trade.plan.close_by or NEVER))
     if not rows or trade.followed == trade.decided or candles.time.item(rows[0]) < trade.followed:
         return 0
-    touch = _first_exit(trade, candles, rows)
-    until = touch.time if touch else candles.time.item(rows[-1]) + candles.timeframe
+    _, until = _walk(trade, candles, rows)
     booked = candles.time.item(rows.start - 1) + candles.timeframe
     row = int(settled.searchsorted(booked))
     return min(until, settled.item(row) + 1) if row < len(settled) else until
-
-
-def _first_exit(trade: Trade, candles: Candles, rows: range) -> Touch | None:
-    """Of the candle in which a stop was moved, only the close is sure to have come after."""
-    plan, close_by = trade.plan, trade.plan.close_by or _NEVER
-    target = float(plan.target or inf * plan.side.sign)
-    if trade.stop_at(candles.time.item(rows[0])) == trade.stop:
-        return first_exit(candles, rows, plan.side, float(trade.stop), target, close_by)
-    for row in rows:
-        opened = candles.time.item(row)
-        closed, stop = opened + candles.timeframe, float(trade.stop_at(opened))
-        if touch := first_exit(candles, range(row, row + 1), plan.side, stop, target, close_by):
-            return touch
-        moved = float(trade.stop_at(closed - 1))
-        if (candles.close.item(row) - moved) * plan.side.sign <= 0:
-            return Touch(closed, moved, Exit.STOP)
-    return None

@@ -63,7 +63,7 @@ class Journal:
     ) -> None:
         """With no `log`, records are numbered and not sealed."""
         self.database = database
-        self._log, self._mode, self._sign = (
+        self._log, self.mode, self._sign = (
             log and PublicLog(log, database, alerts.event),
             mode,
             sign,
@@ -164,6 +164,9 @@ class Journal:
                 decision = replace(decision, outcome=Outcome.ORDER_FAILED)
             self._stage_decision(decision, publish=True)
             self._tell(lambda listener: listener.on_entry_settled(decision, self._seq))
+        if trade.state.final != before.state.final and self.database.path:
+            # The file beside the log says which positions are open, so it is due again.
+            self._logged = min(self._logged, self._seq - 1)
         if trade.state is TradeState.CLOSED:
             self._tally = self._tally.after(trade)
             self._stage_state(self._engine_state)
@@ -206,7 +209,7 @@ class Journal:
     def _stage_decision(self, decision: Decision, publish: bool) -> int | None:
         seq = self._seq + 1 if publish else None
         if seq and self._log:
-            digest, line = seal(public_fields(decision, seq, self._mode), self._head, self._sign)
+            digest, line = seal(public_fields(decision, seq, self.mode), self._head, self._sign)
             self._head = digest
             self.database.stage(RecordRow, seq, seq=seq, hash=digest, line=line)
         key, self._seq = decision.id, seq or self._seq

@@ -15,10 +15,11 @@ from typing import BinaryIO
 from sqlmodel import col, func, select
 
 from kestrel.domain.errors import InputError, JournalError
+from kestrel.domain.times import SECOND
 from kestrel.journal.database import Database
-from kestrel.journal.tables import RecordRow, RuleBookRow
+from kestrel.journal.tables import DecisionRow, RecordRow, RuleBookRow, TradeRow
 from kestrel.publiclog.chain import GENESIS, MAX_LINE, Signer, parse_line
-from kestrel.publiclog.delay import write_holding
+from kestrel.publiclog.delay import OPEN_SINCE, write_holding
 from kestrel.publiclog.keys import RESTORE_KEY
 
 
@@ -132,9 +133,17 @@ class PublicLog:
 
 
 def holding_hours(database: Database) -> dict[str, int]:
-    """`max_holding_hours` of every rule book that has been in force, by its hash."""
+    """`max_holding_hours` of every rule book so far, by its hash, and `OPEN_SINCE`."""
     hours = func.json_extract(RuleBookRow.body, "$.limits.max_holding_hours")
-    return dict(database.read(select(RuleBookRow.hash, hours)))
+    holding = dict(database.read(select(RuleBookRow.hash, hours)))
+    live = select(TradeRow.decision_id).where(col(TradeRow.state).not_in(("closed", "rejected")))
+    held = col(DecisionRow.id).in_(live)
+    # The record of an escalation comes before that of its approval, and tells as much.
+    escalations = select(func.json_extract(DecisionRow.body, "$.approves")).where(held)
+    telling = held | col(DecisionRow.seq).in_(escalations.correlate(None))
+    if since := database.read(select(func.min(DecisionRow.time)).where(telling))[0][0]:
+        holding[OPEN_SINCE] = since - since % SECOND
+    return holding
 
 
 def _stamp(file: BinaryIO) -> bytes:

@@ -7,7 +7,15 @@ from pathlib import Path
 import numpy as np
 
 from kestrel.domain.errors import InputError
-from kestrel.domain.market import Candles, History, Series, joined, joined_series
+from kestrel.domain.market import (
+    LONG_CANDLES,
+    Candles,
+    History,
+    Series,
+    extended,
+    joined,
+    joined_series,
+)
 from kestrel.domain.symbols import Pair
 from kestrel.domain.text import counted, one_line
 from kestrel.domain.times import HOUR, iso, span_text
@@ -39,6 +47,7 @@ def read_data(folder: Path, timeframe: int | None = None) -> MarketData:
         raise InputError(f"{folder} is not a folder: give the folder that holds the candle files")
     files: dict[Pair, list[CandleFile]] = {}
     funding: dict[Pair, dict[Path, Series]] = {}
+    longer: dict[Pair, dict[int, list[CandleFile]]] = {}
     data = MarketData([], [])
     for path in sorted(path for path in folder.iterdir() if not path.is_dir()):
         try:
@@ -49,6 +58,8 @@ def read_data(folder: Path, timeframe: int | None = None) -> MarketData:
                 file, pair = read_candles(path), pair_of(path)
                 if timeframe is None or file.candles.timeframe == timeframe:
                     files.setdefault(pair, []).append(file)
+                elif (length := file.candles.timeframe) in LONG_CANDLES and length > timeframe:
+                    longer.setdefault(pair, {}).setdefault(length, []).append(file)
         except (NoDataError, NoTableError) as error:
             if isinstance(error, NoTableError) and pair_in(path):
                 raise
@@ -65,7 +76,9 @@ def read_data(folder: Path, timeframe: int | None = None) -> MarketData:
                 f"{symbol} has no volume from {iso(since)}, for {counted(count, 'candle')}, as "
                 "after a delisting: nothing is entered there, and no funding is paid"
             )
-        data.histories.append(History(symbol, candles, rates))
+        earlier = {n: _on_the_grid(symbol, own, n) for n, own in longer.get(pair, {}).items()}
+        earlier = {n: extended(own, candles) for n, own in earlier.items()}
+        data.histories.append(History(symbol, candles, rates, earlier))
     data.flaws.extend(
         f"{''.join(pair)}: {min(paths).name} is not used, as no candles have that symbol"
         for pair, paths in sorted(funding.items())

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 from kestrel.domain.errors import ExchangeError
 from kestrel.domain.fills import PaperSettings
-from kestrel.domain.market import History, Instrument, Quote
+from kestrel.domain.market import Deeper, History, Instrument, Quote
 from kestrel.domain.ports import Alerts, MarketSource
 from kestrel.domain.ruling import OPEN_INTEREST
 from kestrel.domain.text import some
@@ -58,20 +58,22 @@ class LiveMarket:
         self.timeframe = timeframe
         self._windows: dict[str, Window] = {}
         self._scanned: tuple[History, ...] = ()
-        self._close = self._size = self._terms_read = 0
+        self._close = self._terms_read = 0
         self._reading_terms: asyncio.Task[None] | None = None
         self._loading: asyncio.Task[None] | None = None
         self._prefetching: asyncio.Task[None] | None = None
         self._failures: dict[str, str] = {}
 
-    async def advance(self, close: int, window: int, also: Collection[str]) -> None:
+    async def advance(
+        self, close: int, window: int, also: Collection[str], deeper: Deeper | None = None
+    ) -> None:
         """Raises ExchangeError where nothing at all could be read; it may then be tried again."""
         await end_task(self._prefetching)
         try:
             async with asyncio.timeout(self._timing.in_all):
                 await self._confirm(close)
                 await self._universe.refresh(close, also)
-                self._want(close, window, also)
+                self._want(close, window, also, deeper or Deeper())
                 await self._catch_up()
         except TimeoutError:
             if self._close != close:
@@ -144,24 +146,28 @@ class LiveMarket:
         if (self._clock.last_reading or 0) < close:
             raise ExchangeError(f"the exchange's clock has not reached {iso(close)}")
 
-    def _want(self, close: int, size: int, also: Collection[str]) -> None:
-        self._close, self._size, self._failures = close, size, {}
+    def _want(self, close: int, size: int, also: Collection[str], deeper: Deeper) -> None:
+        self._close, self._failures = close, {}
         self._windows = {
             symbol: self._windows.get(symbol)
             or Window(self._source, self._clock, symbol, self.timeframe)
             for symbol in (*sorted(also), *self._universe.symbols)
         }
+        for symbol, window in self._windows.items():
+            # Two more: a setup's own candle, and the one in which it was made.
+            followed = (close - deeper.since.get(symbol, close)) // self.timeframe + 2
+            window.want(max(size, followed * (symbol in deeper.since)), deeper.longer)
 
     def _listed(self) -> list[Window]:
         return [w for symbol, w in self._windows.items() if symbol in self._universe.listings]
 
     def _warm(self) -> list[Window]:
-        return [window for window in self._listed() if window.is_warm(self._close, self._size)]
+        return [window for window in self._listed() if window.is_warm(self._close)]
 
     async def _catch_up(self) -> None:
-        close, size, loop = self._close, self._size, asyncio.get_running_loop()
+        close, loop = self._close, asyncio.get_running_loop()
         first_loads_end = loop.time() + self._timing.first_loads
-        cold = [window for window in self._listed() if not window.is_warm(close, size)]
+        cold = [window for window in self._listed() if not window.is_warm(close)]
         if cold and (self._loading is None or self._loading.done()):
             self._loading = asyncio.create_task(self._each(cold, self._load, _LOADERS))
         await self._each((w for w in self._warm() if w.lacks(close)), self._update)
@@ -186,13 +192,13 @@ class LiveMarket:
             await self._each(late, self._update)
 
     async def _load(self, window: Window) -> None:
-        await window.load(self._close, self._size)
+        await window.load(self._close)
         if window.lacks(self._close):
             await self._update(window)
         await self._complete(window)
 
     async def _update(self, window: Window) -> None:
-        await window.update(self._close, self._size)
+        await window.update(self._close)
 
     async def _complete(self, window: Window) -> None:
         close = self._close

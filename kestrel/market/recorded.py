@@ -7,7 +7,7 @@ import numpy as np
 
 from kestrel.domain.errors import ExchangeError
 from kestrel.domain.fills import PaperSettings
-from kestrel.domain.market import History, Instrument, Quote
+from kestrel.domain.market import Deeper, History, Instrument, Quote
 from kestrel.domain.ports import Clock
 
 
@@ -43,7 +43,9 @@ class RecordedMarket:
         closes: list[int] = (opens + self.timeframe).tolist()
         return closes
 
-    async def advance(self, close: int, window: int, also: Collection[str]) -> None:
+    async def advance(
+        self, close: int, window: int, also: Collection[str], deeper: Deeper | None = None
+    ) -> None:
         """Do nothing: a recording has every candle already."""
 
     def universe(self) -> Sequence[History]:

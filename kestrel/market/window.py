@@ -3,11 +3,12 @@
 Every method that asks the exchange may raise ExchangeError, and then keeps what it had.
 """
 
+from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
 
-from kestrel.domain.market import Candles, History, Series, joined, joined_series
+from kestrel.domain.market import Candles, History, Series, extended, joined, joined_series
 from kestrel.domain.ports import Clock, MarketSource
 from kestrel.domain.times import DAY, HOUR, MINUTE, SECOND
 from kestrel.market.pages import candle_pages, gaps, no_candles, sound
@@ -34,9 +35,11 @@ class Window:
         self.asked_to = 0
         """The latest close that the exchange has answered for, with or without its candle."""
         self._settled = False
-        self._size = 0
+        self._size = self._wanted = 0
+        self._longer: Mapping[int, int] = {}
+        self._wanted_longer: Mapping[int, int] = {}
         self._gaps_due, self._gaps_pauses = 0.0, backoff(timeframe)
-        self._funding_due = self._funding_size = 0
+        self._funding_due, self._funding_whole = 0, False
 
     def has(self, close: int) -> bool:
         time = self.history.candles.time
@@ -47,12 +50,21 @@ class Window:
         """Whether the candle is missing, or was read so early that it may still change."""
         return not (self._settled and self.has(close))
 
-    def is_warm(self, close: int, size: int) -> bool:
-        """Whether one small request will bring it up to `close`."""
-        return size <= self._size and close - self.asked_to <= (_SMALL_PAGE - 3) * self._timeframe
+    def want(self, size: int, longer: Mapping[int, int]) -> None:
+        """Set how many candles are to be held, and how many longer ones of each length."""
+        self._wanted, self._wanted_longer = size, longer
 
-    async def load(self, close: int, size: int) -> None:
-        """Fetch `size` candles afresh, reaching further back where the exchange has gaps."""
+    def is_warm(self, close: int) -> bool:
+        """Whether one small request will bring it up to `close`."""
+        behind = (close - self.asked_to) // self._timeframe
+        longer = all(n <= self._longer.get(length, 0) for length, n in self._wanted_longer.items())
+        # A window that follows an old setup grows by just the candles that the request brings.
+        return longer and self._wanted <= self._size + behind and behind <= _SMALL_PAGE - 3
+
+    async def load(self, close: int) -> None:
+        """Fetch the candles afresh, reaching further back where the exchange has gaps."""
+        size, counts = self._wanted, self._wanted_longer
+        longer = {n: await self._fetch(close - close % n - counts[n] * n, close, n) for n in counts}
         since, settled = close - size * self._timeframe, self._clock.now() >= close + _SETTLING
         candles = await self._fetch(since, close)
         while 0 < len(candles) < size:
@@ -61,17 +73,20 @@ class Window:
             if not len(older):
                 break
             candles, since = joined(candles, older), since - span
-        self._size, self.asked_to, self._settled = size, close, settled
+        self._size, self._longer, self.asked_to, self._settled = size, counts, close, settled
+        self.history, self._funding_whole = replace(self.history, longer=longer), False
         self._keep(candles)
 
-    async def update(self, close: int, size: int) -> None:
+    async def update(self, close: int) -> None:
         """One request. It overlaps what is held, in case the exchange has revised that since."""
         step, settled = self._timeframe, self._clock.now() >= close + _SETTLING
         since = min(self.asked_to, close - step) - step
         if len(time := self.history.candles.time):
             since = max(min(since, time.item(-1)), close - (_SMALL_PAGE - 1) * step)
         page = await self._source.candles(self.symbol, step, since, (close - since) // step + 1)
-        self._size, self.asked_to = size, close
+        if self.is_warm(close):
+            self._size, self._longer = self._wanted, self._wanted_longer
+        self.asked_to = close
         self._settled = settled or bool((page.time >= close).any())
         self._keep(sound(page, since, close))
 
@@ -89,13 +104,13 @@ class Window:
 
     def funding_due(self, close: int) -> bool:
         """A settlement counts from the close after it."""
-        return self._funding_due < close or self._funding_size < self._size
+        return self._funding_due < close or not self._funding_whole
 
     async def update_funding(self, close: int) -> None:
         """Fetch funding as far back as the candles, since an expression may read earlier rates."""
-        held, size = self.history.funding, self._size
-        since = oldest = close - size * self._timeframe - _FUNDING_LOOKBACK
-        if len(held.time) and size <= self._funding_size:
+        held = self.history.funding
+        since = oldest = close - self._size * self._timeframe - _FUNDING_LOOKBACK
+        if len(held.time) and self._funding_whole:
             since = max(oldest, held.time.item(-1) + 1)
         page = await self._source.funding(self.symbol, since)
         good = (page.time <= close) & np.isfinite(page.value)
@@ -104,7 +119,7 @@ class Window:
         self.history = replace(
             self.history, funding=Series(funding.time[kept], funding.value[kept])
         )
-        self._funding_due, self._funding_size = _next_settlement(self.history.funding, close), size
+        self._funding_due, self._funding_whole = _next_settlement(self.history.funding, close), True
 
     def _holes(self) -> list[tuple[int, int]]:
         candles = self.history.candles
@@ -116,17 +131,21 @@ class Window:
     def _reach(self, missing: int) -> int:
         return max(missing, self._source.page_size) * self._timeframe
 
-    async def _fetch(self, since: int, until: int) -> Candles:
-        pages = candle_pages(self._source, self.symbol, self._timeframe, since, until)
-        return joined(no_candles(self._timeframe), *[page async for page in pages])
+    async def _fetch(self, since: int, until: int, length: int | None = None) -> Candles:
+        length = length or self._timeframe
+        pages = candle_pages(self._source, self.symbol, length, max(since, 0), until)
+        return joined(no_candles(length), *[page async for page in pages])
 
     def _keep(self, fresh: Candles) -> None:
         held = self.history.candles
         candles = joined(fresh, held)[-self._size :]
+        longer = {
+            n: extended(self.history.longer[n], candles)[-self._longer[n] :] for n in self._longer
+        }
         newest = held.time.item(-1) if len(held) else 0
         if any(since > newest for since, _ in gaps(candles)):
             self._gaps_due, self._gaps_pauses = 0, backoff(self._timeframe)
-        self.history = replace(self.history, candles=candles)
+        self.history = replace(self.history, candles=candles, longer=longer)
 
 
 def _next_settlement(funding: Series, close: int) -> int:

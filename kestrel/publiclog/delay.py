@@ -1,11 +1,12 @@
 """When a record may be shown: the one rule behind the feed, the export and MQTT.
 
 Records are released in `seq` order, stopping at the first that is not due, so that what is shown
-is always the start of the chain. A trade keeps the holding time that it was opened with. The feed
-cannot read the journal, so decisions.holding, beside the log, has that time for each `rules_hash`.
+is always the start of the chain. The feed cannot read the journal, so decisions.holding, beside the
+log, has each `rules_hash`'s holding time, and when the oldest position that is open was decided.
 """
 
 import json
+from collections.abc import Mapping
 from pathlib import Path
 
 from pydantic import PositiveInt, TypeAdapter, ValidationError
@@ -14,6 +15,9 @@ from kestrel.domain.errors import InputError
 from kestrel.domain.times import HOUR, parse_span
 from kestrel.publiclog.settings import FeedSettings
 from kestrel.system.files import write_whole
+
+OPEN_SINCE = "open_since"
+"""The one key of decisions.holding that is no hash."""
 
 _NO_REAL_MONEY = frozenset({"demo", "replay", "paper", "testnet"})
 
@@ -49,6 +53,16 @@ def effective_delay(feed: FeedSettings, mode: str, max_holding_hours: int) -> in
 def at_stake(mode: str) -> bool:
     """A mode that is not known counts as live."""
     return mode not in _NO_REAL_MONEY
+
+
+def awaits_a_close(
+    mode: str, time: int, delay: int, holding: Mapping[str, int], hours: int
+) -> bool:
+    """Whether a position that is still open keeps this record back, however old it is.
+
+    A delay that is shorter than the holding time was never meant to hide one.
+    """
+    return at_stake(mode) and delay >= hours * HOUR and time >= holding.get(OPEN_SINCE, time + 1)
 
 
 def is_due(time: int, delay: int, now: int) -> bool:

@@ -4,9 +4,9 @@ from dataclasses import replace
 
 from kestrel.domain.decision import AccountState
 from kestrel.domain.engine_state import EngineState, Performance, Unbooked
-from kestrel.domain.setup import Setup
+from kestrel.domain.setup import Setup, setup_id
 from kestrel.domain.times import DAY
-from kestrel.domain.trade import ZERO, Account
+from kestrel.domain.trade import ZERO, Account, Trade
 
 # An index of zero could never be divided by again.
 _WORST_GROWTH = 1e-9
@@ -44,6 +44,12 @@ def refusal_key(setup: Setup) -> str:
     return f"{setup.symbol} {setup.side}"
 
 
+def opened_by(playbook: str, trade: Trade) -> bool:
+    return trade.decision_id == setup_id(
+        trade.decided, trade.plan.symbol, playbook, trade.plan.side
+    )
+
+
 def account_state_for(
     setup: Setup, account: Account, engine_state: EngineState, halted: bool, now: int
 ) -> AccountState:
@@ -75,4 +81,5 @@ def account_state_for(
         net_notional=net,
         last_refusal=engine_state.refusals.get(refusal_key(setup)),
         last_loss=account.tally.last_loss.get(setup.symbol),
+        same_playbook=sum(opened_by(setup.playbook, each.trade) for each in account.positions),
     )

@@ -34,8 +34,7 @@ class RuleBook(Section):
         """Two that shared a name would share their setups' ids, results and lessons."""
         taken = {
             recorded
-            for name, playbook in self.playbooks.by_name.items()
-            if playbook.enabled
+            for name, playbook in self.scanned().running.items()
             for recorded in recorded_as(name, playbook.counter_signal)
         }
         raise_faults(
@@ -44,6 +43,18 @@ class RuleBook(Section):
             if taken.intersection(strategy.playbooks(name))
         )
         return self
+
+    def scanned(self, live: bool = False) -> Playbooks:
+        """The playbooks as they run. The examples give way to any strategy, and to real money."""
+        examples = not (live or self.signals.strategies)
+        return self.playbooks if examples else self.playbooks.without_examples
+
+    @property
+    def longest_hold(self) -> int | None:
+        """The account's `max_holding_hours`, unless a strategy may hold for longer."""
+        plans = *self.playbooks.custom.values(), *self.signals.strategies.values()
+        own = any(plan.has_own_exits or plan.max_holding_hours for plan in plans)
+        return None if own else self.limits.max_holding_hours
 
     @cached_property
     def canonical(self) -> str:

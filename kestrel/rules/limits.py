@@ -23,7 +23,7 @@ class Limits(Section):
     max_symbol_exposure: Number = Field(gt=0, le=20)
     """One position's notional, in times equity."""
     leverage: int = Field(ge=1, le=20)
-    """Isolated leverage. Margin must be free for the order."""
+    """The highest isolated leverage. A wide stop-loss gets less. Margin must be free."""
     min_liquidation_distance: Number = Field(ge=1, le=100)
     """Liquidation must lie this many stop distances away."""
     max_positions: int = Field(ge=0, le=100)
@@ -31,7 +31,7 @@ class Limits(Section):
     max_positions_per_side: int = Field(ge=0, le=100)
     """Longs, or shorts."""
     max_holding_hours: int = Field(ge=1, le=24 * 30)
-    """Then the position is closed at market."""
+    """Then the position is closed at market, unless its strategy has its own exits or limit."""
     max_daily_loss_pct: Percent = Field(gt=0, le=100)
     """From this loss on, no entries for the rest of the UTC day."""
     max_drawdown_pct: Percent = Field(gt=0, le=100)
@@ -95,7 +95,8 @@ def _symbol_unavailable(limits: Limits, setup: Setup, account_state: AccountStat
 
 
 def _max_positions(limits: Limits, setup: Setup, account_state: AccountState) -> bool:
-    return account_state.positions >= limits.max_positions
+    own = setup.max_positions is not None and account_state.same_playbook >= setup.max_positions
+    return own or account_state.positions >= limits.max_positions
 
 
 def _max_positions_per_side(limits: Limits, setup: Setup, account_state: AccountState) -> bool:

@@ -4,6 +4,7 @@ The plan of a clean yes is made and judged first. The flinch comes last and can 
 """
 
 from decimal import Decimal
+from functools import partial
 
 from kestrel.domain.decision import AccountState, Flinch
 from kestrel.domain.market import Instrument, Quote, to_step
@@ -17,11 +18,19 @@ _MAINTENANCE_MARGIN = Decimal("0.025")
 _USABLE_MARGIN = Decimal("0.95")
 
 
-def screen(limits: Limits, setup: Setup, account_state: AccountState) -> str | None:
+def screen(
+    limits: Limits, setup: Setup, account_state: AccountState, instrument: Instrument | None = None
+) -> str | None:
     """The limit that blocks a setup whatever the advisor and the quote may say."""
     if breach := first_breach(limits, setup, account_state):
         return breach
-    caps = _caps(limits, account_state, setup.entry, abs(setup.entry - setup.stop))
+    price, distance = setup.entry, abs(setup.entry - setup.stop)
+    if (own := _limits_for(limits, setup, price, distance)) is None:
+        return "liquidation"
+    if instrument:
+        tightest, clean = clean_quantity(own, account_state, price, distance, instrument)
+        return tightest if under_minimum(clean, price, instrument) else None
+    caps = _caps(own, account_state, price, distance)
     return next((name for name, quantity in caps.items() if quantity <= 0), None)
 
 
@@ -33,35 +42,71 @@ def plan_order(
     quote: Quote,
     instrument: Instrument,
 ) -> OrderPlan | str:
-    side = setup.side
-    price = quote.ask if side is Side.LONG else quote.bid
+    price = _price(setup, quote)
     breach = screen(limits, setup, account_state) or _quote_breach(
         limits, setup, account_state, quote, price
     )
     if breach:
         return breach
-    distance = max(abs(setup.entry - setup.stop), (price - setup.stop) * side.sign)
+    distance = max(abs(setup.entry - setup.stop), (price - setup.stop) * setup.side.sign)
     if too_costly(limits, price, quote.ask - quote.bid, distance):
         return "costs"
-    if _to_liquidation(price, side, limits.leverage) < limits.min_liquidation_distance * distance:
+    if (own := _limits_for(limits, setup, price, distance)) is None:
         return "liquidation"
-
-    tightest, clean = clean_quantity(limits, account_state, price, distance, instrument)
+    tightest, clean = clean_quantity(own, account_state, price, distance, instrument)
     if under_minimum(clean, price, instrument):
         return tightest
+    return _order(own, setup, flinch, clean, quote, instrument)
 
-    quantity = to_step(clean * flinch.position_scale, instrument.lot, up=False)
-    if under_minimum(quantity, price, instrument):
+
+def plan_alone(
+    limits: Limits, setup: Setup, equity: Decimal, quote: Quote, instrument: Instrument
+) -> OrderPlan | str:
+    """The order that the setup's own risk asks for, with no cap and no leverage."""
+    risk = equity * (setup.risk_per_trade_pct or limits.risk_per_trade_pct) / 100
+    unlevered, quantity = (
+        limits.model_copy(update={"leverage": 1}),
+        risk / abs(setup.entry - setup.stop),
+    )
+    return _order(unlevered, setup, Flinch(), quantity, quote, instrument)
+
+
+def _order(
+    limits: Limits, setup: Setup, flinch: Flinch, clean: Decimal, quote: Quote, terms: Instrument
+) -> OrderPlan | str:
+    side, price = setup.side, _price(setup, quote)
+    quantity = to_step(clean * flinch.position_scale, terms.lot, up=False)
+    if under_minimum(quantity, price, terms):
         return "min_order"
-    stop = to_step(flinch.tighten(setup.entry, setup.stop), instrument.tick, up=side is Side.LONG)
-    target = setup.target and to_step(setup.target, instrument.tick, up=side is Side.SHORT)
+    on_tick = partial(to_step, step=terms.tick, up=side is Side.SHORT)
+    stop = on_tick(flinch.tighten(setup.entry, setup.stop), up=side is Side.LONG)
+    target = setup.target and on_tick(setup.target)
     prices = (setup.entry, quote.bid, quote.ask, quote.mark)
     if any((now - stop) * side.sign <= 0 for now in prices):
         return "stop_crossed"
     if target and any((target - now) * side.sign <= 0 for now in prices):
         return "target_crossed"
     close_by = setup.close_by(limits.max_holding_hours)
-    return OrderPlan(setup.symbol, side, quantity, price, stop, target, limits.leverage, close_by)
+    roi = tuple((time, on_tick(level)) for time, level in setup.roi_prices)
+    return OrderPlan(
+        setup.symbol, side, quantity, price, stop, target, limits.leverage, close_by, roi
+    )
+
+
+def _price(setup: Setup, quote: Quote) -> Decimal:
+    return quote.ask if setup.side is Side.LONG else quote.bid
+
+
+def _limits_for(limits: Limits, setup: Setup, price: Decimal, distance: Decimal) -> Limits | None:
+    """The limits with the setup's own risk, and the highest leverage that is safe, if any is."""
+    risk = min(limits.risk_per_trade_pct, setup.risk_per_trade_pct or limits.risk_per_trade_pct)
+    for leverage in range(limits.leverage, 0, -1):
+        if (
+            _to_liquidation(price, setup.side, leverage)
+            >= limits.min_liquidation_distance * distance
+        ):
+            return limits.model_copy(update={"leverage": leverage, "risk_per_trade_pct": risk})
+    return None
 
 
 def clean_quantity(

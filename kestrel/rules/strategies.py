@@ -4,11 +4,12 @@ import re
 from decimal import Decimal
 from typing import Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, ValidationInfo, field_validator, model_validator
 
 from kestrel.domain.fields import Percent, Section, raise_faults
 from kestrel.domain.text import shortened
-from kestrel.scanner.counter_signal import CounterSignal, recorded_as
+from kestrel.scanner.counter_signal import recorded_as
+from kestrel.scanner.plan import DEFAULT_SCORE, STOP_KEYS, TARGET_KEYS, Plan
 
 _NAME = re.compile(r"[^\W_](?:[\w .-]{0,58}\w)?")
 
@@ -23,23 +24,38 @@ def strategy_name(text: str) -> str:
     return text
 
 
-class Strategy(Section):
-    stop_atr: float = Field(default=2, ge=0.1, le=20)
-    """Where a signal names no stop-loss: its distance, in hourly ATRs."""
-    reward_ratio: float = Field(default=2, ge=0.1, le=20)
-    """Where a signal names no take-profit: its distance, in stop-loss distances."""
-    score: int = Field(default=80, ge=0, le=100)
+class Strategy(Plan):
+    score: int = Field(default=DEFAULT_SCORE, ge=0, le=100)
     """Where a signal names no score."""
     min_stop_pct: Percent = Field(default=Decimal("0.1"), gt=0, le=50)
     """The nearest stop-loss that a signal may ask for, as a percentage of the price."""
-    max_stop_pct: Percent = Field(default=Decimal(15), gt=0, le=50)
+    max_stop_pct: Percent = Field(default=Decimal(50), gt=0, le=50)
     """The furthest."""
     max_age_seconds: int = Field(default=120, ge=1, le=3600)
     """An entry that is older when it arrives, or when it could be ruled on, is refused."""
     max_per_hour: int = Field(default=120, ge=1, le=10_000)
     """Signals in any hour, over all symbols. The close of an entry is never refused for it."""
-    counter_signal: CounterSignal = False
-    """An experiment: true trades the mirror image; beside adds it, as NAME_counter."""
+
+    @field_validator("stop", "target")
+    @classmethod
+    def _is_no_expression(cls, text: str | None, info: ValidationInfo) -> str | None:
+        words = ("signal", "none") if info.field_name == "target" else ("signal",)
+        if text not in (None, *words):
+            pct = f"{info.field_name}_pct"
+            raise ValueError(
+                f"expressions are for playbooks: write {' or '.join(words)}, or use {pct}"
+            )
+        return text
+
+    @model_validator(mode="after")
+    def _names_its_exits(self) -> Self:
+        if not (self.written(STOP_KEYS) and (self.written(TARGET_KEYS) or self.roi)):
+            raise ValueError(
+                "a strategy must name both its stop and its target. If it sends its own closes, "
+                "write {stop_pct: 10, target: none} with your stop-loss. If it sends only entries, "
+                "write {stop_atr: 2, reward_ratio: 2}"
+            )
+        return self
 
     @model_validator(mode="after")
     def _leaves_room_for_a_stop(self) -> Self:

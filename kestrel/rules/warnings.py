@@ -2,21 +2,30 @@
 
 from collections.abc import Iterator, Mapping
 from difflib import get_close_matches
+from math import inf
 
 from kestrel.domain.fields import Fault
 from kestrel.rules.book import RuleBook
 from kestrel.rules.exits import ExitRules
 from kestrel.rules.rubric import Fact, Reading
-from kestrel.scanner.counter_signal import CounterSignal, recorded_as
+from kestrel.scanner.counter_signal import recorded_as
+from kestrel.scanner.plan import TARGET_KEYS, Plan
 
 _FAR_AGAINST = -1e9
+_ENDS = (*TARGET_KEYS, "max_holding_hours")
 
 
 def rule_warnings(book: RuleBook) -> Iterator[Fault]:
     """Each warning with its keys, of which the first names its file."""
     names = []
-    for keys, counter_signal in _sources(book):
-        for name, mirrored in recorded_as(keys[-1], counter_signal).items():
+    for keys, plan in _sources(book):
+        for key in ("risk_per_trade_pct", "max_positions"):
+            if (getattr(plan, key) or 0) > (most := getattr(book.limits, key)):
+                yield (
+                    (*keys, key),
+                    f"limits.yaml allows {most}, which holds: lower this, or raise that",
+                )
+        for name, mirrored in recorded_as(keys[-1], plan.counter_signal).items():
             names.append(name)
             if mirrored and (vetoes := _trend_vetoes(book.rubric.readings_for(name, True))):
                 without = ", ".join((*book.rubric.counter_signal.without, *vetoes))
@@ -29,10 +38,17 @@ def rule_warnings(book: RuleBook) -> Iterator[Fault]:
         for param in playbook.unused_params():
             keys = "playbooks", "custom", name, "params", param
             yield keys, "no expression reads this, so it changes nothing: use it or remove it"
-        least, scores = book.playbooks.min_score, [t.score.value for t in playbook.terms.values()]
+        least, scores = (
+            book.playbooks.min_score,
+            [t["score"].value for t in playbook.terms.values()],
+        )
         if all(score is not None and score + 0.5 < least for score in scores):
             keys = "playbooks", "custom", name, "score"
             yield keys, f"this is under min_score ({least}), so it never fires: raise it"
+        for side in playbook.terms if playbook.has_exit_condition else ():
+            if not ("exit" in playbook.terms[side] or playbook.roi or playbook.written(_ENDS)):
+                keys = "playbooks", "custom", name, side.value
+                yield keys, f"only the stop-loss ends such a position: add `exit_{side}`"
     for file, listed in (("rubric", book.rubric.playbooks), ("exits", book.exits.playbooks)):
         for name in listed:
             if name not in (*names, *book.playbooks.by_name):
@@ -42,7 +58,12 @@ def rule_warnings(book: RuleBook) -> Iterator[Fault]:
     yield from _late_exits(book)
 
 
-def warning_lines(book: RuleBook) -> list[str]:
+def warning_lines(book: RuleBook, live: bool = False) -> list[str]:
+    if live and not (book.scanned(live).running or book.signals.strategies):
+        return [
+            "Nothing will be traded: the example playbooks do not run in live mode. Write a "
+            "strategy of your own, or `enabled: true` on an example in playbooks.yaml."
+        ]
     return [
         f"{keys[0]}.yaml: {'.'.join(map(str, keys[1:]))}: {why}"
         for keys, why in rule_warnings(book)
@@ -51,7 +72,7 @@ def warning_lines(book: RuleBook) -> list[str]:
 
 def _late_exits(book: RuleBook) -> Iterator[Fault]:
     """Levels that lie at or past every take-profit that they apply to."""
-    targets = {name: p.reward_ratio for name, p in book.playbooks.by_name.items() if p.enabled}
+    targets = {name: p.plan.target_in_r or inf for name, p in book.scanned().running.items()}
     listed = book.exits.playbooks
     scopes: list[tuple[tuple[str, ...], ExitRules, float]] = [
         (("exits", "playbooks", name), listed[name], targets[name])
@@ -79,11 +100,10 @@ def _trend_vetoes(readings: Mapping[str, Reading]) -> list[str]:
     ]
 
 
-def _sources(book: RuleBook) -> Iterator[tuple[tuple[str, ...], CounterSignal]]:
+def _sources(book: RuleBook) -> Iterator[tuple[tuple[str, ...], Plan]]:
     """The place in the files of each enabled playbook and each outside strategy."""
-    for name, playbook in book.playbooks.by_name.items():
-        if playbook.enabled:
-            within = ("custom",) if name in book.playbooks.custom else ()
-            yield ("playbooks", *within, name), playbook.counter_signal
+    for name, playbook in book.scanned().running.items():
+        within = ("custom",) if name in book.playbooks.custom else ()
+        yield ("playbooks", *within, name), playbook.plan
     for name, strategy in book.signals.strategies.items():
-        yield ("signals", "strategies", name), strategy.counter_signal
+        yield ("signals", "strategies", name), strategy

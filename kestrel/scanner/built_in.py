@@ -1,6 +1,6 @@
 """Where each playbook's signal appears, and its score: parts that are each a share of a weight."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,19 +9,19 @@ from numpy.typing import NDArray
 
 from kestrel.domain.market import Candles, Floats, Times
 from kestrel.domain.setup import Side
-from kestrel.scanner.custom import CustomPlaybook
 from kestrel.scanner.features import FeatureColumns, known_or, snap
+from kestrel.scanner.plan import Plan
 from kestrel.scanner.playbooks import Playbook, Playbooks
 
 
 @dataclass(frozen=True, slots=True)
 class Firing:
     name: str
-    playbook: Playbook | CustomPlaybook
+    plan: Plan
     side: Side
     rows: Times
-    scores: Floats | None = None
-    """A custom playbook's own, one for each row."""
+    own: Mapping[str, Floats] | None = None
+    """A custom playbook's `score`, and any `stop` and `target`: a value for each row."""
 
 
 def built_in_firings(
@@ -29,15 +29,15 @@ def built_in_firings(
 ) -> list[Firing]:
     """The signals that are new at the rows from `first` on."""
     start = first - playbooks.quiet_bars
-    signals = []
+    signals, running = [], playbooks.running
     for name, side, firing in _firing(candles, rsi, playbooks, start):
         playbook: Playbook = getattr(playbooks, name)
-        wanted = playbook.enabled and (playbook.long if side is Side.LONG else playbook.short)
+        wanted = name in running and (playbook.long if side is Side.LONG else playbook.short)
         fired = firing.nonzero()[0] + start
         if wanted and len(fired) and fired[-1] >= first:
             new = fired - np.concatenate(([start - 1], fired[:-1])) > playbooks.quiet_bars
             if new.any():
-                signals.append(Firing(name, playbook, side, fired[new]))
+                signals.append(Firing(name, playbook.plan, side, fired[new]))
     return signals
 
 

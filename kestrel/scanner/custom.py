@@ -2,13 +2,11 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Annotated, Any, Self
 
 from pydantic import (
     AfterValidator,
-    BeforeValidator,
     Field,
     ValidationInfo,
     WithJsonSchema,
@@ -16,15 +14,20 @@ from pydantic import (
     model_validator,
 )
 
-from kestrel.domain.errors import InputError
 from kestrel.domain.facts import BUILT_IN, fact_name
-from kestrel.domain.fields import Section
-from kestrel.domain.setup import Side
+from kestrel.domain.fields import Section, raise_faults
+from kestrel.domain.setup import Formula, Side
 from kestrel.domain.text import shortened
-from kestrel.domain.times import DAY, MINUTE, parse_span, span_text
-from kestrel.scanner.counter_signal import CounterSignal
-from kestrel.scanner.expressions.parser import Vocabulary, parse_condition, parse_number
-from kestrel.scanner.expressions.terms import Term, deepest
+from kestrel.domain.times import HOUR, parse_span, span_text
+from kestrel.scanner.expressions.parser import (
+    Parsed,
+    Vocabulary,
+    bar_length,
+    parse,
+    parse_condition,
+)
+from kestrel.scanner.expressions.terms import Term, reach
+from kestrel.scanner.plan import DEFAULT_SCORE, STOP_KEYS, Plan, Text
 
 COLUMNS = ("open", "high", "low", "close", "volume")
 FEATURES: Mapping[str, str] = {
@@ -51,9 +54,9 @@ def safe_name(text: str) -> str:
     return text
 
 
-def _param_name(text: str) -> str:
+def _free_name(text: str) -> str:
     if safe_name(text) in _TAKEN:
-        raise ValueError(f"the name {text!r} is taken: give this param one of its own")
+        raise ValueError(f"the name {text!r} is taken: choose another")
     return text
 
 
@@ -63,51 +66,24 @@ def _own_fact(text: str) -> str:
     return text
 
 
-def _timeframe(text: str) -> str:
-    try:
-        span = parse_span(text)
-    except InputError:
-        span = 0
-    if not span or span % MINUTE or DAY % span:
-        raise ValueError("this must divide a day into whole bars: write 15m, 1h, 4h, 12h or 1d")
-    return span_text(span)
+_Name = Annotated[str, AfterValidator(_free_name)]
+_Timeframe = Annotated[str, AfterValidator(lambda text: span_text(bar_length(text)))]
+_CONDITIONS = ("long", "short", "exit_long", "exit_short")
+_EXPRESSIONS = (*_CONDITIONS, "score", "stop", "target")
 
 
-def _on_one_line(value: Any) -> Any:
-    """Join an expression's lines, so that wrapping it changes no hash."""
-    return " ".join(str(value).split()) if isinstance(value, str | int | float) else value
+class _Names(Section):
+    """What a playbook's expressions are read with. It is checked before them."""
 
-
-Expression = Annotated[str, BeforeValidator(_on_one_line)]
-Param = Annotated[float, Field(ge=-1e15, le=1e15)]
-
-
-@dataclass(frozen=True, slots=True)
-class SideTerms:
-    signal: Term
-    score: Term
-
-
-class CustomPlaybook(Section):
     enabled: bool = True
-    timeframe: Annotated[str, AfterValidator(_timeframe)] | None = None
+    timeframe: _Timeframe | None = None
     """The exchange's timeframe by default; or a multiple of it, up to 1d."""
-    params: dict[Annotated[str, AfterValidator(_param_name)], Param] = Field(default_factory=dict)
+    params: dict[_Name, Annotated[float, Field(ge=-1e15, le=1e15)]] = Field(default_factory=dict)
     """Named numbers for the expressions, which a sweep can vary."""
     facts: tuple[Annotated[str, AfterValidator(_own_fact)], ...] = ()
     """The facts of your own that the expressions read."""
-    long: Expression | None = None
-    """The condition for a signal that points up."""
-    short: Expression | None = None
-    """The condition for a signal that points down."""
-    score: Annotated[Expression, WithJsonSchema({"type": ["number", "string"]})] = "80"
-    """From 0 to 100: a number or an expression."""
-    counter_signal: CounterSignal = False
-    """An experiment: trade the mirror image of the signal, instead of it or `beside` it."""
-    stop_atr: float = Field(default=2, ge=0.1, le=20)
-    """The stop's distance, in hourly ATRs."""
-    reward_ratio: float = Field(default=2, ge=0.1, le=20)
-    """The target's distance, in stop distances."""
+    let: dict[_Name, Text] = Field(default_factory=dict, max_length=50)
+    """Named expressions. Each may use those above it."""
 
     @field_validator("facts")
     @classmethod
@@ -116,68 +92,128 @@ class CustomPlaybook(Section):
             raise ValueError(f"{both[0]!r} is also under `params`: rename one of the two")
         return facts
 
-    @field_validator("long", "short", "score")
+    @field_validator("let")
+    @classmethod
+    def _defined(cls, let: dict[str, str], info: ValidationInfo) -> dict[str, str]:
+        for side in Side if {"params", "facts"} <= info.data.keys() else ():
+            _words(_formula("", side, info.data | {"let": let}))
+        return let
+
+
+class CustomPlaybook(Plan, _Names):
+    long: Text | None = None
+    """The condition for a signal that points up."""
+    short: Text | None = None
+    """The condition for a signal that points down."""
+    exit_long: Text | None = None
+    """At a close where this holds, a long is closed, and none is entered."""
+    exit_short: Text | None = None
+    """The same for a short."""
+    score: Annotated[Text, WithJsonSchema({"type": ["number", "string"]})] = str(DEFAULT_SCORE)
+    """From 0 to 100: a number or an expression."""
+    quiet_bars: int | None = Field(default=None, ge=0, le=200)
+    """Its own. At 0, the default beside an exit condition, it fires whenever it has no position."""
+
+    @field_validator(*_EXPRESSIONS)
     @classmethod
     def _readable(cls, text: str | None, info: ValidationInfo) -> str | None:
-        """Whether names can be checked. After a mistake in `params` or `facts`, they cannot."""
-        if text is None or not {"params", "facts"} <= info.data.keys():
+        """Check an expression, unless a mistake in the names that it may use prevents that."""
+        key, known = info.field_name or "", {"params", "facts", "let"} <= info.data.keys()
+        if text is None or not known or (key, text) == ("target", "none"):
             return text
-        params, facts = info.data["params"], info.data["facts"]
-        if info.field_name != "score":
-            if not parse_condition(text, _words(params, facts, Side(info.field_name or ""))).reads:
-                raise ValueError("this is the same at every bar: make it read a price or a fact")
-            return text
-        for side in Side:
-            value = parse_number(text, _words(params, facts, side)).value
-            if value is not None and not 0 <= value <= 100:
-                raise ValueError(f"this comes to {value:g}: a score is from 0 to 100")
+        if (key, text) == ("stop", "none"):
+            raise ValueError("every trade has a stop-loss: write a wide one, as `stop_pct: 40`")
+        for side in [Side(key.removeprefix("exit_"))] if key in _CONDITIONS else Side:
+            words = _words(_formula("", side, info.data))
+            term = parse_condition(text, words) if key in _CONDITIONS else parse(text, words).term
+            if term.value is not None and key != "score":
+                fix = (
+                    "read a price or a fact" if key in _CONDITIONS else f"a price, or use {key}_pct"
+                )
+                raise ValueError(f"this is the same at every bar: make it {fix}")
+            if term.value is not None and not 0 <= term.value <= 100:
+                raise ValueError(f"this comes to {term.value:g}: a score is from 0 to 100")
         return text
 
     @model_validator(mode="after")
-    def _has_a_signal(self) -> Self:
+    def _has_a_signal_and_a_stop(self) -> Self:
         if self.long is None and self.short is None:
             raise ValueError("this playbook has no signal: give it a `long`, a `short` or both")
+        if self.has_own_exits and not self.written(STOP_KEYS):
+            raise ValueError(
+                "a playbook with exits of its own must name its stop-loss: "
+                "give it a `stop`, `stop_pct` or `stop_atr`"
+            )
         return self
 
     @property
-    def terms(self) -> Mapping[Side, SideTerms]:
-        return _terms(self.long, self.short, self.score, tuple(self.params.items()), self.facts)
+    def plan(self) -> Plan:
+        return self
 
     @property
-    def reads(self) -> dict[str, int]:
-        """Each name that it rests on, with how many bars before the present one."""
-        return deepest(t.reads for side in self.terms.values() for t in (side.signal, side.score))
+    def has_exit_condition(self) -> bool:
+        return bool(self.exit_long or self.exit_short)
+
+    @property
+    def has_own_exits(self) -> bool:
+        return self.has_exit_condition or super().has_own_exits
+
+    @cached_property
+    def formulas(self) -> Mapping[Side, Mapping[str, Formula]]:
+        """For each side that it enters: `signal`, `score`, and any `exit`, `stop` and `target`."""
+        formulas, values = {}, dict(self)
+        for side in (side for side in Side if values[side]):
+            texts = {"signal": values[side], "exit": values[f"exit_{side}"], "score": self.score}
+            texts |= {"stop": self.stop, "target": self.target != "none" and self.target}
+            formulas[side] = {key: _formula(t, side, values) for key, t in texts.items() if t}
+        return formulas
+
+    @property
+    def terms(self) -> Mapping[Side, Mapping[str, Term]]:
+        return {
+            side: {key: term_of(formula) for key, formula in own.items()}
+            for side, own in self.formulas.items()
+        }
+
+    @property
+    def reads(self) -> set[str]:
+        """The prices, features and facts that it rests on."""
+        terms = (term for own in self.terms.values() for term in own.values())
+        return {name for term in terms for _, name in reach(term, HOUR) if name[0] != "_"}
 
     def span(self, timeframe: int) -> int:
-        """The length of its bars, where the exchange's candles have `timeframe`."""
-        return timeframe if self.timeframe is None else parse_span(self.timeframe)
-
-    def deepest_key(self) -> str:
-        """The key of the expression that looks furthest back."""
-        keyed = [(side.value, terms.signal) for side, terms in self.terms.items()]
-        keyed += [("score", terms.score) for terms in self.terms.values()]
-        return max(keyed, key=lambda pair: max(pair[1].reads.values(), default=0))[0]
+        return span_of(self.timeframe, timeframe)
 
     def unused_params(self) -> list[str]:
-        written = re.findall(r"\w+", f"{self.long} {self.short} {self.score}")
+        texts = *self.let.values(), *(getattr(self, key) for key in _EXPRESSIONS)
+        written = re.findall(r"\w+", " ".join(filter(None, texts)))
         return [name for name in self.params if name not in written]
 
 
+def span_of(own: str | None, timeframe: int) -> int:
+    """The length of a playbook's bars, where the exchange's candles have `timeframe`."""
+    return timeframe if own is None else parse_span(own)
+
+
 @lru_cache(maxsize=1024)
-def _terms(
-    long: str | None,
-    short: str | None,
-    score: str,
-    params: tuple[tuple[str, float], ...],
-    facts: tuple[str, ...],
-) -> Mapping[Side, SideTerms]:
-    terms = {}
-    for side, text in ((Side.LONG, long), (Side.SHORT, short)):
-        if text is not None:
-            words = _words(dict(params), facts, side)
-            terms[side] = SideTerms(parse_condition(text, words), parse_number(score, words))
-    return terms
+def term_of(formula: Formula) -> Term:
+    return parse(formula.text, _words(formula)).term
 
 
-def _words(params: Mapping[str, float], facts: tuple[str, ...], side: Side) -> Vocabulary:
-    return Vocabulary((*COLUMNS, *FEATURES, *BUILT_IN, *facts), {**params, _SIDE: side.sign})
+def _formula(text: str, side: Side, values: Mapping[str, Any]) -> Formula:
+    params, let = tuple(values["params"].items()), tuple(values["let"].items())
+    return Formula(text, side, values.get("timeframe"), params, values["facts"], let)
+
+
+def _words(formula: Formula) -> Vocabulary:
+    """Raises ValidationError at a name under `let` that cannot be read."""
+    series, defined = (*COLUMNS, *FEATURES, *BUILT_IN, *formula.facts), dict[str, Parsed]()
+    words = Vocabulary(series, {**dict(formula.params), _SIDE: formula.side.sign}, defined)
+    for name, text in formula.let:
+        try:
+            if name in series or name in words.constants:
+                raise ValueError("this name is also under `params` or `facts`: rename one")
+            defined[name] = parse(text, words)
+        except ValueError as error:
+            raise_faults([((name,), str(error))])
+    return words

@@ -12,10 +12,12 @@ import numpy as np
 import talib
 from numpy.typing import NDArray
 
-from kestrel.domain.market import Candles, Floats, History, Series, Times
+from kestrel.domain.market import Candles, Floats, History, Series, Times, grouped
 from kestrel.domain.setup import Features, Regime
 from kestrel.domain.times import DAY, HOUR
 from kestrel.scanner.playbooks import Indicators
+
+_SPANS = HOUR, 4 * HOUR
 
 
 def snap(values: Floats, digits: int = 2) -> Floats:
@@ -63,13 +65,9 @@ class Bars:
 
 
 def resample(candles: Candles, span: int, atr_bars: int) -> Bars:
-    bucket = candles.time // span
-    later = (bucket[1:] != bucket[:-1]).nonzero()[0] + 1
-    starts = np.concatenate(([0], later))
-    close = candles.close[np.concatenate((later - 1, [-1]))]
-    high, low = np.maximum.reduceat(candles.high, starts), np.minimum.reduceat(candles.low, starts)
-    atr = talib.SMA(talib.TRANGE(high, low, close), atr_bars)
-    return Bars((bucket[starts] + 1) * span, close, atr)
+    bars = grouped(candles, span)
+    atr = talib.SMA(talib.TRANGE(bars.high, bars.low, bars.close), atr_bars)
+    return Bars(bars.time + span, bars.close, atr)
 
 
 class Inputs(NamedTuple):
@@ -87,6 +85,7 @@ class Inputs(NamedTuple):
     close_1h: Floats
     mean_1h: Floats
     atr_1h: Floats
+    atr_of_an_hour: Floats
     usual_atr_1h: Floats
     short_mean_1h: Floats
     regime_start_1h: Floats
@@ -103,9 +102,10 @@ class Inputs(NamedTuple):
 
 def read_inputs(history: History, rows: Times, rsi: Floats, lengths: Indicators) -> Inputs:
     candles = history.candles
-    closed, an_hour = candles.time[rows] + candles.timeframe, HOUR // candles.timeframe
+    closed, an_hour = candles.time[rows] + candles.timeframe, max(1, HOUR // candles.timeframe)
     before = rows - an_hour
-    hourly, four = (resample(candles, span, lengths.atr_bars) for span in (HOUR, 4 * HOUR))
+    spans = [span if span % candles.timeframe == 0 else candles.timeframe for span in _SPANS]
+    hourly, four = (resample(candles, span, lengths.atr_bars) for span in spans)
     hour, bar = hourly.last_closed(closed), four.last_closed(closed)
     travelled = talib.SUM(np.abs(hourly.close - previous(hourly.close)), lengths.regime_bars)
     usual_volume = talib.SMA(candles.volume, lengths.volume_bars)
@@ -123,6 +123,8 @@ def read_inputs(history: History, rows: Times, rsi: Floats, lengths: Indicators)
         close_1h=hourly.close[hour],
         mean_1h=talib.SMA(hourly.close, lengths.trend_bars)[hour],
         atr_1h=hourly.atr[hour],
+        # Longer candles hold no hour. A range grows with the square root of time.
+        atr_of_an_hour=hourly.atr[hour] * math.sqrt(HOUR / spans[0]),
         usual_atr_1h=talib.SMA(hourly.atr, lengths.trend_bars)[hour],
         short_mean_1h=talib.SMA(hourly.close, lengths.extension_bars)[hour],
         regime_start_1h=hourly.close[hour - lengths.regime_bars],
@@ -201,7 +203,7 @@ def measure(raw: Inputs, lengths: Indicators) -> FeatureColumns:
         trend_1h=_trend(raw.close_1h, raw.mean_1h, atr),
         efficiency=snap(ratio(np.abs(raw.close_1h - raw.regime_start_1h), raw.travelled_1h, least)),
         volatility=snap(ratio(atr, raw.usual_atr_1h, least)),
-        atr_pct=snap(100 * atr / close, 4),
+        atr_pct=snap(100 * raw.atr_of_an_hour / close, 4),
         rsi=raw.rsi,
         extension=snap(ratio(close - raw.short_mean_1h, atr, least)),
         volume_ratio=_volume_ratio(raw.volume, raw.usual_volume),

@@ -1,9 +1,8 @@
 """The scanner: one vectorised function that serves a whole history and a window alike."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from decimal import Context, Decimal
-from functools import lru_cache
+from decimal import Decimal
 
 import numpy as np
 
@@ -11,15 +10,16 @@ from kestrel.domain.errors import InputError
 from kestrel.domain.facts import FactSource
 from kestrel.domain.market import Candles, History, Times, to_decimal
 from kestrel.domain.setup import Features, Setup
-from kestrel.domain.times import HOUR, span_text
+from kestrel.domain.times import DAY, HOUR, span_text
 from kestrel.scanner.built_in import Firing, built_in_firings, score
-from kestrel.scanner.counter_signal import leads, origin, recorded_as
+from kestrel.scanner.counter_signal import leads, origin
+from kestrel.scanner.custom import CustomPlaybook
 from kestrel.scanner.custom_firings import custom_firings
+from kestrel.scanner.evaluation import Scope
 from kestrel.scanner.features import Inputs, concatenated, measure, read_inputs, rsi
+from kestrel.scanner.plan import unsound
 from kestrel.scanner.playbooks import Playbooks
 
-_DISTANCE = Context(prec=5)
-_setting = lru_cache(maxsize=64)(to_decimal)
 _BATCH_ROWS = 1000
 """Bounds the memory that a replay of many long histories takes."""
 
@@ -38,7 +38,7 @@ def scan(
     history: History, playbooks: Playbooks, since: int = 0, facts: FactSource | None = None
 ) -> list[Setup]:
     """The setups at every close from `since` on, each from the candles closed by then."""
-    setups = _scan_universe([history], playbooks, since, facts)
+    setups = scan_universe(Scope(playbooks, [history], facts), since)
     return sorted(setups, key=lambda setup: (setup.time, *rank(setup)))
 
 
@@ -47,16 +47,18 @@ def rank(setup: Setup) -> tuple[int, str, str, bool, str]:
     return -setup.score, setup.symbol, origin(setup), not leads(setup), setup.side
 
 
-def _scan_universe(
-    universe: Sequence[History], playbooks: Playbooks, since: int, facts: FactSource | None
-) -> Iterator[Setup]:
-    """NumPy takes as long for one value as for 200, so symbols with few signals go together."""
+def scan_universe(scope: Scope, since: int) -> Iterator[Setup]:
+    """Every symbol's setups from `since` on, in no order.
+
+    NumPy takes as long for one value as for 200, so symbols with few signals go together.
+    """
     batch: list[_Candidate] = []
-    rows = 0
-    firsts = _first_rows(universe, playbooks, since)
-    custom = custom_firings(firsts, playbooks, facts)
+    rows, playbooks = 0, scope.playbooks
+    firsts = _first_rows(scope.universe, playbooks, since)
+    custom = custom_firings(firsts, scope, since)
+    examples = playbooks.running.keys() != playbooks.active.keys()
     for history, first in firsts.items():
-        if candidate := _candidate(history, playbooks, first, custom.get(history, [])):
+        if candidate := _candidate(history, playbooks, first, custom.get(history, []), examples):
             batch.append(candidate)
             rows += len(candidate.rows)
         if rows >= _BATCH_ROWS:
@@ -69,10 +71,7 @@ def _scan_universe(
 def _setups(candidates: list[_Candidate], playbooks: Playbooks) -> Iterator[Setup]:
     features = measure(concatenated([c.inputs for c in candidates]), playbooks.indicators)
     kinds = {
-        (signal.name, signal.side)
-        for c in candidates
-        for signal in c.signals
-        if signal.scores is None
+        (signal.name, signal.side) for c in candidates for signal in c.signals if signal.own is None
     }
     scores = {kind: score(*kind, features, playbooks) for kind in kinds}
     offset, measured = 0, features.measured()
@@ -80,14 +79,14 @@ def _setups(candidates: list[_Candidate], playbooks: Playbooks) -> Iterator[Setu
         for signal in candidate.signals:
             places = offset + candidate.rows.searchsorted(signal.rows)
             for n, (row, at) in enumerate(zip(signal.rows.tolist(), places.tolist(), strict=True)):
-                if signal.scores is not None:
-                    parts = {"signal": int(signal.scores[n])} if measured[at] else None
+                if signal.own is not None:
+                    parts = {"signal": int(signal.own["score"][n])} if measured[at] else None
                 else:
                     scored = scores[signal.name, signal.side]
                     parts = scored.parts_at(at) if scored.good[at] else None
                 if parts and _unbroken(candidate.history.candles, row, playbooks):
                     facts = features.facts(at, playbooks.indicators)
-                    yield from _setups_of(candidate.history, signal, row, parts, facts)
+                    yield from _setups_of(candidate.history, signal, n, parts, facts)
         offset += len(candidate.rows)
 
 
@@ -100,10 +99,10 @@ def _first_rows(
     for history in universe:
         candles, timeframe = history.candles, history.candles.timeframe
         if timeframe not in warm_ups:
-            if HOUR % timeframe:
+            if HOUR % timeframe and (timeframe % HOUR or DAY % timeframe):
                 raise InputError(
-                    f"{history.symbol} has {span_text(timeframe)} candles, and the scanner builds "
-                    "hourly bars from them: use 1m, 5m, 15m, 30m or 1h"
+                    f"{history.symbol} has {span_text(timeframe)} candles, which fit neither "
+                    "hours nor days: use 1m, 5m, 15m, 30m, 1h, 4h or 1d"
                 )
             playbooks.require_fit(timeframe)
             warm_ups[timeframe] = playbooks.warm_up(timeframe)
@@ -114,8 +113,10 @@ def _first_rows(
 
 
 def _candidate(
-    history: History, playbooks: Playbooks, first: int, custom: list[Firing]
+    history: History, playbooks: Playbooks, first: int, custom: list[Firing], examples: bool
 ) -> _Candidate | None:
+    if not (custom or examples):
+        return None
     if playbooks.custom:
         # Their window may be many times as long as what is read here.
         start = first + 1 - playbooks.warm_up(history.candles.timeframe)
@@ -137,37 +138,39 @@ def _unbroken(candles: Candles, row: int, playbooks: Playbooks) -> bool:
 
 
 def _setups_of(
-    history: History, signal: Firing, row: int, parts: dict[str, int], facts: Features
+    history: History, signal: Firing, n: int, parts: dict[str, int], facts: Features
 ) -> Iterator[Setup]:
-    candles, playbook = history.candles, signal.playbook
+    """The setups of the signal's `n`th row."""
+    candles, plan, row, side = history.candles, signal.plan, signal.rows.item(n), signal.side
     entry = to_decimal(candles.close.item(row))
-    atr = entry * to_decimal(facts.atr_pct) / Decimal(100)
-    for name, mirrored in recorded_as(signal.name, playbook.counter_signal).items():
-        side = signal.side.opposite if mirrored else signal.side
-        distance = _DISTANCE.multiply(atr, _setting(playbook.stop_atr)) * side.sign
-        stop, target = entry - distance, entry + distance * _setting(playbook.reward_ratio)
-        if distance and min(stop, target) > 0:
-            yield Setup(
-                time=candles.time.item(row) + candles.timeframe,
-                symbol=history.symbol,
-                side=side,
-                playbook=name,
-                counter_signal=mirrored,
-                entry=entry,
-                stop=stop,
-                target=target,
-                score=sum(parts.values()),
-                parts=parts,
-                facts=facts,
-            )
+    own = {key: Decimal(f"{values.item(n):.10g}") for key, values in (signal.own or {}).items()}
+    signalled = Setup(
+        time=candles.time.item(row) + candles.timeframe,
+        symbol=history.symbol,
+        side=side,
+        playbook=signal.name,
+        counter_signal=False,
+        entry=entry,
+        stop=own["stop"] if "stop" in own else entry - plan.stop_distance(entry, facts) * side.sign,
+        target=own.get("target"),
+        score=sum(parts.values()),
+        parts=parts,
+        facts=facts,
+        exit_when=plan.formulas[side].get("exit") if isinstance(plan, CustomPlaybook) else None,
+    )
+    return (setup for setup in plan.applied_to(signalled) if not unsound(setup))
 
 
 class Scanner:
     """Scans each universe once, so that replay's whole history is not scanned at every close."""
 
-    def __init__(self, facts: FactSource | None = None) -> None:
-        """With no `facts`, every named fact is unknown."""
-        self._facts = facts
+    def __init__(
+        self,
+        facts: FactSource | None = None,
+        history_of: Callable[[str], History | None] | None = None,
+    ) -> None:
+        """With no `facts`, every named fact is unknown. `history_of` has symbols that are named."""
+        self._facts, self._history_of = facts, history_of
         self._universe: Sequence[History] = ()
         self._playbooks: Playbooks | None = None
         self._found: dict[int, list[Setup]] = {}
@@ -176,7 +179,8 @@ class Scanner:
         """The setups of one close, best first. Closes must not go backwards."""
         if universe is not self._universe or playbooks is not self._playbooks:
             found: dict[int, list[Setup]] = {}
-            for setup in _scan_universe(universe, playbooks, close, self._facts):
+            scope = Scope(playbooks, universe, self._facts, self._history_of)
+            for setup in scan_universe(scope, close):
                 found.setdefault(setup.time, []).append(setup)
             self._universe, self._playbooks, self._found = universe, playbooks, found
         return sorted(self._found.pop(close), key=rank) if close in self._found else []

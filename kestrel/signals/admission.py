@@ -11,6 +11,8 @@ from kestrel.rules.strategies import Strategy
 
 CLOCK_TOLERANCE = 60 * SECOND
 """How far a sender's clock may run ahead of the exchange's."""
+_UNLISTED = Strategy(stop="signal", target="none")
+"""Stands in for one that has left signals.yaml, whose closes are still taken."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,7 +40,7 @@ def admit(
 ) -> Receipt:
     """The receipt as it is to be stored: waiting, or refused."""
     try:
-        _check_order(receipt, signal, strategy or Strategy(), earlier)
+        _check_order(receipt, signal, strategy or _UNLISTED, earlier)
     except SignalRefusedError as error:
         return receipt.refused(error.reason, str(error))
     try:

@@ -32,7 +32,7 @@ def read_signal_file(path: Path, histories: Sequence[History] = ()) -> SignalFil
     check_size(path, path.stat().st_size)
     found = SignalFile(())
     if path.suffix.lower() in (".zip", ".json"):
-        found = read_backtest(path)
+        found = read_backtest(path, histories)
     elif table := read_records(path, *_COLUMNS):
         found = read_trade_list(path, table, histories) if table.is_trade_list else _rows(table)
     if not found.signals:

@@ -1,15 +1,21 @@
-"""Reads a freqtrade backtest as signals. Only its JSON is read, as a pickle can run code."""
+"""Reads a freqtrade backtest as the signals that its webhook would have sent.
+
+Only its JSON is read, as a pickle can run code.
+"""
 
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
-from pydantic import BaseModel, Field, FiniteFloat, ValidationError
+from pydantic import AliasChoices, BaseModel, Field, FiniteFloat, ValidationError
 
 from kestrel.domain.errors import InputError
+from kestrel.domain.market import Candles, History
 from kestrel.domain.signal import (
+    OutsideSignal,
     OwnTrade,
     SignalFile,
     SignalRefusedError,
@@ -22,8 +28,9 @@ MAX_FILE_BYTES = 200_000_000
 """Of the file, and of a backtest's JSON once it is unpacked."""
 
 _WITHIN_A_CANDLE = ("roi", "stop_loss", "trailing_stop_loss", "stoploss_on_exchange", "liquidation")
-# freqtrade's strategies write "none" as a stoploss of -0.99, or a minimal_roi of 100.
-_NO_EXIT = 0.5
+_WIDEST_STOP_PCT = 45
+"""Clear of liquidation with no leverage. A strategy writes "no stop-loss" as -0.99."""
+_NEAR = 0.999
 
 
 class _Trade(BaseModel, defer_build=True):
@@ -32,9 +39,9 @@ class _Trade(BaseModel, defer_build=True):
     leverage: Annotated[FiniteFloat, Field(gt=0)] = 1
     open_timestamp: int
     close_timestamp: int
-    open_rate: Annotated[FiniteFloat, Field(gt=0)]
-    initial_stop_loss_abs: float | None = None
-    exit_reason: str
+    close_rate: Annotated[FiniteFloat, Field(gt=0)]
+    initial_stop_loss_abs: FiniteFloat | None = None
+    exit_reason: str = Field(validation_alias=AliasChoices("exit_reason", "sell_reason"))
     profit_ratio: FiniteFloat
     profit_abs: FiniteFloat
 
@@ -43,7 +50,7 @@ class _Strategy(BaseModel, defer_build=True):
     trades: list[_Trade]
     timeframe: str
     timeframe_detail: str | None = None
-    minimal_roi: dict[str, float] = {}
+    stoploss: Annotated[FiniteFloat, Field(lt=0)]
     profit_total: float
 
 
@@ -51,7 +58,7 @@ class _Backtest(BaseModel, defer_build=True):
     strategy: dict[str, _Strategy]
 
 
-def read_backtest(path: Path) -> SignalFile:
+def read_backtest(path: Path, histories: Sequence[History]) -> SignalFile:
     try:
         backtest = _Backtest.model_validate_json(_backtest_json(path))
     except ValidationError as error:
@@ -61,7 +68,8 @@ def read_backtest(path: Path) -> SignalFile:
             f"{path} is not the result of a freqtrade backtest ({where}{first['msg']}): give the "
             "zip in user_data/backtest_results, or name a file of signals .csv or .jsonl"
         ) from None
-    signals, remarks, own = [], [], {}
+    signals: list[OutsideSignal] = []
+    remarks, own, candles = [], {}, {history.symbol: history.candles for history in histories}
     for name, strategy in backtest.strategy.items():
         own[name] = {
             str(number): OwnTrade(trade.profit_ratio / trade.leverage, trade.profit_abs)
@@ -69,15 +77,15 @@ def read_backtest(path: Path) -> SignalFile:
         }
         for number, trade in enumerate(strategy.trades, 1):
             try:
-                sent = _messages(strategy, trade)
-                signals += [read_signal(one | {"strategy": name, "id": number}) for one in sent]
+                signals += _sent(name, number, strategy, trade, candles)
             except (SignalRefusedError, InputError) as error:
                 raise InputError(f"{path}, trade {number}: {error}") from None
         remarks.append(
             f"freqtrade's own backtest of {one_line(name)} made {strategy.profit_total:+.2%} over "
-            f"{counted(len(strategy.trades), 'trade')}, with its own stakes and no time limit."
+            f"{counted(len(strategy.trades), 'trade')}, with its own stakes."
         )
-    return SignalFile(signals, remarks, own)
+    plans = {name: _plan(strategy) for name, strategy in backtest.strategy.items()}
+    return SignalFile(signals, remarks, own, plans)
 
 
 def _backtest_json(path: Path) -> bytes:
@@ -99,21 +107,34 @@ def _backtest_json(path: Path) -> bytes:
         raise InputError(f"{path} is damaged or cut short ({error})") from None
 
 
-def _messages(strategy: _Strategy, trade: _Trade) -> Iterator[dict[str, Any]]:
-    side, sign = ("short", -1) if trade.is_short else ("long", 1)
-    entry = {"symbol": trade.pair, "action": side, "time": trade.open_timestamp}
-    stop, roi = trade.initial_stop_loss_abs, strategy.minimal_roi.get("0", 0) / trade.leverage
-    if stop and abs(stop / trade.open_rate - 1) < _NO_EXIT / trade.leverage:
-        entry["stop"] = stop
-    if 0 < roi < _NO_EXIT:
-        entry["target"] = f"{trade.open_rate * (1 + sign * roi):.8g}"
-    yield entry
+def _plan(strategy: _Strategy) -> dict[str, str]:
+    """Its widest stop-loss. Every other exit comes as a close, so it needs no take-profit."""
+    leverage = min((trade.leverage for trade in strategy.trades), default=1)
+    stop_pct = min(-100 * strategy.stoploss / leverage, _WIDEST_STOP_PCT)
+    return {"stop_pct": f"{stop_pct:.6g}", "target": "none"}
+
+
+def _sent(
+    name: str, number: int, strategy: _Strategy, trade: _Trade, candles: Mapping[str, Candles]
+) -> tuple[OutsideSignal, OutsideSignal]:
+    """The trade's entry and close. `open_rate` is not read: it is the mean of later fills too."""
+    side, both = (
+        "short" if trade.is_short else "long",
+        {"strategy": name, "symbol": trade.pair, "id": number},
+    )
+    stop = max(trade.initial_stop_loss_abs or 0, 0) or None
+    entry = read_signal(both | {"action": side, "time": trade.open_timestamp, "stop": stop})
     # freqtrade dates an exit by its candle's open. To close then would be to see the stop coming.
-    closed = trade.close_timestamp
-    if trade.exit_reason in _WITHIN_A_CANDLE:
-        closed += parse_span(strategy.timeframe_detail or strategy.timeframe)
-    closed = max(closed, trade.open_timestamp + 1)
-    yield {"symbol": trade.pair, "action": "close", "side": side, "time": closed}
+    span = parse_span(strategy.timeframe_detail or strategy.timeframe)
+    closed = trade.close_timestamp + span * (trade.exit_reason in _WITHIN_A_CANDLE)
+    time = max(closed, trade.open_timestamp + 1)
+    close = read_signal(both | {"action": "close", "side": side, "time": time})
+    if own := candles.get(close.symbol):
+        # A price that these candles never saw is another market's, and the close goes at theirs.
+        around = own[max(0, own.closed_by(closed - span) - 1) : own.closed_by(closed) + 1]
+        if around.low.min() * _NEAR <= trade.close_rate <= around.high.max() / _NEAR:
+            close = replace(close, fill=trade.close_rate)
+    return entry, close
 
 
 def check_size(path: Path, size: int) -> None:

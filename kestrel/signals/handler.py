@@ -12,6 +12,7 @@ from typing import Protocol
 
 from kestrel.domain.decision import Decision
 from kestrel.domain.errors import ExchangeError
+from kestrel.domain.market import to_decimal
 from kestrel.domain.setup import Features, Setup
 from kestrel.domain.signal import (
     OutsideSignal,
@@ -23,6 +24,7 @@ from kestrel.domain.signal import (
 from kestrel.domain.times import SECOND
 from kestrel.domain.trade import Exit, Trade
 from kestrel.engine.session import TradingSession
+from kestrel.execution.paper import PaperBroker
 from kestrel.journal.journal import JournalListener
 from kestrel.journal.queries import decisions_of, last_setup_time
 from kestrel.rules.book import RuleBook
@@ -75,7 +77,7 @@ class SignalHandler(JournalListener):
         """Take up what has arrived, and settle what needs nothing more."""
         for receipt in self._inbox.arrived(time if self.at_closes else None):
             if signal := receipt.signal:
-                self._tracker.close_early(signal.ends_setup, time)
+                self._tracker.close_early(signal.ends_setup, time, signal.fill)
                 for earlier in self._of(signal, (*self._waiting, *self._ruling.values())):
                     if earlier.signal.side and signal.ends(earlier.signal.side):
                         earlier.ended_by = earlier.ended_by or receipt
@@ -90,8 +92,12 @@ class SignalHandler(JournalListener):
 
     async def close(self, setup: Setup) -> None:
         """May leave it open, or raise ExchangeError: `to_close` then lists it again."""
-        if setup.id in self._held:
-            await self._engine.broker.close(setup.symbol, Exit.SIGNAL)
+        fill = next((each.signal.fill for each in self._waiting if setup.id in each.ends), None)
+        broker, now = self._engine.broker, self._world.clock.now()
+        if setup.id in self._held and fill and isinstance(broker, PaperBroker):
+            broker.close_as_of(setup.symbol, to_decimal(fill), now, Exit.SIGNAL)
+        elif setup.id in self._held:
+            await broker.close(setup.symbol, Exit.SIGNAL)
 
     def entries(self, book: RuleBook, time: int, has_candles: bool) -> list[Waiting]:
         """The entries that can be ruled on now. Each is busy until it is released."""

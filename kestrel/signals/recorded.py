@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict, deque
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from pydantic import ValidationError
@@ -12,25 +13,53 @@ from kestrel.domain.text import counted
 from kestrel.domain.times import HOUR, iso
 from kestrel.rules.book import RuleBook
 from kestrel.rules.strategies import Strategy
-from kestrel.scanner.playbooks import BUILT_IN_PLAYBOOKS
 from kestrel.signals.admission import Earlier, admit, identity
 
 
-def book_for(book: RuleBook, file: SignalFile, with_playbooks: bool) -> RuleBook:
-    """The rule book, with defaults for each strategy that signals.yaml does not list."""
+def with_plans(
+    book: RuleBook, file: SignalFile, with_playbooks: bool
+) -> tuple[RuleBook, SignalFile]:
+    """The rule book with a plan for each of the file's strategies, and the file under them."""
+    unlisted = sorted({signal.strategy for signal in file.signals} - book.signals.strategies.keys())
+    plans = {name: file.plans.get(name) or _usual_plan(name, file.signals) for name in unlisted}
     values = book.model_dump()
-    playbooks, strategies = values["playbooks"], values["signals"]["strategies"]
-    for name in sorted({signal.strategy for signal in file.signals}):
-        strategies.setdefault(name, {})
-    if not with_playbooks:
-        for playbook in (*map(playbooks.get, BUILT_IN_PLAYBOOKS), *playbooks["custom"].values()):
-            playbook["enabled"] = False
+    values["signals"]["strategies"] |= plans
+    # Examples that would run without these signals run beside them too.
+    running = book.scanned().running if with_playbooks else ()
+    values["playbooks"] = book.playbooks.with_only(running).model_dump()
     try:
-        return RuleBook.model_validate(values)
+        book = RuleBook.model_validate(values)
     except ValidationError as error:
         first = error.errors()[0]
         why = first["msg"].removeprefix("Value error, ")
         raise InputError(f"the signals' `strategy` column: {first['loc'][-1]}: {why}") from None
+    # freqtrade's webhook carries no stop-loss, so an export's holds only if the plan asks for it.
+    bare = {
+        name for name, own in book.signals.strategies.items() if own.stop != "signal"
+    } & file.plans.keys()
+    signals = [replace(s, stop=None) if s.strategy in bare else s for s in file.signals]
+    remarks = [*file.remarks, *(_block(name, plan) for name, plan in plans.items())]
+    return book, replace(file, signals=signals, remarks=remarks)
+
+
+def _usual_plan(name: str, signals: Sequence[OutsideSignal]) -> Mapping[str, str]:
+    """The plan that adds the least to what the strategy's signals say."""
+    own = [signal for signal in signals if signal.strategy == name]
+    entries = [signal for signal in own if signal.side]
+    stop = {"stop": "signal"} if all(each.stop for each in entries) else {"stop_atr": "2"}
+    if len(entries) < len(own):
+        return stop | {"target": "none"}
+    return stop | (
+        {"target": "signal"} if all(e.target for e in entries) else {"reward_ratio": "2"}
+    )
+
+
+def _block(name: str, plan: Mapping[str, str]) -> str:
+    keys = ", ".join(f"{key}: {value}" for key, value in plan.items())
+    return (
+        f"{name} is not listed. For the daemon to trade it as here, put this in "
+        f"rules/signals.yaml: strategies: {{{name}: {{{keys}}}}}"
+    )
 
 
 class RecordedSignals:

@@ -1,19 +1,18 @@
 """Makes an outside signal into setups, with the facts that the scanner's own would have."""
 
-from decimal import Context, Decimal
+from decimal import Decimal
 
 import numpy as np
 
-from kestrel.domain.market import History, to_decimal
+from kestrel.domain.market import History
 from kestrel.domain.setup import Features, Setup, Side
 from kestrel.domain.signal import OutsideSignal, SignalRefusal, SignalRefusedError
 from kestrel.domain.text import amount
 from kestrel.domain.times import iso
 from kestrel.rules.strategies import Strategy
 from kestrel.scanner.features import measure, read_inputs, rsi
+from kestrel.scanner.plan import unsound
 from kestrel.scanner.playbooks import Playbooks
-
-_DISTANCE = Context(prec=5)
 
 
 def facts_at(history: History, playbooks: Playbooks, close: int) -> Features:
@@ -37,37 +36,35 @@ def signal_setups(
 ) -> list[Setup]:
     """The signal, its mirror image, or both, entered at `price`. Raises SignalRefusedError."""
     side = Side(signal.action.value)
-    risk = _risk(signal, strategy, side, price, facts)
-    reward = risk * to_decimal(strategy.reward_ratio)
-    if signal.target is not None:
-        reward = (signal.target - price) * side.sign
-    if reward <= 0:
-        raise SignalRefusedError(SignalRefusal.BAD_TARGET, _wrong_side("take-profit", side, price))
+    if strategy.target == "signal" and signal.target is None:
+        raise SignalRefusedError(SignalRefusal.BAD_TARGET, _missing("target"))
+    stop = price - _risk(signal, strategy, side, price, facts) * side.sign
     score = strategy.score if signal.score is None else signal.score
-    setups = []
-    for playbook, mirrored in strategy.playbooks(signal.strategy).items():
-        way = side.opposite if mirrored else side
-        stop, target = price - risk * way.sign, price + reward * way.sign
-        if min(stop, target) <= 0:
-            reason = SignalRefusal.BAD_STOP if stop <= 0 else SignalRefusal.BAD_TARGET
-            raise SignalRefusedError(reason, f"an exit of the {way} would be at or under zero")
-        plan = price, stop, target, score, {"strategy": score}
-        setups.append(
-            Setup(time, signal.symbol, way, playbook, mirrored, *plan, facts, signal.strategy)
-        )
+    plan = price, stop, signal.target, score, {"strategy": score}
+    signalled = Setup(
+        time, signal.symbol, side, signal.strategy, False, *plan, facts, signal.strategy
+    )
+    setups = list(strategy.applied_to(signalled))
+    for setup in setups:
+        if what := unsound(setup):
+            reason = SignalRefusal.BAD_STOP if what == "stop-loss" else SignalRefusal.BAD_TARGET
+            detail = f"{_wrong_side(what, setup.side, price)}, or at or under zero"
+            raise SignalRefusedError(reason, detail)
     return setups
 
 
 def _risk(
     signal: OutsideSignal, strategy: Strategy, side: Side, price: Decimal, facts: Features
 ) -> Decimal:
-    """The stop's distance. The default is kept within the bounds; a signal's own is refused."""
+    """The stop's distance. One in ATRs is kept within the bounds; a signal's own is refused."""
     nearest, furthest = (
         price * pct / 100 for pct in (strategy.min_stop_pct, strategy.max_stop_pct)
     )
     if signal.stop is None:
-        atr = price * to_decimal(facts.atr_pct) / 100
-        return min(max(_DISTANCE.multiply(atr, to_decimal(strategy.stop_atr)), nearest), furthest)
+        if strategy.stop == "signal":
+            raise SignalRefusedError(SignalRefusal.BAD_STOP, _missing("stop"))
+        risk = strategy.stop_distance(price, facts)
+        return risk if strategy.stop_pct else min(max(risk, nearest), furthest)
     risk = (price - signal.stop) * side.sign
     if risk <= 0:
         raise SignalRefusedError(SignalRefusal.BAD_STOP, _wrong_side("stop-loss", side, price))
@@ -78,6 +75,10 @@ def _risk(
             f"max_stop_pct allow {strategy.min_stop_pct}% to {strategy.max_stop_pct}%",
         )
     return risk
+
+
+def _missing(key: str) -> str:
+    return f"it has no `{key}`, and signals.yaml says `{key}: signal`"
 
 
 def _wrong_side(what: str, side: Side, price: Decimal) -> str:

@@ -4,21 +4,25 @@ import csv
 import json
 import pickle
 import zipfile
+from contextlib import closing
 from dataclasses import replace
 from itertools import permutations
 
 import pytest
 
 import kestrel
-from kestrel.domain.times import DAY, HOUR, MINUTE, iso, parse_time
+from kestrel.domain.times import DAY, HOUR, MINUTE, iso
+from kestrel.journal import queries
+from kestrel.journal.database import Database
 from kestrel.market.synthetic import START
 from kestrel.signals.files import read_signal_file
 from tests.loopback.model import LoopbackModel, reply
 from tests.support.builders import BAR, write_candle_files
 from tests.support.command import kestrel as command
 from tests.support.lessons import a_draft, a_study
+from tests.support.playbooks import turn_on_built_in
 from tests.support.replays import SMALL, outputs, records, replay, summary
-from tests.support.signals import list_strategies
+from tests.support.signals import SignalRig, list_strategies
 
 T = START + 10 * DAY
 COIN, CANDLES = SMALL[0].symbol, SMALL[0].candles
@@ -89,10 +93,11 @@ def test_a_signal_is_ruled_on_at_the_first_close_at_or_after_it(data, tmp_path, 
     assert done.returncode == 0, done.stderr
     first, second = rows(tmp_path, "trades.csv")
     assert (first["time"], first["closed"]) == (iso(T + BAR), iso(T + 2 * HOUR))
-    assert (first["exit"], first["playbook"], first["score"]) == ("signal", "mine", "80")
+    assert (first["exit"], first["playbook"], first["score"]) == ("signal", "mine", "90")
     assert float(first["stop"]) == pytest.approx(wide["stop"])
     assert (second["time"], second["score"]) == (iso(T + DAY), "91")
-    assert parse_time(second["closed"]) <= T + 3 * DAY
+    assert (first["target"], second["target"]) == ("", "")
+    assert "strategies: {mine: {stop_atr: 2, target: none}}" in " ".join(done.stdout.split())
     assert float(rows(tmp_path, "setups.csv")[0]["r"]) == pytest.approx(float(first["r"]), abs=0.01)
     assert list(summary(tmp_path)["comparisons"]["by_playbook"]) == ["mine"]
     assert "Weigh thin volume" in [r.brief for r in yes.requests if r.is_ruling][-1]
@@ -160,11 +165,13 @@ def test_the_playbooks_run_only_when_asked_to_and_keep_their_names(data, tmp_pat
 
 
 def test_check_refuses_a_strategy_with_a_playbooks_name(home):
-    (home / "rules/signals.yaml").write_text("strategies:\n  mine: {}\n  breakout: {}\n")
+    list_strategies(home / "rules", mine={}, breakout={})
+    assert command("rules", "check", "--home", home).returncode == 0
+    turn_on_built_in(home / "rules")
 
     refused = command("rules", "check", "--home", home)
 
-    assert "signals.yaml:3: strategies.breakout: a playbook that is on has" in refused.stderr
+    assert "signals.yaml:1: strategies.breakout: a playbook that is on has" in refused.stderr
 
 
 def test_a_counter_signal_trades_the_mirror_image_and_the_close_ends_it(data, tmp_path, home, yes):
@@ -259,7 +266,7 @@ class Trap:
 
 def write_backtest(path, *trades):
     """With the keys that Kestrel reads. tests/test_freqtrade.py has a real one."""
-    strategy = {"trades": trades, "timeframe": "15m", "minimal_roi": {"0": 0.4}, "profit_total": 0}
+    strategy = {"trades": trades, "timeframe": "15m", "stoploss": -0.5, "profit_total": 0}
     with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as archive:
         archive.writestr("result_config.json", "{}")
         archive.writestr("result_signals.pkl", pickle.dumps(Trap(path.with_name("sprung"))))
@@ -267,30 +274,31 @@ def write_backtest(path, *trades):
     return path
 
 
-def a_trade(opened, exit_reason, profit, stop=0.9):
+def a_trade(opened, exit_reason, profit, stop=0.9, **more):
     return {
         "pair": f"{COIN[:-4]}/USDT:USDT",
         "leverage": 2,
         "open_timestamp": opened,
         "close_timestamp": opened + HOUR,
-        "open_rate": price_at(opened),
+        "close_rate": price_at(opened + HOUR),
         "initial_stop_loss_abs": price_at(opened) * stop,
         "exit_reason": exit_reason,
         "profit_ratio": profit / 100,
         "profit_abs": profit,
-    }
+    } | more
 
 
 def test_a_freqtrade_backtest_is_compared_and_no_pickle_is_loaded(data, tmp_path, home, yes):
     trades = a_trade(T, "exit_signal", 8), a_trade(T + DAY, "stop_loss", -2)
     too_near = a_trade(T + 2 * DAY, "roi", 6, stop=0.9999)
+    list_strategies(home / "rules", Mine={"stop": "signal", "target": "none"})
 
     done = replay(
         data, tmp_path, "--signals", write_backtest(tmp_path / "b.zip", *trades, too_near)
     )
 
     first, second = rows(tmp_path, "trades.csv")
-    assert float(first["target"]) == pytest.approx(price_at(T) * 1.2)
+    assert float(first["stop"]) == pytest.approx(price_at(T) * 0.9)
     # A stop-loss within a candle is known only at that candle's end.
     assert (first["closed"], second["closed"]) == (iso(T + HOUR), iso(T + DAY + HOUR + BAR))
     compared = summary(tmp_path)["signals"]["strategies"]["Mine"]
@@ -305,6 +313,103 @@ def test_a_freqtrade_backtest_is_compared_and_no_pickle_is_loaded(data, tmp_path
     for shown in (done.stdout, outputs(tmp_path)["report.html"].decode()):
         assert "Its own backtest" in shown
     assert not (tmp_path / "sprung").exists()
+
+
+def test_an_export_has_its_own_stop_and_exit_prices_and_the_block_that_says_so(
+    data, tmp_path, home
+):
+    high = CANDLES.high.item(CANDLES.closed_by(T + HOUR))
+    trades = (
+        a_trade(T, "roi", 1, close_rate=high, open_rate=1),
+        a_trade(T + DAY, "roi", 1, close_rate=1000 * high),
+        a_trade(T + 2 * DAY, "exit_signal", 1, close_timestamp=T + 3 * DAY + 3 * HOUR),
+    )
+    file = write_backtest(tmp_path / "b.zip", *trades)
+
+    replay(data, tmp_path, "--signals", file, "--alone")
+
+    (block,) = (line for line in summary(tmp_path)["caveats"] if "not listed" in line)
+    own, foreign, _ = unlisted = rows(tmp_path, "trades.csv")
+    assert block.endswith("signals.yaml: strategies: {Mine: {stop_pct: 25, target: none}}")
+    assert (float(own["stop"]), own["target"]) == (pytest.approx(0.75 * price_at(T)), "")
+    assert float(own["exit_price"]) == pytest.approx(high * 0.9998)
+    assert float(foreign["exit_price"]) == pytest.approx(price_at(T + DAY + HOUR + BAR) * 0.9998)
+    assert float(rows(tmp_path, "setups.csv")[0]["r"]) == pytest.approx(float(own["r"]), abs=1e-3)
+
+    (home / "rules/signals.yaml").write_text(block.partition("signals.yaml: ")[2])
+    replay(data, tmp_path, "--signals", file, "--alone")
+    assert rows(tmp_path, "trades.csv") == unlisted
+
+    list_strategies(home / "rules", Mine={"stop_pct": 40, "target": "none", "max_holding_hours": 9})
+    replay(data, tmp_path, "--signals", file, "--alone")
+    *_, last = rows(tmp_path, "trades.csv")
+    assert (float(last["stop"]), last["exit"]) == (
+        pytest.approx(0.6 * price_at(T + 2 * DAY)),
+        "time",
+    )
+
+
+def test_an_export_and_the_same_trades_by_webhook_give_the_same_trades(tmp_path):
+    plan = {"stop_pct": 25, "target": "none"}
+    with SignalRig(tmp_path / "home", coins=(COIN,), mode="paper") as rig:
+        rules, start = rig.home.rules, rig.venue.now() + -rig.venue.now() % BAR
+        list_strategies(rules, Mine=plan)
+        with (rules / "rubric.yaml").open("a") as rubric:
+            rubric.write("playbooks: {Mine: {without: [trend, extension, crowding]}}\n")
+        candles, trades = rig.histories[0].candles, []
+        rig.start()
+        for number, (side, hours) in enumerate((("short", 2), ("long", 60), ("short", 1)), 1):
+            end = start + hours * HOUR
+            for time, words in (
+                (start, {"action": side}),
+                (end, {"action": "close", "side": side}),
+            ):
+                rig.step_to(time)
+                rig.send(COIN, strategy="Mine", id=number, time=iso(time), **words)
+                rig.fates()
+            rate = candles.open.item(candles.closed_by(end))
+            own = {"is_short": side == "short", "close_timestamp": end, "close_rate": rate}
+            trades.append(a_trade(start, "exit_signal", 1, **own))
+            start = end + 3 * HOUR
+        rig.stop()
+    data = write_candle_files(tmp_path / "candles", rig.histories)
+
+    replay(data, tmp_path, "--signals", write_backtest(tmp_path / "b.zip", *trades))
+
+    with closing(Database(rig.home.journal)) as journal:
+        live = sorted(queries.trades(journal), key=lambda trade: trade.decided)
+    assert len(live) == 3
+    for row, trade in zip(rows(tmp_path, "trades.csv"), live, strict=True):
+        times = iso(trade.decided), iso(trade.closed)
+        assert (row["time"], row["closed"], row["side"], row["exit"]) == (
+            *times,
+            trade.plan.side,
+            "signal",
+        )
+        figures = trade.quantity, trade.entry_price, trade.plan.stop, trade.exit_price
+        replayed = [float(row[key]) for key in ("quantity", "entry_price", "stop", "exit_price")]
+        assert replayed == pytest.approx(list(map(float, figures)), rel=2e-3)
+
+
+@pytest.mark.parametrize(
+    ("export", "data", "stop", "exit_"),
+    [
+        ("freqtrade-adds/backtest-result.json", "freqtrade-adds", 96.53, "stop"),
+        ("freqtrade-wide-stop.json", "candles", 78.69, "signal"),
+        ("freqtrade-2021.json", "candles", 99.67, "signal"),
+    ],
+)
+def test_an_export_that_adds_has_a_wide_stop_or_is_old_trades_as_it_was(
+    shared, tmp_path, export, data, stop, exit_
+):
+    inputs = shared / "cases/inputs"
+
+    replay(inputs / data, tmp_path, "--signals", inputs / export)
+
+    (trade,) = rows(tmp_path, "trades.csv")
+    assert float(trade["entry_price"]) == pytest.approx(104.92, abs=0.03)
+    assert (float(trade["stop"]), trade["exit"]) == (pytest.approx(stop, abs=0.01), exit_)
+    assert float(trade["net"]) < 0
 
 
 def test_a_zip_that_unpacks_to_too_much_is_refused_unread(data, tmp_path, monkeypatch):

@@ -14,7 +14,12 @@ from tests.loopback.model import LoopbackModel, reply
 from tests.support.builders import FIRST_RULES, write_candle_files
 from tests.support.command import kestrel
 from tests.support.lessons import a_draft, a_study
-from tests.support.playbooks import add_custom, turn_off_built_in, turn_on_examples
+from tests.support.playbooks import (
+    add_custom,
+    turn_off_built_in,
+    turn_on_built_in,
+    turn_on_examples,
+)
 from tests.support.replays import records, replay, summary
 from tests.support.rule_files import edit
 
@@ -104,7 +109,7 @@ def test_try_says_what_is_wrong_or_lacking(home, data):
     add_custom(home / "rules", f"{CROSS}\n{slow}\n  mood: {{long: fear_greed < 20}}")
 
     assert "did you mean 'cross'?" in tried(home, data, "cros").stderr
-    assert "slow needs 5184 candles (54.0 days)" in tried(home, data, "slow").stderr
+    assert "slow needs 4895 candles (51.0 days)" in tried(home, data, "slow").stderr
     assert "`fear_greed` is never known for 3 of 3" in tried(home, data, "mood").stdout
     assert "give both" in kestrel("rules", "try", "--playbook", "cross").stderr
 
@@ -210,7 +215,9 @@ def test_an_experiment_that_the_rubric_would_veto_is_warned_of(home, data, tmp_p
     rules = home / "rules"
     shutil.copy(FIRST_RULES / "rubric.yaml", rules)
     at = edit(rules / "playbooks.yaml", "counter_signal: false", "counter_signal: true")
-    (rules / "signals.yaml").write_text("strategies:\n  tv:\n    counter_signal: beside\n")
+    turn_on_built_in(rules)
+    plan = "    stop_pct: 5\n    target: none\n"
+    (rules / "signals.yaml").write_text(f"strategies:\n  tv:\n    counter_signal: beside\n{plan}")
 
     own, outside = (w for w in checked(home)["warnings"] if "experiment" in w["message"])
 

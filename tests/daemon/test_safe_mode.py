@@ -11,6 +11,7 @@ from kestrel.journal import queries
 from kestrel.journal.database import Database
 from tests.support.daemon import Rig
 from tests.support.inbox import Inbox
+from tests.support.playbooks import turn_on_built_in
 from tests.support.rule_files import edit
 
 LIVE = {"mode": "live", "exchange__sub_account": "true", "advisor__audit_waiver": "a trial"}
@@ -35,6 +36,7 @@ def naked(tmp_path, inbox):
             ):
                 journal.backup(copy)
 
+        turn_on_built_in(rig.home.rules)
         rig.start()
         rig.venue.inject("hang", on="entry", seconds=0, before=keep_journal)
         rig.step_to(rig.setups[0].time)

@@ -1,15 +1,16 @@
 from contextlib import closing
 from dataclasses import replace
 from decimal import Decimal
+from functools import partial
 
 import numpy as np
 import pytest
 
 from kestrel.domain.decision import Decision, Flinch, Verdict
-from kestrel.domain.fills import Costs, PaperSettings, first_exit
+from kestrel.domain.fills import Costs, ExitLevels, PaperSettings, first_exit
 from kestrel.domain.market import Series
 from kestrel.domain.ruling import Outcome
-from kestrel.domain.setup import Side
+from kestrel.domain.setup import Formula, Side
 from kestrel.domain.times import DAY
 from kestrel.domain.trade import Exit
 from kestrel.engine.results import ResultTracker
@@ -17,22 +18,29 @@ from kestrel.journal.database import Database
 from kestrel.journal.results import ResultStore
 from kestrel.market.recorded import RecordedMarket, SteppedClock
 from kestrel.market.synthetic import synthetic_market
-from tests.support.builders import BAR, T0, a_history, a_setup
+from kestrel.scanner.evaluation import Scope
+from kestrel.scanner.exit_signals import ExitSignals
+from tests.support.builders import BAR, T0, a_history, a_setup, shipped_book
 
 FLAT = (100, 101, 99, 100)
 FREE = Costs(0, 0)
 
 
-def follow(rows, side=Side.LONG, costs=FREE, tighten=0, bars=8, until=T0 + 2 * DAY, **history):
+def follow(
+    rows, side=Side.LONG, costs=FREE, tighten=0, bars=8, until=T0 + 2 * DAY, plan=None, **history
+):
     """The results of one setup at 100, with its stop 5 and its target 10 away."""
     market = RecordedMarket(
         [a_history("BTCUSDT", [FLAT, *rows], **history)], SteppedClock(), PaperSettings()
     )
     verdict = Verdict(Outcome.APPROVED, 80, 0, Flinch(("risk",), Decimal(tighten)))
-    decision = Decision(a_setup(side=side), Outcome.APPROVED, "rules", verdict=verdict)
+    decision = Decision(
+        a_setup(side=side, **plan or {}), Outcome.APPROVED, "rules", verdict=verdict
+    )
+    scope = partial(Scope, shipped_book().playbooks, market.universe())
     with closing(Database(None)) as database:
-        follower = ResultTracker(market, ResultStore(database), costs)
-        follower.follow(decision, 1, T0 + bars * BAR)
+        follower = ResultTracker(market, ResultStore(database), costs, ExitSignals(scope))
+        follower.follow(decision, 1, bars and T0 + bars * BAR)
         results = []
         for close in range(T0, until + 1, BAR):
             for finding in follower.advance(close):
@@ -65,6 +73,32 @@ def test_the_time_limit_ends_a_setup_that_goes_nowhere():
     (result,) = follow([FLAT, (100, 104, 98, 102), (102, 120, 102, 120)], bars=2)
 
     assert (result.exit, result.r, result.best_r, result.worst_r) == (Exit.TIME, 0.4, 0.8, -0.4)
+
+
+def test_a_result_follows_the_strategys_exit_condition_past_the_usual_limit():
+    plan = {"target": None, "exit_when": Formula("close < ago(close) - 3", Side.LONG)}
+    rows = [FLAT] * 250 + [(100, 130, 100, 130), (130, 130, 120, 125), (125, 125, 90, 90)]
+
+    (result,) = follow(rows, bars=None, until=T0 + 3 * DAY, plan=plan)
+
+    assert (result.exit, result.r, result.ended) == (Exit.SIGNAL, 5, T0 + 252 * BAR)
+
+
+@pytest.mark.parametrize(
+    ("third", "r"), [((100, 103, 99, 100), 0.4), ((102.5, 109, 102, 103), 0.5)]
+)
+def test_a_step_of_roi_holds_from_its_minute_on_and_fills_at_its_price(third, r):
+    plan = {"roi": ((0, Decimal(10)), (30, Decimal(2)))}
+
+    (result,) = follow([FLAT, (100, 104, 99, 100), third], plan=plan)
+
+    assert (result.exit, result.r, result.ended) == (Exit.TARGET, r, T0 + 3 * BAR)
+
+
+def test_a_setup_with_no_time_limit_is_given_up_a_week_after_its_candles_stop():
+    (result,) = follow([(100, 103, 99, 102)], bars=None, until=T0 + 8 * DAY)
+
+    assert (result.exit, result.r, result.known) == (Exit.END_OF_DATA, 0.4, T0 + 2 * BAR + 7 * DAY)
 
 
 def test_fees_slippage_and_funding_come_off():
@@ -105,11 +139,17 @@ def test_skipping_quiet_candles_finds_the_same_exit_as_reading_each():
     exits = set()
     for start in range(0, 800, 7):
         price, side = candles.open[start], (Side.LONG, Side.SHORT)[start % 2]
-        plan = side, price * (1 - 0.02 * side.sign), price * (1 + 0.03 * side.sign)
-        close_by = int(candles.time[start]) + 40 * BAR
-        singly = (first_exit(candles, range(n, n + 1), *plan, close_by) for n in range(start, 900))
+        opened = int(candles.time[start])
+        stops = [(0, 0.02), (opened + 9 * BAR + 1, 0.015), (opened + 20 * BAR, 0.01)]
+        stops = [(time, price * (1 - far * side.sign)) for time, far in stops]
+        target, roi = (
+            price * (1 + 0.03 * side.sign),
+            [(opened + 30 * BAR, price * (1 + 0.01 * side.sign))],
+        )
+        levels = ExitLevels.of(side, stops, target, roi, opened + 40 * BAR)
+        singly = (first_exit(candles, range(n, n + 1), levels) for n in range(start, 900))
 
-        touch = first_exit(candles, range(start, 900), *plan, close_by)
+        touch = first_exit(candles, range(start, 900), levels)
 
         assert touch == next(filter(None, singly))
         exits.add(touch.exit)

@@ -27,7 +27,7 @@ class WindowedMarket(RecordedMarket):
         super().__init__(HISTORIES, clock, TERMS)
         self.close, self.window, self.also = 0, 0, set()
 
-    async def advance(self, close, window, also):
+    async def advance(self, close, window, also, deeper=None):
         self.close, self.window, self.also = close, window, set(also)
 
     def history(self, symbol):

@@ -24,6 +24,7 @@ from tests.loopback.model import says
 from tests.support.daemon import Rig, until
 from tests.support.inbox import free_port
 from tests.support.mosquitto import PASSWORD, Mosquitto, Subscriber
+from tests.support.playbooks import turn_on_built_in
 from tests.support.rule_files import edit
 from tests.support.signals import MINE, SignalRig
 
@@ -132,6 +133,7 @@ def test_a_running_daemon_obeys_a_raised_delay_and_sends_nothing_under_a_mistype
 def test_a_shorter_holding_time_and_a_restart_publish_no_live_trade_early(follower, rig):
     rig.env |= {"KESTREL_MODE": "live", "KESTREL_EXCHANGE__SUB_ACCOUNT": "true"}
     rig.env["KESTREL_ADVISOR__AUDIT_WAIVER"] = "a trial"
+    turn_on_built_in(rig.home.rules)
     rig.start().step_to(rig.setups[0].time)
     rig.stop()
     edit(rig.home.rules / "limits.yaml", "max_holding_hours: 48", "max_holding_hours: 1")

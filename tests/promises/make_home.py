@@ -37,6 +37,12 @@ _PASSING = (
 )
 
 
+def take_the_upgrade_step(home):
+    """The changelog's: a listed strategy names the plan that it used to get by default."""
+    if (file := home.rules / "signals.yaml").exists():
+        file.write_text(file.read_text().replace("{}", "{stop_atr: 2, reward_ratio: 2, score: 80}"))
+
+
 def script(request):
     if not request.is_ruling:
         lesson = a_draft() | {"scope": "market", "group": None, "sector": None}
@@ -82,7 +88,7 @@ def main(version):
         LoopbackSources() as sources,
     ):
         rules, soon = rig.home.rules, iso(rig.venue.now() + DAY)
-        (rules / "signals.yaml").write_text("strategies: {mine: {}}\n")
+        (rules / "signals.yaml").write_text("strategies: {mine: {stop_atr: 2, reward_ratio: 2}}\n")
         (rules / "exits.yaml").write_text("break_even: {after_r: 0.5}\n")
         (rig.home.root / "events.csv").write_text(f"time,name\n{soon},A rate decision\n")
         news = sources.serve("/news", rss(("$ALPHA upgrade goes live", None)))

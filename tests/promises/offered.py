@@ -17,12 +17,13 @@ from pydantic import BaseModel
 
 import kestrel
 from kestrel.cli.main import COMMANDS, application
+from kestrel.config.home import Home
 from kestrel.config.settings import Settings
 from kestrel.domain.times import iso
 from kestrel.rules.book import RuleBook
 from kestrel.web.feed.app import feed_app
 from tests.loopback.model import says
-from tests.promises.make_home import HOMES
+from tests.promises.make_home import HOMES, take_the_upgrade_step
 from tests.support.builders import write_candle_files
 from tests.support.command import kestrel as run
 from tests.support.daemon import Rig
@@ -99,6 +100,7 @@ def served(folder):
 
 def offered(folder):
     home = shutil.copytree(HOMES / "0.2.0", folder / "home")
+    take_the_upgrade_step(Home(home))
     yield from declared()
     yield from printed(home, "status", "explain 1", "report", "trades", "trades --fills")
     yield from printed(home, "log verify", "rules check", "lessons list")

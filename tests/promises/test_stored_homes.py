@@ -14,7 +14,7 @@ from kestrel.domain.times import DAY
 from kestrel.domain.trade import TradeState
 from kestrel.journal import queries
 from kestrel.journal.database import Database
-from tests.promises.make_home import HOMES
+from tests.promises.make_home import HOMES, take_the_upgrade_step
 from tests.support.command import kestrel
 from tests.support.daemon import Rig
 
@@ -51,7 +51,6 @@ def test_it_verifies_and_its_frozen_answers_explain_each_decision(home, migrated
     key = home.public_key.read_text().strip()
 
     assert answer(home, "log", "verify", home.public_log, "--key", key)["records"] == len(records)
-    assert kestrel("rules", "check", "--home", home.root).returncode == 0
     for record in records:
         explained = answer(home, "explain", record["seq"])
         assert explained["decision"]["advice"]["ruling"]["reason"] == record["reason"]
@@ -72,6 +71,8 @@ def test_the_daemon_carries_on_with_its_position_and_its_chain(home):
             queries.engine_state(database).last_cycle,
         )
 
+    take_the_upgrade_step(home)
+    assert kestrel("rules", "check", "--home", home.root).returncode == 0
     with Rig(home.root) as rig:
         rig.venue.advance_to(last + 2 * DAY)
         rig.start()

@@ -78,8 +78,12 @@ EDGES = [
     ("spread", quote(ask=D("100.11")), quote(ask=D("100.1"))),
     ("entry_drift", {"price": "101.26"}, {"price": "101.25"}),
     ("entry_drift", {"price": "98.74"}, {"price": "98.75"}),
-    ("liquidation", rules(leverage=9), rules(leverage=8)),
-    ("liquidation", rules(leverage=8) | {"setup": {"side": Side.SHORT}}, rules(leverage=8)),
+    ("liquidation", {"setup": {"stop": D(49)}}, {"setup": {"stop": D(51)}}),
+    ("liquidation", *({"setup": {"side": Side.SHORT, "stop": D(stop)}} for stop in (148, 147))),
+    (
+        "max_positions",
+        *({"setup": {"max_positions": n}} | standing(same_playbook=1) for n in (1, 2)),
+    ),
     ("total_risk", standing(open_risk=D(200)), standing(open_risk=D(199))),
     ("total_risk", standing(open_risk=D("199.9")), {}),
     ("total_risk", standing(equity=D(0)), {}),
@@ -111,6 +115,7 @@ def test_every_limit_is_tested_and_documented():
     manual = (DEFAULTS / "docs/rules.md").read_text(encoding="utf-8")
     table = manual.split("## Limits")[1].split("\n## ")[0]
 
+    names -= {"leverage", "risk_per_trade_pct"}
     assert names == {name for name, _, _ in EDGES}
     assert set(re.findall(r"^\| `(\w+)`", table, re.MULTILINE)) == names | ENGINES_OWN
 
@@ -143,7 +148,26 @@ def test_quantity_rounds_down_and_the_stop_rounds_toward_the_entry(side, stop):
 
 
 def test_a_tighter_stop_does_not_let_in_what_liquidation_refuses():
-    assert plan(HALF, **rules(leverage=9)) == "liquidation"
+    assert plan(HALF, setup={"stop": D(49)}) == "liquidation"
+
+
+@pytest.mark.parametrize(("stop", "leverage"), [(99, 20), (95, 8), (85, 3), (80, 2), (75, 1)])
+def test_leverage_is_the_highest_that_keeps_liquidation_far_enough(stop, leverage):
+    assert plan(setup={"stop": D(stop)}, **rules(leverage=20)).leverage == leverage
+
+
+def test_liquidation_and_the_smallest_order_block_before_the_advisor_is_asked():
+    account, shipped = AccountState(T0, D(10_000), D(10_000)), book_with().limits
+    coarse = Instrument(D("0.01"), D(1), D(11), D(5))
+
+    assert sizing.screen(shipped, a_setup(stop=D(49)), account) == "liquidation"
+    assert sizing.screen(shipped, a_setup(), account, coarse) == "min_order"
+
+
+def test_a_strategys_own_risk_can_only_lower_the_accounts():
+    sizes = [plan(setup={"risk_per_trade_pct": own}).quantity for own in (D("0.1"), None, D(5))]
+
+    assert sizes == [2, 10, 10]
 
 
 def test_a_cap_with_no_room_left_blocks_before_the_advisor_is_asked():

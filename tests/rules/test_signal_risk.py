@@ -1,4 +1,4 @@
-"""Whatever a signal says, it risks no more than the rule book allows. Seeded."""
+"""Whatever a signal or its plan says, it risks no more than the rule book allows. Seeded."""
 
 import json
 from collections import Counter
@@ -42,14 +42,28 @@ entries = st.fixed_dictionaries(
     optional={"stop": prices, "target": prices, "score": st.integers(0, 110)}
     | dict.fromkeys(("size", "quantity", "leverage", "risk_per_trade_pct", "close_by"), junk),
 )
-strategies = st.builds(
-    Strategy,
-    stop_atr=st.floats(0.1, 20),
-    reward_ratio=st.floats(0.1, 20),
-    min_stop_pct=st.sampled_from(["0.01", "0.1", "2"]),
-    max_stop_pct=st.sampled_from(["2", "15", "50"]),
-    counter_signal=st.sampled_from([False, True, "beside"]),
+stops = st.one_of(
+    st.fixed_dictionaries({"stop_atr": st.floats(0.1, 20)}),
+    st.fixed_dictionaries({"stop_pct": st.integers(1, 50)}),
+    st.just({"stop": "signal"}),
 )
+targets = st.one_of(
+    st.fixed_dictionaries({"reward_ratio": st.floats(0.1, 20)}),
+    st.fixed_dictionaries({"target_pct": st.integers(1, 200)}),
+    st.fixed_dictionaries(
+        {"roi": st.dictionaries(st.integers(0, 2), st.integers(-5, 200), min_size=1)}
+    ),
+    st.sampled_from([{"target": "signal"}, {"target": "none"}]),
+)
+others = st.fixed_dictionaries(
+    {
+        "min_stop_pct": st.sampled_from(["0.01", "0.1", "2"]),
+        "max_stop_pct": st.sampled_from(["2", "15", "50"]),
+        "counter_signal": st.sampled_from([False, True, "beside"]),
+        "risk_per_trade_pct": st.sampled_from([None, "0.05", "1", "10"]),
+    }
+)
+strategies = st.builds(lambda a, b, c: Strategy(**a, **b, **c), stops, targets, others)
 
 
 def plans(message, strategy, limits):
@@ -61,7 +75,7 @@ def plans(message, strategy, limits):
         yield plan_order(limits, setup, Flinch(), standing, quote, terms)
 
 
-def test_no_signal_risks_more_than_the_rule_book_allows():
+def test_no_signal_and_no_plan_risks_more_than_the_rule_book_allows():
     ends = Counter()
 
     @seeded
@@ -76,13 +90,19 @@ def test_no_signal_risks_more_than_the_rule_book_allows():
         for plan in made:
             ends["planned"] += 1
             distance = (plan.price - plan.stop) * plan.side.sign
-            allowed = min(limits.risk_per_trade_pct, limits.max_total_risk_pct)
+            allowed = min(
+                strategy.risk_per_trade_pct or 100,
+                limits.risk_per_trade_pct,
+                limits.max_total_risk_pct,
+            )
             assert 0 < distance * plan.quantity <= EQUITY * allowed / 100
-            assert abs(plan.stop - 100) <= strategy.max_stop_pct
-            assert (plan.target - plan.price) * plan.side.sign > 0
+            assert abs(plan.stop - 100) <= max(strategy.max_stop_pct, strategy.stop_pct or 0)
+            assert plan.target is None or (plan.target - plan.price) * plan.side.sign > 0
             assert plan.quantity * plan.price <= EQUITY * limits.max_symbol_exposure
-            assert plan.leverage == limits.leverage
-            assert plan.close_by == T0 + limits.max_holding_hours * HOUR
+            assert 1 <= plan.leverage <= limits.leverage
+            assert plan.price / plan.leverage >= limits.min_liquidation_distance * distance
+            usual_limit = T0 + limits.max_holding_hours * HOUR
+            assert plan.close_by == (None if strategy.has_own_exits else usual_limit)
 
     check()
     assert min(ends[end] for end in ("planned", "bad_stop", "bad_target", "malformed")) >= 10, ends

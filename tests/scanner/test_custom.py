@@ -10,6 +10,7 @@ from kestrel.domain.setup import Side
 from kestrel.domain.times import DAY, HOUR, MINUTE, parse_span
 from kestrel.market.folder import read_data
 from kestrel.market.synthetic import synthetic_market
+from kestrel.scanner.playbooks import BUILT_IN_PLAYBOOKS
 from kestrel.scanner.scan import Scanner, scan
 from tests.support.builders import BAR, shipped_book
 from tests.support.playbooks import only, turn_on_examples
@@ -48,7 +49,7 @@ def test_the_breakout_as_an_expression_fires_on_the_same_candles(real):
 
 
 def test_a_custom_playbook_changes_no_setup_of_the_built_in_ones():
-    plain = shipped_book().playbooks
+    plain = shipped_book().playbooks.with_only(BUILT_IN_PLAYBOOKS)
     slow = only({"slow": {"timeframe": "1d", "long": "close > sma(close, 20)"}}).custom
     setups = scan(HISTORY, plain.model_copy(update={"custom": slow}))
 
@@ -159,9 +160,10 @@ def test_a_named_fact_is_read_at_each_close_and_nothing_fires_while_it_is_unknow
     [
         (GREEN | {"timeframe": "5m"}, "timeframe: this cannot be built from 15m candles"),
         (
-            {"timeframe": "1d", "long": "close > ema(close, 200)"},
-            r"long: this needs 77,184 15m candles of history \(804 days\), and the limit is 25,000",
+            {"timeframe": "1d", "long": "sma(trend_4h, 300) > 0"},
+            r"long: this needs 30,111 15m candles of history \(314 days\), and the limit is 25,000",
         ),
+        ({"long": 'on("5m", close) > open'}, r"long: in on\(\), this cannot be built from 15m"),
     ],
 )
 def test_a_playbook_that_does_not_fit_the_candles_is_refused(playbook, said):

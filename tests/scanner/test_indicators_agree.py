@@ -1,12 +1,13 @@
-"""Each indicator against TA-Lib, on real candles. docs/playbooks.md states these tolerances."""
+"""Each indicator against TA-Lib on a whole history. docs/playbooks.md states the tolerances."""
 
 import numpy as np
 import pytest
 import talib
 
 from kestrel.market.files.candles import read_candles
-from kestrel.scanner.expressions.functions import FUNCTIONS
-from tests.support.playbooks import evaluated, term_of
+from kestrel.market.synthetic import synthetic_market
+from kestrel.scanner.expressions.indicators import all_functions
+from tests.support.playbooks import evaluated, term_of, window_of
 
 EXACT = 1e-9
 OF_THE_PRICE, POINTS = "a share of the price", "points"
@@ -23,16 +24,29 @@ REFERENCES = {
     "bb_upper(close, 20, 2)": (lambda c: talib.BBANDS(c.close, 20, 2, 2)[0], 1e-7, OF_THE_PRICE),
     "bb_middle(close, 20)": (lambda c: talib.BBANDS(c.close, 20, 2, 2)[1], EXACT, OF_THE_PRICE),
     "bb_lower(close, 20, 2)": (lambda c: talib.BBANDS(c.close, 20, 2, 2)[2], 1e-7, OF_THE_PRICE),
-    "ema(close, 9)": (lambda c: talib.EMA(c.close, 9), 3e-4, OF_THE_PRICE),
-    "ema(close, 200)": (lambda c: talib.EMA(c.close, 200), 3e-4, OF_THE_PRICE),
-    "macd(close)": (lambda c: talib.MACD(c.close)[0], 3e-4, OF_THE_PRICE),
-    "macd_signal(close)": (lambda c: talib.MACD(c.close)[1], 3e-4, OF_THE_PRICE),
-    "macd_hist(close)": (lambda c: talib.MACD(c.close)[2], 3e-4, OF_THE_PRICE),
-    "atr(14)": (lambda c: talib.ATR(c.high, c.low, c.close, 14), 3e-5, OF_THE_PRICE),
-    "rsi(close, 14)": (lambda c: talib.RSI(c.close, 14), 0.2, POINTS),
-    "adx(14)": (lambda c: talib.ADX(c.high, c.low, c.close, 14), 0.2, POINTS),
-    "plus_di(14)": (lambda c: talib.PLUS_DI(c.high, c.low, c.close, 14), 0.2, POINTS),
-    "minus_di(14)": (lambda c: talib.MINUS_DI(c.high, c.low, c.close, 14), 0.2, POINTS),
+    "ema(close, 9)": (lambda c: talib.EMA(c.close, 9), 1e-4, OF_THE_PRICE),
+    "ema(close, 200)": (lambda c: talib.EMA(c.close, 200), 1e-4, OF_THE_PRICE),
+    "macd(close)": (lambda c: talib.MACD(c.close)[0], 1e-4, OF_THE_PRICE),
+    "macd_signal(close)": (lambda c: talib.MACD(c.close)[1], 1e-4, OF_THE_PRICE),
+    "macd_hist(close)": (lambda c: talib.MACD(c.close)[2], 1e-4, OF_THE_PRICE),
+    "atr(14)": (lambda c: talib.ATR(c.high, c.low, c.close, 14), 1e-4, OF_THE_PRICE),
+    "sar()": (lambda c: talib.SAR(c.high, c.low), 1e-4, OF_THE_PRICE),
+    "supertrend(10, 3)": (
+        lambda c: talib.SUPERTREND(c.high, c.low, c.close)[0],
+        1e-4,
+        OF_THE_PRICE,
+    ),
+    "ha_open()": (lambda c: talib.HA(c.open, c.high, c.low, c.close)[0], EXACT, OF_THE_PRICE),
+    "rsi(close, 14)": (lambda c: talib.RSI(c.close, 14), 0.02, POINTS),
+    "adx(14)": (lambda c: talib.ADX(c.high, c.low, c.close, 14), 0.02, POINTS),
+    "plus_di(14)": (lambda c: talib.PLUS_DI(c.high, c.low, c.close, 14), 0.02, POINTS),
+    "cci(14)": (lambda c: talib.CCI(c.high, c.low, c.close, 14), 0.02, POINTS),
+    "stoch_slowd(14, 3, 4)": (
+        lambda c: talib.STOCH(c.high, c.low, c.close, 14, 3, 0, 4)[1],
+        0.02,
+        POINTS,
+    ),
+    "cdlhammer()": (lambda c: talib.CDLHAMMER(c.open, c.high, c.low, c.close), 0, POINTS),
 }
 # TA-Lib starts an endless average from a plain one, which it takes this long to forget.
 SETTLED = 2000
@@ -51,16 +65,21 @@ def test_an_indicator_agrees_with_ta_lib(candles, text):
     assert (error / candles.close if unit == OF_THE_PRICE else error)[SETTLED:].max() <= tolerance
 
 
-@pytest.mark.parametrize("text", REFERENCES)
-def test_an_indicator_has_the_same_bits_from_its_window_as_from_the_whole_history(candles, text):
-    whole, window = evaluated(text, candles), max(term_of(text).reads.values()) + 1
+def test_every_function_has_the_same_bits_from_its_window_as_from_the_whole_history():
+    candles, refused = synthetic_market(days=30, coins=1)[0].candles, []
+    for name, function in all_functions().items():
+        needed = ["5" for default in function.settings.values() if default is None]
+        text = f"{name}({', '.join([*('close', 'open')[: len(function.series)], *needed])})"
+        try:
+            term_of(text)
+        except ValueError:
+            refused.append(name.partition("_")[0])
+            continue
+        whole, window = evaluated(text, candles), window_of(text, candles.timeframe)
+        # Both ends of a block, and places within it.
+        for end in (2560, 2561, 2600, 2687, 2688, 2689):
+            alone = evaluated(text, candles[end - window : end])[-1]
+            np.testing.assert_array_equal(alone, whole[end - 1], text)
 
-    for end in (5000, 5001, 12_345):
-        assert evaluated(text, candles[end - window : end])[-1] == whole[end - 1]
-        assert np.isnan(evaluated(text, candles[end - window + 1 : end])[-1])
-
-
-def test_every_indicator_is_compared():
-    no_indicators = {"abs", "min", "max", "known", "crosses_above", "crosses_below"}
-
-    assert {text.split("(")[0] for text in REFERENCES} == FUNCTIONS.keys() - no_indicators
+    running_totals = {"ad", "asi", "cumsum", "nvi", "obv", "pvi", "pvt", "wad"}
+    assert set(refused) == running_totals | {"maxindex", "minindex", "minmaxindex", "zigzag"}

@@ -153,6 +153,6 @@ def test_a_dead_market_gives_no_setup_and_no_warning():
             assert scan(History("DEADUSDT", dead), PLAYBOOKS) == []
 
 
-def test_candles_that_do_not_divide_an_hour_are_refused():
-    with pytest.raises(InputError, match="has 1d candles"):
-        scan(History("BTCUSDT", replace(MARKET[0].candles, timeframe=DAY)), PLAYBOOKS)
+def test_candles_that_fit_neither_hours_nor_days_are_refused():
+    with pytest.raises(InputError, match="has 7d candles"):
+        scan(History("BTCUSDT", replace(MARKET[0].candles, timeframe=7 * DAY)), PLAYBOOKS)

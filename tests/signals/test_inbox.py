@@ -20,7 +20,9 @@ def send(tmp_path):
 
     def send(action="long", now=T0, listed=True, per_hour=100, **fields):
         fields = {"strategy": "mine", "symbol": "BTC", "action": action} | fields
-        strategies = {"mine": Strategy(max_per_hour=per_hour)} if listed else {}
+        strategies = (
+            {"mine": Strategy(stop_pct=5, target="none", max_per_hour=per_hour)} if listed else {}
+        )
         with closing(Database(tmp_path / "journal.db")) as database:
             signals = JournalSignals(database)
             receipt = signals.receive(lambda: read_signal(fields), "test", now, strategies)

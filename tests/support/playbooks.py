@@ -2,28 +2,33 @@
 
 import re
 
-import numpy as np
-
+from kestrel.config.home import DEFAULTS
+from kestrel.domain.market import History
 from kestrel.scanner.custom import COLUMNS
-from kestrel.scanner.expressions.parser import Vocabulary, parse_number
-from kestrel.scanner.expressions.terms import Evaluator
+from kestrel.scanner.evaluation import Batch, Scope
+from kestrel.scanner.expressions.parser import Vocabulary, parse
+from kestrel.scanner.expressions.terms import reach
 from kestrel.scanner.playbooks import BUILT_IN_PLAYBOOKS, Playbooks
 from tests.support.builders import shipped_book
-from tests.support.rule_files import edit
+from tests.support.rule_files import copy_rules, edit
 
 
 def term_of(text):
-    return parse_number(text, Vocabulary(COLUMNS, {"n": 3}))
+    return parse(text, Vocabulary(COLUMNS, {"n": 3})).term
 
 
-def evaluated(text, candles):
-    """The expression at every candle."""
-    term = term_of(text)
-    columns = {
-        name: np.concatenate((np.full(back, np.nan), getattr(candles, name)))[None]
-        for name, back in term.reads.items()
-    }
-    return Evaluator(columns, 1).last(term, len(candles))[0]
+def window_of(text, timeframe):
+    """How many candles the expression says that it rests on, also where a bar is unfinished."""
+    times = (time + span - timeframe for (span, _), time in reach(term_of(text), timeframe).items())
+    return max(times, default=timeframe) // timeframe
+
+
+def evaluated(text, candles, **others):
+    """The expression at every candle of ONEUSDT. `others` are the candles of other coins."""
+    coins = {"ONE": candles} | others
+    universe = tuple(History(f"{coin}USDT", own) for coin, own in coins.items())
+    batch = Batch(Scope(shipped_book().playbooks, universe), universe[:1])
+    return batch.on(candles.timeframe).last(term_of(text), len(candles))[0]
 
 
 def only(custom, **changes):
@@ -49,5 +54,27 @@ def turn_on_examples(rules):
 
 
 def turn_off_built_in(rules):
+    _switch_built_in(rules, "false")
+
+
+def turn_on_built_in(rules):
+    """As live mode, or a home with a strategy of its own, needs it."""
+    _switch_built_in(rules, "true")
+
+
+def _switch_built_in(rules, value):
     for _ in BUILT_IN_PLAYBOOKS:
-        edit(rules / "playbooks.yaml", "enabled: true ", "enabled: false")
+        edit(rules / "playbooks.yaml", "# enabled: true ", f"enabled: {value} ")
+
+
+def examples():
+    """The text of each playbook in docs/examples.md, by name."""
+    page = (DEFAULTS / "docs/examples.md").read_text(encoding="utf-8")
+    found = re.finditer(r"^  (\w+):\n(?:    .*\n)+", page, re.MULTILINE)
+    return {match[1]: match[0] for match in found}
+
+
+def home_with(folder, *playbooks):
+    """The shipped rules in `folder`/home, with these custom playbooks."""
+    add_custom(rules := copy_rules(folder / "home/rules"), "\n".join(playbooks))
+    return rules

@@ -1,5 +1,6 @@
 """A small market, and ways to replay it."""
 
+import csv
 import json
 import zlib
 from contextlib import asynccontextmanager, closing
@@ -62,3 +63,8 @@ async def simulated(histories, advisor, book=None, period=None):
     with closing(Simulation(*setting)) as simulation, TemporaryDirectory() as folder:
         await simulation.run(advisor, Path(folder, "log"))
         yield simulation
+
+
+def traded(folder):
+    """The rows of a replay's trades.csv."""
+    return list(csv.DictReader(outputs(folder)["trades.csv"].decode("utf-8-sig").splitlines()))

@@ -36,6 +36,9 @@ def tradingview(symbol, action, previous, position, time):
 
 
 def list_strategies(rules, **strategies):
+    """One that names no take-profit has a stop-loss of 2 ATRs, and a take-profit at 2 R."""
+    usual = {"stop_atr": 2, "reward_ratio": 2}
+    strategies = {n: own if "target" in own else usual | own for n, own in strategies.items()}
     (rules / "signals.yaml").write_text(f"strategies: {json.dumps(strategies)}\n")
 
 

@@ -20,6 +20,7 @@ from tests.loopback.model import KEY, MODEL, LoopbackModel, faithful
 from tests.loopback.venue import LoopbackVenue
 from tests.support import daemon
 from tests.support.inbox import Inbox
+from tests.support.playbooks import turn_on_built_in
 from tests.systemd.manual import set_up_steps
 
 assert "kestrel_test" in Path("/proc/cmdline").read_text(), "only for `make test-systemd`"
@@ -183,6 +184,7 @@ class TestFirstBoot:
             "universe": {"symbols": [history.symbol for history in HISTORIES]},
         }
         SETTINGS.write_text("".join(f"{k}: {json.dumps(v)}\n" for k, v in settings.items()))
+        turn_on_built_in(HOME / "rules")
         SECRETS.write_text(
             f"KESTREL_EXCHANGE__API_KEY={venue.key.id}\n"
             f"KESTREL_EXCHANGE__SECRET={venue.key.secret}\n"

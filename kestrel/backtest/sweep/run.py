@@ -130,11 +130,7 @@ def _bounds(
     recording: Recording, points: Sequence[Point], period: Period, split: int | None
 ) -> tuple[int, int, int]:
     """The period that all trials share. It starts when the longest warm-up ends."""
-    timeframe = recording.histories[0].candles.timeframe
-    for point in points:
-        point.book.playbooks.require_fit(timeframe)
-    slowest = max((point.book for point in points), key=lambda b: b.playbooks.window(timeframe))
-    closes = closes_in(recording.histories, slowest, period, all_ready=True)
+    closes = min((closes_in(recording.histories, p.book, period, True) for p in points), key=len)
     if split is None:
         split = closes[2 * len(closes) // 3] // DAY * DAY
     if not closes[0] < split < closes[-1]:

@@ -201,6 +201,13 @@ def _overlaid(under: Any, over: Any) -> Any:
     return over
 
 
+def _is_misspelling(key: str, name: str) -> bool:
+    """Whether no word of the key is lost: `close_long` is not `long`, nor `min_x` a `max_x`."""
+    words, own = re.findall(r"[^\W_]+", key[:100]), name.split("_")
+    joined = near_match("".join(words), ["".join(own)], cutoff=0.95)
+    return bool(joined) or all(near_match(word, own) for word in words)
+
+
 def _guess(key: str, fields: dict[str, Any], taken: set[str]) -> tuple[str | None, str]:
     """The key that an unknown one may stand for, and the fix."""
     blocks = [name for name, field in fields.items() if key in (FieldType(field).fields or ())]
@@ -211,6 +218,7 @@ def _guess(key: str, fields: dict[str, Any], taken: set[str]) -> tuple[str | Non
         *outer, last = key.split(".")
         above = " and ".join(f"`{name}:`" for name in outer)
         return None, f"a dot stands for indentation, so put `{last}:` under {above}"
-    if near := near_match(key, fields.keys() - taken) or near_match(key, fields):
+    alike = {name for name in fields if _is_misspelling(key, name)}
+    if near := near_match(key, alike - taken) or near_match(key, alike):
         return near, f"did you mean {near!r}?"
     return None, f"remove it or check its indentation; the keys here are {', '.join(fields)}"

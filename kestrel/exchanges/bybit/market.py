@@ -5,7 +5,7 @@ from typing import Any
 
 from kestrel.domain.market import Candles, Instrument, Series
 from kestrel.domain.ports import Activity, Listing
-from kestrel.domain.times import MINUTE
+from kestrel.domain.times import DAY, MINUTE
 from kestrel.exchanges import base
 from kestrel.exchanges.base import Contract, Row, number, optional, rows, strict
 from kestrel.exchanges.bybit.dialect import LINEAR, pages
@@ -37,7 +37,8 @@ class BybitMarket(base.BaseMarket):
     async def candles(self, symbol: str, timeframe: int, since: int, count: int) -> Candles:
         count = min(count, self.page_size)
         window = {"start": since, "end": since + count * timeframe - 1, "limit": count}
-        page = await self._list("kline", symbol=symbol, interval=timeframe // MINUTE, **window)
+        interval = "D" if timeframe == DAY else timeframe // MINUTE
+        page = await self._list("kline", symbol=symbol, interval=interval, **window)
         return base.candles_of(page, timeframe, since, count)
 
     @strict

@@ -51,7 +51,9 @@ class OkxMarket(base.BaseMarket):
         count = min(count, self.page_size)
         recent = await self._client.now() - since < _RECENT_CANDLES * timeframe
         lane, path = ("candles", "candles") if recent else ("history", "history-candles")
-        query = {"instId": inst_id(symbol), "bar": span_text(timeframe).replace("h", "H")}
+        # A plain 1D begins at midnight in Hong Kong.
+        bar = span_text(timeframe).replace("h", "H").replace("d", "Dutc")
+        query = {"instId": inst_id(symbol), "bar": bar}
         window = {"before": max(since - 1, 0), "after": since + count * timeframe, "limit": count}
         page = await self._list(lane, f"market/{path}", **query, **window)
         return base.candles_of(page, timeframe, since, count, volume=6)

@@ -30,7 +30,7 @@ from kestrel.journal import queries
 from kestrel.journal.database import Database
 from kestrel.journal.journal import JournalListener
 from kestrel.journal.public_log import holding_hours
-from kestrel.publiclog.delay import effective_delay, is_due
+from kestrel.publiclog.delay import awaits_a_close, effective_delay, is_due
 from kestrel.publiclog.settings import FeedSettings
 from kestrel.signals.runner import ReceiveSignal
 from kestrel.system.clock import backoff
@@ -206,10 +206,11 @@ class MqttLink(JournalListener):
         for seq, line in queries.records_after(self._database, self._published, 1):
             record = json.loads(line)
             # A trade keeps the holding time that it was opened with, whatever the rules say now.
-            hours = holding_hours(self._database)[record["rules_hash"]]
+            holding, time = holding_hours(self._database), parse_time(record["time"])
+            hours, mode = holding[record["rules_hash"]], record["mode"]
             feeds = self._settings.feed, edited
-            delay = max(effective_delay(feed, record["mode"], hours) for feed in feeds)
-            if is_due(parse_time(record["time"]), delay, now):
+            delay = max(effective_delay(feed, mode, hours) for feed in feeds)
+            if is_due(time, delay, now) and not awaits_a_close(mode, time, delay, holding, hours):
                 return seq, line
         return None
 

@@ -1,7 +1,7 @@
-"""Every operator and function that an expression may use.
+"""An expression's operators, and the functions that are Kestrel's own.
 
-A value is worked out from its own window alone, in one order wherever the history begins. So the
-daemon's candles and replay's give the same bits, which TA-Lib's running sums would not.
+A value is worked out from its own window alone, in one order wherever the history begins. So it is
+exact, and quick for many symbols, and an unknown value spoils only the windows that hold it.
 """
 
 from collections.abc import Callable, Mapping
@@ -10,22 +10,19 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from kestrel.domain.market import Floats
-from kestrel.scanner.expressions.terms import Operation, Term, applied, constant, named
+from kestrel.domain.times import DAY, HOUR, MINUTE
+from kestrel.scanner.expressions.terms import TIME, Operation, Term, applied, constant
 
-# In lengths. Past either, an endless average would have 0.03% of its weight left.
-_EMA_WINDOW, _WILDER_WINDOW = 4, 8
 # Means of equal prices differ in their last bits, and that must not count as a cross.
 _SAME_WITHIN = 1e-12
 
 
-def _fold(values: Floats, bars: int, join: Operation, decay: float = 1) -> Floats:
-    """Join each run of `bars` values, in log2(bars) passes. Each bar of age scales by `decay`."""
+def _fold(values: Floats, bars: int, join: Operation) -> Floats:
+    """Join each run of `bars` values, in log2(bars) passes."""
 
     def joined(older: Floats, newer: Floats, age: int) -> Floats:
         count = older.shape[1] - age
-        return join(
-            older[:, :count] * decay**age if decay != 1 else older[:, :count], newer[:, -count:]
-        )
+        return join(older[:, :count], newer[:, -count:])
 
     runs, length = values, 1
     for digit in f"{bars:b}"[1:]:
@@ -33,11 +30,6 @@ def _fold(values: Floats, bars: int, join: Operation, decay: float = 1) -> Float
         if digit == "1":
             runs, length = joined(runs, values, 1), length + 1
     return runs
-
-
-def _weighted_mean(values: Floats, bars: int, decay: float) -> Floats:
-    weight = bars if decay == 1 else (1 - decay**bars) / (1 - decay)
-    return _fold(values, bars, np.add, decay) / weight
 
 
 def _total(values: Floats, bars: int) -> Floats:
@@ -89,9 +81,8 @@ def _either(left: Floats, right: Floats) -> Floats:
     return np.where((left == 1) | (right == 1), 1, left + right)
 
 
-def _outdoing(move: Floats, other: Floats) -> Floats:
-    """Compared to the last bit, as TA-Lib does, so that moves of equal ticks fall the same way."""
-    return move * np.maximum(np.sign(move - np.maximum(other, 0)), 0)
+def _chosen(condition: Floats, yes: Floats, no: Floats) -> Floats:
+    return np.where(condition == 1, yes, np.where(condition == 0, no, np.nan))
 
 
 def _known(values: Floats) -> Floats:
@@ -109,10 +100,20 @@ def _over(operation: Operation) -> Callable[[Term, int], Term]:
 add, subtract = _each(np.add), _each(np.subtract)
 multiply, divide = _each(np.multiply), _each(_quotient)
 greater, unequal, both, either = map(_each, (_greater, _unequal, _both, _either))
-_larger, _smaller, _size = _each(np.maximum), _each(np.minimum), _each(np.abs)
-_stdev = _over(_deviation)
-_HIGH, _LOW, _CLOSE = named("high"), named("low"), named("close")
-_ZERO, _HUNDRED = constant(0), constant(100)
+choose, _size, _stdev = _each(_chosen), _each(np.abs), _over(_deviation)
+positive = _each(lambda values: np.where(values > 0, values, np.nan))
+
+
+def whole_steps(x: Term, step: int) -> Term:
+    return applied(np.floor, divide(x, constant(step)))
+
+
+def _counted(step: int, cycle: int, start: int = 0) -> Term:
+    return applied(np.mod, add(whole_steps(TIME, step), constant(start)), constant(cycle))
+
+
+# 1970 began on a Thursday.
+CLOCK = {"minute": _counted(MINUTE, 60), "hour": _counted(HOUR, 24), "weekday": _counted(DAY, 7, 3)}
 
 
 def negated(condition: Term) -> Term:
@@ -128,58 +129,11 @@ def _change(x: Term, bars: int = 1) -> Term:
 
 
 def _change_pct(x: Term, bars: int) -> Term:
-    return _percent(_change(x, bars), _size(_ago(x, bars)))
-
-
-def _percent(part: Term, whole: Term) -> Term:
-    return multiply(_HUNDRED, divide(part, whole))
-
-
-def _mean(x: Term, window: int, decay: float) -> Term:
-    return applied(_weighted_mean, x, settings=(window, decay), back=window - 1)
+    return multiply(constant(100), divide(_change(x, bars), _size(_ago(x, bars))))
 
 
 def _sma(x: Term, bars: int) -> Term:
-    return _mean(x, bars, 1)
-
-
-def _ema(x: Term, bars: int) -> Term:
-    return _mean(x, _EMA_WINDOW * bars, (bars - 1) / (bars + 1))
-
-
-def _wilder(x: Term, bars: int) -> Term:
-    return _mean(x, _WILDER_WINDOW * bars, (bars - 1) / bars)
-
-
-def _rsi(x: Term, bars: int) -> Term:
-    return _percent(_wilder(_larger(_change(x), _ZERO), bars), _wilder(_size(_change(x)), bars))
-
-
-def _atr(bars: int) -> Term:
-    return _wilder(subtract(_larger(_HIGH, _ago(_CLOSE)), _smaller(_LOW, _ago(_CLOSE))), bars)
-
-
-def _movements(bars: int) -> tuple[Term, Term]:
-    """Wilder's directional movement, up and down."""
-    up, down = _change(_HIGH), subtract(_ago(_LOW), _LOW)
-    return _wilder(applied(_outdoing, up, down), bars), _wilder(applied(_outdoing, down, up), bars)
-
-
-def _adx(bars: int) -> Term:
-    plus, minus = _movements(bars)
-    return _wilder(_percent(_size(subtract(plus, minus)), add(plus, minus)), bars)
-
-
-def _macd(x: Term, fast: int, slow: int) -> Term:
-    return subtract(_ema(x, fast), _ema(x, slow))
-
-
-def _macd_signal(x: Term, fast: int, slow: int, signal: int) -> Term:
-    return _ema(_macd(x, fast, slow), signal)
-
-
-def _macd_hist(x: Term, fast: int, slow: int, signal: int) -> Term:
-    return subtract(_macd(x, fast, slow), _macd_signal(x, fast, slow, signal))
+    return divide(_over(_total)(x, bars), constant(bars))
 
 
 def _band(x: Term, bars: int, width: float) -> Term:
@@ -196,7 +150,7 @@ class Function:
     series: tuple[str, ...]
     """The arguments that may differ from bar to bar."""
     settings: Mapping[str, float | None] = field(default_factory=dict)
-    """The constants after those, each with its default. All but `width` count bars."""
+    """The constants after those, each with its default. Only a float's may be a fraction."""
     condition: bool = False
 
     def usage(self, name: str) -> str:
@@ -205,11 +159,10 @@ class Function:
 
 _X, _TWO = ("x",), ("a", "b")
 _BARS: Mapping[str, float | None] = {"bars": None}
-_MACD, _BANDS = {"fast": 12, "slow": 26}, {"bars": 20, "width": 2}
+_BANDS: Mapping[str, float] = {"bars": 20, "width": 2.0}
 
-FUNCTIONS: Mapping[str, Function] = {
+OWN_FUNCTIONS: Mapping[str, Function] = {
     "sma": Function(_sma, _X, _BARS),
-    "ema": Function(_ema, _X, _BARS),
     "sum": Function(_over(_total), _X, _BARS),
     "stdev": Function(_stdev, _X, _BARS),
     "highest": Function(_over(_highest), _X, _BARS),
@@ -217,20 +170,16 @@ FUNCTIONS: Mapping[str, Function] = {
     "ago": Function(_ago, _X, {"bars": 1}),
     "change": Function(_change, _X, {"bars": 1}),
     "change_pct": Function(_change_pct, _X, {"bars": 1}),
-    "rsi": Function(_rsi, _X, {"bars": 14}),
-    "atr": Function(_atr, (), {"bars": 14}),
-    "adx": Function(_adx, (), {"bars": 14}),
-    "plus_di": Function(lambda n: _percent(_movements(n)[0], _atr(n)), (), {"bars": 14}),
-    "minus_di": Function(lambda n: _percent(_movements(n)[1], _atr(n)), (), {"bars": 14}),
-    "macd": Function(_macd, _X, _MACD),
-    "macd_signal": Function(_macd_signal, _X, _MACD | {"signal": 9}),
-    "macd_hist": Function(_macd_hist, _X, _MACD | {"signal": 9}),
     "bb_upper": Function(_band, _X, _BANDS),
     "bb_middle": Function(_sma, _X, {"bars": 20}),
     "bb_lower": Function(lambda x, n, width: _band(x, n, -width), _X, _BANDS),
     "abs": Function(_size, ("a",)),
-    "min": Function(_smaller, _TWO),
-    "max": Function(_larger, _TWO),
+    "exp": Function(_each(np.exp), ("a",)),
+    "log": Function(_each(np.log), ("a",)),
+    "sqrt": Function(_each(np.sqrt), ("a",)),
+    "min": Function(_each(np.minimum), _TWO),
+    "max": Function(_each(np.maximum), _TWO),
+    "rank": Function(lambda a: applied(None, a, ranked=True), ("a",)),
     "known": Function(_each(_known), ("a",), condition=True),
     "crosses_above": Function(_crosses_above, _TWO, condition=True),
     "crosses_below": Function(lambda a, b: _crosses_above(b, a), _TWO, condition=True),

@@ -1,32 +1,46 @@
-"""What an expression is parsed into, and its evaluation on a row of bars for each symbol.
+"""What an expression is parsed into, and how far back it reads.
 
 NaN is an unknown value. A condition is 1, 0 or unknown.
 """
 
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 
 from kestrel.domain.market import Floats
 
 Operation = Callable[..., Floats]
+Reach = Mapping[tuple[int, str], int]
+"""How much time is read of each name, on bars of each length."""
 
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Term:
-    """A constant `value`, a `name` to read, or an `operation` on `inputs` and then `settings`."""
+    """A constant `value`, a `name` to read, or an `operation` on `inputs` and then `settings`.
+
+    Or its one input: on bars of another `span`, of another `symbol`, or `ranked` in the universe.
+    """
 
     value: float | None = None
     name: str | None = None
     operation: Operation | None = None
     inputs: tuple["Term", ...] = ()
-    settings: tuple[float, ...] = ()
+    settings: tuple[Any, ...] = ()
     back: int = 0
     """How many more bars the operation takes than it gives."""
-    reads: Mapping[str, int] = field(default_factory=dict)
-    """Each name that it rests on, with how many bars before the present one."""
+    settling: int = 0
+    """How many of those it can do without, on a short history."""
+    back_time: int = 0
+    """It also takes the bars of this much time."""
+    span: int = 0
+    symbol: str = ""
+    ranked: bool = False
+    depth: int = 0
+    symbols: frozenset[str] = frozenset()
+    """The other symbols that it rests on."""
 
 
 # The caches make equal terms one object, so that what playbooks share is evaluated once.
@@ -37,43 +51,39 @@ def constant(value: float) -> Term:
 
 @lru_cache(maxsize=1024)
 def named(name: str) -> Term:
-    return Term(name=name, reads={name: 0})
+    return Term(name=name)
 
 
 @lru_cache(maxsize=4096)
-def applied(
-    operation: Operation, *inputs: Term, settings: tuple[float, ...] = (), back: int = 0
-) -> Term:
-    if all(term.value is not None for term in inputs):
-        with np.errstate(all="ignore"):
-            flat = (np.full((1, back + 1), term.value) for term in inputs)
-            return constant(operation(*flat, *settings).item())
-    reads = {name: bars + back for name, bars in deepest(term.reads for term in inputs).items()}
-    return Term(operation=operation, inputs=inputs, settings=settings, back=back, reads=reads)
+def applied(operation: Operation | None, *inputs: Term, **how: Any) -> Term:
+    """The term of an operation, or its value where that is constant. `how` has fields of `Term`."""
+    symbols = frozenset[str]().union(*(each.symbols for each in inputs), [how.get("symbol", "")])
+    how |= {"depth": 1 + max(each.depth for each in inputs), "symbols": symbols - {""}}
+    term = Term(operation=operation, inputs=inputs, **how)
+    if operation is None or any(each.value is None for each in inputs):
+        return term
+    with np.errstate(all="ignore"):
+        flat = (np.full((1, term.back + 1), each.value) for each in inputs)
+        return constant(operation(*flat, *term.settings).item())
 
 
-def deepest(reads: Iterable[Mapping[str, int]]) -> dict[str, int]:
-    merged: dict[str, int] = {}
-    for each in reads:
-        for name, bars in each.items():
-            merged[name] = max(bars, merged.get(name, 0))
+TIME, BAR_NUMBER = named("_time"), named("_bar")
+"""A bar's open, and that in bars since 1970."""
+
+
+@lru_cache(maxsize=4096)
+def reach(term: Term, span: int, settled: bool = True) -> Reach:
+    """What the term reads on bars of `span`. Not `settled`, it is the least that gives a value."""
+    if term.name is not None:
+        return {(span, term.name): span}
+    back = (term.back - (0 if settled else term.settling)) * span + term.back_time + term.span
+    inner = furthest(reach(each, term.span or span, settled) for each in term.inputs)
+    return furthest([{key: time + back for key, time in inner.items()}, {(span, "_time"): span}])
+
+
+def furthest(reaches: Iterable[Reach]) -> Reach:
+    merged: dict[tuple[int, str], int] = {}
+    for each in reaches:
+        for key, time in each.items():
+            merged[key] = max(time, merged.get(key, 0))
     return merged
-
-
-class Evaluator:
-    def __init__(self, columns: Mapping[str, Floats], symbols: int) -> None:
-        """Each column has a row a symbol, which ends at that symbol's newest bar."""
-        self._columns, self._symbols = columns, symbols
-        self._known: dict[Term, Floats] = {}
-
-    def last(self, term: Term, bars: int) -> Floats:
-        """The term's value at each of the last `bars` bars."""
-        if term.name is not None:
-            return self._columns[term.name][:, -bars:]
-        if term.operation is None:
-            return np.full((self._symbols, bars), term.value)
-        if term not in self._known or self._known[term].shape[1] < bars:
-            inputs = [self.last(each, bars + term.back) for each in term.inputs]
-            with np.errstate(all="ignore"):
-                self._known[term] = term.operation(*inputs, *term.settings)
-        return self._known[term][:, -bars:]

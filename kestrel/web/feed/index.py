@@ -21,7 +21,7 @@ from pydantic import ValidationError
 from kestrel.domain.errors import JournalError
 from kestrel.domain.times import iso
 from kestrel.publiclog.chain import GENESIS, MAX_LINE, parse_line
-from kestrel.publiclog.delay import is_due
+from kestrel.publiclog.delay import awaits_a_close, is_due, read_holding
 from kestrel.publiclog.record import HeldNotice, Record
 from kestrel.publiclog.stamps import roots_file, stamps_file
 from kestrel.publiclog.verify import CUT_NOTICE, record_flaw
@@ -56,6 +56,7 @@ class LogIndex:
     _state: tuple[int, int, int] | None
     _waiting: Record | None
     _last_line: bytes
+    _holding: Mapping[str, int]
     _held: dict[str, tuple[int, int]] | None
 
     def __init__(
@@ -96,6 +97,7 @@ class LogIndex:
         """Take in what has become due, and withdraw what no longer is. Raises PausedError."""
         was_damaged = self.damaged
         self._obey(self._current_terms())
+        self._holding = read_holding(self._path)
         # The stamps first: in a log that is growing, none of them is then ahead of the records.
         self.stamps.refresh()
         self._follow_file()
@@ -285,7 +287,10 @@ class LogIndex:
                 "has live records, which are held back: their delay is not known. Give the "
                 "daemon's --home, with its decisions.holding beside the log, or set feed.delay"
             )
-        return delay is not None and is_due(record.millis, delay, self._now())
+            return False
+        time, hours = record.millis, self._holding.get(record.rules_hash, 0)
+        held = awaits_a_close(record.mode, time, delay, self._holding, hours)
+        return is_due(time, delay, self._now()) and not held
 
     def _add(self, record: Record, end: int) -> None:
         self.changes += 1

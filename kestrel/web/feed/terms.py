@@ -11,7 +11,13 @@ from kestrel.config.home import Home
 from kestrel.config.rule_files import load_rule_book, rule_paths
 from kestrel.config.settings import load_publishing_settings
 from kestrel.domain.errors import InputError
-from kestrel.publiclog.delay import at_stake, effective_delay, holding_file, read_holding
+from kestrel.publiclog.delay import (
+    OPEN_SINCE,
+    at_stake,
+    effective_delay,
+    holding_file,
+    read_holding,
+)
 from kestrel.publiclog.settings import FeedSettings
 from kestrel.rules.book import RuleBook
 from kestrel.system.files import file_state
@@ -79,7 +85,9 @@ class CurrentTerms:
         except (InputError, OSError) as error:
             self._warn(f"The feed keeps its last good rules. {error}")
         try:
-            self._terms = self._load()
+            # Followers are told of new terms, and must not learn from that when a position opens.
+            if (terms := self._load()) != self._terms:
+                self._terms = terms
         except (InputError, OSError) as error:
             self._paused = f"Nothing is published until the delay can be read. {error}"
             self._warn(self._paused)
@@ -97,8 +105,10 @@ class CurrentTerms:
         feeds = tuple(map(load_publishing_settings, self._homes))
         if self._stray:
             return Terms(feeds, self._book)
-        hours = self._book.limits.max_holding_hours if _has(self._rules, "rules") else None
-        return Terms(feeds, self._book, read_holding(self._log), hours)
+        hours = self._book.longest_hold if _has(self._rules, "rules") else None
+        holding = read_holding(self._log)
+        holding.pop(OPEN_SINCE, None)
+        return Terms(feeds, self._book, holding, hours)
 
     def _file_states(self) -> list[object]:
         settings = (home.settings_file for home in self._homes)

@@ -2,12 +2,14 @@ import re
 import shutil
 from contextlib import closing
 from dataclasses import replace
+from decimal import Decimal
 
 import pytest
 
 from kestrel.config.rule_files import load_rule_book
 from kestrel.domain.engine_state import EngineState
 from kestrel.domain.times import HOUR
+from kestrel.domain.trade import OrderPlan, Trade, TradeState
 from kestrel.journal.database import Database
 from kestrel.journal.journal import Journal
 from kestrel.publiclog.delay import effective_delay
@@ -64,6 +66,40 @@ def test_an_unclear_setting_is_refused(tmp_path, setting):
     done = kestrel("log", "export", tmp_path / "site", "--home", tmp_path)
 
     assert (done.returncode, "kestrel.yaml:2" in done.stderr) == (2, True)
+
+
+@pytest.mark.parametrize(("delay", "hidden"), [(None, True), ("3d", True), ("90m", False)])
+async def test_a_position_held_for_months_is_not_shown_until_it_is_closed(tmp_path, delay, hidden):
+    log = Log(tmp_path).with_rules()
+    log.configure(f"feed:\n  delay: {delay or 'null'}\n")
+    decide_live(log, 48, T0 - HOUR)
+    book = load_rule_book(log.home.rules)
+    escalated = replace(a_decision(time=T0), rules_hash=book.hash)
+    approved = replace(a_decision(time=T0 + HOUR), rules_hash=book.hash, approves=2)
+    setup, log.now = approved.setup, T0 + 90 * 24 * HOUR
+    plan = OrderPlan(setup.symbol, setup.side, Decimal(1), setup.entry, setup.stop, None, 1, None)
+    trade = Trade(approved.id, setup.time, plan)
+    index = open_index(log.home, print, now=lambda: log.now)
+
+    with closing(Database(log.home.journal)) as database, closing(index):
+        journal = Journal(database, log.path, "live", log.sign, KeptAlerts())
+        assert shown(index) == 1
+        revision = index.revision
+        journal.record(escalated, EngineState())
+        await journal.save_intent(approved, EngineState(), trade)
+        journal.save_trade(trade := replace(trade, state=TradeState.OPEN, quantity=Decimal(1)))
+
+        assert (shown(index), index.revision) == (1 if hidden else 3, revision)
+        journal.save_trade(replace(trade, state=TradeState.CLOSED, closed=log.now))
+        assert shown(index) == 3
+
+
+def test_without_its_holding_file_no_live_record_is_shown_where_a_strategy_has_no_limit(tmp_path):
+    log = Log(tmp_path, varied(4), "live").with_rules()
+    (log.home.rules / "signals.yaml").write_text("strategies: {mine: {stop_pct: 9, target: none}}")
+
+    with closing(open_index(log.home, print, now=lambda: T0 + 9000 * HOUR)) as index:
+        assert shown(index) == 0
 
 
 def test_no_route_changes_by_a_byte_until_a_live_record_is_due(tmp_path):
