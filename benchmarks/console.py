@@ -6,12 +6,10 @@ that ends now, with each decision, trade and result copied under other symbols.
 
 import argparse
 import shutil
-import sqlite3
 import statistics
 import sys
 import tempfile
 import time
-from contextlib import closing
 from dataclasses import replace
 from itertools import cycle, islice
 from pathlib import Path
@@ -29,7 +27,6 @@ from kestrel.journal.candles import store_candles
 from kestrel.journal.context import JournalContext
 from kestrel.journal.database import read_journal
 from kestrel.journal.lessons import JournalLessons
-from kestrel.journal.migrations import REVISIONS
 from kestrel.journal.notes import JournalNotes
 from kestrel.journal.tables import DecisionRow, ResultRow, TradeRow
 from kestrel.market.synthetic import synthetic_market
@@ -60,9 +57,6 @@ def make_home(folder, decisions):
     kestrel.replay(write_candle_files(folder / "data", histories), folder / "out", home=home.root)
     home.prepare()
     shutil.copy(folder / "out/replay.db", home.journal)
-    # A backtest's journal has the newest tables, but does not say so.
-    with closing(sqlite3.connect(home.journal)) as stored:
-        stored.execute("CREATE TABLE alembic_version AS SELECT ? AS version_num", REVISIONS[-1:])
     store_candles(home.candles, {history.symbol: history.candles for history in histories})
     with write_journal(home) as database:
         traded = max(results.closed_trades(database), key=lambda row: len(row[2].moves))[0]

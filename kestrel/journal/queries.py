@@ -56,7 +56,7 @@ def decisions_page(
     if asked:
         rows = _DECISIONS.where(seq.is_not(None)).order_by(seq.desc())
     else:
-        rows = _DECISIONS.order_by(col(DecisionRow.time).desc(), col(DecisionRow.id).desc())
+        rows = _DECISIONS.order_by(col(DecisionRow.time).desc())
     return database.read(rows.offset(skip).limit(count))
 
 

@@ -35,7 +35,8 @@ _TYPES = {
 _SAME_PRICE = 0.0005
 """How far two exchanges' opens may differ."""
 _SAMPLE = 200
-_LEAST_AT_OPENS = 1 / 3
+_LEAST_SHARE, _LEAST_NEAR, _LEAST_EXACT = 1 / 3, 8, 2
+"""Of fills at opens, to confirm a zone. A few are near an open by chance, in some zone."""
 
 
 def read_trade_list(path: Path, table: Table, histories: Sequence[History]) -> SignalFile:
@@ -103,10 +104,11 @@ def _charts_zone(table: Table, bars: Times, prices: Floats, candles: Candles) ->
     times = {zone: _in_utc(bars[rows], zone) for zone in zones}
     hits = {zone: _at_opens(times[zone], prices[rows], candles) for zone in zones}
     best = max(zones, key=lambda zone: hits[zone].sum())
-    rivals = (hits[zone] for zone in zones if (times[zone] != times[best]).mean() > 0.5)
-    if hits[best].sum() < max(2, _LEAST_AT_OPENS * len(rows)) or any(
-        (hits[best] & ~rival).sum() <= 2 * (rival & ~hits[best]).sum() for rival in rivals
-    ):
+    rivals = (hits[zone] for zone in zones if (times[zone] != times[best]).mean() > 0.1)
+    is_alone = all((hits[best] & ~each).sum() > 2 * (each & ~hits[best]).sum() for each in rivals)
+    exact = _at_opens(times[best], prices[rows], candles, 0).sum() >= _LEAST_EXACT
+    enough = hits[best].sum() >= max(_LEAST_SHARE * len(rows), 0 if exact else _LEAST_NEAR)
+    if not (enough and is_alone):
         raise InputError(
             f"{table.source}: its times are in the chart's time zone, and its prices do not show "
             "which: name it in the heading, as in `Date and time (UTC+8)` or `Date and time (UTC)`"
@@ -119,7 +121,9 @@ def _in_utc(times: Times, zone: tzinfo) -> Times:
     return np.array([clock.replace(tzinfo=zone).timestamp() * SECOND for clock in clocks], np.int64)
 
 
-def _at_opens(times: Times, prices: Floats, candles: Candles) -> NDArray[np.bool_]:
+def _at_opens(
+    times: Times, prices: Floats, candles: Candles, within: float = _SAME_PRICE
+) -> NDArray[np.bool_]:
     rows = candles.time.searchsorted(times).clip(max=len(candles) - 1)
-    near = np.abs(prices / candles.open[rows] - 1) <= _SAME_PRICE
+    near = np.abs(prices / candles.open[rows] - 1) <= within
     return np.asarray(near & (candles.time[rows] == times))
