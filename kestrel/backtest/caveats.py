@@ -199,6 +199,14 @@ def caveats(summary: dict[str, Any], advisor: AdvisorSettings) -> list[str]:
     return [*said, *data_caveats(summary)]
 
 
+def late_playbooks(first_closes: Mapping[str, int]) -> list[str]:
+    return [
+        f"{name} cannot fire before {iso(time)}, as its indicators need the candles up to then. "
+        "Add earlier data to test it sooner."
+        for name, time in first_closes.items()
+    ]
+
+
 def shadow_caveats(shadows: Mapping[str, Any]) -> Sequence[str]:
     """`shadows` is as the summary has it."""
     return [

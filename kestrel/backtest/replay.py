@@ -13,7 +13,7 @@ from typing import Any
 from kestrel.advisor.rubric import RubricAdvisor
 from kestrel.advisor.settings import AdvisorSettings
 from kestrel.backtest import outputs
-from kestrel.backtest.caveats import caveats, shadow_caveats, stress, until_halt
+from kestrel.backtest.caveats import caveats, late_playbooks, shadow_caveats, stress, until_halt
 from kestrel.backtest.outputs import circumstances
 from kestrel.backtest.playbook_trial import with_only
 from kestrel.backtest.simulation import OnProgress, Period, Recording, Simulation
@@ -205,6 +205,7 @@ async def run_replay(
         summary["context"] = recording.context.counts
         summary["caveats"] = [
             *([_ALONE] if options.alone else []),
+            *late_playbooks(simulation.late),
             *caveats(summary, settings.advisor),
             *warnings,
             *shadow_caveats(summary["shadows"]),

@@ -139,6 +139,16 @@ class Simulation:
         self.recording = recording.until(period.until)
         self.world = self.recording.world(self.clock, self._terms)
         self.closes = closes_in(recording.histories, book, period)
+        scanner, *own = _ready_times(recording.histories, book.playbooks)
+        ready = zip(book.playbooks.active, own, strict=True)
+        self.late = {name: time for name, time in ready if time > max(scanner, period.since or 0)}
+        """When each playbook can first fire, where that is after the period could begin."""
+        if (
+            not recording.signals
+            and self.late
+            and self.late.keys() == book.playbooks.running.keys()
+        ):
+            self.closes = self.closes[bisect_left(self.closes[:-1], min(own)) :]
         span = self.closes[0] - self.world.market.timeframe, self.closes[-1]
         file, strategies = recording.signals, book.signals.strategies
         self.signals = RecordedSignals(file, strategies, *span) if file else None
@@ -238,7 +248,7 @@ def closes_in(
     playbooks, timeframe = book.playbooks, market.timeframe
     playbooks.require_fit(timeframe)
     closes = market.closes()
-    ready = _ready_times(histories, playbooks, closes[-1])
+    ready = _ready_times(histories, playbooks)
     closes = closes[bisect_left(closes, max(ready) if all_ready else ready[0]) :]
     stop = None if period.until is None else bisect_left(closes, period.until)
     if within := closes[bisect_left(closes, period.since or 0) : stop]:
@@ -249,7 +259,7 @@ def closes_in(
     )
 
 
-def _ready_times(histories: Sequence[History], playbooks: Playbooks, end: int) -> list[int]:
+def _ready_times(histories: Sequence[History], playbooks: Playbooks) -> list[int]:
     """When the scanner, and then each custom playbook, has enough history of some symbol.
 
     Raises InputError for one that never has.
@@ -270,6 +280,7 @@ def _ready_times(histories: Sequence[History], playbooks: Playbooks, end: int) -
         raise InputError(
             f"a playbook reads {min(absent)}, and the data has no such candles: add them"
         )
+    end = max(history.candles.time.item(-1) for history in histories) + timeframe
     for name, playbook in playbooks.active.items():
         needs = playbooks.least_history(playbook, timeframe)
         ends = ([h.longer.get(n, h.candles).time.item(0) + time for n, time in needs] for h in warm)

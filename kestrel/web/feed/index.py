@@ -19,7 +19,7 @@ from numpy.typing import NDArray
 from pydantic import ValidationError
 
 from kestrel.domain.errors import JournalError
-from kestrel.domain.times import iso
+from kestrel.domain.times import DAY, iso
 from kestrel.publiclog.chain import GENESIS, MAX_LINE, parse_line
 from kestrel.publiclog.delay import awaits_a_close, is_due, read_holding
 from kestrel.publiclog.record import HeldNotice, Record
@@ -119,6 +119,8 @@ class LogIndex:
         seq, due = self.held().get(digest, (0, 0))
         if not due or self.damaged:
             return None
+        # A position that is still open keeps it back past its time.
+        due = due if due > self._now() else self._now() + DAY
         notice = {"seq": seq, "after": f"{len(self)}:{self.head}", "until": iso(due)}
         return HeldNotice.model_validate(notice).model_dump_json()
 

@@ -6,6 +6,7 @@ import pytest
 from playwright.sync_api import expect
 
 from kestrel.domain.times import HOUR
+from kestrel.publiclog.delay import OPEN_SINCE, write_holding
 from kestrel.publiclog.verify import verify_log
 from kestrel.system.clock import wall_time
 from tests.support.authority import Authority
@@ -46,6 +47,14 @@ def test_a_longer_delay_is_told_from_a_cut_by_the_command_and_the_page(log, page
         log.write(log.lines[:5])
         assert verify_log(address, head=log.pin).fault.kind == "cut"
         assert verdict(page, address) == "cut"
+
+
+def test_a_record_that_waits_for_an_open_position_is_not_called_cut(log):
+    live = Log(log.home.root / "live", [a_decision(time=log.now - 50 * HOUR)], "live").with_rules()
+    live.now = log.now
+    write_holding(live.path, {OPEN_SINCE: log.now - 51 * HOUR})
+    with live.served() as client:
+        assert verify_log(str(client.base_url), head=f"1:{live.head}").fault.kind == "held"
 
 
 def test_an_export_answers_only_for_what_it_showed_and_its_notice_excuses_no_cut(log, tmp_path):
