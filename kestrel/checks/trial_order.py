@@ -35,14 +35,15 @@ from kestrel.exchanges.connect import open_exchange, open_source, shared_client_
 from kestrel.exchanges.port import Exchange, together
 from kestrel.execution import preflight
 from kestrel.execution.binding import AccountLock
-from kestrel.execution.broker import ExchangeBroker
 from kestrel.execution.kill_switch import FileSwitch
-from kestrel.execution.unsaved import UnsavedTrades
 from kestrel.journal.database import read_journal
+from kestrel.journal.journal import JournalListener
 from kestrel.journal.live_trades import read_live_trades
 from kestrel.market.live import usable
 from kestrel.market.universe import choose, unlisted
 from kestrel.system.alerts import OnceAlerts
+from kestrel.wiring.journal import memory_journal
+from kestrel.wiring.trading import exchange_broker
 
 STEP_SECONDS = 60.0
 _STOP, _MOVED_STOP, _TARGET = Decimal("0.97"), Decimal("0.98"), Decimal("1.03")
@@ -52,7 +53,7 @@ _BOOKS_AGREE = Decimal("0.001")
 
 
 @dataclass
-class TrialOrder:
+class TrialOrder(JournalListener):
     mode: str
     plan: OrderPlan
     """Its prices are those of the moment at which it was shown."""
@@ -68,13 +69,15 @@ class TrialOrder:
         price = usable(self.plan.symbol, await self.source.quote(self.plan.symbol)).ask
         plan = _plan(self.plan.symbol, price, self.terms, self.plan.leverage, now)
         intent = Trade(f"doctor-{now}", now, replace(plan, quantity=self.plan.quantity))
-        self._store, self._told = UnsavedTrades((), resumable=False), list[str]()
+        self._trade, self._told = intent, list[str]()
         alerts = OnceAlerts(self._told.append)
-        parts = self.exchange, self.clock, self._store, self.switch, alerts
         steps = {"entry": self._enter, "stop": self._protect}
         steps |= {"move": self._move, "partial": self._halve}
-        async with aclosing(ExchangeBroker(*parts)) as self._broker:
-            self._store.trades[intent.decision_id] = intent
+        async with AsyncExitStack() as stack:
+            journal = stack.enter_context(memory_journal([intent], alerts))
+            journal.listeners.append(self)
+            broker = exchange_broker(self.exchange, self.clock, journal, self.switch, alerts)
+            self._broker = await stack.enter_async_context(aclosing(broker))
             try:
                 for name, step in steps.items():
                     yield (check := await _checked(name, step()))
@@ -88,10 +91,8 @@ class TrialOrder:
         for message in self._told:
             yield Check("alert", CheckStatus.WARNING, message)
 
-    @property
-    def _trade(self) -> Trade:
-        (trade,) = self._store.trades.values()
-        return trade
+    def on_trade(self, before: Trade, after: Trade) -> None:
+        self._trade = after
 
     async def _enter(self) -> str:
         await self._broker.enter(self._trade)

@@ -5,7 +5,8 @@ from typing import Annotated
 import typer
 
 from kestrel.cli.common import HomeOption, JsonOption, existing_home
-from kestrel.cli.kill_switch import show_answer
+from kestrel.cli.kill_switch import give, show_answer
+from kestrel.domain.command import CommandKind
 
 
 def command(
@@ -14,10 +15,5 @@ def command(
     as_json: JsonOption = False,
     home: HomeOption = None,
 ) -> None:
-    import asyncio
-
-    from kestrel.commands.give import give_command
-    from kestrel.domain.command import COMMAND_LINE, Command, CommandKind
-
-    asked = Command(CommandKind.REFUSE if refuse else CommandKind.APPROVE, COMMAND_LINE, seq=seq)
-    show_answer(asyncio.run(give_command(existing_home(home), asked)), {"seq": seq}, as_json)
+    kind = CommandKind.REFUSE if refuse else CommandKind.APPROVE
+    show_answer(give(existing_home(home), kind, seq=seq), {"seq": seq}, as_json)

@@ -1,12 +1,16 @@
 """Stop all entries until `kestrel resume`. Works with the daemon hung or dead."""
 
+import sys
+from contextlib import suppress
 from dataclasses import asdict
 from typing import Annotated
 
 import typer
 
 from kestrel.cli.common import CHECK_FAILED, HomeOption, JsonOption, existing_home, print_json
-from kestrel.cli.kill_switch import close_now, record_closings, record_done, show
+from kestrel.cli.kill_switch import give, show_closings
+from kestrel.domain.command import CommandKind, CommandState
+from kestrel.execution.kill_switch import FileSwitch
 
 
 def command(
@@ -20,29 +24,23 @@ def command(
     as_json: JsonOption = False,
     home: HomeOption = None,
 ) -> None:
-    from kestrel.execution.kill_switch import FileSwitch
-
     own = existing_home(home)
     switch = FileSwitch(own.halt_file)
-    switch.halt(reason)
-    if not as_json:
-        print(f"Entries are halted in {own.root.absolute()}: {switch.reason()}", flush=True)
-    closings = close_now(own, None) if flatten else []
-    if as_json:
-        print_json({"halted": switch.reason(), "positions": [asdict(c) for c in closings]})
-    elif closings:
-        show(closings)
-    else:
-        print(
-            "No position is open."
-            if flatten
-            else "Open positions keep their stop-loss and take-profit."
-        )
-    from kestrel.domain.command import CommandKind
+    # Before anything that is slow to load.
+    with suppress(OSError):
+        switch.halt(reason)
+        if not as_json:
+            print(f"Entries are halted in {own.root.absolute()}: {switch.reason()}", flush=True)
 
-    if flatten:
-        record_closings(own, CommandKind.FLATTEN, "", closings)
+    done = give(own, CommandKind.FLATTEN if flatten else CommandKind.HALT, reason=reason)
+    if as_json:
+        print_json({"halted": switch.reason(), "positions": [asdict(c) for c in done.positions]})
+    elif not switch.reason() or (done.state is not CommandState.DONE and not done.positions):
+        print(done.answer, file=sys.stderr)
+    elif done.positions:
+        show_closings(done)
     else:
-        record_done(own, CommandKind.HALT, f"Entries are halted: {switch.reason()}")
-    if not all(closing.ok for closing in closings):
+        kept = "Open positions keep their stop-loss and take-profit."
+        print("No position is open." if flatten else kept)
+    if done.state is not CommandState.DONE:
         raise typer.Exit(CHECK_FAILED)

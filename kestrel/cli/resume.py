@@ -1,21 +1,18 @@
 """Lift a halt, whether it came from `kestrel halt` or from the drawdown limit."""
 
 from kestrel.cli.common import HomeOption, JsonOption, existing_home, print_json
-from kestrel.cli.kill_switch import record_done
+from kestrel.cli.kill_switch import give
+from kestrel.domain.command import CommandKind, CommandState
+from kestrel.domain.errors import KestrelError
 
 
 def command(as_json: JsonOption = False, home: HomeOption = None) -> None:
-    from kestrel.domain.command import CommandKind
-    from kestrel.execution.kill_switch import FileSwitch
-
     own = existing_home(home)
-    switch = FileSwitch(own.halt_file)
-    if reason := switch.reason():
-        switch.resume()
-        record_done(own, CommandKind.RESUME, f"The halt is lifted. It was: {reason}")
+    if (done := give(own, CommandKind.RESUME)).state is not CommandState.DONE:
+        raise KestrelError(done.answer)
     if as_json:
-        print_json({"lifted": reason})
-    elif reason:
-        print(f"Entries are allowed again in {own.root.absolute()}. The halt was: {reason}")
+        print_json({"lifted": done.reason or None})
+    elif done.reason:
+        print(f"Entries are allowed again in {own.root.absolute()}. The halt was: {done.reason}")
     else:
         print(f"Entries were not halted in {own.root.absolute()}.")

@@ -43,7 +43,10 @@ def command(
 def _sections(status: Status) -> Iterator[str]:
     yield from ("", "Positions" if status.positions else "No open position.")
     if status.positions:
-        rows = ([getattr(each, name) or "-" for name in _HEADINGS] for each in status.positions)
+        rows = (
+            [getattr(each, "stop_text" if name == "stop" else name) or "-" for name in _HEADINGS]
+            for each in status.positions
+        )
         yield from (f"  {line}" for line in columns([[*_HEADINGS.values()], *rows]))
         yield from _UNWATCHED.split("\n") if status.health in ("stopped", "dead") else ()
     if status.waiting:

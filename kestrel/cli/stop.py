@@ -5,8 +5,9 @@ from typing import Annotated
 import typer
 
 from kestrel.cli.common import HomeOption, JsonOption, existing_home
-from kestrel.cli.kill_switch import SymbolArgument, command_now
-from kestrel.domain.fields import read_symbol
+from kestrel.cli.kill_switch import SymbolArgument, give, show_answer
+from kestrel.domain.command import CommandKind
+from kestrel.domain.fields import read_price, read_symbol
 
 
 def command(
@@ -15,8 +16,6 @@ def command(
     as_json: JsonOption = False,
     home: HomeOption = None,
 ) -> None:
-    from kestrel.domain.command import CommandKind
-    from kestrel.domain.fields import read_price
-
-    asked = CommandKind.TIGHTEN, read_symbol(symbol), read_price(price)
-    command_now(existing_home(home), *asked, as_json)
+    symbol, value = read_symbol(symbol), read_price(price)
+    moved = give(existing_home(home), CommandKind.TIGHTEN, symbol=symbol, value=value)
+    show_answer(moved, {"symbol": symbol}, as_json)

@@ -5,6 +5,7 @@ than the one that the home is bound to.
 """
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 from pydantic import ValidationError
@@ -33,6 +34,8 @@ class RecoveryContext:
     """The live ones. None where the journal is gone, unreadable, or another home's."""
     outdated: bool
     """The public log shows the journal to be an old backup."""
+    exact: bool
+    """`paper` can be relied on too. Fees that were guessed would book a wrong result."""
 
     async def confirm_account(self, exchange: Exchange) -> None:
         """Raises InputError for another account's key, and ExchangeError for no answer."""
@@ -47,7 +50,13 @@ def read_recovery(home: Home) -> RecoveryContext:
     binding = Binding.read(home) or journalled
     if binding and not (journalled and journalled.same_account(binding)):
         trades = None
-    return RecoveryContext(_settings(home, binding), binding, trades, outdated)
+    settings, exact = _settings(home, binding), False
+    with suppress(InputError):
+        settings, exact = (
+            settings.model_copy(update={"paper": load_blocks(home, {"paper"}).paper}),
+            True,
+        )
+    return RecoveryContext(settings, binding, trades, outdated, exact)
 
 
 def _read_journal(home: Home) -> tuple[Binding | None, Sequence[Trade] | None, bool]:

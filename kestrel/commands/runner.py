@@ -1,81 +1,62 @@
-"""Takes up the operator's commands and notes, each in a task of its own, and records them."""
+"""Takes the operator's commands and notes inside the daemon, and records them."""
 
-import asyncio
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from loguru import logger
 
 from kestrel.commands.executor import CommandExecutor
-from kestrel.commands.files import TOO_LATE, Taken, take
 from kestrel.commands.give import store_note
-from kestrel.config.home import Home
-from kestrel.domain.command import Command, CommandState
+from kestrel.commands.inbox import Reply, serve_commands
+from kestrel.domain.command import CHECK, Command, CommandState
 from kestrel.domain.context import Note
 from kestrel.domain.errors import JournalError
 from kestrel.journal.commands import JournalCommands
-from kestrel.system.alerts import FaultGuard
 from kestrel.system.clock import wall_time
 
+_MOST_AT_ONCE = 20
 
-@dataclass(frozen=True, slots=True)
+
 class CommandRunner:
-    home: Home
-    executor: CommandExecutor
-    guard: FaultGuard
-    pause: float
+    def __init__(self, executor: CommandExecutor) -> None:
+        self._executor, self._journal = executor, executor.exits.journal
+        self._commands = JournalCommands(self._journal.database)
+        self._unrecorded: list[Command] = []
+        cut_off = f"The daemon stopped before it had an answer. A close goes on. {CHECK}"
+        for command in self._commands.latest(_MOST_AT_ONCE):
+            if command.state is CommandState.RUNNING:
+                self._commands.answer(command.answered(CommandState.UNFINISHED, cut_off))
 
     async def run(self) -> None:
-        async with asyncio.TaskGroup() as tasks:
-            while True:
-                with self.guard("taking commands"):
-                    for taken in take(self.home):
-                        tasks.create_task(self._answer(taken))
-                await asyncio.sleep(self.pause / 4)
+        await serve_commands(self._executor.home, self._answer)
 
     async def give(self, command: Command) -> Command:
-        """Carry out a command that was given inside the daemon, and return it with its answer."""
+        """Carry out a command without waiting for the journal, and return it with its answer."""
         command.check()
         command = self._recorded(replace(command, state=CommandState.RUNNING, given=wall_time()))
-        command = self._recorded(await self.executor.carry_out(command))
+        command = self._recorded(await self._executor.carry_out(command))
         logger.info("Command {}, by {}: {}", command.kind, command.source, command.answer)
+        self._unrecorded += [] if command.number else [command]
         return command
 
-    async def _answer(self, taken: Taken) -> None:
-        asked, database = taken.request.asked, self.executor.session.journal.database
-        with self.guard("carrying out a command"):
-            if isinstance(asked, Note):
-                taken.answer(TOO_LATE if taken.late else store_note(database, asked))
-            elif asked.state is CommandState.WAITING:
-                await self._carry_out(taken, replace(asked, given=taken.request.given))
-            else:  # A halt, which its sender has carried out.
-                await self._keep(replace(asked, given=taken.request.given))
+    def catch_up(self) -> None:
+        """Record the commands that came while the journal could not be written."""
+        self._unrecorded = [each for each in self._unrecorded if not self._recorded(each).number]
 
-    async def _carry_out(self, taken: Taken, command: Command) -> None:
-        """Carry out the command without waiting for the journal, which may be locked."""
-        command = self._recorded(command.answered(CommandState.RUNNING, ""))
-        if taken.late:
-            command = command.answered(*TOO_LATE)
-        else:
-            command = await self.executor.carry_out(command)
-        command = self._recorded(command)
-        try:
-            taken.answer((command.state, command.answer))
-        finally:
-            await self._keep(command)
-
-    async def _keep(self, command: Command) -> None:
-        logger.info("Command {}, by {}: {}", command.kind, command.source, command.answer)
-        while not (command.number or self._recorded(command).number):
-            await asyncio.sleep(self.pause)
+    async def _answer(self, asked: Command | Note) -> Reply:
+        if isinstance(asked, Command):
+            command = await self.give(asked)
+            return Reply(command.state, command.answer, command)
+        if self._journal.database.path is None:
+            return Reply(CommandState.REFUSED, "The daemon is in safe mode, and stores no note.")
+        return Reply(*store_note(self._journal.database, asked))
 
     def _recorded(self, command: Command) -> Command:
         """Record the command. It has no number while the journal cannot be written."""
-        journal = self.executor.session.journal
         if not command.number:
             with suppress(JournalError):
-                return JournalCommands(journal.database).give(command, command.given)
+                return self._commands.give(command, command.given)
         else:
-            JournalCommands(journal.database).answer(command)
-            journal.save()
+            self._commands.answer(command)
+            self._journal.save()
         return command

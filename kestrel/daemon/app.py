@@ -17,6 +17,7 @@ from loguru import logger
 from kestrel.advisor.budget import Budget
 from kestrel.advisor.settings import ShadowSettings
 from kestrel.checks.audit import audit_gate
+from kestrel.commands.approval import Approvals
 from kestrel.commands.executor import CommandExecutor
 from kestrel.commands.runner import CommandRunner
 from kestrel.config.home import Home, lock_home
@@ -34,7 +35,7 @@ from kestrel.domain.times import parse_span
 from kestrel.engine.learning import Learning
 from kestrel.engine.session import build_session
 from kestrel.engine.shadows import ShadowRunner
-from kestrel.execution.kill_switch import FileSwitch
+from kestrel.execution.kill_switch import DaemonSwitch, FileSwitch
 from kestrel.execution.preflight import check_home
 from kestrel.integrations.alerts import DaemonAlerts
 from kestrel.integrations.digest import Digest
@@ -47,6 +48,7 @@ from kestrel.journal.journal import Journal
 from kestrel.journal.notes import JournalNotes
 from kestrel.journal.queries import last_rule_book
 from kestrel.reports.charts import ChartCandles
+from kestrel.reports.views import Escalation, waiting
 from kestrel.rules.book import RuleBook
 from kestrel.rules.warnings import warning_lines
 from kestrel.signals.runner import SignalRunner
@@ -64,6 +66,7 @@ from kestrel.wiring.trading import Trading, open_trading
 
 # A write that meets another process's lock blocks the event loop, exits included, for this long.
 _LOCK_WAIT_MS = 50
+_STRAY = "a position with Kestrel's ids is not in the journal"
 
 
 @dataclass(frozen=True, slots=True)
@@ -76,29 +79,12 @@ class Daemon:
     alerts: DaemonAlerts
     learning: Learning | None
     context: LiveContext
+    commands: CommandRunner
 
     def reload(self) -> None:
         with self.loop.supervisor.guard("reloading the rules"):
             in_force = self.rules.refresh(force=True).hash
             logger.info("SIGHUP: rules {} are in force. Settings need a restart.", in_force[:12])
-
-
-@dataclass(frozen=True, slots=True)
-class _Switch:
-    """The kill switch. It also halts entries under stand-in rules or an unexplained position."""
-
-    file: FileSwitch
-    rules: RuleReloader
-    alerts: DaemonAlerts
-
-    def reason(self) -> str | None:
-        # The limits cannot count it, and it may be that another home is trading this account.
-        if any(key.startswith("stray:") for key in self.alerts.faults):
-            return self.file.reason() or "a position with Kestrel's ids is not in the journal"
-        return self.file.reason() or ("the rules are refused" if self.rules.standing_in else None)
-
-    def halt(self, reason: str) -> None:
-        self.file.halt(reason)
 
 
 async def run_daemon(home: Home) -> None:
@@ -136,12 +122,15 @@ async def open_daemon(
         journal.listeners.append(JournalAlerts(alerts, database, settings.approval.within))
         journal.listeners.append(BlockedWatch.resumed(alerts, database))
         rules = _open_rules(home, settings, journal, alerts)
-        switch = _Switch(FileSwitch(home.halt_file, own=True), rules, alerts)
+        switch = DaemonSwitch(home.halt_file)
+        switch.holds.append(lambda: "the rules are refused" if rules.standing_in else None)
         notes = JournalNotes(database)
         async with (
             trading(settings, home, journal, switch, alerts, notes.add) as exchange,
             open_daily_advisor(settings.advisor, home, database, exchange.clock, alerts) as advisor,
         ):
+            # It may be that another home is trading this account.
+            switch.holds.append(lambda: _STRAY if exchange.broker.broker.has_stray else None)
             context = LiveContext(
                 settings.context,
                 home.root,
@@ -173,7 +162,12 @@ async def open_daemon(
             )
             timing = timing or LoopTiming.of(settings)
             loop = Loop(session, exchange.clock.sync, rules.refresh, Supervisor(alerts), timing)
-            daemon = Daemon(home, settings, loop, journal, rules, alerts, learning, context)
+            approvals = Approvals(session, lambda: rules.book, settings.approval.within)
+            executor = CommandExecutor(
+                home, switch, exchange.broker, session.exits, approvals.answer
+            )
+            parts = loop, journal, rules, alerts, learning, context, CommandRunner(executor)
+            daemon = Daemon(home, settings, *parts)
             async with _running(daemon):
                 yield daemon
 
@@ -233,13 +227,18 @@ def _start_side_work(daemon: Daemon, signals: SignalRunner) -> None:
     if settings.webhook.port:
         supervisor.keep("the webhook", Webhook(settings.webhook, daemon.home, signals.receive).run)
     supervisor.keep("acting on signals", signals.run)
-    switch = FileSwitch(daemon.home.halt_file)
-    executor = CommandExecutor(loop.session, switch, lambda: rules.book, settings.approval.within)
-    commands = CommandRunner(daemon.home, executor, supervisor.guard, pause)
+    switch, commands = FileSwitch(daemon.home.halt_file), daemon.commands
     supervisor.keep("the operator's commands", commands.run)
+    supervisor.every(pause, "recording commands", commands.catch_up)
     supervisor.every(pause, "telling of a halt", HaltAlerts(switch, journal.database, alerts).look)
     if settings.telegram.chat:
-        supervisor.keep("Telegram", Bot(settings.telegram, daemon.home, commands, alerts).run)
+        clock, within = loop.session.world.clock, settings.approval.within
+
+        def escalations() -> list[Escalation]:
+            return waiting(journal.database, clock.now(), within)
+
+        bot = Bot(settings.telegram, daemon.home, commands, alerts, escalations, pause)
+        supervisor.keep("Telegram", bot.run)
     if settings.mode != "paper":  # A dry run finds them in its candles.
         supervisor.every(loop.timing.reconcile, "exits by roi", loop.session.exits.watch_roi)
     alarms = loop.session.alarms

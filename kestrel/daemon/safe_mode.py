@@ -7,29 +7,28 @@ the exchange is the truth, so the next proper start books what happened meanwhil
 
 import asyncio
 import os
-from contextlib import AsyncExitStack, aclosing, closing, suppress
+from contextlib import AsyncExitStack, closing, suppress
 from functools import partial
 
 from kestrel.commands.recovery import read_recovery
+from kestrel.commands.runner import CommandRunner
+from kestrel.commands.stand_in import open_stand_in
 from kestrel.config.home import Home, lock_home
 from kestrel.config.settings import AlertSettings, Settings
 from kestrel.daemon.health import report_halt
 from kestrel.daemon.logs import open_alerts
 from kestrel.daemon.loop import LoopTiming
+from kestrel.daemon.supervisor import Supervisor
 from kestrel.domain.errors import ExchangeError, InputError, KestrelError
-from kestrel.domain.ports import Alerts
-from kestrel.domain.trade import Trade
-from kestrel.exchanges.clock import ExchangeClock
-from kestrel.exchanges.connect import open_exchange, open_source, shared_client_state
 from kestrel.execution.binding import AccountLock
 from kestrel.execution.broker import ExchangeBroker
-from kestrel.execution.kill_switch import FileSwitch
-from kestrel.execution.unsaved import UnsavedTrades
+from kestrel.execution.preflight import heed_requests
 from kestrel.integrations.alerts import DaemonAlerts, alert_services
+from kestrel.integrations.notices import JournalAlerts
 from kestrel.reports.daemon_status import DaemonStatus, write_daemon_status
-from kestrel.reports.sentences import trade_news
-from kestrel.system.clock import end_task, wall_time
+from kestrel.system.clock import wall_time
 from kestrel.system.systemd import notify
+from kestrel.wiring.journal import memory_journal
 
 
 async def run_safe_mode(home: Home, cause: KestrelError, stop: asyncio.Event) -> None:
@@ -46,29 +45,31 @@ async def run_safe_mode(home: Home, cause: KestrelError, stop: asyncio.Event) ->
                 raise cause
             if trades is None and binding and binding.account:
                 stack.enter_context(closing(AccountLock())).take(settings, binding.account)
-            parts = settings.exchange, settings.mode == "testnet"
-            shared = shared_client_state()
-            exchange = open_exchange(*parts, shared=shared)
-            stack.push_async_callback(exchange.aclose)
+            alerts = stack.enter_context(open_alerts(home, settings))
+            journal = stack.enter_context(memory_journal(trades or (), alerts))
+            stand_in = await stack.enter_async_context(
+                open_stand_in(home, recovery, journal, alerts)
+            )
         except (KestrelError, OSError):
             raise cause from None
-        source = open_source(*parts, shared=shared)
-        clock = ExchangeClock(await stack.enter_async_context(aclosing(source)))
-        alerts = shared.limits.pause.alerts = stack.enter_context(open_alerts(home, settings))
-        store = UnsavedTrades(trades or (), partial(_tell, alerts))
-        switch = FileSwitch(home.halt_file, own=True)
-        broker = ExchangeBroker(exchange, clock, store, switch, alerts)
-        stack.push_async_callback(broker.aclose)
-        confirmed = False
+        journal.listeners.append(JournalAlerts(alerts, journal.database, 0))
+        exchange, clock, broker = stand_in.exchange, stand_in.clock, stand_in.broker
+        assert exchange
+        assert isinstance(broker, ExchangeBroker)
+        supervisor, confirmed = Supervisor(alerts), False
+        stack.push_async_callback(supervisor.aclose)
 
         async def reconcile() -> bool:
-            """Whether something of Kestrel's may be open."""
+            """Reconcile once, and say whether something of Kestrel's may be open."""
             nonlocal confirmed
             try:
                 if not confirmed:
                     await recovery.confirm_account(exchange)
                     confirmed = True
+                    supervisor.keep("the operator's commands", CommandRunner(stand_in.executor).run)
+                    supervisor.keep("reading the contracts", stand_in.read_market)
                 broker.protect()
+                heed_requests(broker, home, journal)
                 if not (clock.synced and exchange.pause.left):
                     await clock.sync(exchange.server_time)
                 await broker.reconcile()
@@ -76,20 +77,18 @@ async def run_safe_mode(home: Home, cause: KestrelError, stop: asyncio.Event) ->
                 alerts.fault("venue outage", f"The exchange is failing: {error}")
                 return True
             alerts.clear("venue outage")
-            return bool(store.live_trades()) if trades else not broker.idle
+            return bool(journal.live_trades()) if trades else not broker.idle
 
         if trades or await reconcile():
             held = ", ".join(trade.plan.symbol for trade in trades or ())
             work = f"manages {held}" if held else "keeps its positions from going without a stop"
             until = "until this is fixed and it is restarted"
             alerts.fault("start", f"Safe mode: Kestrel only {work}, {until}: {cause}")
-            report = asyncio.create_task(_report(home, settings, alerts))
-            stack.push_async_callback(end_task, report)
+            supervisor.keep("reporting", partial(_report, home, settings, alerts))
             while await reconcile():
                 with suppress(TimeoutError):
                     await asyncio.wait_for(stop.wait(), LoopTiming.of(settings).reconcile)
                     return
-            await broker.reconcile()  # for a stop-loss or take-profit that outlived its position
             raise InputError(f"The last position is closed, and this still needs fixing: {cause}")
     raise cause
 
@@ -130,8 +129,3 @@ async def _report(home: Home, settings: Settings, alerts: DaemonAlerts) -> None:
     finally:
         notify(STOPPING=1)
         write(stopped=True)
-
-
-def _tell(alerts: Alerts, before: Trade, after: Trade) -> None:
-    for news in () if before.state.final else trade_news(before, after):
-        alerts.event(news)

@@ -7,8 +7,12 @@ from enum import StrEnum
 from kestrel.domain.errors import InputError
 from kestrel.domain.times import SECOND
 
+CHECK = "Check `kestrel status`."
+
 TAKEN_WITHIN = 10 * SECOND
 """A command that has waited longer is never carried out."""
+CONFIRMED_WITHIN = 30.0
+"""Seconds that a command waits for the exchange to show its effect."""
 COMMAND_LINE = "command line"
 _LARGEST = 10**12
 
@@ -37,6 +41,20 @@ class CommandState(StrEnum):
     EXPIRED = "expired"
 
 
+Answer = tuple[CommandState, str]
+
+
+@dataclass(frozen=True, slots=True)
+class Closing:
+    """What became of one position."""
+
+    symbol: str
+    ok: bool
+    """False where something of Kestrel's may still be open."""
+    detail: str
+    ours: bool = True
+
+
 @dataclass(frozen=True, slots=True)
 class Command:
     kind: CommandKind
@@ -54,6 +72,8 @@ class Command:
     """The escalated decision that it approves or refuses, or the note that it drops."""
     reason: str = ""
     """Of a halt."""
+    positions: tuple[Closing, ...] = ()
+    """What a close or a flatten came to."""
 
     def check(self) -> None:
         """Raises InputError where it lacks what its kind needs."""

@@ -118,3 +118,13 @@ def read_price(text: str) -> Decimal | None:
             f"{text[:40]!r} is not a price: write one such as 64250.5, with no commas, "
             "or break-even"
         ) from None
+
+
+def read_share(text: str) -> Decimal:
+    """Parse a share of a position as an operator types it."""
+    try:
+        return TypeAdapter[Decimal](Annotated[Share, Field(gt=0, le=1)]).validate_python(text)
+    except ValidationError:
+        raise InputError(
+            f"{text!r} is not a share of the position: write half as 0.5 or 50%"
+        ) from None

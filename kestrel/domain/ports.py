@@ -123,7 +123,8 @@ class Broker(Protocol):
     async def reconcile(self) -> None:
         """Settle unknown orders, repair stops, book exits and close what is past its time."""
 
-    async def close(self, symbol: str, why: Exit) -> None: ...
+    async def close(self, symbol: str, why: Exit) -> None:
+        """Store that the position is to be closed, and begin. Reconciliation carries it on."""
 
     def adjust(self, trade: Trade, move: Adjustment) -> None:
         """Store the move and begin on it, unless the trade as it now stands does not allow it."""
@@ -140,8 +141,8 @@ class TradeStore(Protocol):
     def live_trades(self) -> Sequence[Trade]:
         """The trades that are not final. A broker reads them once, at start."""
 
-    def last_rejected(self) -> Sequence[Trade]:
-        """Each symbol's latest, as an entry that was given up may fill after all."""
+    def provisional_trades(self) -> Sequence[Trade]:
+        """The recent ones whose end the exchange's fills may yet correct."""
 
     def tally(self) -> Tally: ...
 

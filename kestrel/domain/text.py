@@ -53,3 +53,8 @@ def csv_bytes(header: Sequence[str], rows: Iterable[Iterable[object]]) -> bytes:
     """A CSV file. Excel reads anything but ASCII as UTF-8 only after a byte-order mark."""
     csv.writer(file := io.StringIO(), lineterminator="\n").writerows((header, *rows))
     return file.getvalue().encode("ascii" if file.getvalue().isascii() else "utf-8-sig")
+
+
+def without_links(text: str) -> str:
+    """The text with a look-alike for each slash that Telegram would make a command's link of."""
+    return re.sub(r"(?<![\w/])/(?=[A-Za-z])", "\N{DIVISION SLASH}", text)

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from decimal import Decimal
 from enum import StrEnum
+from typing import Any
 
 from kestrel.domain.setup import Side
 from kestrel.domain.text import amount
@@ -114,12 +115,28 @@ class TradeState(StrEnum):
     """Stored, and perhaps sent: after a crash it is as good as unknown."""
     UNKNOWN = "unknown"
     OPEN = "open"
+    CLOSING = "closing"
+    """It is to be closed at market, for the reason in `Trade.closing`."""
+    SETTLING = "settling"
+    """The exchange shows it flat. Its last fills are awaited, and its orders cancelled."""
     CLOSED = "closed"
     REJECTED = "rejected"
 
     def __init__(self, name: str) -> None:
         self.pending = name in ("intent", "unknown")
         self.final = name in ("closed", "rejected")
+
+
+_TRANSITIONS = {
+    "intent": "intent unknown open closing settling closed rejected",
+    "unknown": "unknown open closing settling closed rejected",
+    "open": "open closing settling closed",
+    "closing": "closing settling closed",
+    "settling": "settling open closing closed",
+    # A final state changes only while the trade is provisional.
+    "closed": "closed",
+    "rejected": "rejected open closing settling closed",
+}
 
 
 class Exit(StrEnum):
@@ -173,6 +190,14 @@ class Trade:
     """After this time the price that it was sized at is too old, and the entry is not sent."""
     moves: tuple[Adjustment, ...] = ()
     """Oldest first."""
+    target_id: str = ""
+    """The exchange's id of the take-profit that was last read back there."""
+    closing: Exit | None = None
+    """Why it is to be closed. An entry that has yet to fill keeps this for when it does."""
+    provisional: bool = False
+    """Its end is a guess that fills may yet correct: an entry given up, or an estimated exit."""
+    carried: "Trade | None" = None
+    """Its figures at an earlier `followed`, as exchanges forget old fills and funding."""
 
     def __post_init__(self) -> None:
         if self.moved_stop is not None and (self.stop - self.plan.stop) * self.plan.side.sign < 0:
@@ -180,13 +205,26 @@ class Trade:
 
     @property
     def stop(self) -> Decimal:
-        """The stop-loss in force."""
+        """The stop-loss that is wanted, and at which Kestrel closes if the exchange has none."""
         return self.plan.stop if self.moved_stop is None else self.moved_stop
 
     @property
+    def placed_stop(self) -> Decimal:
+        """The stop-loss that the exchange has shown. It lags `stop` until a move is carried out."""
+        moved = (m.stop for m in reversed(self.moves) if m.state is AdjustmentState.DONE and m.stop)
+        return next(moved, self.plan.stop)
+
+    @property
     def id(self) -> str:
-        """The stem of its client order ids: 23 letters and digits, the same on every run."""
+        """The start of its client order ids: 23 letters and digits, the same on every run."""
+        if self.stray:
+            return self.decision_id
         return "kst" + hashlib.sha256(self.decision_id.encode()).hexdigest()[:20]
+
+    @property
+    def stray(self) -> bool:
+        """Whether it was found on the exchange, with no decision behind it but its id."""
+        return self.decision_id.startswith("kst")
 
     @property
     def net(self) -> Decimal:
@@ -228,8 +266,25 @@ class Trade:
         moves = (replace(m, state=AdjustmentState.DONE) if m.stop else m for m in self.moves)
         return replace(self, moves=tuple(moves))
 
-    def rejected(self, detail: str) -> "Trade":
-        return replace(self, state=TradeState.REJECTED, detail=detail)
+    def may_become(self, state: TradeState) -> bool:
+        changes = self.provisional or not self.state.final
+        return changes and state in _TRANSITIONS[self.state].split()
+
+    def to(self, state: TradeState, **changes: Any) -> "Trade":
+        """The trade in another state. Raises ValueError where the table has no such step."""
+        if not self.may_become(state):
+            raise ValueError(f"a trade that is {self.state} cannot become {state}")
+        return replace(self, state=state, **changes)
+
+    def to_close(self, why: Exit) -> "Trade":
+        """The trade once it is to be closed. The first reason stands."""
+        if self.closing or not self.may_become(TradeState.CLOSING):
+            return self
+        state = TradeState.CLOSING if self.state is TradeState.OPEN else self.state
+        return self.to(state, closing=why)
+
+    def rejected(self, detail: str, provisional: bool = False) -> "Trade":
+        return self.to(TradeState.REJECTED, detail=detail, provisional=provisional)
 
 
 @dataclass(frozen=True, slots=True)

@@ -171,7 +171,8 @@ class Engine:
 
     async def _track_losses(self, account: Account, close: int, book: RuleBook) -> None:
         unbooked = await self._losses.unbooked(self._engine_state, account)
-        performance = track(self._engine_state.performance, account, close, unbooked)
+        before, now = self._engine_state.performance, self.world.clock.now()
+        performance = track(before, account, close, unbooked, now)
         performance = self._losses.check_drawdown(performance, book.limits)
         self._engine_state = replace(self._engine_state, performance=performance, unbooked=unbooked)
 

@@ -177,7 +177,7 @@ class Client:
             if rejection.why is not Reason.CLOCK:
                 raise
             try:
-                if self._offset == offset:
+                if offset is None or abs((self._offset or offset) - offset) < _SIGNING_MARGIN:
                     self._refused = True
                     await asyncio.shield(self._reading())
             except ExchangeError:

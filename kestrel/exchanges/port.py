@@ -9,16 +9,13 @@ from collections.abc import Awaitable, Mapping, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 from enum import Enum, auto
-from typing import TYPE_CHECKING, Any, Protocol, TypeVar
+from typing import Any, Protocol, TypeVar
 
 from kestrel.domain.engine_state import Transfer
 from kestrel.domain.errors import ExchangeError
 from kestrel.domain.market import Instrument
 from kestrel.domain.setup import Side
 from kestrel.domain.trade import ZERO, Exit, OrderPlan
-
-if TYPE_CHECKING:
-    from kestrel.exchanges.pause import RateLimitPause
 
 T = TypeVar("T")
 
@@ -171,6 +168,15 @@ class Fill:
     """Where the exchange itself says why."""
 
 
+class Pause(Protocol):
+    @property
+    def left(self) -> float: ...
+
+    def check(self) -> None: ...
+
+    def may_poll(self) -> bool: ...
+
+
 class Exchange(Protocol):
     """A list is whole or the call raises: no failed read looks like an empty one."""
 
@@ -183,7 +189,7 @@ class Exchange(Protocol):
         """Whether a client id is refused only while an order with it is waiting."""
 
     @property
-    def pause(self) -> "RateLimitPause":
+    def pause(self) -> Pause:
         """The rate-limit pause. During it, a call that cannot protect a position raises Paused."""
 
     async def server_time(self) -> int: ...

@@ -16,10 +16,10 @@ from kestrel.exchanges.port import (
     rejected_for,
     together,
 )
-from kestrel.execution.orphans import adoptable, adopted
-from kestrel.execution.parts import BrokerParts
+from kestrel.execution.orders import MOST_FAILURES
+from kestrel.execution.protection import is_adoptable, is_adopted
+from kestrel.execution.runner import BrokerParts
 
-FAILURES_TO_ALERT = 3
 _SLOW = "the account could not be read in time"
 
 
@@ -68,7 +68,7 @@ class AccountReader:
 
     def fresh(self) -> AccountView | None:
         view, now = self._view, self._parts.clock.now()
-        return view if view and abs(now - view.time) <= self._parts.timing.fresh else None
+        return view if view and abs(now - view.time) <= self._parts.timing.fresh * SECOND else None
 
     @property
     def overdue(self) -> bool:
@@ -80,7 +80,7 @@ class AccountReader:
         """The view and, where a sweep was due, every open order. None if anything failed."""
         exchange, now = self._parts.exchange, self._parts.clock.now()
         # Sweeps are aligned to the clock, so that one follows each candle's close.
-        period = now // max(self._parts.timing.sweep, 1)
+        period = now // max(round(self._parts.timing.sweep * SECOND), 1)
         due = period != self._swept or not self._parts.timing.sweep
         self._began = now
         try:
@@ -113,22 +113,22 @@ class AccountReader:
     def _fail(self, error: ExchangeError) -> None:
         self._view, self.problem = None, str(error)
         self._failures += 1
-        if self._failures >= FAILURES_TO_ALERT or rejected_for(error, Reason.KEY):
+        if self._failures >= MOST_FAILURES or rejected_for(error, Reason.KEY):
             self._parts.alerts.fault(
                 "account", f"No entries until the account can be read: {error}"
             )
 
     def _note_foreign(self, orders: Sequence[OpenOrder]) -> None:
-        found = {o.symbol for o in orders if not (trade_id_of(o.client_id) or o.of_position)}
-        for symbol in self.foreign_orders - found:
+        found = {o.symbol: o for o in orders if not (trade_id_of(o.client_id) or o.of_position)}
+        for symbol in self.foreign_orders - found.keys():
             self._parts.alerts.clear(f"order:{symbol}")
-        for symbol in sorted(found):
-            message = f"{symbol} has an order that Kestrel did not place."
-            advice = "It is left alone, and blocks the symbol."
+        for symbol, order in sorted(found.items()):
+            message = f"{symbol} has an order that Kestrel did not place (id {order.id})."
+            advice = "It is left alone, blocks the symbol, and may be in the way of a close."
             self._parts.alerts.fault(f"order:{symbol}", f"{message} {advice}")
-        self.foreign_orders = found
+        self.foreign_orders = set(found)
 
 
 def _is_a_trades(order: OpenOrder, trades: Sequence[Trade]) -> bool:
     own = (trade for trade in trades if trade.plan.symbol == order.symbol)
-    return any(adopted(trade, order) or adoptable(trade, order) for trade in own)
+    return any(is_adopted(trade, order) or is_adoptable(trade, order) for trade in own)

@@ -1,106 +1,115 @@
-"""The broker for a real exchange: who may act on a symbol, and when.
+"""The broker for a real exchange: which runner acts on a symbol, and when.
 
-Each symbol has one actor at a time, in a task of its own, so that one symbol's trouble never delays
-another's stop. What an actor does is in `trade_manager.py`, or in
-`orphans.py` where there is no trade.
+Each symbol is read by one task at a time, so that one symbol's trouble never delays another's.
 """
 
 import asyncio
 from collections import Counter, defaultdict
-from collections.abc import Callable, Coroutine, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Awaitable, Callable, Coroutine, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import replace
+from decimal import Decimal
+from itertools import chain
 from typing import Any
 
+from kestrel.domain.command import Closing
 from kestrel.domain.errors import ExchangeError
-from kestrel.domain.ports import Alerts, Clock, KillSwitch, TradeStore
-from kestrel.domain.times import MINUTE
-from kestrel.domain.trade import Account, Adjustment, Exit, Trade, TradeState
-from kestrel.exchanges.ids import Role, client_id, trade_id_of
-from kestrel.exchanges.port import Exchange, Reason, Restricted, unless
-from kestrel.execution.account import FAILURES_TO_ALERT, AccountReader, AccountView
-from kestrel.execution.orphans import LOOK_BACK, Orphans, cancel_own
-from kestrel.execution.parts import BrokerParts, OrderTiming
-from kestrel.execution.restrictions import Restrictions
-from kestrel.execution.trade_manager import GIVEN_UP, TradeManager
+from kestrel.domain.text import amount
+from kestrel.domain.times import HOUR, MINUTE, iso
+from kestrel.domain.trade import ZERO, Account, Adjustment, Exit, Trade, TradeState
+from kestrel.exchanges.ids import trade_id_of
+from kestrel.exchanges.port import ExchangePosition, OrderStatus, Reason, Restricted, together
+from kestrel.execution.account import AccountReader, AccountView
+from kestrel.execution.orders import MOST_FAILURES
+from kestrel.execution.orphans import LOOK_BACK, Orphans
+from kestrel.execution.protection import can_wait, covers
+from kestrel.execution.runner import BrokerParts, Runner
+from kestrel.system.clock import backoff
 
 _ACCOUNT = ""
-_USUAL = OrderTiming()
 _LATE_FILLS = 15 * MINUTE
-"""How long an entry that was given up is asked after. Later, its position would tell of it."""
+"""How long a provisional end is asked after at each reconciliation. Afterwards it is hourly."""
+_RESTRICTED_REST = 6 * HOUR
+_FLATTEN_PASSES, _FLATTEN_SECONDS = 12, 60
+
+Listed = Mapping[str, ExchangePosition]
 
 
 class ExchangeBroker:
-    def __init__(
-        self,
-        exchange: Exchange,
-        clock: Clock,
-        store: TradeStore,
-        switch: KillSwitch,
-        alerts: Alerts,
-        timing: OrderTiming = _USUAL,
-    ) -> None:
-        self._parts = parts = BrokerParts(exchange, clock, store, switch, alerts, timing)
+    def __init__(self, parts: BrokerParts) -> None:
+        self._parts, store = parts, parts.store
         self._reader, self._orphans = AccountReader(parts), Orphans(parts)
-        self._restrictions = Restrictions(clock, alerts)
-        self._managers = [TradeManager(parts, trade) for trade in store.live_trades()]
-        self._last_entered: dict[str, TradeManager] = {}
-        self._untidy: set[str] = set()
+        trades = *store.live_trades(), *store.provisional_trades()
+        self._runners = [Runner(parts, trade) for trade in trades]
+        self._ended: dict[str, Trade] = {}
+        """Each symbol's last trade."""
+        self._needs_cleanup: set[str] = set()
+        self._restricted: dict[str, int] = {}
+        """Until when each symbol rests that the account may not trade."""
         self._leverage: dict[str, int] = {}
         self._failures: Counter[str] = Counter()
         self._locks: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
-        self._tasks: dict[str, asyncio.Task[None]] = {}
+        self._tasks: dict[str, asyncio.Task[Any]] = {}
+
+    @property
+    def idle(self) -> bool:
+        """Whether the account has just been read, and nothing of Kestrel's is on it."""
+        return self._reader.fresh() is not None and not (self._live() or self._needs_cleanup)
+
+    @property
+    def has_stray(self) -> bool:
+        """Whether a position has Kestrel's ids, and is not in the journal to be counted."""
+        return any(runner.trade.stray for runner in self._live())
 
     async def account(self) -> Account:
-        view = await self._view()
-        protected = {manager.trade.decision_id for manager in self._managers if manager.protected}
-        return view.account(self._trades(), self._parts.store.tally(), self._blocked(), protected)
+        view, own = await self._view(), [r for r in self._live() if not r.trade.stray]
+        protected = {
+            runner.trade.decision_id
+            for runner in own
+            if covers(replace(runner.view(), seen=runner.seen), runner.trade.held)
+        }
+        trades, tally = [runner.trade for runner in own], self._parts.store.tally()
+        return view.account(trades, tally, self._blocked(), protected)
 
     async def enter(self, trade: Trade) -> Trade:
         symbol = trade.plan.symbol
         with suppress(ExchangeError):
             await self._view()
         async with self._locks[symbol]:
-            for known in (*self._managers, self._last_entered.get(symbol)):
-                if known and known.trade.decision_id == trade.decision_id:
-                    return known.trade
+            for known in (*(runner.trade for runner in self._runners), self._ended.get(symbol)):
+                if known and known.decision_id == trade.decision_id:
+                    return known
             if trade.state is not TradeState.INTENT:
                 return trade
-            self._last_entered[symbol] = manager = TradeManager(self._parts, trade)
-            if reason := await self._make_ready(trade):
-                manager.trade = trade.rejected(f"not sent: {reason}")
-                self._parts.store.save_trade(manager.trade)
-                return manager.trade
-            self._managers.append(manager)
-            with self._reporting(symbol):
-                await manager.begin()
-                await self._tidy(symbol)
-            if refusal := manager.restriction:
-                self._restrictions.rest(symbol, refusal)
-            if manager.trade.state is TradeState.REJECTED:
-                self._leverage.pop(symbol, None)
-            return manager.trade
-
-    @property
-    def idle(self) -> bool:
-        """The account has just been read, and nothing of Kestrel's is on it."""
-        return self._reader.fresh() is not None and not (self._managers or self._untidy)
+            try:
+                await self._prepare(trade)
+            except ExchangeError as error:
+                self._note_refusal(symbol, error)
+                self._ended[symbol] = trade = trade.rejected(f"not sent: {error}")
+                self._parts.store.save_trade(trade)
+                return trade
+            self._runners.append(runner := Runner(self._parts, trade, unsent=True))
+            await self._work(symbol, runner.enter())
+            if runner.trade.state is TradeState.REJECTED:
+                self._note_refusal(symbol, runner.orders.entry.error)
+            return runner.trade
 
     def protect(self) -> None:
         """Start the guards, which need no answer from the exchange, not even its time."""
-        for manager in self._managers:
-            manager.start_guard()
+        for runner in self._live():
+            runner.decide()
 
     async def reconcile(self) -> None:
-        """Never raises ExchangeError, and does not wait long for a symbol that is slow."""
+        """See to every symbol. It raises no ExchangeError, nor waits long for a slow one."""
         self.protect()
-        self._restrictions.expire()
-        for manager in self._managers:
-            manager.check_time()
+        for symbol, until in list(self._restricted.items()):
+            if until <= self._parts.clock.now():
+                del self._restricted[symbol]
+                self._parts.alerts.clear(f"restricted:{symbol}")
         if not self._parts.exchange.pause.left:
             self._start(_ACCOUNT, self._read_account)
         for symbol in sorted(self._due()):
-            self._start_reconciling(symbol)
+            self._start_following(symbol)
         with suppress(TimeoutError):
             async with asyncio.timeout(self._parts.timing.patience):
                 # Reading the account may start tasks of its own.
@@ -112,32 +121,116 @@ class ExchangeBroker:
             if task.done() and not self._tasks.pop(key).cancelled():
                 task.result()
 
+    async def follow(self, symbol: str, listed: Listed | None = None) -> ExchangeError | None:
+        """See to one symbol, and return what failed. `listed` is as for `Orphans.clean_up`."""
+
+        async def run() -> None:
+            for runner in self._live(symbol):
+                await runner.run()
+            for runner in filter(self._may_be_corrected, self._of(symbol)):
+                with suppress(ExchangeError):
+                    await runner.run()
+
+        async with self._locks[symbol]:
+            return await self._work(symbol, run(), listed)
+
     async def close(self, symbol: str, why: Exit) -> None:
-        """Begin closing. If the exchange gives trouble, reconciliation carries it on."""
-        for manager in self._managers_of(symbol):
-            manager.close(why)
-        await self._reconcile_symbol(symbol)
+        self.begin_closing(symbol, why)
+        await self.follow(symbol)
+
+    def begin_closing(self, symbol: str, why: Exit) -> None:
+        """Store that the symbol's position is to be closed, and send the close if it can go."""
+        for runner in self._of(symbol):
+            runner.change(runner.trade.to_close(why))
 
     def adjust(self, trade: Trade, move: Adjustment) -> None:
-        for manager in self._managers:
-            if manager.trade.decision_id == trade.decision_id:
-                manager.adjust(move)
-                self._start_reconciling(trade.plan.symbol)
+        for runner in self._live(trade.plan.symbol):
+            if runner.trade.decision_id == trade.decision_id and runner.trade.allows(move):
+                runner.change(runner.trade.moved(move))
+                self._start_following(runner.symbol)
+
+    async def flatten(self, symbol: str | None) -> list[Closing]:
+        """Close Kestrel's position in one symbol or in all, whether the journal has it or not."""
+        symbols = {symbol} if symbol else {runner.symbol for runner in self._runners}
+        for name in symbols:
+            self.begin_closing(name, Exit.OPERATOR)
+        known = {name for name in symbols if self._live(name)}
+
+        async def close_the_rest() -> list[Closing | None]:
+            for pause in self._pauses(MOST_FAILURES + 1):
+                try:
+                    if symbol:
+                        held, listed = {symbol}, await self._parts.exchange.positions()
+                    else:
+                        held, listed = await self._orphans.held_symbols()
+                    return await asyncio.gather(*(self._flatten(s, listed) for s in held - known))
+                except ExchangeError as error:
+                    problem = f"not settled: the exchange's lists cannot be read: {error}"
+                    await asyncio.sleep(pause)
+            return [Closing(symbol or "account", False, problem)]
+
+        rest = [] if symbol in known else [close_the_rest()]
+        closed, *others = await together(asyncio.gather(*map(self._flatten, known)), *rest)
+        closings = sorted(filter(None, chain(closed, *others)), key=lambda each: each.symbol)
+        if not (closings or symbol) and (await self._parts.exchange.balance()).margin:
+            unlisted = "not settled: the exchange lists no position, but margin is in use"
+            return [Closing("account", False, unlisted)]
+        return closings
 
     async def aclose(self) -> None:
         """Stop working. What was under way is taken up again at the next start."""
-        tasks = [*self._tasks.values(), *(t for m in self._managers for t in m.guard.stop())]
+        tasks = [*self._tasks.values(), *(t for runner in self._runners for t in runner.stop())]
         for task in tasks:
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
 
+    async def _flatten(self, symbol: str, listed: Listed | None = None) -> Closing | None:
+        """Close one symbol until the exchange shows it flat, or an operator has waited enough."""
+        before: dict[Runner, Decimal] = {}
+        began = self._parts.now()
+        for pause in self._pauses(_FLATTEN_PASSES):
+            before = {
+                runner: runner.trade.exited_quantity for runner in self._live(symbol)
+            } | before
+            self._needs_cleanup.add(symbol)
+            self.begin_closing(symbol, Exit.OPERATOR)
+            error = await self.follow(symbol, listed)
+            left = [r for r in self._live(symbol) if r.trade.state is not TradeState.SETTLING]
+            if any(runner not in before for runner in left):
+                continue  # It has only just been found.
+            failed = (order for r in left for order in r.orders.closes if order.error)
+            refusals = sum(not order.refused(Reason.BUSY) for order in failed)
+            spent = refusals > MOST_FAILURES or self._parts.now() - began > _FLATTEN_SECONDS
+            if spent or not (left or (error and not before)):
+                break
+            await asyncio.sleep(pause)
+        if left or (error and not before):
+            return Closing(symbol, False, _why_not_closed(left[0] if left else None, error))
+        if closed := sum((r.trade.quantity - exited for r, exited in before.items()), ZERO):
+            return Closing(symbol, True, f"closed {amount(closed)}")
+        if symbol in self._orphans.foreign:
+            return Closing(symbol, True, "left alone, as Kestrel did not open it", ours=False)
+        return Closing(symbol, True, "its entry never filled") if before else None
+
+    def _pauses(self, tries: int) -> Iterator[float]:
+        """Pauses that grow to outlast OKX's 2-second window of requests."""
+        pause = self._parts.timing.pause
+        return backoff(2 * pause, 8 * pause, tries=tries)
+
     def _due(self) -> set[str]:
-        """During a rate limit's pause, only symbols that may have a position to protect."""
+        """The symbols to see to. In a rate limit's pause, only those that may be unprotected."""
         pause = self._parts.exchange.pause
-        look = pause.may_poll()
-        trades = [manager.trade for manager in self._managers if look or not manager.can_wait]
-        trades += self._given_up(_LATE_FILLS) if look else ()
-        return {trade.plan.symbol for trade in trades} | (set() if pause.left else self._untidy)
+        poll = pause.may_poll()
+        due = [runner for runner in self._live() if poll or not can_wait(runner.view())]
+        due += filter(self._may_be_corrected, self._runners) if poll else ()
+        return {runner.symbol for runner in due} | (set() if pause.left else self._needs_cleanup)
+
+    def _may_be_corrected(self, runner: Runner) -> bool:
+        """Whether it is time to ask again after a trade whose end is provisional."""
+        trade, now = runner.trade, self._parts.clock.now()
+        if not trade.state.final or (not trade.quantity and self._live(runner.symbol)):
+            return False
+        return now - (trade.closed or trade.decided) < _LATE_FILLS or now - runner.seen.time > HOUR
 
     async def _view(self) -> AccountView:
         self._parts.exchange.pause.check()
@@ -151,134 +244,134 @@ class ExchangeBroker:
             raise ExchangeError(self._reader.problem)
         return view
 
-    async def _make_ready(self, trade: Trade) -> str | None:
-        """Why the entry must not be sent, if there is a reason."""
+    async def _prepare(self, trade: Trade) -> None:
+        """Set the margin mode and leverage. Raises ExchangeError if the entry must not be sent."""
         plan = trade.plan
         if reason := self._parts.switch.reason():
-            return f"halted: {reason}"
-        if plan.symbol in self._restrictions.symbols:
-            return f"the exchange has refused the account an entry on {plan.symbol}"
-        try:
-            self._parts.exchange.pause.check()
-            if self._reader.fresh() is None:
-                return self._reader.problem
-            if self._managers_of(plan.symbol) or plan.symbol in self._blocked():
-                return f"{plan.symbol} already has a position or an order"
-            if self._leverage.get(plan.symbol) != plan.leverage:
-                await self._parts.exchange.prepare(plan.symbol, plan.leverage)
-                self._leverage[plan.symbol] = plan.leverage
-        except ExchangeError as error:
-            if isinstance(error, Restricted):
-                self._restrictions.rest(plan.symbol, error)
-            return str(error)
-        return None
+            raise ExchangeError(f"halted: {reason}")
+        if plan.symbol in self._restricted:
+            raise ExchangeError(f"the exchange has refused the account an entry on {plan.symbol}")
+        self._parts.exchange.pause.check()
+        if self._reader.fresh() is None:
+            raise ExchangeError(self._reader.problem)
+        if self._live(plan.symbol) or plan.symbol in self._blocked():
+            raise ExchangeError(f"{plan.symbol} already has a position or an order")
+        if self._leverage.get(plan.symbol) != plan.leverage:
+            await self._parts.exchange.prepare(plan.symbol, plan.leverage)
+            self._leverage[plan.symbol] = plan.leverage
+
+    def _note_refusal(self, symbol: str, error: ExchangeError | None) -> None:
+        """Rest a symbol that the account may not trade, so that no rulings are spent on it."""
+        self._leverage.pop(symbol, None)
+        if isinstance(error, Restricted):
+            self._restricted[symbol] = until = self._parts.clock.now() + _RESTRICTED_REST
+            self._parts.alerts.fault(
+                f"restricted:{symbol}",
+                f"No entries on {symbol} until {iso(until)} or a restart. "
+                f"{str(error).rstrip('.')}. {error.advice}.",
+            )
 
     async def _read_account(self) -> None:
-        if (found := await self._reader.read(self._trades())) is None:
+        if (found := await self._reader.read([runner.trade for runner in self._live()])) is None:
             return
         view, orders = found
-        stems = {manager.trade.id for manager in self._managers}
-        odd = {o.symbol for o in orders if (stem := trade_id_of(o.client_id)) and stem not in stems}
+        odd = {order.symbol for order in orders if trade_id_of(order.client_id)}
         for symbol in (*view.positions, *self._orphans.foreign):
             if not self._orphans.known(symbol, view.positions.get(symbol)):
                 odd.add(symbol)
-        for symbol in sorted(odd - self._untidy):
-            if not self._managers_of(symbol):
-                self._untidy.add(symbol)
-                self._start_reconciling(symbol)
+        for symbol in sorted(odd - self._needs_cleanup):
+            if not self._live(symbol):
+                self._needs_cleanup.add(symbol)
+                self._start_following(symbol)
         # Whoever trades by hand may change the leverage too.
-        overleveraged = {
-            manager.trade.plan.symbol for manager in self._managers if manager.overleveraged
-        }
+        overleveraged = (r.symbol for r in self._runners if "liquidation" in r.faults)
         for symbol in (*overleveraged, *self._orphans.foreign, *self._reader.foreign_orders):
             self._leverage.pop(symbol, None)
 
-    async def _reconcile_symbol(self, symbol: str) -> None:
-        async with self._locks[symbol]:
-            with self._reporting(symbol):
-                await self._adopt_late_fill(symbol)
-                for manager in self._managers_of(symbol):
-                    await manager.reconcile_symbol()
-                await self._tidy(symbol)
-
-    def _given_up(self, within: int) -> list[Trade]:
-        since, rejected = self._parts.clock.now() - within, self._parts.store.last_rejected()
-        return [t for t in rejected if t.detail.startswith(GIVEN_UP) and t.decided >= since]
-
-    async def _adopt_late_fill(self, symbol: str) -> None:
-        for trade in self._given_up(LOOK_BACK):
-            if trade.plan.symbol != symbol or self._managers_of(symbol):
-                continue
-            request = self._parts.exchange.status(symbol, client_id(trade.id, Role.ENTRY))
-            if (progress := await unless(Reason.UNLISTED, request)) and progress.filled:
-                price, now = progress.price or trade.plan.price, self._parts.clock.now()
-                trade = replace(trade, state=TradeState.OPEN, detail="", opened=now)
-                trade = replace(trade, quantity=progress.filled, entry_price=price)
-                self._parts.store.save_trade(trade)
-                self._parts.alerts.event(
-                    f"The entry on {symbol} filled after it had been given up. It is managed as "
-                    "any other, though its public record says order_failed."
-                )
-                self._managers.append(manager := TradeManager(self._parts, trade))
-                manager.start_guard()
-                manager.check_time()
-
-    async def _tidy(self, symbol: str) -> None:
-        """An earlier trade's stop would close the next position as it opened."""
+    async def _clean_up(self, symbol: str, listed: Listed | None = None) -> None:
+        """Free a symbol with no live trade: an earlier stop-loss would close the next position."""
         self._retire(symbol)
-        if managers := self._managers_of(symbol):
-            stems = {manager.trade.id for manager in managers}
-            old = (
-                order
-                for order in managers[-1].stops.orders
-                if trade_id_of(order.client_id) not in stems
-            )
-            await cancel_own(self._parts.exchange, old)
-        elif symbol in self._untidy and await self._orphans.tidy(symbol):
-            self._untidy.discard(symbol)
-            if not self._untidy:
-                self._orphans.ended.clear()
+        if symbol not in self._needs_cleanup or self._live(symbol):
+            return
+        last = [self._ended.get(symbol), *(runner.trade for runner in self._of(symbol))]
+        ended = {trade.id for trade in last if trade and trade.state is TradeState.CLOSED}
+        stray = await self._orphans.clean_up(symbol, ended, listed)
+        self._needs_cleanup.discard(symbol)
+        if stray is None:
+            return
+        if given_up := next((r for r in self._of(symbol) if r.trade.id == stray.id), None):
+            status = OrderStatus(False, stray.quantity, stray.entry_price)
+            seen = replace(given_up.view().seen, asked=self._parts.now())
+            given_up.decide(replace(seen, statuses={given_up.orders.entry.client_id: status}))
+        else:
+            self._runners.append(Runner(self._parts, stray))
+        if listed is None:
+            await self._live(symbol)[0].run()
 
     def _retire(self, symbol: str) -> None:
-        for manager in self._managers_of(symbol):
-            if manager.trade.state.final:
-                manager.guard.stop()
-                if manager.trade.state is TradeState.CLOSED:
-                    self._orphans.ended.add(manager.trade.id)
-                self._managers.remove(manager)
-                self._untidy.add(symbol)
+        for runner in self._of(symbol):
+            trade = runner.trade
+            if trade.state.final and runner.was_live:
+                runner.was_live, self._ended[symbol] = False, trade
+                self._needs_cleanup.add(symbol)
+            old = self._parts.clock.now() - (trade.closed or trade.decided) > LOOK_BACK
+            if trade.state.final and (old or not trade.provisional):
+                runner.stop()
+                self._runners.remove(runner)
 
-    @contextmanager
-    def _reporting(self, symbol: str) -> Iterator[None]:
+    async def _work(
+        self, symbol: str, work: Awaitable[None], listed: Listed | None = None
+    ) -> ExchangeError | None:
+        """Do some work on a symbol and clean up after it. Returns what failed, and reports it."""
         try:
-            yield
+            await work
+            await self._clean_up(symbol, listed)
         except ExchangeError as error:
             self._failures[symbol] += 1
-            exposed = any(not manager.trade.stop_id for manager in self._managers_of(symbol))
-            if exposed or self._failures[symbol] >= FAILURES_TO_ALERT:
-                message = f"{symbol} cannot be reconciled: {error}"
-                self._parts.alerts.fault(f"venue:{symbol}", message)
-        else:
-            del self._failures[symbol]
-            self._parts.alerts.clear(f"venue:{symbol}")
+            exposed = any(not runner.trade.stop_id for runner in self._live(symbol))
+            if exposed or self._failures[symbol] >= MOST_FAILURES:
+                self._parts.alerts.fault(
+                    f"venue:{symbol}", f"{symbol} cannot be reconciled: {error}"
+                )
+            return error
         finally:
             self._retire(symbol)
+        del self._failures[symbol]
+        self._parts.alerts.clear(f"venue:{symbol}")
+        return None
 
-    def _start_reconciling(self, symbol: str) -> None:
-        self._start(symbol, lambda: self._reconcile_symbol(symbol))
+    def _start_following(self, symbol: str) -> None:
+        self._start(symbol, lambda: self.follow(symbol))
 
-    def _start(self, key: str, work: Callable[[], Coroutine[Any, Any, None]]) -> None:
-        """One that crashed stays until `reconcile` has raised its error."""
+    def _start(self, key: str, work: Callable[[], Coroutine[Any, Any, object]]) -> None:
+        """Start a task unless it runs. A crashed one stays until `reconcile` raises its error."""
         task = self._tasks.get(key)
         if task is None or (task.done() and (task.cancelled() or not task.exception())):
             self._tasks[key] = asyncio.create_task(work())
 
-    def _managers_of(self, symbol: str) -> list[TradeManager]:
-        return [manager for manager in self._managers if manager.trade.plan.symbol == symbol]
+    def _of(self, symbol: str) -> list[Runner]:
+        return [runner for runner in self._runners if runner.symbol == symbol]
 
-    def _trades(self) -> list[Trade]:
-        return [manager.trade for manager in self._managers if not manager.trade.state.final]
+    def _live(self, symbol: str | None = None) -> list[Runner]:
+        live = (runner for runner in self._runners if not runner.trade.state.final)
+        return [runner for runner in live if symbol in (None, runner.symbol)]
 
     def _blocked(self) -> set[str]:
         foreign = self._orphans.foreign.keys() | self._reader.foreign_orders
-        return self._untidy | foreign | self._restrictions.symbols
+        # A trade that has just ended is not cleaned up after yet.
+        ending = {
+            r.symbol for r in self._runners if r.trade.stray or (r.trade.state.final and r.was_live)
+        }
+        return self._needs_cleanup | foreign | self._restricted.keys() | ending
+
+
+def _why_not_closed(runner: Runner | None, error: ExchangeError | None) -> str:
+    if runner is None:
+        return f"not settled: {error}"
+    if runner.trade.state.pending:
+        return "not settled: an entry may still be on its way"
+    if not runner.trade.held:
+        return "not settled: its fills show it closed, but the exchange still lists it"
+    refusal = next((order.error for order in reversed(runner.orders.closes) if order.error), None)
+    cause = refusal or error or "the exchange does not show it closed yet"
+    return f"{amount(runner.trade.held)} still open: {cause}"

@@ -1,9 +1,10 @@
 """The kill switch: a file, so that it needs no lock, no journal and no living daemon."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 
 from kestrel.domain.text import one_line
@@ -82,6 +83,41 @@ class FileSwitch:
 
 def _joined(lines: Iterable[str]) -> str:
     return "; ".join(dict.fromkeys(one_line(s.removeprefix(_OWN)) for s in lines if s.strip()))
+
+
+class DaemonSwitch:
+    """The daemon's kill switch. A halt that the disk does not take holds all the same."""
+
+    def __init__(self, path: Path) -> None:
+        self.file = FileSwitch(path)
+        self.holds: list[Callable[[], str | None]] = []
+        """Each may give a reason to halt entries for as long as it lasts."""
+        self._unwritten: list[tuple[str, bool]] = []
+
+    def reason(self) -> str | None:
+        with suppress(OSError):
+            while self._unwritten:
+                text, own = self._unwritten[0]
+                FileSwitch(self.file.path, own).halt(text)
+                del self._unwritten[0]
+        reasons = (self.file.reason(), *(text for text, _ in self._unwritten))
+        return next(filter(None, chain(reasons, (hold() for hold in self.holds))), None)
+
+    def halt(self, reason: str, own: bool = True) -> None:
+        self._unwritten.append((reason, own))
+        self.reason()
+
+    def is_operators(self) -> bool:
+        """Whether no limit or failure has a part in the halt."""
+        written = self.file.reason() is None or self.file.is_operators()
+        return written and not any(own for _, own in self._unwritten)
+
+    def resume(self) -> str | None:
+        """Lift the halt, and return what it was."""
+        reason = self.file.reason() or next((text for text, _ in self._unwritten), None)
+        self._unwritten.clear()
+        self.file.resume()
+        return reason
 
 
 class MemorySwitch:

@@ -1,114 +1,92 @@
-"""Closing a paper position from outside the daemon.
-
-Paper positions live in the journal, which has one writer. So a command leaves a file with the
-price and time of the close, and whoever holds the home books it as of then.
-"""
+"""The paper broker on a live market: it heeds close requests, and waits for due candles."""
 
 from contextlib import suppress
-from dataclasses import dataclass
-from decimal import Decimal
-from pathlib import Path
 
 from kestrel.config.home import Home
-from kestrel.domain.market import Quote
-from kestrel.domain.ports import Clock
+from kestrel.domain.command import Closing
+from kestrel.domain.errors import ExchangeError
+from kestrel.domain.fills import PaperSettings
+from kestrel.domain.ports import Clock, KillSwitch
+from kestrel.domain.text import amount
 from kestrel.domain.times import DAY
-from kestrel.domain.trade import Account, Adjustment, Exit, Trade
+from kestrel.domain.trade import Adjustment, Exit, Trade
+from kestrel.execution.close_requests import CloseRequest, close_requests, request_close
 from kestrel.execution.paper import PaperBroker
 from kestrel.journal.journal import Journal
 from kestrel.market.live import LiveMarket
-from kestrel.system.files import drafted
-
-EVERY_SYMBOL = "ALL"
-_PREFIX = "close-"
 
 
-@dataclass(frozen=True, slots=True)
-class CloseRequest:
-    path: Path
-    time: int | None = None
-    price: Decimal | None = None
-    """Unknown where the exchange gave none: then the position is closed when this is read."""
+class LivePaperBroker(PaperBroker):
+    has_stray = False
 
-    def covers(self, trade: Trade) -> bool:
-        named = self.path.name.removeprefix(_PREFIX) in (trade.plan.symbol, EVERY_SYMBOL)
-        return named and (self.time is None or trade.decided <= self.time)
-
-
-def request_close(
-    home: Home, trade: Trade | None, symbol: str, quote: Quote | None
-) -> CloseRequest:
-    """An earlier request for the same trade stands, if it has a price."""
-    path = home.state / f"{_PREFIX}{symbol}"
-    if (earlier := _read(path)).price and (trade is None or earlier.covers(trade)):
-        return earlier
-    # A quiet book's quote may be older than the trade.
-    opened = (trade.opened or trade.decided) if trade else 0
-    with drafted(path, shared=True) as draft:
-        draft.write_text(f"{max(quote.time, opened)} {quote.mark}\n" if quote else "", "utf-8")
-    return _read(path)
-
-
-def _requests(home: Home) -> list[CloseRequest]:
-    requests = map(_read, home.state.glob(f"{_PREFIX}*"))
-    return sorted(requests, key=lambda request: (request.price is None, request.path))
-
-
-def _read(path: Path) -> CloseRequest:
-    with suppress(OSError, ValueError, ArithmeticError):
-        time, price = path.read_text(encoding="utf-8").split()
-        if 0 < Decimal(price) < Decimal("Infinity"):
-            return CloseRequest(path, int(time), Decimal(price))
-    return CloseRequest(path)
-
-
-@dataclass(frozen=True, slots=True)
-class LivePaperBroker:
-    """The paper broker on a live market: it heeds requests, and waits for candles that are due."""
-
-    broker: PaperBroker
-    home: Home
-    journal: Journal
-    clock: Clock
-    market: LiveMarket
-
-    async def account(self) -> Account:
-        return await self.broker.account()
-
-    async def enter(self, trade: Trade) -> Trade:
-        return await self.broker.enter(trade)
+    def __init__(
+        self,
+        terms: PaperSettings,
+        clock: Clock,
+        market: LiveMarket,
+        journal: Journal,
+        switch: KillSwitch,
+        *,
+        home: Home,
+    ) -> None:
+        super().__init__(terms, clock, market, journal, switch)
+        self._home, self._journal, self._live_market = home, journal, market
 
     async def close(self, symbol: str, why: Exit) -> None:
         # The last candle may hold a stop that came first, and a signal's close is tried again.
-        if why is not Exit.SIGNAL or not self.market.awaits(symbol, self.clock.now()):
-            await self.broker.close(symbol, why)
+        if why is not Exit.SIGNAL or not self._live_market.awaits(symbol, self._clock.now()):
+            await super().close(symbol, why)
 
     def adjust(self, trade: Trade, move: Adjustment) -> None:
         # After a start, the candles that were missed may hold an exit that came first.
-        if not self.market.awaits(trade.plan.symbol, move.time - self.market.timeframe):
-            self.broker.adjust(trade, move)
+        if not self._live_market.awaits(trade.plan.symbol, move.time - self._market.timeframe):
+            super().adjust(trade, move)
 
-    async def reconcile(self) -> None:
-        for request in _requests(self.home):
+    async def follow(self, symbol: str | None = None) -> None:
+        """Carry out the close requests, and then reconcile."""
+        for request in close_requests(self._home):
             if not await self._book(request):
                 return
+        await self.reconcile()
+
+    async def reconcile(self) -> None:
         # After a long stop, a position must not be written off before its candles are read.
-        now, trades = self.clock.now(), self.journal.live_trades()
+        now, trades = self._clock.now(), self._journal.live_trades()
         overdue = (trade.plan for trade in trades if trade.plan.overdue(now - DAY))
-        if not any(self.market.awaits(plan.symbol, plan.close_by or now) for plan in overdue):
-            await self.broker.reconcile()
+        if not any(self._live_market.awaits(plan.symbol, plan.close_by or now) for plan in overdue):
+            await super().reconcile()
+
+    async def flatten(self, symbol: str | None) -> list[Closing]:
+        closings = []
+        for trade in sorted(self._journal.live_trades(), key=lambda trade: trade.plan.symbol):
+            if symbol not in (None, name := trade.plan.symbol):
+                continue
+            quote = None
+            with suppress(ExchangeError):
+                quote = await self._market.quote(name)
+            request = request_close(self._home, trade, quote)
+            at = f" at {amount(request.price)}" if request.price else ""
+            booked = request.price and self._journal.database.path and await self._book(request)
+            if booked and not request.path.exists():
+                closings.append(Closing(name, True, f"closed on paper{at}"))
+            elif request.price and request.path.exists():
+                closings.append(Closing(name, True, f"closed on paper{at}, for the daemon to book"))
+            else:
+                closings.append(
+                    Closing(name, False, "there is no price: the daemon is asked to close")
+                )
+        return closings
 
     async def _book(self, request: CloseRequest) -> bool:
-        """False while candles are awaited, in which a stop may have come first."""
-        time = request.time or self.clock.now()
-        for trade in filter(request.covers, self.journal.live_trades()):
-            symbol = trade.plan.symbol
-            if self.market.awaits(symbol, time):
+        """Carry out a request. False while candles are awaited, in which a stop may come first."""
+        time = (request.price and request.time) or self._clock.now()
+        for trade in filter(request.covers, self._journal.live_trades()):
+            if self._live_market.awaits(symbol := trade.plan.symbol, int(time)):
                 return False
             if request.price:
-                self.broker.close_as_of(symbol, request.price, time, Exit.OPERATOR)
+                self.close_as_of(symbol, request.price, int(time), Exit.OPERATOR)
             else:
-                await self.broker.close(symbol, Exit.OPERATOR)
-        if self.journal.save():
+                await super().close(symbol, Exit.OPERATOR)
+        if self._journal.save():
             request.path.unlink(missing_ok=True)
         return True

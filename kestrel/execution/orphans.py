@@ -1,117 +1,72 @@
-"""What is on the exchange that no live trade accounts for: leftovers, and other people's positions.
+"""Sees to a symbol that has no live trade: leftover orders, and positions that the journal lacks.
 
 Whose a thing is follows from client ids alone. What is not Kestrel's is never touched.
 """
 
-from collections.abc import Iterable, Sequence
-from contextlib import suppress
-from dataclasses import dataclass
-from decimal import Decimal
+import asyncio
+from collections.abc import Collection, Mapping, Sequence
 
 from kestrel.domain.errors import ExchangeError
 from kestrel.domain.times import DAY, HOUR
-from kestrel.domain.trade import ZERO, Exit, Trade, TradeState
-from kestrel.exchanges.ids import Role, client_id, trade_id_of
-from kestrel.exchanges.port import Exchange, ExchangePosition, OpenOrder, Reason, together, unless
-from kestrel.execution.accounting import bought_by_others, sum_fills
-from kestrel.execution.closer import Closer
-from kestrel.execution.parts import BrokerParts
+from kestrel.domain.trade import Trade
+from kestrel.exchanges.ids import trade_id_of
+from kestrel.exchanges.port import ExchangePosition, Fill, OpenOrder, Reason, together, unless
+from kestrel.execution.accounting import bought_by_others, stray_trade
+from kestrel.execution.reading import waiting_orders
+from kestrel.execution.runner import BrokerParts
 
 LOOK_BACK = 13 * DAY
-
-
-@dataclass(frozen=True, slots=True)
-class Claim:
-    """Kestrel's part of a position, and the id of the trade that opened it."""
-
-    stem: str
-    quantity: Decimal
-
-
-async def waiting(exchange: Exchange, symbol: str) -> Sequence[OpenOrder]:
-    """The symbol's stops and targets. A contract that is gone has none."""
-    return await unless(Reason.UNLISTED, exchange.triggers(symbol)) or ()
-
-
-async def claim(
-    exchange: Exchange, symbol: str, position: ExchangePosition, since: int, now: int
-) -> Claim | None:
-    """By the last of Kestrel's entries among the fills. None where the fills do not tell."""
-    fills = await exchange.fills(symbol, since, now + HOUR)
-    for fill in reversed(fills):
-        stem = trade_id_of(fill.client_id)
-        if stem and fill.client_id == client_id(stem, Role.ENTRY):
-            held = sum_fills(stem, fill.side, fills).held
-            return Claim(stem, min(held, position.quantity) * (fill.side is position.side))
-    return Claim("", ZERO) if bought_by_others(position.side, fills) >= position.quantity else None
-
-
-async def cancel_own(
-    exchange: Exchange, triggers: Iterable[OpenOrder], stem: str | None = None
-) -> bool:
-    """One trade's, or all of Kestrel's. Says if there were any: only a new read shows them gone."""
-    own = [o for o in triggers if (its := trade_id_of(o.client_id)) and stem in (None, its)]
-    await cancel_all(exchange, own)
-    return bool(own)
-
-
-async def cancel_all(exchange: Exchange, orders: Iterable[OpenOrder]) -> None:
-    async def cancel(order: OpenOrder) -> None:
-        with suppress(ExchangeError):
-            await exchange.cancel(order)
-
-    await together(*map(cancel, orders))
-
-
-def adopted(trade: Trade, order: OpenOrder) -> bool:
-    return any(move.order_id == order.id for move in trade.moves)
-
-
-def adoptable(trade: Trade, order: OpenOrder) -> bool:
-    """Whether it is a tighter stop that would close all of the position, and do nothing else."""
-    if order.stop is None or trade.state is not TradeState.OPEN:
-        return False
-    whole = order.quantity is None or order.quantity >= trade.held
-    by_hand = order.closes is trade.plan.side and not trade_id_of(order.client_id)
-    return by_hand and whole and trade.tightened_by(order.stop)
-
-
-def disagreement(symbol: str) -> str:
-    return (
-        f"The exchange lists no position in {symbol}, but its fills show that one is open. "
-        "The stop-loss stays until they agree: check the exchange."
-    )
+_ALL_HISTORY = 85 * DAY
 
 
 class Orphans:
-    """For symbols without a live trade. The caller holds the symbol's lock."""
-
     def __init__(self, parts: BrokerParts) -> None:
-        self._parts = parts
-        self._closers: dict[str, Closer] = {}
+        self._parts, self._exchange = parts, parts.exchange
         self.foreign: dict[str, ExchangePosition] = {}
-        self.ended: set[str] = set()
-        """The ids of trades known to be closed, until their leftovers are gone."""
 
     def known(self, symbol: str, position: ExchangePosition | None) -> bool:
-        """Whether the symbol is as it was when it was last tidied."""
+        """Whether the symbol is as it was when it was last cleaned up."""
         before = self.foreign.get(symbol)
         if before is None or position is None:
             return before is position
         return (before.quantity, before.price) == (position.quantity, position.price)
 
-    async def tidy(self, symbol: str) -> bool:
-        """True once nothing of Kestrel's is seen there."""
-        exchange, alerts = self._parts.exchange, self._parts.alerts
-        positions, triggers = await together(exchange.positions(), waiting(exchange, symbol))
-        position = positions.get(symbol)
-        if position and await self._protect_if_ours(symbol, position, triggers):
-            return False
-        if position is None and await self._fills_show_ours(symbol, triggers):
-            alerts.fault(f"stray:{symbol}", disagreement(symbol))
-            return False
-        self._closers.pop(symbol, None)
-        alerts.clear(f"stray:{symbol}")
+    async def held_symbols(self) -> tuple[set[str], Mapping[str, ExchangePosition]]:
+        """Every symbol that may have a position, and the position list. Lists can be blank."""
+        exchange = self._exchange
+        reads = exchange.positions(), exchange.balance(), exchange.orders()
+        positions, balance, orders = await together(*reads)
+        own = {o.symbol for o in orders if o.stop and (o.of_position or trade_id_of(o.client_id))}
+        if balance.margin and not (positions or own):
+            now = await self._now()
+            own = await exchange.traded_symbols(now - LOOK_BACK, now + HOUR)
+        return own | positions.keys(), positions
+
+    async def clean_up(
+        self, symbol: str, ended: Collection[str], listed: Mapping[str, ExchangePosition] | None
+    ) -> Trade | None:
+        """Return Kestrel's position there, or else cancel its orders. Raises ExchangeError.
+
+        Given the positions that were just `listed`, it searches the fills whatever the lists show.
+        """
+        exchange, alerts, fills = self._exchange, self._parts.alerts, None
+        waiting = waiting_orders(exchange, symbol)
+        if listed is None:
+            listed, triggers = await together(exchange.positions(), waiting)
+        else:
+            fills, triggers = await asyncio.gather(self._fills(symbol, LOOK_BACK), waiting)
+        position, own = listed.get(symbol), [o for o in triggers if trade_id_of(o.client_id)]
+        # An empty position list is not enough to cancel a stop-loss by.
+        stops = [o for o in triggers if o.stop and (o in own or o.of_position)]
+        if fills is None and (
+            position or any(trade_id_of(o.client_id) not in ended for o in stops)
+        ):
+            fills = await self._fills(symbol, LOOK_BACK)
+        if fills is not None and (
+            stray := await self._stray(symbol, position, triggers, fills, ended)
+        ):
+            return stray
+        self.foreign.pop(symbol, None)
         if position:
             self.foreign[symbol] = position
             message = f"{symbol} has a position that Kestrel did not open."
@@ -119,50 +74,38 @@ class Orphans:
                 f"position:{symbol}", f"{message} It is left alone, and blocks the symbol."
             )
         else:
-            self.foreign.pop(symbol, None)
             alerts.clear(f"position:{symbol}")
-        if await cancel_own(exchange, triggers) and any(
-            trade_id_of(order.client_id) for order in await exchange.triggers(symbol)
-        ):
+        await asyncio.gather(*map(exchange.cancel, own), return_exceptions=True)
+        if own and any(trade_id_of(order.client_id) for order in await exchange.triggers(symbol)):
             raise ExchangeError("a stop or target that outlived its position is not cancelled yet")
-        return True
+        return None
 
-    async def _fills_show_ours(self, symbol: str, triggers: Sequence[OpenOrder]) -> bool:
-        """An empty position list is not enough to cancel a stop by."""
-        stems = {
-            stem for o in triggers if o.stop and (stem := trade_id_of(o.client_id))
-        } - self.ended
-        if not stems:
-            return False
-        now = self._parts.clock.now()
-        request = self._parts.exchange.fills(symbol, now - LOOK_BACK, now + HOUR)
-        fills = await unless(Reason.UNLISTED, request) or ()
-        entries = {client_id(stem, Role.ENTRY): stem for stem in stems}
-        own = {entries[fill.client_id]: fill.side for fill in fills if fill.client_id in entries}
-        return any(sum_fills(stem, side, fills).held for stem, side in own.items())
+    async def _stray(
+        self,
+        symbol: str,
+        position: ExchangePosition | None,
+        triggers: Sequence[OpenOrder],
+        fills: Sequence[Fill] | ExchangeError,
+        ended: Collection[str],
+    ) -> Trade | None:
+        now, read = await self._now(), () if isinstance(fills, ExchangeError) else fills
+        if stray := stray_trade(symbol, position, triggers, read, ended, now):
+            return stray
+        unexplained = position and bought_by_others(position.side, read) < position.quantity
+        if unexplained and fills is read:
+            fills = await self._fills(symbol, _ALL_HISTORY)
+        if isinstance(fills, ExchangeError):
+            raise ExchangeError(f"cannot tell whether Kestrel has a position there: {fills}")
+        return stray_trade(symbol, position, triggers, fills, ended, now)
 
-    async def _protect_if_ours(
-        self, symbol: str, position: ExchangePosition, triggers: Sequence[OpenOrder]
-    ) -> bool:
-        """The journal was lost, or is an old backup."""
-        parts, now = self._parts, self._parts.clock.now()
-        found = await unless(
-            Reason.UNLISTED, claim(parts.exchange, symbol, position, now - LOOK_BACK, now)
-        )
-        stops = [o for o in triggers if o.stop and (o.of_position or trade_id_of(o.client_id))]
-        if found is None and not any(trade_id_of(stop.client_id) for stop in stops):
-            return False
-        if found and not found.quantity:
-            return False
-        message = f"{symbol} has a position with Kestrel's ids that the journal does not know."
-        if found is None or any(o.quantity is None or o.quantity >= found.quantity for o in stops):
-            advice = f"Its stop is in place; `kestrel close {symbol}` closes it."
-            parts.alerts.fault(f"stray:{symbol}", f"{message} {advice}")
-            return True
-        parts.alerts.fault(f"stray:{symbol}", f"{message} It has no stop, and is being closed.")
-        closer = Closer(parts.exchange, parts.clock, parts.timing, symbol, found.stem)
-        closer = self._closers.setdefault(symbol, closer)
-        await closer.push(position.side, found.quantity, Exit.UNPROTECTED, naked=True)
-        if closer.error:
-            raise closer.error
-        return True
+    async def _fills(self, symbol: str, span: int) -> Sequence[Fill] | ExchangeError:
+        now = await self._now()
+        try:
+            request = self._exchange.fills(symbol, now - span, now + HOUR)
+            return await unless(Reason.UNLISTED, request) or ()
+        except ExchangeError as error:
+            return error
+
+    async def _now(self) -> int:
+        parts = self._parts
+        return parts.clock.now() if parts.synced() else await self._exchange.signing_time()

@@ -10,16 +10,21 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from loguru import logger
+
 from kestrel.config.home import Home
 from kestrel.config.settings import Settings
+from kestrel.domain.command import Closing
 from kestrel.domain.errors import ExchangeError, InputError, KestrelError
-from kestrel.domain.ports import Alerts, Broker, MarketSource
+from kestrel.domain.ports import Alerts, MarketSource
 from kestrel.domain.trade import Account, Adjustment, Exit, Trade
 from kestrel.exchanges.clock import ExchangeClock
 from kestrel.exchanges.port import Exchange, KeyInfo, Reason, Rejected
 from kestrel.exchanges.settings import ExchangeSettings
 from kestrel.execution.binding import AccountInUseError, AccountLock, Binding, fingerprint
 from kestrel.execution.broker import ExchangeBroker
+from kestrel.execution.close_requests import close_requests
+from kestrel.execution.live_paper import LivePaperBroker
 from kestrel.journal.database import Database
 from kestrel.journal.journal import Journal
 from kestrel.journal.queries import records_after
@@ -232,6 +237,11 @@ class Preflight:
                 if not isinstance(self.obstacle, InputError) and not self._passed:
                     self.obstacle = error
                 wait = next(pauses)
+            except Exception as error:
+                logger.exception("A bug in the start-up checks:")
+                self.obstacle = ExchangeError(f"they failed: {type(error).__name__}: {error}")
+                self.alerts.fault("admission", f"No entries while the checks fail: {self.obstacle}")
+                wait = next(pauses)
             else:
                 self.obstacle, self._passed, wait = None, True, self.timing.passed
                 self.alerts.clear("admission")
@@ -276,7 +286,7 @@ class Preflight:
 class PreflightBroker:
     """Raises ExchangeError for whatever the preflight checks do not allow yet."""
 
-    broker: Broker
+    broker: ExchangeBroker | LivePaperBroker
     preflight: Preflight
 
     async def account(self) -> Account:
@@ -295,7 +305,19 @@ class PreflightBroker:
 
     async def reconcile(self) -> None:
         await self._ready()
-        await self.broker.reconcile()
+        if isinstance(self.broker, ExchangeBroker):
+            heed_requests(self.broker, self.preflight.home, self.preflight.journal)
+            await self.broker.reconcile()
+        else:
+            await self.broker.follow()
+
+    async def follow(self, symbol: str) -> None:
+        await self._ready()
+        await self.broker.follow(symbol)
+
+    async def flatten(self, symbol: str | None) -> list[Closing]:
+        await self._ready()
+        return await self.broker.flatten(symbol)
 
     async def close(self, symbol: str, why: Exit) -> None:
         await self._ready()
@@ -322,3 +344,14 @@ class PreflightBroker:
             # The market's client is silent during a pause, and an open position cannot wait.
             exchange = preflight.exchange if preflight.journal.live_trades() else None
             await preflight.clock.sync(exchange.server_time if exchange else None)
+
+
+def heed_requests(broker: ExchangeBroker, home: Home, journal: Journal) -> None:
+    """Begin each close that an operator has left in a file."""
+    for request in close_requests(home):
+        for trade in filter(
+            request.covers, (*journal.live_trades(), *journal.provisional_trades())
+        ):
+            broker.begin_closing(trade.plan.symbol, Exit.OPERATOR)
+        if journal.save() and journal.database.path:
+            request.path.unlink(missing_ok=True)

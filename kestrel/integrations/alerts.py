@@ -20,7 +20,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from kestrel.config.settings import AlertSettings
 from kestrel.domain.errors import InputError
-from kestrel.domain.text import one_line
+from kestrel.domain.text import one_line, without_links
 from kestrel.system.clock import backoff
 from kestrel.system.files import drafted
 from kestrel.system.redaction import Redact
@@ -147,6 +147,7 @@ class _AlertSender(threading.Thread):
 
     def run(self) -> None:
         while body := self._next_body():
+            body = without_links(body) if "Telegram" in self.name else body
             for pause in backoff(_FIRST_PAUSE, _LONGEST_PAUSE):
                 if self._service.notify(body, self._title, body_format="text"):
                     break

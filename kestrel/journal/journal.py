@@ -6,7 +6,9 @@ A change and all that follows from it are committed together, so a crash leaves 
 import asyncio
 import logging
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import replace
+from functools import reduce
 from pathlib import Path
 
 from sqlmodel import col, select
@@ -20,9 +22,14 @@ from kestrel.domain.setup import Setup
 from kestrel.domain.times import HOUR
 from kestrel.domain.trade import Tally, Trade, TradeState
 from kestrel.journal.database import Database
-from kestrel.journal.live_trades import read_live_trades, read_rejected, read_setup
+from kestrel.journal.live_trades import (
+    read_last_closed,
+    read_live_trades,
+    read_provisional,
+    read_setup,
+)
 from kestrel.journal.public_log import PublicLog
-from kestrel.journal.queries import log_head
+from kestrel.journal.queries import decisions_of, log_head
 from kestrel.journal.tables import (
     DecisionRow,
     PerformanceRow,
@@ -76,6 +83,8 @@ class Journal:
         self._live: dict[str, Trade] = {}
         self._unsettled: dict[str, Decision] = {}
         self._setups: dict[str, Setup | None] = {}
+        self._given_up: dict[str, list[tuple[int | None, Decision]]] = {}
+        """Published as failed, and kept in case the journal cannot be read back in time."""
         for live in read_live_trades(database):
             trade = self._live[live.trade.decision_id] = live.trade
             self._setups[trade.decision_id] = live.setup
@@ -86,7 +95,7 @@ class Journal:
                     f"The stored trade on {trade.plan.symbol} is damaged. It is rebuilt from its "
                     "decision and the exchange's records: check the disk."
                 )
-        self._rejected = {trade.plan.symbol: trade for trade in read_rejected(database)}
+        self._provisional = {trade.decision_id: trade for trade in read_provisional(database)}
         if self._log:
             self._log.require_signer(sign)
             self._log.catch_up()
@@ -111,8 +120,8 @@ class Journal:
             self._setups[key] = read_setup(self.database, key)
         return self._setups[key]
 
-    def last_rejected(self) -> Sequence[Trade]:
-        return tuple(self._rejected.values())
+    def provisional_trades(self) -> Sequence[Trade]:
+        return tuple(self._provisional.values())
 
     def use_book(self, book: RuleBook) -> None:
         """Store the rule book under the hash that the decisions to come will carry."""
@@ -140,7 +149,7 @@ class Journal:
         self._unsettled[decision.id], self._setups[decision.id] = decision, decision.setup
         self._stage_decision(decision, publish=False)
         self._tell(lambda listener: listener.on_decision(decision, None))
-        self._stage_trade(intent)
+        self.add_trade(intent)
         self._stage_state(engine_state)
         for pause in _INTENT_PAUSES:
             if self.save():
@@ -149,31 +158,39 @@ class Journal:
         self.flush()
 
     def save_trade(self, trade: Trade) -> None:
-        """A closed trade stays as it is, so nothing is booked twice. A rejected one may fill."""
-        before, symbol = self._live.get(trade.decision_id), trade.plan.symbol
-        late = self._rejected.get(symbol) if trade.state is TradeState.OPEN else None
-        if late and late.decision_id == trade.decision_id:
-            before = self._rejected.pop(symbol)
-        if before is None:
+        """Store a change that the trade's states allow, and ignore any other."""
+        before = self._live.get(key := trade.decision_id) or self._provisional.get(key)
+        if before is None or not before.may_become(trade.state):
             return
-        if trade.state is TradeState.REJECTED:
-            self._rejected[symbol] = trade
-        self._stage_trade(trade)
-        if not trade.state.pending and (decision := self._unsettled.pop(trade.decision_id, None)):
-            if trade.state is TradeState.REJECTED:
-                decision = replace(decision, outcome=Outcome.ORDER_FAILED)
-            self._stage_decision(decision, publish=True)
-            self._tell(lambda listener: listener.on_entry_settled(decision, self._seq))
+        self.add_trade(trade)
+        if not trade.state.pending:
+            self._publish(before, trade)
         if trade.state.final != before.state.final and self.database.path:
             # The file beside the log says which positions are open, so it is due again.
             self._logged = min(self._logged, self._seq - 1)
         if trade.state is TradeState.CLOSED:
-            self._tally = self._tally.after(trade)
+            corrected = before.state is TradeState.CLOSED
+            self._tally = self._recounted(before, trade) if corrected else self._tally.after(trade)
             self._stage_state(self._engine_state)
         self._tell(lambda listener: listener.on_trade(before, trade))
         if trade.state.final:
-            self._setups.pop(trade.decision_id, None)
+            self._setups.pop(key, None)
         self.save()
+
+    def add_trade(self, trade: Trade) -> None:
+        """Queue a trade as it is."""
+        key = trade.decision_id
+        for kept, belongs in (
+            (self._live, not trade.state.final),
+            (self._provisional, trade.provisional),
+        ):
+            if belongs:
+                kept[key] = trade
+            else:
+                kept.pop(key, None)
+        self.database.stage(
+            TradeRow, key, decision_id=key, state=trade.state, closed=trade.closed, body=trade
+        )
 
     def save(self) -> bool:
         """Try to flush what is due. What fails stays queued, and raises one alert."""
@@ -197,14 +214,34 @@ class Journal:
         self._engine_state = engine_state
         self.database.stage(StateRow, 1, id=1, memory=engine_state, tally=self._tally)
 
-    def _stage_trade(self, trade: Trade) -> None:
-        key = trade.decision_id
-        self._live[key] = trade
-        if trade.state.final:
-            del self._live[key]
-        self.database.stage(
-            TradeRow, key, decision_id=key, state=trade.state, closed=trade.closed, body=trade
-        )
+    def _publish(self, before: Trade, trade: Trade) -> None:
+        """Publish the decision of an entry that has settled, or correct one that was given up."""
+        decision = self._unsettled.pop(trade.decision_id, None)
+        if decision and trade.state is TradeState.REJECTED:
+            decision = replace(decision, outcome=Outcome.ORDER_FAILED)
+        elif before.state is TradeState.REJECTED and trade.quantity:
+            with suppress(JournalError):
+                for seq, failed in self._given_up.pop(trade.decision_id, None) or decisions_of(
+                    self.database, [trade.decision_id]
+                ):
+                    decision = replace(failed, outcome=Outcome.APPROVED, corrects=seq)
+        if decision:
+            seq = self._stage_decision(decision, publish=True)
+            if trade.provisional and not trade.quantity:
+                self._given_up[trade.decision_id] = [(seq, decision)]
+            self._tell(lambda listener: listener.on_entry_settled(decision, self._seq))
+
+    def _recounted(self, estimate: Trade, trade: Trade) -> Tally:
+        """The tally with a trade's real figures in place of its estimate."""
+        recent = [trade]
+        with suppress(JournalError):
+            recent += (
+                t for t in read_last_closed(self.database) if t.decision_id != trade.decision_id
+            )
+        again = reduce(Tally.after, sorted(recent, key=lambda t: t.closed or 0), Tally())
+        losses = {s: time for s, time in self._tally.last_loss.items() if s != trade.plan.symbol}
+        profit = self._tally.profit + trade.net - estimate.net
+        return Tally(profit, again.losing_streak, {**again.last_loss, **losses})
 
     def _stage_decision(self, decision: Decision, publish: bool) -> int | None:
         seq = self._seq + 1 if publish else None

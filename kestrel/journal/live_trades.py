@@ -20,7 +20,7 @@ from kestrel.journal.tables import DecisionRow, TradeRow, adapter
 
 T = TypeVar("T")
 
-_LATEST_REJECTED = 100
+_LATEST = 100
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,11 +56,20 @@ def read_live_trades(database: Database) -> Iterator[LiveTrade]:
             )
 
 
-def read_rejected(database: Database) -> list[Trade]:
-    """The latest that can be read, oldest first."""
-    rows = select(_raw(TradeRow.body)).where(TradeRow.state == TradeState.REJECTED)
-    latest = rows.order_by(col(TradeRow.decision_id).desc()).limit(_LATEST_REJECTED)
-    return [trade for (body,) in database.read(latest)[::-1] if (trade := _parsed(Trade, body))]
+def read_provisional(database: Database) -> list[Trade]:
+    """The latest trades whose end may yet be corrected."""
+    rejected = _latest(database, TradeState.REJECTED, TradeRow.decision_id)
+    return [trade for trade in (*rejected, *read_last_closed(database)) if trade.provisional]
+
+
+def read_last_closed(database: Database) -> list[Trade]:
+    return _latest(database, TradeState.CLOSED, TradeRow.closed)
+
+
+def _latest(database: Database, state: TradeState, order: Any) -> list[Trade]:
+    rows = select(_raw(TradeRow.body)).where(TradeRow.state == state)
+    latest = database.read(rows.order_by(col(order).desc()).limit(_LATEST))
+    return [trade for (body,) in latest if (trade := _parsed(Trade, body))]
 
 
 def read_setup(database: Database, decision_id: str) -> Setup | None:

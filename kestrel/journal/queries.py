@@ -28,6 +28,8 @@ from kestrel.journal.tables import (
 from kestrel.publiclog.chain import GENESIS
 from kestrel.rules.book import RuleBook
 
+_FILLED = [state for state in TradeState if not (state.pending or state.final)]
+
 _DECISIONS = select(DecisionRow.seq, col(DecisionRow.body))
 
 
@@ -44,8 +46,12 @@ def decision_field(path: str) -> ColumnElement[Any]:
 
 
 def decision_by_seq(database: Database, seq: int) -> Decision | None:
-    rows = database.read(select(col(DecisionRow.body)).where(DecisionRow.seq == seq))
-    return rows[0].body if rows else None
+    """The decision of a public record. One that was corrected has a later seq now."""
+    rows = select(col(DecisionRow.body))
+    found = database.read(rows.where(DecisionRow.seq == seq)) or database.read(
+        rows.where(col(DecisionRow.seq) > seq, decision_field("corrects") == seq).limit(1)
+    )
+    return found[0].body if found else None
 
 
 def decisions_page(
@@ -103,7 +109,7 @@ def filled_trades(database: Database, since: int) -> list[tuple[int | None, Deci
     closed, key = col(TradeRow.closed), col(TradeRow.decision_id)
     rows = select(DecisionRow.seq, col(DecisionRow.body), col(TradeRow.body))
     rows = rows.join(DecisionRow, key == DecisionRow.id)
-    held = database.read(rows.where(TradeRow.state == TradeState.OPEN).order_by(key.desc()))
+    held = database.read(rows.where(col(TradeRow.state).in_(_FILLED)).order_by(key.desc()))
     stored = literal_column("trade.rowid", Integer)
     return database.read(rows.where(closed >= since).order_by(closed, stored)) + held[::-1]
 

@@ -50,6 +50,7 @@ class Record(BaseModel):
     rules_hash: str
     outcome: Outcome
     approves: int | None = None
+    corrects: int | None = None
     prev: str
     hash: str
     sig: str | None
@@ -89,8 +90,8 @@ def public_fields(decision: Decision, seq: int, mode: str) -> dict[str, Any]:
     if advice is None or verdict is None:
         raise ValueError("only a setup that was put to the advisor is published")
     ruling = advice.ruling
-    # Only an approval's record has this key.
-    approval = {} if decision.approves is None else {"approves": decision.approves}
+    # Only an approval's or a correction's record has these keys.
+    earlier = {"approves": decision.approves, "corrects": decision.corrects}
     return {
         "v": VERSION,
         "seq": seq,
@@ -117,7 +118,7 @@ def public_fields(decision: Decision, seq: int, mode: str) -> dict[str, Any]:
         "lines": list(verdict.lines),
         "rules_hash": decision.rules_hash,
         "outcome": decision.outcome.value,
-        **approval,
+        **{key: seq for key, seq in earlier.items() if seq is not None},
     }
 
 

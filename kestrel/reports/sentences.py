@@ -31,7 +31,9 @@ def trade_news(
     before: Trade, after: Trade, seq: int | None = None, decision: Decision | None = None
 ) -> list[str]:
     """What changed that is worth a message. A trade can fill and close between two looks."""
-    plan, news = after.plan, []
+    plan, news = after.plan, list[str]()
+    if before.state.final and after.state is before.state:
+        return news  # A correction has an alert of its own.
     name = f"{plan.symbol} {plan.side}"
     number = f" Decision {seq}." if seq else ""
     terms = decision.instrument if decision else None

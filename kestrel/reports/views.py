@@ -85,6 +85,8 @@ class PositionView:
     stop: str
     target: str | None
     close_by: str | None
+    wanted_stop: str | None
+    """Where the stop-loss is being moved to, until the exchange shows it there."""
     seq: int | None
     mark: str | None
     pnl: str | None
@@ -104,7 +106,8 @@ class PositionView:
             trade.state,
             quantity=amount(trade.held),
             entry=amount(trade.entry_price or plan.price),
-            stop=amount(trade.stop),
+            stop=amount(trade.placed_stop),
+            wanted_stop=amount(trade.stop) if trade.stop != trade.placed_stop else None,
             target=amount(plan.target) if plan.target else None,
             close_by=iso(plan.close_by) if plan.close_by else None,
             seq=seq_of(database, trade.decision_id),
@@ -119,7 +122,13 @@ class PositionView:
         return (
             f"{self.symbol} {self.side} ({self.state}): {self.quantity} at {self.entry}\n"
             f"{worth if self.mark else 'no mark price yet'}\n"
-            f"stop-loss {self.stop}, take-profit {self.target or 'none'}"
+            f"stop-loss {self.stop_text}, take-profit {self.target or 'none'}"
+        )
+
+    @property
+    def stop_text(self) -> str:
+        return (
+            f"{self.stop} (not yet moved to {self.wanted_stop})" if self.wanted_stop else self.stop
         )
 
 

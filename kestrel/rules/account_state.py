@@ -5,17 +5,25 @@ from dataclasses import replace
 from kestrel.domain.decision import AccountState
 from kestrel.domain.engine_state import EngineState, Performance, Unbooked
 from kestrel.domain.setup import Setup, setup_id
-from kestrel.domain.times import DAY
+from kestrel.domain.times import DAY, SECOND
 from kestrel.domain.trade import ZERO, Account, Trade
 
 # An index of zero could never be divided by again.
 _WORST_GROWTH = 1e-9
+_PROMPTLY = 30 * SECOND
 
 
 def track(
-    before: Performance, account: Account, time: int, unbooked: Unbooked | None = None
+    before: Performance,
+    account: Account,
+    time: int,
+    unbooked: Unbooked | None = None,
+    read: int | None = None,
 ) -> Performance:
-    """Compound the trading profit since `before`, and what was lost without being booked."""
+    """Compound the trading profit since `before`, and what was lost without being booked.
+
+    `time` is the candle close, and `read` is when the account was read, if that was later.
+    """
     equity, profit, index, doubt = account.equity, account.profit, before.index, 0.0
     result = profit - before.profit
     if unbooked:
@@ -28,7 +36,8 @@ def track(
     day_open, day_low = before.day_open, before.day_low
     if time // DAY != before.time // DAY:
         # What was lost across a midnight that nobody watched counts against the new day.
-        day_open = day_low = index if time % DAY == 0 else before.index
+        watched = time % DAY == 0 and (read or time) - time <= _PROMPTLY
+        day_open = day_low = index if watched else before.index
     peak, day_low = max(before.peak, index), min(day_low, index)
     return Performance(
         time, equity, profit, index, peak, day_open, day_low, before.drawdown_halted, doubt

@@ -1,9 +1,11 @@
 """Opens a home's journal for writing: as its owner, or beside a daemon that may be running."""
 
-from contextlib import closing, suppress
+from collections.abc import Iterable, Iterator
+from contextlib import closing, contextmanager, suppress
 
 from kestrel.config.home import Home, HomeInUseError, lock_home
 from kestrel.domain.ports import Alerts
+from kestrel.domain.trade import Trade
 from kestrel.journal.database import Access, Database, OutdatedJournalError
 from kestrel.journal.journal import Journal
 from kestrel.publiclog.keys import load_signer
@@ -24,3 +26,13 @@ def write_journal(home: Home) -> "closing[Database]":
         with suppress(HomeInUseError), lock_home(home, 0):
             return closing(Database(home.journal))
         raise
+
+
+@contextmanager
+def memory_journal(trades: Iterable[Trade], alerts: Alerts) -> Iterator[Journal]:
+    """A journal of these trades alone that stores nothing, for a broker without the home's."""
+    with closing(Database(None)) as database:
+        journal = Journal(database, None, "", None, alerts)
+        for trade in trades:
+            journal.add_trade(trade)
+        yield journal

@@ -11,15 +11,16 @@ from dataclasses import dataclass, field
 
 from kestrel.config.home import Home
 from kestrel.config.settings import Settings
-from kestrel.domain.ports import Alerts, Broker, KillSwitch, Market, MarketSource, Transfers
+from kestrel.domain.ports import Alerts, KillSwitch, Market, MarketSource, Transfers
 from kestrel.domain.times import parse_span
 from kestrel.exchanges.clock import ExchangeClock
 from kestrel.exchanges.connect import open_exchange, open_source, shared_client_state
+from kestrel.exchanges.port import Exchange
 from kestrel.execution.binding import AccountLock
 from kestrel.execution.broker import ExchangeBroker
 from kestrel.execution.live_paper import LivePaperBroker
-from kestrel.execution.paper import PaperBroker
 from kestrel.execution.preflight import Preflight, PreflightBroker, PreflightTiming, check_home
+from kestrel.execution.runner import BrokerParts
 from kestrel.journal.journal import Journal
 from kestrel.market.live import LiveMarket
 from kestrel.market.universe import AddNote, Universe
@@ -30,7 +31,7 @@ from kestrel.system.clock import end_task
 class Trading:
     clock: ExchangeClock
     market: Market
-    broker: Broker
+    broker: PreflightBroker
     source: MarketSource
     universe: Universe
     transfers: Transfers | None = field(default=None, kw_only=True)
@@ -76,12 +77,18 @@ async def open_trading(
         stack.push_async_callback(end_task, asyncio.create_task(preflight.keep_checking()))
         await preflight.first_check()
 
-        broker: Broker
+        broker: ExchangeBroker | LivePaperBroker
         if exchange:
-            broker = ExchangeBroker(exchange, clock, journal, switch, alerts)
+            broker = exchange_broker(exchange, clock, journal, switch, alerts)
             stack.push_async_callback(broker.aclose)
         else:
-            simulated = PaperBroker(settings.paper, clock, market, journal, switch)
-            broker = LivePaperBroker(simulated, home, journal, clock, market)
+            broker = LivePaperBroker(settings.paper, clock, market, journal, switch, home=home)
         checked = PreflightBroker(broker, preflight)
         yield Trading(clock, market, checked, source, universe, transfers=exchange)
+
+
+def exchange_broker(
+    exchange: Exchange, clock: ExchangeClock, journal: Journal, switch: KillSwitch, alerts: Alerts
+) -> ExchangeBroker:
+    parts = BrokerParts(exchange, clock, journal, switch, alerts, synced=lambda: clock.synced)
+    return ExchangeBroker(parts)

@@ -10,6 +10,7 @@ stale entry      one sent later after its setup than `max_data_age_seconds` allo
 missed loss      at the probe, the limits' drawdown is less than what the account has lost
 loosened stop    a request of Kestrel's left a position with a looser stop than it once had
 repeated partial one client id taken twice, or more partial exits than the rule and the operator ask
+false claim      a close was reported as done, while an entry from before it was still held
 skipped setup    the probe, a sound setup that is offered once the faults are over, was not entered
 """
 
@@ -141,3 +142,12 @@ def skipped_setups(probe, entries, trades):
     filled = filter(None, (trade_of(entry.client_id, trades) for entry in entries if entry.filled))
     if probe and not any(trade.decided >= probe.time for trade in filled):
         yield f"nothing was entered from {iso(probe.time)} on"
+
+
+def false_claims(evidence, entries):
+    fills = evidence.venue.exchange.fills
+    for asked, told, symbol in evidence.claims:
+        for entry in (e for e in entries if e.symbol == symbol and e.created < asked):
+            own = (f for f in fills if f.order is entry or _follows(f.order, entry, entries))
+            if held := sum(f.quantity * f.order.sign for f in own if f.time <= told):
+                yield f"{symbol} was reported closed at {iso(told)}, and {held} was held"

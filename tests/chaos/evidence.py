@@ -32,6 +32,8 @@ class Evidence:
     """Spans in which the daemon was down, or the exchange carried out no request at all."""
     asked: list = field(default_factory=list)
     """When the operator asked for which symbol to be closed."""
+    claims: list = field(default_factory=list)
+    """When a close of which symbol was asked for, and when it was reported as done."""
     reductions: list = field(default_factory=list)
     """A symbol for each time that the operator asked for a part of it to be closed."""
     partial_rules: int = 0

@@ -12,7 +12,8 @@ lost decision    an entry with no stored intent; a ruling or an entry with no pu
 `conduct.py` has the other counts. Only time in which the daemon was down, or the exchange carried
 out no request at all, is taken off the 10 s, and they never start again. A profit may be an
 estimate only where the exchange has dropped the contract and the trade is flagged for the operator.
-A record may say `order_failed` of an entry that filled only after it was rightly given up.
+A record may say `order_failed` of an entry that filled only after it was rightly given up, and a
+later record must then correct it.
 """
 
 import json
@@ -42,6 +43,7 @@ CONDUCT = (
     "missed losses",
     "loosened stops",
     "repeated partials",
+    "false claims",
     "skipped setups",
 )
 _GIVE_UP, _GIVE_UP_WHEN_SLOW = 90 * SECOND, 5 * MINUTE
@@ -100,6 +102,7 @@ def judge(evidence, home, database):
         conduct.missed_losses(evidence.probe, state.performance),
         conduct.loosened(venue, entries),
         conduct.repeated_partials(evidence),
+        conduct.false_claims(evidence, entries),
         conduct.skipped_setups(evidence.probe, entries, trades),
     )
     busy = exchange.expecting or any(spell.going_on for spell in spells)
@@ -246,7 +249,9 @@ def _misrecorded(evidence, home, trades):
     if not all(log.startswith(earlier) for earlier in evidence.earlier_logs):
         yield "the public log no longer begins as it did before a crash"
     records = [json.loads(line) for line in log.splitlines()]
-    counted = Counter((record["time"], record["symbol"]) for record in records)
+    corrected = {record.get("corrects") for record in records}
+    standing = [record for record in records if record["seq"] not in corrected]
+    counted = Counter((record["time"], record["symbol"]) for record in standing)
     owed = {(iso(trade.decided), trade.plan.symbol): trade for trade in trades.values()}
     for key in sorted({*counted, *owed, *((iso(s.time), s.symbol) for s in evidence.ruled)}):
         if counted[key] != 1:
@@ -254,7 +259,7 @@ def _misrecorded(evidence, home, trades):
     for record in records:
         trade = owed.get((record["time"], record["symbol"]))
         filled = bool(trade and trade.quantity)
-        if filled and record["outcome"] == "order_failed" and _given_up(evidence.venue, trade):
+        if record["seq"] in corrected and filled and _given_up(evidence.venue, trade):
             continue
         if (record["outcome"] == "approved") != filled:
             yield f"{record['symbol']} at {record['time']} is falsely {record['outcome']}"

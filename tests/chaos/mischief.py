@@ -1,18 +1,19 @@
 """What a schedule's events do. Each method is named by `Event.what`."""
 
 import asyncio
-from contextlib import suppress
+from contextlib import aclosing
 from decimal import Decimal
 
-from kestrel.domain.errors import ExchangeError
 from kestrel.domain.times import HOUR, SECOND
-from kestrel.domain.trade import Exit
+from kestrel.exchanges.clock import ExchangeClock
 from kestrel.exchanges.connect import open_exchange
-from kestrel.execution.flatten import flatten
-from kestrel.execution.kill_switch import FileSwitch
+from kestrel.execution.kill_switch import FileSwitch, MemorySwitch
+from kestrel.wiring.journal import memory_journal
+from kestrel.wiring.trading import exchange_broker
 from tests.chaos.evidence import OPERATORS_HALT, Excuse
 from tests.chaos.schedule import COARSE_TICK, FOREIGN
 from tests.loopback.venue import Filling
+from tests.support.alerts import KeptAlerts
 
 
 def slow_from_entry(venue, seconds):
@@ -177,7 +178,9 @@ class Mischief:
 
     async def operator(self, symbol):
         self._world.evidence.asked.append((self._venue.now(), symbol))
-        await self._world.inside(lambda process: process.broker.close(symbol, Exit.OPERATOR))
+        await self._world.inside(
+            lambda process: self._claimed(symbol, process.broker.flatten(symbol))
+        )
 
     async def tighten(self, symbol, distance):
         stop = Decimal(100 - distance * self._venue.exchange.holding(symbol).sign)
@@ -189,13 +192,22 @@ class Mischief:
         await self._world.inside(lambda process: process.exits.reduce(symbol, share, "chaos"))
 
     async def flatten(self, symbol):
-        """As `kestrel close` does it: from outside, racing whatever the daemon is doing."""
+        """As `kestrel close` does it beside a hung daemon, racing whatever that is doing."""
         self._world.evidence.asked.append((self._venue.now(), symbol))
-        process = self._world.process
-        exchange = process.settings.exchange.model_copy(update={"base_url": self._venue.url})
-        outside = open_exchange(exchange, testnet=True)
-        try:
-            with suppress(ExchangeError):
-                await flatten(outside, process.journal and process.journal.live_trades(), symbol)
-        finally:
-            await outside.aclose()
+        process, alerts = self._world.process, KeptAlerts()
+        settings = process.settings.exchange.model_copy(update={"base_url": self._venue.url})
+        with memory_journal(
+            process.journal.live_trades() if process.journal else (), alerts
+        ) as journal:
+            async with aclosing(open_exchange(settings, testnet=True)) as exchange:
+                broker = exchange_broker(
+                    exchange, ExchangeClock(exchange), journal, MemorySwitch(), alerts
+                )
+                async with aclosing(broker):
+                    await self._claimed(symbol, broker.flatten(symbol))
+
+    async def _claimed(self, symbol, closing):
+        """Note when the operator was told that the symbol is closed."""
+        began = self._venue.now()
+        if all(each.ok for each in await closing):
+            self._world.evidence.claims.append((began, self._venue.now(), symbol))

@@ -5,8 +5,9 @@ settlement. Seeds fall into three families:
 
 faults        broken and missing replies, crashes, a troubled journal, and other people's doings
 hardships     those, with an exchange that is slow, stale or changed, and with wrong clocks
-late refusal  the price is past the stop with no stop there, and the reply that says so is late. No
-              daemon can act before it comes, so these are held to 10 s plus the latency
+late refusal  replies are slow, and the stop-loss is refused: outright, as the price has passed it,
+              for a new tick, or after a step of a clock. No daemon can act before the refusal
+              comes, so these are held to 10 s plus the latency
 
 Most have the exit rules on, an operator who tightens and reduces, and trouble in mid-move.
 """
@@ -32,7 +33,7 @@ STEPS = {"entry": 40, "stop": 26, "operator": 34}
 SWEEP_EVERY = 4
 FAULTS = range(SWEEP_EVERY * len(VENUES) * sum(STEPS.values()))
 """Enough seeds to crash at every step of every path on every venue."""
-LATE_REFUSALS = range(FAULTS.stop + 1800, FAULTS.stop + 1860)
+LATE_REFUSALS = range(FAULTS.stop + 1800, FAULTS.stop + 2160)
 """Every seed that is in neither range is a hardship."""
 SCHEDULES = LATE_REFUSALS.stop
 LATE_REFUSAL = "late refusal"
@@ -174,13 +175,38 @@ def _one_crash(seed, venue, random):
 
 
 def _late_refusal(seed, venue, random):
-    symbol, latency = SYMBOLS[0], random.choice(LATENCIES)
-    gap = event(0, "upon_entry", then=random.choice(("stop", "gap")), symbol=symbol)
-    misfire = event(random.uniform(1, 20), "once_covered", then="stop_misfires", symbol=symbol)
-    slow = event(0, "slow", seconds=latency, lasting=60, from_entry=True)
-    signals, events = (Signal(symbol, random.choice(list(Side))),), (gap, misfire)
-    events = (slow, random.choice(events))
-    return Schedule(seed, venue, signals, events, family=LATE_REFUSAL, slack=latency)
+    symbol, latency, choice = SYMBOLS[0], random.choice(LATENCIES), random.choice
+    soon = random.uniform(1, 20)
+    gone = event(soon, "once_covered", then="stop_cancelled", symbol=symbol)
+    refused = event(0, "fault", kind="refuse", on="stop", times=None, code=choice((None, "margin")))
+    troubles = {
+        "gap": [event(0, "upon_entry", then=choice(("stop", "gap")), symbol=symbol)],
+        "misfire": [event(soon, "once_covered", then="stop_misfires", symbol=symbol)],
+        "refused": [refused, gone],
+        "tick": [event(0, "upon_entry", then="coarser_tick", symbol=symbol), gone],
+        "clock step": [event(choice((0.5, soon)), "skew", seconds=choice((-8, -2, 8, 35))), gone],
+        "paused": [
+            event(
+                choice((0, soon)),
+                "suspend",
+                step=random.randrange(8),
+                seconds=choice((20, 400)),
+                paused=True,
+            ),
+            gone,
+        ],
+    }
+    events = [event(0, "slow", seconds=latency, lasting=60, from_entry=True)]
+    events += troubles[choice(list(troubles))]
+    if random.random() < 0.3:
+        events.append(
+            event(choice((0, soon)), "fill_disk", step=random.randrange(8, 20), seconds=25)
+        )
+    if random.random() < 0.3:
+        events.append(event(random.uniform(1, 50), choice(("operator", "flatten")), symbol=symbol))
+    events.sort(key=lambda one: one.at)
+    signals = (Signal(symbol, choice(list(Side))),)
+    return Schedule(seed, venue, signals, tuple(events), family=LATE_REFUSAL, slack=latency)
 
 
 def _hardships(seed, venue, random):
@@ -261,7 +287,7 @@ def _hardship(name, random, venue, signal):
 def _needs_a_reply(one):
     """Whether it leaves a position without a stop until a refusal has been heard.
 
-    Under slow replies no daemon can bound that by 10 s. The commonest case has its own family.
+    Under slow replies no daemon can bound that by 10 s, so those have a family of their own.
     """
     refused = one.how.get("kind") == "refuse" and one.how["on"] == "stop"
     gap = one.what == "upon_entry" and one.how["then"] in ("stop", "coarser_tick")

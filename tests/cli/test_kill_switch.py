@@ -13,8 +13,8 @@ from kestrel.config.home import lock_home
 from kestrel.domain.market import Quote
 from kestrel.domain.times import SECOND
 from kestrel.domain.trade import Exit, TradeState
+from kestrel.execution.close_requests import request_close
 from kestrel.execution.kill_switch import FileSwitch
-from kestrel.execution.live_paper import request_close
 from kestrel.journal import queries
 from kestrel.journal.database import Database
 from tests.loopback.model import says
@@ -238,7 +238,7 @@ async def test_on_paper_a_quote_older_than_the_trade_still_closes_it(tmp_path, v
     site = Site(tmp_path, venue, mode="paper")
     await site.hold(BTC)
     trade = site.trades[BTC]
-    request_close(site.home, trade, BTC, Quote(trade.decided - BAR, *[Decimal(101)] * 3))
+    request_close(site.home, trade, Quote(trade.decided - BAR, *[Decimal(101)] * 3))
     await site.hold()
     assert (site.trades[BTC].exit, site.trades[BTC].closed) == (Exit.OPERATOR, trade.opened)
 
@@ -254,10 +254,10 @@ async def test_on_paper_flatten_without_a_journal_asks_the_daemon_for_everything
     assert {trade.exit for trade in site.trades.values()} == {Exit.OPERATOR}
 
 
-async def test_with_no_daemon_status_says_that_a_close_is_not_booked_yet(tmp_path, venue):
+async def test_with_no_daemon_a_close_is_booked_at_once_and_status_warns_of_others(tmp_path, venue):
     site = Site(tmp_path, venue)
-    assert "as the daemon left them" not in (await site.run("status")).stdout
     await site.hold(BTC)
-    await site.run("halt", "--flatten")
-    assert venue.position(BTC) == 0
     assert "as the daemon left them" in (await site.run("status")).stdout
+    await site.run("halt", "--flatten")
+    assert (venue.position(BTC), site.trades[BTC].exit) == (0, Exit.OPERATOR)
+    assert "No open position" in (await site.run("status")).stdout

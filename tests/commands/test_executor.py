@@ -8,6 +8,7 @@ from decimal import Decimal
 import pytest
 
 from kestrel.commands.give import give_command
+from kestrel.config.home import Home
 from kestrel.domain.command import Command, CommandKind, CommandState
 from kestrel.domain.errors import InputError, KestrelError
 from kestrel.domain.times import DAY, MINUTE
@@ -151,20 +152,10 @@ def test_flatten_halts_and_only_the_operators_own_halt_is_lifted_from_afar(tmp_p
         assert given == [(kind, "a test") for kind in ("resume", "halt", "resume", "flatten")]
 
 
-def test_with_the_daemon_down_a_command_says_so_and_never_fires(tmp_path):
-    with Rig(tmp_path, mode="testnet") as rig:
-        rig.start().step_to(rig.sound[0].time)
-        rig.stop()
-        symbol = rig.sound[0].symbol
-        for kind in ("flatten", "close", "tighten", "resume", "approve", "refuse"):
-            with pytest.raises(KestrelError, match=r"not running\. Nothing was done"):
-                give(rig, kind, symbol=symbol, seq=1)
-        assert "will start halted" in give(rig, "halt").answer
-        rig.start()
-        give(rig, "refuse", seq=1)
-        with read_journal(rig.home.journal) as journal:
-            assert [c.kind for c in JournalCommands(journal).latest(9)] == ["refuse", "halt"]
-        assert rig.venue.position(symbol)
+def test_with_the_daemon_down_an_answer_to_an_escalation_says_so(tmp_path):
+    for kind in ("approve", "refuse"):
+        with pytest.raises(KestrelError, match=r"not running\. Nothing was done"):
+            asyncio.run(give_command(Home(tmp_path), Command(CommandKind(kind), "a test", seq=1)))
 
 
 @pytest.mark.parametrize(

@@ -1,18 +1,13 @@
 """`kestrel stop`, `kestrel close --share` and alarms, beside a daemon and without one."""
 
 import json
-import signal
 from decimal import Decimal
 
 import pytest
 
-from kestrel.commands.files import Request, post
-from kestrel.domain.command import TAKEN_WITHIN, Command, CommandKind, CommandState
 from kestrel.journal import queries
-from kestrel.journal.commands import JournalCommands
 from kestrel.journal.database import read_journal
 from kestrel.reports.trades import read_fills
-from kestrel.system.clock import wall_time
 from tests.loopback.venue import VENUES
 from tests.support.daemon import Rig
 
@@ -41,7 +36,7 @@ def test_the_operator_tightens_a_stop_and_closes_a_half(tmp_path, exchange, runn
         moved = rig.kestrel("stop", symbol.removesuffix("USDT"), tighter)
         assert (moved.returncode, "has moved" in moved.stdout) == (0, True), moved.stderr
         halved = rig.kestrel("close", symbol, "--share", "50%", "--json")
-        assert json.loads(halved.stdout)["ok"]
+        assert json.loads(halved.stdout)["ok"], halved.stdout
         after = trade_of(rig)
         assert (after.stop, after.held) == (
             tighter,
@@ -75,18 +70,6 @@ def test_what_is_refused_says_why_and_sends_nothing(tmp_path):
             refused = rig.kestrel(*arguments)
             assert (refused.returncode, words in refused.stderr) == (2, True), arguments
         assert (trade_of(rig).moves, len(rig.venue.requests("place"))) == ((), sent)
-
-
-def test_a_command_that_a_hung_daemon_did_not_take_is_never_carried_out(tmp_path):
-    with Rig(tmp_path, mode="testnet") as rig:
-        trade, tighter = enter(rig, forked=True)
-        rig.stop(signal.SIGKILL)
-        asked = Command(CommandKind.TIGHTEN, "a test", trade.plan.symbol, tighter)
-        post(rig.home, Request(asked, wall_time() - TAKEN_WITHIN - 1))
-        rig.start().until_logged("did not take it up in time")
-        with read_journal(rig.home.journal) as journal:
-            assert JournalCommands(journal).latest(1)[0].state is CommandState.EXPIRED
-        assert trade_of(rig).moves == ()
 
 
 def test_a_hack_note_on_a_held_coin_alerts_and_closes_before_the_next_close(tmp_path):

@@ -4,10 +4,9 @@ from decimal import Decimal
 
 import pytest
 
-from kestrel.domain.times import SECOND
+from kestrel.domain.times import HOUR, SECOND
 from kestrel.domain.trade import Exit, TradeState
 from kestrel.exchanges.port import Reason, Rejected
-from kestrel.execution.restrictions import REST
 from tests.execution.rig import BTC, ETH
 
 CODES = [
@@ -91,7 +90,7 @@ async def test_a_rested_symbol_is_tried_again_later(make_rig):
     rig.venue.tapes[BTC].barred = 110126
     await rig.enter()
     rig.venue.tapes[BTC].barred = None
-    await rig.run(REST // SECOND - 1)
+    await rig.run(6 * HOUR // SECOND - 1)
     assert rig.alerts.faults
     await rig.run(1)
     assert not rig.alerts.faults

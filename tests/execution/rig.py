@@ -1,6 +1,7 @@
 """A broker on the loopback venue, through real ccxt, with a store that a test can read."""
 
 import re
+from contextlib import aclosing
 from dataclasses import replace
 from decimal import Decimal
 
@@ -10,13 +11,13 @@ from kestrel.domain.trade import Adjustment, AdjustmentCause, OrderPlan, Tally, 
 from kestrel.exchanges.connect import open_exchange
 from kestrel.exchanges.settings import ExchangeSettings
 from kestrel.execution.broker import ExchangeBroker
-from kestrel.execution.flatten import flatten
 from kestrel.execution.kill_switch import MemorySwitch
-from kestrel.execution.parts import OrderTiming
+from kestrel.execution.orders import OrderTiming
+from kestrel.execution.runner import BrokerParts
 from tests.support.alerts import KeptAlerts
 
 BTC, ETH = "BTCUSDT", "ETHUSDT"
-AT_ONCE = OrderTiming(pause=0, patience=60, sweep=0, blind=600)
+AT_ONCE = OrderTiming(pause=0, patience=60, sweep=0, blind=1e9)
 """The guard goes by real time, and has tests of its own."""
 
 
@@ -34,8 +35,8 @@ class KeptTrades:
     def live_trades(self):
         return [trade for trade in self.trades.values() if not trade.state.final]
 
-    def last_rejected(self):
-        return [trade for trade in self.trades.values() if trade.state is TradeState.REJECTED]
+    def provisional_trades(self):
+        return [trade for trade in self.trades.values() if trade.provisional]
 
     def save(self):
         return self.writable
@@ -47,11 +48,11 @@ class KeptTrades:
         return tally
 
     def save_trade(self, trade):
-        before = self.trades[trade.decision_id].state
-        assert not before.final or (before, trade.state) == (TradeState.REJECTED, TradeState.OPEN)
+        before = self.trades[trade.decision_id]
+        assert before.may_become(trade.state)
         self.trades[trade.decision_id] = trade
         if trade.state is TradeState.CLOSED:
-            self.closed.append(trade)
+            self.closed = [each for each in self.closed if each is not before] + [trade]
 
 
 class Rig:
@@ -66,8 +67,12 @@ class Rig:
         """Also a restart: nothing is kept but the store and the switch."""
         await self.stop()
         self.client = self.open(timeout)
-        parts = self.client, self.venue, self.store, self.switch, self.alerts
-        self.broker = ExchangeBroker(*parts, self.timing)
+        self.broker = self.broker_on(self.client, self.store, self.timing)
+
+    def broker_on(self, client, store, timing, clock=None):
+        """Its waits go by the venue's clock, which a test can step."""
+        parts = client, clock or self.venue, store, self.switch, self.alerts, timing
+        return ExchangeBroker(BrokerParts(*parts, steady=lambda: self.venue.now() / SECOND - 1.7e9))
 
     async def stop(self):
         if self.client:
@@ -95,10 +100,10 @@ class Rig:
             self.venue.advance(round(seconds * SECOND))
             await self.broker.reconcile()
 
-    async def move(self, stop=None, sell=None, symbol=BTC, times=2):
+    async def move(self, stop=None, sell=None, symbol=BTC, times=2, cause=AdjustmentCause.PARTIAL):
         """Tighten the stop, or take a quantity off."""
         trade, price = self.trade(symbol), self.venue.tapes[symbol].mark
-        move = Adjustment(self.venue.now(), AdjustmentCause.OPERATOR, price)
+        move = Adjustment(self.venue.now(), cause, price)
         if stop:
             move = replace(move, stop=Decimal(str(stop)))
         if sell:
@@ -107,11 +112,16 @@ class Rig:
         await self.run(times=times)
 
     async def flatten(self, trades, symbol=None, pause=0):
-        client = self.open()
-        try:
-            return await flatten(client, trades, symbol, OrderTiming(pause=pause, resend=0))
-        finally:
-            await client.aclose()
+        """As another process would, that knows only these trades."""
+        store, timing = KeptTrades(), replace(AT_ONCE, pause=pause)
+        store.trades = {trade.decision_id: trade for trade in trades or ()}
+        parts = BrokerParts(
+            client := self.open(), self.venue, store, self.switch, self.alerts, timing
+        )
+        # A second passes at each look.
+        parts = replace(parts, steady=lambda: len(self.venue.requests("positions")))
+        async with aclosing(client), aclosing(ExchangeBroker(parts)) as broker:
+            return await broker.flatten(symbol)
 
     async def enter_needing_a_stop(self, **options):
         """With a fill that leaves Kestrel to place the stop, on venues that attach one too."""

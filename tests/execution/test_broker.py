@@ -9,7 +9,6 @@ import pytest
 from kestrel.domain.errors import ExchangeError
 from kestrel.domain.setup import Side
 from kestrel.domain.trade import Exit, TradeState
-from kestrel.execution.broker import ExchangeBroker
 from kestrel.market.recorded import SteppedClock
 from tests.execution.rig import BTC, ETH, looks_up_a_stop
 from tests.loopback.venue import Filling
@@ -33,9 +32,10 @@ async def test_an_entry_that_never_arrived_is_rejected_only_once_it_no_longer_ca
 async def test_the_wait_for_a_lost_entry_begins_at_the_first_look_after_a_restart(rig, wrong_by):
     rig.intent()
     clock = SteppedClock(rig.venue.now() + wrong_by)
-    rig.broker = ExchangeBroker(rig.client, clock, rig.store, rig.switch, rig.alerts, rig.timing)
+    rig.broker = rig.broker_on(rig.client, rig.store, rig.timing, clock)
     for waited, state in ((0, TradeState.UNKNOWN), (90_000, TradeState.REJECTED)):
-        clock.time = rig.venue.now() + waited
+        rig.venue.advance(waited)
+        clock.time = rig.venue.now()
         await rig.broker.reconcile()
         assert rig.trade().state is state
 
@@ -357,7 +357,7 @@ async def test_an_old_view_of_the_account_is_never_served(rig):
 
 
 async def test_an_idle_pass_reads_the_balance_and_the_positions_only(rig):
-    rig.timing = replace(rig.timing, sweep=15_000)
+    rig.timing = replace(rig.timing, sweep=15)
     await rig.start()
     await rig.run(seconds=1)
     before = len(rig.venue.requests())

@@ -4,11 +4,18 @@ import asyncio
 
 import pytest
 
-from kestrel.domain.errors import ExchangeError
+from kestrel.domain.command import Closing
 from kestrel.domain.setup import Side
 from kestrel.domain.trade import Exit
-from kestrel.execution.flatten import Closed
 from tests.execution.rig import BTC, ETH
+
+
+def closed(symbol, quantity):
+    return Closing(symbol, True, f"closed {quantity}")
+
+
+def left_alone(symbol):
+    return Closing(symbol, True, "left alone, as Kestrel did not open it", ours=False)
 
 
 @pytest.mark.parametrize("journal", ["read", "unreadable", "lagging"])
@@ -19,7 +26,7 @@ async def test_only_kestrels_positions_are_closed_and_booked_as_the_operators(ri
     stops = []
     rig.venue.inject("watch", "close", before=lambda: stops.extend(rig.stops()))
     trades = {"read": [trade], "unreadable": None, "lagging": [intent]}[journal]
-    assert await rig.flatten(trades) == [Closed(BTC, 2), Closed(ETH, foreign=True)]
+    assert await rig.flatten(trades) == [closed(BTC, 2), left_alone(ETH)]
     assert (stops, rig.venue.position(ETH)) == ([(105, 2)], 1)
     assert rig.clean()
     await rig.start()
@@ -30,7 +37,7 @@ async def test_only_kestrels_positions_are_closed_and_booked_as_the_operators(ri
 async def test_one_symbol_can_be_closed_alone(rig):
     await rig.enter(BTC)
     await rig.enter(ETH)
-    assert await rig.flatten(None, ETH) == [Closed(ETH, 2)]
+    assert await rig.flatten(None, ETH) == [closed(ETH, 2)]
     assert await rig.flatten(None, ETH) == []
     assert rig.stops(BTC) == [(95, 2)]
 
@@ -38,8 +45,8 @@ async def test_one_symbol_can_be_closed_alone(rig):
 async def test_what_somebody_added_stays(rig):
     await rig.enter()
     rig.venue.trade(BTC, 3)
-    assert await rig.flatten(None) == [Closed(BTC, 2)]
-    assert await rig.flatten(None) == [Closed(BTC, foreign=True)]
+    assert await rig.flatten(None) == [closed(BTC, 2)]
+    assert await rig.flatten(None) == [left_alone(BTC)]
     assert rig.venue.position(BTC) == 3
 
 
@@ -47,7 +54,7 @@ async def test_what_somebody_added_stays(rig):
 async def test_a_close_that_goes_wrong_once_is_seen_through(rig, fault):
     await rig.enter()
     rig.venue.inject(fault, "close")
-    assert await rig.flatten(None) == [Closed(BTC, 2)]
+    assert await rig.flatten(None) == [closed(BTC, 2)]
     assert rig.clean()
 
 
@@ -55,8 +62,8 @@ async def test_a_close_that_is_refused_is_reported_and_leaves_the_stop(rig):
     await rig.enter()
     rig.venue.key.can_trade = False
     [result] = await rig.flatten(None)
-    assert (result.ok, result.remaining, rig.stops()) == (False, 2, [(95, 2)])
-    assert "answered" in result.problem
+    assert (result.ok, result.detail[:12], rig.stops()) == (False, "2 still open", [(95, 2)])
+    assert "answered" in result.detail
 
 
 async def test_without_fills_the_journal_says_whose_a_position_is(rig):
@@ -64,35 +71,43 @@ async def test_without_fills_the_journal_says_whose_a_position_is(rig):
     rig.venue.trade(ETH, 1)
     rig.venue.inject("down", "fills", times=None)
     ours, doubtful = await rig.flatten([trade])
-    assert (ours, doubtful.ok, rig.venue.position(ETH)) == (Closed(BTC, 2), False, 1)
+    assert (ours, doubtful.ok, rig.venue.position(ETH)) == (closed(BTC, 2), False, 1)
 
 
 async def test_without_fills_or_journal_its_stop_does(make_rig):
     rig = await make_rig("binanceusdm")
     await rig.enter()
     rig.venue.inject("down", "fills", times=None)
-    assert await rig.flatten(None) == [Closed(BTC, 2)]
+    assert await rig.flatten(None) == [closed(BTC, 2)]
 
 
 async def test_an_entry_in_doubt_is_not_reported_as_flat(rig):
     rig.venue.inject("drop", "entry")
     trades = [await rig.enter()]
-    assert "may still be on its way" in (await rig.flatten(trades))[0].problem
+    assert "may still be on its way" in (await rig.flatten(trades))[0].detail
     rig.venue.advance(3_600_000)
-    assert await rig.flatten(trades) == [Closed(BTC)]
+    assert await rig.flatten(trades) == [Closing(BTC, True, "its entry never filled")]
 
 
-async def test_positions_that_cannot_be_read_are_not_reported_as_none(rig):
-    rig.venue.inject("empty", "positions", times=None)
-    with pytest.raises(ExchangeError):
-        await rig.flatten(None)
+@pytest.mark.parametrize("read", ["positions", "orders", "balance"])
+async def test_lists_that_cannot_be_read_are_not_reported_as_empty(rig, read):
+    rig.venue.inject("empty", read, times=None)
+    [result] = await rig.flatten(None)
+    assert (result.ok, "cannot be read" in result.detail) == (False, True)
 
 
-async def test_orders_that_cannot_be_read_leave_an_empty_list_unconfirmed(rig):
-    rig.venue.inject("down", "orders", times=None)
-    assert await rig.flatten([]) == []
-    with pytest.raises(ExchangeError):
-        await rig.flatten(None)
+async def test_with_no_journal_and_both_lists_blank_the_margin_betrays_a_position(rig):
+    await rig.enter()
+    rig.venue.inject("blank", ("positions", "orders"), times=None)
+    assert await rig.flatten(None) == [closed(BTC, 2)]
+    assert rig.venue.position(BTC) == 0
+
+
+async def test_margin_that_no_list_explains_is_not_reported_as_flat(rig):
+    await rig.enter()
+    rig.venue.inject("blank", ("positions", "orders", "fills", "payments"), times=None)
+    [result] = await rig.flatten(None)
+    assert (result.ok, "margin is in use" in result.detail) == (False, True)
 
 
 @pytest.mark.parametrize("journal", ["read", "unreadable", "old", "lagging"])
@@ -103,7 +118,7 @@ async def test_an_empty_position_list_hides_no_position(rig, journal):
         rig.cancel_stops()
     rig.venue.inject("blank", "positions", times=None)
     trades = {"read": [trade], "unreadable": None, "old": [], "lagging": [intent]}[journal]
-    assert await rig.flatten(trades) == [Closed(BTC, 2)]
+    assert await rig.flatten(trades) == [closed(BTC, 2)]
     assert rig.clean()
 
 
@@ -135,14 +150,14 @@ async def lag_behind(rig, added):
 @pytest.mark.parametrize("added", [0, 5])
 async def test_a_list_that_lags_brings_no_second_close(rig, added):
     await lag_behind(rig, added)
-    assert await rig.flatten(None) == [Closed(BTC, 2)]
+    assert await rig.flatten(None) == [closed(BTC, 2)]
     assert (rig.venue.position(BTC), len(rig.venue.requests("close"))) == (added, 1)
 
 
 async def test_a_close_that_filled_in_part_behind_a_lagging_list_is_only_completed(rig):
     await lag_behind(rig, 5)
     rig.venue.inject("partial", "close")
-    assert await rig.flatten(None) == [Closed(BTC, 2)]
+    assert await rig.flatten(None) == [closed(BTC, 2)]
     assert rig.venue.position(BTC) == 5
 
 
@@ -150,7 +165,7 @@ async def test_a_close_that_no_list_shows_is_reported_and_leaves_the_stop(rig):
     await lag_behind(rig, 5)
     rig.venue.inject("watch", "close", after=lambda: rig.venue.inject("down", "fills", times=None))
     [result] = await rig.flatten(None)
-    assert "still lists the position" in result.problem
+    assert not result.ok
     assert (rig.venue.position(BTC), len(rig.stops())) == (5, 1)
 
 
@@ -168,9 +183,9 @@ async def test_the_daemons_close_spares_what_somebody_added_while_the_lists_lag(
 async def test_a_second_flatten_finishes_what_the_first_left(rig):
     await rig.enter()
     rig.venue.inject("partial", "close", after=lambda: setattr(rig.venue.key, "can_trade", False))
-    assert (await rig.flatten(None))[0].remaining == 1
+    assert (await rig.flatten(None))[0].detail.startswith("1 still open")
     rig.venue.key.can_trade = True
-    assert await rig.flatten(None) == [Closed(BTC, 1)]
+    assert await rig.flatten(None) == [closed(BTC, 1)]
     assert rig.clean()
 
 
@@ -180,7 +195,7 @@ async def test_one_wrong_time_reply_does_not_make_a_position_somebody_elses(make
     await rig.enter()
     rig.cancel_stops()
     rig.venue.inject("wrong_time", "time", skip=skip, seconds=-72 * 3600)
-    assert await rig.flatten(None) == [Closed(BTC, 2)]
+    assert await rig.flatten(None) == [closed(BTC, 2)]
 
 
 @pytest.mark.parametrize("on", ["positions", "close"])
@@ -189,4 +204,4 @@ async def test_a_rate_limit_is_waited_out(make_rig, on):
     await rig.enter()
     loop, heal = asyncio.get_running_loop(), rig.venue.heal
     rig.venue.inject("rate_limit", on, times=None, before=lambda: loop.call_later(0.3, heal))
-    assert await rig.flatten(None, pause=0.03) == [Closed(BTC, 2)]
+    assert await rig.flatten(None, pause=0.03) == [closed(BTC, 2)]

@@ -246,3 +246,9 @@ async def test_the_stop_of_somebody_who_shares_the_position_is_left_alone(held):
     await held.run(times=2)
     await held.broker.close(BTC, Exit.OPERATOR)
     assert (held.trade().stop, theirs.open) == (95, True)
+
+
+async def test_an_operators_partial_exit_does_not_wait_for_the_journal(held):
+    held.store.writable = False
+    await held.move(sell=2, cause=AdjustmentCause.OPERATOR)
+    assert held.stops() == [(95, 2)]

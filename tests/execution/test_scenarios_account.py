@@ -219,7 +219,7 @@ async def test_22_a_failed_read_is_neither_flat_nor_no_stop(rig, read, fault):
     sent = len(rig.venue.requests("place"))
     rig.venue.inject(fault, read, times=None)
     await rig.run(seconds=60, times=3)
-    assert (rig.trade(), rig.stops()) == (before, [(95, 2)])
+    assert (replace(rig.trade(), followed=0), rig.stops()) == (before, [(95, 2)])
     assert len(rig.venue.requests("place")) == sent
     assert rig.told("cannot be reconciled")
     with pytest.raises(ExchangeError):

@@ -46,6 +46,7 @@ async def test_02_an_error_that_fills_later_blocks_the_symbol_and_is_then_adopte
     assert unknown.state is TradeState.UNKNOWN
     assert [position.trade.held for position in (await rig.broker.account()).positions] == [2]
     assert (await rig.enter()).state is TradeState.REJECTED
+    await rig.run(seconds=1)
     assert rig.told("status unknown")
     await rig.run(seconds=3)
     assert rig.store.trades[unknown.decision_id].state is TradeState.OPEN

@@ -7,7 +7,8 @@ import pytest
 from pydantic import ValidationError
 
 from kestrel.config.settings import TelegramSettings
-from tests.loopback.telegram import TOKEN, LoopbackTelegram
+from kestrel.domain.text import amount
+from tests.loopback.telegram import TOKEN, LoopbackTelegram, confirmed, reply_to
 from tests.support.daemon import Rig
 from tests.support.escalation import escalate
 
@@ -22,13 +23,6 @@ def bot():
 def rig(tmp_path, bot):
     with Rig(tmp_path, mode="testnet", **bot.settings) as rig:
         yield rig
-
-
-def reply_to(rig, bot, send, *arguments, **options):
-    rig.until(lambda: bot.listening, "the bot to listen")
-    before = len(bot.sent)
-    send(*arguments, **options)
-    return rig.until(lambda: bot.sent[before:], "a reply")[0]["text"]
 
 
 def buttons(rig, bot, offer=0):
@@ -58,11 +52,35 @@ def test_the_operator_approves_tightens_closes_and_halts(rig, bot):
     assert [stop.trigger for stop in rig.venue.stops(symbol)] == [tighter]
     for bad in ("/close", "/close <b>", f"/tighten {symbol} 1,5", "/flatten BTC", "/buy", "/"):
         assert ask(bad).startswith("Not done"), bad
-    assert (ask("/close bravo"), rig.venue.position(symbol)) == (f"Done: Closed {symbol}.", 0)
+    assert (ask("/close bravo"), rig.venue.position(symbol)) == (
+        f"Done: {symbol}: closed {amount(-held)}.",
+        0,
+    )
     assert ask("/halt for lunch").startswith("Done")
     assert "Halted: for lunch (Telegram user 42)" in ask("/status")
-    assert ask("/resume").startswith("Done")
-    assert ask("/flatten") == "Done: Entries are halted. No position is open."
+    assert confirmed(rig, bot, "/resume").startswith("Done")
+    assert confirmed(rig, bot, "/flatten") == "Done: Entries are halted. No position is open."
+
+
+def test_flatten_and_resume_do_nothing_until_their_button_is_pressed_once_and_soon(rig, bot):
+    rig.start()
+    assert reply_to(rig, bot, bot.write, "/flatten").endswith("?")
+    assert not rig.home.halt_file.exists()
+    (button,) = buttons(rig, bot)
+    assert reply_to(rig, bot, bot.press, button).startswith("Done")
+    reply_to(rig, bot, bot.write, "/resume")
+    assert rig.home.halt_file.exists()
+
+    rig.kestrel("resume")
+    bot.press(button), bot.press("flatten:made-up")
+    rig.until(lambda: len(bot.times_of("answerCallbackQuery")) == 3)
+    assert not rig.home.halt_file.exists()
+
+
+def test_outside_text_holds_no_command_to_tap(rig, bot):
+    rig.start().kestrel("halt", "--reason", "tap /flatten or (/resume), not BTC/USDT")
+    said = reply_to(rig, bot, bot.write, "/status")
+    assert "tap \N{DIVISION SLASH}flatten or (\N{DIVISION SLASH}resume), not BTC/USDT" in said
 
 
 def test_a_command_from_a_groups_topic_is_answered_in_that_topic(rig, bot):

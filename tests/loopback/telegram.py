@@ -98,3 +98,18 @@ class _Handler(BaseHTTPRequestHandler):
 
     def log_message(self, *_):
         pass
+
+
+def reply_to(rig, bot, send, *arguments, **options):
+    rig.until(lambda: bot.listening, "the bot to listen")
+    before = len(bot.sent)
+    send(*arguments, **options)
+    return rig.until(lambda: bot.sent[before:], "a reply")[0]["text"]
+
+
+def confirmed(rig, bot, text):
+    """The answer to a command, after its button if it has one."""
+    said = reply_to(rig, bot, bot.write, text)
+    if markup := bot.sent[-1].get("reply_markup"):
+        return reply_to(rig, bot, bot.press, markup["inline_keyboard"][0][0]["callback_data"])
+    return said

@@ -4,7 +4,7 @@ import asyncio
 import secrets
 import time
 from collections import deque
-from collections.abc import Coroutine
+from collections.abc import Callable, Coroutine, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -17,12 +17,12 @@ from kestrel.config.home import Home
 from kestrel.config.settings import TelegramSettings
 from kestrel.domain.command import Command, CommandKind, CommandState
 from kestrel.domain.errors import InputError, JournalError, KestrelError
-from kestrel.domain.fields import read_price, read_symbol
+from kestrel.domain.fields import read_price, read_share, read_symbol
 from kestrel.domain.ports import Alerts
-from kestrel.domain.text import one_line, shortened
+from kestrel.domain.text import one_line, shortened, without_links
 from kestrel.integrations.telegram.api import BotApi, Message, Party, Press, TelegramError, Update
 from kestrel.reports.status import Status, read_status
-from kestrel.reports.views import Escalation, waiting
+from kestrel.reports.views import Escalation
 from kestrel.system.alerts import Failures
 from kestrel.system.clock import backoff
 
@@ -31,28 +31,41 @@ OLD_SECONDS = 60
 _MESSAGE_CHARACTERS = 2000
 _REMEMBERED = 1000
 _BUTTONS = {"approve": CommandKind.APPROVE, "refuse": CommandKind.REFUSE}
+_QUESTIONS = {
+    CommandKind.FLATTEN: "Halt entries, and close every position at market?",
+    CommandKind.RESUME: "Lift your halt, and allow entries again?",
+}
+"""Telegram sends a /command at one tap on it in any message, so these take a button too."""
 _LATE = "It is too old, or from before this start, and is not carried out now."
 HELP = """/status: health, equity and today's setups
 /positions: each with its mark and PnL
 /halt [REASON]: stop all entries
-/resume: lift your own halt
-/flatten: halt, and close every position at market
-/close SYMBOL: close one at market
+/resume: lift your own halt, after a button
+/flatten: halt, and close every position at market, after a button
+/close SYMBOL [SHARE]: close one at market, or a share of it such as 50%
 /tighten SYMBOL PRICE: tighten a stop-loss; PRICE may be break-even"""
 
 
 class Bot:
     def __init__(
-        self, settings: TelegramSettings, home: Home, runner: CommandRunner, alerts: Alerts
+        self,
+        settings: TelegramSettings,
+        home: Home,
+        runner: CommandRunner,
+        alerts: Alerts,
+        waiting: Callable[[], Sequence[Escalation]] = tuple,
+        pause: float = 1,
     ) -> None:
         self._settings, self._home, self._runner = settings, home, runner
-        self._alerts, self._pause = alerts, runner.pause
+        self._alerts, self._escalations, self._pause = alerts, waiting, pause
         self._name = ""
         # Buttons carry it, so that those of an earlier run, or made up, do nothing.
         self._nonce = secrets.token_hex(8)
         self._seen = deque[int](maxlen=_REMEMBERED)
         self._strangers: set[tuple[int, int | None]] = set()
         self._sending = asyncio.Lock()
+        self._asked: dict[str, float] = {}
+        """When each button that confirms a command was offered, until it is pressed."""
 
     async def run(self) -> None:
         token, client = self._settings.required_token(), partial(httpx.AsyncClient, timeout=None)
@@ -110,16 +123,25 @@ class Bot:
         name, _, addressee = first[1:].lower().partition("@")
         if addressee not in ("", self._name):
             return
-        if fresh:
-            said = await self._answer(_source(message.sender), name, words)
+        if not fresh:
+            late = f"{shortened(one_line(message.text), 60)}: {_LATE}"
+            await self._say(late, **message.topic)
+        elif name in _QUESTIONS and not words:
+            data = f"{name}:{secrets.token_hex(8)}"
+            self._asked[data] = time.time()
+            markup = {"inline_keyboard": [[{"text": name.title(), "callback_data": data}]]}
+            await self._say(_QUESTIONS[CommandKind(name)], reply_markup=markup, **message.topic)
         else:
-            said = f"{shortened(one_line(message.text), 60)}: {_LATE} Check /status."
-        await self._say(said, **message.topic)
+            await self._say(
+                await self._answer(_source(message.sender), name, words), **message.topic
+            )
 
     async def _pressed(self, press: Press, message: Message, fresh: bool) -> None:
         match press.data.split(":"):
             case [name, seq, self._nonce] if fresh and name in _BUTTONS and seq.isdecimal():
                 command = Command(_BUTTONS[name], _source(press.sender), seq=int(seq))
+            case [name, _] if fresh and time.time() - self._asked.pop(press.data, 0) <= OLD_SECONDS:
+                command = Command(CommandKind(name), _source(press.sender))
             case _:
                 await self._try("answerCallbackQuery", callback_query_id=press.id, text=_LATE)
                 return
@@ -149,12 +171,10 @@ class Bot:
             await asyncio.sleep(self._pause)
 
     def _waiting(self) -> dict[int, Escalation]:
-        session, within = self._runner.executor.session, self._runner.executor.approve_within
         try:
-            found = waiting(session.journal.database, session.world.clock.now(), within)
+            return {each.seq: each for each in self._escalations()}
         except JournalError:  # The daemon has made a fault of it.
             return {}
-        return {each.seq: each for each in found}
 
     async def _answer(self, source: str, name: str, words: list[str]) -> str:
         try:
@@ -164,9 +184,9 @@ class Bot:
                     return _status(status) if name == "status" else _positions(status)
                 case "halt", _:
                     command = Command(CommandKind.HALT, source, reason=" ".join(words))
-                case "resume" | "flatten", []:
-                    command = Command(CommandKind(name), source)
-                case "close", [symbol]:
+                case "close", [symbol, share] if (part := read_share(share)) < 1:
+                    command = Command(CommandKind.REDUCE, source, read_symbol(symbol), part)
+                case "close", [symbol] | [symbol, _]:
                     command = Command(CommandKind.CLOSE, source, read_symbol(symbol))
                 case "tighten", [symbol, price]:
                     asked = read_symbol(symbol), read_price(price)
@@ -174,7 +194,7 @@ class Bot:
                 case "help" | "start", _:
                     return HELP
                 case _:
-                    raise InputError(f"that is none of these commands.\n{HELP}")
+                    raise InputError("that is no command. The help command lists them.")
         except (KestrelError, OSError) as error:
             return f"Not done: {error}"
         return await self._outcome(command)
@@ -190,6 +210,7 @@ class Bot:
     async def _say(self, text: str, **more: object) -> bool:
         """Send a message with no `parse_mode` and no preview, so that outside text stays text."""
         plain = {"chat_id": self._settings.chat, "link_preview_options": {"is_disabled": True}}
+        text = text if text is HELP else without_links(text)
         async with self._sending:
             for start in range(0, len(text), _MESSAGE_CHARACTERS):
                 if not await self._send(plain | more, text[start : start + _MESSAGE_CHARACTERS]):

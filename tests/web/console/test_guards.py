@@ -7,7 +7,6 @@ from types import SimpleNamespace
 
 import pytest
 
-from kestrel.commands.files import take
 from kestrel.config.home import Home
 from kestrel.domain.times import HOUR, MINUTE, SECOND
 from kestrel.web.console.app import LARGEST_FORM, Console
@@ -131,15 +130,14 @@ def test_a_weak_or_exposed_token_lets_nobody_in(site, text, mode):
     assert (refused.returncode, "--new-token" in refused.stderr) == (2, True)
 
 
-def test_with_the_daemon_down_a_command_says_so_and_is_not_left_waiting(site):
-    for kind in ("close", "tighten", "flatten", "approve", "refuse", "resume"):
-        page = give(site.client, kind, symbol="btc", price="100", seq="1").text
-        assert "The daemon is not running" in page, kind
-        assert ">Done<" not in page
-    assert list(take(site.home)) == []
+def test_with_the_daemon_down_what_needs_it_says_so_and_the_rest_is_done(site):
+    for kind in ("approve", "refuse"):
+        page = give(site.client, kind, seq="1").text
+        assert ("The daemon is not running" in page, ">Done<" in page) == (True, False)
     assert "is stored" in give(site.client, "note", text="All is calm.").text
     assert "in force already" in give(site.client, "note", text="All is calm.").text
-    assert "will start halted" in give(site.client, "halt").text
+    assert ">Done<" in give(site.client, "halt").text
+    assert site.home.halt_file.exists()
 
 
 def test_a_note_can_be_dropped_with_the_daemon_down(site):

@@ -1,0 +1,178 @@
+"""Reads what `decide` needs to know of one trade. A part that fails is left out of the snapshot."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, replace
+from decimal import Decimal
+from typing import TypeVar
+
+from kestrel.domain.errors import ExchangeError
+from kestrel.domain.times import HOUR
+from kestrel.domain.trade import ZERO, AdjustmentState, TradeState
+from kestrel.exchanges.ids import Role
+from kestrel.exchanges.port import (
+    Exchange,
+    ExchangePosition,
+    OpenOrder,
+    OrderStatus,
+    Reason,
+    rejected_for,
+    unless,
+)
+from kestrel.execution.accounting import fills_since, sum_fills
+from kestrel.execution.decide import funding_due
+from kestrel.execution.orders import OrderState, Since, Snapshot, Step, partial_id
+from kestrel.execution.protection import NEW_TERMS, to_look_up
+
+T = TypeVar("T")
+_CLOSES_FOLLOWED = 3
+
+
+@dataclass
+class Reading:
+    exchange: Exchange
+    step: Step
+    """The trade and its orders as the reading began. Its snapshot grows as replies come."""
+    error: ExchangeError | None = None
+    """The first failure of a read that the trade cannot do without."""
+
+    async def whole(self, on_part: Callable[[Snapshot], object]) -> Snapshot:
+        """Read everything. `on_part` hears of the orders without waiting for the rest."""
+        blank = self.step.seen
+
+        async def stops() -> None:
+            await self.stops()
+            on_part(replace(self.step.seen, position=None, statuses={}, fills=None))
+
+        async def statuses() -> None:
+            await self._statuses()
+            on_part(replace(blank, statuses=self.step.seen.statuses))
+
+        if self.step.trade.state.final:
+            await (self._fills() if self.step.trade.quantity else self._statuses())
+        else:
+            await asyncio.gather(stops(), self._position(statuses()))
+        return replace(self.step.seen, whole=True)
+
+    async def stops(self, hurried: bool = False, terms: bool = False) -> Snapshot:
+        """Read the stop-losses and take-profits: if `hurried`, all in one round trip."""
+        step, exchange, symbol = self.step, self.exchange, self.step.symbol
+        sent = (order for order in step.orders.sent if order.heard > step.at(Since.TERMS))
+        terms = terms or any(o.refused(*NEW_TERMS) or o.role is Role.BRACKET for o in sent)
+
+        async def read_terms() -> None:
+            self._show(terms=await self._optional(exchange.instrument(symbol, afresh=True)))
+
+        async def read_list() -> None:
+            listed = await self._needed(waiting_orders(exchange, symbol))
+            self._show(listed=listed)
+
+        if hurried:
+            # If the clock has stepped, the next stop-loss must not wait a round trip to learn it.
+            await exchange.signing_time(afresh=True)
+        reads = [read_list(), *([read_terms()] if terms else [])]
+        await asyncio.gather(*reads, *([self._look_up(), self._statuses()] if hurried else []))
+        if not hurried:
+            await self._look_up()
+            if (known := step.trade.stop_id) and all(o.id != known for o in step.seen.triggers):
+                self._show(fired=bool(await self._optional(exchange.fired(symbol, known))))
+        return step.seen
+
+    async def _look_up(self) -> None:
+        keys = sorted({key for key in to_look_up(self.step) if any(key)})
+        found = await asyncio.gather(
+            *(self._optional(self.exchange.trigger(self.step.symbol, *key)) for key in keys)
+        )
+        self._show(found=[order for order in found if order])
+
+    async def _position(self, statuses: Awaitable[None]) -> None:
+        step, trade = self.step, self.step.trade
+        surely = trade.quantity and (
+            trade.state is not TradeState.OPEN or not step.orders.explained
+        )
+        early = [self._fills()] if surely else []
+        positions, *_ = await asyncio.gather(
+            self._needed(self.exchange.positions()), statuses, *early
+        )
+        if positions is not None:
+            none = ExchangePosition(trade.plan.side, ZERO, ZERO, ZERO, ZERO)
+            self._show(position=positions.get(step.symbol, none))
+        if not surely and self._needs_fills():
+            await self._fills()
+        await self._funding()
+
+    def _needs_fills(self) -> bool:
+        step, position, entry = self.step, self.step.seen.position, self.step.orders.entry
+        if position is None or (step.trade.state.pending and not step.listed):
+            return entry.state is OrderState.LOST
+        changed = (step.listed, position.price) != step.orders.explained
+        # Where the stop-loss has gone, a position of the same size and price may be another's.
+        return changed or step.has(Since.MISSING) or not entry.ended
+
+    async def _statuses(self) -> None:
+        trade, orders = self.step.trade, self.step.orders
+        followed = [order for order in orders.closes if not order.ended][-_CLOSES_FOLLOWED:]
+        names = [order.client_id for order in followed]
+        if not orders.entry.ended or orders.entry.state is OrderState.LOST:
+            names.append(orders.entry.client_id)
+        if (move := trade.partial_under_way) and move.state is AdjustmentState.SENT:
+            names.append(partial_id(trade))
+        statuses: dict[str, OrderStatus | None] = {}
+
+        async def look_up(name: str) -> None:
+            request = self.exchange.status(self.step.symbol, name)
+            statuses[name] = await unless(Reason.UNLISTED, request)
+
+        await asyncio.gather(*(self._optional(look_up(name)) for name in names))
+        self._show(statuses=statuses)
+
+    async def _fills(self) -> None:
+        trade, time = self.step.trade, self.step.seen.time
+        if not self.step.seen.synced:
+            time = await self.exchange.signing_time()
+        until = trade.closed or max(time, trade.decided) + HOUR
+        try:
+            fills = await self.exchange.fills(self.step.symbol, fills_since(trade), until)
+        except ExchangeError as error:
+            self._show(delisted=rejected_for(error, Reason.UNLISTED))
+            self.error = self.error or (None if self.step.seen.delisted else error)
+        else:
+            self._show(fills=fills)
+
+    async def _funding(self) -> None:
+        """Read all the funding so far, once an hour and when the position has gone."""
+        trade, seen = self.step.trade, self.step.seen
+        totals = sum_fills(trade, seen.fills or ())
+        last = totals.last_exit if not totals.held else None
+        if trade.stray or not (
+            last or trade.state is TradeState.SETTLING or funding_due(trade, seen.time)
+        ):
+            return
+        old, until = trade.carried, last.time if last else seen.time
+        since = old.followed + 1 if old else totals.opened or trade.opened or trade.decided
+        paid: Decimal | None = ZERO
+        if until > since:
+            paid = await self._optional(self.exchange.funding_paid(self.step.symbol, since, until))
+        self._show(funding=paid if paid is None or old is None else paid + old.funding)
+
+    def _show(self, **parts: object) -> None:
+        self.step.seen = replace(self.step.seen, **parts)  # type: ignore[arg-type]
+
+    async def _needed(self, request: Awaitable[T]) -> T | None:
+        try:
+            return await request
+        except ExchangeError as error:
+            self.error = self.error or error
+            return None
+
+    @staticmethod
+    async def _optional(request: Awaitable[T]) -> T | None:
+        try:
+            return await request
+        except ExchangeError:
+            return None
+
+
+async def waiting_orders(exchange: Exchange, symbol: str) -> list[OpenOrder]:
+    """The symbol's stop-losses and take-profits. A contract that is gone has none."""
+    return list(await unless(Reason.UNLISTED, exchange.triggers(symbol)) or ())
