@@ -241,6 +241,7 @@ def _start_side_work(daemon: Daemon, signals: SignalRunner) -> None:
         supervisor.keep("Telegram", bot.run)
     if settings.mode != "paper":  # A dry run finds them in its candles.
         supervisor.every(loop.timing.reconcile, "exits by roi", loop.session.exits.watch_roi)
+        supervisor.every(pause, "the exit rules", loop.apply_exit_rules)
     alarms = loop.session.alarms
     supervisor.every(pause, "alarms in notes", lambda: alarms.check_notes(rules.book))
     supervisor.every(5 * pause, "alarms in the news", lambda: alarms.check_news(rules.book))

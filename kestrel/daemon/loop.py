@@ -13,6 +13,7 @@ from loguru import logger
 
 from kestrel.config.settings import Settings
 from kestrel.daemon.supervisor import Supervisor
+from kestrel.domain.decision import Decision
 from kestrel.domain.errors import ExchangeError
 from kestrel.domain.times import iso
 from kestrel.engine.session import TradingSession
@@ -93,7 +94,8 @@ class Loop:
     def __post_init__(self) -> None:
         self._world, self._journal = self.session.world, self.session.journal
         self._stopping = asyncio.Event()
-        self._cycle: asyncio.Task[None] | None = None
+        self._cycles: set[asyncio.Task[None]] = set()
+        self._managing, self._deciding = False, asyncio.Lock()
         self._reconciling: asyncio.Task[None] | None = None
         self._begun, self._retries, self._retry_at = 0, self.timing.retries(), 0.0
         self._unanswered: dict[str, float] = {}
@@ -105,13 +107,18 @@ class Loop:
         self._reconciling = asyncio.create_task(self._reconcile())
         self.supervisor.every(self.timing.poll, TICKS, self._tick)
 
+    def apply_exit_rules(self) -> None:
+        """Judge each position as its candle comes, however long the rest of the universe takes."""
+        if self._managing:
+            self.session.exits.at_close(self._begun, self.book().exits)
+
     async def stop(self) -> None:
         """Finish the order in hand and send no other. Stop-losses stay on the exchange."""
         self._stopping.set()
         async with self.session.engine.ordering:
-            if self._cycle and self._cycle.cancel():
+            if cut := [cycle for cycle in self._cycles if cycle.cancel()]:
                 logger.warning("The cycle of {} is cut short.", iso(self._begun))
-                await asyncio.wait([self._cycle], timeout=self.timing.shutdown)
+                await asyncio.wait(cut, timeout=self.timing.shutdown)
         if self._reconciling:
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._reconciling, self.timing.shutdown)
@@ -125,25 +132,30 @@ class Loop:
         self.deadlines.expect(TICKS, self.timing.tick_limit)
 
     def _start_cycle(self, now: int) -> None:
-        if self._stopping.is_set() or (self._cycle and not self._cycle.done()):
-            return
+        """Start a close's work. Its exits do not wait for the rulings of an earlier close."""
         timeframe = self._world.market.timeframe
         close = now - now % timeframe
+        if self._stopping.is_set() or self._managing or (self._cycles and close <= self._begun):
+            return
         self._check_backward_clock(now, timeframe)
         if close > self._begun:
             self._count_missed(close, timeframe)
             self._begun, self._retries, self._retry_at = close, self.timing.retries(), 0.0
         if self._begun == close > self.cycles.last_close and time.monotonic() >= self._retry_at:
-            self._cycle = asyncio.create_task(self._run_cycle(close))
+            self._managing = True
+            self._cycles.add(cycle := asyncio.create_task(self._run_cycle(close)))
+            cycle.add_done_callback(self._cycles.discard)
 
     async def _run_cycle(self, close: int) -> None:
         started = time.monotonic()
-        self.deadlines.expect(CYCLE, self.timing.cycle_limit)
+        self.deadlines.expect(name := f"{CYCLE} of {iso(close)}", self.timing.cycle_limit)
         # After a restart the session still loads the candles, and the engine declines the close.
         fresh, decisions = close > self._journal.engine_state().last_cycle, None
         with self.supervisor.guard(CYCLE), self._asking_exchange(CYCLE):
-            decisions = await self.session.work(close, self.book())
-        self.deadlines.done(CYCLE)
+            decisions = await self._work(close, self.book())
+        self.deadlines.done(name)
+        if close < self._begun and decisions is None:
+            return
         if decisions is None and not (fresh and self._journal.engine_state().last_cycle == close):
             self._retry_at = time.monotonic() + next(self._retries)
             return
@@ -160,6 +172,17 @@ class Loop:
             )
         with self.supervisor.guard("reporting the cycle"):
             self._after_cycle()
+
+    async def _work(self, close: int, book: RuleBook) -> list[Decision] | None:
+        """The close's decisions. None where an earlier close's rulings have outlasted it."""
+        try:
+            await self.session.manage(close, book)
+        finally:
+            self._managing = False
+        async with self._deciding:
+            if close == self._begun:
+                return await self.session.decide(close, book)
+        return None
 
     def _count_missed(self, close: int, timeframe: int) -> None:
         """Their setups are stale by now, so they are not caught up."""

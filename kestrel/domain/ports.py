@@ -93,6 +93,9 @@ class Market(Protocol):
     def history(self, symbol: str) -> History | None:
         """A recorded market's may run past the clock: read it with `Candles.closed_by`."""
 
+    async def load(self, symbol: str) -> History | None:
+        """The candles of any contract that may be traded, in the universe or not, else None."""
+
     def instrument(self, symbol: str) -> Instrument: ...
 
     async def quote(self, symbol: str) -> Quote: ...
@@ -123,8 +126,8 @@ class Broker(Protocol):
     async def reconcile(self) -> None:
         """Settle unknown orders, repair stops, book exits and close what is past its time."""
 
-    async def close(self, symbol: str, why: Exit) -> None:
-        """Store that the position is to be closed, and begin. Reconciliation carries it on."""
+    async def close(self, symbol: str, why: Exit, decision_id: str | None = None) -> None:
+        """Store that the position, or that decision's, is to be closed, and begin on it."""
 
     def adjust(self, trade: Trade, move: Adjustment) -> None:
         """Store the move and begin on it, unless the trade as it now stands does not allow it."""

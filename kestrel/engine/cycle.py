@@ -5,10 +5,11 @@ waits for a model. Whatever goes wrong on the way to an entry ends in no entry.
 """
 
 import asyncio
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from functools import partial
+from typing import Any
 
 from kestrel.domain.decision import AccountState, Decision, Verdict
 from kestrel.domain.errors import ExchangeError, JournalError
@@ -37,6 +38,8 @@ from kestrel.rules.threshold import REFUSALS, next_streak
 from kestrel.scanner.counter_signal import MIRROR_SUFFIX, origin
 
 _COOLS_DOWN = REFUSALS | {Outcome.SWITCHED, Outcome.ABSTAINED, Outcome.ESCALATED}
+_ROOM = {"max_positions", "max_positions_per_side", "total_risk", "margin"}
+_ROOM |= {"gross_exposure", "net_exposure"}
 _SEND_WITHIN = 30 * SECOND
 """From sizing to sending. A host that was suspended in between sends nothing."""
 
@@ -50,6 +53,10 @@ class Cycle:
     is_taken_back: Callable[[Setup], bool] = lambda setup: False
     escalated: int | None = None
     """The time of the escalation that is being approved, whose own cooldown does not count."""
+    deadline: Callable[[Setup], int | None] = lambda setup: None
+    """The time after which a signal is too old to be entered."""
+    await_closes: Callable[[], Awaitable[None]] | None = None
+    """Waits for the closes that were sent along with these signals, which make room for them."""
     contenders: dict[str, Setup] = field(default_factory=dict)
     """Each symbol's best setup, best first."""
     waiting: dict[str, Setup] = field(default_factory=dict)
@@ -112,19 +119,20 @@ class Engine:
         return await self._run(cycle, setups, account)
 
     async def rule_on(
-        self,
-        setups: Sequence[Setup],
-        book: RuleBook,
-        close: int,
-        is_taken_back: Callable[[Setup], bool],
+        self, setups: Sequence[Setup], book: RuleBook, close: int, **terms: Any
     ) -> list[Decision]:
         """Decide on outside signals' setups, best first, at any time from `close` on.
 
-        Raises ExchangeError, with none decided, where the account cannot be read.
+        `terms` are fields of `Cycle`. Raises ExchangeError, with none decided, where the account
+        cannot be read.
         """
+        cycle = Cycle(book, self._engine_state.consecutive_veto, close, **terms)
         async with self._account_turn:
             account = await self._present_account(close, book)
-        cycle = Cycle(book, self._engine_state.consecutive_veto, close, is_taken_back)
+        if cycle.await_closes and any(self._limit(cycle, s, account) in _ROOM for s in setups):
+            await cycle.await_closes()
+            async with self._account_turn:
+                account = await self._present_account(close, book)
         return await self._run(cycle, setups, account)
 
     async def approve(
@@ -181,14 +189,15 @@ class Engine:
         for setup in setups:
             if cycle.contenders.setdefault(setup.symbol, setup) is not setup:
                 self._block(cycle, setup, "outranked")
-            elif limit := screen(
-                cycle.book.limits, setup, self._standing(setup, account), self._terms(setup)
-            ):
+            elif limit := self._limit(cycle, setup, account):
                 self._block(cycle, setup, limit)
             elif not within_reach(cycle.book, setup.score, cycle.streak):
                 self._block(cycle, setup, "out_of_reach")
             else:
                 cycle.waiting[setup.symbol] = setup
+
+    def _limit(self, cycle: Cycle, setup: Setup, account: Account) -> str | None:
+        return screen(cycle.book.limits, setup, self._standing(setup, account), self._terms(setup))
 
     async def _rule(self, cycle: Cycle) -> None:
         """Fetch rulings together, and apply them in rank order."""
@@ -266,11 +275,16 @@ class Engine:
             return await self._carry_out(cycle, decision, verdict)
 
     async def _carry_out(self, cycle: Cycle, decision: Decision, verdict: Verdict) -> Decision:
-        setup, decision = decision.setup, await self._size(decision, verdict, cycle)
+        setup, sized = decision.setup, await self._size(decision, verdict, cycle)
+        if cycle.await_closes and sized.limit in _ROOM:
+            await cycle.await_closes()
+            sized = await self._size(decision, verdict, cycle)
+        decision = sized
         if decision.plan is None:
             self.journal.record(decision, self._engine_state)
         else:
             send_by = self.world.clock.now() + _SEND_WITHIN
+            send_by = min(send_by, cycle.deadline(setup) or send_by)
             intent = Trade(decision.id, setup.time, decision.plan, send_by=send_by)
             decision = await self._enter(decision, intent)
         cycle.decisions.append(decision)
@@ -299,8 +313,8 @@ class Engine:
             account = await self._present_account(cycle.close, book)
         except ExchangeError:
             return replace(decision, outcome=Outcome.BLOCKED, limit="venue_unavailable")
-        if cycle.is_taken_back(setup):
-            return replace(decision, outcome=Outcome.BLOCKED, limit="signal_closed")
+        if limit := self._overtaken(cycle, decision):
+            return replace(decision, outcome=Outcome.BLOCKED, limit=limit)
         standing = self._standing(setup, account)
         if standing.last_refusal == cycle.escalated:
             standing = replace(standing, last_refusal=None)
@@ -309,6 +323,17 @@ class Engine:
         if isinstance(plan, str):
             return sized(outcome=Outcome.BLOCKED, limit=plan)
         return sized(plan=plan)
+
+    def _overtaken(self, cycle: Cycle, decision: Decision) -> str | None:
+        """The limit for what has happened while the model thought."""
+        setup, now = decision.setup, self.world.clock.now()
+        if cycle.is_taken_back(setup):
+            return "signal_closed"
+        if now > (cycle.deadline(setup) or now):
+            return "signal_stale"
+        notes = self.world.notes.active(setup.symbol, now)
+        new = (note for note in notes if note.received > (cycle.escalated or setup.time))
+        return "new_alarm" if any(note.alarming for note in new) else None
 
     async def _enter(self, decision: Decision, intent: Trade) -> Decision:
         async with self.ordering:

@@ -83,8 +83,11 @@ class TradingSession(JournalListener):
         journal.listeners += [self, ExitRecorder(journal.database, world.clock)]
 
     async def work(self, close: int, book: RuleBook) -> list[Decision]:
-        """Bring candles and positions up to `close`, run the cycle, then settle results."""
-        self.decision_results = []
+        await self.manage(close, book)
+        return await self.decide(close, book)
+
+    async def manage(self, close: int, book: RuleBook) -> None:
+        """Bring candles and positions up to `close`. It asks no model, and so waits for none."""
         self.use(book)
         held = (trade.plan.symbol for trade in self.journal.live_trades())
         await self._depth.advance(close, book.playbooks, held, self.tracker.symbols)
@@ -92,6 +95,10 @@ class TradingSession(JournalListener):
         await self.broker.reconcile()
         await self.exits.close_signalled(close, self._exit_signals)
         self.exits.at_close(close, book.exits)
+
+    async def decide(self, close: int, book: RuleBook) -> list[Decision]:
+        """Run the cycle of a close that was managed, then settle results."""
+        self.decision_results = []
         if self.alarms_at_closes:
             await self.alarms.check_notes(book)
             await self.alarms.check_news(book)

@@ -134,14 +134,15 @@ class ExchangeBroker:
         async with self._locks[symbol]:
             return await self._work(symbol, run(), listed)
 
-    async def close(self, symbol: str, why: Exit) -> None:
-        self.begin_closing(symbol, why)
+    async def close(self, symbol: str, why: Exit, decision_id: str | None = None) -> None:
+        self.begin_closing(symbol, why, decision_id)
         await self.follow(symbol)
 
-    def begin_closing(self, symbol: str, why: Exit) -> None:
+    def begin_closing(self, symbol: str, why: Exit, decision_id: str | None = None) -> None:
         """Store that the symbol's position is to be closed, and send the close if it can go."""
         for runner in self._of(symbol):
-            runner.change(runner.trade.to_close(why))
+            if decision_id in (None, runner.trade.decision_id):
+                runner.change(runner.trade.to_close(why))
 
     def adjust(self, trade: Trade, move: Adjustment) -> None:
         for runner in self._live(trade.plan.symbol):

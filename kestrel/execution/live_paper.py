@@ -32,7 +32,7 @@ class LivePaperBroker(PaperBroker):
         super().__init__(terms, clock, market, journal, switch)
         self._home, self._journal, self._live_market = home, journal, market
 
-    async def close(self, symbol: str, why: Exit) -> None:
+    async def close(self, symbol: str, why: Exit, decision_id: str | None = None) -> None:
         # The last candle may hold a stop that came first, and a signal's close is tried again.
         if why is not Exit.SIGNAL or not self._live_market.awaits(symbol, self._clock.now()):
             await super().close(symbol, why)

@@ -90,7 +90,7 @@ class PaperBroker:
             if trade.state is TradeState.OPEN and trade.plan.overdue(now - DAY):
                 self._exit(trade, self._mark(trade), now, Exit.END_OF_DATA)
 
-    async def close(self, symbol: str, why: Exit) -> None:
+    async def close(self, symbol: str, why: Exit, decision_id: str | None = None) -> None:
         meant = self._open.get(symbol)
         try:
             quote = await self._market.quote(symbol)

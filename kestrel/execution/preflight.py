@@ -319,9 +319,9 @@ class PreflightBroker:
         await self._ready()
         return await self.broker.flatten(symbol)
 
-    async def close(self, symbol: str, why: Exit) -> None:
+    async def close(self, symbol: str, why: Exit, decision_id: str | None = None) -> None:
         await self._ready()
-        await self.broker.close(symbol, why)
+        await self.broker.close(symbol, why, decision_id)
 
     def adjust(self, trade: Trade, move: Adjustment) -> None:
         if self.preflight.recognised:
@@ -352,6 +352,6 @@ def heed_requests(broker: ExchangeBroker, home: Home, journal: Journal) -> None:
         for trade in filter(
             request.covers, (*journal.live_trades(), *journal.provisional_trades())
         ):
-            broker.begin_closing(trade.plan.symbol, Exit.OPERATOR)
+            broker.begin_closing(trade.plan.symbol, Exit.OPERATOR, trade.decision_id)
         if journal.save() and journal.database.path:
             request.path.unlink(missing_ok=True)

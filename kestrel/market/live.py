@@ -58,7 +58,7 @@ class LiveMarket:
         self.timeframe = timeframe
         self._windows: dict[str, Window] = {}
         self._scanned: tuple[History, ...] = ()
-        self._close = self._terms_read = 0
+        self._close = self._size = self._terms_read = 0
         self._reading_terms: asyncio.Task[None] | None = None
         self._loading: asyncio.Task[None] | None = None
         self._prefetching: asyncio.Task[None] | None = None
@@ -87,6 +87,19 @@ class LiveMarket:
     def history(self, symbol: str) -> History | None:
         window = self._windows.get(symbol)
         return window.history if window and len(window.history.candles) else None
+
+    async def load(self, symbol: str) -> History | None:
+        """Raises ExchangeError where the candles cannot be read."""
+        if not self._universe.allows(symbol):
+            return None
+        window = self._windows.get(symbol)
+        if not (window and window.has(self._close) and window.is_warm(self._close)):
+            # A window of its own, as the first loads may be at work on the other.
+            window = Window(self._source, self._clock, symbol, self.timeframe)
+            window.want(self._size, {})
+            await self._load(window)
+            self._windows.setdefault(symbol, window)
+        return window.history
 
     def awaits(self, symbol: str, time: int) -> bool:
         """Whether the symbol's candles that closed by `time` have yet to be asked for."""
@@ -147,7 +160,7 @@ class LiveMarket:
             raise ExchangeError(f"the exchange's clock has not reached {iso(close)}")
 
     def _want(self, close: int, size: int, also: Collection[str], deeper: Deeper) -> None:
-        self._close, self._failures = close, {}
+        self._close, self._size, self._failures = close, size, {}
         self._windows = {
             symbol: self._windows.get(symbol)
             or Window(self._source, self._clock, symbol, self.timeframe)

@@ -54,6 +54,9 @@ class RecordedMarket:
     def history(self, symbol: str) -> History | None:
         return self._histories.get(symbol)
 
+    async def load(self, symbol: str) -> History | None:
+        return self._histories.get(symbol)
+
     def instrument(self, symbol: str) -> Instrument:
         return self._contracts.get(symbol) or self._terms.nominal_instrument()
 

@@ -109,6 +109,10 @@ class Universe:
             fresh = await self._source.listings()
             self.listings = {name: fresh.get(name, old) for name, old in self.listings.items()}
 
+    def allows(self, symbol: str) -> bool:
+        """Whether a signal may trade it: the exchange lists it, and `deny` does not."""
+        return symbol in self.listings and symbol not in self._settings.deny
+
     def doubt(self, time: int) -> None:
         """Refresh within five minutes, as a symbol has failed and may have been delisted."""
         if self._read is not None:

@@ -6,7 +6,7 @@ from kestrel.domain.decision import AccountState
 from kestrel.domain.engine_state import EngineState, Performance, Unbooked
 from kestrel.domain.setup import Setup, setup_id
 from kestrel.domain.times import DAY, SECOND
-from kestrel.domain.trade import ZERO, Account, Trade
+from kestrel.domain.trade import ZERO, Account, Trade, TradeState
 
 # An index of zero could never be divided by again.
 _WORST_GROWTH = 1e-9
@@ -63,14 +63,16 @@ def account_state_for(
     setup: Setup, account: Account, engine_state: EngineState, halted: bool, now: int
 ) -> AccountState:
     open_risk = gross = net = ZERO
-    same_side, symbol_held = 0, False
+    positions, same_side, symbol_held = 0, 0, False
     for position in account.positions:
         trade, plan = position.trade, position.trade.plan
         entry, held = trade.entry_price or plan.price, trade.held
         open_risk += max(ZERO, (entry - trade.stop) * plan.side.sign) * held
         gross += (notional := held * position.mark)
         net += notional if plan.side is setup.side else -notional
-        same_side += plan.side is setup.side
+        # One that the exchange shows flat takes no place while its books are settled.
+        positions += (counts := trade.state is not TradeState.SETTLING)
+        same_side += counts and plan.side is setup.side
         symbol_held |= plan.symbol == setup.symbol
     return AccountState(
         time=now,
@@ -81,7 +83,7 @@ def account_state_for(
         drawdown_pct=engine_state.performance.drawdown_pct,
         drawdown_halted=engine_state.performance.drawdown_halted,
         losing_streak=account.tally.losing_streak,
-        positions=len(account.positions),
+        positions=positions,
         same_side=same_side,
         symbol_held=symbol_held,
         symbol_unavailable=setup.symbol in account.unavailable,

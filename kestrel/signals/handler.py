@@ -8,7 +8,9 @@ import asyncio
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from decimal import Decimal
-from typing import Protocol
+from functools import partial
+from math import inf
+from typing import Any, Protocol
 
 from kestrel.domain.decision import Decision
 from kestrel.domain.errors import ExchangeError
@@ -33,6 +35,8 @@ from kestrel.scanner.scan import rank
 from kestrel.signals.admission import check_age, unknown_strategy
 from kestrel.signals.setups import facts_at, signal_setups
 
+_TOGETHER, _CLOSES_WITHIN = 2 * SECOND, 10 * SECOND
+"""A strategy's signals of one moment arrive this far apart, and its closes take this long."""
 _CLEANUP = 15 * SECOND
 """How long a reversal waits for the exchange to clear the closed position's orders."""
 
@@ -55,6 +59,10 @@ class Waiting:
     """The later signal that has taken back this entry."""
     busy: bool = False
 
+    @property
+    def key(self) -> tuple[str, str]:
+        return self.signal.strategy, self.signal.symbol
+
 
 class SignalHandler(JournalListener):
     """Turns stored signals into setups and closes. `at_closes` waits for a candle close."""
@@ -67,9 +75,12 @@ class SignalHandler(JournalListener):
         self.on_settled: Callable[[Receipt], None] = lambda receipt: None
         self._waiting: list[Waiting] = []
         self._ruling: dict[str, Waiting] = {}
-        live = decisions_of(journal.database, [t.decision_id for t in journal.live_trades()])
+        trades = *journal.live_trades(), *filter(_may_yet_fill, journal.provisional_trades())
+        live = decisions_of(journal.database, [trade.decision_id for trade in trades])
         self._held = {decision.id: decision.setup for _, decision in live}
         self._closed: dict[str, int] = {}
+        self._unstored: set[str] = set()
+        """The trades that a signal has ended which the journal could not store."""
         self._last_time = last_setup_time(journal.database)
         journal.listeners.append(self)
 
@@ -85,9 +96,14 @@ class SignalHandler(JournalListener):
                 self._waiting.append(Waiting(receipt, signal, ends))
         self._settle_finished()
 
+    def take_unstored(self, signal: OutsideSignal) -> None:
+        """Close what a signal ends though it could not be stored. Its entry is not taken."""
+        ended = {key for key, setup in self._held.items() if signal.ends_setup(setup)}
+        self._unstored = (self._unstored & self._held.keys()) | ended
+
     def to_close(self) -> list[Setup]:
         """The positions that a signal has ended, and that are not closed yet."""
-        keys = {key for waiting in self._waiting for key in waiting.ends}
+        keys = self._unstored.union(*(waiting.ends for waiting in self._waiting))
         return [setup for key, setup in self._held.items() if key in keys]
 
     async def close(self, setup: Setup) -> None:
@@ -97,19 +113,29 @@ class SignalHandler(JournalListener):
         if setup.id in self._held and fill and isinstance(broker, PaperBroker):
             broker.close_as_of(setup.symbol, to_decimal(fill), now, Exit.SIGNAL)
         elif setup.id in self._held:
-            await broker.close(setup.symbol, Exit.SIGNAL)
+            await broker.close(setup.symbol, Exit.SIGNAL, setup.id)
+        if all(trade.decision_id != setup.id for trade in self._journal.live_trades()):
+            self._held.pop(setup.id, None)
 
     def entries(self, book: RuleBook, time: int, has_candles: bool) -> list[Waiting]:
-        """The entries that can be ruled on now. Each is busy until it is released."""
+        """The entries that can be ruled on now. Each is busy until it is released.
+
+        Between closes only a few are ruled on at once, so that the rest cost no call if these
+        fill the account.
+        """
         self._settle_finished()
-        ready = []
-        for waiting in [each for each in self._waiting if not (each.busy or self._blocked(each))]:
+        ready, busy = list[Waiting](), sum(each.busy for each in self._waiting)
+        room = inf if self.at_closes else book.limits.max_rulings_per_cycle - busy
+        if not has_candles or (not self.at_closes and self._is_making_room(time)):
+            room = 0
+        closing = {each.key for each in self._waiting if self._is_closing(each)}
+        for waiting in [each for each in self._waiting if not (each.busy or each.key in closing)]:
             try:
                 self._check_fresh(waiting, book, time)
             except SignalRefusedError as error:
                 self._settle(waiting, waiting.receipt.refused(error.reason, str(error)))
                 continue
-            if has_candles:
+            if len(ready) < room:
                 waiting.busy = True
                 ready.append(waiting)
         self._journal.save()
@@ -134,8 +160,13 @@ class SignalHandler(JournalListener):
                     self._settle(waiting, waiting.receipt.refused(error.reason, str(error)))
                 except ExchangeError as error:
                     errors.append(error)
+            terms: dict[str, Any] = {"is_taken_back": self._is_taken_back}
+            if not self.at_closes:
+                first = min(waiting.receipt.received for waiting in entries)
+                terms["await_closes"] = partial(self._await_closes, first)
+                terms["deadline"] = partial(self._deadline, book)
             for batch in _rounds(setups):
-                await self._engine.rule_on(batch, book, close, self._is_taken_back)
+                await self._engine.rule_on(batch, book, close, **terms)
             if errors:
                 raise errors[0]
         finally:
@@ -177,7 +208,7 @@ class SignalHandler(JournalListener):
             # An entry that was given up has filled after all.
             for _, decision in decisions_of(self._journal.database, [after.decision_id]):
                 self._held[decision.id] = decision.setup
-        elif after.state.final and after.decision_id in self._held:
+        elif after.state.final and after.decision_id in self._held and not _may_yet_fill(after):
             del self._held[after.decision_id]
             if after.exit is Exit.SIGNAL:
                 self._closed[after.plan.symbol] = self._world.clock.now()
@@ -213,11 +244,27 @@ class SignalHandler(JournalListener):
     def _is_closing(self, waiting: Waiting) -> bool:
         return any(key in self._held for key in waiting.ends)
 
-    def _blocked(self, waiting: Waiting) -> bool:
-        return any(map(self._is_closing, self._of(waiting.signal, self._waiting)))
+    def _is_making_room(self, time: int) -> bool:
+        """Whether a close is under way that entries wait for. One that drags on holds up none."""
+        recent = (each for each in self._waiting if time - each.receipt.received < _CLOSES_WITHIN)
+        return any(map(self._is_closing, recent))
+
+    async def _await_closes(self, since: int) -> None:
+        """Wait for closes that may come along with the entries of `since`, and for their end."""
+        for _ in range((_TOGETHER + _CLOSES_WITHIN) // 50):
+            if (now := self._world.clock.now()) >= since + _TOGETHER and not self._is_making_room(
+                now
+            ):
+                return
+            await asyncio.sleep(0.05)
 
     def _is_taken_back(self, setup: Setup) -> bool:
         return self._ruling[setup.id].ended_by is not None
+
+    def _deadline(self, book: RuleBook, setup: Setup) -> int:
+        waiting = self._ruling[setup.id]
+        strategy = book.signals.strategies[waiting.signal.strategy]
+        return waiting.receipt.time + strategy.max_age_seconds * SECOND
 
     def _check_fresh(self, waiting: Waiting, book: RuleBook, time: int) -> None:
         name, due = waiting.signal.strategy, waiting.receipt.time
@@ -242,9 +289,8 @@ class SignalHandler(JournalListener):
     async def _look_up(self, symbol: str, book: RuleBook, close: int) -> tuple[Features, Decimal]:
         """Fetch a signal's facts and price. Raises SignalRefusedError or ExchangeError."""
         market = self._world.market
-        history = next((each for each in market.universe() if each.symbol == symbol), None)
-        if history is None:
-            outside = f"{symbol} is not in the universe, or its last candle has not come"
+        if (history := await market.load(symbol)) is None:
+            outside = f"{symbol} is not listed, or is in universe.deny"
             raise SignalRefusedError(SignalRefusal.OUTSIDE_UNIVERSE, outside)
         facts, quote = facts_at(history, book.playbooks, close), await market.quote(symbol)
         return facts, (quote.bid + quote.ask) / 2
@@ -275,3 +321,8 @@ def _rounds(setups: Sequence[Setup]) -> list[list[Setup]]:
             rounds.append(free := {})
         free[setup.symbol] = setup
     return [list(each.values()) for each in rounds]
+
+
+def _may_yet_fill(trade: Trade) -> bool:
+    """Whether it is an entry that was given up, and that no close has been noted on."""
+    return trade.provisional and not (trade.quantity or trade.closing)

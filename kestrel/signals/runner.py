@@ -62,6 +62,11 @@ class SignalRunner:
             _log(receipt)
         return receipt
 
+    def close_unstored(self, signal: OutsideSignal) -> None:
+        """From any thread: close what a signal ends, though the journal could not store it."""
+        self._events.call_soon_threadsafe(self._handler.take_unstored, signal)
+        self._events.call_soon_threadsafe(self._wake.set)
+
     async def run(self) -> None:
         while not (self._handler.at_closes or self._stopping):
             self._wake.clear()
@@ -87,7 +92,9 @@ class SignalRunner:
                 self._start(self._close(setup), setup.id)
         # A signal that fires at a close is judged on that candle, as it is in replay.
         close = session.candles_to
-        if entries := handler.entries(book, now, now - close < session.world.market.timeframe):
+        has_candles = now - close < session.world.market.timeframe
+        # Until the first candles have come, the clock may be this machine's, and wrong.
+        if close and (entries := handler.entries(book, now, has_candles)):
             session.use(book)
             self._start(self._enter(entries, book, close))
         elif book.signals.strategies and close != self._prepared and not self._tasks:
@@ -116,6 +123,7 @@ class SignalRunner:
                 await self._handler.enter(entries, book, close)
             except ExchangeError as error:
                 logger.warning("The exchange failed a signal, which will try again: {}", error)
+        self._wake.set()
         await asyncio.sleep(self._retry_seconds)
         self._handler.release(entries)
 
