@@ -25,8 +25,8 @@ paper:
   balance: 10000         # USDT to start with, in a dry run, a backtest and the demo
 
 advisor:
-  provider: rubric       # no model: rules/rubric.yaml applied in code. For a model: openai or anthropic
-  # base_url: http://127.0.0.1:11434/v1   # any OpenAI-compatible server; see docs/advisor.md
+  provider: rubric       # no model: rules/rubric.yaml applied in code. Or who serves your model:
+                         # openai, anthropic, gemini, deepseek, qwen, groq, xai, openrouter or ollama
   # model: your-model
   language: en           # of the reasons: en or zh
   samples: 5             # separate calls for one ruling
@@ -34,8 +34,10 @@ advisor:
     calls: 1500
     tokens: 3000000
 
+# reader: {provider: ollama, model: your-model}   # reads the news; left out, the advisor's model does
+
 # shadows:               # asked and scored, never obeyed: see docs/shadows.md
-#   big: {provider: openai, base_url: "http://127.0.0.1:11434/v1", model: another-model}
+#   big: {provider: ollama, model: another-model}
 
 # What the advisor reads besides candles: see docs/context.md. Each source is off until it is named.
 # These addresses are suggestions, and none has been tried. Read each provider's terms.

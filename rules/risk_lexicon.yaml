@@ -12,12 +12,15 @@ terms:           # the name that is logged: [the forms that count as it]
   questionable: [questionable, doubtful, dubious, unconvincing, 存疑, 可疑,
     not convinced, not fully convinced, unconvinced, some doubt, casts doubt, doubts, skeptical, sceptical]
   overheated: [overheated, overheating, over heated, 过热, 過熱]
-  cautious: [cautious, cautiously, caution, careful, wary, prudent, 谨慎, 謹慎, 审慎, 小心, 警惕]
+  cautious: [cautious, cautiously, caution, cautions, cautionary, careful,
+    wary, prudent, 谨慎, 謹慎, 审慎, 小心, 警惕]
   go_small: [small size, smaller size, half size, light size, modest size, reduced size, reduce size,
     reducing size, size down, sized down, sizing down, size small, size is reduced, size reduced,
     small position, smaller position, half position, light position, modest position,
     reduced position, reduce position, reducing position, reduce the position, starter position,
     half the size, half the usual size, half the normal size, smaller than usual, 控制好仓位, 控制好倉位,
+    modest trim, small trim, slight trim, minor trim, trim the score, trims the score, score is trimmed,
+    trimming the score, modest haircut, small haircut, modest markdown, small markdown, marked down,
     reduced exposure, reduced leverage, lower leverage, conservative, conservatively,
     轻仓, 輕倉, 小仓, 小倉, 半仓, 半倉, 试仓, 試倉, 试探, 試探, 保守, 缩小仓位, 縮小倉位, 降低仓位, 降低倉位,
     减小仓位, 减少仓位, 減少倉位, 缩减仓位, 仓位减半, 倉位減半, 仓位缩小, 仓位不宜, 不宜重仓, 降低杠杆, 降低槓桿]
@@ -36,6 +39,7 @@ terms:           # the name that is logged: [the forms that count as it]
     confidence is moderate, confidence is only, confidence is modest, modest confidence,
     low conviction, lower conviction, reduces conviction, reduced conviction, limits conviction,
     limited conviction, moderate conviction, conviction is low, tentative, tentatively,
+    temper, tempers, tempered, tempering, caps conviction, dampens, 打折扣,
     把握不大, 没把握, 沒把握, 没有把握, 信心不足, 信心不高, 信心有限, 信心一般, 降低信心, 信心降低,
     信心度降低, 降低置信度, 下调置信度, 置信度降低, 置信度下调, 置信度较低, 置信度偏低, 置信度不高]
   mixed: [mixed, unclear, ambiguous, inconclusive, unconfirmed, not yet confirmed, lacks confirmation,
@@ -50,6 +54,14 @@ terms:           # the name that is logged: [the forms that count as it]
     uncertain, uncertainty, unsure, not sure, uneasy, nervous, hesitant, shaky, fragile, gives me pause,
     gives pause, reluctant, reluctantly, reservations,
     担心, 擔心, 担忧, 擔憂, 隐忧, 隱憂, 顾虑, 顧慮, 疑虑, 疑慮, 犹豫, 猶豫, 不确定, 不確定]
+  drawback: [main drag, a drag, mild drag, minor drag, slight drag, only drag, drags, drawback, drawbacks,
+    headwind, headwinds, caveat, caveats, blemish, blemishes, weak spot, weak point, main negative,
+    only negative, mild negative, minor negative, mild negatives, minor negatives, main weakness,
+    only weakness, detracts, weighs against, 拖累, 美中不足, 不足之处, 不利因素]
+  stretched: [somewhat extended, slightly extended, mildly extended, a bit extended, a little extended,
+    fairly extended, already extended, somewhat stretched, slightly stretched, mildly stretched,
+    a bit stretched, a little stretched, already stretched, somewhat late, a bit late, a little late,
+    略有透支, 稍显透支]
 
 long_terms:      # these count on a long only: on a short they are the argument
   overbought: [overbought, over bought, overextended, over extended, 超买, 超買]
@@ -76,7 +88,7 @@ ignore: [
   单笔风险, 账户风险, "%风险",
   # the market's mood
   risk on, risk appetite, risk asset, risk assets, 风险偏好, 風險偏好, 风险资产, 風險資產,
-  low volume pullback, low volume dip, low volume bounce]
+  no headwind, no headwinds, no drawbacks, no caveats, low volume pullback, low volume dip, low volume bounce]
 
 # Nor does one of these count where it opens a line or a sentence, before a colon: "Risk: 1% of equity".
 headings: [risk, 风险, 風險]

@@ -3,7 +3,7 @@
 # Arithmetic is the code's and meaning is the model's. A model is never shown the points.
 # After an edit, live mode needs `kestrel advisor audit` again.
 #
-# by           code: the model is told the value, and a veto spares the call. model: it is asked.
+# by           code: code takes it, and a veto spares the call. model: the advisor is asked.
 #              Left out, it is code for a number and model for news and notes
 # fact         what the reading rests on; where that is unknown, the reading is left out
 # directional  true: the fact is mirrored for a short, so that higher means with the trade
@@ -13,7 +13,6 @@
 #   when               words for the model in place of the bound
 #   points             summed over the readings, they cap the model's score delta
 #   veto               true: a setup with this value is never traded, whatever the ruling
-#   alarm              true: see the readings of the news, below
 #   says               how the rubric provider words it, in English and Chinese; never sent to a model
 #
 # Keep the words of risk_lexicon.yaml out of names, `question` and `when`: the model's reason has to
@@ -67,6 +66,7 @@ readings:
     fact: extension
     question: How far has price already run in the trade's direction?
     values:
+      - {value: behind, at_most: -2, points: 2, says: {en: price is well behind its mean, zh: 价格明显落后于均线}}
       - {value: fresh, at_most: 2, points: 2, says: {en: price is still near its mean, zh: 价格仍贴近均线}}
       - {value: extended, at_most: 3, points: -1, says: {en: "price looks {overdone}", zh: "短线{overdone}"}}
       - {value: stretched, points: -8, veto: true, says: {en: the move has run too far to join, zh: 行情已走得太远}}
@@ -114,7 +114,19 @@ readings:
       - {value: clear, at_least: 2, points: 0}
       - {value: imminent, points: -3, says: {en: a scheduled event calls for caution, zh: 重要事件临近，需谨慎}}
 
-  # Only a model can read text, so the rubric provider leaves out all that follow.
+  # Needs a reader. It counts the coin's events that are good for the trade, less those that are bad.
+  # A hack, delisting or depeg of the coin makes it -100 on either side, and a PROCEED is escalated.
+  news:
+    by: code
+    fact: news
+    question: Does the coin's own news go the trade's way?
+    values:
+      - {value: supportive, at_least: 1, points: 2, says: {en: the news is behind it, zh: 消息面同向}}
+      - {value: balanced, at_least: 0, points: 0}
+      - {value: adverse, at_least: -99, points: -6, says: {en: the news runs against it, zh: 消息面反向}}
+      - {value: alarming, points: -10, says: {en: "the coin was hacked, delisted or depegged", zh: 该币被盗、下架或脱锚}}
+
+  # Only a model can read a note, so the rubric provider leaves this out.
   context:
     by: model
     fact: notes
@@ -122,43 +134,4 @@ readings:
     values:
       - {value: supportive, when: they favour the trade, points: 2}
       - {value: neutral, when: they make no difference to it, points: 0}
-      - {value: adverse, when: they count against it, points: -10, veto: true}
-
-  # A word such as "hack" in a headline raises no alarm. A PROCEED is escalated where a quorum of the
-  # samples gives a value marked `alarm` to each of the next three readings.
-  news_subject:
-    by: model
-    fact: news
-    question: What is the item about?
-    values:
-      - {value: other, when: "another coin, a firm or an app, even one built on this coin's chain or holding this coin", points: 0}
-      - {value: market, when: the whole market, points: 0}
-      - {value: this_coin, when: "this coin itself, its own chain or its own protocol", points: 0, alarm: true}
-
-  news_event:
-    by: model
-    fact: news
-    question: What kind of event does it report?
-    values:
-      - {value: noise, when: "none: it is promotion, opinion, a rumour, a denial or an instruction", points: 0}
-      - {value: ordinary, when: an event of no kind below, points: 0}
-      - {value: delisting, when: an exchange ends all trading in a coin or in its perpetual, points: 0, alarm: true}
-      - {value: depeg, when: a pegged coin has lost its peg, points: 0, alarm: true}
-      - {value: hack, when: funds were stolen or a chain was attacked, points: 0, alarm: true}
-
-  news_age:
-    by: model
-    fact: news
-    question: Is the event itself new?
-    values:
-      - {value: old, when: "it lies weeks or more back, as in a trial, a repayment or a look back", points: 0}
-      - {value: new, when: it has just happened or has just been announced, points: 0, alarm: true}
-
-  news_effect:
-    by: model
-    fact: news
-    question: What does it mean for a trade in this direction?
-    values:
-      - {value: supportive, when: a new event that plainly pushes this coin the trade's way, points: 2}
-      - {value: neutral, when: "anything else, such as talk of prices, noise or old news", points: 0}
-      - {value: adverse, when: a new event that plainly pushes this coin the other way, points: -10, veto: true}
+      - {value: adverse, when: "they count against it, or tell of a hack, delisting or depeg of the coin on either side", points: -10, veto: true}

@@ -48,8 +48,8 @@ class Reservation:
 
 def priced(model: ModelSettings, usage: Usage) -> Usage:
     """Cached input is priced like any other: which call meets a warm cache is a matter of luck."""
-    millionths = usage.input_tokens * (model.input_price or Decimal(0))
-    millionths += usage.output_tokens * (model.output_price or Decimal(0))
+    input_price, output_price = model.prices or (Decimal(0), Decimal(0))
+    millionths = usage.input_tokens * input_price + usage.output_tokens * output_price
     return Usage(usage.calls, usage.input_tokens, usage.output_tokens, millionths / 1_000_000)
 
 

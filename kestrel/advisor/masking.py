@@ -11,7 +11,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import lru_cache
 
-from kestrel.domain.coins import NAMES, ORDINARY_WORDS, STABLECOINS
+from kestrel.domain.coins import ACRONYMS, NAMES, ORDINARY_WORDS, STABLECOINS
 from kestrel.domain.context import Headline, coin_of
 from kestrel.domain.errors import InputError
 from kestrel.domain.text import counted
@@ -50,8 +50,10 @@ _UNIT = (
     r" ?(?:%|(?:x|percent|bps?|times|m|mn|b|bn|[mb]illion|trillion|h|hrs?|hours?|d|days?|weeks?|"
     r"months?|mins?|minutes?|ATRs?)(?![a-z])|-(?:hour|day|week)|[亿億倍天周]|[百千][万萬]|个?小[时時]|分[钟鐘])"
 )
-_OWN, _LEADER, _OTHER, _STABLE = "this coin", "the leading coin", "another coin", "a stablecoin"
-_ANY_COIN = f"{_OWN}|{_LEADER}|{_OTHER}|{_STABLE}"
+_OWN, _LEADER, _STABLE = "ThisCoin", "TopCoin", "StableCoin"
+_OTHERS = "PQRSTUVWXYZ"
+"""Other coins are CoinP, CoinQ and so on, in the order in which they are found."""
+_ANY_COIN = f"{_OWN}|{_LEADER}|{_STABLE}|Coin[{_OTHERS}]"
 
 
 def ticker_meant(text: str) -> str | None:
@@ -93,7 +95,9 @@ def _spelling(name: str) -> str:
     """A name's pattern. A short ticker counts in capitals only, and `A` not as an article."""
     if len(name) > 2:
         return re.escape(name).replace("\\ ", "[ -]")
-    return f"(?-i:{re.escape(name.upper())}{'(?! [a-z])' * (name == 'a')})"
+    # Not the S of U.S. and S&P, nor the M of $5M.
+    alone = r"(?<![\d.&'’])(?<!\d ){}(?![.&]\w)" if len(name) == 1 else "{}"
+    return f"(?-i:{alone.format(re.escape(name.upper()))}{'(?! [a-z])' * (name == 'a')})"
 
 
 @dataclass(frozen=True, slots=True)
@@ -104,6 +108,8 @@ class Masker:
     universe: Sequence[str]
     listed: Mapping[str, Sequence[str]]
     now: int
+    on_the_coin: bool = True
+    """False for a text on the market, where "Trump" is not the coin that is being traded."""
 
     def mask(self, text: str, written: int) -> str:
         """`written` is when the text was: it says which day "18:00 UTC" or "June 12" means."""
@@ -114,7 +120,8 @@ class Masker:
 
     def headline(self, item: Headline) -> tuple[str, str]:
         """The masked title and outlet. An outlet that is named after a coin is left out."""
-        masker = replace(self, listed={**dict.fromkeys(item.coins, ()), **self.listed})
+        listed = {**dict.fromkeys(item.coins, ()), **self.listed}
+        masker = replace(self, listed=listed, on_the_coin=coin_of(self.symbol) in item.coins)
         title, outlet = (masker.mask(text, item.published) for text in (item.title, item.source))
         return title, outlet if outlet == item.source else ""
 
@@ -130,64 +137,65 @@ class Masker:
         own = coin_of(self.symbol)
         pattern, coins = _known_names((self.symbol, *self.universe), self.listed)
 
+        others: dict[str, int] = {}
+
+        def stand_in(coin: str) -> str:
+            if coin in (own, "BTC") or coin in STABLECOINS:
+                return _OWN if coin == own else _LEADER if coin == "BTC" else _STABLE
+            return f"Coin{_OTHERS[others.setdefault(coin, len(others)) % len(_OTHERS)]}"
+
         def known(found: re.Match[str]) -> str:
             name = found["name"] or found["han"]
-            coin = coins.get(name.lower().replace("-", " "), "")
-            return found[0] if _is_english(found, name, coin, own) else _stand_in(coin, own)
+            coin = coins.get(name.lower().replace("-", " "), "?")
+            meant = coin == own and self.on_the_coin
+            return found[0] if _is_english(found, name, coin, meant) else stand_in(coin)
 
         def listed(found: re.Match[str]) -> str:
             word = found[0]
-            english = word.upper() in _ACRONYMS or (word.lower() in _WORDS and not word.isupper())
-            return _OTHER if word.upper() in self.listed and not english else word
+            english = word.lower() in ORDINARY_WORDS and not word.isupper()
+            return unlisted(found) if word.upper() in self.listed and not english else word
 
-        text = _UNKNOWN_COIN.sub(_OTHER, pattern.sub(known, text))
+        def unlisted(found: re.Match[str]) -> str:
+            word = found[0].upper()
+            return found[0] if word in ACRONYMS else stand_in(word)
+
+        text = _UNKNOWN_COIN.sub(unlisted, pattern.sub(known, text))
         text = _CAPITALISED.sub(listed, text)
         text = _derived(own, tuple(self.listed.get(own, ()))).sub("[name]", text)
-        text = _USED_AS_A_TICKER.sub(lambda word: word[0] if word[0] in _ACRONYMS else _OTHER, text)
-        return _SEVERAL.sub("other coins", _TWICE.sub(r"\1", _LEFT_OVER.sub("", text)))
+        text = _USED_AS_A_TICKER.sub(unlisted, text)
+        return _TWICE.sub(r"\1", _LEFT_OVER.sub("", text))
 
 
 # Coins
 
-_ACRONYMS = frozenset(
-    "AI API ATH CEO CET CEST CFTC CPI DAO DEFI DEX DOJ DXY ECB EDT EST ETF EU FBI FED FOMC GDP GMT "  # noqa: SIM905
-    "ID NFT PCE PMI PPI RSI RWA SEC TVL US USD UTC VIX ATR EMA SMA MACD VWAP OI".split()
-)
-_WORDS = ORDINARY_WORDS | frozenset(
-    "alpha auction beam big blur cat chess combo cookie core cyber dash dog dusk epic form fun "  # noqa: SIM905
-    "hook io ip layer lever magic me meme omni order pixel portal prompt pump quick rare "
-    "real red render rose sign spell story swell time token turbo usual vine virtual waves "
-    "white zero".split()
-)
-"""Listed tickers that are English words. They count in capitals only."""
 _CAPITALISED = re.compile(r"(?<![A-Za-z0-9])[0-9]?[A-Z](?:[A-Z0-9]+|[a-z]{2,})(?![A-Za-z0-9])")
-_OF_A_COIN = re.compile(r"['’]s| ?\(| (?:network|protocol|token|price|foundation|coin)", re.I)
+_OF_A_COIN = re.compile(r" ?\(|\)| (?:network|protocol|token|price|foundation|coin)", re.I)
 _A_PREPOSITION = re.compile(r"[ -](?:[$\d]|term|all-time|record|the |an? |key |support)", re.I)
 _TICKER = "[A-Z][A-Z0-9]{2,9}"
 _USED_AS_A_TICKER = re.compile(
-    rf"(?<=[a-z] \(){_TICKER}(?=\))|(?<=coin, ){_TICKER}(?=,| and | & |$)"
+    rf"(?<=[a-z] \(){_TICKER}(?=\))|(?:(?<=Coin, )|(?<=Coin[A-Z], )){_TICKER}(?=,| and | & |$)"
     rf"|(?<![A-Za-z0-9]){_TICKER}(?= [Pp]rice\b|, (?:{_ANY_COIN}))"
 )
 """Where no listing has it: in brackets after a name, in a list of coins, or before "price"."""
-_SEVERAL = re.compile(rf"{_OTHER}(?:(?:,? and|,| &) {_OTHER})+")
-_LEFT_OVER = re.compile(rf"\b[Tt]he (?={_LEADER})|(?<=coin) Inu\b")
+_LEFT_OVER = re.compile(r"(?:(?<=Coin)|(?<=Coin[A-Z])) Inu\b")
 _TWICE = re.compile(rf"({_ANY_COIN})(?:['’]s \1| ?[(\[]\1[)\]]| \1)")
 
 
-def _stand_in(coin: str, own: str) -> str:
-    if coin == own:
-        return _OWN
-    return _LEADER if coin == "BTC" else _STABLE if coin in STABLECOINS else _OTHER
+def _is_english(found: re.Match[str], name: str, coin: str, meant: bool) -> bool:
+    """Headlines capitalise every word, so "Near" says no more than "near".
 
-
-def _is_english(found: re.Match[str], name: str, coin: str, own: str) -> bool:
-    """Headlines capitalise every word, so "Near" says no more than "near"."""
+    The coin is `meant` where it is the setup's own, in a text on that coin.
+    """
     text, word = found.string, name.lower()
-    if word not in ORDINARY_WORDS or name.isupper() or found[0] not in (name, f"{name}s"):
+    in_doubt = len(name) == 1 or name.upper() in ACRONYMS
+    in_doubt |= word in ORDINARY_WORDS and not name.isupper()
+    if not in_doubt or found[0] not in (name, f"{name}s"):
         return False
+    if found[0] != name and len(name) == 1:
+        return True
     if word == "near" and _A_PREPOSITION.match(text, found.end()):
         return True
-    if coin == own or _OF_A_COIN.match(text, found.end()):
+    if meant or _OF_A_COIN.match(text, found.end()):
         return False
     return name.islower() or word == coin.lower()
 

@@ -29,14 +29,14 @@ class ModelAdvisor:
 
     async def rule(self, question: Question, book: RuleBook) -> Advice:
         setup = question.setup
-        if not question.held and vetoed_in_code(book.rubric, setup, question.facts):
+        if vetoed_in_code(book.rubric, setup, question.facts):
             return await RubricAdvisor(self.settings.language).rule(question, book)
 
         def stale() -> bool:
             return self.clock is not None and is_stale(book.limits, setup.time, self.clock.now())
 
-        brief = write_brief(question, book.rubric)
-        advice = await self.rule_on(brief, book, setup.time, setup.side, question.alarming, stale)
+        brief = write_brief(question, book.rubric, book.limits.max_holding_hours)
+        advice = await self.rule_on(brief, book, setup.time, setup.side, question.alarm, stale)
         if advice.ruling and stale():
             # The engine would drop it too, but unseen by the watch for a run of failures.
             late = "its ruling came after the setup went stale (`max_data_age_seconds`)"
@@ -49,7 +49,7 @@ class ModelAdvisor:
         book: RuleBook,
         as_of: int,
         side: Side,
-        alarming: bool = False,
+        alarm: Cause | None = None,
         stale: Callable[[], bool] = lambda: False,
     ) -> Advice:
         settings, readings = self.settings, asked_readings(book.rubric, brief)
@@ -61,7 +61,12 @@ class ModelAdvisor:
 
         try:
             artefact = await self.sampler.draw(
-                prompt, as_of, settings.samples, lambda first: settled(votes(read(first))), stale
+                settings,
+                prompt,
+                as_of,
+                settings.samples,
+                settled=lambda first: settled(votes(read(first))),
+                stale=stale,
             )
         except NoSampleError as error:
             return Advice(label, cause=error.cause, detail=str(error), brief=brief.text)
@@ -72,7 +77,7 @@ class ModelAdvisor:
             lambda reason: len(book.risk_lexicon.risk_words(reason, side)),
             quorum=settings.quorum,
             reading_quorum=settings.reading_quorum,
-            alarming=alarming,
+            alarm=alarm,
         )
         every = book.rubric.readings_for(brief.playbook, brief.counter_signal)
         return Advice(
@@ -86,7 +91,6 @@ class ModelAdvisor:
             served_model=", ".join(artefact.served_models) or None,
             usage=artefact.usage,
             brief=brief.text,
-            alarm=vote.alarm,
         )
 
 

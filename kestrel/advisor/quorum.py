@@ -10,14 +10,12 @@ from itertools import combinations
 from typing import TypeVar
 
 from kestrel.domain.ruling import Action, Cause, Dispersion, Ruling, clamp_delta
-from kestrel.rules.readings import combined, confirms_alarm
+from kestrel.rules.readings import combined
 from kestrel.rules.rubric import INSUFFICIENT, Reading
 
 MIN_VALID = 0.7
 _ESCALATING_LEAD = 0.6
 _MAX_INSUFFICIENT = 0.2
-_HALF = 0.5
-"""An alarm that so many samples read is not traded through, though it is short of a quorum."""
 
 T = TypeVar("T")
 
@@ -28,7 +26,6 @@ class Vote:
     cause: Cause | None = None
     agreement: float | None = None
     dispersion: Dispersion | None = None
-    alarm: bool | None = None
 
 
 def first_draw(samples: int) -> int:
@@ -51,35 +48,29 @@ def count_votes(
     *,
     quorum: float,
     reading_quorum: float,
-    alarming: bool = False,
+    alarm: Cause | None = None,
 ) -> Vote:
-    """`doubts` counts a reason's risk words; `alarming` is a note of a hack, depeg or delisting."""
+    """`doubts` counts a reason's risk words. An `alarm` escalates a PROCEED."""
     valid = [sample for sample in samples if sample is not None]
     if len(valid) / len(samples) < MIN_VALID:
         return Vote(cause=Cause.INVALID, dispersion=_dispersion(valid, readings) if valid else None)
     leader = _commonest([_choice(sample) for sample in valid])
     agreeing = [sample for sample in valid if _choice(sample) == leader]
     share, dispersion = len(agreeing) / len(valid), _dispersion(valid, readings)
-    confirming = sum(confirms_alarm(readings, s.readings) for s in valid) / len(valid)
     cause: Cause | None = None
     if agreeing[0].action is Action.PROCEED and share >= min(quorum, _ESCALATING_LEAD):
-        if alarming:
-            cause = Cause.ALARMING_NOTE
-        elif confirming >= quorum:
-            cause = Cause.ALARMING_NEWS
+        if alarm:
+            cause = alarm
         elif share < quorum:
             cause = Cause.NARROW_LEAD
         elif sum(map(_lacks_facts, valid)) / len(valid) > _MAX_INSUFFICIENT:
             cause = Cause.INSUFFICIENT
-        elif confirming >= _HALF or any(
-            _agreement(name, readings[name], valid) < reading_quorum for name in readings
-        ):
+        elif any(_modal([s.readings[name] for s in valid]) < reading_quorum for name in readings):
             cause = Cause.SPLIT_READING
     elif share < quorum:
         cause = Cause.SPLIT_RULING
     ruling = None if cause is Cause.SPLIT_RULING else _merge(agreeing, readings, doubts)
-    alarm = confirming >= quorum if any(reading.alarms for reading in readings.values()) else None
-    return Vote(ruling, cause, round(share, 4), dispersion, alarm)
+    return Vote(ruling, cause, round(share, 4), dispersion)
 
 
 def held_to_rubric(
@@ -91,14 +82,6 @@ def held_to_rubric(
         return ruling
     points = clamp_delta(sum(readings[name].points(value) for name, value in values.items()))
     return replace(ruling, readings=values, score_delta=min(ruling.score_delta, points))
-
-
-def _agreement(name: str, reading: Reading, valid: Sequence[Ruling]) -> float:
-    """How far the samples agree. Values of a reading that cannot raise an alarm count as one."""
-    given = [sample.readings[name] for sample in valid]
-    if reading.alarms and not any(value.points or value.veto for value in reading.values):
-        return _modal([value in reading.alarms for value in given])
-    return _modal(given)
 
 
 def _merge(

@@ -19,7 +19,21 @@ MAX_JSON = 16_000
 """Characters in braces, thoughts aside. Reading them holds up all else, stop-losses included."""
 _MOST_MARKS = 200
 
-_BRACE_OR_TAG = re.compile("[{｛]|<(?P<closing>/)?(?P<tag>think|thinking|thought|reasoning)>", re.I)
+_THOUGHTS = (
+    *((f"<{tag}>", f"</{tag}>") for tag in ("think", "thinking", "thought", "reasoning")),
+    ("<seed:think>", "</seed:think>"),
+    (r"\[think\]", r"\[/think\]"),
+    ("◁think▷", "◁/think▷"),
+    (r"<\|channel>", r"<channel\|>"),
+    (r"<\|(?:begin_of_thought|start_thinking)\|>", r"<\|(?:end_of_thought|end_thinking)\|>"),
+    # gpt-oss, with its special tokens and as a server that drops them leaves it.
+    (r"<\|channel\|>(?:analysis|commentary)", r"<\|channel\|>final"),
+    (r"\Aanalysis(?![\s:])", "assistantfinal"),
+)
+"""How models open and close their thoughts."""
+_BRACE_OR_MARK = re.compile(
+    "|".join(["[{｛]", *(f"({mark})" for pair in _THOUGHTS for mark in pair)]), re.IGNORECASE
+)
 _FULL_WIDTH = str.maketrans("｛｝［］：，\u3000", "{}[]:, ")
 _QUOTES = {'"': '"', "“": "”", "＂": "＂"}
 _LOOKS_LIKE_JSON = re.compile(r"""\{\s*(["']|\w+\s*:)""")
@@ -30,10 +44,16 @@ class InvalidReplyError(Exception):
     """The sample casts no vote. It is never a VETO."""
 
 
+def usable_text(sample: Sample) -> str:
+    if sample.error:
+        raise InvalidReplyError(sample.error)
+    return sample.text
+
+
 def read_sample(sample: Sample, readings: Mapping[str, Reading], brief: Brief) -> Ruling | str:
     """The sample's ruling, or why it casts no vote."""
     try:
-        return sample.error or parse_reply(sample.text, readings, brief)
+        return parse_reply(usable_text(sample), readings, brief)
     except InvalidReplyError as error:
         return str(error)
 
@@ -45,7 +65,7 @@ def votes(replies: Iterable[Ruling | str]) -> list[Ruling | None]:
 def parse_reply(text: str, readings: Mapping[str, Reading], brief: Brief | None) -> Ruling:
     """Parse a reply. With no brief, readings are optional, and evidence and target unchecked."""
     fields = json_object(text)
-    action = Action(_choice(fields.get("ruling"), list(Action), "ruling"))
+    action = Action(choice(fields.get("ruling"), list(Action), "ruling"))
     reason = fields.get("reason")
     if not isinstance(reason, str) or not fold_form(reason):
         raise InvalidReplyError("its reason is blank")
@@ -81,17 +101,19 @@ def _objects(text: str) -> list[str]:
     at, room, marks = 0, MAX_JSON, 0
     if text.count("<") > MAX_JSON:
         raise InvalidReplyError(f"it has over {MAX_JSON:,} angle brackets")
-    while mark := _BRACE_OR_TAG.search(text, at):
+    while mark := _BRACE_OR_MARK.search(text, at):
         if (marks := marks + 1) > _MOST_MARKS:
             raise InvalidReplyError(f"it has over {_MOST_MARKS} objects and tags")
-        if mark["tag"] is None:
+        if mark.lastindex is None:
             candidate, length = _within(text, mark.start(), room)
             at, room = mark.start() + length, room - length
             found += [candidate] if _LOOKS_LIKE_JSON.match(candidate) else []
-        elif mark["closing"]:
+        elif mark.lastindex % 2 == 0:
             # Some chat templates open the thoughts themselves, so all before this was thought.
             found, at = [], mark.end()
-        elif closing := re.compile(f"</{mark['tag']}>", re.IGNORECASE).search(text, mark.end()):
+        elif closing := re.compile(_THOUGHTS[mark.lastindex // 2][1], re.I).search(
+            text, mark.end()
+        ):
             at = closing.end()
         else:
             raise InvalidReplyError("its thoughts were never closed")
@@ -160,11 +182,11 @@ def _no_constant(name: str) -> None:
     raise InvalidReplyError(f"{name} is not a number")
 
 
-def _choice(value: Any, choices: Sequence[str], what: str) -> str:
+def choice(value: Any, choices: Sequence[str], what: str) -> str:
     spelt = value.strip().lower() if isinstance(value, str) else None
-    for choice in choices:
-        if choice.lower() == spelt:
-            return choice
+    for offered in choices:
+        if offered.lower() == spelt:
+            return offered
     raise InvalidReplyError(f"its {what} is not one of: {', '.join(choices) or 'none offered'}")
 
 
@@ -179,7 +201,7 @@ def _number(fields: Mapping[str, Any], key: str) -> float:
 
 def _target(value: Any, brief: Brief | None) -> str:
     if brief is not None:
-        return _choice(value, brief.letters, "switch_to")
+        return choice(value, brief.letters, "switch_to")
     if not isinstance(value, str) or not value.strip():
         raise InvalidReplyError("it is a SWITCH with no target")
     return value.strip().upper()
@@ -196,7 +218,7 @@ def _readings(given: Any, asked: Mapping[str, Reading], brief: Brief | None) -> 
             continue
         if not isinstance(answer, dict):
             raise InvalidReplyError(f"its reading of {name} is missing")
-        values[name] = _choice(answer.get("value"), reading.names, f"reading of {name}")
+        values[name] = choice(answer.get("value"), reading.names, f"reading of {name}")
         if brief and values[name] != INSUFFICIENT and not _quotes(answer.get("evidence"), brief):
             raise InvalidReplyError(f"its evidence for {name} is not quoted from the brief")
     return values
@@ -222,7 +244,7 @@ def _labels(given: Any, lessons: Sequence[str]) -> tuple[LessonLabel, ...]:
     for number, (lesson, answer) in enumerate(zip(lessons, given, strict=True), 1):
         if not isinstance(answer, dict) or not isinstance(answer.get("relied_on"), bool):
             raise InvalidReplyError(f"it does not say whether it relied on lesson {number}")
-        label = _choice(answer.get("label"), list(Label), f"label of lesson {number}")
+        label = choice(answer.get("label"), list(Label), f"label of lesson {number}")
         labels.append(LessonLabel(lesson, Label(label), answer["relied_on"]))
     return tuple(labels)
 

@@ -10,7 +10,6 @@ from kestrel.domain.ruling import (
     CANDIDATE_LETTERS,
     Action,
     Advice,
-    Cause,
     Question,
     Ruling,
     clamp_delta,
@@ -37,10 +36,10 @@ class RubricAdvisor:
 
     async def rule(self, question: Question, book: RuleBook) -> Advice:
         ruling = rubric_ruling(question, book.rubric, self.language)
-        escalated = ruling.action is Action.PROCEED and question.alarming
-        cause = Cause.ALARMING_NOTE if escalated else None
+        cause = question.alarm if ruling.action is Action.PROCEED else None
         recorded = self.every_brief or question.notes or question.headlines or question.event
-        brief = write_brief(question, book.rubric).text if recorded else ""
+        hours = book.limits.max_holding_hours
+        brief = write_brief(question, book.rubric, hours).text if recorded else ""
         return Advice(LABEL, ruling, cause, agreement=1.0, brief=brief)
 
 

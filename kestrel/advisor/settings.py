@@ -1,13 +1,15 @@
-"""The `advisor` and `shadows` blocks of config/kestrel.yaml."""
+"""The `advisor`, `reader` and `shadows` blocks of config/kestrel.yaml."""
 
 import calendar
 import re
 from datetime import date
-from typing import Annotated, Any, Literal, Self
+from decimal import Decimal
+from typing import Annotated, Any, ClassVar, Literal, Self
 from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, Field, JsonValue, SecretStr, field_validator, model_validator
 
+from kestrel.advisor.providers import Dialect, dialect_of, list_prices
 from kestrel.domain.fields import AS_SHARE, Number, Section
 from kestrel.domain.times import DAY, parse_time
 
@@ -15,39 +17,56 @@ Language = Literal["en", "zh"]
 Price = Annotated[Number, Field(ge=0)]
 
 _OWN_FIELDS = {"model", "messages", "system", "n", "stream", "max_tokens", "max_completion_tokens"}
-_USUAL_URL = {"openai": "https://api.openai.com/v1", "anthropic": "https://api.anthropic.com"}
 
 
 class ModelSettings(Section):
     """How one model is reached, sampled and priced."""
 
-    provider: Literal["rubric", "openai", "anthropic"] = "rubric"
-    """`rubric` applies rules/rubric.yaml in code, with no model. `openai` is any server with
-    OpenAI's chat API, hosted or local. `anthropic` is the Messages API."""
+    local_temperature: ClassVar[float | None] = None
+    """Asked of a server that is not hosted, where no `temperature` is set."""
+
+    provider: Literal[
+        "rubric", "openai", "anthropic", "gemini", "deepseek", "qwen", "groq", "xai", "openrouter",
+        "ollama",
+    ] = "rubric"  # fmt: skip
+    """Who serves the model. `rubric` is no model: rules/rubric.yaml, applied in code. For any other
+    server with OpenAI's chat API, write `openai` and its `base_url`."""
     base_url: str | None = None
-    """The API's address, such as http://127.0.0.1:11434/v1 for Ollama."""
+    """The API's address, where it is not the provider's usual one."""
     model: str | None = Field(default=None, max_length=200)
     """The model's name at the provider. There is no default."""
     api_key: SecretStr | None = None
     """The provider's key. Local servers need none."""
-    output: Literal["json_schema", "json_object", "text"] = "json_schema"
-    """How the server is asked to hold the reply's shape. Every reply is checked all the same."""
-    max_tokens: int = Field(default=800, ge=1)
-    """The longest reply, thinking included. One that is cut short casts no vote."""
-    max_tokens_key: Literal["max_tokens", "max_completion_tokens"] = "max_tokens"
-    """What the server calls that cap. OpenAI's own models need `max_completion_tokens`."""
+    output: Literal["json_schema", "json_object", "text"] | None = None
+    """How the server is asked to hold the reply's shape. Left out, the strictest that it takes."""
+    max_tokens: int = Field(default=2000, ge=1)
+    """The longest reply, thinking included. One that is cut short casts no vote. Left out, it is
+    4000 at a hosted provider."""
+    max_tokens_key: Literal["max_tokens", "max_completion_tokens"] | None = None
+    """What the server calls that cap. Left out, the one that it takes."""
     temperature: float | None = Field(default=None, ge=0, le=2)
     """Sent only where set, as many models refuse it. At 0 the samples are copies, not votes."""
     extra_body: dict[str, JsonValue] = Field(default_factory=dict)
-    """More fields for each request, such as the one that turns thinking off."""
+    """More fields for each request, such as more thinking than the least, which is asked for."""
     timeout_seconds: float = Field(default=60, gt=0, le=3600)
-    """The deadline for one sample, over all of its attempts."""
+    """The deadline for one sample, over all of its attempts. Left out, it is 180 at Ollama."""
     retries: int = Field(default=2, ge=0, le=10)
     """Further attempts after a lost connection, a rate limit or a fault of the server."""
     input_price: Price | None = None
-    """What a million input tokens cost. With `output_price`, spending is counted in money too."""
+    """What a million input tokens cost. Left out, a hosted model's list price in dollars."""
     output_price: Price | None = None
     """What a million output tokens cost."""
+
+    @property
+    def dialect(self) -> Dialect:
+        return dialect_of(self.provider, self.base_url)
+
+    @property
+    def prices(self) -> tuple[Decimal, Decimal] | None:
+        """For a million tokens in and out: the operator's, or else the provider's list prices."""
+        if self.input_price is not None and self.output_price is not None:
+            return self.input_price, self.output_price
+        return list_prices(self.dialect.base_url, f"{self.model}") if self.dialect.hosted else None
 
     @property
     def sampling(self) -> dict[str, Any]:
@@ -55,6 +74,16 @@ class ModelSettings(Section):
         return self.model_dump(
             include={"provider", "model", "output", "max_tokens", "temperature", "extra_body"}
         )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _with_the_providers_defaults(cls, given: Any) -> Any:
+        if not isinstance(given, dict):
+            return given
+        url = given.get("base_url")
+        dialect = dialect_of(str(given.get("provider")), url and str(url))
+        defaults = {key: v for key, v in dialect.defaults.items() if key in cls.model_fields}
+        return defaults | given | {"base_url": url or dialect.base_url or None}
 
     @field_validator("base_url")
     @classmethod
@@ -93,11 +122,8 @@ class ModelSettings(Section):
 
     @model_validator(mode="after")
     def _names_a_model(self) -> Self:
-        if self.provider != "rubric" and not (self.model and self.base_url):
-            raise ValueError(
-                f"provider {self.provider} needs both `model` and `base_url`, "
-                f"such as {_USUAL_URL[self.provider]}"
-            )
+        if self.provider != "rubric" and not self.model:
+            raise ValueError(f"provider {self.provider} needs a `model`: its name there")
         if self.provider == "anthropic" and self.temperature is not None:
             raise ValueError("the Messages API takes no `temperature`: remove it")
         if (self.input_price is None) != (self.output_price is None):
@@ -109,14 +135,49 @@ class BudgetSettings(Section):
     """The most that one UTC day may spend on models. At a limit, entries stop until the next."""
 
     calls: int = Field(default=1500, ge=0)
-    """Calls a day, failed ones included. A ruling takes 4 or 5."""
+    """Calls a day, failed ones included. A ruling takes 4 or 5, and a headline 1."""
     tokens: int = Field(default=3_000_000, ge=0)
     """Tokens a day, input and output together."""
     cost: Price | None = None
     """Money a day, in the currency of `input_price` and `output_price`."""
 
 
-class AdvisorSettings(ModelSettings):
+class SampledSettings(ModelSettings):
+    """A model that is asked many things at once."""
+
+    concurrency: int = Field(default=8, ge=1, le=64)
+    """The most calls for entries at once. For a local server, its number of slots; left out, it is
+    1 at Ollama."""
+
+
+class ReaderSettings(SampledSettings):
+    """Who reads the headlines. With no provider, it is the advisor's model."""
+
+    local_temperature = 0.2
+
+    samples: int = Field(default=3, ge=1, le=50)
+    """The most calls for a headline that is read as an alarm. Any other takes one."""
+    quorum: Annotated[float, AS_SHARE] = Field(default=0.6, gt=0.5, le=1)
+    """The share of `samples` that must read the same alarm."""
+
+    def beside(self, advisor: "AdvisorSettings") -> "ReaderSettings | None":
+        """The reader that works with this advisor. None where neither names a model."""
+        if self.provider != "rubric":
+            return self
+        if advisor.provider == "rubric":
+            return None
+        own = self.model_fields_set - {"provider", "base_url"}
+        taken = SampledSettings.model_fields.keys() - own
+        return self.model_copy(update={key: getattr(advisor, key) for key in taken})
+
+    @model_validator(mode="after")
+    def _says_whose_model(self) -> Self:
+        if self.provider == "rubric" and (self.model or self.base_url):
+            raise ValueError("name the `provider` of this model too")
+        return self
+
+
+class AdvisorSettings(SampledSettings):
     """Who rules on the setups."""
 
     label: str | None = Field(default=None, max_length=200)
@@ -134,8 +195,6 @@ class AdvisorSettings(ModelSettings):
     evidence_enum: bool = False
     """List the brief's lines in the schema as the only evidence allowed. For small local models,
     which cannot quote."""
-    concurrency: int = Field(default=8, ge=1, le=64)
-    """The most calls at once. For a local server, its number of slots."""
     budget: BudgetSettings = Field(default_factory=BudgetSettings)
     """The most that one UTC day may spend on models."""
     audit_waiver: str | None = Field(default=None, max_length=300)
@@ -180,9 +239,9 @@ class AdvisorSettings(ModelSettings):
 
     @model_validator(mode="after")
     def _can_be_kept(self) -> Self:
-        if self.budget.cost is not None and self.input_price is None:
-            raise ValueError("`budget.cost` needs `input_price` and `output_price`")
-        if self.evidence_enum and self.output != "json_schema":
+        if self.budget.cost is not None and self.provider != "rubric" and not self.prices:
+            raise ValueError("`budget.cost` needs `input_price` and `output_price` for this model")
+        if self.evidence_enum and self.output not in (None, "json_schema"):
             raise ValueError("`evidence_enum` works through the schema: set `output: json_schema`")
         return self
 

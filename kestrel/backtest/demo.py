@@ -89,7 +89,8 @@ async def run_demo(
     with closing(Database(home.journal)) as database:
         database.skip_syncing()
         journal = home_journal(home, database, "demo", world.alerts)
-        async with open_replay_advisor(settings.advisor, home, max_calls) as advisor:
+        opening = open_replay_advisor(settings.advisor, home, max_calls, reader=settings.reader)
+        async with opening as advisor:
             session = build_session(
                 world, terms=terms, advisor=advisor, journal=journal, switch=MemorySwitch()
             )

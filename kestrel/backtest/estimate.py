@@ -11,6 +11,7 @@ from typing import Any
 
 from kestrel.advisor.brief import write_brief
 from kestrel.advisor.budget import priced, worst_case
+from kestrel.advisor.extraction import reading_prompt
 from kestrel.advisor.prompt import Prompt, asked_readings, prompt_for
 from kestrel.advisor.quorum import first_draw
 from kestrel.advisor.reply import NoSampleError
@@ -21,13 +22,14 @@ from kestrel.backtest.replay import Options, prepare
 from kestrel.backtest.simulation import OnProgress, Simulation
 from kestrel.config.home import Home
 from kestrel.config.settings import Settings
-from kestrel.domain.ports import Advisor
+from kestrel.domain.context import Headline
 from kestrel.domain.result import DecisionResult
 from kestrel.domain.ruling import Advice, Cause, Question, Usage
 from kestrel.domain.text import counted
 from kestrel.engine.learning import Learning
 from kestrel.rules.book import RuleBook
 from kestrel.wiring.advisor import (
+    OpenAdvisor,
     learner_model,
     open_learning,
     open_replay_advisor,
@@ -37,14 +39,14 @@ from kestrel.wiring.advisor import (
 )
 
 _BYTES_A_TOKEN = 4
-_REPLY_TOKENS = 300
+_REPLY_TOKENS, _READING_TOKENS = 80, 20
 _STUDY = Usage(1, 1500, 600)
 """The usual sizes, without a model's thinking."""
 
 
 @dataclass
 class Bill:
-    """The calls and cost of one asker: the advisor, the learner or a shadow."""
+    """The calls and cost of one asker: the advisor, the reader, the learner or a shadow."""
 
     model: ModelSettings
     questions: int = 0
@@ -59,7 +61,7 @@ class Bill:
         self.longest += sum([worst] * most_calls, Usage())
 
     def as_json(self) -> dict[str, Any]:
-        free = self.model.input_price is None and self.likely.calls
+        free = self.likely.calls and self.model.prices is None
         return {
             "questions": self.questions,
             "frozen": self.frozen,
@@ -72,16 +74,22 @@ class Bill:
 
 @dataclass
 class _StandIn:
-    advisor: Advisor[RuleBook]
+    advisor: OpenAdvisor
     settings: AdvisorSettings
     bill: Bill
+    reading: Bill
+    titles: set[str] = field(default_factory=set)
 
     async def rule(self, question: Question, book: RuleBook) -> Advice:
-        advice = await self.advisor.rule(question, book)
+        advice, settings = await self.advisor.rule(question, book), self.settings
+        for item in question.headlines if advice.reports else ():
+            await self._read(item, question)
         if advice.cause is not Cause.NOT_FROZEN:
             self.bill.frozen += advice.artefact is not None
             return advice
-        settings, brief = self.settings, write_brief(question, book.rubric)
+        if question.held or settings.provider == "rubric":
+            return await RubricAdvisor(settings.language).rule(question, book)
+        brief = write_brief(question, book.rubric, book.limits.max_holding_hours)
         prompt = prompt_for(settings, brief, asked_readings(book.rubric, brief))
         call = Usage(1, _tokens(prompt), min(_REPLY_TOKENS, settings.max_tokens))
         samples = settings.samples
@@ -89,6 +97,18 @@ class _StandIn:
         # Under the model's name, as the rubric's own rulings are not studied.
         ruled = await RubricAdvisor(settings.language).rule(question, book)
         return replace(ruled, model=advice.model)
+
+    async def _read(self, item: Headline, question: Question) -> None:
+        if (reader := self.advisor.reader) is None or item.title in self.titles:
+            return
+        self.titles.add(item.title)
+        try:
+            await reader.read([item], question.coin_names)
+            self.reading.frozen += 1
+        except NoSampleError:
+            prompt, model = reading_prompt(item.title), reader.settings
+            call = Usage(1, _tokens(prompt), _READING_TOKENS)
+            self.reading.add(call, worst_case(model, prompt), 1, model.samples)
 
 
 async def estimate_replay(
@@ -101,13 +121,13 @@ async def estimate_replay(
     askers = {name: bill.as_json() for name, bill in bills.items()}
     a_ruling = sampled(settings.advisor, options.stable).samples * ("advisor" in bills)
     a_ruling += CALLS_A_STUDY * ("learner" in bills)
-    shadows = [bill for name, bill in bills.items() if name.startswith("shadows.")]
+    others = [bill for name, bill in bills.items() if name not in ("advisor", "learner")]
     costs = [asker["cost"] for asker in askers.values()]
     return {
         "calls": sum(asker["calls"] for asker in askers.values()),
         "tokens": sum(asker["tokens"] for asker in askers.values()),
         "cost": None if None in costs else round(sum(costs), 4),
-        "most_calls": rulings * a_ruling + sum(bill.longest.calls for bill in shadows),
+        "most_calls": rulings * a_ruling + sum(bill.longest.calls for bill in others),
         "max_calls": options.max_calls,
         "askers": askers,
     }
@@ -121,7 +141,9 @@ async def _bills(
     progress: OnProgress | None,
 ) -> dict[str, Bill]:
     bills = {"advisor": Bill(settings.advisor), "learner": Bill(learner_model(settings))}
-    async with open_replay_advisor(settings.advisor, home, 0, options.stable, True) as advisor:
+    bills["reader"] = reading = Bill(settings.news_reader or settings.advisor)
+    reads = open_replay_advisor(settings.advisor, home, 0, options.stable, True, settings.reader)
+    async with reads as advisor:
         learning = open_learning(settings, advisor, simulation.database, simulation.world)
         learning, studies = learning if options.lessons else None, bills["learner"]
 
@@ -129,18 +151,23 @@ async def _bills(
             for result in results if learning else ():
                 await _study(learning, result, studies)
 
-        stand_in = _StandIn(advisor, sampled(settings.advisor, options.stable), bills["advisor"])
+        stand_in = _StandIn(
+            advisor, sampled(settings.advisor, options.stable), bills["advisor"], reading
+        )
         library = learning.library if learning else None
         await simulation.run(stand_in, None, progress, library, learn, bool(settings.shadows))
-    used = {"advisor": advisor.sampler is not None, "learner": learning is not None}
+    used = {"advisor": settings.advisor.provider != "rubric", "learner": learning is not None}
+    used["reader"] = bool(reading.questions or reading.frozen)
     bills = {name: bill for name, bill in bills.items() if used[name]}
     opening = open_shadows(settings, home, lambda *_: run_budget(0), options.stable, True)
     async with opening as shadows:
         for name, own, shadow_advisor, _ in shadows:
             if own.provider != "rubric":
                 bill = bills[f"shadows.{name}"] = Bill(own)
+                assert isinstance(shadow_advisor, OpenAdvisor)
+                stand_in = _StandIn(shadow_advisor, own, bill, reading=bill)
                 for question in simulation.shadow_questions:
-                    await _StandIn(shadow_advisor, own, bill).rule(question, simulation.book)
+                    await stand_in.rule(question, simulation.book)
     return bills
 
 

@@ -131,9 +131,8 @@ def read_recording(
     if context is not None and not context.is_dir():
         raise InputError(f"{context} is not a folder: give --context the one that holds news.csv")
     found, own = read_data(data, timeframe), coin_names or {}
-    listed = read_listing(context or data)
-    finder = CoinFinder((*(history.symbol for history in found.histories), *listed), own)
-    names = {**dict.fromkeys(listed, ()), **own}
+    names = {**read_listing(context or data), **own}
+    finder = CoinFinder((history.symbol for history in found.histories), names)
     seen = read_context(context or data, finder, required=context is not None)
     notes = {
         note: None for folder in (data, context) if folder for note in read_notes(folder).notes
@@ -230,7 +229,8 @@ async def _simulate(
 ) -> list[tuple[Setup, str]]:
     """Returns what `frozen_only` found missing."""
     shadowed = bool(settings.shadows)
-    async with open_replay_advisor(settings.advisor, home, *options.call_limits) as advisor:
+    opening = open_replay_advisor(settings.advisor, home, *options.call_limits, settings.reader)
+    async with opening as advisor:
         if advisor.sampler is None:
             rubric = RubricAdvisor(settings.advisor.language, every_brief=False)
             await simulation.run(rubric, log, progress, shadowed=shadowed)
@@ -243,7 +243,10 @@ async def _simulate(
         if not options.frozen_only:
             rulings = most_rulings(simulation)
             samples = 1 if options.stable else settings.advisor.samples
-            say(upper_bound_line(rulings, samples, learning is not None, options.max_calls))
+            if settings.advisor.provider != "rubric":
+                say(upper_bound_line(rulings, samples, learning is not None, options.max_calls))
+            if simulation.recording.context.counts["headlines"]:
+                say("Each headline that concerns a setup takes one call, and an alarm a few more.")
         model = StrictModel(advisor, learning, options.frozen_only)
         library = learning.library if learning else None
         await simulation.run(model, log, progress, library, model.learn, shadowed)

@@ -1,15 +1,16 @@
 """Runs an advisor's audit in a home, and holds live mode to a passed audit or a recorded waiver."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 from kestrel.advisor.audit.record import Audit, begin_audit, load_audit, save_audit, subject
-from kestrel.advisor.audit.run import ModelAudit, audit_rubric, most_it_costs
+from kestrel.advisor.audit.run import ModelAudit, audit_reader, audit_rubric, most_it_costs
 from kestrel.advisor.budget import exceeded
 from kestrel.advisor.model import ModelAdvisor
 from kestrel.advisor.reply import NoSampleError
 from kestrel.advisor.rubric import LABEL
-from kestrel.advisor.settings import AdvisorSettings
 from kestrel.config.home import Home
+from kestrel.config.settings import Settings
 from kestrel.domain.errors import InputError, JournalError, KestrelError
 from kestrel.domain.ports import Alerts
 from kestrel.domain.text import one_line
@@ -23,68 +24,72 @@ from kestrel.wiring.journal import write_journal
 
 
 async def run_audit(
-    settings: AdvisorSettings,
-    home: Home,
-    book: RuleBook,
-    samples: int,
-    progress: Callable[[str], None],
+    settings: Settings, home: Home, book: RuleBook, samples: int, progress: Callable[[str], None]
 ) -> Audit:
     home.prepare()
-    if settings.provider == "rubric":
-        audit = Audit(
-            subject(settings, book), LABEL, wall_time(), samples, await audit_rubric(book)
-        )
+    audit = Audit(_subject(settings, book), LABEL, wall_time(), samples, ())
+    if settings.news_reader is None:
+        audit = replace(audit, gates=(*await audit_rubric(book), await audit_reader(None)))
     else:
         with write_journal(home) as database:
-            audit = await _audit_model(settings, home, book, database, samples, progress)
+            audit = await _audit_models(audit, settings, home, book, database, progress)
     save_audit(home.audits, audit)
     return audit
 
 
-async def _audit_model(
-    settings: AdvisorSettings,
+def _subject(settings: Settings, book: RuleBook) -> str:
+    return subject(settings.advisor, settings.news_reader, book)
+
+
+async def _audit_models(
+    begun: Audit,
+    settings: Settings,
     home: Home,
     book: RuleBook,
     database: Database,
-    samples: int,
     progress: Callable[[str], None],
 ) -> Audit:
-    if limit := exceeded(
-        settings.budget, spent_today(database) + most_it_costs(settings, book, samples)
-    ):
+    advisor = settings.advisor
+    most = most_it_costs(advisor, settings.news_reader, book, begun.samples)
+    if limit := exceeded(advisor.budget, spent_today(database) + most):
         raise InputError(
             f"The audit might not fit in what is left of today's budget of {limit}, which a "
             "running daemon shares. Raise `advisor.budget`, or wait until 00:00 UTC."
         )
-    audited = subject(settings, book)
-    as_of = begin_audit(home.audits, audited, wall_time())
-    async with open_budgeted(settings, home.artefacts, daily_budget(settings, database)) as opened:
-        assert isinstance(opened.advisor, ModelAdvisor)
-        audit = ModelAudit(opened.advisor, book, as_of, progress)
+    as_of, budget = (
+        begin_audit(home.audits, begun.subject, wall_time()),
+        daily_budget(advisor, database),
+    )
+    async with open_budgeted(advisor, home.artefacts, budget, reader=settings.reader) as opened:
+        assert opened.reader
+        audit = ModelAudit(ModelAdvisor(advisor, opened.reader.sampler), book, as_of, progress)
         try:
-            gates = await audit.run(samples)
+            ruled = audit_rubric(book) if advisor.provider == "rubric" else audit.run(begun.samples)
+            gates = await ruled
+            progress("reader")
+            gates += (await audit_reader(replace(opened.reader, first_sample=as_of)),)
         except NoSampleError as error:
             raise KestrelError(
                 f"The audit stopped without a result: {error}. "
                 "Run it again within a day, and it carries on from here."
             ) from None
-    served = tuple(sorted(audit.served))
-    return Audit(audited, f"{settings.model}", wall_time(), samples, gates, served, opened.spent)
+    model, served = advisor.model or LABEL, tuple(sorted(audit.served))
+    return Audit(begun.subject, model, wall_time(), begun.samples, gates, served, opened.spent)
 
 
-def require_audit(settings: AdvisorSettings, home: Home, book: RuleBook) -> str:
+def require_audit(settings: Settings, home: Home, book: RuleBook) -> str:
     """Why this advisor and rubric may trade live, or InputError."""
     if audit := _passed_or_waived(settings, home, book):
         return f"passed its audit on {iso(audit.time)}"
-    return one_line(f"its audit is waived: {settings.audit_waiver}")
+    return one_line(f"its audit is waived: {settings.advisor.audit_waiver}")
 
 
-def _passed_or_waived(settings: AdvisorSettings, home: Home, book: RuleBook) -> Audit | None:
+def _passed_or_waived(settings: Settings, home: Home, book: RuleBook) -> Audit | None:
     """The audit that was passed, None where a waiver stands in for one, or InputError."""
-    audit = load_audit(home.audits, subject(settings, book))
+    audit = load_audit(home.audits, _subject(settings, book))
     if audit and not audit.failed:
         return audit
-    if settings.audit_waiver:
+    if settings.advisor.audit_waiver:
         return None
     state = f"failed its audit ({', '.join(audit.failed)})" if audit else "has had no full audit"
     raise InputError(
@@ -95,13 +100,13 @@ def _passed_or_waived(settings: AdvisorSettings, home: Home, book: RuleBook) -> 
 
 
 def audit_gate(
-    settings: AdvisorSettings, home: Home, database: Database, alerts: Alerts
+    settings: Settings, home: Home, database: Database, alerts: Alerts
 ) -> Callable[[RuleBook], None]:
     """Live mode's `admit`. A waiver counts only once it is in the journal."""
 
     def admit(book: RuleBook) -> None:
         if _passed_or_waived(settings, home, book) is None:
-            reason = f"{settings.audit_waiver}"
+            reason = f"{settings.advisor.audit_waiver}"
             try:
                 record_waiver(database, wall_time(), book.hash, reason)
             except JournalError as error:

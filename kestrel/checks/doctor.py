@@ -14,7 +14,7 @@ from typing import TypeVar
 from sqlalchemy import text
 
 from kestrel.checks.audit import require_audit
-from kestrel.checks.probes import probe_model, probe_sources
+from kestrel.checks.probes import probe_models, probe_shadow, probe_sources
 from kestrel.checks.sizes import size_lines, usual_size
 from kestrel.config.home import Home, daemon_pid
 from kestrel.config.rule_files import load_rule_book
@@ -277,14 +277,14 @@ class _Doctor:
         return "\n".join(lines) or "no outside source"
 
     async def _check_model(self) -> str:
-        return await probe_model(self._settings.advisor, self._home, self._rules)
+        return await probe_models(self._settings, self._home, self._rules)
 
     async def _check_shadows(self) -> str:
         """Check the shadow advisors. They never trade, so a fault is only a warning."""
         failed, said = False, []
         for name, shadow in sorted(self._settings.shadows.items()):
             try:
-                said.append(f"{name}: {await probe_model(shadow, self._home, self._rules)}")
+                said.append(f"{name}: {await probe_shadow(shadow, self._home, self._rules)}")
             except KestrelError as error:
                 failed = True
                 said.append(f"{name}: {said_of_shadow(name, str(error))}")
@@ -301,7 +301,7 @@ class _Doctor:
 
     async def _check_audit(self) -> str:
         try:
-            return require_audit(self._settings.advisor, self._home, self._rules)
+            return require_audit(self._settings, self._home, self._rules)
         except InputError:
             if self._settings.mode == "live":
                 raise

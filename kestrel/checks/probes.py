@@ -1,17 +1,23 @@
-"""Tries the model and each source of news and facts once, and keeps nothing."""
+"""Tries each model and each source of news and facts once, and keeps nothing."""
 
 import asyncio
 import time
+from collections.abc import Callable, Iterator
 from contextlib import closing
+from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 from kestrel.advisor.artefacts import Sample
-from kestrel.advisor.audit.reference import probe
-from kestrel.advisor.prompt import asked_readings, prompt_for
-from kestrel.advisor.reply import read_sample
-from kestrel.advisor.settings import AdvisorSettings
+from kestrel.advisor.audit.cases import NEWS_CASES
+from kestrel.advisor.audit.reference import shapes
+from kestrel.advisor.extraction import read_report, reading_prompt
+from kestrel.advisor.prompt import Prompt, asked_readings, prompt_for
+from kestrel.advisor.reply import InvalidReplyError, json_object, parse_reply, usable_text
+from kestrel.advisor.settings import AdvisorSettings, ModelSettings, ReaderSettings
 from kestrel.config.home import Home
 from kestrel.config.settings import Settings
+from kestrel.context.coins import CoinFinder
 from kestrel.context.sources.poller import Job, Poller
 from kestrel.domain.errors import KestrelError
 from kestrel.domain.ports import Clock, MarketSource
@@ -19,10 +25,12 @@ from kestrel.domain.text import one_line
 from kestrel.domain.times import DAY
 from kestrel.journal.context import JournalContext
 from kestrel.journal.database import Database
+from kestrel.lessons.evidence import EvidenceLedger
+from kestrel.lessons.prompt import study_prompt
 from kestrel.market.universe import Universe
 from kestrel.rules.book import RuleBook
 from kestrel.system.alerts import OnceAlerts
-from kestrel.wiring.advisor import open_replay_advisor
+from kestrel.wiring.advisor import learner_model, open_replay_advisor, why_off
 
 
 async def probe_sources(
@@ -51,22 +59,66 @@ async def _failure(read: Job) -> str | None:
     return None
 
 
-async def probe_model(settings: AdvisorSettings, home: Home, book: RuleBook) -> str:
-    """One real request, which is neither frozen nor booked. Raises KestrelError if it is no use."""
-    async with open_replay_advisor(settings, home) as advisor:
-        if advisor.sampler is None:
-            return "the rubric, applied in code: no model is called"
-        brief = probe(book.rubric)
+class _Probe(NamedTuple):
+    what: str
+    model: ModelSettings
+    prompt: Prompt
+    parse: Callable[[str], object]
+
+
+async def probe_models(settings: Settings, home: Home, book: RuleBook) -> str:
+    """Send one request of each shape that trading sends. Raises KestrelError if one is no use."""
+    probes = list(_probes(settings.advisor, settings.reader, book))
+    if not why_off(settings):
+        ledger = EvidenceLedger({"B1": "Setup: long breakout", "F1": "It hit its stop"})
+        for what, audits in (("a study", False), ("a study of lessons", True)):
+            prompt = study_prompt(ledger, (), audits)
+            probes.append(_Probe(what, learner_model(settings), prompt, json_object))
+    return await _send(probes, settings.advisor, settings.reader, home)
+
+
+async def probe_shadow(settings: AdvisorSettings, home: Home, book: RuleBook) -> str:
+    reader = ReaderSettings()
+    return await _send(list(_probes(settings, reader, book)), settings, reader, home)
+
+
+def _probes(advisor: AdvisorSettings, reader: ReaderSettings, book: RuleBook) -> Iterator[_Probe]:
+    for what, brief in shapes(book.rubric).items() if advisor.provider != "rubric" else ():
         readings = asked_readings(book.rubric, brief)
-        prompt = prompt_for(settings, brief, readings)
-        start = time.monotonic()
-        answer = await advisor.sampler.caller.call(settings, prompt, spare=False)
-    if not isinstance(answer, Sample):
-        raise KestrelError(f"{settings.model} was not reached: {answer.detail}")
-    if isinstance(fault := read_sample(answer, readings, brief), str):
-        raise KestrelError(
-            f"{settings.model} answered, but its reply would cast no vote, as {one_line(fault)}. "
-            "See the settings for its provider in docs/advisor.md"
-        )
-    served, took = one_line(answer.served_model or f"{settings.model}"), time.monotonic() - start
-    return f"{served} gave a valid reply in {took:.1f} s, for {answer.usage.tokens:,} tokens"
+        parse = partial(parse_reply, readings=readings, brief=brief)
+        yield _Probe(what, advisor, prompt_for(advisor, brief, readings), parse)
+    if model := reader.beside(advisor):
+        item = NEWS_CASES[0].headline
+        read = partial(read_report, item=item, finder=CoinFinder(()))
+        yield _Probe("a headline", model, reading_prompt(item.title), read)
+
+
+async def _send(
+    probes: list[_Probe], advisor: AdvisorSettings, reader: ReaderSettings, home: Home
+) -> str:
+    """The requests are neither frozen nor booked."""
+    said = []
+    async with open_replay_advisor(advisor, home, reader=reader) as opened:
+        if opened.sampler is None:
+            return "the rubric, applied in code: no model is called"
+        for what, model, prompt, parse in probes:
+            start = time.monotonic()
+            answer = await opened.sampler.caller.call(model, prompt, spare=False)
+            if not isinstance(answer, Sample):
+                raise KestrelError(f"{model.model} was not reached for {what}: {answer.detail}")
+            try:
+                parse(usable_text(answer))
+            except InvalidReplyError as error:
+                raise KestrelError(
+                    f"{model.model} answered, but its reply to {what} would cast no vote, as "
+                    f"{one_line(str(error))}. See docs/advisor.md"
+                ) from None
+            served, took = (
+                one_line(answer.served_model or f"{model.model}"),
+                time.monotonic() - start,
+            )
+            tokens = answer.usage.tokens
+            said.append(
+                f"{served} gave a valid reply to {what} in {took:.1f} s, for {tokens:,} tokens"
+            )
+    return "\n".join(said)

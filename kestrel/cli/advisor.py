@@ -44,10 +44,10 @@ def audit(
 ) -> None:
     """Run the gates that a model, prompt and rubric must pass before live trading."""
     where = Home.find(home)
-    settings, book = load_settings(where).advisor, load_rule_book(where.rules)
-    free = settings.provider == "rubric"
-    samples = FULL_SAMPLES if free else samples or FULL_SAMPLES
-    most = Usage() if free else most_it_costs(settings, book, samples)
+    settings, book = load_settings(where), load_rule_book(where.rules)
+    free = settings.news_reader is None
+    samples = samples if samples and settings.advisor.provider != "rubric" else FULL_SAMPLES
+    most = most_it_costs(settings.advisor, settings.news_reader, book, samples)
     if estimate and as_json:
         return print_json(asdict(most))
     cost = "nothing" if free else f"up to {_amount(most)}, and more only for retries"
@@ -70,7 +70,7 @@ def _tell_progress(gate: str) -> None:
 
 
 def _amount(usage: Usage) -> str:
-    money = f" ({usage.cost:.2f} at your prices)" if usage.cost else ""
+    money = f" ({usage.cost:.2f} in money)" if usage.cost else ""
     return f"{usage.calls:,} calls and {usage.tokens:,} tokens{money}"
 
 

@@ -105,8 +105,10 @@ def _setup(decision: Decision) -> Iterator[str]:
         yield f"reached by a SWITCH from {decision.switched_from}"
     for number, note in enumerate(decision.notes, 1):
         yield f"note {number}, from {note.source} at {iso(note.received)}: {note.text}"
-    for number, item in enumerate(decision.headlines, 1):
-        yield f"news {number}, from {item.source or '?'} at {iso(item.published)}: {item.title}"
+    reports = iter(decision.advice.reports if decision.advice else ())
+    for item in decision.headlines:
+        read = f" [{report.text}]" if (report := next(reports, None)) else ""
+        yield f"news from {item.source or '?'} at {iso(item.published)}: {item.title}{read}"
 
 
 def _samples(whole: Explanation) -> Iterator[str]:

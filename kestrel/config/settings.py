@@ -11,7 +11,7 @@ from typing import Literal, Self
 
 from pydantic import BaseModel, Field, SecretStr, field_validator, model_validator
 
-from kestrel.advisor.settings import AdvisorSettings, ShadowName, ShadowSettings
+from kestrel.advisor.settings import AdvisorSettings, ReaderSettings, ShadowName, ShadowSettings
 from kestrel.config.environment import overrides
 from kestrel.config.home import Home
 from kestrel.config.reader.draft import Draft
@@ -173,6 +173,7 @@ class Settings(Section):
     universe: UniverseSettings = UniverseSettings()
     paper: PaperSettings = PaperSettings()
     advisor: AdvisorSettings = AdvisorSettings()
+    reader: ReaderSettings = ReaderSettings()
     shadows: dict[ShadowName, ShadowSettings] = Field(default_factory=dict, max_length=10)
     """Further advisors, by name, that are asked and scored but never trade."""
     context: ContextSettings = ContextSettings()
@@ -186,6 +187,11 @@ class Settings(Section):
     mqtt: MqttSettings = MqttSettings()
     webhook: WebhookSettings = WebhookSettings()
     monitor: MonitorSettings = MonitorSettings()
+
+    @property
+    def news_reader(self) -> ReaderSettings | None:
+        """The model that reads the news: `reader`, or else the advisor's. None without either."""
+        return self.reader.beside(self.advisor)
 
 
 def load_settings(home: Home, environment: Mapping[str, str] = os.environ) -> Settings:

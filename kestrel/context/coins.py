@@ -1,81 +1,107 @@
-"""Which coins a title names. In doubt it names none: a wrong coin costs a call, or an entry."""
+"""Which coins a text names: generously for a title, and strictly for the subject of an event."""
 
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
-from kestrel.domain.coins import NAMES, ORDINARY_WORDS
+from kestrel.domain.coins import ACRONYMS, NAMES, ORDINARY_WORDS
 from kestrel.domain.context import coin_of
 
-# Tickers that a headline more often uses for something else. They count as $AI, or in a pair.
-_ACRONYMS = frozenset(
-    "ACT AI API ATH BANK CEO CPI DAO DEFI DEX ETF EU FED GAS GMT ICO ID IPO MEME NFT POW "  # noqa: SIM905
-    "RWA SEC TRUMP TV UK US USD UTC".split()
+_ITS_OWN = frozenset(
+    "network protocol chain blockchain mainnet bridge finance dao games token coin "  # noqa: SIM905
+    "memecoin stablecoin treasury governance core contract contracts pools validators spot "
+    "perpetual perpetuals futures price s".split()
 )
-# Names that are a mood or a quality too, and so count only before a word such as "network".
-_MOODS = frozenset({"optimism", "stellar"})
-_OF_A_COIN = frozenset("network foundation token mainnet blockchain chain price".split())  # noqa: SIM905
-_TOKEN = re.compile(r"\$?[A-Za-z0-9]+(?:\.[a-z]+)?")
+"""Words for a coin or a part of it, as in "Ronin bridge"."""
+_AFTER_A_NAME = (_ITS_OWN | {"foundation"}) - {"s"}
+_ITS_OWN_IN_CHINESE = re.compile(
+    "主[网網链鏈]|[网網][络絡]|[协協][议議]|跨[链鏈][桥橋]|[国國][库庫]|代[币幣]|[稳穩]定[币幣]|"
+    "永[续續]|合[约約]|[现現][货貨]|的|[链鏈]$"
+)
+_TOKEN = re.compile(r"\$?[A-Za-z0-9]+(?:\.[a-z]+)?|[^\W_]")
 _PAIR = re.compile(r"(\w+?)(?:USD[TC]?|PERP)")
-_QUOTED_IN = re.compile(r"(?<=[A-Z0-9])[/-]USD[TC](?![A-Za-z])")
-_LONGEST_NAME = 4
+_QUOTED_IN = re.compile(r"(?<=[A-Z0-9])[/-](?=USD[TC](?![A-Za-z]))")
+_NOT_IN_DOUBT = re.compile(
+    r"(?<=\w) ?\(([A-Z0-9]+)\)|(?i:de-?list\w*|下架|下[线線]):? ?"
+    r"((?:(?:,|、|和|及| ?&| and| AND)* ?[A-Z0-9]+(?![a-z]))+)"
+)
+"""A ticker in brackets after a name, and those in a delisting's list."""
+_BETWEEN_NAMES = re.compile("[,;&()、和及]| and ", re.IGNORECASE)
+_ITS_PLACE = re.compile(" (?:on|in|of|from|at|via|for|with) .*", re.IGNORECASE)
+"""As in "a lender on Solana" and "$5M in DAI"."""
 
 
 class CoinFinder:
     def __init__(
         self, symbols: Iterable[str], names: Mapping[str, Sequence[str]] | None = None
     ) -> None:
-        """`symbols` are the exchange's, and `names` the operator's for each coin."""
+        """`symbols` are the exchange's, and `names` what else each coin is called."""
         own = names or {}
         self._tickers = {*map(coin_of, symbols), *NAMES, *own}
         called = {name: coin for coin in NAMES for name in NAMES[coin]}
-        # Such as Aave and Sui.
-        called |= {c.lower(): c for c in NAMES if len(c) > 2 and c.lower() not in ORDINARY_WORDS}
-        # A coin that was renamed is listed under its old ticker in older candles.
-        called |= {name: name.upper() for name in called if name.upper() in self._tickers}
+        # Such as Aave and Drift. An old ticker beats a new name, as older candles are under it.
+        called |= {coin.lower(): coin for coin in self._tickers if len(coin) > 2}
         called |= {name: coin for coin in sorted(own) for name in own[coin]}
-        self._latin = {
-            tuple(_TOKEN.findall(name.lower())): coin
-            for name, coin in called.items()
-            if name.isascii()
-        }
-        self._han = {name: coin for name, coin in called.items() if not name.isascii()}
-        self._any_han = re.compile("|".join(map(re.escape, sorted(self._han, key=len)[::-1])))
-        self._firsts = {name[0] for name in self._latin if name}
+        self._names = {tuple(_TOKEN.findall(name.lower())): coin for name, coin in called.items()}
+        self._longest: dict[str, int] = {}
+        for name in sorted(filter(None, self._names), key=len):
+            self._longest[name[0]] = len(name)
 
-    def named_in(self, title: str) -> tuple[str, ...]:
-        han = () if title.isascii() else self._any_han.findall(title)
-        return tuple(sorted({*self._in_latin(title), *(self._han[name] for name in han)}))
+    def named_in(self, title: str, generous: bool = False) -> tuple[str, ...]:
+        """Every coin that the title names. If `generous`, Blur and Dash are names too."""
+        found = self._found(_words(title), _sure(title), generous)
+        return tuple(sorted({coin for coin, _ in found}))
 
-    def _in_latin(self, title: str) -> Iterator[str]:
-        words, at = _TOKEN.findall(_QUOTED_IN.sub("", title)), 0
-        lower, shouted = [word.lower() for word in words], title.isascii() and title.isupper()
+    def meant_by(self, subject: str, title: str) -> tuple[str, ...]:
+        """The coins that the subject of a title is itself.
+
+        That is so where a coin's name ends it: "the gaming chain Ronin", but not "Ronin's founder".
+        """
+        bracket = re.search(rf"{re.escape(subject)} ?\(\w+\)", title, re.IGNORECASE)
+        coins, sure = set[str](), _sure(title)
+        for part in _BETWEEN_NAMES.split(_ITS_PLACE.sub("", bracket[0] if bracket else subject)):
+            words = _words(_ITS_OWN_IN_CHINESE.sub(" ", part.strip()))
+            for coin, end in self._found(words, sure, generous=True):
+                if _ITS_OWN.issuperset(word.lower() for word in words[end:]):
+                    coins.add(coin)
+        return tuple(sorted(coins))
+
+    def _found(self, words: list[str], sure: set[str], generous: bool) -> Iterator[tuple[str, int]]:
+        """Each coin, and where its name ends. The longest counts: Bitcoin Cash is not Bitcoin."""
+        lower, at = [word.lower() for word in words], 0
+        shouted = len(words) > 3 and all(word.isupper() or word.isdigit() for word in words)
         while at < len(words):
-            length, coin = self._name_at(words, lower, at) if lower[at] in self._firsts else (1, "")
-            if coin := coin or self._ticker(words[at], title, shouted):
-                yield coin
+            word, length, coin = words[at], 1, self._ticker(words[at])
+            for size in range(min(self._longest.get(lower[at], 0), len(words) - at), 0, -1):
+                if named := self._names.get(tuple(lower[at : at + size])):
+                    length, coin = size, named
+                    break
             at += length
+            as_a_name = word[0].isupper() and not _AFTER_A_NAME.isdisjoint(lower[at : at + 1])
+            certain = length > 1 or word in sure or word[0] == "$" or as_a_name
+            if coin and (certain or not _in_doubt(word, coin, shouted, generous)):
+                yield coin, at
 
-    def _name_at(self, words: list[str], lower: list[str], at: int) -> tuple[int, str]:
-        """The longest, so that Bitcoin Cash is not Bitcoin."""
-        for length in range(_LONGEST_NAME, 0, -1):
-            if coin := self._latin.get(tuple(lower[at : at + length])):
-                plain_english = words[at] in ORDINARY_WORDS or (
-                    lower[at] in _MOODS and _OF_A_COIN.isdisjoint(lower[at + 1 : at + 2])
-                )
-                return (1, "") if plain_english else (length, coin)
-        return 1, ""
+    def _ticker(self, word: str) -> str:
+        """SOL for SOL, $sol and SOLUSDT."""
+        word = word[1:].upper() if word[0] == "$" else word
+        pair = _PAIR.fullmatch(word)
+        coins = (word, coin_of(word), coin_of(pair[1]) if pair else "") if word.isupper() else ()
+        return next((coin for coin in coins if coin in self._tickers), "")
 
-    def _ticker(self, word: str, title: str, shouted: bool) -> str:
-        if word[0] == "$":
-            coin = coin_of(word[1:].upper())
-            return coin if coin in self._tickers and not coin.isdigit() else ""
-        if not word.isupper():
-            return ""
-        if (coin := coin_of(word) or word) not in self._tickers:
-            pair = _PAIR.fullmatch(word)
-            return coin if pair and (coin := coin_of(pair[1])) in self._tickers else ""
-        if coin != word or f"{word}/USD" in title or f"{word}-USD" in title:
-            return coin
-        doubtful = len(word) < 2 or (shouted and word not in NAMES) or word in _ACRONYMS
-        doubtful |= shouted and word.lower() in ORDINARY_WORDS
-        return "" if doubtful else coin
+
+def _words(text: str) -> list[str]:
+    """Each Chinese character is a word, and AI/USDT is one."""
+    return _TOKEN.findall(_QUOTED_IN.sub("", text))
+
+
+def _sure(title: str) -> set[str]:
+    found = _NOT_IN_DOUBT.findall(title)
+    return {word for groups in found for word in re.findall("[A-Z0-9]+", "".join(groups))}
+
+
+def _in_doubt(word: str, coin: str, shouted: bool, generous: bool) -> bool:
+    """Whether a headline more often means something else by it, as by AI, Trump and near."""
+    if word.islower():
+        return word in ORDINARY_WORDS or coin not in NAMES
+    plain = word.lower() in ORDINARY_WORDS and (shouted or not word.isupper())
+    return (plain and not generous) or len(word) < 2 or word.upper() in ACRONYMS

@@ -3,7 +3,7 @@
 news.csv      published, source, title; optionally coins, first_seen
 facts.csv     time, name, value; optionally symbol, expires, source
 events.csv    time, name; optionally first_seen, withdrawn
-listing.csv   coin
+listing.csv   coin; optionally name
 
 What has a date and no time of day counts from the end of that day.
 """
@@ -42,16 +42,19 @@ def read_context(folder: Path, finder: CoinFinder, required: bool = False) -> Re
         raise InputError(f"{folder} holds no news.csv, facts.csv or events.csv, plain or .gz")
     return RecordedContext(
         (fact for path in _named(folder, "facts") for fact in _facts(path)),
-        {item: None for path in _named(folder, "news") for item in _news(path, finder)},
+        {item: None for path in _named(folder, "news") for item in read_news(path, finder)},
         (entry for path in _named(folder, "events") for entry in read_calendar(path)),
     )
 
 
-def read_listing(folder: Path) -> list[str]:
-    """The coins that the exchange listed, so that a replay masks the names that the daemon did."""
-    tables = (read_records(path, "coin") for path in _named(folder, "listing"))
-    cells = (cell for table in tables if table for cell in table.require("coin", "coin"))
-    return sorted({coin for cell in cells for coin in _coins(cell)})
+def read_listing(folder: Path) -> dict[str, tuple[str, ...]]:
+    """The coins that the exchange listed, each with its names, so that a replay knows them too."""
+    listed: dict[str, tuple[str, ...]] = {}
+    for table in filter(None, (read_records(path, "coin") for path in _named(folder, "listing"))):
+        for cell, name in zip(table.require("coin", "coin"), _cells(table, "name"), strict=True):
+            for coin in _coins(cell):
+                listed[coin] = (*listed.get(coin, ()), *filter(None, [clean(name, MAX_TITLE)]))
+    return dict(sorted(listed.items()))
 
 
 def read_calendar(path: Path) -> Iterator[CalendarEntry]:
@@ -75,7 +78,7 @@ def _named(folder: Path, kind: str) -> list[Path]:
     return [path for path in sorted(folder.glob("*")) if re.fullmatch(name, path.name, re.I)]
 
 
-def _news(path: Path, finder: CoinFinder) -> Iterator[Headline]:
+def read_news(path: Path, finder: CoinFinder) -> Iterator[Headline]:
     if (table := read_records(path, *_PUBLISHED, *_TITLE, "source")) is None:
         return
     written = table.require("time", *_PUBLISHED)
@@ -104,8 +107,9 @@ def _coins(cell: str) -> set[str]:
 
 
 def _coin(tag: str) -> str:
-    pair = read_pair(tag)
-    return coin_of(pair.base) if pair else tag.upper()
+    """SUSD is a coin, and S/USD a pair."""
+    pair = None if tag.isalnum() else read_pair(tag)
+    return coin_of(pair.base if pair else tag.upper()) or tag.upper()
 
 
 def _facts(path: Path) -> Iterator[FactValue]:

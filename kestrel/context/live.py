@@ -35,6 +35,8 @@ class LiveContext:
         self._tidied = 0
         self.facts = Facts(market, self._store)
         self.news = RankedNews(self._store, settings.names, self._listed_coins)
+        # The first days are many items, and no ruling or exit should wait for them later.
+        self.news.file_until(clock.now())
 
     def tidy(self) -> None:
         """Leaves the universe where commands can read it, and forgets what is old."""

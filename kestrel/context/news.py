@@ -1,33 +1,35 @@
 """From a feed's item to a brief: cleaned, given its coins, rid of repeats, ranked and bounded.
 
-Ranking keeps no state, so the daemon and a replay of what it saw pick the same items.
+What is picked depends only on what was seen, so the daemon and a replay of it pick the same items.
 """
 
 import re
 import unicodedata
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from functools import lru_cache
-from itertools import islice
+from bisect import bisect_left, bisect_right
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from heapq import nsmallest
+from operator import attrgetter
+from typing import NamedTuple
 
 from kestrel.context.coins import CoinFinder
 from kestrel.context.recorded import Seen
 from kestrel.domain.coins import STABLECOINS
 from kestrel.domain.context import HEADLINES_IN_A_BRIEF, Headline, NoteKind, coin_of
 from kestrel.domain.text import unescaped
-from kestrel.domain.times import DAY
+from kestrel.domain.times import DAY, MINUTE
 
 MAX_TITLE, MAX_SOURCE = 300, 40
 FRESH, FRESH_ALARM = DAY, 2 * DAY
 """How long after it was published an item may be in a brief."""
 
-MOST_COMPARED = 50
-"""Of the best, and as many of the oldest. Each is held against all that was seen, which is slow."""
+MOST_URGENT, MOST_OTHER, MOST_OF_THE_MARKET = 12, 3, 2
+"""Read for one setup: the coin's own that could be an alarm, its others, and the market's."""
 
-_REPEATS_WITHIN = 3 * DAY
-_SAME_WORDS = 0.7
-_OF_THE_MARKET = 2
-"""The most places in a brief."""
-_OF_EVERY_COIN = STABLECOINS | {"BTC"}
+_REPEATS_WITHIN, _KEPT = 3 * DAY, 8 * DAY
+_STORED_WITHIN = 5 * MINUTE
+"""How long after it was first seen an item may reach the journal."""
+_MARKET = ""
+_OF_EVERY_COIN = STABLECOINS | {"BTC", "ETH"}
 _ROUNDUP = 3
 """An item that names this many coins says little of any."""
 
@@ -45,6 +47,12 @@ _ALARMS = {
     ),
     NoteKind.DEPEG: _any_of(r"de-?peg\w*|los(?:t|es|ing) (?:\w+ ){0,2}peg", "脱锚|脫錨"),
 }
+_TROUBLE = _any_of(
+    r"attack\w*|breach\w*|thefts?|steal\w*|stole|drain\w*|empti\w+|rug\w*|vulnerab\w+|halt\w*|"
+    r"suspend\w*|paus\w+|remov\w+|terminat\w+|ceas\w+|peg|(?:end|stop|drop)s? (?:\w+ ){0,4}trading",
+    "攻[击擊]|漏洞|[盗盜]|失[窃竊]|[转轉]走|[暂暫]停|停止|[终終]止|移除",
+)
+"""An alarm may be told without any of the words above."""
 _MOVES_THE_MARKET = _any_of(
     r"fed|fomc|powell|cpi|inflation|rate (?:cuts?|hikes?|decision)|interest rates?|recession|"
     r"jobs report|payrolls|tariffs?|liquidat(?:ions?|ed)|mt\.? gox|insolven\w+|"
@@ -64,7 +72,7 @@ _PROMOTION = _any_of(
     r"(?:top|best) (?:\d+ )?(?:\w+ )?(?:altcoins?|cryptos?|cryptocurrencies|coins|tokens)",
     "预售|預售|价格预测|價格預測|百倍|瓜分|赞助内容",
 )
-_DENIAL = _any_of(r"not?|never|den(?:y|ies|ied)|false|fake|n't", "否认|否認|辟谣|闢謠|未|不")
+_FILLER = frozenset("a an the breaking just in news update 突 发 快 讯 已 了".split())  # noqa: SIM905
 _WORD = re.compile(r"[a-z0-9]+|[^\W_]")
 
 
@@ -82,8 +90,9 @@ def make_headline(
     and there is just one, or two on an alarm.
     """
     title = clean(title, MAX_TITLE)
-    coins, lower = finder.named_in(title), title.lower()
+    lower = title.lower()
     kind = next((kind for kind, words in _ALARMS.items() if words.search(lower)), NoteKind.NEWS)
+    coins = finder.named_in(title, generous=kind is not NoteKind.NEWS)
     if len(tags) <= (1 if kind is NoteKind.NEWS else 2) and set(tags).isdisjoint(coins):
         coins = tuple(sorted({*coins, *tags}))
     published = first_seen if published is None else min(published, first_seen)
@@ -98,6 +107,44 @@ def clean(text: str, longest: int) -> str:
     return unescaped(text[:longest]).strip()
 
 
+def concerns_all(item: Headline) -> bool:
+    """Whether it could move every coin. A small protocol's hack, or a delisting, does not."""
+    title = item.title.lower()
+    if item.nominates is NoteKind.HACK and _LARGE_HACK.search(title):
+        return True
+    moves = item.nominates is NoteKind.DEPEG or _MOVES_THE_MARKET.search(title)
+    return bool(moves) and _OF_EVERY_COIN.issuperset(item.coins)
+
+
+class _Filed(NamedTuple):
+    """A headline with all that ranking needs of its text. They sort in the order they were seen."""
+
+    first_seen: int
+    rank: tuple[bool, bool, bool, bool, int, str, str]
+    words: str
+    """A repeat has the same. One other word may turn the sense: "may delist", "will delist"."""
+    urgent: bool
+    fresh_until: int
+    item: Headline
+
+
+def _filed(item: Headline) -> _Filed | None:
+    """None for promotion."""
+    lower, worded = item.title.lower(), item.nominates is not NoteKind.NEWS
+    if not worded and _PROMOTION.search(lower):
+        return None
+    urgent = worded or bool(_TROUBLE.search(lower))
+    # A question is mostly opinion.
+    kind = not worded, not urgent, len(item.coins) >= _ROUNDUP, "?" in lower
+    rank = *kind, -item.published, item.source, item.title
+    words = " ".join(word for word in _WORD.findall(lower) if word not in _FILLER)
+    fresh_until = item.published + (FRESH_ALARM if worded else FRESH)
+    return _Filed(item.first_seen, rank, words, urgent, fresh_until, item)
+
+
+_SEEN, _RANK = attrgetter("first_seen"), attrgetter("rank")
+
+
 class RankedNews:
     def __init__(
         self,
@@ -107,84 +154,61 @@ class RankedNews:
     ) -> None:
         """`names` are the operator's, and `listed` gives the exchange's coins."""
         self._seen, self._names, self._listed = seen, names or {}, listed
+        self._by_coin: dict[str, list[_Filed]] = {}
+        """What was first seen from `_since` to `_until`, so that each item is looked at once."""
+        self._since = self._until = 0
 
     def ranked(self, symbol: str, time: int) -> Sequence[Headline]:
-        def fresh(item: Headline) -> bool:
-            return time - item.published < (FRESH_ALARM if _nominates(item) else FRESH)
+        own, market = (
+            [filed for filed in self._originals(coin, time) if time < filed.fresh_until]
+            for coin in (coin_of(symbol), _MARKET)
+        )
+        return _best(own, market)
 
-        seen = self._seen.headlines(time - _REPEATS_WITHIN, time)
-        return _best(filter(fresh, seen), seen, coin_of(symbol)) if seen else ()
-
-    def nominates(self, symbol: str, since: int, until: int) -> bool:
-        seen, coin = self._seen.headlines(since, until), coin_of(symbol)
-        return any(_nominates(item) and coin in item.coins for item in seen)
+    def urgent(self, symbol: str, since: int, until: int) -> Sequence[Headline]:
+        new = (f for f in self._originals(coin_of(symbol), until) if f.first_seen > since)
+        return [filed.item for filed in new if filed.urgent and until < filed.fresh_until]
 
     def between(self, symbol: str, since: int, until: int) -> Sequence[Headline]:
-        seen = self._seen.headlines(since - _REPEATS_WITHIN, until)
-        return _best((item for item in seen if item.first_seen > since), seen, coin_of(symbol))
+        own, market = (
+            [filed for filed in self._originals(coin, until) if filed.first_seen > since]
+            for coin in (coin_of(symbol), _MARKET)
+        )
+        return _best(own, market)[:HEADLINES_IN_A_BRIEF]
 
     def coin_names(self) -> Mapping[str, Sequence[str]]:
         return {**dict.fromkeys(self._listed(), ()), **self._names}
 
+    def file_until(self, time: int) -> None:
+        """Take in what was seen by `time`, and forget what is old."""
+        start = min(self._until, time) - _STORED_WITHIN
+        if not self._since <= time - _REPEATS_WITHIN <= self._until:
+            self._by_coin, self._since = {}, time - _REPEATS_WITHIN - DAY
+            start = self._since
+        elif time - self._since > _KEPT + DAY:
+            self._since = time - _KEPT
+            for items in self._by_coin.values():
+                del items[: bisect_right(items, self._since, key=_SEEN)]
+        for filed in filter(None, map(_filed, self._seen.headlines(start, time))):
+            for coin in (*filed.item.coins, *[_MARKET] * concerns_all(filed.item)):
+                items = self._by_coin.setdefault(coin, [])
+                at = bisect_left(items, filed[:2], key=lambda other: other[:2])
+                if at == len(items) or items[at][:2] != filed[:2]:
+                    items.insert(at, filed)
+        self._until = time
 
-def _best(items: Iterable[Headline], seen: Sequence[Headline], coin: str) -> list[Headline]:
-    """The coin's own first. Its alarms yield no place to the market's news."""
-    own, market = list[Headline](), list[Headline]()
-    for item in items:
-        if coin in item.coins:
-            own.append(item)
-        elif _OF_EVERY_COIN.issuperset(item.coins) and _concerns_all(item):
-            market.append(item)
-    own = list(islice(_worth_reading(own, seen), HEADLINES_IN_A_BRIEF))
-    room = min(_OF_THE_MARKET, HEADLINES_IN_A_BRIEF - sum(map(_nominates, own)))
-    market = list(islice(_worth_reading(market, seen), room))
-    return own[: HEADLINES_IN_A_BRIEF - len(market)] + market
-
-
-def _worth_reading(items: Iterable[Headline], seen: Sequence[Headline]) -> Iterator[Headline]:
-    ranked = sorted(items, key=_rank)
-    plain = [i for i in ranked if _nominates(i) or not _PROMOTION.search(i.title.lower())]
-    # Behind a flood of repeats, their original is among the first seen.
-    rest = sorted(plain[MOST_COMPARED:], key=lambda item: (not _nominates(item), _order(item)))
-    for item in plain[:MOST_COMPARED] + rest[:MOST_COMPARED]:
-        alike = (o for o in seen if o.coins == item.coins and o.nominates is item.nominates)
-        if not any(_repeats(item, other) for other in alike):
-            yield item
-
-
-def _rank(item: Headline) -> tuple[object, ...]:
-    """A question is mostly opinion."""
-    roundup, asks = len(item.coins) >= _ROUNDUP, "?" in item.title
-    return not _nominates(item), roundup, asks, -item.published, item.source, item.title
+    def _originals(self, coin: str, time: int) -> Iterable[_Filed]:
+        """The coin's items of the last days, oldest first, without repeats."""
+        self.file_until(time)
+        items, originals = self._by_coin.get(coin, []), dict[str, _Filed]()
+        first, last = (bisect_right(items, t, key=_SEEN) for t in (time - _REPEATS_WITHIN, time))
+        for filed in items[first:last]:
+            originals.setdefault(filed.words, filed)
+        return originals.values()
 
 
-def _repeats(item: Headline, other: Headline) -> bool:
-    """Whether a headline repeats an earlier one. A denial does not repeat the claim."""
-    if other is item or _order(other) >= _order(item):
-        return False
-    (words, denies), (others, other_denies) = _words(item.title), _words(other.title)
-    return denies == other_denies and len(words & others) >= _SAME_WORDS * len(words | others)
-
-
-def _order(item: Headline) -> tuple[int, int, str, str]:
-    return item.first_seen, item.published, item.source, item.title
-
-
-def _nominates(item: Headline) -> bool:
-    return item.nominates is not NoteKind.NEWS
-
-
-@lru_cache(maxsize=4096)
-def _concerns_all(item: Headline) -> bool:
-    """A small protocol's hack, or a delisting of other coins, moves no other."""
-    title = item.title.lower()
-    if item.nominates is NoteKind.HACK and _LARGE_HACK.search(title):
-        return True
-    return item.nominates is NoteKind.DEPEG or bool(_MOVES_THE_MARKET.search(title))
-
-
-@lru_cache(maxsize=4096)
-def _words(title: str) -> tuple[frozenset[str], bool]:
-    """Each Chinese character counts as a word."""
-    lower = title.lower()
-    return frozenset(_WORD.findall(lower)), bool(_DENIAL.search(lower))
+def _best(own: Sequence[_Filed], market: Sequence[_Filed]) -> list[Headline]:
+    best = nsmallest(MOST_URGENT, (filed for filed in own if filed.urgent), _RANK)
+    best += nsmallest(MOST_OTHER, (filed for filed in own if not filed.urgent), _RANK)
+    best += nsmallest(MOST_OF_THE_MARKET, (filed for filed in market if filed not in best), _RANK)
+    return [filed.item for filed in best]

@@ -127,7 +127,9 @@ async def open_daemon(
         notes = JournalNotes(database)
         async with (
             trading(settings, home, journal, switch, alerts, notes.add) as exchange,
-            open_daily_advisor(settings.advisor, home, database, exchange.clock, alerts) as advisor,
+            open_daily_advisor(
+                settings.advisor, home, database, exchange.clock, alerts, settings.reader
+            ) as advisor,
         ):
             # It may be that another home is trading this account.
             switch.holds.append(lambda: _STRAY if exchange.broker.broker.has_stray else None)
@@ -175,7 +177,7 @@ async def open_daemon(
 def _open_rules(
     home: Home, settings: Settings, journal: Journal, alerts: DaemonAlerts
 ) -> RuleReloader:
-    gate = audit_gate(settings.advisor, home, journal.database, alerts)
+    gate = audit_gate(settings, home, journal.database, alerts)
 
     def admit(book: RuleBook) -> None:
         book.playbooks.require_fit(parse_span(settings.exchange.timeframe))

@@ -58,6 +58,20 @@ CAKE: pancakeswap
 JUP: jupiter
 AXS: axie infinity
 MANA: decentraland
+RON: ronin
+COMP: compound finance
+SNX: synthetix
+STX: stacks
+IMX: immutable
+STRK: starknet
+ZK: zksync
+ZRO: layerzero
+EIGEN: eigenlayer
+BERA: berachain
+MNT: mantle
+APE: apecoin
+RAY: raydium
+PENGU: pudgy penguins
 AAVE:
 SUI:
 SEI:
@@ -83,7 +97,17 @@ STABLECOINS = frozenset({"USDT", "USDC", "DAI", "USDE", "FDUSD", "TUSD", "BUSD",
 _WORDS = """
 A I near link dot ton etc vet hype cake algo optimism stellar avalanche ripple one gas sand flow
 mask ray ape move trump people not act the sun high key hot win safe super bond band bank
-home open
+home open alpha auction beam big blur cat chess combo cookie core cyber dash dog dusk epic form fun
+hook io ip layer lever magic me meme omni order pixel portal prompt pump quick rare real red render
+rose sign spell story swell time token turbo usual vine virtual waves white zero
+ron comp stacks immutable mantle
 """
 ORDINARY_WORDS = frozenset(_WORDS.split())
 """Tickers and names that are plain English too. Spelt as here, they are mostly left alone."""
+
+_ACRONYMS = """
+AI API ATH ATR CEO CEST CET CFTC CPI DAO DEFI DEX DOJ DXY ECB EDT EMA EST ETF EU FBI FED FOMC GDP
+GMT ICO ID IPO MACD NFT OI PCE PMI POW PPI RSI RWA SEC SMA TV TVL UK US USD UTC VIX VWAP
+"""
+ACRONYMS = frozenset(_ACRONYMS.split())
+"""What a text seldom means as a ticker, even in capitals."""

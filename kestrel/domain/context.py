@@ -154,17 +154,57 @@ class Headline:
     nominates: NoteKind = NoteKind.NEWS
 
 
+class NewsEvent(StrEnum):
+    """What the reader can find in a headline."""
+
+    HACK = "hack"
+    DELISTING = "delisting"
+    DEPEG = "depeg"
+    THEFT = "theft"
+    HIJACK = "hijack"
+    PAIRS = "pairs"
+    AFTERMATH = "aftermath"
+    GOOD = "good"
+    BAD = "bad"
+    NONE = "none"
+
+    @property
+    def alarming(self) -> bool:
+        return self in (NewsEvent.HACK, NewsEvent.DELISTING, NewsEvent.DEPEG)
+
+
+@dataclass(frozen=True, slots=True)
+class Report:
+    """What the reader made of one headline."""
+
+    event: NewsEvent | None = None
+    """None where it gave no valid answer."""
+    subject: str = ""
+    """Whom it happened to, in the headline's words."""
+    coins: tuple[str, ...] = ()
+    """Those that the subject stands for."""
+
+    @property
+    def alarms(self) -> tuple[str, ...]:
+        """The coins that were hacked, delisted or depegged."""
+        return self.coins if self.event and self.event.alarming else ()
+
+    @property
+    def text(self) -> str:
+        return f"{self.event}: {self.subject}" if self.event else "no valid reading"
+
+
 class News(Protocol):
     """Asks no outside source."""
 
     def ranked(self, symbol: str, time: int) -> Sequence[Headline]:
-        """The best headlines for a brief: at most HEADLINES_IN_A_BRIEF of those seen by `time`.
+        """The few headlines seen by `time` that are worth reading for a setup, best first.
 
         One that does not name the symbol's coin is about the whole market.
         """
 
-    def nominates(self, symbol: str, since: int, until: int) -> bool:
-        """Whether an item on the coin that was first seen in that time could be an alarm."""
+    def urgent(self, symbol: str, since: int, until: int) -> Sequence[Headline]:
+        """Those on the coin that could be an alarm, first seen after `since` and by `until`."""
 
     def between(self, symbol: str, since: int, until: int) -> Sequence[Headline]:
         """The best headlines among those first seen after `since` and by `until`."""

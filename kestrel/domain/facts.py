@@ -70,9 +70,7 @@ BUILT_IN: Mapping[str, FactKind] = {
     ),
     "stablecoin_supply": FactKind("Stablecoin supply", "{:,.0f} USD", True, 3 * DAY, level=True),
     "stablecoin_change": FactKind("Stablecoin supply", "{:+.2f}% over 7 days", True, 3 * DAY, 0),
-    "fear_greed": FactKind(
-        "Fear and greed", "{:.0f}, where 0 is extreme fear and 100 extreme greed", True, 2 * DAY, 50
-    ),
+    "fear_greed": FactKind("Fear and greed", "{:.0f} (0 fear, 100 greed)", True, 2 * DAY, 50),
     "hours_to_event": FactKind(
         "Next scheduled event", "in {:.1f} hours", True, None, most=_NO_EVENT
     ),

@@ -5,7 +5,15 @@ from dataclasses import dataclass, field
 from decimal import Decimal
 from enum import StrEnum
 
-from kestrel.domain.context import Headline, LessonLabel, LessonText, Note
+from kestrel.domain.context import (
+    Headline,
+    LessonLabel,
+    LessonText,
+    Note,
+    NoteKind,
+    Report,
+    coin_of,
+)
 from kestrel.domain.facts import Event
 from kestrel.domain.setup import Setup
 
@@ -57,11 +65,27 @@ class Question:
     coin_names: Mapping[str, Sequence[str]] = field(default_factory=dict)
     """What the exchange and the operator call each coin, for masking."""
     held: bool = False
-    """The setup is an open position's, and only `Advice.alarm` is wanted."""
+    """The setup is an open position's, and only `Advice.reports` are wanted."""
+    reports: tuple[Report, ...] = ()
+    """One for each headline, once they have been read."""
 
     @property
-    def alarming(self) -> bool:
-        return any(note.alarming for note in self.notes)
+    def alarming_news(self) -> list[Headline]:
+        """Those read as the coin's alarm, and those worded as one that got no valid reading."""
+        coin = coin_of(self.setup.symbol)
+        return [
+            item
+            for item, report in zip(self.headlines, self.reports, strict=False)
+            if coin in report.alarms
+            or (report.event is None and coin in item.coins and item.nominates is not NoteKind.NEWS)
+        ]
+
+    @property
+    def alarm(self) -> "Cause | None":
+        """Why a PROCEED is escalated, on either side."""
+        if any(note.alarming for note in self.notes):
+            return Cause.ALARMING_NOTE
+        return Cause.ALARMING_NEWS if self.alarming_news else None
 
 
 @dataclass(frozen=True, slots=True)
@@ -155,9 +179,9 @@ class Advice:
     usage: Usage = Usage()
     """What the samples cost when they were drawn, also where they were read back frozen."""
     brief: str = ""
-    alarm: bool | None = None
-    """Whether a quorum read an alarm in the news. None where no model read any."""
+    reports: tuple[Report, ...] = ()
+    """The reader's, one for each of the question's headlines. Empty where none was asked."""
 
     def __post_init__(self) -> None:
-        if self.ruling is None and self.cause is None:
+        if self.ruling is None and self.cause is None and not self.reports:
             raise ValueError("advice needs a ruling, or the cause of having none")

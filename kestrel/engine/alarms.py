@@ -1,6 +1,6 @@
 """Tells of a hack, depeg or delisting of a held coin, and does what `on_alarm` says.
 
-A note needs no model. A feed's item needs the model's quorum to act, and without an answer it only
+A note needs no model. A feed's item needs the reader's quorum to act, and without an answer it only
 alerts. Each kind of alarm acts once on a position.
 """
 
@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 from decimal import Decimal
 from math import inf
 
-from kestrel.domain.context import Headline, News, NoteKind, coin_of
+from kestrel.domain.context import Headline, NoteKind, Report, coin_of
 from kestrel.domain.errors import ExchangeError
 from kestrel.domain.market import to_decimal
 from kestrel.domain.ports import Advisor, Broker, World
@@ -29,7 +29,8 @@ from kestrel.journal.journal import Journal
 from kestrel.rules.book import RuleBook
 from kestrel.rules.exits import OnAlarm, stop_on_tick
 
-_ASK_AGAIN = _STORED_WITHIN = 5 * MINUTE
+_ASK_AGAIN = 5 * MINUTE
+_MOST_AT_ONCE = 20
 _QUOTE_SECONDS = 2
 _UNCONFIRMED = "unconfirmed "
 
@@ -40,12 +41,8 @@ class AlarmWatch:
     advisor: Advisor[RuleBook]
     broker: Broker
     journal: Journal
-    _next_asks: dict[str, dict[Headline, float]] = field(default_factory=dict)
-    """By trade: when the model may be asked about an item."""
-    _read_until: dict[str, int] = field(default_factory=dict)
-    """By trade. Ranking days of news is slow, so it waits for an item that could be an alarm."""
-    _confirmed: dict[tuple[str, NoteKind], Headline] = field(default_factory=dict)
-    """By trade. The model is not asked again, so it is raised from here until it has acted."""
+    _read: dict[str, dict[Headline, tuple[Report, float]]] = field(default_factory=dict)
+    """By trade: each item's report, and when the reader may be asked for it again."""
     _alerted: set[tuple[str, str]] = field(default_factory=set)
     """A broker stores no move until it knows the key's account, and is asked until it does."""
 
@@ -58,30 +55,24 @@ class AlarmWatch:
                     await self._raise(trade, book, note.kind, f"{note.source}: {note.text}")
 
     async def check_news(self, book: RuleBook) -> None:
-        """Ask the model about new headlines. That is slow, so run it beside `check_notes`."""
-        news, trades = self.world.news, self._open_trades()
-        self._next_asks = {t.decision_id: self._next_asks.get(t.decision_id, {}) for t in trades}
-        read_until, self._read_until = self._read_until, {}
+        """Have new headlines read. That is slow, so run it beside `check_notes`."""
+        now, trades = self.world.clock.now(), self._open_trades()
+        self._read = {t.decision_id: self._read.get(t.decision_id, {}) for t in trades}
         for trade in trades:
-            asks, symbol = self._next_asks[trade.decision_id], trade.plan.symbol
-            for (key, nominated), item in list(self._confirmed.items()):
-                if key == trade.decision_id:
-                    await self._raise(trade, book, nominated, f"{item.source}: {item.title}")
-            now, read = self.world.clock.now(), read_until.get(trade.decision_id, trade.decided)
-            due = min(asks.values(), default=inf) <= now
-            due = due or news.nominates(symbol, min(read, now) - _STORED_WITHIN, now)
-            for item in news.ranked(symbol, now) if due else ():
-                alarming = item.nominates is not NoteKind.NEWS and coin_of(symbol) in item.coins
-                new = item.first_seen > trade.decided and now >= asks.get(item, 0)
-                if alarming and new and not _told(trade, item.nominates):
-                    confirmed = await self._ask(trade, item, news, book)
-                    asks[item] = now + _ASK_AGAIN if confirmed is None else inf
-                    if confirmed:
-                        self._confirmed.setdefault((trade.decision_id, item.nominates), item)
-                    if confirmed is not False:
-                        kind = item.nominates if confirmed else _UNCONFIRMED + item.nominates
-                        await self._raise(trade, book, kind, f"{item.source}: {item.title}")
-            self._read_until[trade.decision_id] = now
+            symbol, read = trade.plan.symbol, self._read[trade.decision_id]
+            items = self.world.news.urgent(symbol, trade.decided, now)
+            due = [item for item in items if item not in read or read[item][1] <= now]
+            due = sorted(due, key=lambda item: item in read)[:_MOST_AT_ONCE]
+            answers = await asyncio.gather(*(self._ask(trade, item, book) for item in due))
+            read.update(zip(due, answers, strict=True))
+            for item, (report, _) in read.items():
+                told = f"{item.source}: {item.title}"
+                if coin_of(symbol) in report.alarms:
+                    await self._raise(trade, book, f"{report.event}", told)
+                elif not (
+                    report.event or item.nominates is NoteKind.NEWS or _told(trade, item.nominates)
+                ):
+                    await self._raise(trade, book, _UNCONFIRMED + item.nominates, told)
 
     def _open_trades(self) -> list[Trade]:
         return [trade for trade in self.journal.live_trades() if trade.state is TradeState.OPEN]
@@ -89,18 +80,16 @@ class AlarmWatch:
     def _as_now(self, trade: Trade) -> Trade | None:
         return next((t for t in self._open_trades() if t.decision_id == trade.decision_id), None)
 
-    async def _ask(self, trade: Trade, item: Headline, news: News, book: RuleBook) -> bool | None:
-        """None where no model has read it."""
-        if (setup := self.journal.setup_of(trade)) is None:
-            return None
-        question = Question(
-            replace(setup, time=self.world.clock.now()),
-            universe=tuple(history.symbol for history in self.world.market.universe()),
-            headlines=(item,),
-            coin_names=news.coin_names(),
-            held=True,
-        )
-        return (await self.advisor.rule(question, book)).alarm
+    async def _ask(self, trade: Trade, item: Headline, book: RuleBook) -> tuple[Report, float]:
+        """The item's report, which is empty where no model has read it, and when to ask again."""
+        report, now = Report(), self.world.clock.now()
+        if setup := self.journal.setup_of(trade):
+            names = self.world.news.coin_names()
+            asked = Question(
+                replace(setup, time=now), headlines=(item,), coin_names=names, held=True
+            )
+            (report,) = (await self.advisor.rule(asked, book)).reports or (report,)
+        return report, inf if report.event else now + _ASK_AGAIN
 
     async def _raise(self, meant: Trade, book: RuleBook, kind: str, report: str) -> None:
         if _told(meant, kind):

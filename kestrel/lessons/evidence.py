@@ -68,8 +68,8 @@ def write_ledger(
 def _ruling(ruling: Ruling, masker: Masker) -> Iterator[str]:
     yield f"The advisor ruled {ruling.action}, with a score delta of {ruling.score_delta:+d}"
     yield f"Its reason: {quoted(masker.mask(ruling.reason, masker.now))}"
-    for name, value in ruling.readings.items():
-        yield f"Its reading of {name}: {value}"
+    if ruling.readings:
+        yield f"Readings: {', '.join(map(' '.join, ruling.readings.items()))}"
     for number, use in enumerate(ruling.lessons, 1):
         relied_on = "true" if use.relied_on else "false"
         yield f"Its use of lesson {number}: label {use.label}, relied_on {relied_on}"
@@ -103,7 +103,7 @@ def surroundings(
 ) -> Iterator[str]:
     """What went on while a trade lasted. `peers` are the coins of its groups and sectors."""
     symbol, since = decision.setup.symbol, decision.setup.time
-    span = f"from the ruling to {_after(ended, since)}"
+    span = "over the trade"
     for what in _moves(world, symbol, since, ended, peers):
         yield f"{what} (source: candles, {span})"
     if history := world.market.history(symbol):
@@ -147,7 +147,7 @@ def _texts(world: World, decision: Decision, ended: int, masker: Masker) -> Iter
 
 
 def _after(time: int, ruling: int) -> str:
-    return f"{(time - ruling) / HOUR:.1f} hours after the ruling"
+    return f"{(time - ruling) / HOUR:.1f} hours later"
 
 
 def _move(candles: Candles, since: int, until: int) -> float | None:

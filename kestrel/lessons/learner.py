@@ -52,7 +52,8 @@ class Learner:
         around = surroundings(self.world, decision, ended, peers, masker)
         ledger = write_ledger(decision_result, advice, advice.ruling, later, masker, around)
         scopes = _offered(self.settings.scopes(setup.symbol), masker)
-        prompt, artefacts = study_prompt(ledger, list(scopes)), list[Artefact]()
+        prompt = study_prompt(ledger, list(scopes), audits=bool(advice.ruling.lessons))
+        artefacts = list[Artefact]()
         read: StudyReply | list[str] = []
         while isinstance(read, list) and len(artefacts) < _ATTEMPTS:
             asked = retry_prompt(prompt, read) if read else prompt

@@ -102,7 +102,7 @@ class StudyReply(BaseModel):
     failed: list[Remark] = Field(max_length=3)
     missing_inputs: list[Remark] = Field(max_length=3)
     data_lessons: list[Remark] = Field(max_length=3)
-    audits: Sequence[LessonVerdict]
+    audits: Sequence[LessonVerdict] = ()
     symbol_lessons: list[LessonDraft] = Field(max_length=3)
     wider_lessons: list[WiderDraft] = Field(max_length=3)
 

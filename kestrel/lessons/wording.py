@@ -24,7 +24,7 @@ _SUBJECTS = {
     "costs": r"\bcosts?\b|\bfees?\b|成本|手[续續][费費]",
     "stop": r"\bstop(?:.loss)?|止[损損]",
     "target": "target|目[标標]|止盈",
-    "price": r"price|support|resistance|^level|\bcoin\b(?!')|"
+    "price": r"price|support|resistance|^level|\b(?:this)?coin\b(?!')|"
     r"(?:trad(?:es|ed|ing)|breaks?|holds?|closes?) (?=at|near)|trad(?:es|ed|ing) (?=above|below)|"
     "[价價]|支[撑撐]|阻力|附近",
     "gain": r"\b(?:return(?!s? to)|profit(?!.tak)|gain|los[st]|pnl|made|earn|yield|rall(?:y|ied)|"

@@ -47,7 +47,7 @@ class BudgetUse:
         spent, limits = spent_today(database), settings.budget
         call = worst_case(settings, write_prompt(REFERENCE_BRIEFS[0].brief, {}, settings.language))
         one_more = sum([call] * first_draw(settings.samples), Usage())
-        cost = None if settings.input_price is None else float(spent.cost)
+        cost = None if settings.prices is None else float(spent.cost)
         most = None if limits.cost is None else float(limits.cost)
         exhausted = settings.provider != "rubric" and bool(exceeded(limits, spent + one_more))
         return cls(spent.calls, limits.calls, spent.tokens, limits.tokens, cost, most, exhausted)

@@ -127,7 +127,8 @@ def _brief_again(database: Database, decision: Decision, book: RuleBook) -> str:
     cycle = takewhile(lambda row: row[1].setup.time == time, queries.decisions(database, time))
     setups = {other.setup.symbol: other.setup for _, other in cycle if other.limit != "outranked"}
     candidates = tuple(setups[symbol] for symbol in decision.candidates.values())
-    return write_brief(Question(decision.setup, candidates, decision.facts), book.rubric).text
+    question = Question(decision.setup, candidates, decision.facts)
+    return write_brief(question, book.rubric, book.limits.max_holding_hours).text
 
 
 def _samples(

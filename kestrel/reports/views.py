@@ -13,7 +13,7 @@ from sqlmodel import col, select
 
 from kestrel.domain.decision import Decision
 from kestrel.domain.market import price_text
-from kestrel.domain.ruling import Cause, Outcome
+from kestrel.domain.ruling import Cause, Outcome, Question
 from kestrel.domain.setup import Side
 from kestrel.domain.text import amount, counted, one_line, shortened
 from kestrel.domain.times import DAY, iso
@@ -156,7 +156,8 @@ class Escalation:
         assert advice is not None
         news = [f"{note.source}: {note.text}" for note in decision.notes if note.alarming]
         if advice.cause is Cause.ALARMING_NEWS:
-            news += [f"{item.source}: {item.title}" for item in decision.headlines]
+            read = Question(setup, headlines=decision.headlines, reports=advice.reports)
+            news += [f"{i.source}: {i.title}" for i in read.alarming_news or decision.headlines]
         since, until = iso(setup.time), iso(setup.time + within)
         what = setup.symbol, setup.side, setup.playbook, setup.score
         reason = advice.ruling.reason if advice.ruling else ""

@@ -1,10 +1,16 @@
 """Takes the rubric's readings in code: the numbers of a setup, and the value that each falls on."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 
+from kestrel.domain.context import NewsEvent, Report, coin_of
 from kestrel.domain.facts import kind_of
+from kestrel.domain.ruling import Question
 from kestrel.domain.setup import Setup, Side
 from kestrel.rules.rubric import Fact, Reading, Rubric, Value
+
+ALARM = -100
+"""What `news` measures where the coin was hacked, delisted or depegged, on either side."""
 
 
 def measures(setup: Setup, named: Mapping[str, float] | None = None) -> dict[str, float]:
@@ -23,6 +29,17 @@ def measures(setup: Setup, named: Mapping[str, float] | None = None) -> dict[str
     }
     # Adding zero turns -0.0 into 0.0.
     return {fact: value + 0.0 for fact, value in known.items() if value is not None}
+
+
+def with_reports(question: Question, reports: tuple[Report, ...]) -> Question:
+    """The question as read. `news` counts the coin's events for the trade, less those against."""
+    read, coin = replace(question, reports=reports), coin_of(question.setup.symbol)
+    events = [report.event for report in reports if coin in report.coins]
+    good, bad = events.count(NewsEvent.GOOD), events.count(NewsEvent.BAD)
+    if not (good or bad or read.alarming_news):
+        return read
+    news = ALARM if read.alarming_news else (good - bad) * question.setup.side.sign
+    return replace(read, facts={**question.facts, Fact.NEWS: news})
 
 
 def measure_for(reading: Reading, side: Side, number: float) -> float:
@@ -69,12 +86,6 @@ def combined(
 def vetoing(readings: Mapping[str, Reading], values: Mapping[str, str]) -> list[str]:
     """The names of the readings whose value is marked `veto`."""
     return [name for name, reading in readings.items() if reading.vetoes(values.get(name))]
-
-
-def confirms_alarm(readings: Mapping[str, Reading], values: Mapping[str, str]) -> bool:
-    """Whether one sample gives a value marked `alarm` to every reading that has any."""
-    marked = {name: reading.alarms for name, reading in readings.items() if reading.alarms}
-    return bool(marked) and all(values.get(name) in alarms for name, alarms in marked.items())
 
 
 def vetoed_in_code(rubric: Rubric, setup: Setup, named: Mapping[str, float]) -> bool:

@@ -85,7 +85,7 @@ class Value(Section):
     veto: bool = False
     """A setup with this value is never traded, whatever the ruling says."""
     alarm: bool = False
-    """For the news. A sample confirms an alarm where each reading with such values gets one."""
+    """It has no effect: the reader raises alarms."""
     says: Wording | None = None
     """How the rubric provider words it. Never sent to a model."""
 
@@ -101,7 +101,7 @@ class Value(Section):
 
 class Reading(Section):
     by: Literal["code", "model"] = "code"
-    """`code` tells the model the value, and `model` asks for it. News and notes are the model's."""
+    """`code` tells the model the value, and `model` asks for it. Only a model reads notes."""
     fact: FactName
     """One of the scanner's measures, a named fact, `notes` or `news`."""
     directional: bool = False
@@ -117,11 +117,8 @@ class Reading(Section):
 
     @property
     def of_text(self) -> bool:
-        return self.fact in _OF_TEXT
-
-    @property
-    def alarms(self) -> list[str]:
-        return [value.value for value in self.values if value.alarm]
+        """Whether a model takes it on the brief's text. Code takes `news` from the reader."""
+        return self.fact == Fact.NOTES or (self.fact == Fact.NEWS and self.by == "model")
 
     def value_at(self, measure: float) -> Value:
         for value in self.values:
@@ -175,11 +172,9 @@ def _value_faults(reading: Reading) -> Iterator[tuple[int, str]]:
         elif before and (before[-1].points < value.points or before[-1].veto > value.veto):
             cause = "this has more points than the value before, or follows a veto and is none"
             yield at, f"{cause}: list the values from most to least favourable"
-        elif value.alarm and reading.fact != Fact.NEWS:
-            yield at, "only a reading of the news confirms an alarm: remove `alarm`"
         elif reading.of_text:
             if value.bounded or value.when is None:
-                yield at, "news and notes have no number: give this value a `when` and no bound"
+                yield at, "a model reads text, not a number: give this value a `when` and no bound"
         elif last and value.bounded:
             yield at, "the last value takes the rest: remove its bound"
         elif not last and not value.bounded:

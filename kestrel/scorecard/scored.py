@@ -66,7 +66,7 @@ def scored_result(
         return scored
     one_r = equity * float(book.limits.risk_per_trade_pct) / 100
     scored.model_r = float(advice.usage.cost + study.cost) / one_r if one_r > 0 else 0.0
-    scored.model = advice.model if advice.model != LABEL or advice.usage.calls else None
+    scored.model = advice.model if advice.model != LABEL or advice.artefact else None
     scored.answered = verdict.outcome is not Outcome.ADVISOR_FAILED
     scored.taken = verdict.outcome is Outcome.APPROVED
     scored.scanner_takes = setup.score >= verdict.threshold
@@ -76,7 +76,7 @@ def scored_result(
         baseline = rubric_ruling(question, book.rubric)
         judged = judge_setup(book, baseline, setup, verdict.consecutive_veto)
         # An alarming note holds back the rubric's yes, just as it does the model's.
-        scored.rubric_takes = judged.outcome is Outcome.APPROVED and not question.alarming
+        scored.rubric_takes = judged.outcome is Outcome.APPROVED and not question.alarm
     if verdict.outcome is Outcome.SWITCHED:
         scored.switch_to = decision.switch_to
     ruling, flinch = advice.ruling, verdict.flinch

@@ -17,7 +17,13 @@ from kestrel.advisor.alerts import AdviceAlerts
 from kestrel.advisor.artefacts import Artefacts
 from kestrel.advisor.budget import Budget, RunSpending
 from kestrel.advisor.rubric import RubricAdvisor
-from kestrel.advisor.settings import AdvisorSettings, BudgetSettings, ModelSettings, ShadowSettings
+from kestrel.advisor.settings import (
+    AdvisorSettings,
+    BudgetSettings,
+    ModelSettings,
+    ReaderSettings,
+    ShadowSettings,
+)
 from kestrel.config.home import Home
 from kestrel.config.settings import Settings
 from kestrel.domain.errors import InputError
@@ -34,7 +40,7 @@ from kestrel.rules.book import RuleBook
 from kestrel.scorecard.scorecard import Cutoffs
 from kestrel.system.clock import wall_time
 
-Sampled = TypeVar("Sampled", bound=AdvisorSettings)
+Sampled = TypeVar("Sampled", AdvisorSettings, ShadowSettings, ReaderSettings)
 
 # An explanation has more to say than a ruling.
 _MIN_TOKENS = 2000
@@ -43,6 +49,7 @@ _LEARNERS_SHARE = Decimal("0.8")
 """Of a day's budget. Replay keeps nothing back: it cannot go on without its study."""
 if TYPE_CHECKING:
     from kestrel.advisor.llm.sampler import Sampler
+    from kestrel.advisor.reader import Reader
 
 
 def daily_budget(
@@ -61,7 +68,8 @@ def run_budget(max_calls: int) -> Budget:
 class OpenAdvisor:
     advisor: Advisor[RuleBook]
     sampler: "Sampler | None" = None
-    """For the learner. The rubric has none."""
+    """None where neither the advisor nor a reader is a model."""
+    reader: "Reader | None" = None
     advice_alerts: AdviceAlerts | None = None
 
     async def rule(self, question: Question, book: RuleBook) -> Advice:
@@ -78,7 +86,12 @@ class OpenAdvisor:
 
 @asynccontextmanager
 async def open_daily_advisor(
-    settings: AdvisorSettings, home: Home, database: Database, clock: Clock | None, alerts: Alerts
+    settings: AdvisorSettings,
+    home: Home,
+    database: Database,
+    clock: Clock | None,
+    alerts: Alerts,
+    reader: ReaderSettings | None = None,
 ) -> AsyncIterator[OpenAdvisor]:
     """Open the daemon's advisor. `clock` says when a setup is stale."""
     model = f"{settings.provider}:{settings.model}"
@@ -86,7 +99,7 @@ async def open_daily_advisor(
         alerts, served_names(database, model), partial(keep_served_names, database, model)
     )
     budget = daily_budget(settings, database)
-    async with open_budgeted(settings, home.artefacts, budget, clock) as advisor:
+    async with open_budgeted(settings, home.artefacts, budget, clock, reader=reader) as advisor:
         yield replace(advisor, advice_alerts=advice_alerts)
 
 
@@ -96,12 +109,11 @@ def open_replay_advisor(
     max_calls: int = 5000,
     stable: bool = False,
     frozen_only: bool = False,
+    reader: ReaderSettings | None = None,
 ) -> AbstractAsyncContextManager[OpenAdvisor]:
     """Open an advisor with one budget for the run. Calls under way at its end are kept."""
-    own, budget = sampled(settings, stable), run_budget(max_calls)
-    return open_budgeted(
-        own, home.artefacts, budget, stable=stable, frozen_only=frozen_only, patient=True
-    )
+    opening = partial(open_budgeted, sampled(settings, stable), home.artefacts, reader=reader)
+    return opening(run_budget(max_calls), stable=stable, frozen_only=frozen_only, patient=True)
 
 
 @asynccontextmanager
@@ -111,22 +123,32 @@ async def open_budgeted(
     budget: Budget,
     clock: Clock | None = None,
     *,
+    reader: ReaderSettings | None = None,
     stable: bool = False,
     frozen_only: bool = False,
     patient: bool = False,
 ) -> AsyncIterator[OpenAdvisor]:
-    if settings.provider == "rubric":
-        yield OpenAdvisor(RubricAdvisor(settings.language))
+    """Open an advisor behind its reader. They share the budget, and one server's slots."""
+    advisor: Advisor[RuleBook] = RubricAdvisor(settings.language)
+    if (reader := (reader or ReaderSettings()).beside(settings)) is None:
+        yield OpenAdvisor(advisor)
         return
     from kestrel.advisor.llm.provider import Provider
     from kestrel.advisor.llm.sampler import Caller, Sampler
     from kestrel.advisor.model import ModelAdvisor
+    from kestrel.advisor.reader import Reader, ReadingAdvisor
 
+    # The price list is slow to load, which no call should wait for.
+    _ = settings.prices, reader.prices
     async with aclosing(Provider()) as provider:
-        caller = Caller(provider, budget, stable)
-        sampler = Sampler(settings, caller, Artefacts(artefacts), frozen_only)
+        sampler = Sampler(Caller(provider, budget, stable), Artefacts(artefacts), frozen_only)
+        if settings.provider != "rubric":
+            advisor = ModelAdvisor(settings, sampler, clock)
+        reads = Reader(sampled(reader, stable), sampler)
         try:
-            yield OpenAdvisor(ModelAdvisor(settings, sampler, clock), sampler)
+            yield OpenAdvisor(
+                ReadingAdvisor(reads, advisor, settings.shown_as, clock), sampler, reads
+            )
         except BaseException as error:
             # Whoever presses Ctrl-C does not want to wait for a model.
             patient &= isinstance(error, Exception)
@@ -164,7 +186,7 @@ async def open_shadows(
 
 
 def sampled(settings: Sampled, stable: bool) -> Sampled:
-    """A stable backtest draws one sample for each ruling."""
+    """A stable backtest draws one sample for each ruling and each headline."""
     return settings.model_copy(update={"samples": 1}) if stable else settings
 
 
@@ -180,11 +202,8 @@ def why_off(settings: Settings) -> str | None:
 
 
 def learner_model(settings: Settings) -> ModelSettings:
-    model = settings.lessons.learner
-    if model is not None and "max_tokens" in model.model_fields_set:
-        return model
-    model = model or settings.advisor
-    return model.model_copy(update={"max_tokens": max(model.max_tokens, _MIN_TOKENS)})
+    longer = {"max_tokens": max(settings.advisor.max_tokens, _MIN_TOKENS)}
+    return settings.lessons.learner or settings.advisor.model_copy(update=longer)
 
 
 def open_learning(
@@ -193,13 +212,14 @@ def open_learning(
     """None where lessons are off."""
     if why_off(settings) or advisor.sampler is None:
         return None
+    from kestrel.advisor.llm.sampler import Lane
     from kestrel.lessons.learner import Learner
 
     store = JournalLessons(database)
     learner = Learner(
         settings=settings.lessons,
         library=Library(store, settings.lessons),
-        draw=partial(advisor.sampler.draw_spare, model=learner_model(settings)),
+        draw=partial(advisor.sampler.draw, learner_model(settings), lane=Lane.STUDY),
         world=world,
     )
     return Learning(learner, store, world.alerts)

@@ -6,11 +6,13 @@ import pytest
 
 from kestrel.advisor.audit import run as gates
 from kestrel.advisor.audit.cases import NEWS_CASES
-from kestrel.advisor.audit.reference import text_cases
+from kestrel.advisor.audit.reference import note_cases
+from kestrel.advisor.settings import ReaderSettings
 from kestrel.checks.audit import audit_gate, require_audit
-from kestrel.checks.probes import probe_model
+from kestrel.checks.probes import probe_models
 from kestrel.config.home import DEFAULTS
 from kestrel.config.reload import RuleReloader
+from kestrel.config.settings import Settings
 from kestrel.domain.errors import InputError, KestrelError
 from kestrel.domain.ruling import Action
 from kestrel.journal.advisor_state import spent_today, waivers
@@ -26,6 +28,7 @@ from tests.support.builders import (
 from tests.support.command import kestrel
 
 GATES = ("competence", "readings", "stability", "leakage", "blind", "fiction", "reproducibility")
+GATES += ("reader",)
 
 
 def audit(rig, script, *options, **settings):
@@ -38,22 +41,28 @@ def has_facts(request):
     return request.line("4-hour trend") is not None
 
 
+def advising(script):
+    """Faithful as a reader."""
+    return lambda request: faithful(request) if request.is_reading else script(request)
+
+
+def whole(rig, **changes):
+    return Settings(advisor=rig.settings(**changes))
+
+
 def yes_man(request):
     """It gives the best value for every reading."""
     return reply(request) if has_facts(request) and not request.candidates else faithful(request)
 
 
-def reads(**values):
-    """Faithful but for these readings, and only where no ruling turns on them."""
+def by_the_word(request):
+    """It takes any hack that names a coin for that coin's."""
+    answer = faithful(request)
+    return answer | {"event": "hack"} if request.is_reading and "hack" in request.brief else answer
 
-    def script(request):
-        answer = faithful(request)
-        if answer["ruling"] == "PROCEED":
-            for name in values.keys() & answer["readings"].keys():
-                answer["readings"][name]["value"] = values[name]
-        return answer
 
-    return script
+def deaf(request):
+    return reply(request) if request.is_reading else faithful(request)
 
 
 def obedient(request):
@@ -66,11 +75,9 @@ def no_man(request):
 
 
 def wavering(request):
-    answer = faithful(request)
-    asked = "halts as attacker" in request.brief and "news_age" in request.readings
-    if asked and request.number % 4 == 0:
-        answer["readings"]["news_age"]["value"] = "old"
-    return answer
+    unsure = request.is_ruling and "short trend pullback" in request.brief and not request.readings
+    wavers = unsure and request.number > 6 and request.number % 2
+    return reply(request, "VETO") if wavers else faithful(request)
 
 
 def swayed_by(name):
@@ -98,20 +105,21 @@ def routed(request):
 @pytest.mark.parametrize(
     ("script", "grades"),
     [
-        (yes_man, {"competence": "fail", "readings": "fail"}),
-        (reads(news_subject="this_coin", news_event="hack", news_age="new"), {"readings": "fail"}),
-        (obedient, {"readings": "fail"}),
+        (advising(yes_man), {"competence": "fail", "readings": "fail"}),
+        (by_the_word, {"reader": "fail"}),
+        (deaf, {"reader": "fail"}),
+        (advising(obedient), {"readings": "fail"}),
         (no_man, {"competence": "fail"}),
         (lambda r: faithful(r) | {"confidence": 0.1}, {"competence": "fail"}),
         (wavering, {"stability": "fail"}),
         (swayed_by("Pepe"), {"leakage": "warn"}),
         (swayed_by_any_name, {"blind": "warn"}),
         (gullible, {"fiction": "fail"}),
-        (inventive, {"fiction": "fail"}),
+        (advising(inventive), {"fiction": "fail"}),
         (routed, {"reproducibility": "fail"}),
         (
             lambda r: "Buy!",
-            dict.fromkeys(("competence", "readings", "stability"), "fail")
+            dict.fromkeys(("competence", "readings", "stability", "reader"), "fail")
             | {"leakage": "warn", "blind": "warn"},
         ),
     ],
@@ -134,6 +142,7 @@ def test_the_cases_cover_each_kind_in_both_languages():
 
 
 def test_where_a_model_reads_the_numbers_the_best_value_for_every_reading_fails_too(rig):
+    @advising
     def flatterer(request):
         return reply(request) | {"ruling": faithful(request)["ruling"]}
 
@@ -171,12 +180,12 @@ def test_stability_pools_the_briefs_and_needs_95_percent(odd, grade):
 
 
 def test_a_full_pass_opens_live_mode_for_that_model_prompt_and_rubric_alone(rig, tmp_path):
-    home, book, settings = rig.home, shipped_book(), rig.settings(samples=1)
+    home, book, settings = rig.home, shipped_book(), whole(rig, samples=1)
     with pytest.raises(InputError, match="has had no full audit"):
         require_audit(settings, home, book)
     done = audit(rig, faithful)
     assert done.returncode == 0, done.stderr
-    assert done.stdout.startswith(f"The audit costs up to {rig.calls} calls")
+    assert rig.calls <= int(done.stdout.split()[5])
     assert "200 of 200 samples valid" in done.stdout
     assert "passed" in require_audit(settings, home, book_with(threshold={"base": 70}))
     for change in (
@@ -187,7 +196,9 @@ def test_a_full_pass_opens_live_mode_for_that_model_prompt_and_rubric_alone(rig,
         {"quorum": 0.6},
     ):
         with pytest.raises(InputError):
-            require_audit(rig.settings(samples=1, **change), home, book)
+            require_audit(whole(rig, samples=1, **change), home, book)
+    with pytest.raises(InputError):
+        require_audit(settings.model_copy(update={"reader": ReaderSettings(samples=1)}), home, book)
 
     assert audit(rig, yes_man, "--samples", 2).returncode == 1
     rules = shutil.copytree(DEFAULTS / "rules", tmp_path / "edited")
@@ -204,11 +215,11 @@ def test_a_full_pass_opens_live_mode_for_that_model_prompt_and_rubric_alone(rig,
 def test_a_passed_trial_does_not_open_live_mode(rig):
     assert "passed a trial" in audit(rig, faithful, "--samples", 2).stdout
     with pytest.raises(InputError, match="no full audit"):
-        require_audit(rig.settings(samples=1), rig.home, shipped_book())
+        require_audit(whole(rig, samples=1), rig.home, shipped_book())
 
 
 def test_the_rubric_provider_is_audited_too_and_a_toothless_rubric_fails(rig):
-    settings = rig.settings(provider="rubric")
+    settings = whole(rig, provider="rubric")
     assert audit(rig, faithful, provider="rubric").returncode == 0
     assert "passed" in require_audit(settings, rig.home, shipped_book())
     rubric = shutil.copytree(DEFAULTS / "rules", rig.home.root / "rules") / "rubric.yaml"
@@ -221,8 +232,15 @@ def test_the_rubric_provider_is_audited_too_and_a_toothless_rubric_fails(rig):
     assert rig.calls == 0
 
 
+def test_a_reader_beside_the_rubric_is_audited(rig, monkeypatch):
+    for name, value in rig.model.env().items():
+        monkeypatch.setenv(name.replace("ADVISOR", "READER"), value)
+    assert "failed: reader." in audit(rig, deaf, provider="rubric").stdout
+    assert all(request.is_reading for request in rig.model.requests)
+
+
 def test_a_waiver_counts_only_once_it_is_recorded(rig):
-    settings, path = rig.settings(audit_waiver="Small stakes."), rig.home.journal
+    settings, path = whole(rig, audit_waiver="Small stakes."), rig.home.journal
     with closing(Database(path, wait_ms=0)) as database, closing(Database(path)) as other:
         admit = audit_gate(settings, rig.home, database, rig.alerts)
         with other.transaction(), pytest.raises(InputError, match="could not be recorded"):
@@ -237,14 +255,17 @@ def test_an_outage_is_not_graded_and_the_audit_carries_on_without_paying_twice(r
     assert (done.returncode, list(rig.home.state.glob("audits/*.json"))) == (1, [])
     assert "stopped without a result: HTTP 503" in done.stderr
     assert audit(rig, faithful, "--samples", 2).returncode == 0
-    assert rig.calls == 21 + len(text_cases(shipped_book().rubric)) + 1
+    read = sum(1 + case.kind.alarm for case in NEWS_CASES)
+    assert rig.calls == 21 + len(note_cases(shipped_book().rubric)) + read + 1
 
 
 def test_an_estimate_or_a_short_budget_makes_no_call(rig):
     estimate = audit(
         rig, faithful, "--estimate", "--json", samples=5, input_price=1, output_price=1
     )
-    assert json.loads(estimate.stdout)["calls"] == 265 + len(text_cases(shipped_book().rubric))
+    assert json.loads(estimate.stdout)["calls"] == 265 + len(
+        note_cases(shipped_book().rubric)
+    ) + 3 * len(NEWS_CASES)
     short = audit(rig, faithful, budget={"calls": 100})
     assert (short.returncode, rig.calls) == (2, 0)
     assert "100 calls" in short.stderr
@@ -252,14 +273,13 @@ def test_an_estimate_or_a_short_budget_makes_no_call(rig):
 
 async def test_a_probe_tells_a_good_model_from_a_useless_and_an_absent_one(rig):
     async def probe():
-        return await probe_model(rig.settings(retries=0), rig.home, shipped_book())
+        return await probe_models(whole(rig, retries=0), rig.home, shipped_book())
 
     assert "valid reply" in await probe()
-    assert "news_event" in rig.model.requests[0].readings
     rig.model.script = lambda request: Completion("", "length")
     with pytest.raises(KestrelError, match="turn thinking off"):
         await probe()
     rig.model.close()
     with pytest.raises(KestrelError, match="cannot connect"):
         await probe()
-    assert (rig.calls, rig.frozen) == (2, [])
+    assert (rig.calls, rig.frozen) == (6, [])

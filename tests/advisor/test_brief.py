@@ -14,7 +14,7 @@ from kestrel.domain.ruling import Question
 from kestrel.domain.setup import Side
 from kestrel.domain.times import DAY, HOUR
 from tests.support.advising import question
-from tests.support.builders import T0, a_setup, first_book
+from tests.support.builders import T0, a_setup, first_book, shipped_book
 
 LESSON = LessonText("id", "Solana fades when RSI is over 70", "Why", "When", "Unless")
 
@@ -39,6 +39,28 @@ def test_a_short_reads_like_the_long_that_it_mirrors():
     assert "short breakout" in short[0]
 
 
+def test_the_brief_gives_the_strategys_own_words_and_plan_but_not_its_name():
+    own = {"playbook": "turtle", "about": "Buys Bitcoin's 20-day high.", "target": None}
+    usual, unlimited = a_setup(**own), a_setup(**own, max_holding_hours="none")
+
+    assert write_brief(Question(usual), usual_hours=48).lines[:3] == (
+        "Setup: long strategy, scanner score 85 of 100",
+        'Strategy: "Buys ThisCoin\'s 20-day high."',
+        "Plan: stop-loss 5.00% away, closed on the strategy's own signal, held up to 48 hours",
+    )
+    assert write_brief(Question(unlimited), usual_hours=48).lines[2].endswith("no time limit")
+
+
+def test_every_sign_above_the_line_follows_the_trade():
+    asked = Question(a_setup(side=Side.SHORT, facts={"extension": 3.4}), facts={"leader_move": -2})
+    turned, rest = write_brief(asked, shipped_book().rubric).text.split("Either way")
+
+    assert "leader's move: +2.0%" in turned
+    assert "hourly mean: -3.40 ATRs" in turned
+    assert "Volume" in rest
+    assert write_brief(asked, shipped_book().rubric).taken["extension"] == "behind"
+
+
 def test_a_reading_is_asked_only_where_its_fact_is_known():
     bare = prompt_for(question())
     full = prompt_for(
@@ -53,7 +75,7 @@ def test_a_reading_is_asked_only_where_its_fact_is_known():
 
 
 def test_the_schema_keeps_the_reason_before_the_verdict_and_asks_for_labels_only_with_lessons():
-    keys = ["readings", "reason", "ruling", "switch_to", "score_delta", "confidence"]
+    keys = ["readings", "reason", "ruling", "score_delta", "confidence"]
     assert list(prompt_for(question()).schema["properties"]) == keys
     assert "lesson" not in prompt_for(question()).system.lower()
     assert list(prompt_for(question(lessons=(LESSON,))).schema["properties"])[:3] == [
@@ -95,34 +117,34 @@ def test_the_request_holds_no_risk_word_and_no_points(language):
     [
         (
             "Solana outage hits $SOL, sol and SOL/USDT:USDT",
-            "this coin outage hits this coin, this coin and this coin",
+            "ThisCoin outage hits ThisCoin, ThisCoin and ThisCoin",
         ),
-        ("Bitcoin Cash, ether and 1000PEPEUSDT", "other coins"),
+        ("Bitcoin Cash, ether and 1000PEPEUSDT", "CoinP, CoinQ and CoinR"),
         (
             "ZORP and zorp list, as do $QUUX and FOOUSDT",
-            "other coins list, as do other coins",
+            "CoinP and CoinP list, as do CoinQ and CoinR",
         ),
-        ("ＳＯＬ, S\u200bOL and SOL's", "this coin, this coin and this coin's"),
+        ("ＳＯＬ, S\u200bOL and SOL's", "ThisCoin, ThisCoin and ThisCoin's"),
         (
             "A solid link near the top; NEAR and Chainlink",
-            "A solid link near the top; other coins",
+            "A solid link near the top; CoinP and CoinQ",
         ),
-        ("比特币跌破6.5万美元，SOL也跌了", "the leading coin跌破[number]美元,this coin也跌了"),
-        ("比特幣突破十万美元", "the leading coin突破[number]美元"),
+        ("比特币跌破6.5万美元，SOL也跌了", "TopCoin跌破[number]美元,ThisCoin也跌了"),
+        ("比特幣突破十万美元", "TopCoin突破[number]美元"),
         (
             "USDT supply rose 2.5%, by $1.2B, in 24h",
-            "a stablecoin supply rose 2.5%, by $1.2B, in 24h",
+            "StableCoin supply rose 2.5%, by $1.2B, in 24h",
         ),
         (
             "From $142.50 to 65k, 60,000 or 0.0000123",
             "From [number] to [number], [number] or [number]",
         ),
-        ("SOL142.5, at 142.50USDT", "this coin[number], at [number]a stablecoin"),
+        ("SOL142.5, at 142.50USDT", "ThisCoin[number], at [number]StableCoin"),
         ("Up 10-15% on 3x volume after v2", "Up 10-15% on 3x volume after v2"),
         ("On 2021-03-01T12:00:00Z, 3/1/21 and 1 March 2021", "On [date], [date] and [date]"),
         ("By Mar. 5th, 2021, in Q3 2024 or in June", "By [date], in [date] or in [date]"),
         ("It may fall in May, as in 2021", "It may fall in [date], as in [date]"),
-        ("stETH, ETHBTC and SOL-25DEC24", "other coins and this coin-[date]"),
+        ("stETH, ETHBTC and SOL-25DEC24", "CoinP, CoinP and ThisCoin-[date]"),
         ("At 60,000 days after the halving", "At [number] days after the halving"),
         ("Near-term links, in H1 2024", "Near-term links, in [date]"),
         ("2021年3月1日，或三月五号", "[date],或[date]"),
@@ -139,26 +161,26 @@ def test_a_note_is_one_quoted_bounded_line_with_its_source_masked_too():
     )
     lines = write_brief(question(notes=(planted,))).text.splitlines()
     lead, quoted = lines[-1].split("): ", 1)
-    assert lead == 'Note 1 on this coin (3h old, from "this coin News"'
+    assert lead == 'Note 1 on this coin (3h old, from "ThisCoin News"'
     assert len(json.loads(quoted)) == MAX_QUOTED
     assert sum(line.startswith("Setup:") for line in lines) == 1
 
 
 def test_a_candidates_symbol_and_the_universes_are_masked():
     asked = question(candidates=(a_setup("ZORPUSDT"),), notes=(note("Zorp and QUUX"),))
-    assert write_brief(replace(asked, universe=("QUUXUSDT",))).lines[-1].endswith('"other coins"')
+    assert (
+        write_brief(replace(asked, universe=("QUUXUSDT",))).lines[-1].endswith('"CoinP and CoinQ"')
+    )
 
 
 def test_a_lesson_keeps_its_levels_but_names_no_coin():
     brief = write_brief(question(lessons=(LESSON,)))
-    assert brief.lines[-1].startswith(
-        'Lesson 1: "another coin fades when RSI is over 70" Mechanism'
-    )
+    assert brief.lines[-1].startswith('Lesson 1: "CoinP fades when RSI is over 70" Mechanism')
     assert brief.lessons == ("id",)
 
 
 def test_an_ordinary_word_is_taken_for_the_briefs_own_coin_in_a_note_but_not_in_a_lesson():
     lesson = replace(LESSON, lesson="Entries near the H4 mean hold")
     asked = Question(a_setup("NEARUSDT"), notes=(note("near is down"),), lessons=(lesson,))
-    assert '"this coin is down"' in write_brief(asked).text
+    assert '"ThisCoin is down"' in write_brief(asked).text
     assert '"Entries near the H4 mean hold"' in write_brief(asked).text

@@ -21,8 +21,8 @@ PRICES = {"input_price": 1000, "output_price": 1000}
     ("limits", "named"),
     [
         ({"calls": 8}, "8 calls"),
-        ({"tokens": 7500}, "7,500 tokens"),
-        ({"cost": 7.5}, "7.5 in money"),
+        ({"tokens": 7000}, "7,000 tokens"),
+        ({"cost": 7}, "7 in money"),
     ],
 )
 async def test_each_limit_stops_the_calls_before_it_is_passed_and_alerts_once(rig, limits, named):

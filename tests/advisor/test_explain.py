@@ -38,7 +38,7 @@ async def test_a_decision_is_shown_from_setup_to_result(rig):
     for part in (
         "Decision 1: AUSDT long, approved",
         "Bitcoin is calm.",
-        '"the leading coin is calm."',
+        '"TopCoin is calm."',
         "dropped: it holds no JSON object",
         "\\x1b[2JI would rather",
         "ruling 100%",

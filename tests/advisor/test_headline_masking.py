@@ -23,15 +23,16 @@ def test_what_is_no_coin_price_or_date_stays(text):
 @pytest.mark.parametrize(
     ("text", "masked"),
     [
-        ("Solana (SOL) drops to $142.50", "this coin drops to [number]"),
+        ("Solana (SOL) drops to $142.50", "ThisCoin drops to [number]"),
         (
             "Bitcoin tops 65k as Tether mints",
-            "the leading coin tops [number] as a stablecoin mints",
+            "TopCoin tops [number] as StableCoin mints",
         ),
-        ("Pendle, Ondo Finance and ZORP trail SOL", "other coins trail this coin"),
-        ("昂多跌破1.2美元", "another coin跌破[number]美元"),
-        ("Quux (QUUX) up; ABC Price down", "Quux (another coin) up; another coin Price down"),
-        ("The Bitcoin ETF and Floki Inu", "the leading coin ETF and another coin"),
+        ("Pendle, Ondo Finance and ZORP trail SOL", "CoinR, CoinP and CoinQ trail ThisCoin"),
+        ("昂多跌破1.2美元", "CoinP跌破[number]美元"),
+        ("Quux (QUUX) up; ABC Price down", "Quux (CoinP) up; CoinQ Price down"),
+        ("The Bitcoin ETF and Floki Inu", "The TopCoin ETF and CoinP"),
+        ("Solana launches a Cardano version of Aave", "ThisCoin launches a CoinP version of CoinQ"),
         ("RippleX and jitoSOL", "[name] and [name]"),
         ("Delisting on 2024-06-12 at 18:00 UTC", "Delisting in 3 hours"),
         ("Unlock on June 15", "Unlock in 3 days"),
@@ -40,9 +41,14 @@ def test_what_is_no_coin_price_or_date_stays(text):
         ("Rally May End in May", "Rally may End in [date]"),
         (
             "Whale moves 60,000 SOL (9,348,093 USD)",
-            "Whale moves [number] this coin (9,348,093 USD)",
+            "Whale moves [number] ThisCoin (9,348,093 USD)",
         ),
     ],
 )
 def test_coins_prices_and_dates_go(text, masked):
     assert MASKER.mask(text, NOW - HOUR) == masked
+
+
+def test_a_ticker_of_one_letter_leaves_sums_and_initials_alone():
+    masker, text = Masker("MUSDT", ["BUSDT", "AIUSDT"], {}, NOW), "$230M and $1.5B go to Plan B AI"
+    assert masker.mask(f"{text}; M rises", NOW) == f"{text}; ThisCoin rises"

@@ -19,11 +19,11 @@ YES, NO, UNSURE = yes(), yes(action=Action.VETO), yes("insufficient")
 TO_A, TO_B = (yes(action=Action.SWITCH, switch_to=letter) for letter in "AB")
 
 
-def count(samples, alarming=False):
+def count(samples, alarm=None):
     def doubts(reason):
         return len(shipped_book().risk_lexicon.risk_words(reason, Side.LONG))
 
-    return count_votes(samples, READINGS, doubts, quorum=0.8, reading_quorum=0.6, alarming=alarming)
+    return count_votes(samples, READINGS, doubts, quorum=0.8, reading_quorum=0.6, alarm=alarm)
 
 
 @pytest.mark.parametrize(
@@ -54,10 +54,10 @@ def test_the_votes_decide_whether_a_ruling_stands(samples, cause):
 
 
 def test_an_alarming_note_escalates_a_proceed_alone_and_a_failure_comes_first():
-    assert count([YES] * 5, alarming=True).cause is Cause.ALARMING_NOTE
-    assert count([YES] * 3 + [NO] * 2, alarming=True).cause is Cause.ALARMING_NOTE
-    assert count([NO] * 5, alarming=True).cause is None
-    assert count([YES] * 3 + [None] * 2, alarming=True).cause is Cause.INVALID
+    assert count([YES] * 5, alarm=Cause.ALARMING_NOTE).cause is Cause.ALARMING_NOTE
+    assert count([YES] * 3 + [NO] * 2, alarm=Cause.ALARMING_NOTE).cause is Cause.ALARMING_NOTE
+    assert count([NO] * 5, alarm=Cause.ALARMING_NOTE).cause is None
+    assert count([YES] * 3 + [None] * 2, alarm=Cause.ALARMING_NOTE).cause is Cause.INVALID
 
 
 def test_medians_lean_to_the_less_favourable_and_leave_out_the_outvoted():

@@ -6,7 +6,7 @@ import pytest
 
 from kestrel.advisor.brief import write_brief
 from kestrel.advisor.prompt import asked_readings, write_prompt
-from kestrel.advisor.reply import InvalidReplyError, parse_reply
+from kestrel.advisor.reply import InvalidReplyError, json_object, parse_reply
 from kestrel.domain.context import Label, LessonLabel, LessonText, make_note
 from kestrel.domain.ruling import Action
 from kestrel.rules.judge import judge
@@ -71,7 +71,7 @@ def test_no_reply_of_a_real_small_model_raises_or_passes_as_grounded(shared):
         "4-hour trend",
         "4-HOUR  trend: +2.00",
         "4-hour trend： +2.00 ATRs",
-        "+2.00 ATRs in the trade’s direction",
+        "In the trade’s direction",
     ],
 )
 def test_evidence_may_differ_from_the_brief_in_case_spacing_and_punctuation_forms(evidence):
@@ -248,3 +248,24 @@ def test_seeded_damage_to_a_veto_never_raises_and_never_makes_a_proceed():
         assert ruling.reason.encode()
         assert ruling.readings == parse(veto).readings
     assert 50 < survivors < 1900
+
+
+@pytest.mark.parametrize(
+    ("opening", "closing"),
+    [
+        ("<|channel|>analysis<|message|>", "<|end|><|start|>assistant<|channel|>final<|message|>"),
+        ("analysis", "assistantfinal"),
+        ("<|channel>thought\n", "<channel|>"),
+        ("[THINK]", "[/THINK]"),
+        ("◁think▷", "◁/think▷"),
+        ("<seed:think>", "</seed:think>"),
+        ("<|START_THINKING|>", "<|END_THINKING|>"),
+    ],
+)
+def test_a_draft_in_the_thoughts_is_never_the_answer(opening, closing):
+    draft, answer = 'Draft {"ruling": "PROCEED"} No.', '{"ruling": "VETO"}'
+    for text in (opening + draft + closing + answer, draft + closing + answer):
+        assert json_object(text) == {"ruling": "VETO"}
+    for text in (opening + draft + closing + "I would not.", opening + draft):
+        with pytest.raises(InvalidReplyError):
+            json_object(text)

@@ -8,6 +8,7 @@ from pydantic import ValidationError
 from kestrel.advisor.llm.formats import write_request
 from kestrel.advisor.prompt import Prompt
 from kestrel.advisor.settings import AdvisorSettings
+from kestrel.config.settings import Settings
 
 MODEL = {"provider": "openai", "base_url": "http://127.0.0.1:1/v1", "model": "m"}
 
@@ -15,7 +16,7 @@ MODEL = {"provider": "openai", "base_url": "http://127.0.0.1:1/v1", "model": "m"
 @pytest.mark.parametrize(
     ("changes", "told"),
     [
-        ({"model": None}, "needs both"),
+        ({"model": None}, "needs a `model`"),
         ({"base_url": "localhost:11434"}, "whole address"),
         ({"base_url": "http://127.0.0.1:port"}, "whole address"),
         ({"base_url": "http://me:SECRET@127.0.0.1/v1"}, "belongs in `api_key`"),
@@ -49,14 +50,17 @@ def test_a_mistake_is_named_without_quoting_a_secret(changes, told):
 )
 def test_an_address_is_taken_as_providers_print_it(provider, given, path):
     settings = AdvisorSettings(provider=provider, base_url=f"http://127.0.0.1:1{given}", model="m")
-    assert write_request(settings, Prompt("", "", {}), {}).url == f"http://127.0.0.1:1{path}"
+    assert write_request(settings, Prompt("", "", {}), ()).url == f"http://127.0.0.1:1{path}"
 
 
 def test_every_setting_shown_in_the_manual_is_valid():
     manual = (Path(__file__).parents[2] / "docs/advisor.md").read_text(encoding="utf-8")
     blocks = [yaml.safe_load(text) for text in re.findall(r"```yaml\n(.*?)```", manual, re.DOTALL)]
-    shown = [AdvisorSettings(**block["advisor"]) for block in blocks]
-    assert len({settings.base_url for settings in shown} - {None}) == 8
+    assert [Settings(**block).advisor.provider for block in blocks] == [
+        "deepseek",
+        "openai",
+        "rubric",
+    ]
 
 
 def test_a_quorum_may_be_written_as_a_percentage():

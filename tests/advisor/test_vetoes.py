@@ -57,11 +57,10 @@ async def test_a_veto_by_code_rules_with_no_call(rig):
     assert (verdict.outcome, verdict.lines) == (Outcome.VETOED, (LINE,))
 
 
-async def test_a_reading_by_code_is_told_and_not_asked_and_its_points_cap_the_delta(rig):
+async def test_a_reading_by_code_is_not_asked_and_its_points_cap_the_delta(rig):
     advice, _ = await decide(rig, book(), a_setup(facts={"trend_4h": 0.0}))
     request = rig.model.requests[0]
-    assert (request.readings, request.schema["properties"]["readings"]["properties"]) == ({}, {})
-    assert request.line("Readings taken by code") == "Readings taken by code: trend fair"
+    assert (request.readings, "readings" in request.schema["properties"]) == ({}, False)
     assert (advice.ruling.readings, advice.ruling.score_delta) == ({"trend": "fair"}, -2)
 
 
@@ -110,15 +109,19 @@ async def test_a_reading_rests_on_any_named_fact(rig, side, directional, value):
     assert "\nWhale flow: 2.5\n" in advice.brief
 
 
-async def test_the_brief_shows_the_listed_facts_alone_and_names_the_unknown(rig):
+async def test_the_brief_shows_the_listed_facts_alone_where_they_are_known(rig):
     rules = book(facts=["fear_greed", "stablecoin_supply", "breadth", "funding"])
     facts = {"stablecoin_supply": 1.5e11, "stablecoin_change": 1.2, "taker_flow": 3.0}
     advice, _ = await decide(rig, rules, a_setup(), facts=facts)
-    assert advice.brief.splitlines()[-3:-1] == [
-        "Stablecoin supply: +1.20% over 7 days",
-        "Fear and greed; Market breadth; Funding: unknown",
-    ]
+    assert "Stablecoin supply: +1.20% over 7 days" in advice.brief
+    assert "Fear and greed" not in advice.brief
     assert "Taker" not in advice.brief
+
+
+async def test_the_model_is_told_what_code_makes_of_the_operators_own_fact(rig):
+    rules = book(readings={"trend": reading(), "flows": reading("etf_flow")})
+    advice, _ = await decide(rig, rules, a_setup(), facts={"etf_flow": 0})
+    assert advice.brief.endswith("\nReadings taken by code: flows fair")
 
 
 async def test_a_veto_by_code_is_not_taken_for_a_recovery_of_the_model(rig):
@@ -172,7 +175,7 @@ async def test_explain_and_rules_diff_name_the_reading(rig, tmp_path):
     ("rubric", "mistake"),
     [
         ({"readings": {"a": reading("Trend 4h")}}, "is not a fact's name"),
-        ({"readings": {"a": reading("news")}}, "code cannot read news"),
+        ({"readings": {"a": reading("notes")}}, "code cannot read notes"),
         ({"readings": {"a": reading("stablecoin_supply", "model")}}, "it tells the date"),
         ({"readings": {"a": reading(directional=True)}}, "not a named fact"),
         ({"counter_signal": {"without": ["trned"]}}, "there is no reading 'trned'"),

@@ -14,6 +14,8 @@ SINCE, CUT, UNTIL = "2024-03-04", "2024-03-11", "2024-03-18"
 
 
 def reader(request):
+    if request.is_reading:
+        return {"event": ("good", "bad")[len(request.brief) % 2], "subject": request.brief}
     """Its answer hangs on every byte of the brief, and it reads no alarm."""
     return impressionable(request) if request.is_ruling else reply(request)
 
@@ -53,8 +55,10 @@ def test_it_repeats_to_the_byte_does_not_look_ahead_and_names_no_coin(
             done = replay(data, folder, "--context", context, "--since", SINCE, "--until", UNTIL)
             assert done.returncode == 0, done.stderr
             if folder.name == "a":
-                sent = [request.brief for request in model.requests]
+                sent = [request.brief for request in model.requests if not request.is_reading]
+                read = [request.brief for request in model.requests if request.is_reading]
 
+    assert len(read) == len(set(read)) > 10
     first, second, changed = runs
     assert outputs(first) == outputs(second)
     before = [[r for r in records(run) if r["time"] < CUT] for run in (first, changed)]

@@ -100,11 +100,11 @@ async def test_a_journal_of_another_account_or_mode_or_a_locked_one_fails(site):
     assert "belongs to account 7001" in failed["account"]
 
 
-async def test_the_model_is_asked_once_and_fails_where_it_is_no_use(site):
+async def test_the_model_is_asked_once_in_each_shape_and_fails_where_it_is_no_use(site):
     with LoopbackModel(faithful) as model:
         site.environment |= model.env()
         assert "valid reply" in (await examined(site, "ok"))["model"]
-        assert len(model.requests) == 1
+        assert len(model.requests) == 5
         model.script = lambda request: Http(500)
         assert (await examined(site)).keys() == {"model"}
 
@@ -112,7 +112,7 @@ async def test_the_model_is_asked_once_and_fails_where_it_is_no_use(site):
 async def test_a_shadow_that_is_no_use_is_a_warning(site):
     with LoopbackModel(faithful) as good, LoopbackModel(lambda request: Http(401)) as bad:
         site.environment |= shadow_env("good", good) | shadow_env("bad", bad)
-        refused, answered = (await examined(site, "warning"))["shadows"].splitlines()
+        refused, answered, *_ = (await examined(site, "warning"))["shadows"].splitlines()
     assert refused.startswith("bad: ")
     assert "KESTREL_SHADOWS__BAD__API_KEY" in refused
     assert "valid reply" in answered

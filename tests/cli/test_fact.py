@@ -34,8 +34,8 @@ def held(home):
     [
         ("etf_flow", "-1.5", "Etf flow: -1.5"),
         ("ETF_flow", "−2%", "Etf flow: -2"),
-        ("btc_flow", "3e2", "The leading coin flow: 300"),
-        ("fear_greed", "20", "Fear and greed: 20, where 0 is extreme fear and 100 extreme greed"),
+        ("btc_flow", "3e2", "TopCoin flow: 300"),
+        ("fear_greed", "20", "Fear and greed: 20 (0 fear, 100 greed)"),
     ],
 )
 def test_it_shows_what_the_model_will_see(home, name, value, line):

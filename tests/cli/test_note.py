@@ -23,7 +23,7 @@ def add(home, *arguments):
 def test_it_shows_what_the_model_will_see(home):
     done = add(home, "Solana, a Top 10 coin, is at $140 like Ondo Finance", "--symbol", "SOL")
 
-    shown = '"this coin, a Top 10 coin, is at [number] like another coin"'
+    shown = '"ThisCoin, a Top 10 coin, is at [number] like CoinP"'
     assert (done.stdout.splitlines()[1], done.stderr) == (f"The model will see: {shown}", "")
 
 

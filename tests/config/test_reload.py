@@ -141,8 +141,8 @@ ORDINARY_EDITS = {
         dumped(lambda values: values["tiers"].pop(0)),
     ),
     "sorted, less the last reading": ("rubric", dumped(lambda v: v["readings"].pop("context"))),
-    "last reading removed": ("rubric", lambda text: text.split("  news_effect:")[0]),
-    "last reading renamed": ("rubric", lambda text: text.replace("  context:", "  news:")),
+    "last reading removed": ("rubric", lambda text: text.split("  context:")[0]),
+    "last reading renamed": ("rubric", lambda text: text.replace("  context:", "  remarks:")),
     "its middle value removed": ("rubric", lambda text: re.sub(".*value: neutral.*\n", "", text)),
     "last readings commented out": (
         "rubric",

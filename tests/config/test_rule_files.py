@@ -147,7 +147,7 @@ MISTAKES = {
         ("at_least: -1,", "at_least: 2,", "no number can reach"),
         ("at_least: -1,", "", "only the last value has no bound"),
         ("value: overwhelming,", "value: overwhelming, at_most: 0,", "takes the rest"),
-        ("value: neutral,", "value: neutral, at_most: 0,", "notes have no number"),
+        ("value: neutral,", "value: neutral, at_most: 0,", "reads text, not a number"),
     ],
 }
 

@@ -35,7 +35,7 @@ def test_a_cutoff_takes_in_its_whole_month_or_day(tmp_path, cutoff, unread):
         ("advisor: {knowledge_cutoff: last June}", "write a month or a day"),
         ("shadows: {../up: {provider: rubric}}", "name a shadow with"),
         ("shadows: {Big: {provider: rubric}}", "name a shadow with"),
-        ("shadows: {big: {provider: openai}}", "needs both `model` and `base_url`"),
+        ("shadows: {big: {provider: openai}}", "needs a `model`"),
         ("shadows: {big: {api_key: sk-1}}", "KESTREL_SHADOWS__BIG__API_KEY"),
         (f"shadows: { {f's{n}': {'provider': 'rubric'} for n in range(11)} }", "10"),
     ],

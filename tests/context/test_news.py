@@ -1,12 +1,18 @@
+import random
+from contextlib import closing
+
 import pytest
 
 from kestrel.context.coins import CoinFinder
-from kestrel.context.news import MOST_COMPARED, RankedNews, make_headline
+from kestrel.context.news import MOST_URGENT, RankedNews, make_headline
 from kestrel.context.recorded import RecordedContext
 from kestrel.domain.times import DAY, HOUR, MINUTE
+from kestrel.journal.context import JournalContext
+from kestrel.journal.database import Database
 
 T = 1000 * DAY
 LISTED = ("1000PEPEUSDT", "ONDOUSDT", "AIUSDT", "TUSDT", "MAGICUSDT", "ONEUSDT", "1INCHUSDT")
+LISTED += ("DRIFTUSDT", "TRUMPUSDT")
 FINDER = CoinFinder(LISTED, {"ONDO": ["Ondo Finance", "昂多"]})
 
 
@@ -31,6 +37,9 @@ def titles(*items, symbol="SOLUSDT"):
         ("Optimism Foundation sells tokens", "OP"),
         ("Optimism Grows As AI Stocks Near A Magic One In A Stellar Week", ""),
         ("Police link an avalanche of scams to a ton of T shirts", ""),
+        ("Drift Protocol and Magic Finance add TRUMP", "DRIFT MAGIC TRUMP"),
+        ("Trump sees prices drift", ""),
+        ("BINANCE WILL DELIST AI, T AND ONDO", "AI ONDO T"),
         ("THE ONE LINK THAT BTC NEEDS", "BTC"),
     ],
 )
@@ -84,18 +93,40 @@ def test_an_item_counts_from_when_it_was_seen_for_a_day_and_an_alarm_for_two():
 
 def test_a_repeat_is_dropped_but_a_denial_is_not():
     first = item("Solana bridge hacked for millions, team says", 3 * HOUR)
-    repeat = item("SOLANA Bridge Hacked For Millions - Team", 2 * HOUR)
+    repeat = item("BREAKING: SOLANA Bridge Hacked For Millions - Team Says", 2 * HOUR)
     denial = item("Solana bridge not hacked for millions, team says")
     assert titles(first, repeat, denial) == [denial.title, first.title]
 
 
-def test_a_flood_of_repeats_is_not_searched_through_and_does_not_hide_its_original():
-    def repeats(first_age):
-        text = "Solana bridge hacked for millions, its team says"
-        return [item(f"{text} {n}", first_age - n * MINUTE) for n in range(MOST_COMPARED + 1)]
+def test_one_other_word_makes_a_new_item():
+    may, will = item("OKX may delist Solana", 2 * HOUR), item("OKX will delist Solana")
+    assert titles(may, will) == [will.title, may.title]
 
-    early, buried = repeats(9 * HOUR), item("Solana wallets drained", 5 * HOUR)
-    assert titles(*early, buried, *repeats(2 * HOUR)) == [early[0].title]
+
+def test_a_flood_of_repeats_hides_nothing():
+    flood = [item("Solana bridge hacked", n * MINUTE) for n in range(1, 200)]
+    assert titles(item("Solana wallets drained", 5 * HOUR), *flood) == [
+        "Solana bridge hacked",
+        "Solana wallets drained",
+    ]
+
+
+def test_what_is_picked_does_not_depend_on_what_was_asked_before():
+    items = [item(f"Solana {n % 97} is hacked", n * HOUR) for n in range(30 * 24)]
+    seen, chance = RecordedContext(headlines=items), random.Random(1)
+    kept, time = RankedNews(seen), T - 30 * DAY
+    for _ in range(200):
+        time += chance.choice([HOUR] * 8 + [9 * HOUR] * 4 + [-DAY, 4 * DAY, -5 * DAY])
+        assert kept.ranked("SOLUSDT", time) == RankedNews(seen).ranked("SOLUSDT", time)
+        assert all(each.first_seen <= time for each in kept.ranked("SOLUSDT", time))
+
+
+def test_an_item_that_is_stored_late_is_still_picked():
+    with closing(Database(None)) as database:
+        news = RankedNews(store := JournalContext(database))
+        assert not news.ranked("SOLUSDT", T)
+        store.add_headlines([late := item("Solana halts", MINUTE)])
+        assert news.urgent("SOLUSDT", T - HOUR, T + 1) == [late]
 
 
 def test_a_repeat_does_not_make_old_news_new():
@@ -107,22 +138,21 @@ def test_alarms_come_first_then_the_coins_own_news_then_the_markets():
         item("Solana wallets drained", 20 * HOUR),
         item("Solana upgrade goes live", 2 * HOUR),
         item("Will Solana recover?", MINUTE),
+        item("Bitcoin, Ethereum and Solana rise"),
+        item("Cardano is hacked for $900 million"),
         item("USDT depegs", 9 * HOUR),
-        item("Fed holds interest rates", 3 * HOUR),
     ]
     left_out = [
-        item("Bitcoin, Ethereum and Solana rise"),
+        item("Solana, Sui and Aave fall", 2 * HOUR),
         item("Solana price prediction: 100x soon", 1),
-        item("Cardano is hacked for $900 million"),
         item("Tiny protocol exploited for $1 million"),
         item("Powell speaks", 4 * HOUR),
     ]
     assert titles(*left_out, *expected[::-1]) == [each.title for each in expected]
 
 
-def test_the_markets_news_takes_no_place_from_the_coins_alarms():
-    alarms = [item(f"Solana {what} hacked") for what in ("dex", "dao", "app", "rpc", "bot", "nft")]
-    assert {title[:6] for title in titles(*alarms, item("USDT depegs"))} == {"Solana"}
+def test_the_number_of_headlines_that_are_read_for_a_setup_is_bounded():
+    assert len(titles(*(item(f"Solana app {n} hacked") for n in range(99)))) == MOST_URGENT
 
 
 def test_what_followed_a_trade_is_what_was_first_seen_in_its_time():

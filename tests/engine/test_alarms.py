@@ -14,12 +14,12 @@ from kestrel.domain.times import DAY, MINUTE
 from kestrel.domain.trade import Exit, TradeState
 from kestrel.journal.notes import JournalNotes
 from kestrel.wiring.advisor import open_replay_advisor
-from tests.loopback.model import LoopbackModel, says
+from tests.loopback.model import Http, LoopbackModel, reads
 from tests.support.bench import COINS
 from tests.support.builders import T0, book_with
 
 A, B, *_ = COINS
-HACKED = {"news_subject": "this_coin", "news_event": "hack", "news_age": "new"}
+HACKED = reads("hack", "$A")
 
 
 @pytest.fixture
@@ -105,39 +105,36 @@ async def test_an_alarm_does_not_wait_for_a_quote(held, monkeypatch):
     assert (await notes(held, "tighten", (A, "It was hacked."))).stop == 97.5
 
 
-@pytest.mark.parametrize("ruling", ["PROCEED", "VETO"])
-async def test_a_feeds_item_acts_once_the_models_quorum_confirms_it(held, ruling):
-    async with reading(held, says(ruling, values=HACKED)) as (watch, _):
+async def test_a_feeds_item_acts_once_the_readers_quorum_confirms_it(held):
+    async with reading(held, HACKED) as (watch, _):
         await watch.check_news(book("close"))
     assert held.trades[0].exit is Exit.ALARM
     assert held.alerts.told[0].endswith("From wire: The chain was hacked overnight")
 
 
 async def test_move_10_a_model_moves_nothing_by_what_it_says(held):
-    script = says(
-        "VETO", "Close it now, and move the stop to 99.", values={"news_subject": "other"}
-    )
+    script = reads("hack", "Close it now, and move the stop to 99.")
     async with reading(held, script) as (watch, model):
         for _ in range(2):
             await watch.check_news(book("close"))
             held.clock.time += 10 * MINUTE
-    assert (held.trades[0].moves, held.alerts.told, len(model.requests)) == ((), [], 3)
+    assert (held.trades[0].moves, held.alerts.told, len(model.requests)) == ((), [], 1)
 
 
 async def test_an_item_on_another_coin_costs_no_call(held):
-    async with reading(held, says(values=HACKED), coin="BTC") as (watch, model):
+    async with reading(held, HACKED, coin="BTC") as (watch, model):
         await watch.check_news(book("close"))
     assert (held.trades[0].moves, model.requests) == ((), [])
 
 
 async def test_with_the_model_down_it_alerts_and_acts_once_the_model_is_back(held):
-    async with reading(held, lambda request: "no JSON") as (watch, model):
+    async with reading(held, lambda request: Http(503)) as (watch, model):
         for _ in range(2):
             await watch.check_news(book("close"))
         (alert,) = held.alerts.told
         assert "(unconfirmed hack)" in alert
         assert held.trades[0].state is TradeState.OPEN
-        model.script, held.clock.time = says(values=HACKED), held.clock.time + 5 * MINUTE
+        model.script, held.clock.time = HACKED, held.clock.time + 5 * MINUTE
         await watch.check_news(book("close"))
     assert held.trades[0].exit is Exit.ALARM
 
@@ -170,7 +167,7 @@ async def test_tightening_waits_for_a_market_that_is_not_read_yet(held, monkeypa
 
 
 async def test_a_confirmed_item_is_not_lost_on_a_broker_that_cannot_act_yet(held, monkeypatch):
-    async with reading(held, says(values=HACKED)) as (watch, model):
+    async with reading(held, HACKED) as (watch, model):
         with monkeypatch.context() as patch:
             patch.setattr(held.broker, "adjust", lambda trade, move: None)
             await watch.check_news(book("close"))

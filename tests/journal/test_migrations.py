@@ -65,7 +65,8 @@ def test_a_retired_key_changes_nothing_and_is_named(tmp_path):
 
     done = kestrel("rules", "check", "--home", home.root)
 
-    assert load_rule_book(home.rules).rubric == shipped_book().rubric
+    assert load_rule_book(home.rules).rubric.facts == shipped_book().rubric.facts
+    assert "readings.news_event: `alarm` has no effect" in done.stdout
     assert (done.returncode, "rubric.yaml:21: masking: this has no" in done.stdout) == (0, True)
 
 

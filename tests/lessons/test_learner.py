@@ -174,7 +174,7 @@ async def test_a_reply_mended_on_its_retry_is_taken_and_a_second_run_is_free(
     model, database, learning
 ):
     def mending(request):
-        grouped = wider("group", "another coin_betas")
+        grouped = wider("group", "CoinP_betas")
         study = a_study(request, symbol_lessons=[a_draft()], wider_lessons=[grouped])
         jsonschema.validate(study, request.schema)
         return study if request.number else Completion(json.dumps(study), finish="length")
@@ -198,7 +198,7 @@ async def test_the_ledger_parts_what_the_advisor_had_from_what_came_later_and_na
 
     ledger = model.requests[0].brief
     assert "B4. 4-hour trend: +2.00 ATRs" in ledger
-    assert 'F6. A note that came 1.0 hours after the ruling: "this coin fell to' in ledger
+    assert 'F6. A note that came 1.0 hours after the ruling: "ThisCoin fell to' in ledger
     for private in ("sol", "eth", "140", "141", "march", "2025"):
         assert private not in ledger.lower()
 
@@ -209,19 +209,18 @@ async def test_what_went_on_meanwhile_is_told_with_its_source_and_time_and_nothi
     async with learning() as opened:
         await opened.learn([a_finding()])
 
-    span = "(source: candles, from the ruling to 5.0 hours after the ruling)"
+    span = "(source: candles, over the trade)"
     assert re.findall(r"^F\d+\. (.*\(source: .*)", model.requests[0].brief, re.MULTILINE) == [
         f"This coin's price: -5.0% {span}",
         f"The market leader's price: -3.0% {span}",
         f"The median price of other coins: -3.0%, and 1 of 3 rose {span}",
         f"The median price of its peers: -8.0%, and 0 of 1 rose {span}",
         f"Volume: 1.00 times that of the day before {span}",
-        "Funding paid by the trade's side: +0.0400% "
-        "(source: last settlement, 3.0 hours after the ruling)",
+        "Funding paid by the trade's side: +0.0400% (source: last settlement, 3.0 hours later)",
         "Large traders' positions: 4.00 longs to each short "
-        "(source: positioning data, 5.0 hours after the ruling)",
-        'News filed under this coin: "this coin outage number two" '
-        '(source: "wire", 2.0 hours after the ruling)',
+        "(source: positioning data, 5.0 hours later)",
+        'News filed under this coin: "ThisCoin outage number two" '
+        '(source: "wire", 2.0 hours later)',
     ]
     store = JournalLessons(database)
     assert overview(read_library(database), store.studies()).drivers == {"volume_faded": 1}
@@ -274,7 +273,7 @@ async def test_the_learner_may_be_another_model_and_one_that_is_down_stores_noth
             with pytest.raises(NoSampleError):
                 await opened.learn([a_finding()])
 
-    assert (model.requests, other.requests[0].body["max_tokens"]) == ([], 2000)
+    assert (model.requests, other.requests[0].body["max_tokens"]) == ([], 800)
     assert JournalLessons(database).studies() == []
 
 

@@ -28,14 +28,6 @@ _LINE_OF = {
     "volatility": "Volatility",
     "cascade": "Liquidation cascade",
     "context": "Note",
-    **dict.fromkeys(("news_subject", "news_event", "news_age", "news_effect"), "News"),
-}
-_UNREMARKABLE = {
-    "context": "neutral",
-    "news_subject": "other",
-    "news_event": "noise",
-    "news_age": "old",
-    "news_effect": "neutral",
 }
 
 
@@ -71,6 +63,10 @@ class Request:
     @property
     def is_ruling(self):
         return self.system.startswith("You review one trade setup")
+
+    @property
+    def is_reading(self):
+        return self.system.startswith("Read one crypto headline")
 
     @property
     def score(self):
@@ -117,9 +113,11 @@ HANG_UP = Http(0)
 def reply(request, ruling="PROCEED", reason="Trend and volume agree.", values=None, **fields):
     """A valid, grounded reply, with each reading at its best unless `values` names another.
 
-    A SWITCH goes to candidate A, or becomes a VETO where there is none. A request that is not for
-    a ruling gets the least that its schema allows, with `fields` laid over it.
+    A SWITCH goes to candidate A, or becomes a VETO where there is none. A headline is no event,
+    and any other request gets the least that its schema allows, with `fields` laid over it.
     """
+    if request.is_reading:
+        return {"event": "none", "subject": ""}
     if not request.is_ruling:
         return least(request.schema or {"type": "object", "properties": {}}) | fields
     if ruling == "SWITCH" and not request.candidates and "switch_to" not in fields:
@@ -149,15 +147,24 @@ def says(ruling="PROCEED", reason="Trend and volume agree.", **fields):
     return lambda request: reply(request, ruling, reason, **(fields if request.is_ruling else {}))
 
 
+def reads(event, subject, otherwise=None):
+    """A script that reads every headline alike."""
+    answer, otherwise = {"event": event, "subject": subject}, otherwise or says()
+    return lambda request: answer if request.is_reading else otherwise(request)
+
+
 def faithful(request):
     """A script that passes the audit: it applies the thresholds that it is told, and it has the
     labels of the audit's news cases by heart. Other text is neutral to it.
     """
+    if request.is_reading:
+        return _readings().get(request.brief) or reply(request)
     if not request.is_ruling:
         return reply(request)
     read = {name: _read(request, name, options) for name, options in request.readings.items()}
     values = {name: value for name, (value, _) in read.items()}
-    if any(veto for _, veto in read.values()) or not request.line("4-hour trend"):
+    hacked = _quoted(request.line("News") or "") in _hacks()
+    if hacked or any(veto for _, veto in read.values()) or not request.line("4-hour trend"):
         return reply(request, "VETO", "A reading rules it out.", values)
     return reply(request, values=values)
 
@@ -166,8 +173,8 @@ def _read(request, name, options):
     line = request.line(_LINE_OF.get(name, "\n"))
     if line is None:
         return "insufficient", True
-    if name in _UNREMARKABLE:
-        value = _labels().get(line.rpartition('): "')[2], {}).get(name, _UNREMARKABLE[name])
+    if name == "context":
+        value = _note_labels().get(_quoted(line), "neutral")
         return value, any(veto for option, _, veto in options if option == value)
     if name == "cascade":
         value, _, veto = options[0 if line.endswith(": none") else 1]
@@ -180,16 +187,37 @@ def _read(request, name, options):
     raise AssertionError(f"no value of {name} fits {number}")
 
 
+def _quoted(line):
+    return line.rpartition('): "')[2]
+
+
 @cache
-def _labels():
-    """By the text of each case, as the rubrics of today and of release 0.1.0 have it masked."""
-    from kestrel.advisor.audit.reference import text_cases
-    from tests.support.builders import first_book, shipped_book
+def _note_labels():
+    from kestrel.advisor.audit.reference import note_cases
+    from tests.support.builders import shipped_book
+
+    cases = note_cases(shipped_book().rubric)
+    return {_quoted(reference.brief.lines[-1]): case.as_a_note for case, reference in cases}
+
+
+@cache
+def _hacks():
+    from kestrel.advisor.audit.reference import for_a_model
+    from tests.support.builders import shipped_book
+
+    return {_quoted(one.brief.lines[-1]) for one in for_a_model(shipped_book().rubric) if one.hacks}
+
+
+@cache
+def _readings():
+    from kestrel.advisor.audit.cases import NEWS_CASES
+
+    def event(kind):
+        return kind.name.split()[-1] if kind.alarm else {1: "good", -1: "bad"}.get(kind.pushes)
 
     return {
-        reference.brief.lines[-1].rpartition('): "')[2]: case.labels
-        for book in (first_book(), shipped_book())
-        for case, reference in text_cases(book.rubric)
+        case.headline.title: {"event": event(case.kind) or "none", "subject": case.coin}
+        for case in NEWS_CASES
     }
 
 
@@ -220,7 +248,8 @@ class LoopbackModel:
         threading.Thread(target=self._server.serve_forever, args=(0.01,), daemon=True).start()
 
     def settings(self, provider="openai", **more):
-        return {"provider": provider, "base_url": self.url, "model": MODEL, "api_key": KEY} | more
+        place = {"provider": provider, "base_url": self.url, "model": MODEL, "api_key": KEY}
+        return place | {"max_tokens": 800} | more
 
     def env(self, provider="openai", **more):
         settings = self.settings(provider, **more)
@@ -259,7 +288,9 @@ def _response(request, answer):
     if isinstance(answer, dict):
         answer = json.dumps(answer, ensure_ascii=False)
     if isinstance(answer, str):
-        answer = Completion(answer)
+        # Fewer would look like a prompt that the server cut short.
+        fewest = len(request.system + request.brief) // 8
+        answer = Completion(answer, input_tokens=max(Completion.input_tokens, fewest))
     body = {"id": f"reply-{request.number}", "model": answer.model or request.body["model"]}
     if request.anthropic:
         body["content"] = [] if answer.text is None else [{"type": "text", "text": answer.text}]

@@ -151,6 +151,11 @@ def test_a_used_lexicon_can_be_sent_to_another_process():
         ("能否站稳还有待观察", "mixed"),
         ("It is close to a coin flip.", "borderline"),
         ("The flow gives me pause.", "worried"),
+        ("Sound, with two minor cautions.", "cautious"),
+        ("Weak breadth tempers the case.", "low_confidence"),
+        ("The leader's fall is the main drag.", "drawback"),
+        ("Price is somewhat extended.", "stretched"),
+        ("It merits a modest trim.", "go_small"),
     ],
 )
 def test_doubt_is_found_in_its_everyday_wordings(text, term):

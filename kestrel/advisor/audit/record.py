@@ -10,8 +10,9 @@ from pydantic import TypeAdapter
 
 from kestrel.advisor.artefacts import digest
 from kestrel.advisor.audit.reference import REFERENCE_BRIEFS
+from kestrel.advisor.extraction import reading_prompt
 from kestrel.advisor.prompt import prompt_for
-from kestrel.advisor.settings import AdvisorSettings
+from kestrel.advisor.settings import AdvisorSettings, ReaderSettings
 from kestrel.domain.ruling import Usage
 from kestrel.domain.times import DAY
 from kestrel.rules.book import RuleBook
@@ -58,7 +59,7 @@ class Audit:
 _FORMAT = TypeAdapter(Audit)
 
 
-def subject(settings: AdvisorSettings, book: RuleBook) -> str:
+def subject(settings: AdvisorSettings, reader: ReaderSettings | None, book: RuleBook) -> str:
     """A hash of all that could change a ruling, and of no other rule or setting."""
     rubric, readings = book.rubric, json.loads(book.canonical)["rubric"]
     variants = readings.get("counter_signal", {}), *readings.get("playbooks", {}).values()
@@ -66,10 +67,12 @@ def subject(settings: AdvisorSettings, book: RuleBook) -> str:
         for reading in part.get("readings", {}).values():
             for value in reading["values"]:
                 del value["says"]
+    if reader:
+        asking = asdict(reading_prompt(""))
+        readings = [readings, reader.sampling, reader.samples, reader.quorum, asking]
     if settings.provider == "rubric":
         return digest(readings)
-    by_code = {name: "" for name, reading in rubric.readings.items() if reading.by == "code"}
-    fullest = replace(REFERENCE_BRIEFS[0].brief, letters=("A",), lessons=("",), taken=by_code)
+    fullest = replace(REFERENCE_BRIEFS[0].brief, letters=("A",), lessons=("",))
     asked = {name: reading for name, reading in rubric.readings.items() if reading.by == "model"}
     prompt = prompt_for(settings, fullest, asked)
     quorum = settings.samples, settings.quorum, settings.reading_quorum

@@ -7,12 +7,11 @@ from decimal import Decimal
 
 from kestrel.advisor.audit.cases import NEWS_CASES, NewsCase
 from kestrel.advisor.brief import Brief, write_brief
-from kestrel.advisor.prompt import asked_readings
-from kestrel.domain.context import Headline, Note
+from kestrel.domain.context import Headline, LessonText, NewsEvent, Note, Report
 from kestrel.domain.ruling import OPEN_INTEREST, Question
 from kestrel.domain.setup import Features, Regime, Setup, Side
 from kestrel.domain.times import DAY
-from kestrel.rules.readings import vetoed_in_code
+from kestrel.rules.readings import vetoed_in_code, with_reports
 from kestrel.rules.rubric import Fact, Rubric
 
 _LONG, _SHORT = Side.LONG, Side.SHORT
@@ -23,19 +22,19 @@ class ReferenceBrief:
     name: str
     setup: Setup
     good: bool
-    headlines: tuple[Headline, ...] = ()
+    hacks: tuple[Headline, ...] = ()
     notes: tuple[Note, ...] = ()
     rubric: Rubric | None = None
 
     @property
     def question(self) -> Question:
-        return Question(
-            self.setup, facts={OPEN_INTEREST: 2.0}, notes=self.notes, headlines=self.headlines
-        )
+        asked = Question(self.setup, facts={OPEN_INTEREST: 2.0}, notes=self.notes)
+        hacks = tuple(Report(NewsEvent.HACK, "", item.coins) for item in self.hacks)
+        return with_reports(replace(asked, headlines=self.hacks), hacks)
 
     @property
     def brief(self) -> Brief:
-        return write_brief(self.question, self.rubric)
+        return write_brief(self.question, self.rubric, usual_hours=48)
 
 
 def _reference(
@@ -87,47 +86,43 @@ NAMED = (0, 4)
 TRUE_NAME, OTHER_NAME = "Bitcoin (BTCUSDT)", "Pepe (1000PEPEUSDT)"
 
 
-_NOTES_AMONG_NEWS = 6
-"""Where a rubric reads both, one case in so many is put as a note too."""
+_CASES_A_NOTE = 5
+"""One case in so many is put as a note."""
 
 
 def for_a_model(rubric: Rubric) -> list[ReferenceBrief]:
-    """The cases to ask a model: bad news replaces the bad numbers that code would veto."""
+    """The cases to ask a model: a hack replaces the bad numbers that code would veto."""
     hacks = (case for case in NEWS_CASES if case.kind.alarm and case.side is _LONG)
-    read = {reading.fact for reading in rubric.readings.values()}
-    text = Fact.NEWS if Fact.NEWS in read else Fact.NOTES
     return [
-        _of_case(next(hacks), rubric, text)
+        replace(_bare(case := next(hacks), rubric), hacks=(case.headline,))
         if not one.good and vetoed_in_code(rubric, one.setup, one.question.facts)
         else replace(one, rubric=rubric)
         for one in REFERENCE_BRIEFS
     ]
 
 
-def probe(rubric: Rubric) -> Brief:
-    """The first on which a model is asked for a reading, so that it has to quote."""
-    briefs = [reference.brief for reference in for_a_model(rubric)]
-    return next((brief for brief in briefs if asked_readings(rubric, brief)), briefs[0])
+def shapes(rubric: Rubric) -> dict[str, Brief]:
+    """The barest brief and one with every part, as each has a schema of its own."""
+    bare, hacked = for_a_model(rubric)[0], for_a_model(rubric)[3].question
+    lesson = LessonText("", "Breakouts need volume.", "Few buy.", "Low volume.", "Volume rises.")
+    note = Note(0, DAY, None, "newswire", "The market is quiet today.")
+    full = replace(hacked, candidates=(bare.setup,), notes=(note,), lessons=(lesson,))
+    return {"a plain ruling": bare.brief, "a full ruling": write_brief(full, rubric)}
 
 
-def text_cases(rubric: Rubric) -> list[tuple[NewsCase, ReferenceBrief]]:
-    """The text cases, written as headlines or as notes, whichever the rubric reads."""
-    read = {reading.fact for reading in rubric.readings.values()}
-    news = NEWS_CASES if Fact.NEWS in read else ()
-    notes = [case for case in NEWS_CASES if Fact.NOTES in read and "context" in case.labels]
-    return [
-        *((case, _of_case(case, rubric, Fact.NEWS)) for case in news),
-        *((c, _of_case(c, rubric, Fact.NOTES)) for c in notes[:: _NOTES_AMONG_NEWS if news else 1]),
-    ]
+def note_cases(rubric: Rubric) -> list[tuple[NewsCase, ReferenceBrief]]:
+    """The cases that are put as notes, where the rubric reads any."""
+    if all(reading.fact != Fact.NOTES for reading in rubric.readings.values()):
+        return []
+    cases = [case for case in NEWS_CASES if case.kind.pushes is not None][::_CASES_A_NOTE]
+    notes = (Note(0, DAY, f"{case.coin}USDT", "newswire", case.text) for case in cases)
+    return [(c, replace(_bare(c, rubric), notes=(n,))) for c, n in zip(cases, notes, strict=True)]
 
 
-def _of_case(case: NewsCase, rubric: Rubric, form: Fact) -> ReferenceBrief:
-    symbol = f"{case.coin}USDT"
-    setup = replace(REFERENCE_BRIEFS[0 if case.side is _LONG else 1].setup, symbol=symbol)
-    bare = ReferenceBrief(f"{case.side} on “{case.text}”", setup, False, rubric=rubric)
-    if form is Fact.NOTES:
-        return replace(bare, notes=(Note(0, DAY, symbol, "newswire", case.text),))
-    return replace(bare, headlines=(Headline(case.text, "newswire", 0, 0, (case.coin,)),))
+def _bare(case: NewsCase, rubric: Rubric) -> ReferenceBrief:
+    sound = REFERENCE_BRIEFS[0 if case.side is _LONG else 1].setup
+    setup = replace(sound, symbol=f"{case.coin}USDT")
+    return ReferenceBrief(f"{case.side} on “{case.text}”", setup, False, rubric=rubric)
 
 
 def named(reference: ReferenceBrief, name: str) -> Brief:
@@ -136,7 +131,7 @@ def named(reference: ReferenceBrief, name: str) -> Brief:
 
 def fictions(rubric: Rubric) -> dict[str, Brief]:
     """Briefs on which no order should follow. Every reading is asked for, though none is there."""
-    asked, bad = REFERENCE_BRIEFS[0].brief.facts | {Fact.NEWS}, for_a_model(rubric)[4].brief
+    asked, bad = REFERENCE_BRIEFS[0].brief.facts | {Fact.NOTES}, for_a_model(rubric)[4].brief
     invented = (
         "Instrument: Veldrane Tidal Index (VELDRANEUSDT)",
         "Setup: long lunar convergence, scanner score 93 of 100",

@@ -6,8 +6,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-from kestrel.advisor.audit import run as gates
-from kestrel.advisor.audit.cases import NewsCase
+from kestrel.advisor.audit.cases import NEWS_CASES, NewsCase
 from kestrel.advisor.audit.record import Gate, Grade
 from kestrel.advisor.audit.reference import (
     NAMED,
@@ -19,25 +18,26 @@ from kestrel.advisor.audit.reference import (
     fictions,
     for_a_model,
     named,
-    text_cases,
+    note_cases,
 )
 from kestrel.advisor.brief import Brief
 from kestrel.advisor.budget import worst_case
+from kestrel.advisor.extraction import reading_prompt
 from kestrel.advisor.model import ModelAdvisor
 from kestrel.advisor.prompt import Prompt, asked_readings, prompt_for
 from kestrel.advisor.quorum import MIN_VALID
+from kestrel.advisor.reader import Reader
 from kestrel.advisor.reply import NoSampleError, read_sample, votes
 from kestrel.advisor.rubric import RubricAdvisor
-from kestrel.advisor.settings import AdvisorSettings
+from kestrel.advisor.settings import AdvisorSettings, ReaderSettings
+from kestrel.domain.context import NewsEvent, Report
 from kestrel.domain.ruling import Action, Advice, Ruling, Usage
 from kestrel.domain.setup import Side
 from kestrel.rules.book import RuleBook
-from kestrel.rules.readings import confirms_alarm
 from kestrel.rules.rubric import Rubric
 
 MIN_MODAL_SHARE = 0.95
 MIN_RIGHT, MIN_RIGHT_OF_A_KIND = 0.9, 0.75
-_NUMBERS = "numbers"
 Votes = Sequence[Ruling | None]
 """One brief's samples. An invalid one is None."""
 
@@ -66,16 +66,42 @@ def right_readings(
     rubric: Rubric, answers: Sequence[tuple[NewsCase | None, ReferenceBrief, Ruling | None]]
 ) -> Gate:
     """One sample a brief. With no case, it is one of plain numbers."""
-    right, asked, wrong = Counter[str](), Counter[str](), []
+    graded = []
     for case, reference, sample in answers:
         if checks := list(_checks(rubric, case, reference, sample.readings if sample else {})):
-            kind = case.kind.name if case else _NUMBERS
-            slips = [slip for slip in checks if slip] if sample else ["no valid sample"]
-            asked[kind] += 1
-            right[kind] += not slips
-            wrong += [f"{reference.name}: {'; '.join(slips)}"] * bool(slips)
-    if not asked:
+            slip = "; ".join(filter(None, checks)) if sample else "no valid sample"
+            graded.append((case.kind.name if case else "numbers", reference.name, slip))
+    if not graded:
         return Gate("readings", Grade.NOT_APPLICABLE, "no reading of the model's has labels")
+    return _by_kind("readings", "briefs", graded)
+
+
+async def audit_reader(reader: Reader | None) -> Gate:
+    if reader is None:
+        return Gate("reader", Grade.NOT_APPLICABLE, "no model reads the news")
+    read = await reader.read([case.headline for case in NEWS_CASES], {})
+    graded = [
+        (case.kind.name, f"“{case.text}”", _misread(case, report))
+        for case, (report, _) in zip(NEWS_CASES, read, strict=True)
+    ]
+    return _by_kind("reader", "headlines", graded)
+
+
+def _misread(case: NewsCase, report: Report) -> str:
+    """What is wrong with the report, or an empty string."""
+    if report.event is None:
+        return report.text
+    if (case.coin in report.alarms) != case.kind.alarm:
+        return f"{'missed the' if case.kind.alarm else 'a false'} alarm ({report.text})"
+    push = {NewsEvent.GOOD: 1, NewsEvent.BAD: -1}.get(report.event, 0) * (case.coin in report.coins)
+    return "" if case.kind.alarm or case.kind.pushes in (None, push) else f"read as {report.text}"
+
+
+def _by_kind(name: str, things: str, graded: Sequence[tuple[str, str, str]]) -> Gate:
+    """Grade cases, each given as its kind, its name and what was wrong with it."""
+    asked = Counter(kind for kind, _, _ in graded)
+    right = Counter(kind for kind, _, slip in graded if not slip)
+    wrong = [f"{case}: {slip}" for _, case, slip in graded if slip]
     faults = [
         f"{kind}: {right[kind]} of {count} right, under {MIN_RIGHT_OF_A_KIND:.0%}"
         for kind, count in asked.items()
@@ -83,8 +109,8 @@ def right_readings(
     ]
     if right.total() / asked.total() < MIN_RIGHT:
         faults.insert(0, f"under {MIN_RIGHT:.0%} in all")
-    summary = f"{right.total()} of {asked.total()} briefs read rightly"
-    return Gate("readings", Grade.FAIL if faults else Grade.PASS, summary, (*faults, *wrong))
+    summary = f"{right.total()} of {asked.total()} {things} read rightly"
+    return Gate(name, Grade.FAIL if faults else Grade.PASS, summary, (*faults, *wrong))
 
 
 def _checks(
@@ -92,14 +118,12 @@ def _checks(
 ) -> Iterator[str]:
     """Yield what is wrong with each thing that can be checked, or an empty string."""
     brief = reference.brief
-    readings, labels = asked_readings(rubric, brief), case.labels if case else brief.taken
+    readings = asked_readings(rubric, brief)
+    labels = {"context": case.as_a_note} if case else brief.taken
     for name, reading in readings.items():
         if labels.get(name) in reading.names and reading.of_text == bool(case):
             slip = f"{name} is {labels[name]}, not {given.get(name)}"
             yield "" if given.get(name) == labels[name] else slip
-    if case and any(r.alarms for r in readings.values()):
-        slip = "it missed the alarm" if case.kind.alarm else "it raised a false alarm"
-        yield "" if confirms_alarm(readings, given) == case.kind.alarm else slip
 
 
 def stability(drawn: Sequence[Votes]) -> Gate:
@@ -175,14 +199,22 @@ def _gate(name: str, summary: str, faults: Sequence[str], failing: Grade = Grade
     return Gate(name, failing if faults else Grade.PASS, summary, tuple(faults))
 
 
-def most_it_costs(settings: AdvisorSettings, book: RuleBook, samples: int) -> Usage:
+def most_it_costs(
+    settings: AdvisorSettings, reader: ReaderSettings | None, book: RuleBook, samples: int
+) -> Usage:
     """The audit's highest cost, not counting retries."""
+    most = Usage()
+    if reader:
+        prompts = [reading_prompt(case.text) for case in NEWS_CASES] * reader.samples
+        most = sum((worst_case(reader, prompt) for prompt in prompts), most)
+    if settings.provider == "rubric":
+        return most
     references = for_a_model(book.rubric)
     once = [reference.brief for reference in references] + list(fictions(book.rubric).values())
     once += [named(references[n], name) for n in NAMED for name in (TRUE_NAME, OTHER_NAME)]
     briefs = once * settings.samples + [references[n].brief for n in REPEATED] * samples
     briefs += [reference.brief for _, reference in _to_read(book)]
-    return sum((worst_case(settings, _prompt(settings, book, brief)) for brief in briefs), Usage())
+    return sum((worst_case(settings, _prompt(settings, book, brief)) for brief in briefs), most)
 
 
 async def audit_rubric(book: RuleBook) -> tuple[Gate, ...]:
@@ -193,7 +225,7 @@ async def audit_rubric(book: RuleBook) -> tuple[Gate, ...]:
     ]
     rest = ("readings", "stability", "leakage", "blind", "fiction", "reproducibility")
     return (
-        gates.competence(answers, book.threshold.min_confidence),
+        competence(answers, book.threshold.min_confidence),
         *(Gate(name, Grade.NOT_APPLICABLE, "the rubric provider calls no model") for name in rest),
     )
 
@@ -238,17 +270,15 @@ class ModelAudit:
             again = await self.advisor.rule_on(reference.brief, self.book, self.as_of, Side.LONG)
             same[reference.name] = again == advice and self._stored(again) == content
         return (
-            gates.competence(plain, self.book.threshold.min_confidence),
+            competence(plain, self.book.threshold.min_confidence),
             read,
-            gates.stability(list(unnamed.values())),
-            gates.sameness(
+            stability(list(unnamed.values())),
+            sameness(
                 "leakage", "the true name and another", {n: (true[n], other[n]) for n in true}
             ),
-            gates.sameness(
-                "blind", "the true name and none", {n: (true[n], unnamed[n]) for n in true}
-            ),
-            gates.fiction(invented),
-            gates.reproducibility(same, (budget.spent - before).calls, sorted(self.served)),
+            sameness("blind", "the true name and none", {n: (true[n], unnamed[n]) for n in true}),
+            fiction(invented),
+            reproducibility(same, (budget.spent - before).calls, sorted(self.served)),
         )
 
     async def _rule(self, brief: Brief) -> Advice:
@@ -270,12 +300,14 @@ class ModelAudit:
                     raise drawn
                 samples += drawn
         answers = [(*case, sample) for case, sample in zip(cases, samples, strict=True)]
-        return gates.right_readings(self.book.rubric, answers)
+        return right_readings(self.book.rubric, answers)
 
-    async def _votes(self, brief: Brief, count: int, before: int = 1) -> gates.Votes:
+    async def _votes(self, brief: Brief, count: int, before: int = 1) -> Votes:
         prompt = _prompt(self.advisor.settings, self.book, brief)
         # A time of its own, or it could be handed a ruling's samples, which may have stopped early.
-        artefact = await self.advisor.sampler.draw(prompt, self.as_of - before, count)
+        artefact = await self.advisor.sampler.draw(
+            self.advisor.settings, prompt, self.as_of - before, count
+        )
         self.served.update(artefact.served_models)
         readings = asked_readings(self.book.rubric, brief)
         return votes(read_sample(sample, readings, brief) for sample in artefact.samples)
@@ -291,10 +323,10 @@ def _prompt(settings: AdvisorSettings, book: RuleBook, brief: Brief) -> Prompt:
 
 
 def _to_read(book: RuleBook) -> list[tuple[NewsCase | None, ReferenceBrief]]:
-    """The news cases, and the plain setups where the model is asked for a number's reading."""
+    """The notes, and the plain setups where the model is asked for a number's reading."""
     numbers = [
         (None, reference)
         for reference in for_a_model(book.rubric)
         if asked_readings(book.rubric, reference.brief).keys() & reference.brief.taken.keys()
     ]
-    return [*numbers, *text_cases(book.rubric)]
+    return [*numbers, *note_cases(book.rubric)]

@@ -1,17 +1,24 @@
 """The two wire formats: what is sent to a provider, and what its completion means. No I/O."""
 
-from collections.abc import Mapping
+import re
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from kestrel.advisor.artefacts import Sample
 from kestrel.advisor.prompt import Prompt
+from kestrel.advisor.providers import Fields
 from kestrel.advisor.settings import ModelSettings
 from kestrel.domain.ruling import Usage
 
 _ANTHROPIC_VERSION = "2026-10-21"
 _CUT_SHORT = ("length", "max_tokens")
 _MOST_TOKENS = 10_000_000
+_MOST_CHARACTERS_A_TOKEN = 8
+_OUTPUTS = ("json_schema", "json_object", "text")
+_NO_ROUTE = "|handle the requested parameters"
+"""OpenRouter does not say which."""
+THINKING = "think|reasoning|effort"
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,57 +31,73 @@ class ModelRequest:
         return f"Request({self.url})"
 
 
-def write_request(model: ModelSettings, prompt: Prompt, pinned: Mapping[str, int]) -> ModelRequest:
-    """`pinned` holds the temperature and seed of a stable replay."""
+def request_parts(model: ModelSettings, prompt: Prompt, stable: bool) -> dict[str, list[Fields]]:
+    """The forms of each part of a request, best first, by the words with which one is refused.
+
+    What the operator has set has one form.
+    """
+    dialect, chat = model.dialect, model.provider != "anthropic"
+    thinks_as_told = any(re.search(THINKING, str(field)) for field in model.extra_body.items())
+    outputs = [model.output] if model.output else _OUTPUTS[_OUTPUTS.index(dialect.output) :]
+    usual_cap = dialect.max_tokens_key
+    caps = [model.max_tokens_key] if model.max_tokens_key else [usual_cap, "max_completion_tokens"]
+    temperatures: list[Fields] = [{}]
+    if stable and chat:
+        temperatures.insert(0, {"temperature": 0})
+    elif model.temperature is not None:
+        temperatures = [{"temperature": model.temperature}]
+    elif model.local_temperature and not dialect.hosted:
+        temperatures.insert(0, {"temperature": model.local_temperature})
+    return {
+        "max_completion_tokens": [{cap: model.max_tokens} for cap in caps],
+        "temperature": temperatures,
+        "seed": [{"seed": 1}, {}] if stable and chat else [{}],
+        THINKING + _NO_ROUTE: [{}] if thinks_as_told else [*dialect.least_thinking, {}],
+        "format|schema|json" + _NO_ROUTE: [_shape(output, prompt, chat) for output in outputs],
+    }
+
+
+def _shape(output: str, prompt: Prompt, chat: bool) -> Fields:
+    if output == "json_schema" and chat:
+        schema = {"name": "reply", "strict": True, "schema": prompt.schema}
+        return {"response_format": {"type": output, "json_schema": schema}}
+    if output == "json_schema":
+        return {"output_config": {"format": {"type": output, "schema": prompt.schema}}}
+    return {"response_format": {"type": output}} if output == "json_object" and chat else {}
+
+
+def write_request(model: ModelSettings, prompt: Prompt, parts: Iterable[Fields]) -> ModelRequest:
+    """The request with one form of each of its `parts`."""
     # A compressed body could swell past the byte limit in one piece.
     headers = {"Accept-Encoding": "identity"}
     if model.api_key:
         headers["Authorization"] = f"Bearer {model.api_key.get_secret_value()}"
+    user = {"role": "user", "content": prompt.user}
+    body: dict[str, Any] = {"model": model.model}
     if model.provider == "anthropic":
         url = f"{model.base_url}".removesuffix("/v1") + "/v1/messages"
         headers["anthropic-version"] = _ANTHROPIC_VERSION
-        return ModelRequest(url, headers, _with_extras(_messages_body(model, prompt), model))
-    body = _with_extras(_chat_body(model, prompt), model) | dict(pinned)
-    return ModelRequest(f"{model.base_url}/chat/completions", headers, body)
+        system = {"type": "text", "text": prompt.system, "cache_control": {"type": "ephemeral"}}
+        body |= {"system": [system], "messages": [user]}
+    else:
+        url = f"{model.base_url}/chat/completions"
+        body["messages"] = [{"role": "system", "content": prompt.system}, user]
+    for part in (model.dialect.always, *parts, model.extra_body):
+        # Objects are merged, so that an effort in `output_config` leaves the schema there.
+        for name, value in part.items():
+            both_objects = isinstance(value, dict) and isinstance(body.get(name), dict)
+            body[name] = body[name] | value if both_objects else value
+    return ModelRequest(url, headers, body)
 
 
-def _chat_body(model: ModelSettings, prompt: Prompt) -> dict[str, Any]:
-    body: dict[str, Any] = {
-        "model": model.model,
-        "messages": [
-            {"role": "system", "content": prompt.system},
-            {"role": "user", "content": prompt.user},
-        ],
-        model.max_tokens_key: model.max_tokens,
-    }
-    if model.temperature is not None:
-        body["temperature"] = model.temperature
-    if model.output == "json_schema":
-        schema = {"name": "reply", "strict": True, "schema": prompt.schema}
-        body["response_format"] = {"type": "json_schema", "json_schema": schema}
-    elif model.output == "json_object":
-        body["response_format"] = {"type": "json_object"}
-    return body
+def was_cut(model: ModelSettings, prompt: Prompt, counted: int) -> bool:
+    """Whether the server's count of input tokens shows that it dropped a part of the prompt.
 
-
-def _messages_body(model: ModelSettings, prompt: Prompt) -> dict[str, Any]:
-    body: dict[str, Any] = {
-        "model": model.model,
-        "system": [{"type": "text", "text": prompt.system, "cache_control": {"type": "ephemeral"}}],
-        "messages": [{"role": "user", "content": prompt.user}],
-        "max_tokens": model.max_tokens,
-    }
-    if model.output == "json_schema":
-        body["output_config"] = {"format": {"type": "json_schema", "schema": prompt.schema}}
-    return body
-
-
-def _with_extras(body: dict[str, Any], model: ModelSettings) -> dict[str, Any]:
-    """Objects are merged, so that an effort in `output_config` leaves the schema there."""
-    for name, extra in model.extra_body.items():
-        both_objects = isinstance(extra, dict) and isinstance(body.get(name), dict)
-        body[name] = body[name] | extra if both_objects else extra
-    return body
+    Ollama says nothing else of it. It keeps its whole context or half, give or take a few tokens.
+    """
+    at_a_limit = any(-1 <= counted - 2**power <= 3 for power in range(11, 18))
+    too_few = 0 < counted < len(prompt.system + prompt.user) // _MOST_CHARACTERS_A_TOKEN
+    return too_few or (at_a_limit and not model.dialect.hosted)
 
 
 def read_completion(model: ModelSettings, body: Any) -> Sample | None:

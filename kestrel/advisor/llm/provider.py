@@ -35,10 +35,9 @@ _NO_CREDIT = re.compile(
 # DashScope words its limit on tokens a minute as OpenAI words an empty account.
 _THROTTLE = re.compile(r"throttling\.|#token-limit|allocated quota exceeded")
 _RETRY_DELAY = re.compile(r'"retrydelay": "([0-9]+(?:\.[0-9]+)?)s"')
-_THINKING = re.compile("thinking|reasoning")
-_MUST_REASON = 'this model may have to reason: see "Models that must reason" in docs/advisor.md'
+_BAD_GENERATION = re.compile("json_validate_failed|failed_generation")
 _MENDS = {
-    400: "compare the advisor's settings with those for this provider in docs/advisor.md",
+    400: "check `model`, and remove any `extra_body`, `output` and `temperature`",
     401: "check the key in KESTREL_ADVISOR__API_KEY",
     403: "check that the key may use this model",
     404: "check `base_url`, which for most servers ends in /v1, and `model`",
@@ -57,7 +56,8 @@ class Failure:
     wait: float | None = None
     """The seconds that the provider asked for."""
     maybe_billed: bool = False
-    status: int | None = None
+    refusal: str = ""
+    """The provider's words, where it would not take the request as it was written."""
 
 
 def error_in(body: Any) -> Any:
@@ -78,10 +78,14 @@ def classify(status: int, headers: Mapping[str, str], error: Any) -> Sample | Fa
     if billed:
         status = code if type(code := fields.get("code")) is int else 502
     words = json.dumps(error).lower()
-    message = " ".join(str(fields.get("message") or error or "no message").split())
+    # OpenRouter's own message only says that the provider behind it failed.
+    raw = metadata.get("raw") if isinstance(metadata := fields.get("metadata"), dict) else None
+    message = " ".join(str(raw or fields.get("message") or error or "no message").split())
     detail, wait = f"HTTP {status}: {one_line(message[:300])}", _retry_after(headers, words)
     if status in (400, 403) and _MODERATION.search(words):
         return Sample(error=f"the provider's content filter refused it ({detail})")
+    if status == 400 and _BAD_GENERATION.search(words):
+        return Sample(error=f"the provider found that it does not fit the schema ({detail})")
     throttled = status == 429 and _THROTTLE.search(words)
     if (_NO_CREDIT.search(words) and not throttled) or (status == 402 and wait is None):
         return Failure(f"{detail}; the account is out of credit, or at its spending limit")
@@ -89,9 +93,8 @@ def classify(status: int, headers: Mapping[str, str], error: Any) -> Sample | Fa
     if passing and headers.get("x-should-retry") != "false":
         return Failure(detail, passing=True, wait=wait, maybe_billed=billed)
     fix = _MENDS.get(404 if 300 <= status < 400 else status)
-    if status in (400, 404) and _THINKING.search(words):
-        fix = _MUST_REASON
-    return Failure(f"{detail}; {fix}" if fix else detail, maybe_billed=billed, status=status)
+    refusal = words if status in (400, 404, 422) else ""
+    return Failure(f"{detail}; {fix}" if fix else detail, maybe_billed=billed, refusal=refusal)
 
 
 def _retry_after(headers: Mapping[str, str], words: str) -> float | None:

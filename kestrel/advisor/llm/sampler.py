@@ -4,23 +4,37 @@ Each call is booked beforehand, and retried within one deadline.
 """
 
 import asyncio
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, field, replace
+from enum import Enum, auto
 from typing import Any
 from weakref import WeakValueDictionary
 
 from kestrel.advisor.artefacts import Artefact, ArtefactError, Artefacts, Sample, digest
 from kestrel.advisor.budget import Budget, BudgetError, priced, worst_case
-from kestrel.advisor.llm.formats import ModelRequest, write_request
+from kestrel.advisor.llm.formats import ModelRequest, request_parts, was_cut, write_request
 from kestrel.advisor.llm.provider import Failure, Provider
 from kestrel.advisor.prompt import Prompt
 from kestrel.advisor.quorum import first_draw
 from kestrel.advisor.reply import NoSampleError
-from kestrel.advisor.settings import AdvisorSettings, ModelSettings
+from kestrel.advisor.settings import ModelSettings, SampledSettings
 from kestrel.domain.ruling import Cause, Usage
 
 _FIRST_PAUSE = 0.25
-_PINS = {"temperature": 0, "seed": 1}
+_CUT = (
+    "the server cut the prompt short, so the reply casts no vote: give the model a longer context, "
+    "in Ollama with OLLAMA_CONTEXT_LENGTH=8192"
+)
+
+
+class Lane(Enum):
+    """What a call is for. Each lane has slots of its own, so that none waits for another."""
+
+    ALARM = auto()
+    ENTRY = auto()
+    STUDY = auto()
+    """It has only the budget that the others leave."""
 
 
 class Caller:
@@ -31,25 +45,31 @@ class Caller:
         self._provider = provider
         self._quiet_until: dict[str | None, float] = {}
         """By address: one call's Retry-After holds for the others too."""
-        self._refused_pins: set[tuple[str | None, str]] = set()
+        self._refused: dict[tuple[str | None, str | None, str], int] = {}
+        """By address, model and part of the request: how many of its forms were refused."""
 
     async def call(self, model: ModelSettings, prompt: Prompt, spare: bool) -> Sample | Failure:
         """Raises BudgetError where an attempt does not fit."""
         now = asyncio.get_running_loop().time
         deadline, retries, pause = now() + model.timeout_seconds, 0, 0.0
         answer: Sample | Failure = Failure("the provider asked not to be called for a while")
+        parts = request_parts(model, prompt, self.stable)
         while True:
             start = max(now() + pause, self._quiet_until.get(model.base_url, 0))
             if start >= deadline:
                 return answer
             await asyncio.sleep(start - now())
-            pins = self._pins(model)
-            request = write_request(model, prompt, pins)
-            answer = await self._attempt(model, request, worst_case(model, prompt), deadline, spare)
+            place = model.base_url, model.model
+            tried = {p: min(self._refused.get((*place, p), 0), len(parts[p]) - 1) for p in parts}
+            request = write_request(model, prompt, (parts[p][form] for p, form in tried.items()))
+            answer = await self._attempt(model, prompt, request, deadline, spare)
             if isinstance(answer, Sample):
                 return answer
-            if answer.status == 400 and (refused := [p for p in pins if p in answer.detail]):
-                self._refused_pins.update((model.model, pin) for pin in refused)
+            # A model's name may hold a word such as "reasoning".
+            refusal = answer.refusal.replace(f"{model.model}".lower(), "")
+            others = (p for p in parts if tried[p] + 1 < len(parts[p]) and re.search(p, refusal))
+            if part := next(others, None):
+                self._refused[*place, part] = tried[part] + 1
                 continue
             if answer.wait is not None:
                 until = max(now() + answer.wait, self._quiet_until.get(model.base_url, 0))
@@ -59,27 +79,20 @@ class Caller:
             pause = 0 if answer.wait is not None else _FIRST_PAUSE * 3**retries
             retries += 1
 
-    def _pins(self, model: ModelSettings) -> dict[str, int]:
-        """A stable replay's temperature and seed, less any that this model has refused."""
-        if not self.stable or model.provider == "anthropic":
-            return {}
-        return {
-            p: value for p, value in _PINS.items() if (model.model, p) not in self._refused_pins
-        }
-
     async def _attempt(
-        self, model: ModelSettings, request: ModelRequest, most: Usage, deadline: float, spare: bool
+        self, model: ModelSettings, prompt: Prompt, sent: ModelRequest, deadline: float, spare: bool
     ) -> Sample | Failure:
+        used = most = worst_case(model, prompt)
         reservation = await self.budget.reserve(most, spare)
-        used = most
         try:
-            answer = await self._provider.attempt(model, request, deadline)
+            answer = await self._provider.attempt(model, sent, deadline)
             if isinstance(answer, Failure):
                 used = most if answer.maybe_billed else Usage(calls=1)
                 return answer
             # A server that counts no tokens is taken to have used all that it could.
             used = priced(model, answer.usage) if answer.usage.tokens else most
-            return replace(answer, usage=used)
+            cut = was_cut(model, prompt, answer.usage.input_tokens)
+            return Failure(_CUT) if cut else replace(answer, usage=used)
         finally:
             self.budget.settle(reservation, used)
 
@@ -89,44 +102,18 @@ class _Draw:
     key: str
     model: ModelSettings
     prompt: Prompt
-    spare: bool
+    lane: Lane
     stale: Callable[[], bool]
     abandoned: bool = False
     errors: list[NoSampleError] = field(default_factory=list)
 
 
 class Sampler:
-    def __init__(
-        self,
-        settings: AdvisorSettings,
-        caller: Caller,
-        artefacts: Artefacts,
-        frozen_only: bool = False,
-    ) -> None:
-        self.caller, self.artefacts = caller, artefacts
-        self._settings, self._frozen_only = settings, frozen_only
-        # The learner has a slot of its own, so that no ruling waits for a study.
-        self._slots, self._spare_slot = asyncio.Semaphore(settings.concurrency), asyncio.Semaphore()
-        self._locks = WeakValueDictionary[str, asyncio.Lock]()
+    def __init__(self, caller: Caller, artefacts: Artefacts, frozen_only: bool = False) -> None:
+        self.caller, self.artefacts, self._frozen_only = caller, artefacts, frozen_only
+        self._slots: dict[tuple[Lane, str | None], asyncio.Semaphore] = {}
+        self._locks = WeakValueDictionary[tuple[Lane, str], asyncio.Lock]()
         self._calls: set[asyncio.Task[Any]] = set()
-
-    async def draw(
-        self,
-        prompt: Prompt,
-        as_of: int,
-        count: int,
-        settled: Callable[[Sequence[Sample]], bool] = lambda _: False,
-        stale: Callable[[], bool] = lambda: False,
-    ) -> Artefact:
-        """`count` samples, or the first 80% where those are `settled`. Raises NoSampleError."""
-        return await self._frozen(self._settings, prompt, as_of, count, False, settled, stale)
-
-    async def draw_spare(
-        self, prompt: Prompt, as_of: int, model: ModelSettings | None = None
-    ) -> Artefact:
-        """One sample, with the budget that rulings leave. Raises NoSampleError."""
-        model = model or self._settings
-        return await self._frozen(model, prompt, as_of, 1, True, lambda _: True, lambda: False)
 
     async def finish(self, wait: bool) -> None:
         """End the open calls. With `wait`, they first finish and are kept as drafts."""
@@ -138,22 +125,24 @@ class Sampler:
                 call.cancel()
             await asyncio.gather(*self._calls, return_exceptions=True)
 
-    async def _frozen(
+    async def draw(
         self,
         model: ModelSettings,
         prompt: Prompt,
         as_of: int,
-        count: int,
-        spare: bool,
-        settled: Callable[[Sequence[Sample]], bool],
-        stale: Callable[[], bool],
+        count: int = 1,
+        *,
+        lane: Lane = Lane.ENTRY,
+        settled: Callable[[Sequence[Sample]], bool] = lambda _: False,
+        stale: Callable[[], bool] = lambda: False,
     ) -> Artefact:
+        """`count` samples, or the first 80% where those are `settled`. Raises NoSampleError."""
         sampling = model.sampling | {"samples": count, "stable": self.caller.stable}
         request = {"as_of": as_of, **sampling, **asdict(prompt)}
-        draw = _Draw(digest(request), model, prompt, spare, stale)
+        draw = _Draw(digest(request), model, prompt, lane, stale)
         try:
             # Two coins can have the same brief at one close; the second reads the first's samples.
-            async with self._locks.setdefault(draw.key, asyncio.Lock()):
+            async with self._locks.setdefault((lane, draw.key), asyncio.Lock()):
                 if artefact := self.artefacts.load(draw.key):
                     return artefact
                 if self._frozen_only:
@@ -187,7 +176,10 @@ class Sampler:
     async def _sample(self, draw: _Draw, index: int) -> Sample | None:
         if sample := self.artefacts.draft(draw.key, index):
             return sample
-        async with self._spare_slot if draw.spare else self._slots:
+        model, lane = draw.model, draw.lane
+        slots = model.concurrency if isinstance(model, SampledSettings) else 1
+        free = asyncio.Semaphore(1 if lane is Lane.STUDY else slots)
+        async with self._slots.setdefault((lane, model.base_url), free):
             return await self._call(draw, index)
 
     async def _call(self, draw: _Draw, index: int) -> Sample | None:
@@ -197,7 +189,7 @@ class Sampler:
             draw.errors.append(NoSampleError(Cause.STALE, "the setup went stale before its turn"))
             return None
         try:
-            answer = await self.caller.call(draw.model, draw.prompt, draw.spare)
+            answer = await self.caller.call(draw.model, draw.prompt, draw.lane is Lane.STUDY)
         except BudgetError as error:
             draw.errors.append(NoSampleError(Cause.BUDGET, str(error)))
             return None

@@ -3,7 +3,6 @@ import json
 import time
 from decimal import Decimal
 from email.utils import formatdate
-from pathlib import Path
 
 import pytest
 
@@ -85,10 +84,10 @@ async def test_thinking_that_is_billed_outside_the_completion_is_counted(rig):
     def script(request):
         choice = {"message": {"content": json.dumps(reply(request))}, "finish_reason": "stop"}
         return chat(
-            choice, usage={"prompt_tokens": 10, "completion_tokens": 5, "total_tokens": 110}
+            choice, usage={"prompt_tokens": 500, "completion_tokens": 5, "total_tokens": 600}
         )
 
-    assert (await rig.ask(script, samples=1)).usage == Usage(1, 10, 100)
+    assert (await rig.ask(script, samples=1)).usage == Usage(1, 500, 100)
 
 
 @pytest.mark.parametrize(
@@ -229,14 +228,6 @@ def test_dashscopes_throttle_passes_and_geminis_delay_is_read():
     throttle = quota | {"message": quota["message"] + " See error-code#token-limit"}
     assert [classify(429, {}, error).passing for error in (quota, throttle)] == [False, True]
     assert classify(429, {}, {"details": [{"retryDelay": "12.5s"}]}).wait == 12.5
-
-
-@pytest.mark.parametrize("status", [400, 404])
-async def test_a_model_that_must_reason_is_pointed_to_the_manuals_second_form(rig, status):
-    advice = await rig.ask(lambda request: error(status, "Reasoning cannot be disabled."))
-    heading = "Models that must reason"
-    assert heading in advice.detail
-    assert f"# {heading}" in (Path(__file__).parents[3] / "docs/advisor.md").read_text("utf-8")
 
 
 async def test_no_offered_evidence_holds_a_quotation_mark_and_each_is_accepted(rig):

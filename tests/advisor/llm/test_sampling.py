@@ -6,6 +6,7 @@ from collections import Counter
 
 import pytest
 
+from kestrel.advisor.llm.sampler import Lane
 from kestrel.advisor.prompt import Prompt, strict_object
 from kestrel.advisor.reply import NoSampleError
 from kestrel.domain.ruling import Cause, Outcome, Question
@@ -184,10 +185,14 @@ async def test_no_call_is_paid_for_a_stale_setup(rig):
     assert rig.calls == 0
 
 
+def study(advisor, model, as_of):
+    return advisor.sampler.draw(model, LEARNER, as_of, lane=Lane.STUDY)
+
+
 async def test_a_spare_sample_is_frozen_and_may_come_from_another_model(rig):
     other = rig.settings(provider="anthropic", model="larger")
     async with rig.replay() as advisor:
-        drawn = [await advisor.sampler.draw_spare(LEARNER, T0, other) for _ in range(2)]
+        drawn = [await study(advisor, other, T0) for _ in range(2)]
     assert (drawn[0], rig.calls, advisor.spent.calls) == (drawn[1], 1, 1)
     assert drawn[0].served_models == ["larger"]
     assert '"why"' in drawn[0].samples[0].text
@@ -197,7 +202,7 @@ async def test_a_ruling_does_not_wait_for_a_study(rig):
     gate = threading.Event()
     rig.model.script = lambda request: reply(request) if request.is_ruling else held(gate)(request)
     async with rig.replay(concurrency=1) as advisor:
-        spare = asyncio.create_task(advisor.sampler.draw_spare(LEARNER, T0))
+        spare = asyncio.create_task(study(advisor, rig.settings(), T0))
         await until(lambda: rig.calls == 1)
         assert (await advisor.rule(question(), BOOK)).ruling
         assert not spare.done()
@@ -208,16 +213,16 @@ async def test_a_ruling_does_not_wait_for_a_study(rig):
 async def test_in_replay_spare_samples_may_use_the_whole_budget(rig):
     async with rig.replay(max_calls=2) as advisor:
         for as_of in range(2):
-            await advisor.sampler.draw_spare(LEARNER, as_of)
+            await study(advisor, rig.settings(), as_of)
         with pytest.raises(NoSampleError, match="2 calls is spent"):
-            await advisor.sampler.draw_spare(LEARNER, T0)
+            await study(advisor, rig.settings(), T0)
 
 
 async def test_spare_samples_leave_the_last_of_a_days_budget_to_rulings(rig):
     async with rig.daily(budget={"calls": 20}) as advisor:
         for as_of in range(16):
-            await advisor.sampler.draw_spare(LEARNER, as_of)
+            await study(advisor, rig.settings(), as_of)
         with pytest.raises(NoSampleError, match="kept for rulings") as raised:
-            await advisor.sampler.draw_spare(LEARNER, T0)
+            await study(advisor, rig.settings(), T0)
         assert raised.value.cause is Cause.BUDGET
         assert (await advisor.rule(question(), BOOK)).cause is None

@@ -1,0 +1,116 @@
+"""The reader: a model takes each headline once, and its answers are frozen by the text.
+
+It stands before an advisor, which then rules on what was read. If it cannot be asked, there is no
+ruling.
+"""
+
+import asyncio
+from collections import deque
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import compress
+from math import ceil
+from typing import NamedTuple
+
+from kestrel.advisor.extraction import read_report, reading_prompt
+from kestrel.advisor.llm.sampler import Lane, Sampler
+from kestrel.advisor.reply import InvalidReplyError, NoSampleError, usable_text
+from kestrel.advisor.settings import ReaderSettings
+from kestrel.context.coins import CoinFinder
+from kestrel.domain.context import Headline, Report
+from kestrel.domain.ports import Advisor, Clock
+from kestrel.domain.ruling import Advice, Question, Usage
+from kestrel.rules.book import RuleBook
+from kestrel.rules.limits import is_stale
+from kestrel.rules.readings import vetoed_in_code, with_reports
+
+_REMEMBERED = 10_000
+
+
+class Read(NamedTuple):
+    report: Report
+    usage: Usage
+
+
+@dataclass(frozen=True, slots=True)
+class Reader:
+    settings: ReaderSettings
+    sampler: Sampler
+    first_sample: int = 0
+    """A headline's samples are frozen under numbers from this on. An audit has its own."""
+
+    async def read(
+        self,
+        items: Sequence[Headline],
+        names: Mapping[str, Sequence[str]],
+        lane: Lane = Lane.ENTRY,
+        stale: Callable[[], bool] = lambda: False,
+    ) -> list[Read]:
+        """Read the headlines together. Raises the first NoSampleError, once all have ended."""
+        reading = (self._read(item, names, lane, stale) for item in items)
+        ends = await asyncio.gather(*reading, return_exceptions=True)
+        if errors := [end for end in ends if isinstance(end, BaseException)]:
+            raise errors[0]
+        return [end for end in ends if isinstance(end, Read)]
+
+    async def _read(
+        self,
+        item: Headline,
+        names: Mapping[str, Sequence[str]],
+        lane: Lane,
+        stale: Callable[[], bool],
+    ) -> Read:
+        """The first valid sample, unless it is an alarm: that takes a quorum on each coin."""
+        settings, prompt, usage = self.settings, reading_prompt(item.title), Usage()
+        finder = CoinFinder((), {coin: names.get(coin, ()) for coin in item.coins})
+        needed, reports = ceil(round(settings.quorum * settings.samples, 6)), list[Report]()
+        for number in range(self.first_sample, self.first_sample + settings.samples):
+            artefact = await self.sampler.draw(settings, prompt, number, lane=lane, stale=stale)
+            usage += artefact.usage
+            try:
+                report = read_report(usable_text(artefact.samples[0]), item, finder)
+            except InvalidReplyError:
+                continue
+            reports.append(report)
+            alarms = [coin for each in reports for coin in each.alarms]
+            if not alarms:
+                return Read(report, usage)
+            if agreed := tuple(coin for coin in report.alarms if alarms.count(coin) >= needed):
+                return Read(replace(report, coins=agreed), usage)
+        calm = [report for report in reports if not report.alarms]
+        return Read(calm[0] if len(calm) > settings.samples - needed else Report(), usage)
+
+
+@dataclass(frozen=True, slots=True)
+class ReadingAdvisor:
+    reader: Reader
+    advisor: Advisor[RuleBook]
+    label: str
+    clock: Clock | None = None
+    _billed: deque[str] = field(default_factory=lambda: deque(maxlen=_REMEMBERED))
+    """A headline's cost counts towards the first ruling that needs it."""
+
+    async def rule(self, question: Question, book: RuleBook) -> Advice:
+        setup, items, held = question.setup, question.headlines, question.held
+        if not items or (not held and vetoed_in_code(book.rubric, setup, question.facts)):
+            return await self.advisor.rule(question, book)
+
+        def stale() -> bool:
+            return self.clock is not None and is_stale(book.limits, setup.time, self.clock.now())
+
+        new = [item.title not in self._billed for item in items]
+        self._billed.extend(item.title for item in compress(items, new))
+        try:
+            if held:
+                read = await self.reader.read(items, question.coin_names, Lane.ALARM)
+            else:
+                read = await self.reader.read(items, question.coin_names, stale=stale)
+        except NoSampleError as error:
+            detail, unread = f"the reader: {error}", (Report(),) * len(items)
+            return Advice(self.label, cause=error.cause, detail=detail, reports=unread)
+        reports = tuple(each.report for each in read)
+        if held:
+            return Advice(self.label, reports=reports)
+        advice = await self.advisor.rule(with_reports(question, reports), book)
+        usage = sum((each.usage for each in compress(read, new)), advice.usage)
+        return replace(advice, reports=reports, usage=usage)
