@@ -7,6 +7,9 @@ import time
 
 from kestrel.domain.times import DAY, SECOND
 from kestrel.market.synthetic import START, TIMEFRAME, synthetic_market
+from kestrel.engine.depth import HistoryDepth
+from kestrel.scanner.evaluation import Scope
+from kestrel.scanner.exit_signals import ExitSignals
 from kestrel.scanner.scan import Scanner
 from tests.support.builders import shipped_book
 from tests.support.source import FakeSource, live_market
@@ -15,25 +18,28 @@ SYMBOLS = 200
 RUNS = 3
 
 
-def timed(universe, playbooks, close):
+def timed(work, *arguments):
     start = time.process_time()
-    setups = Scanner().setups(universe, playbooks, close)
-    return 1000 * (time.process_time() - start), len(setups)
+    result = work(*arguments)
+    return 1000 * (time.process_time() - start), result
 
 
 async def measure(playbooks, closes):
     """CPU milliseconds of scanning at each close, and the number of setups."""
     source = FakeSource(synthetic_market((closes[-1] - START) // DAY + 2, coins=SYMBOLS), 0)
-    timings, found = [], 0
+    timings, found, still_open = [], 0, []
     async with live_market(source, top=SYMBOLS) as market:
+        depth = HistoryDepth(market, (), 0)
+        exits = ExitSignals(lambda: Scope(playbooks, market.universe(), None, market.history))
         for close in closes:
             source.time = close + 3 * SECOND
-            await market.advance(close, playbooks.window(TIMEFRAME), ())
+            await depth.advance(close, playbooks, (), {})
             assert len(market.universe()) == SYMBOLS
-            runs = [timed(market.universe(), playbooks, close) for _ in range(RUNS)]
-            milliseconds, count = min(runs)
-            timings.append(milliseconds)
-            found += count
+            leaving, ended = timed(exits.first, still_open)
+            runs = [timed(Scanner().setups, market.universe(), playbooks, close) for _ in range(RUNS)]
+            timings.append(leaving + min(milliseconds for milliseconds, _ in runs))
+            still_open = [setup for setup in still_open if setup.id not in ended] + runs[0][1]
+            found += len(runs[0][1])
     return timings, found
 
 

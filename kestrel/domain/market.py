@@ -69,7 +69,8 @@ class Candles:
     def closed_by_each(self, times: Times) -> Times:
         if self._unbroken_from is None:
             return self.time.searchsorted(times - self.timeframe, "right")
-        return ((times - self._unbroken_from) // self.timeframe).clip(0, len(self.time))
+        closed = (times - self._unbroken_from) // self.timeframe
+        return np.minimum(np.maximum(closed, 0), len(self.time))
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -104,7 +105,9 @@ def grouped(candles: Candles, span: int) -> Candles:
 
 def closed_bars(candles: Candles, span: int) -> Candles:
     """Longer bars, less a first that began before the candles and a last that has not closed."""
-    if span == candles.timeframe or not len(candles):
+    if span == candles.timeframe:
+        return candles
+    if not len(candles):
         return replace(candles, timeframe=span)
     bars, end = grouped(candles, span), candles.time.item(-1) + candles.timeframe
     return bars[int(candles.time.item(0) % span > 0) : bars.closed_by(end)]

@@ -14,6 +14,8 @@ from kestrel.scanner.playbooks import Playbooks
 
 _BATCH_VALUES = 250_000
 """In one column. It bounds the memory that long histories take."""
+_PLAIN = (*COLUMNS, TIME.name)
+_SPARE, _SPARE_OF_A_COLUMN = 3, 250
 _FEWEST_MEASURED = 32
 """The features of a few candles cost as much as those of one, and spare a second measuring."""
 
@@ -82,7 +84,9 @@ class Evaluator:
         if term.value is not None:
             return np.full((len(self._bars), bars), term.value)
         if term not in self._known or self._known[term].shape[1] < bars:
-            self._known[term] = self._work_out(term, bars)
+            # A column or a TA-Lib function is dear, and often wanted again for a few bars more.
+            spare = _SPARE_OF_A_COLUMN if term.name in _PLAIN else _SPARE * bool(term.settling)
+            self._known[term] = self._work_out(term, bars + spare)
         return self._known[term][:, -bars:]
 
     def at(self, term: Term, times: Times) -> Floats:

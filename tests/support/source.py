@@ -61,7 +61,7 @@ class FakeSource:
     async def candles(self, symbol, timeframe, since, count):
         await self._ask("candles", symbol, count)
         assert 0 < count <= self.page_size
-        whole = self.histories[symbol].candles
+        whole = self.histories[symbol].bars(timeframe)
         end = min(since + count * timeframe, self.time + 1)
         page = whole[whole.time.searchsorted(since) : whole.time.searchsorted(end)]
         kept = ~np.isin(page.time, list(self.withheld[symbol]))

@@ -85,6 +85,10 @@ def _chosen(condition: Floats, yes: Floats, no: Floats) -> Floats:
     return np.where(condition == 1, yes, np.where(condition == 0, no, np.nan))
 
 
+def _whole_steps(values: Floats, step: int) -> Floats:
+    return np.floor(values / step)
+
+
 def _known(values: Floats) -> Floats:
     return np.isfinite(values).astype(np.float64)
 
@@ -105,7 +109,7 @@ positive = _each(lambda values: np.where(values > 0, values, np.nan))
 
 
 def whole_steps(x: Term, step: int) -> Term:
-    return applied(np.floor, divide(x, constant(step)))
+    return applied(_whole_steps, x, settings=(step,))
 
 
 def _counted(step: int, cycle: int, start: int = 0) -> Term:
