@@ -6,8 +6,8 @@ import sys
 import time
 
 from kestrel.domain.times import DAY, SECOND
-from kestrel.market.synthetic import START, TIMEFRAME, synthetic_market
 from kestrel.engine.depth import HistoryDepth
+from kestrel.market.synthetic import START, TIMEFRAME, synthetic_market
 from kestrel.scanner.evaluation import Scope
 from kestrel.scanner.exit_signals import ExitSignals
 from kestrel.scanner.scan import Scanner
@@ -36,7 +36,9 @@ async def measure(playbooks, closes):
             await depth.advance(close, playbooks, (), {})
             assert len(market.universe()) == SYMBOLS
             leaving, ended = timed(exits.first, still_open)
-            runs = [timed(Scanner().setups, market.universe(), playbooks, close) for _ in range(RUNS)]
+            runs = [
+                timed(Scanner().setups, market.universe(), playbooks, close) for _ in range(RUNS)
+            ]
             timings.append(leaving + min(milliseconds for milliseconds, _ in runs))
             still_open = [setup for setup in still_open if setup.id not in ended] + runs[0][1]
             found += len(runs[0][1])

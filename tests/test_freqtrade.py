@@ -129,16 +129,7 @@ def test_a_playbook_alone_and_an_export_make_freqtrades_trades(shared, tmp_path,
     for source in (("--playbook", "twin"), ("--signals", export)):
         assert replay(data, tmp_path, *within, *source).returncode == 0
         missed = unmatched(own["trades"], ours := traded(tmp_path), candle)
-        print(
-            strategy,
-            source[0],
-            len(own["trades"]),
-            "trades;",
-            len(ours),
-            "here; unmatched:",
-            *missed,
-            sep="\n  ",
-        )
+        print(f"{strategy} {source[0]}: {len(own['trades'])} trades, unmatched: {missed}")
         assert len(own["trades"]) > 100
         assert max(len(missed), abs(len(ours) - len(own["trades"]))) <= 0.02 * len(own["trades"])
 

@@ -288,6 +288,8 @@ def _score(
     (folder / outputs.TRADES).write_bytes(outputs.trades_csv(trades))
     halted = until_halt(simulation.halts, (trade for *_, trade in trades), card.curve)
     stressed = stress(trades, simulation.world.market.universe(), card.account)
+    if simulation.alone:
+        card = replace(card, headline=card.headline[:1])
     if halted:
         opening, *rest = card.headline
         card = replace(card, headline=[f"{opening} {halted.sentence()}", *rest])

@@ -150,7 +150,7 @@ class _Doctor:
         self._book = load_rule_book(self._home.rules)
         if self._loaded:
             self._book.playbooks.require_fit(parse_span(self._loaded.exchange.timeframe))
-        if lines := warning_lines(self._book):
+        if lines := warning_lines(self._book, bool(self._loaded and self._loaded.mode == "live")):
             raise _WarningError("\n".join(lines))
         return f"{self._home.rules}, hash {self._book.hash[:12]}"
 

@@ -97,6 +97,10 @@ def _setup(decision: Decision) -> Iterator[str]:
         f"{p.normalize():f}" if p else "none" for p in (setup.entry, setup.stop, setup.target)
     )
     yield "entry {}, stop-loss {}, take-profit {}".format(*prices)
+    if setup.exit_when:
+        yield f"closed where {setup.exit_when.text}"
+    if setup.roi:
+        yield "closed at " + ", ".join(f"{pct:+f}% from minute {held}" for held, pct in setup.roi)
     if decision.candidates:
         yield "candidates: " + ", ".join(f"{k} is {v}" for k, v in decision.candidates.items())
     if decision.approves:
@@ -184,7 +188,7 @@ def _result(result: Result | None) -> Iterator[str]:
     if result is None:
         yield "Not known yet: every setup is followed to its stop-loss, take-profit or time limit."
         return
-    yield f"The scanner's plan ended by {result.exit} at {iso(result.ended)}: {result.r:+.2f} R net"
+    yield f"Its plan ended by {result.exit} at {iso(result.ended)}: {result.r:+.2f} R net"
     yield f"costs {result.cost_r:.2f} R, best {result.best_r:+.2f} R, worst {result.worst_r:+.2f} R"
     if result.flinch_r is not None:
         ended = f"{result.flinch_exit}: {result.flinch_r:+.2f} R"

@@ -20,7 +20,7 @@ from kestrel.domain.trade import Exit, OrderPlan, Trade
 NEVER = 2**62
 """The time limit of a position that has none."""
 
-_AT_ONCE = 1000
+_AT_ONCE = 500
 _MAINTENANCE_MARGIN = Decimal("0.005")
 
 
@@ -124,10 +124,8 @@ class ExitLevels:
 
     def at(self, time: int) -> tuple[float, float]:
         """The stop-loss and the target that hold then."""
-        stop, target = (
-            steps[bisect_right(steps, (time, inf)) - 1][1] for steps in (self.stops, self.targets)
-        )
-        return stop, target
+        stops, targets, now = self.stops, self.targets, (time, inf)
+        return stops[bisect_right(stops, now) - 1][1], targets[bisect_right(targets, now) - 1][1]
 
     def next_change(self, time: int) -> int:
         times = (since for since, _ in (*self.stops, *self.targets) if since > time)
@@ -154,11 +152,8 @@ def _exit_within(candles: Candles, row: int, levels: ExitLevels) -> Touch | None
     """A gap fills at the open, and where one candle holds both stop and target the stop wins."""
     sign, opened, price = levels.side.sign, candles.time.item(row), candles.open.item(row)
     worst, best = (candles.low, candles.high) if sign > 0 else (candles.high, candles.low)
-    closed, close, (stop, target) = (
-        opened + candles.timeframe,
-        candles.close.item(row),
-        levels.at(opened),
-    )
+    closed, close = opened + candles.timeframe, candles.close.item(row)
+    stop, target = levels.at(opened)
     if (price - stop) * sign <= 0:
         return Touch(closed, price, Exit.STOP)
     if (price - target) * sign >= 0:
@@ -172,9 +167,9 @@ def _exit_within(candles: Candles, row: int, levels: ExitLevels) -> Touch | None
     if closed >= levels.close_by:
         return Touch(closed, close, Exit.TIME)
     # Of the candle in which a stop-loss was moved, only the close is sure to have come after.
-    for time, fill in ((closed - 1, None), (closed, close)):
-        if (close - (moved := levels.at(time)[0])) * sign <= 0:
-            return Touch(closed, fill or moved, Exit.STOP)
+    if (close - levels.at(closed)[0]) * sign <= 0:
+        moved, _ = levels.at(closed - 1)
+        return Touch(closed, moved if (close - moved) * sign <= 0 else close, Exit.STOP)
     return None
 
 

@@ -9,7 +9,7 @@ from kestrel.domain.trade import Exit
 
 @dataclass(frozen=True, slots=True)
 class Result:
-    """The scanner's plan, entered at the next open. One R is the scanner's stop distance."""
+    """The strategy's plan, entered at the next open. One R is the setup's stop-loss distance."""
 
     decision_id: str
     ended: int

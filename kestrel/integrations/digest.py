@@ -19,8 +19,6 @@ from kestrel.reports.views import funnel
 
 _CURSOR = "digest_until"
 _ESCALATIONS_NAMED = 10
-# A result can come this long after its setup, under any likely holding time.
-_RESULTS_LOOK_BACK = 8 * DAY
 
 
 class Digest:
@@ -68,8 +66,9 @@ def _money(database: Database, since: int, until: int) -> Iterator[str]:
 def _results(database: Database, since: int, until: int) -> Iterator[str]:
     """The mean result of each outcome, so that the operator sees what each no was worth."""
     groups: dict[str, list[float]] = {}
-    for decision, result in results.decided(database, since - _RESULTS_LOOK_BACK):
-        if decision.advice and result and since < result.known <= until:
+    recent = takewhile(lambda row: row[1].known > since, results.newest_results(database))
+    for decision, result in recent:
+        if decision.advice and result.known <= until:
             groups.setdefault(decision.outcome, []).append(result.r)
     means = (f"{len(rs)} {name} at {fmean(rs):+.2f} R" for name, rs in sorted(groups.items()))
     if groups:

@@ -61,6 +61,13 @@ def results_after(
     return [DecisionResult(*row) for row in found]
 
 
+def newest_results(database: Database) -> Iterator[tuple[Decision, Result]]:
+    """Every result with its decision, the last to become known first."""
+    rows = select(col(DecisionRow.body), col(ResultRow.body))
+    rows = rows.where(ResultRow.decision_id == DecisionRow.id)
+    return database.stream(rows.order_by(col(ResultRow.number).desc()))
+
+
 def decided(database: Database, since: int = 0) -> Iterator[tuple[Decision, Result | None]]:
     """Every decision from `since` on, by time, with its result if it has one."""
     rows = select(col(DecisionRow.body), col(ResultRow.body)).where(DecisionRow.time >= since)

@@ -105,7 +105,8 @@ def _limits_for(limits: Limits, setup: Setup, price: Decimal, distance: Decimal)
             _to_liquidation(price, setup.side, leverage)
             >= limits.min_liquidation_distance * distance
         ):
-            return limits.model_copy(update={"leverage": leverage, "risk_per_trade_pct": risk})
+            own = {"leverage": leverage, "risk_per_trade_pct": risk}
+            return limits if own.items() <= vars(limits).items() else limits.model_copy(update=own)
     return None
 
 

@@ -1,5 +1,6 @@
 """A strategy's plan: its stop-loss, exits and size. Playbooks and outside strategies share it."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import replace
 from decimal import Context, Decimal
@@ -29,8 +30,14 @@ def _on_one_line(value: Any) -> Any:
     return text.lower() if text.lower() in ("none", "signal") else text
 
 
+def _whole_minutes(key: Any) -> Any:
+    if not re.fullmatch("0|[1-9][0-9]{0,6}", str(key)):
+        raise ValueError("a step begins at a whole number of minutes: write {0: 10, 60: 5}")
+    return key
+
+
 Text = Annotated[str, BeforeValidator(_on_one_line)]
-_Minutes = Annotated[int, Field(ge=0, le=10_000_000)]
+_Minutes = Annotated[int, BeforeValidator(_whole_minutes)]
 _Gain = Annotated[Percent, Field(ge=-100, le=1e6)]
 _Roi = Annotated[dict[_Minutes, _Gain], AfterValidator(lambda roi: dict(sorted(roi.items())))]
 

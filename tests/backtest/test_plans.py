@@ -126,6 +126,12 @@ def test_a_daily_file_gives_long_bars_their_earlier_history(long_market, tmp_pat
         ("stop_pct: 20", "stop: 5", "same at every bar: make it a price, or use stop_pct"),
         ("stop_pct: 20", "stop: none", "every trade has a stop-loss"),
         ("stop_pct: 20", "stop_pct: 2\n    stop_atr: 2", "`stop_pct` already sets this"),
+        ("stop_pct: 20", "stoploss: -0.2", "'stoploss': remove it"),
+        (
+            "stop_pct: 20",
+            "stop_pct: 2\n    roi: {1h: 3}",
+            "roi.1h: a step begins at a whole number",
+        ),
         ("exit_long", "exit_lnog", "did you mean 'exit_long'"),
         ("exit_long", "close_long", "'close_long': remove it"),
         ("exit_long", "enter_long", "'enter_long': remove it"),

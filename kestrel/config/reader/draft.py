@@ -205,7 +205,7 @@ def _is_misspelling(key: str, name: str) -> bool:
     """Whether no word of the key is lost: `close_long` is not `long`, nor `min_x` a `max_x`."""
     words, own = re.findall(r"[^\W_]+", key[:100]), name.split("_")
     joined = near_match("".join(words), ["".join(own)], cutoff=0.95)
-    return bool(joined) or all(near_match(word, own) for word in words)
+    return bool(joined) or all(near_match(word, own, cutoff=0.7) for word in words)
 
 
 def _guess(key: str, fields: dict[str, Any], taken: set[str]) -> tuple[str | None, str]:
