@@ -20,10 +20,10 @@ def send(
     action: Annotated[str, typer.Argument(help="long, short or close.")],
     strategy: Annotated[str, typer.Option(metavar="NAME", help="As in rules/signals.yaml.")],
     stop: Annotated[
-        str | None, typer.Option(metavar="PRICE", help="Default: the strategy's stop_atr.")
+        str | None, typer.Option(metavar="PRICE", help="Default: the strategy's plan.")
     ] = None,
     target: Annotated[
-        str | None, typer.Option(metavar="PRICE", help="Default: the strategy's reward_ratio.")
+        str | None, typer.Option(metavar="PRICE", help="Default: the strategy's plan.")
     ] = None,
     score: Annotated[
         str | None, typer.Option(metavar="N", help="0 to 100. Default: the strategy's score.")

@@ -45,11 +45,13 @@ class ExitManager:
         held = [s for trade in self.journal.live_trades() if (s := self.journal.setup_of(trade))]
         times = signals.first(held)
         if due := [setup for setup in held if times.get(setup.id, close + 1) <= close]:
-            await asyncio.gather(*(self.broker.close(setup.symbol, Exit.SIGNAL) for setup in due))
+            await asyncio.gather(*(self.broker.close(s.symbol, Exit.SIGNAL, s.id) for s in due))
 
     async def watch_roi(self) -> None:
         """Close each position that has reached a step of its `roi`, for which no order rests."""
-        trades = (trade for trade in self.journal.live_trades() if trade.plan.roi)
+        trades = (
+            t for t in self.journal.live_trades() if t.plan.roi and t.state is TradeState.OPEN
+        )
         await asyncio.gather(*map(self._watch_roi, trades))
 
     async def _watch_roi(self, trade: Trade) -> None:
@@ -58,9 +60,8 @@ class ExitManager:
             # Reconciliation reports an outage, and the next look tries again.
             with suppress(ExchangeError):
                 mark = float((await self.market.quote(plan.symbol)).mark)
-                held = self.open_trade(plan.symbol)
-                if held and held.id == trade.id and (mark - target) * plan.side.sign >= 0:
-                    await self.broker.close(plan.symbol, Exit.TARGET)
+                if (mark - target) * plan.side.sign >= 0:
+                    await self.broker.close(plan.symbol, Exit.TARGET, trade.decision_id)
 
     def at_close(self, close: int, exits: Exits) -> None:
         """Apply the exit rules for this close. It is idempotent and asks the exchange nothing."""

@@ -18,7 +18,7 @@ class FeedSettings(Section):
     """The port that `kestrel feed` listens on. 0 takes any free one."""
     delay: str | None = None
     """How long the feed, the export and MQTT hold a record back, such as 90m or 48h. Unset, a live
-    record waits for `max_holding_hours`, as it gives away an open trade's stop; others do not wait.
+    record waits for `max_holding_hours` and for its position to close; others do not wait.
     """
     title: str = Field(default="Kestrel", min_length=1, max_length=60)
     """The name at the top of the page and of the Atom feed."""

@@ -5,16 +5,19 @@ from itertools import pairwise
 
 import pytest
 
+from kestrel.advisor.rubric import RubricAdvisor
 from kestrel.config.rule_files import load_rule_book
 from kestrel.domain.errors import InputError
 from kestrel.domain.market import closed_bars
 from kestrel.domain.times import DAY, HOUR, iso, parse_time
+from kestrel.integrations.digest import digest_lines
 from kestrel.market.synthetic import START, synthetic_market
 from kestrel.rules.warnings import warning_lines
 from tests.support.builders import book_with, shipped_book, write_candle_files
 from tests.support.playbooks import examples, home_with, turn_on_built_in
-from tests.support.replays import outputs, records, replay, summary, traded
+from tests.support.replays import outputs, records, replay, simulated, summary, traded
 from tests.support.rule_files import edit
+from tests.support.signals import list_strategies
 
 ALWAYS = "  mine:\n    long: close > 0\n    exit_long: hour == 3\n    stop_pct: 20\n"
 
@@ -54,6 +57,52 @@ def test_a_refused_setup_is_scored_on_the_trade_that_it_would_have_been(data, tm
         assert trade["closed"] == trade["time"] or float(r) == pytest.approx(
             float(trade["r"]), abs=2e-4
         )
+
+
+def test_its_own_max_positions_counts_only_its_own(data, tmp_path):
+    other = ALWAYS.replace("mine", "other").replace("close > 0", "rank(close) == 1")
+    rules = home_with(tmp_path, ALWAYS + "    max_positions: 1", other + "    score: 100")
+    with (rules / "rubric.yaml").open("a") as rubric:
+        rubric.write("playbooks: {other: {without: [trend, extension, crowding]}}\n")
+
+    replay(data, tmp_path)
+
+    mine = [trade for trade in traded(tmp_path) if trade["playbook"] == "mine"]
+    others = {trade["time"] for trade in traded(tmp_path) if trade["playbook"] == "other"}
+    assert all(first["closed"] <= second["time"] for first, second in pairwise(mine))
+    assert any(
+        one["time"] < time < one["closed"] or one["time"] == time for one in mine for time in others
+    )
+
+
+def test_a_stop_on_the_wrong_side_of_the_price_makes_no_setup(data, tmp_path):
+    home_with(tmp_path, ALWAYS.replace("stop_pct: 20", "stop: close * (0.9 if hour < 12 else 1.1)"))
+
+    replay(data, tmp_path)
+
+    assert max(time[11:16] for time, *_ in setups(tmp_path)) == "12:00"
+
+
+def test_a_signal_without_the_price_that_its_plan_asks_for_is_refused(data, tmp_path):
+    list_strategies(home_with(tmp_path, ALWAYS), tv={"stop": "signal", "target": "signal"})
+    rows = (
+        f"{iso(START + (10 + n) * DAY)},ALPHA,long,tv,{prices}\n"
+        for n, prices in enumerate((",900", "9,"))
+    )
+    (tmp_path / "s.csv").write_text("time,symbol,action,strategy,stop,target\n" + "".join(rows))
+
+    replay(data, tmp_path, "--signals", tmp_path / "s.csv")
+
+    assert summary(tmp_path)["signals"]["refused"] == {"bad_stop": 1, "bad_target": 1}
+
+
+async def test_the_digest_counts_a_result_that_came_weeks_after_its_setup(tmp_path):
+    held = "  mine: {long: hour == 3, stop_pct: 45, target: none, max_holding_hours: 400}"
+    book, market = load_rule_book(home_with(tmp_path, held)), synthetic_market(27, coins=1)
+
+    async with simulated(market, RubricAdvisor(), book) as run:
+        day = START + 25 * DAY
+        assert "Results, traded or not" in " ".join(digest_lines(run.database, day, day + DAY))
 
 
 def test_the_examples_give_way_to_a_strategy_and_to_live_mode_unless_they_are_turned_on(tmp_path):

@@ -26,7 +26,7 @@ from tests.support.inbox import free_port
 from tests.support.mosquitto import PASSWORD, Mosquitto, Subscriber
 from tests.support.playbooks import turn_on_built_in
 from tests.support.rule_files import edit
-from tests.support.signals import MINE, SignalRig
+from tests.support.signals import MINE, SignalRig, list_strategies
 
 DECISIONS, STATUS, SETUPS, NOTES = (
     f"kestrel/main/{topic}"
@@ -128,6 +128,26 @@ def test_a_running_daemon_obeys_a_raised_delay_and_sends_nothing_under_a_mistype
     assert not follower.payloads(DECISIONS)
     rig.step()
     until(lambda: follower.payloads(DECISIONS))
+
+
+def test_a_live_position_with_no_time_limit_is_not_published_until_it_is_closed(
+    tmp_path, broker, follower
+):
+    mqtt = {f"mqtt__{name}": value for name, value in broker.settings().items()}
+    live = {"mode": "live", "venue_id": "bybit", "advisor__audit_waiver": "a trial"}
+    with SignalRig(tmp_path / "main", **live, **mqtt) as rig:
+        list_strategies(rig.home.rules, **{MINE: {"stop_pct": 40, "target": "none"}})
+        rig.start().send("ONE", "short")
+        rig.until_protected("ONEUSDT")
+        rig.step("50h")
+        rig.send("ONE", "short", id="again")
+        until(lambda: len(follower.payloads(SETUPS)) > 1)
+        rig.step()
+        assert not follower.payloads(DECISIONS)
+        rig.send("ONE", "close")
+        rig.fates()
+        rig.step()
+        until(lambda: follower.payloads(DECISIONS))
 
 
 def test_a_shorter_holding_time_and_a_restart_publish_no_live_trade_early(follower, rig):
