@@ -148,12 +148,15 @@ class Loop:
 
     async def _run_cycle(self, close: int) -> None:
         started = time.monotonic()
-        self.deadlines.expect(name := f"{CYCLE} of {iso(close)}", self.timing.cycle_limit)
+        if len(self._cycles) == 1:  # An earlier close's deadline stands for those that wait for it.
+            self.deadlines.expect(CYCLE, self.timing.cycle_limit)
         # After a restart the session still loads the candles, and the engine declines the close.
         fresh, decisions = close > self._journal.engine_state().last_cycle, None
         with self.supervisor.guard(CYCLE), self._asking_exchange(CYCLE):
             decisions = await self._work(close, self.book())
-        self.deadlines.done(name)
+        self.deadlines.done(CYCLE)
+        if len(self._cycles) > 1:
+            self.deadlines.expect(CYCLE, self.timing.cycle_limit)
         if close < self._begun and decisions is None:
             return
         if decisions is None and not (fresh and self._journal.engine_state().last_cycle == close):

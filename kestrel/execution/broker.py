@@ -188,7 +188,7 @@ class ExchangeBroker:
     async def _flatten(self, symbol: str, listed: Listed | None = None) -> Closing | None:
         """Close one symbol until the exchange shows it flat, or an operator has waited enough."""
         before: dict[Runner, Decimal] = {}
-        began = self._parts.now()
+        began, outages = self._parts.now(), 0
         for pause in self._pauses(_FLATTEN_PASSES):
             before = {
                 runner: runner.trade.exited_quantity for runner in self._live(symbol)
@@ -201,7 +201,11 @@ class ExchangeBroker:
                 continue  # It has only just been found.
             failed = (order for r in left for order in r.orders.closes if order.error)
             refusals = sum(not order.refused(Reason.BUSY) for order in failed)
-            spent = refusals > MOST_FAILURES or self._parts.now() - began > _FLATTEN_SECONDS
+            outages = outages + 1 if error else 0
+            spent = (
+                max(refusals, outages) > MOST_FAILURES
+                or self._parts.now() - began > _FLATTEN_SECONDS
+            )
             if spent or not (left or (error and not before)):
                 break
             await asyncio.sleep(pause)

@@ -157,7 +157,7 @@ def carry_out_partial(step: Step) -> None:
             _set_state(
                 step, move, AdjustmentState.LAPSED, "the position had become smaller meanwhile"
             )
-        elif (step.listed or 0) >= step.trade.held and not step.seen.paused:
+        elif (step.listed or 0) >= step.trade.held and not step.seen.quiet:
             _set_state(step, move, AdjustmentState.SENT)
             step.send(order)
     elif order.refused(Reason.BUSY, Reason.CLOCK):

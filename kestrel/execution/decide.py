@@ -89,7 +89,7 @@ def _follow_entry(step: Step) -> None:
         if not entry.heard:
             # After a restart, nobody knows when it was sent: only that it was before this look.
             entry = replace(entry, since=entry.since or step.now, heard=step.now)
-        if step.now - seen.asked >= timing.blind:
+        if seen.slow:
             step.note(Since.SLOW, step.now)
         waited, prompt = step.now - entry.heard, step.now - max(entry.heard, step.at(Since.SLOW))
         old = seen.synced and seen.time > step.trade.decided + _LONG_LOST

@@ -228,10 +228,12 @@ class Snapshot:
     time: int
     synced: bool = True
     """Whether `time` is the exchange's, and not just this machine's."""
-    paused: bool = False
-    """The exchange wants silence but for what protects a position."""
+    quiet: bool = False
+    """Only what is known to be needed may be sent, as in a rate limit's pause."""
     asked: float | None = None
     """When the reading began. The guard's snapshot has no reading."""
+    slow: bool = False
+    """Whether the replies took long."""
     whole: bool = False
     """Everything was asked for, and not just the stop-loss."""
     position: ExchangePosition | None = None

@@ -16,7 +16,7 @@ from kestrel.execution.reading import waiting_orders
 from kestrel.execution.runner import BrokerParts
 
 LOOK_BACK = 13 * DAY
-_ALL_HISTORY = 85 * DAY
+_ONE_REQUEST, _ALL_HISTORY = 6 * DAY, 85 * DAY
 
 
 class Orphans:
@@ -54,7 +54,8 @@ class Orphans:
         if listed is None:
             listed, triggers = await together(exchange.positions(), waiting)
         else:
-            fills, triggers = await asyncio.gather(self._fills(symbol, LOOK_BACK), waiting)
+            span = _ONE_REQUEST if symbol in listed else LOOK_BACK
+            fills, triggers = await asyncio.gather(self._fills(symbol, span), waiting)
         position, own = listed.get(symbol), [o for o in triggers if trade_id_of(o.client_id)]
         # An empty position list is not enough to cancel a stop-loss by.
         stops = [o for o in triggers if o.stop and (o in own or o.of_position)]

@@ -223,7 +223,7 @@ def guard(step: Step) -> None:
     due = rested >= step.timing.blind and step.seen.asked is None and guard_is_due(step)
     if first and trade.quantity and not trade.closing:
         replace(stop, held=trade.held).send()
-    elif due and not (step.seen.paused and can_wait(step)):
+    elif due and not (step.seen.quiet and can_wait(step)):
         stop.send()
         step.actions.append(Read.STOPS)
 
@@ -331,8 +331,7 @@ def _tidy(stop: ProtectiveOrder, kept: OpenOrder, own: Sequence[OpenOrder]) -> N
     surplus = [order for order in own if order not in (kept, beside) and not order.of_position]
     spared = stops = [order for order in surplus if order.stop]
     if all(kept.id in (order.id for order in source) for source in (seen.listed, seen.found)):
-        slow = step.now - (seen.asked or 0) > step.timing.blind
-        spared = stops[-_SPARE_STOPS:] if slow else []
+        spared = stops[-_SPARE_STOPS:] if seen.slow else []
     if step.listed and step.listed <= step.at_stake and not step.shared:
         # An earlier trade's order would close this position.
         surplus += [o for o in seen.triggers if trade_id_of(o.client_id) and o not in own]

@@ -33,6 +33,7 @@ class Reading:
     exchange: Exchange
     step: Step
     """The trade and its orders as the reading began. Its snapshot grows as replies come."""
+    is_slow: Callable[[], bool]
     error: ExchangeError | None = None
     """The first failure of a read that the trade cannot do without."""
 
@@ -46,7 +47,7 @@ class Reading:
 
         async def statuses() -> None:
             await self._statuses()
-            on_part(replace(blank, statuses=self.step.seen.statuses))
+            on_part(replace(blank, statuses=self.step.seen.statuses, slow=self.is_slow()))
 
         if self.step.trade.state.final:
             await (self._fills() if self.step.trade.quantity else self._statuses())
@@ -156,7 +157,7 @@ class Reading:
         self._show(funding=paid if paid is None or old is None else paid + old.funding)
 
     def _show(self, **parts: object) -> None:
-        self.step.seen = replace(self.step.seen, **parts)  # type: ignore[arg-type]
+        self.step.seen = replace(self.step.seen, slow=self.is_slow(), **parts)  # type: ignore[arg-type]
 
     async def _needed(self, request: Awaitable[T]) -> T | None:
         try:

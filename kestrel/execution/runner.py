@@ -6,10 +6,9 @@ exchange that answers late holds up nothing that protects a position.
 
 import asyncio
 import time
-from collections.abc import Callable, Coroutine, Iterator
+from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from itertools import count
 from math import inf
 from typing import Any
 
@@ -38,7 +37,7 @@ _MOST_STEPS, _MOST_WAITS = 16, 4
 _TICKS_A_BLIND_WAIT = 8
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass
 class BrokerParts:
     exchange: Exchange
     clock: Clock
@@ -49,11 +48,26 @@ class BrokerParts:
     synced: Callable[[], bool] = lambda: True
     """Whether `clock` has been set by the exchange."""
     steady: Callable[[], float] = lambda: time.monotonic()
-    _readings: Iterator[int] = field(default_factory=count)
+
+    def __post_init__(self) -> None:
+        self._lead, self._gained, self._jumped = inf, 0.0, -inf
 
     def now(self) -> float:
-        """The steady clock in seconds. No two readings are equal, so they order what happened."""
-        return self.steady() + next(self._readings) * 1e-6
+        """Seconds that follow the exchange's clock forwards, as after a suspend, but never back.
+
+        No two readings are equal, so they order what happened.
+        """
+        steady = self.steady()
+        lead = self.clock.now() / SECOND - steady if self.synced() else inf
+        if 1 < (jump := lead - self._lead) < inf:
+            self._gained, self._jumped = self._gained + jump, steady
+        self._lead, self._gained = lead, self._gained + 1e-6
+        return steady + self._gained
+
+    @property
+    def just_jumped(self) -> bool:
+        """Whether time has leapt so lately that no reading can have followed."""
+        return self.steady() - self._jumped < self.timing.blind
 
 
 class Runner:
@@ -78,9 +92,11 @@ class Runner:
 
     def view(self) -> Step:
         """The trade and its orders, with an empty snapshot."""
-        parts = self._parts
-        blank = Snapshot(parts.clock.now(), parts.synced(), bool(parts.exchange.pause.left))
-        return Step(self.trade, self.orders, blank, parts.now())
+        parts, now = self._parts, self._parts.now()
+        quiet = bool(parts.exchange.pause.left) or parts.just_jumped
+        return Step(
+            self.trade, self.orders, Snapshot(parts.clock.now(), parts.synced(), quiet), now
+        )
 
     async def enter(self) -> None:
         """Send the entry, wait for its reply, and see its fill protected."""
@@ -156,7 +172,8 @@ class Runner:
     def _reading(self) -> Reading:
         view = self.view()
         view.seen = replace(view.seen, asked=view.now)
-        return Reading(self._parts.exchange, view)
+        steady, due = self._parts.steady, self._parts.steady() + self._parts.timing.blind
+        return Reading(self._parts.exchange, view, lambda: steady() >= due)
 
     def _act(self, action: Action) -> None:
         match action:

@@ -191,20 +191,20 @@ class Mischief:
         share = Decimal("0.3")
         await self._world.inside(lambda process: process.exits.reduce(symbol, share, "chaos"))
 
-    async def flatten(self, symbol):
+    async def flatten(self, symbol, journal=True):
         """As `kestrel close` does it beside a hung daemon, racing whatever that is doing."""
         self._world.evidence.asked.append((self._venue.now(), symbol))
         process, alerts = self._world.process, KeptAlerts()
         settings = process.settings.exchange.model_copy(update={"base_url": self._venue.url})
         with memory_journal(
-            process.journal.live_trades() if process.journal else (), alerts
+            process.journal.live_trades() if journal and process.journal else (), alerts
         ) as journal:
             async with aclosing(open_exchange(settings, testnet=True)) as exchange:
                 broker = exchange_broker(
                     exchange, ExchangeClock(exchange), journal, MemorySwitch(), alerts
                 )
                 async with aclosing(broker):
-                    await self._claimed(symbol, broker.flatten(symbol))
+                    await self._claimed(symbol, broker.flatten(symbol if journal else None))
 
     async def _claimed(self, symbol, closing):
         """Note when the operator was told that the symbol is closed."""

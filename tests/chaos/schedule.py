@@ -28,7 +28,7 @@ COARSE_TICK = "0.4"
 """Neither side's stop lies on it."""
 SECOND_CLOSE = 60
 EXIT_AT = 20
-STEPS = {"entry": 40, "stop": 26, "operator": 34}
+STEPS = {"entry": 44, "stop": 46, "operator": 44}
 """No fewer than each path has when untroubled: a test holds them to that."""
 SWEEP_EVERY = 4
 FAULTS = range(SWEEP_EVERY * len(VENUES) * sum(STEPS.values()))

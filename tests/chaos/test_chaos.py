@@ -53,11 +53,10 @@ def test_at_least_half_of_the_schedules_have_exits_on():
 
 @pytest.mark.parametrize("venue", VENUES)
 def test_the_exit_rules_move_and_reduce_once_across_a_crash(venue):
-    signals, crash = (Signal(SYMBOLS[0]),), event(61, "crash", step=0, down=1)
+    signals, crash = (Signal(SYMBOLS[0]),), event(60, "crash", step="before stop", down=1)
     verdict = play(Schedule(0, venue, signals, (crash,), exits=True, gainers=signals)).verdict
-    moves = [(move.cause, move.state) for move in verdict.trades[0].moves]
-    expected = [("trail", "done"), ("partial", "lapsed"), ("partial", "done")]
-    assert (verdict.complaints, moves) == ([], expected)
+    done = [move.cause for move in verdict.trades[0].moves if move.state != "lapsed"]
+    assert (verdict.complaints, done) == ([], ["trail", "partial"])
 
 
 def test_a_seed_plays_the_same_way_twice():

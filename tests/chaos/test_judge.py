@@ -70,7 +70,7 @@ class PlacesASpareTarget(Broken):
 
 class TakesSilenceForNo(Broken):
     async def enter(self, trade):
-        self.process.journal.save_trade(rejected := trade.rejected("no answer"))
+        self.process.journal.save_trade(rejected := trade.rejected("no answer", provisional=True))
         await self.send(trade, "buy", clientOrderId=client_id(trade.id, Role.ENTRY))
         return rejected
 
@@ -150,6 +150,11 @@ class SellsTwice(Broken):
             await self.send(part, "sell", reduceOnly=True, clientOrderId=name)
 
 
+class ClaimsDone(Broken):
+    async def flatten(self, symbol):
+        return []
+
+
 STOPPED = untroubled("binanceusdm", "stop")
 SHORT = Schedule(0, "binanceusdm", (Signal(SYMBOL),), (event(75, "halt"),), holding=10)
 CASES = {
@@ -165,6 +170,7 @@ CASES = {
     "missed losses": (SeesNoLoss, STOPPED, "the limits count 0.00%"),
     "loosened stops": (GoesBack, STOPPED, "from 98 to 95"),
     "repeated partials": (SellsTwice, STOPPED, "2 partial exits, under 1 ids"),
+    "false claims": (ClaimsDone, untroubled("binanceusdm", "operator"), "was reported closed"),
     "skipped setups": (StaysBlocked, STOPPED, "nothing was entered"),
 }
 

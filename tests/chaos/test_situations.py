@@ -160,7 +160,7 @@ def test_a_close_after_a_long_dispute_is_booked_by_its_own_fill(venue):
 
 def test_a_position_whose_stops_are_refused_is_closed_though_its_reads_hang():
     refuse = event(0, "fault", kind="refuse", on="stop", times=None)
-    hang = event(0.6, "fault", kind="hang", on="positions", skip=3, times=3)
+    hang = event(0.6, "fault", kind="hang", on="positions", skip=1, times=3)
     world, trade = played("binanceusdm", refuse, hang)
     assert (trade.exit, world.verdict.longest_naked > 2 * SECOND) == (Exit.UNPROTECTED, True)
 
@@ -184,3 +184,38 @@ def test_an_attached_stop_is_still_amended_once_the_lot_is_coarser():
     hung = event(2, "fault", kind="hang", on="order", times=1)
     world, _ = played("okx", coarser, hung, event(3, "tighten", symbol=SYMBOL, distance=3))
     assert [stop.trigger for stop in world.venue.stops(SYMBOL)] == [97]
+
+
+def test_a_take_profit_that_a_blank_list_hides_after_a_restart_closes_no_later_trade():
+    down, stop = event(4, "crash", step=0, down=3), event(6.5, "stop", symbol=SYMBOL)
+    blank = event(6.5, "blank", lists=("orders",), lasting=90)
+    twice = Signal(SYMBOL), Signal(SYMBOL, at=60)
+    world = play(Schedule(0, "binanceusdm", twice, (down, stop, blank)))
+    assert (world.verdict.complaints, len(sent(world, "entry"))) == ([], 1)
+
+
+@everywhere
+def test_with_slow_replies_refused_stops_leave_a_position_for_ten_seconds_and_one_reply(venue):
+    slow = event(0, "slow", seconds=8, lasting=60, from_entry=True)
+    refuse = event(0, "fault", kind="refuse", on="stop", times=None)
+    gone = event(2, "once_covered", then="stop_cancelled", symbol=SYMBOL)
+    world, trade = played(venue, slow, refuse, gone, slack=8)
+    assert (trade.exit, 8 < world.verdict.longest_naked / SECOND <= 18) == (Exit.UNPROTECTED, True)
+
+
+@everywhere
+@pytest.mark.parametrize("journal", ["read", "lost"])
+def test_with_replies_of_twelve_seconds_a_flatten_sends_its_close_after_two(venue, journal):
+    slow = event(5, "slow", seconds=12, lasting=120)
+    flatten = event(6, "flatten", symbol=SYMBOL, journal=journal == "read")
+    world, _ = played(venue, slow, flatten)
+    # Binance's fills do not name their orders, so one more reply is needed to tell whose they are.
+    trips = 3 if (venue, journal) == ("binanceusdm", "lost") else 2
+    assert sent(world, "close")[0].time - world.evidence.asked[0][0] < (12 * trips + 6) * SECOND
+
+
+def test_a_repeated_id_refused_with_a_code_on_no_list_closes_no_protected_position():
+    lag = event(-1, "lag", lists=("orders",), seconds=3, lasting=20)
+    refuse = event(0, "fault", kind="refuse", on="stop", skip=1, times=None)
+    slow = event(0, "slow", seconds=4.5, lasting=30, from_entry=True)
+    assert played("binanceusdm", lag, refuse, slow)[1].state is TradeState.OPEN

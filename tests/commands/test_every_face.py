@@ -11,7 +11,7 @@ from kestrel.domain.market import to_step
 from kestrel.execution.kill_switch import FileSwitch
 from kestrel.reports.trades import read_trades
 from kestrel.web.console.app import Console
-from kestrel.web.console.guards import read_token
+from kestrel.web.console.guards import ensure_token
 from tests.loopback.telegram import LoopbackTelegram, confirmed
 from tests.support.console import console_process, give, served, signed_in
 from tests.support.daemon import Rig
@@ -43,11 +43,9 @@ class Faces:
             if self._client is None:
                 address = self._stack.enter_context(served(Console(self.rig.home)))
                 self._client = self._stack.enter_context(
-                    signed_in(address, read_token(self.rig.home))
+                    signed_in(address, ensure_token(self.rig.home))
                 )
-            return (
-                ">Done<" in give(self._client, kind, symbol=symbol, price=value, share=value).text
-            )
+            return ">Done<" in give(self._client, kind, symbol=symbol, price=value, percent=50).text
 
 
 def books(rig, symbol):

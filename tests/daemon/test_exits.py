@@ -112,3 +112,16 @@ def test_a_note_on_the_whole_market_says_that_it_reaches_every_position(tmp_path
     with Rig(tmp_path) as rig:
         added = rig.kestrel("note", "add", "USDT trades at 0.93.", "--kind", "depeg")
     assert "an alarm on every open position" in added.stdout
+
+
+def test_a_move_that_the_exchange_refuses_is_not_shown_as_the_stop_loss(tmp_path, monkeypatch):
+    monkeypatch.setattr("kestrel.commands.executor.CONFIRMED_WITHIN", 1)
+    with Rig(tmp_path, mode="testnet") as rig:
+        trade, tighter = enter(rig)
+        rig.venue.inject("refuse", "stop", code="margin", times=None)
+
+        assert rig.kestrel("stop", trade.plan.symbol, tighter).returncode == 1
+
+        (shown,) = json.loads(rig.kestrel("status", "--json").stdout)["positions"]
+        assert (Decimal(shown["stop"]), Decimal(shown["wanted_stop"])) == (trade.stop, tighter)
+        assert "not yet moved to" in rig.kestrel("status").stdout

@@ -1,8 +1,14 @@
 """A signal's ruling beside the cycles: neither may undo what the other has counted."""
 
 import asyncio
+from decimal import Decimal
 
-from kestrel.domain.times import DAY
+import pytest
+
+from kestrel.domain.engine_state import Performance
+from kestrel.domain.times import DAY, MINUTE, SECOND
+from kestrel.domain.trade import Account, Tally
+from kestrel.rules.account_state import track
 from tests.support.bench import COINS
 from tests.support.builders import BAR, T0, a_ruling, a_setup
 
@@ -39,3 +45,13 @@ async def test_a_ruling_that_outlasts_midnight_does_not_turn_the_day_back(bench)
     assert [decision.outcome for decision in await ruling] == ["approved"]
     state = bench.journal.engine_state()
     assert state.last_cycle == state.performance.time == midnight
+
+
+@pytest.mark.parametrize(("read", "counted"), [(SECOND, 0), (10 * MINUTE, 3)])
+def test_a_loss_before_a_late_reading_of_midnights_close_counts_against_the_new_day(read, counted):
+    evening = track(Performance(), Account(Decimal(1000), Decimal(1000)), T0 + DAY - BAR)
+    lost = Account(Decimal(970), Decimal(970), tally=Tally(Decimal(-30)))
+
+    morning = track(evening, lost, T0 + DAY, read=T0 + DAY + read)
+
+    assert morning.daily_loss_pct == pytest.approx(counted)

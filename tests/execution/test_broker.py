@@ -10,7 +10,7 @@ from kestrel.domain.errors import ExchangeError
 from kestrel.domain.setup import Side
 from kestrel.domain.trade import Exit, TradeState
 from kestrel.market.recorded import SteppedClock
-from tests.execution.rig import BTC, ETH, looks_up_a_stop
+from tests.execution.rig import BTC, ETH, Rig, looks_up_a_stop
 from tests.loopback.venue import Filling
 
 
@@ -363,3 +363,32 @@ async def test_an_idle_pass_reads_the_balance_and_the_positions_only(rig):
     before = len(rig.venue.requests())
     await rig.run(seconds=1)
     assert sorted(r.action for r in rig.venue.requests()[before:]) == ["balance", "positions"]
+
+
+async def test_two_machines_that_enter_at_once_both_close_their_part_and_halt(rig):
+    other = Rig(rig.venue, rig.name)
+    await other.start()
+    await asyncio.gather(rig.broker.account(), other.broker.account())
+    theirs = replace(other.intent(), decision_id="a moment later")
+    other.store.trades = {theirs.decision_id: theirs}
+    rig.venue.inject("slow", "entry", seconds=0.2, times=2)
+
+    await asyncio.gather(rig.enter(), other.broker.enter(theirs))
+    await asyncio.gather(rig.run(times=2), other.run(seconds=0, times=2))
+
+    await other.stop()
+    assert rig.venue.position(BTC) <= 2
+    assert "another Kestrel" in (rig.switch.reason() or other.switch.reason())
+    assert all(abs(c.size) <= c.covered for c in rig.venue.exchange.cover[-1:])
+
+
+async def test_a_clash_with_an_order_by_hand_is_not_taken_for_flat_and_names_that_order(make_rig):
+    rig = await make_rig("binanceusdm")
+    await rig.enter()
+    theirs = rig.venue.rest_order(BTC, -2, 120, reduce_only=True)
+    rig.venue.exchange.clash = -2022
+    await rig.broker.close(BTC, Exit.OPERATOR)
+    await rig.run(times=3)
+    assert (rig.trade().state, rig.stops()) == (TradeState.CLOSING, [(95, 2)])
+    assert rig.told("could not be closed")
+    assert rig.told(f"id {theirs.id}")

@@ -10,7 +10,7 @@ import pytest
 
 from kestrel.domain.ruling import Outcome
 from kestrel.domain.setup import Side
-from kestrel.domain.trade import Exit, TradeState
+from kestrel.domain.trade import Exit, Tally, TradeState
 from kestrel.journal.database import Database
 from kestrel.journal.journal import Journal
 from tests.execution.rig import BTC, ETH
@@ -217,3 +217,22 @@ async def test_11_a_stop_is_booked_from_its_child_order_and_then_left_in_peace(r
     asked = len(rig.venue.requests(("fills", "order", "history")))
     await rig.run(times=3)
     assert len(rig.venue.requests(("fills", "order", "history"))) == asked
+
+
+async def test_fills_that_come_after_an_estimate_correct_the_books_and_the_limits(session):
+    bench, rig = session
+    await bench.cycle("AUSDT")
+    await rig.run(seconds=200)
+    rig.venue.exchange.history_lag = 120_000
+    rig.venue.set_price("AUSDT", 104)
+    await rig.broker.close("AUSDT", Exit.OPERATOR)
+    await rig.run(seconds=30, times=2)
+    tally = bench.journal.tally()
+    assert (tally.profit < -50, tally.losing_streak, list(tally.last_loss)) == (True, 1, ["AUSDT"])
+
+    await restart(bench, rig)
+    await rig.run(seconds=70)
+
+    [trade] = bench.trades
+    assert (trade.exit, trade.net, trade.detail) == (Exit.OPERATOR, rig.earned(), "")
+    assert bench.journal.tally() == Tally(rig.earned())

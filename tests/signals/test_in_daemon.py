@@ -191,7 +191,7 @@ def test_the_command_and_python_reach_the_daemon_and_each_refusal_has_its_reason
 
         refusals = "outside_universe", "bad_stop", "bad_stop", "bad_target", "out_of_order"
         assert rig.fates() == ["approved", *refusals, "unknown_strategy"]
-        assert "SIXUSDT is not in the universe" in rig.kestrel("signal", "list").stdout
+        assert "SIXUSDT is not listed" in rig.kestrel("signal", "list").stdout
         rig.until_logged("is on the wrong side of")
         rig.until_protected(ONE)
 

@@ -209,3 +209,16 @@ async def test_a_paper_position_is_followed_through_the_candles_of_a_long_stop(t
             await trading.broker.reconcile()
             await trading.advance(window=350)
     assert site.trades[BTC].exit is Exit.TARGET
+
+
+async def test_a_bug_in_the_checks_is_an_alert_and_is_tried_again(tmp_path, venue, monkeypatch):
+    site = Site(tmp_path, venue)
+    with monkeypatch.context() as patch:
+        patch.setattr("kestrel.execution.preflight.trading_problems", lambda *_: 1 / 0)
+        async with site.open() as trading:
+            with pytest.raises(ExchangeError, match="ZeroDivisionError"):
+                await trading.broker.account()
+            assert "ZeroDivisionError" in trading.alerts.faults["admission"]
+            patch.undo()
+            await until(lambda: not trading.alerts.faults)
+            assert (await trading.broker.account()).equity == 10_000
