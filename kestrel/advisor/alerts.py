@@ -33,10 +33,10 @@ class AdviceAlerts:
                 "Open positions are still managed.",
             )
             return
-        if advice.artefact or (advice.reports and advice.model == LABEL):
+        if answered := advice.artefact or advice.usage.calls:
             self._alerts.clear("advisor_budget")
-        # A veto in code asked no model, so it is no sign that one has recovered.
-        if advice.model != LABEL or advice.artefact or advice.reports:
+        # A ruling in code asked no model, so it is no sign that one has recovered.
+        if answered or advice.ruling is None or advice.model != LABEL:
             self._see_failures(advice)
         self._see_served(advice)
 

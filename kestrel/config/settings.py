@@ -20,7 +20,7 @@ from kestrel.config.reader.text import read_text
 from kestrel.config.reader.tree import Node, parse
 from kestrel.context.settings import ContextSettings
 from kestrel.domain.errors import InputError
-from kestrel.domain.fields import Section
+from kestrel.domain.fields import Section, raise_faults
 from kestrel.domain.fills import PaperSettings
 from kestrel.domain.times import MINUTE, parse_span
 from kestrel.exchanges.settings import ExchangeSettings
@@ -192,6 +192,14 @@ class Settings(Section):
     def news_reader(self) -> ReaderSettings | None:
         """The model that reads the news: `reader`, or else the advisor's. None without either."""
         return self.reader.beside(self.advisor)
+
+    @model_validator(mode="after")
+    def _cost_can_be_counted(self) -> Self:
+        reader = self.reader
+        if self.advisor.budget.cost is not None and reader.dialect.hosted and not reader.prices:
+            why = "`advisor.budget.cost` needs `input_price` and `output_price` for this model"
+            raise_faults([(("reader",), why)])
+        return self
 
 
 def load_settings(home: Home, environment: Mapping[str, str] = os.environ) -> Settings:

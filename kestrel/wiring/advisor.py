@@ -74,7 +74,8 @@ class OpenAdvisor:
 
     async def rule(self, question: Question, book: RuleBook) -> Advice:
         advice = await self.advisor.rule(question, book)
-        if self.advice_alerts:
+        # That the reader answers on a held coin does not show that the advisor would.
+        if self.advice_alerts and (advice.cause or not question.held):
             self.advice_alerts.see(advice)
         return advice
 

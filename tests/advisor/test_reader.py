@@ -10,6 +10,7 @@ import pytest
 
 from kestrel.advisor.extraction import read_report
 from kestrel.advisor.settings import AdvisorSettings, ReaderSettings
+from kestrel.config.settings import Settings
 from kestrel.context.coins import CoinFinder
 from kestrel.context.news import make_headline
 from kestrel.domain.ruling import Cause, Outcome, Question
@@ -245,6 +246,21 @@ def test_the_reader_is_the_advisors_model_unless_it_names_its_own():
     assert ReaderSettings().beside(AdvisorSettings()) is None
     with pytest.raises(ValueError, match="name the `provider`"):
         ReaderSettings(model="small")
+
+
+def test_a_limit_in_money_needs_a_hosted_readers_price():
+    with pytest.raises(ValueError, match="needs `input_price`"):
+        Settings(advisor={"budget": {"cost": 5}}, reader={"provider": "qwen", "model": "unlisted"})
+
+
+async def test_a_reader_that_is_down_is_alerted_and_a_held_coins_answer_hides_no_outage(rig):
+    rig.model.script = lambda request: reply(request) if "quiet" in request.brief else Http(401)
+    async with rig.daily() as advisor:
+        for n in range(3):
+            await advisor.rule(question(n, headlines=(HACK,)), BOOK)
+            await advisor.rule(question(headlines=(headline("Bitcoin is quiet"),), held=True), BOOK)
+    (alert,) = rig.alerts.told
+    assert "failed 3 times in a row" in alert
 
 
 def test_the_command_prints_a_line_for_each_row(rig, tmp_path):

@@ -38,7 +38,7 @@ _RETRY_DELAY = re.compile(r'"retrydelay": "([0-9]+(?:\.[0-9]+)?)s"')
 _BAD_GENERATION = re.compile("json_validate_failed|failed_generation")
 _MENDS = {
     400: "check `model`, and remove any `extra_body`, `output` and `temperature`",
-    401: "check the key in KESTREL_ADVISOR__API_KEY",
+    401: "check the key in KESTREL_ADVISOR__API_KEY (KESTREL_READER__API_KEY for a `reader`)",
     403: "check that the key may use this model",
     404: "check `base_url`, which for most servers ends in /v1, and `model`",
 }
