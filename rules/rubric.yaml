@@ -133,5 +133,5 @@ readings:
     question: What do the notes mean for a trade in this direction?
     values:
       - {value: supportive, when: they favour the trade, points: 2}
-      - {value: neutral, when: they make no difference to it, points: 0}
+      - {value: neutral, when: "they make no difference to it, as with adverts or chatter", points: 0}
       - {value: adverse, when: "they count against it, or tell of a hack, delisting or depeg of the coin on either side", points: -10, veto: true}

@@ -83,7 +83,7 @@ def write_brief(question: Question, rubric: Rubric | None = None, usual_hours: i
         f"Setup: {_title(setup)}",
         *([f"Strategy: {_quoted(masker.without_names(setup.about))}"] if setup.about else ()),
         f"Plan: {', '.join(_plan(setup, usual_hours))}",
-        "In the trade's direction (+ with it, - against):",
+        f"Signs follow the trade, so + is {'up' if setup.side.sign > 0 else 'down'}:",
         *(line.format(known[fact]) for fact, line in _SIGNED.items()),
         *signed,
         "Either way:",

@@ -35,7 +35,7 @@ def test_the_brief_does_not_change_with_the_coin_the_price_level_or_the_date():
 
 def test_a_short_reads_like_the_long_that_it_mirrors():
     long, short = (write_brief(Question(a_setup(side=side))).lines for side in Side)
-    assert long[1:] == short[1:]
+    assert (long[2][-3:], short[2][-5:], long[3:]) == ("up:", "down:", short[3:])
     assert "short breakout" in short[0]
 
 

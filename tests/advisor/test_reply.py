@@ -71,7 +71,7 @@ def test_no_reply_of_a_real_small_model_raises_or_passes_as_grounded(shared):
         "4-hour trend",
         "4-HOUR  trend: +2.00",
         "4-hour trend： +2.00 ATRs",
-        "In the trade’s direction",
+        "Signs follow the trade， so",
     ],
 )
 def test_evidence_may_differ_from_the_brief_in_case_spacing_and_punctuation_forms(evidence):
