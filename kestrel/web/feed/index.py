@@ -179,8 +179,8 @@ class LogIndex:
     def count_latest(self, span: int, **filters: str) -> int:
         """How many setups fit the filters within `span` of the latest time."""
         recent = np.frombuffer(self._times, dtype=np.int64) > self.latest_time - span
-        # An escalation and its approval are one setup.
-        recent[[seq - 1 for seq in self._approvals]] = False
+        # An escalation and its approval are one setup, as are a record and its correction.
+        recent[[seq - 1 for seq in (*self._approvals, *self._corrected)]] = False
         return int(np.count_nonzero(recent & self._matches(filters)))
 
     def values(self, name: str) -> list[str]:
@@ -252,6 +252,7 @@ class LogIndex:
         self.revision += bool(len(self))
         self.changes += 1
         self._approvals: dict[int, int] = {}
+        self._corrected: list[int] = []
         self._latest: dict[tuple[str, str], int] = {}
         """The latest time shown, for each mode and `rules_hash`: all that a delay goes by."""
         self.head, self.latest_time, self._broken = GENESIS, 0, False
@@ -304,6 +305,8 @@ class LogIndex:
         self._latest[kind] = max(time, self._latest.get(kind, time))
         if record.approves and 0 < record.approves < record.seq:
             self._approvals[record.approves] = record.seq
+        if record.corrects and 0 < record.corrects < record.seq:
+            self._corrected.append(record.corrects)
         columns["symbol"].add(record.symbol)
         columns["side"].add(record.side)
         columns["playbook"].add(record.playbook)

@@ -156,6 +156,9 @@ class Words:
 
     def consequence(self, record: Record) -> str:
         """What came of the ruling, in a sentence."""
+        if record.corrects:
+            message = self.gettext("Its order filled after all. This corrects No. %(seq)s.")
+            return message % {"seq": record.corrects}
         if record.outcome is Outcome.APPROVED and record.flinched:
             cut = self.flinch(record.position_scale, record.stop_tighten_pct)
             return self.gettext("A doubtful yes: %(cut)s.") % {"cut": cut}
@@ -342,7 +345,7 @@ class Words:
             )
         else:
             message = self.gettext(
-                "The rules have been edited since. Under today’s, this is the cut for a losing "
+                "It was made under another rule book. Under today’s, this is the cut for a losing "
                 "streak, of %(losses)s or more trades, and these words alone would mean: %(cut)s."
             )
         return message % values

@@ -4,7 +4,7 @@ import html
 import re
 from dataclasses import replace
 
-from kestrel.domain.ruling import Action, Advice, Cause
+from kestrel.domain.ruling import Action, Advice, Cause, Outcome
 from kestrel.domain.times import MINUTE
 from tests.support.builders import T0, a_ruling, book_with, shipped_book
 from tests.support.records import Log, a_decision
@@ -79,6 +79,16 @@ def test_an_approval_and_its_escalation_name_each_other_once_both_are_public(tmp
 
     onward, back = "later let it go on: see No. 2", "operator, after it was escalated in No. 1"
     assert (onward in first, back in second, onward in listed, back in listed) == (True,) * 4
+    assert "Of 1 setup, the rules let 1 through" in listed
+
+
+def test_a_correction_names_the_record_that_it_corrects_and_is_the_same_setup(tmp_path):
+    failed = replace(a_decision(), outcome=Outcome.ORDER_FAILED)
+    log = Log(tmp_path, [failed, replace(a_decision(), corrects=1)])
+
+    second, listed = texts(log, "d/2", "")
+
+    assert "This corrects No. 1" in second
     assert "Of 1 setup, the rules let 1 through" in listed
 
 
