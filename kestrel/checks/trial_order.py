@@ -74,10 +74,11 @@ class TrialOrder(JournalListener):
         steps = {"entry": self._enter, "stop": self._protect}
         steps |= {"move": self._move, "partial": self._halve}
         async with AsyncExitStack() as stack:
-            journal = stack.enter_context(memory_journal([intent], alerts))
+            journal = stack.enter_context(memory_journal((), alerts))
             journal.listeners.append(self)
             broker = exchange_broker(self.exchange, self.clock, journal, self.switch, alerts)
             self._broker = await stack.enter_async_context(aclosing(broker))
+            journal.add_trade(intent)
             try:
                 for name, step in steps.items():
                     yield (check := await _checked(name, step()))

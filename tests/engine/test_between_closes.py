@@ -17,7 +17,7 @@ A, B = COINS[:2]
 
 def rule_on(bench, coin, close):
     setup = a_setup(coin, time=bench.clock.time)
-    return bench.engine.rule_on([setup], bench.book, close, lambda setup: False)
+    return bench.engine.rule_on([setup], bench.book, close)
 
 
 async def test_a_ruling_just_after_a_close_does_not_use_up_that_closes_cycle(bench):

@@ -112,7 +112,8 @@ def test_three_closes_make_room_for_three_entries_that_come_just_before_them(tmp
 def test_a_hundred_signals_with_room_for_three_cost_few_calls(tmp_path):
     coins = tuple(f"C{a}{b}USDT" for a in "ABCDEFGHIJ" for b in "ABCDEFGHIJ")
     model = SlowModel()
-    with SignalRig(tmp_path, coins, model=model, universe__symbols=f'["{coins[0]}"]') as rig:
+    settings = {"universe__symbols": f'["{coins[0]}"]', "exchange__poll_seconds": 1}
+    with SignalRig(tmp_path, coins, model=model, **settings) as rig:
         list_strategies(rig.home.rules, **{MINE: {"max_per_hour": 200}})
         rig.start()
         together(rig, [(coin, "short") for coin in coins])
