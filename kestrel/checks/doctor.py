@@ -32,7 +32,7 @@ from kestrel.exchanges.port import Balance, Exchange, KeyInfo, Reason, rejected_
 from kestrel.execution import preflight
 from kestrel.execution.kill_switch import FileSwitch
 from kestrel.integrations.alerts import alert_services
-from kestrel.integrations.mqtt.link import probe_mqtt
+from kestrel.integrations.mqtt.broker import probe_mqtt
 from kestrel.integrations.telegram.api import probe_telegram
 from kestrel.journal.database import Access, Database, OutdatedJournalError
 from kestrel.journal.queries import engine_state

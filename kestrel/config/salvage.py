@@ -5,7 +5,7 @@ Each line and each variable is read by itself, so that a mistake costs only what
 
 import os
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 
 from kestrel.config.environment import overrides
@@ -15,15 +15,25 @@ from kestrel.config.reader.mistakes import MistakesError, Place
 from kestrel.config.reader.text import read_text
 from kestrel.config.reader.tree import Node, parse
 from kestrel.config.settings import Settings
-from kestrel.exchanges.settings import ExchangeSettings
 
 
 def salvage_settings(home: Home, environment: Mapping[str, str] = os.environ) -> Settings:
-    """Read what is sound of `exchange`, and of the environment's `alerts`. Nothing else."""
-    skipped = Settings.model_fields.keys() - {"exchange", "alerts"}
+    """Read what is sound of `exchange`, `webhook` and `mqtt`, and of the environment's `alerts`."""
+    settings = _salvage(home, environment, "exchange", "alerts")
+    for block in ("webhook", "mqtt"):
+        # Keys that do not fit together cost only their own block.
+        with suppress(MistakesError):
+            found = getattr(_salvage(home, environment, block), block)
+            settings = settings.model_copy(update={block: found})
+    return settings
+
+
+def _salvage(home: Home, environment: Mapping[str, str], block: str, *others: str) -> Settings:
+    """Read one block from the file and the environment, and `others` from the environment."""
+    skipped = Settings.model_fields.keys() - {block, *others}
     draft = Draft()
     draft.add(Node({}, Place(str(home.settings_file))), Settings)
-    for node in _exchange_keys(home):
+    for node in _keys(home, block, type(getattr(Settings(), block)).model_fields):
         if _sound(node, secrets=False):
             draft.add(node, Settings)
     for node in overrides(Settings, environment, [], skipped):
@@ -42,19 +52,19 @@ def _sound(node: Node, secrets: bool) -> bool:
     return True
 
 
-def _exchange_keys(home: Home) -> Iterator[Node]:
-    """The keys under `exchange`, however indented. One with two different values is left out."""
+def _keys(home: Home, block: str, known: Collection[str]) -> Iterator[Node]:
+    """The keys under a block, however indented. One with two different values is left out."""
     found: defaultdict[str, list[Node]] = defaultdict(list)
     inside = False
     for key, node in _entries(home):
         # `base_url` is also the advisor's, so any other key ends the block.
-        inside = key == "exchange" or (inside and key in ExchangeSettings.model_fields)
+        inside = key == block or (inside and key in known)
         if inside:
-            for name, value in (node.children() if key == "exchange" else {key: node}).items():
+            for name, value in (node.children() if key == block else {key: node}).items():
                 found[name].append(value)
     for name, (first, *others) in found.items():
         if all(other.value == first.value for other in others):
-            yield first.under("exchange", name)
+            yield first.under(block, name)
 
 
 def _entries(home: Home) -> Iterator[tuple[str, Node]]:

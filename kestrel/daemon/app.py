@@ -35,6 +35,7 @@ from kestrel.domain.times import parse_span
 from kestrel.engine.learning import Learning
 from kestrel.engine.session import build_session
 from kestrel.engine.shadows import ShadowRunner
+from kestrel.exchanges.clock import ExchangeClock
 from kestrel.execution.kill_switch import DaemonSwitch, FileSwitch
 from kestrel.execution.preflight import check_home
 from kestrel.integrations.alerts import DaemonAlerts
@@ -51,6 +52,7 @@ from kestrel.reports.charts import ChartCandles
 from kestrel.reports.views import Escalation, waiting
 from kestrel.rules.book import RuleBook
 from kestrel.rules.warnings import warning_lines
+from kestrel.signals.intake import Intake
 from kestrel.signals.runner import SignalRunner
 from kestrel.system.systemd import notify
 from kestrel.web.webhook import Webhook
@@ -170,7 +172,7 @@ async def open_daemon(
             )
             parts = loop, journal, rules, alerts, learning, context, CommandRunner(executor)
             daemon = Daemon(home, settings, *parts)
-            async with _running(daemon):
+            async with _running(daemon, exchange.clock):
                 yield daemon
 
 
@@ -191,7 +193,7 @@ def _open_rules(
 
 
 @asynccontextmanager
-async def _running(daemon: Daemon) -> AsyncIterator[None]:
+async def _running(daemon: Daemon, clock: ExchangeClock) -> AsyncIterator[None]:
     home, settings, loop, journal = daemon.home, daemon.settings, daemon.loop, daemon.journal
     # With a backtest's fills there is no price but a close's, so a signal waits for one.
     at_closes = settings.mode == "paper" and settings.paper.fills == "next_open"
@@ -199,14 +201,18 @@ async def _running(daemon: Daemon) -> AsyncIterator[None]:
         loop.session,
         lambda: daemon.rules.book,
         loop.supervisor.guard,
+        clock=clock,
         at_closes=at_closes,
         retry_seconds=loop.timing.housekeeping,
     )
-    with closing(
-        HealthReporter(home, settings, loop, daemon.rules, journal, daemon.alerts)
-    ) as health:
+    with (
+        closing(
+            HealthReporter(home, settings, loop, daemon.rules, journal, daemon.alerts)
+        ) as health,
+        closing(signals.open_intake(home.journal)) as intake,
+    ):
         try:
-            _start_side_work(daemon, signals)
+            _start_side_work(daemon, signals, intake)
             loop.start(after_cycle=health.refresh)
             health.start()
             _log_start(daemon, health)
@@ -221,13 +227,13 @@ async def _running(daemon: Daemon) -> AsyncIterator[None]:
             _log_shutdown(journal, settings.mode)
 
 
-def _start_side_work(daemon: Daemon, signals: SignalRunner) -> None:
+def _start_side_work(daemon: Daemon, signals: SignalRunner, intake: Intake) -> None:
     """None of it can stop trading: the supervisor reports what fails, and runs it again."""
     settings, loop, journal = daemon.settings, daemon.loop, daemon.journal
     rules, alerts = daemon.rules, daemon.alerts
     supervisor, pause = loop.supervisor, loop.timing.housekeeping
     if settings.webhook.port:
-        supervisor.keep("the webhook", Webhook(settings.webhook, daemon.home, signals.receive).run)
+        supervisor.keep("the webhook", Webhook(settings.webhook, intake).run)
     supervisor.keep("acting on signals", signals.run)
     switch, commands = FileSwitch(daemon.home.halt_file), daemon.commands
     supervisor.keep("the operator's commands", commands.run)
@@ -273,9 +279,7 @@ def _start_side_work(daemon: Daemon, signals: SignalRunner) -> None:
         stamper = Stamper(settings.stamps, daemon.home, journal.database, alerts)
         supervisor.keep("time-stamping", partial(stamper.run, pause))
     if settings.mqtt.host:
-        link = MqttLink(
-            settings, daemon.home, journal.database, loop.session.world, signals.receive
-        )
+        link = MqttLink(settings, daemon.home, journal.database, alerts, intake)
         journal.listeners.append(link)
         supervisor.keep("MQTT", link.run)
 

@@ -1,18 +1,22 @@
 """Safe mode: where the daemon cannot start while it has open positions, it only reconciles them.
 
 It needs only the key and the account that the home is bound to. Without a journal to go by, a
-position with Kestrel's ids keeps its stop-loss or is closed. Nothing is written to the journal:
+position with Kestrel's ids keeps its stop-loss or is closed. Only signals go into the journal:
 the exchange is the truth, so the next proper start books what happened meanwhile.
 """
 
 import asyncio
 import os
+from collections import deque
+from collections.abc import Callable
 from contextlib import AsyncExitStack, closing, suppress
 from functools import partial
 
+from loguru import logger
+
 from kestrel.commands.recovery import read_recovery
 from kestrel.commands.runner import CommandRunner
-from kestrel.commands.stand_in import open_stand_in
+from kestrel.commands.stand_in import StandIn, open_stand_in
 from kestrel.config.home import Home, lock_home
 from kestrel.config.settings import AlertSettings, Settings
 from kestrel.daemon.health import report_halt
@@ -20,15 +24,27 @@ from kestrel.daemon.logs import open_alerts
 from kestrel.daemon.loop import LoopTiming
 from kestrel.daemon.supervisor import Supervisor
 from kestrel.domain.errors import ExchangeError, InputError, KestrelError
+from kestrel.domain.setup import Setup
+from kestrel.domain.signal import OutsideSignal
+from kestrel.domain.trade import Exit
 from kestrel.execution.binding import AccountLock
 from kestrel.execution.broker import ExchangeBroker
 from kestrel.execution.preflight import heed_requests
 from kestrel.integrations.alerts import DaemonAlerts, alert_services
+from kestrel.integrations.mqtt.link import MqttLink
 from kestrel.integrations.notices import JournalAlerts
+from kestrel.journal.database import read_journal
+from kestrel.journal.queries import last_rule_book
 from kestrel.reports.daemon_status import DaemonStatus, write_daemon_status
+from kestrel.signals.inbox import JournalSignals
+from kestrel.signals.intake import Intake
+from kestrel.signals.send import held_setups
 from kestrel.system.clock import wall_time
 from kestrel.system.systemd import notify
+from kestrel.web.webhook import Webhook
 from kestrel.wiring.journal import memory_journal
+
+_LOOK_SECONDS, _LOCK_WAIT_MS = 0.1, 50
 
 
 async def run_safe_mode(home: Home, cause: KestrelError, stop: asyncio.Event) -> None:
@@ -57,7 +73,16 @@ async def run_safe_mode(home: Home, cause: KestrelError, stop: asyncio.Event) ->
         assert exchange
         assert isinstance(broker, ExchangeBroker)
         supervisor, confirmed = Supervisor(alerts), False
+        ended: Callable[[], list[Setup]] = list
+        if trades:  # Without the journal, no position has a known strategy.
+            with supervisor.guard("taking signals"):
+                ended = _take_signals(home, stand_in, alerts, supervisor, stack)
         stack.push_async_callback(supervisor.aclose)
+
+        def close_on_signals() -> None:
+            for setup in ended():
+                logger.info("A signal of {} closes {}.", setup.strategy, setup.symbol)
+                broker.begin_closing(setup.symbol, Exit.SIGNAL, setup.id)
 
         async def reconcile() -> bool:
             """Reconcile once, and say whether something of Kestrel's may be open."""
@@ -68,6 +93,7 @@ async def run_safe_mode(home: Home, cause: KestrelError, stop: asyncio.Event) ->
                     confirmed = True
                     supervisor.keep("the operator's commands", CommandRunner(stand_in.executor).run)
                     supervisor.keep("reading the contracts", stand_in.read_market)
+                    supervisor.every(_LOOK_SECONDS, "closing on a signal", close_on_signals)
                 broker.protect()
                 heed_requests(broker, home, journal)
                 if not (clock.synced and exchange.pause.left):
@@ -93,6 +119,40 @@ async def run_safe_mode(home: Home, cause: KestrelError, stop: asyncio.Event) ->
     raise cause
 
 
+def _take_signals(
+    home: Home,
+    stand_in: StandIn,
+    alerts: DaemonAlerts,
+    supervisor: Supervisor,
+    stack: AsyncExitStack,
+) -> Callable[[], list[Setup]]:
+    """Open the ways in. Returns a function that lists the positions which new signals end."""
+    database = stack.enter_context(read_journal(home.journal, _LOCK_WAIT_MS))
+    settings, inbox = stand_in.recovery.settings, JournalSignals(database)
+    held, book, unended = held_setups(database), last_rule_book(database), deque[OutsideSignal]()
+    intake = Intake(
+        journal=home.journal,
+        clock=stand_in.clock,
+        strategies=lambda: book.signals.strategies if book else {},
+        held=lambda: {setup.symbol for setup in held},
+        on_unstored=unended.append,
+        safe_mode=True,
+    )
+    stack.callback(intake.close)
+    if settings.webhook.port:
+        supervisor.keep("the webhook", lambda: Webhook(settings.webhook, intake).run())
+    if settings.mqtt.host:
+        supervisor.keep("MQTT", lambda: MqttLink(settings, home, database, alerts, intake).run())
+
+    def ended() -> list[Setup]:
+        with supervisor.guard("reading signals"):
+            unended.extend(each.signal for each in inbox.arrived(None) if each.signal)
+        signals = [unended.popleft() for _ in range(len(unended))]
+        return [setup for setup in held if any(each.ends_setup(setup) for each in signals)]
+
+    return ended
+
+
 def _with_usable_alerts(settings: Settings) -> Settings:
     try:
         alert_services(settings.alerts)
@@ -113,6 +173,7 @@ async def _report(home: Home, settings: Settings, alerts: DaemonAlerts) -> None:
             started=started,
             written=wall_time(),
             stopped=stopped,
+            safe_mode=not stopped,
             faults=alerts.faults,
         )
         with suppress(OSError):

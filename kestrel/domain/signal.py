@@ -81,6 +81,7 @@ class SignalRefusal(StrEnum):
     FUTURE = "future"
     OUT_OF_ORDER = "out_of_order"
     OVER_RATE = "over_rate"
+    SAFE_MODE = "safe_mode"
     RESIZE = "resize"
     OUTSIDE_UNIVERSE = "outside_universe"
     OUTSIDE_PERIOD = "outside_period"
@@ -98,6 +99,17 @@ class SignalRefusedError(Exception):
 
 
 @dataclass(frozen=True, slots=True)
+class Delivery:
+    """How an MQTT broker handed over a message that it wants acknowledged."""
+
+    packet: int
+    again: bool
+    """It was sent before, under the same packet number."""
+    kept: bool
+    """It may have waited there while Kestrel was away."""
+
+
+@dataclass(frozen=True, slots=True)
 class Receipt:
     """One message, from its arrival to its end."""
 
@@ -112,6 +124,9 @@ class Receipt:
     detail: str = ""
     setups: tuple[str, ...] = ()
     """The ids of those that it became."""
+    delivery: Delivery | None = None
+    by_host_clock: bool = False
+    """`received` is this machine's time, as the exchange's was not known."""
 
     @property
     def time(self) -> int:

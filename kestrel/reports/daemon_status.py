@@ -70,6 +70,7 @@ class DaemonStatus(BaseModel, frozen=True):
     venue_ahead: int = 0
     """What to add to the machine's time to get the exchange's."""
     stopped: bool = False
+    safe_mode: bool = False
     monitor: str | None = None
     stalled: list[str] = []
     faults: dict[str, str] = {}

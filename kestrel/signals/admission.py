@@ -35,6 +35,33 @@ def identity(signal: OutsideSignal) -> str | None:
     return "|".join("" if part is None else str(part) for part in parts)
 
 
+def delivery_key(receipt: Receipt) -> str | None:
+    """A key that a message with no `identity` shares with its redelivery by the broker."""
+    signal, delivery = receipt.signal, receipt.delivery
+    if not (signal and delivery) or identity(signal):
+        return None
+    return identity(replace(signal, id=f"|packet {delivery.packet}"))
+
+
+def in_safe_mode(receipt: Receipt) -> Receipt:
+    """Mark an entry so that it may close what it reverses, but not enter."""
+    if not (receipt.signal and receipt.signal.side):
+        return receipt
+    why = "the daemon is in safe mode, and takes only closes: `kestrel status` says what to fix"
+    return replace(receipt, reason=SignalRefusal.SAFE_MODE, detail=why)
+
+
+def by_exchange_clock(receipt: Receipt, skew: int, now: int) -> Receipt:
+    """Restamp a receipt of this machine's clock, which is `skew` ahead, and check its date."""
+    receipt = replace(receipt, received=min(receipt.received - skew, now), by_host_clock=False)
+    try:
+        _check_date(receipt)
+    except SignalRefusedError as error:
+        if receipt.signal and receipt.signal.side:
+            return replace(receipt, reason=error.reason, detail=str(error))
+    return receipt
+
+
 def admit(
     receipt: Receipt, signal: OutsideSignal, strategy: Strategy | None, earlier: Earlier
 ) -> Receipt:
@@ -75,19 +102,25 @@ def _check_order(
     resent = last if last and _is_resent(receipt, signal, strategy, last) else None
     if original := earlier.twin or resent:
         raise SignalRefusedError(SignalRefusal.REPEAT, f"it repeats signal {original.number}")
-    if receipt.time > receipt.received + CLOCK_TOLERANCE:
-        raise SignalRefusedError(
-            SignalRefusal.FUTURE,
-            f"it is dated {iso(receipt.time)} and came at {iso(receipt.received)}: "
-            "check the sender's clock and time zone",
-        )
+    _check_date(receipt)
     # A close is out of order only behind an entry, which it would otherwise end.
     later = last if signal.side else earlier.last_entry
+    if later and later.by_host_clock and later.signal and later.signal.time is None:
+        return
     # Senders cut times to the second, so arrivals are compared no more finely.
     if later and signal.time is not None and signal.time // SECOND < later.time // SECOND:
         raise SignalRefusedError(
             SignalRefusal.OUT_OF_ORDER,
             f"signal {later.number} fired after it, at {iso(later.time)}",
+        )
+
+
+def _check_date(receipt: Receipt) -> None:
+    if not receipt.by_host_clock and receipt.time > receipt.received + CLOCK_TOLERANCE:
+        raise SignalRefusedError(
+            SignalRefusal.FUTURE,
+            f"it is dated {iso(receipt.time)} and came at {iso(receipt.received)}: "
+            "check the sender's clock and time zone",
         )
 
 
@@ -104,9 +137,15 @@ def _is_resent(receipt: Receipt, signal: OutsideSignal, strategy: Strategy, last
 def _check_allowance(
     receipt: Receipt, signal: OutsideSignal, strategy: Strategy | None, earlier: Earlier
 ) -> None:
+    if receipt.reason:
+        raise SignalRefusedError(receipt.reason, receipt.detail)
     if strategy is None:
         raise unknown_strategy(signal.strategy)
-    check_age(strategy, receipt.received - receipt.time)
+    if signal.side and signal.time is None and receipt.delivery and receipt.delivery.kept:
+        why = "the broker kept it while Kestrel was away, and it has no `time`"
+        raise SignalRefusedError(SignalRefusal.STALE, why)
+    if not receipt.by_host_clock:
+        check_age(strategy, receipt.received - receipt.time)
     if earlier.in_last_hour >= strategy.max_per_hour:
         raise SignalRefusedError(
             SignalRefusal.OVER_RATE,

@@ -1,18 +1,20 @@
 """Outside signals in the journal. Any process may store one, and the daemon settles it."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
-from sqlalchemy import Connection, delete, insert
+from sqlalchemy import Connection, bindparam, delete, insert
 from sqlmodel import col, func, select
 
-from kestrel.domain.signal import OutsideSignal, Receipt, SignalRefusedError, SignalStatus
+from kestrel.domain.signal import OutsideSignal, Receipt, SignalStatus
 from kestrel.domain.times import HOUR
+from kestrel.exchanges.clock import ExchangeClock
 from kestrel.journal.database import Database
 from kestrel.journal.tables import SignalRow
 from kestrel.rules.strategies import Strategy
-from kestrel.signals.admission import Earlier, admit, identity
+from kestrel.signals.admission import Earlier, admit, by_exchange_clock, delivery_key, identity
 
 REFUSALS_KEPT = 5000
 """Of those refused on arrival, so that a sender that runs wild cannot fill the disk."""
@@ -21,41 +23,47 @@ REFUSALS_KEPT = 5000
 @dataclass
 class JournalSignals:
     database: Database
+    clock: ExchangeClock | None = None
+    """With one, `arrived` gives each receipt by the exchange's time. An entry waits for that."""
 
     def __post_init__(self) -> None:
         self._seen = 0
 
-    def receive(
-        self,
-        read: Callable[[], OutsideSignal],
-        source: str,
-        now: int,
-        strategies: Mapping[str, Strategy],
-    ) -> Receipt:
-        """Store a message durably, whether accepted or refused. Raises JournalError."""
-        try:
-            receipt = Receipt(0, now, source, read())
-        except SignalRefusedError as error:
-            receipt = Receipt(0, now, source, None).refused(error.reason, str(error))
+    @contextmanager
+    def storing(self, strategies: Mapping[str, Strategy]) -> Iterator[Callable[[Receipt], Receipt]]:
+        """Give a function that numbers, admits and stores a receipt, whether taken in or refused.
+
+        All are on disk when the block ends, or none is and it raises JournalError.
+        """
         with self.database.transaction() as connection:
             newest = connection.execute(select(func.max(SignalRow.number))).scalar() or 0
-            receipt = replace(receipt, number=newest + 1)
-            if signal := receipt.signal:
-                earlier = _earlier(connection, signal, now)
-                receipt = admit(receipt, signal, strategies.get(signal.strategy), earlier)
-            taken_in = receipt.status is SignalStatus.WAITING
-            connection.execute(insert(SignalRow), _row(receipt, taken_in))
-            if not taken_in:
-                old = col(SignalRow.number) <= receipt.number - REFUSALS_KEPT
-                connection.execute(delete(SignalRow).where(col(SignalRow.strategy).is_(None), old))
-        return receipt
+
+            def store(receipt: Receipt) -> Receipt:
+                nonlocal newest
+                receipt = replace(receipt, number=(newest := newest + 1))
+                if signal := receipt.signal:
+                    earlier = _earlier(connection, receipt, signal)
+                    receipt = admit(receipt, signal, strategies.get(signal.strategy), earlier)
+                taken_in = receipt.status is SignalStatus.WAITING
+                connection.execute(insert(SignalRow), _row(receipt, taken_in))
+                return receipt
+
+            yield store
+            old = col(SignalRow.number) <= newest - REFUSALS_KEPT
+            connection.execute(delete(SignalRow).where(col(SignalRow.strategy).is_(None), old))
 
     def arrived(self, until: int | None) -> Sequence[Receipt]:
         rows = select(col(SignalRow.body)).where(
             SignalRow.status == SignalStatus.WAITING, SignalRow.number > self._seen
         )
         receipts = []
-        for (receipt,) in self.database.read(rows.order_by(col(SignalRow.number))):
+        for (stored,) in self.database.read(rows.order_by(col(SignalRow.number))):
+            receipt = stored
+            if self.clock and stored.by_host_clock:
+                if self.clock.synced:
+                    receipt = by_exchange_clock(stored, self.clock.skew, self.clock.now())
+                elif stored.signal.side:
+                    break
             if until is not None and receipt.received > until:
                 break
             receipts.append(receipt)
@@ -80,22 +88,31 @@ def _row(receipt: Receipt, taken_in: bool) -> dict[str, Any]:
         "strategy": signal and signal.strategy,
         "symbol": signal and signal.symbol,
         "action": signal and signal.action,
-        "identity": signal and identity(signal),
+        "identity": delivery_key(receipt) or (signal and identity(signal)),
         "body": receipt,
     }
 
 
-def _earlier(connection: Connection, signal: OutsideSignal, now: int) -> Earlier:
-    def latest(*conditions: Any) -> Receipt | None:
-        rows = select(col(SignalRow.body)).where(*conditions)
-        return connection.execute(rows.order_by(col(SignalRow.number).desc()).limit(1)).scalar()
+def _latest(*conditions: Any) -> Any:
+    rows = select(col(SignalRow.body)).where(*conditions)
+    return rows.order_by(col(SignalRow.number).desc()).limit(1).scalar_subquery()
 
-    own, here = SignalRow.strategy == signal.strategy, SignalRow.symbol == signal.symbol
-    recent = select(func.count()).where(own, SignalRow.received > now - HOUR)
-    name = identity(signal)
-    return Earlier(
-        twin=latest(SignalRow.identity == name) if name else None,
-        last=latest(own, here),
-        last_entry=latest(own, here, SignalRow.action != "close"),
-        in_last_hour=connection.execute(recent).scalar_one(),
-    )
+
+_OWN, _HERE = SignalRow.strategy == bindparam("strategy"), SignalRow.symbol == bindparam("symbol")
+_EARLIER = select(
+    _latest(SignalRow.identity == bindparam("name"), SignalRow.received > bindparam("named_since")),
+    _latest(_OWN, _HERE),
+    _latest(_OWN, _HERE, SignalRow.action != "close"),
+    select(func.count()).where(_OWN, SignalRow.received > bindparam("since")).scalar_subquery(),
+)
+"""Built once, as building it takes longer than running it."""
+
+
+def _earlier(connection: Connection, receipt: Receipt, signal: OutsideSignal) -> Earlier:
+    name, named_since, since = identity(signal), 0, receipt.received - HOUR
+    if name is None and receipt.delivery and receipt.delivery.again:
+        # Packet numbers are used again, so only a recent one tells.
+        name, named_since = delivery_key(receipt), since
+    lane = {"strategy": signal.strategy, "symbol": signal.symbol}
+    asked = lane | {"name": name, "named_since": named_since, "since": since}
+    return Earlier(*connection.execute(_EARLIER, asked).one())

@@ -6,27 +6,22 @@ Each close and each ruling is a task of its own, so none waits for another's mod
 import asyncio
 from collections.abc import Callable, Coroutine, Sequence
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 from loguru import logger
 
 from kestrel.domain.errors import ExchangeError
 from kestrel.domain.setup import Setup
-from kestrel.domain.signal import (
-    OutsideSignal,
-    Receipt,
-    SignalStatus,
-)
+from kestrel.domain.signal import OutsideSignal
 from kestrel.engine.session import TradingSession
-from kestrel.journal.database import Database
+from kestrel.exchanges.clock import ExchangeClock
 from kestrel.rules.book import RuleBook
 from kestrel.signals.handler import SignalHandler, Waiting
 from kestrel.signals.inbox import JournalSignals
-from kestrel.signals.send import receipt_line
+from kestrel.signals.intake import Intake
+from kestrel.signals.send import log_receipt
 from kestrel.system.alerts import FaultGuard
-
-ReceiveSignal = Callable[[Database, Callable[[], OutsideSignal], str], Receipt]
-
 
 _LOOK_SECONDS = 0.1
 """For signals that another process has stored."""
@@ -39,28 +34,31 @@ class SignalRunner:
         book: Callable[[], RuleBook],
         guard: FaultGuard,
         *,
+        clock: ExchangeClock,
         at_closes: bool,
         retry_seconds: float,
     ) -> None:
         """`book` is called from other threads too."""
         self._session, self._book, self._guard = session, book, guard
-        self._handler = SignalHandler(JournalSignals(session.journal.database), session, at_closes)
-        self._handler.on_settled = _log
-        self._clock, self._retry_seconds = session.world.clock, retry_seconds
+        inbox = JournalSignals(session.journal.database, clock)
+        self._handler = SignalHandler(inbox, session, at_closes)
+        self._handler.on_settled = log_receipt
+        self._clock, self._retry_seconds = clock, retry_seconds
         self._events, self._wake = asyncio.get_running_loop(), asyncio.Event()
         self._tasks: dict[asyncio.Task[None], str | None] = {}
         """Each with the id of the setup that it closes, if it does."""
         self._stopping, self._prepared = False, 0
 
-    def receive(self, database: Database, read: Callable[[], OutsideSignal], via: str) -> Receipt:
-        """Store one, from any thread that owns `database`. Raises JournalError."""
-        strategies = self._book().signals.strategies
-        receipt = JournalSignals(database).receive(read, via, self._clock.now(), strategies)
-        if receipt.status is SignalStatus.WAITING:
-            self._events.call_soon_threadsafe(self._wake.set)
-        else:
-            _log(receipt)
-        return receipt
+    def open_intake(self, journal: Path) -> Intake:
+        """Start an intake whose signals this runner acts on. The caller closes it."""
+        return Intake(
+            journal=journal,
+            clock=self._clock,
+            strategies=lambda: self._book().signals.strategies,
+            held=lambda: {trade.plan.symbol for trade in self._session.journal.live_trades()},
+            on_unstored=self.close_unstored,
+            on_stored=lambda: self._events.call_soon_threadsafe(self._wake.set),
+        )
 
     def close_unstored(self, signal: OutsideSignal) -> None:
         """From any thread: close what a signal ends, though the journal could not store it."""
@@ -126,8 +124,3 @@ class SignalRunner:
         self._wake.set()
         await asyncio.sleep(self._retry_seconds)
         self._handler.release(entries)
-
-
-def _log(receipt: Receipt) -> None:
-    level = "WARNING" if receipt.status is SignalStatus.REFUSED else "INFO"
-    logger.log(level, "Signal {}: {}", receipt.number, receipt_line(receipt))

@@ -1,7 +1,6 @@
 """The webhook: a POST that holds the secret is stored as a signal, and then answered.
 
-It has its own thread and journal connection, and stores one signal at a time, so that a flood
-leaves room for the order path.
+It is served from a thread of its own, so that a flood leaves room for the order path.
 """
 
 import asyncio
@@ -18,20 +17,16 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse
 from starlette.routing import Route
 
-from kestrel.config.home import Home
 from kestrel.config.settings import WebhookSettings
 from kestrel.domain.errors import JournalError
 from kestrel.domain.signal import OutsideSignal, SignalRefusal, SignalRefusedError
-from kestrel.journal.database import Access, Database
+from kestrel.signals.intake import Intake
 from kestrel.signals.messages import MAX_MESSAGE_BYTES, read_body, read_signal
-from kestrel.signals.runner import ReceiveSignal
 from kestrel.system.network import LOOPBACK, listen
 from kestrel.system.redaction import hide
 from kestrel.web.server import bounded_body, serve
 
 MOST_AT_ONCE = 600
-# TradingView gives up after three seconds.
-_LOCK_WAIT_MS = 2000
 _WARNING_SECONDS = 60
 # A sender that hears of an error may try again, which for these would change nothing.
 _STATUS = {
@@ -44,19 +39,17 @@ _STATUS = {
 
 
 class Webhook:
-    def __init__(self, settings: WebhookSettings, home: Home, receive: ReceiveSignal) -> None:
+    def __init__(self, settings: WebhookSettings, intake: Intake) -> None:
         """Raises InputError for a missing or short secret."""
         self._secret = settings.required_secret()
-        self._port, self._home, self._receive = settings.port or 0, home, receive
+        self._port, self._intake = settings.port or 0, intake
         self._next_warning = 0.0
 
     async def run(self) -> None:
         routes = [Route(path, self._signal, methods=["POST"]) for path in ("/signal", "/signal/")]
         app = Starlette(routes=routes, exception_handlers={HTTPException: _problem})
-        stack, self._turn = ExitStack(), asyncio.Lock()
+        stack = ExitStack()
         try:
-            self._database = Database(self._home.journal, _LOCK_WAIT_MS, Access.WRITER)
-            stack.callback(self._database.close)
             listener = listen(LOOPBACK, self._port, "webhook.port")
             address = stack.enter_context(serve(app, listener, MOST_AT_ONCE))
             logger.info("Signals: POST to {}signal", address)
@@ -72,12 +65,11 @@ class Webhook:
                 logger.warning("The webhook refused a request whose secret is missing or wrong.")
             raise HTTPException(401, "`secret` in the body is missing or wrong")
         try:
-            async with self._turn:
-                read = partial(self._read, body)
-                receipt = await asyncio.to_thread(self._receive, self._database, read, "webhook")
-        except JournalError as error:
-            logger.warning("A signal could not be stored: {}", error)
-            raise HTTPException(503, "it was not stored: send it again") from None
+            stored = self._intake.receive(partial(self._read, body), "webhook")
+            receipt = await asyncio.wrap_future(stored)
+        except JournalError:
+            told = "it was not stored: send it again. A position that it ends is closed anyway"
+            raise HTTPException(503, told) from None
         said = {"status": receipt.status, "reason": receipt.reason, "detail": receipt.detail}
         status = _STATUS.get(receipt.reason, HTTPStatus.UNPROCESSABLE_ENTITY)
         return JSONResponse({"number": receipt.number, **said}, status)

@@ -1,5 +1,6 @@
 """The daemon and a real Mosquitto, over TLS and with a password."""
 
+import asyncio
 import json
 import os
 import re
@@ -16,8 +17,8 @@ from kestrel.config.home import Home
 from kestrel.config.settings import MqttSettings
 from kestrel.domain.errors import InputError, KestrelError
 from kestrel.domain.times import DAY, HOUR, iso
+from kestrel.integrations.mqtt.broker import DeniedError, MqttBroker, probe_mqtt
 from kestrel.integrations.mqtt.inbox import read_note
-from kestrel.integrations.mqtt.link import probe_mqtt
 from kestrel.journal.database import Database
 from kestrel.journal.notes import JournalNotes
 from tests.loopback.model import says
@@ -307,3 +308,21 @@ def test_a_signal_is_traded_and_a_kept_one_only_if_its_time_shows_it_fresh(
         assert rig.fates() == ["malformed", "approved", "stale", "approved", "closed"]
         assert {signal["source"] for signal in rig.signals()} == {"mqtt"}
         assert rig.venue.position("ONEUSDT") == 0
+
+
+async def test_a_subscription_that_the_broker_refuses_is_named(tmp_path):
+    """Mosquitto's acl_file refuses none, so this broker is a script."""
+
+    async def answer(reader, writer):
+        await reader.read(4096)
+        writer.write(bytes([0x20, 3, 0, 0, 0]))
+        packet = (await reader.read(4096))[2:4]
+        writer.write(bytes([0x90, 6, *packet, 0, 1, 1, 0x87]))
+        await reader.read(4096)
+        writer.close()
+
+    async with await asyncio.start_server(answer, "127.0.0.1", 0) as server:
+        port = server.sockets[0].getsockname()[1]
+        settings = MqttSettings(host="127.0.0.1", port=port, tls=False, prefix="k")
+        with pytest.raises(DeniedError, match=r"subscribe to k/signals \(Not authorized\)"):
+            await MqttBroker(settings, Home(tmp_path)).check_delivery()

@@ -5,7 +5,7 @@ from contextlib import closing
 
 import pytest
 
-from kestrel.domain.errors import InputError, JournalError
+from kestrel.domain.errors import InputError
 from kestrel.domain.times import DAY, MINUTE, SECOND
 from kestrel.integrations.mqtt.inbox import MOST_FACTS, MqttInbox, read_fact
 from kestrel.journal.context import MAX_OWN_FACTS, JournalContext
@@ -18,14 +18,9 @@ T = 1000 * DAY
 
 class Rig:
     def __init__(self, database):
-        self.clock, self.signals, self.locked = SteppedClock(T), [], False
+        self.clock = SteppedClock(T)
         self.context, self.notes = JournalContext(database), JournalNotes(database)
-        self.inbox = MqttInbox(database, self._receive, self.clock)
-
-    def _receive(self, database, read, via):
-        if self.locked:
-            raise JournalError("locked")
-        self.signals.append(read().id)
+        self.inbox = MqttInbox(database, self.clock)
 
     def put(self, topic, **fields):
         self.inbox.put(topic, json.dumps(fields).encode())
@@ -80,18 +75,6 @@ def test_warnings_on_more_coins_than_exist_are_refused(rig):
         rig.put("notes", text="Hacked.", symbol=f"C{n}X")
     with pytest.raises(InputError, match="too many warnings"):
         rig.put("notes", text="Hacked.", symbol="BTC")
-
-
-def test_a_signal_goes_first_and_waits_out_a_locked_journal(rig):
-    rig.put("notes", text="Hacked.", symbol="BTC")
-    for name in "ab":
-        rig.put("signals", strategy="mine", symbol="BTC", action="long", id=name)
-    rig.locked = True
-    with pytest.raises(JournalError):
-        rig.store(1)
-    rig.locked = False
-    rig.store(2)
-    assert (rig.signals, rig.notes.unexpired(T)) == (["a", "b"], {})
 
 
 @pytest.mark.parametrize(

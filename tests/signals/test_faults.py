@@ -56,7 +56,8 @@ async def test_a_retry_that_starts_as_the_last_try_ends_is_still_stopped_with_th
         if len(tries) == 2:
             await asyncio.Event().wait()
 
-    runner = SignalRunner(session, MagicMock, nullcontext, at_closes=False, retry_seconds=0)
+    how = {"clock": session.world.clock, "at_closes": False, "retry_seconds": 0}
+    runner = SignalRunner(session, MagicMock, nullcontext, **how)
     handler.enter, handler.entries.return_value = enter, [entry]
     # The runner's next look comes before the ended task's callbacks.
     handler.release = lambda entries: asyncio.get_running_loop().call_soon(runner._act)

@@ -2,9 +2,12 @@
 
 import json
 from contextlib import closing
+from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 
+from kestrel.domain.signal import Delivery, Receipt, SignalRefusedError
 from kestrel.domain.times import HOUR, MINUTE, SECOND
 from kestrel.journal.database import Database
 from kestrel.rules.strategies import Strategy
@@ -18,14 +21,19 @@ from tests.support.signals import pasted
 def send(tmp_path):
     """Each call opens the journal anew, as after a restart. Gives the refusal, or the status."""
 
-    def send(action="long", now=T0, listed=True, per_hour=100, **fields):
+    def send(action="long", now=T0, listed=True, per_hour=100, by=None, host=False, **fields):
         fields = {"strategy": "mine", "symbol": "BTC", "action": action} | fields
         strategies = (
             {"mine": Strategy(stop_pct=5, target="none", max_per_hour=per_hour)} if listed else {}
         )
         with closing(Database(tmp_path / "journal.db")) as database:
             signals = JournalSignals(database)
-            receipt = signals.receive(lambda: read_signal(fields), "test", now, strategies)
+            came = Receipt(0, now, "test", None, delivery=by, by_host_clock=host)
+            with signals.storing(strategies) as store:
+                try:
+                    receipt = store(replace(came, signal=read_signal(fields)))
+                except SignalRefusedError as error:
+                    receipt = store(came.refused(error.reason, str(error)))
             send.stored = signals.newest(100)
         assert send.stored[-1] == receipt
         return receipt.reason if receipt.status == "refused" else receipt.status
@@ -112,3 +120,34 @@ def test_old_refusals_make_room_and_signals_that_were_taken_stay(send, monkeypat
     monkeypatch.setattr("kestrel.signals.inbox.REFUSALS_KEPT", 2)
     assert [send(action) for action in ("long", "a", "b", "c", "d")][1:] == ["malformed"] * 4
     assert [receipt.number for receipt in send.stored] == [1, 4, 5]
+
+
+def test_a_redelivered_close_with_neither_time_nor_id_ends_no_later_entry(send):
+    sent = list(enumerate(["long", "close", "close", "long"], 1))
+    first = [send(action, by=Delivery(packet, False, False)) for packet, action in sent]
+    again = [send(action, by=Delivery(packet, True, True)) for packet, action in sent]
+    assert (first, again) == (["waiting", "waiting", "repeat", "waiting"], ["repeat"] * 4)
+
+
+@pytest.mark.parametrize(("again", "later"), [(False, 0), (True, HOUR)])
+def test_a_packet_number_that_is_used_anew_is_no_repeat(send, again, later):
+    send("close", by=Delivery(1, False, False))
+    send()
+    assert send("close", now=T0 + later, by=Delivery(1, again, False)) == "waiting"
+
+
+@pytest.mark.parametrize("skew", [3 * MINUTE, -3 * MINUTE])
+def test_what_came_by_the_hosts_clock_is_judged_once_the_exchanges_is_known(send, tmp_path, skew):
+    early = {"now": T0 + skew, "host": True}
+    assert send(symbol="A", time=T0 - 13 * SECOND, **early) == "waiting"
+    assert send(symbol="B", time=T0 + 2 * MINUTE, **early) == "waiting"
+    assert send(symbol="C", **early) == "waiting"
+    assert send("close", symbol="C", time=T0 + SECOND, now=T0 + SECOND) == "waiting"
+
+    clock = SimpleNamespace(synced=False, skew=skew, now=lambda: T0 + 5 * SECOND)
+    with closing(Database(tmp_path / "journal.db")) as database:
+        signals = JournalSignals(database, clock)
+        assert signals.arrived(None) == []
+        clock.synced = True
+        taken = [(each.received - T0, each.reason) for each in signals.arrived(None)]
+    assert taken == [(0, None), (0, "future"), (0, None), (SECOND, None)]

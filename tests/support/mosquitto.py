@@ -4,6 +4,7 @@ import ipaddress
 import os
 import pwd
 import shutil
+import signal
 import socket
 import subprocess
 from datetime import UTC, datetime, timedelta
@@ -17,7 +18,7 @@ from paho.mqtt.client import CallbackAPIVersion, Client
 from tests.support.daemon import until
 from tests.support.inbox import free_port
 
-USER, PASSWORD = "kestrel", "broker-pass-0123"
+USER, OTHER, PASSWORD = "kestrel", "other", "broker-pass-0123"
 
 
 class Mosquitto:
@@ -31,17 +32,24 @@ class Mosquitto:
         subprocess.run(
             ["mosquitto_passwd", "-c", "-b", folder / "users", USER, PASSWORD], check=True
         )
+        subprocess.run(["mosquitto_passwd", "-b", folder / "users", OTHER, PASSWORD], check=True)
+        self._write_acl("readwrite #")
         (folder / "broker.conf").write_text(
             f"user {pwd.getpwuid(os.getuid()).pw_name}\n"
             f"listener {self.port} 127.0.0.1\n"
             f"certfile {self.certificate}\nkeyfile {folder}/broker.key\n"
-            f"allow_anonymous false\npassword_file {folder}/users\n"
+            f"allow_anonymous false\npassword_file {folder}/users\nacl_file {folder}/acl\n"
             f"persistence true\npersistence_location {folder}/\nlog_dest none\n"
         )
 
     def settings(self):
         sign_in = {"username": USER, "password": PASSWORD, "ca_file": self.certificate}
         return {"host": "127.0.0.1", "port": self.port} | sign_in
+
+    def allow(self, *rules):
+        """Give Kestrel's account only these lines of the ACL, such as "read a/#"."""
+        self._write_acl(*rules)
+        self._process.send_signal(signal.SIGHUP)
 
     def start(self):
         self._process = subprocess.Popen([self._program, "-c", self._folder / "broker.conf"])
@@ -58,6 +66,10 @@ class Mosquitto:
     def __exit__(self, *_):
         self.stop()
 
+    def _write_acl(self, *rules):
+        own = "".join(f"topic {rule}\n" for rule in rules)
+        (self._folder / "acl").write_text(f"user {OTHER}\ntopic readwrite #\nuser {USER}\n{own}")
+
     def _listens(self):
         assert self._process.poll() is None, "Mosquitto did not start"
         with socket.socket() as probe:
@@ -69,7 +81,7 @@ class Subscriber:
         self.messages, subscribed = [], []
         self.client = client = Client(CallbackAPIVersion.VERSION2, name, clean_session=False)
         client.tls_set(str(broker.certificate))
-        client.username_pw_set(USER, PASSWORD)
+        client.username_pw_set(OTHER, PASSWORD)
         client.reconnect_delay_set(0.1, 0.2)
         client.on_message = lambda _, __, message: self.messages.append(message)
         client.on_subscribe = lambda *_: subscribed.append(True)
@@ -79,7 +91,8 @@ class Subscriber:
         until(lambda: subscribed, "the subscription")
 
     def payloads(self, topic):
-        return [message.payload.decode() for message in self.messages if message.topic == topic]
+        """Without the empty ones, by which Kestrel tries the ACL."""
+        return [m.payload.decode() for m in self.messages if m.topic == topic and m.payload]
 
     def publish(self, topic, payload, **options):
         self.client.publish(topic, payload, qos=1, **options).wait_for_publish(60)

@@ -1,4 +1,4 @@
-"""Reads the notes, facts and signals that come by MQTT, and stores them at a steady pace.
+"""Reads the notes and facts that come by MQTT, and stores them at a steady pace.
 
 They wait in lanes, so that a flood of one kind, or on one coin, pushes out nothing else. A sender
 cannot say when a note or a fact was known.
@@ -6,9 +6,7 @@ cannot say when a note or a fact was known.
 
 import asyncio
 from collections import deque
-from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
 from typing import TypeVar
 
 from loguru import logger
@@ -20,25 +18,21 @@ from kestrel.domain.errors import InputError, JournalError
 from kestrel.domain.facts import FactValue, make_fact, next_second
 from kestrel.domain.fields import Section
 from kestrel.domain.ports import Clock
-from kestrel.domain.signal import OutsideSignal, SignalRefusal, SignalRefusedError
 from kestrel.domain.times import MINUTE, parse_span
 from kestrel.journal.context import JournalContext
 from kestrel.journal.database import Database
 from kestrel.journal.notes import MAX_IN_FORCE, MOST_WARNINGS, JournalNotes
-from kestrel.signals.messages import MAX_MESSAGE_BYTES, read_body, read_signal
-from kestrel.signals.runner import ReceiveSignal
 
 MOST_FACTS = 2000
 """In a minute. A name counts once for each symbol."""
 _ROOM = {
-    "signals": (1, 1000),
     "warnings": (MOST_WARNINGS, 20),
     "facts": (MOST_FACTS, 1),
     "news": (1, MAX_IN_FORCE),
 }
 """The most urgent first: how many lanes each kind has, and how many messages a lane holds."""
 _BETWEEN_WRITES = 0.01
-_Message = Callable[[], OutsideSignal] | Note | FactValue
+_Message = Note | FactValue
 
 Shape = TypeVar("Shape", bound=Section)
 
@@ -87,27 +81,16 @@ def _read(shape: type[Shape], payload: bytes, most: int, keys: str) -> Shape:
         raise InputError(f"{where}{first['msg']}. Send one JSON object with {keys}") from None
 
 
-def _read_signal(payload: bytes, held: bool) -> OutsideSignal:
-    signal = read_signal(read_body(payload))
-    if held and signal.side and signal.time is None:
-        what = f"{signal.strategy} {signal.symbol} {signal.action}"
-        why = f"the broker kept {what} while Kestrel was away, and it has no `time`"
-        raise SignalRefusedError(SignalRefusal.STALE, why)
-    return signal
-
-
 class MqttInbox:
-    def __init__(self, database: Database, receive: ReceiveSignal, clock: Clock) -> None:
-        self._database, self._receive, self._clock = database, receive, clock
+    def __init__(self, database: Database, clock: Clock) -> None:
+        self._database, self._clock = database, clock
         self._lanes: dict[str, dict[object, deque[_Message]]] = {kind: {} for kind in _ROOM}
         self._minute, self._stored = 0, set[object]()
         """The facts that were stored in this minute. Each one's newest value waits for the next."""
 
-    def put(self, topic: str, payload: bytes, held: bool = False) -> None:
-        """Queue a message, or raise InputError. `held` is for one that the broker had kept."""
-        if topic == "signals":
-            self._queue(topic, None, partial(_read_signal, payload[: MAX_MESSAGE_BYTES + 1], held))
-        elif topic == "facts":
+    def put(self, topic: str, payload: bytes) -> None:
+        """Queue a message, or raise InputError."""
+        if topic == "facts":
             fact = read_fact(payload, self._clock.now(), "mqtt")
             self._queue(topic, (fact.name, fact.symbol), fact)
         elif (note := read_note(payload, self._clock.now())).kind is NoteKind.NEWS:
@@ -157,7 +140,5 @@ class MqttInbox:
             time = next_second(self._clock.now())
             fact = replace(message, time=time, expires=max(message.expires, time))
             JournalContext(self._database).add_facts([fact])
-        elif not isinstance(message, Note):
-            self._receive(self._database, message, "mqtt")
         elif JournalNotes(self._database).add(message):
             logger.info("MQTT: a note on {}: {}", message.symbol or "the market", message.text)

@@ -1,30 +1,27 @@
-"""The link to the MQTT broker. Public records, a status and setups go out.
+"""The link to the MQTT broker. Records, a status and setups go out, and signals come in.
 
 Trading only ever appends to a bounded queue here, so no broker can hold it up.
 """
 
 import asyncio
-import hashlib
 import json
-import re
-import socket
-import ssl
 import time
 from collections import deque
+from concurrent.futures import Future
 from contextlib import suppress
-from typing import Any
+from functools import partial
 
 import aiomqtt
 from loguru import logger
-from paho.mqtt.packettypes import PacketTypes
-from paho.mqtt.properties import Properties
 
 from kestrel.config.home import Home
-from kestrel.config.settings import MqttSettings, Settings, load_publishing_settings
+from kestrel.config.settings import Settings, load_publishing_settings
 from kestrel.domain.decision import Decision
-from kestrel.domain.errors import InputError, KestrelError
-from kestrel.domain.ports import World
+from kestrel.domain.errors import InputError
+from kestrel.domain.ports import Alerts
+from kestrel.domain.signal import Delivery, OutsideSignal, Receipt
 from kestrel.domain.times import iso, parse_time
+from kestrel.integrations.mqtt.broker import DENIED, DeniedError, MqttBroker, MqttClient
 from kestrel.integrations.mqtt.inbox import MqttInbox
 from kestrel.journal import queries
 from kestrel.journal.database import Database
@@ -32,109 +29,30 @@ from kestrel.journal.journal import JournalListener
 from kestrel.journal.public_log import holding_hours
 from kestrel.publiclog.delay import awaits_a_close, effective_delay, is_due
 from kestrel.publiclog.settings import FeedSettings
-from kestrel.signals.runner import ReceiveSignal
+from kestrel.signals.intake import Intake
+from kestrel.signals.messages import read_body, read_signal
 from kestrel.system.clock import backoff
 from kestrel.system.files import file_state
 
-_MOST_UNACKNOWLEDGED, _FOR_EVER = 65_535, 2**32 - 1
 _CURSOR = "mqtt_seq"
 _QUEUED = 1000
 _LONGEST_PAUSE = 30
 _BACKLOG_SECONDS = 5
 """How long a broker is given to send all that it had kept."""
-
-
-class MqttBroker:
-    def __init__(self, settings: MqttSettings, home: Home) -> None:
-        """Raises InputError for a `ca_file` that cannot be used."""
-        self._settings = settings
-        self._port = settings.port or (8883 if settings.tls else 1883)
-        self._tls = _tls_context(settings, home) if settings.tls else None
-        self.address = f"{settings.host}:{self._port}"
-        self._speaks_5 = True
-
-    def client(self, **session: Any) -> aiomqtt.Client:
-        settings = self._settings
-        return aiomqtt.Client(
-            settings.host or "",
-            self._port,
-            username=settings.username,
-            password=settings.password.get_secret_value() if settings.password else None,
-            tls_context=self._tls,
-            keepalive=30,
-            **session,
-        )
-
-    def lasting_client(self, name: str, will: aiomqtt.Will) -> aiomqtt.Client:
-        """An MQTT client whose session outlives the connection.
-
-        With MQTT 5 it takes a whole burst at once. Otherwise the broker queues what it has yet to
-        send, and Mosquitto drops all past 1,000 messages, whatever they say.
-        """
-        if not self._speaks_5:
-            return self.client(identifier=name, will=will, clean_session=False)
-        wishes = Properties(PacketTypes.CONNECT)  # type: ignore[no-untyped-call]
-        wishes.ReceiveMaximum, wishes.SessionExpiryInterval = _MOST_UNACKNOWLEDGED, _FOR_EVER
-        version = aiomqtt.ProtocolVersion.V5
-        return self.client(
-            identifier=name, will=will, protocol=version, clean_start=False, properties=wishes
-        )
-
-    def learn_from(self, error: BaseException) -> None:
-        self._speaks_5 &= "protocol version" not in str(error).lower()
-
-    def trouble(self, error: BaseException) -> str:
-        said = str(error).lower()
-        if "certificate" in said:
-            fix = "check mqtt.ca_file, and that mqtt.host is a name in the broker's certificate"
-        elif "authorized" in said or "password" in said:
-            fix = "check mqtt.username and the password"
-        else:
-            fix = "check that it runs, and mqtt.host, mqtt.port and mqtt.tls"
-        return f"The MQTT broker {self.address} cannot be used ({error}): {fix}."
-
-
-async def probe_mqtt(settings: MqttSettings, home: Home) -> str:
-    """Sign in and leave, under another name than the daemon's. Raises KestrelError."""
-    if not settings.host:
-        return "off"
-    broker = MqttBroker(settings, home)
-    try:
-        async with broker.client():
-            return f"connected to {broker.address} {'with' if settings.tls else 'without'} TLS"
-    except aiomqtt.MqttError as error:
-        raise KestrelError(broker.trouble(error)) from None
-
-
-def _tls_context(settings: MqttSettings, home: Home) -> ssl.SSLContext:
-    authority = settings.ca_file and home.root / settings.ca_file.expanduser()
-    try:
-        return ssl.create_default_context(cafile=authority)
-    except OSError as error:
-        raise InputError(
-            f"mqtt.ca_file: {authority} is not a readable PEM certificate ({error.strerror})"
-        ) from None
+_Unacknowledged = asyncio.Queue[tuple[aiomqtt.Message, Future[Receipt] | None]]
 
 
 class MqttLink(JournalListener):
     def __init__(
-        self,
-        settings: Settings,
-        home: Home,
-        database: Database,
-        world: World,
-        receive: ReceiveSignal,
+        self, settings: Settings, home: Home, database: Database, alerts: Alerts, intake: Intake
     ) -> None:
-        self._settings, self._database, self._alerts = settings, database, world.alerts
-        self._broker = MqttBroker(settings.mqtt, home)
-        root = home.root.resolve()
-        self._prefix = settings.mqtt.prefix or "kestrel/" + re.sub(r"[^\w.-]", "_", root.name)
-        # The same name at each start lets the broker keep the notes that were sent meanwhile.
-        place = f"{socket.gethostname()} {root!r} {self._prefix}"
-        self._name = "kestrel" + hashlib.sha256(place.encode()).hexdigest()[:16]
+        """In safe mode it only takes signals, and leaves notes and facts with the broker."""
+        self._settings, self._database, self._alerts = settings, database, alerts
+        self._broker, self._intake = MqttBroker(settings.mqtt, home), intake
+        self._prefix = self._broker.prefix
         self._published = int(database.get_property(_CURSOR) or 0)
         self._setups: deque[str] = deque(maxlen=_QUEUED)
-        self._clock, self._inbox = world.clock, MqttInbox(database, receive, world.clock)
+        self._clock, self._inbox = intake.clock, MqttInbox(database, intake.clock)
         self._connected_at: float | None = None
         self._home = home
         self._file_state: tuple[int, ...] | None = None
@@ -166,39 +84,65 @@ class MqttLink(JournalListener):
         status, mode = f"{self._prefix}/public/status", self._settings.mode
         offline = status_message(False, mode)
         will = aiomqtt.Will(status, offline, qos=1, retain=True)
-        async with self._broker.lasting_client(self._name, will) as client:
+        async with self._broker.lasting_client(will) as client:
             try:
-                for topic in ("notes", "facts", "signals"):
-                    await client.subscribe(f"{self._prefix}/{topic}", qos=1)
+                with suppress(DeniedError):  # `_check_subscriptions` reports it.
+                    await client.listen(self._broker.incoming)
                 # A broker sends what it has kept as soon as the session is taken up again.
-                backlog = len(client.messages) > 0
-                await client.publish(status, status_message(True, mode), qos=1, retain=True)
+                backlog, taken = len(client.messages) > 0, _Unacknowledged()
                 self._connected_at = time.monotonic()
                 self._alerts.clear("mqtt")
                 logger.info("MQTT: on {} under {}/.", self._broker.address, self._prefix)
-                async with asyncio.TaskGroup() as both:
-                    both.create_task(self._publish(client))
-                    both.create_task(self._take_messages(client, backlog))
+                async with asyncio.TaskGroup() as tasks:
+                    tasks.create_task(self._take_messages(client, backlog, taken))
+                    tasks.create_task(_acknowledge(client, taken))
+                    tasks.create_task(self._check_subscriptions(client))
+                    if not self._intake.safe_mode:
+                        tasks.create_task(self._publish(client))
             finally:
                 # A polite goodbye discards the will.
                 with suppress(aiomqtt.MqttError):
                     await client.publish(status, offline, qos=1, retain=True, timeout=2)
 
-    async def _publish(self, client: aiomqtt.Client) -> None:
+    async def _check_subscriptions(self, client: MqttClient) -> None:
+        """Keep a fault, and subscribe again, for as long as the broker withholds a topic."""
+        for pause in backoff(self._settings.exchange.poll_seconds, _LONGEST_PAUSE):
+            try:
+                await client.listen(self._broker.incoming)
+                await self._broker.check_delivery()
+            except DeniedError as error:
+                self._alerts.fault(DENIED, f"{error} What is sent there is lost.")
+                await asyncio.sleep(pause)
+            else:
+                self._alerts.clear(DENIED)
+                return
+
+    async def _publish(self, client: MqttClient) -> None:
         """One at a time, each after the last one's acknowledgement, which keeps the order."""
+        online, announced = status_message(True, self._settings.mode), False
         while True:
+            announced = announced or await self._send(client, "public/status", online, retain=True)
             while self._setups:
-                setup = self._setups[0]
-                await client.publish(f"{self._prefix}/private/setups", setup, qos=1)
+                if not await self._send(client, "private/setups", setup := self._setups[0]):
+                    break
                 if self._setups[0] is setup:
                     self._setups.popleft()
-            if record := self._next_record(self._clock.now()):
-                seq, line = record
-                await client.publish(f"{self._prefix}/public/decisions", line, qos=1)
-                self._published = seq
-                self._database.set_property(_CURSOR, str(seq))
+            record = self._next_record(self._clock.now())
+            if record and await self._send(client, "public/decisions", record[1]):
+                self._published = record[0]
+                self._database.set_property(_CURSOR, str(self._published))
             else:
                 await asyncio.sleep(self._settings.exchange.poll_seconds)
+
+    async def _send(self, client: MqttClient, topic: str, text: str, retain: bool = False) -> bool:
+        """Publish, and say whether the broker took it. A denial is a fault until it does."""
+        try:
+            await client.send(f"{self._prefix}/{topic}", text, retain)
+        except DeniedError as error:
+            self._alerts.fault(f"{DENIED} {topic}", f"{error} It is sent once that is fixed.")
+            return False
+        self._alerts.clear(f"{DENIED} {topic}")
+        return True
 
     def _next_record(self, now: int) -> tuple[int, str] | None:
         if (edited := self._feed_settings()) is None:
@@ -227,17 +171,42 @@ class MqttLink(JournalListener):
                 self._alerts.fault("mqtt_delay", message)
         return self._feed
 
-    async def _take_messages(self, client: aiomqtt.Client, backlog: bool) -> None:
+    async def _take_messages(
+        self, client: MqttClient, backlog: bool, taken: _Unacknowledged
+    ) -> None:
         fresh_from = time.monotonic() + _BACKLOG_SECONDS * backlog
         async for message in client.messages:
+            topic, stored = message.topic.value.rpartition("/")[2], None
             # A retained message comes again with each connection, however old it is.
             if message.retain or not message.payload:
+                pass
+            elif topic == "signals":
+                again = message.mid in client.redelivered
+                delivery = Delivery(message.mid, again, again or time.monotonic() < fresh_from)
+                read = partial(_read_signal, message.payload)
+                stored = self._intake.receive(read, "mqtt", delivery if message.qos else None)
+            elif self._intake.safe_mode:
                 continue
-            topic = message.topic.value.rpartition("/")[2]
-            try:
-                self._inbox.put(topic, message.payload, held=time.monotonic() < fresh_from)
-            except InputError as error:
-                logger.warning("MQTT: a {} was refused: {}", topic.removesuffix("s"), error)
+            else:
+                try:
+                    self._inbox.put(topic, message.payload)
+                except InputError as error:
+                    logger.warning("MQTT: a {} was refused: {}", topic.removesuffix("s"), error)
+            if message.qos:
+                taken.put_nowait((message, stored))
+
+
+async def _acknowledge(client: MqttClient, taken: _Unacknowledged) -> None:
+    """Acknowledge in the order of arrival, as MQTT asks, and a signal once it is on disk."""
+    while True:
+        message, stored = await taken.get()
+        if stored:
+            await asyncio.wrap_future(stored)
+        client.acknowledge(message)
+
+
+def _read_signal(payload: bytes) -> OutsideSignal:
+    return read_signal(read_body(payload))
 
 
 def setup_message(decision: Decision) -> str:
