@@ -6,8 +6,8 @@ from kestrel.config.salvage import salvage_settings
 
 def test_mqtt_keys_that_do_not_fit_together_cost_only_their_own_block(tmp_path):
     home = Home(tmp_path)
-    home.settings_file.parent.mkdir()
-    home.settings_file.write_text(
+    (tmp_path / "config").mkdir()
+    (tmp_path / "config/kestrel.yaml").write_text(
         "exchange:\n  id: okx\nwebhook:\n  port: 8740\nmonitr:\n  port: 9\nmqtt:\n  host: lan\n"
     )
     found = salvage_settings(home, {"KESTREL_MQTT__PASSWORD": "with-no-username"})

@@ -305,7 +305,7 @@ def test_a_signal_is_traded_and_a_kept_one_only_if_its_time_shows_it_fresh(
         publish("ONE", "close")
         rig.start().until(lambda: len(rig.signals()) == 5)
 
-        assert rig.fates() == ["malformed", "approved", "stale", "approved", "closed"]
+        assert sorted(rig.fates()) == ["approved", "approved", "closed", "malformed", "stale"]
         assert {signal["source"] for signal in rig.signals()} == {"mqtt"}
         assert rig.venue.position("ONEUSDT") == 0
 

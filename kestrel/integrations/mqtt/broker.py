@@ -177,16 +177,15 @@ async def _try_echo(client: MqttClient, topic: str) -> bool:
     """Whether it could be tried. Raises DeniedError if the message does not come back."""
     try:
         await client.send(topic, "")
-        async with asyncio.timeout(_ECHO_SECONDS):
-            async for message in client.messages:
-                client.acknowledge(message)
-                if message.topic.value == topic:
-                    break
+        while True:  # Other topics' messages may be ahead of it.
+            message = await asyncio.wait_for(anext(client.messages), _ECHO_SECONDS)
+            client.acknowledge(message)
+            if message.topic.value == topic:
+                return True
     except DeniedError:
         return False
     except TimeoutError:
         raise DeniedError("read", topic, "a test message did not come back") from None
-    return True
 
 
 def _tls_context(settings: MqttSettings, home: Home) -> ssl.SSLContext:
