@@ -209,7 +209,7 @@ async def _running(daemon: Daemon, clock: ExchangeClock) -> AsyncIterator[None]:
         closing(
             HealthReporter(home, settings, loop, daemon.rules, journal, daemon.alerts)
         ) as health,
-        closing(signals.open_intake(home.journal)) as intake,
+        closing(signals.open_intake()) as intake,
     ):
         try:
             _start_side_work(daemon, signals, intake)

@@ -131,7 +131,7 @@ def _take_signals(
     settings, inbox = stand_in.recovery.settings, JournalSignals(database)
     held, book, unended = held_setups(database), last_rule_book(database), deque[OutsideSignal]()
     intake = Intake(
-        journal=home.journal,
+        journal=database,
         clock=stand_in.clock,
         strategies=lambda: book.signals.strategies if book else {},
         held=lambda: {setup.symbol for setup in held},

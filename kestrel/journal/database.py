@@ -125,6 +125,11 @@ class Database:
         return rows[0].value if rows else None
 
     @property
+    def unlinked(self) -> bool:
+        """Whether the watched file was deleted or replaced. Any thread may ask."""
+        return bool(self._watch and self._watch.unlinked)
+
+    @property
     def due(self) -> bool:
         lost = bool(self._watch and self._watch.problem())
         return lost or self._staged > (_BATCH if self.path is None else 0)
@@ -171,7 +176,7 @@ class Database:
             _driver(self._connection).backup(copy)
 
     def close(self) -> None:
-        if self._watch and self._watch.unlinked:
+        if self.unlinked:
             self._rescue()
         self._connection.close()
         self._connection.engine.dispose()

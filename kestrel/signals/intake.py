@@ -9,7 +9,6 @@ from collections import deque
 from collections.abc import Callable, Collection, Mapping
 from concurrent.futures import Future
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 from threading import Event, Thread
 
 from loguru import logger
@@ -56,7 +55,8 @@ class _Arrival:
 class Intake:
     """Stores signals until it is closed. Its callables are called from its own thread."""
 
-    journal: Path
+    journal: Database
+    """The trading loop's. The thread opens a connection of its own to the same file."""
     clock: ExchangeClock
     strategies: Callable[[], Mapping[str, Strategy]]
     held: Callable[[], Collection[str]]
@@ -120,7 +120,9 @@ class Intake:
     def _store_group(self) -> None:
         if not self.clock.synced and monotonic() < self._waiting[0].came + _CLOCK_WAIT:
             return
-        self._database = self._database or Database(self.journal, _LOCK_WAIT_MS, Access.WRITER)
+        if self.journal.unlinked:
+            raise JournalError(f"the journal {self.journal.path} was deleted or replaced")
+        self._database = self._database or Database(self.journal.path, _LOCK_WAIT_MS, Access.WRITER)
         stored: dict[_Arrival, Receipt] = {}
         with JournalSignals(self._database).storing(self.strategies()) as store:
             until = time.monotonic() + _TURN_SECONDS

@@ -6,7 +6,6 @@ Each close and each ruling is a task of its own, so none waits for another's mod
 import asyncio
 from collections.abc import Callable, Coroutine, Sequence
 from contextlib import suppress
-from pathlib import Path
 from typing import Any
 
 from loguru import logger
@@ -49,10 +48,10 @@ class SignalRunner:
         """Each with the id of the setup that it closes, if it does."""
         self._stopping, self._prepared = False, 0
 
-    def open_intake(self, journal: Path) -> Intake:
+    def open_intake(self) -> Intake:
         """Start an intake whose signals this runner acts on. The caller closes it."""
         return Intake(
-            journal=journal,
+            journal=self._session.journal.database,
             clock=self._clock,
             strategies=lambda: self._book().signals.strategies,
             held=lambda: {trade.plan.symbol for trade in self._session.journal.live_trades()},

@@ -86,7 +86,7 @@ def denials(rig):
 
 @pytest.fixture
 def intake(tmp_path):
-    Database(journal := tmp_path / "journal.db").close()
+    journal = Database(tmp_path / "journal.db")
     unstored, plan = [], Strategy(stop_pct=5, target="none", max_per_hour=1000)
     intake = Intake(
         journal=journal,
@@ -96,7 +96,7 @@ def intake(tmp_path):
         on_unstored=unstored.append,
     )
     intake.unstored = unstored
-    with closing(intake):
+    with closing(journal), closing(intake):
         yield intake
 
 
@@ -106,7 +106,7 @@ def receive(intake, symbol, action, delivery=None, **fields):
 
 
 def test_exits_pass_a_burst_of_entries_but_not_their_own_entry(intake):
-    with locked(intake.journal):
+    with locked(intake.journal.path):
         entries = [receive(intake, f"C{n}X", "long") for n in range(500)]
         exits = [receive(intake, *each) for each in ((ONE, "long"), (ONE, "close"), (TWO, "short"))]
     assert [each.result(60).number for each in exits] == [2, 3, 1]
@@ -115,7 +115,7 @@ def test_exits_pass_a_burst_of_entries_but_not_their_own_entry(intake):
 
 def test_a_brokers_signal_waits_for_a_journal_that_failed_and_closes_meanwhile(intake, monkeypatch):
     monkeypatch.setattr("kestrel.signals.intake._LOCK_WAIT_MS", 10)
-    with locked(intake.journal):
+    with locked(intake.journal.path):
         kept = receive(intake, ONE, "close", Delivery(1, False, False))
         assert "locked" in str(receive(intake, TWO, "close").exception(60))
         assert not kept.done()
@@ -125,7 +125,7 @@ def test_a_brokers_signal_waits_for_a_journal_that_failed_and_closes_meanwhile(i
 
 @pytest.mark.parametrize("field", ["id", "stop", "time", "side", "\ud800"], ids=ascii)
 def test_text_that_is_not_unicode_fails_no_other_signal(intake, field):
-    with locked(intake.journal):
+    with locked(intake.journal.path):
         both = receive(intake, ONE, "long", **{field: "a\ud800"}), receive(intake, ONE, "close")
     assert {each.result(60).number for each in both} == {1, 2}
 
@@ -263,6 +263,13 @@ def test_on_a_full_disk_the_sender_is_told_and_the_position_is_closed(rig, sende
     assert len(rig.signals()) == 2
     limit(usual)
     rig.until(lambda: rig.signals()[-1]["source"] == "mqtt")
+
+
+def test_a_deleted_journal_acknowledges_nothing_and_the_position_is_closed(rig):
+    hold(rig, ONE)
+    rig.home.journal.unlink()
+    assert rig.post(message(ONE, "close", secret=SECRET)).status_code == 503
+    until_flat(rig, ONE)
 
 
 def test_a_command_that_cannot_store_its_close_has_it_carried_out(rig):
