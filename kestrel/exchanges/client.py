@@ -156,7 +156,9 @@ class Client:
         """A public request that waits its turn. Nothing else ever waits behind it."""
         async with self._bulk:
             self.pause.check()
-            await asyncio.sleep(max(self.take_turn(lane, cost), self.take_turn("address", cost)))
+            # Exits wait for the last few candles, so only longer history gives way to the account.
+            shared = self.take_turn("address", cost) * (cost > 1)
+            await asyncio.sleep(max(self.take_turn(lane, cost), shared))
             self.pause.check()
             return await self._send(route, params)
 

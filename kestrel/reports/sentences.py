@@ -61,7 +61,7 @@ def trade_news(
             f"Closed {name} ({after.exit}) at {exit_}: "
             f"PnL {after.net:+.2f} USDT after costs.{number}"
         )
-    elif after.exited_quantity > before.exited_quantity:
+    elif after.held and after.exited_quantity > before.exited_quantity:
         news.append(f"Reduced {name} at {exit_}: {amount(after.held)} is left.{number}")
     return news
 
