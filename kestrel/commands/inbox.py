@@ -10,6 +10,7 @@ from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
+from loguru import logger
 from pydantic import ValidationError
 
 from kestrel.config.home import Home
@@ -40,6 +41,7 @@ class Reply:
 
 
 NO_ANSWER = Reply(CommandState.UNFINISHED, f"The daemon took it up, and no answer came. {CHECK}")
+_EXPIRED = Reply(CommandState.EXPIRED, _TOO_LATE)
 
 
 async def ask_daemon(
@@ -71,13 +73,14 @@ async def serve_commands(home: Home, answer: Callable[[Command | Note], Awaitabl
     async def talk(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         beat = asyncio.create_task(_keep_alive(writer))
         try:
+            request = None
             with suppress(OSError, ValueError):
                 request = adapter(Request).validate_json(await reader.readline())
+            if request:
                 late = abs(wall_time() - request.given) > TAKEN_WITHIN
-                reply = (
-                    Reply(CommandState.EXPIRED, _TOO_LATE) if late else await answer(request.asked)
-                )
-                writer.write(adapter(Reply).dump_json(reply) + b"\n")
+                with logger.catch(message="A command failed"):
+                    reply = _EXPIRED if late else await answer(request.asked)
+                    writer.write(adapter(Reply).dump_json(reply) + b"\n")
         finally:
             writer.close()
             await end_task(beat)

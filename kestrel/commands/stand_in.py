@@ -100,9 +100,8 @@ async def carry_out_alone(home: Home, command: Command) -> Command:
         asked = Closing(symbol, False, "the journal cannot be read: the daemon is asked to close")
         return replace(command, positions=(asked,)).answered(CommandState.UNFINISHED, asked.detail)
     # If this process has no key, or gets nowhere, the daemon closes them when it is back.
-    for trade in recovery.trades or () if closes else ():
-        if command.symbol in ("", trade.plan.symbol):
-            request_close(home, trade)
+    meant = (trade for trade in recovery.trades or () if command.symbol in ("", trade.plan.symbol))
+    left = [request_close(home, trade).path.exists() for trade in meant if closes]
     async with AsyncExitStack() as stack:
         journal = _own_journal(home, recovery, alerts, stack)
         if journal is None and paper and recovery.trades and not closes:
@@ -116,7 +115,7 @@ async def carry_out_alone(home: Home, command: Command) -> Command:
                 open_stand_in(home, recovery, journal, alerts)
             )
         except InputError as error:
-            later = " The daemon will close it when it is back." if closes and trades else ""
+            later = " The daemon will close it when it is back." if left and all(left) else ""
             raise InputError(
                 f"The daemon does not answer, and this process cannot act for it.{later} To act "
                 f"now, use the `kestrel` command where it has the exchange's key. {error}"

@@ -152,13 +152,14 @@ class Client:
     async def public(self, route: str, **params: Any) -> Any:
         return await self._request(route, params)
 
-    async def bulk(self, lane: str, cost: float, route: str, **params: Any) -> Any:
-        """A public request that waits its turn. Nothing else ever waits behind it."""
+    async def bulk(
+        self, lane: str, cost: float, route: str, urgent: bool = False, **params: Any
+    ) -> Any:
+        """A public request that waits its turn, and unless `urgent` gives way to the account's."""
         async with self._bulk:
             self.pause.check()
-            # Exits wait for the last few candles, so only longer history gives way to the account.
-            shared = self.take_turn("address", cost) * (cost > 1)
-            await asyncio.sleep(max(self.take_turn(lane, cost), shared))
+            shared = self.take_turn("address", cost)
+            await asyncio.sleep(max(self.take_turn(lane, cost), 0 if urgent else shared))
             self.pause.check()
             return await self._send(route, params)
 

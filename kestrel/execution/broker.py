@@ -41,6 +41,8 @@ class ExchangeBroker:
         self._reader, self._orphans = AccountReader(parts), Orphans(parts)
         trades = *store.live_trades(), *store.provisional_trades()
         self._runners = [Runner(parts, trade) for trade in trades]
+        self._unsent: dict[str, Trade] = {}
+        """By decision: the intents that have no runner yet."""
         self._ended: dict[str, Trade] = {}
         """Each symbol's last trade."""
         self._needs_cleanup: set[str] = set()
@@ -73,15 +75,19 @@ class ExchangeBroker:
 
     async def enter(self, trade: Trade) -> Trade:
         symbol = trade.plan.symbol
+        self._unsent.setdefault(trade.decision_id, trade)
         with suppress(ExchangeError):
             await self._view()
         async with self._locks[symbol]:
+            called_off = self._unsent.pop(trade.decision_id, trade).closing
             for known in (*(runner.trade for runner in self._runners), self._ended.get(symbol)):
                 if known and known.decision_id == trade.decision_id:
                     return known
             if trade.state is not TradeState.INTENT:
                 return trade
             try:
+                if called_off:
+                    raise ExchangeError("a close came first")
                 await self._prepare(trade)
             except ExchangeError as error:
                 self._note_refusal(symbol, error)
@@ -135,11 +141,16 @@ class ExchangeBroker:
             return await self._work(symbol, run(), listed)
 
     async def close(self, symbol: str, why: Exit, decision_id: str | None = None) -> None:
+        asked_before = any(runner.trade.closing for runner in self._live(symbol))
         self.begin_closing(symbol, why, decision_id)
-        await self.follow(symbol)
+        if not asked_before:  # Otherwise each reconciliation is already trying.
+            await self.follow(symbol)
 
     def begin_closing(self, symbol: str, why: Exit, decision_id: str | None = None) -> None:
         """Store that the symbol's position is to be closed, and send the close if it can go."""
+        for key, intent in self._unsent.items():
+            if intent.plan.symbol == symbol and decision_id in (None, key):
+                self._unsent[key] = intent.to_close(why)
         for runner in self._of(symbol):
             if decision_id in (None, runner.trade.decision_id):
                 runner.change(runner.trade.to_close(why))
@@ -196,8 +207,9 @@ class ExchangeBroker:
             self._needs_cleanup.add(symbol)
             self.begin_closing(symbol, Exit.OPERATOR)
             error = await self.follow(symbol, listed)
-            left = [r for r in self._live(symbol) if r.trade.state is not TradeState.SETTLING]
+            left = [r for r in self._live(symbol) if not _is_flat(r)]
             if any(runner not in before for runner in left):
+                listed = None
                 continue  # It has only just been found.
             failed = (order for r in left for order in r.orders.closes if order.error)
             refusals = sum(not order.refused(Reason.BUSY) for order in failed)
@@ -211,7 +223,9 @@ class ExchangeBroker:
             await asyncio.sleep(pause)
         if left or (error and not before):
             return Closing(symbol, False, _why_not_closed(left[0] if left else None, error))
-        if closed := sum((r.trade.quantity - exited for r, exited in before.items()), ZERO):
+        # An old journal's trade had ended before the one that was found began.
+        meant = (r for r in before if r.orders.closes or not r.orders.totals.rival)
+        if closed := sum((r.trade.quantity - before[r] for r in meant), ZERO):
             return Closing(symbol, True, f"closed {amount(closed)}")
         if symbol in self._orphans.foreign:
             return Closing(symbol, True, "left alone, as Kestrel did not open it", ours=False)
@@ -368,6 +382,11 @@ class ExchangeBroker:
             r.symbol for r in self._runners if r.trade.stray or (r.trade.state.final and r.was_live)
         }
         return self._needs_cleanup | foreign | self._restricted.keys() | ending
+
+
+def _is_flat(runner: Runner) -> bool:
+    """Whether it only waits to be booked, and no later trade of Kestrel's has the symbol."""
+    return runner.trade.state is TradeState.SETTLING and not runner.orders.totals.rival
 
 
 def _why_not_closed(runner: Runner | None, error: ExchangeError | None) -> str:

@@ -69,7 +69,8 @@ def no_order_in_flight(step: Step) -> bool:
 def close_position(step: Step) -> None:
     """Send the next close of a trade that is closing, if one is due. The stop-loss stays."""
     why, closes, quantity = step.trade.closing, step.orders.closes, _to_close(step)
-    if why is None or quantity <= 0 or not step.has(Since.HELD) or flat_confirmed(step):
+    ours = step.has(Since.HELD) and not step.has(Since.FOREIGN)
+    if why is None or quantity <= 0 or not ours or flat_confirmed(step):
         step.actions += [Read.AGAIN] if closes and step.seen.whole else []
         return
     size, last = _fitted(step, quantity), closes[-1] if closes else None
@@ -129,7 +130,8 @@ def _is_due(step: Step, last: Order, size: Decimal, failures: int) -> bool:
         return waited >= _HOPELESS_REST
     if step.listed is None:
         # With no reading, another could take somebody else's part.
-        again = not last.ended or (unprotected and waited >= timing.blind)
+        refused = last.state is OrderState.REJECTED and waited >= timing.resend
+        again = not last.ended or refused or (unprotected and waited >= timing.blind)
         alone = (step.has(Since.LISTED) or step.orders.entry.since > 0) and not step.shared
         return again and alone
     if (step.seen.asked or 0) < last.heard and last.filled:

@@ -282,10 +282,10 @@ def _settle(step: Step) -> None:
         return
     if seen.funding is not None:
         trade = replace(trade, funding=seen.funding)
-    elif seen.delisted or flat >= timing.settle:
+    elif seen.delisted or flat >= timing.settle or step.orders.totals.rival:
         trade = replace(trade, detail=trade.detail or "its last funding could not be read")
     elif not trade.stray:
-        step.actions.append(Read.AGAIN)
+        step.actions += [Read.AGAIN] if flat < timing.hurry else []
         return
     if trade.detail:
         step.alert(None, f"Check {step.symbol} on the exchange: {trade.detail}.")

@@ -67,14 +67,15 @@ class LivePaperBroker(PaperBroker):
             request = request_close(self._home, trade, quote)
             at = f" at {amount(request.price)}" if request.price else ""
             booked = request.price and self._journal.database.path and await self._book(request)
-            if booked and not request.path.exists():
+            if booked and self._journal.save():
                 closings.append(Closing(name, True, f"closed on paper{at}"))
             elif request.price and request.path.exists():
                 closings.append(Closing(name, True, f"closed on paper{at}, for the daemon to book"))
+            elif request.path.exists():
+                asked = "there is no price: the daemon is asked to close"
+                closings.append(Closing(name, False, asked))
             else:
-                closings.append(
-                    Closing(name, False, "there is no price: the daemon is asked to close")
-                )
+                closings.append(Closing(name, False, "the close cannot be written to the disk"))
         return closings
 
     async def _book(self, request: CloseRequest) -> bool:

@@ -119,6 +119,8 @@ class Since(Enum):
     """There last was a stop-loss, or nothing to protect."""
     UNPROTECTED = auto()
     """The list and the look-ups last showed no stop-loss for all of it."""
+    GONE = auto()
+    """A stop-loss that had been read back was first seen to have gone."""
     TERMS = auto()
     SLOW = auto()
     MISSING = auto()

@@ -185,10 +185,19 @@ def note_proof(step: Step) -> None:
     answered = entry.ended or (entry.client_id in seen.statuses and step.orders.attaches)
     closes = (seen.statuses.get(order.client_id) for order in step.orders.closes)
     leaving = any(status and not status.done for status in closes)
+    leaving |= _fired_on_shared(step)
     if covers(step, filled) or (answered and filled <= 0) or leaving or step.has(Since.FOREIGN):
         step.note(Since.PROVEN, seen.asked)
     elif seen.listed is not None and listed != 0:
+        if step.trade.stop_id and not is_unprotected(step):
+            step.note(Since.GONE, seen.asked)
         step.note(Since.UNPROTECTED, seen.asked)
+
+
+def _fired_on_shared(step: Step) -> bool:
+    """Whether the lists may lag behind a stop-loss, where a close would take another's part."""
+    waited = step.now - step.at(Since.MISSING) if step.has(Since.MISSING) else 0
+    return step.shared and step.seen.fired and waited < step.timing.resend
 
 
 def guard_is_due(step: Step) -> bool:
@@ -226,6 +235,16 @@ def guard(step: Step) -> None:
     elif due and not (step.seen.quiet and can_wait(step)):
         stop.send()
         step.actions.append(Read.STOPS)
+    elif _target_is_next(step):
+        ProtectiveOrder(step, Role.TARGET, trade.held).send()
+
+
+def _target_is_next(step: Step) -> bool:
+    """Whether the first stop-loss has just been accepted, so that one reading can show both."""
+    trade, orders = step.trade, step.orders
+    taken = [o.state is OrderState.WORKING and not o.error for o in orders.sent] == [True]
+    new = not (orders.attaches or trade.stop_id or trade.target_id or trade.closing)
+    return taken and new and orders.entry.ended and bool(trade.plan.target and trade.held)
 
 
 def _failures(step: Step) -> list[Order]:
@@ -235,8 +254,10 @@ def _failures(step: Step) -> list[Order]:
         wanted = ProtectiveOrder(step, Role.STOP, order.quantity).content
         own_fault = order.refused(*NEW_TERMS) and (order.price, order.quantity) != wanted
         flat = order.refused(*_FLAT) and step.at(Since.LISTED) < order.since
-        held = order.refused(Reason.CROSSED) or order.heard >= step.at(Since.HELD)
-        if order.ended and held and order.since > step.at(Since.PROVEN):
+        # Those that an outage failed while there still was one say nothing of the next.
+        needed = order.heard >= step.at(Since.HELD) and order.since > step.at(Since.GONE)
+        counts = needed or order.refused(Reason.CROSSED)
+        if order.ended and counts and order.since > step.at(Since.PROVEN):
             failed += [] if own_fault or flat else [order]
     return failed
 
@@ -250,7 +271,9 @@ def _judge_refusals(step: Step) -> None:
         step.close(Exit.STOP)
     elif len(failed) >= MOST_FAILURES or last.refused(Reason.TOO_SMALL):
         outdated = last.refused(*NEW_TERMS) and step.at(Since.TERMS) < first.since
-        if step.at(Since.UNPROTECTED) > first.since and not outdated:
+        # A position list that the fills contradict shows that the lists lag.
+        lag = step.trade.stop_id and step.now - step.at(Since.DISPUTED) < step.timing.disputed
+        if step.at(Since.UNPROTECTED) > first.since and not (outdated or lag):
             _give_up(step, last)
 
 
@@ -343,7 +366,7 @@ def _tidy(stop: ProtectiveOrder, kept: OpenOrder, own: Sequence[OpenOrder]) -> N
 def _repair(stop: ProtectiveOrder) -> None:
     step, attempts, covered = stop.step, stop.attempts, covers(stop.step, stop.held)
     first_look, missing = not step.has(Since.MISSING), step.lasted(Since.MISSING)
-    if first_look:
+    if first_look or _fired_on_shared(step):
         # It may have just fired or be about to appear: the two reads are not one moment.
         step.actions.append(Read.AGAIN)
         return
@@ -432,7 +455,7 @@ def _used_before(order: Order) -> bool:
 
 
 def clear_away(step: Step, flat: float) -> bool:
-    """Cancel the orders of a position that went `flat` seconds ago. True if none is left."""
+    """Cancel the orders of a position that went `flat` seconds ago. True once it may be booked."""
     seen, own = step.seen, [order for order in own_orders(step) if not order.of_position]
     if seen.listed is not None and {o.id for o in seen.found} - {o.id for o in seen.listed}:
         # The list may be hiding others. This one is left, to show when it works again.
@@ -442,7 +465,7 @@ def clear_away(step: Step, flat: float) -> bool:
         if flat < step.timing.incomplete:
             return False
     step.actions += map(Cancel, own)
-    return not own
+    return not own or flat >= step.timing.settle
 
 
 def _mark(step: Step) -> Decimal:

@@ -7,7 +7,7 @@ from decimal import Decimal
 from sqlmodel import col, select
 
 from kestrel.domain.ports import Clock
-from kestrel.domain.trade import ZERO, Trade, TradeFill, latest_exit_price
+from kestrel.domain.trade import ZERO, Trade, TradeFill, TradeState, latest_exit_price
 from kestrel.journal.database import Database
 from kestrel.journal.journal import JournalListener
 from kestrel.journal.tables import ExitFillRow
@@ -19,6 +19,8 @@ class ExitRecorder(JournalListener):
     clock: Clock
 
     def on_trade(self, before: Trade, after: Trade) -> None:
+        if before.state is TradeState.CLOSED:
+            self._correct(before, after)
         if (quantity := after.exited_quantity - before.exited_quantity) <= 0:
             return
         price, fee = latest_exit_price(before, after), after.fees - before.fees
@@ -26,8 +28,21 @@ class ExitRecorder(JournalListener):
             # The entry was first seen along with it, so their fees are split by value.
             turnover = after.entry_price * after.quantity + after.exit_price * after.exited_quantity
             fee = after.fees * price * quantity / turnover if turnover else ZERO
-        fill = TradeFill(self.clock.now(), quantity, price, fee, after.gross - before.gross)
-        key = {"trade_id": after.id, "exited_quantity": str(after.exited_quantity)}
+        gross = after.gross - before.gross
+        self._stage(after, TradeFill(self.clock.now(), quantity, price, fee, gross))
+
+    def _correct(self, before: Trade, after: Trade) -> None:
+        """Put the fills that came late in the place of the last exit, which was an estimate."""
+        for last in stored_exits(self.database, after).get(after.id, [])[-1:]:
+            moved = (after.exit_price - before.exit_price) * after.exited_quantity / last.quantity
+            fee, gross = (
+                last.fee + after.fees - before.fees,
+                last.gross + after.gross - before.gross,
+            )
+            self._stage(before, replace(last, price=last.price + moved, fee=fee, gross=gross))
+
+    def _stage(self, trade: Trade, fill: TradeFill) -> None:
+        key = {"trade_id": trade.id, "exited_quantity": str(trade.exited_quantity)}
         self.database.stage(ExitFillRow, tuple(key.values()), **key, body=fill)
 
 

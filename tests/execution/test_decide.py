@@ -279,3 +279,44 @@ def test_a_stray_position():
     table.look(listed=[a_stop(90), a_stop(91, id="2")], after=9, times=2)
     assert (table.sent(), table.cancelled, table.told("does not know")) == ([], set(), True)
     assert table.look(listed=[], after=2, times=2).closes == [(Exit.UNPROTECTED, 2)]
+
+
+def test_one_blank_list_after_an_outage_closes_nothing():
+    table = Table()
+    for _ in range(60):
+        if table.tick(0.25):
+            table.reply(ExchangeError("503"))
+    assert len(table.stops) > 3
+
+    table.tick(0.25, asked=table.now + 0.2, listed=[])
+    assert table.closes == []
+
+    for _ in range(3):
+        table.tick(2)
+        table.reply(ExchangeError("503"))
+    table.tick(0.25, asked=table.now + 0.2, listed=[])
+    assert table.closes == [(Exit.UNPROTECTED, 2)]
+
+
+def test_a_refused_close_goes_again_while_the_position_list_is_down():
+    table = Table()
+    table.trade = table.trade.to_close(Exit.OPERATOR)
+    table.tick(0)
+    table.reply(Reason.BUSY).look(after=3, times=3, position=None)
+    assert table.closes == [(Exit.OPERATOR, 2)] * 2
+
+
+def test_a_position_that_proves_to_be_anothers_is_not_closed():
+    table, unknown = Table(entering=True), {"listed": [], "statuses": {ENTRY_ID: None}}
+    table.reply(ExchangeError("timeout")).look(fills=[], **unknown)
+    table.look(fills=[bought(2, "")], **unknown)
+    table.trade = table.trade.to_close(Exit.SIGNAL)
+    assert table.look(fills=[bought(2, "")], **unknown).closes == []
+
+
+def test_a_stop_that_fired_on_a_shared_position_has_time_to_show_its_fill():
+    fills = [bought(), bought(3, "")]
+    table = Table().look(position=a_position(5), fills=fills)
+    lagging = {"position": a_position(5, 94.9), "fills": fills, "listed": [TARGET], "fired": True}
+    assert table.look(after=1, times=6, **lagging).sent() == []
+    assert table.look(after=1, **lagging).closes == [(Exit.STOP, 2)]

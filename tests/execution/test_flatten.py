@@ -205,3 +205,44 @@ async def test_a_rate_limit_is_waited_out(make_rig, on):
     loop, heal = asyncio.get_running_loop(), rig.venue.heal
     rig.venue.inject("rate_limit", on, times=None, before=lambda: loop.call_later(0.3, heal))
     assert await rig.flatten(None, pause=0.03) == [closed(BTC, 2)]
+
+
+async def test_a_position_that_the_journal_lacks_is_closed_with_no_false_fault(rig):
+    await rig.enter()
+    assert await rig.flatten(None) == [closed(BTC, 2)]
+    assert not any("did not open" in str(told) for told in rig.alerts.told)
+
+
+@pytest.mark.parametrize("funding_is_down", [False, True])
+async def test_an_old_journals_trade_does_not_hide_a_later_position(rig, funding_is_down):
+    old = await rig.enter()
+    await rig.run(seconds=120)
+    await rig.broker.close(BTC, Exit.TIME)
+    await rig.run(seconds=120, times=2)
+    await rig.enter(quantity=3)
+    await rig.run(seconds=120)
+    if funding_is_down:
+        rig.venue.inject("down", "payments", times=None)
+
+    assert await rig.flatten([old]) == [closed(BTC, 3)]
+    assert not rig.venue.position(BTC)
+
+
+async def test_a_close_calls_off_an_entry_that_waits_for_the_account(rig):
+    rig.venue.advance(60_000)
+    await rig.start()
+    entering = asyncio.create_task(rig.broker.enter(rig.intent()))
+    await asyncio.sleep(0)
+    rig.broker.begin_closing(BTC, Exit.OPERATOR)
+
+    assert (await entering).detail == "not sent: a close came first"
+    assert not rig.venue.requests("entry")
+
+
+async def test_asking_again_for_a_close_sends_nothing_more(rig):
+    await rig.enter()
+    rig.venue.inject("refuse", "close", times=None)
+    await rig.broker.close(BTC, Exit.SIGNAL)
+    sent = len(rig.venue.requests())
+    await rig.broker.close(BTC, Exit.SIGNAL)
+    assert len(rig.venue.requests()) == sent

@@ -12,6 +12,7 @@ from kestrel.domain.ruling import Outcome
 from kestrel.domain.setup import Side
 from kestrel.domain.trade import Exit, Tally, TradeState
 from kestrel.journal.database import Database
+from kestrel.journal.fills import ExitRecorder, fills_of, stored_exits
 from kestrel.journal.journal import Journal
 from tests.execution.rig import BTC, ETH
 from tests.loopback.venue import Filling
@@ -143,7 +144,7 @@ async def test_07_a_cancel_goes_to_the_algo_endpoint_and_is_believed_only_when_s
     await rig.enter()
     rig.venue.inject("refuse", "cancel", code="cannot_cancel", times=None)
     rig.venue.set_price(BTC, 110)
-    await rig.run()
+    await rig.run(seconds=30, times=3)
     assert {request.path for request in rig.venue.requests("cancel")} == {"/fapi/v1/algoOrder"}
     assert BTC in (await rig.broker.account()).unavailable
     rig.venue.heal()
@@ -158,7 +159,7 @@ async def test_08_a_leftover_stop_is_seen_gone_before_the_next_entry(rig):
     old.tied = False
     rig.venue.inject("down", "cancel", times=None)
     rig.venue.set_price(BTC, 110)
-    await rig.run()
+    await rig.run(seconds=30, times=3)
     assert (rig.trade().exit, old.open) == (Exit.TARGET, True)
     await rig.start()
     assert (await rig.enter(price=110)).state is TradeState.REJECTED
@@ -221,6 +222,7 @@ async def test_11_a_stop_is_booked_from_its_child_order_and_then_left_in_peace(r
 
 async def test_fills_that_come_after_an_estimate_correct_the_books_and_the_limits(session):
     bench, rig = session
+    bench.journal.listeners.append(ExitRecorder(bench.journal.database, rig.venue))
     await bench.cycle("AUSDT")
     await rig.run(seconds=200)
     rig.venue.exchange.history_lag = 120_000
@@ -231,8 +233,12 @@ async def test_fills_that_come_after_an_estimate_correct_the_books_and_the_limit
     assert (tally.profit < -50, tally.losing_streak, list(tally.last_loss)) == (True, 1, ["AUSDT"])
 
     await restart(bench, rig)
+    bench.journal.listeners[:] = [ExitRecorder(bench.journal.database, rig.venue)]
     await rig.run(seconds=70)
 
     [trade] = bench.trades
     assert (trade.exit, trade.net, trade.detail) == (Exit.OPERATOR, rig.earned(), "")
+    entry, exit_ = fills_of(trade, stored_exits(bench.journal.database)[trade.id])
+    assert (exit_.price, exit_.gross) == (104, trade.gross)
+    assert 0 < entry.fee < exit_.fee
     assert bench.journal.tally() == Tally(rig.earned())

@@ -47,7 +47,9 @@ class BinanceMarket(base.BaseMarket):
         weight = 1 if count < 100 else 2 if count < 500 else 5
         query = {"symbol": symbol, "interval": span_text(timeframe), "limit": count}
         query |= {"startTime": since, "endTime": since + count * timeframe - 1}
-        page = await self._client.bulk("weight", weight, "GET fapiPublic klines", **query)
+        # Exits wait for the last few candles.
+        route, latest = "GET fapiPublic klines", weight == 1
+        page = await self._client.bulk("weight", weight, route, latest, **query)
         return base.candles_of(page, timeframe, since, count)
 
     @strict
