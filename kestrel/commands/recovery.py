@@ -28,7 +28,7 @@ _LOCK_WAIT_MS = 200
 @dataclass(frozen=True, slots=True)
 class RecoveryContext:
     settings: Settings
-    """Only `mode`, `exchange` and `alerts` can be relied on."""
+    """Only `mode`, `exchange`, `alerts`, `webhook` and `mqtt` can be relied on."""
     binding: Binding | None
     trades: Sequence[Trade] | None
     """The live ones. None where the journal is gone, unreadable, or another home's."""
