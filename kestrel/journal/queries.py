@@ -1,11 +1,13 @@
 """The reading side of the journal, for status, reports and the console. Safe beside a daemon."""
 
+import json
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
+from pydantic import ValidationError
 from sqlalchemy import ColumnElement, Integer, case, literal, literal_column
 from sqlmodel import col, func, select, text
 
@@ -141,7 +143,15 @@ def rule_book(database: Database, rules_hash: str) -> RuleBook | None:
 
 @lru_cache(maxsize=4)
 def _parsed_book(text: str) -> RuleBook:
-    return RuleBook.model_validate_json(text)
+    """Read a stored book, less any playbook with an expression that only its own release took."""
+    try:
+        return RuleBook.model_validate_json(text)
+    except ValidationError as error:
+        values = json.loads(text)
+        for keys in (each["loc"] for each in error.errors()):
+            if keys[:2] == ("playbooks", "custom") and keys[2:]:
+                values["playbooks"]["custom"].pop(keys[2], None)
+        return RuleBook.model_validate(values)
 
 
 def last_rule_book(database: Database) -> RuleBook | None:

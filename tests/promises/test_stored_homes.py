@@ -63,6 +63,17 @@ def test_it_verifies_and_its_frozen_answers_explain_each_decision(home, migrated
     ]
 
 
+def test_a_stored_playbook_that_is_now_refused_hides_no_decision(home):
+    old = json.dumps({"old": {"long": "rsi(close, 1) > 50"}})
+    with closing(sqlite3.connect(home.journal)) as raw, raw:
+        raw.execute(
+            "UPDATE rule_book SET body = json_set(body, '$.playbooks.custom', json(?))", [old]
+        )
+
+    assert answer(home, "explain", 1)["decision"]
+    assert answer(home, "report")["decisions"]
+
+
 def test_the_daemon_carries_on_with_its_position_and_its_chain(home):
     log = home.public_log.read_bytes()
     with closing(Database(home.journal)) as database:
