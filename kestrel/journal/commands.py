@@ -13,8 +13,10 @@ from kestrel.domain.decision import Decision
 from kestrel.domain.errors import KestrelError
 from kestrel.domain.ruling import Outcome
 from kestrel.domain.setup import Setup
+from kestrel.domain.trade import Exit
 from kestrel.journal.database import Access, Database
 from kestrel.journal.queries import decision_field
+from kestrel.journal.results import result_of
 from kestrel.journal.tables import CommandRow, DecisionRow, SignalRow
 from kestrel.system.clock import wall_time
 
@@ -75,7 +77,8 @@ def stage_answer(database: Database, seq: int, answer: str) -> None:
 def ended_by_signal(database: Database, setup: Setup) -> bool:
     """Whether its strategy has closed or reversed it since."""
     if setup.strategy is None:
-        return False
+        result = result_of(database, setup.id)
+        return result is not None and result.exit is Exit.SIGNAL
     rows = select(col(SignalRow.body)).where(
         SignalRow.strategy == setup.strategy, SignalRow.symbol == setup.symbol
     )

@@ -34,6 +34,13 @@ def screen(
     return next((name for name, quantity in caps.items() if quantity <= 0), None)
 
 
+def stop_breach(limits: Limits, stop_pct: Decimal) -> str | None:
+    """The limit that blocks a stop-loss this far from the entry, whatever the market does."""
+    if _to_liquidation(Decimal(100), Side.LONG, 1) <= limits.min_liquidation_distance * stop_pct:
+        return "liquidation"
+    return "costs" if too_costly(limits, Decimal(100), Decimal(0), stop_pct) else None
+
+
 def plan_order(
     limits: Limits,
     setup: Setup,

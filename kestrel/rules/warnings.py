@@ -5,9 +5,11 @@ from difflib import get_close_matches
 from math import inf
 
 from kestrel.domain.fields import Fault
+from kestrel.domain.setup import Side
 from kestrel.rules.book import RuleBook
 from kestrel.rules.exits import ExitRules
 from kestrel.rules.rubric import Fact, Reading
+from kestrel.rules.sizing import stop_breach
 from kestrel.scanner.counter_signal import recorded_as
 from kestrel.scanner.plan import TARGET_KEYS, Plan
 
@@ -25,6 +27,9 @@ def rule_warnings(book: RuleBook) -> Iterator[Fault]:
                     (*keys, key),
                     f"limits.yaml allows {most}, which holds: lower this, or raise that",
                 )
+        if plan.stop_pct and (limit := stop_breach(book.limits, plan.stop_pct)):
+            why = f"the `{limit}` limit blocks a stop-loss {plan.stop_pct}% away"
+            yield (*keys, "stop_pct"), f"{why}: change this, or limits.yaml"
         for name, mirrored in recorded_as(keys[-1], plan.counter_signal).items():
             names.append(name)
             if mirrored and (vetoes := _trend_vetoes(book.rubric.readings_for(name, True))):
@@ -45,10 +50,12 @@ def rule_warnings(book: RuleBook) -> Iterator[Fault]:
         if all(score is not None and score + 0.5 < least for score in scores):
             keys = "playbooks", "custom", name, "score"
             yield keys, f"this is under min_score ({least}), so it never fires: raise it"
-        for side in playbook.terms if playbook.has_exit_condition else ():
-            if not ("exit" in playbook.terms[side] or playbook.roi or playbook.written(_ENDS)):
-                keys = "playbooks", "custom", name, side.value
-                yield keys, f"only the stop-loss ends such a position: add `exit_{side}`"
+        for side in Side if playbook.has_exit_condition else ():
+            keys, leave = ("playbooks", "custom", name), f"exit_{side}"
+            if side not in playbook.terms and playbook.written((leave,)):
+                yield (*keys, leave), f"there is no `{side}`, so this closes nothing: check it"
+            elif side in playbook.terms and not (playbook.roi or playbook.written((leave, *_ENDS))):
+                yield (*keys, side.value), f"only the stop-loss ends such a position: add `{leave}`"
     for file, listed in (("rubric", book.rubric.playbooks), ("exits", book.exits.playbooks)):
         for name in listed:
             if name not in (*names, *book.playbooks.by_name):

@@ -224,7 +224,7 @@ class Playbooks(Section):
         times: dict[int, int] = {}
         for (span, name), time in reach(term_of(formula), own, settled).items():
             # The newest bar may be unfinished.
-            length, time = timeframe, time + quiet * own + span - timeframe
+            length, time = timeframe, time + quiet * own + (span - timeframe) * settled
             if name in COLUMNS or name.startswith("_"):
                 length = max([timeframe, *(each for each in LONG_CANDLES if span % each == 0)])
             else:

@@ -34,14 +34,6 @@ class _Candidate:
     inputs: Inputs
 
 
-def scan(
-    history: History, playbooks: Playbooks, since: int = 0, facts: FactSource | None = None
-) -> list[Setup]:
-    """The setups at every close from `since` on, each from the candles closed by then."""
-    setups = scan_universe(Scope(playbooks, [history], facts), since)
-    return sorted(setups, key=lambda setup: (setup.time, *rank(setup)))
-
-
 def rank(setup: Setup) -> tuple[int, str, str, bool, str]:
     """A cycle's order, best first."""
     return -setup.score, setup.symbol, origin(setup), not leads(setup), setup.side

@@ -160,7 +160,7 @@ def test_long_candles_give_the_trades_of_short_ones(long_market, tmp_path, lengt
 def test_a_daily_file_gives_long_bars_their_earlier_history(long_market, tmp_path):
     home_with(tmp_path, ALWAYS.replace("close > 0", 'on("1d", ema(200)) > 0'))
     data = write_candle_files(tmp_path / "data", [h.since_row(280 * 24) for h in long_market])
-    assert "mine needs 4847 candles" in replay(data, tmp_path).stderr
+    assert "mine needs 4824 candles" in replay(data, tmp_path).stderr
     write_candle_files(data, [replace(h, candles=closed_bars(h.candles, DAY)) for h in long_market])
 
     replay(data, tmp_path, "--timeframe", "1h", "--alone")
@@ -214,3 +214,25 @@ def test_a_side_with_no_exit_and_a_risk_over_the_accounts_are_warned_of(tmp_path
 
     assert "risk_per_trade_pct: limits.yaml allows 0.5" in risk
     assert "add `exit_short`" in side
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "said"),
+    [
+        ("stop_pct: 20", "stop_pct: 50", "stop_pct: the `liquidation` limit blocks"),
+        ("stop_pct: 20", "stop_pct: 0.1", "stop_pct: the `costs` limit blocks"),
+        ("exit_long", "target_pct: 4\n    exit_short", "exit_short: there is no `short`"),
+    ],
+)
+def test_a_stop_that_never_trades_and_an_exit_of_no_side_are_warned_of(tmp_path, old, new, said):
+    (warning,) = warning_lines(load_rule_book(home_with(tmp_path, ALWAYS.replace(old, new))))
+
+    assert said in warning
+
+
+def test_a_backtest_takes_the_first_bar_on_which_a_slow_playbook_fires(data, tmp_path):
+    home_with(tmp_path, "  slow:\n    timeframe: 1d\n    long: sma(close, 10) > 0\n")
+
+    assert replay(data, tmp_path, "--alone").returncode == 0
+
+    assert traded(tmp_path)[0]["time"] == iso(START + 10 * DAY)

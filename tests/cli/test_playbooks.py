@@ -9,13 +9,13 @@ from kestrel.config.rule_files import load_rule_book
 from kestrel.domain.times import DAY, HOUR, iso, parse_time
 from kestrel.market.synthetic import START, synthetic_market
 from kestrel.scanner.playbooks import BUILT_IN_PLAYBOOKS
-from kestrel.scanner.scan import scan
 from tests.loopback.model import LoopbackModel, reply
 from tests.support.builders import FIRST_RULES, write_candle_files
 from tests.support.command import kestrel
 from tests.support.lessons import a_draft, a_study
 from tests.support.playbooks import (
     add_custom,
+    scan,
     turn_off_built_in,
     turn_on_built_in,
     turn_on_examples,
@@ -109,7 +109,7 @@ def test_try_says_what_is_wrong_or_lacking(home, data):
     add_custom(home / "rules", f"{CROSS}\n{slow}\n  mood: {{long: fear_greed < 20}}")
 
     assert "did you mean 'cross'?" in tried(home, data, "cros").stderr
-    assert "slow needs 4895 candles (51.0 days)" in tried(home, data, "slow").stderr
+    assert "slow needs 4800 candles (50.0 days)" in tried(home, data, "slow").stderr
     assert "`fear_greed` is never known for 3 of 3" in tried(home, data, "mood").stdout
     assert "give both" in kestrel("rules", "try", "--playbook", "cross").stderr
 
@@ -204,7 +204,7 @@ def test_brief_lessons_log_and_scorecard_take_a_custom_playbook(home, data, tmp_
         replay(data, tmp_path, "--until", iso(START + 14 * DAY))
 
     briefs = [request.brief for request in model.requests if request.is_ruling]
-    assert all("cross, scanner score 90" in brief for brief in briefs)
+    assert all("strategy, scanner score 90" in brief for brief in briefs)
     assert any("Weigh thin volume" in brief for brief in briefs)
     assert {record["playbook"] for record in records(tmp_path)} == {"cross"}
     assert list(summary(tmp_path)["comparisons"]["by_playbook"]) == ["cross"]

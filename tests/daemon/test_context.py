@@ -10,13 +10,12 @@ from kestrel.journal import queries
 from kestrel.journal.context import JournalContext
 from kestrel.journal.database import read_journal
 from kestrel.market.synthetic import START, TIMEFRAME
-from kestrel.scanner.scan import scan
 from tests.loopback.model import Http, reply, says
 from tests.loopback.sources import LoopbackSources, fear_greed, rss, stablecoins
 from tests.loopback.venue import LoopbackVenue, Terms
 from tests.support.builders import write_candle_files
 from tests.support.daemon import Rig, small_market
-from tests.support.playbooks import add_custom, only, turn_off_built_in
+from tests.support.playbooks import add_custom, only, scan, turn_off_built_in
 from tests.support.rule_files import edit
 
 DIP = "crosses_above(rsi, 40) and abs(trend_4h + 2) < 1 and extension < 2 and volume_ratio > 1"

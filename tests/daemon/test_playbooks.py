@@ -10,10 +10,9 @@ from kestrel.domain.times import DAY, HOUR
 from kestrel.journal import queries
 from kestrel.journal.database import Database
 from kestrel.market.synthetic import START, TIMEFRAME
-from kestrel.scanner.scan import scan
 from tests.loopback.venue import LoopbackVenue
 from tests.support.daemon import Rig, small_market
-from tests.support.playbooks import add_custom, turn_off_built_in
+from tests.support.playbooks import add_custom, scan, turn_off_built_in
 from tests.support.rule_files import edit
 
 SLOW = """\

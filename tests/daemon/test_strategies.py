@@ -15,11 +15,11 @@ from kestrel.journal.database import Database
 from kestrel.journal.results import decided
 from kestrel.market.folder import read_data
 from kestrel.market.synthetic import START, synthetic_market
-from kestrel.scanner.scan import Scanner, scan
+from kestrel.scanner.scan import Scanner
 from tests.loopback.venue import LoopbackVenue, Terms
 from tests.support.builders import BAR, write_candle_files
 from tests.support.daemon import Rig
-from tests.support.playbooks import examples, home_with
+from tests.support.playbooks import examples, home_with, scan
 from tests.support.replays import replay, traded
 from tests.support.trading import market_of
 
@@ -101,6 +101,19 @@ def test_a_position_outlasts_its_playbook_the_window_and_an_outage_over_its_exit
         ((_, result),) = decided(journal)
     assert (trade.exit, trade.plan.target, trade.plan.close_by) == ("signal", None, None)
     assert (result.exit, result.ended) == ("signal", sunday + 3 * HOUR + BAR)
+
+
+def test_an_approval_is_blocked_once_the_playbooks_exit_has_held(tmp_path):
+    with at_noon(tmp_path, "    exit_long: hour == 12 and minute == 0") as (_, rig, noon):
+        rig.start().step_to(noon + BAR)
+        rig.kestrel("note", "add", "It was hacked", "--kind", "hack", "--expires", "7d")
+        rig.step_to(noon + DAY)
+        rig.step_to(noon + DAY + BAR)
+
+        done = rig.kestrel("approve", "2")
+
+        assert "blocked by signal_closed" in done.stdout + done.stderr
+        assert len(stored_trades(rig)) == 1
 
 
 def test_a_later_step_of_roi_closes_the_position_between_closes(tmp_path):

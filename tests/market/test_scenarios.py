@@ -17,9 +17,10 @@ from kestrel.domain.trade import Exit
 from kestrel.market.synthetic import START, synthetic_market
 from kestrel.rules.account_state import account_state_for
 from kestrel.rules.sizing import plan_order
-from kestrel.scanner.scan import Scanner, scan
+from kestrel.scanner.scan import Scanner
 from tests.loopback.venue import VENUES, LoopbackVenue, steady
 from tests.support.builders import BAR, T0, a_history, a_setup, shipped_book
+from tests.support.playbooks import scan
 from tests.support.trading import Site, market_of, until
 
 BTC, ETH = "BTCUSDT", "ETHUSDT"

@@ -11,9 +11,9 @@ from kestrel.domain.times import DAY, HOUR, MINUTE, parse_span
 from kestrel.market.folder import read_data
 from kestrel.market.synthetic import synthetic_market
 from kestrel.scanner.playbooks import BUILT_IN_PLAYBOOKS
-from kestrel.scanner.scan import Scanner, scan
+from kestrel.scanner.scan import Scanner
 from tests.support.builders import BAR, shipped_book
-from tests.support.playbooks import only, turn_on_examples
+from tests.support.playbooks import only, scan, turn_on_examples
 from tests.support.replays import link_real_candles
 from tests.support.rule_files import copy_rules
 

@@ -3,8 +3,9 @@
 from dataclasses import replace
 
 from kestrel.market.synthetic import synthetic_market
-from kestrel.scanner.scan import Scanner, rank, scan
+from kestrel.scanner.scan import Scanner, rank
 from tests.support.builders import shipped_book
+from tests.support.playbooks import scan
 
 
 def test_setups_of_equal_score_go_by_symbol_whatever_the_order_of_the_universe():

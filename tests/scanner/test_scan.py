@@ -10,8 +10,8 @@ from kestrel.domain.setup import Regime, Side
 from kestrel.domain.times import DAY, HOUR
 from kestrel.market.folder import read_data
 from kestrel.market.synthetic import synthetic_market
-from kestrel.scanner.scan import scan
 from tests.support.builders import BAR, book_with, shipped_book
+from tests.support.playbooks import scan
 
 PLAYBOOKS = shipped_book().playbooks
 WINDOW = PLAYBOOKS.window(BAR)

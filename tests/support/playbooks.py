@@ -9,8 +9,15 @@ from kestrel.scanner.evaluation import Batch, Scope
 from kestrel.scanner.expressions.parser import Vocabulary, parse
 from kestrel.scanner.expressions.terms import reach
 from kestrel.scanner.playbooks import BUILT_IN_PLAYBOOKS, Playbooks
+from kestrel.scanner.scan import rank, scan_universe
 from tests.support.builders import shipped_book
 from tests.support.rule_files import copy_rules, edit
+
+
+def scan(history, playbooks, since=0, facts=None):
+    """One symbol's setups at every close from `since` on, in a cycle's order."""
+    setups = scan_universe(Scope(playbooks, [history], facts), since)
+    return sorted(setups, key=lambda setup: (setup.time, *rank(setup)))
 
 
 def term_of(text):
