@@ -11,11 +11,15 @@ from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass, field
 
+import pytest
+
 from kestrel.domain.times import SECOND
 from tests.chaos.judge import CONDUCT, COUNTS
 from tests.chaos.kills import kill_and_restart
 from tests.chaos.play import play
 from tests.chaos.schedule import LATE_REFUSAL, SCHEDULES, schedule_for
+from tests.chaos.signal_judge import SIGNAL_COUNTS
+from tests.chaos.signal_runs import SIGNAL_SEEDS, run_signals
 from tests.chaos.story import story
 from tests.chaos.table import CASES, run_case
 from tests.loopback.venue import VENUES
@@ -71,6 +75,13 @@ class Totals:
         return 1 if self.broken or self.found.total() else 0
 
 
+def _signal_seed(seed):
+    try:
+        return run_signals(seed)
+    except (Exception, pytest.skip.Exception):
+        return traceback.format_exc()
+
+
 def _seed(seed, telling=False, reads=False):
     # A crash cancels tasks that have yet to start.
     warnings.filterwarnings("ignore", "coroutine .* was never awaited")
@@ -111,6 +122,8 @@ def _arguments(words):
     add("--real", action="store_true", help="make the real kills and real-time cases alone")
     add("--kills-on", choices=VENUES, help="make this exchange's real kills alone")
     add("--case", choices=CASES, help="run this real-time case alone")
+    signals = f"run these seeds of the signals family alone, or its {len(SIGNAL_SEEDS)} usual ones"
+    add("--signals", type=int, nargs="*", metavar="SEED", help=signals)
     add = parser.add_argument
     add("--workers", type=int, default=os.cpu_count(), help="processes (default: one a core)")
     add("--reads", action="store_true", help="give every read a line of its own in the story")
@@ -140,8 +153,42 @@ def _run_real(options, totals):
     print(f"The real processes took {time.monotonic() - began:.0f} s", flush=True)
 
 
+def report_signals(outcomes):
+    """Print the signal runs' counts, from each seed's verdict or traceback. Returns 1 or 0."""
+    found, struck, broken, longest = Counter(), Counter(), 0, 0
+    for seed, outcome in outcomes.items():
+        if isinstance(outcome, str):
+            complaints = bugs = [outcome]
+        else:
+            found.update({count: len(lines) for count, lines in outcome.found.items()})
+            struck += outcome.struck
+            longest, bugs = max(longest, outcome.longest_wait), outcome.bugs
+            complaints = [*bugs, *(line for lines in outcome.found.values() for line in lines[:9])]
+        broken += bool(bugs)
+        if complaints:
+            print(f"FAILED: python -m tests.chaos --signals {seed}", *complaints, sep="\n  ")
+    for name, times in sorted(struck.items()):
+        print(f"{times:7} {name}")
+    print(f"The longest wait of an exit or an alarm: {longest / SECOND:.1f} s.")
+    if broken:
+        print(f"{broken} signal runs broke down, so this fails whatever the next line says.")
+    counts = ", ".join(f"{found[count]} {count}" for count in SIGNAL_COUNTS)
+    print(f"{len(outcomes)} signal runs, {counts}", flush=True)
+    return 1 if broken or found.total() else 0
+
+
+def _run_signals(seeds):
+    began = time.monotonic()
+    with ProcessPoolExecutor(len(SIGNAL_SEEDS)) as pool:
+        outcomes = dict(zip(seeds, pool.map(_signal_seed, seeds), strict=True))
+    print(f"The signal runs took {time.monotonic() - began:.0f} s")
+    return report_signals(outcomes)
+
+
 def main(words=None):
     options, totals = _arguments(words), Totals()
+    if options.signals is not None:
+        return _run_signals(options.signals or SIGNAL_SEEDS)
     if (seed := options.seed) is not None:
         totals.schedules = 1
         totals.add(f"--seed {seed}", _seed(seed, True, options.reads), schedule_for(seed))
@@ -151,10 +198,12 @@ def main(words=None):
         _run_real([f"--kills-on {options.kills_on}"], totals)
     elif options.case:
         _run_real([f"--case {options.case}"], totals)
-    else:
-        if not options.real:
-            _play_all(range(SCHEDULES), options.workers, totals)
+    elif options.real:
         _run_real(list(_REAL), totals)
+    else:
+        _play_all(range(SCHEDULES), options.workers, totals)
+        _run_real(list(_REAL), totals)
+        return _run_signals(SIGNAL_SEEDS) | totals.report()
     return totals.report()
 
 
