@@ -5,11 +5,10 @@ either done or still waiting, and never done twice.
 """
 
 import asyncio
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from decimal import Decimal
 from functools import partial
-from math import inf
 from typing import Any, Protocol
 
 from kestrel.domain.decision import Decision
@@ -55,8 +54,8 @@ class Waiting:
     signal: OutsideSignal
     ends: tuple[str, ...]
     """The trades that it closes."""
-    ended_by: Receipt | None = None
-    """The later signal that has taken back this entry."""
+    ended_by: str | None = None
+    """Names the later signal that has taken back this entry."""
     busy: bool = False
 
     @property
@@ -89,15 +88,16 @@ class SignalHandler(JournalListener):
         for receipt in self._inbox.arrived(time if self.at_closes else None):
             if signal := receipt.signal:
                 self._tracker.close_early(signal.ends_setup, time, signal.fill)
-                for earlier in self._of(signal, (*self._waiting, *self._ruling.values())):
-                    if earlier.signal.side and signal.ends(earlier.signal.side):
-                        earlier.ended_by = earlier.ended_by or receipt
+                self._take_back(signal, f"signal {receipt.number}")
                 ends = tuple(key for key, setup in self._held.items() if signal.ends_setup(setup))
                 self._waiting.append(Waiting(receipt, signal, ends))
         self._settle_finished()
 
     def take_unstored(self, signal: OutsideSignal) -> None:
         """Close what a signal ends though it could not be stored. Its entry is not taken."""
+        if not self.at_closes:
+            self.take(self._world.clock.now())
+        self._take_back(signal, "a signal that could not be stored")
         ended = {key for key, setup in self._held.items() if signal.ends_setup(setup)}
         self._unstored = (self._unstored & self._held.keys()) | ended
 
@@ -120,24 +120,24 @@ class SignalHandler(JournalListener):
     def entries(self, book: RuleBook, time: int, has_candles: bool) -> list[Waiting]:
         """The entries that can be ruled on now. Each is busy until it is released.
 
-        Between closes only a few are ruled on at once, so that the rest cost no call if these
-        fill the account.
+        Between closes only the best few are ruled on at once, and one a symbol, so that the rest
+        cost no call if these fill the account or take the symbol.
         """
         self._settle_finished()
-        ready, busy = list[Waiting](), sum(each.busy for each in self._waiting)
-        room = inf if self.at_closes else book.limits.max_rulings_per_cycle - busy
-        if not has_candles or (not self.at_closes and self._is_making_room(time)):
-            room = 0
+        ready = list[Waiting]()
         closing = {each.key for each in self._waiting if self._is_closing(each)}
         for waiting in [each for each in self._waiting if not (each.busy or each.key in closing)]:
             try:
                 self._check_fresh(waiting, book, time)
+                ready.append(waiting)
             except SignalRefusedError as error:
                 self._settle(waiting, waiting.receipt.refused(error.reason, str(error)))
-                continue
-            if len(ready) < room:
-                waiting.busy = True
-                ready.append(waiting)
+        if not has_candles:
+            ready = []
+        elif not self.at_closes:
+            ready = [] if self._is_making_room(time) else self._best_few(ready, book)
+        for waiting in ready:
+            waiting.busy = True
         self._journal.save()
         return ready
 
@@ -226,7 +226,7 @@ class SignalHandler(JournalListener):
                 self._settle(waiting, receipt.refused(receipt.reason, receipt.detail))
             elif later := waiting.ended_by:
                 # Also in mid-ruling, so that no restart finds the entry waiting and its close done.
-                ended = f"signal {later.number} ended it before it was entered"
+                ended = f"{later} ended it before it was entered"
                 self._settle(waiting, receipt.refused(SignalRefusal.SUPERSEDED, ended))
 
     def _settle(self, waiting: Waiting, receipt: Receipt) -> None:
@@ -236,10 +236,26 @@ class SignalHandler(JournalListener):
         self._inbox.settle(receipt)
         self.on_settled(receipt)
 
-    @staticmethod
-    def _of(signal: OutsideSignal, among: Iterable[Waiting]) -> list[Waiting]:
-        key = signal.strategy, signal.symbol
-        return [each for each in among if (each.signal.strategy, each.signal.symbol) == key]
+    def _take_back(self, signal: OutsideSignal, name: str) -> None:
+        """Mark the entries that a signal ends before they are entered."""
+        for each in (*self._waiting, *self._ruling.values()):
+            side = each.signal.side
+            if each.key == (signal.strategy, signal.symbol) and side and signal.ends(side):
+                each.ended_by = each.ended_by or name
+
+    def _best_few(self, ready: Sequence[Waiting], book: RuleBook) -> list[Waiting]:
+        """The best entry of each free symbol, as far as the rulings under way leave room."""
+
+        def score(waiting: Waiting) -> int:
+            own = waiting.signal.score
+            return book.signals.strategies[waiting.signal.strategy].score if own is None else own
+
+        busy = {each.signal.symbol for each in self._waiting if each.busy}
+        best: dict[str, Waiting] = {}
+        for waiting in sorted(ready, key=score, reverse=True):
+            if waiting.signal.symbol not in busy:
+                best.setdefault(waiting.signal.symbol, waiting)
+        return list(best.values())[: max(0, book.limits.max_rulings_per_cycle - len(busy))]
 
     def _is_closing(self, waiting: Waiting) -> bool:
         return any(key in self._held for key in waiting.ends)
