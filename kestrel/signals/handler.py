@@ -157,7 +157,9 @@ class SignalHandler(JournalListener):
                     strategy = book.signals.strategies[waiting.signal.strategy]
                     setups += self._setups(waiting, strategy, *look, time)
                 except SignalRefusedError as error:
-                    self._settle(waiting, waiting.receipt.refused(error.reason, str(error)))
+                    # Candles that load across a close move on with it: the next try has them all.
+                    if not (error.reason is SignalRefusal.NO_CANDLES and self._has_moved_on(close)):
+                        self._settle(waiting, waiting.receipt.refused(error.reason, str(error)))
                 except ExchangeError as error:
                     errors.append(error)
             terms: dict[str, Any] = {"is_taken_back": self._is_taken_back}
@@ -293,6 +295,9 @@ class SignalHandler(JournalListener):
     @property
     def _timeframe(self) -> int:
         return self._world.market.timeframe
+
+    def _has_moved_on(self, close: int) -> bool:
+        return not self.at_closes and self._world.clock.now() >= close + self._timeframe
 
     async def _cleaned_up(self, entries: Sequence[Waiting]) -> list[Waiting]:
         since = self._world.clock.now() - _CLEANUP

@@ -3,6 +3,7 @@
 import sqlite3
 from contextlib import closing
 
+from kestrel.domain.times import MINUTE, SECOND
 from tests.signals.test_in_daemon import ONE, TWO, SlowModel
 from tests.support.rule_files import edit
 from tests.support.signals import SignalRig, list_strategies
@@ -41,3 +42,16 @@ def test_a_symbol_has_one_ruling_at_a_time_and_the_best_entry_is_next(tmp_path):
 
         assert rig.fates()[1:4] == ["symbol_held", "approved", "approved"]
         assert len(model.asked) == 3
+
+
+def test_a_signal_whose_candles_load_across_a_close_is_ruled_on_at_the_new_one(tmp_path):
+    with SignalRig(tmp_path, universe__symbols=f'["{ONE}"]') as rig:
+        rig.start().venue.advance(14 * MINUTE - 20 * SECOND)
+        clock = rig.daemon.loop.session.world.clock
+        rig.until(lambda: clock.now() > rig.venue.now() - MINUTE)
+        loading = rig.venue.inject("slow", "candles", symbol=TWO, seconds=2)
+        rig.send(TWO, "short")
+        rig.until(lambda: loading.fired)
+        rig.step()
+
+        assert rig.fates() == ["approved"]
