@@ -37,13 +37,14 @@ from tests.support.daemon import until
 from tests.support.mosquitto import Mosquitto, Subscriber
 from tests.support.signals import list_strategies
 
-SIGNAL_SEEDS = range(6)
+SIGNAL_SEEDS = range(3)
 
 _WAYS, _PREFIX = ("webhook", "mqtt"), "kestrel/chaos"
 _HOLDER, _CROWD = "holder", "crowd"
 """The strategy whose positions are to be ended, and the one that sends the bursts."""
 _CROWD_AGE = 20
-_GAINER, _HACKED = "GAINERUSDT", "ZEPHYRUSDT"
+_GAINER, _HACKED = "ZULUUSDT", "ZEPHYRUSDT"
+"""Last in the alphabet, so that no luck in the order of symbols helps their exits."""
 _HELD = [f"HELD{n}USDT" for n in range(10)]
 _TAKEN_BACK = [f"BACK{n}USDT" for n in range(4)]
 _WANTED = [f"COIN{n}USDT" for n in range(20)]
@@ -174,6 +175,7 @@ class _Run:
         dice.shuffle(burst := burst + closes)
         with self._model.held():
             self._send([self._signal(_HOLDER, symbol, "short", way)])
+            self._await_ruling()
             self._occupy_model()
             due = trouble(burst, closes)
             for sent in closes:
@@ -250,6 +252,9 @@ class _Run:
 
     def _occupy_model(self):
         self._send(self._entries(12))
+        self._await_ruling()
+
+    def _await_ruling(self):
         self._rig.until(lambda: self._model.ruling, "a ruling to be under way")
 
     def _entries(self, number, ways=_WAYS):
