@@ -240,9 +240,10 @@ class SignalHandler(JournalListener):
 
     def _take_back(self, signal: OutsideSignal, name: str) -> None:
         """Mark the entries that a signal ends before they are entered."""
-        for each in (*self._waiting, *self._ruling.values()):
+        every = *self._waiting, *self._ruling.values()
+        for each in [each for each in every if each.signal.symbol == signal.symbol]:
             side = each.signal.side
-            if each.key == (signal.strategy, signal.symbol) and side and signal.ends(side):
+            if each.signal.strategy == signal.strategy and side and signal.ends(side):
                 each.ended_by = each.ended_by or name
 
     def _best_few(self, ready: Sequence[Waiting], book: RuleBook) -> list[Waiting]:
