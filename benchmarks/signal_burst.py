@@ -43,7 +43,7 @@ class Figures(NamedTuple):
 
 
 def burst():
-    """The entries, each with a score that makes its brief its own, and then the close."""
+    """The entries, with scores from 80 to 99, and then the close."""
     pairs = [(strategy, coin) for coin in COINS for strategy in STRATEGIES][1:SIGNALS]
     entries = [
         Sent(f"entry-{n}", *pair, "short", score=80 + n % 20) for n, pair in enumerate(pairs)

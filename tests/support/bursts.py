@@ -67,7 +67,15 @@ def next_close():
 
 
 def twins(symbols):
-    return [replace(small_market()[1], symbol=symbol) for symbol in symbols]
+    """Coins with the same prices. Their volumes differ, so that no ruling serves for two."""
+    twin = small_market()[1]
+    candles, end = twin.candles, twin.candles.closed_by(next_close())
+    histories = []
+    for number, symbol in enumerate(symbols):
+        volume = candles.volume.copy()
+        volume[end - 2 : end] *= 1 + number / 10
+        histories.append(replace(twin, symbol=symbol, candles=replace(candles, volume=volume)))
+    return histories
 
 
 class BurstRig(SignalRig):
