@@ -208,11 +208,12 @@ def guard_is_due(step: Step) -> bool:
 
 
 def can_wait(step: Step) -> bool:
-    """Whether the trade may be left to its stop-loss while the exchange wants silence."""
+    """Whether it is flat, or may be left to its stop-loss, while the exchange wants silence."""
     trade = step.trade
     in_place = step.has(Since.PROVEN) and trade.stop_id and trade.placed_stop == trade.stop
     steady = trade.state is TradeState.OPEN and step.orders.entry.ended
-    return bool(in_place) and steady and not step.has(Since.MISSING)
+    flat = trade.state is TradeState.SETTLING
+    return flat or (bool(in_place) and steady and not step.has(Since.MISSING))
 
 
 def guard(step: Step) -> None:

@@ -75,7 +75,8 @@ class Reading:
         await asyncio.gather(*reads, *([self._look_up(), self._statuses()] if hurried else []))
         if not hurried:
             await self._look_up()
-            if (known := step.trade.stop_id) and all(o.id != known for o in step.seen.triggers):
+            known = "" if self._booked and not step.trade.moves else step.trade.stop_id
+            if known and all(o.id != known for o in step.seen.triggers):
                 self._show(fired=bool(await self._optional(exchange.fired(symbol, known))))
         return step.seen
 
@@ -86,11 +87,18 @@ class Reading:
         )
         self._show(found=[order for order in found if order])
 
+    @property
+    def _booked(self) -> bool:
+        """Whether it is flat, and all its fills have been read."""
+        step, totals = self.step, self.step.orders.totals
+        return (
+            step.trade.state is TradeState.SETTLING and bool(totals.last_exit) and not totals.held
+        )
+
     async def _position(self, statuses: Awaitable[None]) -> None:
         step, trade = self.step, self.step.trade
-        surely = trade.quantity and (
-            trade.state is not TradeState.OPEN or not step.orders.explained
-        )
+        steady = trade.state is TradeState.OPEN and step.orders.explained
+        surely = trade.quantity and not (steady or self._booked)
         early = [self._fills()] if surely else []
         positions, *_ = await asyncio.gather(
             self._needed(self.exchange.positions()), statuses, *early
@@ -106,6 +114,8 @@ class Reading:
         step, position, entry = self.step, self.step.seen.position, self.step.orders.entry
         if position is None or (step.trade.state.pending and not step.listed):
             return entry.state is OrderState.LOST
+        if self._booked:
+            return bool(step.listed)
         changed = (step.listed, position.price) != step.orders.explained
         # Where the stop-loss has gone, a position of the same size and price may be another's.
         return changed or step.has(Since.MISSING) or not entry.ended
@@ -143,7 +153,7 @@ class Reading:
     async def _funding(self) -> None:
         """Read all the funding so far, once an hour and when the position has gone."""
         trade, seen = self.step.trade, self.step.seen
-        totals = sum_fills(trade, seen.fills or ())
+        totals = self.step.orders.totals if self._booked else sum_fills(trade, seen.fills or ())
         last = totals.last_exit if not totals.held else None
         if trade.stray or not (
             last or trade.state is TradeState.SETTLING or funding_due(trade, seen.time)

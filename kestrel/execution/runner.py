@@ -15,7 +15,7 @@ from typing import Any
 from kestrel.domain.errors import ExchangeError
 from kestrel.domain.ports import Alerts, Clock, KillSwitch, TradeStore
 from kestrel.domain.times import SECOND
-from kestrel.domain.trade import AdjustmentCause, Exit, Trade
+from kestrel.domain.trade import AdjustmentCause, Exit, Trade, TradeState
 from kestrel.exchanges.ids import Role, client_id
 from kestrel.exchanges.port import Exchange, OrderStatus, Reason, Rejected, rejected_for
 from kestrel.execution.decide import decide
@@ -128,7 +128,8 @@ class Runner:
             reading = self._reading()
             self.seen = await reading.whole(self.decide)
             actions, error = self.decide(self.seen), reading.error
-            urgent = error and (self.trade.closing or not self.trade.stop_id)
+            exposed = self.trade.state is TradeState.CLOSING or not self.trade.stop_id
+            urgent = error and exposed
             if not self._awaited:
                 if waits == _MOST_WAITS or not (urgent or Read.AGAIN in actions):
                     break
