@@ -9,7 +9,7 @@ import numpy as np
 from kestrel.domain.decision import Decision
 from kestrel.domain.market import Candles
 from kestrel.domain.text import amount
-from kestrel.domain.trade import Trade, TradeFill
+from kestrel.domain.trade import AdjustmentState, Trade, TradeFill
 from kestrel.scorecard.report.page import Scale, date_labels
 
 BEFORE, _AFTER, _MOST_BARS = 40, 12, 110
@@ -52,14 +52,8 @@ def candle_chart(
         return None
     plan, marks = trade.plan if trade else decision.plan or setup, list(_marks(trade, exits))
     entry = trade.entry_price if trade and trade.opened else setup.entry
-    stops = [(setup.time, plan.stop)]
-    stops += [(m.time, m.stop) for m in trade.moves if m.stop] if trade else []
-    prices = [
-        entry,
-        plan.target or entry,
-        *(stop for _, stop in stops),
-        *(mark[1] for mark in marks),
-    ]
+    stops = [(setup.time, plan.stop), *(mark[:2] for mark in marks if mark[2] == "stop")]
+    prices = [entry, plan.target or entry, plan.stop, *(mark[1] for mark in marks)]
     low, high = min(bars.low.min(), *map(float, prices)), max(bars.high.max(), *map(float, prices))
     first = min(bars.time.item(0), setup.time)
     last = max(bars.time.item(-1) + bars.timeframe, setup.time, *(mark[0] for mark in marks))
@@ -102,7 +96,7 @@ def _marks(
         return
     yield trade.opened, trade.entry_price, "entry", f"Entry at {amount(trade.entry_price)}"
     for move in trade.moves:
-        if move.stop:
+        if move.stop and move.state is AdjustmentState.DONE:
             yield move.time, move.stop, "stop", move.text
     for fill in exits:
         yield (

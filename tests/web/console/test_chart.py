@@ -32,7 +32,7 @@ def test_a_stop_loss_steps_at_its_move_and_labels_at_one_price_do_not_overlap():
     trade = Trade(decision.id, T0, plan, TradeState.OPEN, Decimal(1), setup.entry, T0)
     trade = trade.moved(
         Adjustment(T0 + 10 * BAR, AdjustmentCause.BREAK_EVEN, setup.target, setup.entry)
-    )
+    ).with_stops_in_place()
     trade = replace(trade, closed=end, exited_quantity=Decimal(1), exit_price=setup.entry)
     exits = [TradeFill(end, Decimal(1), setup.entry, Decimal(0))]
     chart = candle_chart(candles([(100, 101, 99, 100)] * 30), decision, trade, end, exits)

@@ -11,6 +11,7 @@ from playwright.sync_api import expect
 from kestrel.config.home import Home
 from kestrel.domain.command import Command, CommandKind, CommandState
 from kestrel.domain.engine_state import EngineState, Performance
+from kestrel.domain.text import amount
 from kestrel.domain.times import DAY, iso
 from kestrel.domain.trade import Exit, OrderPlan, Tally, Trade, TradeState
 from kestrel.journal.commands import JournalCommands
@@ -103,6 +104,47 @@ def test_a_position_from_its_escalation_to_an_alarm(page, tmp_path):
         page.goto(f"{address}/decisions/1")
         page.get_by_role("link", name="See its trade").click()
         expect(page.locator(".events")).to_contain_text("filled")
+
+
+def test_a_move_that_the_exchange_refuses_is_on_no_page_as_the_stop_loss(
+    page, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("kestrel.commands.executor.CONFIRMED_WITHIN", 1)
+    with Rig(tmp_path, mode="testnet") as rig, served(Console(rig.home)) as address:
+        rig.start(forked=True).step_to(rig.sound[0].time)
+        (held,) = read_status(rig.home, 0).positions
+        tighter = amount(round((Decimal(held.stop) + Decimal(held.entry)) / 2, 2))
+        rig.venue.inject("refuse", "stop", code="margin", times=None)
+        page.goto(f"{address}/#token={ensure_token(rig.home)}")
+
+        page.get_by_label("New stop-loss").fill(tighter)
+        button(page, "Tighten").click()
+        assert "has moved" not in confirmed(page)
+
+        (real,) = (amount(stop.trigger) for stop in rig.venue.stops(held.symbol))
+        figure = page.locator(".terms dt:text-is('Stop-loss') + dd")
+        expect(figure).to_have_text(f"{real} (not yet moved to {tighter})")
+        page.locator("#positions").get_by_role("link", name=held.symbol).click()
+        expect(figure).to_have_text(real)
+        expect(page.locator(".events")).to_contain_text("not carried out")
+        assert page.locator(".chart text.stop").text_content() == real
+        expect(page.locator(".chart circle.stop")).to_have_count(0)
+
+
+@pytest.mark.parametrize(
+    ("state", "said"),
+    [("unknown", "order status unknown"), ("closing", "closing"), ("settling", "settling")],
+)
+def test_only_an_entry_that_is_in_doubt_is_called_unknown(page, site, state, said):
+    made = a_decision()
+    plan = OrderPlan("BTCUSDT", made.setup.side, *map(Decimal, (1, 100, 95, 110)), 3, None)
+    trade = Trade(made.id, T0, plan, TradeState(state), plan.quantity, plan.price)
+    with write_journal(site.home) as database:
+        database.stage(DecisionRow, made.id, id=made.id, time=T0, seq=1, body=made)
+        database.stage(TradeRow, made.id, decision_id=made.id, state=state, body=trade)
+        database.commit()
+    page.reload()
+    expect(page.locator("#positions h3")).to_contain_text(f"1 · {said}")
 
 
 def test_the_second_tap_of_a_double_tap_confirms_nothing(page, site):
