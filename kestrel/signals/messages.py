@@ -43,7 +43,7 @@ _NAMES = {
         *("prevmarketposition", "strategyprevmarketposition"),
     ),
     "final": ("final", "isfinalexit"),
-    "order": ("ordertype", "entrytype", "type"),
+    "order": ("ordertype", "ordtype", "entrytype", "type"),
 }
 """Each field's keys as `column_name` spells them. The first that is given counts."""
 KEYS = tuple(key for keys in _NAMES.values() for key in keys)
@@ -51,8 +51,8 @@ KEYS = tuple(key for keys in _NAMES.values() for key in keys)
 # A plot with no value renders as NaN or null, and freqtrade spells Python's None.
 _NOTHING = ("", "nan", "null", "none", "na")
 _OF_THE_PLAN = re.compile(
-    r"stop|target|takeprofit|trail|^limit(price)?$|^trigger(price)?$"
-    r"|^(sl|tp)(\d|p[ce]r?[ct]|price|points|pips|ticks|atr|dist|level|$)"
+    r"stop|target|takeprofit|trail|^limit(price)?$|^trigger(price)?$|止[损損盈]"
+    r"|^(sl|tp)(\d|p[ce]r?[ct]|price|px|trigger|points|pips|ticks|atr|dist|level|$)"
 )
 _POSITIONS = {"long": Side.LONG, "short": Side.SHORT, "flat": None}
 _ORDERS = {"buy": Side.LONG, "sell": Side.SHORT}
@@ -126,7 +126,7 @@ def signal_of(fields: Mapping[str, str]) -> OutsideSignal:
         raise _malformed(
             f"{fields['unread']} would not be followed: give one `stop` and one `target`, as prices"
         )
-    if re.search("limit|stop", fields.get("order", "").lower()):
+    if re.search("limit|stop|post.?only", fields.get("order", "").lower()):
         raise _malformed(f"it asks for a {fields['order']} order, and entries are at market")
     stop, target, score = (_number(fields, key) for key in ("stop", "target", "score"))
     if score is not None and (score > 100 or 0 < score <= 1):

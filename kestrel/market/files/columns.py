@@ -28,6 +28,9 @@ _EARLIEST, _LATEST = parse_time("2000-01-01"), parse_time("2200-01-01")
 _SPREADSHEET_EPOCH = "1899-12-30"
 _NUMBER = re.compile(r"\d+(?:[.,]\d*)?(?:[eE]\+?\d+)?", re.ASCII)
 _CLOCK = re.compile(r"[T ,]+(\d{1,2}):(\d\d)(?::(\d\d(?:\.\d+)?))? ?([ap]m)? ?(.*)", re.IGNORECASE)
+_OTHER_ZONE = re.compile(
+    r"(time|date|published|时间).*[ _(（]([ECMP][SD]?T|CES?T|[BIJK]ST|HKT|SGT|MSK|北京时间)\b", re.I
+)
 _ZONE = re.compile(r"(?:UTC|GMT)(?: ?([-+])(1[0-4]|0?\d)(?::?([0-5]\d))?)?", re.IGNORECASE)
 _MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
 
@@ -143,6 +146,9 @@ def _from_numbers(numbers: Floats, zone: timezone) -> Floats:
 
 
 def _from_texts(table: Table, cells: Sequence[str], zone: timezone) -> Floats:
+    named = next(filter(_OTHER_ZONE.search, table.headings), None)
+    if cells and named and zone is UTC:
+        raise table.error(0, f"{named!r} is not in UTC: give its offset, as in `Time (UTC-5)`")
     day_first, month_first = (
         np.array([_moment(c, order, zone) for c in cells]) for order in (True, False)
     )
