@@ -32,7 +32,7 @@ one that matters most. [no trade] means VETO.
 """
 _ANSWERS = 'readings: {"<name>": {"evidence": "<quotation>", "value": "<value>"}}\n'
 _NAMES = "Coins are masked: ThisCoin is the one to trade, and TopCoin leads the market.\n"
-_SWITCH = """, or SWITCH to a better candidate
+_SWITCH = """, or SWITCH to a clearly better candidate (another coin, with its own signs)
 switch_to: its letter, else null"""
 
 _GUIDANCE = """
