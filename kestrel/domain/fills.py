@@ -15,11 +15,14 @@ from pydantic import Field
 from kestrel.domain.fields import Number, Percent, Section
 from kestrel.domain.market import Candles, History, Instrument, Quote, to_decimal
 from kestrel.domain.setup import Side
+from kestrel.domain.times import DAY
 from kestrel.domain.trade import Exit, OrderPlan, Trade
 
 NEVER = 2**62
 """The time limit of a position that has none."""
 
+LONGEST_SILENCE = 7 * DAY
+"""How long a symbol is seen to have no new candle before what is open on it is ended."""
 _AT_ONCE = 500
 _MAINTENANCE_MARGIN = Decimal("0.005")
 

@@ -11,6 +11,7 @@ from math import inf
 
 from kestrel.domain.decision import Decision
 from kestrel.domain.fills import (
+    LONGEST_SILENCE,
     NEVER,
     Costs,
     ExitLevels,
@@ -32,7 +33,6 @@ from kestrel.scanner.exit_signals import ExitSignals
 PATIENCE = DAY
 """How long past its time limit a setup waits for candles."""
 
-_LONGEST_SILENCE = 7 * DAY
 _PLACES = 6
 
 
@@ -264,7 +264,7 @@ class ResultTracker:
         newest = history.candles.time.item(-1) + history.candles.timeframe if history else 0
         if newest >= close:
             self._silent_since.pop(key, None)
-        elif close - self._silent_since.setdefault(key, close) >= _LONGEST_SILENCE:
+        elif close - self._silent_since.setdefault(key, close) >= LONGEST_SILENCE:
             return None
         return min(max(newest, close + 1), pending.close_by + PATIENCE)
 

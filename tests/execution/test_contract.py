@@ -9,11 +9,20 @@ import pytest
 from kestrel.domain.fills import PaperSettings
 from kestrel.domain.market import Series
 from kestrel.domain.setup import Side
-from kestrel.domain.times import HOUR
-from kestrel.domain.trade import Adjustment, AdjustmentCause, AdjustmentState, Exit, TradeState
+from kestrel.domain.times import DAY, HOUR
+from kestrel.domain.trade import (
+    Adjustment,
+    AdjustmentCause,
+    AdjustmentState,
+    Exit,
+    OrderPlan,
+    Trade,
+    TradeState,
+)
+from kestrel.execution.kill_switch import MemorySwitch
 from kestrel.execution.paper import PaperBroker
-from kestrel.market.recorded import RecordedMarket
-from tests.execution.rig import BTC, ETH, Rig
+from kestrel.market.recorded import RecordedMarket, SteppedClock
+from tests.execution.rig import BTC, ETH, KeptTrades, Rig
 from tests.loopback.venue import VENUES, LoopbackVenue, Terms
 from tests.support.builders import BAR, T0, a_history
 
@@ -283,3 +292,19 @@ async def test_an_alarm_that_closes_is_booked_as_one(trading):
     await rig.start()
     await rig.run(times=2)
     assert rig.trade().exit is Exit.ALARM
+
+
+async def test_a_paper_position_with_no_time_limit_ends_a_week_after_its_last_candle():
+    clock, store = SteppedClock(), KeptTrades()
+    clock.time = T0 + BAR
+    market = RecordedMarket([a_history(BTC, [FLAT] * 10)], clock, TERMS)
+    broker = PaperBroker(TERMS, clock, market, store, MemorySwitch())
+    plan = OrderPlan(BTC, Side.LONG, *map(Decimal, (2, 100, 95)), None, 3, None)
+    store.trades["a decision"] = intent = Trade("a decision", clock.time, plan)
+    await broker.enter(intent)
+
+    for days, left in ((30, 1), (6, 1), (1, 0)):
+        clock.time += days * DAY
+        await broker.reconcile()
+        assert len(store.live_trades()) == left
+    assert store.trades["a decision"].exit is Exit.END_OF_DATA
