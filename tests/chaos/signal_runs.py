@@ -145,7 +145,7 @@ class _Run:
         self._model.seconds = dice.randint(4, 12)
         troubles = dice.sample([self._lock_journal, self._terminate, self._kill], 3)
         alarms = dice.sample([self._add_note, self._add_note, self._publish_headline, None], 4)
-        rig.approach_close(seconds=10)
+        rig.approach_close(seconds=12)
         for trouble, alarm in zip([self._pass_close, *troubles], alarms, strict=True):
             self._act(trouble, alarm)
         self._model.seconds = 0
@@ -175,7 +175,6 @@ class _Run:
         dice.shuffle(burst := burst + closes)
         with self._model.held():
             self._send([self._signal(_HOLDER, symbol, "short", way)])
-            self._await_ruling()
             self._occupy_model()
             due = trouble(burst, closes)
             for sent in closes:
@@ -251,17 +250,16 @@ class _Run:
         return Duty("a headline", _HACKED, "flat", now, _HEADLINE_WITHIN)
 
     def _occupy_model(self):
-        self._send(self._entries(12))
-        self._await_ruling()
-
-    def _await_ruling(self):
+        """The first entries are in the universe, so their rulings need wait for no candles."""
+        self._send(self._entries(4, ways=["webhook"], symbols=_WANTED[:4]))
         self._rig.until(lambda: self._model.ruling, "a ruling to be under way")
+        self._send(self._entries(8))
 
-    def _entries(self, number, ways=_WAYS):
+    def _entries(self, number, ways=_WAYS, symbols=_WANTED):
         """About one in five is approved."""
         choose = self._dice.choice
         return [
-            self._signal(_CROWD, choose(_WANTED), "short", choose(ways), choose(range(70, 95)))
+            self._signal(_CROWD, choose(symbols), "short", choose(ways), choose(range(70, 95)))
             for _ in range(number)
         ]
 

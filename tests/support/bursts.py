@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import time
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
@@ -101,6 +102,7 @@ class BurstRig(SignalRig):
             return request.time >= then and request.signed and not request.refused
 
         self.until(lambda: self.venue.requests(accepted), "a request with the new time")
+        time.sleep(1.5)  # Signals are dated by another clock, which follows at the next tick.
 
     def ends(self):
         """By id, what `kestrel signal list` says of each signal. A repeat does not replace it."""
