@@ -154,7 +154,7 @@ def test_the_second_tap_of_a_double_tap_confirms_nothing(page, site):
         for (const each of document.getAnimations()) each.pause(), (each.currentTime = 400);
     })""")
     button(page, "Halt").click()
-    page.wait_for_function("document.getAnimations()[0]?.playState === 'paused'")
+    page.wait_for_function("() => document.getAnimations()[0]?.playState === 'paused'")
     box, posted = button(page, "Confirm").bounding_box(), []
     page.on("request", lambda request: request.method == "POST" and posted.append(request))
     page.mouse.click(box["x"] + box["width"] / 2, box["y"] + box["height"] / 2)
