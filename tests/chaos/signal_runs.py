@@ -49,7 +49,7 @@ _HELD = [f"HELD{n}USDT" for n in range(10)]
 _TAKEN_BACK = [f"BACK{n}USDT" for n in range(4)]
 _WANTED = [f"COIN{n}USDT" for n in range(20)]
 _HEADLINE_WITHIN = PROMPT + 7 * SECOND
-"""The feed is read each second, alarms are sought in it every five, and the reader takes one."""
+"""The feed is read every 2 s, alarms are sought in it every 5 s, and the reader takes 1 s."""
 _APPROVED = 90
 """The lowest score at which the model says PROCEED."""
 
@@ -100,7 +100,7 @@ def run_signals(seed):
         settings = {f"mqtt__{key}": value for key, value in broker.settings().items()} | {
             "mqtt__prefix": _PREFIX,
             "context__news": json.dumps({"wire": web.serve("/rss", rss())}),
-            "context__poll_seconds": 1,
+            "context__poll_seconds": 2,
             "advisor__samples": 2,
             "venue_id": VENUES[seed % len(VENUES)],
         }
