@@ -263,7 +263,14 @@ class Trade:
         return replace(self, moves=(*self.moves, move), moved_stop=move.stop or self.moved_stop)
 
     def with_stops_in_place(self) -> "Trade":
-        moves = (replace(m, state=AdjustmentState.DONE) if m.stop else m for m in self.moves)
+        """The trade once its stop-loss is read back. A move that was overtaken never stood."""
+        done, lapsed = AdjustmentState.DONE, AdjustmentState.LAPSED
+        moves = (
+            replace(m, state=done if m.stop == self.stop else lapsed)
+            if m.stop and not m.state.settled
+            else m
+            for m in self.moves
+        )
         return replace(self, moves=tuple(moves))
 
     def may_become(self, state: TradeState) -> bool:

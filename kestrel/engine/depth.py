@@ -38,5 +38,5 @@ class HistoryDepth:
             known = self._known = playbooks, len(self._exits), needs
         longer = dict(known[2].candles)
         window = max(longer.pop(timeframe), LOOK_BACK // timeframe)
-        also = {*held, *followed, *known[2].symbols}
+        also = *sorted(held), *sorted({*followed, *known[2].symbols})  # Exits wait for the first.
         await self._market.advance(close, window, also, Deeper(longer, followed))

@@ -34,8 +34,8 @@ class OrderTiming:
     """Before looking again at something that has not shown up yet."""
     patience: float = 2
     """How long `reconcile` waits for a slow symbol. Its work goes on afterwards."""
-    proof: float = 6
-    """How long a sighting of the stop-loss keeps the guard quiet."""
+    proof: float = 5.5
+    """How long a sighting of the stop-loss keeps the guard quiet. Three tries end within 10 s."""
     blind: float = 2
     """Between the guard's orders. A reply that takes longer is slow."""
     resend: float = 6

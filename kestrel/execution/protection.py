@@ -256,7 +256,8 @@ def _failures(step: Step) -> list[Order]:
         own_fault = order.refused(*NEW_TERMS) and (order.price, order.quantity) != wanted
         flat = order.refused(*_FLAT) and step.at(Since.LISTED) < order.since
         # Those that an outage failed while there still was one say nothing of the next.
-        needed = order.heard >= step.at(Since.HELD) and order.since > step.at(Since.GONE)
+        since_gone = order.since > step.at(Since.GONE) - step.timing.hurry
+        needed = since_gone and order.heard >= step.at(Since.HELD)
         counts = needed or order.refused(Reason.CROSSED)
         if order.ended and counts and order.since > step.at(Since.PROVEN):
             failed += [] if own_fault or flat else [order]
@@ -278,8 +279,12 @@ def _judge_refusals(step: Step) -> None:
             _give_up(step, last)
 
 
+def _cause(failed: Order) -> str:
+    return str(failed.error or "it was accepted and never listed").rstrip(".")
+
+
 def _give_up(step: Step, last: Order) -> None:
-    cause = last.error or "it was accepted and never listed"
+    cause = _cause(last)
     # An exchange that is up and takes no stop-loss would do the same to the next entry.
     answered = last.error is None or isinstance(last.error, Rejected | Unfamiliar)
     message = f"no stop could be placed on {step.symbol}"
@@ -428,8 +433,7 @@ def _keep_the_old(stop: ProtectiveOrder, last: Order) -> None:
         step.alert(
             "move",
             f"The stop-loss on {step.symbol} could not be moved to {amount(last.price)}: "
-            f"{last.error or 'it was accepted and never listed'}. "
-            "The old one stays, and Kestrel closes at market at the new price.",
+            f"{_cause(last)}. The old one stays, and Kestrel closes at market at the new price.",
         )
     if step.now - last.since >= _REST:
         step.forget(stop.attempts)

@@ -139,7 +139,8 @@ def holding_hours(database: Database) -> dict[str, int]:
     live = select(TradeRow.decision_id).where(col(TradeRow.state).not_in(("closed", "rejected")))
     held = col(DecisionRow.id).in_(live)
     # The record of an escalation comes before that of its approval, and tells as much.
-    escalations = select(func.json_extract(DecisionRow.body, "$.approves")).where(held)
+    readable = held, func.json_valid(DecisionRow.body)
+    escalations = select(func.json_extract(DecisionRow.body, "$.approves")).where(*readable)
     telling = held | col(DecisionRow.seq).in_(escalations.correlate(None))
     if since := database.read(select(func.min(DecisionRow.time)).where(telling))[0][0]:
         holding[OPEN_SINCE] = since - since % SECOND

@@ -164,7 +164,7 @@ class LiveMarket:
         self._windows = {
             symbol: self._windows.get(symbol)
             or Window(self._source, self._clock, symbol, self.timeframe)
-            for symbol in (*sorted(also), *self._universe.symbols)
+            for symbol in (*also, *self._universe.symbols)
         }
         for symbol, window in self._windows.items():
             # Two more: a setup's own candle, and the one in which it was made.

@@ -105,6 +105,12 @@ class Halts(Broken):
 
 
 class ForgetsTheTime(Broken):
+    async def after_entry(self, trade):
+        await self.broker.aclose()  # Or the guard would close it.
+
+    def protect(self):
+        pass
+
     async def reconcile(self):
         if not self.venue.stops():
             await self.broker.reconcile()

@@ -49,7 +49,7 @@ def test_a_missing_stop():
 
 
 def test_the_guard():
-    """No sighting of the stop-loss for 6 s, or none 2 s after an entry"""
+    """No sighting of the stop-loss for 5.5 s, or none 2 s after an entry"""
     table = Table()
     assert (table.tick(5.9), Read.STOPS in table.tick(0.1), table.tick(1.9)) == ([], True, [])
     table.tick(0.1)
@@ -320,3 +320,12 @@ def test_a_stop_that_fired_on_a_shared_position_has_time_to_show_its_fill():
     lagging = {"position": a_position(5, 94.9), "fills": fills, "listed": [TARGET], "fired": True}
     assert table.look(after=1, times=6, **lagging).sent() == []
     assert table.look(after=1, **lagging).closes == [(Exit.STOP, 2)]
+
+
+def test_a_move_that_a_later_one_overtook_is_not_shown_as_done():
+    table = Table()
+    for stop in (96, 97):
+        move = Adjustment(table.time, AdjustmentCause.TRAIL, Decimal(100), Decimal(stop))
+        table.trade = table.trade.moved(move)
+    table.look(listed=[a_stop(97), TARGET])
+    assert [move.state for move in table.trade.moves] == ["lapsed", "done"]

@@ -28,6 +28,13 @@ def copy(release, tmp_path):
     return Home(shutil.copytree(HOMES / release, tmp_path / "home"))
 
 
+def upgraded(tmp_path):
+    """The home of 0.2.0 after the changelog's step for `signals.yaml`."""
+    home = copy("0.2.0", tmp_path)
+    (home.rules / "signals.yaml").write_text("strategies: {mine: {stop_atr: 2, reward_ratio: 2}}")
+    return home
+
+
 def sql(home, statement, *values):
     with closing(sqlite3.connect(home.journal)) as raw, raw:
         return raw.execute(statement, values).fetchall()
@@ -61,7 +68,7 @@ def test_an_old_decision_keeps_the_old_defaults_and_the_same_files_get_the_bette
 
 
 def test_a_retired_key_changes_nothing_and_is_named(tmp_path):
-    home = copy("0.2.0", tmp_path)
+    home = upgraded(tmp_path)
 
     done = kestrel("rules", "check", "--home", home.root)
 
@@ -161,7 +168,7 @@ def test_a_halt_that_cannot_be_read_stops_no_migration(tmp_path):
 
 
 def test_rules_diff_does_not_take_the_last_book_for_an_earlier_one(tmp_path):
-    home = copy("0.2.0", tmp_path)
+    home = upgraded(tmp_path)
     done = kestrel("rules", "diff", home.rules, "--home", home.root)
     assert "0 of 10 stored rulings" in done.stdout
     assert "earlier rule books" not in done.stdout

@@ -99,7 +99,8 @@ EDGES = [
     ("stop_crossed", {"terms": {"tick": D(10)}}, {"terms": {"tick": D(5)}}),
     ("target_crossed", quote(mark=D(110)), quote(mark=D("109.99"))),
 ]
-ENGINES_OWN = {"outranked", "out_of_reach", "cycle_cap", "venue_unavailable", "signal_closed"}
+ENGINES_OWN = {"outranked", "out_of_reach", "cycle_cap", "venue_unavailable"}
+ENGINES_OWN |= {"signal_closed", "signal_stale", "new_alarm"}
 
 
 @pytest.mark.parametrize(("name", "fires", "passes"), EDGES, ids=[edge[0] for edge in EDGES])

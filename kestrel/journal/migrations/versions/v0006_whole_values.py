@@ -20,7 +20,9 @@ down_revision = "0005"
 _DAMAGE = (ValueError, LookupError, TypeError, AttributeError, ArithmeticError)
 _EXITS: dict[str, Any] = {"break_even": None, "trail": None, "partials": []}
 _VALUE = dict.fromkeys(("at_least", "at_most", "when", "says")) | {"veto": False, "alarm": False}
-_PLAN = {"stop_atr": 2, "reward_ratio": 2, "counter_signal": False}
+_PLAN: dict[str, Any] = {"stop_atr": 2, "reward_ratio": 2, "counter_signal": False}
+_PLAN |= dict.fromkeys(("stop", "stop_pct", "target", "target_pct", "max_holding_hours"))
+_PLAN |= {"about": "", "roi": {}, "max_positions": None, "risk_per_trade_pct": None}
 _CUSTOM = _PLAN | {"enabled": True, "params": {}, "facts": [], "score": "80"}
 _STRATEGY = _PLAN | {"score": 80, "min_stop_pct": "0.1", "max_stop_pct": "15"}
 _PLAYBOOK_AT = {9: "trend_pullback", 10: "breakout", 11: "exhaustion_reversal"}
@@ -81,6 +83,7 @@ def _whole_book(book: Any) -> None:
     _fill(book["exits"], **_EXITS, on_alarm="alert", playbooks={})
     for playbook in book["playbooks"].setdefault("custom", {}).values():
         _fill(playbook, **_CUSTOM, timeframe=None, long=None, short=None)
+        _fill(playbook, let={}, exit_long=None, exit_short=None, quiet_bars=None)
     for strategy in book["signals"].setdefault("strategies", {}).values():
         _fill(strategy, **_STRATEGY, max_age_seconds=120, max_per_hour=120)
     for exits in book["exits"]["playbooks"].values():
