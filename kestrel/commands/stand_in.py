@@ -29,6 +29,7 @@ from kestrel.journal.fills import ExitRecorder
 from kestrel.journal.journal import Journal
 from kestrel.market.live import LiveMarket
 from kestrel.market.universe import Universe, UniverseSettings
+from kestrel.reports.trade_news import untold_news
 from kestrel.system.alerts import OnceAlerts
 from kestrel.wiring.journal import home_journal, memory_journal
 from kestrel.wiring.trading import exchange_broker
@@ -142,5 +143,7 @@ def _own_journal(
     with suppress(KestrelError, OSError):
         stack.enter_context(lock_home(home, 0))
         database = stack.enter_context(closing(Database(home.journal, _LOCK_WAIT_MS)))
-        return home_journal(home, database, recovery.settings.mode, alerts)
+        journal = home_journal(home, database, recovery.settings.mode, alerts)
+        journal.listeners.append(untold_news(database))
+        return journal
     return None

@@ -23,7 +23,7 @@ from kestrel.exchanges.port import Paused, Reason, Rejected, Restricted, Unfamil
 from kestrel.system.clock import wall_time
 from kestrel.system.redaction import redactor
 
-_BULK_AT_ONCE = 8
+_BULK_AT_ONCE, _LONGEST_GIVING_WAY = 8, 20.0
 _PAUSE_SECONDS, _LONGEST_PAUSE = 5.0, 3 * 86_400.0
 _CLOCK_WAIT_SECONDS, _ENTRY_WAIT_SECONDS = 1.5, 10.0
 # A timestamp may be a second ahead of the exchange's clock, and five behind it.
@@ -153,12 +153,12 @@ class Client:
         return await self._request(route, params)
 
     async def bulk(
-        self, lane: str, cost: float, route: str, urgent: bool = False, **params: Any
+        self, lane: str, cost: float, route: str, urgent: bool = False, /, **params: Any
     ) -> Any:
         """A public request that waits its turn, and unless `urgent` gives way to the account's."""
         async with self._bulk:
             self.pause.check()
-            shared = self.take_turn("address", cost)
+            shared = min(self.take_turn("address", cost), _LONGEST_GIVING_WAY)
             await asyncio.sleep(max(self.take_turn(lane, cost), 0 if urgent else shared))
             self.pause.check()
             return await self._send(route, params)

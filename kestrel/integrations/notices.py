@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
-from contextlib import suppress
 
 from loguru import logger
 
@@ -10,12 +9,12 @@ from kestrel.domain.decision import Decision
 from kestrel.domain.errors import JournalError
 from kestrel.domain.ports import Alerts
 from kestrel.domain.ruling import Outcome
-from kestrel.domain.trade import Trade
 from kestrel.execution.kill_switch import FileSwitch
 from kestrel.journal.database import Database
 from kestrel.journal.journal import JournalListener
-from kestrel.journal.queries import decisions_of, decisions_page
-from kestrel.reports.sentences import decision_text, trade_news
+from kestrel.journal.queries import decisions_page
+from kestrel.reports.sentences import decision_text
+from kestrel.reports.trade_news import UNTOLD, TradeNews
 from kestrel.reports.views import Escalation
 
 _HALT_TOLD = "halt_told"
@@ -32,12 +31,15 @@ _REMEDIES = {
 }
 
 
-class JournalAlerts(JournalListener):
+class JournalAlerts(TradeNews):
     """Logs every decision, and alerts every escalation, fill and exit."""
 
     def __init__(self, alerts: Alerts, database: Database, approve_within: int) -> None:
-        self._alerts, self._database, self._approve_within = alerts, database, approve_within
-        self._decided: dict[str, tuple[int | None, Decision]] = {}
+        super().__init__(database, alerts.event)
+        self._alerts, self._approve_within = alerts, approve_within
+        for news in (database.get_property(UNTOLD) or "").splitlines():
+            alerts.event(news)
+            database.set_property(UNTOLD, "")
 
     def on_decision(self, decision: Decision, seq: int | None) -> None:
         logger.info("{}", decision_text(decision))
@@ -46,21 +48,6 @@ class JournalAlerts(JournalListener):
         if seq and decision.outcome is Outcome.ESCALATED:
             text = Escalation.of(seq, decision, self._approve_within).text
             self._alerts.event(f"{text} `kestrel approve {seq}` lets it go on.")
-
-    def on_entry_settled(self, decision: Decision, seq: int) -> None:
-        self._decided[decision.id] = seq, decision
-
-    def on_trade(self, before: Trade, after: Trade) -> None:
-        key = after.decision_id
-        if key not in self._decided and trade_news(before, after):
-            # It was entered before this start. A damaged decision costs only its number.
-            with suppress(JournalError):
-                for found in decisions_of(self._database, [key]):
-                    self._decided[key] = found
-        for news in trade_news(before, after, *self._decided.get(key, ())):
-            self._alerts.event(news)
-        if after.state.final:
-            self._decided.pop(key, None)
 
 
 class HaltAlerts:

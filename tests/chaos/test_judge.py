@@ -106,10 +106,7 @@ class Halts(Broken):
 
 class ForgetsTheTime(Broken):
     async def after_entry(self, trade):
-        await self.broker.aclose()  # Or the guard would close it.
-
-    def protect(self):
-        pass
+        await self.broker.broker.aclose()  # Or the guard would close it.
 
     async def reconcile(self):
         if not self.venue.stops():

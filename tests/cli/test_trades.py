@@ -77,7 +77,7 @@ def test_each_fill_is_as_the_exchange_booked_it(tmp_path):
             if rig.daemon:
                 rig.stop()
         venue.advance_to(venue.now() + MINUTE)
-        rig.start()
+        rig.start().until_logged("Closed")
 
     fills = json.loads(rig.kestrel("trades", "--fills", "--json").stdout)
     assert tuple(fills[0]) == FILL_COLUMNS

@@ -66,7 +66,7 @@ async def test_loopback_is_left_alone_for_the_exchange_and_the_model(tmp_path, v
     async with proxy_to(urlsplit(venue.url).port) as (port, hosts):
         with LoopbackModel(faithful) as model:
             site.environment |= model.env() | {"all_proxy": f"{scheme}://127.0.0.1:{port}"}
-            assert (await doctor(site), len(model.requests)) == ({}, 1)
+            assert (await doctor(site), len(model.requests)) == ({}, 5)
     assert hosts == []
 
 

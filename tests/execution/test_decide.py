@@ -51,7 +51,7 @@ def test_a_missing_stop():
 def test_the_guard():
     """No sighting of the stop-loss for 5.5 s, or none 2 s after an entry"""
     table = Table()
-    assert (table.tick(5.9), Read.STOPS in table.tick(0.1), table.tick(1.9)) == ([], True, [])
+    assert (table.tick(5.4), Read.STOPS in table.tick(0.1), table.tick(1.9)) == ([], True, [])
     table.tick(0.1)
     assert [order.client_id for order in table.sent()] == [STOP.client_id] * 2
 

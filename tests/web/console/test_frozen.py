@@ -1,12 +1,13 @@
 """Neither the console nor the journal's lock stands between the operator and a position."""
 
 import signal
+import socket
 import sqlite3
-from contextlib import closing
+from contextlib import chdir, closing
 
 from kestrel.journal.commands import JournalCommands
 from kestrel.journal.database import read_journal
-from tests.support.console import ask, console_process, give, signed_in
+from tests.support.console import console_process, give, signed_in
 from tests.support.daemon import Rig
 
 
@@ -25,26 +26,25 @@ def test_trading_goes_on_with_the_console_frozen_and_a_flatten_with_the_journal_
         second = next(s for s in rig.sound if s.symbol != first.symbol and s.score >= 80)
         with closing(sqlite3.connect(rig.home.journal, isolation_level=None)) as other:
             # The most that it can hold: a command half given, and a snapshot half read.
-            path = ask(client, "note", text="All is calm.").headers["Location"]
-            rig.process.send_signal(signal.SIGSTOP)
-            client.post(path, data={"form_key": client.form_key})
-            rig.until(lambda: list(rig.home.state.glob("command-*.waiting")))
+            half_given = socket.socket(socket.AF_UNIX)
+            with chdir(rig.home.state):
+                half_given.connect("commands.sock")
+            half_given.sendall(b'{"asked": ')
             console.send_signal(signal.SIGSTOP)
             other.executescript("BEGIN; SELECT * FROM decision")
-            rig.process.send_signal(signal.SIGCONT)
             rig.step_to(first.time)
             assert (venue.position(first.symbol) != 0, len(venue.stops())) == (True, 1)
             assert rig.kestrel("halt", "--flatten").returncode == 0
             assert (venue.position(first.symbol), rig.daemon_status().faults) == (0, {})
             console.send_signal(signal.SIGCONT)
-            rig.until(lambda: "The note is stored" in client.get(path).text)
+            half_given.close()
             assert ">Done<" in give(client, "resume").text
 
             rig.step_to(second.time)
             assert venue.position(second.symbol) != 0
             other.rollback()
             other.execute("BEGIN IMMEDIATE")
-            assert f"Closed {second.symbol}" in give(client, "flatten").text
+            assert f"{second.symbol}: closed " in give(client, "flatten").text
             assert (venue.position(second.symbol), rig.home.halt_file.exists()) == (0, True)
         rig.until(lambda: len(commands(rig)) == 3)
         assert commands(rig)[1:] == [("resume", "done", "console"), ("flatten", "done", "console")]
