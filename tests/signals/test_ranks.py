@@ -106,6 +106,7 @@ def test_three_closes_make_room_for_three_entries_that_come_just_before_them(tmp
         together(rig, [(coin, "close") for coin in COINS[:3]])
 
         assert rig.fates()[3:] == ["approved"] * 3 + ["closed"] * 3
+        rig.until(lambda: len(rig.venue.requests("entry")) >= 6)
         assert [rig.venue.position(coin) < 0 for coin in COINS[:6]] == [False] * 3 + [True] * 3
 
 
@@ -120,6 +121,7 @@ def test_a_hundred_signals_with_room_for_three_cost_few_calls(tmp_path):
         model.free.set()
 
         rig.until(lambda: rig.log().count(": decided") == len(coins))
+        rig.until(lambda: len(rig.venue.requests("entry")) >= 3)
         assert len(rig.venue.requests("entry")) == 3
         assert len(rig.model.requests) < 60
 
