@@ -52,7 +52,7 @@ class Reading:
         if self.step.trade.state.final:
             await (self._fills() if self.step.trade.quantity else self._statuses())
         else:
-            await asyncio.gather(stops(), self._position(statuses()))
+            await asyncio.gather(stops(), self._position(statuses))
         return replace(self.step.seen, whole=True)
 
     async def stops(self, hurried: bool = False, terms: bool = False) -> Snapshot:
@@ -95,13 +95,13 @@ class Reading:
             step.trade.state is TradeState.SETTLING and bool(totals.last_exit) and not totals.held
         )
 
-    async def _position(self, statuses: Awaitable[None]) -> None:
+    async def _position(self, statuses: Callable[[], Awaitable[None]]) -> None:
         step, trade = self.step, self.step.trade
         steady = trade.state is TradeState.OPEN and step.orders.explained
         surely = trade.quantity and not (steady or self._booked)
         early = [self._fills()] if surely else []
         positions, *_ = await asyncio.gather(
-            self._needed(self.exchange.positions()), statuses, *early
+            self._needed(self.exchange.positions()), statuses(), *early
         )
         if positions is not None:
             none = ExchangePosition(trade.plan.side, ZERO, ZERO, ZERO, ZERO)

@@ -3,8 +3,9 @@
 import asyncio
 import math
 import time
-from collections.abc import Iterator
+from collections.abc import Coroutine, Iterator
 from itertools import count
+from typing import Any
 
 
 def wall_time() -> int:
@@ -25,3 +26,13 @@ async def end_task(task: asyncio.Task[None] | None) -> None:
     """Cancel the task, and wait until it has ended."""
     if task and task.cancel():
         await asyncio.wait([task])
+
+
+async def cancellable(work: Coroutine[Any, Any, None]) -> None:
+    """Run work that may swallow a cancellation, as `wait_for` can. A task group sends only one."""
+    task = asyncio.create_task(work)
+    try:
+        await asyncio.shield(task)
+    finally:
+        while task.cancel():
+            await asyncio.wait([task], timeout=3)

@@ -31,7 +31,7 @@ from kestrel.publiclog.delay import awaits_a_close, effective_delay, is_due
 from kestrel.publiclog.settings import FeedSettings
 from kestrel.signals.intake import Intake
 from kestrel.signals.messages import read_body, read_signal
-from kestrel.system.clock import backoff
+from kestrel.system.clock import backoff, cancellable
 from kestrel.system.files import file_state
 
 _CURSOR = "mqtt_seq"
@@ -63,7 +63,7 @@ class MqttLink(JournalListener):
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:
-            tasks.create_task(self._stay_connected())
+            tasks.create_task(cancellable(self._stay_connected()))
             tasks.create_task(self._inbox.run(min(self._settings.exchange.poll_seconds, 0.05)))
 
     async def _stay_connected(self) -> None:
@@ -94,11 +94,11 @@ class MqttLink(JournalListener):
                 self._alerts.clear("mqtt")
                 logger.info("MQTT: on {} under {}/.", self._broker.address, self._prefix)
                 async with asyncio.TaskGroup() as tasks:
-                    tasks.create_task(self._take_messages(client, backlog, taken))
+                    tasks.create_task(cancellable(self._take_messages(client, backlog, taken)))
                     tasks.create_task(_acknowledge(client, taken))
-                    tasks.create_task(self._check_subscriptions(client))
+                    tasks.create_task(cancellable(self._check_subscriptions(client)))
                     if not self._intake.safe_mode:
-                        tasks.create_task(self._publish(client))
+                        tasks.create_task(cancellable(self._publish(client)))
             finally:
                 # A polite goodbye discards the will.
                 with suppress(aiomqtt.MqttError):
