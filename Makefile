@@ -18,7 +18,7 @@ install: .venv/installed
 test: compiled
 	$(IN_MEMORY) $(BIN)/python -m pytest -n auto --dist worksteal -q
 
-# LLM_URL=http://host:port/v1 LLM_MODEL=name picks the model; see docs/advisor.md.
+# LLM_URL=http://host:port/v1 LLM_MODEL=name picks the model; see docs/reference/advisor.md.
 test-llm: .venv/installed-dev
 	$(BIN)/python -m pytest -m llm -q -s tests/advisor/test_real_model.py
 
@@ -28,7 +28,7 @@ test-install: .venv/installed-dev
 test-freqtrade: .venv/installed-dev
 	$(BIN)/python -m pytest -m freqtrade -q tests/test_freqtrade.py
 
-# As root, with mmdebstrap and qemu: see docs/contributing.md.
+# As root, with mmdebstrap and qemu: see docs/reference/contributing.md.
 test-systemd: .venv/installed-dev
 	$(BIN)/python -m tests.systemd
 

@@ -1,4 +1,4 @@
-"""Ten strategies of docs/examples.md take under 150 ms a close over 200 symbols.
+"""Ten strategies of docs/guide/examples.md take under 150 ms a close over 200 symbols.
 
 That is their entries, and the exit conditions of every setup that they have made.
 """

@@ -1,6 +1,6 @@
 # yaml-language-server: $schema=kestrel.schema.json
 #
-# Kestrel's settings, read at start. The most common are here; docs/settings.md has them all.
+# Kestrel's most common settings, read at start. docs/reference/settings.md has them all.
 # The environment overrides any of them: KESTREL_ADVISOR__MODEL sets `model` under `advisor`.
 #
 # No secret may be in this file. Give these in the environment or as systemd credentials:
@@ -36,10 +36,11 @@ advisor:
 
 # reader: {provider: ollama, model: your-model}   # reads the news; left out, the advisor's model does
 
-# shadows:               # asked and scored, never obeyed: see docs/shadows.md
+# shadows:               # asked and scored, never obeyed: see docs/guide/shadows.md
 #   big: {provider: ollama, model: another-model}
 
-# What the advisor reads besides candles: see docs/context.md. Each source is off until it is named.
+# What the advisor reads besides candles: see docs/reference/context.md.
+# Each source is off until it is named.
 # These addresses are suggestions, and none has been tried. Read each provider's terms.
 # context:
 #   positioning: true    # long/short ratios, open interest and taker flow, from the exchange
@@ -66,14 +67,14 @@ feed:
 console:
   port: 8750             # where `kestrel console` serves your private page, on 127.0.0.1
 
-# stamps:                # proof of when each record was written: see docs/public-log.md
+# stamps:                # proof of when each record was written: see docs/reference/public-log.md
 #   url: https://freetsa.org/tsr
 #   root: freetsa.pem    # the authority's root certificate, saved in this folder
 
-# webhook:               # takes your own strategy's signals: see docs/signals.md
+# webhook:               # takes your own strategy's signals: see docs/reference/signals.md
 #   port: 8740           # on 127.0.0.1. It needs KESTREL_WEBHOOK__SECRET
 
-# telegram:              # commands from your phone: see docs/steering.md
+# telegram:              # commands from your phone: see docs/guide/steering.md
 #   chat: 123456789      # it needs KESTREL_TELEGRAM__TOKEN
 #   users: [123456789]
 

@@ -1,5 +1,5 @@
 # yaml-language-server: $schema=schemas/exits.schema.json
-# What may happen to an open position: see docs/exits.md. This file is optional.
+# What may happen to an open position: see docs/reference/exits.md. This file is optional.
 # A stop-loss only tightens and a size only shrinks, also when you edit this while one is open.
 # Rules are judged at candle closes, on the closing price. R is the setup's stop-loss distance.
 # To turn one on, remove the "# " before it.

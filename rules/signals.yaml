@@ -1,8 +1,10 @@
 # yaml-language-server: $schema=schemas/signals.schema.json
-# The outside strategies whose signals are accepted: see docs/signals.md. This file is optional.
+# The outside strategies whose signals are accepted: see docs/reference/signals.md.
+# This file is optional.
 # A signal never names a size, and meets the same advisor, rules and limits as any setup.
 # To accept one, remove the first "# " of each line below. A strategy must name its stop-loss and its
-# take-profit: docs/playbooks.md has every key of a plan. The other keys show their defaults.
+# take-profit: docs/reference/playbooks.md has every key of a plan.
+# The other keys show their defaults.
 
 # strategies:
 #   my_strategy:              # what its signals give as `strategy`; the public log shows this name

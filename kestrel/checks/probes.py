@@ -111,7 +111,7 @@ async def _send(
             except InvalidReplyError as error:
                 raise KestrelError(
                     f"{model.model} answered, but its reply to {what} would cast no vote, as "
-                    f"{one_line(str(error))}. See docs/advisor.md"
+                    f"{one_line(str(error))}. See docs/reference/advisor.md"
                 ) from None
             served, took = (
                 one_line(answer.served_model or f"{model.model}"),

@@ -1,4 +1,4 @@
-"""Each strategy of docs/examples.md, as that page has it, on real candles."""
+"""Each strategy of docs/guide/examples.md, as that page has it, on real candles."""
 
 import pytest
 

@@ -1,4 +1,4 @@
-"""python -m tests.docs.settings_page: writes the tables of docs/settings.md from the schema."""
+"""python -m tests.docs.settings_page: writes the settings page's tables from the schema."""
 
 import re
 from decimal import Decimal
@@ -11,7 +11,7 @@ from kestrel.config.reader.draft import FieldType
 from kestrel.config.settings import Settings
 from tests.docs.schemas import descriptions
 
-PAGE = Path(__file__).parents[2] / "docs/settings.md"
+PAGE = Path(__file__).parents[2] / "docs/reference/settings.md"
 _TABLE = re.compile(r"<!-- settings: ([a-z ]+) -->\n(?:\|.*\n)*")
 _LIKE_THE_ADVISOR = ("shadows", "lessons.learner")
 

@@ -47,7 +47,8 @@ def test_every_command_and_flag_exists(path, commands):
 
 
 def test_the_readme_leads_to_every_page():
-    linked = "".join(path.read_text("utf-8") for path in (PAGES[0], ROOT / "docs/signals.md"))
+    indexes = (PAGES[0], ROOT / "docs/reference/signals.md")
+    linked = "".join(path.read_text("utf-8") for path in indexes)
     assert [path.name for path in PAGES[1:] if f"{path.name})" not in linked] == []
 
 

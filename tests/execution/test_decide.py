@@ -30,7 +30,7 @@ DENIED = {"position": FLAT, "listed": [], "fills": [], "statuses": {ENTRY_ID: No
 
 
 def test_every_row_of_the_manual_has_a_test_and_every_test_a_row():
-    manual = (Path(__file__).parents[2] / "docs/exchanges.md").read_text("utf-8")
+    manual = (Path(__file__).parents[2] / "docs/reference/exchanges.md").read_text("utf-8")
     table = manual.partition("| Kestrel finds | It does |\n|---|---|\n")[2].partition("\n\n")[0]
     tests = (test.__doc__ for name, test in globals().items() if name.startswith("test_"))
 

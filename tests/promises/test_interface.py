@@ -32,7 +32,7 @@ def test_nothing_is_promised_that_the_manual_does_not_show():
 
 
 def test_every_setting_is_in_the_manual():
-    listed = re.findall(r"`([a-z_.]+)`", (ROOT / "docs/settings.md").read_text("utf-8"))
+    listed = re.findall(r"`([a-z_.]+)`", (ROOT / "docs/reference/settings.md").read_text("utf-8"))
     settings = {line.split()[1] for line in declared() if line.startswith("setting ")}
     blocks = {re.sub(r"(?:(?<=learner)|(?<=shadows))\..*", "", name) for name in settings}
     assert blocks - set(listed) == set()

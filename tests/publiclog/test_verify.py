@@ -181,7 +181,7 @@ def test_what_cannot_be_checked_is_bad_input_and_not_a_verdict(log, tmp_path):
 
 
 def by_the_manual(lines, key):
-    """A verifier written from docs/public-log.md, with none of Kestrel's code and no rfc8785."""
+    """A verifier written from the manual, with none of Kestrel's code and no rfc8785."""
     public, prev = Ed25519PublicKey.from_public_bytes(bytes.fromhex(key)), "0" * 64
     for seq, line in enumerate(lines, 1):
         record = json.loads(line)

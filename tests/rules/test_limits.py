@@ -113,7 +113,7 @@ def test_every_limit_is_tested_and_documented():
     source = ast.parse(inspect.getsource(limits) + inspect.getsource(sizing))
     texts = (node.value for node in ast.walk(source) if isinstance(node, ast.Constant))
     names = {text for text in texts if re.fullmatch("[a-z_]+", str(text))}
-    manual = (DEFAULTS / "docs/rules.md").read_text(encoding="utf-8")
+    manual = (DEFAULTS / "docs/reference/rules.md").read_text(encoding="utf-8")
     table = manual.split("## Limits")[1].split("\n## ")[0]
 
     names -= {"leverage", "risk_per_trade_pct"}

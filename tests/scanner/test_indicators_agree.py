@@ -1,4 +1,4 @@
-"""Each indicator against TA-Lib on a whole history. docs/playbooks.md states the tolerances."""
+"""Each indicator against TA-Lib on a whole history. The manual states the tolerances."""
 
 import numpy as np
 import pytest

@@ -75,8 +75,8 @@ def _switch_built_in(rules, value):
 
 
 def examples():
-    """The text of each playbook in docs/examples.md, by name."""
-    page = (DEFAULTS / "docs/examples.md").read_text(encoding="utf-8")
+    """The text of each playbook in docs/guide/examples.md, by name."""
+    page = (DEFAULTS / "docs/guide/examples.md").read_text(encoding="utf-8")
     found = re.finditer(r"^  (\w+):\n(?:    .*\n)+", page, re.MULTILINE)
     return {match[1]: match[0] for match in found}
 

@@ -251,7 +251,7 @@ def bar_length(text: str) -> int:
 def _unknown_function(name: str) -> ValueError:
     functions = all_functions()
     near = _ELSEWHERE.get(name.lower()) or _near(name, (*functions, "on", "of"))
-    fix = f"did you mean {near!r}?" if near else "docs/playbooks.md lists them"
+    fix = f"did you mean {near!r}?" if near else "docs/reference/playbooks.md lists them"
     if outputs := [each for each in functions if each.startswith(f"{name}_")]:
         fix = f"name one of its outputs, which are {', '.join(outputs)}"
     return ValueError(f"unknown function {shortened(name, 40)!r}: {fix}")
