@@ -13,7 +13,7 @@ from loguru import logger
 
 from kestrel.domain.errors import KestrelError
 from kestrel.domain.ports import Alerts
-from kestrel.system.clock import backoff
+from kestrel.system.clock import backoff, end_task
 
 Job = Callable[[], object]
 """Plain or async."""
@@ -73,11 +73,7 @@ class Supervisor:
     async def aclose(self) -> None:
         self.scheduler.pause()
         await asyncio.sleep(0)  # A job that was just handed out has yet to make itself known.
-        while self._tasks:
-            # Again and again, as a library may swallow one cancellation.
-            for task in self._tasks:
-                task.cancel()
-            await asyncio.wait(self._tasks, timeout=3)
+        await asyncio.gather(*map(end_task, self._tasks))
         self.scheduler.shutdown(wait=False)
 
     def _recovered(self, name: str) -> None:

@@ -23,9 +23,9 @@ def backoff(
 
 
 async def end_task(task: asyncio.Task[None] | None) -> None:
-    """Cancel the task, and wait until it has ended."""
-    if task and task.cancel():
-        await asyncio.wait([task])
+    """Cancel the task until it has ended, as a library may swallow a cancellation."""
+    while task and task.cancel():
+        await asyncio.wait([task], timeout=3)
 
 
 async def cancellable(work: Coroutine[Any, Any, None]) -> None:
@@ -34,5 +34,4 @@ async def cancellable(work: Coroutine[Any, Any, None]) -> None:
     try:
         await asyncio.shield(task)
     finally:
-        while task.cancel():
-            await asyncio.wait([task], timeout=3)
+        await end_task(task)
