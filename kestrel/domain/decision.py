@@ -91,10 +91,10 @@ class Decision:
     headlines: tuple[Headline, ...] = ()
     event: Event | None = None
     approves: int | None = None
-    corrects: int | None = None
-    """The record that said its order had failed, before the entry filled after all."""
     """The seq of the escalated record that the operator let go on. `setup.time` is then the moment
     of that approval, from which the feed's delay runs."""
+    corrects: int | None = None
+    """The record that said its order had failed, before the entry filled after all."""
 
     @property
     def id(self) -> str:

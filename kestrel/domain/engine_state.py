@@ -82,5 +82,3 @@ class EngineState:
     performance: Performance = Performance()
     unbooked: Unbooked | None = None
     """None on paper, where every other change of the balance is a transfer."""
-
-    # These two run at every close of a replay, where `replace` takes four times as long.
