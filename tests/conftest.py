@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from kestrel.journal.database import Database
+from tests.support.mosquitto import Mosquitto
 from tests.support.systemd import Systemd
 
 SHARED = Path(__file__).resolve().parents[2] / "shared"
@@ -95,3 +96,9 @@ def systemd(monkeypatch):
     monkeypatch.setenv("NOTIFY_SOCKET", address)
     with closing(Systemd(address)) as systemd:
         yield systemd
+
+
+@pytest.fixture
+def mosquitto(tmp_path):
+    with Mosquitto(tmp_path / "broker") as broker:
+        yield broker

@@ -78,8 +78,8 @@ class SignalHandler(JournalListener):
         live = decisions_of(journal.database, [trade.decision_id for trade in trades])
         self._held = {decision.id: decision.setup for _, decision in live}
         self._closed: dict[str, int] = {}
-        self._unstored: set[str] = set()
-        """The trades that a signal has ended which the journal could not store."""
+        self._unstored: dict[str, OutsideSignal] = {}
+        """By trade, the signal that ended it and that the journal has yet to store."""
         self._last_time = last_setup_time(journal.database)
         journal.listeners.append(self)
 
@@ -89,8 +89,11 @@ class SignalHandler(JournalListener):
             if signal := receipt.signal:
                 self._tracker.close_early(signal.ends_setup, time, signal.fill)
                 self._take_back(signal, f"signal {receipt.number}")
-                ends = tuple(key for key, setup in self._held.items() if signal.ends_setup(setup))
-                self._waiting.append(Waiting(receipt, signal, ends))
+                early = [key for key, same in self._unstored.items() if same == signal]
+                self._unstored = {
+                    k: other for k, other in self._unstored.items() if other != signal
+                }
+                self._waiting.append(Waiting(receipt, signal, (*early, *self._ended_by(signal))))
         self._settle_finished()
 
     def take_unstored(self, signal: OutsideSignal) -> None:
@@ -98,12 +101,11 @@ class SignalHandler(JournalListener):
         if not self.at_closes:
             self.take(self._world.clock.now())
         self._take_back(signal, "a signal that could not be stored")
-        ended = {key for key, setup in self._held.items() if signal.ends_setup(setup)}
-        self._unstored = (self._unstored & self._held.keys()) | ended
+        self._unstored |= dict.fromkeys(self._ended_by(signal), signal)
 
     def to_close(self) -> list[Setup]:
         """The positions that a signal has ended, and that are not closed yet."""
-        keys = self._unstored.union(*(waiting.ends for waiting in self._waiting))
+        keys = set(self._unstored).union(*(waiting.ends for waiting in self._waiting))
         return [setup for key, setup in self._held.items() if key in keys]
 
     async def close(self, setup: Setup) -> None:
@@ -237,6 +239,9 @@ class SignalHandler(JournalListener):
             self._waiting.remove(waiting)
         self._inbox.settle(receipt)
         self.on_settled(receipt)
+
+    def _ended_by(self, signal: OutsideSignal) -> list[str]:
+        return [key for key, setup in self._held.items() if signal.ends_setup(setup)]
 
     def _take_back(self, signal: OutsideSignal, name: str) -> None:
         """Mark the entries that a signal ends before they are entered."""

@@ -24,7 +24,7 @@ from kestrel.journal.notes import JournalNotes
 from tests.loopback.model import says
 from tests.support.daemon import Rig, until
 from tests.support.inbox import free_port
-from tests.support.mosquitto import PASSWORD, Mosquitto, Subscriber
+from tests.support.mosquitto import PASSWORD, Subscriber
 from tests.support.playbooks import turn_on_built_in
 from tests.support.rule_files import edit
 from tests.support.signals import MINE, SignalRig, list_strategies
@@ -36,20 +36,14 @@ DECISIONS, STATUS, SETUPS, NOTES = (
 
 
 @pytest.fixture
-def broker(tmp_path):
-    with Mosquitto(tmp_path / "broker") as broker:
-        yield broker
-
-
-@pytest.fixture
-def follower(broker):
-    with Subscriber(broker) as follower:
+def follower(mosquitto):
+    with Subscriber(mosquitto) as follower:
         yield follower
 
 
 @pytest.fixture
-def rig(tmp_path, broker):
-    mqtt = {f"mqtt__{name}": value for name, value in broker.settings().items()}
+def rig(tmp_path, mosquitto):
+    mqtt = {f"mqtt__{name}": value for name, value in mosquitto.settings().items()}
     with Rig(tmp_path / "main", model=says("VETO", "Too late.\n风险"), **mqtt) as rig:
         yield rig
 
@@ -70,16 +64,16 @@ def notes(rig):
 
 
 def test_records_come_in_order_through_a_restart_of_the_broker_and_of_the_daemon(
-    broker, follower, rig
+    mosquitto, follower, rig
 ):
     rig.start()
     step_to_record(rig, 1)
     until(lambda: follower.payloads(DECISIONS))
 
-    broker.stop()
+    mosquitto.stop()
     step_to_record(rig, 3)
     rig.until(lambda: "mqtt" in rig.daemon_status().faults)
-    broker.start()
+    mosquitto.start()
     until(lambda: len(set(follower.payloads(DECISIONS))) == 3)
     rig.until(lambda: not rig.daemon_status().faults)
 
@@ -132,9 +126,9 @@ def test_a_running_daemon_obeys_a_raised_delay_and_sends_nothing_under_a_mistype
 
 
 def test_a_live_position_with_no_time_limit_is_not_published_until_it_is_closed(
-    tmp_path, broker, follower
+    tmp_path, mosquitto, follower
 ):
-    mqtt = {f"mqtt__{name}": value for name, value in broker.settings().items()}
+    mqtt = {f"mqtt__{name}": value for name, value in mosquitto.settings().items()}
     live = {"mode": "live", "venue_id": "bybit", "advisor__audit_waiver": "a trial"}
     with SignalRig(tmp_path / "main", **live, **mqtt) as rig:
         list_strategies(rig.home.rules, **{MINE: {"stop_pct": 40, "target": "none"}})
@@ -167,12 +161,12 @@ def test_a_shorter_holding_time_and_a_restart_publish_no_live_trade_early(follow
     until(lambda: follower.payloads(DECISIONS))
 
 
-def test_the_status_is_retained_and_a_killed_daemon_leaves_its_will(broker, follower, rig):
+def test_the_status_is_retained_and_a_killed_daemon_leaves_its_will(mosquitto, follower, rig):
     rig.start(forked=True, wait=False)
     rig.until(lambda: statuses(follower) == ["online"])
     rig.stop(signal.SIGKILL)
     until(lambda: statuses(follower) == ["online", "offline"])
-    with Subscriber(broker, "latecomer") as latecomer:
+    with Subscriber(mosquitto, "latecomer") as latecomer:
         until(lambda: statuses(latecomer) == ["offline"])
         assert latecomer.messages[0].retain
 
@@ -205,8 +199,8 @@ def test_notes_and_facts_come_in_and_nothing_else_is_taken(follower, rig):
 
 
 @pytest.mark.parametrize("flood", ["Market wrap", "Another coin was hacked"])
-def test_a_warning_after_a_flood_of_notes_holds(tmp_path, broker, follower, flood):
-    mqtt = {f"mqtt__{name}": value for name, value in broker.settings().items()}
+def test_a_warning_after_a_flood_of_notes_holds(tmp_path, mosquitto, follower, flood):
+    mqtt = {f"mqtt__{name}": value for name, value in mosquitto.settings().items()}
     with Rig(tmp_path / "main", model=says(), mode="testnet", **mqtt) as rig:
         setup = rig.setups[0]
         rig.start(forked=True).until_logged("MQTT: on")
@@ -242,22 +236,22 @@ def test_a_warning_under_a_coins_name_is_filed_under_its_ticker():
     assert read_note(b'{"text": "Hacked.", "symbol": "Solana"}', 0).symbol == "SOLUSDT"
 
 
-def test_the_publisher_in_the_docs_sends_a_note(tmp_path, broker, follower):
+def test_the_publisher_in_the_docs_sends_a_note(tmp_path, mosquitto, follower):
     page = (Path(__file__).parents[2] / "docs/guide/operations.md").read_text("utf-8")
     (script,) = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
     supply = tmp_path / "supply.csv"
     supply.write_text("".join(f"2025-03-0{day},{99 + day}e9\n" for day in range(1, 9)))
-    env = {f"MQTT_{name.upper()}": str(value) for name, value in broker.settings().items()}
+    env = {f"MQTT_{name.upper()}": str(value) for name, value in mosquitto.settings().items()}
     subprocess.run([sys.executable, "-c", script, supply], env=os.environ | env, check=True)
     (payload,) = until(lambda: follower.payloads(NOTES))
     assert "+7.0% in 7 days" in read_note(payload.encode(), 0).text
 
 
-async def test_the_probe_names_what_is_wrong(tmp_path, broker):
+async def test_the_probe_names_what_is_wrong(tmp_path, mosquitto):
     async def probe(**changes):
-        return await probe_mqtt(MqttSettings(**broker.settings() | changes), Home(tmp_path))
+        return await probe_mqtt(MqttSettings(**mosquitto.settings() | changes), Home(tmp_path))
 
-    assert await probe() == f"connected to 127.0.0.1:{broker.port} with TLS"
+    assert await probe() == f"connected to 127.0.0.1:{mosquitto.port} with TLS"
     for changes, mend in (
         ({"password": "not-the-password"}, "mqtt.username"),
         ({"ca_file": None}, "check mqtt.ca_file"),
@@ -286,13 +280,13 @@ def test_a_bad_note_is_refused_with_the_cause(payload, said):
 
 
 def test_a_signal_is_traded_and_a_kept_one_only_if_its_time_shows_it_fresh(
-    tmp_path, broker, follower
+    tmp_path, mosquitto, follower
 ):
     def publish(symbol, action, **fields):
         sent = {"strategy": MINE, "symbol": symbol, "action": action} | fields
         follower.publish("kestrel/main/signals", json.dumps(sent))
 
-    mqtt = {f"mqtt__{name}": value for name, value in broker.settings().items()}
+    mqtt = {f"mqtt__{name}": value for name, value in mosquitto.settings().items()}
     with SignalRig(tmp_path / "main", **mqtt) as rig:
         rig.start().until(lambda: statuses(follower) == ["online"])
         follower.publish("kestrel/main/signals", "x" * 5000)

@@ -19,7 +19,7 @@ from kestrel.signals.intake import Intake
 from kestrel.signals.messages import read_signal
 from tests.support.builders import T0
 from tests.support.daemon import until
-from tests.support.mosquitto import PASSWORD, Mosquitto, Subscriber
+from tests.support.mosquitto import PASSWORD, Subscriber
 from tests.support.signals import MINE, SECRET, SignalRig, list_strategies
 
 ONE, TWO, THREE = COINS = "ONEUSDT", "TWOUSDT", "THREEUSDT"
@@ -27,20 +27,14 @@ PREFIX = "kestrel/main"
 
 
 @pytest.fixture
-def broker(tmp_path):
-    with Mosquitto(tmp_path / "broker") as broker:
-        yield broker
-
-
-@pytest.fixture
-def sender(broker):
-    with Subscriber(broker) as sender:
+def sender(mosquitto):
+    with Subscriber(mosquitto) as sender:
         yield sender
 
 
 @pytest.fixture
-def rig(tmp_path, broker):
-    mqtt = {f"mqtt__{name}": value for name, value in broker.settings().items()}
+def rig(tmp_path, mosquitto):
+    mqtt = {f"mqtt__{name}": value for name, value in mosquitto.settings().items()}
     with SignalRig(tmp_path / "main", COINS, **mqtt) as rig:
         list_strategies(rig.home.rules, **{MINE: {}, "other": {"max_per_hour": 1000}})
         yield rig
@@ -169,16 +163,27 @@ def test_a_stop_just_after_200_signals_by_mqtt_loses_none(rig, sender, how, lock
     assert sorted(taken) == sorted([ONE, *(f"C{n}XUSDT" for n in range(199))])
 
 
-def test_a_close_that_was_stored_but_not_acknowledged_ends_no_later_position(rig, sender, broker):
+def test_a_hack_note_by_mqtt_that_a_crash_kept_from_the_disk_comes_again(rig, sender):
+    hold(rig, ONE)
+    with locked(rig.home.journal):
+        sender.publish(f"{PREFIX}/notes", json.dumps({"symbol": ONE, "text": "It was hacked."}))
+        time.sleep(0.5)
+        rig.stop(signal.SIGKILL)
+    rig.start(forked=True).until_logged(f"Alarm (hack) on {ONE}")
+
+
+def test_a_close_that_was_stored_but_not_acknowledged_ends_no_later_position(
+    rig, sender, mosquitto
+):
     hold(rig, ONE)
     with locked(rig.home.journal):
         publish(sender, ONE, "close")
         until_flat(rig, ONE)
-        broker.stop()
+        mosquitto.stop()
         rig.until(lambda: "mqtt" in rig.daemon_status().faults)
     rig.until(lambda: len(rig.signals()) == 2)
     assert rig.send(ONE, "long")["status"] == "waiting"
-    broker.start()
+    mosquitto.start()
     rig.until(lambda: len(rig.signals()) == 4)
     assert rig.signals()[3]["detail"] == "it repeats signal 2"
 
@@ -192,24 +197,24 @@ def test_a_kept_reversal_with_no_time_closes_but_does_not_enter(rig, sender):
     assert (rig.fates(), len(rig.venue.requests("entry"))) == (["approved", "stale"], 1)
 
 
-def test_a_denied_decision_is_a_fault_and_is_sent_once_the_acl_allows(rig, sender, broker):
-    broker.allow("readwrite elsewhere/#")
+def test_a_denied_decision_is_a_fault_and_is_sent_once_the_acl_allows(rig, sender, mosquitto):
+    mosquitto.allow("readwrite elsewhere/#")
     hold(rig, ONE)
     rig.until(lambda: f"publish to {PREFIX}/public/decisions (Not authorized)" in denials(rig))
     assert f"does not let Kestrel publish to {PREFIX}/public/" in rig.kestrel("doctor").stdout
     rig.stop()
     rig.start(forked=True).until(lambda: "public/decisions" in denials(rig))
 
-    broker.allow(f"readwrite {PREFIX}/#")
+    mosquitto.allow(f"readwrite {PREFIX}/#")
     sent = until(lambda: sender.payloads(f"{PREFIX}/public/decisions"))
     assert sent == rig.home.public_log.read_text().splitlines()
     rig.until(lambda: not denials(rig))
 
 
 def test_doctor_knows_of_one_denied_topic_from_the_daemon_and_sends_no_decision(
-    rig, sender, broker
+    rig, sender, mosquitto
 ):
-    broker.allow(f"readwrite {PREFIX}/#", f"deny {PREFIX}/public/decisions")
+    mosquitto.allow(f"readwrite {PREFIX}/#", f"deny {PREFIX}/public/decisions")
     hold(rig, ONE)
     rig.until(lambda: denials(rig))
     assert f"publish to {PREFIX}/public/decisions" in rig.kestrel("doctor").stdout
@@ -217,17 +222,17 @@ def test_doctor_knows_of_one_denied_topic_from_the_daemon_and_sends_no_decision(
     assert checks == {b""}
 
 
-def test_signals_that_the_acl_withholds_are_a_fault_until_it_is_fixed(rig, broker):
-    broker.allow(f"write {PREFIX}/#", f"read {PREFIX}/notes", f"read {PREFIX}/facts")
+def test_signals_that_the_acl_withholds_are_a_fault_until_it_is_fixed(rig, mosquitto):
+    mosquitto.allow(f"write {PREFIX}/#", f"read {PREFIX}/notes", f"read {PREFIX}/facts")
     assert f"does not let Kestrel read {PREFIX}/signals" in rig.kestrel("doctor").stdout
     hold(rig)
     rig.until(lambda: f"read {PREFIX}/signals" in denials(rig))
-    broker.allow(f"readwrite {PREFIX}/#")
+    mosquitto.allow(f"readwrite {PREFIX}/#")
     rig.until(lambda: not denials(rig))
 
 
-def test_an_acl_that_only_lets_signals_be_read_is_no_fault(rig, sender, broker):
-    broker.allow(f"read {PREFIX}/#", f"write {PREFIX}/public/#", f"write {PREFIX}/private/#")
+def test_an_acl_that_only_lets_signals_be_read_is_no_fault(rig, sender, mosquitto):
+    mosquitto.allow(f"read {PREFIX}/#", f"write {PREFIX}/public/#", f"write {PREFIX}/private/#")
     hold(rig, ONE)
     assert "could not be tried" in " ".join(rig.kestrel("doctor").stdout.split())
     publish(sender, ONE, "close")
@@ -257,12 +262,13 @@ def test_on_a_full_disk_the_sender_is_told_and_the_position_is_closed(rig, sende
     usual = limit((0, resource.RLIM_INFINITY))
     answer = rig.post(message(ONE, "close", secret=SECRET))
     assert (answer.status_code, "not stored" in answer.text) == (503, True)
-    publish(sender, TWO, "long")
+    publish(sender, TWO, "close")
     until_flat(rig, ONE)
     until_flat(rig, TWO)
     assert len(rig.signals()) == 2
     limit(usual)
     rig.until(lambda: rig.signals()[-1]["source"] == "mqtt")
+    assert rig.fates()[-1] == "closed"
 
 
 def test_a_deleted_journal_acknowledges_nothing_and_the_position_is_closed(rig):
@@ -280,10 +286,10 @@ def test_a_command_that_cannot_store_its_close_has_it_carried_out(rig):
     assert rig.venue.position(ONE) == 0
 
 
-def test_safe_mode_closes_on_each_way_in_and_refuses_entries(rig, sender, broker):
+def test_safe_mode_closes_on_each_way_in_and_refuses_entries(rig, sender, mosquitto):
     hold(rig, *COINS)
     rig.stop()
-    public = {name: value for name, value in broker.settings().items() if name != "password"}
+    public = {name: value for name, value in mosquitto.settings().items() if name != "password"}
     mqtt = "".join(f"  {name}: {value}\n" for name, value in public.items())
     sound = f"webhook:\n  port: {rig.port}\nmqtt:\n{mqtt}"
     rig.env = {k: v for k, v in rig.env.items() if "MQTT" not in k and "WEBHOOK__PORT" not in k}

@@ -1,10 +1,12 @@
 """Exits, then alarms, then entries: with a slow model or a burst, none waits for a lower one."""
 
+import json
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
 from kestrel.domain.times import MINUTE, SECOND
-from tests.loopback.model import reply
+from tests.loopback.model import reads, reply
+from tests.loopback.sources import LoopbackSources, rss
 from tests.support.builders import write_asking_rules
 from tests.support.daemon import Rig
 from tests.support.signals import MINE, SignalRig, list_strategies
@@ -81,6 +83,35 @@ def test_a_hack_note_that_comes_during_the_ruling_stops_the_entry(tmp_path):
 
 def give_note(rig, symbol):
     return rig.kestrel("note", "add", "It was hacked.", "--symbol", symbol).returncode == 0
+
+
+def test_a_hack_headline_closes_a_held_coin_while_30_entries_wait_for_the_model(tmp_path):
+    coins = ("HELDUSDT", *(f"C{a}{b}USDT" for a in "ABC" for b in "ABCDEFGHIJ"))
+    model = SlowModel()
+    with LoopbackSources() as web:
+        settings = {
+            "universe__symbols": json.dumps(coins[:1]),
+            "exchange__poll_seconds": 0.5,
+            "context__news": json.dumps({"wire": web.serve("/rss", rss())}),
+            "context__poll_seconds": 0.2,
+        }
+        with SignalRig(tmp_path, coins, model=reads("hack", "HELD", model), **settings) as rig:
+            (rig.home.rules / "exits.yaml").write_text("on_alarm: close\n")
+            model.free.set()
+            rig.start(forked=True).send(coins[0], "short")
+            rig.until_protected(coins[0])
+            model.asked.clear(), model.free.clear()
+            try:
+                together(rig, [(coin, "short") for coin in coins[1:]])
+                rig.until(model.asked.is_set)
+                rig.venue.advance(5 * SECOND)
+                web.serve("/rss", rss(("$HELD hacked for $40M", rig.venue.now())))
+
+                rig.until(lambda: rig.venue.position(coins[0]) == 0, "the close")
+                rig.until_logged("Alarm (hack) on HELDUSDT")
+                assert len(rig.venue.requests("entry")) == 1
+            finally:
+                model.free.set()
 
 
 def test_no_order_goes_after_a_signals_max_age(tmp_path):

@@ -88,8 +88,8 @@ class MqttInbox:
         self._minute, self._stored = 0, set[object]()
         """The facts that were stored in this minute. Each one's newest value waits for the next."""
 
-    def put(self, topic: str, payload: bytes) -> None:
-        """Queue a message, or raise InputError."""
+    def put(self, topic: str, payload: bytes) -> bool:
+        """Queue a message, and say whether it is a warning. Raises InputError."""
         if topic == "facts":
             fact = read_fact(payload, self._clock.now(), "mqtt")
             self._queue(topic, (fact.name, fact.symbol), fact)
@@ -97,6 +97,12 @@ class MqttInbox:
             self._queue("news", None, note)
         else:
             self._queue("warnings", note.concerns, note)
+            return True
+        return False
+
+    async def warnings_stored(self) -> None:
+        while self._lanes["warnings"]:
+            await asyncio.sleep(_BETWEEN_WRITES)
 
     async def run(self, pause: float) -> None:
         while True:

@@ -7,7 +7,7 @@ import asyncio
 import json
 import time
 from collections import deque
-from concurrent.futures import Future
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import partial
 
@@ -19,7 +19,7 @@ from kestrel.config.settings import Settings, load_publishing_settings
 from kestrel.domain.decision import Decision
 from kestrel.domain.errors import InputError
 from kestrel.domain.ports import Alerts
-from kestrel.domain.signal import Delivery, OutsideSignal, Receipt
+from kestrel.domain.signal import Delivery, OutsideSignal
 from kestrel.domain.times import iso, parse_time
 from kestrel.integrations.mqtt.broker import DENIED, DeniedError, MqttBroker, MqttClient
 from kestrel.integrations.mqtt.inbox import MqttInbox
@@ -39,7 +39,7 @@ _QUEUED = 1000
 _LONGEST_PAUSE = 30
 _BACKLOG_SECONDS = 5
 """How long a broker is given to send all that it had kept."""
-_Unacknowledged = asyncio.Queue[tuple[aiomqtt.Message, Future[Receipt] | None]]
+_Unacknowledged = asyncio.Queue[tuple[aiomqtt.Message, Callable[[], Awaitable[object]] | None]]
 
 
 class MqttLink(JournalListener):
@@ -176,7 +176,8 @@ class MqttLink(JournalListener):
     ) -> None:
         fresh_from = time.monotonic() + _BACKLOG_SECONDS * backlog
         async for message in client.messages:
-            topic, stored = message.topic.value.rpartition("/")[2], None
+            topic = message.topic.value.rpartition("/")[2]
+            stored: Callable[[], Awaitable[object]] | None = None
             # A retained message comes again with each connection, however old it is.
             if message.retain or not message.payload:
                 pass
@@ -184,12 +185,14 @@ class MqttLink(JournalListener):
                 again = message.mid in client.redelivered
                 delivery = Delivery(message.mid, again, again or time.monotonic() < fresh_from)
                 read = partial(_read_signal, message.payload)
-                stored = self._intake.receive(read, "mqtt", delivery if message.qos else None)
+                receipt = self._intake.receive(read, "mqtt", delivery if message.qos else None)
+                stored = partial(asyncio.wrap_future, receipt)
             elif self._intake.safe_mode:
                 continue
             else:
                 try:
-                    self._inbox.put(topic, message.payload)
+                    if self._inbox.put(topic, message.payload):
+                        stored = self._inbox.warnings_stored
                 except InputError as error:
                     logger.warning("MQTT: a {} was refused: {}", topic.removesuffix("s"), error)
             if message.qos:
@@ -197,11 +200,11 @@ class MqttLink(JournalListener):
 
 
 async def _acknowledge(client: MqttClient, taken: _Unacknowledged) -> None:
-    """Acknowledge in the order of arrival, as MQTT asks, and a signal once it is on disk."""
+    """Acknowledge in the order of arrival, as MQTT asks, and a signal or warning once on disk."""
     while True:
         message, stored = await taken.get()
         if stored:
-            await asyncio.wrap_future(stored)
+            await stored()
         client.acknowledge(message)
 
 
