@@ -55,6 +55,11 @@ _TELLTALES = {
     NoteKind.HACK: r"(?<![a-z])(hack(s|ed|ers?|ing)?|exploit(s|ed)?)(?![a-z])|黑客|駭客|被盗|被盜",
     NoteKind.DEPEG: r"(?<![a-z])(de-?peg|los(t|es|ing) (its|the) peg)|脱锚|脫錨",
 }
+_DENIED = re.compile(
+    r"(?:\b(?:not|never|no)|n['’]t)(?: (?:be|been|being|an?|any))? (?:hack|exploit|de-?list|de-?peg)"
+    r"|(?:没有|沒有|未|不[会會])(?:遭到?|被)?(?:黑客|駭客|[盗盜]|下架|下[线線]|退市|[脱脫][锚錨])"
+)
+"""Only a denial right before the word counts: "no refunds after the hack" is still an alarm."""
 
 
 def make_note(
@@ -71,7 +76,8 @@ def make_note(
         )
     declared = bool(kind)
     if not kind:
-        told = (kind for kind, words in _TELLTALES.items() if re.search(words, text.lower()))
+        claimed = _DENIED.sub(" ", text.lower())
+        told = (kind for kind, words in _TELLTALES.items() if re.search(words, claimed))
         kind = next(told, NoteKind.NEWS)
     if kind.lower() not in list(NoteKind):
         raise InputError(f"{kind!r} is not a kind of note: use one of {', '.join(NoteKind)}")

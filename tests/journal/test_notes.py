@@ -82,6 +82,10 @@ def test_a_flood_of_warnings_shuts_out_neither_another_coins_nor_a_longer_one(no
         ("It lost its peg", "depeg"),
         ("即将下架", "delisting"),
         ("A hackathon", "news"),
+        ("SOL was NOT hacked, and won't be delisted", "news"),
+        ("项目没有被盗，也不会下架", "news"),
+        ("No refunds after the hack", "hack"),
+        ("It was not hacked, but it is delisted", "delisting"),
     ],
 )
 def test_the_kind_is_told_from_the_text_unless_it_is_given(text, kind):
