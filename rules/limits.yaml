@@ -19,6 +19,7 @@ max_holding_hours: 48          # then it is closed at market, unless its strateg
 # Losses. Fees, funding and open losses count; deposits and withdrawals do not.
 max_daily_loss_pct: 2          # no entries for the rest of the UTC day [daily_loss]
 max_drawdown_pct: 10           # no entries until `kestrel resume` [drawdown]
+# resume_after_hours: 24       # or until this long has passed; in a backtest too
 
 # Costs.
 fee_pct: 0.05                  # your taker fee, each way

@@ -6,14 +6,16 @@ import os
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
+
+from pydantic import ValidationError
 
 from kestrel.advisor.rubric import RubricAdvisor
 from kestrel.advisor.settings import AdvisorSettings
 from kestrel.backtest import outputs
-from kestrel.backtest.caveats import caveats, late_playbooks, shadow_caveats, stress, until_halt
+from kestrel.backtest.caveats import caveats, late_playbooks, shadow_caveats
 from kestrel.backtest.outputs import circumstances
 from kestrel.backtest.playbook_trial import with_only
 from kestrel.backtest.simulation import OnProgress, Period, Recording, Simulation
@@ -27,13 +29,14 @@ from kestrel.context.note_files import RecordedNotes, read_notes, read_open_inte
 from kestrel.domain.errors import InputError
 from kestrel.domain.setup import Setup
 from kestrel.domain.text import counted
-from kestrel.domain.times import parse_span, parse_time
+from kestrel.domain.times import HOUR, parse_span, parse_time
 from kestrel.engine.shadows import ask_recorded
 from kestrel.journal.results import closed_trades
 from kestrel.market.contracts import read_contracts
 from kestrel.market.folder import read_data
 from kestrel.reports.scorecard import REPLAY_JOURNAL, scorecard_of
 from kestrel.rules.book import RuleBook
+from kestrel.rules.limits import Limits
 from kestrel.rules.warnings import warning_lines
 from kestrel.scorecard.report.page import report_html
 from kestrel.scorecard.scorecard import Scorecard
@@ -68,6 +71,8 @@ class Options:
     alone: bool = False
     playbook: str | None = None
     """The one playbook, or strategy of the signals, to run."""
+    resume_after: str | None = None
+    """A length of time, or `never`, in place of the limit `resume_after_hours`."""
 
     @property
     def call_limits(self) -> tuple[int, bool, bool]:
@@ -101,6 +106,7 @@ def replay(
     with_playbooks: bool = False,
     alone: bool = False,
     playbook: str | None = None,
+    resume_after: str | None = None,
 ) -> dict[str, Any]:
     """Do what `kestrel replay` does, and return the contents of its summary.json.
 
@@ -110,7 +116,7 @@ def replay(
     span = None if timeframe is None else parse_span(timeframe)
     options = Options(period_of(since, until), span, max_calls, stable, frozen_only, lessons)
     options = replace(options, context=None if context is None else Path(context))
-    options = replace(options, alone=alone, playbook=playbook)
+    options = replace(options, alone=alone, playbook=playbook, resume_after=resume_after)
     if signals is not None:
         options = replace(options, signals=Path(signals), with_playbooks=with_playbooks)
     place = Home.find(None if home is None else Path(home))
@@ -119,6 +125,18 @@ def replay(
 
 def period_of(since: str | None, until: str | None) -> Period:
     return Period(*(None if text is None else parse_time(text) for text in (since, until)))
+
+
+def resuming(book: RuleBook, after: str | None) -> RuleBook:
+    """The rule book with `after`, if given, as its `resume_after_hours`."""
+    if after is None:
+        return book
+    hours = None if after.strip().lower() == "never" else parse_span(after) / HOUR
+    try:
+        limits = Limits.model_validate(dict(book.limits) | {"resume_after_hours": hours})
+    except ValidationError:
+        raise InputError(f"--resume-after takes from 1m to 4000d, or never: not {after}") from None
+    return RuleBook.model_validate(dict(book) | {"limits": limits})
 
 
 def read_recording(
@@ -149,6 +167,7 @@ def prepare(
 ) -> tuple[Settings, RuleBook, Recording, list[str], Options]:
     """Read a replay's inputs. Returns them with the data's flaws and the options that apply."""
     settings, book = load_settings(home), load_rule_book(home.rules)
+    book = resuming(book, options.resume_after)
     options = replace(options, stable=options.stable or stable_by_environment())
     recording, flaws = read_recording(
         data, options.timeframe, options.context, settings.context.names
@@ -198,15 +217,14 @@ async def run_replay(
         missing = await _simulate(simulation, log, home, settings, options, say, progress)
         if settings.shadows:
             await _ask_shadows(simulation, settings, home, options, say)
-        card, figures, warnings = _score(Path(scratch), simulation, settings)
-        summary = card.as_json() | circumstances(simulation, flaws, missing) | figures
+        card = _score(Path(scratch), simulation, settings)
+        summary = card.as_json() | circumstances(simulation, flaws, missing)
         summary |= {"rules_hash": book.hash, "stable": options.stable}
         summary["context"] = recording.context.counts
         summary["caveats"] = [
             *([_ALONE] if options.alone else []),
             *late_playbooks(simulation.late),
             *caveats(summary, settings.advisor),
-            *warnings,
             *shadow_caveats(summary["shadows"]),
         ]
         strategies = _add_signals(Path(scratch), simulation, summary)
@@ -277,24 +295,14 @@ async def _ask_shadows(
         say(f"The shadow {shadow.name} made {counted(shadow.budget.spent.calls, 'call')}.")
 
 
-def _score(
-    folder: Path, simulation: Simulation, settings: Settings
-) -> tuple[Scorecard, dict[str, Any], list[str]]:
-    """Score the run and write its CSV files. The caveats come as figures and as sentences."""
+def _score(folder: Path, simulation: Simulation, settings: Settings) -> Scorecard:
+    """Score the run and write its CSV files."""
     database, decided = simulation.database, simulation.kept.decided()
     card = scorecard_of(database, 0, cutoffs_of(settings), decided, simulation.kept.hours)
     trades = list(closed_trades(database))
     (folder / outputs.SETUPS).write_bytes(outputs.setups_csv(decided))
     (folder / outputs.TRADES).write_bytes(outputs.trades_csv(trades))
-    halted = until_halt(simulation.halts, (trade for *_, trade in trades), card.curve)
-    stressed = stress(trades, simulation.world.market.universe(), card.account)
-    if simulation.alone:
-        card = replace(card, headline=card.headline[:1])
-    if halted:
-        opening, *rest = card.headline
-        card = replace(card, headline=[f"{opening} {halted.sentence()}", *rest])
-    figures = {"until_first_halt": halted and asdict(halted), "stress": asdict(stressed)}
-    return card, figures, list(stressed.sentences())
+    return replace(card, headline=card.headline[:1]) if simulation.alone else card
 
 
 def _add_signals(folder: Path, simulation: Simulation, summary: dict[str, Any]) -> Strategies:

@@ -188,8 +188,9 @@ class Simulation:
         questions = ShadowQuestions(session.engine)
         journal.listeners += [self.kept, questions] if shadowed else [self.kept]
         for at, close in enumerate(self.closes):
-            self._step_to(close)
+            self.clock.time = close
             await session.work(close, self.book)
+            self._note_halt()
             self.kept.add(session.decision_results)
             if shadowed:
                 self.shadow_questions += await questions.take(close + 1, self.book)
@@ -205,27 +206,16 @@ class Simulation:
     def close(self) -> None:
         self.database.close()
 
-    def _step_to(self, close: int) -> None:
-        """Advance to a close. With no operator, the next UTC day lifts a drawdown halt."""
-        self._note_halt()
-        if self._halted and close // DAY != self.clock.time // DAY:
-            self._switch.resume()
-            self.halts[-1] = replace(self.halts[-1], lifted=close)
-        self.clock.time = close
-
     def _note_halt(self) -> None:
-        reason = self._switch.reason()
-        if reason is not None and not self._halted:
+        reason, halted = self._switch.reason(), self.halts and self.halts[-1].lifted is None
+        if reason and not halted:
             self.halts.append(Halt(self.clock.time, reason))
-
-    @property
-    def _halted(self) -> bool:
-        return bool(self.halts) and self.halts[-1].lifted is None
+        elif halted and not reason:
+            self.halts[-1] = replace(self.halts[-1], lifted=self.clock.time)
 
     async def _wind_up(self, session: TradingSession) -> None:
         """Whatever is still open ends at the last price."""
         journal, broker, market = session.journal, session.broker, self.world.market
-        self._note_halt()
         last_open = max(int(h.candles.time[-1:].max(initial=0)) for h in market.universe())
         self.clock.time = end = last_open + market.timeframe
         for trade in journal.live_trades():

@@ -63,6 +63,10 @@ def command(
         bool,
         typer.Option("--alone", help="With no advisor, threshold, flinch or account limit."),
     ] = False,
+    resume_after: Annotated[
+        str | None,
+        typer.Option(metavar="TIME", help="Lift a drawdown halt after this long: 24h, or never."),
+    ] = None,
     max_calls: Annotated[
         int, typer.Option(min=0, metavar="N", help="The most model calls that this run may make.")
     ] = 5000,
@@ -94,7 +98,7 @@ def command(
     span = None if timeframe is None else parse_span(timeframe)
     calls = max_calls, stable, frozen_only, not no_lessons
     options = Options(period_of(since, until), span, *calls, context, signals, with_playbooks)
-    options = replace(options, alone=alone, playbook=playbook)
+    options = replace(options, alone=alone, playbook=playbook, resume_after=resume_after)
     place = Home.find(home)
     if estimate:
         _estimate(place, data, options, as_json)

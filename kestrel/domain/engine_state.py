@@ -21,6 +21,7 @@ class Performance:
     drawdown_halted: bool = False
     doubt: float = 0.0
     """The share of equity that only one reading shows lost. It counts, and latches nothing."""
+    halted_since: int | None = None
 
     @property
     def daily_loss_pct(self) -> float:

@@ -7,7 +7,7 @@ from bisect import bisect_right
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from decimal import Decimal
-from math import inf
+from math import cbrt, inf
 from typing import Literal
 
 from pydantic import Field
@@ -15,14 +15,17 @@ from pydantic import Field
 from kestrel.domain.fields import Number, Percent, Section
 from kestrel.domain.market import Candles, History, Instrument, Quote, to_decimal
 from kestrel.domain.setup import Side
-from kestrel.domain.times import DAY
+from kestrel.domain.times import DAY, MINUTE
 from kestrel.domain.trade import Exit, OrderPlan, Trade
 
 NEVER = 2**62
 """The time limit of a position that has none."""
 
-LONGEST_SILENCE = 7 * DAY
-"""How long a symbol is seen to have no new candle before what is open on it is ended."""
+USUAL_CANDLES = 24
+"""A candle's range is set against the mean of this many before it."""
+
+_LONGEST_SILENCE = 7 * DAY
+_VIOLENT_SHARE, _VIOLENT_TIMES = 0.05, 4
 _AT_ONCE = 500
 _MAINTENANCE_MARGIN = Decimal("0.005")
 
@@ -79,6 +82,22 @@ class Costs:
         """The stop-loss at which a position pays for both its fees and the exit's slippage."""
         fee, slippage = side.sign * self.fee, side.sign * self.slippage
         return fill * (1 + fee) / ((1 - fee) * (1 - slippage))
+
+
+class Silence:
+    """Tells when a symbol's candles have stopped, after which what is open on it is ended."""
+
+    def __init__(self) -> None:
+        self._heard: dict[str, tuple[int, int]] = {}
+        """By symbol: its newest close, and when that was first seen. A restart counts afresh."""
+
+    def has_lasted(self, symbol: str, history: History | None, now: int) -> bool:
+        closed = history.candles.closed_by(now) if history else 0
+        newest = history.candles.time.item(closed - 1) if history and closed else 0
+        heard = self._heard.get(symbol)
+        if heard is None or heard[0] != newest:
+            heard = self._heard[symbol] = newest, now
+        return now - heard[1] >= _LONGEST_SILENCE
 
 
 def entered_at(history: History, time: int, price: float) -> History:
@@ -158,13 +177,13 @@ def _exit_within(candles: Candles, row: int, levels: ExitLevels) -> Touch | None
     closed, close = opened + candles.timeframe, candles.close.item(row)
     stop, target = levels.at(opened)
     if (price - stop) * sign <= 0:
-        return Touch(closed, price, Exit.STOP)
+        return Touch(closed, stop_fill(candles, row, price, worst.item(row)), Exit.STOP)
     if (price - target) * sign >= 0:
         return Touch(closed, price, Exit.TARGET)
     if opened >= levels.close_by:
         return Touch(closed, price, Exit.TIME)
     if (worst.item(row) - stop) * sign <= 0:
-        return Touch(closed, stop, Exit.STOP)
+        return Touch(closed, stop_fill(candles, row, stop, worst.item(row)), Exit.STOP)
     if (best.item(row) - target) * sign >= 0:
         return Touch(closed, target, Exit.TARGET)
     if closed >= levels.close_by:
@@ -174,6 +193,24 @@ def _exit_within(candles: Candles, row: int, levels: ExitLevels) -> Touch | None
         moved, _ = levels.at(closed - 1)
         return Touch(closed, moved if (close - moved) * sign <= 0 else close, Exit.STOP)
     return None
+
+
+def stop_fill(candles: Candles, row: int, trigger: float, worst: float) -> float:
+    """The price of a stop-loss that triggers in this candle, before the usual slippage."""
+    if not is_violent(candles, row):
+        return trigger
+    # About half of the way that the price went in the five minutes of the trigger.
+    share = round(cbrt(min(1, 5 * MINUTE / candles.timeframe)) / 2, 2)
+    return trigger + (worst - trigger) * share
+
+
+def is_violent(candles: Candles, row: int) -> bool:
+    """Whether the candle's range is both wide in itself and far wider than is usual."""
+    size = candles.high.item(row) - candles.low.item(row)
+    if not row or size < _VIOLENT_SHARE * candles.open.item(row):
+        return False
+    before = slice(max(0, row - USUAL_CANDLES), row)
+    return size >= _VIOLENT_TIMES * float((candles.high[before] - candles.low[before]).mean())
 
 
 def is_liquidated(plan: OrderPlan, entry: Decimal, price: Decimal) -> bool:

@@ -176,6 +176,9 @@ class KillSwitch(Protocol):
 
     def halt(self, reason: str) -> None: ...
 
+    def lift(self, cause: str) -> None:
+        """Lift a halt of Kestrel's own, if each of its reasons begins with `cause`."""
+
 
 class Notes(Protocol):
     def active(self, symbol: str, time: int) -> Sequence[Note]:

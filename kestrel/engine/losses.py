@@ -5,11 +5,13 @@ from dataclasses import dataclass, replace
 from kestrel.domain.engine_state import EngineState, Performance, Unbooked
 from kestrel.domain.errors import ExchangeError
 from kestrel.domain.ports import KillSwitch, Transfers, World
-from kestrel.domain.times import MINUTE
+from kestrel.domain.times import HOUR, MINUTE
 from kestrel.domain.trade import Account
 from kestrel.rules.account_state import resumed
 from kestrel.rules.limits import Limits
 from kestrel.rules.unbooked import carried, material_change, transfers_due
+
+_DRAWDOWN = "drawdown of"
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,11 +49,26 @@ class LossWatch:
     def check_drawdown(self, performance: Performance, limits: Limits) -> Performance:
         """Halt at the limit, and measure afresh once that halt is lifted."""
         if performance.drawdown_halted:
-            return performance if self.switch.reason() else resumed(performance)
+            return self._while_halted(performance, limits.resume_after_hours)
         if performance.certain_drawdown_pct < float(limits.max_drawdown_pct):
             return performance
-        self.switch.halt(reason := f"drawdown of {performance.certain_drawdown_pct:.1f}%")
+        self.switch.halt(reason := f"{_DRAWDOWN} {performance.certain_drawdown_pct:.1f}%")
+        hours = limits.resume_after_hours
         self.world.alerts.event(
-            f"Entries are halted by a {reason}. `kestrel resume` lifts the halt."
+            f"Entries are halted by a {reason}. `kestrel resume` lifts the halt"
+            + (f", which otherwise ends in {hours:g} hours." if hours else ".")
         )
-        return replace(performance, drawdown_halted=True)
+        return replace(performance, drawdown_halted=True, halted_since=performance.time)
+
+    def _while_halted(self, performance: Performance, hours: float | None) -> Performance:
+        """A halt that has a second cause, such as the operator's, waits for `kestrel resume`."""
+        if self.switch.reason() is None:
+            return resumed(performance)
+        if performance.halted_since is None:  # An earlier release set it.
+            return replace(performance, halted_since=performance.time)
+        if hours and performance.time >= performance.halted_since + hours * HOUR:
+            self.switch.lift(_DRAWDOWN)
+            if self.switch.reason() is None:
+                self.world.alerts.event(f"The drawdown halt is lifted, after {hours:g} hours.")
+                return resumed(performance)
+        return performance

@@ -11,10 +11,10 @@ from math import inf
 
 from kestrel.domain.decision import Decision
 from kestrel.domain.fills import (
-    LONGEST_SILENCE,
     NEVER,
     Costs,
     ExitLevels,
+    Silence,
     Touch,
     entered_at,
     first_exit,
@@ -176,7 +176,7 @@ class ResultTracker:
         self._ends: dict[str, Touch] = {}
         self._times: dict[str, dict[str, int]] = {}
         """Of each symbol's open setups, by id, oldest first."""
-        self._silent_since: dict[str, int] = {}
+        self._silence = Silence()
         self._next_looks: list[tuple[int, str]] = []
         for pending in sorted(store.pending_results(), key=lambda each: each.decision.setup.time):
             self._add(pending)
@@ -260,12 +260,10 @@ class ResultTracker:
 
     def _next_look(self, pending: PendingResult, close: int) -> int | None:
         """When new candles may show its end. None once they have stopped, as after a delisting."""
-        key, history = pending.decision.id, self._market.history(pending.decision.setup.symbol)
-        newest = history.candles.time.item(-1) + history.candles.timeframe if history else 0
-        if newest >= close:
-            self._silent_since.pop(key, None)
-        elif close - self._silent_since.setdefault(key, close) >= LONGEST_SILENCE:
+        history = self._market.history(symbol := pending.decision.setup.symbol)
+        if self._silence.has_lasted(symbol, history, close):
             return None
+        newest = history.candles.time.item(-1) + history.candles.timeframe if history else 0
         return min(max(newest, close + 1), pending.close_by + PATIENCE)
 
     def _history(self, pending: PendingResult) -> History | None:
@@ -289,7 +287,6 @@ class ResultTracker:
         for pending, end in sorted(ended, key=lambda pair: _order(pair[0])):
             symbol = pending.decision.setup.symbol
             del self._open[pending.decision.id], self._times[symbol][pending.decision.id]
-            self._silent_since.pop(pending.decision.id, None)
             if not self._times[symbol]:
                 del self._times[symbol]
             history = self._history(pending)

@@ -49,13 +49,15 @@ class FileSwitch:
     def halt(self, reason: str) -> None:
         """Adds to any earlier reason. The file is the halt, so a full disk loses only the words."""
         self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        # An empty file is the operator's halt, and must not come to look like Kestrel's alone.
+        bare = self.own and self.reason() == "halted"
         try:
             file = os.open(self.path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o644)
         except OSError:
             if not os.path.lexists(self.path):
                 raise
             return
-        line = _OWN * self.own + one_line(reason)
+        line = "halted\n" * bare + _OWN * self.own + one_line(reason)
         with suppress(OSError):
             if line not in (lines := self._lines()):
                 # A reason that was written by hand may lack its line feed.
@@ -67,6 +69,12 @@ class FileSwitch:
     def resume(self) -> None:
         self.path.unlink(missing_ok=True)
         self._sync_folder()
+
+    def lift(self, cause: str) -> None:
+        with suppress(OSError):
+            lines = [line for line in self._lines() if line.strip()]
+            if lines and all(line.startswith(_OWN + cause) for line in lines):
+                self.resume()
 
     def _lines(self) -> list[str]:
         return self.path.read_text(encoding="utf-8", errors="replace").split("\n")
@@ -107,6 +115,10 @@ class DaemonSwitch:
         self._unwritten.append((reason, own))
         self.reason()
 
+    def lift(self, cause: str) -> None:
+        if not self._unwritten:
+            self.file.lift(cause)
+
     def is_operators(self) -> bool:
         """Whether no limit or failure has a part in the halt."""
         written = self.file.reason() is None or self.file.is_operators()
@@ -131,6 +143,10 @@ class MemorySwitch:
 
     def halt(self, reason: str) -> None:
         self._reason = self._reason or reason
+
+    def lift(self, cause: str) -> None:
+        if self._reason and self._reason.startswith(cause):
+            self.resume()
 
     def resume(self) -> None:
         self._reason = None

@@ -5,10 +5,10 @@ from decimal import Decimal
 
 from kestrel.domain.errors import ExchangeError
 from kestrel.domain.fills import (
-    LONGEST_SILENCE,
     NEVER,
     ExitLevels,
     PaperSettings,
+    Silence,
     Touch,
     entered_at,
     first_exit,
@@ -43,8 +43,8 @@ class PaperBroker:
         self._store, self._switch = store, switch
         self._open: dict[str, Trade] = {}
         self._followed: dict[str, int] = {}
-        self._moved: dict[str, tuple[int, int]] = {}
-        """By decision: how far a trade has been followed, and since when that has been so."""
+        """By decision: how far a trade has been followed."""
+        self._silence = Silence()
         self._quiet_until: dict[str, int] = {}
         """By symbol. A recorded market shows when an open trade next changes."""
         for trade in store.live_trades():
@@ -90,15 +90,9 @@ class PaperBroker:
                 trade = self._follow(trade, history, now)
                 if trade.state is TradeState.OPEN:
                     self._quiet_until[trade.plan.symbol] = _next_change(trade, history, now)
-            if trade.state is TradeState.OPEN and self._is_abandoned(trade, now):
+            silent = self._silence.has_lasted(trade.plan.symbol, history, now)
+            if trade.state is TradeState.OPEN and (silent or trade.plan.overdue(now - DAY)):
                 self._exit(trade, self._mark(trade), now, Exit.END_OF_DATA)
-
-    def _is_abandoned(self, trade: Trade, now: int) -> bool:
-        """Whether its candles have stopped. The time before a restart does not count."""
-        key, until = trade.decision_id, self._followed.get(trade.decision_id, 0)
-        if self._moved.get(key, (None,))[0] != until:
-            self._moved[key] = until, now
-        return trade.plan.overdue(now - DAY) or now - self._moved[key][1] >= LONGEST_SILENCE
 
     async def close(self, symbol: str, why: Exit, decision_id: str | None = None) -> None:
         meant = self._open.get(symbol)
@@ -213,7 +207,6 @@ class PaperBroker:
         elif trade.state is TradeState.CLOSED:
             del self._open[trade.plan.symbol]
             self._followed.pop(trade.decision_id, None)
-            self._moved.pop(trade.decision_id, None)
         self._store.save_trade(trade)
         return trade
 

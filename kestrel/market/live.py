@@ -10,7 +10,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from kestrel.domain.errors import ExchangeError
-from kestrel.domain.fills import PaperSettings
+from kestrel.domain.fills import USUAL_CANDLES, PaperSettings
 from kestrel.domain.market import Deeper, History, Instrument, Quote
 from kestrel.domain.ports import Alerts, MarketSource
 from kestrel.domain.ruling import OPEN_INTEREST
@@ -169,6 +169,7 @@ class LiveMarket:
         for symbol, window in self._windows.items():
             # Two more: a setup's own candle, and the one in which it was made.
             followed = (close - deeper.since.get(symbol, close)) // self.timeframe + 2
+            followed += USUAL_CANDLES
             window.want(max(size, followed * (symbol in deeper.since)), deeper.longer)
 
     def _listed(self) -> list[Window]:

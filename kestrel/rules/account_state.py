@@ -39,14 +39,13 @@ def track(
         watched = time % DAY == 0 and (read or time) - time <= _PROMPTLY
         day_open = day_low = index if watched else before.index
     peak, day_low = max(before.peak, index), min(day_low, index)
-    return Performance(
-        time, equity, profit, index, peak, day_open, day_low, before.drawdown_halted, doubt
-    )
+    halted, since = before.drawdown_halted, before.halted_since
+    return Performance(time, equity, profit, index, peak, day_open, day_low, halted, doubt, since)
 
 
 def resumed(performance: Performance) -> Performance:
     """The state after a drawdown halt is lifted: the next drawdown is measured from here."""
-    return replace(performance, peak=performance.index, drawdown_halted=False)
+    return replace(performance, peak=performance.index, drawdown_halted=False, halted_since=None)
 
 
 def refusal_key(setup: Setup) -> str:

@@ -36,6 +36,8 @@ class Limits(Section):
     """From this loss on, no entries for the rest of the UTC day."""
     max_drawdown_pct: Percent = Field(gt=0, le=100)
     """From this far under the peak, no entries until `kestrel resume`."""
+    resume_after_hours: float | None = Field(default=None, ge=0.01, le=100_000)
+    """A drawdown halt lifts itself after this long. Left out, only `kestrel resume` lifts it."""
     fee_pct: Percent = Field(ge=0, le=5)
     """The taker fee, each way."""
     max_cost_ratio: Share = Field(gt=0, le=10)

@@ -8,7 +8,7 @@ import pytest
 
 from kestrel.config.home import DEFAULTS
 from kestrel.domain.market import Series
-from kestrel.domain.times import DAY, parse_time
+from kestrel.domain.times import DAY, HOUR, parse_time
 from tests.support.builders import write_candle_files
 from tests.support.replays import SMALL, outputs, replay, summary
 
@@ -24,46 +24,46 @@ def plain(data, tmp_path_factory):
     return folder
 
 
-def test_the_opening_gives_the_result_up_to_the_first_halt(data, tmp_path, plain):
+def test_a_drawdown_halt_holds_unless_a_time_is_set_to_lift_it(data, tmp_path):
     limits = copytree(DEFAULTS / "rules", tmp_path / "home/rules") / "limits.yaml"
     limits.write_text(limits.read_text().replace("max_drawdown_pct: 10", "max_drawdown_pct: 0.5"))
 
     done = replay(data, tmp_path)
 
-    halt, halted = summary(tmp_path)["halts"][0]["time"], summary(tmp_path)["until_first_halt"]
-    before = [float(trade["net"]) for trade in trades(tmp_path) if trade["time"] < halt]
-    assert 0 < halted["trades"] == len(before) < len(trades(tmp_path))
-    assert halted["return_pct"] == pytest.approx(sum(before) / 100, abs=0.006)
-    assert f"on {halt[:10]}, with {halted['return_pct']:+.1f}%" in done.stdout.splitlines()[0]
-    assert summary(plain)["until_first_halt"] is None
+    (halt,), held = summary(tmp_path)["halts"], outputs(tmp_path)
+    assert halt["lifted"] is None
+    assert max(trade["time"] for trade in trades(tmp_path)) < halt["time"]
+    assert f"Entries stopped on {halt['time'][:10]}" in done.stdout
+
+    replay(data, tmp_path, "--resume-after", "5h")
+    lifted, tried = summary(tmp_path)["halts"][0]["lifted"], outputs(tmp_path)
+    assert parse_time(lifted) - parse_time(halt["time"]) == 5 * HOUR
+    assert max(trade["time"] for trade in trades(tmp_path)) > lifted
+
+    limits.write_text(limits.read_text() + "resume_after_hours: 5\n")
+    replay(data, tmp_path)
+    assert outputs(tmp_path) == tried
+    replay(data, tmp_path, "--resume-after", "never")
+    assert outputs(tmp_path) == held
+    assert "takes from 1m" in replay(data, tmp_path, "--resume-after", "0h").stderr
 
 
-@pytest.mark.parametrize(("move", "liquidated"), [(0.2, False), (0.34, True)])
-def test_a_violent_candle_costs_only_under_stress(tmp_path, plain, move, liquidated):
-    trade = [trade for trade in trades(plain) if trade["exit"] == "stop"][-1]
-    entry, quantity, stop = (float(trade[key]) for key in ("entry_price", "quantity", "stop"))
-    (history,) = (history for history in SMALL if history.symbol == trade["symbol"])
-    row = history.candles.closed_by(parse_time(trade["closed"])) - 1
-    name, sign = ("low", 1) if trade["side"] == "long" else ("high", -1)
-    column = getattr(history.candles, name).copy()
-    usual, column[row] = column[row], entry * (1 - sign * move)
-    crashed = replace(history, candles=replace(history.candles, **{name: column}))
+@pytest.mark.parametrize(("move", "exit_"), [(0.34, "stop"), (1.5, "liquidation")])
+def test_a_stop_loss_fills_worse_in_a_violent_candle(tmp_path, plain, move, exit_):
+    stopped = [t for t in trades(plain) if (t["exit"], t["side"]) == ("stop", "short")][-1]
+    entry, stop = float(stopped["entry_price"]), float(stopped["stop"])
+    (history,) = (history for history in SMALL if history.symbol == stopped["symbol"])
+    highs = history.candles.high.copy()
+    highs[history.candles.closed_by(parse_time(stopped["closed"])) - 1] = top = entry * (1 + move)
+    squeezed = replace(history, candles=replace(history.candles, high=highs))
     others = [other for other in SMALL if other is not history]
 
-    until = "--until", trade["closed"]
-    replay(write_candle_files(tmp_path / "calm", SMALL), tmp_path, *until)
-    calm = summary(tmp_path)
-    done = replay(write_candle_files(tmp_path / "wild", [crashed, *others]), tmp_path, *until)
+    replay(write_candle_files(tmp_path / "wild", [squeezed, *others]), tmp_path)
 
-    wild = summary(tmp_path)
-    filled = entry * (1 - sign / 3) if liquidated else (stop + column[row]) / 2
-    extra = abs((stop + usual) / 2 - filled) * quantity
-    assert wild["net_profit"] == calm["net_profit"] > calm["stress"]["net_profit"]
-    lost = calm["stress"]["net_profit"] - wild["stress"]["net_profit"]
-    assert lost == pytest.approx(extra, abs=0.02)
-    crossed = [crossing["seq"] for crossing in wild["stress"]["crossed_liquidation"]]
-    assert crossed == [int(trade["seq"])] * liquidated
-    assert (f"liquidation price in 1 trade ({trade['symbol']}" in done.stdout) == liquidated
+    (trade,) = (trade for trade in trades(tmp_path) if trade["seq"] == stopped["seq"])
+    filled = (stop + (top - stop) * 0.35) * 1.0002 if exit_ == "stop" else entry * 4 / 3
+    assert (trade["exit"], float(trade["exit_price"])) == (exit_, pytest.approx(filled))
+    assert float(stopped["exit_price"]) == pytest.approx(stop * 1.0002)
 
 
 def test_funding_that_covers_part_of_the_period_is_named(tmp_path, plain):

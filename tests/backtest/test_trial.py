@@ -23,7 +23,9 @@ from tests.support.replays import link_real_candles, simulated
 
 BOOKS = {
     "shipped": {},
-    "halts": {"limits": {"max_drawdown_pct": 1, "max_daily_loss_pct": 0.4}},
+    "halts": {
+        "limits": {"max_drawdown_pct": 1, "max_daily_loss_pct": 0.4, "resume_after_hours": 9}
+    },
     "exits": {"exits": {"break_even": {"after_r": 0.5}, "partials": [{"at_r": 1, "share": 0.5}]}},
 }
 

@@ -1,5 +1,6 @@
 import pytest
 
+from kestrel.execution.kill_switch import DaemonSwitch
 from tests.support.bench import COINS
 from tests.support.builders import a_ruling, book_with
 
@@ -36,6 +37,27 @@ async def test_a_drawdown_halts_entries_until_the_operator_resumes(bench):
 
     bench.switch.resume()
     assert await limit_on(bench, B) is None
+
+
+@pytest.mark.parametrize("also", [None, "holiday", "", "no stop could be placed on X"])
+async def test_a_set_time_lifts_a_drawdown_halt_across_a_restart_and_no_other(
+    bench, tmp_path, also
+):
+    limits = {"max_drawdown_pct": 1, "max_daily_loss_pct": 50, "resume_after_hours": 2}
+    bench.book, bench.switch = book_with(limits=limits), DaemonSwitch(tmp_path / "halt")
+    bench.start()
+    await bench.cycle(A)
+    if also:
+        bench.switch.halt(also, own="stop" in also)
+    elif also == "":
+        (tmp_path / "halt").touch()
+    bench.price(A, 88)
+    assert await limit_on(bench, B) == "drawdown"
+
+    bench.start()
+    assert await limit_on(bench, B, bars=7) == "drawdown"
+    assert await limit_on(bench, B) == (None if also is None else "drawdown")
+    assert (tmp_path / "halt").exists() == (also is not None)
 
 
 async def test_a_withdrawal_is_no_loss_and_a_deposit_hides_none(bench):

@@ -53,12 +53,11 @@ def follow(
 @pytest.mark.parametrize(
     ("side", "last", "exit_", "r", "best", "worst"),
     [
-        (Side.LONG, (100, 104, 94, 96), Exit.STOP, -1, 0.2, -1),
+        (Side.LONG, (100, 101, 94, 96), Exit.STOP, -1, 0.2, -1),
         (Side.LONG, (100, 112, 97, 111), Exit.TARGET, 2, 2, -0.6),
-        (Side.LONG, (100, 112, 94, 111), Exit.STOP, -1, 0.2, -1),
-        (Side.LONG, (90, 120, 80, 100), Exit.STOP, -2, 0.2, -2),
+        (Side.LONG, (90, 93, 86, 90), Exit.STOP, -2, 0.2, -2),
         (Side.LONG, (115, 120, 80, 100), Exit.TARGET, 3, 3, -0.2),
-        (Side.SHORT, (100, 106, 96, 104), Exit.STOP, -1, 0.2, -1),
+        (Side.SHORT, (100, 106, 99, 104), Exit.STOP, -1, 0.2, -1),
         (Side.SHORT, (100, 103, 88, 89), Exit.TARGET, 2, 2, -0.6),
     ],
 )
@@ -67,6 +66,22 @@ def test_a_result_is_known_at_the_close_that_ends_it(side, last, exit_, r, best,
 
     assert (result.exit, result.r, result.best_r, result.worst_r) == (exit_, r, best, worst)
     assert result.known == result.ended == T0 + 2 * BAR
+
+
+@pytest.mark.parametrize(
+    ("usual", "last", "r"),
+    [
+        (FLAT, (100, 100, 65, 80), -1 - 6 * 0.35),
+        (FLAT, (90, 120, 80, 100), -2 - 2 * 0.35),
+        ((100, 104, 96, 100), (100, 112, 94, 111), -1),
+        ((100, 100, 100, 100), (98, 98, 94, 95), -1),
+    ],
+    ids=["a crash", "after a gap", "wide, as is usual, and the stop-loss wins", "under 5%"],
+)
+def test_a_stop_loss_fills_worse_only_in_a_violent_candle(usual, last, r):
+    (result,) = follow([usual] * 6 + [last])
+
+    assert (result.exit, result.r) == (Exit.STOP, pytest.approx(r))
 
 
 def test_the_time_limit_ends_a_setup_that_goes_nowhere():
@@ -98,7 +113,7 @@ def test_a_step_of_roi_holds_from_its_minute_on_and_fills_at_its_price(third, r)
 def test_a_setup_with_no_time_limit_is_given_up_a_week_after_its_candles_stop():
     (result,) = follow([(100, 103, 99, 102)], bars=None, until=T0 + 8 * DAY)
 
-    assert (result.exit, result.r, result.known) == (Exit.END_OF_DATA, 0.4, T0 + 2 * BAR + 7 * DAY)
+    assert (result.exit, result.r, result.known) == (Exit.END_OF_DATA, 0.4, T0 + BAR + 7 * DAY)
 
 
 def test_fees_slippage_and_funding_come_off():

@@ -78,6 +78,7 @@ def _whole_book(book: Any) -> None:
     rubric = book["rubric"]
     rubric.pop("masking", None)
     _fill(book, signals={}, exits={})
+    _fill(book["limits"], resume_after_hours=None)
     _fill(book["risk_lexicon"], long_terms={}, headings=[])
     _fill(rubric, facts=[], playbooks={}, counter_signal={})
     _fill(book["exits"], **_EXITS, on_alarm="alert", playbooks={})
