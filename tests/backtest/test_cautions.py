@@ -38,7 +38,7 @@ def test_a_drawdown_halt_holds_unless_a_time_is_set_to_lift_it(data, tmp_path):
     replay(data, tmp_path, "--resume-after", "5h")
     lifted, tried = summary(tmp_path)["halts"][0]["lifted"], outputs(tmp_path)
     assert parse_time(lifted) - parse_time(halt["time"]) == 5 * HOUR
-    assert max(trade["time"] for trade in trades(tmp_path)) > lifted
+    assert min(t["time"] for t in trades(tmp_path) if t["time"] >= halt["time"]) >= lifted
 
     limits.write_text(limits.read_text() + "resume_after_hours: 5\n")
     replay(data, tmp_path)

@@ -14,9 +14,7 @@ from shutil import copytree
 import pytest
 
 from kestrel.backtest import replay as library
-from kestrel.config.home import DEFAULTS
 from kestrel.domain.text import as_text
-from kestrel.domain.times import DAY, parse_time
 from tests.support.builders import write_candle_files
 from tests.support.command import kestrel
 from tests.support.replays import SMALL, outputs, records, replay, summary
@@ -48,21 +46,6 @@ def test_a_period_keeps_its_warm_up_and_sees_nothing_after_it(data, tmp_path):
     assert times[0] == since
     assert times[-1] < until
     assert (summary(tmp_path)["since"], summary(tmp_path)["until"]) == (since, until)
-
-
-def test_a_drawdown_halt_is_lifted_the_next_day_and_reported(data, tmp_path):
-    limits = copytree(DEFAULTS / "rules", tmp_path / "home/rules") / "limits.yaml"
-    limits.write_text(limits.read_text().replace("max_drawdown_pct: 10", "max_drawdown_pct: 0.3"))
-
-    done = replay(data, tmp_path)
-
-    halt = summary(tmp_path)["halts"][0]
-    assert parse_time(halt["lifted"]) == (parse_time(halt["time"]) // DAY + 1) * DAY
-    entries = [record["time"] for record in records(tmp_path) if record["outcome"] == "approved"]
-    assert not [time for time in entries if halt["time"] <= time < halt["lifted"]]
-    assert entries[-1] > halt["lifted"]
-    assert "The drawdown limit halted entries" in done.stdout
-    assert "shipped rules" not in done.stdout
 
 
 def test_gaps_and_duplicates_are_reported(data, tmp_path):

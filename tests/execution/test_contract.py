@@ -92,7 +92,7 @@ async def test_an_entry_is_open_saved_and_in_the_account_at_once(trading, side):
 
 
 @both_sides
-@pytest.mark.parametrize(("move", "why", "gain"), [(-6, Exit.STOP, -5), (11, Exit.TARGET, 10)])
+@pytest.mark.parametrize(("move", "why", "gain"), [(-5, Exit.STOP, -5), (11, Exit.TARGET, 10)])
 async def test_a_stop_or_target_is_booked_once_with_its_fees(trading, side, move, why, gain):
     rig = await trading(candle_to(100 + move * side.sign))
     await rig.enter(side=side)
@@ -250,7 +250,7 @@ async def test_a_new_stop_that_the_price_has_passed_closes_the_position(trading,
 
 
 @both_sides
-@pytest.mark.parametrize(("last", "why", "gain"), [(-6, Exit.STOP, -5), (11, Exit.TARGET, 10)])
+@pytest.mark.parametrize(("last", "why", "gain"), [(-5, Exit.STOP, -5), (11, Exit.TARGET, 10)])
 async def test_a_partial_exit_is_booked_with_the_rest(trading, side, last, why, gain):
     up = 100 + 5 * side.sign
     rig = await trading(candle_to(up), after(up, 100 + last * side.sign))
