@@ -18,7 +18,7 @@ install: .venv/installed
 test: compiled
 	$(IN_MEMORY) $(BIN)/python -m pytest -n auto --dist worksteal -q
 
-# LLM_URL=http://host:port/v1 LLM_MODEL=name picks the model; see docs/reference/advisor.md.
+# LLM_URL=http://host:port/v1 LLM_MODEL=name picks the model; see docs/reference/contributing.md.
 test-llm: .venv/installed-dev
 	$(BIN)/python -m pytest -m llm -q -s tests/advisor/test_real_model.py
 

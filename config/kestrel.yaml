@@ -36,7 +36,7 @@ advisor:
 
 # reader: {provider: ollama, model: your-model}   # reads the news; left out, the advisor's model does
 
-# shadows:               # asked and scored, never obeyed: see docs/guide/shadows.md
+# shadows:               # asked and scored, never obeyed: see docs/guide/model.md
 #   big: {provider: ollama, model: another-model}
 
 # What the advisor reads besides candles: see docs/reference/context.md.
@@ -67,11 +67,11 @@ feed:
 console:
   port: 8750             # where `kestrel console` serves your private page, on 127.0.0.1
 
-# stamps:                # proof of when each record was written: see docs/reference/public-log.md
+# stamps:                # proof of when each record was written: see docs/guide/publish.md
 #   url: https://freetsa.org/tsr
 #   root: freetsa.pem    # the authority's root certificate, saved in this folder
 
-# webhook:               # takes your own strategy's signals: see docs/reference/signals.md
+# webhook:               # takes your own strategy's signals: see docs/guide/tradingview.md
 #   port: 8740           # on 127.0.0.1. It needs KESTREL_WEBHOOK__SECRET
 
 # telegram:              # commands from your phone: see docs/guide/steering.md

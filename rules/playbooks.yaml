@@ -54,8 +54,8 @@ exhaustion_reversal:     # a stretched move that reverses
   rsi: 30                # a long needs RSI to rise through this; a short, to fall through 100 less it
 
 # Your own playbooks, as expressions: docs/reference/playbooks.md has the language, and
-# docs/guide/examples.md
-# sixteen well-known strategies. To use one of these, remove the `# ` before `custom:` and its lines.
+# docs/guide/examples.md has sixteen well-known strategies.
+# To use one of these, remove the `# ` before `custom:` and its lines.
 # They show the syntax, and none has shown an edge.
 # See where one fires with `kestrel rules try --playbook NAME --data DIR`.
 #

@@ -46,7 +46,7 @@ TWINS = {
 def test_its_entry_is_an_order_with_a_stop_once_and_its_exit_closes_it(tmp_path, kind):
     reasons = ["Trend and volume agree."]
     with SignalRig(tmp_path, model=lambda request: says(reason=reasons[-1])(request)) as rig:
-        config, venue = json.loads(pasted("freqtrade")), rig.venue
+        config, venue = json.loads(pasted("signals")), rig.venue
         config["webhook"] |= {"url": rig.url, "format": kind}
         # Isolated, or the module named freqtrade beside the script would hide the real one.
         command = freqtrade_venv() / "bin/python", "-I", SENDER, json.dumps(config)

@@ -2,6 +2,7 @@
 
 What differs from model to model is a list of forms, best first: a call goes on to the next where
 the provider refuses one. So a model that came out after this release works too.
+pydantic-ai is not used: two of its providers take 3 s of CPU and 134 MiB to load.
 """
 
 from collections.abc import Mapping

@@ -54,11 +54,12 @@ def test_an_address_is_taken_as_providers_print_it(provider, given, path):
 
 
 def test_every_setting_shown_in_the_manual_is_valid():
-    manual = (Path(__file__).parents[2] / "docs/reference/advisor.md").read_text(encoding="utf-8")
+    manual = (Path(__file__).parents[2] / "docs/guide/model.md").read_text(encoding="utf-8")
     blocks = [yaml.safe_load(text) for text in re.findall(r"```yaml\n(.*?)```", manual, re.DOTALL)]
     assert [Settings(**block).advisor.provider for block in blocks] == [
         "deepseek",
         "openai",
+        "rubric",
         "rubric",
     ]
 

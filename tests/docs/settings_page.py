@@ -18,10 +18,15 @@ _LIKE_THE_ADVISOR = ("shadows", "lessons.learner")
 
 def page():
     """Each table follows a comment that names its blocks."""
+    every = dict(_rows(Settings, ""))
+    repeats = {
+        row.replace("`advisor.", "`reader.", 1) for row in every.values() if "`advisor." in row
+    }
+    listed = {name: row for name, row in every.items() if row not in repeats}
 
     def table(found):
         names = found[1].split()
-        rows = "".join(row for name, row in _rows(Settings, "") if name.split(".")[0] in names)
+        rows = "".join(row for name, row in listed.items() if name.split(".")[0] in names)
         return (
             f"<!-- settings: {found[1]} -->\n| Setting | Default | Meaning |\n|---|---|---|\n{rows}"
         )

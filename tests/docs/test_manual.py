@@ -37,7 +37,7 @@ def test_every_link_leads_to_a_file_and_a_heading(path):
 @every_page
 def test_every_command_and_flag_exists(path, commands):
     unknown = []
-    for line in re.findall(r"(?:^ *|`)(kestrel [a-z][^`#|\n]*)", path.read_text("utf-8"), re.M):
+    for line in re.findall(r"(?:^[ $]*|`)(kestrel [a-z][^`#|\n]*)", path.read_text("utf-8"), re.M):
         words = line.split()
         grouped = words[2:] and words[2][0].islower() and " ".join(words[:3]) in commands
         name = " ".join(words[: 3 if grouped else 2])
@@ -47,9 +47,8 @@ def test_every_command_and_flag_exists(path, commands):
 
 
 def test_the_readme_leads_to_every_page():
-    indexes = (PAGES[0], ROOT / "docs/reference/signals.md")
-    linked = "".join(path.read_text("utf-8") for path in indexes)
-    assert [path.name for path in PAGES[1:] if f"{path.name})" not in linked] == []
+    readme = PAGES[0].read_text("utf-8")
+    assert [path for path in PAGES[1:] if f"({path.relative_to(ROOT)})" not in readme] == []
 
 
 def test_the_settings_page_is_level_with_the_schema():

@@ -1,4 +1,4 @@
-"""Failures that users of other bots have reported, numbered as in the manual: 12 to 24."""
+"""Failures that users of other bots have reported: numbers 12 to 24."""
 
 import re
 from dataclasses import replace

@@ -1,4 +1,4 @@
-"""Failures that users of other bots have reported, numbered as in the manual: 1 to 11."""
+"""Failures that users of other bots have reported: numbers 1 to 11."""
 
 import asyncio
 import sqlite3

@@ -237,7 +237,7 @@ def test_a_warning_under_a_coins_name_is_filed_under_its_ticker():
 
 
 def test_the_publisher_in_the_docs_sends_a_note(tmp_path, mosquitto, follower):
-    page = (Path(__file__).parents[2] / "docs/guide/operations.md").read_text("utf-8")
+    page = (Path(__file__).parents[2] / "docs/reference/daemon.md").read_text("utf-8")
     (script,) = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
     supply = tmp_path / "supply.csv"
     supply.write_text("".join(f"2025-03-0{day},{99 + day}e9\n" for day in range(1, 9)))

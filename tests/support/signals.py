@@ -18,8 +18,8 @@ MINE = "my_strategy"
 
 
 def pasted(page):
-    """The first JSON block of a page under docs/guide/signals, with the secret filled in."""
-    text = (DEFAULTS / f"docs/guide/signals/{page}.md").read_text(encoding="utf-8")
+    """The first JSON block of a page under docs/guide, with the secret filled in."""
+    text = (DEFAULTS / f"docs/guide/{page}.md").read_text(encoding="utf-8")
     return re.search(r"```json\n(.*?)```", text, re.DOTALL)[1].replace("YOUR_SECRET", SECRET)
 
 
