@@ -232,11 +232,8 @@ class _Doctor:
         if settings.mode == "paper":
             return f"simulated, from {settings.paper.balance:,f} USDT"
         key_info = _needed(self._key_info, _KEY)
-        stored = preflight.journal_account(self._database) if self._database else None
-        preflight.raise_problems(
-            preflight.account_problems(stored, key_info)
-            + preflight.trading_problems(settings, key_info)
-        )
+        stored = self._database.get_property("account") if self._database else None
+        preflight.raise_problems(preflight.trading_problems(settings, stored, key_info))
         kind = "a sub-account (as configured)" if key_info.master is None else "a sub-account"
         return f"{kind}, in one-way mode" if settings.mode == "live" else "one-way mode"
 

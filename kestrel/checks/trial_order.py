@@ -7,7 +7,7 @@ trade is in neither the journal nor the public log.
 import asyncio
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import AsyncExitStack, aclosing, asynccontextmanager, closing, suppress
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass, replace
 from decimal import Decimal
 
@@ -17,7 +17,6 @@ from kestrel.config.rule_files import load_rule_book
 from kestrel.config.settings import load_settings
 from kestrel.domain.errors import ExchangeError, InputError, KestrelError
 from kestrel.domain.market import Instrument, to_step
-from kestrel.domain.ports import MarketSource
 from kestrel.domain.setup import Side
 from kestrel.domain.text import amount
 from kestrel.domain.times import MINUTE
@@ -30,20 +29,18 @@ from kestrel.domain.trade import (
     Trade,
     TradeState,
 )
-from kestrel.exchanges.clock import ExchangeClock
-from kestrel.exchanges.connect import open_exchange, open_source, shared_client_state
 from kestrel.exchanges.port import Exchange, together
 from kestrel.execution import preflight
-from kestrel.execution.binding import AccountLock
+from kestrel.execution.binding import lock_account
 from kestrel.execution.kill_switch import FileSwitch
 from kestrel.journal.database import read_journal
-from kestrel.journal.journal import JournalListener
+from kestrel.journal.journal import Journal, JournalListener
 from kestrel.journal.live_trades import read_live_trades
 from kestrel.market.live import usable
 from kestrel.market.universe import choose, unlisted
 from kestrel.system.alerts import OnceAlerts
 from kestrel.wiring.journal import memory_journal
-from kestrel.wiring.trading import exchange_broker
+from kestrel.wiring.trading import BareBroker, Trading, open_unchecked
 
 STEP_SECONDS = 60.0
 _STOP, _MOVED_STOP, _TARGET = Decimal("0.97"), Decimal("0.98"), Decimal("1.03")
@@ -58,38 +55,33 @@ class TrialOrder(JournalListener):
     plan: OrderPlan
     """Its prices are those of the moment at which it was shown."""
     terms: Instrument
+    parts: Trading[BareBroker]
     exchange: Exchange
-    source: MarketSource
-    clock: ExchangeClock
-    switch: FileSwitch
+    journal: Journal
+    told: list[str]
 
     async def steps(self) -> AsyncIterator[Check]:
         """Sends orders."""
+        self._broker, self.clock, symbol = self.parts.broker, self.parts.clock, self.plan.symbol
         before, now = (await self.exchange.balance()).equity, self.clock.now()
-        price = usable(self.plan.symbol, await self.source.quote(self.plan.symbol)).ask
-        plan = _plan(self.plan.symbol, price, self.terms, self.plan.leverage, now)
-        intent = Trade(f"doctor-{now}", now, replace(plan, quantity=self.plan.quantity))
-        self._trade, self._told = intent, list[str]()
-        alerts = OnceAlerts(self._told.append)
+        price = usable(symbol, await self.parts.source.quote(symbol)).ask
+        plan = _plan(symbol, price, self.terms, self.plan.leverage, now)
+        self._trade = Trade(f"doctor-{now}", now, replace(plan, quantity=self.plan.quantity))
+        self.journal.listeners.append(self)
+        self.journal.add_trade(self._trade)
         steps = {"entry": self._enter, "stop": self._protect}
         steps |= {"move": self._move, "partial": self._halve}
-        async with AsyncExitStack() as stack:
-            journal = stack.enter_context(memory_journal((), alerts))
-            journal.listeners.append(self)
-            broker = exchange_broker(self.exchange, self.clock, journal, self.switch, alerts)
-            self._broker = await stack.enter_async_context(aclosing(broker))
-            journal.add_trade(intent)
-            try:
-                for name, step in steps.items():
-                    yield (check := await _checked(name, step()))
-                    if check.status is CheckStatus.FAILED:
-                        break
-            finally:
-                flat = await _checked("flat", self._flatten())
+        try:
+            for name, step in steps.items():
+                yield (check := await _checked(name, step()))
+                if check.status is CheckStatus.FAILED:
+                    break
+        finally:
+            flat = await _checked("flat", self._flatten())
         yield flat
         if self._trade.state is TradeState.CLOSED:
             yield await _checked("books", self._compare(before))
-        for message in self._told:
+        for message in self.told:
             yield Check("alert", CheckStatus.WARNING, message)
 
     def on_trade(self, before: Trade, after: Trade) -> None:
@@ -206,20 +198,22 @@ async def prepare_trial(home: Home, symbol: str | None) -> AsyncIterator[TrialOr
         stack.enter_context(lock_home(home, 0))
         with read_journal(home.journal) as database:
             preflight.raise_problems(preflight.journal_problems(settings, database))
-            account, busy = preflight.journal_account(database), any(read_live_trades(database))
-        parts, shared = (settings.exchange, settings.mode == "testnet"), shared_client_state()
-        exchange = await stack.enter_async_context(aclosing(open_exchange(*parts, shared=shared)))
-        source = await stack.enter_async_context(aclosing(open_source(*parts, shared=shared)))
+            account, busy = database.get_property("account"), any(read_live_trades(database))
+        alerts = OnceAlerts((told := list[str]()).append)
+        journal = stack.enter_context(memory_journal((), alerts))
+        opening = open_unchecked(settings, home, journal, switch, alerts)
+        parts = await stack.enter_async_context(opening)
+        exchange, source, clock = parts.exchange, parts.source, parts.clock
+        assert exchange
         key_info = await preflight.read_key_info(exchange, settings)
         preflight.raise_problems(
-            preflight.account_problems(account, key_info)
-            + preflight.permission_problems(settings, key_info)
-            + preflight.trading_problems(settings, key_info)
+            preflight.trading_problems(settings, account, key_info),
+            preflight.permission_problems(settings, key_info),
         )
-        stack.enter_context(closing(AccountLock())).take(settings, key_info.account)
+        stack.enter_context(lock_account(settings, key_info.account))
         if busy or await exchange.positions():
             raise InputError("--order compares the account's books, so it needs a flat account.")
-        clock, listings = ExchangeClock(source), await source.listings()
+        listings = await source.listings()
         await clock.sync()
         if symbol is None:
             activity = {} if settings.universe.symbols else await source.activity()
@@ -228,7 +222,7 @@ async def prepare_trial(home: Home, symbol: str | None) -> AsyncIterator[TrialOr
             raise InputError(f"{unlisted(symbol, listings)}: name another with --symbol.")
         terms, price = listings[symbol].instrument, usable(symbol, await source.quote(symbol)).ask
         plan = _plan(symbol, price, terms, leverage, clock.now())
-        yield TrialOrder(settings.mode, plan, terms, exchange, source, clock, switch)
+        yield TrialOrder(settings.mode, plan, terms, parts, exchange, journal, told)
 
 
 def _plan(symbol: str, price: Decimal, terms: Instrument, leverage: int, now: int) -> OrderPlan:

@@ -31,43 +31,35 @@ class RecoveryContext:
     """Only `mode`, `exchange`, `alerts`, `webhook` and `mqtt` can be relied on."""
     binding: Binding | None
     trades: Sequence[Trade] | None
-    """The live ones. None where the journal is gone, unreadable, or another home's."""
-    outdated: bool
-    """The public log shows the journal to be an old backup."""
+    """The live ones. None where the journal is gone, unreadable, another home's or an old backup.
+
+    By an old backup's trades, a later trade's stop-loss would be cancelled as an orphan.
+    """
     exact: bool
     """`paper` can be relied on too. Fees that were guessed would book a wrong result."""
 
-    async def confirm_account(self, exchange: Exchange) -> None:
+    async def confirm_account(self, exchange: Exchange | None) -> None:
         """Raises InputError for another account's key, and ExchangeError for no answer."""
-        if self.binding and self.binding.key != fingerprint(self.settings.exchange):
+        if exchange and self.binding and self.binding.key != fingerprint(self.settings.exchange):
             key_info = await preflight.read_key_info(exchange, self.settings)
             preflight.raise_problems(preflight.account_problems(self.binding.account, key_info))
 
 
 def read_recovery(home: Home) -> RecoveryContext:
     """Raises InputError where the account is not known, or sound settings name another."""
-    journalled, trades, outdated = _read_journal(home)
+    journalled, trades = None, None
+    # However the journal is damaged, the positions must be reached.
+    with suppress(Exception), read_journal(home.journal, _LOCK_WAIT_MS) as database:
+        journalled = Binding.in_journal(database)
+        if not any(preflight.backup_problems(home, database)):
+            trades = [live.trade for live in read_live_trades(database)]
     binding = Binding.read(home) or journalled
     if binding and not (journalled and journalled.same_account(binding)):
         trades = None
-    settings, exact = _settings(home, binding), False
+    settings, paper = _settings(home, binding), {}
     with suppress(InputError):
-        settings, exact = (
-            settings.model_copy(update={"paper": load_blocks(home, {"paper"}).paper}),
-            True,
-        )
-    return RecoveryContext(settings, binding, trades, outdated, exact)
-
-
-def _read_journal(home: Home) -> tuple[Binding | None, Sequence[Trade] | None, bool]:
-    binding = None
-    try:
-        with read_journal(home.journal, _LOCK_WAIT_MS) as database:
-            binding = Binding.in_journal(database)
-            trades = [live.trade for live in read_live_trades(database)]
-            return binding, trades, bool(preflight.backup_problems(home, database))
-    except Exception:  # However the journal is damaged, the positions must be reached.
-        return binding, None, False
+        paper = {"paper": load_blocks(home, {"paper"}).paper}
+    return RecoveryContext(settings.model_copy(update=paper), binding, trades, bool(paper))
 
 
 def _settings(home: Home, binding: Binding | None) -> Settings:
@@ -87,7 +79,7 @@ def _settings(home: Home, binding: Binding | None) -> Settings:
         "mode": binding.mode if "mode" in settings.model_fields_set else None,
         "exchange.id": binding.exchange if "id" in settings.exchange.model_fields_set else None,
     }
-    preflight.raise_problems(preflight.mode_problems(settings, named, home.journal))
+    preflight.raise_problems(preflight.mode_problems(settings, named.get, home.journal))
     if (settings.mode, settings.exchange.id) == (binding.mode, binding.exchange):
         return settings
     # The line was lost, and the default stands in for it.

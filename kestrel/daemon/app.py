@@ -37,7 +37,7 @@ from kestrel.engine.session import build_session
 from kestrel.engine.shadows import ShadowRunner
 from kestrel.exchanges.clock import ExchangeClock
 from kestrel.execution.kill_switch import DaemonSwitch, FileSwitch
-from kestrel.execution.preflight import check_home
+from kestrel.execution.preflight import PreflightBroker, check_home
 from kestrel.integrations.alerts import DaemonAlerts
 from kestrel.integrations.digest import Digest
 from kestrel.integrations.mqtt.link import MqttLink
@@ -109,7 +109,7 @@ async def open_daemon(
     home: Home,
     settings: Settings,
     timing: LoopTiming | None = None,
-    trading: Callable[..., AbstractAsyncContextManager[Trading]] = open_trading,
+    trading: Callable[..., AbstractAsyncContextManager[Trading[PreflightBroker]]] = open_trading,
 ) -> AsyncIterator[Daemon]:
     """The daemon runs while the block does."""
     home.prepare()
@@ -161,7 +161,7 @@ async def open_daemon(
                 journal=journal,
                 switch=switch,
                 broker=exchange.broker,
-                transfers=exchange.transfers,
+                transfers=exchange.exchange,
                 lessons=learning.library if learning else None,
             )
             timing = timing or LoopTiming.of(settings)

@@ -9,14 +9,14 @@ import asyncio
 import os
 from collections import deque
 from collections.abc import Callable
-from contextlib import AsyncExitStack, closing, suppress
+from contextlib import AsyncExitStack, suppress
 from functools import partial
 
 from loguru import logger
 
 from kestrel.commands.recovery import read_recovery
 from kestrel.commands.runner import CommandRunner
-from kestrel.commands.stand_in import StandIn, open_stand_in
+from kestrel.commands.stand_in import open_stand_in, read_market
 from kestrel.config.home import Home, lock_home
 from kestrel.config.settings import AlertSettings, Settings
 from kestrel.daemon.health import report_halt
@@ -24,10 +24,11 @@ from kestrel.daemon.logs import open_alerts
 from kestrel.daemon.loop import LoopTiming
 from kestrel.daemon.supervisor import Supervisor
 from kestrel.domain.errors import ExchangeError, InputError, KestrelError
+from kestrel.domain.ports import Clock
 from kestrel.domain.setup import Setup
 from kestrel.domain.signal import OutsideSignal
 from kestrel.domain.trade import Exit
-from kestrel.execution.binding import AccountLock
+from kestrel.execution.binding import lock_account
 from kestrel.execution.broker import ExchangeBroker
 from kestrel.execution.preflight import heed_requests
 from kestrel.integrations.alerts import DaemonAlerts, alert_services
@@ -54,29 +55,27 @@ async def run_safe_mode(home: Home, cause: KestrelError, stop: asyncio.Event) ->
             recovery = read_recovery(home)
             stack.enter_context(lock_home(home, 0))
             settings, binding = _with_usable_alerts(recovery.settings), recovery.binding
-            # By an old backup's trades, a later trade's stop-loss would be cancelled as an orphan.
-            trades = None if recovery.outdated else recovery.trades
+            trades = recovery.trades
             # A paper position loses nothing by waiting: the next start follows it by the candles.
             if settings.mode == "paper" or (trades is not None and not trades):
                 raise cause
             if trades is None and binding and binding.account:
-                stack.enter_context(closing(AccountLock())).take(settings, binding.account)
+                stack.enter_context(lock_account(settings, binding.account))
             alerts = stack.enter_context(open_alerts(home, settings))
             journal = stack.enter_context(memory_journal(trades or (), alerts))
-            stand_in = await stack.enter_async_context(
-                open_stand_in(home, recovery, journal, alerts)
-            )
+            opening = open_stand_in(home, settings, journal, alerts)
+            parts, executor = await stack.enter_async_context(opening)
         except (KestrelError, OSError):
             raise cause from None
         journal.listeners.append(JournalAlerts(alerts, journal.database, 0))
-        exchange, clock, broker = stand_in.exchange, stand_in.clock, stand_in.broker
+        exchange, clock, broker = parts.exchange, parts.clock, parts.broker
         assert exchange
         assert isinstance(broker, ExchangeBroker)
         supervisor, confirmed = Supervisor(alerts), False
         ended: Callable[[], list[Setup]] = list
         if trades:  # Without the journal, no position has a known strategy.
             with supervisor.guard("taking signals"):
-                ended = _take_signals(home, stand_in, alerts, supervisor, stack)
+                ended = _take_signals(home, settings, clock, alerts, supervisor, stack)
         stack.push_async_callback(supervisor.aclose)
 
         def close_on_signals() -> None:
@@ -91,8 +90,8 @@ async def run_safe_mode(home: Home, cause: KestrelError, stop: asyncio.Event) ->
                 if not confirmed:
                     await recovery.confirm_account(exchange)
                     confirmed = True
-                    supervisor.keep("the operator's commands", CommandRunner(stand_in.executor).run)
-                    supervisor.keep("reading the contracts", stand_in.read_market)
+                    supervisor.keep("the operator's commands", CommandRunner(executor).run)
+                    supervisor.keep("reading the contracts", partial(read_market, parts, journal))
                     supervisor.every(_LOOK_SECONDS, "closing on a signal", close_on_signals)
                 broker.protect()
                 heed_requests(broker, home, journal)
@@ -121,18 +120,19 @@ async def run_safe_mode(home: Home, cause: KestrelError, stop: asyncio.Event) ->
 
 def _take_signals(
     home: Home,
-    stand_in: StandIn,
+    settings: Settings,
+    clock: Clock,
     alerts: DaemonAlerts,
     supervisor: Supervisor,
     stack: AsyncExitStack,
 ) -> Callable[[], list[Setup]]:
     """Open the ways in. Returns a function that lists the positions which new signals end."""
     database = stack.enter_context(read_journal(home.journal, _LOCK_WAIT_MS))
-    settings, inbox = stand_in.recovery.settings, JournalSignals(database)
+    inbox = JournalSignals(database)
     held, book, unended = held_setups(database), last_rule_book(database), deque[OutsideSignal]()
     intake = Intake(
         journal=database,
-        clock=stand_in.clock,
+        clock=clock,
         strategies=lambda: book.signals.strategies if book else {},
         held=lambda: {setup.symbol for setup in held},
         on_unstored=unended.append,

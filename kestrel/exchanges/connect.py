@@ -56,7 +56,7 @@ _EXCHANGES = {
     ),
 }
 _RECEIVE_WINDOW = 5000
-_TIMEOUT = 20.0
+TIMEOUT = 20.0
 """Long, so that a slow exchange is still heard. No stop-loss waits for a reply."""
 
 
@@ -69,7 +69,7 @@ def open_source(
     settings: ExchangeSettings,
     testnet: bool,
     *,
-    timeout: float = _TIMEOUT,
+    timeout: float = TIMEOUT,
     paced: bool = True,
     shared: SharedClientState | None = None,
 ) -> MarketSource:
@@ -83,7 +83,7 @@ def open_exchange(
     settings: ExchangeSettings,
     testnet: bool,
     *,
-    timeout: float = _TIMEOUT,
+    timeout: float = TIMEOUT,
     paced: bool = True,
     shared: SharedClientState | None = None,
 ) -> Exchange:

@@ -16,7 +16,11 @@ from kestrel.domain.errors import InputError
 from kestrel.exchanges.port import ANY_DEMO_ACCOUNT
 from kestrel.exchanges.settings import ExchangeSettings
 from kestrel.journal.database import Database
+from kestrel.journal.journal import Journal
 from kestrel.system.files import write_whole
+
+_PROPERTIES = {"mode": "mode", "exchange": "exchange.id", "account": "account", "key": "key"}
+"""By field: its name in the journal."""
 
 
 class Binding(BaseModel, frozen=True):
@@ -28,23 +32,9 @@ class Binding(BaseModel, frozen=True):
     base_url: str | None = None
 
     @classmethod
-    def of(cls, settings: Settings, account: str | None) -> "Binding":
-        exchange = settings.exchange
-        return cls(
-            mode=settings.mode,
-            exchange=exchange.id,
-            account=account,
-            key=account and fingerprint(exchange),
-            base_url=exchange.base_url,
-        )
-
-    @classmethod
     def in_journal(cls, database: Database) -> "Binding | None":
-        names = "mode", "exchange.id", "account", "key"
-        mode, exchange, account, key = (database.get_property(name) for name in names)
-        if not (mode and exchange):
-            return None
-        return cls(mode=mode, exchange=exchange, account=account, key=key)
+        stored = {field: database.get_property(key) for field, key in _PROPERTIES.items()}
+        return cls.model_validate(stored) if stored["mode"] and stored["exchange"] else None
 
     @classmethod
     def read(cls, home: Home) -> "Binding | None":
@@ -53,15 +43,23 @@ class Binding(BaseModel, frozen=True):
         except (OSError, ValidationError):
             return None
 
-    def write(self, home: Home) -> None:
-        """A copy that cannot be written stops nothing."""
-        if self != self.read(home):
-            with suppress(OSError):
-                write_whole(home.binding, self.model_dump_json().encode(), 0o600)
-
     def same_account(self, other: "Binding") -> bool:
         mine = self.mode, self.exchange, self.account
         return mine == (other.mode, other.exchange, other.account)
+
+
+def bind_home(home: Home, journal: Journal, settings: Settings, account: str | None) -> None:
+    """Store what the home belongs to, no later than a first trade. The copy may fail."""
+    mode, exchange = settings.mode, settings.exchange
+    key, url = account and fingerprint(exchange), exchange.base_url
+    bound = Binding(mode=mode, exchange=exchange.id, account=account, key=key, base_url=url)
+    for field, name in _PROPERTIES.items():
+        if (value := getattr(bound, field)) not in (None, journal.database.get_property(name)):
+            journal.database.set_property(name, value)
+    journal.save()
+    if bound != Binding.read(home):
+        with suppress(OSError):
+            write_whole(home.binding, bound.model_dump_json().encode(), 0o600)
 
 
 def fingerprint(exchange: ExchangeSettings) -> str:
@@ -73,32 +71,20 @@ class AccountInUseError(InputError):
     """Another home's daemon on this machine has the account."""
 
 
-class AccountLock:
-    """A name among Linux's abstract sockets, which nothing connects to.
+def lock_account(settings: Settings, account: str) -> socket.socket:
+    """Hold a name among Linux's abstract sockets, which nothing connects to, until it is closed.
 
     Unlike a file it is shared by all users and by systemd's sandboxes, and ends with its process.
     """
-
-    def __init__(self) -> None:
-        self._socket: socket.socket | None = None
-
-    def take(self, settings: Settings, account: str) -> None:
-        if self._socket:
-            return
-        exchange = settings.exchange
-        whose = fingerprint(exchange) if account == ANY_DEMO_ACCOUNT else account
-        place = f"{settings.mode} {exchange.id} {exchange.base_url} {whose}"
-        lock = socket.socket(socket.AF_UNIX)
-        try:
-            lock.bind(f"\0kestrel-{hashlib.sha256(place.encode()).hexdigest()}")
-        except OSError:
-            lock.close()
-            raise AccountInUseError(
-                f"Another Kestrel on this machine trades account {account}, and two would double "
-                "each position: stop one, or give each home a sub-account of its own."
-            ) from None
-        self._socket = lock
-
-    def close(self) -> None:
-        if self._socket:
-            self._socket.close()
+    exchange, lock = settings.exchange, socket.socket(socket.AF_UNIX)
+    whose = fingerprint(exchange) if account == ANY_DEMO_ACCOUNT else account
+    place = f"{settings.mode} {exchange.id} {exchange.base_url} {whose}"
+    try:
+        lock.bind(f"\0kestrel-{hashlib.sha256(place.encode()).hexdigest()}")
+    except OSError:
+        lock.close()
+        raise AccountInUseError(
+            f"Another Kestrel on this machine trades account {account}, and two would double "
+            "each position: stop one, or give each home a sub-account of its own."
+        ) from None
+    return lock

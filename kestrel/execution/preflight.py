@@ -6,8 +6,10 @@ positions wait for less: for the exchange's time, and for a key known to be thei
 
 import asyncio
 import os
-from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 
 from loguru import logger
@@ -20,8 +22,7 @@ from kestrel.domain.ports import Alerts, MarketSource
 from kestrel.domain.trade import Account, Adjustment, Exit, Trade
 from kestrel.exchanges.clock import ExchangeClock
 from kestrel.exchanges.port import Exchange, KeyInfo, Reason, Rejected
-from kestrel.exchanges.settings import ExchangeSettings
-from kestrel.execution.binding import AccountInUseError, AccountLock, Binding, fingerprint
+from kestrel.execution.binding import AccountInUseError, bind_home, fingerprint, lock_account
 from kestrel.execution.broker import ExchangeBroker
 from kestrel.execution.close_requests import close_requests
 from kestrel.execution.live_paper import LivePaperBroker
@@ -35,110 +36,99 @@ from kestrel.system.clock import backoff
 _FIRST_WAIT_SECONDS = 15
 
 
-def raise_problems(problems: list[str]) -> None:
-    if problems:
-        raise InputError("\n".join(problems))
+def raise_problems(*found: Iterable[str]) -> None:
+    if problems := "\n".join(chain(*found)):
+        raise InputError(problems)
 
 
 def check_home(settings: Settings, home: Home, database: Database) -> None:
     """All that needs no exchange. Call it before anything is written to the journal."""
-    raise_problems(home_problems(settings, home) + journal_problems(settings, database))
+    raise_problems(home_problems(settings, home), journal_problems(settings, database))
 
 
-def home_problems(settings: Settings, home: Home) -> list[str]:
-    own = {"config/": home.root / "config", "rules/": home.root / "rules"}
-    lacking = [name for name, folder in own.items() if not folder.is_dir()]
-    if settings.mode != "live" or not lacking:
-        return []
-    return [
-        f"Live mode does not trade on the packaged defaults, and {home.root.absolute()} has no "
-        f"{' and no '.join(lacking)}: run `kestrel init` there and read what it writes."
-    ]
+def home_problems(settings: Settings, home: Home) -> Iterator[str]:
+    lacking = [name for name in ("config/", "rules/") if not (home.root / name).is_dir()]
+    if settings.mode == "live" and lacking:
+        yield (
+            f"Live mode does not trade on the packaged defaults, and {home.root.absolute()} has no "
+            f"{' and no '.join(lacking)}: run `kestrel init` there and read what it writes."
+        )
 
 
-def journal_problems(settings: Settings, database: Database) -> list[str]:
-    stored = {key: database.get_property(key) for key in ("mode", "exchange.id")}
-    return mode_problems(settings, stored, database.path)
+def journal_problems(settings: Settings, database: Database) -> Iterator[str]:
+    return mode_problems(settings, database.get_property, database.path)
 
 
 def mode_problems(
-    settings: Settings, stored: Mapping[str, str | None], journal: Path | None
-) -> list[str]:
-    given = {"mode": settings.mode, "exchange.id": settings.exchange.id}
-    return [
-        f"The journal {journal} belongs to {key} {stored[key]}, and the settings say {value}: set "
-        f"{key} to {stored[key]}, or make a new home with `kestrel init DIR --from` this one."
-        for key, value in given.items()
-        if stored[key] not in (None, value)
-    ]
+    settings: Settings, stored: Callable[[str], str | None], journal: Path | None
+) -> Iterator[str]:
+    for key, value in (("mode", settings.mode), ("exchange.id", settings.exchange.id)):
+        if (bound := stored(key)) not in (None, value):
+            yield (
+                f"The journal {journal} belongs to {key} {bound}, and the settings say {value}: "
+                f"set {key} to {bound}, or make a new home with `kestrel init DIR --from` this one."
+            )
 
 
-def backup_problems(home: Home, database: Database) -> list[str]:
-    try:
-        with home.public_log.open("rb") as file:
-            file.seek(max(0, file.seek(0, os.SEEK_END) - 2 * MAX_LINE))
-            seqs = [record["seq"] for line in file if (record := parse_line(line))]
-    except OSError:
-        return []
-    if not seqs or not 0 < seqs[-1] < 1 << 63 or records_after(database, seqs[-1] - 1, 1):
-        return []
-    return [
-        f"{home.public_log} goes on past the journal, which is therefore an old backup: "
-        "restore the latest one."
-    ]
+def backup_problems(home: Home, database: Database) -> Iterator[str]:
+    seqs = []
+    with suppress(OSError), home.public_log.open("rb") as file:
+        file.seek(max(0, file.seek(0, os.SEEK_END) - 2 * MAX_LINE))
+        seqs = [record["seq"] for line in file if (record := parse_line(line))]
+    if seqs and 0 < seqs[-1] < 1 << 63 and not records_after(database, seqs[-1] - 1, 1):
+        yield (
+            f"{home.public_log} goes on past the journal, which is therefore an old backup: "
+            "restore the latest one."
+        )
 
 
-def journal_account(database: Database) -> str | None:
-    return database.get_property("account")
+def account_problems(stored: str | None, key_info: KeyInfo) -> Iterator[str]:
+    if stored not in (None, key_info.account):
+        yield (
+            f"The journal belongs to account {stored}, and the key to account "
+            f"{key_info.account}: use a key of {stored}, or give this account a home of its own."
+        )
 
 
-def account_problems(stored: str | None, key_info: KeyInfo) -> list[str]:
-    if stored in (None, key_info.account):
-        return []
-    return [
-        f"The journal belongs to account {stored}, and the key to account "
-        f"{key_info.account}: use a key of {stored}, or give this account a home of its own."
-    ]
+def permission_problems(settings: Settings, key_info: KeyInfo) -> Iterator[str]:
+    if settings.mode == "live" and key_info.can_withdraw is not False:
+        cause = "can withdraw funds" if key_info.can_withdraw else "may be able to withdraw funds"
+        yield f"The key {cause}: make one that has trading permission only."
 
 
-def permission_problems(settings: Settings, key_info: KeyInfo) -> list[str]:
-    if settings.mode != "live" or key_info.can_withdraw is False:
-        return []
-    cause = "can withdraw funds" if key_info.can_withdraw else "may be able to withdraw funds"
-    return [f"The key {cause}: make one that has trading permission only."]
-
-
-def trading_problems(settings: Settings, key_info: KeyInfo) -> list[str]:
-    problems = list(key_info.obstacles)
+def trading_problems(settings: Settings, stored: str | None, key_info: KeyInfo) -> Iterator[str]:
+    """Whatever is wrong with the key's account. The journal belongs to the `stored` one."""
+    yield from account_problems(stored, key_info)
+    yield from key_info.obstacles
     if key_info.hedged:
-        problems.append(
+        yield (
             "The account is in hedge mode, in which the exchange refuses one-way orders: "
             "close its positions and orders, then switch it to one-way mode on the exchange."
         )
     if settings.mode == "live" and key_info.master:
-        problems.append(
+        yield (
             "The key belongs to a master account: make a sub-account, "
             "move only what Kestrel may lose into it, and use a key of that."
         )
     if settings.mode == "live" and key_info.master is None and not settings.exchange.sub_account:
-        problems.append(
+        yield (
             f"{settings.exchange.id} does not say whether a key is a sub-account's: "
             "make sure that it is, then set exchange.sub_account to true."
         )
-    return problems
 
 
 def symbol_problems(
     settings: Settings, database: Database | None, listed: Collection[str]
-) -> list[str]:
+) -> Iterator[str]:
     """One that this home has seen listed was delisted, and is no mistake: it stops nothing."""
-    seen = (database and database.get_property("symbols")) or ""
-    known = {*listed, *seen.split(), *settings.universe.deny}
-    return [
-        f"universe.symbols: {unlisted(symbol, listed)}. Fix or remove it."
-        for symbol in settings.universe.symbols
-        if symbol not in known
-    ]
+    known = {*listed, *_seen_listed(database), *settings.universe.deny}
+    for symbol in settings.universe.symbols:
+        if symbol not in known:
+            yield f"universe.symbols: {unlisted(symbol, listed)}. Fix or remove it."
+
+
+def _seen_listed(database: Database | None) -> list[str]:
+    return ((database and database.get_property("symbols")) or "").split()
 
 
 async def read_key_info(exchange: Exchange, settings: Settings) -> KeyInfo:
@@ -153,26 +143,6 @@ async def read_key_info(exchange: Exchange, settings: Settings) -> KeyInfo:
             f"The exchange refuses the key ({error}): check the key and its secret, that it was "
             f"made on the {where}, and that its IP list has this machine's address."
         ) from None
-
-
-def knows_key(database: Database, exchange_settings: ExchangeSettings) -> bool:
-    """Whether the key is one that the exchange has already shown to be of the journal's account."""
-    return database.get_property("key") == fingerprint(exchange_settings)
-
-
-def bind_home(
-    database: Database, settings: Settings, key_info: KeyInfo | None, listed: Collection[str]
-) -> None:
-    """Queue what the journal belongs to, so that it is committed no later than a first trade."""
-    seen = (database.get_property("symbols") or "").split()
-    symbols = [symbol for symbol in settings.universe.symbols if symbol in listed or symbol in seen]
-    values: dict[str, str] = {"mode": settings.mode, "exchange.id": settings.exchange.id}
-    values["symbols"] = " ".join(symbols)
-    if key_info:
-        values |= {"account": key_info.account, "key": fingerprint(settings.exchange)}
-    for key, value in values.items():
-        if database.get_property(key) != value:
-            database.set_property(key, value)
 
 
 class PreflightError(ExchangeError):
@@ -192,6 +162,7 @@ class PreflightTiming:
 @dataclass
 class Preflight:
     settings: Settings
+    home: Home
     journal: Journal
     clock: ExchangeClock
     source: MarketSource
@@ -199,27 +170,25 @@ class Preflight:
     """None in paper mode."""
     alerts: Alerts
     timing: PreflightTiming
-    home: Home = field(kw_only=True)
-    lock: AccountLock = field(kw_only=True)
+    locks: ExitStack
+    """Holds the account once it is taken."""
 
     def __post_init__(self) -> None:
-        self._database = self.journal.database
-        self.recognised = not self.exchange or knows_key(self._database, self.settings.exchange)
+        self._database, key = self.journal.database, fingerprint(self.settings.exchange)
+        self.recognised = not self.exchange or self._database.get_property("key") == key
+        """Whether the exchange has shown the key to be of the journal's account."""
         self.obstacle: KestrelError | None = ExchangeError("the exchange has not answered yet")
         self.tried = asyncio.Event()
-        self._passed = self._starting = False
+        self._passed = self._starting = self._locked = False
 
     async def first_check(self) -> None:
         """Raises a refusal, unless that would leave an open position with nobody to manage it."""
         if self._must_manage():
             return
         self._starting = True
-        waiting = asyncio.create_task(self.tried.wait())
-        try:
-            await asyncio.wait([waiting], timeout=_FIRST_WAIT_SECONDS)
-        finally:
-            waiting.cancel()
-            self._starting = False
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self.tried.wait(), _FIRST_WAIT_SECONDS)
+        self._starting = False
         if isinstance(self.obstacle, InputError) and not self._must_stay():
             raise self.obstacle
 
@@ -256,7 +225,7 @@ class Preflight:
 
     async def _check(self) -> None:
         await self.clock.sync()
-        key_info = await self._check_key(self.exchange) if self.exchange else None
+        account = await self._check_key(self.exchange) if self.exchange else None
         if self._passed:
             return
         listed = await self.source.listings()
@@ -264,22 +233,24 @@ class Preflight:
             raise ExchangeError("the exchange lists no USDT perpetual")
         if not self.journal.live_trades():
             raise_problems(symbol_problems(self.settings, self._database, listed))
-        bind_home(self._database, self.settings, key_info, listed)
-        self.journal.save()
-        Binding.of(self.settings, key_info.account if key_info else None).write(self.home)
+        seen = _seen_listed(self._database)
+        symbols = [each for each in self.settings.universe.symbols if each in (*listed, *seen)]
+        if symbols != seen:
+            self._database.set_property("symbols", " ".join(symbols))
+        bind_home(self.home, self.journal, self.settings, account)
 
-    async def _check_key(self, exchange: Exchange) -> KeyInfo:
-        key_info = await read_key_info(exchange, self.settings)
-        foreign = account_problems(journal_account(self._database), key_info)
-        self.recognised = not foreign
-        if self.recognised:
-            self.lock.take(self.settings, key_info.account)
+    async def _check_key(self, exchange: Exchange) -> str:
+        """Take the key's account for this home, and return it."""
+        settings, key_info = self.settings, await read_key_info(exchange, self.settings)
+        stored = self._database.get_property("account")
+        self.recognised = stored in (None, key_info.account)
+        if self.recognised and not self._locked:
+            self.locks.enter_context(lock_account(settings, key_info.account))
+            self._locked = True
         raise_problems(
-            foreign
-            + permission_problems(self.settings, key_info)
-            + trading_problems(self.settings, key_info)
+            trading_problems(settings, stored, key_info), permission_problems(settings, key_info)
         )
-        return key_info
+        return key_info.account
 
 
 @dataclass(frozen=True, slots=True)
@@ -329,29 +300,25 @@ class PreflightBroker:
 
     async def _ready(self) -> None:
         """Another account would show every position gone, and another clock every one overdue."""
-        preflight = self.preflight
+        preflight, held = self.preflight, self.preflight.journal.live_trades()
         if not preflight.recognised:
             raise ExchangeError(f"the key's account is not confirmed: {preflight.obstacle}")
-        if (
-            isinstance(preflight.obstacle, AccountInUseError)
-            and not preflight.journal.live_trades()
-        ):
+        if isinstance(preflight.obstacle, AccountInUseError) and not held:
             # The other home's new position would be taken for an orphan, and closed.
             raise PreflightError(str(preflight.obstacle))
         if isinstance(self.broker, ExchangeBroker):
             self.broker.protect()
         if not preflight.clock.synced:
             # The market's client is silent during a pause, and an open position cannot wait.
-            exchange = preflight.exchange if preflight.journal.live_trades() else None
+            exchange = preflight.exchange if held else None
             await preflight.clock.sync(exchange.server_time if exchange else None)
 
 
 def heed_requests(broker: ExchangeBroker, home: Home, journal: Journal) -> None:
     """Begin each close that an operator has left in a file."""
+    trades = *journal.live_trades(), *journal.provisional_trades()
     for request in close_requests(home):
-        for trade in filter(
-            request.covers, (*journal.live_trades(), *journal.provisional_trades())
-        ):
+        for trade in filter(request.covers, trades):
             broker.begin_closing(trade.plan.symbol, Exit.OPERATOR, trade.decision_id)
         if journal.save() and journal.database.path:
             request.path.unlink(missing_ok=True)

@@ -6,17 +6,18 @@ then each part raises ExchangeError until the exchange is back.
 
 import asyncio
 from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, asynccontextmanager, closing
-from dataclasses import dataclass, field
+from contextlib import AsyncExitStack, ExitStack, aclosing, asynccontextmanager
+from dataclasses import dataclass
+from typing import Generic, TypeVar
 
 from kestrel.config.home import Home
 from kestrel.config.settings import Settings
-from kestrel.domain.ports import Alerts, KillSwitch, Market, MarketSource, Transfers
+from kestrel.domain.fills import PaperSettings
+from kestrel.domain.ports import Alerts, KillSwitch, MarketSource
 from kestrel.domain.times import parse_span
 from kestrel.exchanges.clock import ExchangeClock
-from kestrel.exchanges.connect import open_exchange, open_source, shared_client_state
+from kestrel.exchanges.connect import TIMEOUT, open_exchange, open_source, shared_client_state
 from kestrel.exchanges.port import Exchange
-from kestrel.execution.binding import AccountLock
 from kestrel.execution.broker import ExchangeBroker
 from kestrel.execution.live_paper import LivePaperBroker
 from kestrel.execution.preflight import Preflight, PreflightBroker, PreflightTiming, check_home
@@ -26,15 +27,19 @@ from kestrel.market.live import LiveMarket
 from kestrel.market.universe import AddNote, Universe
 from kestrel.system.clock import end_task
 
+B = TypeVar("B")
+BareBroker = ExchangeBroker | LivePaperBroker
+
 
 @dataclass(frozen=True, slots=True)
-class Trading:
+class Trading(Generic[B]):
     clock: ExchangeClock
-    market: Market
-    broker: PreflightBroker
+    market: LiveMarket
+    broker: B
     source: MarketSource
     universe: Universe
-    transfers: Transfers | None = field(default=None, kw_only=True)
+    exchange: Exchange | None
+    """None on paper."""
 
 
 @asynccontextmanager
@@ -46,45 +51,53 @@ async def open_trading(
     alerts: Alerts,
     add_note: AddNote | None = None,
     timing: PreflightTiming | None = None,
-) -> AsyncIterator[Trading]:
+) -> AsyncIterator[Trading[PreflightBroker]]:
     """The caller holds the home's lock. `add_note` is given the exchange's delisting notices."""
     check_home(settings, home, journal.database)
-    exchange_settings, paper, testnet = (
-        settings.exchange,
-        settings.mode == "paper",
-        settings.mode == "testnet",
-    )
+    paper = settings.paper
+    nominal = paper if settings.mode == "paper" and paper.fills == "next_open" else None
     async with AsyncExitStack() as stack:
-        shared = shared_client_state(alerts)
-        exchange = None if paper else open_exchange(exchange_settings, testnet, shared=shared)
-        if exchange:
-            stack.push_async_callback(exchange.aclose)
-        source = open_source(exchange_settings, testnet, shared=shared)
-        stack.push_async_callback(source.aclose)
-        clock, universe = (
-            ExchangeClock(source),
-            Universe(settings.universe, source, alerts, add_note),
-        )
-        nominal = settings.paper if paper and settings.paper.fills == "next_open" else None
-        market = LiveMarket(
-            source, clock, universe, parse_span(exchange_settings.timeframe), alerts, nominal
-        )
-        stack.push_async_callback(market.aclose)
-
-        lock = stack.enter_context(closing(AccountLock()))
-        parts = settings, journal, clock, source, exchange, alerts, timing or PreflightTiming()
-        preflight = Preflight(*parts, home=home, lock=lock)
+        # The account's lock is let go last, once the broker has stopped.
+        locks = stack.enter_context(ExitStack())
+        opening = open_unchecked(settings, home, journal, switch, alerts, add_note, nominal)
+        bare = await stack.enter_async_context(opening)
+        clock, source, exchange = bare.clock, bare.source, bare.exchange
+        parts = settings, home, journal, clock, source, exchange, alerts
+        preflight = Preflight(*parts, timing or PreflightTiming(), locks)
         stack.push_async_callback(end_task, asyncio.create_task(preflight.keep_checking()))
         await preflight.first_check()
+        checked = PreflightBroker(bare.broker, preflight)
+        yield Trading(clock, bare.market, checked, source, bare.universe, exchange)
 
-        broker: ExchangeBroker | LivePaperBroker
+
+@asynccontextmanager
+async def open_unchecked(
+    settings: Settings,
+    home: Home,
+    journal: Journal,
+    switch: KillSwitch,
+    alerts: Alerts,
+    add_note: AddNote | None = None,
+    nominal: PaperSettings | None = None,
+    timeout: float = TIMEOUT,
+) -> AsyncIterator[Trading[BareBroker]]:
+    """The parts with no preflight, for a caller that makes sure of the account itself."""
+    place, shared = (settings.exchange, settings.mode == "testnet"), shared_client_state(alerts)
+    async with AsyncExitStack() as stack:
+        enter, exchange = stack.enter_async_context, None
+        if settings.mode != "paper":
+            exchange = await enter(aclosing(open_exchange(*place, shared=shared)))
+        source = await enter(aclosing(open_source(*place, shared=shared, timeout=timeout)))
+        clock, step = ExchangeClock(source), parse_span(settings.exchange.timeframe)
+        universe = Universe(settings.universe, source, alerts, add_note)
+        market = await enter(aclosing(LiveMarket(source, clock, universe, step, alerts, nominal)))
+        broker: BareBroker
         if exchange:
             broker = exchange_broker(exchange, clock, journal, switch, alerts)
             stack.push_async_callback(broker.aclose)
         else:
             broker = LivePaperBroker(settings.paper, clock, market, journal, switch, home=home)
-        checked = PreflightBroker(broker, preflight)
-        yield Trading(clock, market, checked, source, universe, transfers=exchange)
+        yield Trading(clock, market, broker, source, universe, exchange)
 
 
 def exchange_broker(

@@ -150,7 +150,7 @@ class Process:
                 journal=journal,
                 switch=switch,
                 broker=self.broker,
-                transfers=trading.transfers,
+                transfers=trading.exchange,
             )
             session.engine.source, self.exits = world.script, session.exits
             rules = partial(book, world.schedule.holding, world.schedule.exits)

@@ -68,7 +68,7 @@ def test_however_the_file_is_broken_the_bound_exchange_is_found(tmp_path):
     home, url = Home(tmp_path), "http://127.0.0.1:9"
     home.prepare()
     (tmp_path / "config").mkdir()
-    Binding(mode="live", exchange="bybit", base_url=url).write(home)
+    home.binding.write_text(Binding(mode="live", exchange="bybit", base_url=url).model_dump_json())
     for name, text in BROKEN.items():
         home.settings_file.write_text(text.format(id="bybit", url=url))
         settings = read_recovery(home).settings

@@ -28,7 +28,7 @@ async def test_a_fall_in_equity_is_a_loss_unless_the_exchange_lists_a_transfer(t
                 journal=trading.journal,
                 switch=switch,
                 broker=trading.broker,
-                transfers=trading.transfers,
+                transfers=trading.exchange,
             ).engine
 
             async def drawdown():
