@@ -18,14 +18,14 @@ from kestrel.checks.probes import probe_models, probe_shadow, probe_sources
 from kestrel.checks.sizes import size_lines, usual_size
 from kestrel.config.home import Home, daemon_pid
 from kestrel.config.rule_files import load_rule_book
-from kestrel.config.settings import Settings, load_settings
+from kestrel.config.settings import Settings, load_publishing_settings, load_settings
 from kestrel.domain.decision import AccountState
 from kestrel.domain.errors import ExchangeError, InputError, JournalError, KestrelError
 from kestrel.domain.market import Instrument
 from kestrel.domain.ports import MarketSource
 from kestrel.domain.result import said_of_shadow
 from kestrel.domain.text import counted, some
-from kestrel.domain.times import SECOND, parse_span
+from kestrel.domain.times import HOUR, SECOND, parse_span
 from kestrel.exchanges.clock import ExchangeClock
 from kestrel.exchanges.connect import open_exchange, open_source
 from kestrel.exchanges.port import Balance, Exchange, KeyInfo, Reason, rejected_for, together
@@ -126,6 +126,7 @@ class _Doctor:
             "model": self._check_model,
             "shadows": self._check_shadows,
             "audit": self._check_audit,
+            "feed": self._check_feed,
             "stamps": self._check_stamps,
             "mqtt": self._check_mqtt,
             "webhook": self._check_webhook,
@@ -288,6 +289,24 @@ class _Doctor:
         if failed:
             raise _WarningError("\n".join(said))
         return "\n".join(said) or "none"
+
+    async def _check_feed(self) -> str:
+        if self._settings.mode != "live":
+            return "no real position to hide"
+        book, delay = self._rules, load_publishing_settings(self._home).delay
+        usual = book.limits.max_holding_hours
+        if delay is None or parse_span(delay) >= usual * HOUR:
+            return "a record waits until its position is closed"
+        running = book.scanned(live=True).running
+        plans = {name: running[name].plan for name in running} | book.signals.strategies
+        limits = {name: plan.time_limit or usual for name, plan in plans.items()}
+        if longer := [n for n, h in limits.items() if h == "none" or h * HOUR > parse_span(delay)]:
+            raise _WarningError(
+                f"feed.delay is {delay}, and {some(longer)} can hold a position for longer, so the "
+                f"public could work out an open stop-loss. Remove it, or set {usual}h or more: "
+                "a record then waits until its position is closed."
+            )
+        return f"no strategy holds a position for longer than feed.delay, {delay}"
 
     async def _check_stamps(self) -> str:
         stamps = self._settings.stamps

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
@@ -11,7 +11,7 @@ from kestrel.config.home import Home
 from kestrel.config.reader.draft import Draft
 from kestrel.config.reader.mistakes import Mistake, MistakesError, Place, near_match
 from kestrel.config.reader.tree import Node
-from kestrel.config.rule_files import RuleFile, read_rule_files, rule_paths
+from kestrel.config.rule_files import read_rule_files, rule_paths
 from kestrel.config.settings import load_settings
 from kestrel.domain.fields import Fault
 from kestrel.domain.times import parse_span
@@ -28,19 +28,18 @@ _INSTRUCTIONS = "KESTREL_ADVISOR__INSTRUCTIONS"
 class Checked:
     book: RuleBook | None
     """None where the rules would not load."""
-    mistakes: tuple[Mistake, ...]
-    warnings: tuple[Mistake, ...] = ()
-    """What is allowed, but can hardly be meant."""
+    mistakes: list[Mistake]
+    warnings: list[Mistake]
+    """What is allowed but can hardly be meant, and the upgrade steps that are left."""
 
 
 def check_rules(folder: Path, home: Home) -> Checked:
     book, mistakes, warnings = None, list[Mistake](), list[Mistake]()
     try:
         draft, files = read_rule_files(folder)
-        mistakes += _strays(folder)
-        mistakes += _wording(files)
+        mistakes += (*_strays(folder), *_wording(files))
+        warnings += draft.notes
         book = draft.finish(RuleBook)
-        warnings += (warning for file in files.values() for warning in file.warnings)
         warnings += _placed(rule_warnings(book), files)
     except MistakesError as error:
         mistakes += error.mistakes
@@ -54,14 +53,14 @@ def check_rules(folder: Path, home: Home) -> Checked:
                 mistakes.append(Mistake(place, f"advisor.instructions: {why}"))
     except MistakesError as error:
         mistakes += error.mistakes
-    return Checked(book, MistakesError(mistakes).mistakes, tuple(sorted(warnings)))
+    return Checked(book, sorted(set(mistakes)), sorted(warnings))
 
 
-def _placed(faults: Iterable[Fault], files: Mapping[str, RuleFile]) -> Iterator[Mistake]:
+def _placed(faults: Iterable[Fault], files: Node) -> Iterator[Mistake]:
     """Give each fault its file and line. Its first key names the file."""
     for keys, why in faults:
-        file, *names = map(str, keys)
-        yield Mistake(files[file].tree.at(names).place, f"{'.'.join(names)}: {why}")
+        names = list(map(str, keys))
+        yield Mistake(files.at(names).place, f"{'.'.join(names[1:])}: {why}")
 
 
 def _strays(folder: Path) -> Iterator[Mistake]:
@@ -73,18 +72,16 @@ def _strays(folder: Path) -> Iterator[Mistake]:
             yield Mistake(Place(str(path), 1), f"this is no rule file, so it is ignored: {fix}")
 
 
-def _wording(files: Mapping[str, RuleFile]) -> Iterator[Mistake]:
+def _wording(files: Node) -> Iterator[Mistake]:
     """Find lexicon words that never count, or that a prompt holds. Only the lexicon must load."""
-    if "risk_lexicon" not in files:
-        return
-    draft = Draft()
-    draft.add(files["risk_lexicon"].tree, Lexicon)
+    draft, tree = Draft(), files.child("risk_lexicon")
+    draft.add(tree, Lexicon)
     try:
         lexicon = draft.finish(Lexicon)
     except MistakesError:
         return
-    yield from _silenced_forms(lexicon, files["risk_lexicon"].tree)
-    for node, text in _prompt_texts(files["rubric"].tree) if "rubric" in files else ():
+    yield from _silenced_forms(lexicon, tree)
+    for node, text in _prompt_texts(files.child("rubric")):
         yield from (Mistake(node.place, why) for why in _echoes(lexicon, text))
 
 

@@ -64,7 +64,7 @@ def check(
         raise typer.Exit(BAD_INPUT if mistakes else 0)
     if checked.mistakes or checked.book is None:
         count = counted(len(checked.mistakes), "mistake")
-        raise InputError(f"{MistakesError(checked.mistakes)}\n{count}.")
+        raise InputError(f"{MistakesError(checked.mistakes, checked.warnings)}\n{count}.")
     print(f"rules       {_shown(rules, own)}")
     print(f"settings    {_shown(own.settings_file, own)}")
     print(f"rules_hash  {checked.book.hash}")

@@ -1,23 +1,16 @@
 """Reads a folder of rule files into one rule book, or into every mistake that they hold."""
 
 import os
-from collections.abc import Mapping
 from functools import lru_cache
 from pathlib import Path
-from typing import NamedTuple
 
-from kestrel.config.migrations import migrate_rule_file
+from kestrel.config.migrations import migrated, upgrade_steps
 from kestrel.config.reader.draft import Draft
-from kestrel.config.reader.mistakes import Mistake, MistakesError, Place, mistake_at
+from kestrel.config.reader.mistakes import MistakesError, Place, mistake_at
 from kestrel.config.reader.text import read_text
 from kestrel.config.reader.tree import Node, parse
 from kestrel.rules.book import RuleBook
 from kestrel.system.files import file_state
-
-
-class RuleFile(NamedTuple):
-    tree: Node
-    warnings: list[Mistake]
 
 
 def load_rule_book(folder: Path | str) -> RuleBook:
@@ -40,8 +33,8 @@ def rule_paths(folder: Path) -> dict[str, Path]:
     return {name: folder / f"{name}.yaml" for name in RuleBook.model_fields}
 
 
-def read_rule_files(folder: Path) -> tuple[Draft, Mapping[str, RuleFile]]:
-    """The draft of a book, and those of its files that could be parsed."""
+def read_rule_files(folder: Path) -> tuple[Draft, Node]:
+    """The draft of a book, and a tree with a key for each file that could be parsed."""
     if not folder.is_dir():
         fix = "name the folder that holds threshold.yaml and the other rule files"
         raise mistake_at(folder, 0, f"there is no such folder: {fix}")
@@ -54,14 +47,13 @@ def read_rule_files(folder: Path) -> tuple[Draft, Mapping[str, RuleFile]]:
             text = read_text(path)
             tree = parse(text, str(path), draft.mistakes)
             # It may be all comments, but a blank file is what a failed save leaves.
-            if tree is None and optional and text.strip():
-                tree = Node({}, Place(str(path), 1))
-            if tree is None:
+            if tree is None and not (optional and text.strip()):
                 fix = "restore it, or delete it and let `kestrel init` write the shipped one"
                 raise mistake_at(path, 1, f"the file is empty: {fix}")
-            files[name] = RuleFile(*migrate_rule_file(name, tree))
+            files[name] = tree or Node({}, Place(str(path), 1))
         except MistakesError as error:
             draft.give_up((name,), error)
-    trees = {name: file.tree for name, file in files.items()}
-    draft.add(Node(trees, Place(str(folder))), RuleBook)
-    return draft, files
+    book = Node(files, Place(str(folder)))
+    draft.notes += upgrade_steps(book)
+    draft.add(Node(migrated(files), book.place), RuleBook)
+    return draft, book

@@ -86,6 +86,11 @@ class Plan(Section):
         return bool(self.roi) or self.target == "none"
 
     @property
+    def time_limit(self) -> float | Literal["none"] | None:
+        """In hours. None where the account's holds."""
+        return self.max_holding_hours or ("none" if self.has_own_exits else None)
+
+    @property
     def target_in_r(self) -> float | None:
         """The take-profit's distance in stop-loss distances, where the plan fixes that."""
         usual = not (self.has_own_exits or self.written(TARGET_KEYS))
@@ -113,8 +118,7 @@ class Plan(Section):
                 target=None if reward is None else entry + reward * side.sign,
                 about=self.about,
                 roi=tuple(self.roi.items()),
-                max_holding_hours=self.max_holding_hours
-                or ("none" if self.has_own_exits else None),
+                max_holding_hours=self.time_limit,
                 risk_per_trade_pct=self.risk_per_trade_pct,
                 max_positions=self.max_positions,
             )

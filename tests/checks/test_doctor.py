@@ -163,6 +163,25 @@ async def test_it_says_what_the_balance_can_trade_and_which_cap_sets_the_size(tm
     assert capped[3].startswith("The size is set by max_symbol_exposure for")
 
 
+@pytest.mark.parametrize(
+    ("delay", "plan", "status", "said"),
+    [
+        ("6h", "target: none", "warning", "mine can hold a position for longer"),
+        ("6h", "reward_ratio: 2", "warning", "set 48h or more"),
+        ("6h", "target: none, max_holding_hours: 6", "ok", "no strategy holds"),
+        ("48h", "target: none", "ok", "waits until its position is closed"),
+    ],
+)
+async def test_a_delay_that_would_show_an_open_position_is_a_warning(
+    site, delay, plan, status, said
+):
+    site.set(feed__delay=delay)
+    playbooks = site.home.rules / "playbooks.yaml"
+    playbooks.write_text(playbooks.read_text().replace("enabled: true", "enabled: false"))
+    (site.home.rules / "signals.yaml").write_text(f"strategies: {{mine: {{stop_pct: 5, {plan}}}}}")
+    assert said in (await examined(site, status))["feed"]
+
+
 async def test_live_mode_is_asked_for_alerts_and_a_heartbeat(site):
     assert "ALERTS__URLS" in (await examined(site, "warning"))["alerts"]
     site.set(alerts__urls="json://127.0.0.1")

@@ -74,7 +74,7 @@ def test_a_retired_key_changes_nothing_and_is_named(tmp_path):
 
     assert load_rule_book(home.rules).rubric.facts == shipped_book().rubric.facts
     assert "readings.news_event: `alarm` has no effect" in done.stdout
-    assert (done.returncode, "rubric.yaml:21: masking: this has no" in done.stdout) == (0, True)
+    assert (done.returncode, "rubric.yaml:21: to upgrade: `masking`" in done.stdout) == (0, True)
 
 
 def test_the_one_fact_of_a_decision_is_among_the_named_ones(tmp_path):

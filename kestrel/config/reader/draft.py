@@ -89,6 +89,8 @@ class Draft:
     def __init__(self, unsaid: int = 0) -> None:
         """A message leaves out the first `unsaid` keys, where the file's name tells them."""
         self.mistakes: list[Mistake] = []
+        self.notes: list[Mistake] = []
+        """These stop nothing, and are told after any mistakes."""
         self._values: dict[str, Any] = {}
         self._nodes: dict[Keys, Node] = {}
         self._reported: set[Keys] = set()
@@ -126,7 +128,7 @@ class Draft:
         else:
             if not self.mistakes:
                 return result
-        raise MistakesError(self.mistakes)
+        raise MistakesError(self.mistakes, self.notes)
 
     def _read(self, node: Node, annotation: Any, keys: Keys) -> Any:
         # A block keeps its line in the file when a variable overrides a key of it.

@@ -54,17 +54,17 @@ class Mistake:
 
 
 class MistakesError(InputError):
-    """Reads as one line a mistake, by file and line."""
+    """Reads as one line a mistake, by file and line, and then one line a note."""
 
-    def __init__(self, mistakes: Iterable[Mistake]) -> None:
-        self.mistakes = tuple(sorted(set(mistakes)))
-        super().__init__(self.mistakes)
+    def __init__(self, mistakes: Iterable[Mistake], notes: Iterable[Mistake] = ()) -> None:
+        self.mistakes, self.notes = tuple(sorted(set(mistakes))), sorted(notes)
+        super().__init__(self.mistakes, self.notes)
 
     def __str__(self) -> str:
         lines = [str(mistake) for mistake in self.mistakes[:_MOST_SHOWN]]
         if more := len(self.mistakes) - len(lines):
             lines.append(f"... and {more} more")
-        return "\n".join(lines)
+        return "\n".join([*lines, *map(str, self.notes[:_MOST_SHOWN])])
 
 
 def mistake_at(source: object, line: int, message: str) -> MistakesError:
