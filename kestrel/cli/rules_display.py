@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
-from itertools import groupby
 from typing import TYPE_CHECKING, Any
 
 import typer
@@ -17,7 +16,7 @@ from kestrel.domain.text import amount, counted, one_line
 from kestrel.domain.times import iso
 from kestrel.rules.book import RuleBook
 from kestrel.rules.judge import veto_lines
-from kestrel.rules.matching import Match
+from kestrel.rules.matching import Match, in_pieces
 from kestrel.rules.rejudge import Change, Course
 
 if TYPE_CHECKING:
@@ -112,12 +111,10 @@ def show_diff(diff: RulesDiff, book: RuleBook, as_json: bool) -> None:
 
 def _highlighted(sentence: str, matches: Sequence[Match]) -> str:
     """The text with its risk words in colour, and in brackets, since a pipe loses colour."""
-    marked = {at for match in matches for at in range(match.start, match.end)}
-    shown = []
-    for found, run in groupby(range(len(sentence)), key=marked.__contains__):
-        text = one_line("".join(sentence[at] for at in run))
-        shown.append(typer.style(f"[{text}]", fg="red", bold=True) if found else text)
-    return "".join(shown)
+    return "".join(
+        typer.style(f"[{one_line(text)}]", fg="red", bold=True) if risky else one_line(text)
+        for text, risky in in_pieces(sentence, matches)
+    )
 
 
 def _effect(flinch: Flinch) -> str:

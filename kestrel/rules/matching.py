@@ -4,6 +4,7 @@ import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import groupby
 from typing import Any
 
 import ahocorasick
@@ -22,6 +23,13 @@ class Match:
     term: str
     start: int
     end: int
+
+
+def in_pieces(text: str, matches: Iterable[Match]) -> list[tuple[str, bool]]:
+    """The whole text in pieces, each with whether it lies in a match."""
+    marked = {at for match in matches for at in range(match.start, match.end)}
+    runs = groupby(range(len(text)), key=marked.__contains__)
+    return [("".join(text[at] for at in run), found) for found, run in runs]
 
 
 class Matcher:

@@ -4,6 +4,7 @@ import re
 import socket
 from collections.abc import Callable, Collection, Iterator
 from contextlib import closing, contextmanager
+from functools import partial
 from typing import NoReturn
 from urllib.parse import parse_qsl, quote
 
@@ -19,6 +20,7 @@ from kestrel.domain.errors import InputError, KestrelError
 from kestrel.domain.times import SECOND
 from kestrel.reports.trades import FILL_COLUMNS, read_fills, read_trades, trades_csv
 from kestrel.system.clock import wall_time
+from kestrel.web.console import pages
 from kestrel.web.console.commands import CommandRequests
 from kestrel.web.console.guards import (
     SESSION_LIFE,
@@ -28,8 +30,9 @@ from kestrel.web.console.guards import (
     read_token,
     same,
 )
-from kestrel.web.console.pages import Pages, Visit
-from kestrel.web.console.site import assets, policy, render
+from kestrel.web.console.pages import Visit
+from kestrel.web.console.scorecard import ScorecardWorker
+from kestrel.web.console.site import assets, policy, render, templates
 from kestrel.web.server import bounded_body, serve
 
 LARGEST_FORM = 32 * 1024
@@ -55,7 +58,7 @@ Answer = Callable[[Visit], Response | str]
 @contextmanager
 def serving(console: "Console", listener: socket.socket) -> Iterator[str]:
     """Gives the console's address."""
-    with closing(console.pages), serve(console.app, listener, _MOST_CONNECTIONS) as at:
+    with closing(console.scorecard), serve(console.app, listener, _MOST_CONNECTIONS) as at:
         yield at
 
 
@@ -71,20 +74,21 @@ class Console:
         self._home, self._hosts, self._demo = home, hosts, demo
         self._sessions = Sessions(lambda: read_token(home), now)
         self._requests = CommandRequests(home, now)
-        self.pages = pages = Pages(home, demo)
+        self.scorecard = ScorecardWorker(home)
+        templates()  # Compiled now, or the first visitor would wait for it.
         reading: dict[str, Answer] = {
             "/": pages.now,
             "/decisions": pages.decisions,
             "/decisions/{seq}": pages.decision,
             "/setups/{id:path}": pages.setup,
             "/trades": pages.trades,
-            "/trades.csv": self._trades_csv,
-            "/fills.csv": self._fills_csv,
-            "/scorecard": pages.scorecard,
+            "/trades.csv": _trades_csv,
+            "/fills.csv": _fills_csv,
+            "/scorecard": partial(pages.scorecard, self.scorecard),
             "/lessons": pages.lessons,
             "/rules": pages.rules,
             "/commands/{id}": self._command,
-            "/static/{name}": self._asset,
+            "/static/{name}": _asset,
         }
         changing: dict[str, Answer] = {
             "/commands": self._ask,
@@ -126,17 +130,19 @@ class Console:
             raise HTTPException(503, message) from None
         if session is None:
             raise HTTPException(401, "You are signed out, so nothing was done." if changes else "")
-        visit = Visit(request, session, form)
+        visit = Visit(self._home, self._demo, request, session, form)
         try:
             if changes and not same(form.get("form_key", ""), session.form_key):
                 raise HTTPException(403, "This form is from an earlier visit. Nothing was done.")
-            answered = answer(visit)
+            with closing(visit):
+                answered = answer(visit)
             return HTMLResponse(answered) if isinstance(answered, str) else answered
         except HTTPException as error:
             status, message = error.status_code, error.detail
         except (KestrelError, OSError) as error:
             status, message = 400 if isinstance(error, InputError) else 503, str(error)
-        return HTMLResponse(self.pages.problem(visit, status, message), status)
+        page = visit.render("problem.html", code=status, message=message, typed=form.get("text"))
+        return HTMLResponse(page, status)
 
     def _sign_in(self, request: Request, form: dict[str, str]) -> Response:
         session = self._sessions.sign_in(form.get("token", ""))
@@ -162,7 +168,7 @@ class Console:
 
     def _command(self, visit: Visit) -> str:
         request = self._requests.find(visit.session, visit.request.path_params["id"])
-        return self.pages.command(visit, request)
+        return pages.command(visit, request)
 
     def _confirm(self, visit: Visit) -> Response:
         if self._demo:
@@ -170,15 +176,18 @@ class Console:
         self._requests.confirm(visit.session, request_id := visit.request.path_params["id"])
         return _see(request_id)
 
-    def _trades_csv(self, visit: Visit) -> Response:
-        return _download("trades.csv", trades_csv(read_trades(self._home)))
 
-    def _fills_csv(self, visit: Visit) -> Response:
-        return _download("fills.csv", trades_csv(read_fills(self._home), FILL_COLUMNS))
+def _trades_csv(visit: Visit) -> Response:
+    return _download("trades.csv", trades_csv(read_trades(visit.home)))
 
-    def _asset(self, visit: Visit) -> Response:
-        content, kind = assets().get(visit.request.path_params["name"]) or _no_page(visit)
-        return Response(content, media_type=kind)
+
+def _fills_csv(visit: Visit) -> Response:
+    return _download("fills.csv", trades_csv(read_fills(visit.home), FILL_COLUMNS))
+
+
+def _asset(visit: Visit) -> Response:
+    content, kind = assets().get(visit.request.path_params["name"]) or _no_page(visit)
+    return Response(content, media_type=kind)
 
 
 def _no_page(visit: Visit) -> NoReturn:

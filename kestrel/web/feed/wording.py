@@ -3,7 +3,6 @@
 import re
 from dataclasses import dataclass
 from datetime import datetime
-from itertools import groupby
 
 from babel.dates import format_date, format_skeleton
 
@@ -13,7 +12,7 @@ from kestrel.domain.times import DAY, HOUR, MINUTE, SECOND
 from kestrel.publiclog.record import MAX_REASON, Record
 from kestrel.rules.book import RuleBook
 from kestrel.rules.flinch import Lexicon
-from kestrel.rules.matching import Match, Matcher
+from kestrel.rules.matching import Match, Matcher, in_pieces
 from kestrel.web.feed.language import DEFAULT, N_, translations
 
 
@@ -124,12 +123,7 @@ def plain_text(text: str) -> str:
 
 def marked_reason(record: Record, lexicon: Lexicon) -> list[tuple[str, bool]]:
     """The reason in pieces, each with whether it is a form of a term that the record names."""
-    reason = record.reason or ""
-    marked = [False] * len(reason)
-    for match in _risk_matches(record, lexicon):
-        marked[match.start : match.end] = [True] * (match.end - match.start)
-    pieces = groupby(zip(reason, marked, strict=True), key=lambda pair: pair[1])
-    return [("".join(char for char, _ in piece), mark) for mark, piece in pieces]
+    return in_pieces(record.reason or "", _risk_matches(record, lexicon))
 
 
 class Words:
