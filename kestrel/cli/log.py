@@ -3,18 +3,19 @@
 from contextlib import closing
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from kestrel.cli.common import CHECK_FAILED, HomeOption, JsonOption, print_json
 from kestrel.cli.feed import LogOption, warn
+from kestrel.config.home import Home
 from kestrel.domain.errors import InputError
 from kestrel.domain.text import counted
 from kestrel.domain.times import DAY, HOUR, MINUTE, SECOND
-
-if TYPE_CHECKING:
-    from kestrel.publiclog.verify import Verification
+from kestrel.publiclog.source import STAMPS_NAME, first_line
+from kestrel.publiclog.stamps import LATE, roots_file
+from kestrel.publiclog.verify import Verification, verify_log
 
 commands = typer.Typer()
 
@@ -55,10 +56,6 @@ def verify(
     as_json: JsonOption = False,
 ) -> None:
     """Name the first record that was changed, dropped, added or moved."""
-    from kestrel.config.home import Home
-    from kestrel.publiclog.stamps import roots_file
-    from kestrel.publiclog.verify import has_stamps, verify_log
-
     own = Home.find(home).public_log
     if not source and not stamp_root and roots_file(own).exists():
         stamp_root = roots_file(own)
@@ -69,7 +66,7 @@ def verify(
         print_json({"ok": result.ok, **asdict(result)})
     else:
         stamps = _stamp_report(result, each)
-        if result.ok and not stamp_root and has_stamps(source or own):
+        if result.ok and not stamp_root and first_line(source or own, STAMPS_NAME):
             stamps = ["Its time stamps were NOT checked: give --stamp-root."]
         print(_report(result, head is not None, stamps))
     if result.fault:
@@ -86,7 +83,6 @@ def export(
     as_json: JsonOption = False,
 ) -> None:
     """Write the feed as a static site, behind the same feed.delay."""
-    from kestrel.config.home import Home
     from kestrel.web.feed.export import export_site
     from kestrel.web.feed.server import open_index
 
@@ -103,7 +99,7 @@ def export(
         print("Later records are held back by feed.delay.")
 
 
-def _report(result: "Verification", pinned_head: bool, stamps: list[str]) -> str:
+def _report(result: Verification, pinned_head: bool, stamps: list[str]) -> str:
     if (fault := result.fault) and fault.kind == "held":
         return (
             f"HELD BACK: {counted(result.records, 'record')} in an unbroken chain, and "
@@ -128,9 +124,7 @@ def _report(result: "Verification", pinned_head: bool, stamps: list[str]) -> str
     return "\n".join([*lines, f"  --head {result.head}"])
 
 
-def _stamp_report(result: "Verification", each: bool) -> list[str]:
-    from kestrel.publiclog.stamps import LATE
-
+def _stamp_report(result: Verification, each: bool) -> list[str]:
     waits = result.stamped_after
     if not waits:
         return [] if waits is None else ["NO record has a time stamp."]

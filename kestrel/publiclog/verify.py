@@ -15,7 +15,14 @@ from kestrel.domain.times import SECOND, iso, parse_time
 from kestrel.publiclog.chain import GENESIS, parse_line, record_hash
 from kestrel.publiclog.keys import is_signed_by
 from kestrel.publiclog.record import VERSION, HeldNotice
-from kestrel.publiclog.source import open_log, open_stamps, read_held_notice, read_key
+from kestrel.publiclog.source import (
+    STAMPS_NAME,
+    first_line,
+    held_name,
+    key_beside,
+    open_lines,
+    read_key,
+)
 from kestrel.publiclog.stamps import (
     StampError,
     check_stamp,
@@ -83,31 +90,24 @@ def verify_log(
     """
     pin, pinned_key = _read_pin(head), None if key is None else read_key(key)
     roots = [] if stamp_root is None else read_roots(Path(stamp_root))
+    found_key = pinned_key or key_beside(source)
     with ExitStack() as opened:
         # The stamps first: in a log that is growing, none of them is then ahead of the records.
-        stamp_lines = opened.enter_context(open_stamps(source)) if roots else iter(())
-        texts, key_beside = opened.enter_context(open_log(source, with_key=pinned_key is None))
-        chain, stamps = _Chain(pinned_key or key_beside), _Stamps(stamp_lines, roots)
+        stamp_lines = opened.enter_context(open_lines(source, STAMPS_NAME)) if roots else iter(())
+        texts = opened.enter_context(open_lines(source))
+        chain, stamps = _Chain(found_key), _Stamps(stamp_lines, roots)
         fault = _first_fault(chain, _lines(texts), pin, stamps)
     if pin and fault and (fault.kind, fault.line) == ("cut", None) and not chain.met_pin:
-        fault = _held_or_cut(fault, chain, pin[0], read_held_notice(source, pin[1]))
+        fault = _held_or_cut(fault, chain, pin[0], first_line(source, held_name(pin[1])))
     keyless: Literal["unchecked", "unsigned"] = "unchecked" if chain.signed else "unsigned"
     return Verification(
         chain.seq,
         f"{chain.seq}:{chain.hash}" if chain.seq else None,
         chain.key,
-        "pinned" if pinned_key else "unpinned" if key_beside else keyless,
+        "pinned" if pinned_key else "unpinned" if found_key else keyless,
         fault,
         tuple(stamps.waits) if roots else None,
     )
-
-
-def has_stamps(source: str | Path) -> bool:
-    try:
-        with open_stamps(source) as lines:
-            return any(line.strip() for line in lines)
-    except InputError:
-        return False
 
 
 def record_flaw(record: dict[str, Any], key: str | None) -> tuple[Kind, str] | None:
