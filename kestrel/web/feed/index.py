@@ -20,17 +20,20 @@ from pydantic import ValidationError
 
 from kestrel.domain.errors import JournalError
 from kestrel.domain.times import DAY, iso
-from kestrel.publiclog.chain import GENESIS, MAX_LINE, parse_line
+from kestrel.publiclog.chain import GENESIS, parse_line
 from kestrel.publiclog.delay import awaits_a_close, is_due, read_holding
 from kestrel.publiclog.record import HeldNotice, Record
 from kestrel.publiclog.stamps import roots_file, stamps_file
 from kestrel.publiclog.verify import CUT_NOTICE, record_flaw
 from kestrel.web.feed.query import Query
-from kestrel.web.feed.stamps import StampIndex, byte_range, has_grown
+from kestrel.web.feed.stamps import StampIndex, byte_range, has_grown, whole_lines
 from kestrel.web.feed.terms import Terms
 
 _CHUNK = 1 << 18
 _WITHHELD = b"The feed withholds a damaged line here.\n"
+
+_Entries = Iterator[tuple[bytes, Record | None, int]]
+"""Each line that is not blank, its record if it is one, and where it ends."""
 
 
 class _Column:
@@ -125,11 +128,9 @@ class LogIndex:
         return HeldNotice.model_validate(notice).model_dump_json()
 
     def _read_held(self) -> Iterator[tuple[str, tuple[int, int]]]:
-        seq, head, due = len(self), self.head, 0
+        head, due = self.head, 0
         with self._path.open("rb") as file:
-            file.seek(self._ends[-1])
-            for line in (line for line in _lines(file) if not line.isspace()):
-                record, seq = _parse(line), seq + 1
+            for seq, (line, record, _) in enumerate(_entries(file, self._ends[-1]), len(self) + 1):
                 if record is None or (record.seq, record.prev) != (seq, head) or _flaw(line, None):
                     return
                 delay = self.terms.delay(record.mode, record.rules_hash)
@@ -231,9 +232,7 @@ class LogIndex:
         """A verifier must meet the damage. The delay holds all the same, so a line whose time
         cannot be read is replaced, and the first record that is not due is the end."""
         with self._path.open("rb") as file:
-            file.seek(start)
-            for number, line in enumerate(line for line in _lines(file) if not line.isspace()):
-                record = _parse(line)
+            for number, (line, record, _) in enumerate(_entries(file, start)):
                 if record and not self._due(record):
                     yield b"" if number else _WITHHELD
                     return
@@ -263,24 +262,18 @@ class LogIndex:
 
     def _read_on(self) -> None:
         assert self._file is not None
-        offset = self._ends[-1]
         self._waiting, self._held, self._broken = None, None, False
         with open(self._file.fileno(), "rb", _CHUNK, closefd=False) as file:
-            file.seek(offset)
-            for line in _lines(file):
-                offset += len(line)
-                if line.isspace():
-                    continue
-                record = _parse(line)
+            for line, record, end in (entries := _entries(file, self._ends[-1])):
                 if record is None or (record.seq, record.prev) != (len(self) + 1, self.head):
                     self._broken = True
                     break
                 if not self._due(record):
                     # Or an edit of its time would pass for the end of the log.
-                    self._broken = _flaw(line, None) is not None or _is_rewritten(record, file)
+                    self._broken = _flaw(line, None) is not None or _is_rewritten(record, entries)
                     self._waiting = record
                     break
-                self._add(record, offset)
+                self._add(record, end)
         self._last_line = self._bytes(len(self)) if len(self) else b""
 
     def _due(self, record: Record) -> bool:
@@ -335,16 +328,17 @@ class LogIndex:
             self._warn(f"{self._path} {message}.")
 
 
-def _lines(file: BinaryIO) -> Iterator[bytes]:
-    """A line without its end is still being written."""
-    while (line := file.readline(MAX_LINE)).endswith(b"\n") or len(line) == MAX_LINE:
-        yield line
+def _entries(file: BinaryIO, offset: int) -> _Entries:
+    file.seek(offset)
+    for line in whole_lines(file):
+        offset += len(line)
+        if not line.isspace():
+            yield line, _parse(line), offset
 
 
-def _is_rewritten(record: Record, rest: BinaryIO) -> bool:
+def _is_rewritten(record: Record, rest: _Entries) -> bool:
     """A record that was hashed and signed again shows only in the link of the next."""
-    line = next((line for line in _lines(rest) if not line.isspace()), b"")
-    after = _parse(line)
+    line, after, _ = next(rest, (b"", None, 0))
     if after is None or after.seq != record.seq + 1:
         return False
     return after.prev != record.hash and _flaw(line, None) is None

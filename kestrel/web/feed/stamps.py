@@ -6,6 +6,7 @@ from array import array
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
 from pathlib import Path
+from typing import BinaryIO
 
 from kestrel.publiclog.chain import MAX_LINE
 from kestrel.publiclog.stamps import Stamp, parse_stamp
@@ -34,7 +35,7 @@ class StampIndex:
             self._forget()
         with self._path.open("rb", _CHUNK) as file:
             file.seek(self._read)
-            while (line := file.readline(MAX_LINE)).endswith(b"\n") or len(line) == MAX_LINE:
+            for line in whole_lines(file):
                 seq = _SEQ.match(line)
                 if seq and int(seq[1]) > (self._seqs[-1] if self._seqs else 0):
                     self._seqs.append(int(seq[1]))
@@ -67,6 +68,12 @@ class StampIndex:
         self._seqs, self._starts, self._ends = array("q"), array("q"), array("q")
         self._read = 0
         self._state = None
+
+
+def whole_lines(file: BinaryIO) -> Iterator[bytes]:
+    """A line without its end is still being written."""
+    while (line := file.readline(MAX_LINE)).endswith(b"\n") or len(line) == MAX_LINE:
+        yield line
 
 
 def has_grown(before: tuple[int, int, int] | None, now: tuple[int, int, int]) -> bool:
