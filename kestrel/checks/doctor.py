@@ -5,7 +5,7 @@ A check that fails does not end the run: only those that depend on it are skippe
 
 import os
 import shutil
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable
 from contextlib import AsyncExitStack, aclosing, closing
 from dataclasses import dataclass
 from enum import StrEnum
@@ -80,28 +80,39 @@ def _needed(value: Found | None, what: str) -> Found:
     return value
 
 
+def _told(lines: list[str], warn: bool) -> str:
+    if warn:
+        raise _WarningError("\n".join(lines))
+    return "\n".join(lines)
+
+
 async def examine(home: Home) -> AsyncIterator[Check]:
-    """Run every check. One that passes returns what it found, and any other raises."""
     async with AsyncExitStack() as stack:
         doctor = _Doctor(home, stack)
-        for name, check in doctor.checks().items():
-            try:
-                yield Check(name, CheckStatus.OK, await check())
-            except _WarningError as cause:
-                yield Check(name, CheckStatus.WARNING, str(cause))
-            except _SkippedError as cause:
-                yield Check(name, CheckStatus.SKIPPED, str(cause))
-            except ExchangeError as error:
-                if rejected_for(error, Reason.LOCATION):
-                    yield Check("exchange", CheckStatus.FAILED, f"{error}.")
-                    continue
-                fix = "Check the network, any proxy, exchange.id and exchange.base_url."
-                yield Check(name, CheckStatus.FAILED, f"{error}. {fix}")
-            except (KestrelError, OSError) as error:
-                yield Check(name, CheckStatus.FAILED, str(error))
+        for method, check in vars(_Doctor).items():
+            if method.startswith("check_"):
+                yield await _outcome(method.removeprefix("check_"), check(doctor))
+
+
+async def _outcome(name: str, check: Awaitable[str]) -> Check:
+    try:
+        return Check(name, CheckStatus.OK, await check)
+    except _WarningError as cause:
+        return Check(name, CheckStatus.WARNING, str(cause))
+    except _SkippedError as cause:
+        return Check(name, CheckStatus.SKIPPED, str(cause))
+    except ExchangeError as error:
+        if rejected_for(error, Reason.LOCATION):
+            return Check("exchange", CheckStatus.FAILED, f"{error}.")
+        fix = "Check the network, any proxy, exchange.id and exchange.base_url."
+        return Check(name, CheckStatus.FAILED, f"{error}. {fix}")
+    except (KestrelError, OSError) as error:
+        return Check(name, CheckStatus.FAILED, str(error))
 
 
 class _Doctor:
+    """Each `check_` method is run in the order written. It returns what it found, or raises."""
+
     def __init__(self, home: Home, stack: AsyncExitStack) -> None:
         self._home, self._stack = home, stack
         self._loaded: Settings | None = None
@@ -111,29 +122,6 @@ class _Doctor:
         self._key_info: KeyInfo | None = None
         self._contracts: dict[str, Instrument] = {}
 
-    def checks(self) -> dict[str, Callable[[], Awaitable[str]]]:
-        return {
-            "settings": self._check_settings,
-            "rules": self._check_rules,
-            "home": self._check_home,
-            "journal": self._check_journal,
-            "clock": self._check_clock,
-            "universe": self._check_universe,
-            "key": self._check_key,
-            "account": self._check_account,
-            "size": self._check_size,
-            "context": self._check_context,
-            "model": self._check_model,
-            "shadows": self._check_shadows,
-            "audit": self._check_audit,
-            "feed": self._check_feed,
-            "stamps": self._check_stamps,
-            "mqtt": self._check_mqtt,
-            "webhook": self._check_webhook,
-            "telegram": self._check_telegram,
-            "alerts": self._check_alerts,
-        }
-
     @property
     def _settings(self) -> Settings:
         return _needed(self._loaded, "the settings")
@@ -142,12 +130,12 @@ class _Doctor:
     def _rules(self) -> RuleBook:
         return _needed(self._book, "the rules")
 
-    async def _check_settings(self) -> str:
+    async def check_settings(self) -> str:
         settings = self._loaded = load_settings(self._home)
         exchange = settings.exchange
         return f"{settings.mode} mode on {exchange.id}, {exchange.timeframe} candles"
 
-    async def _check_rules(self) -> str:
+    async def check_rules(self) -> str:
         self._book = load_rule_book(self._home.rules)
         if self._loaded:
             self._book.playbooks.require_fit(parse_span(self._loaded.exchange.timeframe))
@@ -155,7 +143,7 @@ class _Doctor:
             raise _WarningError("\n".join(lines))
         return f"{self._home.rules}, hash {self._book.hash[:12]}"
 
-    async def _check_home(self) -> str:
+    async def check_home(self) -> str:
         home = self._home
         if not home.root.is_dir():
             raise InputError(f"{home.root} is not a folder: make it with `kestrel init`.")
@@ -172,7 +160,7 @@ class _Doctor:
             raise _WarningError(f"A daemon (process {pid}) runs here, so a second is refused.")
         return str(home.root.absolute())
 
-    async def _check_journal(self) -> str:
+    async def check_journal(self) -> str:
         home, settings = self._home, self._settings
         if home.signing_key.exists() or home.public_key.exists():
             load_signer(home.signing_key, home.public_key)
@@ -191,7 +179,7 @@ class _Doctor:
         preflight.raise_problems(preflight.backup_problems(home, database))
         return f"{home.journal} is sound"
 
-    async def _check_clock(self) -> str:
+    async def check_clock(self) -> str:
         source = open_source(self._settings.exchange, self._settings.mode == "testnet")
         clock = ExchangeClock(await self._stack.enter_async_context(aclosing(source)))
         await clock.sync()
@@ -205,7 +193,7 @@ class _Doctor:
             "the budget's day do not: turn on NTP, as with `timedatectl set-ntp true`."
         )
 
-    async def _check_universe(self) -> str:
+    async def check_universe(self) -> str:
         settings, (source, clock) = self._settings, self._answering()
         listings = await source.listings()
         preflight.raise_problems(preflight.symbol_problems(settings, self._database, listings))
@@ -218,7 +206,7 @@ class _Doctor:
             raise _WarningError(f"Since it last ran, {unlisted(gone[0], listings)}: remove it.")
         return some(symbols)
 
-    async def _check_key(self) -> str:
+    async def check_key(self) -> str:
         settings = self._settings
         if settings.mode == "paper":
             return "paper trading needs none"
@@ -228,7 +216,7 @@ class _Doctor:
         preflight.raise_problems(preflight.permission_problems(settings, key_info))
         return "accepted, and cannot withdraw" if settings.mode == "live" else "accepted"
 
-    async def _check_account(self) -> str:
+    async def check_account(self) -> str:
         settings = self._settings
         if settings.mode == "paper":
             return f"simulated, from {settings.paper.balance:,f} USDT"
@@ -238,7 +226,7 @@ class _Doctor:
         kind = "a sub-account (as configured)" if key_info.master is None else "a sub-account"
         return f"{kind}, in one-way mode" if settings.mode == "live" else "one-way mode"
 
-    async def _check_size(self) -> str:
+    async def check_size(self) -> str:
         book, (source, clock) = self._rules, self._answering()
         contracts = _needed(self._contracts, "the universe")
         balance = await self._balance()
@@ -247,10 +235,7 @@ class _Doctor:
         account = AccountState(clock.now(), balance.equity, balance.available)
         asked = (usual_size(source, *each, account, book) for each in contracts.items())
         sizes = _needed([size for size in await together(*asked) if size], "some hours of candles")
-        said = "\n".join(size_lines(balance.equity, sizes))
-        if not all(size.flinched for size in sizes):
-            raise _WarningError(said)
-        return said
+        return _told(size_lines(balance.equity, sizes), warn=not all(s.flinched for s in sizes))
 
     async def _balance(self) -> Balance:
         settings = self._settings
@@ -261,23 +246,21 @@ class _Doctor:
         async with self._account() as exchange:
             return await exchange.balance()
 
-    async def _check_context(self) -> str:
+    async def check_context(self) -> str:
         """Read each source once. Trading goes on without one, so a failure only warns."""
         settings, (source, clock) = self._settings, self._answering()
         symbol = next(iter(_needed(self._contracts, "the universe")))
         failures, headlines = await probe_sources(settings, self._home.root, source, clock, symbol)
-        faults = [f"{name} fails: {why}." for name, why in failures.items() if why]
-        read = [name.removeprefix("context.") for name, why in failures.items() if not why]
-        news = f"; {counted(headlines, 'recent headline')}" * bool(settings.context.news)
-        lines = [*faults, f"read {', '.join(read)}{news}"] if read else faults
-        if faults:
-            raise _WarningError("\n".join(lines))
-        return "\n".join(lines) or "no outside source"
+        lines = [f"{name} fails: {why}." for name, why in failures.items() if why]
+        if read := [name.removeprefix("context.") for name, why in failures.items() if not why]:
+            news = f"; {counted(headlines, 'recent headline')}" if settings.context.news else ""
+            lines.append(f"read {', '.join(read)}{news}")
+        return _told(lines, warn=any(failures.values())) or "no outside source"
 
-    async def _check_model(self) -> str:
+    async def check_model(self) -> str:
         return await probe_models(self._settings, self._home, self._rules)
 
-    async def _check_shadows(self) -> str:
+    async def check_shadows(self) -> str:
         """Check the shadow advisors. They never trade, so a fault is only a warning."""
         failed, said = False, []
         for name, shadow in sorted(self._settings.shadows.items()):
@@ -286,11 +269,17 @@ class _Doctor:
             except KestrelError as error:
                 failed = True
                 said.append(f"{name}: {said_of_shadow(name, str(error))}")
-        if failed:
-            raise _WarningError("\n".join(said))
-        return "\n".join(said) or "none"
+        return _told(said, warn=failed) or "none"
 
-    async def _check_feed(self) -> str:
+    async def check_audit(self) -> str:
+        try:
+            return require_audit(self._settings, self._home, self._rules)
+        except InputError:
+            if self._settings.mode == "live":
+                raise
+        return "none passed yet, which only live mode needs: `kestrel advisor audit`"
+
+    async def check_feed(self) -> str:
         if self._settings.mode != "live":
             return "no real position to hide"
         book, delay = self._rules, load_publishing_settings(self._home).delay
@@ -308,25 +297,17 @@ class _Doctor:
             )
         return f"no strategy holds a position for longer than feed.delay, {delay}"
 
-    async def _check_stamps(self) -> str:
+    async def check_stamps(self) -> str:
         stamps = self._settings.stamps
         if not (stamps.url and stamps.root):
             return "off"
         read_roots(self._home.settings_file.parent / stamps.root.expanduser())
         return "the root certificate can be read; the authority was not asked"
 
-    async def _check_audit(self) -> str:
-        try:
-            return require_audit(self._settings, self._home, self._rules)
-        except InputError:
-            if self._settings.mode == "live":
-                raise
-        return "none passed yet, which only live mode needs: `kestrel advisor audit`"
-
-    async def _check_mqtt(self) -> str:
+    async def check_mqtt(self) -> str:
         return await probe_mqtt(self._settings.mqtt, self._home)
 
-    async def _check_webhook(self) -> str:
+    async def check_webhook(self) -> str:
         webhook = self._settings.webhook
         if webhook.port is None:
             return "off"
@@ -337,7 +318,7 @@ class _Doctor:
             raise _WarningError("Every signal would be refused: rules/signals.yaml lists none.")
         return f"port {webhook.port}, for {', '.join(strategies)}"
 
-    async def _check_telegram(self) -> str:
+    async def check_telegram(self) -> str:
         telegram = self._settings.telegram
         if not telegram.chat:
             if telegram.token:
@@ -349,7 +330,7 @@ class _Doctor:
             raise InputError(f"Nobody would be heard: add {telegram.chat} to telegram.users.")
         return reached
 
-    async def _check_alerts(self) -> str:
+    async def check_alerts(self) -> str:
         alerts, gaps = self._settings.alerts, []
         if not (services := alert_services(alerts)):
             gaps.append("Faults would reach only the log: set KESTREL_ALERTS__URLS.")

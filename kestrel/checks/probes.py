@@ -113,12 +113,7 @@ async def _send(
                     f"{model.model} answered, but its reply to {what} would cast no vote, as "
                     f"{one_line(str(error))}. See docs/reference/advisor.md"
                 ) from None
-            served, took = (
-                one_line(answer.served_model or f"{model.model}"),
-                time.monotonic() - start,
-            )
-            tokens = answer.usage.tokens
-            said.append(
-                f"{served} gave a valid reply to {what} in {took:.1f} s, for {tokens:,} tokens"
-            )
+            served, took = answer.served_model or model.model, time.monotonic() - start
+            cost = f"in {took:.1f} s, for {answer.usage.tokens:,} tokens"
+            said.append(one_line(f"{served} gave a valid reply to {what} {cost}"))
     return "\n".join(said)

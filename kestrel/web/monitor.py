@@ -29,7 +29,6 @@ from kestrel.web.server import serve
 
 _MOST_AT_ONCE = 100
 
-
 FIGURES = {
     "cycles_total": "Cycles run.",
     "missed_closes_total": "Closes for which no cycle ran.",
@@ -53,11 +52,11 @@ FIGURES = {
 }
 
 
-class MetricsServer:
+class MetricsServer(Collector):
     def __init__(self, port: int, status: Callable[[], DaemonStatus], alerts: Alerts) -> None:
         self._port, self._status, self._alerts = port, status, alerts
         self._serving, self._registry = ExitStack(), CollectorRegistry()
-        self._registry.register(_Figures(status))
+        self._registry.register(self)
         ProcessCollector(registry=self._registry)
         self.url: str | None = None
 
@@ -85,11 +84,6 @@ class MetricsServer:
 
     async def _metrics(self, request: Request) -> Response:
         return Response(generate_latest(self._registry), media_type=CONTENT_TYPE_LATEST)
-
-
-class _Figures(Collector):
-    def __init__(self, status: Callable[[], DaemonStatus]) -> None:
-        self._status = status
 
     def collect(self) -> Iterator[Metric]:
         status = self._status()
