@@ -1,8 +1,10 @@
-"""What commands share: options, output, progress, and the loading of a server's libraries."""
+"""What commands share: options, output, progress, and waiting for Ctrl-C."""
 
 import json
 import os
+import signal
 import sys
+import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -26,8 +28,6 @@ ContextOption = Annotated[
     Path | None,
     typer.Option(metavar="DIR", help="news.csv, facts.csv and events.csv. Default: in --data."),
 ]
-INTERRUPTED = 130
-
 HomeOption = Annotated[
     Path | None,
     typer.Option(
@@ -37,10 +37,21 @@ HomeOption = Annotated[
         show_default=False,
     ),
 ]
+LogOption = Annotated[
+    Path | None,
+    typer.Option(
+        "--log",
+        metavar="FILE",
+        exists=True,
+        dir_okay=False,
+        help="A log other than the home's, such as a backtest's decisions.jsonl.",
+    ),
+]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON, for programs.")]
 
 CHECK_FAILED = 1
 BAD_INPUT = 2
+INTERRUPTED = 130
 
 
 def print_json(value: Any) -> None:
@@ -50,6 +61,32 @@ def print_json(value: Any) -> None:
 
 def say(message: str) -> None:
     print(one_line(message), file=sys.stderr, flush=True)
+
+
+def warn(message: str) -> None:
+    print(message, file=sys.stderr, flush=True)
+
+
+def wait_for_ever() -> None:
+    # Not signal.pause: another thread may be the one that is handed the signal.
+    while True:
+        time.sleep(0.5)
+
+
+@contextmanager
+def until_stopped() -> Iterator[None]:
+    """Ctrl-C, SIGTERM and a closed terminal all end the block as a success, after its clean-up."""
+    stops = (signal.SIGTERM, signal.SIGHUP)
+    # A signal that is ignored, as under nohup, stays so.
+    heeded = [stop for stop in stops if signal.getsignal(stop) is not signal.SIG_IGN]
+    before = {stop: signal.signal(stop, signal.default_int_handler) for stop in heeded}
+    try:
+        yield
+    except KeyboardInterrupt:
+        pass
+    finally:
+        for stop, handler in before.items():
+            signal.signal(stop, handler)
 
 
 @contextmanager

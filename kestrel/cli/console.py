@@ -6,8 +6,7 @@ from typing import Annotated
 
 import typer
 
-from kestrel.cli.common import HomeOption, existing_home
-from kestrel.cli.feed import until_stopped, wait_for_ever
+from kestrel.cli.common import HomeOption, existing_home, until_stopped, wait_for_ever
 from kestrel.config.home import Home
 
 

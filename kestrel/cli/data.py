@@ -12,7 +12,7 @@ from rich.progress import Progress
 
 from kestrel.backtest.export_context import export_context
 from kestrel.backtest.fetch import FetchRequest, fetch_history
-from kestrel.cli.common import HomeOption, JsonOption, print_json
+from kestrel.cli.common import INTERRUPTED, HomeOption, JsonOption, print_json
 from kestrel.config.home import Home
 from kestrel.config.settings import load_settings
 from kestrel.domain.errors import InputError, KestrelError
@@ -50,7 +50,6 @@ def fetch(
     home: HomeOption = None,
 ) -> None:
     """Download candles and funding for a backtest. Run it again to resume or update."""
-
     own = Home.find(home)
     settings, folder = load_settings(own), out or own.root / "data"
     span = parse_span(timeframe or settings.exchange.timeframe)
@@ -77,7 +76,7 @@ def fetch(
             asyncio.run(run(bar))
     except KeyboardInterrupt:
         print("Interrupted. What was fetched is kept: the same command resumes.", file=sys.stderr)
-        raise typer.Exit(130) from None
+        raise typer.Exit(INTERRUPTED) from None
     if as_json:
         print_json({"folder": folder, "symbols": [_facts(result) for result in results]})
     if failed := [result.symbol for result in results if result.error]:
@@ -93,7 +92,6 @@ def inspect(
     home: HomeOption = None,
 ) -> None:
     """Show how a file is read: its span, timeframe, gaps and duplicates."""
-
     facts, remarks = _funding(file) if kind_of(file) is FileKind.FUNDING else _candles(file)
     if as_json:
         print_json(facts)
@@ -114,7 +112,6 @@ def context(
     home: HomeOption = None,
 ) -> None:
     """Write the news, facts, events and notes that the daemon saw, for `replay --context`."""
-
     rows = export_context(Home.find(home), out, force)
     if as_json:
         print_json({"folder": out, "rows": rows})
@@ -125,7 +122,6 @@ def context(
 
 
 def _candles(file: Path) -> tuple[dict[str, Any], list[str]]:
-
     read = read_candles(file)
     candles, remarks = read.candles, []
     if read.outside_range:
@@ -146,7 +142,6 @@ def _candles(file: Path) -> tuple[dict[str, Any], list[str]]:
 
 
 def _funding(file: Path) -> tuple[dict[str, Any], list[str]]:
-
     rates = read_rates(file)
     facts = {
         "settlements": len(rates.time),

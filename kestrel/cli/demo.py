@@ -8,8 +8,10 @@ from typing import Annotated
 
 import typer
 
-from kestrel.cli.common import HomeOption, TimeframeOption
-from kestrel.cli.feed import until_stopped, wait_for_ever, warn
+from kestrel.cli.common import HomeOption, TimeframeOption, until_stopped, wait_for_ever, warn
+from kestrel.config.home import Home
+from kestrel.domain.errors import InputError
+from kestrel.domain.times import parse_span
 
 _PAUSE_SECONDS, _OPENING_PAUSE_SECONDS = 0.3, 2.0
 # After this long there are no more pauses, so that a slow machine is done in time as well.
@@ -39,13 +41,9 @@ def _demonstrate(
     from tempfile import TemporaryDirectory
 
     from kestrel.backtest import demo
-    from kestrel.backtest.demo import turned_on
     from kestrel.cli.demo_screen import Screen
-    from kestrel.config.home import Home
     from kestrel.config.rule_files import load_rule_book
     from kestrel.config.settings import load_settings
-    from kestrel.domain.errors import InputError
-    from kestrel.domain.times import parse_span
     from kestrel.market.folder import read_data
     from kestrel.rules.strategies import Signals
     from kestrel.web.console.demo import demo_console
@@ -74,7 +72,7 @@ def _demonstrate(
         )
         async with aclosing(decisions):
             async for decision in decisions:
-                screen.decision(decision, list(turned_on(decision, book)))
+                screen.decision(decision, list(demo.turned_on(decision, book)))
                 await pause(_PAUSE_SECONDS)
 
     with TemporaryDirectory(prefix="kestrel-demo-") as folder:

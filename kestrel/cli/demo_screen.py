@@ -38,10 +38,8 @@ class Screen:
     def opening(
         self, data: Path | None, symbols: int, advisor: AdvisorSettings, calls: int, address: str
     ) -> None:
-        self._say(
-            Text("Kestrel: a scanner proposes, an advisor rules, fixed rules decide.", "bold")
-        )
-        self._say(Text())
+        self._say("Kestrel: a scanner proposes, an advisor rules, fixed rules decide.", "bold")
+        self._say()
         if data is None:
             self._fact("Market", f"Synthetic: {symbols} made-up coins on a fast clock.")
             self._fact("Context", "Synthetic too: made-up news, facts and an operator's note.")
@@ -56,7 +54,7 @@ class Screen:
 
     def link(self, name: str, address: str) -> None:
         """Print a link on one line, however long, so that it can be clicked."""
-        self._say(Text.assemble((f"{name:<9}", "dim"), address), 2, wrap=False)
+        self._say(Text.assemble((f"{name:<9}", "dim"), address), at=2, wrap=False)
 
     def decision(self, decision: Decision, turned_on: Sequence[str]) -> None:
         setup, advice, verdict = decision.setup, decision.advice, decision.verdict
@@ -66,8 +64,8 @@ class Screen:
         day, _, time = iso(setup.time).partition("T")
         if day != self._day:
             self._day = day
-            self._say(Text())
-            self._say(Text(f"{day} UTC ".ljust(self._width, "─"), "dim"))
+            self._say()
+            self._say(f"{day} UTC ".ljust(self._width, "─"), "dim")
         outcome, ruling = OUTCOMES[decision.outcome], advice.ruling
         score = f"{setup.score}{ruling.score_delta:+d}" if ruling else f"{setup.score}"
         self._say(
@@ -80,49 +78,47 @@ class Screen:
             )
         )
         if ruling:
-            self._say(self._reason(decision, ruling.reason), _INDENT)
+            self._say(self._reason(decision, ruling.reason), at=_INDENT)
         for line in turned_on:
-            self._say(Text(one_line(line), "magenta"), _INDENT)
+            self._say(one_line(line), "magenta", _INDENT)
         for line in verdict.lines:
             rule = line.partition(":")[0]
             self._rules[rule] += rule != "F-072" or decision.outcome is Outcome.APPROVED
-            text = Text(one_line(line), "yellow" if rule == "F-072" else "cyan")
+            colour = "yellow" if rule == "F-072" else "cyan"
             # In a file or a pipe an F-line stays whole, so that it can be searched for.
-            self._say(text, _INDENT, wrap=self._console.is_terminal)
+            self._say(one_line(line), colour, _INDENT, wrap=self._console.is_terminal)
         if sequel := _sequel(decision):
-            self._say(Text(f"→ {one_line(sequel)}", "dim"), _INDENT)
+            self._say(f"→ {one_line(sequel)}", "dim", _INDENT)
 
     def note(self, message: str) -> None:
-        self._say(Text())
-        self._say(Text(one_line(message)))
+        self._say()
+        self._say(one_line(message))
 
     def closing(self, advisor: AdvisorSettings) -> None:
-        self._say(Text())
-        self._say(Text("─" * self._width, "dim"))
+        self._say()
+        self._say("─" * self._width, "dim")
         counts = (f"{n} {OUTCOMES[kind].label.lower()}" for kind, n in self._outcomes.most_common())
         if self._outcomes:
-            self._say(Text(f"{self._outcomes.total()} decisions: {', '.join(counts)}.", "bold"))
+            self._say(f"{self._outcomes.total()} decisions: {', '.join(counts)}.", "bold")
         else:
-            self._say(Text("The scanner found no setup to put to the advisor."))
+            self._say("The scanner found no setup to put to the advisor.")
         if flinches := self._rules["F-072"]:
-            self._say(Text(f"F-072 shrank {flinches} of the approvals for doubt in the wording."))
+            self._say(f"F-072 shrank {flinches} of the approvals for doubt in the wording.")
         if relaxed := self._rules["F-229/F-230"]:
-            self._say(
-                Text(f"F-229/F-230 lowered the threshold for {relaxed}, after many refusals.")
-            )
-        self._say(Text("A demo shows how Kestrel decides, and says nothing about results."))
+            self._say(f"F-229/F-230 lowered the threshold for {relaxed}, after many refusals.")
+        self._say("A demo shows how Kestrel decides, and says nothing about results.")
         if advisor.provider == "rubric":
             self.note("To plug in a model, name any OpenAI-compatible server and run this again:")
             for line in _PLUG_IN:
-                self._say(Text(line, "cyan"), 2)
+                self._say(line, "cyan", 2)
         self.note("Next, write settings and rules of your own:")
         if not shutil.which("kestrel") and (activate := Path(sys.prefix, "bin/activate")).exists():
-            self._say(Text(f". {shlex.quote(str(activate))}", "cyan"), 2)
-        self._say(Text("kestrel init ~/trading/paper", "cyan"), 2)
+            self._say(f". {shlex.quote(str(activate))}", "cyan", 2)
+        self._say("kestrel init ~/trading/paper", "cyan", 2)
 
     def still_serving(self, address: str, console: str) -> None:
-        self._say(Text())
-        self._say(Text(f"The page stays up at {address} until you press Ctrl-C.", "bold"))
+        self._say()
+        self._say(f"The page stays up at {address} until you press Ctrl-C.", "bold")
         self.link("Console", console)
 
     @property
@@ -137,12 +133,14 @@ class Screen:
         return text
 
     def _fact(self, name: str, text: str) -> None:
-        self._say(Text.assemble((f"{name:<9}", "dim"), one_line(text)), 2)
+        self._say(Text.assemble((f"{name:<9}", "dim"), one_line(text)), at=2)
 
-    def _say(self, text: Text, indent: int = 0, wrap: bool = True) -> None:
-        for line in text.wrap(self._console, max(self._width - indent, 20)) if wrap else [text]:
+    def _say(self, text: str | Text = "", style: str = "", at: int = 0, wrap: bool = True) -> None:
+        """Print the text `at` columns in."""
+        styled = Text.assemble(text, style=style)
+        for line in styled.wrap(self._console, max(self._width - at, 20)) if wrap else [styled]:
             line.rstrip()
-            self._console.print(Text(" " * indent) + line, soft_wrap=True)
+            self._console.print(Text(" " * at) + line, soft_wrap=True)
 
 
 def _sequel(decision: Decision) -> str:

@@ -7,8 +7,7 @@ from typing import Annotated
 
 import typer
 
-from kestrel.cli.common import CHECK_FAILED, HomeOption, JsonOption, print_json
-from kestrel.cli.feed import LogOption, warn
+from kestrel.cli.common import CHECK_FAILED, HomeOption, JsonOption, LogOption, print_json, warn
 from kestrel.config.home import Home
 from kestrel.domain.errors import InputError
 from kestrel.domain.text import counted

@@ -44,7 +44,6 @@ def check(
     as_json: JsonOption = False,
 ) -> None:
     """Report every mistake in the rule files and the settings."""
-
     # A whole home may be given in place of its rules.
     own = _home(folder if folder and not home and _is_home(folder) else home)
     rules = _rules_folder(folder, own)

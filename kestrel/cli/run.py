@@ -4,6 +4,7 @@ import gc
 import signal
 
 from kestrel.cli.common import HomeOption
+from kestrel.config.home import Home
 from kestrel.domain.errors import InputError
 
 
@@ -13,7 +14,6 @@ def command(home: HomeOption = None) -> None:
     try:
         import asyncio
 
-        from kestrel.config.home import Home
         from kestrel.daemon.app import run_daemon
         from kestrel.wiring.advisor import stable_by_environment
 

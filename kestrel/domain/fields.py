@@ -1,5 +1,6 @@
 """The base and the field types of everything that operators write in YAML."""
 
+import re
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from decimal import Decimal
@@ -78,6 +79,13 @@ def read_symbol(text: str) -> str:
         return symbol_name(text)
     except ValueError as error:
         raise InputError(str(error)) from None
+
+
+def whole_number(name: str, text: str) -> int:
+    """Parse a number from an address or a form. Raises InputError, which calls it `name`."""
+    if not re.fullmatch(r"[0-9]{1,15}", text.strip()):
+        raise InputError(f"{name} must be a whole number, not {text[:40]!r}")
+    return int(text)
 
 
 def _of_sane_size(number: Decimal) -> Decimal:

@@ -13,7 +13,7 @@ from kestrel.config.settings import load_blocks
 from kestrel.domain.command import Command, CommandKind, CommandState
 from kestrel.domain.context import Note, notes_for
 from kestrel.domain.errors import InputError, KestrelError
-from kestrel.domain.fields import read_price, read_symbol
+from kestrel.domain.fields import read_price, read_symbol, whole_number
 from kestrel.domain.fills import Costs
 from kestrel.domain.text import amount, shortened
 from kestrel.domain.times import iso
@@ -26,7 +26,6 @@ from kestrel.reports.daemon_status import exchange_time, running_status
 from kestrel.reports.status import book_in_force
 from kestrel.rules.exits import OnAlarm, stop_on_tick
 from kestrel.system.clock import wall_time
-from kestrel.web.feed.query import whole_number
 from kestrel.wiring.journal import write_journal
 
 SOURCE = "console"

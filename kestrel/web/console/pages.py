@@ -21,6 +21,7 @@ from kestrel.domain.decision import Decision
 from kestrel.domain.engine_state import Performance
 from kestrel.domain.errors import InputError, JournalError
 from kestrel.domain.facts import next_second
+from kestrel.domain.fields import whole_number
 from kestrel.domain.times import DAY, MINUTE, parse_time
 from kestrel.journal import queries
 from kestrel.journal.candles import read_candles
@@ -45,7 +46,6 @@ from kestrel.web.console.guards import Session
 from kestrel.web.console.lists import TradeList, approval_of, funnel_page
 from kestrel.web.console.scorecard import ScorecardWorker
 from kestrel.web.console.site import render
-from kestrel.web.feed.query import whole_number
 
 PAGE = 50
 

@@ -13,9 +13,10 @@ from starlette.routing import Route
 from starlette.types import Receive, Scope, Send
 
 from kestrel.domain.errors import InputError, JournalError
+from kestrel.domain.fields import whole_number
 from kestrel.web.feed.index import LogIndex
 from kestrel.web.feed.language import LANGUAGES, N_, preferred
-from kestrel.web.feed.query import LARGEST_PAGE, Query, read_query, whole_number
+from kestrel.web.feed.query import LARGEST_PAGE, Query, read_query
 from kestrel.web.feed.site import ASSETS, POLICY, Site
 from kestrel.web.feed.terms import PausedError
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from urllib.parse import quote, urlencode
 
 from kestrel.domain.errors import InputError
-from kestrel.domain.fields import symbol_name
+from kestrel.domain.fields import read_symbol, whole_number
 from kestrel.domain.ruling import Action, Outcome
 from kestrel.domain.setup import Side
 from kestrel.web.feed.language import DEFAULT
@@ -61,18 +61,9 @@ def read_query(parameters: Iterable[tuple[str, str]], strict: bool) -> Query:
     return Query(filters, numbers.get("before"), numbers.get("after"), limit)
 
 
-def whole_number(name: str, value: str) -> int:
-    if not re.fullmatch(r"[0-9]{1,15}", value.strip()):
-        raise InputError(f"{name} must be a whole number, not {value[:40]!r}")
-    return int(value)
-
-
 def _filter_value(name: str, value: str) -> str:
     if name == "symbol":
-        try:
-            return symbol_name(value[:40])
-        except ValueError as error:
-            raise InputError(str(error)) from None
+        return read_symbol(value[:40])
     if name not in _CHOICES:
         return value
     for choice in _CHOICES[name]:
