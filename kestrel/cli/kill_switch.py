@@ -34,7 +34,6 @@ def show_closings(command: Command) -> None:
 
 
 def show_answer(command: Command, about: dict[str, object], as_json: bool) -> None:
-
     done = command.state is CommandState.DONE
     if as_json:
         print_json(about | {"ok": done, "state": command.state, "detail": command.answer})

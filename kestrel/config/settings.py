@@ -15,7 +15,7 @@ from kestrel.advisor.settings import AdvisorSettings, ReaderSettings, ShadowName
 from kestrel.config.environment import overrides
 from kestrel.config.home import Home
 from kestrel.config.reader.draft import Draft
-from kestrel.config.reader.mistakes import MistakesError, Place, mistake_at
+from kestrel.config.reader.mistakes import Mistake, MistakesError, Place, mistake_at
 from kestrel.config.reader.text import read_text
 from kestrel.config.reader.tree import Node, parse
 from kestrel.context.settings import ContextSettings
@@ -214,7 +214,7 @@ def load_blocks(
     path, skipped = home.settings_file, Settings.model_fields.keys() - names
     draft, tree = Draft(), Node({}, Place(str(path), 1))
     try:
-        tree = parse(_text(path), str(path), draft.mistakes) or tree
+        tree = _read(path, draft.mistakes)
     except MistakesError as error:
         draft.give_up((), error)
     if isinstance(tree.value, dict):
@@ -225,25 +225,22 @@ def load_blocks(
     return draft.finish(Settings)
 
 
-def load_feed_settings(home: Home, environment: Mapping[str, str] = os.environ) -> FeedSettings:
-    """The `feed` block alone, for a process that holds no secret and needs no other block."""
-    own = {name: text for name, text in environment.items() if name.upper().startswith(_FEED)}
-    return load_blocks(home, {"feed"}, own).feed
+def load_publishing_settings(
+    home: Home, environment: Mapping[str, str] = os.environ
+) -> FeedSettings:
+    """The `feed` block alone, with the longer of the file's delay and the environment's.
 
-
-def load_publishing_settings(home: Home) -> FeedSettings:
-    """The `feed` block, with the longer of the file's delay and the environment's.
-
-    A `delay` under any other block is refused, as it would count as unset.
+    No secret is read. A `delay` under any other block is refused, as it would count as unset.
     """
-    feed, path = load_feed_settings(home), home.settings_file
-    tree = parse(read_text(path), str(path), [])
-    for name, block in tree.children().items() if tree else ():
+    own = {name: text for name, text in environment.items() if name.upper().startswith(_FEED)}
+    feed, in_file = (load_blocks(home, {"feed"}, variables).feed for variables in (own, {}))
+    path = home.settings_file
+    for name, block in _read(path, []).children().items():
         delay = block.children().get("delay")
         if name != "feed" and delay and isinstance(delay.value, str):
             message = f"`delay` stands under `{name}`, where it does nothing: move it under `feed`"
             raise mistake_at(path, delay.place.line, message)
-    delays = filter(None, (feed.delay, load_feed_settings(home, {}).delay))
+    delays = filter(None, (feed.delay, in_file.delay))
     return feed.model_copy(update={"delay": max(delays, key=parse_span, default=None)})
 
 
@@ -252,12 +249,12 @@ def secret_values(settings: BaseModel) -> tuple[str, ...]:
     return tuple(sorted(set(_secrets(settings)) - {""}, key=lambda text: (-len(text), text)))
 
 
-def _text(path: Path) -> str:
+def _read(path: Path, mistakes: list[Mistake]) -> Node:
     text = read_text(path)
     # A failed save leaves a blank file, and that must not quietly turn live trading into paper.
     if not text.strip():
         raise mistake_at(path, 1, "the file is empty: restore it, or write `mode: paper` in it")
-    return text
+    return parse(text, str(path), mistakes) or Node({}, Place(str(path), 1))
 
 
 def _secrets(value: object) -> Iterator[str]:

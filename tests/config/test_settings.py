@@ -8,7 +8,7 @@ from kestrel.config.environment import overrides
 from kestrel.config.home import Home
 from kestrel.config.reader.draft import Draft
 from kestrel.config.reader.tree import parse
-from kestrel.config.settings import Settings, load_feed_settings, load_settings, secret_values
+from kestrel.config.settings import Settings, load_publishing_settings, load_settings, secret_values
 from kestrel.domain.errors import InputError
 from kestrel.domain.fields import Section
 
@@ -166,7 +166,7 @@ def test_a_credentials_folder_that_is_not_there_is_a_mistake(refused, tmp_path):
 
 
 def test_the_feed_reads_its_own_block_alone(load, refused):
-    text, options = "advisor: {samples: 0}\nfeed: {port: 1}\n", {"loader": load_feed_settings}
+    text, options = "advisor: {samples: 0}\nfeed: {port: 1}\n", {"loader": load_publishing_settings}
     feed = load(text, {"secrets": "junk"}, KESTREL_FEED__HOST="::1", KESTREL_MODE="x", **options)
     assert (feed.host, feed.port) == ("::1", 1)
     assert "did you mean 'feed'?" in refused("fed: {delay: 48h}", **options)[0]

@@ -40,10 +40,7 @@ def plain_text(data: bytes, source: str) -> str:
 def _how_to_restore(path: Path) -> str:
     if path.is_symlink():
         return "it is a link to nothing, so point it at a file"
-    try:
-        others = [other.name for other in path.parent.iterdir()]
-    except OSError:
-        others = []
+    others = (other.name for other in path.parent.glob("*"))
     if misnamed := near_match(path.name, others, cutoff=0.8):
         return f"rename {misnamed} to {path.name}, if that is the one"
     return "restore it, or let `kestrel init` write the shipped one"

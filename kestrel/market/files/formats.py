@@ -161,16 +161,12 @@ def _arrow(source: str, content: bytes) -> Table:
     from pyarrow import ipc, parquet
 
     try:
-        buffer = pa.BufferReader(content)
         if content.startswith(b"PAR1"):
-            batches = parquet.ParquetFile(buffer).iter_batches()
-            schema = parquet.read_schema(pa.BufferReader(content))
+            file = parquet.ParquetFile(pa.BufferReader(content))
+            schema, batches = file.schema_arrow, file.iter_batches()
         else:
-            feather = ipc.open_file(buffer)
-            batches, schema = (
-                map(feather.get_batch, range(feather.num_record_batches)),
-                feather.schema,
-            )
+            file = ipc.open_file(pa.BufferReader(content))
+            schema, batches = file.schema, map(file.get_batch, range(file.num_record_batches))
         kept, size = [], 0
         for batch in batches:
             if (size := size + batch.nbytes) > MOST_BYTES:
