@@ -25,7 +25,7 @@ from kestrel.market.files.names import FileKind, kind_of
 
 commands = typer.Typer()
 
-_TIMEFRAMES = ("1m", "5m", "15m", "30m", "1h")
+_TIMEFRAMES = ("1m", "5m", "15m", "30m", "1h", "4h", "1d")
 
 
 @commands.command()
@@ -54,7 +54,7 @@ def fetch(
     settings, folder = load_settings(own), out or own.root / "data"
     span = parse_span(timeframe or settings.exchange.timeframe)
     if span not in map(parse_span, _TIMEFRAMES):
-        raise InputError(f"--timeframe: the scanner reads {', '.join(_TIMEFRAMES)} candles")
+        raise InputError(f"--timeframe: a backtest reads {', '.join(_TIMEFRAMES)} candles")
     first, last = (parse_time(date) if date else None for date in (since, until))
     names = [read_symbol(name) for given in symbols or [] for name in given.split(",") if name]
     wanted, results = FetchRequest(names, span, first, last), []

@@ -35,6 +35,11 @@ async def test_what_is_fetched_in_two_runs_is_the_venues_own_data(tmp_path, venu
         for name in ("time", "open", "high", "low", "close", "volume"):
             assert np.array_equal(getattr(read.candles, name), getattr(true.candles, name)[:closed])
         assert np.array_equal(read.funding.value, true.funding.value[true.funding.time < NOW])
+    for span, candles in (("4h", 6 * 17), ("1d", 17)):
+        long = await site.run(
+            "data", "fetch", "alpha", "--timeframe", span, "--out", tmp_path / span
+        )
+        assert f"ALPHAUSDT: {candles} candles" in long.stdout
     assert not venue.requests("signed")
     contracts = read_contracts(tmp_path / "data")
     assert list(contracts) == ["ALPHAUSDT", "BRAVOUSDT"]
