@@ -105,10 +105,15 @@ def progress_bar(label: str) -> Iterator[Callable[[int, int], None] | None]:
 
 
 def existing_home(given: Path | None) -> Home:
-    """Find the home, and refuse a folder that is none: a halt there would stop nothing."""
+    """Find the home, and refuse a folder that is none: a halt there would stop nothing.
+
+    A named folder may be a home that has yet to run, unless a daemon's is within or around it.
+    """
     home = Home.find(given)
-    named = given or os.environ.get("KESTREL_HOME")
-    return home if named and home.root.is_dir() else home.require()
+    named = (given or os.environ.get("KESTREL_HOME")) and home.root.is_dir()
+    nearby = (*home.root.glob("*"), *home.root.resolve().parents)
+    mistaken = any(os.path.lexists(Home(folder).lock_file) for folder in nearby)
+    return home if named and not mistaken else home.require()
 
 
 def columns(table: Sequence[Sequence[str]]) -> list[str]:

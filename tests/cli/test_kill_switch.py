@@ -9,7 +9,7 @@ from decimal import Decimal
 
 import pytest
 
-from kestrel.config.home import lock_home
+from kestrel.config.home import Home, lock_home
 from kestrel.domain.market import Quote
 from kestrel.domain.times import SECOND
 from kestrel.domain.trade import Exit, TradeState
@@ -64,9 +64,11 @@ def test_flatten_with_broken_settings_still_halts_and_says_that_nothing_was_clos
 
 def test_a_halt_in_the_wrong_folder_does_not_pass_for_one(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    for done in (kestrel("halt"), kestrel("halt", "--home", "mistyped")):
+    with lock_home(Home(tmp_path / "live")):
+        named = [kestrel("halt", "--home", near) for near in ("mistyped", ".", "live/logs")]
+    for done in (kestrel("halt"), *named):
         assert (done.returncode, "not a Kestrel home" in done.stderr) == (2, True)
-    assert not list(tmp_path.iterdir())
+    assert not [*tmp_path.rglob("halt"), *tmp_path.glob("state")]
 
 
 @pytest.mark.parametrize("mode", ["paper", "live"])
