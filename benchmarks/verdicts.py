@@ -13,32 +13,37 @@ from pathlib import Path
 import numpy as np
 
 from kestrel.advisor.rubric import RubricAdvisor, rubric_ruling
-from kestrel.backtest.replay import read_recording
+from kestrel.backtest.replay import read_recording, resuming
 from kestrel.domain.ruling import Action, Question
 from kestrel.domain.times import DAY
 from kestrel.journal.results import decided
 from kestrel.scorecard.intervals import Sign
-from kestrel.scorecard.sequence import Days
+from kestrel.scorecard.sequence import Days, Peers
 from tests.support.builders import shipped_book
 from tests.support.replays import simulated
 
 CANDLES = Path(__file__).resolve().parents[2] / "shared/data/candles"
 RUNS = 200
+FIRST_SEED = 10_000
+"""The method was chosen on the seeds below 1,000."""
 MOST_FALSE, FOUND = 0.06, 0.8
-DAYS_TO_FIND = {0.2: 45, 0.1: 150}
+DAYS_TO_FIND = {0.2: 45, 0.1: 100}
 
 
 @dataclass(frozen=True)
 class Results:
-    """Days count from the first setup's."""
-
-    day: np.ndarray
+    time: np.ndarray
     known: np.ndarray
+    """In days from the first setup's."""
     long: np.ndarray
     r: np.ndarray
 
+    @property
+    def day(self):
+        return self.time // DAY
+
     def only(self, rows):
-        return Results(self.day[rows], self.known[rows], self.long[rows], self.r[rows])
+        return Results(self.time[rows], self.known[rows], self.long[rows], self.r[rows])
 
 
 async def real_results():
@@ -46,10 +51,10 @@ async def real_results():
 
     Then each flinch's day, and what its tighter stop gained.
     """
-    book, (recording, _) = shipped_book(), read_recording(CANDLES, None)
+    book, (recording, _) = resuming(shipped_book(), "24h"), read_recording(CANDLES, None)
     async with simulated(recording.histories, RubricAdvisor(), book) as run:
         rows = [
-            (d.setup.time // DAY, result.known // DAY, d.setup.side.sign, result.r, bool(d.advice))
+            (d.setup.time, result.known // DAY, d.setup.side.sign, result.r, bool(d.advice))
             for d, result in decided(run.database)
             if result
             and rubric_ruling(Question(d.setup, facts=d.facts), book.rubric).action
@@ -60,8 +65,8 @@ async def real_results():
             for d, result in decided(run.database)
             if result and result.flinch_r is not None
         ]
-    day, known, sign, r, asked = map(np.array, zip(*rows, strict=True))
-    results = Results(day - day.min(), known - day.min(), sign > 0, r)
+    time, known, sign, r, asked = map(np.array, zip(*rows, strict=True))
+    results = Results(time, known - time.min() // DAY, sign > 0, r)
     return results, results.only(asked), tuple(map(np.array, zip(*flinches, strict=True)))
 
 
@@ -74,13 +79,16 @@ def by_side_and_day(results):
 
 
 def by_side_and_week(results):
-    return 2 * (results.day // 7) + results.long
+    return 2 * ((results.day - results.day[0]) // 7) + results.long
 
 
-def chances(r, cluster, edge, share):
+def chances(results, cluster, edge, share, over_peers):
     """Each cluster's chance of being picked, leaning to winners just enough for this skill."""
-    size = np.bincount(cluster)
-    won = (np.bincount(cluster, r) / np.maximum(size, 1) > r.mean())[cluster]
+    r, every, size = results.r, results.known >= 0, np.bincount(cluster)
+    peers = Peers(results.time, results.long)
+    r = r - peers.usual(r, every) if over_peers else r
+    r = r - r.mean()
+    won = (np.bincount(cluster, r) / np.maximum(size, 1) > 0)[cluster] * 1.0
     lean = won - won.mean()
     chance = share + lean * edge * share / (lean * r).mean()
     assert (abs(chance - 0.5) <= 0.5).all(), "these results cannot hold such an edge"
@@ -89,25 +97,34 @@ def chances(r, cluster, edge, share):
     return by_cluster
 
 
-def first_verdicts(results, clustered, edge, share=0.5):
-    """For each run, the days until its first verdict: with an edge, its first right one."""
-    cluster = clustered(results)
-    chance, days = chances(results.r, cluster, edge, share), Days(results.day)
-    wanted = (Sign.ABOVE,) if edge else (Sign.ABOVE, Sign.BELOW)
+def first_verdicts(results, clustered, edge, share=0.5, over_peers=False):
+    """For each run, the days until its first verdict, on its picks or on its choice of side.
+
+    With an edge, only a right one counts.
+    """
+    cluster, peers = clustered(results), Peers(results.time, results.long)
+    chance = chances(results, cluster, edge, share, over_peers)
+    wanted = {Sign.ABOVE} if edge else {Sign.ABOVE, Sign.BELOW}
     looks = [results.known <= today for today in range(results.known.max() + 1)]
+
+    def has_verdict(picked, known):
+        both = (
+            judge(results.r, picked & known, known, known) for judge in (peers.lead, peers.side)
+        )
+        return any(statistic.estimate().sign in wanted for statistic in both)
+
     firsts = []
-    for seed in range(RUNS):
+    for seed in range(FIRST_SEED, FIRST_SEED + RUNS):
         picked = (np.random.RandomState(seed).random_sample(len(chance)) < chance)[cluster]
-        signs = (days.skill(results.r, picked, known).estimate().sign for known in looks)
-        firsts.append(next((n for n, sign in enumerate(signs, 1) if sign in wanted), np.inf))
+        found = (n for n, known in enumerate(looks, 1) if has_verdict(picked, known))
+        firsts.append(next(found, np.inf))
     return np.array(firsts)
 
 
-def no_edge(label, results, clustered, share=0.5, target=True):
+def no_edge(label, results, clustered, share=0.5):
     false = np.isfinite(first_verdicts(results, clustered, 0, share)).mean()
-    goal = f" (target: at most {MOST_FALSE:.0%})" * target
-    print(f"No edge, {label}: {false:.1%} ever get a verdict{goal}")
-    return false <= MOST_FALSE or not target
+    print(f"No edge, {label}: {false:.1%} ever get a verdict (target: at most {MOST_FALSE:.0%})")
+    return false <= MOST_FALSE
 
 
 def no_gain(day, gains):
@@ -121,13 +138,14 @@ def no_gain(day, gains):
     return false / RUNS <= MOST_FALSE
 
 
-def with_edge(label, results, clustered, edge, target=None):
-    firsts = np.sort(first_verdicts(results, clustered, edge))
+def with_edge(label, results, clustered, edge, target=None, over_peers=False):
+    firsts = np.sort(first_verdicts(results, clustered, edge, over_peers=over_peers))
     days = firsts[round(FOUND * RUNS) - 1]
     found = f"{FOUND:.0%} find it within {days:.0f} days"
     if np.isinf(days):
         found = f"only {np.isfinite(firsts).mean():.0%} find it by the end"
-    print(f"{edge:+} R, {label}: {found}{f' (target: {target})' if target else ''}")
+    over = "its peers" if over_peers else "all setups"
+    print(f"{edge:+} R over {over}, {label}: {found}{f' (target: {target})' if target else ''}")
     return target is None or days <= target
 
 
@@ -142,15 +160,16 @@ def main():
     met = [
         no_edge("independent picks", shadow, independent),
         no_edge("picks by side and day", shadow, by_side_and_day),
-        no_edge("picks by side and week", shadow, by_side_and_week, target=False),
+        no_edge("picks by side and week", shadow, by_side_and_week),
         no_edge("19 in 20 picked", shadow, independent, share=0.95),
         no_edge("within the limits", live, independent),
         no_gain(*flinches),
     ]
     for edge, target in DAYS_TO_FIND.items():
-        met.append(with_edge("independent picks", shadow, independent, edge, target))
+        met.append(with_edge("independent picks", shadow, independent, edge, target, True))
+        with_edge("independent picks", shadow, independent, edge)
         with_edge("picks by side and day", shadow, by_side_and_day, edge)
-        with_edge("within the limits", live, independent, edge)
+        with_edge("within the limits", live, independent, edge, over_peers=True)
     return 0 if all(met) else 1
 
 

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from kestrel.advisor.settings import AdvisorSettings
+from kestrel.backtest.simulation import Halt
 from kestrel.domain.market import History
 from kestrel.domain.ruling import Cause
 from kestrel.domain.text import counted
@@ -77,8 +78,6 @@ def caveats(summary: dict[str, Any], advisor: AdvisorSettings) -> list[str]:
             "The model may have been trained on this period, which would flatter it. Set "
             "advisor.knowledge_cutoff to see the later results apart."
         )
-    if halts := summary["halts"]:
-        said.append(_halted(halts))
     if unfunded := summary["without_funding"]:
         said.append(
             f"Funding counts as zero for {len(unfunded)} of "
@@ -87,14 +86,15 @@ def caveats(summary: dict[str, Any], advisor: AdvisorSettings) -> list[str]:
     return [*said, *data_caveats(summary)]
 
 
-def _halted(halts: Sequence[Mapping[str, Any]]) -> str:
-    days = [halt["time"][:10] for halt in halts]
-    if halts[-1]["lifted"] or halts[1:]:
-        return f"The drawdown limit halted entries {counted(len(days), 'time')} ({_some(days)})."
-    return (
-        f"Entries stopped on {days[0]}, at a {halts[0]['reason']}, as the daemon's would have. "
-        "To go on after a halt, try --resume-after 24h."
-    )
+def halted(halts: Sequence[Halt]) -> Iterator[str]:
+    if lifted := [iso(halt.time)[:10] for halt in halts if halt.lifted]:
+        yield f"The drawdown limit paused entries {counted(len(lifted), 'time')} ({_some(lifted)})."
+    if halts and not halts[-1].lifted:
+        hint = "" if lifted else " To go on after a halt, try --resume-after 24h."
+        yield (
+            f"Entries stopped on {iso(halts[-1].time)[:10]}, at a {halts[-1].reason}, as the "
+            f"daemon's would have.{hint}"
+        )
 
 
 def late_playbooks(first_closes: Mapping[str, int]) -> list[str]:

@@ -21,7 +21,7 @@ from kestrel.domain.text import as_text, csv_bytes
 from kestrel.domain.times import iso, span_text
 from kestrel.domain.trade import Trade
 from kestrel.publiclog.chain import MAX_LINE
-from kestrel.reports.scorecard import REPLAY_JOURNAL
+from kestrel.reports.scorecard import REPLAY_CANDLES, REPLAY_JOURNAL
 from kestrel.scorecard.account import trade_r
 from kestrel.system.files import drafted
 
@@ -48,7 +48,7 @@ def claim(out: Path, data: Path, home: Home, signals: Path | None = None) -> Non
             f"{log} is the place of a home's public log, which replay never writes over: "
             "give --out another folder"
         )
-    for name in (LOG, TRADES, SUMMARY, REPORT, SETUPS, SIGNALS, REPLAY_JOURNAL):
+    for name in (LOG, TRADES, SUMMARY, REPORT, SETUPS, SIGNALS, REPLAY_JOURNAL, REPLAY_CANDLES):
         if signals and signals.resolve() == (out / name).resolve():
             raise InputError(f"{signals} would be written over: give --out another folder")
         if (out / name).is_dir():

@@ -15,7 +15,7 @@ from pydantic import ValidationError
 from kestrel.advisor.rubric import RubricAdvisor
 from kestrel.advisor.settings import AdvisorSettings
 from kestrel.backtest import outputs
-from kestrel.backtest.caveats import caveats, late_playbooks, shadow_caveats
+from kestrel.backtest.caveats import caveats, halted, late_playbooks, shadow_caveats
 from kestrel.backtest.outputs import circumstances
 from kestrel.backtest.playbook_trial import with_only
 from kestrel.backtest.simulation import OnProgress, Period, Recording, Simulation
@@ -31,16 +31,23 @@ from kestrel.domain.setup import Setup
 from kestrel.domain.text import counted
 from kestrel.domain.times import HOUR, parse_span, parse_time
 from kestrel.engine.shadows import ask_recorded
+from kestrel.journal.candles import pack_candles
+from kestrel.journal.queries import engine_state
 from kestrel.journal.results import closed_trades
 from kestrel.market.contracts import read_contracts
 from kestrel.market.folder import read_data
-from kestrel.reports.scorecard import REPLAY_JOURNAL, scorecard_of
+from kestrel.reports.scorecard import REPLAY_CANDLES, REPLAY_JOURNAL, scorecard_of
+from kestrel.reports.scores import keep_scores
 from kestrel.rules.book import RuleBook
 from kestrel.rules.limits import Limits
 from kestrel.rules.warnings import warning_lines
+from kestrel.scorecard import tables
+from kestrel.scorecard.account import ClosedTrade, Curve
+from kestrel.scorecard.alone import OTHER
 from kestrel.scorecard.report.page import report_html
-from kestrel.scorecard.scorecard import Scorecard
-from kestrel.scorecard.strategies import Strategies, strategies_json
+from kestrel.scorecard.scorecard import Scorecard, Trading
+from kestrel.scorecard.tables import Table
+from kestrel.scorecard.trades import buy_and_hold
 from kestrel.signals.files import read_signal_file
 from kestrel.signals.recorded import with_plans
 from kestrel.wiring.advisor import (
@@ -86,7 +93,7 @@ class Replayed:
     """Where the files went."""
     summary: dict[str, Any]
     scorecard: Scorecard
-    strategies: Strategies
+    strategies: Sequence[Table]
 
 
 def replay(
@@ -217,7 +224,7 @@ async def run_replay(
         missing = await _simulate(simulation, log, home, settings, options, say, progress)
         if settings.shadows:
             await _ask_shadows(simulation, settings, home, options, say)
-        card = _score(Path(scratch), simulation, settings)
+        card = await _score(Path(scratch), simulation, settings)
         summary = card.as_json() | circumstances(simulation, flaws, missing)
         summary |= {"rules_hash": book.hash, "stable": options.stable}
         summary["context"] = recording.context.counts
@@ -227,7 +234,7 @@ async def run_replay(
             *caveats(summary, settings.advisor),
             *shadow_caveats(summary["shadows"]),
         ]
-        strategies = _add_signals(Path(scratch), simulation, summary)
+        strategies = _add_signals(Path(scratch), simulation, summary, card)
         _write(Path(scratch), simulation, summary, card, strategies)
         folder = out / INCOMPLETE if missing else out
         # A Ctrl-C is only heard at an await, and must be heard before anything is replaced.
@@ -295,24 +302,41 @@ async def _ask_shadows(
         say(f"The shadow {shadow.name} made {counted(shadow.budget.spent.calls, 'call')}.")
 
 
-def _score(folder: Path, simulation: Simulation, settings: Settings) -> Scorecard:
+async def _score(folder: Path, simulation: Simulation, settings: Settings) -> Scorecard:
     """Score the run and write its CSV files."""
-    database, decided = simulation.database, simulation.kept.decided()
-    card = scorecard_of(database, 0, cutoffs_of(settings), decided, simulation.kept.hours)
-    trades = list(closed_trades(database))
+    database, decided, alone = simulation.database, simulation.kept.decided(), simulation.alone
     (folder / outputs.SETUPS).write_bytes(outputs.setups_csv(decided))
-    (folder / outputs.TRADES).write_bytes(outputs.trades_csv(trades))
-    return replace(card, headline=card.headline[:1]) if simulation.alone else card
+    (folder / outputs.TRADES).write_bytes(outputs.trades_csv(closed_trades(database)))
+    keep_scores(database, decided, simulation.book)
+    beside = None if alone else await _alone(simulation, settings)
+    card = scorecard_of(database, 0, cutoffs_of(settings), simulation.kept.hours, beside)
+    markets = (history.candles for history in simulation.recording.histories)
+    held = buy_and_hold(markets, card.advised.curve.time)
+    card = replace(card, buy_and_hold=held, opening=[card.opening[0], *halted(simulation.halts)])
+    return replace(card, alone=None, difference={OTHER: {"setups": 0, "r": 0.0}}) if alone else card
 
 
-def _add_signals(folder: Path, simulation: Simulation, summary: dict[str, Any]) -> Strategies:
+async def _alone(advised: Simulation, settings: Settings) -> Trading:
+    """Trade the same period as `--alone` does, with no log and no results."""
+    setting = advised.recording, settings.paper, advised.book, advised.period
+    with closing(Simulation(*setting, alone=True)) as run:
+        await run.run(RubricAdvisor(), log=None)
+        trades = [ClosedTrade.of(d.setup, trade) for _, d, trade in closed_trades(run.database)]
+        return Trading.of(
+            trades, Curve.of([*run.kept.hours, engine_state(run.database).performance])
+        )
+
+
+def _add_signals(
+    folder: Path, simulation: Simulation, summary: dict[str, Any], card: Scorecard
+) -> list[Table]:
     if (signals := simulation.signals) is None:
-        return {}
-    strategies = compare_strategies(signals, simulation.database)
-    summary["signals"] = signals.summary() | {"strategies": strategies_json(strategies)}
+        return []
+    strategies = compare_strategies(signals, simulation.kept.decided(), card.advised.trades)
+    summary["signals"] = signals.summary() | {"strategies": strategies}
     summary["caveats"] += signals.caveats()
     (folder / outputs.SIGNALS).write_bytes(outputs.signals_csv(signals.receipts))
-    return strategies
+    return list(tables.signals(strategies))
 
 
 def _write(
@@ -320,10 +344,15 @@ def _write(
     simulation: Simulation,
     summary: dict[str, Any],
     card: Scorecard,
-    strategies: Strategies,
+    strategies: Sequence[Table],
 ) -> None:
     simulation.database.save_as(folder / REPLAY_JOURNAL)
+    charted = {decision.setup.symbol for decision in simulation.kept.decisions.values()}
+    histories = simulation.world.market.universe()
+    pack_candles(
+        folder / REPLAY_CANDLES, {h.symbol: h.candles for h in histories if h.symbol in charted}
+    )
     text = json.dumps(summary, indent=2, ensure_ascii=False)
     (folder / outputs.SUMMARY).write_text(text + "\n", encoding="utf-8")
-    page = report_html(card, "Replay", [*summary["caveats"], *summary["data_flaws"]], strategies)
+    page = report_html(card, "Backtest", [*summary["caveats"], *summary["data_flaws"]], strategies)
     (folder / outputs.REPORT).write_text(page, encoding="utf-8")

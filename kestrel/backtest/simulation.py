@@ -133,7 +133,7 @@ class Simulation:
         alone: bool = False,
     ) -> None:
         """`alone` trades every setup, and asks no advisor."""
-        self.alone = alone
+        self.alone, self.period = alone, period
         self._terms, self.book = terms.model_copy(update={"fills": "next_open"}), book
         self._switch, self.clock = MemorySwitch(), SteppedClock()
         self.recording = recording.until(period.until)

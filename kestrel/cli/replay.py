@@ -24,7 +24,7 @@ from kestrel.cli.common import (
     progress_bar,
     say,
 )
-from kestrel.cli.scorecard import print_section, print_strategies, print_summary, print_whose_rules
+from kestrel.cli.scorecard import print_section, print_summary, print_whose_rules
 from kestrel.config.home import Home
 from kestrel.domain.text import one_line
 from kestrel.domain.times import parse_span
@@ -113,17 +113,17 @@ def command(
     if as_json:
         print_json(done.summary)
     else:
-        print_summary(done.scorecard, done.summary["caveats"])
-        print_strategies(done.strategies)
+        print_summary(done.scorecard, done.summary["caveats"], done.strategies)
         print_section(done.scorecard, "shadows")
         for setup in missing[:_MISSING_SHOWN]:
             print(one_line("Missing: the {missing} of {time} {symbol} {side}".format(**setup)))
         if missing[_MISSING_SHOWN:]:
             print(f"Missing: {len(missing) - _MISSING_SHOWN:,} more, listed in summary.json")
         print_whose_rules(place)
-        files = "report.html, summary.json, trades.csv, setups.csv, decisions.jsonl, replay.db"
+        files = "report.html, summary.json, trades.csv, setups.csv, decisions.jsonl"
         files += ", signal_outcomes.csv" if "signals" in done.summary else ""
         print(f"In {done.folder}: {files}")
+        print(f"To see each trade on its chart: kestrel console --replay {done.folder}")
     if missing:
         sys.exit(CHECK_FAILED)
 

@@ -1,6 +1,7 @@
 """The scorecard on a terminal."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
 from rich import box
 from rich.console import Console
@@ -8,41 +9,55 @@ from rich.table import Table
 
 from kestrel.config.home import Home
 from kestrel.domain.text import one_line
-from kestrel.scorecard import words
+from kestrel.scorecard import tables, words
 from kestrel.scorecard.comparisons import Comparison
 from kestrel.scorecard.scorecard import Scorecard
-from kestrel.scorecard.shadows import Shadow
-from kestrel.scorecard.strategies import HEADINGS, Strategies
+
+_MOST_ROWS = 12
 
 
-def print_summary(card: Scorecard, caveats: Sequence[str] = ()) -> None:
+def print_summary(
+    card: Scorecard, caveats: Sequence[str] = (), more: Sequence[tables.Table] = ()
+) -> None:
+    print_paragraph([card.scope])
+    print_tables([tables.summary(card), *tables.difference(card)])
+    print_paragraph([*card.opening, *card.luck])
+    print_tables([*map(_shortened, tables.breakdowns(card)), *more])
+    print_paragraph(caveats)
+
+
+def print_paragraph(sentences: Sequence[str]) -> None:
+    if sentences:
+        plain_console().print(*map(one_line, sentences), sep="\n", end="\n\n", soft_wrap=True)
+
+
+def print_tables(shown: Iterable[tables.Table]) -> None:
     console = plain_console()
-    for paragraph in (card.headline, [card.scope], caveats):
-        if paragraph:
-            console.print(*map(one_line, paragraph), sep="\n", end="\n\n", soft_wrap=True)
-
-
-def print_strategies(strategies: Strategies) -> None:
-    for name, rows in strategies.items():
-        cells = ((row.label, *figures.cells()) for row, figures in rows.items())
-        plain_console().print(_figures_table(name, HEADINGS, cells), "")
+    for figures in shown:
+        table, (label, *headings) = plain_table(), figures.headings
+        table.add_column(one_line(figures.title or label), overflow="fold")
+        for heading in headings:
+            table.add_column(heading, justify="right", no_wrap=True)
+        for row in figures.rows:
+            table.add_row(*map(one_line, row))
+        console.print(table)
+        console.print(figures.about and f"{figures.about}\n", style="dim")
 
 
 def print_section(card: Scorecard, name: str) -> None:
-    print_comparison(card.sections[name], card.shadows if name == "shadows" else ())
+    ranking = [tables.shadows(card)] if name == "shadows" else []
+    print_comparison(card.sections[name], ranking)
+    print_paragraph(card.notes(name))
 
 
-def print_comparison(comparison: Comparison, shadows: Sequence[Shadow] = ()) -> None:
+def print_comparison(comparison: Comparison, first: Sequence[tables.Table] = ()) -> None:
     if not comparison.lines:
         return
     console = plain_console()
     console.print(comparison.title, style="bold")
     console.print(comparison.about, style="dim")
-    if shadows:
-        console.print(_figures_table("", words.SHADOW_HEADINGS, words.shadow_rows(shadows)), "")
+    print_tables(first)
     console.print(_comparison_table(comparison), "")
-    for note in words.shadow_notes(shadows):
-        console.print(note, end="\n\n", soft_wrap=True)
 
 
 def print_comparisons(card: Scorecard) -> None:
@@ -74,14 +89,12 @@ def plain_table() -> Table:
     return Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
 
 
-def _figures_table(title: str, headings: Sequence[str], rows: Iterable[Sequence[str]]) -> Table:
-    table = plain_table()
-    table.add_column(one_line(title), overflow="fold")
-    for heading in headings:
-        table.add_column(heading, justify="right", no_wrap=True)
-    for row in rows:
-        table.add_row(*map(one_line, row))
-    return table
+def _shortened(table: tables.Table) -> tables.Table:
+    """A long table's two ends. The page and the JSON have all of it."""
+    rows, half = table.rows, _MOST_ROWS // 2
+    if len(rows) <= _MOST_ROWS + 1:
+        return table
+    return replace(table, rows=[*rows[:half], [f"({len(rows) - _MOST_ROWS} more)"], *rows[-half:]])
 
 
 def _comparison_table(comparison: Comparison) -> Table:

@@ -18,6 +18,7 @@ from kestrel.domain.errors import ExchangeError
 from kestrel.domain.times import iso
 from kestrel.engine.session import TradingSession
 from kestrel.execution.preflight import PreflightError
+from kestrel.reports.scores import keep_scores
 from kestrel.rules.book import RuleBook
 from kestrel.system.clock import backoff
 
@@ -184,7 +185,10 @@ class Loop:
             self._managing = False
         async with self._deciding:
             if close == self._begun:
-                return await self.session.decide(close, book)
+                decisions = await self.session.decide(close, book)
+                ended = ((each.decision, each.result) for each in self.session.decision_results)
+                keep_scores(self._journal.database, ended, book)
+                return decisions
         return None
 
     def _count_missed(self, close: int, timeframe: int) -> None:

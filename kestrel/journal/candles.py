@@ -6,6 +6,8 @@ import sqlite3
 from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
 from pathlib import Path
+from typing import Any
+from zipfile import BadZipFile
 
 import numpy as np
 
@@ -57,6 +59,30 @@ def read_candles(
         return None
     _, time, *columns = np.array(rows, np.float64).T
     return Candles(rows[-1][0], time.astype(np.int64), *columns)
+
+
+def pack_candles(path: Path, candles: Mapping[str, Candles]) -> None:
+    """Write a backtest's candles by symbol. As rows of a table they would take seconds."""
+    packed: dict[str, Any] = {
+        f"{symbol}.{c.timeframe}": np.rec.fromarrays(
+            (c.time, c.open, c.high, c.low, c.close), formats="i8,f4,f4,f4,f4"
+        )
+        for symbol, c in candles.items()
+    }
+    np.savez(path, **packed)
+
+
+def unpack_candles(path: Path, symbol: str) -> Candles | None:
+    try:
+        with np.load(path) as packed:
+            for name in packed.files:
+                if name.rpartition(".")[0] == symbol:
+                    rows, timeframe = packed[name], int(name.rpartition(".")[2])
+                    opens, high, low, close = (rows[f"f{n}"].astype(float) for n in (1, 2, 3, 4))
+                    return Candles(timeframe, rows["f0"], opens, high, low, close, 0 * close)
+    except (OSError, ValueError, EOFError, BadZipFile):
+        raise JournalError(f"{path} is missing or damaged: run the backtest again.") from None
+    return None
 
 
 @contextmanager

@@ -219,6 +219,15 @@ class ResultRow(Row, table=True):
     body: Result = Field(sa_column=body(Result))
 
 
+class ScoreRow(Row, table=True):
+    """A decision and its result, as the values of a `ScoredResult`."""
+
+    __tablename__ = "score"
+    decision_id: str = Field(primary_key=True)
+    time: int
+    body: str
+
+
 class FactRow(Row, table=True):
     __tablename__ = "fact"
     name: str = Field(primary_key=True)

@@ -1,26 +1,24 @@
 """Reads a journal into a scorecard. Safe beside a running daemon."""
 
-from collections.abc import Iterable
-from functools import cache
+from collections.abc import Iterable, Sequence
 from itertools import chain
 from pathlib import Path
+from typing import Any
 
 from kestrel.config.home import Home
-from kestrel.domain.decision import Decision
 from kestrel.domain.engine_state import Performance
-from kestrel.domain.errors import InputError, JournalError
-from kestrel.domain.result import Result
-from kestrel.domain.trade import TradeState
+from kestrel.domain.errors import InputError
 from kestrel.engine.learning import read_library
-from kestrel.journal import queries, results
+from kestrel.journal import queries
 from kestrel.journal.database import Database, read_journal
 from kestrel.journal.lessons import JournalLessons
 from kestrel.journal.results import answers_since
-from kestrel.rules.book import RuleBook
-from kestrel.scorecard.account import Curve
-from kestrel.scorecard.scorecard import Cutoffs, Scorecard, score
+from kestrel.reports.scores import closed_figures, read_scores
+from kestrel.scorecard.account import ClosedTrade, Curve
+from kestrel.scorecard.scorecard import Cutoffs, Scorecard, Trading, score
+from kestrel.scorecard.scored import ScoredResult
 
-REPLAY_JOURNAL = "replay.db"
+REPLAY_JOURNAL, REPLAY_CANDLES = "replay.db", "candles.npz"
 
 
 def journal_in(folder: Path) -> Path:
@@ -40,28 +38,45 @@ def scorecard_of(
     database: Database,
     since: int = 0,
     cutoffs: Cutoffs | None = None,
-    decided: Iterable[tuple[Decision, Result | None]] | None = None,
     hours: Iterable[Performance] | None = None,
+    alone: Trading | None = None,
 ) -> Scorecard:
-    """Score the journal. `decided` and `hours` spare reading what the caller has at hand."""
-
-    @cache
-    def book_of(rules_hash: str) -> RuleBook:
-        book = queries.rule_book(database, rules_hash)
-        if book is None:
-            raise JournalError(f"the journal has lost the rule book {rules_hash}: restore a backup")
-        return book
-
+    """Score the journal. `hours` spares reading what the caller has at hand."""
     points = chain(
-        hours or queries.performance(database), [queries.engine_state(database).performance]
+        hours or queries.performance(database, since), [queries.engine_state(database).performance]
     )
     curve = Curve.of(point for point in points if point.time >= since)
-    closed = [t for t in queries.trades(database, TradeState.CLOSED) if (t.closed or 0) >= since]
+    # A trade that closed in the period may have been decided before it.
+    closed = closed_figures(database, since)
+    rows = read_scores(database, min([since, *(decided for _, _, decided, *_ in closed)]))
+    trades, rows = _closed(closed, rows), [row for row in rows if row.time >= since]
     studies = [study for study in JournalLessons(database).studies() if study.time >= since]
-    library = read_library(database)
     answers = answers_since(database, since)
-    decided = decided or results.decided(database, since)
-    return score(decided, book_of, curve, closed, library, studies, answers, cutoffs)
+    return score(rows, curve, trades, read_library(database), studies, answers, cutoffs, alone)
+
+
+def _closed(figures: Iterable[Sequence[Any]], rows: Iterable[ScoredResult]) -> list[ClosedTrade]:
+    """A position that was found on the exchange has no setup, and so no playbook and no R."""
+    setups, trades = {row.decision_id: row for row in rows}, []
+    for key, symbol, decided, closed, why, *sums in figures:
+        quantity, gross, fees, funding = map(float, sums)
+        net, row = gross - fees - funding, setups.get(key)
+        playbook, r = (row.playbook, net / (row.risk * quantity)) if row and quantity else ("", 0)
+        trades.append(
+            ClosedTrade(
+                key,
+                symbol,
+                playbook or "none",
+                decided,
+                closed,
+                why,
+                round(net, 4),
+                r,
+                fees,
+                funding,
+            )
+        )
+    return trades
 
 
 def scorecard_in(journal: Path, since: int = 0, cutoffs: Cutoffs | None = None) -> Scorecard:

@@ -1,20 +1,42 @@
 """What the trades did to the account. Deposits and withdrawals are no part of it."""
 
+import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from decimal import Decimal
+from typing import NamedTuple
 
 import numpy as np
 
 from kestrel.domain.engine_state import Performance
 from kestrel.domain.market import Floats, Times
 from kestrel.domain.setup import Setup
-from kestrel.domain.trade import ZERO, Trade
+from kestrel.domain.trade import Trade
 
 _CENT = Decimal("0.01")
 
-Bill = tuple[int, Decimal]
+Bill = tuple[int, float]
 """When the model was paid, and how much."""
+
+
+class ClosedTrade(NamedTuple):
+    decision_id: str
+    symbol: str
+    playbook: str
+    opened: int
+    closed: int
+    exit: str
+    net: float
+    """To four places, as in trades.csv, so that a stop-loss at break-even is no win."""
+    r: float
+    fees: float = 0.0
+    funding: float = 0.0
+
+    @classmethod
+    def of(cls, setup: Setup, trade: Trade) -> "ClosedTrade":
+        times = trade.decided, trade.closed or trade.decided
+        sums = map(float, (round(trade.net, 4), trade_r(setup, trade), trade.fees, trade.funding))
+        return cls(trade.decision_id, setup.symbol, setup.playbook, *times, str(trade.exit), *sums)
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -44,18 +66,25 @@ class Curve:
         """The drawdown from the highest point ever. Lifting a halt does not reset it."""
         return 100 * (1 - self.growth / np.maximum.accumulate(self.growth))
 
-    def less(self, bills: Iterable[Bill]) -> "Curve":
+    @property
+    def grown(self) -> float:
+        return float(self.growth[-1] / self.growth[0]) if len(self.time) else 1.0
+
+    def less(self, bills: Sequence[Bill]) -> "Curve":
         """The account with each bill taken off profit and growth, from the next point on."""
-        due = np.zeros(len(self.time))
-        for time, cost in bills if len(due) > 1 else ():
-            due[1 + self.time[1:-1].searchsorted(time, "right")] += float(cost)
+        if not bills or len(self.time) < 2:
+            return self
+        times, costs = np.array(bills).T
+        due = np.bincount(1 + self.time[1:-1].searchsorted(times, "right"), costs, len(self.time))
         share = np.divide(due, self.balance, out=np.zeros_like(due), where=self.balance > 0)
         growth = self.growth - (share * self.growth).cumsum()
         return replace(self, profit=self.profit - due.cumsum(), growth=growth)
 
-    def balance_at(self, time: int) -> float:
-        row = max(0, int(self.time.searchsorted(time, "right")) - 1)
-        return float(self.balance[row]) if len(self.time) else 0.0
+    def row_at(self, times: Times | list[int]) -> Times:
+        return (self.time.searchsorted(times, "right") - 1).clip(0)
+
+    def balance_at(self, times: list[int]) -> list[float]:
+        return self.balance[self.row_at(times)].tolist() if len(self.time) else [0.0] * len(times)
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,7 +93,10 @@ class Pnl:
 
     starting_equity: Decimal
     profit: Decimal
-    """After fees and funding, with open positions at their last price."""
+    """After fees and funding: `closed_profit` and `open_profit` together."""
+    closed_profit: Decimal
+    open_profit: Decimal
+    """Of open positions, at their last price."""
     model_cost: Decimal
     net_profit: Decimal
     """`profit` less `model_cost`."""
@@ -78,22 +110,25 @@ class Pnl:
     funding: Decimal
 
 
-def account_pnl(curve: Curve, closed: Sequence[Trade], bills: Sequence[Bill] = ()) -> Pnl:
+def account_pnl(
+    curve: Curve, closed: Sequence[Trade | ClosedTrade], bills: Sequence[Bill] = ()
+) -> Pnl:
     start, end = curve.equity[[0, -1]] if len(curve.time) else (0.0, 0.0)
-    profit, net = _cents(Decimal(end - start)), curve.less(bills)
-    model_cost = _cents(sum((cost for _, cost in bills), ZERO))
-    growth = float(net.growth[-1] / net.growth[0]) if len(net.time) else 1.0
+    profit, net, booked = _cents(end - start), curve.less(bills), math.fsum(t.net for t in closed)
+    model_cost, still_open = _cents(math.fsum(c for _, c in bills)), _cents(end - start - booked)
     return Pnl(
-        starting_equity=_cents(Decimal(start)),
+        starting_equity=_cents(start),
         profit=profit,
+        closed_profit=profit - still_open,
+        open_profit=still_open,
         model_cost=model_cost,
         net_profit=profit - model_cost,
-        return_pct=round(100 * (growth - 1), 2) + 0.0,
+        return_pct=round(100 * (net.grown - 1), 2) + 0.0,
         max_drawdown_pct=round(float(net.drawdown_pct.max(initial=0)), 2),
         trades=len(closed),
         wins=sum(trade.net > 0 for trade in closed),
-        fees=_cents(sum((trade.fees for trade in closed), ZERO)),
-        funding=_cents(sum((trade.funding for trade in closed), ZERO)),
+        fees=_cents(math.fsum(trade.fees for trade in closed)),
+        funding=_cents(math.fsum(trade.funding for trade in closed)),
     )
 
 
@@ -102,5 +137,5 @@ def trade_r(setup: Setup, trade: Trade) -> Decimal:
     return trade.net / (abs(setup.entry - setup.stop) * trade.quantity)
 
 
-def _cents(amount: Decimal) -> Decimal:
-    return amount.quantize(_CENT) + 0
+def _cents(amount: float) -> Decimal:
+    return Decimal(amount).quantize(_CENT) + 0

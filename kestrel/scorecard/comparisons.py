@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from kestrel.domain.market import Floats
 from kestrel.domain.ruling import Outcome
 from kestrel.domain.text import counted
 from kestrel.domain.times import iso
@@ -52,7 +53,7 @@ def compare(results: ScoredResults, cutoff: int | None = None) -> dict[str, Comp
         "relaxed_threshold": _relaxed(results),
         "words_or_confidence": _words_or_confidence(results),
         "lessons": _lessons(results),
-        "by_outcome": _grouped(results, "outcome", lambda row: row.outcome.value),
+        "by_outcome": _grouped(results, "outcome", lambda row: row.outcome),
         "by_playbook": _grouped(results, "playbook", lambda row: row.playbook),
         "by_side": _grouped(results, "side", lambda row: row.side),
         "by_symbol": _grouped(results, "symbol", lambda row: row.symbol),
@@ -85,7 +86,8 @@ def _advisor(results: ScoredResults) -> Comparison:
     lines = _picks(results, np.ones_like(results.taken))
     about = (
         "Of the same setups, what each would take. The scanner alone takes every score that meets "
-        "the threshold. "
+        "the threshold. Picks are judged against setups of the same side and time, and the choice "
+        "of side and time apart, with each week as one piece of evidence. "
     )
     if "model" in lines:
         about += "The model's picks carry the cost of all its rulings, refusals included."
@@ -100,21 +102,22 @@ def _picks(results: ScoredResults, period: Mask) -> dict[str, Line]:
     asked = period & results.answered & (results.by_model if results.by_model.any() else True)
     scanners = asked & where(lambda row: row.scanner_takes)
     rubrics = asked & where(lambda row: row.rubric_takes)
-    scanner, rubric = days.mean(r, scanners), days.mean(r, rubrics)
     lines = {
-        "scanner": level("The scanner alone would take", scanner),
-        "rubric": level("The rubric takes", rubric),
+        "scanner": level("The scanner alone would take", days.mean(r, scanners)),
+        "rubric": level("The rubric takes", days.mean(r, rubrics)),
     }
-    gains = {
-        "rubric_minus_scanner": edge("Rubric minus scanner", rubric - scanner, rubrics, scanners)
-    }
+
+    def gain(label: str, one: Mask, other: Mask, bill: Floats | float = 0.0) -> Line:
+        return edge(label, results.peers.lead(r, one, other, asked, bill), one, other)
+
+    gains = {"rubric_minus_scanner": gain("Rubric minus scanner", rubrics, scanners)}
+    taken, bill = asked & results.taken, results.model_r * period
     if results.by_model.any():
-        taken, bill = asked & results.taken, results.model_r * period
-        model = days.ratio(np.where(taken, r, 0.0) - bill, taken)
-        lines["model"] = level("The model takes", model)
-        gains["model_minus_scanner"] = edge("Model minus scanner", model - scanner, taken, scanners)
-        gains["model_minus_rubric"] = edge("Model minus rubric", model - rubric, taken, rubrics)
-    return lines | gains
+        lines["model"] = level("The model takes", days.ratio(r * taken - bill, taken))
+        gains["model_minus_scanner"] = gain("Model minus scanner", taken, scanners, bill)
+        gains["model_minus_rubric"] = gain("Model minus rubric", taken, rubrics, bill)
+    side = results.peers.side(r, taken, scanners, asked)
+    return lines | gains | {"side": difference("Its choice of side and time", side)}
 
 
 def _by_knowledge(results: ScoredResults, cutoff: int | None) -> Comparison:
@@ -125,7 +128,7 @@ def _by_knowledge(results: ScoredResults, cutoff: int | None) -> Comparison:
     lines = {}
     for when, words, period in (("before", "Up to", known), ("after", "After", ~known)):
         picks = _picks(results, period)
-        for key in ("model", "model_minus_scanner", "model_minus_rubric"):
+        for key in ("model", "model_minus_scanner", "model_minus_rubric", "side"):
             label = f"{words} the cutoff: {picks[key].label.lower()}"
             lines[f"{when}_{key}"] = replace(picks[key], label=label)
     about = (
@@ -136,9 +139,9 @@ def _by_knowledge(results: ScoredResults, cutoff: int | None) -> Comparison:
 
 
 def _vetoes(results: ScoredResults) -> Comparison:
-    vetoed = results.vetoed
+    vetoed, taken = results.vetoed, results.taken
     total = float((-results.r - results.model_r)[vetoed].sum())
-    skill = results.mean_net(results.taken) - results.mean_net(vetoed)
+    skill = results.peers.lead(results.net, taken, vetoed, taken | vetoed)
     return Comparison(
         "What did vetoes save or cost?",
         f"Together they {'saved' if total >= 0 else 'cost'} {abs(total):.1f} R. Where the scanner "

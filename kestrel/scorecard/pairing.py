@@ -12,7 +12,7 @@ from kestrel.scorecard.account import Curve
 from kestrel.scorecard.comparisons import Comparison, Line, difference, edge, level
 from kestrel.scorecard.scorecard import Scorecard
 from kestrel.scorecard.scored import ScoredResult
-from kestrel.scorecard.sequence import Days
+from kestrel.scorecard.sequence import Days, Peers
 from kestrel.scorecard.words import against, outlook
 
 _Rows = Mapping[str, ScoredResult]
@@ -67,7 +67,7 @@ def pair(a: Scorecard, b: Scorecard) -> Pairing:
         "daily_return": Comparison(
             "Whose account did better?",
             "On the UTC days that both ran, after every cost.",
-            _daily(a.curve, b.curve),
+            _daily(a.advised.curve, b.advised.curve),
             unit="% a day",
         ),
     }
@@ -75,16 +75,22 @@ def pair(a: Scorecard, b: Scorecard) -> Pairing:
 
 
 def _traded(row: ScoredResult) -> bool:
-    return row.outcome is Outcome.APPROVED
+    return row.outcome == Outcome.APPROVED
 
 
 def _sides(
     a: _Rows, b: _Rows, among: set[str], what: str, chosen: Callable[[ScoredResult], bool]
 ) -> dict[str, Line]:
     """Compare what each run chose, by its own results, as costs and holding times may differ."""
-    keys = sorted(among)
-    days = Days(np.array([(a.get(key) or b[key]).time // DAY for key in keys], np.int64))
-    masks, means, results = [], [], []
+    keys = sorted(among)  # An id begins with its time.
+    either = [a.get(key) or b[key] for key in keys]
+    time = np.array([row.time for row in either], np.int64)
+    days, peers = (
+        Days(time // DAY),
+        Peers(time, np.array([row.side == "long" for row in either], np.bool_)),
+    )
+    shared, every = np.array([row.r for row in either]), np.ones(len(keys), np.bool_)
+    masks, means, own, results = [], [], [], []
     for side in (a, b):
         rows = [side.get(key) for key in keys]
         mask = np.array([bool(row and chosen(row)) for row in rows], np.bool_)
@@ -93,14 +99,16 @@ def _sides(
         masks.append(mask)
         results.append(r)
         means.append(days.ratio(r - bill, mask))
-    label, gain = "A minus B", means[0] - means[1]
-    same_results = np.array_equal(*results)
+        own.append(days.ratio(r - bill - shared * mask, mask))
+    same_results, (one, two) = np.array_equal(*results), masks
+    label, gain = "A minus B", peers.lead(shared, one, two, every) - (own[1] - own[0])
     return {
         "a": level(f"A's {what}", means[0]),
         "b": level(f"B's {what}", means[1]),
         "a_minus_b": difference(label, gain)
-        if np.array_equal(masks[0], masks[1]) and not same_results
-        else edge(label, gain, *masks),
+        if np.array_equal(one, two) and not same_results
+        else edge(label, gain, one, two),
+        "side": difference("The choice of side and time", peers.side(shared, one, two, every)),
     }
 
 

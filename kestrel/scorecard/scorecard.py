@@ -1,51 +1,75 @@
 """The scorecard: whether the advisor and the rules help, and how sure that is. It is private."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
+from decimal import Decimal
+from itertools import takewhile
 from typing import Any
 
-from kestrel.domain.decision import Decision
 from kestrel.domain.lesson import Study
-from kestrel.domain.result import Result, ShadowAnswer
-from kestrel.domain.ruling import Usage
+from kestrel.domain.market import Floats
+from kestrel.domain.result import ShadowAnswer
+from kestrel.domain.ruling import Outcome
 from kestrel.domain.text import counted
 from kestrel.domain.times import iso
-from kestrel.domain.trade import Trade
 from kestrel.lessons.overview import LessonHistory, Overview, overview
-from kestrel.rules.book import RuleBook
-from kestrel.scorecard.account import Curve, Pnl, account_pnl
+from kestrel.scorecard import words
+from kestrel.scorecard.account import Bill, ClosedTrade, Curve, Pnl, account_pnl
+from kestrel.scorecard.alone import difference, estimate_alone
 from kestrel.scorecard.comparisons import Comparison, Line, compare, comparisons_json
-from kestrel.scorecard.scored import ScoredResult, ScoredResults, scored_result
+from kestrel.scorecard.scored import ScoredResult, ScoredResults
 from kestrel.scorecard.shadows import Shadow, rank_shadows, shadows_comparison
-from kestrel.scorecard.words import headline
+from kestrel.scorecard.trades import Breakdown, Statistics, breakdowns, statistics, total_r
+
+_HALTS = {"drawdown": "the drawdown limit", "halted": "a halt"}
 
 
-@dataclass(slots=True)
+@dataclass(frozen=True, slots=True)
 class Counts:
-    setups: int = 0
-    results: int = 0
+    setups: int
+    results: int
     """The others are still open, or had no candles to follow."""
-    decisions: int = 0
+    decisions: int
     """Setups that were put to the advisor: the public log's records, but for approvals."""
-    outcomes: Counter[str] = field(default_factory=Counter)
+    outcomes: dict[str, int]
     """Of those decisions."""
-    limits: Counter[str] = field(default_factory=Counter)
+    limits: dict[str, int]
     """What blocked setups, before or after asking."""
-    usage: Usage = Usage()
-    """Of rulings and of studies."""
+    model_calls: int
+    """For rulings and for studies."""
 
-    def add(self, decision: Decision) -> None:
-        if decision.approves:  # Its setup was counted as escalated.
-            return
-        self.setups += 1
-        if decision.limit:
-            self.limits[decision.limit] += 1
-        if decision.advice is not None:
-            self.decisions += 1
-            self.outcomes[decision.outcome.value] += 1
-            if decision.advice.usage.calls:
-                self.usage += decision.advice.usage
+    @classmethod
+    def of(cls, setups: Sequence[ScoredResult], studies: int) -> "Counts":
+        outcomes = Counter([str(row.outcome) for row in setups if row.asked])
+        limits = Counter([row.limit for row in setups if row.limit])
+        tallies = dict(sorted(outcomes.items())), dict(sorted(limits.items()))
+        results, calls = sum([row.ended > 0 for row in setups]), sum([r.calls for r in setups])
+        return cls(len(setups), results, outcomes.total(), *tallies, calls + studies)
+
+
+@dataclass(frozen=True, slots=True)
+class Trading:
+    """An account with its closed trades: the real one, or that of the strategies alone."""
+
+    trades: list[ClosedTrade]
+    curve: Curve
+    """Net of the model's cost."""
+    account: Pnl
+    statistics: Statistics
+    total_r: float
+
+    @classmethod
+    def of(cls, trades: list[ClosedTrade], curve: Curve, bills: Sequence[Bill] = ()) -> "Trading":
+        net, account = curve.less(bills), account_pnl(curve, trades, bills)
+        return cls(trades, net, account, statistics(trades, curve, net), total_r(trades))
+
+    def money(self) -> dict[str, Any]:
+        figures = asdict(self.account) | {"total_r": self.total_r}
+        return {k: float(v) if isinstance(v, Decimal) else v for k, v in figures.items()}
+
+    def figures(self) -> dict[str, Any]:
+        return self.money() | asdict(self.statistics)
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,18 +82,43 @@ class Cutoffs:
 
 @dataclass(frozen=True, slots=True)
 class Scorecard:
-    headline: Sequence[str]
+    opening: list[str]
+    """What the trades made, and whether entries have stopped."""
     models: Sequence[str]
     """Empty where only the embedded rubric ruled."""
     counts: Counts
-    account: Pnl
-    curve: Curve
-    """Net of the model's cost."""
+    advised: Trading
+    alone: Trading | None
+    """None where the run itself was alone."""
+    difference: dict[str, dict[str, float]]
+    breakdowns: dict[str, Breakdown]
     comparisons: dict[str, Comparison]
     lessons: Overview
     shadows: Sequence[Shadow] = ()
     """The best first."""
     results: Sequence[ScoredResult] = ()
+    buy_and_hold: Floats | None = None
+    """Its growth at each time of the curve, where there are candles."""
+
+    @property
+    def buy_and_hold_pct(self) -> float | None:
+        held = self.buy_and_hold
+        return None if held is None else round(100 * (held.item(-1) - 1), 4)
+
+    @property
+    def luck(self) -> list[str]:
+        """The sentence on luck, where an advisor has answered."""
+        return [words.luck(self.comparisons)] if self.alone and self.counts.decisions else []
+
+    @property
+    def gain(self) -> Line:
+        lines = self.comparisons["advisor"].lines
+        return lines.get("model_minus_scanner", lines["rubric_minus_scanner"])
+
+    def notes(self, section: str) -> list[str]:
+        if section == "advisor" and self.gain.outlook:
+            return [words.outlook(self.gain.outlook, "over the scanner")]
+        return words.shadow_notes(self.shadows) if section == "shadows" else []
 
     @property
     def sections(self) -> dict[str, Comparison]:
@@ -79,7 +128,7 @@ class Scorecard:
 
     @property
     def period(self) -> tuple[str, str] | None:
-        time = self.curve.time
+        time = self.advised.curve.time
         return (iso(time.item(0)), iso(time.item(-1))) if len(time) else None
 
     @property
@@ -90,34 +139,28 @@ class Scorecard:
         counts, (since, until) = self.counts, self.period
         # Not "put to" the model: it never sees those that the rubric vetoes in code.
         advisor = f"the advisor ({' and '.join(self.models)})" if self.models else "the advisor"
-        closed = counted(self.account.trades, "closed trade")
-        text = (
-            f"{since[:10]} to {until[:10]}: {counted(counts.setups, 'setup')}, "
-            f"{counts.decisions:,} put to {advisor}, {closed}."
-        )
+        text = f"{since[:10]} to {until[:10]}: {counted(counts.setups, 'setup')}"
+        text += f", {counts.decisions:,} put to {advisor}." if self.alone else ", traded alone."
         if waiting := counts.setups - counts.results:
             text += f" Setups with no result yet, which are left out: {waiting:,}."
         return text
 
     def as_json(self) -> dict[str, Any]:
         since, until = self.period or (None, None)
-        counts, advisor = self.counts, self.comparisons["advisor"].lines
-        by_rubric = advisor["rubric_minus_scanner"]
-        money = {k: v if isinstance(v, int) else float(v) for k, v in asdict(self.account).items()}
+        held = {"buy_and_hold_pct": self.buy_and_hold_pct}
         return {
-            "headline": list(self.headline),
+            "headline": [*self.opening, *self.luck],
             "since": since,
             "until": until,
             "models": list(self.models),
-            "setups": counts.setups,
-            "results": counts.results,
-            "decisions": counts.decisions,
-            "outcomes": dict(sorted(counts.outcomes.items())),
-            "limits": dict(sorted(counts.limits.items())),
-            "model_calls": counts.usage.calls,
-            **money,
+            **asdict(self.counts),
+            **self.advised.money(),
+            "statistics": asdict(self.advised.statistics) | held,
+            "alone": (self.alone or self.advised).figures(),
+            "difference": self.difference,
+            **self.breakdowns,
             "comparisons": comparisons_json(self.comparisons),
-            "outlook": _outlook_json(advisor.get("model_minus_scanner", by_rubric)),
+            "outlook": _outlook_json(self.gain),
             "shadows": {
                 shadow.name: _shadow_json(rank, shadow)
                 for rank, shadow in enumerate(self.shadows, 1)
@@ -127,35 +170,53 @@ class Scorecard:
 
 
 def score(
-    decided: Iterable[tuple[Decision, Result | None]],
-    book_of: Callable[[str], RuleBook],
+    rows: Sequence[ScoredResult],
     curve: Curve,
-    closed: Sequence[Trade],
-    library: Sequence[LessonHistory],
-    studies: Sequence[Study],
+    closed: list[ClosedTrade],
+    library: Sequence[LessonHistory] = (),
+    studies: Sequence[Study] = (),
     answers: Iterable[ShadowAnswer] = (),
     cutoffs: Cutoffs | None = None,
+    alone: Trading | None = None,
 ) -> Scorecard:
-    """Build the scorecard. `book_of` gives the rule book for a `rules_hash`."""
-    lessons, studied = overview(library, studies), {s.decision_id: s.usage for s in studies}
-    counts, rows, free = Counts(usage=lessons.usage), [], Usage()
-    bills = [(study.time, study.usage.cost) for study in studies]
-    for decision, result in decided:
-        counts.add(decision)
-        if decision.advice is not None and decision.advice.usage.cost:
-            bills.append((decision.setup.time, decision.advice.usage.cost))
-        if result is not None:
-            equity = curve.balance_at(decision.setup.time) if decision.advice else 0.0
-            book, study = book_of(decision.rules_hash), studied.get(decision.id, free)
-            rows.append(scored_result(decision, result, book, equity, study))
-    counts.results = len(rows)
-    results, cutoffs = ScoredResults(rows), cutoffs or Cutoffs()
-    account, comparisons = account_pnl(curve, closed, bills), compare(results, cutoffs.advisor)
-    shadows = rank_shadows(results, answers, cutoffs.shadows)
-    models = sorted({scored.model for scored in rows if scored.model is not None})
-    sentences = headline(account, counts.usage, comparisons, shadows)
-    net = curve.less(bills)
-    return Scorecard(sentences, models, counts, account, net, comparisons, lessons, shadows, rows)
+    """Build the scorecard from `rows`, by time. With no `alone`, that is estimated from them."""
+    lessons, setups = overview(library, studies), [row for row in rows if not row.approval]
+    studied = {study.decision_id: float(study.usage.cost) for study in studies}
+    paid = [row for row in setups if row.cost or row.decision_id in studied]
+    for row, balance in zip(paid, curve.balance_at([row.time for row in paid]), strict=True):
+        cost, one_r = row.cost + studied.get(row.decision_id, 0.0), balance * row.risk_pct / 100
+        row.model_r = cost / one_r if one_r > 0 else 0.0
+    bills = [(s.time, float(s.usage.cost)) for s in studies] + [(r.time, r.cost) for r in paid]
+    advised, counts = Trading.of(closed, curve, bills), Counts.of(setups, lessons.usage.calls)
+    alone = alone or Trading.of(*estimate_alone(setups, curve))
+    results, cutoffs = ScoredResults([row for row in setups if row.ended]), cutoffs or Cutoffs()
+    stoppers = Counter(() if closed else (r.cause for r in setups if r.outcome != Outcome.APPROVED))
+    made = words.account(advised.account, counts.model_calls, stoppers, counts.setups)
+    return Scorecard(
+        opening=[made, *_stopped(setups)],
+        models=sorted({row.model for row in setups if row.model is not None}),
+        counts=counts,
+        advised=advised,
+        alone=alone,
+        difference=difference(alone.trades, closed, rows),
+        breakdowns=breakdowns(closed),
+        comparisons=compare(results, cutoffs.advisor),
+        lessons=lessons,
+        shadows=rank_shadows(results, answers, cutoffs.shadows),
+        results=results.rows,
+    )
+
+
+def _stopped(setups: Sequence[ScoredResult]) -> list[str]:
+    """A sentence, if a halt has blocked the latest setups."""
+    latest = (row for row in reversed(setups) if row.contender)
+    if not (blocked := list(takewhile(lambda row: row.limit in _HALTS, latest))):
+        return []
+    first = blocked[-1]
+    return [
+        f"Entries have stopped: from {iso(first.time)[:10]} on, {_HALTS[first.cause]} blocked "
+        f"every setup ({len(blocked):,})."
+    ]
 
 
 def _outlook_json(line: Line) -> dict[str, Any] | None:
@@ -167,6 +228,7 @@ def _shadow_json(rank: int, shadow: Shadow) -> dict[str, Any]:
         "rank": rank,
         "models": list(shadow.models),
         "skill": asdict(shadow.skill.estimate),
+        "side": asdict(shadow.side.estimate),
         "outlook": _outlook_json(shadow.skill),
         **{f"skill_{when}_cutoff": asdict(line.estimate) for when, line in shadow.split.items()},
         "against": {name: asdict(line.estimate) for name, line in shadow.against.items()},

@@ -9,28 +9,45 @@ from kestrel.advisor.rubric import LABEL, rubric_ruling
 from kestrel.domain.decision import Decision
 from kestrel.domain.market import Floats
 from kestrel.domain.result import Result
-from kestrel.domain.ruling import Action, Outcome, Question, Usage, clamp_delta
+from kestrel.domain.ruling import Action, Outcome, Question, clamp_delta
 from kestrel.domain.times import DAY
 from kestrel.rules.book import RuleBook
 from kestrel.rules.judge import judge_setup
+from kestrel.rules.readings import vetoing
 from kestrel.scorecard.intervals import Bootstrap, Mask
-from kestrel.scorecard.sequence import Days, Statistic
+from kestrel.scorecard.sequence import Days, Peers, Statistic
+
+FLINCH = "flinch"
+_THRESHOLD = "out_of_reach", Outcome.BELOW_THRESHOLD
 
 
 @dataclass(slots=True)
 class ScoredResult:
+    """The journal stores these values in this order: a new one goes last, with a default."""
+
     decision_id: str
     time: int
     symbol: str
     side: str
     playbook: str
-    outcome: Outcome
-    r: float
+    outcome: str
+    limit: str | None
+    risk: float
+    """From the entry to the scanner's stop."""
+    risk_pct: float
+    approval: bool
+    """It is the operator's yes to a setup that was counted when it was escalated."""
+    cause: str = ""
+    """What refused or changed it."""
+    asked: bool = False
+    calls: int = 0
+    cost: float = 0.0
+    ended: int = 0
+    """Zero while it has no result."""
+    r: float = 0.0
     """With the scanner's stop, net of trading costs."""
-    flinch_r: float
+    flinch_r: float = 0.0
     """With the flinch's stop. The same as `r` where there was none."""
-    contender: bool
-    """Its symbol's best setup of the close: the one that a SWITCH to the symbol means."""
     managed_r: float | None = None
     """Under the exit rules, where they were on."""
     model_r: float = 0.0
@@ -47,25 +64,30 @@ class ScoredResult:
     position_scale: float = 1.0
     switch_to: str | None = None
     proceed: bool = False
-    risk_words: tuple[str, ...] = ()
+    risk_words: Sequence[str] = ()
     confidence: float = 0.0
     had_lessons: bool = False
     relied_on_lesson: bool = False
 
+    @property
+    def contender(self) -> bool:
+        """Its symbol's best setup of the close: the one that a SWITCH to the symbol means."""
+        return self.limit != "outranked"
 
-def scored_result(
-    decision: Decision, result: Result, book: RuleBook, equity: float, study: Usage
-) -> ScoredResult:
-    """Reduce a decision and its result to one row. `book` and `equity` are of its time."""
+
+def scored_result(decision: Decision, result: Result | None, book: RuleBook) -> ScoredResult:
+    """Reduce a decision and its result to one row. `book` is of its time."""
     setup, advice, verdict = decision.setup, decision.advice, decision.verdict
-    flinch_r = result.r if result.flinch_r is None else result.flinch_r
-    contender = decision.limit != "outranked"
-    names = decision.id, setup.time, setup.symbol, setup.side.value, setup.playbook
-    scored = ScoredResult(*names, decision.outcome, result.r, flinch_r, contender, result.managed_r)
+    names = decision.id, setup.time, setup.symbol, setup.side, setup.playbook
+    risk_pct = float(setup.risk_per_trade_pct or book.limits.risk_per_trade_pct)
+    plan = float(abs(setup.entry - setup.stop)), risk_pct, decision.approves is not None
+    scored = ScoredResult(*names, decision.outcome, decision.limit, *plan, _cause(decision, book))
+    if result is not None:
+        scored.ended, scored.r, scored.managed_r = result.ended, result.r, result.managed_r
+        scored.flinch_r = result.r if result.flinch_r is None else result.flinch_r
     if advice is None or verdict is None:
         return scored
-    one_r = equity * float(book.limits.risk_per_trade_pct) / 100
-    scored.model_r = float(advice.usage.cost + study.cost) / one_r if one_r > 0 else 0.0
+    scored.asked, scored.calls, scored.cost = True, advice.usage.calls, float(advice.usage.cost)
     scored.model = advice.model if advice.model != LABEL or advice.artefact else None
     scored.answered = verdict.outcome is not Outcome.ADVISOR_FAILED
     scored.taken = verdict.outcome is Outcome.APPROVED
@@ -92,6 +114,22 @@ def scored_result(
     return scored
 
 
+def _cause(decision: Decision, book: RuleBook) -> str:
+    """The limit, rubric reading or rule that refused or changed a setup, or the model."""
+    setup, advice, verdict = decision.setup, decision.advice, decision.verdict
+    why = decision.limit or decision.outcome.value
+    if why == Outcome.APPROVED and verdict:
+        return (
+            FLINCH if verdict.flinch.stop_tighten_pct or verdict.flinch.position_scale < 1 else ""
+        )
+    if why in (Outcome.VETOED, Outcome.SWITCHED) and advice and (ruling := advice.ruling):
+        readings = book.rubric.readings_for(setup.playbook, setup.counter_signal)
+        in_code = advice.model == LABEL or ruling.action is Action.PROCEED
+        names = vetoing(readings, ruling.readings) if in_code else []
+        return f"rubric.{names[0]}" if names else "model"
+    return "threshold" if why in _THRESHOLD else why
+
+
 class ScoredResults:
     """The scored results as columns, with the days that every comparison shares."""
 
@@ -99,6 +137,7 @@ class ScoredResults:
         self.rows = rows
         self.time = np.array([row.time for row in rows], np.int64)
         self.days, self.bootstrap = Days(self.time // DAY), Bootstrap(self.time // DAY)
+        self.peers = Peers(self.time, self.where(lambda row: row.side == "long"))
         self.r = self.column(lambda row: row.r)
         self.model_r = self.column(lambda row: row.model_r)
         self.net = self.r - self.model_r
@@ -106,7 +145,8 @@ class ScoredResults:
         self.by_model = self.where(lambda row: row.model is not None)
         self.proceed = self.where(lambda row: row.proceed)
         self.taken = self.where(lambda row: row.taken)
-        self.vetoed = self.where(lambda row: row.outcome is Outcome.VETOED)
+        vetoed = Outcome.VETOED.value
+        self.vetoed = self.where(lambda row: row.outcome == vetoed)
 
     def column(self, value: Callable[[ScoredResult], float]) -> Floats:
         return np.fromiter(map(value, self.rows), np.float64, len(self.rows))

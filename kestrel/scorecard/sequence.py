@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from kestrel.domain.market import Floats, Times
+from kestrel.domain.times import DAY
 from kestrel.scorecard.intervals import Estimate, Mask, enough
 
 _ALPHA = 0.05
@@ -23,6 +24,9 @@ _LINGERS = 6
 _RARE_SWING = 3.0
 """In R: a winner that another exit turns into a loser."""
 _DAYS_FOR_A_SPREAD = 7
+_A_MONDAY = 4
+_PEERS = 15
+"""Fewer add noise of their own, and more leave a week's leaning in."""
 LONGEST_WAIT = 3650
 
 
@@ -126,11 +130,44 @@ class Days:
         value = float((x * y)[rows].mean())
         return self._statistic(value, x * y - value * (x * x + y * y) / 2, rows)
 
-    def skill(self, r: Floats, picked: Mask, among: Mask) -> Statistic:
-        """The mean of what was picked, less that of all that it was picked from."""
-        return self.mean(r, picked & among) - self.mean(r, among)
-
     def _statistic(self, value: float, residuals: Floats, rows: Mask) -> Statistic:
         count, days = int(rows.sum()), np.count_nonzero(np.bincount(self._day[rows]))
         pulls = np.bincount(self._day, residuals) / max(count, 1)
         return Statistic(value, pulls, count, int(days))
+
+
+class Peers:
+    """Compares picks with setups of the same side and time, and judges the choice of side apart.
+
+    A model that leans to one side for a week has made one bet, however many setups it takes.
+    A setup's peers are the next of its side, from its own close on. Earlier ones would not do: the
+    model sees how they are going, so buying after every fall would beat them with no skill.
+    """
+
+    def __init__(self, time: Times, long: Mask) -> None:
+        """`time` must not fall."""
+        self._time, self._long = time, long
+        self._days, self._weeks = Days(time // DAY), Days((time // DAY - _A_MONDAY) // 7)
+
+    def usual(self, r: Floats, among: Mask) -> Floats:
+        """The mean of each row's peers, which are `among` too. With none, it is the row's own."""
+        usual = r.copy()
+        for rows in map(np.flatnonzero, (among & self._long, among & ~self._long)):
+            time, own, sums = self._time[rows], r[rows], np.append(0, r[rows].cumsum())
+            first = time.searchsorted(time)
+            end = np.maximum(time.searchsorted(time, "right"), first + 1 + _PEERS)
+            count = (end := end.clip(max=len(rows))) - first - 1
+            usual[rows] = np.divide(sums[end] - sums[first] - own, count, out=own, where=count > 0)
+        return usual
+
+    def lead(
+        self, r: Floats, one: Mask, other: Mask, among: Mask, bill: Floats | float = 0.0
+    ) -> Statistic:
+        """By how much more the picks of `one`, which pay `bill`, beat their peers than `other`."""
+        beyond = r - self.usual(r, among)
+        return self._days.ratio(beyond * one - bill, one) - self._days.mean(beyond, other)
+
+    def side(self, r: Floats, one: Mask, other: Mask, among: Mask) -> Statistic:
+        """The rest of the difference between their means. Its `days` are weeks."""
+        usual = self.usual(r, among)
+        return self._weeks.mean(usual, one) - self._weeks.mean(usual, other)

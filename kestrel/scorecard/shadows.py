@@ -12,7 +12,7 @@ import numpy as np
 
 from kestrel.domain.result import ShadowAnswer
 from kestrel.domain.ruling import Action, Usage
-from kestrel.scorecard.comparisons import Comparison, Line, edge
+from kestrel.scorecard.comparisons import Comparison, Line, difference, edge
 from kestrel.scorecard.intervals import Mask
 from kestrel.scorecard.scored import ScoredResults
 
@@ -22,6 +22,8 @@ class Shadow:
     name: str
     models: Sequence[str]
     skill: Line
+    side: Line
+    """What its choice of side and time added."""
     split: Mapping[str, Line]
     """Its skill `before` and `after` its knowledge cutoff, where it has one."""
     against: Mapping[str, Line]
@@ -62,15 +64,15 @@ def rank_shadows(
 def shadows_comparison(shadows: Sequence[Shadow]) -> Comparison:
     lines = []
     for shadow in shadows:
-        lines += [shadow.skill, *shadow.split.values()]
+        lines += [shadow.skill, shadow.side, *shadow.split.values()]
     pairs = [one.against[other.name] for one, other in combinations(shadows, 2)]
     pairs += [shadow.against_advisor for shadow in shadows]
     lines += [pair for pair in pairs if pair.estimate.count]
     return Comparison(
         "Which shadow picks best?",
         "Skill is the mean R of the setups to which a shadow said PROCEED, less that of all that "
-        "it answered on, before its cost. Two are compared on the setups that both answered, and "
-        "the rank counts how many others each leads, surely or not.",
+        "it answered on of the same side and time, before its cost. Two are compared on the setups "
+        "that both answered, and the rank counts how many others each leads, surely or not.",
         {line.label: line for line in lines},
     )
 
@@ -90,15 +92,16 @@ def _shadow(
     picks: Mapping[str, _Picks],
     cutoff: int | None,
 ) -> Shadow:
-    own, days = picks[name], results.days
+    own, peers, r = picks[name], results.peers, results.r
 
     def skill(label: str, period: Mask) -> Line:
         among = own.answered & period
-        return edge(label, days.skill(results.r, own.proceed, among), own.proceed & among, among)
+        picked = own.proceed & among
+        return edge(label, peers.lead(r, picked, among, among), picked, among)
 
     def against(other: str, theirs: _Picks) -> Line:
         one, two = own.proceed & theirs.answered, theirs.proceed & own.answered
-        lead = days.mean(results.r, one) - days.mean(results.r, two)
+        lead = peers.lead(r, one, two, own.answered & theirs.answered)
         return edge(f"{name} minus {other}", lead, one, two)
 
     split = {}
@@ -107,11 +110,13 @@ def _shadow(
         split["before"] = skill(f"Skill of {name}, up to its cutoff", known)
         split["after"] = skill(f"Skill of {name}, after its cutoff", ~known)
     live = _Picks(results.answered, results.proceed)
+    side = peers.side(r, own.proceed, own.answered, own.answered)
     unanswered = [answer for answer in answers if not answer.answered]
     return Shadow(
         name,
         sorted({answer.model for answer in answers}),
         skill(f"Skill of {name}", np.ones_like(own.answered)),
+        difference(f"{name}'s choice of side and time", side),
         split,
         {other: against(other, theirs) for other, theirs in picks.items() if other != name},
         against("the live advisor", live),

@@ -1,8 +1,8 @@
 """The scorecard in words, for a terminal and the page. None says more than its interval allows."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 
-from kestrel.domain.ruling import Outcome, Usage
 from kestrel.domain.text import counted, one_line
 from kestrel.lessons.overview import Overview
 from kestrel.scorecard.account import Pnl
@@ -17,9 +17,7 @@ _COMPARED = {
     Sign.UNCLEAR: "cannot be told apart from",
     Sign.TOO_FEW: "cannot yet be compared with",
 }
-_SECOND = _COMPARED | {Sign.ABOVE: _COMPARED[Sign.BELOW], Sign.BELOW: _COMPARED[Sign.ABOVE]}
-"""Said of a difference's second side."""
-SHADOW_HEADINGS = "Answered", "Failed", "Calls", "Cost"
+_LUCK = {True: "could be luck", False: "is more than luck explains"}
 _VERDICTS = {
     Sign.ABOVE: "above zero",
     Sign.BELOW: "below zero",
@@ -28,59 +26,38 @@ _VERDICTS = {
 }
 
 
-def headline(
-    account: Pnl,
-    usage: Usage,
-    comparisons: Mapping[str, Comparison],
-    shadows: Sequence[Shadow] = (),
-) -> list[str]:
-    advisor, later, vetoes, flinches, outcomes = (
-        comparisons[name].lines
-        for name in ("advisor", "knowledge_cutoff", "vetoes", "flinches", "by_outcome")
-    )
-    traded = outcomes.get(Outcome.APPROVED)
-    sentences = [_account(account, usage, traded.estimate if traded else None)]
-    if "model" in advisor:
-        gain, who = advisor["model_minus_scanner"], "the model's picks"
-        sentences.append(against(gain, who, "the scanner's own"))
-        sentences.append(against(advisor["model_minus_rubric"], who, "those of the free rubric"))
-    else:
-        gain = advisor["rubric_minus_scanner"]
-        # Only a result shows who advised.
-        who = "the rubric's picks" if gain.estimate.count else "the advisor's picks"
-        sentences.append(against(gain, who, "the scanner's own"))
-    sentences.append(_vetoes(vetoes["saved"].estimate, vetoes["taken_minus_vetoed"].estimate))
-    if flinches["flinched"].estimate.count:
-        sentences.append(
-            _flinch(flinches["stop_and_size"].estimate, flinches["clean_minus_flinched"].estimate)
-        )
+def account(pnl: Pnl, calls: int, stoppers: Counter[str], setups: int) -> str:
+    """`stoppers` counts the setups that each cause kept from being traded."""
+    still_open = f" Open positions stand at {pnl.open_profit:+,} USDT." * bool(pnl.open_profit)
+    bill = f" The model cost {pnl.model_cost:,}." if pnl.model_cost else ""
+    if calls and not pnl.model_cost:
+        bill = " The model counts as free: it cost under a cent, or no price is set for it."
+    if pnl.trades:
+        made = f"{'made' if pnl.closed_profit >= 0 else 'lost'} {abs(pnl.closed_profit):,} USDT"
+        return f"{counted(pnl.trades, 'closed trade')} {made} after costs.{still_open}{bill}"
+    why = "" if setups else ": the strategies gave no setup"
+    if stoppers:
+        named = ", ".join(f"{cause} stopped {count:,}" for cause, count in stoppers.most_common(3))
+        why = f". Of {counted(setups, 'setup')}, {named}"
+    return f"No trade has closed{why}.{still_open}{bill}"
+
+
+def luck(comparisons: Mapping[str, Comparison]) -> str:
+    """Whether the advisor's picks differ from the strategy's by more than luck."""
+    lines, later = comparisons["advisor"].lines, comparisons["knowledge_cutoff"].lines
+    gain, side = lines.get("model_minus_scanner", lines["rubric_minus_scanner"]), lines["side"]
+    who = "the model's picks" if "model" in lines else "the advisor's picks"
+    if later and not later["after_model"].estimate.count:
+        return "No pick is from after the model's knowledge cutoff: it may remember what happened."
     if later:
-        sentences.append(_after_cutoff(later["before_model"], later["after_model_minus_scanner"]))
-    if gain.outlook:
-        sentences.append(outlook(gain.outlook, "over the scanner"))
-    if shadows:
-        sentences.append(_best_shadow(shadows))
-    return sentences
-
-
-def _account(account: Pnl, usage: Usage, traded: Estimate | None) -> str:
-    costs = "fees and funding"
-    if usage.cost:
-        costs = f"fees, funding and {account.model_cost:,} for the model"
-    elif usage.calls:
-        costs += " (no price is set for the model, so it counts as free)"
-    if not account.trades and not account.net_profit:
-        return "No trade has closed, and the account is where it started."
-    borne_out = traded is not None and traded.sign is Sign.ABOVE
-    doubt = ", and the gain could be luck" if account.net_profit > 0 and not borne_out else ""
-    share = f"{account.return_pct:+.1f}%" if abs(account.return_pct) >= 0.05 else "under 0.1%"
-    closed = f"over {counted(account.trades, 'closed trade')}"
-    return (
-        f"The account {'made' if account.net_profit >= 0 else 'lost'} "
-        f"{abs(account.net_profit):,} USDT ({share}) "
-        f"{closed if account.trades else 'with no trade closed yet'}, after {costs}; "
-        f"at its worst it was {account.max_drawdown_pct:.1f}% below its peak{doubt}."
-    )
+        gain, side = later["after_model_minus_scanner"], later["after_side"]
+        who += " after its knowledge cutoff"
+    sentence = against(gain, who, "the strategy's own of the same side and time")[:-1]
+    if gain.estimate.sign is not Sign.TOO_FEW and not gain.same_picks:
+        sentence += f", which {_LUCK[gain.estimate.sign is Sign.UNCLEAR]}"
+    if side.estimate.sign in (Sign.ABOVE, Sign.BELOW):
+        sentence += f"; its choice of side and time added {_each(side.estimate)}"
+    return f"{sentence}."
 
 
 def against(line: Line, who: str, whom: str) -> str:
@@ -91,58 +68,6 @@ def against(line: Line, who: str, whom: str) -> str:
     if gain.sign is Sign.TOO_FEW or gain.value is None:
         return f"There are too few results to tell whether {who} beat {whom} {_evidence(gain)}."
     return f"{opening} {_COMPARED[gain.sign]} {whom}: {_each(gain)}."
-
-
-def _vetoes(saved: Estimate, skill: Estimate) -> str:
-    """Compare the vetoes with chance, which also saves money where the scanner loses."""
-    if saved.sign is Sign.TOO_FEW or saved.value is None:
-        return f"There are too few vetoes to tell what they are worth {_evidence(saved)}."
-    return (
-        f"The {counted(saved.count, 'veto', 'es')} {_saved(saved)}; "
-        f"the vetoed setups {_SECOND[skill.sign]} those that were taken."
-    )
-
-
-def _flinch(gained: Estimate, words: Estimate) -> str:
-    if gained.sign is Sign.TOO_FEW or gained.value is None:
-        return f"There are too few flinches to tell what they are worth {_evidence(gained)}."
-    return (
-        f"The {counted(gained.count, 'flinch', 'es')} (F-072) {_saved(gained)}; "
-        f"approvals with risk words {_SECOND[words.sign]} clean ones."
-    )
-
-
-def _after_cutoff(before: Line, after: Line) -> str:
-    if not after.estimate.count:
-        return "No pick is from after the model's knowledge cutoff: it may remember what happened."
-    if not before.estimate.count:
-        return "Every pick is from after the model's knowledge cutoff."
-    return against(after, "the model's picks after its knowledge cutoff", "the scanner's own")
-
-
-def _best_shadow(shadows: Sequence[Shadow]) -> str:
-    first, skill = shadows[0], shadows[0].skill.estimate
-    opening = f"The shadow {first.name}"
-    if skill.sign is Sign.TOO_FEW:
-        return f"{opening} has too few picks to tell its skill {_evidence(skill)}."
-    doubt = ", which could be chance" if skill.sign is Sign.UNCLEAR else ""
-    worth = f"a skill of {_each(skill)}{doubt}"
-    if first.skill.same_picks:
-        worth = "no skill, as it said PROCEED to everything"
-    if len(shadows) == 1:
-        return f"{opening} has {worth}."
-    gain = first.against[shadows[1].name]
-    lead = "were the same as" if gain.same_picks else _COMPARED[gain.estimate.sign]
-    return (
-        f"{opening} ranks first of {len(shadows)}, with {worth}; on the "
-        f"same setups its picks {lead} those of {shadows[1].name}."
-    )
-
-
-def _saved(gain: Estimate) -> str:
-    value = gain.value or 0.0
-    doubt = ", which could be chance" if gain.sign is Sign.UNCLEAR else ""
-    return f"{'saved' if value >= 0 else 'cost'} {abs(value):.{places(gain)}f} R each{doubt}"
 
 
 def _each(estimate: Estimate) -> str:
@@ -195,20 +120,6 @@ def verdict(line: Line) -> str:
     if line.same_picks:
         return "same picks, less cost" if line.estimate.value else "same picks"
     return _VERDICTS[line.estimate.sign]
-
-
-def shadow_rows(shadows: Sequence[Shadow]) -> list[tuple[str, ...]]:
-    """The table's rows under SHADOW_HEADINGS. A model with no prices shows no cost."""
-    return [
-        (
-            f"{rank}. {shadow.name} ({' and '.join(shadow.models)})",
-            f"{shadow.answered:,}",
-            f"{shadow.failure_rate:.1%}",
-            f"{shadow.usage.calls:,}",
-            f"{shadow.usage.cost:,.2f}" if shadow.usage.cost or not shadow.usage.calls else "n/a",
-        )
-        for rank, shadow in enumerate(shadows, 1)
-    ]
 
 
 def shadow_notes(shadows: Sequence[Shadow]) -> list[str]:

@@ -80,7 +80,7 @@ def test_a_shadow_is_asked_once_about_every_setup_and_its_skill_adds_up(data, tm
     assert card["decisions"] < len(setups) == shadow["answered"] == len(model.requests)
     assert all("Prefer shorts." in request.system for request in model.requests)
     skill = sum(shorts) / len(shorts) - sum(r for _, r in known) / len(known)
-    assert shadow["skill"]["value"] == pytest.approx(skill, abs=1e-4)
+    assert shadow["skill"]["value"] + shadow["side"]["value"] == pytest.approx(skill, abs=2e-4)
     split = [shadow[f"skill_{when}_cutoff"]["count"] for when in ("before", "after")]
     assert 0 < min(split) < sum(split) == shadow["skill"]["count"] == len(shorts)
 

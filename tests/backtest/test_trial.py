@@ -47,7 +47,7 @@ async def replayed(histories, book, period):
     async with simulated(histories, RubricAdvisor(), book, period) as run:
         assert run.kept.decided() == [tuple(row) for row in decided(run.database)]
         closed = [(decision.setup, trade) for _, decision, trade in closed_trades(run.database)]
-        return figures_of(scorecard_of(run.database).curve, closed, len(run.halts))
+        return figures_of(scorecard_of(run.database).advised.curve, closed, len(run.halts))
 
 
 @pytest.fixture(scope="module")

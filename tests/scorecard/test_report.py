@@ -53,7 +53,7 @@ def test_the_terminal_json_and_the_page_tell_one_story(home, tmp_path):
 
     assert card["decisions"] == len(home.public_log.read_bytes().splitlines())
     assert 0 < card["results"] < card["setups"]
-    assert len(card["headline"]) == 4
+    assert len(card["headline"]) == 2
     for text in (shown, html.unescape(page.read_text())):
         assert all(sentence in text for sentence in card["headline"])
         assert f"no result yet, which are left out: {card['setups'] - card['results']}." in text
@@ -87,7 +87,7 @@ def test_a_home_with_no_journal_is_told_so_and_an_empty_one_has_a_report(tmp_pat
 
     done = kestrel("report", "--home", tmp_path, "--html", tmp_path / "empty.html")
 
-    assert done.stdout.startswith("No trade has closed")
+    assert "No trade has closed: the strategies gave no setup." in done.stdout
     assert "No trade has closed" in (tmp_path / "empty.html").read_text()
 
 
@@ -108,7 +108,7 @@ def test_the_page_stands_alone_and_shows_a_models_words_as_text(home):
 
     assert page.count("&lt;img") == 3
     assert not re.search(r"<(img|script|link|iframe|a)\b|url\(|@import|https?:", page)
-    assert page.count("<polyline") == 2
+    assert page.count("<polyline") == 3
 
 
 def test_a_long_chart_is_thinned_without_losing_its_worst_hour():

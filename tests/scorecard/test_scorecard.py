@@ -12,7 +12,8 @@ from kestrel.domain.decision import Decision
 from kestrel.domain.engine_state import Performance
 from kestrel.domain.result import Result
 from kestrel.domain.ruling import Action, Advice, Cause, Outcome, Usage
-from kestrel.domain.times import DAY, HOUR
+from kestrel.domain.setup import Side
+from kestrel.domain.times import DAY, HOUR, iso
 from kestrel.domain.trade import Exit
 from kestrel.journal import queries
 from kestrel.journal.results import decided as decided_in
@@ -22,11 +23,12 @@ from kestrel.reports.scorecard import scorecard_of
 from kestrel.rules.judge import judge
 from kestrel.scorecard.account import Curve
 from kestrel.scorecard.intervals import Bootstrap, Sign
-from kestrel.scorecard.scorecard import Cutoffs, score
+from kestrel.scorecard.scorecard import Cutoffs
 from kestrel.scorecard.words import verdict as verdict_on
 from tests.support.builders import T0, a_ruling, a_setup, book_with, shipped_book
 from tests.support.lessons import a_lesson
 from tests.support.replays import SMALL, simulated
+from tests.support.scores import scored
 
 MARKET = synthetic_market(days=70, coins=6)
 # Few limits, so that many setups reach the advisor.
@@ -59,37 +61,42 @@ async def test_an_advisor_that_sees_the_future_scores_clearly_above_zero_until_i
         billed, pairs = scorecard_of(run.database), list(decided_in(run.database))
     free = [(replace(d, advice=d.advice and replace(d.advice, usage=Usage())), r) for d, r in pairs]
 
-    card = score(free, lambda _: BOOK, billed.curve, [], [], [])
+    card = scored(free, billed.advised.curve, BOOK)
 
     assert line(card, "advisor", "model_minus_scanner").low > 0.2
     assert line(card, "advisor", "model_minus_rubric").low > 0.2
     assert line(card, "vetoes", "saved").low > 0.2
-    assert card.headline[1].startswith("The model's picks did better than the scanner's own: +")
+    assert card.luck[0].startswith("The model's picks did better than the strategy's own")
+    assert "which is more than luck explains" in card.luck[0]
     card = billed
     assert line(card, "advisor", "model_minus_scanner").sign is Sign.BELOW
-    assert card.account.profit > 0 > card.account.net_profit
-    assert card.curve.equity[-1] == pytest.approx(10_000 + float(card.account.net_profit), abs=0.01)
-    assert card.account.max_drawdown_pct >= -card.account.return_pct > 0
-    assert card.headline[0].startswith("The account lost")
+    assert card.advised.account.profit > 0 > card.advised.account.net_profit
+    assert card.advised.curve.equity[-1] == pytest.approx(
+        10_000 + float(card.advised.account.net_profit), abs=0.01
+    )
+    assert card.advised.account.max_drawdown_pct >= -card.advised.account.return_pct > 0
+    assert card.opening[0].endswith(f"The model cost {card.advised.account.model_cost:,}.")
 
 
-async def test_an_open_position_and_a_few_cents_are_not_called_zero_trades_and_zero_percent():
+async def test_an_open_position_is_told_apart_from_closed_trades():
     first = Performance(time=T0, equity=Decimal(10_000))
     later = Performance(T0 + HOUR, Decimal("9999.5"), profit=Decimal("-0.5"), index=0.99995)
     curve = Curve.of([first, later])
 
-    card = score([], lambda _: BOOK, curve, [], [], [])
+    card = scored([], curve, BOOK)
 
-    assert "lost 0.50 USDT (under 0.1%) with no trade closed yet" in card.headline[0]
+    assert card.opening[0].startswith("No trade has closed")
+    assert card.opening[0].endswith("Open positions stand at -0.50 USDT.")
+    assert (card.as_json()["closed_profit"], card.as_json()["open_profit"]) == (0, -0.5)
 
 
 async def test_before_any_result_a_model_is_not_taken_for_the_rubric():
     async with simulated(SMALL, Scripted(lambda setup: True)) as run:
-        curve, pairs = scorecard_of(run.database).curve, list(decided_in(run.database))
+        curve, pairs = scorecard_of(run.database).advised.curve, list(decided_in(run.database))
 
-    card = score([(decision, None) for decision, _ in pairs], lambda _: BOOK, curve, [], [], [])
+    card = scored([(decision, None) for decision, _ in pairs], curve, BOOK)
 
-    assert "whether the advisor's picks beat" in card.headline[1]
+    assert "whether the advisor's picks beat" in card.luck[0]
     assert "No model was asked" not in card.comparisons["advisor"].about
 
 
@@ -100,7 +107,7 @@ async def test_a_random_advisor_is_not_told_apart_from_zero():
 
     assert line(card, "advisor", "model_minus_scanner").sign is Sign.UNCLEAR
     assert line(card, "vetoes", "taken_minus_vetoed").sign is Sign.UNCLEAR
-    assert "cannot be told apart" in card.headline[1]
+    assert card.luck[0].endswith("which could be luck.")
 
 
 @pytest.mark.parametrize("span", [20, 240])
@@ -140,8 +147,8 @@ async def test_trades_agree_with_sums_worked_out_from_the_candles():
         assert result.r == pytest.approx(gain / float(abs(setup.entry - setup.stop)), abs=1e-5)
         total += gain * float(trade.quantity)
     assert {Exit.STOP, Exit.TARGET} <= {trade.exit for trade in trades}
-    assert card.account.funding
-    assert float(card.account.net_profit) == pytest.approx(total, abs=0.01)
+    assert card.advised.account.funding
+    assert float(card.advised.account.net_profit) == pytest.approx(total, abs=0.01)
     mean = sum(result.r for result in results) / len(results)
     assert line(card, "by_outcome", "approved").value == pytest.approx(mean, abs=1e-4)
 
@@ -181,38 +188,55 @@ def a_curve(*points):
     )
 
 
-def headline_of(taken_r, vetoed_r):
-    """Forty days on which the account made 1,000. A result is its mean, give or take 1 R."""
-    noise, decided = random.Random(1), []
-    for n in range(160):
-        action, mean = ((Action.PROCEED, taken_r), (Action.VETO, vetoed_r))[n % 2]
-        decision, result = ruled("A", mean + noise.choice((-1, 1)), a_ruling(action))
-        setup = replace(decision.setup, time=T0 + n * 6 * HOUR)
-        decided.append((replace(decision, setup=setup), result))
-    curve = a_curve((10_000, 0, 1), (11_000, 1000, 1.1))
-    return score(decided, lambda _: shipped_book(), curve, [], [], []).headline
-
-
 @pytest.mark.parametrize(
-    ("taken_r", "words"),
-    [(-1, "cannot be told apart from"), (1, "did worse than"), (-3, "did better than")],
+    ("taken_r", "sign"), [(-1, Sign.UNCLEAR), (1, Sign.ABOVE), (-3, Sign.BELOW)]
 )
-def test_vetoes_get_no_credit_for_a_scanner_that_loses(taken_r, words):
-    sentence = headline_of(taken_r, vetoed_r=-1)[3]
+def test_vetoes_get_no_credit_for_a_scanner_that_loses(taken_r, sign):
+    def decide(n, luck):
+        action, mean = ((Action.PROCEED, taken_r), (Action.VETO, -1))[n % 2]
+        return ruled("A", mean + luck, a_ruling(action))
 
-    assert sentence.startswith("The 80 vetoes saved ")
-    assert f"the vetoed setups {words} those that were taken" in sentence
+    card = card_of(decide)
+
+    assert line(card, "vetoes", "saved").sign is Sign.ABOVE
+    assert line(card, "vetoes", "taken_minus_vetoed").sign is sign
 
 
-@pytest.mark.parametrize(("taken_r", "luck"), [(0.1, True), (2, False)])
-def test_a_gain_that_the_trades_do_not_bear_out_is_called_luck(taken_r, luck):
-    assert ("the gain could be luck" in headline_of(taken_r, vetoed_r=0)[0]) is luck
+def test_a_model_that_backs_the_winning_side_gets_credit_for_that_alone():
+    def backs_longs(n, luck):
+        side = (Side.LONG, Side.SHORT)[n % 2]
+        decision, result = ruled("A", side.sign + luck, a_ruling(list(Action)[n % 2]))
+        advice = replace(decision.advice, usage=Usage())
+        return replace(decision, setup=replace(decision.setup, side=side), advice=advice), result
+
+    soon, later = card_of(backs_longs, 4 * 60), card_of(backs_longs, 4 * 200)
+
+    assert line(soon, "advisor", "model_minus_scanner").sign is Sign.UNCLEAR
+    assert line(soon, "advisor", "side").sign is Sign.TOO_FEW
+    assert line(later, "advisor", "model_minus_scanner").value == pytest.approx(0, abs=0.02)
+    assert line(later, "advisor", "side").value == pytest.approx(1, abs=0.1)
+    assert "could be luck; its choice of side and time added +" in later.luck[0]
+
+
+def test_a_tradeless_account_is_told_what_stopped_its_setups_and_since_when():
+    limits = ["costs"] * 3 + ["drawdown", "outranked", "drawdown"]
+    blocked = [
+        (Decision(a_setup(time=T0 + n * DAY), Outcome.BLOCKED, "rules", limit), None)
+        for n, limit in enumerate(limits)
+    ]
+
+    assert scored(blocked, a_curve()).opening == [
+        "No trade has closed. Of 6 setups, costs stopped 3, drawdown stopped 2, outranked "
+        "stopped 1.",
+        f"Entries have stopped: from {iso(T0 + 3 * DAY)[:10]} on, the drawdown limit blocked "
+        "every setup (2).",
+    ]
 
 
 def test_a_deposit_does_not_swell_the_return():
     curve = a_curve((1000, 0, 1), (100_000, 0, 1), (102_000, 2000, 1.02))
 
-    account = score([], lambda _: shipped_book(), curve, [], [], []).account
+    account = scored([], curve).advised.account
 
     assert (account.net_profit, account.return_pct) == (2000, 2.0)
 
@@ -233,7 +257,7 @@ def test_every_comparison_agrees_with_sums_on_paper():
     ]
     curve = a_curve(*((10_000 + gain, gain, 1 + gain / 10_000) for gain in (0, 230, -76, 100)))
 
-    card = score(decided, lambda _: shipped_book(), curve, [], [], [])
+    card = scored(decided, curve)
 
     words = np.corrcoef([0, -2, 0], [2, 1, -1])[0, 1]
     confidence = np.corrcoef([0.9, 0.8, 0.6], [2, 1, -1])[0, 1]
@@ -241,7 +265,9 @@ def test_every_comparison_agrees_with_sums_on_paper():
         ("advisor", "scanner"): ((2 + 1 - 1 - 1) / 4, 4),
         ("advisor", "rubric"): ((2 + 1 - 1 + 0.4) / 4, 4),
         ("advisor", "model"): ((2 + 1 - 1 - 6 * 0.1) / 3, 3),
-        ("advisor", "model_minus_scanner"): (1.4 / 3 - 0.25, 3),
+        # Against the mean of the four others, a result stands out by 5/4 of what it does of all.
+        ("advisor", "model_minus_scanner"): ((2 / 3 - 0.25) * 5 / 4 - 0.2, 3),
+        ("advisor", "side"): (-(2 / 3 - 0.25) / 4, 3),
         ("vetoes", "saved"): (1 - 0.1, 1),
         ("switches", "target_minus_original"): (1.5 - 0.4 - 0.1, 1),
         ("flinches", "clean_minus_flinched"): ((2 - 1) / 2 - 1, 1),
@@ -260,10 +286,10 @@ def test_every_comparison_agrees_with_sums_on_paper():
         found = line(card, comparison, key)
         assert (found.value, found.count) == (pytest.approx(value, abs=1e-4), count), key
         assert found.sign is Sign.TOO_FEW
-    assert (card.account.net_profit, card.account.return_pct) == (100 - 30, 0.7)
-    assert card.account.max_drawdown_pct == round(100 * (230 + 76) / (10_230 - 30), 2)
+    assert (card.advised.account.net_profit, card.advised.account.return_pct) == (100 - 30, 0.7)
+    assert card.advised.account.max_drawdown_pct == round(100 * (230 + 76) / (10_230 - 30), 2)
     assert (card.counts.setups, card.counts.results, card.counts.decisions) == (8, 7, 6)
-    assert all("too few" in sentence for sentence in card.headline[1:])
+    assert "too few" in card.luck[0]
 
 
 def card_of(decide, count=160, cutoff=None):
@@ -274,7 +300,7 @@ def card_of(decide, count=160, cutoff=None):
         setup = replace(decision.setup, time=T0 + n * 6 * HOUR)
         decided.append((replace(decision, setup=setup), result))
     curve = a_curve((10_000, 0, 1), (10_000, 0, 1))
-    return score(decided, lambda _: shipped_book(), curve, [], [], [], cutoffs=Cutoffs(cutoff))
+    return scored(decided, curve, cutoffs=Cutoffs(cutoff))
 
 
 def test_a_model_that_only_copies_the_rubric_gets_no_credit_for_a_hack_note():
@@ -291,10 +317,7 @@ def test_a_model_that_only_copies_the_rubric_gets_no_credit_for_a_hack_note():
     card = card_of(copy)
 
     assert line(card, "advisor", "rubric").count == line(card, "advisor", "model").count == 80
-    assert card.headline[2] == (
-        "The model's picks were the same as those of the free rubric, "
-        "less the model's cost of 0.2000 R each."
-    )
+    assert line(card, "advisor", "model_minus_rubric").value == -0.2
     shown = card.comparisons["advisor"].lines["model_minus_rubric"]
     assert verdict_on(shown) == "same picks, less cost"
 
@@ -311,13 +334,13 @@ def test_the_knowledge_cutoff_shows_a_model_that_only_remembers():
     # After the cutoff it guesses, and is left with its bill of 0.2 R a pick.
     assert line(card, "knowledge_cutoff", "after_model_minus_scanner").sign is Sign.BELOW
     assert line(card, "knowledge_cutoff", "after_model").count == 100
-    assert "picks after its knowledge cutoff did worse than" in card.headline[4]
-    assert "No pick is from after" in card_of(remembers, cutoff=T0 + 50 * DAY).headline[4]
-    assert "Every pick is from after" in card_of(remembers, cutoff=T0).headline[4]
+    assert "picks after its knowledge cutoff did worse than" in card.luck[0]
+    assert "No pick is from after" in card_of(remembers, cutoff=T0 + 50 * DAY).luck[0]
+    assert "after its knowledge cutoff did better" in card_of(remembers, cutoff=T0).luck[0]
     assert not card_of(remembers).comparisons["knowledge_cutoff"].lines
 
 
-def test_the_flinch_has_a_sentence_and_each_word_a_line_and_untraded_approvals_are_explained():
+def test_each_risk_word_has_a_line_and_untraded_approvals_are_explained():
     def worded(n, luck):
         reason, r = (("Fine.", luck + 2), ("Overbought.", -1.0), ("Risky.", luck + 2))[n % 3]
         decision, result = ruled("A", r, a_ruling(reason=reason), flinch_r=max(r, -0.85))
@@ -327,8 +350,8 @@ def test_the_flinch_has_a_sentence_and_each_word_a_line_and_untraded_approvals_a
 
     assert line(card, "by_risk_word", "overbought_minus_clean").sign is Sign.BELOW
     assert line(card, "by_risk_word", "risk_minus_clean").sign is Sign.UNCLEAR
-    assert card.headline[4].startswith("The 200 flinches (F-072) ")
-    assert card.headline[4].endswith("approvals with risk words did worse than clean ones.")
+    assert line(card, "flinches", "stop_and_size").count == 200
+    assert line(card, "flinches", "clean_minus_flinched").sign is Sign.ABOVE
     about = card.comparisons["flinches"].about
     assert "Of the 300 approvals with a result, 293 were traded" in about
     assert "stopped the other 7," in about

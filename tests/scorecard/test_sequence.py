@@ -3,8 +3,9 @@
 import numpy as np
 import pytest
 
+from kestrel.domain.times import DAY, HOUR
 from kestrel.scorecard.intervals import Estimate, Sign
-from kestrel.scorecard.sequence import Days, Outlook, bound
+from kestrel.scorecard.sequence import Days, Outlook, Peers, bound
 from kestrel.scorecard.words import figure, interval, outlook
 
 EACH = 10
@@ -19,7 +20,30 @@ def picks(seed, days, edge=0.0):
 
 
 def skill(day, r, picked, until):
-    return Days(day).skill(r, picked, day < until)
+    known = day < until
+    return Peers(day * DAY, np.arange(len(day)) % 2 == 0).lead(r, picked & known, known, known)
+
+
+def test_a_model_that_leans_to_one_side_for_a_week_seldom_gets_a_verdict():
+    def ever(seed):
+        day, r, _ = picks(seed, 140)
+        noise, long = np.random.RandomState(seed), np.arange(len(day)) % 2 == 0
+        market, leaning = (noise.normal(size=20)[day // 7] for _ in range(2))
+        r, picked = r + np.where(long, market, -market), long == (leaning > 0)
+        signs = {skill(day, r, picked, until).estimate().sign for until in range(21, 141, 3)}
+        return bool(signs & {Sign.ABOVE, Sign.BELOW})
+
+    assert sum(map(ever, range(50))) <= 3
+
+
+def test_buying_after_a_fall_in_a_random_walk_is_no_skill():
+    price, held = np.random.RandomState(1).normal(size=20_020).cumsum(), 10
+    r, fell = price[20:] - price[held:-held], price[held:-held] < price[:-20]
+    every = np.ones(len(r), bool)
+
+    lead = Peers(np.arange(len(r)) * HOUR, every).lead(r, fell, every, every).estimate()
+
+    assert lead.sign is Sign.UNCLEAR
 
 
 def test_a_coin_that_is_looked_at_daily_seldom_gets_a_verdict():

@@ -14,8 +14,10 @@ from kestrel.domain.times import DAY, HOUR
 from kestrel.domain.trade import Exit
 from kestrel.scorecard.account import Curve
 from kestrel.scorecard.report.page import report_html
-from kestrel.scorecard.scorecard import Cutoffs, score
-from tests.support.builders import T0, a_setup, shipped_book
+from kestrel.scorecard.scorecard import Cutoffs
+from kestrel.scorecard.words import verdict
+from tests.support.builders import T0, a_setup
+from tests.support.scores import scored
 
 R = np.random.RandomState(1).choice((-1.0, 2.0), 400)
 SETUPS = [a_setup(time=T0 + n * 4 * HOUR) for n in range(len(R))]
@@ -24,7 +26,7 @@ SETUPS = [a_setup(time=T0 + n * 4 * HOUR) for n in range(len(R))]
 def card_of(cutoffs=None, **shadows):
     """A shadow is given a setup's number, and says yes, no, or the cause of saying neither."""
     decided = [
-        (Decision(s, Outcome.BLOCKED, "", "cap"), Result(s.id, 0, 0, Exit.TIME, r, 0, 0, 0))
+        (Decision(s, Outcome.BLOCKED, "", "cap"), Result(s.id, 1, 1, Exit.TIME, r, 0, 0, 0))
         for s, r in zip(SETUPS, R, strict=True)
     ]
     answers = []
@@ -36,8 +38,7 @@ def card_of(cutoffs=None, **shadows):
             else:
                 action, usage = (Action.VETO, Action.PROCEED)[int(said)], Usage(1, cost=Decimal(2))
                 answers.append(replace(answer, action=action, usage=usage))
-    rest = Curve.of([]), [], [], [], answers, Cutoffs(shadows=cutoffs or {})
-    return score(decided, lambda _: shipped_book(), *rest)
+    return scored(decided, Curve.of([]), answers=answers, cutoffs=Cutoffs(shadows=cutoffs or {}))
 
 
 def seer(n):
@@ -48,7 +49,7 @@ def coin(n):
     return random.Random(n).random() < 0.5
 
 
-def test_skill_is_the_mean_of_the_picks_less_that_of_all_that_were_answered():
+def test_skill_and_side_add_up_to_the_mean_of_the_picks_less_that_of_all_that_were_answered():
     def patchy(n):
         causes = Cause.INVALID, Cause.BUDGET, Cause.SPLIT_RULING
         return causes[n % 10] if n % 10 < 3 else seer(n)
@@ -58,7 +59,9 @@ def test_skill_is_the_mean_of_the_picks_less_that_of_all_that_were_answered():
     shadows = card.as_json()["shadows"]
     assert list(shadows) == ["patchy", *sorted(("coin", "yes"), key=lambda s: shadows[s]["rank"])]
     patchy, answered = shadows["patchy"], np.arange(len(R)) % 10 >= 2
-    assert patchy["skill"]["value"] == pytest.approx(2 - R[answered].mean(), abs=1e-4)
+    both = patchy["skill"]["value"] + patchy["side"]["value"]
+    assert both == pytest.approx(2 - R[answered].mean(), abs=2e-4)
+    assert abs(patchy["side"]["value"]) < 0.2
     assert set(patchy["skill"]) == {"value", "low", "high", "sign", "count", "days"}
     assert (patchy["answered"], patchy["failed"], patchy["cost"]) == (320, 40, 560)
     assert patchy["failure_rate"] == round(40 / 360, 4)
@@ -66,7 +69,6 @@ def test_skill_is_the_mean_of_the_picks_less_that_of_all_that_were_answered():
     assert shadows["coin"]["against"]["patchy"]["value"] == -patchy["against"]["coin"]["value"]
     assert shadows["coin"]["skill"]["sign"] == "not_told_from_zero"
     assert shadows["yes"]["skill"]["value"] == 0
-    assert card.headline[-1].startswith("The shadow patchy ranks first of 3, with a skill of +1.")
     page = report_html(card, "Scorecard")
     assert "No answer from patchy: budget spent 40, invalid samples 40. The last: &lt;b&gt;" in page
 
@@ -103,11 +105,10 @@ def test_a_shadow_that_never_answered_has_no_skill():
 
     down = card.as_json()["shadows"]["down"]
     assert (down["skill"]["value"], down["failure_rate"]) == (None, 1)
-    assert "too few picks" in card.headline[-1]
+    assert down["skill"]["sign"] == "too_few_to_tell"
 
 
 def test_shadows_that_take_everything_are_said_to():
-    assert card_of(a=lambda n: True, b=lambda n: True).headline[-1] == (
-        "The shadow a ranks first of 2, with no skill, as it said PROCEED to everything; on the "
-        "same setups its picks were the same as those of b."
-    )
+    first, _ = card_of(a=lambda n: True, b=lambda n: True).shadows
+
+    assert verdict(first.skill) == verdict(first.against["b"]) == "same picks"

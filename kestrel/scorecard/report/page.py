@@ -4,7 +4,7 @@ Its charts are laid out in percentages, so that the page can stretch them.
 """
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -14,10 +14,9 @@ from jinja2 import Template
 
 from kestrel.domain.market import Floats, Times
 from kestrel.domain.times import DAY, iso
-from kestrel.scorecard import words
+from kestrel.scorecard import tables, words
 from kestrel.scorecard.intervals import MIN_COUNT, MIN_DAYS, Estimate
 from kestrel.scorecard.scorecard import Scorecard
-from kestrel.scorecard.strategies import HEADINGS, Strategies
 from kestrel.system.templates import load_templates
 
 STYLE = Path(__file__).with_suffix(".css")
@@ -44,22 +43,34 @@ class Chart:
     baseline: float
     levels: list[tuple[float, str]]
     dates: list[tuple[float, str]]
+    beside: dict[str, str]
+    """The points of other lines, by name."""
 
 
-def line_chart(time: Times, values: Floats, steps: int, unit: str = "") -> Chart | None:
+def line_chart(
+    time: Times, values: Floats, steps: int, unit: str = "", beside: Mapping[str, Floats] = {}
+) -> Chart | None:
     """Lay out a line whose baseline is its first value. None with under two points in time."""
     if len(time) < 2 or time[-1] == time[0]:
         return None
-    step = _round_step(float(np.ptp(values)) / steps)
-    lowest, highest = math.floor(values.min() / step), math.ceil(values.max() / step)
+    every = np.concatenate([values, *beside.values()])
+    step = _round_step(float(np.ptp(every)) / steps)
+    lowest, highest = math.floor(every.min() / step), math.ceil(every.max() / step)
     ticks = [n * step for n in range(min(lowest, highest - 1), highest + 1)]
     across, down = Scale(time.item(0), time.item(-1)), Scale(ticks[-1], ticks[0])
     places = max(0, -math.floor(math.log10(step)))
+
+    def points(line: Floats) -> str:
+        return " ".join(
+            f"{across.at(time.item(n))},{down.at(line.item(n))}" for n in _outline(line)
+        )
+
     return Chart(
-        " ".join(f"{across.at(time.item(n))},{down.at(values.item(n))}" for n in _outline(values)),
+        points(values),
         down.at(values.item(0)),
         [(down.at(tick), f"{tick:z,.{places}f}{unit}") for tick in ticks],
         [(across.at(moment), label) for moment, label in date_labels(time.item(0), time.item(-1))],
+        {name: points(line) for name, line in beside.items()},
     )
 
 
@@ -95,22 +106,26 @@ def report_html(
     card: Scorecard,
     title: str,
     caveats: Sequence[str] = (),
-    strategies: Strategies | None = None,
+    more: Iterable[tables.Table] = (),
     whole: bool = True,
 ) -> str:
     """The report as HTML. Without `whole`, it is a part for a page that includes STYLE."""
-    curve = card.curve
+    curve, beside = card.advised.curve, {}
+    if card.alone and np.array_equal(card.alone.curve.time, curve.time):
+        beside["Alone"] = card.alone.curve.equity
+    if card.buy_and_hold is not None:
+        beside["Buy and hold"] = card.buy_and_hold * curve.equity[0]
     return _template().render(
         whole=whole,
         style=STYLE.read_text(encoding="utf-8"),
         title=title,
         card=card,
         caveats=caveats,
-        strategies=strategies or {},
-        strategy_headings=HEADINGS,
-        equity=line_chart(curve.time, curve.equity, steps=5),
+        more=more,
+        equity=line_chart(curve.time, curve.equity, steps=5, beside=beside),
         drawdown=line_chart(curve.time, -curve.drawdown_pct, steps=3, unit="%"),
         interval_scale=interval_scale,
+        tables=tables,
         words=words,
         min_count=MIN_COUNT,
         min_days=MIN_DAYS,

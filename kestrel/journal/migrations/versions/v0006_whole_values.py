@@ -12,7 +12,7 @@ from decimal import Decimal
 from typing import Any
 
 from alembic import context, op
-from sqlalchemy import Column, String, Text
+from sqlalchemy import Column, Integer, String, Text
 
 revision = "0006"
 down_revision = "0005"
@@ -39,6 +39,12 @@ def upgrade() -> None:
         "exit_fill",
         Column("trade_id", String, primary_key=True),
         Column("exited_quantity", String, primary_key=True),
+        Column("body", Text, nullable=False),
+    )
+    op.create_table(
+        "score",
+        Column("decision_id", String, primary_key=True),
+        Column("time", Integer, nullable=False),
         Column("body", Text, nullable=False),
     )
     _run(

@@ -1,0 +1,138 @@
+"""The scorecard's tables, cell by cell. The terminal and the page only lay them out."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from kestrel.scorecard.scorecard import Scorecard
+
+OF_ALL_SETUPS = "shadows", "exits", "by_outcome", "by_playbook", "by_side", "by_symbol"
+"""The comparisons that need no ruling of the advisor."""
+
+_SUMMARY = {
+    "Trades": "{trades:,}",
+    "Win rate": "{win_rate:.1%}",
+    "Net PnL, USDT": "{net_profit:+z,.2f}",
+    "Return": "{return_pct:+z,.1f}%",
+    "Return a year": "{cagr_pct:+z,.1f}%",
+    "Max drawdown": "{max_drawdown_pct:.1f}%",
+    "Profit factor": "{profit_factor:.2f}",
+    "Sharpe ratio": "{sharpe:z.2f}",
+    "Sortino ratio": "{sortino:z.2f}",
+    "Mean R": "{expectancy_r:+z.3f}",
+    "Total R": "{total_r:+z,.1f}",
+}
+_BREAKDOWNS = {
+    "by_year": "Year",
+    "by_month": "Month",
+    "by_exit": "Exit",
+    "pnl_by_playbook": "Strategy",
+    "pnl_by_symbol": "Symbol",
+    "by_holding_time": "Holding time",
+}
+_TOTALS = "{trades:,}", "{net:+z,.2f}", "{r:+z,.1f}"
+_SIGNALS = {
+    "own_backtest": "Its own backtest",
+    "own_backtest_traded": "– traded by Kestrel",
+    "own_backtest_not_traded": "– not traded",
+    "every_signal": "Every signal",
+    "advised": "Advised",
+}
+_OF_SIGNALS = {
+    "Trades": "{trades:,}",
+    "Won": "{win_rate_pct:.1f}%",
+    "Mean return": "{mean_return_pct:+z.2f}%",
+    "Mean R": "{mean_r:+z.2f}",
+    "PnL": "{profit:+z,.0f}",
+}
+_CAUSES = {"rubric": "Rubric", "exit": "Closed by"}
+
+
+@dataclass(frozen=True, slots=True)
+class Table:
+    headings: Sequence[str]
+    rows: Sequence[Sequence[str]]
+    """Each is a label, and then its figures."""
+    title: str = ""
+    about: str = ""
+
+
+def summary(card: Scorecard) -> Table:
+    sides = (
+        {"Advised": card.advised, "Alone": card.alone} if card.alone else {"Alone": card.advised}
+    )
+    columns = [side.figures() for side in reversed(sides.values())]
+    rows = [(label, *(_cell(form, c) for c in columns)) for label, form in _SUMMARY.items()]
+    about = "Fees were {fees:,.2f} USDT, and funding {funding:z,.2f}.".format(**columns[-1])
+    about = about if card.advised.trades else ""
+    if card.buy_and_hold_pct is not None:
+        about = f"Buy and hold returned {card.buy_and_hold_pct:+z,.1f}%. {about}".strip()
+    return Table(("", *reversed(sides)), rows, about=about)
+
+
+def difference(card: Scorecard) -> Iterator[Table]:
+    if card.alone is None or not card.alone.trades + card.advised.trades:
+        return
+    ends = [(f"{len(s.trades):,}", f"{s.total_r:+z,.1f}") for s in (card.alone, card.advised)]
+    rows = [
+        (_cause(cause), f"{change['setups']:,}", f"{change['r']:+z,.1f}")
+        for cause, change in card.difference.items()
+        if change["setups"]
+    ]
+    about = (
+        "One R is what a trade plans to lose at its stop-loss, whatever its size. A cause includes "
+        "the trades that it made room for."
+    )
+    rows = [("Alone", *ends[0]), *rows, ("Advised", *ends[1])]
+    yield Table(("", "Setups", "R"), rows, "Where the difference went", about)
+
+
+def breakdowns(card: Scorecard) -> Iterator[Table]:
+    """Years and strategies are shown only where there are several."""
+    for name, heading in _BREAKDOWNS.items():
+        groups, about = list(card.breakdowns[name].items()), ""
+        if name.startswith("pnl"):
+            groups.sort(key=lambda group: -group[1]["net"])
+        if name == "by_holding_time" and groups:
+            about = "Held for {mean_holding_hours:,.1f} hours on average, and for at most "
+            about = _cell(about + "{longest_holding_hours:,.1f}.", card.advised.figures())
+        if len(groups) > (heading in ("Year", "Strategy")):
+            rows = [(key, *(form.format(**sums) for form in _TOTALS)) for key, sums in groups]
+            yield Table((heading, "Trades", "Net PnL", "R"), rows, about=about)
+
+
+def signals(strategies: Mapping[str, Mapping[str, Mapping[str, Any]]]) -> Iterator[Table]:
+    """`strategies` is as the summary has it."""
+    about = (
+        "A return is without leverage. Stakes differ between programs: compare returns, not PnL."
+    )
+    for name, own in strategies.items():
+        rows = [(_SIGNALS[key], *(_cell(f, own[key]) for f in _OF_SIGNALS.values())) for key in own]
+        yield Table(("", *_OF_SIGNALS), rows, f"The signals of {name}", about)
+
+
+def shadows(card: Scorecard) -> Table:
+    """A model with no prices shows no cost."""
+    rows = [
+        (
+            f"{rank}. {shadow.name} ({' and '.join(shadow.models)})",
+            f"{shadow.answered:,}",
+            f"{shadow.failure_rate:.1%}",
+            f"{shadow.usage.calls:,}",
+            f"{shadow.usage.cost:,.2f}" if shadow.usage.cost or not shadow.usage.calls else "n/a",
+        )
+        for rank, shadow in enumerate(card.shadows, 1)
+    ]
+    return Table(("", "Answered", "Failed", "Calls", "Cost"), rows)
+
+
+def _cause(cause: str) -> str:
+    kind, _, name = cause.partition(".")
+    return f"{_CAUSES[kind]}: {name}" if name else cause
+
+
+def _cell(form: str, figures: Mapping[str, Any]) -> str:
+    try:
+        return form.format_map(figures)
+    except TypeError:  # The figure is None.
+        return "–"

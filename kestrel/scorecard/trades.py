@@ -1,0 +1,119 @@
+"""The usual statistics of closed trades. Each follows from trades.csv and the starting equity."""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+
+from kestrel.domain.market import Candles, Floats, Times
+from kestrel.domain.times import DAY, HOUR, iso
+from kestrel.scorecard.account import ClosedTrade, Curve
+
+_YEAR = 365
+_HOLDING_HOURS = {1: "1h", 4: "4h", 12: "12h", 24: "1d", 72: "3d", 168: "7d", 720: "30d"}
+
+Breakdown = dict[str, dict[str, float]]
+"""By key, the `trades`, their `net` and their `r`."""
+
+
+@dataclass(frozen=True, slots=True)
+class Statistics:
+    """Each is None where it has no value, as a profit factor has none without a loss."""
+
+    win_rate: float | None
+    profit_factor: float | None
+    expectancy_r: float | None
+    sharpe: float | None
+    sortino: float | None
+    cagr_pct: float | None
+    mean_holding_hours: float | None
+    longest_holding_hours: float | None
+
+
+def statistics(trades: Sequence[ClosedTrade], curve: Curve, net_curve: Curve) -> Statistics:
+    """Only `cagr_pct` takes `net_curve`, which has the model's cost taken off."""
+    net, r = np.array([t.net for t in trades]), np.array([t.r for t in trades])
+    hours = np.array([t.closed - t.opened for t in trades]) / HOUR
+    daily, count = _daily_returns(trades, net, curve), np.float64(len(trades))
+    years = np.ptp(curve.time) / DAY / _YEAR if len(curve.time) else np.nan
+    with np.errstate(all="ignore"):
+        mean = daily.sum() / len(daily)
+        spread = np.sqrt(np.square(daily - mean).sum() / (len(daily) - 1))
+        downside = np.sqrt(np.square(daily.clip(max=0)).sum() / len(daily))
+        figures = (
+            (net > 0).sum() / count,
+            net[net > 0].sum() / -net[net < 0].sum(),
+            r.sum() / count,
+            mean / spread * math.sqrt(_YEAR),
+            mean / downside * math.sqrt(_YEAR),
+            100 * (np.power(net_curve.grown, 1 / years) - 1) if years else np.nan,
+            hours.sum() / count,
+            max(hours, default=np.nan),
+        )
+    return Statistics(*(round(float(x), 4) + 0.0 if np.isfinite(x) else None for x in figures))
+
+
+def _daily_returns(trades: Sequence[ClosedTrade], net: Floats, curve: Curve) -> Floats:
+    """What was closed on each UTC day of the period, over the closed equity at its start."""
+    if not len(curve.time):
+        return np.zeros(0)
+    days = np.arange(curve.time[0] // DAY, curve.time[-1] // DAY + 1)
+    closed = np.array([trade.closed // DAY for trade in trades], np.int64).clip(days[0], days[-1])
+    made = np.bincount(closed - days[0], net, len(days))
+    paid_in = (curve.balance - curve.profit + curve.profit[0])[curve.row_at(days * DAY)]
+    equity = paid_in + made.cumsum() - made
+    returns: Floats = np.divide(made, equity, out=np.zeros(len(days)), where=equity > 0)
+    return returns
+
+
+def breakdowns(trades: Sequence[ClosedTrade]) -> dict[str, Breakdown]:
+    date = cache(lambda day: iso(day * DAY))
+    by_length = sorted(trades, key=lambda trade: trade.closed - trade.opened)
+    keys: dict[str, Callable[[ClosedTrade], str]] = {
+        "by_month": lambda trade: date(trade.closed // DAY)[:7],
+        "by_year": lambda trade: date(trade.closed // DAY)[:4],
+        "by_exit": lambda trade: trade.exit,
+        "pnl_by_symbol": lambda trade: trade.symbol,
+        "pnl_by_playbook": lambda trade: trade.playbook,
+    }
+    found = {name: dict(sorted(_totals(trades, key).items())) for name, key in keys.items()}
+    return found | {"by_holding_time": _totals(by_length, _holding_time)}
+
+
+def _totals(trades: Iterable[ClosedTrade], key: Callable[[ClosedTrade], str]) -> Breakdown:
+    groups = defaultdict[str, list[ClosedTrade]](list)
+    for trade in trades:
+        groups[key(trade)].append(trade)
+    return {
+        name: {
+            "trades": len(group),
+            "net": round(math.fsum([trade.net for trade in group]), 2) + 0.0,
+            "r": total_r(group),
+        }
+        for name, group in groups.items()
+    }
+
+
+def total_r(trades: Iterable[ClosedTrade]) -> float:
+    return round(math.fsum([trade.r for trade in trades]), 4) + 0.0
+
+
+def _holding_time(trade: ClosedTrade) -> str:
+    for hours, name in _HOLDING_HOURS.items():
+        if trade.closed - trade.opened <= hours * HOUR:
+            return f"up to {name}"
+    return f"over {name}"
+
+
+def buy_and_hold(markets: Iterable[Candles], time: Times) -> Floats | None:
+    """The growth of equal sums put into each symbol at the first time, or when it is listed."""
+    held = []
+    for candles in markets:
+        if len(candles) and len(time) and candles.time[-1] + candles.timeframe > time[0]:
+            rows = candles.time.searchsorted(time - candles.timeframe, "right") - 1
+            prices = candles.close[rows.clip(0)]
+            held.append(prices / prices[0])
+    return np.mean(held, axis=0) if held else None

@@ -1,0 +1,169 @@
+"""A backtest's figures, against sums worked out from its CSV files with none of Kestrel's code."""
+
+import csv
+import json
+import math
+import shutil
+import sqlite3
+from collections import defaultdict
+from contextlib import closing
+from datetime import datetime, timedelta
+from statistics import fmean, stdev
+
+import pytest
+
+from kestrel.config.home import DEFAULTS, Home
+from kestrel.market.synthetic import synthetic_market
+from tests.support.builders import write_candle_files
+from tests.support.command import kestrel
+from tests.support.replays import outputs, replay, summary, traded
+
+MARKET = synthetic_market(days=40, coins=3)
+PLAYBOOKS = """
+custom:
+  channel:
+    long: close > ago(highest(high, 20), 1)
+    exit_long: close < ago(lowest(low, 20), 1)
+    stop_pct: 2
+  fade: {short: rsi(14) > 70, stop_pct: 1.5, reward_ratio: 1}
+"""
+
+
+def own_rules(folder):
+    rules = shutil.copytree(DEFAULTS / "rules", folder / "home/rules")
+    path = rules / "limits.yaml"
+    path.write_text(path.read_text().replace("max_drawdown_pct: 10", "max_drawdown_pct: 3"))
+    path = rules / "playbooks.yaml"
+    path.write_text(path.read_text().replace("custom: {}", "") + PLAYBOOKS)
+    (rules / "exits.yaml").write_text("break_even: {after_r: 0.7}\n")
+
+
+@pytest.fixture(scope="module")
+def runs(tmp_path_factory):
+    """The folders of a run that a drawdown halts, and of the same with --alone."""
+    data = write_candle_files(tmp_path_factory.mktemp("figures") / "data", MARKET)
+    folders = data.with_name("advised"), data.with_name("alone")
+    for folder, options in zip(folders, ((), ("--alone",)), strict=True):
+        own_rules(folder)
+        done = replay(data, folder, *options)
+        assert done.returncode == 0, done.stderr
+        (folder / "said").write_text(done.stdout)
+    return folders
+
+
+def when(text):
+    return datetime.fromisoformat(text)
+
+
+@pytest.mark.parametrize("run", [0, 1])
+def test_every_statistic_follows_from_trades_csv(runs, run):
+    found, trades = summary(runs[run]), traded(runs[run])
+    nets = [float(trade["net"]) for trade in trades]
+    hours = [(when(t["closed"]) - when(t["time"])) / timedelta(hours=1) for t in trades]
+    since, until, equity, daily = when(found["since"]), when(found["until"]), 10_000, []
+    for day in range((until.date() - since.date()).days + 1):
+        date = str(since.date() + timedelta(days=day))
+        made = sum(float(trade["net"]) for trade in trades if trade["closed"].startswith(date))
+        daily.append(made / equity)
+        equity += made
+    first = [h.candles.close[h.candles.time < 1000 * since.timestamp()][-1] for h in MARKET]
+    held = fmean(h.candles.close[-1] / price for h, price in zip(MARKET, first, strict=True))
+
+    assert len(trades) > 10
+    assert found["statistics"] == pytest.approx(
+        {
+            "win_rate": fmean(net > 0 for net in nets),
+            "profit_factor": sum(n for n in nets if n > 0) / -sum(n for n in nets if n < 0),
+            "expectancy_r": fmean(float(trade["r"]) for trade in trades),
+            "sharpe": fmean(daily) / stdev(daily) * math.sqrt(365),
+            "sortino": fmean(daily) / math.sqrt(fmean(min(0, d) ** 2 for d in daily) / 365),
+            "cagr_pct": 100 * ((equity / 10_000) ** (timedelta(days=365) / (until - since)) - 1),
+            "buy_and_hold_pct": 100 * (held - 1),
+            "mean_holding_hours": fmean(hours),
+            "longest_holding_hours": max(hours),
+        },
+        abs=3e-4,
+    )
+    assert (found["closed_profit"], found["open_profit"]) == pytest.approx((sum(nets), 0), abs=0.01)
+    for name, key in {
+        "by_month": lambda trade: trade["closed"][:7],
+        "by_year": lambda trade: trade["closed"][:4],
+        "by_exit": lambda trade: trade["exit"],
+        "pnl_by_symbol": lambda trade: trade["symbol"],
+        "pnl_by_playbook": lambda trade: trade["playbook"],
+    }.items():
+        sums = defaultdict(lambda: {"trades": 0, "net": 0, "r": 0})
+        for trade in trades:
+            for figure, value in (("trades", 1), ("net", trade["net"]), ("r", trade["r"])):
+                sums[key(trade)][figure] += float(value)
+        assert found[name] == {k: pytest.approx(v, abs=0.01) for k, v in sums.items()}
+    short = sum(held <= 1 for held in hours)
+    assert found["by_holding_time"].get("up to 1h", {"trades": 0})["trades"] == short
+
+
+def test_alone_is_what_a_run_alone_gives_also_after_a_halt(runs):
+    advised, alone = map(summary, runs)
+
+    assert advised["halts"][0]["time"] < traded(runs[1])[-1]["time"]
+    assert advised["alone"] == alone["alone"]
+    assert [advised["alone"][key] for key in ("trades", "net_profit", "total_r")] == pytest.approx(
+        [alone["trades"], alone["net_profit"], sum(float(t["r"]) for t in traded(runs[1]))],
+        abs=0.01,
+    )
+
+
+def test_the_causes_add_up_from_alone_to_the_result_and_each_has_its_name(runs):
+    found = summary(runs[0])
+    causes = found["difference"]
+    result = sum(float(trade["r"]) for trade in traded(runs[0]))
+    gains = [cause["r"] for cause in causes.values()]
+    after = [t for t in traded(runs[1]) if t["time"] >= found["halts"][0]["time"]]
+    setups = csv.DictReader(outputs(runs[0])["setups.csv"].decode().splitlines())
+
+    assert found["alone"]["total_r"] + sum(gains) == pytest.approx(result, abs=0.01)
+    assert abs(causes["other"]["r"]) < sum(map(abs, gains)) / 50
+    assert causes["drawdown"] == pytest.approx(
+        {"setups": len(after), "r": -sum(float(trade["r"]) for trade in after)}, abs=0.01
+    )
+    assert any(cause.startswith("rubric.") for cause in causes)
+    limits = {cause for cause in causes if "." not in cause}
+    named = {name for setup in setups for name in (setup["limit"], setup["outcome"])}
+    assert limits - named <= {"flinch", "threshold", "other"}
+
+
+def test_the_terminal_and_the_page_open_with_the_table_and_say_when_entries_stopped(runs):
+    found, page = summary(runs[0]), outputs(runs[0])["report.html"].decode()
+    order = "Alone", "Advised", "Where the difference went", "Entries stopped on", "Month", "Exit"
+
+    for text in ((runs[0] / "said").read_text(), page[page.index("<main") :]):
+        places = [text.index(words) for words in (*order, "Symbol", "Holding time")]
+        assert places == sorted(places)
+        assert f"{found['alone']['net_profit']:+,.2f}" in text[: places[2]]
+    assert "Advised" not in (runs[1] / "said").read_text()
+
+
+def test_a_report_is_the_same_from_stored_scores_as_from_the_decisions(runs, tmp_path):
+    (home := Home(tmp_path)).prepare()
+    shutil.copy(runs[0] / "out/replay.db", home.journal)
+
+    stored = json.loads(kestrel("report", "--json", "--home", tmp_path).stdout)
+    with closing(sqlite3.connect(home.journal)) as journal, journal:
+        assert journal.execute("DELETE FROM score WHERE rowid % 2").rowcount
+
+    assert json.loads(kestrel("report", "--json", "--home", tmp_path).stdout) == stored
+    exact, gains = summary(runs[0]), sum(cause["r"] for cause in stored["difference"].values())
+    assert stored["statistics"] == exact["statistics"] | {"buy_and_hold_pct": None}
+    assert stored["alone"]["total_r"] + gains == pytest.approx(stored["total_r"], abs=0.01)
+
+
+def test_a_home_gets_its_alone_from_the_results(data, tmp_path):
+    replay(data, tmp_path)
+    (home := Home(tmp_path)).prepare()
+    shutil.copy(tmp_path / "out/replay.db", home.journal)
+
+    estimate = json.loads(kestrel("report", "--json", "--home", tmp_path).stdout)["alone"]
+
+    exact = summary(tmp_path)["alone"]
+    assert estimate["trades"] == exact["trades"] > summary(tmp_path)["trades"]
+    assert estimate["total_r"] == pytest.approx(exact["total_r"], abs=0.01)
+    assert estimate["net_profit"] == pytest.approx(exact["net_profit"], abs=10)
