@@ -56,7 +56,8 @@ _TELLTALES = {
     NoteKind.DEPEG: r"(?<![a-z])(de-?peg|los(t|es|ing) (its|the) peg)|脱锚|脫錨",
 }
 _DENIED = re.compile(
-    r"(?:\b(?:not|never|no)|n['’]t)(?: (?:be|been|being|an?|any))? (?:hack|exploit|de-?list|de-?peg)"
+    r"(?:\b(?:not|never|no)|n['’]t)(?: (?:be|been|being|an?|any))?"
+    r" (?:hack|exploit|de-?list|de-?peg)"
     r"|(?:没有|沒有|未|不[会會])(?:遭到?|被)?(?:黑客|駭客|[盗盜]|下架|下[线線]|退市|[脱脫][锚錨])"
 )
 """Only a denial right before the word counts: "no refunds after the hack" is still an alarm."""
