@@ -19,6 +19,7 @@ import numpy as np
 from kestrel.domain.errors import ExchangeError, InputError
 from kestrel.domain.market import Candles, Series, Times, joined, joined_series
 from kestrel.domain.ports import MarketSource
+from kestrel.domain.text import csv_bytes
 from kestrel.domain.times import HOUR, span_text
 from kestrel.market.files.candles import missing_candles, read_candles, read_series
 from kestrel.market.pages import candle_pages, funding_pages, no_candles
@@ -167,9 +168,8 @@ def _write(path: Path, rows: Candles | Series) -> None:
     else:
         values = {name: getattr(rows, name) for name in ("open", "high", "low", "close", "volume")}
     columns = (rows.time.tolist(), *(column.tolist() for column in values.values()))
-    lines = (",".join(map(repr, row)) for row in zip(*columns, strict=True))
-    text = "\n".join((",".join(("timestamp", *values)), *lines, ""))
+    content = csv_bytes(("timestamp", *values), zip(*columns, strict=True))
     try:
-        write_whole(path, gzip.compress(text.encode(), 5, mtime=0))
+        write_whole(path, gzip.compress(content, 5, mtime=0))
     except OSError as error:
         raise InputError(f"{path} cannot be written: {error.strerror}") from None
