@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from kestrel.cli.common import HomeOption, JsonOption, existing_home
-from kestrel.cli.kill_switch import give, show_answer
+from kestrel.cli.steering import give, show_answer
 from kestrel.domain.command import CommandKind
 
 

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from kestrel.cli.common import CHECK_FAILED, HomeOption, JsonOption, existing_home, print_json
-from kestrel.cli.kill_switch import SymbolArgument, give, show_answer, show_closings
+from kestrel.cli.steering import SymbolArgument, give, show_answer, show_closings
 from kestrel.domain.command import CommandKind, CommandState
 from kestrel.domain.errors import KestrelError
 from kestrel.domain.fields import read_share, read_symbol

@@ -47,7 +47,7 @@ def _demonstrate(
     from kestrel.market.folder import read_data
     from kestrel.rules.strategies import Signals
     from kestrel.web.console.demo import demo_console
-    from kestrel.web.feed.server import demo_page
+    from kestrel.web.feed.app import demo_page
 
     if timeframe and data is None:
         raise InputError("--timeframe picks among candle files: give their folder with --data")

@@ -17,7 +17,7 @@ def command(
 ) -> None:
     with until_stopped():
         from kestrel.system.network import listen
-        from kestrel.web.feed.server import open_index, serving
+        from kestrel.web.feed.app import open_index, serving
 
         own = Home.find(home)
         index = open_index(own, warn, log)

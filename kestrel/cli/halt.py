@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from kestrel.cli.common import CHECK_FAILED, HomeOption, JsonOption, existing_home, print_json
-from kestrel.cli.kill_switch import give, show_closings
+from kestrel.cli.steering import give, show_closings
 from kestrel.domain.command import CommandKind, CommandState
 from kestrel.execution.kill_switch import FileSwitch
 

@@ -82,8 +82,8 @@ def export(
     as_json: JsonOption = False,
 ) -> None:
     """Write the feed as a static site, behind the same feed.delay."""
+    from kestrel.web.feed.app import open_index
     from kestrel.web.feed.export import export_site
-    from kestrel.web.feed.server import open_index
 
     own = Home.find(home)
     if log is None and not own.public_log.exists():

@@ -1,7 +1,7 @@
 """Lift a halt, whether it came from `kestrel halt` or from the drawdown limit."""
 
 from kestrel.cli.common import HomeOption, JsonOption, existing_home, print_json
-from kestrel.cli.kill_switch import give
+from kestrel.cli.steering import give
 from kestrel.domain.command import CommandKind, CommandState
 from kestrel.domain.errors import KestrelError
 

@@ -95,7 +95,7 @@ class Log:
     def served(self, port=0, **options):
         """An HTTP client of the real server."""
         from kestrel.system.network import listen
-        from kestrel.web.feed.server import open_index, serving
+        from kestrel.web.feed.app import open_index, serving
 
         index = open_index(self.home, self.warnings.append, now=lambda: self.now)
         with (

@@ -33,6 +33,7 @@ from kestrel.journal.notes import JournalNotes
 from kestrel.journal.results import result_of
 from kestrel.reports.daemon_status import exchange_time, running_status
 from kestrel.reports.explain import explain, why_blocked
+from kestrel.reports.lists import TradeList, approval_of, funnel_page
 from kestrel.reports.status import read_status
 from kestrel.rules.book import RuleBook
 from kestrel.rules.matching import in_pieces
@@ -43,7 +44,6 @@ from kestrel.web.console.chart import BEFORE, candle_chart
 from kestrel.web.console.commands import CommandRequest
 from kestrel.web.console.effects import entries_blocked
 from kestrel.web.console.guards import Session
-from kestrel.web.console.lists import TradeList, approval_of, funnel_page
 from kestrel.web.console.scorecard import ScorecardWorker
 from kestrel.web.console.site import render
 

@@ -1,8 +1,11 @@
-"""The feed's routes. All are read-only, and all answer from the index of what may be shown."""
+"""Serves the feed. Every route is read-only, and answers from the index of what may be shown."""
 
 import asyncio
+import socket
 import time
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
 from threading import Event
 
 from starlette.applications import Starlette
@@ -12,13 +15,19 @@ from starlette.responses import HTMLResponse, JSONResponse, Response, StreamingR
 from starlette.routing import Route
 from starlette.types import Receive, Scope, Send
 
+from kestrel.config.home import Home
 from kestrel.domain.errors import InputError, JournalError
 from kestrel.domain.fields import whole_number
+from kestrel.publiclog.settings import FeedSettings
+from kestrel.rules.book import RuleBook
+from kestrel.system.clock import wall_time
+from kestrel.system.network import listen_near
 from kestrel.web.feed.index import LogIndex
 from kestrel.web.feed.language import LANGUAGES, N_, preferred
 from kestrel.web.feed.query import LARGEST_PAGE, Query, read_query
 from kestrel.web.feed.site import ASSETS, POLICY, Site
-from kestrel.web.feed.terms import PausedError
+from kestrel.web.feed.terms import CurrentTerms, PausedError, Terms
+from kestrel.web.server import serve
 
 MOST_FOLLOWERS = 400
 
@@ -38,9 +47,44 @@ _HEADERS = {
 }
 
 
-def feed_app(index: LogIndex, closing: Event, most_followers: int = MOST_FOLLOWERS) -> Starlette:
-    """The public feed's app. Its event streams end once `closing` is set."""
-    feed = _Feed(index, closing, most_followers)
+@contextmanager
+def serving(
+    index: LogIndex, listener: socket.socket, most_followers: int = MOST_FOLLOWERS
+) -> Iterator[str]:
+    """Gives the feed's address. The index and the socket are closed at the end."""
+    ending = Event()
+    app = feed_app(index, ending, most_followers)
+    with listener, closing(index):
+        index.refresh()
+        with serve(app, listener, 2 * MOST_FOLLOWERS) as address:
+            try:
+                yield address
+            finally:
+                ending.set()
+
+
+def open_index(
+    home: Home,
+    warn: Callable[[str], None],
+    log: Path | None = None,
+    now: Callable[[], int] = wall_time,
+) -> LogIndex:
+    log = log or home.public_log
+    return LogIndex(log, CurrentTerms(home, log, warn), now, warn)
+
+
+@contextmanager
+def demo_page(home: Home, port: int, book: RuleBook, warn: Callable[[str], None]) -> Iterator[str]:
+    """Serves the home's log on loopback with no delay, on another port if `port` is taken."""
+    terms = Terms((FeedSettings(),), book)
+    listener = listen_near(terms.feed.host, port)
+    with serving(LogIndex(home.public_log, lambda: terms, wall_time, warn), listener) as address:
+        yield address
+
+
+def feed_app(index: LogIndex, ending: Event, most_followers: int = MOST_FOLLOWERS) -> Starlette:
+    """The public feed's app. Its event streams end once `ending` is set."""
+    feed = _Feed(index, ending, most_followers)
     routes = {
         "/": feed.page,
         "/index.html": feed.page,
@@ -74,8 +118,8 @@ class _Following(StreamingResponse):
 
 
 class _Feed:
-    def __init__(self, index: LogIndex, closing: Event, most_followers: int) -> None:
-        self._index, self._closing, self._most_followers = index, closing, most_followers
+    def __init__(self, index: LogIndex, ending: Event, most_followers: int) -> None:
+        self._index, self._ending, self._most_followers = index, ending, most_followers
         self._sites = {language: Site(index, language=language) for language in LANGUAGES}
         self._followers: set[_Following] = set()
         self._polled = 0.0
@@ -159,7 +203,7 @@ class _Feed:
         index, idle = self._index, 0
         try:
             yield b"retry: 3000\n\n"
-            while not self._closing.is_set():
+            while not self._ending.is_set():
                 self._poll()
                 if index.revision != revision:
                     return

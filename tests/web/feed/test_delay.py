@@ -16,7 +16,7 @@ from kestrel.publiclog.delay import effective_delay
 from kestrel.publiclog.settings import FeedSettings
 from kestrel.publiclog.verify import verify_log
 from kestrel.system.clock import wall_time
-from kestrel.web.feed.server import open_index
+from kestrel.web.feed.app import open_index
 from tests.support.alerts import KeptAlerts
 from tests.support.builders import T0
 from tests.support.command import kestrel

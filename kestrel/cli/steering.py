@@ -1,4 +1,4 @@
-"""What `halt`, `resume`, `close` and `stop` share."""
+"""Gives a command and prints its answer, for `halt`, `resume`, `close`, `stop` and `approve`."""
 
 import asyncio
 import sys
