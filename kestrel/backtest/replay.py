@@ -182,11 +182,7 @@ def prepare(
     file = read_signal_file(options.signals, recording.histories) if options.signals else None
     own = [s for s in file.signals if s.strategy == options.playbook] if file else []
     if file and own:
-        file = replace(
-            file,
-            signals=own,
-            own_trades={n: t for n, t in file.own_trades.items() if n == own[0].strategy},
-        )
+        file = replace(file, signals=own)
     elif options.playbook is not None:
         book, file = with_only(book, options.playbook), None
     if file:

@@ -1,17 +1,20 @@
 """Sets each outside strategy's own results beside those that it had under the advisor."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from statistics import fmean
 
 from kestrel.domain.decision import Decision
 from kestrel.domain.result import Result
+from kestrel.domain.ruling import Outcome
 from kestrel.domain.setup import Setup
-from kestrel.domain.signal import OwnTrade
+from kestrel.domain.signal import OwnTrade, Receipt
 from kestrel.scorecard.account import ClosedTrade
 from kestrel.signals.recorded import RecordedSignals
 
 Figures = dict[str, float | None]
+_Exported = Sequence[tuple[Receipt, OwnTrade]]
 
 
 def compare_strategies(
@@ -21,38 +24,54 @@ def compare_strategies(
 ) -> dict[str, dict[str, Figures]]:
     """By strategy, the rows of its table."""
     results: defaultdict[str, list[tuple[Setup, float]]] = defaultdict(list)
+    scales: dict[str, float] = {}
     for decision, result in decided:
         if decision.setup.strategy and result:
             results[decision.setup.playbook].append((decision.setup, result.r))
+        if decision.setup.gate and decision.verdict and decision.outcome is Outcome.APPROVED:
+            scales[decision.id] = float(decision.verdict.flinch.position_scale)
+    exported: defaultdict[str, list[tuple[Receipt, OwnTrade]]] = defaultdict(list)
+    for receipt in signals.in_period():
+        if receipt.signal and receipt.signal.trade:
+            exported[receipt.signal.strategy].append((receipt, receipt.signal.trade))
     traded, compared = {trade.decision_id: trade for trade in trades}, {}
-    for name in sorted({*results, *signals.file.own_trades}):
+    for name in sorted({*results, *exported}):
+        if any(receipt.gate for receipt, _ in exported[name]):
+            compared[name] = _gated_rows(exported[name], scales)
+            continue
         own = [(setup, traded[setup.id]) for setup, _ in results[name] if setup.id in traded]
         profit = sum(trade.net for _, trade in own)
-        compared[name] = _own_rows(signals, name, set(traded)) | {
+        compared[name] = _own_rows(exported[name], set(traded)) | {
             "every_signal": _in_r(results[name], None),
             "advised": _in_r([(setup, trade.r) for setup, trade in own], profit),
         }
     return compared
 
 
-def _own_rows(signals: RecordedSignals, name: str, traded: set[str]) -> dict[str, Figures]:
+def _own_rows(own: _Exported, traded: set[str]) -> dict[str, Figures]:
     """The export's own rows for the trades that opened in the replay's period."""
-    if (trades := signals.file.own_trades.get(name)) is None:
-        return {}
-    kept: list[OwnTrade] = []
-    dropped: list[OwnTrade] = []
-    for receipt in signals.in_period():
-        if (signal := receipt.signal) and signal.strategy == name and signal.side and signal.id:
-            (dropped if traded.isdisjoint(receipt.setups) else kept).append(trades[signal.id])
-    groups = {
-        "own_backtest": kept + dropped,
-        "own_backtest_traded": kept,
-        "own_backtest_not_traded": dropped,
+    rows = {
+        "own_backtest": _own([t for _, t in own]),
+        "own_backtest_traded": _own([t for r, t in own if traded.intersection(r.setups)]),
+        "own_backtest_not_traded": _own([t for r, t in own if traded.isdisjoint(r.setups)]),
     }
+    return rows if own else {}
+
+
+def _gated_rows(own: _Exported, scales: Mapping[str, float]) -> dict[str, Figures]:
+    """The bot's own trades, each at the size that `enforce` gives it. No exit is changed."""
+    sized = [(sum(scales.get(key, 0) for key in receipt.setups), trade) for receipt, trade in own]
     return {
-        row: _figures([trade.gain for trade in group], (), sum(trade.profit for trade in group))
-        for row, group in groups.items()
+        "own_backtest": _own([t for _, t in sized]),
+        "kept": _own([t for scale, t in sized if scale == 1]),
+        "scaled": _own([t for scale, t in sized if 0 < scale < 1]),
+        "dropped": _own([t for scale, t in sized if not scale]),
+        "gated": _own([replace(t, profit=t.profit * scale) for scale, t in sized if scale]),
     }
+
+
+def _own(trades: Sequence[OwnTrade]) -> Figures:
+    return _figures([trade.gain for trade in trades], (), sum(trade.profit for trade in trades))
 
 
 def _in_r(results: Sequence[tuple[Setup, float]], profit: float | None) -> Figures:

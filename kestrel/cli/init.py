@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from kestrel.cli.common import HomeOption
-from kestrel.commands.init import write_home
+from kestrel.commands.init import FREQTRADE_FILE, write_home
 from kestrel.config.home import Home
 
 
@@ -27,7 +27,9 @@ def command(
     preset: Annotated[
         str | None,
         typer.Option(
-            metavar="NAME", help="counter-signal: mirror every playbook, on a second sub-account."
+            metavar="NAME",
+            help="freqtrade: rule on a bot's entries, with no key. "
+            "counter-signal: mirror every playbook, on a second sub-account.",
         ),
     ] = None,
 ) -> None:
@@ -40,9 +42,15 @@ def command(
             f"\nSet `mode` in {target.settings_file}. What the environment sets is not copied, and"
             f"\ntwo homes that run together need ports of their own. Then: kestrel doctor {option}"
         )
+    elif preset == "freqtrade":
+        print(
+            f"\nCopy {target.root / FREQTRADE_FILE} to freqtrade's user_data/strategies: it starts"
+            "\nwith the two lines to add. Give both programs one KESTREL_WEBHOOK__SECRET"
+            f"\n(`openssl rand -hex 16` makes one). Then: kestrel run {option}"
+        )
     else:
         print(f"\nCheck it with `kestrel doctor {option}`. A dry run (`mode: paper`) needs no key.")
-    if preset:
+    if preset == "counter-signal":
         print(
             "Every playbook here trades the mirror image of its signal. Beyond a dry run, give it"
             "\nthe key of a sub-account of its own: two homes must never share one."

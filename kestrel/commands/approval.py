@@ -92,6 +92,8 @@ class Approvals:
             raise InputError(f"There is no decision {seq}.")
         if decision.outcome is not Outcome.ESCALATED:
             raise InputError(f"Decision {seq} was not escalated: it is {decision.outcome}.")
+        if decision.setup.gate:
+            raise InputError(f"Decision {seq} is a gated bot's, which has had its answer.")
         if answer := answer_to(journal.database, seq):
             raise InputError(f"Decision {seq} was already {answer}.")
         if self.session.world.clock.now() > (end := decision.setup.time + self.approve_within):

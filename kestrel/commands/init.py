@@ -2,7 +2,9 @@
 
 import filecmp
 import os
+import re
 from collections.abc import Iterator
+from importlib import resources
 from pathlib import Path
 
 from kestrel.config.carry import carried_settings
@@ -16,6 +18,16 @@ from kestrel.wiring.journal import write_journal
 
 _SETTINGS = Path("config/kestrel.yaml")
 _PLAYBOOKS = Path("rules/playbooks.yaml")
+_SIGNALS = Path("rules/signals.yaml")
+FREQTRADE_FILE = Path("kestrel_gate.py")
+_GATED = """
+strategies:
+  my_bot:
+    gate: observe             # or enforce, which has the bot obey: see docs/reference/gate.md
+    stop_pct: 10              # for a question that carries no stop-loss
+    target: none
+    max_per_hour: 1000
+"""
 
 
 def write_home(home: Home, source: Home | None, preset: str | None = None) -> Iterator[str]:
@@ -39,6 +51,9 @@ def write_home(home: Home, source: Home | None, preset: str | None = None) -> It
                 yield f"kept    {path}, which differs from {original}"
             else:
                 yield f"kept    {path}"
+    if FREQTRADE_FILE in texts:
+        path = home.root / FREQTRADE_FILE
+        yield f"{'wrote' if _copy(path, path, texts[FREQTRADE_FILE]) else 'kept':8}{path}"
     if source:
         yield from _carry(source, home)
     if source and carried and not fresh:
@@ -97,11 +112,20 @@ def _copy(original: Path, path: Path, text: str | None = None) -> bool:
 
 def preset_files(name: str) -> dict[Path, str]:
     """The text of each file that differs, by its place in a home."""
-    if name != "counter-signal":
-        raise InputError(f"there is no preset {shortened(name, 40)!r}: write counter-signal")
-    playbooks, settings = (
-        (DEFAULTS / path).read_text(encoding="utf-8") for path in (_PLAYBOOKS, _SETTINGS)
+    playbooks, signals, settings = (
+        (DEFAULTS / path).read_text(encoding="utf-8") for path in (_PLAYBOOKS, _SIGNALS, _SETTINGS)
     )
+    if name == "freqtrade":
+        return {
+            _SIGNALS: signals.partition("# To accept")[0] + _GATED,
+            _SETTINGS: re.sub(r"# (webhook:.*\n)# ", r"\1", settings),
+            FREQTRADE_FILE: (resources.files("kestrel.signals") / FREQTRADE_FILE.name).read_text(
+                "utf-8"
+            ),
+        }
+    if name != "counter-signal":
+        shown = shortened(name, 40)
+        raise InputError(f"there is no preset {shown!r}: write counter-signal or freqtrade")
     return {
         _PLAYBOOKS: playbooks.replace("counter_signal: false", "counter_signal: true "),
         # So that its feed and console can run beside the first home's.

@@ -132,7 +132,9 @@ class TelegramSettings(Section):
 
 class WebhookSettings(Section):
     port: int | None = Field(default=None, ge=1, le=65535)
-    """Where signals are taken in, on 127.0.0.1. The webhook is off without one."""
+    """Where signals and a gated bot's questions are taken in. The webhook is off without one."""
+    host: str = Field(default="127.0.0.1", min_length=1)
+    """The address that it listens on, such as 172.17.0.1 for a bot in Docker. It has no TLS."""
     secret: SecretStr | None = None
     """What each message must give as `secret`: 16 characters or more."""
 

@@ -233,7 +233,7 @@ def _start_side_work(daemon: Daemon, signals: SignalRunner, intake: Intake) -> N
     rules, alerts = daemon.rules, daemon.alerts
     supervisor, pause = loop.supervisor, loop.timing.housekeeping
     if settings.webhook.port:
-        supervisor.keep("the webhook", Webhook(settings.webhook, intake).run)
+        supervisor.keep("the webhook", Webhook(settings.webhook, signals.open_gate(intake)).run)
     supervisor.keep("acting on signals", signals.run)
     switch, commands = FileSwitch(daemon.home.halt_file), daemon.commands
     supervisor.keep("the operator's commands", commands.run)

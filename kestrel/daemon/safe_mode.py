@@ -37,6 +37,7 @@ from kestrel.integrations.notices import JournalAlerts
 from kestrel.journal.database import read_journal
 from kestrel.journal.queries import last_rule_book
 from kestrel.reports.daemon_status import DaemonStatus, write_daemon_status
+from kestrel.signals.gate import Gatekeeper
 from kestrel.signals.inbox import JournalSignals
 from kestrel.signals.intake import Intake
 from kestrel.signals.send import held_setups
@@ -140,7 +141,7 @@ def _take_signals(
     )
     stack.callback(intake.close)
     if settings.webhook.port:
-        supervisor.keep("the webhook", lambda: Webhook(settings.webhook, intake).run())
+        supervisor.keep("the webhook", lambda: Webhook(settings.webhook, Gatekeeper(intake)).run())
     if settings.mqtt.host:
         supervisor.keep("MQTT", lambda: MqttLink(settings, home, database, alerts, intake).run())
 

@@ -83,3 +83,5 @@ class EngineState:
     performance: Performance = Performance()
     unbooked: Unbooked | None = None
     """None on paper, where every other change of the balance is a transfer."""
+    losing_streaks: Mapping[str, int] = field(default_factory=dict)
+    """Each gated strategy's, over the approved trades that its bot has reported."""

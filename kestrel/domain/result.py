@@ -31,6 +31,8 @@ class Result:
     flinch_exit: Exit | None = None
     managed_r: float | None = None
     """`r` under the exit rules. None where they are off."""
+    reported: bool = False
+    """It is a gated bot's own trade, and not Kestrel's estimate."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -21,6 +21,13 @@ class Side(StrEnum):
         return Side.SHORT if self is Side.LONG else Side.LONG
 
 
+class Gate(StrEnum):
+    """What a bot that places its own orders does with a ruling."""
+
+    OBSERVE = "observe"
+    ENFORCE = "enforce"
+
+
 class Regime(StrEnum):
     TRENDING = "trending"
     RANGING = "ranging"
@@ -92,6 +99,8 @@ class Setup:
     """This and the next two are the strategy's own. With None, the account's holds."""
     risk_per_trade_pct: Decimal | None = None
     max_positions: int | None = None
+    gate: Gate | None = None
+    """Set for a bot's own entry, which Kestrel rules on and never trades."""
 
     @property
     def id(self) -> str:
@@ -106,6 +115,9 @@ class Setup:
     def close_by(self, usual_hours: int) -> int | None:
         """When its time limit comes, if it has one."""
         hours = self.max_holding_hours or usual_hours
+        if self.gate and hours == "none":
+            # Its bot's exits are not known, and an estimate that only a stop-loss ends is a loss.
+            hours = usual_hours
         return None if hours == "none" else self.time + round(hours * HOUR)
 
 

@@ -5,13 +5,27 @@ from dataclasses import dataclass, field, replace
 from decimal import Decimal
 from enum import StrEnum
 
-from kestrel.domain.setup import Setup, Side
+from kestrel.domain.setup import Gate, Setup, Side
 
 
 class SignalAction(StrEnum):
     LONG = "long"
     SHORT = "short"
     CLOSE = "close"
+
+
+@dataclass(frozen=True, slots=True)
+class OwnTrade:
+    """A trade as the strategy's own bot reported it, or its own backtest had it."""
+
+    opened: int
+    closed: int
+    entry_price: float
+    exit_price: float
+    gain: float
+    """As a share of the position, so without leverage. After fees and funding."""
+    profit: float = 0.0
+    """In a backtest, with its own stake."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,6 +43,10 @@ class OutsideSignal:
     """For a close that names the side which it ends."""
     fill: float | None = None
     """For a close in a backtest: the price at which the strategy's own backtest had it."""
+    price: Decimal | None = None
+    """A gated bot's own, which its `stop` and `target` are measured from."""
+    trade: OwnTrade | None = None
+    """What the strategy itself made of this entry."""
 
     @property
     def side(self) -> Side | None:
@@ -46,21 +64,10 @@ class OutsideSignal:
 
 
 @dataclass(frozen=True, slots=True)
-class OwnTrade:
-    """A trade as the strategy's own backtest had it."""
-
-    gain: float
-    """As a share of the position, so without leverage. After fees and funding."""
-    profit: float
-
-
-@dataclass(frozen=True, slots=True)
 class SignalFile:
     signals: Sequence[OutsideSignal]
     """In the order of time."""
     remarks: Sequence[str] = ()
-    own_trades: Mapping[str, Mapping[str, OwnTrade]] = field(default_factory=dict)
-    """By strategy, and by the id of the entry's signal."""
     plans: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
     """By strategy, the keys for signals.yaml, where the file is a backtest that tells them."""
 
@@ -69,6 +76,8 @@ class SignalStatus(StrEnum):
     WAITING = "waiting"
     DECIDED = "decided"
     """It became a setup, which has a decision."""
+    OPEN = "open"
+    """It was decided, and its gated bot may hold the trade: a result is awaited."""
     CLOSED = "closed"
     REFUSED = "refused"
 
@@ -90,6 +99,10 @@ class SignalRefusal(StrEnum):
     BAD_TARGET = "bad_target"
     SUPERSEDED = "superseded"
     NO_POSITION = "no_position"
+    WRONG_ROUTE = "wrong_route"
+    NOT_STORED = "not_stored"
+    UNKNOWN_ID = "unknown_id"
+    IMPOSSIBLE = "impossible"
 
 
 class SignalRefusedError(Exception):
@@ -127,6 +140,8 @@ class Receipt:
     delivery: Delivery | None = None
     by_host_clock: bool = False
     """`received` is this machine's time, as the exchange's was not known."""
+    gate: Gate | None = None
+    """Set for a bot's question, as it was on arrival, so that no reload changes the answer."""
 
     @property
     def time(self) -> int:

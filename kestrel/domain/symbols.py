@@ -53,6 +53,13 @@ def in_usdt(text: str) -> str:
     return pair.symbol if pair and pair.in_dollars else text
 
 
+def other_units(symbol: str) -> list[str]:
+    """What other exchanges may call it: PEPEUSDT, 1000PEPEUSDT and KPEPEUSDT are one coin."""
+    if (plain := re.sub(r"^10{3,}", "", symbol)) != symbol:
+        return [plain]
+    return [f"1000{symbol}", *([f"1000{symbol[1:]}"] if symbol.startswith("K") else [])]
+
+
 def _split(word: str) -> tuple[str, str]:
     """Part one word into base and quote. Known coins settle ARBUSD, BTCBUSD and WBTC."""
     if word in NAMES or any(word.lower() in names for names in NAMES.values()):

@@ -21,10 +21,12 @@ class AloneEngine(Engine):
 
     async def _run(self, cycle: Cycle, setups: Sequence[Setup], account: Account) -> list[Decision]:
         for setup in setups:
-            if any(trade.plan.symbol == setup.symbol for trade in self.journal.live_trades()):
+            yes = Decision(setup, _YES.outcome, cycle.book.hash, advice=_UNASKED, verdict=_YES)
+            if setup.gate:  # Alone, it makes its bot's trades.
+                self._advise(cycle, yes, 0)
+            elif any(trade.plan.symbol == setup.symbol for trade in self.journal.live_trades()):
                 self._block(cycle, setup, "symbol_held")
             else:
-                yes = Decision(setup, _YES.outcome, cycle.book.hash, advice=_UNASKED, verdict=_YES)
                 await self._carry_out(cycle, yes, _YES)
         return cycle.decisions
 

@@ -27,7 +27,7 @@ from kestrel.domain.ports import (
 from kestrel.domain.ruling import CANDIDATE_LETTERS, Advice, Cause, Outcome, Question, Usage
 from kestrel.domain.setup import Setup
 from kestrel.domain.times import MINUTE, SECOND
-from kestrel.domain.trade import Account, Trade, TradeState
+from kestrel.domain.trade import ZERO, Account, Trade, TradeState
 from kestrel.engine.losses import LossWatch
 from kestrel.rules.account_state import account_state_for, opened_by, refusal_key, track
 from kestrel.rules.book import RuleBook
@@ -135,6 +135,19 @@ class Engine:
                 account = await self._present_account(close, book)
         return await self._run(cycle, setups, account)
 
+    def count_reported(self, decision: Decision, lost: bool) -> None:
+        """Move a gated strategy's losing streak, which F-072 reads in place of the account's."""
+        if decision.outcome is Outcome.APPROVED:
+            name, state = decision.setup.playbook, self._engine_state
+            streak = {name: self._losing_streak(decision.setup) + 1 if lost else 0}
+            self._engine_state = replace(state, losing_streaks={**state.losing_streaks, **streak})
+            self.journal.save_state(self._engine_state)
+
+    def _losing_streak(self, setup: Setup) -> int:
+        if setup.gate:
+            return self._engine_state.losing_streaks.get(setup.playbook, 0)
+        return self.journal.tally().losing_streak
+
     async def approve(
         self,
         escalated: Decision,
@@ -197,6 +210,8 @@ class Engine:
                 cycle.waiting[setup.symbol] = setup
 
     def _limit(self, cycle: Cycle, setup: Setup, account: Account) -> str | None:
+        if setup.gate:  # The account's limits are the bot's affair.
+            return self._halted()
         return screen(cycle.book.limits, setup, self._standing(setup, account), self._terms(setup))
 
     async def _rule(self, cycle: Cycle) -> None:
@@ -249,7 +264,7 @@ class Engine:
     async def _decide(self, cycle: Cycle, setup: Setup, switched_from: str | None) -> Decision:
         del cycle.waiting[setup.symbol]
         question, advice = await cycle.answers[setup.symbol]
-        losses = self.journal.tally().losing_streak
+        losses = self._losing_streak(setup)
         cycle.streak = min(cycle.streak, self._engine_state.consecutive_veto)
         verdict = judge_setup(cycle.book, advice, setup, cycle.streak, losses)
         self._count(cycle, setup, verdict)
@@ -268,11 +283,27 @@ class Engine:
             headlines=question.headlines,
             event=question.event,
         )
+        if setup.gate:
+            return self._advise(cycle, decision, losses)
         if verdict.outcome is Outcome.ESCALATED:
             # The operator is shown its prices on the tick.
             decision = replace(decision, instrument=self._terms(setup))
         async with self._account_turn if verdict.outcome is Outcome.APPROVED else nullcontext():
             return await self._carry_out(cycle, decision, verdict)
+
+    def _advise(self, cycle: Cycle, decision: Decision, losses: int) -> Decision:
+        """Record a ruling for a gated bot. Nothing is sized or sent."""
+        standing = AccountState(self.world.clock.now(), ZERO, ZERO, losing_streak=losses)
+        decision = replace(decision, standing=standing)
+        limit = self._halted() or self._overtaken(cycle, decision)
+        if limit and decision.outcome is Outcome.APPROVED:
+            decision = replace(decision, outcome=Outcome.BLOCKED, limit=limit)
+        self.journal.record(decision, self._engine_state)
+        cycle.decisions.append(decision)
+        return decision
+
+    def _halted(self) -> str | None:
+        return None if self.switch.reason() is None else "halted"
 
     async def _carry_out(self, cycle: Cycle, decision: Decision, verdict: Verdict) -> Decision:
         setup, sized = decision.setup, await self._size(decision, verdict, cycle)

@@ -23,7 +23,8 @@ from kestrel.domain.fills import (
 from kestrel.domain.market import Candles, History
 from kestrel.domain.ports import Market
 from kestrel.domain.result import DecisionResult, PendingResult, Result
-from kestrel.domain.setup import Setup, Side
+from kestrel.domain.setup import Gate, Setup, Side
+from kestrel.domain.signal import OwnTrade
 from kestrel.domain.times import DAY
 from kestrel.domain.trade import Exit
 from kestrel.journal.results import ResultStore
@@ -100,6 +101,26 @@ def measure(
     )
 
 
+def reported(decision: Decision, trade: OwnTrade, history: History | None, known: int) -> Result:
+    """A gated bot's trade in R. The candles add only how far the price went meanwhile."""
+    setup, verdict = decision.setup, decision.verdict
+    one_r = float(1 - setup.stop / setup.entry)  # Negative for a short.
+    r, gross = trade.gain / abs(one_r), (trade.exit_price / trade.entry_price - 1) / one_r
+    moves, flinch_r, flinch_exit = [0.0, gross], None, None
+    if history:
+        held = history.candles
+        held = held[held.closed_by(trade.opened) + 1 : held.closed_by(trade.closed)]
+        extremes = (held.low.min(), held.high.max()) if len(held) else ()
+        moves += [(float(price) / float(setup.entry) - 1) / one_r for price in extremes]
+    if verdict and verdict.flinch.stop_tighten_pct:
+        # A bot that obeyed had the closer stop-loss already.
+        closer = float(verdict.flinch.stop_tighten_pct) / 100 - 1
+        stopped = setup.gate is Gate.OBSERVE and min(moves) <= closer
+        flinch_r, flinch_exit = (closer + r - gross, Exit.STOP) if stopped else (r, Exit.SIGNAL)
+    figures = r, gross - r, max(moves), min(moves), flinch_r
+    return Result(setup.id, trade.closed, known, Exit.SIGNAL, *figures, flinch_exit, reported=True)
+
+
 def _managed_exits(
     pending: PendingResult,
     candles: Candles,
@@ -173,6 +194,7 @@ class ResultTracker:
         self.exits = Exits()
         """A result goes by those that are in force when it is settled."""
         self._open: dict[str, PendingResult] = {}
+        self._reported: list[DecisionResult] = []
         self._ends: dict[str, Touch] = {}
         self._times: dict[str, dict[str, int]] = {}
         """Of each symbol's open setups, by id, oldest first."""
@@ -218,6 +240,19 @@ class ResultTracker:
             looks = self._next_looks
             self._next_looks = sorted((time if key in keys else at, key) for at, key in looks)
 
+    def forget(self, key: str) -> None:
+        """Stop following a setup, whose result comes from its bot."""
+        if key in self._open:
+            self._remove(self._open[key].decision.setup)
+            self._ends.pop(key, None)
+            self._next_looks = sorted(look for look in self._next_looks if look[1] != key)
+
+    def report(self, decision: Decision, seq: int | None, trade: OwnTrade, now: int) -> None:
+        """Store a gated bot's result, in place of any estimate."""
+        self.forget(decision.id)
+        result = reported(decision, trade, self._market.history(decision.setup.symbol), now)
+        self._reported.append(self._store.end(PendingResult(decision, seq, trade.closed), result))
+
     def advance(self, close: int) -> list[DecisionResult]:
         """The results that the candles closed by `close` have settled."""
         due = []
@@ -242,7 +277,8 @@ class ResultTracker:
                 heapq.heappush(self._next_looks, (look, key))
             else:
                 ended.append((pending, self._last_price(pending, close)))
-        return self._release(ended, close) if ended else []
+        found, self._reported = self._reported, []
+        return found + self._release(ended, close) if ended else found
 
     def finish(self, close: int) -> list[DecisionResult]:
         """At the end of a replay, value what is still open at its last price."""
@@ -257,6 +293,11 @@ class ResultTracker:
         self._open[setup.id] = pending
         self._times.setdefault(setup.symbol, {})[setup.id] = setup.time
         heapq.heappush(self._next_looks, (setup.time + 1, setup.id))
+
+    def _remove(self, setup: Setup) -> None:
+        del self._open[setup.id], self._times[setup.symbol][setup.id]
+        if not self._times[setup.symbol]:
+            del self._times[setup.symbol]
 
     def _next_look(self, pending: PendingResult, close: int) -> int | None:
         """When new candles may show its end. None once they have stopped, as after a delisting."""
@@ -285,10 +326,7 @@ class ResultTracker:
         """The published first, by seq, then the others by id."""
         found = []
         for pending, end in sorted(ended, key=lambda pair: _order(pair[0])):
-            symbol = pending.decision.setup.symbol
-            del self._open[pending.decision.id], self._times[symbol][pending.decision.id]
-            if not self._times[symbol]:
-                del self._times[symbol]
+            self._remove(pending.decision.setup)
             history = self._history(pending)
             if end is None or history is None:
                 self._store.abandon(pending)

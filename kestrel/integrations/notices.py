@@ -45,7 +45,7 @@ class JournalAlerts(TradeNews):
         logger.info("{}", decision_text(decision))
         for line in decision.verdict.lines if decision.verdict else ():
             logger.info("{}", line)
-        if seq and decision.outcome is Outcome.ESCALATED:
+        if seq and decision.outcome is Outcome.ESCALATED and not decision.setup.gate:
             text = Escalation.of(seq, decision, self._approve_within).text
             self._alerts.event(f"{text} `kestrel approve {seq}` lets it go on.")
 

@@ -63,7 +63,7 @@ def unanswered(database: Database, since: int) -> list[tuple[int, Decision]]:
         DecisionRow.time >= since, decision_field("outcome") == Outcome.ESCALATED
     )
     found = database.read(rows.order_by(col(DecisionRow.time), col(DecisionRow.seq)))
-    return [(seq, decision) for seq, decision in found if not answer_to(database, seq)]
+    return [(seq, one) for seq, one in found if not (one.setup.gate or answer_to(database, seq))]
 
 
 def answer_to(database: Database, seq: int) -> str | None:

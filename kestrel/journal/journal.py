@@ -165,9 +165,8 @@ class Journal:
         self.add_trade(trade)
         if not trade.state.pending:
             self._publish(before, trade)
-        if trade.state.final != before.state.final and self.database.path:
-            # The file beside the log says which positions are open, so it is due again.
-            self._logged = min(self._logged, self._seq - 1)
+        if trade.state.final != before.state.final:
+            self.positions_changed()
         if trade.state is TradeState.CLOSED:
             corrected = before.state is TradeState.CLOSED
             self._tally = self._recounted(before, trade) if corrected else self._tally.after(trade)
@@ -176,6 +175,11 @@ class Journal:
         if trade.state.final:
             self._setups.pop(key, None)
         self.save()
+
+    def positions_changed(self) -> None:
+        """The file beside the log says which positions are open, so it is due again."""
+        if self.database.path:
+            self._logged = min(self._logged, self._seq - 1)
 
     def add_trade(self, trade: Trade) -> None:
         """Queue a trade as it is."""

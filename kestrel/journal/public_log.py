@@ -17,7 +17,7 @@ from sqlmodel import col, func, select
 from kestrel.domain.errors import InputError, JournalError
 from kestrel.domain.times import SECOND
 from kestrel.journal.database import Database
-from kestrel.journal.tables import DecisionRow, RecordRow, RuleBookRow, TradeRow
+from kestrel.journal.tables import DecisionRow, RecordRow, RuleBookRow, SignalRow, TradeRow
 from kestrel.publiclog.chain import GENESIS, MAX_LINE, Signer, parse_line
 from kestrel.publiclog.delay import OPEN_SINCE, write_holding
 from kestrel.publiclog.keys import RESTORE_KEY
@@ -137,7 +137,10 @@ def holding_hours(database: Database) -> dict[str, int]:
     hours = func.json_extract(RuleBookRow.body, "$.limits.max_holding_hours")
     holding = dict(database.read(select(RuleBookRow.hash, hours)))
     live = select(TradeRow.decision_id).where(col(TradeRow.state).not_in(("closed", "rejected")))
-    held = col(DecisionRow.id).in_(live)
+    bots = select(func.json_extract(SignalRow.body, "$.setups[0]")).where(
+        SignalRow.status == "open", func.json_valid(SignalRow.body)
+    )
+    held = col(DecisionRow.id).in_(live.union_all(bots))
     # The record of an escalation comes before that of its approval, and tells as much.
     readable = held, func.json_valid(DecisionRow.body)
     escalations = select(func.json_extract(DecisionRow.body, "$.approves")).where(*readable)

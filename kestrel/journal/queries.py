@@ -14,6 +14,7 @@ from sqlmodel import col, func, select, text
 from kestrel.domain.decision import Decision
 from kestrel.domain.engine_state import EngineState, Performance
 from kestrel.domain.lesson import Lesson, Retirement
+from kestrel.domain.signal import Receipt, SignalStatus
 from kestrel.domain.trade import Trade, TradeState
 from kestrel.journal.database import Database
 from kestrel.journal.tables import (
@@ -24,6 +25,7 @@ from kestrel.journal.tables import (
     RecordRow,
     RetirementRow,
     RuleBookRow,
+    SignalRow,
     StateRow,
     TradeRow,
 )
@@ -162,6 +164,12 @@ def last_rule_book(database: Database) -> RuleBook | None:
 
 def last_setup_time(database: Database) -> int:
     return database.read(select(func.max(DecisionRow.time)))[0][0] or 0
+
+
+def awaiting_results(database: Database) -> list[Receipt]:
+    """The questions whose gated bots may hold the trade, oldest first."""
+    rows = select(col(SignalRow.body)).where(SignalRow.status == SignalStatus.OPEN)
+    return [row.body for row in database.read(rows.order_by(col(SignalRow.number)))]
 
 
 def decisions_of(database: Database, ids: Sequence[str]) -> list[tuple[int | None, Decision]]:

@@ -36,7 +36,12 @@ class ResultStore:
 
     def end(self, pending: PendingResult, result: Result) -> DecisionResult:
         self._stage(pending, done=True)
-        self._number = number = self._number + 1
+        # A report takes its estimate's number, so that the learner studies a setup once.
+        estimate = select(ResultRow.number).where(ResultRow.decision_id == result.decision_id)
+        if result.reported and (rows := self._database.read(estimate)):
+            number = rows[0].number
+        else:
+            self._number = number = self._number + 1
         self._database.stage(
             ResultRow, number, number=number, decision_id=result.decision_id, body=result
         )

@@ -8,7 +8,7 @@ from pydantic import AwareDatetime, BaseModel, ConfigDict
 
 from kestrel.domain.decision import Decision
 from kestrel.domain.ruling import Action, Outcome, clamp_delta
-from kestrel.domain.setup import Side
+from kestrel.domain.setup import Gate, Side
 from kestrel.domain.text import shortened
 from kestrel.domain.times import iso
 
@@ -51,6 +51,7 @@ class Record(BaseModel):
     outcome: Outcome
     approves: int | None = None
     corrects: int | None = None
+    gate: Gate | None = None
     prev: str
     hash: str
     sig: str | None
@@ -90,13 +91,15 @@ def public_fields(decision: Decision, seq: int, mode: str) -> dict[str, Any]:
     if advice is None or verdict is None:
         raise ValueError("only a setup that was put to the advisor is published")
     ruling = advice.ruling
-    # Only an approval's or a correction's record has these keys.
-    earlier = {"approves": decision.approves, "corrects": decision.corrects}
+    # Only an approval's, a correction's or a gated bot's record has these keys.
+    gate = setup.gate and setup.gate.value
+    rare = {"approves": decision.approves, "corrects": decision.corrects, "gate": gate}
     return {
         "v": VERSION,
         "seq": seq,
         "time": iso(setup.time),
-        "mode": mode,
+        # A bot's money may be real whatever the home's mode is, so every feed delays "gate".
+        "mode": "gate" if gate and mode != "replay" else mode,
         "symbol": setup.symbol,
         "side": setup.side.value,
         "playbook": setup.playbook,
@@ -118,7 +121,7 @@ def public_fields(decision: Decision, seq: int, mode: str) -> dict[str, Any]:
         "lines": list(verdict.lines),
         "rules_hash": decision.rules_hash,
         "outcome": decision.outcome.value,
-        **{key: seq for key, seq in earlier.items() if seq is not None},
+        **{key: value for key, value in rare.items() if value is not None},
     }
 
 

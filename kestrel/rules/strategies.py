@@ -7,6 +7,7 @@ from typing import Self
 from pydantic import Field, ValidationInfo, field_validator, model_validator
 
 from kestrel.domain.fields import Percent, Section, raise_faults
+from kestrel.domain.setup import Gate
 from kestrel.domain.text import shortened
 from kestrel.scanner.counter_signal import recorded_as
 from kestrel.scanner.plan import DEFAULT_SCORE, STOP_KEYS, TARGET_KEYS, Plan
@@ -25,6 +26,8 @@ def strategy_name(text: str) -> str:
 
 
 class Strategy(Plan):
+    gate: Gate | None = None
+    """For a bot that asks before it places its own orders: `enforce` has it obey the rulings."""
     score: int = Field(default=DEFAULT_SCORE, ge=0, le=100)
     """Where a signal names no score."""
     min_stop_pct: Percent = Field(default=Decimal("0.1"), gt=0, le=50)
@@ -61,6 +64,12 @@ class Strategy(Plan):
     def _leaves_room_for_a_stop(self) -> Self:
         if self.min_stop_pct > self.max_stop_pct:
             raise ValueError("min_stop_pct is above max_stop_pct, so no stop would do: lower it")
+        return self
+
+    @model_validator(mode="after")
+    def _mirrors_no_bot(self) -> Self:
+        if self.gate and self.counter_signal:
+            raise ValueError("a gated bot places its own orders: remove `counter_signal`")
         return self
 
     def playbooks(self, name: str) -> dict[str, bool]:

@@ -21,6 +21,9 @@ def rule_warnings(book: RuleBook) -> Iterator[Fault]:
     """Each warning with its keys, of which the first names its file."""
     names = []
     for keys, plan in _sources(book):
+        if getattr(plan, "gate", None):  # No limit applies.
+            names.append(keys[-1])
+            continue
         for key in ("risk_per_trade_pct", "max_positions"):
             if (getattr(plan, key) or 0) > (most := getattr(book.limits, key)):
                 yield (

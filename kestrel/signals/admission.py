@@ -35,6 +35,11 @@ def identity(signal: OutsideSignal) -> str | None:
     return "|".join("" if part is None else str(part) for part in parts)
 
 
+def question_key(strategy: str, label: str | None) -> str:
+    """A gated bot's `id` names one question, whatever else the message says."""
+    return f"|{strategy}|{label}"
+
+
 def delivery_key(receipt: Receipt) -> str | None:
     """A key that a message with no `identity` shares with its redelivery by the broker."""
     signal, delivery = receipt.signal, receipt.delivery
@@ -66,6 +71,8 @@ def admit(
     receipt: Receipt, signal: OutsideSignal, strategy: Strategy | None, earlier: Earlier
 ) -> Receipt:
     """The receipt as it is to be stored: waiting, or refused."""
+    if receipt.gate:  # A bot's questions stand each alone: they have no order, and end nothing.
+        earlier = replace(earlier, last=None, last_entry=None)
     try:
         _check_order(receipt, signal, strategy or _UNLISTED, earlier)
     except SignalRefusedError as error:
@@ -141,6 +148,9 @@ def _check_allowance(
         raise SignalRefusedError(receipt.reason, receipt.detail)
     if strategy is None:
         raise unknown_strategy(signal.strategy)
+    if strategy.gate and signal.side and not receipt.gate:
+        why = f"{signal.strategy} has a `gate`, so Kestrel trades nothing for it: POST to /ruling"
+        raise SignalRefusedError(SignalRefusal.WRONG_ROUTE, why)
     if signal.side and signal.time is None and receipt.delivery and receipt.delivery.kept:
         why = "the broker kept it while Kestrel was away, and it has no `time`"
         raise SignalRefusedError(SignalRefusal.STALE, why)

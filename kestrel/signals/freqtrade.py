@@ -39,6 +39,7 @@ class _Trade(BaseModel, defer_build=True):
     leverage: Annotated[FiniteFloat, Field(gt=0)] = 1
     open_timestamp: int
     close_timestamp: int
+    open_rate: Annotated[FiniteFloat, Field(gt=0)]
     close_rate: Annotated[FiniteFloat, Field(gt=0)]
     initial_stop_loss_abs: FiniteFloat | None = None
     exit_reason: str = Field(validation_alias=AliasChoices("exit_reason", "sell_reason"))
@@ -69,12 +70,8 @@ def read_backtest(path: Path, histories: Sequence[History]) -> SignalFile:
             "zip in user_data/backtest_results, or name a file of signals .csv or .jsonl"
         ) from None
     signals: list[OutsideSignal] = []
-    remarks, own, candles = [], {}, {history.symbol: history.candles for history in histories}
+    remarks, candles = [], {history.symbol: history.candles for history in histories}
     for name, strategy in backtest.strategy.items():
-        own[name] = {
-            str(number): OwnTrade(trade.profit_ratio / trade.leverage, trade.profit_abs)
-            for number, trade in enumerate(strategy.trades, 1)
-        }
         for number, trade in enumerate(strategy.trades, 1):
             try:
                 signals += _sent(name, number, strategy, trade, candles)
@@ -85,7 +82,7 @@ def read_backtest(path: Path, histories: Sequence[History]) -> SignalFile:
             f"{counted(len(strategy.trades), 'trade')}, with its own stakes."
         )
     plans = {name: _plan(strategy) for name, strategy in backtest.strategy.items()}
-    return SignalFile(signals, remarks, own, plans)
+    return SignalFile(signals, remarks, plans)
 
 
 def _backtest_json(path: Path) -> bytes:
@@ -117,7 +114,7 @@ def _plan(strategy: _Strategy) -> dict[str, str]:
 def _sent(
     name: str, number: int, strategy: _Strategy, trade: _Trade, candles: Mapping[str, Candles]
 ) -> tuple[OutsideSignal, OutsideSignal]:
-    """The trade's entry and close. `open_rate` is not read: it is the mean of later fills too."""
+    """The trade's entry and close. `open_rate` is no signal's price, as later fills move it."""
     side, both = (
         "short" if trade.is_short else "long",
         {"strategy": name, "symbol": trade.pair, "id": number},
@@ -134,7 +131,9 @@ def _sent(
         around = own[max(0, own.closed_by(closed - span) - 1) : own.closed_by(closed) + 1]
         if around.low.min() * _NEAR <= trade.close_rate <= around.high.max() / _NEAR:
             close = replace(close, fill=trade.close_rate)
-    return entry, close
+    gain, prices = trade.profit_ratio / trade.leverage, (trade.open_rate, trade.close_rate)
+    made = OwnTrade(trade.open_timestamp, time, *prices, gain, trade.profit_abs)
+    return replace(entry, trade=made), close
 
 
 def check_size(path: Path, size: int) -> None:

@@ -14,14 +14,17 @@ from typing import Any, Protocol
 from kestrel.domain.decision import Decision
 from kestrel.domain.errors import ExchangeError
 from kestrel.domain.market import to_decimal
-from kestrel.domain.setup import Features, Setup
+from kestrel.domain.ruling import Outcome
+from kestrel.domain.setup import Features, Gate, Setup
 from kestrel.domain.signal import (
     OutsideSignal,
+    OwnTrade,
     Receipt,
     SignalRefusal,
     SignalRefusedError,
     SignalStatus,
 )
+from kestrel.domain.symbols import other_units
 from kestrel.domain.times import SECOND
 from kestrel.domain.trade import Exit, Trade
 from kestrel.engine.session import TradingSession
@@ -71,7 +74,7 @@ class SignalHandler(JournalListener):
         self._tracker, self._journal = session.tracker, (journal := session.journal)
         session.signals = self if at_closes else None
         self.at_closes = at_closes
-        self.on_settled: Callable[[Receipt], None] = lambda receipt: None
+        self.on_settled: list[Callable[[Receipt], None]] = []
         self._waiting: list[Waiting] = []
         self._ruling: dict[str, Waiting] = {}
         trades = *journal.live_trades(), *filter(_may_yet_fill, journal.provisional_trades())
@@ -80,6 +83,8 @@ class SignalHandler(JournalListener):
         self._closed: dict[str, int] = {}
         self._unstored: dict[str, OutsideSignal] = {}
         """By trade, the signal that ended it and that the journal has yet to store."""
+        self._recorded: list[tuple[Decision, int | None, OwnTrade]] = []
+        """In a backtest, the trades of gated bots that have yet to close."""
         self._last_time = last_setup_time(journal.database)
         journal.listeners.append(self)
 
@@ -93,7 +98,8 @@ class SignalHandler(JournalListener):
                 self._unstored = {
                     k: other for k, other in self._unstored.items() if other != signal
                 }
-                self._waiting.append(Waiting(receipt, signal, (*early, *self._ended_by(signal))))
+                ends = () if receipt.gate else (*early, *self._ended_by(signal))
+                self._waiting.append(Waiting(receipt, signal, ends))
         self._settle_finished()
 
     def take_unstored(self, signal: OutsideSignal) -> None:
@@ -102,6 +108,11 @@ class SignalHandler(JournalListener):
             self.take(self._world.clock.now())
         self._take_back(signal, "a signal that could not be stored")
         self._unstored |= dict.fromkeys(self._ended_by(signal), signal)
+
+    def report(self, decision: Decision, seq: int | None, trade: OwnTrade) -> None:
+        """Take a gated bot's own trade as its setup's result."""
+        self._tracker.report(decision, seq, trade, self._world.clock.now())
+        self._engine.count_reported(decision, lost=trade.gain < 0)
 
     def to_close(self) -> list[Setup]:
         """The positions that a signal has ended, and that are not closed yet."""
@@ -147,7 +158,7 @@ class SignalHandler(JournalListener):
         """Rule on the entries, with the candles up to `close`. Raises ExchangeError."""
         try:
             ready = await self._cleaned_up(entries)
-            looks = (self._look_up(waiting.signal.symbol, book, close) for waiting in ready)
+            looks = (self._look_up(waiting, book, close) for waiting in ready)
             found = await asyncio.gather(*looks, return_exceptions=True)
             time, setups, errors = close if self.at_closes else self._own_time(), [], []
             for waiting, look in zip(ready, found, strict=True):
@@ -157,6 +168,10 @@ class SignalHandler(JournalListener):
                     if isinstance(look, BaseException):
                         raise look
                     strategy = book.signals.strategies[waiting.signal.strategy]
+                    if gate := waiting.receipt.gate:
+                        strategy = strategy.model_copy(
+                            update={"gate": gate, "counter_signal": False}
+                        )
                     setups += self._setups(waiting, strategy, *look, time)
                 except SignalRefusedError as error:
                     # Candles that load across a close move on with it: the next try has them all.
@@ -169,7 +184,7 @@ class SignalHandler(JournalListener):
                 first = min(waiting.receipt.received for waiting in entries)
                 terms["await_closes"] = partial(self._await_closes, first)
                 terms["deadline"] = partial(self._deadline, book)
-            for batch in _rounds(setups):
+            for batch in _rounds(setups, book.limits.max_rulings_per_cycle):
                 await self._engine.rule_on(batch, book, close, **terms)
             if errors:
                 raise errors[0]
@@ -184,6 +199,9 @@ class SignalHandler(JournalListener):
 
     async def close_due(self, close: int) -> None:
         self.take(close)
+        for due in [each for each in self._recorded if each[2].closed <= close]:
+            self._recorded.remove(due)
+            self.report(*due)
         for setup in self.to_close():
             await self.close(setup)
 
@@ -205,7 +223,13 @@ class SignalHandler(JournalListener):
             self._tracker.close_early(lambda setup: setup.id == decision.id, now)
         setups = (*waiting.receipt.setups, decision.id)
         decided = replace(waiting.receipt, reason=None, detail="", setups=setups)
-        self._settle(waiting, replace(decided, status=SignalStatus.DECIDED))
+        gate = waiting.receipt.source != "file" and waiting.receipt.gate
+        enters = gate is Gate.OBSERVE or (gate and decision.outcome is Outcome.APPROVED)
+        status = SignalStatus.OPEN if enters else SignalStatus.DECIDED
+        self._settle(waiting, replace(decided, status=status))
+        if decision.setup.gate and (trade := waiting.signal.trade):
+            self._tracker.forget(decision.id)
+            self._recorded.append((decision, seq, trade))
 
     def on_trade(self, before: Trade, after: Trade) -> None:
         if before.state.final and not after.state.final:
@@ -238,7 +262,8 @@ class SignalHandler(JournalListener):
         if waiting in self._waiting:
             self._waiting.remove(waiting)
         self._inbox.settle(receipt)
-        self.on_settled(receipt)
+        for tell in self.on_settled:
+            tell(receipt)
 
     def _ended_by(self, signal: OutsideSignal) -> list[str]:
         return [key for key, setup in self._held.items() if signal.ends_setup(setup)]
@@ -247,7 +272,8 @@ class SignalHandler(JournalListener):
         """Mark the entries that a signal ends before they are entered."""
         every = *self._waiting, *self._ruling.values()
         for each in [each for each in every if each.signal.symbol == signal.symbol]:
-            side = each.signal.side
+            # A bot makes its entry whatever follows, so the ruling on it is still due.
+            side = None if each.receipt.gate else each.signal.side
             if each.signal.strategy == signal.strategy and side and signal.ends(side):
                 each.ended_by = each.ended_by or name
 
@@ -313,14 +339,18 @@ class SignalHandler(JournalListener):
             needs_cleanup &= (await self._engine.broker.account()).unavailable
         return [waiting for waiting in entries if waiting.signal.symbol not in needs_cleanup]
 
-    async def _look_up(self, symbol: str, book: RuleBook, close: int) -> tuple[Features, Decimal]:
-        """Fetch a signal's facts and price. Raises SignalRefusedError or ExchangeError."""
-        market = self._world.market
-        if (history := await market.load(symbol)) is None:
-            outside = f"{symbol} is not listed, or is in universe.deny"
-            raise SignalRefusedError(SignalRefusal.OUTSIDE_UNIVERSE, outside)
-        facts, quote = facts_at(history, book.playbooks, close), await market.quote(symbol)
-        return facts, (quote.bid + quote.ask) / 2
+    async def _look_up(
+        self, waiting: Waiting, book: RuleBook, close: int
+    ) -> tuple[str, Features, Decimal]:
+        """Fetch a signal's symbol, facts and price. Raises SignalRefusedError or ExchangeError."""
+        market, named = self._world.market, waiting.signal.symbol
+        # No order follows a bot's question, so the contract's unit does not matter.
+        for symbol in (named, *(other_units(named) if waiting.receipt.gate else ())):
+            if history := await market.load(symbol):
+                facts, quote = facts_at(history, book.playbooks, close), await market.quote(symbol)
+                return symbol, facts, (quote.bid + quote.ask) / 2
+        outside = f"{named} is not listed, or is in universe.deny"
+        raise SignalRefusedError(SignalRefusal.OUTSIDE_UNIVERSE, outside)
 
     def _own_time(self) -> int:
         """A setup's id holds its time, so no two rulings may share one."""
@@ -328,10 +358,16 @@ class SignalHandler(JournalListener):
         return self._last_time
 
     def _setups(
-        self, waiting: Waiting, strategy: Strategy, facts: Features, price: Decimal, time: int
+        self,
+        waiting: Waiting,
+        strategy: Strategy,
+        symbol: str,
+        facts: Features,
+        price: Decimal,
+        time: int,
     ) -> list[Setup]:
         """Raises SignalRefusedError."""
-        setups = signal_setups(waiting.signal, strategy, facts, price, time)
+        setups = signal_setups(replace(waiting.signal, symbol=symbol), strategy, facts, price, time)
         if twin := self._ruling.get(setups[0].id):
             same = f"signal {twin.receipt.number} asks for the same entry at the same time"
             raise SignalRefusedError(SignalRefusal.REPEAT, same)
@@ -339,11 +375,15 @@ class SignalHandler(JournalListener):
         return setups
 
 
-def _rounds(setups: Sequence[Setup]) -> list[list[Setup]]:
-    """Split setups into rounds of one a symbol, best first, so that each gets a ruling."""
+def _rounds(setups: Sequence[Setup], most: int) -> list[list[Setup]]:
+    """Split setups into rounds of one a symbol, best first, so that each gets a ruling.
+
+    A gated bot's joins no round that has the `most` rulings already, as it needs no room.
+    """
     rounds: list[dict[str, Setup]] = []
     for setup in sorted(setups, key=rank):
-        free = next((each for each in rounds if setup.symbol not in each), None)
+        roomy = (each for each in rounds if len(each) < most or not setup.gate)
+        free = next((each for each in roomy if setup.symbol not in each), None)
         if free is None:
             rounds.append(free := {})
         free[setup.symbol] = setup

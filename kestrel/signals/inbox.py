@@ -14,7 +14,14 @@ from kestrel.exchanges.clock import ExchangeClock
 from kestrel.journal.database import Database
 from kestrel.journal.tables import SignalRow
 from kestrel.rules.strategies import Strategy
-from kestrel.signals.admission import Earlier, admit, by_exchange_clock, delivery_key, identity
+from kestrel.signals.admission import (
+    Earlier,
+    admit,
+    by_exchange_clock,
+    delivery_key,
+    identity,
+    question_key,
+)
 
 REFUSALS_KEPT = 5000
 """Of those refused on arrival, so that a sender that runs wild cannot fill the disk."""
@@ -73,6 +80,13 @@ class JournalSignals:
     def settle(self, receipt: Receipt) -> None:
         self.database.stage(SignalRow, receipt.number, **_row(receipt, taken_in=True))
 
+    def asked(self, strategy: str, label: str | None) -> Receipt | None:
+        """A gated bot's question, as far as it is on disk."""
+        rows = select(col(SignalRow.body)).where(
+            SignalRow.identity == question_key(strategy, label)
+        )
+        return next((row.body for row in self.database.read(rows)), None)
+
     def newest(self, count: int) -> list[Receipt]:
         """Oldest first."""
         rows = select(col(SignalRow.body)).order_by(col(SignalRow.number).desc()).limit(count)
@@ -88,9 +102,13 @@ def _row(receipt: Receipt, taken_in: bool) -> dict[str, Any]:
         "strategy": signal and signal.strategy,
         "symbol": signal and signal.symbol,
         "action": signal and signal.action,
-        "identity": delivery_key(receipt) or (signal and identity(signal)),
+        "identity": delivery_key(receipt) or (signal and _identity(receipt, signal)),
         "body": receipt,
     }
+
+
+def _identity(receipt: Receipt, signal: OutsideSignal) -> str | None:
+    return question_key(signal.strategy, signal.id) if receipt.gate else identity(signal)
 
 
 def _latest(*conditions: Any) -> Any:
@@ -109,7 +127,7 @@ _EARLIER = select(
 
 
 def _earlier(connection: Connection, receipt: Receipt, signal: OutsideSignal) -> Earlier:
-    name, named_since, since = identity(signal), 0, receipt.received - HOUR
+    name, named_since, since = _identity(receipt, signal), 0, receipt.received - HOUR
     if name is None and receipt.delivery and receipt.delivery.again:
         # Packet numbers are used again, so only a recent one tells.
         name, named_since = delivery_key(receipt), since

@@ -14,6 +14,7 @@ from threading import Event, Thread
 from loguru import logger
 
 from kestrel.domain.errors import JournalError
+from kestrel.domain.setup import Gate
 from kestrel.domain.signal import (
     Delivery,
     OutsideSignal,
@@ -73,14 +74,18 @@ class Intake:
         self._thread.start()
 
     def receive(
-        self, read: Callable[[], OutsideSignal], source: str, delivery: Delivery | None = None
+        self,
+        read: Callable[[], OutsideSignal],
+        source: str,
+        delivery: Delivery | None = None,
+        gate: Gate | None = None,
     ) -> Future[Receipt]:
         """Queue a message, from any thread. Its future gives the stored receipt, or JournalError.
 
         One that a broker wants acknowledged does not fail, but waits until it can be stored.
         """
         try:
-            receipt = Receipt(0, 0, source, read(), delivery=delivery)
+            receipt = Receipt(0, 0, source, read(), delivery=delivery, gate=gate)
         except SignalRefusedError as error:
             receipt = Receipt(0, 0, source, None, delivery=delivery)
             receipt = receipt.refused(error.reason, str(error))
@@ -158,7 +163,7 @@ class Intake:
             logger.opt(exception=bug).warning("{} signals were not stored: {}", len(fresh), error)
         for arrival in fresh:
             arrival.failed, receipt = True, arrival.receipt
-            if receipt.signal:
+            if receipt.signal and not receipt.gate:
                 self.on_unstored(receipt.signal)
             if not receipt.delivery:
                 arrival.answer.set_exception(JournalError(str(error)))

@@ -7,6 +7,7 @@ entry's price or exits. Each failure is a SignalRefusedError.
 import json
 import re
 from collections.abc import Mapping
+from dataclasses import replace
 from decimal import Decimal
 from typing import Any
 from urllib.parse import parse_qsl
@@ -14,7 +15,13 @@ from urllib.parse import parse_qsl
 from kestrel.domain.errors import InputError
 from kestrel.domain.fields import plain, symbol_name
 from kestrel.domain.setup import Side
-from kestrel.domain.signal import OutsideSignal, SignalAction, SignalRefusal, SignalRefusedError
+from kestrel.domain.signal import (
+    OutsideSignal,
+    OwnTrade,
+    SignalAction,
+    SignalRefusal,
+    SignalRefusedError,
+)
 from kestrel.domain.symbols import in_usdt
 from kestrel.domain.text import one_line, shortened, some
 from kestrel.domain.times import SECOND, parse_time
@@ -63,17 +70,17 @@ _EARLIEST, _LATEST = parse_time("2000-01-01"), parse_time("2200-01-01")
 def read_body(body: bytes) -> dict[str, Any]:
     """A JSON object or a form, whatever content type it claims."""
     if len(body) > MAX_MESSAGE_BYTES:
-        raise _malformed(f"it has {len(body):,} bytes, and {MAX_MESSAGE_BYTES:,} is the most")
+        raise malformed(f"it has {len(body):,} bytes, and {MAX_MESSAGE_BYTES:,} is the most")
     try:
         if re.match(rb"\w+=", body):
             return dict(parse_qsl(body.decode().strip()))
         fields = json.loads(body, parse_float=str, parse_int=str, parse_constant=str)
     except (ValueError, RecursionError) as error:
-        raise _malformed(
+        raise malformed(
             f"it is not valid JSON ({error}): look for a missing quote or a trailing comma"
         ) from None
     if not isinstance(fields, dict):
-        raise _malformed("send one JSON object, with strategy, symbol and action")
+        raise malformed("send one JSON object, with strategy, symbol and action")
     return fields
 
 
@@ -85,9 +92,9 @@ def named_fields(sent: Mapping[str, Any]) -> dict[str, str]:
         values = (given[key] for key in keys if given.get(key, "").lower() not in _NOTHING)
         if value := next(values, None):
             if len(value) > _LONGEST_VALUE:
-                raise _malformed(f"`{name}` is longer than {_LONGEST_VALUE} characters")
+                raise malformed(f"`{name}` is longer than {_LONGEST_VALUE} characters")
             if "{{" in value:
-                raise _malformed(f"`{name}` is {value!r}: the sender did not fill that in")
+                raise malformed(f"`{name}` is {value!r}: the sender did not fill that in")
             fields[name] = value
     if unread := [key for key, value in sent.items() if _is_unread(key, str(value), fields)]:
         fields["unread"] = some([f"`{shortened(key, 30)}`" for key in unread])
@@ -107,30 +114,53 @@ def read_signal(sent: Mapping[str, Any]) -> OutsideSignal:
     return signal_of(named_fields(sent))
 
 
+def read_question(sent: Mapping[str, Any]) -> OutsideSignal:
+    """A gated bot's entry. Its orders are its own affair, so no key about them is refused."""
+    fields = named_fields(sent)
+    signal = signal_of({name: fields[name] for name in fields.keys() - {"order", "unread"}})
+    if not (signal.side and signal.id):
+        raise malformed("give an `id`, and long or short as the `action`: exits need no ruling")
+    price = number_in(sent, "price")
+    if price == 0:
+        raise malformed("`price` must be above zero")
+    return replace(signal, price=price)
+
+
+def read_result(sent: Mapping[str, Any]) -> OwnTrade:
+    """A gated bot's closed trade."""
+    times, numbers = ("opened", "closed"), ("entry_price", "exit_price", "return_pct")
+    for name in (*times, *numbers):
+        if str(sent.get(name)).lower() in _NOTHING:
+            raise malformed(f"`{name}` is missing")
+    opened, closed = (_time(str(sent[name]), name) for name in times)
+    entry, exit_, return_pct = (float(number_in(sent, name) or 0) for name in numbers)
+    return OwnTrade(opened, closed, entry, exit_, return_pct / 100)
+
+
 def signal_of(fields: Mapping[str, str]) -> OutsideSignal:
     """The signal that `named_fields` describe."""
     for name in ("strategy", "symbol"):
         if name not in fields:
-            raise _malformed(f"`{name}` is missing")
+            raise malformed(f"`{name}` is missing")
     try:
         strategy = strategy_name(fields["strategy"])
         symbol = symbol_name(in_usdt(fields["symbol"]))
     except ValueError as error:
-        raise _malformed(str(error)) from None
+        raise malformed(str(error)) from None
     action, closes = _intent(fields)
     time = _time(fields["time"]) if "time" in fields else None
     label = one_line(fields["id"]) if "id" in fields else None
     if action is SignalAction.CLOSE:
         return OutsideSignal(strategy, symbol, action, time, id=label, closes=closes)
     if "unread" in fields:
-        raise _malformed(
+        raise malformed(
             f"{fields['unread']} would not be followed: give one `stop` and one `target`, as prices"
         )
     if re.search("limit|stop|post.?only", fields.get("order", "").lower()):
-        raise _malformed(f"it asks for a {fields['order']} order, and entries are at market")
-    stop, target, score = (_number(fields, key) for key in ("stop", "target", "score"))
+        raise malformed(f"it asks for a {fields['order']} order, and entries are at market")
+    stop, target, score = (number_in(fields, key) for key in ("stop", "target", "score"))
     if score is not None and (score > 100 or 0 < score <= 1):
-        raise _malformed(f"`score` is {fields['score']}: scores run from 0 to 100, not 0 to 1")
+        raise malformed(f"`score` is {fields['score']}: scores run from 0 to 100, not 0 to 1")
     points = None if score is None else int(score)
     return OutsideSignal(strategy, symbol, action, time, stop, target, points, label)
 
@@ -147,15 +177,15 @@ def _intent(fields: Mapping[str, str]) -> tuple[SignalAction, Side | None]:
     if action in ("long", "short"):
         said = fields.get("side", "").lower()
         if (_POSITIONS | _ORDERS).get(said) is Side(action).opposite:
-            raise _malformed(f"`action` is {action} and `side` is {said}: send one of the two")
+            raise malformed(f"`action` is {action} and `side` is {said}: send one of the two")
         return SignalAction(action), None
     if action in _ORDERS:
-        raise _malformed(
+        raise malformed(
             f"`{action}` may open one side or close the other: send long, short or close, "
             'or from TradingView add "position": "{{strategy.market_position}}"'
         )
     found = f"{shortened(action, 30)!r}" if action else "missing"
-    raise _malformed(f"`action` is {found}: give long, short or close")
+    raise malformed(f"`action` is {found}: give long, short or close")
 
 
 def _change_of_position(fields: Mapping[str, str], action: str) -> tuple[SignalAction, Side | None]:
@@ -167,7 +197,7 @@ def _change_of_position(fields: Mapping[str, str], action: str) -> tuple[SignalA
         raise _resize()
     # "exit" beside "long" names the position to end, and must not open one.
     if action not in ("", after, *_ORDERS):
-        raise _malformed(
+        raise malformed(
             f"`action` is {shortened(action, 30)!r} and `position` is {after}: "
             "send one of the two, or the action close"
         )
@@ -177,19 +207,22 @@ def _change_of_position(fields: Mapping[str, str], action: str) -> tuple[SignalA
 def _side(fields: Mapping[str, str], name: str) -> Side | None:
     word = fields.get(name, "flat").lower()
     if word not in _POSITIONS:
-        raise _malformed(f"`{name}` is {word!r}: give long, short or flat")
+        raise malformed(f"`{name}` is {word!r}: give long, short or flat")
     return _POSITIONS[word]
 
 
-def _number(fields: Mapping[str, str], name: str) -> Decimal | None:
-    if name not in fields:
+def number_in(fields: Mapping[str, Any], name: str) -> Decimal | None:
+    """Only a return may be negative."""
+    if (text := str(fields.get(name))).lower() in _NOTHING:
         return None
-    if not _NUMBER.fullmatch(fields[name]):
-        raise _malformed(f"`{name}` is {fields[name]!r}: give a plain number, such as 64250.5")
-    return plain(Decimal(fields[name]))
+    digits = text.removeprefix("-") if name == "return_pct" else text
+    if len(text) > _LONGEST_VALUE or not _NUMBER.fullmatch(digits):
+        shown = shortened(text, _LONGEST_VALUE)
+        raise malformed(f"`{name}` is {shown!r}: give a plain number, such as 64250.5")
+    return plain(Decimal(text))
 
 
-def _time(text: str) -> int:
+def _time(text: str, name: str = "time") -> int:
     try:
         if _NUMBER.fullmatch(text):
             number = Decimal(text)
@@ -199,11 +232,11 @@ def _time(text: str) -> int:
     except (InputError, OverflowError):
         time = 0
     if not _EARLIEST <= time < _LATEST:
-        raise _malformed(f"`time` is {text!r}: write 2024-03-01T12:00:00Z, or Unix time")
+        raise malformed(f"`{name}` is {text!r}: write 2024-03-01T12:00:00Z, or Unix time")
     return time
 
 
-def _malformed(detail: str) -> SignalRefusedError:
+def malformed(detail: str) -> SignalRefusedError:
     return SignalRefusedError(SignalRefusal.MALFORMED, one_line(detail))
 
 

@@ -22,6 +22,9 @@ def with_plans(
     """The rule book with a plan for each of the file's strategies, and the file under them."""
     unlisted = sorted({signal.strategy for signal in file.signals} - book.signals.strategies.keys())
     plans = {name: file.plans.get(name) or _usual_plan(name, file.signals) for name in unlisted}
+    if (listed := book.signals.strategies) and all(each.gate for each in listed.values()):
+        # An export is named after its class, whatever its bot is called here.
+        plans |= {n: {"gate": "observe", **plans[n]} for n in plans.keys() & file.plans.keys()}
     values = book.model_dump()
     values["signals"]["strategies"] |= plans
     # Examples that would run without these signals run beside them too.
@@ -75,7 +78,8 @@ class RecordedSignals:
         self._recent: defaultdict[str, deque[int]] = defaultdict(deque)
         self._period = f"the replay rules on signals after {iso(after)} and up to {iso(until)}"
         for number, signal in enumerate(file.signals, 1):
-            receipt = Receipt(number, signal.time or 0, "file", signal)
+            gate = strategies[signal.strategy].gate if signal.side else None
+            receipt = Receipt(number, signal.time or 0, "file", signal, gate=gate)
             if after < receipt.received <= until:
                 receipt = self._admit(receipt, signal, strategies[signal.strategy])
             else:

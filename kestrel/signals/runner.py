@@ -16,6 +16,7 @@ from kestrel.domain.signal import OutsideSignal
 from kestrel.engine.session import TradingSession
 from kestrel.exchanges.clock import ExchangeClock
 from kestrel.rules.book import RuleBook
+from kestrel.signals.gate import Gatekeeper
 from kestrel.signals.handler import SignalHandler, Waiting
 from kestrel.signals.inbox import JournalSignals
 from kestrel.signals.intake import Intake
@@ -41,7 +42,7 @@ class SignalRunner:
         self._session, self._book, self._guard = session, book, guard
         inbox = JournalSignals(session.journal.database, clock)
         self._handler = SignalHandler(inbox, session, at_closes)
-        self._handler.on_settled = log_receipt
+        self._handler.on_settled.append(log_receipt)
         self._clock, self._retry_seconds = clock, retry_seconds
         self._events, self._wake = asyncio.get_running_loop(), asyncio.Event()
         self._tasks: dict[asyncio.Task[None], str | None] = {}
@@ -58,6 +59,12 @@ class SignalRunner:
             on_unstored=self.close_unstored,
             on_stored=lambda: self._events.call_soon_threadsafe(self._wake.set),
         )
+
+    def open_gate(self, intake: Intake) -> Gatekeeper:
+        """Answer gated bots, whose questions come in through `intake`."""
+        gate = Gatekeeper(intake, self._session, self._handler)
+        self._handler.on_settled.append(gate.on_settled)
+        return gate
 
     def close_unstored(self, signal: OutsideSignal) -> None:
         """From any thread: close what a signal ends, though the journal could not store it."""

@@ -1,5 +1,6 @@
 """Makes an outside signal into setups, with the facts that the scanner's own would have."""
 
+from dataclasses import replace
 from decimal import Decimal
 
 import numpy as np
@@ -36,13 +37,24 @@ def signal_setups(
 ) -> list[Setup]:
     """The signal, its mirror image, or both, entered at `price`. Raises SignalRefusedError."""
     side = Side(signal.action.value)
+    if own := signal.price:  # A bot's market may have another quote, or another unit.
+        stop, target = (each and each * price / own for each in (signal.stop, signal.target))
+        signal = replace(signal, stop=stop, target=target)
     if strategy.target == "signal" and signal.target is None:
         raise SignalRefusedError(SignalRefusal.BAD_TARGET, _missing("target"))
     stop = price - _risk(signal, strategy, side, price, facts) * side.sign
     score = strategy.score if signal.score is None else signal.score
     plan = price, stop, signal.target, score, {"strategy": score}
     signalled = Setup(
-        time, signal.symbol, side, signal.strategy, False, *plan, facts, signal.strategy
+        time,
+        signal.symbol,
+        side,
+        signal.strategy,
+        False,
+        *plan,
+        facts,
+        signal.strategy,
+        gate=strategy.gate,
     )
     setups = list(strategy.applied_to(signalled))
     for setup in setups:

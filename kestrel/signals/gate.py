@@ -1,0 +1,217 @@
+"""The gate: answers a bot that asks before it enters, and takes its results.
+
+A question is a signal, and goes the way of any other. Its answer is only ever read from the
+journal on disk, so no restart or reload changes it.
+
+    waiting -> refused | decided (the bot stays out) | open (it may enter) -> closed
+"""
+
+import asyncio
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Any
+from weakref import WeakValueDictionary
+
+from kestrel.domain.decision import Flinch
+from kestrel.domain.errors import JournalError
+from kestrel.domain.ruling import Outcome
+from kestrel.domain.setup import Gate
+from kestrel.domain.signal import (
+    OutsideSignal,
+    OwnTrade,
+    Receipt,
+    SignalRefusal,
+    SignalRefusedError,
+    SignalStatus,
+)
+from kestrel.domain.text import one_line
+from kestrel.domain.times import DAY, iso
+from kestrel.engine.session import TradingSession
+from kestrel.journal.queries import awaiting_results, decisions_of
+from kestrel.signals.admission import CLOCK_TOLERANCE, unknown_strategy
+from kestrel.signals.handler import SignalHandler
+from kestrel.signals.inbox import JournalSignals
+from kestrel.signals.intake import Intake
+from kestrel.signals.messages import malformed, named_fields, number_in, read_question, read_result
+from kestrel.signals.send import log_receipt
+
+_USUAL_WAIT, _LONGEST_WAIT, _LOOK_SECONDS = 2, 60, 0.05
+_FEES, _FUNDING_A_DAY = 0.015, 0.02
+"""The most by which a true net return differs from the move between its two prices."""
+
+Answer = dict[str, Any]
+
+
+@dataclass
+class Gatekeeper:
+    """Runs on the daemon's loop. Safe mode has no session, and gives only stored answers."""
+
+    intake: Intake
+    session: TradingSession | None = None
+    handler: SignalHandler | None = None
+
+    def __post_init__(self) -> None:
+        self._database, self._inbox = self.intake.journal, JournalSignals(self.intake.journal)
+        self._settled = WeakValueDictionary[int, asyncio.Event]()
+
+    async def ruling(self, sent: Mapping[str, str]) -> Answer:
+        gate = None
+        try:
+            gate = self._gate_of(sent)
+            question, wait = read_question(sent), number_in(sent, "wait")
+            if (wait := _USUAL_WAIT if wait is None else wait) > _LONGEST_WAIT:
+                raise malformed(f"`wait` is in seconds, and {_LONGEST_WAIT} is the most")
+            receipt = await self._stored(question, gate)
+            settled = self._settled.setdefault(receipt.number, asyncio.Event())
+            with suppress(TimeoutError):
+                async with asyncio.timeout(float(wait)):
+                    while (receipt := self._asked(sent)).status is SignalStatus.WAITING:
+                        # Settled and not on disk: the journal is locked.
+                        await (asyncio.sleep(_LOOK_SECONDS) if settled.is_set() else settled.wait())
+            return self._answer(receipt)
+        except (SignalRefusedError, JournalError) as error:
+            return _terms(gate) | refusal(error)
+
+    async def result(self, sent: Mapping[str, str]) -> Answer:
+        try:
+            if not (self.session and self.handler):
+                raise SignalRefusedError(SignalRefusal.SAFE_MODE, "send it again after safe mode")
+            journal = self.session.journal
+            journal.flush()  # Or a result that met a locked journal would count twice.
+            receipt = self._asked(sent)
+            if receipt.status is SignalStatus.WAITING:
+                return {"status": "pending"}
+            _check_awaited(receipt)
+            assert receipt.signal
+            trade = None if sent.get("dropped", "").lower() == "true" else read_result(sent)
+            if trade:
+                _check_possible(trade, receipt, self.intake.clock.now())
+            ((seq, decision),) = decisions_of(self._database, receipt.setups)
+            signal = replace(receipt.signal, trade=trade)
+            self._inbox.settle(
+                receipt := replace(receipt, signal=signal, status=SignalStatus.CLOSED)
+            )
+            journal.positions_changed()
+            if trade:
+                self.handler.report(decision, seq, trade)
+            journal.flush()
+            log_receipt(receipt)
+            return {"status": "recorded"}
+        except (SignalRefusedError, JournalError) as error:
+            return refusal(error)
+
+    async def state(self, sent: Mapping[str, str]) -> Answer:
+        """What a bot needs to know between questions, so that it has nothing to remember."""
+        try:
+            gate, name = self._gate_of(sent), sent["strategy"]
+            signals = (each.signal for each in awaiting_results(self._database))
+            awaited = [signal.id for signal in signals if signal and signal.strategy == name]
+        except (SignalRefusedError, JournalError) as error:
+            return refusal(error)
+        halted = not self.session or self.session.engine.switch.reason() is not None
+        return {"status": "ok", "gate": gate, "halted": halted, "awaited": awaited}
+
+    def on_settled(self, receipt: Receipt) -> None:
+        if settled := self._settled.get(receipt.number):
+            settled.set()
+
+    def _gate_of(self, sent: Mapping[str, str]) -> Gate:
+        if (name := sent.get("strategy")) is None:
+            raise malformed("`strategy` is missing")
+        if (strategy := self.intake.strategies().get(name)) is None:
+            raise unknown_strategy(name[:100])
+        if strategy.gate is None:
+            why = f"{name} has no `gate` in rules/signals.yaml: write `gate: observe`"
+            raise SignalRefusedError(SignalRefusal.WRONG_ROUTE, why)
+        return strategy.gate
+
+    async def _stored(self, question: OutsideSignal, gate: Gate) -> Receipt:
+        """The question's receipt, new or old. One that is refused on arrival may be sent again."""
+        key = question.strategy, question.id
+        if (receipt := self._inbox.asked(*key)) is None:
+            new = await asyncio.wrap_future(
+                self.intake.receive(lambda: question, "gate", gate=gate)
+            )
+            if (receipt := self._inbox.asked(*key)) is None:
+                raise SignalRefusedError(new.reason or SignalRefusal.NOT_STORED, new.detail)
+        first = receipt.signal
+        if first and (first.symbol, first.action) != (question.symbol, question.action):
+            why = f"this `id` named a {first.action} on {first.symbol}: give each entry its own"
+            raise SignalRefusedError(SignalRefusal.REPEAT, why)
+        return receipt
+
+    def _asked(self, sent: Mapping[str, str]) -> Receipt:
+        fields = named_fields(sent)
+        if not fields.keys() >= {"strategy", "id"}:
+            raise malformed("give the `strategy` and the `id` of the ruling")
+        if receipt := self._inbox.asked(fields["strategy"], one_line(fields["id"])):
+            return receipt
+        raise SignalRefusedError(SignalRefusal.UNKNOWN_ID, "no ruling was asked under this `id`")
+
+    def _answer(self, receipt: Receipt) -> Answer:
+        if receipt.status is SignalStatus.WAITING:
+            return _terms(receipt.gate) | {"status": "pending"}
+        if receipt.reason:
+            return _terms(receipt.gate) | refusal(
+                SignalRefusedError(receipt.reason, receipt.detail)
+            )
+        ((seq, decision),) = decisions_of(self._database, receipt.setups)
+        advice, verdict = decision.advice, decision.verdict
+        approval = verdict.flinch if verdict and decision.outcome is Outcome.APPROVED else None
+        said = advice and (advice.cause or (advice.ruling and advice.ruling.reason))
+        ended = {"seq": seq, "outcome": decision.outcome, "reason": decision.limit or said}
+        return _terms(receipt.gate, approval) | {"status": "decided"} | ended
+
+
+def refusal(error: SignalRefusedError | JournalError) -> Answer:
+    if isinstance(error, JournalError):
+        error = SignalRefusedError(SignalRefusal.NOT_STORED, "the journal failed: send it again")
+    return {"status": "refused", "reason": error.reason, "detail": str(error)}
+
+
+def _terms(gate: Gate | None, approval: Flinch | None = None) -> Answer:
+    """What the bot is to do. Under observe, that is what it would do anyway."""
+    flinch = Flinch() if gate is Gate.OBSERVE else approval
+    return {
+        "gate": gate,
+        "enter": flinch is not None,
+        "scale": float(flinch.position_scale) if flinch else 0.0,
+        "stop_tighten_pct": float(flinch.stop_tighten_pct) if flinch else 0.0,
+        **dict.fromkeys(("seq", "outcome", "reason")),
+    }
+
+
+def _check_awaited(receipt: Receipt) -> None:
+    if receipt.status is SignalStatus.CLOSED:
+        raise SignalRefusedError(SignalRefusal.REPEAT, "this `id` has its result already")
+    if receipt.status is SignalStatus.REFUSED:
+        why = f"this `id` got no ruling, as it was refused: {receipt.detail}"
+        raise SignalRefusedError(SignalRefusal.UNKNOWN_ID, why)
+    if receipt.status is SignalStatus.DECIDED:
+        raise SignalRefusedError(SignalRefusal.IMPOSSIBLE, "the answer was not to enter")
+
+
+def _check_possible(trade: OwnTrade, receipt: Receipt, now: int) -> None:
+    assert receipt.signal
+    assert receipt.signal.side
+    if trade.closed > now + CLOCK_TOLERANCE:
+        why = (
+            f"`closed` is {iso(trade.closed)}, and it is {iso(now)}: check the clock and time zone"
+        )
+        raise SignalRefusedError(SignalRefusal.FUTURE, why)
+    if trade.closed < trade.opened:
+        why = "`closed` is before `opened`"
+    elif trade.opened < receipt.time - CLOCK_TOLERANCE:
+        why = f"`opened` is before the ruling was asked, at {iso(receipt.time)}"
+    elif not (trade.entry_price and trade.exit_price):
+        why = "prices must be above zero"
+    else:
+        move = (trade.exit_price / trade.entry_price - 1) * receipt.signal.side.sign
+        if abs(trade.gain - move) <= _FEES + _FUNDING_A_DAY * (trade.closed - trade.opened) / DAY:
+            return
+        why = (
+            f"`return_pct` is {100 * trade.gain:+.2f}, and these prices give a "
+            f"{receipt.signal.side} {move:+.2%}: send a percentage, without leverage"
+        )
+    raise SignalRefusedError(SignalRefusal.IMPOSSIBLE, why)
