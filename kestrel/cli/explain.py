@@ -188,7 +188,8 @@ def _result(result: Result | None) -> Iterator[str]:
     if result is None:
         yield "Not known yet: every setup is followed to its stop-loss, take-profit or time limit."
         return
-    yield f"Its plan ended by {result.exit} at {iso(result.ended)}: {result.r:+.2f} R net"
+    how = "Its bot reported a close" if result.reported else f"Its plan ended by {result.exit}"
+    yield f"{how} at {iso(result.ended)}: {result.r:+.2f} R net"
     yield f"costs {result.cost_r:.2f} R, best {result.best_r:+.2f} R, worst {result.worst_r:+.2f} R"
     if result.flinch_r is not None:
         ended = f"{result.flinch_exit}: {result.flinch_r:+.2f} R"

@@ -57,6 +57,7 @@ def _sections(status: Status) -> Iterator[str]:
         yield from ("", "Last decisions (`kestrel explain SEQ` says more)")
     for one in status.decisions:
         ended = f"{one.outcome} ({one.cause})" if one.cause else one.outcome
+        ended += f", gate: {one.gate}" if one.gate else ""
         yield f"  {one.seq}  {one.time}  {one.symbol} {one.side}  score {one.score}  {ended}"
         yield from (f"      {line}" for line in (one.reason, *one.lines) if line)
     if status.blocked:

@@ -79,7 +79,7 @@ def _what_followed(
     decision_result: DecisionResult, later: Sequence[Note], masker: Masker
 ) -> Iterator[str]:
     decision, result = decision_result.decision, decision_result.result
-    traded = decision.outcome is Outcome.APPROVED
+    traded = result.reported if decision.setup.gate else decision.outcome is Outcome.APPROVED
     hours = (result.ended - decision.setup.time) / HOUR
     yield (
         "The setup was traded" if traded else "The setup was not traded, but was followed on paper"

@@ -209,9 +209,8 @@ def _approval(decision: Decision, ruling: Ruling, flinch: Flinch, book: RuleBook
         why = "a clean yes, then this one"
         yield Step("sizing", "quantity", _number(clean.quantity), _number(plan.quantity), why)
         yield Step("sizing", "stop, on a tick", _number(clean.stop), _number(plan.stop), why)
-    yield Step(
-        "limits", "entry", "approved", "blocked" if plan is None else "passed", decision.limit or ""
-    )
+    fate = "blocked" if decision.limit else setup.gate or "passed"
+    yield Step("gate" if setup.gate else "limits", "entry", "approved", fate, decision.limit or "")
 
 
 def _clean_plan(decision: Decision, book: RuleBook) -> OrderPlan | None:

@@ -102,7 +102,8 @@ def funnel_page(
         "blocked": found & model.is_(None),
         "asked": found & model.is_not(None),
         "refused": found & model.is_not(None) & ~traded & col(DecisionRow.seq).not_in(let_go),
-        "traded": traded,
+        "traded": traded & decision_field("setup.gate").is_(None),
+        "gated": traded & decision_field("setup.gate").is_not(None),
     }
     if stage not in stages:
         raise InputError(f"The funnel's stages are {', '.join(stages)}.")

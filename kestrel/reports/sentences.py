@@ -19,6 +19,8 @@ def decision_text(decision: Decision) -> str:
     text = f"{setup.symbol} {setup.side} {setup.playbook}, score {setup.score}: {decision.outcome}"
     if why := decision.limit or (advice and advice.cause):
         text += f" ({why})"
+    if setup.gate:
+        text += f", gate: {setup.gate}"
     if advice and (ruling := advice.ruling):
         action = " to ".join(filter(None, (ruling.action, decision.switch_to)))
         text += f". {action} {ruling.score_delta:+d} at {ruling.confidence:.2f}: {ruling.reason}"

@@ -20,7 +20,16 @@ from kestrel.reports.daemon_status import (
     exchange_time,
     read_daemon_status,
 )
-from kestrel.reports.views import DecisionView, Escalation, Funnel, PositionView, funnel, waiting
+from kestrel.reports.views import (
+    DecisionView,
+    Escalation,
+    Funnel,
+    GateView,
+    PositionView,
+    funnel,
+    gates,
+    waiting,
+)
 from kestrel.rules.book import RuleBook
 from kestrel.rules.threshold import current_threshold
 from kestrel.system.clock import wall_time
@@ -57,6 +66,7 @@ class Status:
     rules_hash: str | None
     budget: BudgetUse
     positions: list[PositionView]
+    gates: list[GateView]
     funnel: Funnel
     blocked: list[dict[str, str]]
     waiting: list[Escalation]
@@ -71,6 +81,7 @@ class Status:
         if self.halted:
             yield "Halted", f"{self.halted} (`kestrel resume` lifts it)"
         yield "Mode", self.mode
+        yield from (("Gate", each.text) for each in self.gates)
         missed = f" ({self.missed_closes} closes missed)" if self.missed_closes else ""
         yield "Last cycle", f"{self.last_cycle or 'none yet'}{missed}"
         if self.equity:
@@ -128,6 +139,7 @@ def read_status(home: Home, last: int) -> Status:
             rules_hash=book.hash if book else None,
             budget=(living and living.budget) or BudgetUse.today(settings.advisor, database),
             positions=[PositionView.of(live, database, marks) for live in trades],
+            gates=gates(database, book),
             funnel=funnel(database, today),
             blocked=[
                 {"id": key, "time": iso(time), "limit": limit}

@@ -8,21 +8,22 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from decimal import Decimal
 
-from sqlalchemy import func
+from sqlalchemy import case, func
 from sqlmodel import col, select
 
 from kestrel.domain.decision import Decision
 from kestrel.domain.market import price_text
 from kestrel.domain.ruling import Cause, Outcome, Question
-from kestrel.domain.setup import Side
+from kestrel.domain.setup import Gate, Side
 from kestrel.domain.text import amount, counted, one_line, shortened
 from kestrel.domain.times import DAY, iso
 from kestrel.domain.trade import Position, TradeState
 from kestrel.journal.commands import unanswered
 from kestrel.journal.database import Database
 from kestrel.journal.live_trades import LiveTrade
-from kestrel.journal.queries import decision_field, seq_of
+from kestrel.journal.queries import awaiting_results, decision_field, seq_of
 from kestrel.journal.tables import DecisionRow
+from kestrel.rules.book import RuleBook
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,6 +36,8 @@ class Funnel:
     asked: int
     refused: dict[str, int]
     traded: int
+    gated: int
+    """Approved for a gated bot. Kestrel traded none of them."""
 
     @property
     def text(self) -> str:
@@ -43,7 +46,8 @@ class Funnel:
             return f"{sum(counts.values())} {name}" + (f" ({causes})" if causes else "")
 
         stages = part("blocked", self.blocked), f"{self.asked} asked", part("refused", self.refused)
-        return f"{counted(self.setups, 'setup')}: {', '.join(stages)}, {self.traded} traded"
+        ends = f"{self.traded} traded" + f", {self.gated} approved for a bot" * bool(self.gated)
+        return f"{counted(self.setups, 'setup')}: {', '.join(stages)}, {ends}"
 
 
 def funnel(database: Database, since: int, until: int | None = None) -> Funnel:
@@ -54,7 +58,8 @@ def funnel(database: Database, since: int, until: int | None = None) -> Funnel:
     outcome, limit, model, approves = map(
         decision_field, ("outcome", "limit", "advice.model", "approves")
     )
-    keys = outcome, limit, model.is_not(None), approves.is_not(None)
+    is_bots = (outcome == Outcome.APPROVED) & decision_field("setup.gate").is_not(None)
+    keys = case((is_bots, "gated"), else_=outcome), limit, model.is_not(None), approves.is_not(None)
     period = col(DecisionRow.time) >= since, col(DecisionRow.time) < (until or since + DAY)
     rows = select(*keys).add_columns(func.count()).where(*period, outcome.is_not(None))
     blocked, asked, let_go = Counter[str](), Counter[str](), 0
@@ -66,13 +71,37 @@ def funnel(database: Database, since: int, until: int | None = None) -> Funnel:
     total = asked.total()
     let_go = min(let_go, asked[Outcome.ESCALATED])
     asked[Outcome.ESCALATED] -= let_go
-    traded = asked.pop(Outcome.APPROVED, 0) + let_go
-    ends = _commonest_first(blocked), total, _commonest_first(asked), traded
+    traded, gated = asked.pop(Outcome.APPROVED, 0) + let_go, asked.pop("gated", 0)
+    ends = _commonest_first(blocked), total, _commonest_first(asked), traded, gated
     return Funnel(iso(since)[:10], blocked.total() + total, *ends)
 
 
 def _commonest_first(counts: Counter[str]) -> dict[str, int]:
     return dict(sorted((+counts).items(), key=lambda item: (-item[1], item[0])))
+
+
+@dataclass(frozen=True, slots=True)
+class GateView:
+    strategy: str
+    gate: Gate | None
+    """None for one that has left signals.yaml with results still awaited."""
+    awaited: int
+    since: str | None
+
+    @property
+    def text(self) -> str:
+        name = f"{self.strategy} ({self.gate or 'no longer gated'}) places its own orders"
+        waits = f"; {counted(self.awaited, 'result')} awaited, the oldest since {self.since}"
+        return name + waits * bool(self.awaited)
+
+
+def gates(database: Database, book: RuleBook | None) -> list[GateView]:
+    listed = {n: s.gate for n, s in (book.signals.strategies if book else {}).items() if s.gate}
+    times: dict[str, list[str]] = {name: [] for name in listed}
+    for receipt in awaiting_results(database):
+        assert receipt.signal
+        times.setdefault(receipt.signal.strategy, []).append(iso(receipt.received))
+    return [GateView(n, listed.get(n), len(t), min(t, default=None)) for n, t in times.items()]
 
 
 @dataclass(frozen=True, slots=True)
@@ -193,6 +222,7 @@ class DecisionView:
     cause: str | None
     reason: str | None
     lines: tuple[str, ...]
+    gate: Gate | None
 
     @classmethod
     def of(cls, seq: int, decision: Decision) -> "DecisionView":
@@ -200,4 +230,4 @@ class DecisionView:
         cause = decision.limit or (advice.cause if advice else None)
         reason = advice.ruling.reason if advice and advice.ruling else None
         what = iso(setup.time), setup.symbol, setup.side, setup.score, decision.outcome
-        return cls(seq, *what, cause, reason, verdict.lines if verdict else ())
+        return cls(seq, *what, cause, reason, verdict.lines if verdict else (), setup.gate)

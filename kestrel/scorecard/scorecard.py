@@ -38,6 +38,13 @@ class Counts:
     """What blocked setups, before or after asking."""
     model_calls: int
     """For rulings and for studies."""
+    gated: dict[str, int]
+    """Gated bots' `rulings`, and how many of their results are `reported` or `estimated`."""
+
+    @property
+    def all_gated(self) -> bool:
+        """Then Kestrel's account has nothing to tell."""
+        return 0 < self.setups == self.gated["rulings"]
 
     @classmethod
     def of(cls, setups: Sequence[ScoredResult], studies: int) -> "Counts":
@@ -45,7 +52,10 @@ class Counts:
         limits = Counter([row.limit for row in setups if row.limit])
         tallies = dict(sorted(outcomes.items())), dict(sorted(limits.items()))
         results, calls = sum([row.ended > 0 for row in setups]), sum([r.calls for r in setups])
-        return cls(len(setups), results, outcomes.total(), *tallies, calls + studies)
+        bots = [row for row in setups if row.gated]
+        known = Counter(row.reported for row in bots if row.ended)
+        gated = {"rulings": len(bots), "reported": known[True], "estimated": known[False]}
+        return cls(len(setups), results, outcomes.total(), *tallies, calls + studies, gated)
 
 
 @dataclass(frozen=True, slots=True)
@@ -188,12 +198,12 @@ def score(
         row.model_r = cost / one_r if one_r > 0 else 0.0
     bills = [(s.time, float(s.usage.cost)) for s in studies] + [(r.time, r.cost) for r in paid]
     advised, counts = Trading.of(closed, curve, bills), Counts.of(setups, lessons.usage.calls)
-    alone = alone or Trading.of(*estimate_alone(setups, curve))
+    alone = alone or Trading.of(*estimate_alone([r for r in setups if not r.gated], curve))
     results, cutoffs = ScoredResults([row for row in setups if row.ended]), cutoffs or Cutoffs()
     stoppers = Counter(() if closed else (r.cause for r in setups if r.outcome != Outcome.APPROVED))
     made = words.account(advised.account, counts.model_calls, stoppers, counts.setups)
     return Scorecard(
-        opening=[made, *_stopped(setups)],
+        opening=[*words.gate(counts.gated), *([] if counts.all_gated else [made]), *_stopped(setups)],
         models=sorted({row.model for row in setups if row.model is not None}),
         counts=counts,
         advised=advised,

@@ -68,6 +68,9 @@ class ScoredResult:
     confidence: float = 0.0
     had_lessons: bool = False
     relied_on_lesson: bool = False
+    gated: bool = False
+    reported: bool = False
+    """Its result is a gated bot's own, and no estimate."""
 
     @property
     def contender(self) -> bool:
@@ -82,6 +85,7 @@ def scored_result(decision: Decision, result: Result | None, book: RuleBook) -> 
     risk_pct = float(setup.risk_per_trade_pct or book.limits.risk_per_trade_pct)
     plan = float(abs(setup.entry - setup.stop)), risk_pct, decision.approves is not None
     scored = ScoredResult(*names, decision.outcome, decision.limit, *plan, _cause(decision, book))
+    scored.gated, scored.reported = setup.gate is not None, bool(result and result.reported)
     if result is not None:
         scored.ended, scored.r, scored.managed_r = result.ended, result.r, result.managed_r
         scored.flinch_r = result.r if result.flinch_r is None else result.flinch_r

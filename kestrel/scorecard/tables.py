@@ -35,6 +35,10 @@ _SIGNALS = {
     "own_backtest": "Its own backtest",
     "own_backtest_traded": "– traded by Kestrel",
     "own_backtest_not_traded": "– not traded",
+    "kept": "– kept",
+    "scaled": "– scaled down",
+    "dropped": "– dropped",
+    "gated": "Behind the gate",
     "every_signal": "Every signal",
     "advised": "Advised",
 }
@@ -58,6 +62,8 @@ class Table:
 
 
 def summary(card: Scorecard) -> Table:
+    if card.counts.all_gated:
+        return _gated(card)
     sides = (
         {"Advised": card.advised, "Alone": card.alone} if card.alone else {"Alone": card.advised}
     )
@@ -68,6 +74,19 @@ def summary(card: Scorecard) -> Table:
     if card.buy_and_hold_pct is not None:
         about = f"Buy and hold returned {card.buy_and_hold_pct:+z,.1f}%. {about}".strip()
     return Table(("", *reversed(sides)), rows, about=about)
+
+
+def _gated(card: Scorecard) -> Table:
+    """A bot's stakes are not known, so its results are in R."""
+    approved = (row for row in card.results if row.outcome == "approved")
+    sides = [row.r for row in card.results], [r.flinch_r * r.position_scale for r in approved]
+    rows = [
+        ("Trades", *(f"{len(rs):,}" for rs in sides)),
+        ("Win rate", *(f"{sum(r > 0 for r in rs) / len(rs):.1%}" if rs else "–" for rs in sides)),
+        ("Total R", *(f"{sum(rs):+z,.2f}" for rs in sides)),
+    ]
+    about = "Advised is the approved entries, each with its flinch's size and stop-loss."
+    return Table(("", "Every entry", "Advised"), rows, about=about)
 
 
 def difference(card: Scorecard) -> Iterator[Table]:

@@ -42,6 +42,14 @@ def account(pnl: Pnl, calls: int, stoppers: Counter[str], setups: int) -> str:
     return f"No trade has closed{why}.{still_open}{bill}"
 
 
+def gate(counts: Mapping[str, int]) -> list[str]:
+    said = (
+        f"{counted(counts['rulings'], 'setup')} came through the gate, and no order was Kestrel's. "
+        "Results: {reported:,} reported by the bot, and {estimated:,} estimated."
+    )
+    return [said.format_map(counts)] if counts["rulings"] else []
+
+
 def luck(comparisons: Mapping[str, Comparison]) -> str:
     """Whether the advisor's picks differ from the strategy's by more than luck."""
     lines, later = comparisons["advisor"].lines, comparisons["knowledge_cutoff"].lines

@@ -1,7 +1,10 @@
 """A daemon with one gated strategy, and the requests of its bot."""
 
 import json
+from contextlib import closing
 
+from kestrel.web.feed.index import LogIndex
+from kestrel.web.feed.terms import CurrentTerms
 from tests.loopback.model import says
 from tests.support.signals import SECRET, SignalRig, list_strategies
 
@@ -39,6 +42,15 @@ class GateRig(SignalRig):
         trade = {"id": id, "opened": opened, "closed": self.venue.now(), "return_pct": return_pct}
         prices = {"entry_price": entry_price, "exit_price": exit_price}
         return self.post_to("result", **trade | prices | fields)
+
+    def shown(self, time):
+        """How many records the public would see then."""
+        log = self.home.public_log
+        with closing(
+            LogIndex(log, CurrentTerms(self.home, log, print), lambda: time, print)
+        ) as index:
+            index.refresh()
+            return len(index)
 
     def status(self):
         return json.loads(self.kestrel("status", "--json").stdout)

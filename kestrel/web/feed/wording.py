@@ -7,6 +7,7 @@ from datetime import datetime
 from babel.dates import format_date, format_skeleton
 
 from kestrel.domain.ruling import Action, Outcome
+from kestrel.domain.setup import Gate
 from kestrel.domain.text import one_line
 from kestrel.domain.times import DAY, HOUR, MINUTE, SECOND
 from kestrel.publiclog.record import MAX_REASON, Record
@@ -44,13 +45,13 @@ OUTCOMES = {
         N_("Blocked"), "held", N_("The advisor said yes, but a hard limit said no.")
     ),
     Outcome.ABSTAINED: OutcomeWording(
-        N_("Abstained"), "held", N_("The advisor's answers disagreed, so nothing was traded.")
+        N_("Abstained"), "held", N_("The advisor's answers disagreed, which counts as a no.")
     ),
     Outcome.ESCALATED: OutcomeWording(
-        N_("Escalated"), "held", N_("It was left for a person to look at, and not traded.")
+        N_("Escalated"), "held", N_("It needed a person to look at it, so it was not approved.")
     ),
     Outcome.ADVISOR_FAILED: OutcomeWording(
-        N_("No ruling"), "held", N_("The advisor gave no usable answer, so nothing was traded.")
+        N_("No ruling"), "held", N_("The advisor gave no usable answer, which counts as a no.")
     ),
     Outcome.ORDER_FAILED: OutcomeWording(
         N_("Order failed"), "held", N_("It was approved, but the order did not go through.")
@@ -62,6 +63,11 @@ MODES = {
     "paper": N_("Paper trading"),
     "testnet": N_("Testnet"),
     "live": N_("Live"),
+    "gate": N_("Advising the operator’s own bot"),
+}
+_GATES = {
+    Gate.OBSERVE: N_("No order was Kestrel’s. The ruling was only recorded, and not obeyed."),
+    Gate.ENFORCE: N_("No order was Kestrel’s. The operator’s bot was set to obey the ruling."),
 }
 _RULES = {"flinch": N_("Flinched (F-072)"), "relaxed": N_("Relaxed threshold (F-229/F-230)")}
 _FILTERS = {
@@ -149,7 +155,11 @@ class Words:
         return self.gettext("%(what)s, %(score)s against %(bar)s") % parts
 
     def consequence(self, record: Record) -> str:
-        """What came of the ruling, in a sentence."""
+        """What came of the ruling, in a sentence or two."""
+        said = self._outcome(record)
+        return f"{said} {self.gettext(_GATES[record.gate])}" if record.gate else said
+
+    def _outcome(self, record: Record) -> str:
         if record.corrects:
             message = self.gettext("Its order filled after all. This corrects No. %(seq)s.")
             return message % {"seq": record.corrects}

@@ -146,6 +146,14 @@ def best_prices(exchange, request):
     return _one_or_all(exchange, request, row)
 
 
+@routes.public("GET /fapi/v1/depth", "quote", 2)
+def order_book(exchange, request):
+    """One deep level a side, for freqtrade's prices."""
+    tape = tape_of(exchange, request.need("symbol"))
+    bids, asks = ([[text(tape.touch(sign)), "1000000"]] for sign in (-1, 1))
+    return {"lastUpdateId": 1, "E": exchange.now, "T": exchange.now, "bids": bids, "asks": asks}
+
+
 @routes.public("GET /fapi/v1/premiumIndex", "quote", by_symbol(1, 10))
 def marks(exchange, request):
     def row(tape):
