@@ -39,7 +39,7 @@ class _Trade(BaseModel, defer_build=True):
     leverage: Annotated[FiniteFloat, Field(gt=0)] = 1
     open_timestamp: int
     close_timestamp: int
-    open_rate: Annotated[FiniteFloat, Field(gt=0)]
+    open_rate: FiniteFloat = 0
     close_rate: Annotated[FiniteFloat, Field(gt=0)]
     initial_stop_loss_abs: FiniteFloat | None = None
     exit_reason: str = Field(validation_alias=AliasChoices("exit_reason", "sell_reason"))
@@ -131,7 +131,8 @@ def _sent(
         around = own[max(0, own.closed_by(closed - span) - 1) : own.closed_by(closed) + 1]
         if around.low.min() * _NEAR <= trade.close_rate <= around.high.max() / _NEAR:
             close = replace(close, fill=trade.close_rate)
-    gain, prices = trade.profit_ratio / trade.leverage, (trade.open_rate, trade.close_rate)
+    prices = trade.open_rate or trade.close_rate, trade.close_rate
+    gain = trade.profit_ratio / trade.leverage
     made = OwnTrade(trade.open_timestamp, time, *prices, gain, trade.profit_abs)
     return replace(entry, trade=made), close
 

@@ -59,13 +59,13 @@ class Gatekeeper:
         gate = None
         try:
             gate = self._gate_of(sent)
-            question, wait = read_question(sent), number_in(sent, "wait")
-            if (wait := _USUAL_WAIT if wait is None else wait) > _LONGEST_WAIT:
+            question, given = read_question(sent), number_in(sent, "wait")
+            if (wait := _USUAL_WAIT if given is None else float(given)) > _LONGEST_WAIT:
                 raise malformed(f"`wait` is in seconds, and {_LONGEST_WAIT} is the most")
             receipt = await self._stored(question, gate)
             settled = self._settled.setdefault(receipt.number, asyncio.Event())
             with suppress(TimeoutError):
-                async with asyncio.timeout(float(wait)):
+                async with asyncio.timeout(wait):
                     while (receipt := self._asked(sent)).status is SignalStatus.WAITING:
                         # Settled and not on disk: the journal is locked.
                         await (asyncio.sleep(_LOOK_SECONDS) if settled.is_set() else settled.wait())

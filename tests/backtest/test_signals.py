@@ -16,7 +16,7 @@ from kestrel.journal import queries
 from kestrel.journal.database import Database
 from kestrel.market.synthetic import START
 from kestrel.signals.files import read_signal_file
-from tests.loopback.model import LoopbackModel, reply
+from tests.loopback.model import LoopbackModel, reply, says
 from tests.support.builders import BAR, write_candle_files
 from tests.support.command import kestrel as command
 from tests.support.lessons import a_draft, a_study
@@ -313,6 +313,42 @@ def test_a_freqtrade_backtest_is_compared_and_no_pickle_is_loaded(data, tmp_path
     for shown in (done.stdout, outputs(tmp_path)["report.html"].decode()):
         assert "Its own backtest" in shown
     assert not (tmp_path / "sprung").exists()
+
+
+@pytest.mark.parametrize("listed", ["Mine", "my_bot"])
+def test_a_gated_export_gives_the_bots_own_trades_each_kept_dropped_or_scaled(
+    data, tmp_path, home, monkeypatch, listed
+):
+    answers = says(), says(reason="Oversold, with some risk."), says("VETO"), says()
+    trades = [a_trade(T + n * DAY, "roi", gain) for n, gain in enumerate((8, 10, -6))]
+    trades.append(
+        a_trade(T + 3 * DAY + MINUTE, "roi", 1, close_timestamp=T + 3 * DAY - 10 * MINUTE)
+    )
+    list_strategies(
+        home / "rules", **{listed: {"gate": "enforce", "stop_pct": 25, "target": "none"}}
+    )
+    rubric = home / "rules/rubric.yaml"
+    rubric.write_text(rubric.read_text("utf-8").replace("veto: true", "veto: false"), "utf-8")
+    with LoopbackModel(lambda request: answers[request.number](request)) as model:
+        for name, value in model.env().items():
+            monkeypatch.setenv(name, value)
+        monkeypatch.setenv("KESTREL_ADVISOR__SAMPLES", "1")
+        file = write_backtest(tmp_path / "b.zip", *trades)
+        done = replay(data, tmp_path, "--signals", file, "--no-lessons")
+
+    compared = summary(tmp_path)["signals"]["strategies"]["Mine"]
+    assert {row: (each["trades"], each["profit"]) for row, each in compared.items()} == {
+        "own_backtest": (4, 13),
+        "kept": (2, 9),
+        "scaled": (1, 10),
+        "dropped": (1, -6),
+        "gated": (3, 15),
+    }
+    assert [float(row["r"]) for row in rows(tmp_path, "setups.csv")] == [0.16, 0.2, -0.12, 0.02]
+    assert summary(tmp_path)["gated"] == {"rulings": 4, "reported": 4, "estimated": 0}
+    assert rows(tmp_path, "trades.csv") == []
+    assert "Behind the gate" in done.stdout
+    assert kestrel.verify_log(tmp_path / "out/decisions.jsonl").records == 4
 
 
 def test_an_export_has_its_own_stop_and_exit_prices_and_the_block_that_says_so(
