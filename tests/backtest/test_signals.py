@@ -319,7 +319,7 @@ def test_a_freqtrade_backtest_is_compared_and_no_pickle_is_loaded(data, tmp_path
 def test_a_gated_export_gives_the_bots_own_trades_each_kept_dropped_or_scaled(
     data, tmp_path, home, monkeypatch, listed
 ):
-    answers = says(), says(reason="Oversold, with some risk."), says("VETO"), says()
+    answers = says(), says(reason="Overbought, with some risk."), says("VETO"), says()
     trades = [a_trade(T + n * DAY, "roi", gain) for n, gain in enumerate((8, 10, -6))]
     trades.append(
         a_trade(T + 3 * DAY + MINUTE, "roi", 1, close_timestamp=T + 3 * DAY - 10 * MINUTE)

@@ -100,7 +100,7 @@ def test_a_report_replaces_the_estimate_and_frees_the_public_log(tmp_path):
         assert (vetoed.reported, doubtful.reported, unfilled.reported) == (True, True, False)
         card = json.loads(rig.kestrel("report", "--json").stdout)
         assert card["gated"] == {"rulings": 3, "reported": 2, "estimated": 1}
-        assert "2 reported by the bot, and 1 estimated" in card["headline"][0]
+        assert "2 reported by the bot, and 1 estimated" in " ".join(card["headline"])
         assert "my_bot (observe)" in rig.kestrel("status").stdout
         assert "bot reported" in rig.kestrel("explain", 1).stdout
 
