@@ -42,6 +42,8 @@ def keep_scores(
 ) -> None:
     """Queue those that were decided under `book`. A failed order may yet turn out filled."""
     for decision, result in decided:
+        if decision.setup.gate and not (result and result.reported):
+            continue  # Its bot may yet replace the estimate.
         if result and decision.rules_hash == book.hash and decision.outcome != Outcome.ORDER_FAILED:
             row = scored_result(decision, result, book)
             key, body = row.decision_id, to_json(_VALUES(row)).decode()

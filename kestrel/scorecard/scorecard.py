@@ -203,7 +203,11 @@ def score(
     stoppers = Counter(() if closed else (r.cause for r in setups if r.outcome != Outcome.APPROVED))
     made = words.account(advised.account, counts.model_calls, stoppers, counts.setups)
     return Scorecard(
-        opening=[*words.gate(counts.gated), *([] if counts.all_gated else [made]), *_stopped(setups)],
+        opening=[
+            *words.gate(counts.gated),
+            *([] if counts.all_gated else [made]),
+            *_stopped(setups),
+        ],
         models=sorted({row.model for row in setups if row.model is not None}),
         counts=counts,
         advised=advised,
