@@ -3,11 +3,14 @@
 import csv
 import json
 import math
+import re
 import shutil
 import sqlite3
+import subprocess
 from collections import defaultdict
 from contextlib import closing
 from datetime import datetime, timedelta
+from pathlib import Path
 from statistics import fmean, stdev
 
 import pytest
@@ -15,8 +18,9 @@ import pytest
 from kestrel.config.home import DEFAULTS, Home
 from kestrel.market.synthetic import synthetic_market
 from tests.support.builders import write_candle_files
-from tests.support.command import kestrel
-from tests.support.replays import outputs, replay, summary, traded
+from tests.support.command import KESTREL, kestrel
+from tests.support.console import ask, signed_in
+from tests.support.replays import outputs, records, replay, summary, traded
 
 MARKET = synthetic_market(days=40, coins=3)
 PLAYBOOKS = """
@@ -167,3 +171,30 @@ def test_a_home_gets_its_alone_from_the_results(data, tmp_path):
     assert estimate["trades"] == exact["trades"] > summary(tmp_path)["trades"]
     assert estimate["total_r"] == pytest.approx(exact["total_r"], abs=0.01)
     assert estimate["net_profit"] == pytest.approx(exact["net_profit"], abs=10)
+
+
+def test_the_console_shows_each_trade_and_veto_on_its_chart_and_changes_nothing(runs, tmp_path):
+    out = shutil.copytree(runs[0] / "out", tmp_path / "out")
+    before = {path: path.read_bytes() for path in out.iterdir()}
+    veto = next(record["seq"] for record in records(runs[0]) if record["outcome"] == "vetoed")
+    trade = traded(runs[0])[0]["seq"]
+    command = [*KESTREL, "console", "--replay", "out"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, cwd=tmp_path) as process:
+        try:
+            address, token = re.search(
+                r"(http:\S+)/ .* in (.+)", process.stdout.readline()
+            ).groups()
+            with signed_in(address, Path(token).read_text().strip()) as client:
+                assert "Where the difference went" in client.get("/").text
+                assert f'href="decisions/{trade}"' in client.get("/trades").text
+                assert '<circle class="exit"' in client.get(f"/decisions/{trade}").text
+                assert 'class="plan stop"' in client.get(f"/decisions/{veto}").text
+                assert ask(client, "halt").status_code == 404
+                assert {path: path.read_bytes() for path in tmp_path.glob("*/*")} == before
+                (out / "candles.npz").write_bytes(before[out / "candles.npz"][:5000])
+                assert "run the backtest again" in client.get(f"/decisions/{trade}").text
+        finally:
+            process.terminate()
+
+    assert not Path(token).exists()
+    assert "name a backtest's --out folder" in kestrel("console", "--replay", tmp_path).stderr

@@ -5,6 +5,7 @@ import socket
 from collections.abc import Callable, Collection, Iterator
 from contextlib import closing, contextmanager
 from functools import partial
+from pathlib import Path
 from typing import NoReturn
 from urllib.parse import parse_qsl, quote
 
@@ -69,32 +70,36 @@ class Console:
         hosts: Collection[str] = (),
         demo: bool = False,
         now: Callable[[], int] = wall_time,
+        replay: Path | None = None,
     ) -> None:
-        """A `demo` has no daemon and a clock of its own, and carries out no command."""
-        self._home, self._hosts, self._demo = home, hosts, demo
+        """A `demo` has no daemon and a clock of its own, and carries out no command.
+
+        With `replay`, it shows the backtest in that folder, and has no route to a command.
+        """
+        self._home, self._hosts, self._demo, self._replay = home, hosts, demo, replay
         self._sessions = Sessions(lambda: read_token(home), now)
         self._requests = CommandRequests(home, now)
         self.scorecard = ScorecardWorker(home)
         templates()  # Compiled now, or the first visitor would wait for it.
         reading: dict[str, Answer] = {
-            "/": pages.now,
+            "/": partial(pages.backtest, replay) if replay else pages.now,
             "/decisions": pages.decisions,
             "/decisions/{seq}": pages.decision,
             "/setups/{id:path}": pages.setup,
             "/trades": pages.trades,
-            "/trades.csv": _trades_csv,
-            "/fills.csv": _fills_csv,
-            "/scorecard": partial(pages.scorecard, self.scorecard),
             "/lessons": pages.lessons,
-            "/rules": pages.rules,
-            "/commands/{id}": self._command,
             "/static/{name}": _asset,
         }
-        changing: dict[str, Answer] = {
-            "/commands": self._ask,
-            "/commands/{id}": self._confirm,
-            "/sign-out": self._sign_out,
-        }
+        changing: dict[str, Answer] = {"/sign-out": self._sign_out}
+        if not replay:
+            reading |= {
+                "/trades.csv": _trades_csv,
+                "/fills.csv": _fills_csv,
+                "/scorecard": partial(pages.scorecard, self.scorecard),
+                "/rules": pages.rules,
+                "/commands/{id}": self._command,
+            }
+            changing |= {"/commands": self._ask, "/commands/{id}": self._confirm}
         routes = [self._route(_AREA + path, answer, "GET") for path, answer in reading.items()]
         routes += [self._route(_AREA + path, answer, "POST") for path, answer in changing.items()]
         routes += [self._route(f"{area}/{{_:path}}", _no_page, *_METHODS) for area in (_AREA, "")]
@@ -130,7 +135,7 @@ class Console:
             raise HTTPException(503, message) from None
         if session is None:
             raise HTTPException(401, "You are signed out, so nothing was done." if changes else "")
-        visit = Visit(self._home, self._demo, request, session, form)
+        visit = Visit(self._home, self._demo, self._replay, request, session, form)
         try:
             if changes and not same(form.get("form_key", ""), session.form_key):
                 raise HTTPException(403, "This form is from an earlier visit. Nothing was done.")

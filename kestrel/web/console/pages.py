@@ -6,9 +6,11 @@ from collections.abc import Mapping
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
+from pathlib import Path
 from typing import Any
 
 import yaml
+from markupsafe import Markup
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 
@@ -24,7 +26,7 @@ from kestrel.domain.facts import next_second
 from kestrel.domain.fields import whole_number
 from kestrel.domain.times import DAY, MINUTE, parse_time
 from kestrel.journal import queries
-from kestrel.journal.candles import read_candles
+from kestrel.journal.candles import read_candles, unpack_candles
 from kestrel.journal.commands import JournalCommands, answer_to
 from kestrel.journal.context import JournalContext
 from kestrel.journal.database import Database, read_journal
@@ -34,6 +36,7 @@ from kestrel.journal.results import result_of
 from kestrel.reports.daemon_status import exchange_time, running_status
 from kestrel.reports.explain import explain, why_blocked
 from kestrel.reports.lists import TradeList, approval_of, funnel_page
+from kestrel.reports.scorecard import REPLAY_CANDLES, REPLAY_JOURNAL
 from kestrel.reports.status import read_status
 from kestrel.rules.book import RuleBook
 from kestrel.rules.matching import in_pieces
@@ -61,6 +64,8 @@ class Visit:
 
     home: Home
     demo: bool
+    replay: Path | None
+    """The folder of the backtest that is shown in place of the home."""
     request: Request
     session: Session
     form: Mapping[str, str]
@@ -69,7 +74,8 @@ class Visit:
     @cached_property
     def journal(self) -> Database:
         """Opened on first use, so that a page which needs none works without it."""
-        return self._opened.enter_context(read_journal(self.home.journal))
+        path = self.replay / REPLAY_JOURNAL if self.replay else self.home.journal
+        return self._opened.enter_context(read_journal(path))
 
     def close(self) -> None:
         self._opened.close()
@@ -82,10 +88,10 @@ class Visit:
         return whole_number("skip", self.asks("skip", "0"))
 
     def render(self, template: str, **values: Any) -> str:
-        name = "demo" if self.demo else self.home.root.resolve().name
+        name = "demo" if self.demo else (self.replay or self.home.root).resolve().name
         shared = {"form_key": self.session.form_key, "demo": self.demo, "home": name}
         place = self.request.scope["path"].removeprefix(root := self.session.root)
-        return render(template, root=root, place=place, **shared, **values)
+        return render(template, root=root, place=place, replay=self.replay, **shared, **values)
 
     def render_list(self, template: str, rows: list[Any], **values: Any) -> str:
         """`rows` has one more than a page, if there is another page."""
@@ -154,6 +160,13 @@ def scorecard(worker: ScorecardWorker, visit: Visit) -> str:
     return visit.render("scorecard.html", decided=decided, worked=worked)
 
 
+def backtest(folder: Path, visit: Visit) -> str:
+    """The body of a backtest's own report. The console's policy lets no script in that file run."""
+    page = (folder / "report.html").read_text("utf-8", "replace")
+    body = page.partition("</h1>")[2].partition("</body>")[0].replace("main>", "div>")
+    return visit.render("backtest.html", report=Markup(f"<header>{body}"))
+
+
 def lessons(visit: Visit) -> str:
     retired = visit.asks("show") == "retired"
     rows = queries.lessons_page(visit.journal, retired, visit.skip, PAGE + 1)
@@ -200,7 +213,7 @@ def command(visit: Visit, request: CommandRequest) -> str:
 
 def _decision(visit: Visit, seq: int | None, decision: Decision) -> str:
     journal, setup = visit.journal, decision.setup
-    whole = explain(visit.home, seq) if seq else None
+    whole = explain(visit.home, seq, visit.replay) if seq else None
     trade = whole.trade if whole else queries.trade_of(journal, decision.id)
     result = whole.result if whole else result_of(journal, decision.id)
     exits, ended = [], result and result.ended
@@ -210,8 +223,11 @@ def _decision(visit: Visit, seq: int | None, decision: Decision) -> str:
     ended = ended or setup.time + _CHART_REACH
     chart, no_chart = None, "No candles were kept for this setup."
     try:
-        if candles := read_candles(visit.home.candles, setup.symbol, setup.time, ended, BEFORE):
-            chart = candle_chart(candles, decision, trade, ended, exits)
+        if visit.replay:
+            candles = unpack_candles(visit.replay / REPLAY_CANDLES, setup.symbol)
+        else:
+            candles = read_candles(visit.home.candles, setup.symbol, setup.time, ended, BEFORE)
+        chart = candle_chart(candles, decision, trade, ended, exits) if candles else None
     except JournalError as error:
         no_chart = str(error)
     answer = seq and answer_to(journal, seq)

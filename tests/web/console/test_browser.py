@@ -83,7 +83,7 @@ def test_an_operator_sees_and_steers_a_daemon(page, tmp_path):
             ("/", "<img src=x"),
             ("/decisions?show=all", "halted"),
             ("/trades", symbol),
-            ("/scorecard", "The account"),
+            ("/scorecard", "Advised"),
             ("/lessons", "No lessons"),
             ("/rules?sentence=<img src=x> adds risk", "90%"),
             ("/decisions/1", "has answered: approved (console)"),
