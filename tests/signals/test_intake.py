@@ -172,6 +172,18 @@ def test_a_hack_note_by_mqtt_that_a_crash_kept_from_the_disk_comes_again(rig, se
     rig.start(forked=True).until_logged(f"Alarm (hack) on {ONE}")
 
 
+def test_facts_and_notes_that_fill_the_brokers_queues_push_out_no_close(rig, sender):
+    hold(rig, ONE)
+    rig.stop()
+    for topic, body in ("facts", {"name": "mine", "value": 1}), ("notes", {"text": "Calm."}):
+        for _ in range(1000):
+            sent = sender.client.publish(f"{PREFIX}/{topic}", json.dumps(body), 1)
+    sent.wait_for_publish(60)
+    publish(sender, ONE, "close")
+    rig.start(forked=True)
+    until_flat(rig, ONE)
+
+
 def test_a_close_that_was_stored_but_not_acknowledged_ends_no_later_position(
     rig, sender, mosquitto
 ):

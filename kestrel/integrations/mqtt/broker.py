@@ -87,9 +87,7 @@ class MqttBroker:
         root = home.root.resolve()
         self.prefix = settings.prefix or "kestrel/" + re.sub(r"[^\w.-]", "_", root.name)
         self.incoming = [f"{self.prefix}/{topic}" for topic in INCOMING]
-        # The same name at each start lets the broker keep what was sent meanwhile.
-        place = f"{socket.gethostname()} {root!r} {self.prefix}"
-        self._name = "kestrel" + hashlib.sha256(place.encode()).hexdigest()[:16]
+        self._place = f"{socket.gethostname()} {root!r} {self.prefix}"
 
     def client(self, **session: Any) -> MqttClient:
         settings = self._settings
@@ -104,17 +102,19 @@ class MqttBroker:
             **session,
         )
 
-    def lasting_client(self, will: aiomqtt.Will) -> MqttClient:
+    def lasting_client(self, session: str, will: aiomqtt.Will | None = None) -> MqttClient:
         """An MQTT client whose session outlives the connection.
 
         With MQTT 5 it takes a whole burst at once. Otherwise the broker queues what it has yet to
         send, and Mosquitto drops all past 1,000 messages, whatever they say.
         """
+        # The same name at each start lets the broker keep what was sent meanwhile.
+        name = "kestrel" + hashlib.sha256((self._place + session).encode()).hexdigest()[:16]
         if not self._speaks_5:
-            return self.client(identifier=self._name, will=will, clean_session=False)
+            return self.client(identifier=name, will=will, clean_session=False)
         wishes = Properties(PacketTypes.CONNECT)  # type: ignore[no-untyped-call]
         wishes.ReceiveMaximum, wishes.SessionExpiryInterval = _MOST_UNACKNOWLEDGED, _FOR_EVER
-        return self.client(identifier=self._name, will=will, clean_start=False, properties=wishes)
+        return self.client(identifier=name, will=will, clean_start=False, properties=wishes)
 
     async def check_delivery(self) -> list[str]:
         """Return the incoming topics that could not be tried. Raises DeniedError.

@@ -7,8 +7,8 @@ import asyncio
 import json
 import time
 from collections import deque
-from collections.abc import Awaitable, Callable
-from contextlib import suppress
+from collections.abc import Awaitable, Callable, Mapping
+from contextlib import AsyncExitStack, suppress
 from functools import partial
 
 import aiomqtt
@@ -81,34 +81,40 @@ class MqttLink(JournalListener):
             await asyncio.sleep(next(pauses))
 
     async def _session(self) -> None:
+        """Connect once for each topic, so that a flood of one pushes no other out of the broker."""
         status, mode = f"{self._prefix}/public/status", self._settings.mode
         offline = status_message(False, mode)
         will = aiomqtt.Will(status, offline, qos=1, retain=True)
-        async with self._broker.lasting_client(will) as client:
+        *others, signals = self._broker.incoming
+        async with AsyncExitStack() as stack:
+            enter, lasting = stack.enter_async_context, self._broker.lasting_client
+            clients = {t: await enter(lasting(t)) for t in others if not self._intake.safe_mode}
+            main = clients[signals] = await enter(lasting("", will))
             try:
                 with suppress(DeniedError):  # `_check_subscriptions` reports it.
-                    await client.listen(self._broker.incoming)
-                # A broker sends what it has kept as soon as the session is taken up again.
-                backlog, taken = len(client.messages) > 0, _Unacknowledged()
+                    await _listen(clients)
+                await main.unsubscribe(others)
                 self._connected_at = time.monotonic()
                 self._alerts.clear("mqtt")
                 logger.info("MQTT: on {} under {}/.", self._broker.address, self._prefix)
                 async with asyncio.TaskGroup() as tasks:
-                    tasks.create_task(cancellable(self._take_messages(client, backlog, taken)))
-                    tasks.create_task(_acknowledge(client, taken))
-                    tasks.create_task(cancellable(self._check_subscriptions(client)))
+                    for client in clients.values():
+                        taken = _Unacknowledged()
+                        tasks.create_task(cancellable(self._take_messages(client, taken)))
+                        tasks.create_task(_acknowledge(client, taken))
+                    tasks.create_task(cancellable(self._check_subscriptions(clients)))
                     if not self._intake.safe_mode:
-                        tasks.create_task(cancellable(self._publish(client)))
+                        tasks.create_task(cancellable(self._publish(main)))
             finally:
                 # A polite goodbye discards the will.
                 with suppress(aiomqtt.MqttError):
-                    await client.publish(status, offline, qos=1, retain=True, timeout=2)
+                    await main.publish(status, offline, qos=1, retain=True, timeout=2)
 
-    async def _check_subscriptions(self, client: MqttClient) -> None:
+    async def _check_subscriptions(self, clients: Mapping[str, MqttClient]) -> None:
         """Keep a fault, and subscribe again, for as long as the broker withholds a topic."""
         for pause in backoff(self._settings.exchange.poll_seconds, _LONGEST_PAUSE):
             try:
-                await client.listen(self._broker.incoming)
+                await _listen(clients)
                 await self._broker.check_delivery()
             except DeniedError as error:
                 self._alerts.fault(DENIED, f"{error} What is sent there is lost.")
@@ -171,10 +177,9 @@ class MqttLink(JournalListener):
                 self._alerts.fault("mqtt_delay", message)
         return self._feed
 
-    async def _take_messages(
-        self, client: MqttClient, backlog: bool, taken: _Unacknowledged
-    ) -> None:
-        fresh_from = time.monotonic() + _BACKLOG_SECONDS * backlog
+    async def _take_messages(self, client: MqttClient, taken: _Unacknowledged) -> None:
+        # A broker sends what it has kept as soon as the session is taken up again.
+        fresh_from = time.monotonic() + _BACKLOG_SECONDS * (len(client.messages) > 0)
         async for message in client.messages:
             topic = message.topic.value.rpartition("/")[2]
             stored: Callable[[], Awaitable[object]] | None = None
@@ -187,8 +192,6 @@ class MqttLink(JournalListener):
                 read = partial(_read_signal, message.payload)
                 receipt = self._intake.receive(read, "mqtt", delivery if message.qos else None)
                 stored = partial(asyncio.wrap_future, receipt)
-            elif self._intake.safe_mode:
-                continue
             else:
                 try:
                     if self._inbox.put(topic, message.payload):
@@ -197,6 +200,14 @@ class MqttLink(JournalListener):
                     logger.warning("MQTT: a {} was refused: {}", topic.removesuffix("s"), error)
             if message.qos:
                 taken.put_nowait((message, stored))
+
+
+async def _listen(clients: Mapping[str, MqttClient]) -> None:
+    """Raises DeniedError once every topic is tried."""
+    tries = (client.listen([topic]) for topic, client in clients.items())
+    for error in await asyncio.gather(*tries, return_exceptions=True):
+        if error:
+            raise error
 
 
 async def _acknowledge(client: MqttClient, taken: _Unacknowledged) -> None:
