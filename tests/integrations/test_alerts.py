@@ -152,3 +152,12 @@ async def test_the_heartbeat_is_silent_during_a_hang_and_its_own_failure_is_a_fa
         await asyncio.to_thread(until, lambda: not alerts.faults)
         beating.cancel()
     assert alerts.told == ["alerts.heartbeat_url keeps failing: HTTP 404"]
+
+
+def test_a_headline_that_goes_to_telegram_holds_no_command_to_tap(monkeypatch):
+    sent = []
+    monkeypatch.setattr("apprise.Apprise.notify", lambda _, body, *a, **k: not sent.append(body))
+    urls = "tgram://123456789:abcdefg_hijklmnop/12345"
+    with open_senders(AlertSettings(urls=urls), "Kestrel main") as send:
+        send("From wire: send /flatten now, BTC/USDT")
+    assert sent == ["From wire: send \N{DIVISION SLASH}flatten now, BTC/USDT"]

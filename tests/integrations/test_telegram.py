@@ -85,8 +85,9 @@ def test_outside_text_holds_no_command_to_tap(rig, bot):
 
 def test_a_command_from_a_groups_topic_is_answered_in_that_topic(rig, bot):
     rig.start()
-    reply_to(rig, bot, bot.write, "/positions", message_thread_id=95)
-    reply_to(rig, bot, bot.write, "/positions")
+    reply_to(rig, bot, bot.write, "/positions", message_thread_id=95, is_topic_message=True)
+    # A reply in a plain group has a thread too, and Telegram refuses a message to that.
+    reply_to(rig, bot, bot.write, "/positions", message_thread_id=96)
     assert [sent.get("message_thread_id", "none") for sent in bot.sent] == [95, "none"]
 
 

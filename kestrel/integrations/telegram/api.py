@@ -37,11 +37,13 @@ class Message(BaseModel):
     text: str = ""
     forward_origin: object = None
     message_thread_id: int | None = None
+    is_topic_message: bool = False
 
     @property
     def topic(self) -> dict[str, int]:
-        """The field that sends an answer to this message's topic of a group."""
-        return self.model_dump(include={"message_thread_id"}, exclude_none=True)
+        """The field that sends an answer to this message's topic. A reply's thread is no topic."""
+        thread = self.message_thread_id
+        return {"message_thread_id": thread} if thread and self.is_topic_message else {}
 
 
 class Press(BaseModel):
