@@ -55,24 +55,29 @@ class AlarmWatch:
                     await self._raise(trade, book, note.kind, f"{note.source}: {note.text}")
 
     async def check_news(self, book: RuleBook) -> None:
-        """Have new headlines read. That is slow, so run it beside `check_notes`."""
+        """Have new headlines read, all at once. That is slow, so run it beside `check_notes`."""
         now, trades = self.world.clock.now(), self._open_trades()
         self._read = {t.decision_id: self._read.get(t.decision_id, {}) for t in trades}
+        due = [(trade, item) for trade in trades for item in self._due(trade, now)]
+        answers = await asyncio.gather(*(self._ask(*each, book) for each in due)) if due else ()
+        for (trade, item), answer in zip(due, answers, strict=True):
+            self._read[trade.decision_id][item] = answer
         for trade in trades:
-            symbol, read = trade.plan.symbol, self._read[trade.decision_id]
-            items = self.world.news.urgent(symbol, trade.decided, now)
-            due = [item for item in items if item not in read or read[item][1] <= now]
-            due = sorted(due, key=lambda item: item in read)[:_MOST_AT_ONCE]
-            answers = await asyncio.gather(*(self._ask(trade, item, book) for item in due))
-            read.update(zip(due, answers, strict=True))
-            for item, (report, _) in read.items():
+            for item, (report, _) in self._read[trade.decision_id].items():
                 told = f"{item.source}: {item.title}"
-                if coin_of(symbol) in report.alarms:
+                if coin_of(trade.plan.symbol) in report.alarms:
                     await self._raise(trade, book, f"{report.event}", told)
                 elif not (
                     report.event or item.nominates is NoteKind.NEWS or _told(trade, item.nominates)
                 ):
                     await self._raise(trade, book, _UNCONFIRMED + item.nominates, told)
+
+    def _due(self, trade: Trade, now: int) -> list[Headline]:
+        """The headlines to ask about, the unread ones first."""
+        read = self._read[trade.decision_id]
+        items = self.world.news.urgent(trade.plan.symbol, trade.decided, now)
+        due = [item for item in items if item not in read or read[item][1] <= now]
+        return sorted(due, key=lambda item: item in read)[:_MOST_AT_ONCE]
 
     def _open_trades(self) -> list[Trade]:
         return [trade for trade in self.journal.live_trades() if trade.state is TradeState.OPEN]

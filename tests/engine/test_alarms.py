@@ -1,5 +1,6 @@
 """Alarms on a held long, at 100 with its stop at 95."""
 
+import threading
 from contextlib import asynccontextmanager
 
 import pytest
@@ -175,3 +176,21 @@ async def test_a_confirmed_item_is_not_lost_on_a_broker_that_cannot_act_yet(held
         await watch.check_news(book("close"))
     assert (held.trades[0].exit, len(model.requests)) == (Exit.ALARM, asked)
     assert len(held.alerts.told) == 1
+
+
+async def test_two_held_coins_headlines_are_read_at_the_same_time(held):
+    await held.cycle(B)
+    held.clock.time += MINUTE
+    now, both = held.clock.time, threading.Barrier(2, timeout=20)
+    items = [Headline(f"${c} was hacked", "wire", now, now, (c,), NoteKind.HACK) for c in "AB"]
+    held.sees(news=RankedNews(RecordedContext(headlines=items)))
+
+    def script(request):
+        both.wait()
+        return {"event": "hack", "subject": request.brief.split()[0]}
+
+    with LoopbackModel(script) as model:
+        settings = AdvisorSettings(**model.settings(retries=0))
+        async with open_replay_advisor(settings, Home(held.folder)) as held.engine.advisor:
+            await held.alarm_watch().check_news(book("close"))
+    assert [trade.exit for trade in held.trades] == [Exit.ALARM] * 2
