@@ -62,7 +62,7 @@ def account_state_for(
     setup: Setup, account: Account, engine_state: EngineState, halted: bool, now: int
 ) -> AccountState:
     open_risk = gross = net = ZERO
-    positions, same_side, symbol_held = 0, 0, False
+    positions, same_side, same_playbook, symbol_held = 0, 0, 0, False
     for position in account.positions:
         trade, plan = position.trade, position.trade.plan
         entry, held = trade.entry_price or plan.price, trade.held
@@ -72,6 +72,7 @@ def account_state_for(
         # One that the exchange shows flat takes no place while its books are settled.
         positions += (counts := trade.state is not TradeState.SETTLING)
         same_side += counts and plan.side is setup.side
+        same_playbook += counts and opened_by(setup.playbook, trade)
         symbol_held |= plan.symbol == setup.symbol
     return AccountState(
         time=now,
@@ -91,5 +92,5 @@ def account_state_for(
         net_notional=net,
         last_refusal=engine_state.refusals.get(refusal_key(setup)),
         last_loss=account.tally.last_loss.get(setup.symbol),
-        same_playbook=sum(opened_by(setup.playbook, each.trade) for each in account.positions),
+        same_playbook=same_playbook,
     )

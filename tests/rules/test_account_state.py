@@ -2,7 +2,7 @@ from dataclasses import replace
 from decimal import Decimal as D
 
 from kestrel.domain.engine_state import EngineState, Performance
-from kestrel.domain.setup import Side
+from kestrel.domain.setup import Side, setup_id
 from kestrel.domain.times import DAY, HOUR
 from kestrel.domain.trade import Account, OrderPlan, Position, Tally, Trade, TradeState
 from kestrel.rules.account_state import account_state_for, resumed, track
@@ -106,3 +106,11 @@ def test_a_refusal_cools_one_side_and_a_loss_both():
     assert (long.last_refusal, short.last_refusal) == (7, None)
     assert (long.last_loss, short.last_loss, long.losing_streak) == (9, 9, 2)
     assert (long.symbol_unavailable, long.halted, long.symbol_held) == (True, True, False)
+
+
+def test_a_position_that_is_flat_but_not_yet_booked_takes_none_of_its_playbooks_places():
+    setup = a_setup()
+    own = setup_id(T0, "ETHUSDT", setup.playbook, Side.LONG)
+    held = (position(decision_id=own, state=s) for s in (TradeState.OPEN, TradeState.SETTLING))
+    states = (account_state_for(setup, account(1000, 0, p), EngineState(), False, T0) for p in held)
+    assert [state.same_playbook for state in states] == [1, 0]
