@@ -1,12 +1,13 @@
 """The library of lessons: picks those for a brief, keeps their balances in R, and retires them."""
 
-import heapq
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
+from itertools import islice
 from math import fsum, hypot
-from operator import sub
 from typing import Protocol
+
+import numpy as np
 
 from kestrel.domain.context import LessonLabel, LessonText
 from kestrel.domain.lesson import Effect, Fate, Lesson, LessonAudit, Retirement
@@ -79,10 +80,26 @@ def features(setup: Setup) -> tuple[float, ...]:
     return tuple(round(float(value), 2) for value in values)
 
 
+class _Index:
+    """Lessons in arrays, as a loop over thousands would hold up each ruling."""
+
+    def __init__(self, lessons: Collection[Lesson]) -> None:
+        self._lessons = sorted(lessons, key=lambda lesson: (-lesson.learned, lesson.id))
+        self._features = np.array([lesson.features for lesson in self._lessons])
+        self._playbooks = np.array([lesson.playbook for lesson in self._lessons])
+
+    def nearest_first(self, setup: Setup) -> Iterator[Lesson]:
+        """Of those that are equally near, the newest comes first, and then the lowest id."""
+        distances = np.abs(self._features - features(setup)).sum(axis=1)
+        distances += _OTHER_PLAYBOOK * (self._playbooks != setup.playbook)
+        return (self._lessons[at] for at in distances.round(2).argsort(kind="stable"))
+
+
 class Library:
     def __init__(self, store: LessonStore, settings: LessonSettings) -> None:
         self._store, self._settings = store, settings
         self._lessons = {lesson.id: lesson for lesson in store.lessons()}
+        self._index: _Index | None = None
         self._retired: dict[str, int] = {}
         # By lesson and decision, as a restart may bring a result up again.
         self._stakes: dict[str, dict[str, float]] = {}
@@ -91,26 +108,23 @@ class Library:
 
     def pick(self, setup: Setup) -> Sequence[LessonText]:
         """The lessons in force and in scope at the setup's time: nearest, then newest."""
+        if not self._lessons:
+            return []
         self._see_retirements()
-        scopes, own = set(self._settings.scopes(setup.symbol)), features(setup)
-
-        def order(lesson: Lesson) -> tuple[float, int, str]:
-            distance = sum(map(abs, map(sub, lesson.features, own)))
-            distance += _OTHER_PLAYBOOK * (lesson.playbook != setup.playbook)
-            return round(distance, 2), -lesson.learned, lesson.id
-
+        self._index = self._index or _Index(self._lessons.values())
+        scopes = set(self._settings.scopes(setup.symbol))
         usable = (
-            lesson
-            for key, lesson in self._lessons.items()
+            lesson.text
+            for lesson in self._index.nearest_first(setup)
             if lesson.scope in scopes
-            and lesson.learned <= setup.time < self._retired.get(key, math.inf)
+            and lesson.learned <= setup.time < self._retired.get(lesson.id, math.inf)
         )
-        return [lesson.text for lesson in heapq.nsmallest(LESSONS_IN_A_BRIEF, usable, key=order)]
+        return list(islice(usable, LESSONS_IN_A_BRIEF))
 
     def learn(self, lesson: Lesson) -> None:
         """A text that the library has, or has retired, is not learned again."""
         if lesson.id not in self._lessons:
-            self._lessons[lesson.id] = lesson
+            self._lessons[lesson.id], self._index = lesson, None
             self._store.add([lesson])
 
     def audit(self, audit: LessonAudit, child: Lesson | None) -> None:
