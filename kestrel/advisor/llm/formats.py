@@ -53,7 +53,9 @@ def request_parts(model: ModelSettings, prompt: Prompt, stable: bool) -> dict[st
         "temperature": temperatures,
         "seed": [{"seed": 1}, {}] if stable and chat else [{}],
         THINKING + _NO_ROUTE: [{}] if thinks_as_told else [*dialect.least_thinking, {}],
-        "format|schema|json" + _NO_ROUTE: [_shape(output, prompt, chat) for output in outputs],
+        "(?<!in)format|schema|json" + _NO_ROUTE: [
+            _shape(output, prompt, chat) for output in outputs
+        ],
     }
 
 
@@ -90,14 +92,14 @@ def write_request(model: ModelSettings, prompt: Prompt, parts: Iterable[Fields])
     return ModelRequest(url, headers, body)
 
 
-def was_cut(model: ModelSettings, prompt: Prompt, counted: int) -> bool:
-    """Whether the server's count of input tokens shows that it dropped a part of the prompt.
+def too_few_tokens(prompt: Prompt, counted: int) -> bool:
+    """Whether the server's count of input tokens shows that it dropped a part of the prompt."""
+    return 0 < counted < len(prompt.system + prompt.user) // _MOST_CHARACTERS_A_TOKEN
 
-    Ollama says nothing else of it. It keeps its whole context or half, give or take a few tokens.
-    """
-    at_a_limit = any(-1 <= counted - 2**power <= 3 for power in range(11, 18))
-    too_few = 0 < counted < len(prompt.system + prompt.user) // _MOST_CHARACTERS_A_TOKEN
-    return too_few or (at_a_limit and not model.dialect.hosted)
+
+def at_a_context_limit(counted: int) -> bool:
+    """Ollama cuts a prompt to its whole context or half, give or take a few tokens, in silence."""
+    return any(-1 <= counted - 2**power <= 3 for power in range(11, 18))
 
 
 def read_completion(model: ModelSettings, body: Any) -> Sample | None:

@@ -13,7 +13,13 @@ from weakref import WeakValueDictionary
 
 from kestrel.advisor.artefacts import Artefact, ArtefactError, Artefacts, Sample, digest
 from kestrel.advisor.budget import Budget, BudgetError, priced, worst_case
-from kestrel.advisor.llm.formats import ModelRequest, request_parts, was_cut, write_request
+from kestrel.advisor.llm.formats import (
+    ModelRequest,
+    at_a_context_limit,
+    request_parts,
+    too_few_tokens,
+    write_request,
+)
 from kestrel.advisor.llm.provider import Failure, Provider
 from kestrel.advisor.prompt import Prompt
 from kestrel.advisor.quorum import first_draw
@@ -22,6 +28,7 @@ from kestrel.advisor.settings import ModelSettings, SampledSettings
 from kestrel.domain.ruling import Cause, Usage
 
 _FIRST_PAUSE = 0.25
+_PADDING = "\n-" * 16
 _CUT = (
     "the server cut the prompt short, so the reply casts no vote: give the model a longer context, "
     "in Ollama with OLLAMA_CONTEXT_LENGTH=8192"
@@ -45,31 +52,46 @@ class Caller:
         self._provider = provider
         self._quiet_until: dict[str | None, float] = {}
         """By address: one call's Retry-After holds for the others too."""
-        self._refused: dict[tuple[str | None, str | None, str], int] = {}
-        """By address, model and part of the request: how many of its forms were refused."""
+        self._taken: dict[tuple[str | None, str | None], dict[str, int]] = {}
+        """By address and model: the form to use for each part whose first was refused."""
 
     async def call(self, model: ModelSettings, prompt: Prompt, spare: bool) -> Sample | Failure:
         """Raises BudgetError where an attempt does not fit."""
+        answer = await self._retried(model, prompt, spare)
+        if isinstance(answer, Failure) or model.dialect.hosted:
+            return answer
+        if not at_a_context_limit(answer.usage.input_tokens):
+            return answer
+        # A whole prompt can be that long by chance. Then a longer one counts for more.
+        longer = await self._retried(model, replace(prompt, user=prompt.user + _PADDING), spare)
+        if isinstance(longer, Failure):
+            return longer
+        if longer.usage.input_tokens <= answer.usage.input_tokens:
+            return Failure(_CUT)
+        return replace(answer, usage=answer.usage + longer.usage)
+
+    async def _retried(self, model: ModelSettings, prompt: Prompt, spare: bool) -> Sample | Failure:
         now = asyncio.get_running_loop().time
         deadline, retries, pause = now() + model.timeout_seconds, 0, 0.0
         answer: Sample | Failure = Failure("the provider asked not to be called for a while")
-        parts = request_parts(model, prompt, self.stable)
+        parts, place = request_parts(model, prompt, self.stable), (model.base_url, model.model)
+        tried = {p: min(self._taken.get(place, {}).get(p, 0), len(parts[p]) - 1) for p in parts}
         while True:
             start = max(now() + pause, self._quiet_until.get(model.base_url, 0))
             if start >= deadline:
                 return answer
             await asyncio.sleep(start - now())
-            place = model.base_url, model.model
-            tried = {p: min(self._refused.get((*place, p), 0), len(parts[p]) - 1) for p in parts}
             request = write_request(model, prompt, (parts[p][form] for p, form in tried.items()))
             answer = await self._attempt(model, prompt, request, deadline, spare)
             if isinstance(answer, Sample):
+                # Only an answer shows that the form was at fault, and not something else.
+                self._taken.setdefault(place, {}).update((p, n) for p, n in tried.items() if n)
                 return answer
             # A model's name may hold a word such as "reasoning".
             refusal = answer.refusal.replace(f"{model.model}".lower(), "")
             others = (p for p in parts if tried[p] + 1 < len(parts[p]) and re.search(p, refusal))
             if part := next(others, None):
-                self._refused[*place, part] = tried[part] + 1
+                tried[part] += 1
                 continue
             if answer.wait is not None:
                 until = max(now() + answer.wait, self._quiet_until.get(model.base_url, 0))
@@ -91,7 +113,7 @@ class Caller:
                 return answer
             # A server that counts no tokens is taken to have used all that it could.
             used = priced(model, answer.usage) if answer.usage.tokens else most
-            cut = was_cut(model, prompt, answer.usage.input_tokens)
+            cut = too_few_tokens(prompt, answer.usage.input_tokens)
             return Failure(_CUT) if cut else replace(answer, usage=used)
         finally:
             self.budget.settle(reservation, used)

@@ -18,6 +18,7 @@ from kestrel.config.settings import Settings
 from kestrel.domain.errors import KestrelError
 from kestrel.domain.ruling import Cause
 from tests.loopback.model import Completion, Http, reply
+from tests.support.advising import question
 from tests.support.builders import shipped_book
 from tests.support.lessons import a_study
 
@@ -212,6 +213,24 @@ async def test_a_prompt_that_the_server_cut_short_casts_no_vote(rig, counted):
     advice = await rig.ask(lambda r: Completion(json.dumps(reply(r)), input_tokens=counted))
     assert (advice.ruling, rig.frozen) == (None, [])
     assert "cut the prompt short" in advice.detail
+
+
+async def test_a_whole_prompt_that_is_as_long_as_a_context_by_chance_votes(rig):
+    def script(request):
+        counted = 2048 + request.brief.count("\n-")
+        return Completion(json.dumps(reply(request)), input_tokens=counted)
+
+    advice = await rig.ask(script, samples=1)
+    assert (advice.cause, advice.usage.calls) == (None, 2)
+
+
+async def test_an_error_that_no_other_form_mends_does_not_cost_the_schema(rig):
+    rig.model.script = lambda _: Http(400, {"error": {"message": "The JSON body is too long."}})
+    async with rig.replay(samples=1) as advisor:
+        await advisor.rule(question(), shipped_book())
+        rig.model.script = reply
+        await advisor.rule(question(), shipped_book())
+    assert rig.model.requests[-1].schema
 
 
 async def test_a_bad_generation_is_one_invalid_sample(rig):
