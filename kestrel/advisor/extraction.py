@@ -46,6 +46,12 @@ _LONGEST_SUBJECT = 200
 _SOME_PAIRS = re.compile(
     r"(?!.*(?:\ball\b|perpetual|全部|所有|永[续續])).*(?:\bpairs?\b|交易[对對])", re.I
 )
+_DELISTED = re.compile(r"de-?list\w*:? (.*)", re.I)
+_AN_EXCHANGE = re.compile(
+    "exchange|binance|bybit|okx|coinbase|kraken|kucoin|bitget|bitfinex|bitstamp|upbit|bithumb|htx|"
+    "huobi|mexc|gate|gemini|robinhood|hyperliquid|crypto.com|交易所|[币幣]安|[欧歐]易",
+    re.I,
+)
 
 
 def reading_prompt(title: str) -> Prompt:
@@ -72,10 +78,10 @@ def _coins(event: NewsEvent, subject: str, item: Headline, finder: CoinFinder) -
     if not event.alarming:
         return named
     if event is NewsEvent.DELISTING and not named:
-        # The exchange was given as the subject, so the coins are the only one, or those listed.
-        if len(item.coins) == 1:
+        # A small model gives the exchange as the subject. Any other, such as a miner, is no coin.
+        if len(item.coins) == 1 and _AN_EXCHANGE.search(subject):
             return finder.named_in(item.title)
-        subject = item.title.partition("elist ")[2]
+        subject = listed[1] if (listed := _DELISTED.search(item.title)) else ""
     coins = finder.meant_by(subject, item.title)
     if event is NewsEvent.DEPEG:
         return tuple(coin for coin in coins if coin in STABLECOINS or coin not in NAMES)
