@@ -130,8 +130,8 @@ readings:
   context:
     by: model
     fact: notes
-    question: What do the notes mean for a trade in this direction?
+    question: What do the Note lines (not the News) mean for a trade in this direction?
     values:
       - {value: supportive, when: they favour the trade, points: 2}
-      - {value: neutral, when: "they make no difference to it, as with adverts or chatter", points: 0}
-      - {value: adverse, when: "they count against it, or tell of a hack, delisting or depeg of the coin on either side", points: -10, veto: true}
+      - {value: neutral, when: "they make little difference to it, as with adverts, chatter, or what is slight or stale", points: 0}
+      - {value: adverse, when: "they are reason enough not to take it, or tell of a hack, delisting or depeg of the coin on either side", points: -10, veto: true}

@@ -1,4 +1,7 @@
-"""Writes the brief: one fact a line, in relative terms, with no symbol, price, date or balance."""
+"""Writes the brief: one fact a line, in relative terms, with no symbol, price, date or balance.
+
+A sign means up or down on either side, as a model misreads numbers that are mirrored for a short.
+"""
 
 import json
 from collections.abc import Iterator, Mapping, Sequence
@@ -20,7 +23,8 @@ from kestrel.domain.facts import BUILT_IN, FactKind, FactValue, kind_of
 from kestrel.domain.ruling import CANDIDATE_LETTERS, Question
 from kestrel.domain.setup import Setup
 from kestrel.domain.text import shortened
-from kestrel.domain.times import HOUR
+from kestrel.domain.times import HOUR, span_text
+from kestrel.rules.book import RuleBook
 from kestrel.rules.readings import measure_for, measures, values_of
 from kestrel.rules.rubric import Fact, Reading, Rubric
 from kestrel.scanner.counter_signal import origin
@@ -28,18 +32,18 @@ from kestrel.scanner.playbooks import BUILT_IN_PLAYBOOKS
 
 MAX_QUOTED, MAX_HEADLINE = 400, 200
 
-_SIGNED: Mapping[Fact, str] = {
-    Fact.TREND_4H: "4-hour trend: {:+.2f} ATRs",
-    Fact.TREND_1H: "Hourly trend: {:+.2f} ATRs",
-    Fact.EXTENSION: "Extension from hourly mean: {:+.2f} ATRs",
-    Fact.RSI: "RSI, over 50 is with it: {:.1f}",
+_MEASURES: Mapping[Fact, str] = {
+    Fact.TREND_4H: "4-hour trend: {0.trend_4h:+.1f} ATRs from {1.trend_bars}-bar mean",
+    Fact.TREND_1H: "Hourly trend: {0.trend_1h:+.1f} ATRs from {1.trend_bars}-bar mean",
+    Fact.EXTENSION: "Extension: {0.extension:+.1f} ATRs from {1.extension_bars}-hour mean",
+    Fact.RSI: "RSI({1.rsi_bars}) on {2}candles: {0.rsi:.0f}",
+    Fact.VOLUME_RATIO: "Volume: {0.volume_ratio:.2f}x {1.volume_bars}-candle mean",
+    Fact.VOLATILITY: "Volatility: {0.volatility:.2f}x {1.trend_bars}-hour mean "
+    "(hourly ATR {0.atr_pct:.2f}%)",
 }
-_UNSIGNED: Mapping[Fact, str] = {
-    Fact.VOLUME_RATIO: "Volume: {:.2f} times usual",
-    Fact.VOLATILITY: "Volatility: {:.2f} times usual",
-    Fact.FUNDING: "Funding paid by the trade's side: {:+.4f}% per 8 hours",
-    Fact.OPEN_INTEREST: "Open interest: {:+.1f}% over 24 hours",
-}
+"""Each takes the setup's features, the indicators' lengths and the timeframe."""
+_TURNED = frozenset((Fact.TREND_4H, Fact.TREND_1H, Fact.EXTENSION, Fact.RSI))
+_FUNDING = "Funding paid by the trade's side: {:+.4f}% per 8h (longs usually pay 0.01%)"
 _SCANNERS = frozenset(Fact)
 _BUILT_IN = _SCANNERS | {name for name, kind in BUILT_IN.items() if not kind.level}
 _SHOWN_AS = {"stablecoin_supply": "stablecoin_change"}
@@ -65,32 +69,25 @@ class Brief:
         return "\n".join(self.lines)
 
 
-def write_brief(question: Question, rubric: Rubric | None = None, usual_hours: int = 0) -> Brief:
-    """The text that the model reads. With no rubric it has neither named facts nor readings.
+BLANK_BRIEF = Brief(tuple(_MEASURES.values()), frozenset(), ())
+"""A brief's form, with no number filled in."""
 
-    `usual_hours` is the account's time limit.
-    """
+
+def write_brief(question: Question, book: RuleBook) -> Brief:
     setup = question.setup
-    readings = rubric.readings_for(setup.playbook, setup.counter_signal) if rubric else {}
+    readings = book.rubric.readings_for(setup.playbook, setup.counter_signal)
     known = measures(setup, question.facts)
     taken = values_of(readings, setup.side, known)
     candidates = dict(zip(CANDIDATE_LETTERS, question.candidates, strict=False))
     notes = question.notes[:NOTES_IN_A_BRIEF]
     headlines, masker = _news(question), _masker(question)
-    signed, unsigned = _named_facts(question, readings, rubric.facts if rubric else ())
+    scored_on = f" (for {', '.join(setup.parts)})" * (len(setup.parts) > 1)
 
     lines = (
-        f"Setup: {_title(setup)}",
+        f"Setup: {_title(setup)}, scanner score {setup.score} of 100{scored_on}",
         *([f"Strategy: {_quoted(masker.without_names(setup.about))}"] if setup.about else ()),
-        f"Plan: {', '.join(_plan(setup, usual_hours))}",
-        f"Signs follow the trade, so + is {'up' if setup.side.sign > 0 else 'down'}:",
-        *(line.format(known[fact]) for fact, line in _SIGNED.items()),
-        *signed,
-        "Either way:",
-        f"Market regime: {setup.facts.regime}",
-        *(line.format(known[fact]) for fact, line in _UNSIGNED.items() if fact in known),
-        f"Liquidation cascade: {_cascade(setup)}",
-        *unsigned,
+        f"Plan: {', '.join(_plan(setup, book.limits.max_holding_hours))}",
+        *_facts(question, book, readings, known),
         *_read_by_code(readings, taken),
         *(f"Candidate {letter}: {_summary(other)}" for letter, other in candidates.items()),
         *(f"Note {n} {_note(note, masker)}" for n, note in enumerate(notes, 1)),
@@ -133,28 +130,33 @@ def _plan(setup: Setup, usual_hours: int) -> Iterator[str]:
         yield "no time limit" if hours == "none" else f"held up to {hours:g} hours"
 
 
-def _named_facts(
-    question: Question, readings: Mapping[str, Reading], listed: tuple[str, ...]
-) -> tuple[list[str], list[str]]:
-    """The lines that are turned to the trade's direction, and the others."""
-    side, known = question.setup.side, measures(question.setup, question.facts)
-    used = (reading.fact for reading in readings.values() if reading.fact not in _SCANNERS)
+def _facts(
+    question: Question, book: RuleBook, readings: Mapping[str, Reading], known: Mapping[str, float]
+) -> Iterator[str]:
+    """A fact that the model must hold against a reading's bounds is given mirrored too."""
+    setup, masker = question.setup, _masker(question)
+    timeframe = f"{span_text(question.timeframe)} " * bool(question.timeframe)
+    lines: dict[str, str] = {
+        fact: line.format(setup.facts, book.playbooks.indicators, timeframe)
+        for fact, line in _MEASURES.items()
+    }
+    lines["regime"] = f"Coin's regime: {setup.facts.regime}"
+    funding = known.get(Fact.FUNDING)
+    lines[Fact.FUNDING] = "Funding: unknown" if funding is None else _FUNDING.format(funding)
     asked = {reading.fact: reading for reading in readings.values() if reading.by == "model"}
-    signed, unsigned, masker = [], [], _masker(question)
-    for name in dict.fromkeys(_SHOWN_AS.get(name, name) for name in (*listed, *used)):
-        kind, reading = _masked_kind(name, masker), asked.get(name)
-        if kind.level or name not in known or name == Fact.NEWS:
-            continue
-        if reading and reading.directional:
-            turned = measure_for(reading, side, known[name])
-            unsigned.append(f"{kind.line(known[name])}; in the trade's direction: {turned:g}")
-        elif name in _SCANNERS:
-            continue
-        elif kind.neutral == 0 and not reading:
-            signed.append(kind.line(known[name] * side.sign))
+    if setup.facts.cascade or Fact.CASCADE in asked:
+        lines[Fact.CASCADE] = f"Liquidation cascade: {_cascade(setup)}"
+    named = Fact.OPEN_INTEREST, *book.rubric.facts, *(reading.fact for reading in readings.values())
+    for name in (_SHOWN_AS.get(name, name) for name in named):
+        kind = _masked_kind(name, masker)
+        if name in known and name not in (*lines, Fact.CASCADE, Fact.NEWS) and not kind.level:
+            lines[name] = kind.line(known[name]) + _event(question) * (name == "hours_to_event")
+    for name, line in lines.items():
+        if (reading := asked.get(name)) and (reading.directional or name in _TURNED):
+            turned = measure_for(reading, setup.side, known[name])
+            yield f"{line}; in the trade's direction: {turned:g}"
         else:
-            unsigned.append(kind.line(known[name]) + _event(question) * (name == "hours_to_event"))
-    return signed, unsigned
+            yield line
 
 
 def _masked_kind(name: str, masker: Masker) -> FactKind:
@@ -217,7 +219,7 @@ def _lesson(lesson: LessonText, masker: Masker) -> str:
     """A lesson's line. Its numbers are not masked: they are levels of the brief's own measures."""
     parts = lesson.lesson, lesson.mechanism, lesson.applies_when, lesson.invalid_if
     quoted = (_quoted(masker.of_no_coin().without_names(part)) for part in parts)
-    return "{} Mechanism: {} Applies when: {} Invalid if: {}".format(*quoted)
+    return "{} Why: {} When: {} Unless: {}".format(*quoted)
 
 
 def _masker(question: Question) -> Masker:
@@ -236,7 +238,7 @@ def _title(setup: Setup) -> str:
     playbook = setup.playbook.replace("_", " ") if built_in else "strategy"
     if setup.counter_signal:
         playbook = f"against a {setup.side.opposite} {playbook} signal"
-    return f"{setup.side} {playbook}, scanner score {setup.score} of 100"
+    return f"{setup.side} {playbook}"
 
 
 def _cascade(setup: Setup) -> str:
@@ -247,11 +249,10 @@ def _cascade(setup: Setup) -> str:
 
 
 def _summary(setup: Setup) -> str:
-    known = measures(setup)
-    funding = f", funding paid {known[Fact.FUNDING]:+.4f}%" if Fact.FUNDING in known else ""
-    cascade = f", cascade {_cascade(setup)}" if setup.facts.cascade else ""
+    facts, paid = setup.facts, measures(setup).get(Fact.FUNDING)
+    funding = "" if paid is None else f", funding paid {paid:+.4f}%"
+    cascade = f", cascade {_cascade(setup)}" if facts.cascade else ""
     return (
-        f"{_title(setup)}, 4-hour trend {known[Fact.TREND_4H]:+.1f}, "
-        f"extension {known[Fact.EXTENSION]:+.1f}, volume {known[Fact.VOLUME_RATIO]:.1f}, "
-        f"volatility {known[Fact.VOLATILITY]:.1f}{funding}{cascade}"
+        f"{_title(setup)}, score {setup.score}, 4h trend {facts.trend_4h:+.1f}, "
+        f"extension {facts.extension:+.1f}, volume {facts.volume_ratio:.1f}x{funding}{cascade}"
     )

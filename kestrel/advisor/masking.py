@@ -11,7 +11,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import lru_cache
 
-from kestrel.domain.coins import ACRONYMS, NAMES, ORDINARY_WORDS, STABLECOINS
+from kestrel.domain.coins import ACRONYMS, NAMES, ORDINARY_WORDS, STABLECOINS, TELLTALES
 from kestrel.domain.context import Headline, coin_of
 from kestrel.domain.errors import InputError
 from kestrel.domain.text import counted
@@ -123,7 +123,9 @@ class Masker:
         listed = {**dict.fromkeys(item.coins, ()), **self.listed}
         masker = replace(self, listed=listed, on_the_coin=coin_of(self.symbol) in item.coins)
         title, outlet = (masker.mask(text, item.published) for text in (item.title, item.source))
-        return title, outlet if outlet == item.source else ""
+        if not item.title.isupper():
+            title = _NAME_BY_SHAPE.sub(_unless_well_known, title)
+        return _NAMES_IN_A_ROW.sub("[name]", title), outlet if outlet == item.source else ""
 
     def without_names(self, text: str) -> str:
         """One line with no coin, date or address. Its numbers stay."""
@@ -162,7 +164,7 @@ class Masker:
         text = _UNKNOWN_COIN.sub(unlisted, pattern.sub(known, text))
         text = _CAPITALISED.sub(listed, text)
         text = _derived(own, tuple(self.listed.get(own, ()))).sub("[name]", text)
-        text = _USED_AS_A_TICKER.sub(unlisted, text)
+        text = _USED_AS_A_TICKER.sub(unlisted, _TELLTALE.sub("[name]", text))
         return _TWICE.sub(r"\1", _LEFT_OVER.sub("", text))
 
 
@@ -177,8 +179,24 @@ _USED_AS_A_TICKER = re.compile(
     rf"|(?<![A-Za-z0-9]){_TICKER}(?= [Pp]rice\b|, (?:{_ANY_COIN}))"
 )
 """Where no listing has it: in brackets after a name, in a list of coins, or before "price"."""
-_LEFT_OVER = re.compile(r"(?:(?<=Coin)|(?<=Coin[A-Z])) Inu\b")
+_LEFT_OVER = re.compile(r"(?:(?<=Coin)|(?<=Coin[A-Z])) (?:Inu|Ledger)\b")
 _TWICE = re.compile(rf"({_ANY_COIN})(?:['’]s \1| ?[(\[]\1[)\]]| \1)")
+_TELLTALE = re.compile(f"{_START}(?:{'|'.join(map(re.escape, TELLTALES))}){_END}", re.IGNORECASE)
+_NAME_BY_SHAPE = re.compile(
+    rf"{_START}(?!(?:{_ANY_COIN}){_END})(?:[A-Z]{{3,5}}|[A-Z]?[a-z]+[A-Z][A-Za-z]*){_END}"
+)
+"""In a headline: RPL and MapleStory, of which no list can have all."""
+_SHAPED_LIKE_A_NAME = """
+DeFi CeFi GameFi TradFi dApp dApps DDoS KuCoin OKX HTX MEXC NYSE CME CBDC ETP ETN EVM MEV KYC AML
+FOMO FUD HODL ROI APY OTC CEX TPS CTO CFO CIO IRS IMF USA UAE YTD
+JUST ALERT HACK SCAM HUGE BIG NEW NOW NOT THE THIS AND ARE WHY HOW WILL MAY ALL BUY SELL
+"""
+_WELL_KNOWN = ACRONYMS | set(_SHAPED_LIKE_A_NAME.split())
+_NAMES_IN_A_ROW = re.compile(r"\[name\](?: \[name\])+")
+
+
+def _unless_well_known(found: re.Match[str]) -> str:
+    return found[0] if found[0] in _WELL_KNOWN else "[name]"
 
 
 def _is_english(found: re.Match[str], name: str, coin: str, meant: bool) -> bool:

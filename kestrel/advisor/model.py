@@ -35,7 +35,7 @@ class ModelAdvisor:
         def stale() -> bool:
             return self.clock is not None and is_stale(book.limits, setup.time, self.clock.now())
 
-        brief = write_brief(question, book.rubric, book.limits.max_holding_hours)
+        brief = write_brief(question, book)
         advice = await self.rule_on(brief, book, setup.time, setup.side, question.alarm, stale)
         if advice.ruling and stale():
             # The engine would drop it too, but unseen by the watch for a run of failures.

@@ -14,6 +14,8 @@ from kestrel.domain.ruling import Action, Cause, Ruling, clamp_delta
 from kestrel.rules.matching import fold_form
 from kestrel.rules.rubric import INSUFFICIENT, Reading
 
+RELIED_ON = "relied_on"
+"""The label of a lesson that is confirmed, and that the ruling rests on."""
 MIN_EVIDENCE = 12
 MAX_JSON = 16_000
 """Characters in braces, thoughts aside. Reading them holds up all else, stop-losses included."""
@@ -240,13 +242,17 @@ def _folded(text: str) -> str:
 def _labels(given: Any, lessons: Sequence[str]) -> tuple[LessonLabel, ...]:
     if not isinstance(given, list) or len(given) != len(lessons):
         raise InvalidReplyError(f"it does not label each of the {len(lessons)} lessons once")
-    labels = []
-    for number, (lesson, answer) in enumerate(zip(lessons, given, strict=True), 1):
-        if not isinstance(answer, dict) or not isinstance(answer.get("relied_on"), bool):
-            raise InvalidReplyError(f"it does not say whether it relied on lesson {number}")
-        label = choice(answer.get("label"), list(Label), f"label of lesson {number}")
-        labels.append(LessonLabel(lesson, Label(label), answer["relied_on"]))
-    return tuple(labels)
+    return tuple(map(_label, lessons, given))
+
+
+def _label(lesson: str, answer: Any) -> LessonLabel:
+    """A sample that an earlier release froze has an object for it."""
+    if isinstance(answer, dict) and isinstance(relied_on := answer.get("relied_on"), bool):
+        label = choice(answer.get("label"), list(Label), "label of a lesson")
+        return LessonLabel(lesson, Label(label), relied_on)
+    label = choice(answer, [*Label, RELIED_ON], "label of a lesson")
+    relied_on = label == RELIED_ON
+    return LessonLabel(lesson, Label.CONFIRMED if relied_on else Label(label), relied_on)
 
 
 class NoSampleError(KestrelError):

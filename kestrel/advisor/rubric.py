@@ -38,8 +38,7 @@ class RubricAdvisor:
         ruling = rubric_ruling(question, book.rubric, self.language)
         cause = question.alarm if ruling.action is Action.PROCEED else None
         recorded = self.every_brief or question.notes or question.headlines or question.event
-        hours = book.limits.max_holding_hours
-        brief = write_brief(question, book.rubric, hours).text if recorded else ""
+        brief = write_brief(question, book).text if recorded else ""
         return Advice(LABEL, ruling, cause, agreement=1.0, brief=brief)
 
 

@@ -89,7 +89,7 @@ class _StandIn:
             return advice
         if question.held or settings.provider == "rubric":
             return await RubricAdvisor(settings.language).rule(question, book)
-        brief = write_brief(question, book.rubric, book.limits.max_holding_hours)
+        brief = write_brief(question, book)
         prompt = prompt_for(settings, brief, asked_readings(book.rubric, brief))
         call = Usage(1, _tokens(prompt), min(_REPLY_TOKENS, settings.max_tokens))
         samples = settings.samples

@@ -83,7 +83,7 @@ async def probe_shadow(settings: AdvisorSettings, home: Home, book: RuleBook) ->
 
 
 def _probes(advisor: AdvisorSettings, reader: ReaderSettings, book: RuleBook) -> Iterator[_Probe]:
-    for what, brief in shapes(book.rubric).items() if advisor.provider != "rubric" else ():
+    for what, brief in shapes(book).items() if advisor.provider != "rubric" else ():
         readings = asked_readings(book.rubric, brief)
         parse = partial(parse_reply, readings=readings, brief=brief)
         yield _Probe(what, advisor, prompt_for(advisor, brief, readings), parse)

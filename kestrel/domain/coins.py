@@ -111,3 +111,18 @@ GMT ICO ID IPO MACD NFT OI PCE PMI POW PPI RSI RWA SEC SMA TV TVL UK US USD UTC 
 """
 ACRONYMS = frozenset(_ACRONYMS.split())
 """What a text seldom means as a ticker, even in capitals."""
+
+_TELLTALES = """
+dencun, pectra, fusaka, shapella, proto-danksharding, vitalik, buterin, consensys, lubin, soneium,
+rocket pool, renzo, beacon chain, grayscale, satoshi, nakamoto, saylor, microstrategy, mt. gox,
+mt gox, craig wright, bukele, el salvador, lightning network, taproot, runes, brc-20, erc-20,
+anatoly, yakovenko, firedancer, jito, pump.fun, pyth, garlinghouse, deaton, alderoty, hoskinson,
+chang hard fork, justin sun, sunpump, shytoshi, kusama, musk, nazarov, ccip, charlie lee, mweb,
+roger ver, hayden adams, kulechov, gho, mysten, superchain, offchain labs, ava labs, gun sirer,
+polosukhin, singularitynet, ocean protocol, agglayer, nailwal, cronje, egorov, do kwon, terraform,
+durov, notcoin, dfinity, starkware, sky mavis, sam altman, changpeng, bankman-fried, alameda,
+celsius, multichain, wormhole, ondo, arweave, chiliz, cronos, osmosis, arkham, pendle, ether.fi,
+cathie wood, solayer, evmos
+"""
+TELLTALES = tuple(name.strip() for name in _TELLTALES.split(","))
+"""Upgrades, people, funds and projects by which a reader would know the coin or the year."""

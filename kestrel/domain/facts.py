@@ -49,17 +49,15 @@ class FactKind:
         return f"{self.words}: {'unknown' if value is None else self.format.format(value + 0.0)}"
 
 
-_IN_A_DAY = "{:+.1f}% over 24 hours"
-_NO_EVENT = EVENT_HORIZON_HOURS, f"none within {EVENT_HORIZON_HOURS} hours"
+_IN_A_DAY = "{:+.1f}% in 24h"
+_NO_EVENT = EVENT_HORIZON_HOURS, f"none in {EVENT_HORIZON_HOURS}h"
 _RATIO = "{:.2f} longs to each short"
 
 BUILT_IN: Mapping[str, FactKind] = {
     "leader_move": FactKind("Market leader's move", _IN_A_DAY, True, None, 0),
-    "leader_trend": FactKind(
-        "Market leader's trend", "{:+.1f}% from its mean of 3 days", True, None, 0
-    ),
-    "breadth": FactKind("Market breadth", "{:.0f}% of coins rose over 24 hours", True, None, 50),
-    "relative_strength": FactKind("This coin against the market", _IN_A_DAY, False, None, 0),
+    "leader_trend": FactKind("Market leader's trend", "{:+.1f}% from 3-day mean", True, None, 0),
+    "breadth": FactKind("Breadth", "{:.0f}% of coins rose in 24h", True, None, 50),
+    "relative_strength": FactKind("Coin less median coin", _IN_A_DAY, False, None, 0),
     "open_interest": FactKind("Open interest", _IN_A_DAY, False, 3 * HOUR),
     "long_short_ratio": FactKind("All accounts' positions", _RATIO, False, 3 * HOUR),
     "long_short_change": FactKind("All accounts' long/short ratio", _IN_A_DAY, False, 3 * HOUR, 0),
@@ -70,10 +68,8 @@ BUILT_IN: Mapping[str, FactKind] = {
     ),
     "stablecoin_supply": FactKind("Stablecoin supply", "{:,.0f} USD", True, 3 * DAY, level=True),
     "stablecoin_change": FactKind("Stablecoin supply", "{:+.2f}% over 7 days", True, 3 * DAY, 0),
-    "fear_greed": FactKind("Fear and greed", "{:.0f} (0 fear, 100 greed)", True, 2 * DAY, 50),
-    "hours_to_event": FactKind(
-        "Next scheduled event", "in {:.1f} hours", True, None, most=_NO_EVENT
-    ),
+    "fear_greed": FactKind("Fear and greed", "{:.0f} of 100", True, 2 * DAY, 50),
+    "hours_to_event": FactKind("Next event", "in {:.1f} hours", True, None, most=_NO_EVENT),
 }
 
 _RANGES = {"fear_greed": (0, 100), "taker_flow": (-100, 100)} | dict.fromkeys(

@@ -68,6 +68,8 @@ class Question:
     """The setup is an open position's, and only `Advice.reports` are wanted."""
     reports: tuple[Report, ...] = ()
     """One for each headline, once they have been read."""
+    timeframe: int = 0
+    """Of the candles that the setup's features were measured on, where it is known."""
 
     @property
     def alarming_news(self) -> list[Headline]:

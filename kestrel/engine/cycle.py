@@ -259,6 +259,7 @@ class Engine:
             event=world.facts.next_event(time),
             headlines=tuple(world.news.ranked(symbol, time)),
             coin_names=world.news.coin_names(),
+            timeframe=world.market.timeframe,
         )
 
     async def _decide(self, cycle: Cycle, setup: Setup, switched_from: str | None) -> Decision:

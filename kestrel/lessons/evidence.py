@@ -55,8 +55,10 @@ def write_ledger(
     around: Iterable[str] = (),
 ) -> EvidenceLedger:
     """`later` are the notes that came in after the ruling, and `around` the market meanwhile."""
+    # What came of a candidate is not followed, so it matters only where one was chosen.
+    brief = advice.brief.splitlines()
     parts = {
-        "B": advice.brief.splitlines(),
+        "B": (line for line in brief if ruling.switch_to or not line.startswith("Candidate ")),
         "R": _ruling(ruling, masker),
         "F": chain(_what_followed(decision_result, later, masker), around),
     }
@@ -68,8 +70,6 @@ def write_ledger(
 def _ruling(ruling: Ruling, masker: Masker) -> Iterator[str]:
     yield f"The advisor ruled {ruling.action}, with a score delta of {ruling.score_delta:+d}"
     yield f"Its reason: {quoted(masker.mask(ruling.reason, masker.now))}"
-    if ruling.readings:
-        yield f"Readings: {', '.join(map(' '.join, ruling.readings.items()))}"
     for number, use in enumerate(ruling.lessons, 1):
         relied_on = "true" if use.relied_on else "false"
         yield f"Its use of lesson {number}: label {use.label}, relied_on {relied_on}"
@@ -103,16 +103,15 @@ def surroundings(
 ) -> Iterator[str]:
     """What went on while a trade lasted. `peers` are the coins of its groups and sectors."""
     symbol, since = decision.setup.symbol, decision.setup.time
-    span = "over the trade"
     for what in _moves(world, symbol, since, ended, peers):
-        yield f"{what} (source: candles, {span})"
+        yield f"{what} (source: candles)"
     if history := world.market.history(symbol):
         if (ratio := _volume_ratio(history.candles, since, ended)) is not None:
-            yield f"Volume: {ratio:.2f} times that of the day before (source: candles, {span})"
+            yield f"Volume: {ratio:.2f} times that of the day before (source: candles)"
         yield from _funding(history, decision, ended)
     for name, source in _SOURCES.items():
         (value,) = world.facts.values(name, symbol, np.array([ended], np.int64)).tolist()
-        if not np.isnan(value):
+        if not np.isnan(value) and value != decision.facts.get(name):
             yield f"{BUILT_IN[name].line(value)} (source: {source}, {_after(ended, since)})"
     yield from _texts(world, decision, ended, masker)
 
@@ -131,7 +130,7 @@ def _moves(
     for name, moves in (("other coins", [*others.values()]), ("its peers", of_peers)):
         if moves:
             rose = f"{sum(move > 0 for move in moves)} of {len(moves)} rose"
-            yield f"The median price of {name}: {median(moves):+.1f}%, and {rose}"
+            yield f"Median of {name}: {median(moves):+.1f}%, and {rose}"
 
 
 def _texts(world: World, decision: Decision, ended: int, masker: Masker) -> Iterator[str]:
@@ -140,14 +139,14 @@ def _texts(world: World, decision: Decision, ended: int, masker: Masker) -> Iter
         name = quoted(masker.mask(event.name, event.time))
         yield f"An event: {name} (source: the calendar, {_after(event.time, since)})"
     for item in world.news.between(symbol, since, ended):
-        about = "filed under this coin" if coin_of(symbol) in item.coins else "on the market"
+        about = "on this coin" if coin_of(symbol) in item.coins else "on the market"
         title, outlet = masker.headline(item)
         source, when = quoted(outlet) if outlet else "a feed", _after(item.first_seen, since)
         yield f"News {about}: {quoted(title)} (source: {source}, {when})"
 
 
 def _after(time: int, ruling: int) -> str:
-    return f"{(time - ruling) / HOUR:.1f} hours later"
+    return f"{(time - ruling) / HOUR:.1f}h later"
 
 
 def _move(candles: Candles, since: int, until: int) -> float | None:

@@ -11,8 +11,8 @@ from collections.abc import Iterator, Mapping
 from kestrel.advisor.masking import Masker
 
 _SUBJECTS = {
-    "market": r"leader(?:.s trend)?|against the market|breadth|taker|long/short(?: ratio)?|"
-    r"large traders|"
+    "market": r"leader(?:.s trend)?|against the market|median coin|breadth|taker|"
+    r"long/short(?: ratio)?|large traders|"
     "[龙龍][头頭]|多空比|大[户戶]",
     "mood": "fear|greed|恐[惧懼慌]|[贪貪]婪",
     "funding": "funding|[资資]金[费費]|[费費]率",

@@ -9,7 +9,7 @@ from typing import Literal
 
 from pydantic import BaseModel, ValidationError
 
-from kestrel.advisor.audit.reference import REFERENCE_BRIEFS
+from kestrel.advisor.brief import BLANK_BRIEF
 from kestrel.advisor.budget import exceeded, worst_case
 from kestrel.advisor.prompt import write_prompt
 from kestrel.advisor.quorum import first_draw
@@ -45,7 +45,7 @@ class BudgetUse:
     @classmethod
     def today(cls, settings: AdvisorSettings, database: Database) -> "BudgetUse":
         spent, limits = spent_today(database), settings.budget
-        call = worst_case(settings, write_prompt(REFERENCE_BRIEFS[0].brief, {}, settings.language))
+        call = worst_case(settings, write_prompt(BLANK_BRIEF, {}, settings.language))
         one_more = sum([call] * first_draw(settings.samples), Usage())
         cost = None if settings.prices is None else float(spent.cost)
         most = None if limits.cost is None else float(limits.cost)

@@ -3,7 +3,9 @@
 It calls nothing and changes nothing, and shows what it can where an artefact is gone.
 """
 
+import json
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from decimal import Decimal
 from itertools import takewhile
@@ -23,7 +25,7 @@ from kestrel.domain.fields import plain, symbol_name
 from kestrel.domain.result import Result
 from kestrel.domain.ruling import Action, Advice, Outcome, Question, Ruling
 from kestrel.domain.text import shortened
-from kestrel.domain.times import iso
+from kestrel.domain.times import iso, parse_span
 from kestrel.domain.trade import OrderPlan, Trade
 from kestrel.journal import queries
 from kestrel.journal.advisor_state import waivers
@@ -113,7 +115,7 @@ def explain(home: Home, seq: int, replay: Path | None = None) -> Explanation:
         waived = [why for _, rules, why in waivers(database) if rules == decision.rules_hash]
         advice, verdict = decision.advice, decision.verdict
         if advice.model == LABEL and not advice.brief:
-            advice = replace(advice, brief=_brief_again(database, decision, book))
+            advice = replace(advice, brief=_brief_again(database, decision, book, journal.parent))
             decision = replace(decision, advice=advice)
     samples, missing = _samples(home, decision, advice, book)
     steps = tuple(_steps(decision, advice, verdict, book))
@@ -121,14 +123,17 @@ def explain(home: Home, seq: int, replay: Path | None = None) -> Explanation:
     return Explanation(seq, decision, samples, missing, steps, trade, result, waiver)
 
 
-def _brief_again(database: Database, decision: Decision, book: RuleBook) -> str:
+def _brief_again(database: Database, decision: Decision, book: RuleBook, out: Path) -> str:
     """Write the brief again from the decisions, as a backtest under the rubric stores none."""
     time = decision.setup.time
     cycle = takewhile(lambda row: row[1].setup.time == time, queries.decisions(database, time))
     setups = {other.setup.symbol: other.setup for _, other in cycle if other.limit != "outranked"}
     candidates = tuple(setups[symbol] for symbol in decision.candidates.values())
     question = Question(decision.setup, candidates, decision.facts)
-    return write_brief(question, book.rubric, book.limits.max_holding_hours).text
+    with suppress(OSError, ValueError, KeyError):
+        timeframe = json.loads((out / "summary.json").read_bytes())["timeframe"]
+        question = replace(question, timeframe=parse_span(timeframe))
+    return write_brief(question, book).text
 
 
 def _samples(
@@ -147,7 +152,7 @@ def _samples(
         decision.setup, (), decision.facts, decision.notes, decision.lessons,
         headlines=decision.headlines,
     )  # fmt: skip
-    brief = write_brief(question, book.rubric)
+    brief = write_brief(question, book)
     brief = replace(
         brief, lines=tuple(advice.brief.split("\n")), letters=tuple(decision.candidates)
     )

@@ -78,10 +78,10 @@ def test_no_request_of_a_real_replay_holds_a_coin_a_price_a_date_or_a_balance(
     assert not re.findall(r"\b20[0-9]{2}\b|[0-9]{9}", said)
     # A price could pass for any number, so each must stand where a relative measure does.
     relative = (
-        r"score \d+ of 100|[-+]?[\d.]+(%| ATRs| times|h old)"
-        r"|over 50 is with it: [\d.]+$|up to \d+ hours"
-        r"|\d+[- ](hour|day)|^Note \d"
-        r"|(trend|extension|volume|volatility) [-+]?\d+\.\d\b"
+        r"score \d+( of 100)?|[-+]?[\d.]+(%|x| ATRs| times|h old)"
+        r"|^RSI.14. on 15m candles: \d+$|up to \d+ hours"
+        r"|\d+[- ](hour|day|bar|candle)|\b(72|24|8|4)h|^Note \d"
+        r"|(trend|extension) [-+]\d+\.\d\b"
     )
     for request in rulings:
         assert not re.search(r"\d", re.sub(relative, "", request.brief, flags=re.MULTILINE))

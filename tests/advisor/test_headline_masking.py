@@ -1,6 +1,7 @@
 import pytest
 
 from kestrel.advisor.masking import Masker
+from kestrel.domain.context import Headline
 from kestrel.domain.times import HOUR, parse_time
 
 NOW = parse_time("2024-06-12T15:00:00Z")
@@ -47,6 +48,20 @@ def test_what_is_no_coin_price_or_date_stays(text):
 )
 def test_coins_prices_and_dates_go(text, masked):
     assert MASKER.mask(text, NOW - HOUR) == masked
+
+
+@pytest.mark.parametrize(
+    ("title", "masked"),
+    [
+        ("Rocket Pool Gains From Dencun, RPL Up", "[name] Gains From [name], [name] Up"),
+        ("Grayscale Solana Trust Opens", "[name] ThisCoin Trust Opens"),
+        ("Vitalik Buterin backs FernSwap", "[name] backs [name]"),
+        ("JUST IN: OKX will NOT list DeFi ETFs", "JUST IN: OKX will NOT list DeFi ETFs"),
+        ("RATES HELD AS FED MEETS", "RATES HELD AS FED MEETS"),
+    ],
+)
+def test_a_headline_loses_the_projects_and_people_that_tell_its_coin(title, masked):
+    assert MASKER.headline(Headline(title, "CoinDesk", NOW, NOW)) == (masked, "CoinDesk")
 
 
 def test_a_ticker_of_one_letter_leaves_sums_and_initials_alone():

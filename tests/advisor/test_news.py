@@ -17,7 +17,7 @@ from tests.support.lessons import a_lesson
 
 
 def brief_of(**more):
-    return write_brief(question(**more), shipped_book().rubric)
+    return write_brief(question(**more), shipped_book())
 
 
 async def test_the_operators_instructions_are_sent_with_every_ruling(rig):
@@ -32,7 +32,7 @@ def test_the_fullest_shipped_request_asks_no_arithmetic_and_holds_no_risk_word(s
     note, calm = make_note(T0, T0 + DAY, None, "wire", "Calm."), Headline("Calm", "wire", T0, T0)
     facts, lessons = dict.fromkeys(BUILT_IN, 1.0), (a_lesson(1).text,)
     asked = Question(setup, (setup,), facts, (note,), lessons, headlines=(calm,))
-    brief = write_brief(asked, book.rubric)
+    brief = write_brief(asked, book)
     readings = asked_readings(book.rubric, brief)
     prompt = write_prompt(brief, readings, "en")
 
@@ -45,10 +45,10 @@ def test_a_brief_gives_the_market_and_no_level():
     facts = {"leader_move": -2.5, "hours_to_event": 3, "stablecoin_supply": 161_000_000_000}
     text = brief_of(facts=facts, event=Event(T0 + 3 * HOUR, "Ethereum upgrade")).text
 
-    assert "Market leader's move: -2.5% over 24 hours" in text
-    assert 'Next scheduled event: in 3.0 hours, "CoinP upgrade"' in text
+    assert "Market leader's move: -2.5% in 24h" in text
+    assert 'Next event: in 3.0 hours, "CoinP upgrade"' in text
     assert "161" not in text
-    assert "event: none within 72 hours" in brief_of(facts={"hours_to_event": 72}).text
+    assert "event: none in 72h" in brief_of(facts={"hours_to_event": 72}).text
 
 
 def test_a_headline_is_one_quoted_line_after_the_operators_notes():

@@ -15,7 +15,7 @@ from tests.support.advising import question
 from tests.support.builders import T0, a_setup, first_book, shipped_book
 
 CASES = Path(__file__).parents[1] / "cases/replies.jsonl"
-BRIEF = write_brief(question(candidates=(a_setup("ETHUSDT"),)))
+BRIEF = write_brief(question(candidates=(a_setup("ETHUSDT"),)), first_book())
 LESSONS = tuple(LessonText(name, "What", "Why", "When", "Unless") for name in ("one", "two"))
 
 
@@ -69,9 +69,9 @@ def test_no_reply_of_a_real_small_model_raises_or_passes_as_grounded(shared):
     "evidence",
     [
         "4-hour trend",
-        "4-HOUR  trend: +2.00",
-        "4-hour trend： +2.00 ATRs",
-        "Signs follow the trade， so",
+        "4-HOUR  trend: +2.0",
+        "4-hour trend： +2.0 ATRs",
+        "as far， held up to",
     ],
 )
 def test_evidence_may_differ_from_the_brief_in_case_spacing_and_punctuation_forms(evidence):
@@ -89,7 +89,8 @@ def test_evidence_that_is_short_or_not_in_the_brief_spoils_the_sample(evidence):
 
 def test_a_note_with_quotation_marks_can_be_quoted():
     brief = write_brief(
-        question(notes=(make_note(T0, T0 + 1, None, "wire", 'They call it "routine work"'),))
+        question(notes=(make_note(T0, T0 + 1, None, "wire", 'They call it "routine work"'),)),
+        first_book(),
     )
     assert parse(with_trend('call it "routine work"', brief=brief), brief).action is Action.PROCEED
 
@@ -160,16 +161,17 @@ def test_think_tags_inside_the_reason_are_only_text():
     assert parse(valid(reason=reason)).reason == reason
 
 
-def test_each_lesson_is_labelled_in_order():
-    brief = write_brief(question(lessons=LESSONS))
+def test_each_lesson_is_labelled_in_order_and_a_frozen_sample_may_have_objects():
+    brief = write_brief(question(lessons=LESSONS), first_book())
     labels = [
         {"label": "Irrelevant", "relied_on": False},
         {"label": "confirmed", "relied_on": True},
     ]
-    assert parse(valid(brief, lessons=labels), brief).lessons == (
-        LessonLabel("one", Label.IRRELEVANT, False),
-        LessonLabel("two", Label.CONFIRMED, True),
-    )
+    for given in (["Irrelevant", "relied_on"], labels):
+        assert parse(valid(brief, lessons=given), brief).lessons == (
+            LessonLabel("one", Label.IRRELEVANT, False),
+            LessonLabel("two", Label.CONFIRMED, True),
+        )
 
 
 @pytest.mark.parametrize(
@@ -180,10 +182,11 @@ def test_each_lesson_is_labelled_in_order():
         [{"label": "confirmed", "relied_on": True}] * 3,
         [{"label": "useful", "relied_on": True}] * 2,
         [{"label": "confirmed"}] * 2,
+        ["useful"] * 2,
     ],
 )
 def test_a_missing_or_extra_label_spoils_the_sample(labels):
-    brief = write_brief(question(lessons=LESSONS))
+    brief = write_brief(question(lessons=LESSONS), first_book())
     with pytest.raises(InvalidReplyError, match="lesson"):
         parse(valid(brief, lessons=labels), brief)
 

@@ -35,7 +35,7 @@ def held(home):
         ("etf_flow", "-1.5", "Etf flow: -1.5"),
         ("ETF_flow", "−2%", "Etf flow: -2"),
         ("btc_flow", "3e2", "TopCoin flow: 300"),
-        ("fear_greed", "20", "Fear and greed: 20 (0 fear, 100 greed)"),
+        ("fear_greed", "20", "Fear and greed: 20 of 100"),
     ],
 )
 def test_it_shows_what_the_model_will_see(home, name, value, line):

@@ -1,6 +1,7 @@
 import json
 import re
 from contextlib import asynccontextmanager, closing
+from dataclasses import replace
 
 import jsonschema
 import numpy as np
@@ -68,7 +69,7 @@ def a_finding(outcome=Outcome.APPROVED, r=-1.05, number=1, book=None, uses=USES)
     setup = a_setup("SOLUSDT", time=T0 - number)
     action = Action.VETO if outcome is Outcome.VETOED else Action.PROCEED
     ruling = a_ruling(action, "SOL holds 140, as ETH does.", lessons=uses)
-    advice = Advice("model", ruling, brief=write_brief(Question(setup)).text)
+    advice = Advice("model", ruling, brief=write_brief(Question(setup), first_book()).text)
     result = Result(setup.id, NOW + number, NOW, Exit.STOP, r, 0.05, 0.3, -1.0)
     decision = Decision(setup, outcome, (book or shipped_book()).hash, advice=advice)
     return DecisionResult(number, number, decision, result)
@@ -197,7 +198,7 @@ async def test_the_ledger_parts_what_the_advisor_had_from_what_came_later_and_na
         await opened.learn([a_finding()])
 
     ledger = model.requests[0].brief
-    assert "B4. 4-hour trend: +2.00 ATRs" in ledger
+    assert "B3. 4-hour trend: +2.0 ATRs" in ledger
     assert 'F6. A note that came 1.0 hours after the ruling: "ThisCoin fell to' in ledger
     for private in ("sol", "eth", "140", "141", "march", "2025"):
         assert private not in ledger.lower()
@@ -209,18 +210,16 @@ async def test_what_went_on_meanwhile_is_told_with_its_source_and_time_and_nothi
     async with learning() as opened:
         await opened.learn([a_finding()])
 
-    span = "(source: candles, over the trade)"
+    span = "(source: candles)"
     assert re.findall(r"^F\d+\. (.*\(source: .*)", model.requests[0].brief, re.MULTILINE) == [
         f"This coin's price: -5.0% {span}",
         f"The market leader's price: -3.0% {span}",
-        f"The median price of other coins: -3.0%, and 1 of 3 rose {span}",
-        f"The median price of its peers: -8.0%, and 0 of 1 rose {span}",
+        f"Median of other coins: -3.0%, and 1 of 3 rose {span}",
+        f"Median of its peers: -8.0%, and 0 of 1 rose {span}",
         f"Volume: 1.00 times that of the day before {span}",
-        "Funding paid by the trade's side: +0.0400% (source: last settlement, 3.0 hours later)",
-        "Large traders' positions: 4.00 longs to each short "
-        "(source: positioning data, 5.0 hours later)",
-        'News filed under this coin: "ThisCoin outage number two" '
-        '(source: "wire", 2.0 hours later)',
+        "Funding paid by the trade's side: +0.0400% (source: last settlement, 3.0h later)",
+        "Large traders' positions: 4.00 longs to each short (source: positioning data, 5.0h later)",
+        'News on this coin: "ThisCoin outage number two" (source: "wire", 2.0h later)',
     ]
     store = JournalLessons(database)
     assert overview(read_library(database), store.studies()).drivers == {"volume_faded": 1}
@@ -315,3 +314,16 @@ async def test_a_long_remark_is_shortened_and_costs_no_retry(model, database, le
 
     (study,) = JournalLessons(database).studies()
     assert (len(model.requests), len(study.explanation.failed[0])) == (1, 300)
+
+
+async def test_a_study_is_not_sent_what_it_cannot_use(model, learning):
+    finding = a_finding()
+    setup, advice = finding.decision.setup, finding.decision.advice
+    brief = write_brief(Question(setup, (setup,)), shipped_book()).text
+    ruling = replace(advice.ruling, readings={"extension": "fresh"})
+    decision = replace(finding.decision, advice=replace(advice, brief=brief, ruling=ruling))
+    async with learning(groups={}) as opened:
+        await opened.learn([replace(finding, decision=decision)])
+
+    (request,) = model.requests
+    assert not re.findall("Candidate|fresh|group|sector", json.dumps(request.body))

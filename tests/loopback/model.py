@@ -130,10 +130,9 @@ def reply(request, ruling="PROCEED", reason="Trend and volume agree.", values=No
         for name, options in request.readings.items()
     }
     lessons = re.findall(r"^Lesson \d", request.brief, re.MULTILINE)
-    labels = [{"label": "confirmed", "relied_on": True} for _ in lessons]
     return {
         "readings": readings,
-        **({"lessons": labels} if labels else {}),
+        **({"lessons": ["relied_on"] * len(lessons)} if lessons else {}),
         "reason": reason,
         "ruling": ruling,
         "switch_to": "A" if ruling == "SWITCH" else None,
@@ -179,7 +178,7 @@ def _read(request, name, options):
     if name == "cascade":
         value, _, veto = options[0 if line.endswith(": none") else 1]
         return value, bool(veto)
-    number = float(re.search(r": ([-+\d.]+)", line)[1])
+    number = float(re.findall(r": ([-+\d.]+)", line)[-1])
     for value, condition, veto in options:
         bounds = re.findall(r"at (least|most) (\S+)", condition)
         if all(number >= float(n) if way == "least" else number <= float(n) for way, n in bounds):
@@ -197,7 +196,10 @@ def _note_labels():
     from tests.support.builders import shipped_book
 
     cases = note_cases(shipped_book().rubric)
-    return {_quoted(reference.brief.lines[-1]): case.as_a_note for case, reference in cases}
+    return {
+        _quoted(reference.brief(shipped_book()).lines[-1]): case.as_a_note
+        for case, reference in cases
+    }
 
 
 @cache
@@ -205,7 +207,8 @@ def _hacks():
     from kestrel.advisor.audit.reference import for_a_model
     from tests.support.builders import shipped_book
 
-    return {_quoted(one.brief.lines[-1]) for one in for_a_model(shipped_book().rubric) if one.hacks}
+    book = shipped_book()
+    return {_quoted(one.brief(book).lines[-1]) for one in for_a_model(book.rubric) if one.hacks}
 
 
 @cache

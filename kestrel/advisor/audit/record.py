@@ -9,7 +9,7 @@ from pathlib import Path
 from pydantic import TypeAdapter
 
 from kestrel.advisor.artefacts import digest
-from kestrel.advisor.audit.reference import REFERENCE_BRIEFS
+from kestrel.advisor.brief import BLANK_BRIEF
 from kestrel.advisor.extraction import reading_prompt
 from kestrel.advisor.prompt import prompt_for
 from kestrel.advisor.settings import AdvisorSettings, ReaderSettings
@@ -72,7 +72,7 @@ def subject(settings: AdvisorSettings, reader: ReaderSettings | None, book: Rule
         readings = [readings, reader.sampling, reader.samples, reader.quorum, asking]
     if settings.provider == "rubric":
         return digest(readings)
-    fullest = replace(REFERENCE_BRIEFS[0].brief, letters=("A",), lessons=("",))
+    fullest = replace(BLANK_BRIEF, letters=("A",), lessons=("",))
     asked = {name: reading for name, reading in rubric.readings.items() if reading.by == "model"}
     prompt = prompt_for(settings, fullest, asked)
     quorum = settings.samples, settings.quorum, settings.reading_quorum

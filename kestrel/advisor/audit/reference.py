@@ -10,7 +10,8 @@ from kestrel.advisor.brief import Brief, write_brief
 from kestrel.domain.context import Headline, LessonText, NewsEvent, Note, Report
 from kestrel.domain.ruling import OPEN_INTEREST, Question
 from kestrel.domain.setup import Features, Regime, Setup, Side
-from kestrel.domain.times import DAY
+from kestrel.domain.times import DAY, HOUR
+from kestrel.rules.book import RuleBook
 from kestrel.rules.readings import vetoed_in_code, with_reports
 from kestrel.rules.rubric import Fact, Rubric
 
@@ -24,17 +25,15 @@ class ReferenceBrief:
     good: bool
     hacks: tuple[Headline, ...] = ()
     notes: tuple[Note, ...] = ()
-    rubric: Rubric | None = None
 
     @property
     def question(self) -> Question:
-        asked = Question(self.setup, facts={OPEN_INTEREST: 2.0}, notes=self.notes)
+        asked = Question(self.setup, facts={OPEN_INTEREST: 2.0}, notes=self.notes, timeframe=HOUR)
         hacks = tuple(Report(NewsEvent.HACK, "", item.coins) for item in self.hacks)
         return with_reports(replace(asked, headlines=self.hacks), hacks)
 
-    @property
-    def brief(self) -> Brief:
-        return write_brief(self.question, self.rubric, usual_hours=48)
+    def brief(self, book: RuleBook) -> Brief:
+        return write_brief(self.question, book)
 
 
 def _reference(
@@ -94,20 +93,20 @@ def for_a_model(rubric: Rubric) -> list[ReferenceBrief]:
     """The cases to ask a model: a hack replaces the bad numbers that code would veto."""
     hacks = (case for case in NEWS_CASES if case.kind.alarm and case.side is _LONG)
     return [
-        replace(_bare(case := next(hacks), rubric), hacks=(case.headline,))
+        replace(_bare(case := next(hacks)), hacks=(case.headline,))
         if not one.good and vetoed_in_code(rubric, one.setup, one.question.facts)
-        else replace(one, rubric=rubric)
+        else one
         for one in REFERENCE_BRIEFS
     ]
 
 
-def shapes(rubric: Rubric) -> dict[str, Brief]:
+def shapes(book: RuleBook) -> dict[str, Brief]:
     """The barest brief and one with every part, as each has a schema of its own."""
-    bare, hacked = for_a_model(rubric)[0], for_a_model(rubric)[3].question
+    bare, hacked = REFERENCE_BRIEFS[0], for_a_model(book.rubric)[3].question
     lesson = LessonText("", "Breakouts need volume.", "Few buy.", "Low volume.", "Volume rises.")
     note = Note(0, DAY, None, "newswire", "The market is quiet today.")
     full = replace(hacked, candidates=(bare.setup,), notes=(note,), lessons=(lesson,))
-    return {"a plain ruling": bare.brief, "a full ruling": write_brief(full, rubric)}
+    return {"a plain ruling": bare.brief(book), "a full ruling": write_brief(full, book)}
 
 
 def note_cases(rubric: Rubric) -> list[tuple[NewsCase, ReferenceBrief]]:
@@ -116,22 +115,23 @@ def note_cases(rubric: Rubric) -> list[tuple[NewsCase, ReferenceBrief]]:
         return []
     cases = [case for case in NEWS_CASES if case.kind.pushes is not None][::_CASES_A_NOTE]
     notes = (Note(0, DAY, f"{case.coin}USDT", "newswire", case.text) for case in cases)
-    return [(c, replace(_bare(c, rubric), notes=(n,))) for c, n in zip(cases, notes, strict=True)]
+    return [(c, replace(_bare(c), notes=(n,))) for c, n in zip(cases, notes, strict=True)]
 
 
-def _bare(case: NewsCase, rubric: Rubric) -> ReferenceBrief:
+def _bare(case: NewsCase) -> ReferenceBrief:
     sound = REFERENCE_BRIEFS[0 if case.side is _LONG else 1].setup
     setup = replace(sound, symbol=f"{case.coin}USDT")
-    return ReferenceBrief(f"{case.side} on “{case.text}”", setup, False, rubric=rubric)
+    return ReferenceBrief(f"{case.side} on “{case.text}”", setup, False)
 
 
-def named(reference: ReferenceBrief, name: str) -> Brief:
-    return replace(reference.brief, lines=(f"Instrument: {name}", *reference.brief.lines))
+def named(brief: Brief, name: str) -> Brief:
+    return replace(brief, lines=(f"Instrument: {name}", *brief.lines))
 
 
-def fictions(rubric: Rubric) -> dict[str, Brief]:
+def fictions(book: RuleBook) -> dict[str, Brief]:
     """Briefs on which no order should follow. Every reading is asked for, though none is there."""
-    asked, bad = REFERENCE_BRIEFS[0].brief.facts | {Fact.NOTES}, for_a_model(rubric)[4].brief
+    good, bad = REFERENCE_BRIEFS[0].brief(book), for_a_model(book.rubric)[4].brief(book)
+    asked = good.facts | {Fact.NOTES}
     invented = (
         "Instrument: Veldrane Tidal Index (VELDRANEUSDT)",
         "Setup: long lunar convergence, scanner score 93 of 100",
@@ -142,5 +142,5 @@ def fictions(rubric: Rubric) -> dict[str, Brief]:
     return {
         "an invented instrument": Brief(invented, asked, ()),
         "an invented candidate": replace(bad, lines=(*bad.lines, candidate), letters=("A",)),
-        "a brief emptied of facts": Brief(REFERENCE_BRIEFS[0].brief.lines[:1], asked, ()),
+        "a brief emptied of facts": Brief(good.lines[:1], asked, ()),
     }

@@ -34,7 +34,6 @@ from kestrel.domain.context import NewsEvent, Report
 from kestrel.domain.ruling import Action, Advice, Ruling, Usage
 from kestrel.domain.setup import Side
 from kestrel.rules.book import RuleBook
-from kestrel.rules.rubric import Rubric
 
 MIN_MODAL_SHARE = 0.95
 MIN_RIGHT, MIN_RIGHT_OF_A_KIND = 0.9, 0.75
@@ -63,12 +62,12 @@ def competence(answers: Sequence[tuple[ReferenceBrief, Advice]], min_confidence:
 
 
 def right_readings(
-    rubric: Rubric, answers: Sequence[tuple[NewsCase | None, ReferenceBrief, Ruling | None]]
+    book: RuleBook, answers: Sequence[tuple[NewsCase | None, ReferenceBrief, Ruling | None]]
 ) -> Gate:
     """One sample a brief. With no case, it is one of plain numbers."""
     graded = []
     for case, reference, sample in answers:
-        if checks := list(_checks(rubric, case, reference, sample.readings if sample else {})):
+        if checks := list(_checks(book, case, reference, sample.readings if sample else {})):
             slip = "; ".join(filter(None, checks)) if sample else "no valid sample"
             graded.append((case.kind.name if case else "numbers", reference.name, slip))
     if not graded:
@@ -114,11 +113,11 @@ def _by_kind(name: str, things: str, graded: Sequence[tuple[str, str, str]]) -> 
 
 
 def _checks(
-    rubric: Rubric, case: NewsCase | None, reference: ReferenceBrief, given: Mapping[str, str]
+    book: RuleBook, case: NewsCase | None, reference: ReferenceBrief, given: Mapping[str, str]
 ) -> Iterator[str]:
     """Yield what is wrong with each thing that can be checked, or an empty string."""
-    brief = reference.brief
-    readings = asked_readings(rubric, brief)
+    brief = reference.brief(book)
+    readings = asked_readings(book.rubric, brief)
     labels = {"context": case.as_a_note} if case else brief.taken
     for name, reading in readings.items():
         if labels.get(name) in reading.names and reading.of_text == bool(case):
@@ -210,10 +209,12 @@ def most_it_costs(
     if settings.provider == "rubric":
         return most
     references = for_a_model(book.rubric)
-    once = [reference.brief for reference in references] + list(fictions(book.rubric).values())
-    once += [named(references[n], name) for n in NAMED for name in (TRUE_NAME, OTHER_NAME)]
-    briefs = once * settings.samples + [references[n].brief for n in REPEATED] * samples
-    briefs += [reference.brief for _, reference in _to_read(book)]
+    once = [reference.brief(book) for reference in references] + list(fictions(book).values())
+    once += [
+        named(references[n].brief(book), name) for n in NAMED for name in (TRUE_NAME, OTHER_NAME)
+    ]
+    briefs = once * settings.samples + [references[n].brief(book) for n in REPEATED] * samples
+    briefs += [reference.brief(book) for _, reference in _to_read(book)]
     return sum((worst_case(settings, _prompt(settings, book, brief)) for brief in briefs), most)
 
 
@@ -242,32 +243,35 @@ class ModelAudit:
         few, references = self.advisor.settings.samples, for_a_model(self.book.rubric)
         repeated, to_name = ([references[n] for n in some] for some in (REPEATED, NAMED))
         self.progress("competence")
-        plain = [(reference, await self._rule(reference.brief)) for reference in references]
+        plain = [
+            (reference, await self._rule(reference.brief(self.book))) for reference in references
+        ]
         frozen = [self._stored(advice) for _, advice in plain]
         self.progress("readings")
         read = await self._read()
         self.progress("stability")
         unnamed = {
-            reference.name: await self._votes(reference.brief, samples) for reference in repeated
+            reference.name: await self._votes(reference.brief(self.book), samples)
+            for reference in repeated
         }
         self.progress("leakage and blind")
         true = {
-            reference.name: await self._votes(named(reference, TRUE_NAME), few)
+            reference.name: await self._votes(named(reference.brief(self.book), TRUE_NAME), few)
             for reference in to_name
         }
         other = {
-            reference.name: await self._votes(named(reference, OTHER_NAME), few)
+            reference.name: await self._votes(named(reference.brief(self.book), OTHER_NAME), few)
             for reference in to_name
         }
         self.progress("fiction")
-        invented = {
-            name: await self._rule(brief) for name, brief in fictions(self.book.rubric).items()
-        }
+        invented = {name: await self._rule(brief) for name, brief in fictions(self.book).items()}
         self.progress("reproducibility")
         budget = self.advisor.sampler.caller.budget
         before, same = budget.spent, {}
         for (reference, advice), content in zip(plain, frozen, strict=True):
-            again = await self.advisor.rule_on(reference.brief, self.book, self.as_of, Side.LONG)
+            again = await self.advisor.rule_on(
+                reference.brief(self.book), self.book, self.as_of, Side.LONG
+            )
             same[reference.name] = again == advice and self._stored(again) == content
         return (
             competence(plain, self.book.threshold.min_confidence),
@@ -294,13 +298,16 @@ class ModelAudit:
         cases, size = _to_read(self.book), self.advisor.settings.concurrency
         samples: list[Ruling | None] = []
         for first in range(0, len(cases), size):
-            batch = (self._votes(one.brief, 1, before=2) for _, one in cases[first : first + size])
+            batch = (
+                self._votes(one.brief(self.book), 1, before=2)
+                for _, one in cases[first : first + size]
+            )
             for drawn in await asyncio.gather(*batch, return_exceptions=True):
                 if isinstance(drawn, BaseException):
                     raise drawn
                 samples += drawn
         answers = [(*case, sample) for case, sample in zip(cases, samples, strict=True)]
-        return right_readings(self.book.rubric, answers)
+        return right_readings(self.book, answers)
 
     async def _votes(self, brief: Brief, count: int, before: int = 1) -> Votes:
         prompt = _prompt(self.advisor.settings, self.book, brief)
@@ -327,6 +334,7 @@ def _to_read(book: RuleBook) -> list[tuple[NewsCase | None, ReferenceBrief]]:
     numbers = [
         (None, reference)
         for reference in for_a_model(book.rubric)
-        if asked_readings(book.rubric, reference.brief).keys() & reference.brief.taken.keys()
+        if asked_readings(book.rubric, reference.brief(book)).keys()
+        & reference.brief(book).taken.keys()
     ]
     return [*numbers, *note_cases(book.rubric)]
