@@ -308,7 +308,7 @@ async def _score(folder: Path, simulation: Simulation, settings: Settings) -> Sc
     card = scorecard_of(database, 0, cutoffs_of(settings), simulation.kept.hours, beside)
     markets = (history.candles for history in simulation.recording.histories)
     held = buy_and_hold(markets, card.advised.curve.time)
-    card = replace(card, buy_and_hold=held, opening=[card.opening[0], *halted(simulation.halts)])
+    card = replace(card, buy_and_hold=held, stopped=list(halted(simulation.halts)))
     return replace(card, alone=None, difference={OTHER: {"setups": 0, "r": 0.0}}) if alone else card
 
 

@@ -21,7 +21,7 @@ def print_summary(
 ) -> None:
     print_paragraph([card.scope])
     print_tables([tables.summary(card), *tables.difference(card)])
-    print_paragraph([*card.opening, *card.luck])
+    print_paragraph(card.headline)
     print_tables([*map(_shortened, tables.breakdowns(card)), *more])
     print_paragraph(caveats)
 

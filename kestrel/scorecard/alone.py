@@ -1,7 +1,8 @@
 """The strategies with nothing in between, and what each thing in between gained or cost."""
 
-from collections import Counter, defaultdict
-from collections.abc import Sequence
+import math
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -11,6 +12,8 @@ from kestrel.scorecard.account import ClosedTrade, Curve
 from kestrel.scorecard.scored import FLINCH, ScoredResult
 
 OTHER = "other"
+Causes = dict[str, dict[str, float]]
+"""By cause, the `setups` that it changed and the `r` that it gained."""
 
 _IMPOSED = {Exit.OPERATOR, Exit.ALARM, Exit.UNPROTECTED, Exit.OUTSIDE, Exit.LIQUIDATION}
 _ALSO_ALONE = {"", "symbol_held"}
@@ -41,15 +44,15 @@ def estimate_alone(rows: Sequence[ScoredResult], curve: Curve) -> tuple[list[Clo
 
 def difference(
     alone: Sequence[ClosedTrade], advised: Sequence[ClosedTrade], rows: Sequence[ScoredResult]
-) -> dict[str, dict[str, float]]:
-    """By cause, the `setups` that it changed and their `r`. They add up to advised less alone.
+) -> Causes:
+    """The causes, which add up to the R of `advised` less that of `alone`.
 
     A refusal leaves its symbol free for a setup that the strategy alone had no room for, and that
     trade may block another. These count towards the cause that set them off.
     """
     theirs, ours = ({trade.decision_id: trade for trade in side} for side in (alone, advised))
     causes = {row.decision_id: row.cause for row in rows}
-    counts, gains, last = Counter[str](), defaultdict[str, float](float), dict[str, str]()
+    gains, last = defaultdict[str, list[float]](list), dict[str, str]()
     either = sorted((ours | theirs).values(), key=lambda t: (t.opened, t.decision_id not in theirs))
     for trade in either:
         key = trade.decision_id
@@ -63,8 +66,27 @@ def difference(
         elif cause == FLINCH:  # Approved, and still open.
             cause = OTHER
         gain = (after.r if after else 0.0) - (before.r if before else 0.0)
-        counts[cause] += cause != OTHER or abs(gain) > 1e-4
-        gains[cause] += gain
+        if cause != OTHER or abs(gain) > 1e-6:
+            gains[cause].append(gain)
         last[trade.symbol] = cause
-    named = sorted(gains.keys() - {OTHER}, key=lambda cause: (-abs(gains[cause]), cause))
-    return {c: {"setups": counts[c], "r": round(gains[c], 4) + 0.0} for c in (*named, OTHER)}
+    other = _causes({OTHER: gains.pop(OTHER, [])})
+    return _causes(gains) | other
+
+
+def smaller_sizes(advised: Sequence[ClosedTrade], rows: Sequence[ScoredResult]) -> Causes:
+    """What `difference` leaves out, as a trade's R is the same at any size."""
+    smaller = {row.decision_id: row for row in rows if row.cap or row.position_scale < 1}
+    gains = defaultdict[str, list[float]](list)
+    for trade in advised:
+        if (row := smaller.get(trade.decision_id)) and row.cap:
+            gains[row.cap].append(trade.r * (row.capped_to - 1))
+        if row and row.position_scale < 1:
+            gains[FLINCH].append(trade.r * row.capped_to * (row.position_scale - 1))
+    return _causes(gains)
+
+
+def _causes(gains: Mapping[str, list[float]]) -> Causes:
+    """The largest first."""
+    sums = {cause: round(math.fsum(each), 4) + 0.0 for cause, each in gains.items()}
+    order = sorted(sums, key=lambda cause: (-abs(sums[cause]), cause))
+    return {cause: {"setups": len(gains[cause]), "r": sums[cause]} for cause in order}

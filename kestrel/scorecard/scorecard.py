@@ -16,7 +16,7 @@ from kestrel.domain.times import iso
 from kestrel.lessons.overview import LessonHistory, Overview, overview
 from kestrel.scorecard import words
 from kestrel.scorecard.account import Bill, ClosedTrade, Curve, Pnl, account_pnl
-from kestrel.scorecard.alone import difference, estimate_alone
+from kestrel.scorecard.alone import Causes, difference, estimate_alone, smaller_sizes
 from kestrel.scorecard.comparisons import Comparison, Line, compare, comparisons_json
 from kestrel.scorecard.scored import ScoredResult, ScoredResults
 from kestrel.scorecard.shadows import Shadow, rank_shadows, shadows_comparison
@@ -93,14 +93,17 @@ class Cutoffs:
 @dataclass(frozen=True, slots=True)
 class Scorecard:
     opening: list[str]
-    """What the trades made, and whether entries have stopped."""
+    """What the trades made."""
+    stopped: list[str]
+    """When entries stopped, if they did."""
     models: Sequence[str]
     """Empty where only the embedded rubric ruled."""
     counts: Counts
     advised: Trading
     alone: Trading | None
     """None where the run itself was alone."""
-    difference: dict[str, dict[str, float]]
+    difference: Causes
+    smaller_sizes: Causes
     breakdowns: dict[str, Breakdown]
     comparisons: dict[str, Comparison]
     lessons: Overview
@@ -119,6 +122,10 @@ class Scorecard:
     def luck(self) -> list[str]:
         """The sentence on luck, where an advisor has answered."""
         return [words.luck(self.comparisons)] if self.alone and self.counts.decisions else []
+
+    @property
+    def headline(self) -> list[str]:
+        return [*self.opening, *self.stopped, *self.luck]
 
     @property
     def gain(self) -> Line:
@@ -159,7 +166,7 @@ class Scorecard:
         since, until = self.period or (None, None)
         held = {"buy_and_hold_pct": self.buy_and_hold_pct}
         return {
-            "headline": [*self.opening, *self.luck],
+            "headline": self.headline,
             "since": since,
             "until": until,
             "models": list(self.models),
@@ -168,6 +175,7 @@ class Scorecard:
             "statistics": asdict(self.advised.statistics) | held,
             "alone": (self.alone or self.advised).figures(),
             "difference": self.difference,
+            "smaller_sizes": self.smaller_sizes,
             **self.breakdowns,
             "comparisons": comparisons_json(self.comparisons),
             "outlook": _outlook_json(self.gain),
@@ -201,20 +209,20 @@ def score(
     alone = alone or Trading.of(*estimate_alone([r for r in setups if not r.gated], curve))
     results, cutoffs = ScoredResults([row for row in setups if row.ended]), cutoffs or Cutoffs()
     stoppers = Counter(() if closed else (r.cause for r in setups if r.outcome != Outcome.APPROVED))
-    made = words.account(advised.account, counts.model_calls, stoppers, counts.setups)
+    comparisons = compare(results, cutoffs.advisor)
+    traded = comparisons["by_outcome"].lines.get(Outcome.APPROVED)
+    made = words.account(advised.account, traded, counts.model_calls, stoppers, counts.setups)
     return Scorecard(
-        opening=[
-            *words.gate(counts.gated),
-            *([] if counts.all_gated else [made]),
-            *_stopped(setups),
-        ],
+        opening=[*words.gate(counts.gated), *([] if counts.all_gated else [made])],
+        stopped=_stopped(setups),
         models=sorted({row.model for row in setups if row.model is not None}),
         counts=counts,
         advised=advised,
         alone=alone,
         difference=difference(alone.trades, closed, rows),
+        smaller_sizes=smaller_sizes(closed, rows),
         breakdowns=breakdowns(closed),
-        comparisons=compare(results, cutoffs.advisor),
+        comparisons=comparisons,
         lessons=lessons,
         shadows=rank_shadows(results, answers, cutoffs.shadows),
         results=results.rows,

@@ -14,10 +14,13 @@ from kestrel.domain.times import DAY
 from kestrel.rules.book import RuleBook
 from kestrel.rules.judge import judge_setup
 from kestrel.rules.readings import vetoing
+from kestrel.rules.sizing import clean_quantity
 from kestrel.scorecard.intervals import Bootstrap, Mask
 from kestrel.scorecard.sequence import Days, Peers, Statistic
 
 FLINCH = "flinch"
+_WHOLE = 0.9
+"""The spread and the lot take a little off every order."""
 _THRESHOLD = "out_of_reach", Outcome.BELOW_THRESHOLD
 
 
@@ -71,6 +74,9 @@ class ScoredResult:
     gated: bool = False
     reported: bool = False
     """Its result is a gated bot's own, and no estimate."""
+    cap: str = ""
+    """The limit that made its order smaller, and to what share."""
+    capped_to: float = 1.0
 
     @property
     def contender(self) -> bool:
@@ -115,6 +121,12 @@ def scored_result(decision: Decision, result: Result | None, book: RuleBook) -> 
         scored.relaxed = scored.taken and short_of_base
         scored.flinched = bool(flinch.stop_tighten_pct) or flinch.position_scale < 1
         scored.position_scale = float(flinch.position_scale)
+    if (order := decision.plan) and (standing := decision.standing) and decision.instrument:
+        share = float(order.quantity / flinch.position_scale / standing.equity) * scored.risk
+        if (share := 100 * share / risk_pct) < _WHOLE:
+            terms = order.price, abs(setup.entry - setup.stop), decision.instrument
+            cap, _ = clean_quantity(book.limits, standing, *terms)
+            scored.cap, scored.capped_to = cap.replace("min_order", "risk_per_trade_pct"), share
     return scored
 
 

@@ -4,10 +4,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from kestrel.scorecard import words
 from kestrel.scorecard.scorecard import Scorecard
 
 OF_ALL_SETUPS = "shadows", "exits", "by_outcome", "by_playbook", "by_side", "by_symbol"
 """The comparisons that need no ruling of the advisor."""
+TOTALS = "Alone", "Advised", "At the sizes traded"
 
 _SUMMARY = {
     "Trades": "{trades:,}",
@@ -30,7 +32,7 @@ _BREAKDOWNS = {
     "pnl_by_symbol": "Symbol",
     "by_holding_time": "Holding time",
 }
-_TOTALS = "{trades:,}", "{net:+z,.2f}", "{r:+z,.1f}"
+_SUMS = "{trades:,}", "{net:+z,.2f}", "{r:+z,.1f}"
 _SIGNALS = {
     "own_backtest": "Its own backtest",
     "own_backtest_traded": "– traded by Kestrel",
@@ -49,7 +51,6 @@ _OF_SIGNALS = {
     "Mean R": "{mean_r:+z.2f}",
     "PnL": "{profit:+z,.0f}",
 }
-_CAUSES = {"rubric": "Rubric", "exit": "Closed by"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -90,19 +91,24 @@ def _gated(card: Scorecard) -> Table:
 
 
 def difference(card: Scorecard) -> Iterator[Table]:
-    if card.alone is None or not card.alone.trades + card.advised.trades:
+    if card.alone is None or not (card.alone.trades or card.advised.trades):
         return
-    ends = [(f"{len(s.trades):,}", f"{s.total_r:+z,.1f}") for s in (card.alone, card.advised)]
-    rows = [
-        (_cause(cause), f"{change['setups']:,}", f"{change['r']:+z,.1f}")
-        for cause, change in card.difference.items()
-        if change["setups"]
-    ]
+    alone, advised, sized = TOTALS
+
+    def row(label: str, setups: float, r: float) -> tuple[str, str, str]:
+        return label, f"{setups:,}", f"{r:+z,.1f}"
+
+    count, total = len(card.advised.trades), card.advised.total_r
+    rows = [row(alone, len(card.alone.trades), card.alone.total_r)]
+    rows += [row(words.cause(name), **c) for name, c in card.difference.items() if c["setups"]]
+    rows.append(row(advised, count, total))
+    if sizes := card.smaller_sizes:
+        rows += [row(f"size: {words.cause(name)}", **change) for name, change in sizes.items()]
+        rows.append(row(sized, count, total + sum(change["r"] for change in sizes.values())))
     about = (
-        "One R is what a trade plans to lose at its stop-loss, whatever its size. A cause includes "
-        "the trades that it made room for."
+        "One R is what a trade of full size plans to lose at its stop-loss. A cause includes the "
+        "trades that it made room for."
     )
-    rows = [("Alone", *ends[0]), *rows, ("Advised", *ends[1])]
     yield Table(("", "Setups", "R"), rows, "Where the difference went", about)
 
 
@@ -116,7 +122,7 @@ def breakdowns(card: Scorecard) -> Iterator[Table]:
             about = "Held for {mean_holding_hours:,.1f} hours on average, and for at most "
             about = _cell(about + "{longest_holding_hours:,.1f}.", card.advised.figures())
         if len(groups) > (heading in ("Year", "Strategy")):
-            rows = [(key, *(form.format(**sums) for form in _TOTALS)) for key, sums in groups]
+            rows = [(key, *(form.format(**sums) for form in _SUMS)) for key, sums in groups]
             yield Table((heading, "Trades", "Net PnL", "R"), rows, about=about)
 
 
@@ -143,11 +149,6 @@ def shadows(card: Scorecard) -> Table:
         for rank, shadow in enumerate(card.shadows, 1)
     ]
     return Table(("", "Answered", "Failed", "Calls", "Cost"), rows)
-
-
-def _cause(cause: str) -> str:
-    kind, _, name = cause.partition(".")
-    return f"{_CAUSES[kind]}: {name}" if name else cause
 
 
 def _cell(form: str, figures: Mapping[str, Any]) -> str:

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
+from kestrel.domain.ruling import Outcome
 from kestrel.domain.text import counted, one_line
 from kestrel.lessons.overview import Overview
 from kestrel.scorecard.account import Pnl
@@ -17,6 +18,7 @@ _COMPARED = {
     Sign.UNCLEAR: "cannot be told apart from",
     Sign.TOO_FEW: "cannot yet be compared with",
 }
+_NO_LIMITS = {"flinch", "model", "threshold", "other", *Outcome}
 _LUCK = {True: "could be luck", False: "is more than luck explains"}
 _VERDICTS = {
     Sign.ABOVE: "above zero",
@@ -26,7 +28,14 @@ _VERDICTS = {
 }
 
 
-def account(pnl: Pnl, calls: int, stoppers: Counter[str], setups: int) -> str:
+def cause(name: str) -> str:
+    kind, _, detail = name.partition(".")
+    if detail:
+        return f"{kind} {detail}"
+    return name if name in _NO_LIMITS else f"limit {name}"
+
+
+def account(pnl: Pnl, traded: Line | None, calls: int, stoppers: Counter[str], setups: int) -> str:
     """`stoppers` counts the setups that each cause kept from being traded."""
     still_open = f" Open positions stand at {pnl.open_profit:+,} USDT." * bool(pnl.open_profit)
     bill = f" The model cost {pnl.model_cost:,}." if pnl.model_cost else ""
@@ -34,11 +43,13 @@ def account(pnl: Pnl, calls: int, stoppers: Counter[str], setups: int) -> str:
         bill = " The model counts as free: it cost under a cent, or no price is set for it."
     if pnl.trades:
         made = f"{'made' if pnl.closed_profit >= 0 else 'lost'} {abs(pnl.closed_profit):,} USDT"
-        return f"{counted(pnl.trades, 'closed trade')} {made} after costs.{still_open}{bill}"
+        borne_out = traded and traded.estimate.sign is Sign.ABOVE
+        doubt = ", which could be luck" if pnl.closed_profit > 0 and not borne_out else ""
+        return f"{counted(pnl.trades, 'closed trade')} {made} after costs{doubt}.{still_open}{bill}"
     why = "" if setups else ": the strategies gave no setup"
     if stoppers:
-        named = ", ".join(f"{cause} stopped {count:,}" for cause, count in stoppers.most_common(3))
-        why = f". Of {counted(setups, 'setup')}, {named}"
+        named = ", ".join(f"{count:,} by {cause(name)}" for name, count in stoppers.most_common(3))
+        why = f". Of {counted(setups, 'setup')}, {named.replace(' by ', ' stopped by ', 1)}"
     return f"No trade has closed{why}.{still_open}{bill}"
 
 
@@ -60,9 +71,13 @@ def luck(comparisons: Mapping[str, Comparison]) -> str:
     if later:
         gain, side = later["after_model_minus_scanner"], later["after_side"]
         who += " after its knowledge cutoff"
-    sentence = against(gain, who, "the strategy's own of the same side and time")[:-1]
-    if gain.estimate.sign is not Sign.TOO_FEW and not gain.same_picks:
-        sentence += f", which {_LUCK[gain.estimate.sign is Sign.UNCLEAR]}"
+    if gain.estimate.sign is Sign.TOO_FEW or gain.same_picks:
+        sentence = against(gain, who, "the strategy's own")[:-1]
+    else:
+        sentence = (
+            f"Among setups of the same side and time, {who} made {_each(gain.estimate)} over the "
+            f"strategy's own, which {_LUCK[gain.estimate.sign is Sign.UNCLEAR]}"
+        )
     if side.estimate.sign in (Sign.ABOVE, Sign.BELOW):
         sentence += f"; its choice of side and time added {_each(side.estimate)}"
     return f"{sentence}."

@@ -36,7 +36,8 @@ custom:
 def own_rules(folder):
     rules = shutil.copytree(DEFAULTS / "rules", folder / "home/rules")
     path = rules / "limits.yaml"
-    path.write_text(path.read_text().replace("max_drawdown_pct: 10", "max_drawdown_pct: 3"))
+    path.write_text(path.read_text().replace("max_drawdown_pct: 10", "max_drawdown_pct: 2.4"))
+    path.write_text(re.sub("max_symbol_exposure: .*", "max_symbol_exposure: 0.2", path.read_text()))
     path = rules / "playbooks.yaml"
     path.write_text(path.read_text().replace("custom: {}", "") + PLAYBOOKS)
     (rules / "exits.yaml").write_text("break_even: {after_r: 0.7}\n")
@@ -133,6 +134,17 @@ def test_the_causes_add_up_from_alone_to_the_result_and_each_has_its_name(runs):
     limits = {cause for cause in causes if "." not in cause}
     named = {name for setup in setups for name in (setup["limit"], setup["outcome"])}
     assert limits - named <= {"flinch", "threshold", "other"}
+
+
+def test_what_made_a_trade_smaller_is_named_and_brings_the_r_to_the_money(runs):
+    found, trades = summary(runs[0]), traded(runs[0])
+    sizes, flinched = found["smaller_sizes"], [t for t in trades if t["position_scale"] != "1"]
+
+    assert sizes["flinch"]["setups"] == len(flinched)
+    assert sizes["symbol_exposure"]["setups"] == len(trades)
+    sized = found["total_r"] + sum(cause["r"] for cause in sizes.values())
+    assert abs(found["total_r"] - sized) > 1
+    assert sized == pytest.approx(found["net_profit"] / 50, abs=0.3)
 
 
 def test_the_terminal_and_the_page_open_with_the_table_and_say_when_entries_stopped(runs):

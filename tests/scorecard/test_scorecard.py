@@ -21,9 +21,9 @@ from kestrel.journal.results import result_of
 from kestrel.market.synthetic import synthetic_market
 from kestrel.reports.scorecard import scorecard_of
 from kestrel.rules.judge import judge
-from kestrel.scorecard.account import Curve
+from kestrel.scorecard.account import ClosedTrade, Curve
 from kestrel.scorecard.intervals import Bootstrap, Sign
-from kestrel.scorecard.scorecard import Cutoffs
+from kestrel.scorecard.scorecard import Cutoffs, score
 from kestrel.scorecard.words import verdict as verdict_on
 from tests.support.builders import T0, a_ruling, a_setup, book_with, shipped_book
 from tests.support.lessons import a_lesson
@@ -66,7 +66,7 @@ async def test_an_advisor_that_sees_the_future_scores_clearly_above_zero_until_i
     assert line(card, "advisor", "model_minus_scanner").low > 0.2
     assert line(card, "advisor", "model_minus_rubric").low > 0.2
     assert line(card, "vetoes", "saved").low > 0.2
-    assert card.luck[0].startswith("The model's picks did better than the strategy's own")
+    assert "the model's picks made +" in card.luck[0]
     assert "which is more than luck explains" in card.luck[0]
     card = billed
     assert line(card, "advisor", "model_minus_scanner").sign is Sign.BELOW
@@ -225,12 +225,25 @@ def test_a_tradeless_account_is_told_what_stopped_its_setups_and_since_when():
         for n, limit in enumerate(limits)
     ]
 
-    assert scored(blocked, a_curve()).opening == [
-        "No trade has closed. Of 6 setups, costs stopped 3, drawdown stopped 2, outranked "
-        "stopped 1.",
+    assert scored(blocked, a_curve()).headline == [
+        "No trade has closed. Of 6 setups, 3 stopped by limit costs, 2 by limit drawdown, 1 by "
+        "limit outranked.",
         f"Entries have stopped: from {iso(T0 + 3 * DAY)[:10]} on, the drawdown limit blocked "
         "every setup (2).",
     ]
+
+
+@pytest.mark.parametrize(("mean", "luck"), [(0.1, True), (2, False)])
+def test_a_gain_that_the_trades_do_not_bear_out_is_called_luck(mean, luck):
+    rows = card_of(lambda n, coin: ruled("A", mean + coin, a_ruling())).results
+    won = ClosedTrade(rows[0].decision_id, "A", "p", T0, T0 + DAY, "target", 1000.0, 2.0)
+
+    card = score(rows, a_curve((10_000, 0, 1), (11_030, 1030, 1.103)), [won])
+
+    doubt = ", which could be luck" * luck
+    assert card.opening[0].startswith(
+        f"1 closed trade made 1,000.00 USDT after costs{doubt}. Open positions stand at +30.00"
+    )
 
 
 def test_a_deposit_does_not_swell_the_return():
@@ -334,9 +347,9 @@ def test_the_knowledge_cutoff_shows_a_model_that_only_remembers():
     # After the cutoff it guesses, and is left with its bill of 0.2 R a pick.
     assert line(card, "knowledge_cutoff", "after_model_minus_scanner").sign is Sign.BELOW
     assert line(card, "knowledge_cutoff", "after_model").count == 100
-    assert "picks after its knowledge cutoff did worse than" in card.luck[0]
+    assert "picks after its knowledge cutoff made -" in card.luck[0]
     assert "No pick is from after" in card_of(remembers, cutoff=T0 + 50 * DAY).luck[0]
-    assert "after its knowledge cutoff did better" in card_of(remembers, cutoff=T0).luck[0]
+    assert "after its knowledge cutoff made +" in card_of(remembers, cutoff=T0).luck[0]
     assert not card_of(remembers).comparisons["knowledge_cutoff"].lines
 
 
