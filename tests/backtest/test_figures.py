@@ -144,7 +144,10 @@ def test_what_made_a_trade_smaller_is_named_and_brings_the_r_to_the_money(runs):
     assert sizes["symbol_exposure"]["setups"] == len(trades)
     sized = found["total_r"] + sum(cause["r"] for cause in sizes.values())
     assert abs(found["total_r"] - sized) > 1
-    assert sized == pytest.approx(found["net_profit"] / 50, abs=0.3)
+    made = (sum(float(t["net"]) for t in trades if t["closed"] <= x["time"]) for x in trades)
+    risks = [(10_000 + before) * 0.005 for before in made]
+    in_money = sum(float(t["net"]) / risk for t, risk in zip(trades, risks, strict=True))
+    assert sized == pytest.approx(in_money, abs=0.1)
 
 
 def test_the_terminal_and_the_page_open_with_the_table_and_say_when_entries_stopped(runs):
