@@ -14,8 +14,6 @@ from kestrel.domain.text import counted, one_line
 from kestrel.domain.times import iso
 from kestrel.engine.learning import Learning
 from kestrel.rules.book import RuleBook
-from kestrel.scanner.evaluation import Scope
-from kestrel.scanner.scan import scan_universe
 
 RESUMABLE = "Answers so far are frozen in the home: run it again to go on without paying twice."
 
@@ -76,13 +74,10 @@ def upper_bound_line(rulings: int, samples: int, lessons: bool, max_calls: int) 
 
 def most_rulings(simulation: Simulation) -> int:
     """An upper bound: limits, cooldowns and a threshold above its floor all ask about fewer."""
-    symbols: dict[int, set[str]] = {}
-    book, closes, world = simulation.book, simulation.closes, simulation.world
-    for setup in scan_universe(
-        Scope(book.scanned(), world.market.universe(), world.facts), closes[0]
-    ):
-        if setup.time <= closes[-1] and setup.score + MAX_DELTA >= book.threshold.floor:
-            symbols.setdefault(setup.time, set()).add(setup.symbol)
-    # Each ruling may be a SWITCH, which adds its target's.
-    scanned = sum(min(len(own), 2 * book.limits.max_rulings_per_cycle) for own in symbols.values())
+    book, scanned = simulation.book, 0
+    for close in simulation.scan.found.keys() & simulation.closes:
+        setups = simulation.scan.found[close]
+        symbols = {s.symbol for s in setups if s.score + MAX_DELTA >= book.threshold.floor}
+        # Each ruling may be a SWITCH, which adds its target's.
+        scanned += min(len(symbols), 2 * book.limits.max_rulings_per_cycle)
     return scanned + (simulation.signals.most_setups if simulation.signals else 0)

@@ -18,6 +18,7 @@ from kestrel.domain.market import History, Instrument, Series
 from kestrel.domain.ports import Advisor, Alerts, Clock, Lessons, Notes, World
 from kestrel.domain.result import DecisionResult, Result
 from kestrel.domain.ruling import Question
+from kestrel.domain.setup import Setup
 from kestrel.domain.signal import SignalFile
 from kestrel.domain.times import DAY, iso
 from kestrel.domain.trade import Exit
@@ -31,7 +32,9 @@ from kestrel.journal.journal import Journal, JournalListener
 from kestrel.market.recorded import RecordedMarket, SteppedClock
 from kestrel.rules.account_state import track
 from kestrel.rules.book import RuleBook
+from kestrel.scanner.evaluation import Scope
 from kestrel.scanner.playbooks import Playbooks
+from kestrel.scanner.scan import by_close
 from kestrel.signals.handler import SignalHandler
 from kestrel.signals.recorded import RecordedSignals
 from kestrel.system.alerts import OnceAlerts
@@ -45,6 +48,19 @@ OnProgress = Callable[[int, int], None]
 
 
 @dataclass(frozen=True, slots=True)
+class Scan:
+    """What some playbooks found in one period of a recording."""
+
+    playbooks: Playbooks
+    since: int
+    until: int | None
+    found: Mapping[int, Sequence[Setup]]
+
+    def setups(self, universe: Sequence[History], book: RuleBook, close: int) -> Sequence[Setup]:
+        return self.found.get(close, ())
+
+
+@dataclass(frozen=True, slots=True)
 class Recording:
     """The candles, funding and context read from a folder of data."""
 
@@ -55,6 +71,17 @@ class Recording:
     coin_names: Mapping[str, Sequence[str]] = field(default_factory=dict)
     signals: SignalFile | None = None
     contracts: Mapping[str, Instrument] = field(default_factory=dict)
+    _scans: list["Scan"] = field(default_factory=list, compare=False)
+
+    def scan(self, playbooks: Playbooks, since: int, until: int | None) -> "Scan":
+        """The last scan is kept, as a sweep's next trial mostly differs in other rules."""
+        for scan in self._scans:
+            if (scan.playbooks, scan.since, scan.until) == (playbooks, since, until):
+                return scan
+        world = self.until(until).world(SteppedClock(), PaperSettings())
+        scope = Scope(playbooks, world.market.universe(), world.facts, world.market.history)
+        self._scans[:] = [scan := Scan(playbooks, since, until, by_close(scope, since))]
+        return scan
 
     def world(self, clock: Clock, terms: PaperSettings, alerts: Alerts | None = None) -> World:
         market = RecordedMarket(self.histories, clock, terms, self.contracts)
@@ -152,6 +179,7 @@ class Simulation:
         span = self.closes[0] - self.world.market.timeframe, self.closes[-1]
         file, strategies = recording.signals, book.signals.strategies
         self.signals = RecordedSignals(file, strategies, *span) if file else None
+        self.scan = recording.scan(book.scanned(), self.closes[0], period.until)
         self.database = Database(None)
         self.halts: list[Halt] = []
         self.shadow_questions: list[Question] = []
@@ -178,6 +206,7 @@ class Simulation:
             journal=journal,
             switch=self._switch,
             lessons=lessons,
+            source=self.scan,
             kind=AloneEngine if self.alone else Engine,
         )
         # Nobody is here to read an alert, so none is worth a model's call.
@@ -187,9 +216,11 @@ class Simulation:
             SignalHandler(self.signals, session, at_closes=True)
         questions = ShadowQuestions(session.engine)
         journal.listeners += [self.kept, questions] if shadowed else [self.kept]
+        session.use(self.book)
         for at, close in enumerate(self.closes):
             self.clock.time = close
-            await session.work(close, self.book)
+            await session.exit(close, self.book)
+            await session.decide(close, self.book)
             self._note_halt()
             self.kept.add(session.decision_results)
             if shadowed:

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from decimal import Decimal
 from math import cbrt, inf
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from pydantic import Field
 
@@ -58,8 +58,7 @@ class PaperSettings(Section):
         return Quote(candles.time.item(row) + candles.timeframe, close - half, close + half, close)
 
 
-@dataclass(frozen=True, slots=True)
-class Touch:
+class Touch(NamedTuple):
     """An exit within the candle that closes at `time`, before slippage."""
 
     time: int
@@ -115,8 +114,7 @@ def entered_at(history: History, time: int, price: float) -> History:
     return replace(history, candles=replace(candles, open=opens, high=highs, low=lows))
 
 
-@dataclass(frozen=True, slots=True)
-class ExitLevels:
+class ExitLevels(NamedTuple):
     """What ends a position. Each stop-loss and target is a price, after the time that it begins."""
 
     side: Side
@@ -140,8 +138,8 @@ class ExitLevels:
 
     @classmethod
     def of_trade(cls, trade: Trade) -> "ExitLevels":
-        times, plan = (0, *(move.time for move in trade.moves if move.stop)), trade.plan
-        stops = ((time, trade.stop_at(time)) for time in times)
+        times, plan = [0, *[move.time for move in trade.moves if move.stop]], trade.plan
+        stops = [(time, trade.stop_at(time)) for time in times]
         return cls.of(plan.side, stops, plan.target, plan.roi, plan.close_by)
 
     def at(self, time: int) -> tuple[float, float]:
@@ -150,8 +148,8 @@ class ExitLevels:
         return stops[bisect_right(stops, now) - 1][1], targets[bisect_right(targets, now) - 1][1]
 
     def next_change(self, time: int) -> int:
-        times = (since for since, _ in (*self.stops, *self.targets) if since > time)
-        return min(self.close_by, min(times, default=NEVER))
+        times = [since for since, _ in (*self.stops, *self.targets) if since > time]
+        return min([self.close_by, *times])
 
 
 def first_exit(candles: Candles, rows: range, levels: ExitLevels) -> Touch | None:
@@ -166,7 +164,8 @@ def first_exit(candles: Candles, rows: range, levels: ExitLevels) -> Touch | Non
         if end > row:
             low, high = sorted(levels.at(opened))
             stirs = (candles.low[row:end] <= low) | (candles.high[row:end] >= high)
-            row = row + int(stirs.argmax()) if stirs.any() else end
+            first = int(stirs.argmax())
+            row = row + first if stirs.item(first) else end
     return None
 
 

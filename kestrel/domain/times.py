@@ -2,6 +2,7 @@
 
 import re
 from datetime import UTC, datetime, timedelta
+from functools import lru_cache
 
 from kestrel.domain.errors import InputError
 
@@ -14,6 +15,7 @@ _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _UNITS = {"d": DAY, "h": HOUR, "m": MINUTE, "s": SECOND}
 
 
+@lru_cache(maxsize=1024)
 def iso(time: int) -> str:
     return f"{(_EPOCH + timedelta(0, time // SECOND)).isoformat()[:19]}Z"
 

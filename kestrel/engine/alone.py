@@ -2,10 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 from kestrel.domain.decision import Decision, Verdict
 from kestrel.domain.ruling import Action, Advice, Outcome, Ruling
 from kestrel.domain.setup import Setup
+from kestrel.domain.times import HOUR
 from kestrel.domain.trade import Account
 from kestrel.engine.cycle import Cycle, Engine
 from kestrel.rules.account_state import track
@@ -19,6 +21,13 @@ _YES = Verdict(Outcome.APPROVED, threshold=0, consecutive_veto=0)
 class AloneEngine(Engine):
     """Enters every setup whose symbol is free, sized by its risk."""
 
+    async def cycle(self, close: int, book: RuleBook) -> list[Decision]:
+        """No limit watches the account, so it is read only for the hourly curve and for sizing."""
+        same_hour = close // HOUR == self._engine_state.performance.time // HOUR
+        if same_hour and not self._new_setups(close, book):
+            return []
+        return await super().cycle(close, book)
+
     async def _run(self, cycle: Cycle, setups: Sequence[Setup], account: Account) -> list[Decision]:
         for setup in setups:
             yes = Decision(setup, _YES.outcome, cycle.book.hash, advice=_UNASKED, verdict=_YES)
@@ -31,17 +40,14 @@ class AloneEngine(Engine):
         return cycle.decisions
 
     async def _size(self, decision: Decision, verdict: Verdict, cycle: Cycle) -> Decision:
-        market, setup, equity = (
-            self.world.market,
-            decision.setup,
-            self._engine_state.performance.equity,
-        )
+        market, setup = self.world.market, decision.setup
+        equity = self._engine_state.performance.equity
         quote, instrument = await market.quote(setup.symbol), market.instrument(setup.symbol)
         plan = plan_alone(cycle.book.limits, setup, equity, quote, instrument)
         if isinstance(plan, str):
             return replace(decision, outcome=Outcome.BLOCKED, limit=plan)
         return replace(decision, plan=plan)
 
-    async def _track_losses(self, account: Account, close: int, book: RuleBook) -> None:
+    async def _track_losses(self, account: Account, close: int, book: RuleBook, **new: Any) -> None:
         performance = track(self._engine_state.performance, account, close)
-        self._engine_state = replace(self._engine_state, performance=performance)
+        self._engine_state = replace(self._engine_state, performance=performance, **new)

@@ -65,15 +65,6 @@ class Cycle:
     decisions: list[Decision] = field(default_factory=list)
 
 
-def _repeats_position(setup: Setup, account: Account, book: RuleBook) -> bool:
-    """A playbook with `quiet_bars` at 0 fires at every bar, but only while it has no position."""
-    name, playbooks = origin(setup), book.playbooks
-    if name not in playbooks.custom or playbooks.quiet_bars_of(playbooks.custom[name]):
-        return False
-    held = (each.trade for each in account.positions if each.trade.plan.symbol == setup.symbol)
-    return any(opened_by(own, trade) for trade in held for own in (name, name + MIRROR_SUFFIX))
-
-
 def _has_failed(answer: asyncio.Task[tuple[Question, Advice]]) -> bool:
     return answer.cancelled() or answer.exception() is not None
 
@@ -108,15 +99,24 @@ class Engine:
             return []
         async with self._account_turn:
             account = await self.broker.account()
-            await self._track_losses(account, close, book)
-        self._engine_state = replace(self._engine_state, last_cycle=close)
+            await self._track_losses(account, close, book, last_cycle=close)
         self.journal.save_state(self._engine_state)
-        setups = self.source.setups(self.world.market.universe(), book, close)
-        setups = [setup for setup in setups if not _repeats_position(setup, account, book)]
-        if not setups:
+        if not (setups := self._new_setups(close, book)):
             return []
         cycle = Cycle(book, self._engine_state.consecutive_veto, close)
         return await self._run(cycle, setups, account)
+
+    def _new_setups(self, close: int, book: RuleBook) -> Sequence[Setup]:
+        setups = self.source.setups(self.world.market.universe(), book, close)
+        return setups and [setup for setup in setups if not self._repeats_position(setup, book)]
+
+    def _repeats_position(self, setup: Setup, book: RuleBook) -> bool:
+        """With `quiet_bars` at 0, a playbook fires at every bar while it has no position."""
+        name, playbooks = origin(setup), book.playbooks
+        if name not in playbooks.custom or playbooks.quiet_bars_of(playbooks.custom[name]):
+            return False
+        held = [trade for trade in self.journal.live_trades() if trade.plan.symbol == setup.symbol]
+        return any(opened_by(own, trade) for trade in held for own in (name, name + MIRROR_SUFFIX))
 
     async def rule_on(
         self, setups: Sequence[Setup], book: RuleBook, close: int, **terms: Any
@@ -190,12 +190,15 @@ class Engine:
         await self._track_losses(account, max(close, self._engine_state.performance.time), book)
         return account
 
-    async def _track_losses(self, account: Account, close: int, book: RuleBook) -> None:
+    async def _track_losses(self, account: Account, close: int, book: RuleBook, **new: Any) -> None:
+        """`new` has other fields of the engine's state to set."""
         unbooked = await self._losses.unbooked(self._engine_state, account)
         before, now = self._engine_state.performance, self.world.clock.now()
         performance = track(before, account, close, unbooked, now)
         performance = self._losses.check_drawdown(performance, book.limits)
-        self._engine_state = replace(self._engine_state, performance=performance, unbooked=unbooked)
+        self._engine_state = replace(
+            self._engine_state, performance=performance, unbooked=unbooked, **new
+        )
 
     def _screen(self, cycle: Cycle, setups: Sequence[Setup], account: Account) -> None:
         """Block what needs no call, on the cycle's opening state."""

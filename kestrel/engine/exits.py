@@ -2,12 +2,12 @@
 
 import asyncio
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from decimal import Decimal
 from math import isfinite
 
 from kestrel.domain.errors import ExchangeError, InputError
-from kestrel.domain.fills import Costs, ExitLevels
+from kestrel.domain.fills import NEVER, Costs, ExitLevels
 from kestrel.domain.market import to_decimal
 from kestrel.domain.ports import Broker, Clock, Market
 from kestrel.domain.text import amount
@@ -39,13 +39,21 @@ class ExitManager:
     broker: Broker
     journal: Journal
     costs: Costs
+    _signalled: dict[str, int] = field(default_factory=dict)
+    """By decision: the close at which its exit condition holds, once that is known."""
 
     async def close_signalled(self, close: int, signals: ExitSignals) -> None:
         """Close each position whose exit condition has held at a close since its setup."""
-        held = [s for trade in self.journal.live_trades() if (s := self.journal.setup_of(trade))]
-        times = signals.first(held)
-        if due := [setup for setup in held if times.get(setup.id, close + 1) <= close]:
-            await asyncio.gather(*(self.broker.close(s.symbol, Exit.SIGNAL, s.id) for s in due))
+        live, known = self.journal.live_trades(), self._signalled
+        if unknown := [trade for trade in live if trade.decision_id not in known]:
+            for key in known.keys() - [trade.decision_id for trade in live]:
+                del known[key]
+            setups = {trade.decision_id: self.journal.setup_of(trade) for trade in unknown}
+            known.update({key: NEVER for key, s in setups.items() if s and not s.exit_when})
+            known.update(signals.first(filter(None, setups.values())))
+        if due := [trade for trade in live if known.get(trade.decision_id, NEVER) <= close]:
+            closing = (self.broker.close(t.plan.symbol, Exit.SIGNAL, t.decision_id) for t in due)
+            await asyncio.gather(*closing)
 
     async def watch_roi(self) -> None:
         """Close each position that has reached a step of its `roi`, for which no order rests."""

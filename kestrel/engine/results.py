@@ -164,7 +164,7 @@ def _touch(
     levels = ExitLevels.of(
         setup.side, [(0, setup.stop)], setup.target, setup.roi_prices, pending.close_by
     )
-    touch = first_exit(candles, rows, replace(levels, stops=stops) if stops else levels)
+    touch = first_exit(candles, rows, levels._replace(stops=stops) if stops else levels)
     if touch and touch.exit is Exit.TIME and pending.closed_by_signal:
         return Touch(touch.time, pending.fill or touch.price, Exit.SIGNAL)
     return touch
@@ -258,6 +258,8 @@ class ResultTracker:
         due = []
         while self._next_looks and self._next_looks[0][0] <= close:
             due.append(heapq.heappop(self._next_looks)[1])
+        if not due:
+            return []
         signalled = self._exit_signals.first(self._open[key].decision.setup for key in due)
         for key, time in signalled.items():
             if time < self._open[key].close_by:

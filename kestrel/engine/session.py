@@ -12,6 +12,7 @@ from kestrel.domain.ports import (
     Broker,
     KillSwitch,
     Lessons,
+    SetupSource,
     Transfers,
     World,
 )
@@ -92,6 +93,10 @@ class TradingSession(JournalListener):
         held = (trade.plan.symbol for trade in self.journal.live_trades())
         await self._depth.advance(close, book.playbooks, held, self.tracker.symbols)
         self.candles_to = close
+        await self.exit(close, book)
+
+    async def exit(self, close: int, book: RuleBook) -> None:
+        """`manage`, where the market has its candles already."""
         await self.broker.reconcile()
         await self.exits.close_signalled(close, self._exit_signals)
         self.exits.at_close(close, book.exits)
@@ -145,6 +150,7 @@ def build_session(
     broker: Broker | None = None,
     transfers: Transfers | None = None,
     lessons: Lessons | None = None,
+    source: SetupSource[RuleBook] | None = None,
     kind: type[Engine] = Engine,
 ) -> TradingSession:
     """Wire a session. With no `broker`, it trades on paper."""
@@ -155,7 +161,7 @@ def build_session(
         journal=journal,
         switch=switch,
         lessons=lessons or NoLessons(),
-        source=PlaybookSetups(world, live=journal.mode == "live"),
+        source=source or PlaybookSetups(world, live=journal.mode == "live"),
         transfers=transfers,
     )
     return TradingSession(engine, journal, terms)

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from decimal import Decimal
+from typing import Any
 
 from kestrel.domain.errors import ExchangeError
 from kestrel.domain.fills import (
@@ -29,6 +30,10 @@ from kestrel.domain.trade import (
     TradeState,
 )
 
+_Changes = dict[str, Any]
+"""Fields of a trade."""
+_LOOK_AHEAD = 500
+
 
 class PaperBroker:
     def __init__(
@@ -54,14 +59,13 @@ class PaperBroker:
                 self._open[trade.plan.symbol] = trade
 
     async def account(self) -> Account:
-        positions = tuple([Position(trade, self._mark(trade)) for trade in self._open.values()])
-        tally = self._store.tally()
+        tally, now, positions = self._store.tally(), self._clock.now(), []
         equity, margin = self._terms.balance + tally.profit, ZERO
-        for position in positions:
-            trade = position.trade
+        for trade in self._open.values():
+            positions.append(position := Position(trade, self._mark(trade, now)))
             equity += position.profit
             margin += trade.held * trade.entry_price / trade.plan.leverage
-        return Account(equity, equity - margin, positions, tally)
+        return Account(equity, equity - margin, tuple(positions), tally)
 
     async def enter(self, trade: Trade) -> Trade:
         plan = trade.plan
@@ -73,7 +77,8 @@ class PaperBroker:
             return self._save(trade.rejected(f"halted: {reason}"))
         now, between_closes = self._clock.now(), trade.decided % self._market.timeframe
         opened = replace(
-            self._priced(trade, plan.price),
+            trade,
+            **self._priced(trade, plan.price),
             state=TradeState.OPEN,
             quantity=plan.quantity,
             opened=now,
@@ -83,16 +88,15 @@ class PaperBroker:
 
     async def reconcile(self) -> None:
         now = self._clock.now()
-        for trade in list(self._open.values()):
-            if now < self._quiet_until.get(trade.plan.symbol, 0):
-                continue
+        quiet = self._quiet_until
+        for trade in [trade for name, trade in self._open.items() if now >= quiet.get(name, 0)]:
             if history := self._market.history(trade.plan.symbol):
                 trade = self._follow(trade, history, now)
                 if trade.state is TradeState.OPEN:
-                    self._quiet_until[trade.plan.symbol] = _next_change(trade, history, now)
+                    quiet[trade.plan.symbol] = _next_change(trade, history, now)
             silent = self._silence.has_lasted(trade.plan.symbol, history, now)
             if trade.state is TradeState.OPEN and (silent or trade.plan.overdue(now - DAY)):
-                self._exit(trade, self._mark(trade), now, Exit.END_OF_DATA)
+                self._exit(trade, self._mark(trade, now), now, Exit.END_OF_DATA)
 
     async def close(self, symbol: str, why: Exit, decision_id: str | None = None) -> None:
         meant = self._open.get(symbol)
@@ -103,8 +107,8 @@ class PaperBroker:
         await self.reconcile()
         # Another may have taken its place while the quote was fetched.
         if (trade := self._open.get(symbol)) and meant and trade.decision_id == meant.decision_id:
-            price = quote.mark if quote else self._mark(trade)
-            self._exit(trade, price, self._clock.now(), why)
+            now = self._clock.now()
+            self._exit(trade, quote.mark if quote else self._mark(trade, now), now, why)
 
     def close_as_of(self, symbol: str, price: Decimal, time: int, why: Exit) -> None:
         """Book a close that was asked for at `time`, unless the candles had ended the trade."""
@@ -131,7 +135,8 @@ class PaperBroker:
         elif move.stop and (move.price - move.stop) * trade.plan.side.sign <= 0:
             self._exit(trade, move.price, move.time, Exit.STOP)
         elif move.quantity:
-            self._save(self._sold(trade, move.quantity, self._slipped(trade, move.price)))
+            price = self._slipped(trade, move.price)
+            self._save(replace(trade, **self._sold(trade, move.quantity, price)))
         else:
             self._save(trade)
 
@@ -143,19 +148,21 @@ class PaperBroker:
         if not rows:
             return trade
         candles = entered_at(history, since, float(trade.entry_price)).candles
-        before = trade
+        changes: _Changes = {}
         if since == trade.decided and self._terms.fills == "next_open":
             # Priced only now, so that no decision of the entry's own cycle can see the next open.
-            trade = self._priced(trade, to_decimal(candles.open.item(rows[0])))
+            changes = self._priced(trade, to_decimal(candles.open.item(rows[0])))
         touch, until = _walk(trade, candles, rows)
         if paid := funding_per_coin(history, plan.side, max(since, trade.decided + 1), until):
-            trade = replace(trade, funding=trade.funding + to_decimal(paid) * trade.held)
+            changes["funding"] = trade.funding + to_decimal(paid) * trade.held
         self._followed[trade.decision_id] = until
+        if changes:
+            trade = replace(trade, **changes, followed=until)
         if touch:
             return self._exit(trade, to_decimal(touch.price), until, touch.exit)
-        return trade if trade is before else self._save(replace(trade, followed=until))
+        return self._save(trade) if changes else trade
 
-    def _priced(self, trade: Trade, price: Decimal) -> Trade:
+    def _priced(self, trade: Trade, price: Decimal) -> _Changes:
         """A part may have been closed already, within the entry's own candle."""
         sign, sold = trade.plan.side.sign, trade.exited_quantity
         price *= 1 + sign * self._terms.slippage_pct / 100
@@ -164,7 +171,7 @@ class PaperBroker:
             turnover += trade.exit_price * sold
             gross = (trade.exit_price - price) * sold * sign
         fees = turnover * self._terms.fee_pct / 100
-        return replace(trade, entry_price=price, gross=gross, fees=fees)
+        return {"entry_price": price, "gross": gross, "fees": fees}
 
     def _exit(self, trade: Trade, price: Decimal, time: int, why: Exit) -> Trade:
         sign, margin = trade.plan.side.sign, Decimal(1) / trade.plan.leverage
@@ -175,30 +182,30 @@ class PaperBroker:
             price = self._slipped(trade, price)
         sold = self._sold(trade, trade.held, price)
         return self._save(
-            replace(sold, state=TradeState.CLOSED, closed=time, followed=time, exit=why)
+            replace(trade, **sold, state=TradeState.CLOSED, closed=time, followed=time, exit=why)
         )
 
     def _slipped(self, trade: Trade, price: Decimal) -> Decimal:
         return price * (1 - trade.plan.side.sign * self._terms.slippage_pct / 100)
 
-    def _sold(self, trade: Trade, quantity: Decimal, price: Decimal) -> Trade:
+    def _sold(self, trade: Trade, quantity: Decimal, price: Decimal) -> _Changes:
         before, exited = trade.exited_quantity, trade.exited_quantity + quantity
-        return replace(
-            trade,
-            exited_quantity=exited,
-            exit_price=(trade.exit_price * before + price * quantity) / exited if before else price,
-            gross=trade.gross + (price - trade.entry_price) * quantity * trade.plan.side.sign,
-            fees=trade.fees + price * quantity * self._terms.fee_pct / 100,
-        )
+        mean = (trade.exit_price * before + price * quantity) / exited if before else price
+        return {
+            "exited_quantity": exited,
+            "exit_price": mean,
+            "gross": trade.gross + (price - trade.entry_price) * quantity * trade.plan.side.sign,
+            "fees": trade.fees + price * quantity * self._terms.fee_pct / 100,
+        }
 
-    def _mark(self, trade: Trade) -> Decimal:
-        history = self._market.history(trade.plan.symbol)
-        closed = history.candles.closed_by(self._clock.now()) if history else 0
-        if history is None or not closed:
-            return trade.entry_price
-        if history.candles.time.item(closed - 1) + history.candles.timeframe < trade.decided:
-            return trade.entry_price
-        return to_decimal(history.candles.close.item(closed - 1))
+    def _mark(self, trade: Trade, now: int) -> Decimal:
+        """The last close, unless that came before the trade."""
+        if history := self._market.history(trade.plan.symbol):
+            candles = history.candles
+            row = candles.closed_by(now) - 1
+            if row >= 0 and candles.time.item(row) + candles.timeframe >= trade.decided:
+                return to_decimal(candles.close.item(row))
+        return trade.entry_price
 
     def _save(self, trade: Trade) -> Trade:
         self._quiet_until.pop(trade.plan.symbol, None)
@@ -221,6 +228,7 @@ def _next_change(trade: Trade, history: History, now: int) -> int:
     """Its exit or its next funding, if the candles run on past `now` and it has been priced."""
     candles, settled = history.candles, history.funding.time
     rows = range(candles.closed_by(now), candles.closed_by(trade.plan.close_by or NEVER))
+    rows = rows[:_LOOK_AHEAD]
     if not rows or trade.followed == trade.decided or candles.time.item(rows[0]) < trade.followed:
         return 0
     _, until = _walk(trade, candles, rows)

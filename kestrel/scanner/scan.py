@@ -153,6 +153,14 @@ def _setups_of(
     return (setup for setup in plan.applied_to(signalled) if not unsound(setup))
 
 
+def by_close(scope: Scope, since: int) -> dict[int, list[Setup]]:
+    """Each close's setups from `since` on, best first."""
+    found: dict[int, list[Setup]] = {}
+    for setup in scan_universe(scope, since):
+        found.setdefault(setup.time, []).append(setup)
+    return {close: sorted(own, key=rank) if own[1:] else own for close, own in found.items()}
+
+
 class Scanner:
     """Scans each universe once, so that replay's whole history is not scanned at every close."""
 
@@ -170,9 +178,6 @@ class Scanner:
     def setups(self, universe: Sequence[History], playbooks: Playbooks, close: int) -> list[Setup]:
         """The setups of one close, best first. Closes must not go backwards."""
         if universe is not self._universe or playbooks is not self._playbooks:
-            found: dict[int, list[Setup]] = {}
-            scope = Scope(playbooks, universe, self._facts, self._history_of)
-            for setup in scan_universe(scope, close):
-                found.setdefault(setup.time, []).append(setup)
+            found = by_close(Scope(playbooks, universe, self._facts, self._history_of), close)
             self._universe, self._playbooks, self._found = universe, playbooks, found
-        return sorted(self._found.pop(close), key=rank) if close in self._found else []
+        return self._found.pop(close, [])
