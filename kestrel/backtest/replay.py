@@ -32,8 +32,6 @@ from kestrel.domain.text import counted
 from kestrel.domain.times import HOUR, parse_span, parse_time
 from kestrel.engine.shadows import ask_recorded
 from kestrel.journal.candles import pack_candles
-from kestrel.journal.queries import engine_state
-from kestrel.journal.results import closed_trades
 from kestrel.market.contracts import read_contracts
 from kestrel.market.folder import read_data
 from kestrel.reports.scorecard import REPLAY_CANDLES, REPLAY_JOURNAL, scorecard_of
@@ -42,7 +40,6 @@ from kestrel.rules.book import RuleBook
 from kestrel.rules.limits import Limits
 from kestrel.rules.warnings import warning_lines
 from kestrel.scorecard import tables
-from kestrel.scorecard.account import ClosedTrade, Curve
 from kestrel.scorecard.alone import OTHER
 from kestrel.scorecard.report.page import report_html
 from kestrel.scorecard.scorecard import Scorecard, Trading
@@ -302,7 +299,7 @@ async def _score(folder: Path, simulation: Simulation, settings: Settings) -> Sc
     """Score the run and write its CSV files."""
     database, decided, alone = simulation.database, simulation.kept.decided(), simulation.alone
     (folder / outputs.SETUPS).write_bytes(outputs.setups_csv(decided))
-    (folder / outputs.TRADES).write_bytes(outputs.trades_csv(closed_trades(database)))
+    (folder / outputs.TRADES).write_bytes(outputs.trades_csv(simulation.kept.trades()))
     keep_scores(database, decided, simulation.book)
     beside = None if alone else await _alone(simulation, settings)
     card = scorecard_of(database, 0, cutoffs_of(settings), simulation.kept.hours, beside)
@@ -315,12 +312,9 @@ async def _score(folder: Path, simulation: Simulation, settings: Settings) -> Sc
 async def _alone(advised: Simulation, settings: Settings) -> Trading:
     """Trade the same period as `--alone` does, with no log and no results."""
     setting = advised.recording, settings.paper, advised.book, advised.period
-    with closing(Simulation(*setting, alone=True)) as run:
+    with closing(Simulation(*setting, alone=True, only_trades=True)) as run:
         await run.run(RubricAdvisor(), log=None)
-        trades = [ClosedTrade.of(d.setup, trade) for _, d, trade in closed_trades(run.database)]
-        return Trading.of(
-            trades, Curve.of([*run.kept.hours, engine_state(run.database).performance])
-        )
+        return run.trading()
 
 
 def _add_signals(

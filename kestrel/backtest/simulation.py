@@ -5,6 +5,7 @@ from bisect import bisect_left
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 from kestrel.context.facts import Facts
 from kestrel.context.news import RankedNews
@@ -21,7 +22,7 @@ from kestrel.domain.ruling import Question
 from kestrel.domain.setup import Setup
 from kestrel.domain.signal import SignalFile
 from kestrel.domain.times import DAY, iso
-from kestrel.domain.trade import Exit
+from kestrel.domain.trade import Exit, Trade, TradeState
 from kestrel.engine.alone import AloneEngine
 from kestrel.engine.cycle import Engine
 from kestrel.engine.session import TradingSession, build_session
@@ -35,6 +36,8 @@ from kestrel.rules.book import RuleBook
 from kestrel.scanner.evaluation import Scope
 from kestrel.scanner.playbooks import Playbooks
 from kestrel.scanner.scan import by_close
+from kestrel.scorecard.account import ClosedTrade, Curve
+from kestrel.scorecard.scorecard import Trading
 from kestrel.signals.handler import SignalHandler
 from kestrel.signals.recorded import RecordedSignals
 from kestrel.system.alerts import OnceAlerts
@@ -128,12 +131,18 @@ class _Kept(JournalListener):
         self.decisions: dict[str, Decision] = {}
         self.results: dict[str, Result] = {}
         self.hours: list[Performance] = []
+        self._seqs: dict[str, int] = {}
+        self._closed: dict[str, Trade] = {}
 
     def on_decision(self, decision: Decision, seq: int | None) -> None:
         self.decisions[decision.id] = decision
 
     def on_entry_settled(self, decision: Decision, seq: int) -> None:
-        self.on_decision(decision, seq)
+        self.decisions[decision.id], self._seqs[decision.id] = decision, seq
+
+    def on_trade(self, before: Trade, after: Trade) -> None:
+        if after.state is TradeState.CLOSED:
+            self._closed[after.decision_id] = after
 
     def on_hour(self, performance: Performance) -> None:
         self.hours.append(performance)
@@ -142,10 +151,20 @@ class _Kept(JournalListener):
         for each in ended:
             self.results[each.result.decision_id] = each.result
 
+    def trades(self) -> list[tuple[int, Decision, Trade]]:
+        """The closed trades, each with its seq and its decision, in the order of seq."""
+        seqs, closed = self._seqs, self._closed
+        return [(seqs[key], self.decisions[key], closed[key]) for key in seqs if key in closed]
+
     def decided(self) -> list[tuple[Decision, Result | None]]:
         """Every decision by time, with its result."""
         keys = sorted(self.decisions, key=lambda key: (self.decisions[key].setup.time, key))
         return [(self.decisions[key], self.results.get(key)) for key in keys]
+
+
+class _Forgetful(Database):
+    def stage(self, table: type[Any], key: Any, /, **row: Any) -> None:
+        """Keep nothing."""
 
 
 class Simulation:
@@ -158,8 +177,12 @@ class Simulation:
         book: RuleBook,
         period: Period,
         alone: bool = False,
+        only_trades: bool = False,
     ) -> None:
-        """`alone` trades every setup, and asks no advisor."""
+        """`alone` trades every setup, and asks no advisor.
+
+        With `only_trades`, no setup is followed to its result and the journal stays empty.
+        """
         self.alone, self.period = alone, period
         self._terms, self.book = terms.model_copy(update={"fills": "next_open"}), book
         self._switch, self.clock = MemorySwitch(), SteppedClock()
@@ -180,7 +203,7 @@ class Simulation:
         file, strategies = recording.signals, book.signals.strategies
         self.signals = RecordedSignals(file, strategies, *span) if file else None
         self.scan = recording.scan(book.scanned(), self.closes[0], period.until)
-        self.database = Database(None)
+        self.database = _Forgetful(None) if only_trades else Database(None)
         self.halts: list[Halt] = []
         self.shadow_questions: list[Question] = []
         self.kept = _Kept()
@@ -194,7 +217,7 @@ class Simulation:
         learn: Learner | None = None,
         shadowed: bool = False,
     ) -> None:
-        """Write the public log to `log`, which must not exist yet. With none, only trade.
+        """Write the public log to `log`, which must not exist yet.
 
         Where it is `shadowed`, it leaves `shadow_questions`, each as it stood at its close.
         """
@@ -211,7 +234,8 @@ class Simulation:
         )
         # Nobody is here to read an alert, so none is worth a model's call.
         session.alarms_at_closes = self.book.exits.acts_on_alarms and not self.alone
-        session.follows = log is not None or learn is not None
+        if isinstance(self.database, _Forgetful):
+            journal.listeners.clear()
         if self.signals:
             SignalHandler(self.signals, session, at_closes=True)
         questions = ShadowQuestions(session.engine)
@@ -256,6 +280,12 @@ class Simulation:
         last = track(engine_state.performance, await broker.account(), end)
         journal.save_state(replace(engine_state, performance=last))
         journal.flush()
+        self._last = last
+
+    def trading(self) -> Trading:
+        """The trades and the account of the finished run."""
+        trades = [ClosedTrade.of(each.setup, trade) for _, each, trade in self.kept.trades()]
+        return Trading.of(trades, Curve.of([*self.kept.hours, self._last]))
 
 
 def closes_in(

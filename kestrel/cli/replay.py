@@ -8,7 +8,6 @@ from typing import Annotated
 
 import typer
 
-from kestrel.backtest.estimate import estimate_lines, estimate_replay
 from kestrel.backtest.replay import Options, period_of, run_replay
 from kestrel.cli.common import (
     CHECK_FAILED,
@@ -129,6 +128,7 @@ def command(
 
 
 def _estimate(home: Home, data: Path, options: Options, as_json: bool) -> None:
+    from kestrel.backtest.estimate import estimate_lines, estimate_replay
 
     with progress_bar("Estimating") as progress:
         estimate = asyncio.run(estimate_replay(home, data, options, progress))

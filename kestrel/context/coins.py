@@ -70,6 +70,9 @@ class CoinFinder:
         lower, at = [word.lower() for word in words], 0
         shouted = len(words) > 3 and all(word.isupper() or word.isdigit() for word in words)
         while at < len(words):
+            if lower[at] not in self._longest and not (words[at].isupper() or words[at][0] == "$"):
+                at += 1
+                continue
             word, length, coin = words[at], 1, self._ticker(words[at])
             for size in range(min(self._longest.get(lower[at], 0), len(words) - at), 0, -1):
                 if named := self._names.get(tuple(lower[at : at + size])):

@@ -12,6 +12,7 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from difflib import get_close_matches
+from functools import lru_cache
 from pathlib import Path
 
 from kestrel.context.coins import CoinFinder
@@ -93,7 +94,7 @@ def read_news(path: Path, finder: CoinFinder) -> Iterator[Headline]:
         _some_times(table, "firstseen"),
     )
     for row, (published, title, source, coins, seen) in enumerate(zip(*columns, strict=True)):
-        tags = tuple(sorted(_coins(coins)))
+        tags = _coins(coins)
         first_seen = published + POLLING_DELAY if seen is None else seen
         item = make_headline(finder, title, source, published, first_seen, tags)
         if not item.title:
@@ -102,8 +103,9 @@ def read_news(path: Path, finder: CoinFinder) -> Iterator[Headline]:
         yield replace(item, coins=tags) if seen is not None and tags else item
 
 
-def _coins(cell: str) -> set[str]:
-    return set(map(_coin, re.findall(r"[^\W_][\w/:.-]*", cell)))
+@lru_cache(maxsize=4096)
+def _coins(cell: str) -> tuple[str, ...]:
+    return tuple(sorted(set(map(_coin, re.findall(r"[^\W_][\w/:.-]*", cell)))))
 
 
 def _coin(tag: str) -> str:

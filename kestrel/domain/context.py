@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
+from functools import lru_cache
 from typing import Protocol
 
 from kestrel.domain.coins import NAMES
@@ -100,6 +101,7 @@ def _bounded(what: str, text: str, most: int) -> str:
     return text
 
 
+@lru_cache(maxsize=4096)
 def coin_of(symbol: str) -> str:
     """PEPEUSDT and 1000PEPEUSDT are both PEPE, and SOLEUR is SOL."""
     pair = read_pair(symbol) if symbol.isupper() else None

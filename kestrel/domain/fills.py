@@ -21,12 +21,13 @@ from kestrel.domain.trade import Exit, OrderPlan, Trade
 NEVER = 2**62
 """The time limit of a position that has none."""
 
+LOOK_AHEAD = 500
+"""How many candles are searched at once."""
 USUAL_CANDLES = 24
 """A candle's range is set against the mean of this many before it."""
 
 _LONGEST_SILENCE = 7 * DAY
 _VIOLENT_SHARE, _VIOLENT_TIMES = 0.05, 4
-_AT_ONCE = 500
 _MAINTENANCE_MARGIN = Decimal("0.005")
 
 
@@ -160,7 +161,7 @@ def first_exit(candles: Candles, rows: range, levels: ExitLevels) -> Touch | Non
             return touch
         # Skip, all at once, the candles in which nothing can have ended.
         opened, row = candles.time.item(row), row + 1
-        end = min(rows.stop, row + _AT_ONCE, candles.closed_by(levels.next_change(opened) - 1))
+        end = min(rows.stop, row + LOOK_AHEAD, candles.closed_by(levels.next_change(opened) - 1))
         if end > row:
             low, high = sorted(levels.at(opened))
             stirs = (candles.low[row:end] <= low) | (candles.high[row:end] >= high)

@@ -7,7 +7,7 @@ from decimal import Decimal
 from math import isfinite
 
 from kestrel.domain.errors import ExchangeError, InputError
-from kestrel.domain.fills import NEVER, Costs, ExitLevels
+from kestrel.domain.fills import LOOK_AHEAD, NEVER, Costs, ExitLevels
 from kestrel.domain.market import to_decimal
 from kestrel.domain.ports import Broker, Clock, Market
 from kestrel.domain.text import amount
@@ -27,6 +27,7 @@ from kestrel.rules.exits import (
     judge_exits,
     partial_exit,
     stop_on_tick,
+    telling_closes,
     was_asked_for,
 )
 from kestrel.scanner.exit_signals import ExitSignals
@@ -41,6 +42,8 @@ class ExitManager:
     costs: Costs
     _signalled: dict[str, int] = field(default_factory=dict)
     """By decision: the close at which its exit condition holds, once that is known."""
+    _quiet: dict[str, tuple[Exits, str, int]] = field(default_factory=dict)
+    """By symbol: the close before which these rules ask nothing new of this decision's trade."""
 
     async def close_signalled(self, close: int, signals: ExitSignals) -> None:
         """Close each position whose exit condition has held at a close since its setup."""
@@ -76,9 +79,13 @@ class ExitManager:
         if exits.first_r is None and not exits.playbooks:
             return
         for trade in self.journal.live_trades():
+            rules, key, quiet = self._quiet.get(trade.plan.symbol, (None, "", 0))
+            if close < quiet and rules is exits and key == trade.decision_id:
+                continue
             if trade.state is TradeState.OPEN and (setup := self.journal.setup_of(trade)):
                 basis = Basis.of(setup, float(trade.entry_price), self.costs)
-                self._judge(trade, basis, exits.rules_for(setup.playbook), close)
+                quiet = self._judge(trade, basis, exits.rules_for(setup.playbook), close)
+                self._quiet[trade.plan.symbol] = exits, trade.decision_id, quiet
 
     async def tighten(self, symbol: str, stop: Decimal | None, source: str) -> Trade:
         """Tighten the stop-loss, by default to break-even. Returns the trade as it was before."""
@@ -127,17 +134,18 @@ class ExitManager:
                 return trade, price
         raise InputError(f"No position is open in {symbol}: `kestrel status` lists the open ones.")
 
-    def _judge(self, trade: Trade, basis: Basis, rules: ExitRules, close: int) -> None:
+    def _judge(self, trade: Trade, basis: Basis, rules: ExitRules, close: int) -> int:
+        """Returns the next close to judge, where a recorded market shows it."""
         symbol = trade.plan.symbol
         if rules.first_r is None or (history := self.market.history(symbol)) is None:
-            return
+            return 0
         candles, since = history.candles, max(trade.decided, trade.opened or 0)
         first, end = candles.closed_by(since), candles.closed_by(close)
         if first >= end or candles.time.item(end - 1) + candles.timeframe != close:
-            return
+            return 0
         closes = candles.close[first:end]
-        best, last = float(closes.max() if basis.side.sign > 0 else closes.min()), closes.item(-1)
-        wanted = judge_exits(rules, basis, best, last)
+        best = closes.item(closes.argmax() if basis.side.sign > 0 else closes.argmin())
+        wanted = judge_exits(rules, basis, best, last := closes.item(-1))
         price, size = to_decimal(last), trade.quantity * (1 - wanted.share)
         terms = self.market.instrument(symbol)
         if wanted.stop and trade.tightened_by(stop := stop_on_tick(trade, wanted.stop[0], terms)):
@@ -145,3 +153,7 @@ class ExitManager:
         if size < trade.held and not (trade.partial_under_way or was_asked_for(trade, size)):
             move = Adjustment(close, AdjustmentCause.PARTIAL, price, size=size)
             self.broker.adjust(trade, partial_exit(trade, move, terms))
+        seen = min(len(candles), end + LOOK_AHEAD)
+        telling = (first + at for at in telling_closes(rules, basis, candles.close[first:seen]))
+        row = next((row for row in telling if row >= end), seen - 1)
+        return candles.time.item(row) + candles.timeframe

@@ -7,7 +7,6 @@ future, so an end may be found early. It is held back until its close.
 import heapq
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from math import inf
 
 from kestrel.domain.decision import Decision
 from kestrel.domain.fills import (
@@ -28,7 +27,7 @@ from kestrel.domain.signal import OwnTrade
 from kestrel.domain.times import DAY
 from kestrel.domain.trade import Exit
 from kestrel.journal.results import ResultStore
-from kestrel.rules.exits import Basis, ExitRules, Exits, judge_exits
+from kestrel.rules.exits import Basis, ExitRules, Exits, judge_exits, telling_closes
 from kestrel.scanner.exit_signals import ExitSignals
 
 PATIENCE = DAY
@@ -131,18 +130,16 @@ def _managed_exits(
 ) -> list[tuple[float, Touch]]:
     """The exits that the exit rules give each share of the setup, none later than `end`."""
     sign, stops = basis.side.sign, [(0, float(pending.decision.setup.stop))]
-    best, taken, parts = -sign * inf, 0.0, []
-    for row, price in enumerate(candles.close[rows.start : rows.stop - 1].tolist(), rows.start):
-        # Only a new best close can ask for more than an earlier one did.
-        if (price - best) * sign > 0:
-            best, closed = price, candles.time.item(row) + candles.timeframe
-            wanted = judge_exits(rules, basis, best, price)
-            if wanted.stop and (wanted.stop[0] - stops[-1][1]) * sign > 0:
-                stops.append((closed, wanted.stop[0]))
-            if (share := float(wanted.share)) > taken:
-                parts.append((share - taken, Touch(closed, price, Exit.STOP)))
-                taken = share
-    last = _touch(pending, candles, rows, stops) or end
+    closes, taken, parts = candles.close[rows.start : rows.stop - 1], 0.0, []
+    for at in telling_closes(rules, basis, closes):
+        price, closed = closes.item(at), candles.time.item(rows.start + at) + candles.timeframe
+        wanted = judge_exits(rules, basis, price, price)
+        if wanted.stop and (wanted.stop[0] - stops[-1][1]) * sign > 0:
+            stops.append((closed, wanted.stop[0]))
+        if (share := float(wanted.share)) > taken:
+            parts.append((share - taken, Touch(closed, price, Exit.STOP)))
+            taken = share
+    last = (_touch(pending, candles, rows, stops) if stops[1:] else None) or end
     parts = [(share, touch) for share, touch in parts if touch.time < last.time]
     return [*parts, (1 - sum(share for share, _ in parts), last)]
 
@@ -258,7 +255,7 @@ class ResultTracker:
         due = []
         while self._next_looks and self._next_looks[0][0] <= close:
             due.append(heapq.heappop(self._next_looks)[1])
-        if not due:
+        if not (due or self._reported):
             return []
         signalled = self._exit_signals.first(self._open[key].decision.setup for key in due)
         for key, time in signalled.items():

@@ -79,8 +79,6 @@ class TradingSession(JournalListener):
         self._depth = HistoryDepth(
             world.market, filter(None, setups), journal.engine_state().last_cycle
         )
-        self.follows = True
-        """Whether each setup is followed to its result. A sweep's trial needs none."""
         journal.listeners += [self, ExitRecorder(journal.database, world.clock)]
 
     async def work(self, close: int, book: RuleBook) -> list[Decision]:
@@ -127,7 +125,7 @@ class TradingSession(JournalListener):
     def on_decision(self, decision: Decision, seq: int | None) -> None:
         self._depth.keep_for(decision.setup)
         # An approved setup has been followed since its escalation, and is scored once.
-        if self._book and self.follows and decision.approves is None:
+        if self._book and decision.approves is None:
             close_by = decision.setup.close_by(self._book.limits.max_holding_hours)
             self.tracker.follow(decision, seq, close_by)
 

@@ -6,6 +6,7 @@ from typing import Any
 
 from kestrel.domain.errors import ExchangeError
 from kestrel.domain.fills import (
+    LOOK_AHEAD,
     NEVER,
     ExitLevels,
     PaperSettings,
@@ -32,7 +33,6 @@ from kestrel.domain.trade import (
 
 _Changes = dict[str, Any]
 """Fields of a trade."""
-_LOOK_AHEAD = 500
 
 
 class PaperBroker:
@@ -228,7 +228,7 @@ def _next_change(trade: Trade, history: History, now: int) -> int:
     """Its exit or its next funding, if the candles run on past `now` and it has been priced."""
     candles, settled = history.candles, history.funding.time
     rows = range(candles.closed_by(now), candles.closed_by(trade.plan.close_by or NEVER))
-    rows = rows[:_LOOK_AHEAD]
+    rows = rows[:LOOK_AHEAD]
     if not rows or trade.followed == trade.decided or candles.time.item(rows[0]) < trade.followed:
         return 0
     _, until = _walk(trade, candles, rows)

@@ -7,13 +7,14 @@ from dataclasses import dataclass, replace
 from decimal import Decimal
 from enum import StrEnum
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
+import numpy as np
 from pydantic import Field, model_validator
 
 from kestrel.domain.fields import Section, Share
 from kestrel.domain.fills import Costs
-from kestrel.domain.market import Instrument, to_step
+from kestrel.domain.market import Floats, Instrument, to_step
 from kestrel.domain.setup import Setup, Side
 from kestrel.domain.text import amount
 from kestrel.domain.trade import Adjustment, AdjustmentCause, AdjustmentState, Trade
@@ -61,13 +62,9 @@ class ExitRules(Section):
             )
         return self
 
-    @property
+    @cached_property
     def first_r(self) -> float | None:
         """Short of this profit nothing happens. None where every rule is off."""
-        return self._first_r
-
-    @cached_property
-    def _first_r(self) -> float | None:
         levels = [rule.after_r for rule in (self.break_even, self.trail) if rule]
         return min(levels + [partial.at_r for partial in self.partials], default=None)
 
@@ -112,7 +109,8 @@ class Basis:
         risk, atr = float(abs(setup.entry - setup.stop)), float(setup.entry) * setup.facts.atr_pct
         return cls(setup.side, fill, risk, atr / 100, costs.break_even(setup.side, fill))
 
-    def reached(self, price: float, r: float) -> bool:
+    def reached(self, price: Any, r: float) -> Any:
+        """Of one price, or of each in an array."""
         return (price - self.fill) * self.side.sign / self.risk >= r - _ROUNDING
 
 
@@ -122,6 +120,17 @@ class WantedExits:
     """It counts only where it is tighter than the one in force."""
     share: Decimal
     """How much of the entry ought to be closed by now, in all."""
+
+
+def telling_closes(rules: ExitRules, basis: Basis, closes: Floats) -> list[int]:
+    """The places among a position's closes at which the rules may ask for more than before."""
+    if rules.first_r is None or not len(closes):
+        return []
+    best = np.maximum.accumulate(gains := closes * basis.side.sign)
+    telling = basis.reached(closes, rules.first_r)
+    telling[1:] &= gains[1:] > best[:-1]
+    places: list[int] = telling.nonzero()[0].tolist()
+    return places
 
 
 def judge_exits(rules: ExitRules, basis: Basis, best: float, last: float) -> WantedExits:

@@ -16,6 +16,7 @@ from kestrel.rules.limits import Limits, first_breach, is_stale, too_costly
 _MAINTENANCE_MARGIN = Decimal("0.025")
 # The rest of the free margin is left for fees and slippage.
 _USABLE_MARGIN = Decimal("0.95")
+_NONE = Flinch()
 
 
 def screen(
@@ -63,7 +64,7 @@ def plan_order(
     tightest, clean = clean_quantity(own, account_state, price, distance, instrument)
     if under_minimum(clean, price, instrument):
         return tightest
-    return _order(own, setup, flinch, clean, quote, instrument)
+    return _order(own, setup, flinch, clean, quote, instrument, own.leverage)
 
 
 def plan_alone(
@@ -71,15 +72,17 @@ def plan_alone(
 ) -> OrderPlan | str:
     """The order that the setup's own risk asks for, with no cap and no leverage."""
     risk = equity * (setup.risk_per_trade_pct or limits.risk_per_trade_pct) / 100
-    unlevered, quantity = (
-        limits.model_copy(update={"leverage": 1}),
-        risk / abs(setup.entry - setup.stop),
-    )
-    return _order(unlevered, setup, Flinch(), quantity, quote, instrument)
+    return _order(limits, setup, _NONE, risk / abs(setup.entry - setup.stop), quote, instrument, 1)
 
 
 def _order(
-    limits: Limits, setup: Setup, flinch: Flinch, clean: Decimal, quote: Quote, terms: Instrument
+    limits: Limits,
+    setup: Setup,
+    flinch: Flinch,
+    clean: Decimal,
+    quote: Quote,
+    terms: Instrument,
+    leverage: int,
 ) -> OrderPlan | str:
     side, price = setup.side, _price(setup, quote)
     quantity = to_step(clean * flinch.position_scale, terms.lot, up=False)
@@ -95,9 +98,7 @@ def _order(
         return "target_crossed"
     close_by = setup.close_by(limits.max_holding_hours)
     roi = tuple((time, on_tick(level)) for time, level in setup.roi_prices)
-    return OrderPlan(
-        setup.symbol, side, quantity, price, stop, target, limits.leverage, close_by, roi
-    )
+    return OrderPlan(setup.symbol, side, quantity, price, stop, target, leverage, close_by, roi)
 
 
 def _price(setup: Setup, quote: Quote) -> Decimal:

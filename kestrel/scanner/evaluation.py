@@ -9,7 +9,7 @@ from kestrel.domain.facts import FactSource
 from kestrel.domain.market import Candles, Floats, History, Times
 from kestrel.scanner.custom import COLUMNS, FEATURES
 from kestrel.scanner.expressions.terms import BAR_NUMBER, TIME, Term
-from kestrel.scanner.features import FeatureColumns, concatenated, measure, read_inputs, rsi
+from kestrel.scanner.features import FeatureColumns, concatenated, inputs_of, measure
 from kestrel.scanner.playbooks import Playbooks
 
 _BATCH_VALUES = 250_000
@@ -146,13 +146,13 @@ class Evaluator:
         """One of the scanner's features. They are dear, so all are measured together, and kept."""
         playbooks, wanted = self._scope.playbooks, max(bars, _FEWEST_MEASURED)
         if self._measured is None or self._measured[0] < bars:
-            oldest, lengths, inputs = playbooks.warm_up(self._span) - 1, playbooks.indicators, []
+            oldest, lengths = playbooks.warm_up(self._span) - 1, playbooks.indicators
             counts = [min(wanted, max(0, len(each) - oldest)) for each in self._bars]
-            for history, count in zip(self._histories, counts, strict=True):
-                if count:
-                    recent = history.since_row(len(history.candles) - count - oldest)
-                    strength = rsi(recent.candles.close, lengths.rsi_bars)
-                    inputs.append(read_inputs(recent, oldest + np.arange(count), strength, lengths))
+            inputs = [
+                inputs_of(history, range(len(history.candles))[-count:], playbooks)
+                for history, count in zip(self._histories, counts, strict=True)
+                if count
+            ]
             if not inputs:
                 return self._table((), bars)
             self._measured = wanted, measure(concatenated(inputs), lengths), np.cumsum(counts)

@@ -15,8 +15,9 @@ from numpy.typing import NDArray
 from kestrel.domain.market import Candles, Floats, History, Series, Times, grouped
 from kestrel.domain.setup import Features, Regime
 from kestrel.domain.times import DAY, HOUR
-from kestrel.scanner.playbooks import Indicators
+from kestrel.scanner.playbooks import Indicators, Playbooks
 
+Mask = NDArray[np.bool_]
 _SPANS = HOUR, 4 * HOUR
 
 
@@ -139,6 +140,14 @@ def read_inputs(history: History, rows: Times, rsi: Floats, lengths: Indicators)
     )
 
 
+def inputs_of(history: History, rows: range, playbooks: Playbooks) -> Inputs:
+    """The inputs of a run of candles, from no more of the history than they need."""
+    earlier, lengths = playbooks.warm_up(history.candles.timeframe) - 1, playbooks.indicators
+    candles = history.candles[rows.start - earlier : rows.stop]
+    recent, strength = History("", candles, history.funding), rsi(candles.close, lengths.rsi_bars)
+    return read_inputs(recent, np.arange(earlier, len(candles)), strength, lengths)
+
+
 def concatenated(parts: list[Inputs]) -> Inputs:
     return Inputs(*map(np.concatenate, zip(*parts, strict=True)))
 
@@ -190,7 +199,7 @@ class FeatureColumns:
             cascade=int(self.cascade.item(at)),
         )
 
-    def measured(self) -> NDArray[np.bool_]:
+    def measured(self) -> Mask:
         needed = self.trend_4h + self.trend_1h + self.efficiency + self.volatility
         # A delisted contract's candles go on, flat and with no volume.
         return np.isfinite(needed + self.rsi + self.extension) & (self.volume_ratio > 0)

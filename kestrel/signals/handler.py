@@ -35,7 +35,7 @@ from kestrel.rules.book import RuleBook
 from kestrel.rules.strategies import Strategy
 from kestrel.scanner.scan import rank
 from kestrel.signals.admission import check_age, unknown_strategy
-from kestrel.signals.setups import facts_at, signal_setups
+from kestrel.signals.setups import Measured, facts_at, signal_setups
 
 _TOGETHER, _CLOSES_WITHIN = 2 * SECOND, 10 * SECOND
 """A strategy's signals of one moment arrive this far apart, and its closes take this long."""
@@ -81,6 +81,7 @@ class SignalHandler(JournalListener):
         live = decisions_of(journal.database, [trade.decision_id for trade in trades])
         self._held = {decision.id: decision.setup for _, decision in live}
         self._closed: dict[str, int] = {}
+        self._measured: Measured = {}
         self._unstored: dict[str, OutsideSignal] = {}
         """By trade, the signal that ended it and that the journal has yet to store."""
         self._recorded: list[tuple[Decision, int | None, OwnTrade]] = []
@@ -347,7 +348,8 @@ class SignalHandler(JournalListener):
         # No order follows a bot's question, so the contract's unit does not matter.
         for symbol in (named, *(other_units(named) if waiting.receipt.gate else ())):
             if history := await market.load(symbol):
-                facts, quote = facts_at(history, book.playbooks, close), await market.quote(symbol)
+                facts = facts_at(history, book.playbooks, close, self._measured)
+                quote = await market.quote(symbol)
                 return symbol, facts, (quote.bid + quote.ask) / 2
         outside = f"{named} is not listed, or is in universe.deny"
         raise SignalRefusedError(SignalRefusal.OUTSIDE_UNIVERSE, outside)

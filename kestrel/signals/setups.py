@@ -3,20 +3,22 @@
 from dataclasses import replace
 from decimal import Decimal
 
-import numpy as np
-
 from kestrel.domain.market import History
 from kestrel.domain.setup import Features, Setup, Side
 from kestrel.domain.signal import OutsideSignal, SignalRefusal, SignalRefusedError
 from kestrel.domain.text import amount
 from kestrel.domain.times import iso
 from kestrel.rules.strategies import Strategy
-from kestrel.scanner.features import measure, read_inputs, rsi
+from kestrel.scanner.features import FeatureColumns, Mask, inputs_of, measure
 from kestrel.scanner.plan import unsound
 from kestrel.scanner.playbooks import Playbooks
 
+Measured = dict[str, tuple[History, Playbooks, range, FeatureColumns, Mask]]
+"""By symbol, the rows that were last measured. A recording's next signals fall among them."""
+_ROWS_AT_ONCE = 2000
 
-def facts_at(history: History, playbooks: Playbooks, close: int) -> Features:
+
+def facts_at(history: History, playbooks: Playbooks, close: int, known: Measured) -> Features:
     """Raises SignalRefusedError."""
     candles, lengths = history.candles, playbooks.indicators
     count, window = candles.closed_by(close), playbooks.warm_up(candles.timeframe)
@@ -24,12 +26,15 @@ def facts_at(history: History, playbooks: Playbooks, close: int) -> Features:
         raise _no_candles(f"{history.symbol} has {count} candles, and its facts need {window}")
     if candles.time.item(count - 1) + candles.timeframe != close:
         raise _no_candles(f"{history.symbol} has no candle that closed at {iso(close)}")
-    recent = History(history.symbol, candles[count - window : count], history.funding)
-    strength = rsi(recent.candles.close, lengths.rsi_bars)
-    features = measure(read_inputs(recent, np.array([window - 1]), strength, lengths), lengths)
-    if not features.measured()[0]:
+    last = known.get(history.symbol)
+    if not (last and last[0] is history and last[1] is playbooks and count - 1 in last[2]):
+        rows = range(count - 1, len(candles))[:_ROWS_AT_ONCE]
+        features = measure(inputs_of(history, rows, playbooks), lengths)
+        last = known[history.symbol] = history, playbooks, rows, features, features.measured()
+    *_, rows, features, measured = last
+    if not measured[at := rows.index(count - 1)]:
         raise _no_candles(f"{history.symbol} has not moved or traded enough to be measured")
-    return features.facts(0, lengths)
+    return features.facts(at, lengths)
 
 
 def signal_setups(
