@@ -152,8 +152,8 @@ def read_recording(
     """Read the data, with a sentence for each flaw in it. Notes count from both folders."""
     if context is not None and not context.is_dir():
         raise InputError(f"{context} is not a folder: give --context the one that holds news.csv")
-    found, own = read_data(data, timeframe), coin_names or {}
-    names = {**read_listing(context or data), **own}
+    found = read_data(data, timeframe)
+    names = read_listing(context or data, coin_names)
     finder = CoinFinder((history.symbol for history in found.histories), names)
     seen = read_context(context or data, finder, required=context is not None)
     notes = {

@@ -32,7 +32,7 @@ def read(
 
 async def _read(file: Path, home: Home, max_calls: int, as_json: bool) -> None:
     settings, listed = load_settings(home), read_listing(file.parent)
-    names = listed | settings.context.names
+    names = read_listing(file.parent, settings.context.names)
     items = list(read_news(file, CoinFinder((), names)))
     opening = open_replay_advisor(settings.advisor, home, max_calls, reader=settings.reader)
     async with opening as advisor:

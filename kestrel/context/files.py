@@ -9,7 +9,7 @@ What has a date and no time of day counts from the end of that day.
 """
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from difflib import get_close_matches
 from functools import lru_cache
@@ -48,9 +48,11 @@ def read_context(folder: Path, finder: CoinFinder, required: bool = False) -> Re
     )
 
 
-def read_listing(folder: Path) -> dict[str, tuple[str, ...]]:
-    """The coins that the exchange listed, each with its names, so that a replay knows them too."""
-    listed: dict[str, tuple[str, ...]] = {}
+def read_listing(
+    folder: Path, own: Mapping[str, Sequence[str]] | None = None
+) -> dict[str, tuple[str, ...]]:
+    """The coins that the exchange listed, each with its names and the operator's `own`."""
+    listed = {coin: tuple(names) for coin, names in (own or {}).items()}
     for table in filter(None, (read_records(path, "coin") for path in _named(folder, "listing"))):
         for cell, name in zip(table.require("coin", "coin"), _cells(table, "name"), strict=True):
             for coin in _coins(cell):

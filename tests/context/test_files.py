@@ -77,6 +77,8 @@ def test_a_bad_file_is_refused_with_its_line(tmp_path, name, text, cause):
 def test_a_listing_has_one_column(tmp_path):
     (tmp_path / "listing.csv").write_text("Coin,\nondo,\n1000PEPEUSDT,\n")
     assert read_listing(tmp_path) == {"ONDO": (), "PEPE": ()}
+    (tmp_path / "listing.csv").write_text("coin,name\nFERN,Fernloan\n")
+    assert read_listing(tmp_path, {"FERN": ["Fern Labs"]}) == {"FERN": ("Fern Labs", "Fernloan")}
 
 
 @pytest.mark.parametrize("more", ["remarks", "symbol,checked_by"])
