@@ -20,7 +20,7 @@ terms:           # the name that is logged: [the forms that count as it]
     reduced position, reduce position, reducing position, reduce the position, starter position,
     half the size, half the usual size, half the normal size, smaller than usual, 控制好仓位, 控制好倉位,
     modest trim, small trim, slight trim, minor trim, trim the score, trims the score, score is trimmed,
-    trimming the score, modest haircut, small haircut, modest markdown, small markdown, marked down,
+    trimming the score, modest haircut, small haircut, modest markdown, small markdown, marked down, shaded down,
     reduced exposure, reduced leverage, lower leverage, conservative, conservatively,
     轻仓, 輕倉, 小仓, 小倉, 半仓, 半倉, 试仓, 試倉, 试探, 試探, 保守, 缩小仓位, 縮小倉位, 降低仓位, 降低倉位,
     减小仓位, 减少仓位, 減少倉位, 缩减仓位, 仓位减半, 倉位減半, 仓位缩小, 仓位不宜, 不宜重仓, 降低杠杆, 降低槓桿]
@@ -57,10 +57,13 @@ terms:           # the name that is logged: [the forms that count as it]
   drawback: [main drag, a drag, mild drag, minor drag, slight drag, only drag, drags, drawback, drawbacks,
     headwind, headwinds, caveat, caveats, blemish, blemishes, weak spot, weak point, main negative,
     only negative, mild negative, minor negative, mild negatives, minor negatives, main weakness,
-    only weakness, detracts, weighs against, 拖累, 美中不足, 不足之处, 不利因素]
+    only weakness, detracts, weighs against, holds it back, 拖累, 美中不足, 不足之处, 不利因素]
   stretched: [somewhat extended, slightly extended, mildly extended, a bit extended, a little extended,
     fairly extended, already extended, somewhat stretched, slightly stretched, mildly stretched,
     a bit stretched, a little stretched, already stretched, somewhat late, a bit late, a little late,
+    rather extended, quite extended, moderately extended, modestly extended, a touch extended, is stretched,
+    looks stretched, rather stretched, quite stretched, fairly stretched, a touch stretched, stretched rsi,
+    rather late, slightly late, a touch late,
     略有透支, 稍显透支]
 
 long_terms:      # these count on a long only: on a short they are the argument

@@ -155,6 +155,9 @@ def test_a_used_lexicon_can_be_sent_to_another_process():
         ("Weak breadth tempers the case.", "low_confidence"),
         ("The leader's fall is the main drag.", "drawback"),
         ("Price is somewhat extended.", "stretched"),
+        ("Price is rather extended.", "stretched"),
+        ("RSI is stretched, though.", "stretched"),
+        ("The entry is a touch late.", "stretched"),
         ("It merits a modest trim.", "go_small"),
     ],
 )
