@@ -21,7 +21,7 @@ from tests.support.command import KESTREL
 from tests.support.lessons import a_draft, a_study
 
 DATA = Path(__file__).parents[2] / "shared/data"
-RELEASE_0_2_0 = {False: 11_778_923, True: 13_000_000}
+RELEASE_0_2_0 = {False: 11_778_923, True: 13_662_606}
 """What this prints for that release, by whether the model learns."""
 REASON = (
     "The 4-hour and hourly trends agree with the trade, volume backs the signal, and neither "

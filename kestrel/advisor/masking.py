@@ -165,7 +165,7 @@ class Masker:
         text = _CAPITALISED.sub(listed, text)
         text = _derived(own, tuple(self.listed.get(own, ()))).sub("[name]", text)
         text = _USED_AS_A_TICKER.sub(unlisted, _TELLTALE.sub("[name]", text))
-        return _TWICE.sub(r"\1", _LEFT_OVER.sub("", text))
+        return _TWICE.sub(r"\1", _NAMED_BEFORE.sub(r"\1", _LEFT_OVER.sub("", text)))
 
 
 # Coins
@@ -180,6 +180,7 @@ _USED_AS_A_TICKER = re.compile(
 )
 """Where no listing has it: in brackets after a name, in a list of coins, or before "price"."""
 _LEFT_OVER = re.compile(r"(?:(?<=Coin)|(?<=Coin[A-Z])) (?:Inu|Ledger)\b")
+_NAMED_BEFORE = re.compile(rf"\b[A-Z][a-z]+ \(({_ANY_COIN})\)")
 _TWICE = re.compile(rf"({_ANY_COIN})(?:['’]s \1| ?[(\[]\1[)\]]| \1)")
 _TELLTALE = re.compile(f"{_START}(?:{'|'.join(map(re.escape, TELLTALES))}){_END}", re.IGNORECASE)
 _NAME_BY_SHAPE = re.compile(
@@ -315,7 +316,7 @@ def _clock(found: re.Match[str]) -> int | None:
 
 _NUMBER = re.compile(
     r"(?P<money>[$€£¥] ?|(?<![a-z])usd ?)?(?<![\d.,])(?P<digits>\d+(?:[.,]\d+)*+)(?:e-?\d+)?"
-    r"(?P<thousands>k(?![a-z])|[万萬千])?"
+    r"(?P<thousands>k(?![a-z])| ?[万萬千])?"
     r"|(?<![\d百千])[一二两三四五六七八九十百千万萬点]+(?=美[元金]|刀)",
     re.IGNORECASE,
 )
@@ -324,7 +325,7 @@ _WITH_A_UNIT = re.compile(
     r"|(?:st|nd|rd|th)\b)",
     re.IGNORECASE,
 )
-_NO_PRICE = re.compile(r"[\d,]+(?:%|x\b)|\d{1,3}(?:,\d{3}){2}|\d{3,4}[万萬]", re.IGNORECASE)
+_NO_PRICE = re.compile(r"[\d,]+(?:%|x\b)|\d{1,3}(?:,\d{3}){2}|\d{3,4} ?[万萬]", re.IGNORECASE)
 """A share or a multiple of any size, and a sum of millions that is written out."""
 _IN_MONEY = re.compile(rf" ?(?:usd|dollars?|cents?|euros?|u\b|美[元金分]|刀|元|{_STABLE})", re.I)
 _LABELLED = re.compile(

@@ -11,6 +11,7 @@ MASKER = Masker("SOLUSDT", ["ZORPUSDT"], {"PENDLE": (), "ONDO": ("Ondo Finance",
 @pytest.mark.parametrize(
     "text",
     [
+        "净流出 3400 万美元",
         "Top 10 Web3 games on Layer 2",
         "Fear and greed index falls to 25 as S&P 500 slips",
         "Exchange loses $230 million; 3 wallets hold 45% of it",
@@ -31,7 +32,7 @@ def test_what_is_no_coin_price_or_date_stays(text):
         ),
         ("Pendle, Ondo Finance and ZORP trail SOL", "CoinR, CoinP and CoinQ trail ThisCoin"),
         ("昂多跌破1.2美元", "CoinP跌破[number]美元"),
-        ("Quux (QUUX) up; ABC Price down", "Quux (CoinP) up; CoinQ Price down"),
+        ("Quux (QUUX) up; ABC Price down", "CoinP up; CoinQ Price down"),
         ("The Bitcoin ETF and Floki Inu", "The TopCoin ETF and CoinP"),
         ("Solana launches a Cardano version of Aave", "ThisCoin launches a CoinP version of CoinQ"),
         ("RippleX and jitoSOL", "[name] and [name]"),
