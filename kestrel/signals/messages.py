@@ -50,7 +50,6 @@ _NAMES = {
         *("prevmarketposition", "strategyprevmarketposition"),
     ),
     "final": ("final", "isfinalexit"),
-    "order": ("ordertype", "ordtype", "entrytype", "type"),
 }
 """Each field's keys as `column_name` spells them. The first that is given counts."""
 KEYS = tuple(key for keys in _NAMES.values() for key in keys)
@@ -60,7 +59,11 @@ _NOTHING = ("", "nan", "null", "none", "na")
 _OF_THE_PLAN = re.compile(
     r"stop|target|takeprofit|trail|^limit(price)?$|^trigger(price)?$|止[损損盈]"
     r"|^(sl|tp)(\d|p[ce]r?[ct]|price|px|trigger|points|pips|ticks|atr|dist|level|$)"
+    r"|^exit(price|px|level|at$|p[ce]r?[ct]|after|time)|breakeven|^roi|^(reduce|post)only$"
 )
+_AS_A_WORD = re.compile(r"(?<![A-Za-z])(?i:t?sl|tp)(?![a-z])|(?<=[a-z])(S[Ll]|T[Pp])(?![a-z])")
+"""As in initial_sl and firstTp."""
+_OF_THE_ORDER = re.compile(r"(order|ord|entry|entryorder|exec|execution)?(type|kind|style|mode)?")
 _POSITIONS = {"long": Side.LONG, "short": Side.SHORT, "flat": None}
 _ORDERS = {"buy": Side.LONG, "sell": Side.SHORT}
 _NUMBER = re.compile(r"(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]{1,2})?")
@@ -98,13 +101,21 @@ def named_fields(sent: Mapping[str, Any]) -> dict[str, str]:
             fields[name] = value
     if unread := [key for key, value in sent.items() if _is_unread(key, str(value), fields)]:
         fields["unread"] = some([f"`{shortened(key, 30)}`" for key in unread])
+    for name, value in given.items():
+        if (
+            name
+            and _OF_THE_ORDER.fullmatch(name)
+            and re.search("limit|stop|post.?only", value.lower())
+        ):
+            fields["order"] = shortened(value, 30)
     return fields
 
 
 def _is_unread(key: str, value: str, fields: Mapping[str, str]) -> bool:
     """Whether the key sets an exit or an entry's price in a way that is not followed."""
     name, value = column_name(key), value.strip()
-    if value.lower() in (*_NOTHING, "0", "0.0", "false") or not _OF_THE_PLAN.search(name):
+    is_set = value.lower() not in (*_NOTHING, "0", "0.0", "false")
+    if not (is_set and (_OF_THE_PLAN.search(name) or _AS_A_WORD.search(key))):
         return False
     read = (fields.get(field) for field in ("stop", "target") if name in _NAMES[field])
     return "%" in key or value not in read
@@ -156,7 +167,7 @@ def signal_of(fields: Mapping[str, str]) -> OutsideSignal:
         raise malformed(
             f"{fields['unread']} would not be followed: give one `stop` and one `target`, as prices"
         )
-    if re.search("limit|stop|post.?only", fields.get("order", "").lower()):
+    if "order" in fields:
         raise malformed(f"it asks for a {fields['order']} order, and entries are at market")
     stop, target, score = (number_in(fields, key) for key in ("stop", "target", "score"))
     if score is not None and (score > 100 or 0 < score <= 1):

@@ -108,6 +108,12 @@ def test_tradingviews_positions_say_what_an_order_means(action, previous, positi
         ({"止损价": 9}, "malformed", "`止损价` would not be followed"),
         ({"limit_price": 9}, "malformed", "`limit_price` would not be followed"),
         ({"sl_pct": 2, "trailing": 1}, "malformed", "`sl_pct`, `trailing` would not"),
+        ({"order_kind": "limit"}, "malformed", "a limit order"),
+        ({"order": "LIMIT"}, "malformed", "a LIMIT order"),
+        ({"order_type": "market", "entry": "stop"}, "malformed", "a stop order"),
+        ({"initial_sl": 9, "firstTp": 12}, "malformed", "`initial_sl`, `firstTp` would not"),
+        ({"exit_price": 12}, "malformed", "`exit_price` would not"),
+        ({"reduceOnly": True}, "malformed", "`reduceOnly` would not"),
         ({"TP %": 5}, "malformed", "`TP %` would not"),
         ({"tp1": 9, "tp2": 10}, "malformed", "`tp2` would not"),
         ({"stop": 9, "sl": 8}, "malformed", "`sl` would not"),
@@ -123,6 +129,10 @@ def test_what_cannot_be_traded_as_it_stands_is_refused_with_the_fix(changes, rea
     with pytest.raises(SignalRefusedError, match=said) as refusal:
         read(**changes)
     assert refusal.value.reason == reason
+
+
+def test_keys_that_only_look_like_an_exit_or_an_order_are_passed_over():
+    assert read(slippage=1, http=1, TSLA=1, order="market", entry=9, exit_reason="stop") == read()
 
 
 @pytest.mark.parametrize(
