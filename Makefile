@@ -8,7 +8,7 @@ unexport PYTHONDONTWRITEBYTECODE
 # The tests sync thousands of small journals, which is much quicker in memory, where there is room.
 IN_MEMORY = $(shell df -Pk /dev/shm 2>/dev/null | awk 'NR == 2 && $$4 > 1000000 {print "TMPDIR=/dev/shm"}')
 
-.PHONY: demo install test test-llm test-install test-freqtrade test-systemd lint chaos bench schemas pins compiled
+.PHONY: demo install test test-llm test-install test-freqtrade test-gate test-systemd lint chaos bench schemas pins compiled
 
 demo: .venv/installed
 	@$(BIN)/kestrel demo
@@ -27,6 +27,9 @@ test-install: .venv/installed-dev
 
 test-freqtrade: .venv/installed-dev
 	$(BIN)/python -m pytest -m freqtrade -q tests/test_freqtrade.py
+
+test-gate: .venv/installed-dev
+	$(IN_MEMORY) $(BIN)/python -m pytest -m freqtrade -q tests/test_freqtrade_gate.py
 
 # As root, with mmdebstrap and qemu: see docs/reference/contributing.md.
 test-systemd: .venv/installed-dev

@@ -11,6 +11,7 @@ from contextlib import ExitStack, closing, contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
+import httpx
 import numpy as np
 import pytest
 
@@ -30,9 +31,9 @@ from tests.support.signals import SECRET
 pytestmark = [pytest.mark.freqtrade, pytest.mark.timeout(900)]
 
 SCRIPT = Path(__file__).with_name("support") / "freqtrade_bot.py"
-DOUBTFUL, VETOED = {"BTC": "long", "ETH": "short"}, {"XRP": "long", "ADA": "short"}
+DOUBTFUL, VETOED = {"BTC": "long", "ETH": "short", "UNI": "long"}, {"XRP": "long", "ADA": "short"}
 FIRST = {**DOUBTFUL, **VETOED, "SOL": "long", "BNB": "short", "DOT": "long", "LTC": "long"}
-"""The strategy's own callback turns down LTC."""
+"""The strategy's own callback turns down LTC. A smaller stake in UNI is under its minimum."""
 COINS = (*FIRST, "LINK", "AVAX", "TRX")
 
 
@@ -50,7 +51,7 @@ def calm(symbol, now, step=15 * MINUTE):
 
 def by_note(request):
     if "Marker one" in request.brief:
-        return says(reason="Crowded, with some risk, so be cautious.")(request)
+        return says(reason="There is some risk, so be cautious.")(request)
     return says("VETO" if "Marker two" in request.brief else "PROCEED")(request)
 
 
@@ -172,6 +173,7 @@ class Scene:
         edit(root / "home/config/kestrel.yaml", "port: 8740", f"port: {self.port}")
         histories = [calm(f"{coin}USDT", now) for coin in COINS]
         self.venue = stack.enter_context(LoopbackVenue(histories, start=now, check_rate=False))
+        self.venue.set_terms("UNIUSDT", min_notional=1100)
         self.venue.advance_to(round(time.time() * 1000))
         settings = {"webhook__secret": SECRET, "advisor__samples": 1, "lessons__enabled": False}
         rig = Rig(root / "home", histories=histories, venue=self.venue, model=by_note, **settings)
@@ -197,6 +199,13 @@ class Scene:
 
     def switch(self, old, new):
         edit(self.rig.home.rules / "signals.yaml", f"gate: {old}", f"gate: {new}")
+
+    def post(self, route, **fields):
+        url, body = (
+            f"http://127.0.0.1:{self.port}/{route}",
+            {"secret": SECRET, "strategy": "my_bot"},
+        )
+        return httpx.post(url, json=body | fields, trust_env=False, timeout=70).json()
 
     def reported(self):
         """Each reported result by coin, as a return without leverage."""
@@ -243,7 +252,7 @@ def test_under_enforce_it_obeys_through_restarts_and_enters_nothing_without_an_a
     bot.loop()
 
     assert {coin: shape(trade) for coin, trade in bot.trades().items()} == {
-        "BTC": (650, -8), "ETH": (400, 8), "SOL": (1300, -10), "BNB": (800, 10), "DOT": (800, -10)
+        "BTC": (780, -8.5), "ETH": (480, 8.5), "SOL": (1300, -10), "BNB": (800, 10), "DOT": (800, -10)
     }  # fmt: skip
     outcomes = {(r["symbol"][:-4], r["side"], r["outcome"], r["gate"]) for r in rig.records()}
     assert outcomes == {
@@ -268,31 +277,36 @@ def test_under_enforce_it_obeys_through_restarts_and_enters_nothing_without_an_a
     rig.stop(signal.SIGKILL)
     stops_out("ETH", 109)
     bot.loop()
-    bot.order(LINK="held")
     with impostor(scene.port) as replies:
         up = {"status": "ok", "gate": "enforce", "halted": False, "awaited": []}
         yes = {"status": "decided", "enter": True, "scale": 1, "stop_tighten_pct": 0}
-        bot.order(AVAX="short", SOL="exit")
+        bot.order(SOL="exit")
         bot.loop()
-        for gate, ruling in (
-            (up, "<html>"),
-            (up | {"halted": True}, yes | {"scale": 2}),
-            (up, None),
-        ):
-            replies |= {"/gate": (200, gate), "/ruling": (200, ruling)}
-            bot.loop()
-        assert "/ruling" in replies["asked"]
+        for ruling in ("<html>", None, yes | {"scale": 2}):
+            replies |= {"/gate": (200, up), "/ruling": (200, ruling), "asked": set()}
+            bot.until(lambda: "/ruling" in replies["asked"], "its question")
+            bot.loop(2)
+        # A yes that it holds when a halt comes.
+        replies |= {"/gate": (200, up | {"halted": True}), "/ruling": (200, yes), "asked": set()}
+        bot.until(lambda: "/gate" in replies["asked"], "its next look")
+        bot.order(AVAX="short")
+        bot.until(lambda: "/ruling" in replies["asked"], "its question")
+        bot.loop(2)
     bot.until_open("BNB", "DOT")
     assert bot.trades().keys() == {"BTC", "ETH", "SOL", "BNB", "DOT"}
 
-    bot.order(AVAX="held", TRX="short")
+    bot.order(AVAX="held", LINK="held", TRX="short")
+    bot.loop(2)
     rig.start(process=True)
     bot.until_open("BNB", "DOT", "TRX")
     scene.until_reported(bot, "BTC", "ETH", "SOL")
     assert not scene.venue.requests("entry")
+    unused = "DOT/USDT:USDT short 2024-01-01T00:00:00+00:00 enforce"
+    assert scene.post("ruling", id=unused, symbol="DOT", action="short", wait=60)["enter"]
+    rig.until(lambda: unused not in scene.post("gate")["awaited"], "an unused yes to be dropped")
 
     scene.switch("enforce", "observe")
-    bot.until_open("BNB", "DOT", "TRX", *VETOED)
+    bot.until_open("BNB", "DOT", "TRX", "UNI", *VETOED)
 
 
 def test_under_observe_it_trades_as_it_does_alone_and_its_results_are_the_scorecards(scene):
@@ -334,3 +348,11 @@ def test_under_observe_it_trades_as_it_does_alone_and_its_results_are_the_scorec
     card = json.loads(scene.rig.kestrel("report", "--json").stdout)
     assert (card["gated"]["reported"], card["gated"]["estimated"]) == (len(entered), 0)
     assert card["outcomes"]["vetoed"] == len(VETOED)
+
+
+def test_a_strategy_that_would_hide_the_gate_is_refused(tmp_path):
+    kestrel("init", tmp_path, "--preset", "freqtrade")
+    wrong = "from kestrel_gate import *\nclass Gated(IStrategy, KestrelGate): ..."
+    command = freqtrade_venv() / "bin/python", "-c", wrong
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert "TypeError: KestrelGate must come first" in done.stderr
