@@ -61,7 +61,7 @@ _OF_THE_PLAN = re.compile(
     r"|^(sl|tp)(\d|p[ce]r?[ct]|price|px|trigger|points|pips|ticks|atr|dist|level|$)"
     r"|^exit(price|px|level|at$|p[ce]r?[ct]|after|time)|breakeven|^roi|^(reduce|post)only$"
 )
-_AS_A_WORD = re.compile(r"(?<![A-Za-z])(?i:t?sl|tp)(?![a-z])|(?<=[a-z])(S[Ll]|T[Pp])(?![a-z])")
+_AS_A_WORD = re.compile(r"(?<![A-Za-z])(?i:t?sl|tp)(?![A-Za-z])|(?<=[a-z])(S[Ll]|T[Pp])(?![a-z])")
 """As in initial_sl and firstTp."""
 _OF_THE_ORDER = re.compile(r"(order|ord|entry|entryorder|exec|execution)?(type|kind|style|mode)?")
 _POSITIONS = {"long": Side.LONG, "short": Side.SHORT, "flat": None}

@@ -6,6 +6,7 @@ from dataclasses import replace
 import pytest
 from playwright.sync_api import expect
 
+from kestrel.domain.setup import Gate
 from tests.support.command import kestrel
 from tests.support.records import (
     HOSTILE,
@@ -22,7 +23,7 @@ from tests.support.records import (
 DECISIONS = [
     *varied(3),
     a_decision(HOSTILE),
-    a_decision('🦅 \x7f\t\\ / é "key": 1'),
+    a_decision('🦅 \x7f\t\\ / é "key": 1', gate=Gate.OBSERVE),
     replace(a_decision(), approves=2),
 ]
 PASS = ("ok", 6)
