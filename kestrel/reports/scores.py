@@ -52,10 +52,11 @@ def keep_scores(
 
 def read_scores(database: Database, since: int = 0) -> list[ScoredResult]:
     """Every decision from `since` on, by time."""
+    # These first, as the daemon may store their scores meanwhile.
+    fresh = {row.decision_id: row for row in _scored_now(database, since)}
     stored = _arrays(database, col(ScoreRow.body), col(ScoreRow.time) >= since)
-    rows = [ScoredResult(*values) for values in stored]
-    rows += _scored_now(database, since, {row.decision_id for row in rows})
-    return sorted(rows, key=attrgetter("time", "decision_id"))
+    rows = [ScoredResult(*values) for values in stored if values[0] not in fresh]
+    return sorted([*rows, *fresh.values()], key=attrgetter("time", "decision_id"))
 
 
 def closed_figures(database: Database, since: int = 0) -> list[list[Any]]:
@@ -65,12 +66,10 @@ def closed_figures(database: Database, since: int = 0) -> list[list[Any]]:
     return _arrays(database, values, closed)
 
 
-def _scored_now(database: Database, since: int, known: set[str]) -> Iterator[ScoredResult]:
-    """Goes by the ids that were read, since the daemon may store more scores meanwhile."""
-    ids = _arrays(database, func.json_quote(DecisionRow.id), col(DecisionRow.time) >= since)
-    wanted = func.json_each(to_json([key for key in ids if key not in known]).decode())
+def _scored_now(database: Database, since: int) -> Iterator[ScoredResult]:
+    lacking = select(DecisionRow.id).except_(select(ScoreRow.decision_id))
     rows = select(col(DecisionRow.body), col(ResultRow.body))
-    rows = rows.where(col(DecisionRow.id).in_(select(wanted.table_valued("value").c.value)))
+    rows = rows.where(col(DecisionRow.id).in_(lacking), DecisionRow.time >= since)
     rows = rows.outerjoin(ResultRow, col(ResultRow.decision_id) == col(DecisionRow.id))
     books: dict[str, RuleBook | None] = {}
     for decision, result in database.stream(rows):

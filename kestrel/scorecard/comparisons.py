@@ -3,7 +3,7 @@
 What judges the advisor or a rule holds under daily looks. Tables of all setups are for one look.
 """
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, replace
 from typing import Any
@@ -154,8 +154,11 @@ def _vetoes(results: ScoredResults) -> Comparison:
 
 
 def _switches(results: ScoredResults) -> Comparison:
-    contenders = {(row.time, row.symbol): row.r for row in results.rows if row.contender}
-    target = results.column(lambda row: contenders.get((row.time, row.switch_to or ""), np.nan))
+    rows, target = results.rows, np.full(len(results.rows), np.nan)
+    wanted = {n: (row.time, row.switch_to) for n, row in enumerate(rows) if row.switch_to}
+    times = {time for time, _ in wanted.values()}
+    contenders = {(r.time, r.symbol): r.r for r in rows if r.time in times and r.contender}
+    target[list(wanted)] = [contenders.get(key, np.nan) for key in wanted.values()]
     mean, paired = results.days.mean, ~np.isnan(target)
     original = mean(results.r, paired)
     switched = mean(target - results.model_r, paired)
@@ -207,12 +210,14 @@ def _untraded(results: ScoredResults) -> str:
 
 def _risk_words(results: ScoredResults) -> Comparison:
     """One pair of lines for each risk word, the most used first."""
-    words = [row.risk_words if row.taken else () for row in results.rows]
-    uses = Counter(word for found in words for word in found)
+    uses = defaultdict[str, list[int]](list)
+    for place in np.flatnonzero(results.taken).tolist():
+        for word in results.rows[place].risk_words:
+            uses[word].append(place)
     clean = results.mean_net(results.where(lambda row: row.taken and not row.risk_words))
-    lines = {}
-    for word in sorted(uses, key=lambda word: (-uses[word], word)):
-        worded = results.mean_net(np.array([word in found for found in words]))
+    lines, places = {}, np.arange(len(results.rows))
+    for word in sorted(uses, key=lambda word: (-len(uses[word]), word)):
+        worded = results.mean_net(np.isin(places, uses[word]))
         lines[word] = level(word, worded)
         lines[f"{word}_minus_clean"] = difference(f"{word} minus no risk word", worded - clean)
     return Comparison(
@@ -306,11 +311,11 @@ def _lessons(results: ScoredResults) -> Comparison:
 def _grouped(
     results: ScoredResults, what: str, name_of: Callable[[ScoredResult], str]
 ) -> Comparison:
-    names = np.array([name_of(row) for row in results.rows])
-    lines = {
-        name: level(name.replace("_", " "), results.bootstrap.mean(results.net, names == name))
-        for name in sorted(set(names.tolist()))
-    }
+    names = list(map(name_of, results.rows))
+    places = {name: place for place, name in enumerate(sorted(set(names)))}
+    groups = np.fromiter(map(places.get, names), np.int64, len(names))
+    means = results.bootstrap.means(results.net, groups, len(places))
+    lines = {name: level(name.replace("_", " "), means[place]) for name, place in places.items()}
     return Comparison(
         f"By {what}", "Every setup, traded or not. These intervals are for one look.", lines
     )

@@ -20,6 +20,7 @@ MIN_DAYS = 20
 _DRAWS = 2000
 _SEED = 72
 _PLACES = 4
+_STEP = 2.0**-24
 
 Mask = NDArray[np.bool_]
 
@@ -84,15 +85,21 @@ class Bootstrap:
         self._days, self._weights = len(days), _weights(len(days))
 
     def mean(self, values: Floats, rows: Mask) -> Draws:
-        with np.errstate(invalid="ignore", divide="ignore"):
-            means = self._sums(np.where(rows, values, 0.0)) / self._sums(rows.astype(float))
-        return Draws(means, int(rows.sum()), int(np.count_nonzero(np.bincount(self._day[rows]))))
+        return self.means(values, rows.astype(np.int64), 2)[1]
 
-    def _sums(self, values: Floats) -> Floats:
-        by_day = np.bincount(self._day, values, self._days)
-        # Not a matrix product, whose last digits depend on the machine's threads.
-        sums: Floats = np.einsum("ij,j", self._weights, by_day)
-        return sums
+    def means(self, values: Floats, group_of_row: Times, groups: int) -> list[Draws]:
+        cell, shape = group_of_row * self._days + self._day, (groups, self._days)
+        sums, counts = (
+            np.bincount(cell, v, math.prod(shape)).reshape(shape) for v in (values, None)
+        )
+        # Sums of whole steps are exact, so the machine's threads cannot change a last digit.
+        sums = np.round(sums / _STEP) * _STEP
+        with np.errstate(invalid="ignore", divide="ignore"):
+            means = (sums @ self._weights.T) / (counts @ self._weights.T)
+        return [
+            Draws(drawn, int(by_day.sum()), int(np.count_nonzero(by_day)))
+            for drawn, by_day in zip(means, counts, strict=True)
+        ]
 
 
 def _weights(days: int) -> Floats:
