@@ -34,7 +34,7 @@ from kestrel.engine.shadows import ask_recorded
 from kestrel.journal.candles import pack_candles
 from kestrel.market.contracts import read_contracts
 from kestrel.market.folder import read_data
-from kestrel.reports.scorecard import REPLAY_CANDLES, REPLAY_JOURNAL, scorecard_of
+from kestrel.reports.scorecard import REPLAY_CANDLES, REPLAY_JOURNAL, cutoffs_of, scorecard_of
 from kestrel.reports.scores import keep_scores
 from kestrel.rules.book import RuleBook
 from kestrel.rules.limits import Limits
@@ -48,7 +48,6 @@ from kestrel.scorecard.trades import buy_and_hold
 from kestrel.signals.files import read_signal_file
 from kestrel.signals.recorded import with_plans
 from kestrel.wiring.advisor import (
-    cutoffs_of,
     open_learning,
     open_replay_advisor,
     open_shadows,

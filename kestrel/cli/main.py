@@ -3,6 +3,7 @@
 import atexit
 import gc
 import io
+import os
 import sys
 from collections.abc import Collection
 from importlib import import_module
@@ -85,6 +86,8 @@ def main(arguments: list[str] | None = None) -> None:
     atexit.register(gc.freeze)
     # Little cyclic garbage is made, and Python's usual searches for it take 5% of a backtest.
     gc.set_threshold(50_000)
+    # NumPy's threads have no work here, and their waiting would cost 0.4 s of CPU.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     arguments = sys.argv[1:] if arguments is None else arguments
     try:
         command = typer.main.get_command(application([a for a in arguments if a[:1] != "-"][:1]))

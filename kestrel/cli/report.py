@@ -1,5 +1,6 @@
 """The scorecard: is the advisor helping? It holds balances, so keep it private."""
 
+import gc
 from pathlib import Path
 from typing import Annotated
 
@@ -8,12 +9,10 @@ import typer
 from kestrel.cli.common import FromOption, HomeOption, JsonOption, print_json, say
 from kestrel.cli.scorecard import print_comparisons, print_summary
 from kestrel.config.home import Home
-from kestrel.config.settings import load_blocks
 from kestrel.domain.errors import InputError
 from kestrel.domain.times import parse_time
-from kestrel.reports.scorecard import scorecard_in
+from kestrel.reports.scorecard import home_scorecard
 from kestrel.scorecard.report.page import report_html
-from kestrel.wiring.advisor import cutoffs_of
 
 
 def command(
@@ -32,14 +31,12 @@ def command(
             f"{place.root.absolute()} has no journal yet: give --home the folder that `kestrel "
             "run` uses. A backtest's scorecard is the report.html in its --out folder."
         )
-    try:
-        cutoffs = cutoffs_of(load_blocks(place, {"advisor", "shadows"}))
-    except InputError as error:
-        cutoffs = None
-        say(f"No knowledge cutoff is used, as the settings cannot be read: {error}")
-    card = scorecard_in(place.journal, start, cutoffs)
+    gc.set_threshold(1_000_000)  # The rows hold no cycle, and searching them costs a tenth.
+    card, caveats = home_scorecard(place, start)
+    for caveat in caveats:
+        say(caveat)
     if html is not None:
-        html.write_text(report_html(card, "Scorecard"), encoding="utf-8")
+        html.write_text(report_html(card, "Scorecard", caveats), encoding="utf-8")
     if as_json:
         print_json(card.as_json())
         return

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from kestrel.config.home import Home
+from kestrel.config.settings import Settings, load_blocks
 from kestrel.domain.engine_state import Performance
 from kestrel.domain.errors import InputError
 from kestrel.engine.learning import read_library
@@ -32,6 +33,21 @@ def journal_in(folder: Path) -> Path:
         f"{folder.absolute()} has no journal: name the home of a `kestrel run`, or the --out "
         "folder of a `kestrel replay`. A demo keeps none."
     )
+
+
+def cutoffs_of(settings: Settings) -> Cutoffs:
+    shadows = {name: shadow.unread_from for name, shadow in settings.shadows.items()}
+    return Cutoffs(settings.advisor.unread_from, shadows)
+
+
+def home_scorecard(home: Home, since: int = 0) -> tuple[Scorecard, list[str]]:
+    """With a caveat where the settings cannot be read, which must not keep a report from anyone."""
+    try:
+        cutoffs = cutoffs_of(load_blocks(home, {"advisor", "shadows"}))
+    except InputError as error:
+        caveat = f"No knowledge cutoff is used, as the settings cannot be read: {error}"
+        return scorecard_in(home.journal, since), [caveat]
+    return scorecard_in(home.journal, since, cutoffs), []
 
 
 def scorecard_of(

@@ -37,7 +37,6 @@ from kestrel.journal.database import Database
 from kestrel.journal.lessons import JournalLessons
 from kestrel.lessons.library import Library
 from kestrel.rules.book import RuleBook
-from kestrel.scorecard.scorecard import Cutoffs
 from kestrel.system.clock import wall_time
 
 Sampled = TypeVar("Sampled", AdvisorSettings, ShadowSettings, ReaderSettings)
@@ -189,11 +188,6 @@ async def open_shadows(
 def sampled(settings: Sampled, stable: bool) -> Sampled:
     """A stable backtest draws one sample for each ruling and each headline."""
     return settings.model_copy(update={"samples": 1}) if stable else settings
-
-
-def cutoffs_of(settings: Settings) -> Cutoffs:
-    shadows = {name: shadow.unread_from for name, shadow in settings.shadows.items()}
-    return Cutoffs(settings.advisor.unread_from, shadows)
 
 
 def why_off(settings: Settings) -> str | None:

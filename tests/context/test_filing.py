@@ -15,7 +15,7 @@ OWN, MARKET = "filed under this coin", "on the market"
     ("case", "news"),
     [
         ("ticker-act", [(OWN, "Binance Will Delist ThisCoin, ")]),
-        ("ticker-s", [(OWN, ": \"ThisCoin halts")]),
+        ("ticker-s", [(OWN, ': "ThisCoin halts')]),
         ("project-name", [(OWN, "ThisCoin Protocol exploited for $28 million")]),
         ("market-news", [(MARKET, "Bybit hacked"), (MARKET, "TopCoin and CoinP plunge")]),
         ("opposite-news", [(OWN, "净流出")]),

@@ -12,12 +12,9 @@ from pathlib import Path
 from threading import Lock, Thread
 
 from kestrel.config.home import Home
-from kestrel.config.settings import load_blocks
-from kestrel.domain.errors import InputError, KestrelError
-from kestrel.journal.database import read_journal
-from kestrel.reports.scorecard import scorecard_of
+from kestrel.domain.errors import KestrelError
+from kestrel.reports.scorecard import home_scorecard
 from kestrel.scorecard.report.page import report_html
-from kestrel.wiring.advisor import cutoffs_of
 
 _REST = 10
 """It rests for this many times as long as it took, as the daemon shares the machine."""
@@ -65,20 +62,12 @@ class ScorecardWorker:
         self._process = None
 
 
-def _scorecard_html(home: Home) -> str:
-    cutoffs, caveats = None, []
-    try:
-        cutoffs = cutoffs_of(load_blocks(home, {"advisor", "shadows"}))
-    except InputError as error:
-        caveats.append(f"No knowledge cutoff is used, as the settings cannot be read: {error}")
-    with read_journal(home.journal) as database:
-        return report_html(scorecard_of(database, 0, cutoffs), "Scorecard", caveats, whole=False)
-
-
 if __name__ == "__main__":
     with suppress(OSError):
         os.nice(10)
     try:
-        sys.stdout.buffer.write(_scorecard_html(Home(Path(sys.argv[1]))).encode(errors="replace"))
+        card, caveats = home_scorecard(Home(Path(sys.argv[1])))
+        page = report_html(card, "Scorecard", caveats, whole=False)
+        sys.stdout.buffer.write(page.encode(errors="replace"))
     except KestrelError as error:
         sys.exit(str(error))
