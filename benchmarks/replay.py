@@ -1,4 +1,4 @@
-"""Whole processes, side by side: replay against freqtrade, ten times the data, and --help.
+"""Whole processes, side by side: replay against freqtrade, what each feature adds, and scaling.
 
 It needs `data/candles` and `freqtrade-baseline` in a `shared` folder beside the checkout. freqtrade
 is installed once, into the user's cache. This process imports nothing heavy, since a child's peak
@@ -6,10 +6,12 @@ memory starts from its parent's.
 """
 
 import argparse
+import csv
 import gzip
 import json
 import os
 import re
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -17,7 +19,9 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
+from functools import partial
 from statistics import median
+from subprocess import PIPE
 
 from tests.support.freqtrade import FREQTRADE, freqtrade_venv
 
@@ -25,7 +29,22 @@ SHARED = Path(__file__).resolve().parents[2] / "shared"
 CANDLES, BASELINE = SHARED / "data/candles", SHARED / "freqtrade-baseline"
 KESTREL = (sys.executable, "-m", "kestrel")
 DAY = 86_400_000
-PARTS = ("help", "freqtrade", "scaling")
+PARTS = ("help", "freqtrade", "features", "scaling")
+NO_HALT = "--resume-after", "24h"
+"""A halt that held would leave most of the period with nothing to do."""
+PERIOD = "2024-02-01", "2024-08-01"
+EXITS = """
+break_even: {after_r: 1}
+trail: {after_r: 1.5, distance_atr: 2}
+partials: [{at_r: 1, share: 0.5}]
+"""
+CHANNEL = """
+custom:
+  twin:
+    long: close > ago(highest(high, 24), 1)
+    exit_long: close < ago(lowest(low, 12), 1)
+    stop_pct: 3
+"""
 
 
 @dataclass(frozen=True)
@@ -55,45 +74,104 @@ def timed(*command, **variables):
         return Run(seconds, usage.ru_utime + usage.ru_stime, mib, output.read())
 
 
-def one_replay(data, scratch):
-    """With the rubric advisor, the shipped rules and every output written."""
-    command = *KESTREL, "replay", "--data", data, "--out", scratch / "out", "--home", scratch
-    return timed(*command, "--json")
+def home(folder, **added):
+    """The shipped rules, with text added to some files."""
+    shutil.copytree(Path(__file__).parents[1] / "rules", folder / "rules")
+    for name, text in added.items():
+        with (folder / f"rules/{name}.yaml").open("a") as file:
+            file.write(text)
+    return folder
 
 
-def replay(data, scratch, label, times=1):
-    return report(label, [one_replay(data, scratch) for _ in range(times)])
+def replay(folder, *options, data=CANDLES, **variables):
+    """With every output written."""
+    places = "--data", data, "--out", folder / "out", "--home", folder
+    return timed(*KESTREL, "replay", *places, "--json", *NO_HALT, *options, **variables)
 
 
-def report(label, runs):
-    """The median run."""
-    runs, times = sorted(runs, key=lambda run: run.cpu_seconds), len(runs)
-    run = runs[times // 2]
-    counts = "{candles:,} candles, {setups:,} setups, {decisions:,} decisions, {trades:,} trades"
-    spread = (
-        f" (median of {times}: {runs[0].cpu_seconds:.2f} to {runs[-1].cpu_seconds:.2f} s of CPU)"
-    )
-    print(f"{label}: {run}{spread * (times > 1)}; {counts.format(**json.loads(run.output))}")
-    return run
+def in_turns(replays, going_on):
+    """Each one's median run. They take turns, since a shared machine's speed keeps changing."""
+    rounds, medians = [], {}
+    while not rounds or going_on(len(rounds)):
+        rounds.append([run() for run in replays.values()])
+    for label, runs in zip(replays, zip(*rounds, strict=True), strict=True):
+        run = medians[label] = sorted(runs, key=lambda run: run.cpu_seconds)[len(runs) // 2]
+        counts = "{setups:,} setups, {decisions:,} decisions, {trades:,} trades"
+        print(f"{label}: {run}, median of {len(runs)}; {counts.format(**json.loads(run.output))}")
+    return medians
 
 
-def freqtrade(scratch):
-    """With the replays that ran meanwhile, since a shared machine's speed changes by the minute."""
-    venv = freqtrade_venv()
-    command = "sh", BASELINE / "run.sh", CANDLES, "BreakoutFixed"
+def against_freqtrade(scratch):
+    venv, channel = str(freqtrade_venv()), home(scratch / "channel", playbooks=CHANNEL)
+    command = "sh", BASELINE / "run.sh", CANDLES, "ChannelExit", "--timerange"
     # A short run first converts the candles and compiles the code, so that neither is timed.
-    timed(*command, "--timerange", "20240201-20240203", VENV=str(venv))
+    timed(*command, "20240201-20240203", VENV=venv)
+    advised = partial(replay, channel, "--since", PERIOD[0], "--until", PERIOD[1])
+    replays = {"alone": partial(advised, "--alone"), "with the rubric": advised}
     with ThreadPoolExecutor(1) as pool:
-        running, beside = pool.submit(timed, *command, VENV=str(venv)), []
-        while not running.done():
-            beside.append(one_replay(CANDLES, scratch))
-    run = running.result()
+        days = "-".join(day.replace("-", "") for day in PERIOD)
+        running = pool.submit(timed, *command, days, VENV=venv)
+        ours = in_turns(replays, lambda rounds: not running.done())
+    theirs = running.result()
     # It exits with 0 on a bad configuration too.
-    trades = re.search(r"Total/Daily Avg Trades\W+(\d+)", run.output)
-    if trades is None:
-        sys.exit(f"freqtrade printed no report:\n{run.output[-3000:]}")
-    print(f"freqtrade {FREQTRADE}: {run}; {int(trades[1]):,} trades")
-    return run, report("kestrel replay, beside it", beside)
+    if (found := re.search(r"Total/Daily Avg Trades\W+(\d+)", theirs.output)) is None:
+        sys.exit(f"freqtrade printed no report:\n{theirs.output[-3000:]}")
+    print(f"freqtrade {FREQTRADE}: {theirs}; {int(found[1]):,} trades")
+    apart = abs(json.loads(ours["alone"].output)["trades"] / int(found[1]) - 1)
+    yield check(apart <= 0.02, f"the numbers of trades are {apart:.1%} apart", "at most 2%")
+    for (label, run), least in zip(ours.items(), (12, 6), strict=True):
+        faster = theirs.cpu_seconds / run.cpu_seconds
+        yield check(faster >= least, f"{label}: {faster:.1f} times as fast", f"at least {least}")
+    share = ours["alone"].mib / theirs.mib
+    yield check(share <= 1 / 3, f"alone: in {share:.0%} of its memory", "at most a third")
+
+
+def as_signals(channel):
+    """The playbook's entries and exits, as an outside strategy's signals."""
+    replay(channel, "--alone")
+    with (channel / "out/trades.csv").open(encoding="utf-8-sig") as file:
+        trades = list(csv.DictReader(file))
+    rows = [(trade["time"], trade["symbol"], "long") for trade in trades]
+    rows += [(t["closed"], t["symbol"], "close") for t in trades if t["exit"] == "signal"]
+    lines = (f"{','.join(row)},outside\n" for row in sorted(rows))
+    (channel / "signals.csv").write_text("time,symbol,action,strategy\n" + "".join(lines))
+    return channel / "signals.csv"
+
+
+def features(scratch):
+    plain, channel = home(scratch / "plain"), home(scratch / "own", playbooks=CHANNEL)
+    plan = "\nstrategies: {outside: {stop_pct: 3, target: none}}\n"
+    outside = home(scratch / "outside")
+    (outside / "rules/signals.yaml").write_text(plan)
+    news, pipes = ("--context", SHARED / "data/context"), dict.fromkeys(("stdin", "stdout"), PIPE)
+    with subprocess.Popen((sys.executable, "-m", "benchmarks._frozen"), **pipes) as server:
+        asked = partial(replay, plain, "--no-lessons", **json.loads(server.stdout.readline()))
+        asked(*news, "--max-calls", "50000")
+    replays = {
+        "plain": partial(replay, plain),
+        "news": partial(replay, plain, *news),
+        "exit rules": partial(replay, home(scratch / "exits", exits=EXITS)),
+        "frozen answers with news": partial(asked, *news, "--frozen-only"),
+        "a playbook": partial(replay, channel),
+        "signals": partial(replay, outside, "--signals", as_signals(channel)),
+    }
+    runs = in_turns(replays, lambda rounds: rounds < 3)
+    for label, base, most in (
+        ("news", "plain", 0.3),
+        ("exit rules", "plain", 0.3),
+        ("signals", "a playbook", 0.3),
+        ("frozen answers with news", "plain", 0.6),
+    ):
+        added = runs[label].cpu_seconds / runs[base].cpu_seconds - 1
+        yield check(added <= most, f"{label}: {added:+.0%} on {base}", f"at most {most:.0%}")
+
+
+def scaling(scratch):
+    once = partial(replay, home(scratch / "scaled"))
+    replays = {"once": once, "ten times over": partial(once, data=tenfold(scratch / "data"))}
+    small, large = in_turns(replays, lambda rounds: False).values()
+    ratio = large.cpu_seconds / small.cpu_seconds
+    yield check(ratio <= 12, f"ten times the data takes {ratio:.1f} times as long", "at most 12")
 
 
 def tenfold(folder):
@@ -125,21 +203,9 @@ def measure(parts, scratch):
         return
     if not CANDLES.is_dir():
         sys.exit(f"{CANDLES} is missing: this benchmark needs real candles there")
-    ours = replay(CANDLES, scratch, "kestrel replay", times=3)
-    setups = json.loads(ours.output)["setups"]
-    yield check(setups >= 4000, f"{setups:,} setups", "at least 4,000")
-    if "freqtrade" in parts:
-        theirs, beside = freqtrade(scratch)
-        faster, share = theirs.cpu_seconds / beside.cpu_seconds, ours.mib / theirs.mib
-        print(f"  On different work: {faster:.1f} times as fast, in {share:.0%} of its memory")
-    if "scaling" in parts:
-        ratio = (
-            replay(tenfold(scratch / "data"), scratch, "ten times over").cpu_seconds
-            / ours.cpu_seconds
-        )
-        yield check(
-            ratio <= 12, f"ten times the data takes {ratio:.1f} times as long", "at most 12"
-        )
+    for name, part in zip(PARTS[1:], (against_freqtrade, features, scaling), strict=True):
+        if name in parts:
+            yield from part(scratch)
 
 
 def main():

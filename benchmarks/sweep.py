@@ -9,7 +9,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks.replay import CANDLES, KESTREL, check, replay, timed
+from benchmarks.replay import CANDLES, EXITS, KESTREL, NO_HALT, check, home, replay, timed
 from tests.support.freqtrade import CACHE
 
 VECTORBT = "1.2.2"
@@ -17,26 +17,18 @@ HERE = Path(__file__).parent
 SPLIT = "2024-06-01"
 SMALL = "threshold.base: [78, 80]\n"
 LARGE = "threshold.base: [76, 78, 80, 82, 84]\nlimits.max_positions_per_side: [2, 3, 4]\n"
-LARGE += "limits.risk_per_trade_pct: [0.4, 0.5]\n"
 RUNNERS = {
     "the pool": (KESTREL, ("--workers", "2")),
     "Dask": ((sys.executable, HERE / "_on_dask.py"), ()),
 }
 
 
-def sweep(scratch, runner, grid):
+def sweep(folder, runner, grid):
     program, options = RUNNERS[runner]
-    (scratch / "grid.yaml").write_text(grid)
-    places = "--data", CANDLES, "--grid", scratch / "grid.yaml", "--home", scratch
-    command = *program, "sweep", *places, "--split", SPLIT, "--json", *options
-    run = timed(*command)
+    (folder / "grid.yaml").write_text(grid)
+    places = "--data", CANDLES, "--grid", folder / "grid.yaml", "--home", folder
+    run = timed(*program, "sweep", *places, "--split", SPLIT, "--json", *NO_HALT, *options)
     return run.cpu_seconds, json.loads(run.output)["rows"]
-
-
-def replayed(scratch, *period):
-    places = "--data", CANDLES, "--out", scratch / "out", "--home", scratch
-    run = timed(*KESTREL, "replay", *places, *period, "--json")
-    return json.loads(run.output)
 
 
 def vectorbt():
@@ -51,20 +43,20 @@ def vectorbt():
 
 
 def measure(scratch):
-    full = {
-        "ranking": replayed(scratch, "--until", SPLIT),
-        "later": replayed(scratch, "--since", SPLIT),
-    }
-    for runner in RUNNERS:
-        whole = replay(CANDLES, scratch, "kestrel replay", times=3).cpu_seconds
-        (few, small), (many, large) = (sweep(scratch, runner, grid) for grid in (SMALL, LARGE))
-        each = (many - few) / (len(large) - len(small))
-        figure = f"a further trial on {runner}: {each:.2f} s of CPU, {each / whole:.0%} of a replay"
-        yield check(each <= whole / 5, figure, "at most a fifth")
-        (row,) = (row for row in large if row["rules_hash"] == full["later"]["rules_hash"])
-        keys = "return_pct", "max_drawdown_pct", "trades"
-        differing = sum(row[part][key] != full[part][key] for part in full for key in keys)
-        yield check(not differing, f"{differing} of its figures differ from a replay's", "none")
+    plain, exits = home(scratch / "plain"), home(scratch / "exits", exits=EXITS)
+    for folder, runner in ((plain, "the pool"), (exits, "the pool"), (plain, "Dask")):
+        before = replay(folder).cpu_seconds
+        (few, small), (many, large) = (sweep(folder, runner, grid) for grid in (SMALL, LARGE))
+        each, whole = (many - few) / (len(large) - len(small)), replay(folder).cpu_seconds
+        share, label = 2 * each / (before + whole), f"{folder.name}, on {runner}"
+        figure = f"a further trial, {label}: {each:.2f} s of CPU, {share:.0%} of a replay"
+        yield check(share <= 1 / 5, figure, "at most a fifth")
+        later = json.loads(replay(folder, "--since", SPLIT).output)
+        (row,) = (row["later"] for row in large if row["rules_hash"] == later["rules_hash"])
+        differing = [k for k in ("return_pct", "max_drawdown_pct", "trades") if row[k] != later[k]]
+        yield check(
+            not differing, f"{len(differing)} of its figures differ from a replay's", "none"
+        )
     vectorbt()
 
 

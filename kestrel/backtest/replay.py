@@ -28,6 +28,7 @@ from kestrel.context.files import read_context, read_listing
 from kestrel.context.note_files import RecordedNotes, read_notes, read_open_interest
 from kestrel.domain.errors import InputError
 from kestrel.domain.setup import Setup
+from kestrel.domain.signal import SignalFile
 from kestrel.domain.text import counted
 from kestrel.domain.times import HOUR, parse_span, parse_time
 from kestrel.engine.shadows import ask_recorded
@@ -139,7 +140,7 @@ def resuming(book: RuleBook, after: str | None) -> RuleBook:
         limits = Limits.model_validate(dict(book.limits) | {"resume_after_hours": hours})
     except ValidationError:
         raise InputError(f"--resume-after takes from 1m to 4000d, or never: not {after}") from None
-    return RuleBook.model_validate(dict(book) | {"limits": limits})
+    return book.model_copy(update={"limits": limits})
 
 
 def read_recording(
@@ -170,28 +171,40 @@ def prepare(
 ) -> tuple[Settings, RuleBook, Recording, list[str], Options]:
     """Read a replay's inputs. Returns them with the data's flaws and the options that apply."""
     settings, book = load_settings(home), load_rule_book(home.rules)
-    book = resuming(book, options.resume_after)
     options = replace(options, stable=options.stable or stable_by_environment())
-    recording, flaws = read_recording(
-        data, options.timeframe, options.context, settings.context.names
-    )
-    file = read_signal_file(options.signals, recording.histories) if options.signals else None
+    recording, flaws = read_inputs(data, options, settings)
+    book, file = chosen(book, recording.signals, options)
+    if options.alone:
+        settings = settings.model_copy(update={"advisor": AdvisorSettings(), "shadows": {}})
+    return settings, book, replace(recording, signals=file), flaws, options
+
+
+def chosen(
+    book: RuleBook, file: SignalFile | None, options: Options
+) -> tuple[RuleBook, SignalFile | None]:
+    """The rules and the signals that the options ask for."""
+    book = resuming(book, options.resume_after)
     own = [s for s in file.signals if s.strategy == options.playbook] if file else []
     if file and own:
         file = replace(file, signals=own)
     elif options.playbook is not None:
         book, file = with_only(book, options.playbook), None
     if file:
-        book, file = with_plans(book, file, options.with_playbooks and not own)
-    elif not book.scanned().running:
+        return with_plans(book, file, options.with_playbooks and not own)
+    if not book.scanned().running:
         raise InputError(
             "no playbook is on, as the examples give way to your own strategies: "
             "give --signals FILE, or --playbook NAME"
         )
-    if options.alone:
-        settings = settings.model_copy(update={"advisor": AdvisorSettings(), "shadows": {}})
-    recording = replace(recording, signals=file)
-    return settings, book, recording, flaws, options
+    return book, None
+
+
+def read_inputs(data: Path, options: Options, settings: Settings) -> tuple[Recording, list[str]]:
+    """The recording with its signals, and a sentence for each flaw."""
+    names = settings.context.names
+    recording, flaws = read_recording(data, options.timeframe, options.context, names)
+    file = read_signal_file(options.signals, recording.histories) if options.signals else None
+    return replace(recording, signals=file), flaws
 
 
 async def run_replay(

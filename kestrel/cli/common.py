@@ -16,6 +16,19 @@ from kestrel.config.home import Home
 from kestrel.domain.text import one_line
 
 DataOption = Annotated[Path, typer.Option(metavar="DIR", help="A folder of candle files.")]
+SignalsOption = Annotated[
+    Path | None,
+    typer.Option(
+        metavar="FILE", help="Your strategy's signals: .csv, .jsonl or a freqtrade backtest."
+    ),
+]
+WithPlaybooksOption = Annotated[
+    bool, typer.Option("--with-playbooks", help="Run the playbooks too, beside --signals.")
+]
+ResumeOption = Annotated[
+    str | None,
+    typer.Option(metavar="TIME", help="Lift a drawdown halt after this long: 24h, or never."),
+]
 SinceOption = Annotated[
     str | None, typer.Option(metavar="DATE", help="Start here (UTC). Earlier candles warm up.")
 ]

@@ -16,9 +16,12 @@ from kestrel.cli.common import (
     DataOption,
     HomeOption,
     JsonOption,
+    ResumeOption,
+    SignalsOption,
     SinceOption,
     TimeframeOption,
     UntilOption,
+    WithPlaybooksOption,
     print_json,
     progress_bar,
     say,
@@ -44,16 +47,8 @@ def command(
     until: UntilOption = None,
     timeframe: TimeframeOption = None,
     context: ContextOption = None,
-    signals: Annotated[
-        Path | None,
-        typer.Option(
-            metavar="FILE", help="Your strategy's signals: .csv, .jsonl or a freqtrade backtest."
-        ),
-    ] = None,
-    with_playbooks: Annotated[
-        bool,
-        typer.Option("--with-playbooks", help="Run the playbooks too, beside --signals."),
-    ] = False,
+    signals: SignalsOption = None,
+    with_playbooks: WithPlaybooksOption = False,
     playbook: Annotated[
         str | None,
         typer.Option(metavar="NAME", help="Run only this playbook, or strategy of the signals."),
@@ -62,10 +57,7 @@ def command(
         bool,
         typer.Option("--alone", help="With no advisor, threshold, flinch or account limit."),
     ] = False,
-    resume_after: Annotated[
-        str | None,
-        typer.Option(metavar="TIME", help="Lift a drawdown halt after this long: 24h, or never."),
-    ] = None,
+    resume_after: ResumeOption = None,
     max_calls: Annotated[
         int, typer.Option(min=0, metavar="N", help="The most model calls that this run may make.")
     ] = 5000,

@@ -3,25 +3,30 @@
 import json
 import os
 import sys
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
+from rich.table import Table
 
-from kestrel.backtest.replay import period_of, read_recording
+from kestrel.backtest.replay import Options, period_of, read_inputs
 from kestrel.backtest.sweep.grid import read_grid
-from kestrel.backtest.sweep.run import sweep
-from kestrel.backtest.sweep.trial import NOISE_VETOES, SweepInputs, in_processes, on_dask
+from kestrel.backtest.sweep.run import folds_of, sweep
+from kestrel.backtest.sweep.trial import NOISE_VETOES, Figure, SweepInputs, in_processes, on_dask
 from kestrel.cli.common import (
     INTERRUPTED,
     ContextOption,
     DataOption,
     HomeOption,
     JsonOption,
+    ResumeOption,
+    SignalsOption,
     SinceOption,
     TimeframeOption,
     UntilOption,
+    WithPlaybooksOption,
     print_json,
     progress_bar,
     say,
@@ -30,7 +35,7 @@ from kestrel.cli.scorecard import plain_console, plain_table, print_whose_rules
 from kestrel.config.home import Home
 from kestrel.config.settings import load_settings
 from kestrel.domain.errors import InputError
-from kestrel.domain.text import one_line
+from kestrel.domain.text import counted, one_line
 from kestrel.domain.times import parse_span, parse_time
 
 _FIGURES_WIDTH = 53
@@ -48,6 +53,14 @@ def command(
             metavar="DATE", help="Rank before this, report after. Default: two thirds in."
         ),
     ] = None,
+    folds: Annotated[
+        int,
+        typer.Option(min=1, max=50, metavar="N", help="Walk forward: choose again so many times."),
+    ] = 1,
+    rank_by: Annotated[Figure, typer.Option(help="The figure to rank by.")] = "return_pct",
+    signals: SignalsOption = None,
+    with_playbooks: WithPlaybooksOption = False,
+    resume_after: ResumeOption = None,
     since: SinceOption = None,
     until: UntilOption = None,
     timeframe: TimeframeOption = None,
@@ -67,15 +80,20 @@ def command(
     cut = None if split is None else parse_time(split)
     settings, points = load_settings(place), read_grid(grid, place.rules)
     span = None if timeframe is None else parse_span(timeframe)
-    recording, flaws = read_recording(data, span, context, settings.context.names)
+    if resume_after and "limits.resume_after_hours" in points[-1].settings:
+        raise InputError("the grid sets limits.resume_after_hours: leave out --resume-after")
+    options = Options(period, span, context=context, signals=signals, resume_after=resume_after)
+    options = replace(options, with_playbooks=with_playbooks)
+    recording, flaws = read_inputs(data, options, settings)
     for flaw in flaws:
         say(flaw)
-    inputs = SweepInputs(recording, settings.paper, settings.advisor.language)
+    inputs = SweepInputs(recording, settings.paper, settings.advisor.language, options)
+    parts = folds_of(inputs, points, cut, folds)
     here = partial(in_processes, workers or os.cpu_count() or 1)
     try:
         with progress_bar(f"Backtesting {len(points)} rule books") as progress:
             runner = here if dask is None else partial(on_dask, dask)
-            swept = sweep(inputs, points, period, cut, runner, progress)
+            swept = sweep(inputs, points, parts, rank_by, runner, progress)
     except KeyboardInterrupt:
         say("Interrupted.")
         sys.exit(INTERRUPTED)
@@ -88,11 +106,11 @@ def command(
 
 def _print(swept: dict[str, Any]) -> None:
     table, console = plain_table(), plain_console()
-    room = console.width - _FIGURES_WIDTH
+    room, by = console.width - _FIGURES_WIDTH, swept["rank_by"]
     table.add_column("Rank", justify="right")
     table.add_column("Settings", overflow="fold")
     for heading in (
-        "Return",
+        "Return" if by == "return_pct" else by.replace("_", "\n"),
         "Later\nreturn",
         "Later\nrank",
         "Later\ntrades",
@@ -100,31 +118,62 @@ def _print(swept: dict[str, Any]) -> None:
     ):
         table.add_column(heading, justify="right", no_wrap=True)
     for row in swept["rows"]:
-        settings = [_setting(name, value, room) for name, value in row["settings"].items()]
-        later = row["later"]
+        ranking, later = row["ranking"], row["later"]
         table.add_row(
             str(row["rank"]),
-            "\n".join(settings) or "the rules as they are",
-            f"{row['ranking']['return_pct']:+.1f}%",
-            f"{later['return_pct']:+.1f}%",
+            _settings(row, room),
+            _return(ranking) if by == "return_pct" else _ratio(ranking[by]),
+            _return(later),
             str(row["later_rank"]),
             f"{later['trades']:,}",
             _mean_r(later["mean_r"]),
         )
-    earlier, after = (
-        f"{swept[key]['since'][:10]} to {swept[key]['until'][:10]}"
-        for key in ("ranked_on", "reported_on")
-    )
-    best = swept["rows"][0]
-    print(f"Ranked on {earlier}. Later is {after}. The advisor is the rubric.\n")
+    ranked_on, later_on = _dates(swept["ranked_on"]), _dates(swept["reported_on"])
+    print(f"Ranked on {ranked_on}. Later is {later_on}. The advisor is the rubric.\n")
     console.print(table)
+    if swept["folds"][1:]:
+        print("\nIn each fold, the first in rank on all that came before:\n")
+        console.print(_folds(swept["folds"], room))
+    chosen, current = swept["out_of_sample"].values()
+    mean = _mean_r(chosen["mean_r"]).replace("\n", ", 95% interval ")
     print(
-        f"\nThe first in rank went on to return {best['later']['return_pct']:+.1f}%, and came "
-        f"number {best['later_rank']} of {len(swept['rows'])}.\n"
+        f"\nOut of sample, the chosen rules returned {_return(chosen, ' ')} over "
+        f"{counted(chosen['trades'], 'trade')} (mean R {mean}), and the rules as they are "
+        f"{_return(current, ' ')}.\n"
         "Choose by rank: choosing by the later figures would leave them testing nothing."
     )
     if swept["noise"]:
         print(_noise(swept["noise"]))
+
+
+def _folds(folds: list[dict[str, Any]], room: int) -> Table:
+    table = plain_table()
+    table.add_column("Traded", no_wrap=True)
+    table.add_column("Chosen", overflow="fold")
+    for heading in ("Trades", "Return", "The rules\nas they are"):
+        table.add_column(heading, justify="right", no_wrap=True)
+    for fold in folds:
+        dates, later = _dates(fold["reported_on"]).replace(" to ", " to\n"), fold["later"]
+        figures = f"{later['trades']:,}", _return(later), _return(fold["current"])
+        table.add_row(dates, _settings(fold, room), *figures)
+    return table
+
+
+def _dates(period: dict[str, str]) -> str:
+    return f"{period['since'][:10]} to {period['until'][:10]}"
+
+
+def _return(figures: dict[str, Any], gap: str = "\n") -> str:
+    return f"{figures['return_pct']:+z.1f}%" + f"{gap}(halted)" * bool(figures["halts"])
+
+
+def _ratio(value: float | None) -> str:
+    return "none" if value is None else f"{value:z.2f}"
+
+
+def _settings(row: dict[str, Any], room: int) -> str:
+    lines = (_setting(name, value, room) for name, value in row["settings"].items())
+    return "\n".join(lines) or "the rules as they are"
 
 
 def _noise(noise: dict[str, Any]) -> str:
@@ -137,8 +186,8 @@ def _noise(noise: dict[str, Any]) -> str:
         doubt = "but no longer does with those vetoes"
     return (
         f"\nThe first in rank {verdict} the noise. Vetoing {NOISE_VETOES:.0%} of its approvals at "
-        f"random moves its return between {low:+z.1f}% and {high:+z.1f}%. It leads number "
-        f"{noise['rival_rank']} by {noise['lead']:.1f} points, {doubt}."
+        f"random moves its return between {low:+z.1f}% and {high:+z.1f}%. Its return leads number "
+        f"{noise['rival_rank']}'s by {noise['lead']:.1f} points, {doubt}."
     )
 
 

@@ -6,7 +6,7 @@ import json
 import pytest
 
 from kestrel.advisor.rubric import RubricAdvisor
-from kestrel.backtest.replay import read_recording
+from kestrel.backtest.replay import Options, read_recording
 from kestrel.backtest.simulation import Period
 from kestrel.backtest.sweep.grid import read_grid
 from kestrel.backtest.sweep.trial import SweepInputs, Trial, run_trial
@@ -83,8 +83,10 @@ def test_an_alarm_closes_a_position_in_a_replay_and_in_a_sweep(data, tmp_path):
     grid = "exits.on_alarm: [alert, close]\nexits.break_even.after_r: [0.3, 50]\n"
     (tmp_path / "grid.yaml").write_text(grid)
     points = read_grid(tmp_path / "grid.yaml", tmp_path / "home/rules")
-    ground = SweepInputs(read_recording(folder, None)[0], PaperSettings(), "en")
-    returns = [run_trial(ground, Trial(point.book, Period())).return_pct for point in points]
+    ground = SweepInputs(read_recording(folder, None)[0], PaperSettings(), "en", Options(Period()))
+    returns = [
+        run_trial(ground, Trial(point.book, Period())).shown["return_pct"] for point in points
+    ]
     assert (returns[0], len(set(returns))) == (summary(tmp_path)["return_pct"], 4)
 
 

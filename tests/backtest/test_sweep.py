@@ -11,10 +11,12 @@ from kestrel.config.home import DEFAULTS
 from tests.loopback.model import LoopbackModel
 from tests.support.builders import shipped_book
 from tests.support.command import kestrel
-from tests.support.replays import replay, summary
+from tests.support.playbooks import home_with
+from tests.support.replays import SMALL, replay, summary
 
 GRID = "threshold.base: [70, 80]\nplaybooks:\n  breakout:\n    reward_ratio: [1, 2]\n"
 SPLIT = "2025-01-12"
+OWN = "  own:\n    long: rsi > 55\n    exit_long: rsi < 35\n    stop_pct: 3\n"
 
 
 def sweep(data, folder, *options, grid=GRID):
@@ -84,11 +86,71 @@ def test_the_winner_is_held_against_the_present_rules_and_the_noise(alone):
 def test_the_table_shows_the_present_rules_beside_the_grid(data, tmp_path):
     done = sweep(data, tmp_path, "--workers", 1, "--until", "2026-01-01", grid="threshold.base: 70")
 
-    for text in ("the rules as they are", "threshold.base 70", "too few to tell", "of 2."):
+    for text in (
+        "the rules as they are",
+        "threshold.base 70",
+        "too few to tell",
+        "Out of sample, the chosen rules",
+    ):
         assert text in done.stdout
     assert "Vetoing 2% of its approvals at random moves its return between" in done.stdout
     assert "Later is 2025-01-13 to 2025-01-15." in done.stdout
     assert "has no rules folder" in done.stdout
+
+
+def test_each_fold_trades_what_ranked_first_before_it_as_a_replay_would(data, tmp_path):
+    home_with(tmp_path / "a", OWN)
+    grid = "playbooks.custom.own.exit_long: ['close < sma(close, 8)', 'rsi < 45']\n"
+    grid += "playbooks.custom.own.stop_pct: [1, 4]"
+    options = "--folds", 2, "--rank-by", "expectancy_r", "--workers", 1
+
+    swept = json.loads(sweep(data, tmp_path / "a/home", *options, "--json", grid=grid).stdout)
+
+    first, second = swept["folds"]
+    assert first["ranked_on"]["until"] == first["reported_on"]["since"] == "2025-01-12T00:00:00Z"
+    assert first["reported_on"]["until"] == second["ranked_on"]["until"]
+    assert first["ranked_on"]["since"] == second["ranked_on"]["since"]
+    ranked = [row["ranking"]["expectancy_r"] for row in swept["rows"]]
+    assert ranked == sorted(set(ranked), reverse=True)
+    assert second["settings"] == swept["rows"][0]["settings"]
+    leave, stop = first["settings"].values()
+    home_with(tmp_path, OWN.replace("rsi < 35", leave).replace("stop_pct: 3", f"stop_pct: {stop}"))
+    for name, period in (("ranking", first["ranked_on"]), ("later", first["reported_on"])):
+        replay(data, tmp_path, "--since", period["since"], "--until", period["until"])
+        figures = summary(tmp_path)
+        assert figures["rules_hash"] == first["rules_hash"]
+        assert first[name]["return_pct"] == figures["return_pct"] != 0
+        assert first[name]["expectancy_r"] == figures["statistics"]["expectancy_r"]
+    for whose, key in (("chosen", "later"), ("current", "current")):
+        one, two, both = first[key], second[key], swept["out_of_sample"][whose]
+        grown = (100 + one["return_pct"]) * (100 + two["return_pct"]) / 100 - 100
+        assert both["return_pct"] == pytest.approx(grown, abs=0.006)
+        assert both["trades"] == both["mean_r"]["count"] == one["trades"] + two["trades"]
+
+
+def test_it_takes_outside_signals_even_where_a_fold_has_none(data, tmp_path):
+    times = [f"2025-01-{day}T{hour:02}:00Z" for day in (10, 11, 14) for hour in range(1, 24, 4)]
+    rows = (f"{time},{SMALL[n % 4].symbol},long,mine\n" for n, time in enumerate(times))
+    (signals := tmp_path / "signals.csv").write_text(
+        "time,symbol,action,strategy\n" + "".join(rows)
+    )
+    grid = "signals.strategies.mine: {stop_pct: [1, 2], reward_ratio: 1}"
+    options = "--signals", signals, "--split", SPLIT, "--folds", 2, "--workers", 1
+
+    done = sweep(data, tmp_path, *options, grid=grid)
+    swept = json.loads(sweep(data, tmp_path, *options, "--json", grid=grid).stdout)
+
+    assert "In each fold, the first in rank" in done.stdout
+    assert [bool(fold["later"]["trades"]) for fold in swept["folds"]] == [False, True]
+    assert len({row["ranking"]["return_pct"] for row in swept["rows"]}) == 3
+    replay(data, tmp_path, "--signals", signals, "--until", swept["ranked_on"]["until"])
+    (row,) = (row for row in swept["rows"] if row["rules_hash"] == summary(tmp_path)["rules_hash"])
+    assert row["ranking"]["return_pct"] == summary(tmp_path)["return_pct"]
+    gated = sweep(data, tmp_path, *options, grid=grid.replace("}", ", gate: observe}"))
+    assert "mine has a `gate`" in gated.stderr
+    assert (
+        "no signal falls" in sweep(data, tmp_path, *options, "--since", "2025-01-14T22:00").stderr
+    )
 
 
 def test_a_book_is_tried_once_however_it_is_spelt(tmp_path):
@@ -131,6 +193,9 @@ def test_a_grid_that_is_not_there_is_named(data, tmp_path):
 
 def test_a_split_outside_the_data_is_refused(data, tmp_path):
     assert "leaves one period empty" in sweep(data, tmp_path, "--split", "2026-01-01").stderr
+    assert "give fewer --folds" in sweep(data, tmp_path, "--folds", 9).stderr
+    both = sweep(data, tmp_path, "--resume-after", "1h", grid="limits.resume_after_hours: [2, 3]")
+    assert "leave out --resume-after" in both.stderr
 
 
 def test_a_cluster_that_cannot_work_is_named(data, tmp_path):

@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 from kestrel.advisor.rubric import RubricAdvisor
-from kestrel.backtest.replay import read_recording
+from kestrel.backtest.replay import Options, read_recording
 from kestrel.backtest.simulation import Period, Recording
-from kestrel.backtest.sweep.run import weigh
+from kestrel.backtest.sweep.run import best_first, weigh
 from kestrel.backtest.sweep.trial import SweepInputs, Trial, TrialFigures, figures_of, run_trial
 from kestrel.domain.fills import PaperSettings
 from kestrel.domain.market import Candles
@@ -17,7 +17,6 @@ from kestrel.domain.times import DAY, HOUR
 from kestrel.journal.results import closed_trades, decided
 from kestrel.market.synthetic import synthetic_market
 from kestrel.reports.scorecard import scorecard_of
-from kestrel.scorecard.intervals import Estimate
 from tests.support.builders import book_with, shipped_book
 from tests.support.replays import link_real_candles, simulated
 
@@ -40,14 +39,15 @@ def with_gaps(history):
 
 
 def inputs_of(histories):
-    return SweepInputs(Recording(histories), PaperSettings(), "en")
+    return SweepInputs(Recording(histories), PaperSettings(), "en", Options(Period()))
 
 
 async def replayed(histories, book, period):
     async with simulated(histories, RubricAdvisor(), book, period) as run:
         assert run.kept.decided() == [tuple(row) for row in decided(run.database)]
-        closed = [(decision.setup, trade) for _, decision, trade in closed_trades(run.database)]
-        return figures_of(scorecard_of(run.database).advised.curve, closed, len(run.halts))
+        assert run.kept.trades() == [tuple(row) for row in closed_trades(run.database)]
+        assert run.trading().figures() == scorecard_of(run.database).advised.figures()
+        return figures_of(run.trading(), len(run.halts))
 
 
 @pytest.fixture(scope="module")
@@ -64,8 +64,8 @@ def test_a_trial_has_a_replays_figures(markets, candles, name):
     figures = run_trial(inputs, Trial(book, Period()))
 
     assert figures == asyncio.run(replayed(inputs.recording.histories, book, Period()))
-    assert figures.trades > 10
-    assert figures.halts or name != "halts"
+    assert figures.shown["trades"] > 10
+    assert figures.shown["halts"] or name != "halts"
 
 
 def test_so_it_has_on_real_candles(shared, tmp_path):
@@ -76,7 +76,7 @@ def test_so_it_has_on_real_candles(shared, tmp_path):
     figures = run_trial(inputs_of(histories), Trial(book, period))
 
     assert figures == asyncio.run(replayed(histories, book, period))
-    assert figures.halts > 1
+    assert figures.shown["halts"] > 1
 
 
 def test_noise_vetoes_a_few_approvals_by_its_seed(markets):
@@ -84,16 +84,25 @@ def test_noise_vetoes_a_few_approvals_by_its_seed(markets):
 
     plain, *shaken, again, plain_again = (run_trial(markets["whole"], trial) for trial in trials)
 
-    assert sum(plain.by_day) == pytest.approx(plain.return_pct, abs=0.01)
+    assert sum(plain.by_day) == pytest.approx(plain.shown["return_pct"], abs=0.01)
     assert (again, plain_again) == (shaken[0], plain)
-    assert len({figures.return_pct for figures in shaken}) > 1
-    assert all(abs(figures.trades - plain.trades) <= 5 for figures in shaken)
+    assert len({figures.shown["return_pct"] for figures in shaken}) > 1
+    assert all(abs(len(figures.results) - len(plain.results)) <= 5 for figures in shaken)
 
 
-def earning(by_day, trades=99):
-    return TrialFigures(
-        sum(by_day), 0, trades, 0, Estimate.of(0, trades, len(by_day)), tuple(by_day)
-    )
+def earning(by_day, trades=99, **others):
+    shown = {"return_pct": sum(by_day), "trades": trades, "mean_r": {"days": len(by_day)}}
+    return TrialFigures(shown | {"max_drawdown_pct": 0} | others, tuple(by_day), ())
+
+
+def test_a_ratio_of_few_trades_ranks_after_the_others_and_no_value_last():
+    trials = [
+        earning([day] * 25, trades, sharpe=sharpe)
+        for day, trades, sharpe in ((0, 0, None), (3, 29, 9), (2, 30, -1), (1, 30, 2))
+    ]
+
+    assert best_first(trials, "sharpe") == [3, 2, 1, 0]
+    assert best_first(trials, "return_pct") == [1, 2, 3, 0]
 
 
 @pytest.mark.parametrize(

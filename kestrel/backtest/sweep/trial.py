@@ -13,27 +13,27 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import CancelledError, ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from contextlib import closing
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
+from typing import Any, Literal, get_args
 
 import numpy as np
 
-from kestrel.advisor.rubric import RubricAdvisor
+from kestrel.advisor.rubric import LABEL, rubric_ruling
 from kestrel.advisor.settings import Language
+from kestrel.backtest.replay import Options, chosen
 from kestrel.backtest.simulation import Period, Recording, Simulation
 from kestrel.domain.errors import InputError, KestrelError
-from kestrel.domain.fills import PaperSettings
+from kestrel.domain.fills import NEVER, PaperSettings
 from kestrel.domain.ruling import Action, Advice, Question
-from kestrel.domain.setup import Setup
 from kestrel.domain.times import DAY
-from kestrel.domain.trade import Trade
-from kestrel.journal.queries import engine_state
-from kestrel.journal.results import closed_trades
 from kestrel.rules.book import RuleBook
-from kestrel.scorecard.account import Curve, account_pnl, trade_r
-from kestrel.scorecard.intervals import Bootstrap, Estimate
+from kestrel.scorecard.intervals import Bootstrap
+from kestrel.scorecard.scorecard import Trading
 
 NOISE_VETOES = 0.02
+Figure = Literal["return_pct", "sharpe", "sortino", "profit_factor", "expectancy_r", "win_rate"]
+"""What trials can be ranked by."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,6 +43,7 @@ class SweepInputs:
     recording: Recording
     terms: PaperSettings
     language: Language
+    options: Options
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,32 +56,37 @@ class Trial:
 
 @dataclass(frozen=True, slots=True)
 class TrialFigures:
-    return_pct: float
-    max_drawdown_pct: float
-    trades: int
-    halts: int
-    mean_r: Estimate
+    shown: dict[str, Any]
+    """Named as in a backtest's summary."""
     by_day: tuple[float, ...]
-    """What each UTC day added to `return_pct`."""
+    """What each UTC day added to the return."""
+    results: tuple[tuple[int, float], ...]
+    """Each trade's UTC day and its R."""
 
 
 def run_trial(inputs: SweepInputs, trial: Trial) -> TrialFigures:
-    with closing(Simulation(inputs.recording, inputs.terms, trial.book, trial.period)) as run:
+    book, file = chosen(trial.book, inputs.recording.signals, inputs.options)
+    since, until = trial.period.since or 0, trial.period.until or NEVER
+    if file and not any(since <= (signal.time or 0) < until for signal in file.signals):
+        file = None
+    recording = replace(inputs.recording, signals=file)
+    with closing(Simulation(recording, inputs.terms, book, trial.period, only_trades=True)) as run:
         asyncio.run(run.run(_NoisyRubric(inputs.language, trial.noise), log=None))
-        curve = Curve.of([*run.kept.hours, engine_state(run.database).performance])
-        closed = [(decision.setup, trade) for _, decision, trade in closed_trades(run.database)]
-        return figures_of(curve, closed, len(run.halts))
+        return figures_of(run.trading(), len(run.halts))
 
 
-def figures_of(curve: Curve, closed: Sequence[tuple[Setup, Trade]], halts: int) -> TrialFigures:
-    account = account_pnl(curve, [trade for _, trade in closed])
-    days = Bootstrap(np.array([setup.time // DAY for setup, _ in closed], np.int64))
-    r = np.array([float(trade_r(setup, trade)) for setup, trade in closed])
-    mean_r = days.mean(r, np.ones(len(r), np.bool_)).estimate()
+def figures_of(trading: Trading, halts: int) -> TrialFigures:
+    curve, figures = trading.curve, trading.figures()
+    results = tuple((trade.opened // DAY, trade.r) for trade in trading.trades)
     ends = curve.growth[np.diff((curve.time - 1) // DAY, append=-1) != 0]
     by_day = tuple((100 * np.diff(ends, prepend=curve.growth[0])).round(4).tolist())
-    totals = account.return_pct, account.max_drawdown_pct, account.trades
-    return TrialFigures(*totals, halts, mean_r, by_day)
+    shown = {name: figures[name] for name in (*get_args(Figure), "max_drawdown_pct", "trades")}
+    return TrialFigures(shown | {"halts": halts, "mean_r": mean_r(results)}, by_day, results)
+
+
+def mean_r(results: Sequence[tuple[int, float]]) -> dict[str, Any]:
+    days, r = np.array(results).reshape(-1, 2).T
+    return asdict(Bootstrap(days.astype(np.int64)).mean(r, np.ones(len(r), np.bool_)).estimate())
 
 
 @dataclass(frozen=True, slots=True)
@@ -89,14 +95,15 @@ class _NoisyRubric:
     seed: int | None
 
     async def rule(self, question: Question, book: RuleBook) -> Advice:
-        advice = await RubricAdvisor(self.language, every_brief=False).rule(question, book)
-        ruling = advice.ruling
-        if self.seed is None or ruling is None or ruling.action is not Action.PROCEED:
-            return advice
-        draw = hashlib.sha256(f"{self.seed} {question.setup.id}".encode()).digest()[:4]
-        if int.from_bytes(draw) >= NOISE_VETOES * 2**32:
-            return advice
-        return replace(advice, ruling=replace(ruling, action=Action.VETO))
+        """No brief is written, as nobody will read it."""
+        ruling = rubric_ruling(question, book.rubric, self.language)
+        if ruling.action is not Action.PROCEED:
+            return Advice(LABEL, ruling)
+        if self.seed is not None:
+            draw = hashlib.sha256(f"{self.seed} {question.setup.id}".encode()).digest()[:4]
+            if int.from_bytes(draw) < NOISE_VETOES * 2**32:
+                ruling = replace(ruling, action=Action.VETO)
+        return Advice(LABEL, ruling, question.alarm)
 
 
 _inputs: SweepInputs
