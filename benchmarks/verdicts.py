@@ -17,7 +17,7 @@ from kestrel.backtest.replay import read_recording, resuming
 from kestrel.domain.ruling import Action, Question
 from kestrel.domain.times import DAY
 from kestrel.journal.results import decided
-from kestrel.scorecard.intervals import Sign
+from kestrel.scorecard.intervals import MIN_DAYS, Sign
 from kestrel.scorecard.sequence import Days, Peers
 from tests.support.builders import shipped_book
 from tests.support.replays import simulated
@@ -41,6 +41,9 @@ class Results:
     @property
     def day(self):
         return self.time // DAY
+
+    def peers(self, among):
+        return Peers(self.time, self.long, self.r, among)
 
     def only(self, rows):
         return Results(self.time[rows], self.known[rows], self.long[rows], self.r[rows])
@@ -84,9 +87,8 @@ def by_side_and_week(results):
 
 def chances(results, cluster, edge, share, over_peers):
     """Each cluster's chance of being picked, leaning to winners just enough for this skill."""
-    r, every, size = results.r, results.known >= 0, np.bincount(cluster)
-    peers = Peers(results.time, results.long)
-    r = r - peers.usual(r, every) if over_peers else r
+    r = results.peers(results.known >= 0).beyond if over_peers else results.r
+    size = np.bincount(cluster)
     r = r - r.mean()
     won = (np.bincount(cluster, r) / np.maximum(size, 1) > 0)[cluster] * 1.0
     lean = won - won.mean()
@@ -102,23 +104,19 @@ def first_verdicts(results, clustered, edge, share=0.5, over_peers=False):
 
     With an edge, only a right one counts.
     """
-    cluster, peers = clustered(results), Peers(results.time, results.long)
+    cluster = clustered(results)
     chance = chances(results, cluster, edge, share, over_peers)
     wanted = {Sign.ABOVE} if edge else {Sign.ABOVE, Sign.BELOW}
-    looks = [results.known <= today for today in range(results.known.max() + 1)]
-
-    def has_verdict(picked, known):
-        both = (
-            judge(results.r, picked & known, known, known) for judge in (peers.lead, peers.side)
-        )
-        return any(statistic.estimate().sign in wanted for statistic in both)
-
-    firsts = []
-    for seed in range(FIRST_SEED, FIRST_SEED + RUNS):
-        picked = (np.random.RandomState(seed).random_sample(len(chance)) < chance)[cluster]
-        found = (n for n, known in enumerate(looks, 1) if has_verdict(picked, known))
-        firsts.append(next(found, np.inf))
-    return np.array(firsts)
+    draws = (np.random.RandomState(FIRST_SEED + run).rand(len(chance)) for run in range(RUNS))
+    picks, firsts = [(draw < chance)[cluster] for draw in draws], np.full(RUNS, np.inf)
+    for today in range(MIN_DAYS - 1, results.known.max() + 1):
+        known = results.known <= today
+        peers = results.only(known).peers(every := known[known])
+        for run in np.flatnonzero(np.isinf(firsts)):
+            both = (judge(picks[run][known], every) for judge in (peers.lead, peers.side))
+            if any(statistic.estimate().sign in wanted for statistic in both):
+                firsts[run] = today + 1
+    return firsts
 
 
 def no_edge(label, results, clustered, share=0.5):

@@ -102,13 +102,14 @@ def _picks(results: ScoredResults, period: Mask) -> dict[str, Line]:
     asked = period & results.answered & (results.by_model if results.by_model.any() else True)
     scanners = asked & where(lambda row: row.scanner_takes)
     rubrics = asked & where(lambda row: row.rubric_takes)
+    peers = results.peers(asked)
     lines = {
         "scanner": level("The scanner alone would take", days.mean(r, scanners)),
         "rubric": level("The rubric takes", days.mean(r, rubrics)),
     }
 
     def gain(label: str, one: Mask, other: Mask, bill: Floats | float = 0.0) -> Line:
-        return edge(label, results.peers.lead(r, one, other, asked, bill), one, other)
+        return edge(label, peers.lead(one, other, bill), one, other)
 
     gains = {"rubric_minus_scanner": gain("Rubric minus scanner", rubrics, scanners)}
     taken, bill = asked & results.taken, results.model_r * period
@@ -116,7 +117,7 @@ def _picks(results: ScoredResults, period: Mask) -> dict[str, Line]:
         lines["model"] = level("The model takes", days.ratio(r * taken - bill, taken))
         gains["model_minus_scanner"] = gain("Model minus scanner", taken, scanners, bill)
         gains["model_minus_rubric"] = gain("Model minus rubric", taken, rubrics, bill)
-    side = results.peers.side(r, taken, scanners, asked)
+    side = peers.side(taken, scanners)
     return lines | gains | {"side": difference("Its choice of side and time", side)}
 
 
@@ -141,7 +142,7 @@ def _by_knowledge(results: ScoredResults, cutoff: int | None) -> Comparison:
 def _vetoes(results: ScoredResults) -> Comparison:
     vetoed, taken = results.vetoed, results.taken
     total = float((-results.r - results.model_r)[vetoed].sum())
-    skill = results.peers.lead(results.net, taken, vetoed, taken | vetoed)
+    skill = results.peers(taken | vetoed, results.net).lead(taken, vetoed)
     return Comparison(
         "What did vetoes save or cost?",
         f"Together they {'saved' if total >= 0 else 'cost'} {abs(total):.1f} R. Where the scanner "

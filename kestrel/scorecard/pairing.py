@@ -85,11 +85,9 @@ def _sides(
     keys = sorted(among)  # An id begins with its time.
     either = [a.get(key) or b[key] for key in keys]
     time = np.array([row.time for row in either], np.int64)
-    days, peers = (
-        Days(time // DAY),
-        Peers(time, np.array([row.side == "long" for row in either], np.bool_)),
-    )
-    shared, every = np.array([row.r for row in either]), np.ones(len(keys), np.bool_)
+    long = np.array([row.side == "long" for row in either], np.bool_)
+    days, shared = Days(time // DAY), np.array([row.r for row in either])
+    peers = Peers(time, long, shared, np.ones_like(long))
     masks, means, own, results = [], [], [], []
     for side in (a, b):
         rows = [side.get(key) for key in keys]
@@ -101,14 +99,14 @@ def _sides(
         means.append(days.ratio(r - bill, mask))
         own.append(days.ratio(r - bill - shared * mask, mask))
     same_results, (one, two) = np.array_equal(*results), masks
-    label, gain = "A minus B", peers.lead(shared, one, two, every) - (own[1] - own[0])
+    label, gain = "A minus B", peers.lead(one, two) - (own[1] - own[0])
     return {
         "a": level(f"A's {what}", means[0]),
         "b": level(f"B's {what}", means[1]),
         "a_minus_b": difference(label, gain)
         if np.array_equal(one, two) and not same_results
         else edge(label, gain, one, two),
-        "side": difference("The choice of side and time", peers.side(shared, one, two, every)),
+        "side": difference("The choice of side and time", peers.side(one, two)),
     }
 
 

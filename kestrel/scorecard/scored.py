@@ -153,7 +153,7 @@ class ScoredResults:
         self.rows = rows
         self.time = np.array([row.time for row in rows], np.int64)
         self.days, self.bootstrap = Days(self.time // DAY), Bootstrap(self.time // DAY)
-        self.peers = Peers(self.time, self.where(lambda row: row.side == "long"))
+        self._long = self.where(lambda row: row.side == "long")
         self.r = self.column(lambda row: row.r)
         self.model_r = self.column(lambda row: row.model_r)
         self.net = self.r - self.model_r
@@ -169,6 +169,9 @@ class ScoredResults:
 
     def where(self, holds: Callable[[ScoredResult], bool]) -> Mask:
         return np.fromiter(map(holds, self.rows), np.bool_, len(self.rows))
+
+    def peers(self, among: Mask, r: Floats | None = None) -> Peers:
+        return Peers(self.time, self._long, self.r if r is None else r, among)
 
     def mean_net(self, rows: Mask) -> Statistic:
         return self.days.mean(self.net, rows)

@@ -144,30 +144,23 @@ class Peers:
     model sees how they are going, so buying after every fall would beat them with no skill.
     """
 
-    def __init__(self, time: Times, long: Mask) -> None:
-        """`time` must not fall."""
-        self._time, self._long = time, long
+    def __init__(self, time: Times, long: Mask, r: Floats, among: Mask) -> None:
+        """`time` must not fall. Only rows `among` are peers, and one with none is its own."""
         self._days, self._weeks = Days(time // DAY), Days((time // DAY - _A_MONDAY) // 7)
+        self._usual = r.copy()
+        for rows in map(np.flatnonzero, (among & long, among & ~long)):
+            times, own, sums = time[rows], r[rows], np.append(0, r[rows].cumsum())
+            first = times.searchsorted(times)
+            end = np.maximum(times.searchsorted(times, "right"), first + 1 + _PEERS)
+            end = end.clip(max=len(rows))
+            count, total = end - first - 1, sums[end] - sums[first] - own
+            self._usual[rows] = np.divide(total, count, out=own, where=count > 0)
+        self.beyond = r - self._usual
 
-    def usual(self, r: Floats, among: Mask) -> Floats:
-        """The mean of each row's peers, which are `among` too. With none, it is the row's own."""
-        usual = r.copy()
-        for rows in map(np.flatnonzero, (among & self._long, among & ~self._long)):
-            time, own, sums = self._time[rows], r[rows], np.append(0, r[rows].cumsum())
-            first = time.searchsorted(time)
-            end = np.maximum(time.searchsorted(time, "right"), first + 1 + _PEERS)
-            count = (end := end.clip(max=len(rows))) - first - 1
-            usual[rows] = np.divide(sums[end] - sums[first] - own, count, out=own, where=count > 0)
-        return usual
-
-    def lead(
-        self, r: Floats, one: Mask, other: Mask, among: Mask, bill: Floats | float = 0.0
-    ) -> Statistic:
+    def lead(self, one: Mask, other: Mask, bill: Floats | float = 0.0) -> Statistic:
         """By how much more the picks of `one`, which pay `bill`, beat their peers than `other`."""
-        beyond = r - self.usual(r, among)
-        return self._days.ratio(beyond * one - bill, one) - self._days.mean(beyond, other)
+        return self._days.ratio(self.beyond * one - bill, one) - self._days.mean(self.beyond, other)
 
-    def side(self, r: Floats, one: Mask, other: Mask, among: Mask) -> Statistic:
+    def side(self, one: Mask, other: Mask) -> Statistic:
         """The rest of the difference between their means. Its `days` are weeks."""
-        usual = self.usual(r, among)
-        return self._weeks.mean(usual, one) - self._weeks.mean(usual, other)
+        return self._weeks.mean(self._usual, one) - self._weeks.mean(self._usual, other)

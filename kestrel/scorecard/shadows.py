@@ -92,16 +92,16 @@ def _shadow(
     picks: Mapping[str, _Picks],
     cutoff: int | None,
 ) -> Shadow:
-    own, peers, r = picks[name], results.peers, results.r
+    own, peers = picks[name], results.peers
 
     def skill(label: str, period: Mask) -> Line:
         among = own.answered & period
         picked = own.proceed & among
-        return edge(label, peers.lead(r, picked, among, among), picked, among)
+        return edge(label, peers(among).lead(picked, among), picked, among)
 
     def against(other: str, theirs: _Picks) -> Line:
         one, two = own.proceed & theirs.answered, theirs.proceed & own.answered
-        lead = peers.lead(r, one, two, own.answered & theirs.answered)
+        lead = peers(own.answered & theirs.answered).lead(one, two)
         return edge(f"{name} minus {other}", lead, one, two)
 
     split = {}
@@ -110,7 +110,7 @@ def _shadow(
         split["before"] = skill(f"Skill of {name}, up to its cutoff", known)
         split["after"] = skill(f"Skill of {name}, after its cutoff", ~known)
     live = _Picks(results.answered, results.proceed)
-    side = peers.side(r, own.proceed, own.answered, own.answered)
+    side = peers(own.answered).side(own.proceed, own.answered)
     unanswered = [answer for answer in answers if not answer.answered]
     return Shadow(
         name,

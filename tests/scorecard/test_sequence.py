@@ -21,7 +21,7 @@ def picks(seed, days, edge=0.0):
 
 def skill(day, r, picked, until):
     known = day < until
-    return Peers(day * DAY, np.arange(len(day)) % 2 == 0).lead(r, picked & known, known, known)
+    return Peers(day * DAY, np.arange(len(day)) % 2 == 0, r, known).lead(picked & known, known)
 
 
 def test_a_model_that_leans_to_one_side_for_a_week_seldom_gets_a_verdict():
@@ -41,7 +41,7 @@ def test_buying_after_a_fall_in_a_random_walk_is_no_skill():
     r, fell = price[20:] - price[held:-held], price[held:-held] < price[:-20]
     every = np.ones(len(r), bool)
 
-    lead = Peers(np.arange(len(r)) * HOUR, every).lead(r, fell, every, every).estimate()
+    lead = Peers(np.arange(len(r)) * HOUR, every, r, every).lead(fell, every).estimate()
 
     assert lead.sign is Sign.UNCLEAR
 
