@@ -1,9 +1,8 @@
 """Reads a journal into a scorecard. Safe beside a running daemon."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from itertools import chain
 from pathlib import Path
-from typing import Any
 
 from kestrel.config.home import Home
 from kestrel.config.settings import Settings, load_blocks
@@ -14,10 +13,9 @@ from kestrel.journal import queries
 from kestrel.journal.database import Database, read_journal
 from kestrel.journal.lessons import JournalLessons
 from kestrel.journal.results import answers_since
-from kestrel.reports.scores import closed_figures, read_scores
-from kestrel.scorecard.account import ClosedTrade, Curve
+from kestrel.reports.scores import read_scores
+from kestrel.scorecard.account import Curve
 from kestrel.scorecard.scorecard import Cutoffs, Scorecard, Trading, score
-from kestrel.scorecard.scored import ScoredResult
 
 REPLAY_JOURNAL, REPLAY_CANDLES = "replay.db", "candles.npz"
 
@@ -62,37 +60,10 @@ def scorecard_of(
         hours or queries.performance(database, since), [queries.engine_state(database).performance]
     )
     curve = Curve.of(point for point in points if point.time >= since)
-    # A trade that closed in the period may have been decided before it.
-    closed = closed_figures(database, since)
-    rows = read_scores(database, min([since, *(decided for _, _, decided, *_ in closed)]))
-    trades, rows = _closed(closed, rows), [row for row in rows if row.time >= since]
+    rows, trades = read_scores(database, since)
     studies = [study for study in JournalLessons(database).studies() if study.time >= since]
     answers = answers_since(database, since)
     return score(rows, curve, trades, read_library(database), studies, answers, cutoffs, alone)
-
-
-def _closed(figures: Iterable[Sequence[Any]], rows: Iterable[ScoredResult]) -> list[ClosedTrade]:
-    """A position that was found on the exchange has no setup, and so no playbook and no R."""
-    setups, trades = {row.decision_id: row for row in rows}, []
-    for key, symbol, decided, closed, why, *sums in figures:
-        quantity, gross, fees, funding = map(float, sums)
-        net, row = gross - fees - funding, setups.get(key)
-        playbook, r = (row.playbook, net / (row.risk * quantity)) if row and quantity else ("", 0)
-        trades.append(
-            ClosedTrade(
-                key,
-                symbol,
-                playbook or "none",
-                decided,
-                closed,
-                why,
-                round(net, 4),
-                r,
-                fees,
-                funding,
-            )
-        )
-    return trades
 
 
 def scorecard_in(journal: Path, since: int = 0, cutoffs: Cutoffs | None = None) -> Scorecard:

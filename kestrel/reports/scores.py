@@ -21,20 +21,12 @@ from kestrel.journal.database import Database
 from kestrel.journal.queries import rule_book
 from kestrel.journal.tables import DecisionRow, ResultRow, ScoreRow, TradeRow
 from kestrel.rules.book import RuleBook
+from kestrel.scorecard.account import ClosedTrade
 from kestrel.scorecard.scored import ScoredResult, scored_result
 
 _VALUES = attrgetter(*(field.name for field in fields(ScoredResult)))
-_OF_A_TRADE = [
-    "decision_id",
-    "plan.symbol",
-    "decided",
-    "closed",
-    "exit",
-    "quantity",
-    "gross",
-    "fees",
-    "funding",
-]
+_SUMS = "quantity", "gross", "fees", "funding"
+_OF_A_TRADE = "decision_id", "plan.symbol", "decided", "closed", "exit", *_SUMS
 
 
 def keep_scores(
@@ -50,20 +42,32 @@ def keep_scores(
             database.stage(ScoreRow, key, decision_id=key, time=row.time, body=body)
 
 
-def read_scores(database: Database, since: int = 0) -> list[ScoredResult]:
-    """Every decision from `since` on, by time."""
-    # These first, as the daemon may store their scores meanwhile.
-    fresh = {row.decision_id: row for row in _scored_now(database, since)}
-    stored = _arrays(database, col(ScoreRow.body), col(ScoreRow.time) >= since)
-    rows = [ScoredResult(*values) for values in stored if values[0] not in fresh]
-    return sorted([*rows, *fresh.values()], key=attrgetter("time", "decision_id"))
-
-
-def closed_figures(database: Database, since: int = 0) -> list[list[Any]]:
-    """The fields `_OF_A_TRADE` of each trade that was closed from `since` on."""
-    values = func.json_extract(col(TradeRow.body), *(f"$.{name}" for name in _OF_A_TRADE))
+def read_scores(database: Database, since: int = 0) -> tuple[list[ScoredResult], list[ClosedTrade]]:
+    """The decisions from `since` on, by time, and the trades that have closed since."""
+    figures = func.json_extract(col(TradeRow.body), *(f"$.{name}" for name in _OF_A_TRADE))
     closed = (col(TradeRow.state) == TradeState.CLOSED) & (col(TradeRow.closed) >= since)
-    return _arrays(database, values, closed)
+    try:
+        trades = _parsed(database, figures, closed)
+        first = min([since, *(values[2] for values in trades)])  # Some were decided before.
+        # These come first, as the daemon may store their scores meanwhile.
+        rows = {row.decision_id: row for row in _scored_now(database, first)}
+        stored = _parsed(database, col(ScoreRow.body), col(ScoreRow.time) >= first)
+        rows |= {values[0]: ScoredResult(*values) for values in stored}
+        # An id begins with its time.
+        later = [row for key in sorted(rows) if (row := rows[key]).time >= since]
+        return later, [_closed_trade(rows.get(values[0]), *values) for values in trades]
+    except (ValueError, TypeError):
+        raise JournalError(f"the journal {database.path} is damaged: restore a backup") from None
+
+
+def _closed_trade(
+    row: ScoredResult | None, key: str, symbol: str, decided: int, closed: int, why: str, *sums: str
+) -> ClosedTrade:
+    """A position that was found on the exchange has no setup, and so no playbook and no R."""
+    quantity, gross, fees, funding = map(float, sums)
+    net, playbook = gross - fees - funding, row.playbook if row else "none"
+    r = net / (row.risk * quantity) if row and quantity else 0.0
+    return ClosedTrade(key, symbol, playbook, decided, closed, why, round(net, 4), r, fees, funding)
 
 
 def _scored_now(database: Database, since: int) -> Iterator[ScoredResult]:
@@ -80,10 +84,7 @@ def _scored_now(database: Database, since: int) -> Iterator[ScoredResult]:
         yield scored_result(decision, result, book)
 
 
-def _arrays(database: Database, values: Any, where: ColumnElement[bool]) -> list[Any]:
-    """Parse a column of JSON as one text, which takes a third of the time of row by row."""
+def _parsed(database: Database, values: Any, where: ColumnElement[bool]) -> Any:
+    """Parse a column of JSON as one text, which is far quicker than row by row."""
     text = database.read(select(func.group_concat(values)).where(where))[0][0]
-    try:
-        return list(from_json(f"[{text or ''}]"))
-    except ValueError:
-        raise JournalError(f"the journal {database.path} is damaged: restore a backup") from None
+    return from_json(f"[{text or ''}]")

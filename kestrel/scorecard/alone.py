@@ -4,6 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from operator import attrgetter
 
 import numpy as np
 
@@ -36,9 +37,9 @@ def estimate_alone(rows: Sequence[ScoredResult], curve: Curve) -> tuple[list[Clo
         return trades, curve
     booked = curve.time[:-1].searchsorted([trade.closed for trade in trades])
     made = np.bincount(booked, [trade.net for trade in trades], len(curve.time))
-    share = np.divide(made, curve.balance, out=np.zeros(len(made)), where=curve.balance > 0)
-    growth, profit = (1 + share).clip(0).cumprod(), made.cumsum()
-    balance = curve.balance - curve.profit + curve.profit[0] + profit
+    balance = curve.balance - curve.profit + curve.profit[0] + (profit := made.cumsum())
+    kept = np.divide(balance, balance - made, out=np.zeros(len(made)), where=balance - made > 0)
+    growth = np.append(1, kept[1:].clip(0).cumprod())
     return trades, replace(curve, balance=balance, profit=profit, growth=growth)
 
 
@@ -53,7 +54,7 @@ def difference(
     theirs, ours = ({trade.decision_id: trade for trade in side} for side in (alone, advised))
     causes = {row.decision_id: row.cause for row in rows}
     gains, last = defaultdict[str, list[float]](list), dict[str, str]()
-    either = sorted((ours | theirs).values(), key=lambda t: (t.opened, t.decision_id not in theirs))
+    either = sorted((theirs | ours).values(), key=attrgetter("opened"))  # Refusals come first.
     for trade in either:
         key = trade.decision_id
         before, after, cause = theirs.get(key), ours.get(key), causes.get(key, "")

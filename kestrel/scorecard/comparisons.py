@@ -14,7 +14,7 @@ from kestrel.domain.market import Floats
 from kestrel.domain.ruling import Outcome
 from kestrel.domain.text import counted
 from kestrel.domain.times import iso
-from kestrel.scorecard.intervals import Draws, Estimate, Mask
+from kestrel.scorecard.intervals import Draws, Estimate, Mask, grouped
 from kestrel.scorecard.scored import ScoredResult, ScoredResults
 from kestrel.scorecard.sequence import Outlook, Statistic
 
@@ -312,11 +312,9 @@ def _lessons(results: ScoredResults) -> Comparison:
 def _grouped(
     results: ScoredResults, what: str, name_of: Callable[[ScoredResult], str]
 ) -> Comparison:
-    names = list(map(name_of, results.rows))
-    places = {name: place for place, name in enumerate(sorted(set(names)))}
-    groups = np.fromiter(map(places.get, names), np.int64, len(names))
-    means = results.bootstrap.means(results.net, groups, len(places))
-    lines = {name: level(name.replace("_", " "), means[place]) for name, place in places.items()}
+    names, groups = grouped(list(map(name_of, results.rows)))
+    means = results.bootstrap.means(results.net, groups, len(names))
+    lines = {n: level(n.replace("_", " "), mean) for n, mean in zip(names, means, strict=True)}
     return Comparison(
         f"By {what}", "Every setup, traded or not. These intervals are for one look.", lines
     )

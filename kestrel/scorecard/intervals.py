@@ -6,8 +6,10 @@ advisor or a rule is looked at daily, and takes its interval from `sequence`.
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import StrEnum
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -54,6 +56,12 @@ class Estimate:
         low, high = map(_rounded, bounds)
         sign = Sign.ABOVE if low > 0 else Sign.BELOW if high < 0 else Sign.UNCLEAR
         return cls(_rounded(value), count, days, sign, low, high)
+
+
+def grouped(keys: Sequence[Any]) -> tuple[list[Any], Times]:
+    """The distinct keys in order, and each row's place among them."""
+    places = {key: place for place, key in enumerate(sorted(set(keys)))}
+    return list(places), np.fromiter(map(places.get, keys), np.int64, len(keys))
 
 
 def enough(count: int, days: int) -> bool:

@@ -1,19 +1,21 @@
 """The usual statistics of closed trades. Each follows from trades.csv and the starting equity."""
 
 import math
-from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cache
+from typing import Any
 
 import numpy as np
 
 from kestrel.domain.market import Candles, Floats, Times
-from kestrel.domain.times import DAY, HOUR, iso
+from kestrel.domain.times import DAY, HOUR, iso, span_text
 from kestrel.scorecard.account import ClosedTrade, Curve
+from kestrel.scorecard.intervals import grouped
 
 _YEAR = 365
-_HOLDING_HOURS = {1: "1h", 4: "4h", 12: "12h", 24: "1d", 72: "3d", 168: "7d", 720: "30d"}
+_HOURS = 1, 4, 12, 24, 72, 168, 720
+_HOLDING_TIMES = *(f"up to {span_text(hours * HOUR)}" for hours in _HOURS), "over 30d"
 
 Breakdown = dict[str, dict[str, float]]
 """By key, the `trades`, their `net` and their `r`."""
@@ -70,42 +72,31 @@ def _daily_returns(trades: Sequence[ClosedTrade], net: Floats, curve: Curve) -> 
 
 
 def breakdowns(trades: Sequence[ClosedTrade]) -> dict[str, Breakdown]:
-    date = cache(lambda day: iso(day * DAY))
-    by_length = sorted(trades, key=lambda trade: trade.closed - trade.opened)
-    keys: dict[str, Callable[[ClosedTrade], str]] = {
-        "by_month": lambda trade: date(trade.closed // DAY)[:7],
-        "by_year": lambda trade: date(trade.closed // DAY)[:4],
-        "by_exit": lambda trade: trade.exit,
-        "pnl_by_symbol": lambda trade: trade.symbol,
-        "pnl_by_playbook": lambda trade: trade.playbook,
-    }
-    found = {name: dict(sorted(_totals(trades, key).items())) for name, key in keys.items()}
-    return found | {"by_holding_time": _totals(by_length, _holding_time)}
+    month = cache(lambda day: iso(day * DAY)[:7])
+    net, r = np.array([t.net for t in trades]), np.array([t.r for t in trades])
+    months = [month(trade.closed // DAY) for trade in trades]
+    lengths = np.searchsorted(_HOURS, [(t.closed - t.opened) / HOUR for t in trades])
 
-
-def _totals(trades: Iterable[ClosedTrade], key: Callable[[ClosedTrade], str]) -> Breakdown:
-    groups = defaultdict[str, list[ClosedTrade]](list)
-    for trade in trades:
-        groups[key(trade)].append(trade)
-    return {
-        name: {
-            "trades": len(group),
-            "net": round(math.fsum([trade.net for trade in group]), 2) + 0.0,
-            "r": total_r(group),
+    def totals(keys: Sequence[Any], name: Callable[[Any], str] = str) -> Breakdown:
+        names, groups = grouped(keys)
+        counts, nets, rs = (np.bincount(groups, values).tolist() for values in (None, net, r))
+        return {
+            name(key): {"trades": n, "net": round(made, 2) + 0.0, "r": round(gain, 4) + 0.0}
+            for key, n, made, gain in zip(names, counts, nets, rs, strict=True)
         }
-        for name, group in groups.items()
+
+    return {
+        "by_month": totals(months),
+        "by_year": totals([text[:4] for text in months]),
+        "by_exit": totals([trade.exit for trade in trades]),
+        "by_holding_time": totals(lengths.tolist(), _HOLDING_TIMES.__getitem__),
+        "pnl_by_symbol": totals([trade.symbol for trade in trades]),
+        "pnl_by_playbook": totals([trade.playbook for trade in trades]),
     }
 
 
 def total_r(trades: Iterable[ClosedTrade]) -> float:
     return round(math.fsum([trade.r for trade in trades]), 4) + 0.0
-
-
-def _holding_time(trade: ClosedTrade) -> str:
-    for hours, name in _HOLDING_HOURS.items():
-        if trade.closed - trade.opened <= hours * HOUR:
-            return f"up to {name}"
-    return f"over {name}"
 
 
 def buy_and_hold(markets: Iterable[Candles], time: Times) -> Floats | None:

@@ -2,6 +2,7 @@ import asyncio
 import html
 import json
 import re
+import shutil
 import sqlite3
 from contextlib import closing
 from dataclasses import replace
@@ -69,6 +70,17 @@ def test_since_leaves_out_what_came_before(home):
 
     assert whole["setups"] > late["setups"] > none["setups"] == 0
     assert late["since"] == "2025-01-11T00:00:00Z"
+
+
+@pytest.mark.parametrize("body", ["'{}'", "'{'"])
+def test_a_damaged_trade_is_named_as_damage(home, tmp_path, body):
+    copy = Home(shutil.copytree(home.root, tmp_path / "home"))
+    with closing(sqlite3.connect(copy.journal)) as journal, journal:
+        journal.execute(f"UPDATE trade SET body = {body}")
+
+    done = kestrel("report", "--home", copy.root)
+
+    assert (done.returncode, str(copy.journal) in done.stderr) == (1, True)
 
 
 def test_it_reads_while_the_daemon_is_writing(home):
