@@ -108,10 +108,10 @@ class Loop:
         self._reconciling = asyncio.create_task(self._reconcile())
         self.supervisor.every(self.timing.poll, TICKS, self._tick)
 
-    def apply_exit_rules(self) -> None:
+    async def apply_exit_rules(self) -> None:
         """Judge each position as its candle comes, however long the rest of the universe takes."""
         if self._managing:
-            self.session.exits.at_close(self._begun, self.book().exits)
+            await self.session.exit_early(self._begun, self.book())
 
     async def stop(self) -> None:
         """Finish the order in hand and send no other. Stop-losses stay on the exchange."""

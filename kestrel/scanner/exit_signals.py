@@ -7,11 +7,13 @@ from dataclasses import dataclass, field
 from kestrel.domain.market import History
 from kestrel.domain.setup import Formula, Setup
 from kestrel.domain.times import HOUR
-from kestrel.scanner.custom import span_of, term_of
+from kestrel.scanner.custom import COLUMNS, FEATURES, span_of, term_of
 from kestrel.scanner.evaluation import Scope
+from kestrel.scanner.expressions.terms import BAR_NUMBER, TIME, Term
 
 SECOND_LOOK = HOUR
 """Closes this recent are worked out again, as a candle that they rest on may have come late."""
+_OWN = {*COLUMNS, TIME.name, BAR_NUMBER.name, *FEATURES} - {"funding", "funding_pct"}
 
 
 @dataclass(slots=True)
@@ -69,3 +71,13 @@ class ExitSignals:
             for history, times, held in zip(batch.histories, closes, holds, strict=True):
                 seen = self._seen[formula, history.symbol]
                 seen.closes = sorted({*seen.closes, *times[held & (times > after)].tolist()})
+
+
+def rests_on_own_candles(setup: Setup) -> bool:
+    """Whether its exit condition can be judged before any other symbol's candles have come."""
+
+    def own(term: Term) -> bool:
+        others = term.ranked or term.symbol or (term.name is not None and term.name not in _OWN)
+        return not others and all(map(own, term.inputs))
+
+    return setup.exit_when is not None and own(term_of(setup.exit_when))
