@@ -108,6 +108,10 @@ def _check_order(
     last = earlier.last
     resent = last if last and _is_resent(receipt, signal, strategy, last) else None
     if original := earlier.twin or resent:
+        entry, named = earlier.last_entry, signal.id and signal.time is None
+        if named and not signal.side and entry and entry.number > original.number:
+            why = f"its `id` is that of signal {original.number}, from before the last entry"
+            raise SignalRefusedError(SignalRefusal.OUT_OF_ORDER, f"{why}: add a `time`")
         raise SignalRefusedError(SignalRefusal.REPEAT, f"it repeats signal {original.number}")
     _check_date(receipt)
     # A close is out of order only behind an entry, which it would otherwise end.

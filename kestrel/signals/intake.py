@@ -63,7 +63,7 @@ class Intake:
     held: Callable[[], Collection[str]]
     """The symbols that have a position."""
     on_unstored: Callable[[OutsideSignal], None]
-    on_stored: Callable[[], object] = lambda: None
+    on_stored: Callable[[Collection[Receipt]], object] = lambda receipts: None
     safe_mode: bool = False
 
     def __post_init__(self) -> None:
@@ -138,7 +138,7 @@ class Intake:
         self._waiting = [arrival for arrival in self._waiting if arrival not in stored]
         for arrival, receipt in stored.items():
             arrival.answer.set_result(receipt)
-        self.on_stored()
+        self.on_stored(stored.values())
         for receipt in stored.values():
             if receipt.status is SignalStatus.REFUSED:
                 log_receipt(receipt)

@@ -182,7 +182,9 @@ def _intent(fields: Mapping[str, str]) -> tuple[SignalAction, Side | None]:
     if fields.get("final", "").lower() == "false":
         raise _resize()
     if action in ("close", "flat"):
-        return SignalAction.CLOSE, _side(fields, "side") or _side(fields, "previous")
+        # `buy` may be the order's side or the position's, so it names neither.
+        side = None if fields.get("side", "").lower() in _ORDERS else _side(fields, "side")
+        return SignalAction.CLOSE, side or _side(fields, "previous")
     if "position" in fields:
         return _change_of_position(fields, action)
     if action in ("long", "short"):

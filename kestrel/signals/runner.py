@@ -4,7 +4,7 @@ Each close and each ruling is a task of its own, so none waits for another's mod
 """
 
 import asyncio
-from collections.abc import Callable, Coroutine, Sequence
+from collections.abc import Callable, Collection, Coroutine, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -12,7 +12,8 @@ from loguru import logger
 
 from kestrel.domain.errors import ExchangeError
 from kestrel.domain.setup import Setup
-from kestrel.domain.signal import OutsideSignal
+from kestrel.domain.signal import OutsideSignal, Receipt, SignalRefusal, SignalStatus
+from kestrel.domain.times import HOUR
 from kestrel.engine.session import TradingSession
 from kestrel.exchanges.clock import ExchangeClock
 from kestrel.rules.book import RuleBook
@@ -20,11 +21,18 @@ from kestrel.signals.gate import Gatekeeper
 from kestrel.signals.handler import SignalHandler, Waiting
 from kestrel.signals.inbox import JournalSignals
 from kestrel.signals.intake import Intake
-from kestrel.signals.send import log_receipt
+from kestrel.signals.send import log_receipt, receipt_line
 from kestrel.system.alerts import FaultGuard
 
 _LOOK_SECONDS = 0.1
 """For signals that another process has stored."""
+_HARMLESS = (
+    None,
+    SignalRefusal.REPEAT,
+    SignalRefusal.RESIZE,
+    SignalRefusal.SUPERSEDED,
+    SignalRefusal.NO_POSITION,
+)
 
 
 class SignalRunner:
@@ -42,7 +50,8 @@ class SignalRunner:
         self._session, self._book, self._guard = session, book, guard
         inbox = JournalSignals(session.journal.database, clock)
         self._handler = SignalHandler(inbox, session, at_closes)
-        self._handler.on_settled.append(log_receipt)
+        self._handler.on_settled += [log_receipt, self._alert]
+        self._alerted: dict[object, int] = {}
         self._clock, self._retry_seconds = clock, retry_seconds
         self._events, self._wake = asyncio.get_running_loop(), asyncio.Event()
         self._tasks: dict[asyncio.Task[None], str | None] = {}
@@ -57,7 +66,7 @@ class SignalRunner:
             strategies=lambda: self._book().signals.strategies,
             held=lambda: {trade.plan.symbol for trade in self._session.journal.live_trades()},
             on_unstored=self.close_unstored,
-            on_stored=lambda: self._events.call_soon_threadsafe(self._wake.set),
+            on_stored=lambda receipts: self._events.call_soon_threadsafe(self._on_stored, receipts),
         )
 
     def open_gate(self, intake: Intake) -> Gatekeeper:
@@ -87,6 +96,22 @@ class SignalRunner:
             for task in tasks:
                 task.cancel()
             await asyncio.gather(*tasks, return_exceptions=True)
+
+    def _on_stored(self, receipts: Collection[Receipt]) -> None:
+        self._wake.set()
+        for receipt in receipts:
+            self._alert(receipt)
+
+    def _alert(self, receipt: Receipt) -> None:
+        """Tell of each kind of refusal once an hour, as TradingView shows nobody the answer."""
+        if receipt.status is SignalStatus.REFUSED and receipt.reason not in _HARMLESS:
+            kind = receipt.reason, bool(receipt.signal and receipt.signal.side)
+            if self._clock.now() >= self._alerted.get(kind, 0) + HOUR:
+                self._alerted[kind] = self._clock.now()
+                told = f"{receipt_line(receipt)}. `kestrel signal list` has any others."
+                self._session.world.alerts.event(
+                    f"Signal {receipt.number} was not followed: {told}"
+                )
 
     def _act(self) -> None:
         handler, session, now, book = self._handler, self._session, self._clock.now(), self._book()

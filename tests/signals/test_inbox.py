@@ -51,6 +51,13 @@ def test_an_id_with_no_time_is_taken_once(send):
     assert [send(id="a"), send("close"), send(id="a", now=T0 + 9 * HOUR)][2] == "repeat"
 
 
+def test_a_closes_id_from_before_the_last_entry_is_no_harmless_repeat(send):
+    send(id="a"), send("close", id="exit")
+    assert send("close", id="exit") == "repeat"
+    send(id="b")
+    assert send("close", id="exit") == "out_of_order"
+
+
 def test_a_retry_under_a_new_time_is_a_repeat_but_an_orders_name_may_serve_again(send):
     send(id="Long", time=T0)
     assert send(id="Long", time=T0 + SECOND) == "repeat"

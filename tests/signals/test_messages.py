@@ -56,6 +56,14 @@ def test_an_order_type_or_an_exit_never_keeps_a_close_out():
     assert read(order_type="market", price=9, tp2="", sl_pct=0, slippage=1) == read()
 
 
+def test_a_close_may_carry_its_orders_side():
+    assert (
+        read(action="close", side="buy")
+        == read(action="close", side="Sell")
+        == read(action="close")
+    )
+
+
 def test_a_form_reads_as_json_does():
     assert read_signal(read_body(b"strategy=mine&pair=BTC%2FUSDT%3AUSDT&action=Long")) == read()
 
