@@ -57,6 +57,9 @@ class Cycle:
     """The time after which a signal is too old to be entered."""
     await_closes: Callable[[], Awaitable[None]] | None = None
     """Waits for the closes that were sent along with these signals, which make room for them."""
+    may_ask: Callable[[Setup], bool] = lambda setup: True
+    alarmed: set[str] = field(default_factory=set)
+    """The symbols with an alarm in a headline that came after their ruling began."""
     contenders: dict[str, Setup] = field(default_factory=dict)
     """Each symbol's best setup, best first."""
     waiting: dict[str, Setup] = field(default_factory=dict)
@@ -165,14 +168,15 @@ class Engine:
         setup = replace(escalated.setup, time=time)
         # The samples were paid for once.
         advice = replace(escalated.advice, cause=None, usage=Usage())
+        streak = self._engine_state.consecutive_veto
+        cycle = Cycle(book, streak, close, is_taken_back, escalated.setup.time)
+        await self._read_late_news(cycle, setup, escalated.setup.time)
         async with self._account_turn:
-            streak, losses = self._engine_state.consecutive_veto, self.journal.tally().losing_streak
-            verdict = judge_setup(book, advice, setup, streak, losses)
+            verdict = judge_setup(book, advice, setup, streak, self._losing_streak(setup))
             decision = replace(escalated, setup=setup, advice=advice, verdict=verdict, approves=seq)
             decision = replace(
                 decision, outcome=verdict.outcome, rules_hash=book.hash, switched_from=None
             )
-            cycle = Cycle(book, streak, close, is_taken_back, escalated.setup.time)
             return await self._carry_out(cycle, decision, verdict)
 
     async def _run(self, cycle: Cycle, setups: Sequence[Setup], account: Account) -> list[Decision]:
@@ -219,7 +223,8 @@ class Engine:
 
     async def _rule(self, cycle: Cycle) -> None:
         """Fetch rulings together, and apply them in rank order."""
-        best = list(cycle.waiting.values())[: cycle.book.limits.max_rulings_per_cycle]
+        most = cycle.book.limits.max_rulings_per_cycle
+        best = list(filter(cycle.may_ask, list(cycle.waiting.values())[:most]))
         for setup in best:
             self._start_asking(cycle, setup)
         for setup in best:
@@ -287,6 +292,8 @@ class Engine:
             headlines=question.headlines,
             event=question.event,
         )
+        if verdict.outcome is Outcome.APPROVED:
+            await self._read_late_news(cycle, setup, setup.time)
         if setup.gate:
             return self._advise(cycle, decision, losses)
         if verdict.outcome is Outcome.ESCALATED:
@@ -294,6 +301,15 @@ class Engine:
             decision = replace(decision, instrument=self._terms(setup))
         async with self._account_turn if verdict.outcome is Outcome.APPROVED else nullcontext():
             return await self._carry_out(cycle, decision, verdict)
+
+    async def _read_late_news(self, cycle: Cycle, setup: Setup, since: int) -> None:
+        """Have the headlines read that came while the model or the operator thought."""
+        news, now = self.world.news, self.world.clock.now()
+        if now > since and (late := news.urgent(setup.symbol, since, now)):
+            asked = Question(setup, headlines=tuple(late), coin_names=news.coin_names(), held=True)
+            advice = await self.advisor.rule(asked, cycle.book)
+            if replace(asked, reports=advice.reports).alarming_news:
+                cycle.alarmed.add(setup.symbol)
 
     def _advise(self, cycle: Cycle, decision: Decision, losses: int) -> Decision:
         """Record a ruling for a gated bot. Nothing is sized or sent."""
@@ -368,7 +384,8 @@ class Engine:
             return "signal_stale"
         notes = self.world.notes.active(setup.symbol, now)
         new = (note for note in notes if note.received > (cycle.escalated or setup.time))
-        return "new_alarm" if any(note.alarming for note in new) else None
+        alarm = setup.symbol in cycle.alarmed or any(note.alarming for note in new)
+        return "new_alarm" if alarm else None
 
     async def _enter(self, decision: Decision, intent: Trade) -> Decision:
         async with self.ordering:

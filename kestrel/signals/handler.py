@@ -5,6 +5,7 @@ either done or still waiting, and never done twice.
 """
 
 import asyncio
+from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from decimal import Decimal
@@ -41,6 +42,7 @@ _TOGETHER, _CLOSES_WITHIN = 2 * SECOND, 10 * SECOND
 """A strategy's signals of one moment arrive this far apart, and its closes take this long."""
 _CLEANUP = 15 * SECOND
 """How long a reversal waits for the exchange to clear the closed position's orders."""
+_REMEMBERED = 1000
 
 
 class SignalInbox(Protocol):
@@ -82,6 +84,8 @@ class SignalHandler(JournalListener):
         self._held = {decision.id: decision.setup for _, decision in live}
         self._closed: dict[str, int] = {}
         self._measured: Measured = {}
+        self._asked = deque[int](maxlen=_REMEMBERED)
+        """When the signals came that the advisor was last asked about."""
         self._unstored: dict[str, OutsideSignal] = {}
         """By trade, the signal that ended it and that the journal has yet to store."""
         self._recorded: list[tuple[Decision, int | None, OwnTrade]] = []
@@ -96,9 +100,8 @@ class SignalHandler(JournalListener):
                 self._tracker.close_early(signal.ends_setup, time, signal.fill)
                 self._take_back(signal, f"signal {receipt.number}")
                 early = [key for key, same in self._unstored.items() if same == signal]
-                self._unstored = {
-                    k: other for k, other in self._unstored.items() if other != signal
-                }
+                for key in early:
+                    del self._unstored[key]
                 ends = () if receipt.gate else (*early, *self._ended_by(signal))
                 self._waiting.append(Waiting(receipt, signal, ends))
         self._settle_finished()
@@ -185,6 +188,7 @@ class SignalHandler(JournalListener):
                 first = min(waiting.receipt.received for waiting in entries)
                 terms["await_closes"] = partial(self._await_closes, first)
                 terms["deadline"] = partial(self._deadline, book)
+                terms["may_ask"] = partial(self._may_ask, book)
             for batch in _rounds(setups, book.limits.max_rulings_per_cycle):
                 await self._engine.rule_on(batch, book, close, **terms)
             if errors:
@@ -303,14 +307,23 @@ class SignalHandler(JournalListener):
     async def _await_closes(self, since: int) -> None:
         """Wait for closes that may come along with the entries of `since`, and for their end."""
         for _ in range((_TOGETHER + _CLOSES_WITHIN) // 50):
-            if (now := self._world.clock.now()) >= since + _TOGETHER and not self._is_making_room(
-                now
-            ):
+            now = self._world.clock.now()
+            if now >= since + _TOGETHER and not self._is_making_room(now):
                 return
             await asyncio.sleep(0.05)
 
     def _is_taken_back(self, setup: Setup) -> bool:
         return self._ruling[setup.id].ended_by is not None
+
+    def _may_ask(self, book: RuleBook, setup: Setup) -> bool:
+        """One moment's signals get two rounds of rulings: the first to come, then the best."""
+        if setup.gate:  # Its bot waits for an answer.
+            return True
+        came = self._ruling[setup.id].receipt.received
+        together = sum(abs(came - other) <= _TOGETHER for other in self._asked)
+        if may := together < 2 * book.limits.max_rulings_per_cycle:
+            self._asked.append(came)
+        return may
 
     def _deadline(self, book: RuleBook, setup: Setup) -> int:
         waiting = self._ruling[setup.id]
