@@ -31,14 +31,12 @@ _OVERDONE = {
 class RubricAdvisor:
     language: Language = "en"
     every_brief: bool = True
-    """It reads none. Otherwise it records only those with outside text, which is masked by what
-    was known then: `kestrel explain` can write any other again."""
+    """It reads none, so a backtest stores none: `kestrel explain` writes each again."""
 
     async def rule(self, question: Question, book: RuleBook) -> Advice:
         ruling = rubric_ruling(question, book.rubric, self.language)
         cause = question.alarm if ruling.action is Action.PROCEED else None
-        recorded = self.every_brief or question.notes or question.headlines or question.event
-        brief = write_brief(question, book).text if recorded else ""
+        brief = write_brief(question, book).text if self.every_brief else ""
         return Advice(LABEL, ruling, cause, agreement=1.0, brief=brief)
 
 

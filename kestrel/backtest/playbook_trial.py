@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import filterfalse
 from typing import Any
 
 import numpy as np
@@ -21,8 +22,8 @@ from kestrel.market.recorded import SteppedClock
 from kestrel.rules.book import RuleBook
 from kestrel.rules.readings import read_in_code, vetoing
 from kestrel.scanner.custom import COLUMNS, FEATURES
+from kestrel.scanner.plan import unsound
 from kestrel.scanner.playbooks import Playbooks
-from kestrel.scanner.scan import Scanner
 
 
 @dataclass(frozen=True, slots=True)
@@ -75,28 +76,28 @@ def find_firings(book: RuleBook, name: str, recording: Recording, period: Period
     closes = closes_in(recording.histories, book, period, all_ready=True)
     world = recording.world(SteppedClock(), PaperSettings())
     universe, facts = world.market.universe(), world.facts
-    scanner, setups = Scanner(facts), []
-    for close in closes:
-        for setup in scanner.setups(universe, book.playbooks, close):
-            values = read_in_code(book.rubric, setup, facts.known(setup.symbol, close))
-            readings = book.rubric.readings_for(setup.playbook, setup.counter_signal)
-            setups.append((setup, vetoing(readings, values)))
+
+    def scan(playbooks: Playbooks) -> list[Setup]:
+        found = recording.scan(playbooks, closes[0], period.until).found
+        return [setup for close in closes for setup in found.get(close, ())]
+
+    fired, setups = scan(book.playbooks), []
+    for setup in filterfalse(unsound, fired):
+        values = read_in_code(book.rubric, setup, facts.known(setup.symbol, setup.time))
+        readings = book.rubric.readings_for(setup.playbook, setup.counter_signal)
+        setups.append((setup, vetoing(readings, values)))
     hints = list(_unknown_inputs(book.playbooks, name, universe, facts, closes))
-    if not setups:
-        hints.append(_why_none(book.playbooks, name, universe, facts, closes))
+    if wrong := len(fired) - len(setups):
+        hints.append(f"{counted(wrong, 'signal')} had a `stop` or `target` on the wrong side.")
+    if not fired:
+        any_score = scan(book.playbooks.model_copy(update={"min_score": 0}))
+        hints.append(_why_none(book.playbooks, name, [setup.score for setup in any_score]))
     symbols = sorted(history.symbol for history in universe)
     return PlaybookTrial(name, closes[0], closes[-1], symbols, setups, hints)
 
 
-def _why_none(
-    playbooks: Playbooks,
-    name: str,
-    universe: Sequence[History],
-    facts: FactSource,
-    closes: list[int],
-) -> str:
-    scanner, any_score = Scanner(facts), playbooks.model_copy(update={"min_score": 0})
-    if scores := [s.score for close in closes for s in scanner.setups(universe, any_score, close)]:
+def _why_none(playbooks: Playbooks, name: str, scores: Sequence[int]) -> str:
+    if scores:
         return (
             f"It had {counted(len(scores), 'signal')}, but the best scored {max(scores)}, "
             f"and min_score is {playbooks.min_score}."
@@ -107,8 +108,6 @@ def _why_none(
             "It had no signal at any score. `highest` and `lowest` include the present bar: "
             "a breakout is `close > ago(highest(high, 20), 1)`."
         )
-    if own and own.stop:
-        return "It had no signal at any score, or its `stop` was on the wrong side of the price."
     return "It had no signal at any score."
 
 

@@ -348,9 +348,13 @@ def _write(
     card: Scorecard,
     strategies: Sequence[Table],
 ) -> None:
+    # What every question had besides its decision's fields, for `explain` to write its brief.
+    market, names = simulation.world.market, simulation.recording.coin_names
+    asked = {"universe": summary["symbols"], "coin_names": names, "timeframe": market.timeframe}
+    simulation.database.set_property("market", json.dumps(asked))
     simulation.database.save_as(folder / REPLAY_JOURNAL)
     charted = {decision.setup.symbol for decision in simulation.kept.decisions.values()}
-    histories = simulation.world.market.universe()
+    histories = market.universe()
     pack_candles(
         folder / REPLAY_CANDLES, {h.symbol: h.candles for h in histories if h.symbol in charted}
     )

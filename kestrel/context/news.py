@@ -112,8 +112,9 @@ def concerns_all(item: Headline) -> bool:
     title = item.title.lower()
     if item.nominates is NoteKind.HACK and _LARGE_HACK.search(title):
         return True
-    moves = item.nominates is NoteKind.DEPEG or _MOVES_THE_MARKET.search(title)
-    return bool(moves) and _OF_EVERY_COIN.issuperset(item.coins)
+    if not _OF_EVERY_COIN.issuperset(item.coins):
+        return False
+    return item.nominates is NoteKind.DEPEG or bool(_MOVES_THE_MARKET.search(title))
 
 
 class _Filed(NamedTuple):
@@ -189,8 +190,11 @@ class RankedNews:
             self._since = time - _KEPT
             for items in self._by_coin.values():
                 del items[: bisect_right(items, self._since, key=_SEEN)]
-        for filed in filter(None, map(_filed, self._seen.headlines(start, time))):
-            for coin in (*filed.item.coins, *[_MARKET] * concerns_all(filed.item)):
+        for item in self._seen.headlines(start, time):
+            coins = *item.coins, *[_MARKET] * concerns_all(item)
+            if (filed := _filed(item) if coins else None) is None:
+                continue
+            for coin in coins:
                 items = self._by_coin.setdefault(coin, [])
                 at = bisect_left(items, filed[:2], key=lambda other: other[:2])
                 if at == len(items) or items[at][:2] != filed[:2]:

@@ -18,6 +18,8 @@ from kestrel.domain.facts import Event
 from kestrel.domain.setup import Setup
 
 CANDIDATE_LETTERS = ("A", "B", "C")
+NO_ADVISOR = "none"
+"""The model of a setup that was traded alone."""
 MIN_DELTA, MAX_DELTA = -20, 10
 OPEN_INTEREST = "open_interest"
 """The fact that holds its change over 24 hours, in percent."""

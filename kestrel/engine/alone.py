@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from kestrel.domain.decision import Decision, Verdict
-from kestrel.domain.ruling import Action, Advice, Outcome, Ruling
+from kestrel.domain.ruling import NO_ADVISOR, Action, Advice, Outcome, Ruling
 from kestrel.domain.setup import Setup
 from kestrel.domain.times import HOUR
 from kestrel.domain.trade import Account
@@ -14,7 +14,7 @@ from kestrel.rules.account_state import track
 from kestrel.rules.book import RuleBook
 from kestrel.rules.sizing import plan_alone
 
-_UNASKED = Advice("none", Ruling(Action.PROCEED, "Traded alone: no advisor was asked.", 0, 1.0))
+_UNASKED = Advice(NO_ADVISOR, Ruling(Action.PROCEED, "Traded alone: no advisor was asked.", 0, 1.0))
 _YES = Verdict(Outcome.APPROVED, threshold=0, consecutive_veto=0)
 
 

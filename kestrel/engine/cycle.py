@@ -36,6 +36,7 @@ from kestrel.rules.limits import is_stale
 from kestrel.rules.sizing import plan_order, screen
 from kestrel.rules.threshold import REFUSALS, next_streak
 from kestrel.scanner.counter_signal import MIRROR_SUFFIX, origin
+from kestrel.scanner.plan import unsound
 
 _COOLS_DOWN = REFUSALS | {Outcome.SWITCHED, Outcome.ABSTAINED, Outcome.ESCALATED}
 _ROOM = {"max_positions", "max_positions_per_side", "total_risk", "margin"}
@@ -107,7 +108,13 @@ class Engine:
         if not (setups := self._new_setups(close, book)):
             return []
         cycle = Cycle(book, self._engine_state.consecutive_veto, close)
-        return await self._run(cycle, setups, account)
+        sound = []
+        for setup in setups:
+            if what := unsound(setup):
+                self._block(cycle, setup, "bad_stop" if what == "stop-loss" else "bad_target")
+            else:
+                sound.append(setup)
+        return await self._run(cycle, sound, account)
 
     def _new_setups(self, close: int, book: RuleBook) -> Sequence[Setup]:
         setups = self.source.setups(self.world.market.universe(), book, close)

@@ -32,6 +32,7 @@ from kestrel.journal.results import ResultStore
 from kestrel.rules.book import RuleBook
 from kestrel.scanner.evaluation import Scope
 from kestrel.scanner.exit_signals import ExitSignals, rests_on_own_candles
+from kestrel.scanner.plan import unsound
 from kestrel.scanner.scan import Scanner
 
 
@@ -138,7 +139,7 @@ class TradingSession(JournalListener):
     def on_decision(self, decision: Decision, seq: int | None) -> None:
         self._depth.keep_for(decision.setup)
         # An approved setup has been followed since its escalation, and is scored once.
-        if self._book and decision.approves is None:
+        if self._book and decision.approves is None and not unsound(decision.setup):
             close_by = decision.setup.close_by(self._book.limits.max_holding_hours)
             self.tracker.follow(decision, seq, close_by)
 

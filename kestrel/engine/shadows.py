@@ -24,6 +24,7 @@ from kestrel.journal.journal import JournalListener
 from kestrel.journal.results import keep_answer
 from kestrel.rules.book import RuleBook
 from kestrel.rules.readings import vetoed_in_code
+from kestrel.scanner.plan import unsound
 from kestrel.scanner.scan import rank
 from kestrel.system.alerts import FaultGuard
 
@@ -50,7 +51,7 @@ class ShadowQuestions(JournalListener):
 
     def on_decision(self, decision: Decision, seq: int | None) -> None:
         # An operator's approval is a second decision on a setup that was already asked about.
-        if decision.approves is None:
+        if decision.approves is None and not unsound(decision.setup):
             self._setups.append(decision.setup)
 
     async def take(self, before: int, book: RuleBook) -> list[Question]:

@@ -37,10 +37,8 @@ class ResultStore:
     def end(self, pending: PendingResult, result: Result) -> DecisionResult:
         self._stage(pending, done=True)
         # A report takes its estimate's number, so that the learner studies a setup once.
-        estimate = select(ResultRow.number).where(ResultRow.decision_id == result.decision_id)
-        if result.reported and (rows := self._database.read(estimate)):
-            number = rows[0].number
-        else:
+        number = self._number_of(result.decision_id) if result.reported else None
+        if number is None:
             self._number = number = self._number + 1
         self._database.stage(
             ResultRow, number, number=number, decision_id=result.decision_id, body=result
@@ -49,6 +47,10 @@ class ResultStore:
 
     def abandon(self, pending: PendingResult) -> None:
         self._stage(pending, done=True)
+
+    def _number_of(self, key: str) -> int | None:
+        rows = self._database.read(select(ResultRow.number).where(ResultRow.decision_id == key))
+        return rows[0].number if rows else None
 
     def _stage(self, pending: PendingResult, done: bool) -> None:
         key = pending.decision.id

@@ -5,11 +5,11 @@ It calls nothing and changes nothing, and shows what it can where an artefact is
 
 import json
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from decimal import Decimal
 from itertools import takewhile
 from pathlib import Path
+from typing import Any
 
 from sqlmodel import col, select
 
@@ -25,7 +25,7 @@ from kestrel.domain.fields import plain, symbol_name
 from kestrel.domain.result import Result
 from kestrel.domain.ruling import Action, Advice, Outcome, Question, Ruling
 from kestrel.domain.text import shortened
-from kestrel.domain.times import iso, parse_span
+from kestrel.domain.times import iso
 from kestrel.domain.trade import OrderPlan, Trade
 from kestrel.journal import queries
 from kestrel.journal.advisor_state import waivers
@@ -43,6 +43,8 @@ MEANINGS = {
     "outranked": "a better setup on the same symbol came at the same time",
     "out_of_reach": "not even the largest delta could have lifted its score to the threshold",
     "cycle_cap": "better setups had taken the cycle's max_rulings_per_cycle of {}",
+    "bad_stop": "its stop-loss was on the wrong side of the price, or at or under zero",
+    "bad_target": "its take-profit was on the wrong side of the price, or at or under zero",
     "drawdown": "the account had fallen by its max_drawdown_pct of {}",
     "halted": "entries were halted",
     "daily_loss": "the day's loss had reached its max_daily_loss_pct of {}",
@@ -115,7 +117,7 @@ def explain(home: Home, seq: int, replay: Path | None = None) -> Explanation:
         waived = [why for _, rules, why in waivers(database) if rules == decision.rules_hash]
         advice, verdict = decision.advice, decision.verdict
         if advice.model == LABEL and not advice.brief:
-            advice = replace(advice, brief=_brief_again(database, decision, book, journal.parent))
+            advice = replace(advice, brief=_brief_again(database, decision, book))
             decision = replace(decision, advice=advice)
     samples, missing = _samples(home, decision, advice, book)
     steps = tuple(_steps(decision, advice, verdict, book))
@@ -123,16 +125,16 @@ def explain(home: Home, seq: int, replay: Path | None = None) -> Explanation:
     return Explanation(seq, decision, samples, missing, steps, trade, result, waiver)
 
 
-def _brief_again(database: Database, decision: Decision, book: RuleBook, out: Path) -> str:
+def _brief_again(database: Database, decision: Decision, book: RuleBook) -> str:
     """Write the brief again from the decisions, as a backtest under the rubric stores none."""
     time = decision.setup.time
     cycle = takewhile(lambda row: row[1].setup.time == time, queries.decisions(database, time))
     setups = {other.setup.symbol: other.setup for _, other in cycle if other.limit != "outranked"}
     candidates = tuple(setups[symbol] for symbol in decision.candidates.values())
-    question = Question(decision.setup, candidates, decision.facts)
-    with suppress(OSError, ValueError, KeyError):
-        timeframe = json.loads((out / "summary.json").read_bytes())["timeframe"]
-        question = replace(question, timeframe=parse_span(timeframe))
+    seen: dict[str, Any]
+    seen = {"notes": decision.notes, "headlines": decision.headlines, "event": decision.event}
+    seen |= json.loads(database.get_property("market") or "{}")
+    question = Question(decision.setup, candidates, decision.facts, **seen)
     return write_brief(question, book).text
 
 

@@ -17,7 +17,6 @@ from kestrel.scanner.custom import CustomPlaybook
 from kestrel.scanner.custom_firings import custom_firings
 from kestrel.scanner.evaluation import Scope
 from kestrel.scanner.features import Inputs, concatenated, measure, read_inputs, rsi
-from kestrel.scanner.plan import unsound
 from kestrel.scanner.playbooks import Playbooks
 
 _BATCH_ROWS = 1000
@@ -132,7 +131,7 @@ def _unbroken(candles: Candles, row: int, playbooks: Playbooks) -> bool:
 def _setups_of(
     history: History, signal: Firing, n: int, parts: dict[str, int], facts: Features
 ) -> Iterator[Setup]:
-    """The setups of the signal's `n`th row."""
+    """The setups of the signal's `n`th row. Some may be `unsound`."""
     candles, plan, row, side = history.candles, signal.plan, signal.rows.item(n), signal.side
     entry = to_decimal(candles.close.item(row))
     own = {key: Decimal(f"{values.item(n):.10g}") for key, values in (signal.own or {}).items()}
@@ -150,7 +149,7 @@ def _setups_of(
         facts=facts,
         exit_when=plan.formulas[side].get("exit") if isinstance(plan, CustomPlaybook) else None,
     )
-    return (setup for setup in plan.applied_to(signalled) if not unsound(setup))
+    return plan.applied_to(signalled)
 
 
 def by_close(scope: Scope, since: int) -> dict[int, list[Setup]]:

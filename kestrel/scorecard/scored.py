@@ -9,7 +9,7 @@ from kestrel.advisor.rubric import LABEL, rubric_ruling
 from kestrel.domain.decision import Decision
 from kestrel.domain.market import Floats
 from kestrel.domain.result import Result
-from kestrel.domain.ruling import Action, Outcome, Question, clamp_delta
+from kestrel.domain.ruling import NO_ADVISOR, Action, Outcome, Question, clamp_delta
 from kestrel.domain.times import DAY
 from kestrel.rules.book import RuleBook
 from kestrel.rules.judge import judge_setup
@@ -98,7 +98,8 @@ def scored_result(decision: Decision, result: Result | None, book: RuleBook) -> 
     if advice is None or verdict is None:
         return scored
     scored.asked, scored.calls, scored.cost = True, advice.usage.calls, float(advice.usage.cost)
-    scored.model = advice.model if advice.model != LABEL or advice.artefact else None
+    if advice.artefact or advice.model not in (LABEL, NO_ADVISOR):
+        scored.model = advice.model
     scored.answered = verdict.outcome is not Outcome.ADVISOR_FAILED
     scored.taken = verdict.outcome is Outcome.APPROVED
     scored.scanner_takes = setup.score >= verdict.threshold

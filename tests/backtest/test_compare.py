@@ -1,7 +1,9 @@
 """`kestrel compare` and `kestrel explain`, on replays' folders and on homes."""
 
+import asyncio
 import csv
 import json
+from contextlib import closing
 from pathlib import Path
 from shutil import copytree
 from statistics import fmean
@@ -9,13 +11,17 @@ from statistics import fmean
 import pytest
 
 from kestrel.advisor.rubric import RubricAdvisor
+from kestrel.backtest.replay import read_recording
+from kestrel.backtest.simulation import Period, Simulation
 from kestrel.cli.compare import advisor_of
 from kestrel.config.home import Home
+from kestrel.domain.fills import PaperSettings
 from kestrel.journal import queries
 from kestrel.journal.database import read_journal
 from kestrel.reports.explain import explain
+from tests.support.builders import shipped_book
 from tests.support.command import kestrel
-from tests.support.replays import SMALL, outputs, records, replay, simulated, summary
+from tests.support.replays import outputs, records, replay, summary
 
 OLD_HOME = Path(__file__).parents[1] / "promises/homes/0.1.0"
 
@@ -98,8 +104,13 @@ def test_a_replays_decision_is_explained_with_the_samples_in_its_home(paid):
     assert "--home is not the run's" in kestrel("explain", record["seq"], "--home", out).stdout
 
 
-async def test_the_rubrics_briefs_are_not_stored_and_explain_writes_them_again(free):
-    briefs = {}
+async def test_the_rubrics_briefs_are_not_stored_and_explain_writes_them_again(data, tmp_path):
+    briefs, free = {}, tmp_path
+    (context := tmp_path / "context").mkdir()
+    news = (f"2025-01-{day:02}T06:00Z,$ALPHA and Zork gain {day} users\n" for day in range(9, 15))
+    (context / "news.csv").write_text("time,title\n" + "".join(news))
+    (context / "listing.csv").write_text("coin,name\nBRAVO,Zork\n")
+    await asyncio.to_thread(replay, data, free, "--context", context)
 
     class Watched(RubricAdvisor):
         async def rule(self, question, book):
@@ -107,8 +118,10 @@ async def test_the_rubrics_briefs_are_not_stored_and_explain_writes_them_again(f
             briefs[question.setup.id] = advice.brief
             return advice
 
-    async with simulated(SMALL, Watched()):
-        pass
+    recording, _ = read_recording(data, None, context)
+    with closing(Simulation(recording, PaperSettings(), shipped_book(), Period())) as run:
+        await run.run(Watched(), None)
+    assert any("gain" in brief and "Zork" not in brief for brief in briefs.values())
     with read_journal(free / "out/replay.db") as database:
         stored = [(seq, d) for seq, d in queries.decisions(database) if d.advice]
 

@@ -1,5 +1,6 @@
 """A playbook's own plan in `kestrel replay`, alone and under the rules."""
 
+import csv
 from dataclasses import replace
 from itertools import pairwise
 
@@ -14,6 +15,7 @@ from kestrel.integrations.digest import digest_lines
 from kestrel.market.synthetic import START, synthetic_market
 from kestrel.rules.warnings import warning_lines
 from tests.support.builders import book_with, shipped_book, write_candle_files
+from tests.support.command import kestrel
 from tests.support.playbooks import examples, home_with, turn_on_built_in
 from tests.support.replays import outputs, records, replay, simulated, summary, traded
 from tests.support.rule_files import edit
@@ -75,12 +77,24 @@ def test_its_own_max_positions_counts_only_its_own(data, tmp_path):
     )
 
 
-def test_a_stop_on_the_wrong_side_of_the_price_makes_no_setup(data, tmp_path):
-    home_with(tmp_path, ALWAYS.replace("stop_pct: 20", "stop: close * (0.9 if hour < 12 else 1.1)"))
+def test_a_stop_on_the_wrong_side_of_the_price_is_blocked_and_counted(data, tmp_path):
+    home_with(
+        tmp_path,
+        ALWAYS.replace(
+            "stop_pct: 20", "stop: close * (0.9 if hour < 12 else 1.1 if hour < 18 else 1)"
+        ),
+    )
 
     replay(data, tmp_path)
 
-    assert max(time[11:16] for time, *_ in setups(tmp_path)) == "12:00"
+    rows = list(csv.DictReader(outputs(tmp_path)["setups.csv"].decode().splitlines()))
+    wrong = [row for row in rows if not "00:00" < row["time"][11:16] <= "12:00"]
+    assert {(row["limit"], row["r"]) for row in wrong} == {("bad_stop", "")}
+    assert len(wrong) == sum(row["limit"] == "bad_stop" for row in rows) < len(rows)
+    tried = kestrel(
+        "rules", "try", "--playbook", "mine", "--data", data, "--home", tmp_path / "home"
+    )
+    assert "had a `stop` or `target` on the wrong side" in tried.stdout
 
 
 def test_a_signal_without_the_price_that_its_plan_asks_for_is_refused(data, tmp_path):

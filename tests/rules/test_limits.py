@@ -100,7 +100,7 @@ EDGES = [
     ("target_crossed", quote(mark=D(110)), quote(mark=D("109.99"))),
 ]
 ENGINES_OWN = {"outranked", "out_of_reach", "cycle_cap", "venue_unavailable"}
-ENGINES_OWN |= {"signal_closed", "signal_stale", "new_alarm"}
+ENGINES_OWN |= {"signal_closed", "signal_stale", "new_alarm", "bad_stop", "bad_target"}
 
 
 @pytest.mark.parametrize(("name", "fires", "passes"), EDGES, ids=[edge[0] for edge in EDGES])
