@@ -8,6 +8,8 @@ import pytest
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 
 from kestrel.publiclog.verify import verify_log
+from tests.loopback.model import Http
+from tests.loopback.sources import LoopbackSources
 from tests.support.command import kestrel
 from tests.support.records import (
     HOSTILE,
@@ -139,6 +141,16 @@ def test_a_home_a_folder_an_archive_and_any_page_of_a_feed_lead_to_the_log(log):
     assert (wrong.returncode, "answered 404" in wrong.stderr) == (2, True)
 
 
+def test_a_host_that_answers_403_for_a_missing_key_stops_no_check(tmp_path):
+    with LoopbackSources() as web:
+        web.serve("/decisions.pub", Http(403))
+        address = web.serve(
+            "/decisions.jsonl", Log(tmp_path, DECISIONS, "replay").path.read_bytes()
+        )
+        result = verify_log(address)
+    assert (result.ok, result.records, result.signatures) == (True, 6, "unsigned")
+
+
 def test_the_command_says_how_much_it_checked(log, tmp_path):
     signed = kestrel("log", "verify", "--home", tmp_path)
     log.home.public_key.unlink()
@@ -170,6 +182,7 @@ def test_what_cannot_be_checked_is_bad_input_and_not_a_verdict(log, tmp_path):
     for arguments, complaint in (
         ([tmp_path / "absent"], "cannot read"),
         ([nobody], "cannot read"),
+        (["http://[::1"], "cannot read"),
         ([tmp_path / "page"], "web page"),
         ([tmp_path / "later"], "upgrade"),
         ([log.path, "--key", "abc"], "64 hex digits"),
