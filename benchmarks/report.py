@@ -1,7 +1,7 @@
-"""The CPU time of a whole `kestrel report --html`, on a journal of 100,000 decisions.
+"""The CPU time of a whole `kestrel report`, on a journal of 100,000 decisions.
 
 python -m benchmarks.report [--decisions N]. The journal is that of `benchmarks.console`: every
-decision has a ruling and a result, and most have a trade.
+decision has a ruling and a result, and two in five have a trade.
 """
 
 import argparse
@@ -30,8 +30,7 @@ def main():
             keep_scores(database, results.decided(database), queries.last_rule_book(database))
             database.commit()
         assert timed(*report, "--json").output == older.output
-        page = "--html", Path(folder, "report.html")
-        seconds = sorted(timed(*report, *page).cpu_seconds for _ in range(3))[1]
+        seconds = sorted(timed(*report).cpu_seconds for _ in range(3))[1]
     print("{setups:,} setups and {trades:,} trades".format(**json.loads(older.output)))
     print(f"With the decisions of an older release: {older.cpu_seconds:.1f} s of CPU")
     figure = f"{seconds:.2f} s of CPU, median of 3"

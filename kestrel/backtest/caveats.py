@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from kestrel.advisor.settings import AdvisorSettings
-from kestrel.backtest.simulation import Halt
+from kestrel.backtest.simulation import Halt, Simulation
 from kestrel.domain.market import History
 from kestrel.domain.ruling import Cause
 from kestrel.domain.text import counted
@@ -37,8 +37,33 @@ def partial_funding(histories: Iterable[History], since: int, until: int) -> dic
     return shares
 
 
-def data_caveats(summary: Mapping[str, Any]) -> Iterator[str]:
-    symbols = counted(len(summary["symbols"]), "symbol")
+def caveats(
+    summary: Mapping[str, Any], advisor: AdvisorSettings, simulation: Simulation
+) -> Iterator[str]:
+    symbols, paid = counted(len(summary["symbols"]), "symbol"), advisor.provider != "rubric"
+    if simulation.alone:
+        yield "Run alone: no advisor, threshold, flinch or account limit. The daemon has them."
+    for name, time in simulation.late.items():
+        yield (
+            f"{name} cannot fire before {iso(time)}, as its indicators need the candles up to "
+            "then. Add earlier data to test it sooner."
+        )
+    if missing := summary["missing_artefacts"]:
+        yield (
+            f"Incomplete, with {counted(len(missing), 'frozen answer')} missing. A missing ruling "
+            "counts as advisor_failed, and all that follows may differ from a full run."
+        )
+    if summary["stable"] and paid:
+        yield "Stable mode: each ruling is a single sample, so there was no quorum."
+    elif summary["stable"]:
+        yield "Stable mode changes nothing for the rubric: one sample, and no quorum."
+    if paid and advisor.knowledge_cutoff is None:
+        yield (
+            "The model may have been trained on this period, which would flatter it. Set "
+            "advisor.knowledge_cutoff to see the later results apart."
+        )
+    if unfunded := len(summary["without_funding"]):
+        yield f"Funding counts as zero for {unfunded} of {symbols}, as no funding file was found."
     if parse_span(summary["timeframe"]) > HOUR:
         yield (
             f"Candles of {summary['timeframe']} hold no hour. The rubric's hourly facts are taken "
@@ -55,35 +80,13 @@ def data_caveats(summary: Mapping[str, Any]) -> Iterator[str]:
             f"Any size can be traded in {len(nominal)} of {symbols}, which flatters a small "
             "account. `kestrel data fetch` saves the exchange's lots and minimums in contracts.csv."
         )
-
-
-def _some(names: Sequence[str]) -> str:
-    more = f"; {len(names) - _NAMED} more in summary.json" if names[_NAMED:] else ""
-    return "; ".join(names[:_NAMED]) + more
-
-
-def caveats(summary: dict[str, Any], advisor: AdvisorSettings) -> list[str]:
-    said, paid = [], advisor.provider != "rubric"
-    if missing := summary["missing_artefacts"]:
-        said.append(
-            f"Incomplete, with {counted(len(missing), 'frozen answer')} missing. A missing ruling "
-            "counts as advisor_failed, and all that follows may differ from a full run."
-        )
-    if summary["stable"] and paid:
-        said.append("Stable mode: each ruling is a single sample, so there was no quorum.")
-    elif summary["stable"]:
-        said.append("Stable mode changes nothing for the rubric: one sample, and no quorum.")
-    if paid and advisor.knowledge_cutoff is None:
-        said.append(
-            "The model may have been trained on this period, which would flatter it. Set "
-            "advisor.knowledge_cutoff to see the later results apart."
-        )
-    if unfunded := summary["without_funding"]:
-        said.append(
-            f"Funding counts as zero for {len(unfunded)} of "
-            f"{counted(len(summary['symbols']), 'symbol')}, as no funding file was found."
-        )
-    return [*said, *data_caveats(summary)]
+    for name, shadow in summary["shadows"].items():
+        for cause, count in shadow["causes"].items():
+            if cause in _WHY:
+                yield (
+                    f"The shadow {name} is scored without {counted(count, 'setup')}, as "
+                    f"{_WHY[cause]}. Another run asks only for the answers that are missing."
+                )
 
 
 def halted(halts: Sequence[Halt]) -> Iterator[str]:
@@ -97,20 +100,6 @@ def halted(halts: Sequence[Halt]) -> Iterator[str]:
         )
 
 
-def late_playbooks(first_closes: Mapping[str, int]) -> list[str]:
-    return [
-        f"{name} cannot fire before {iso(time)}, as its indicators need the candles up to then. "
-        "Add earlier data to test it sooner."
-        for name, time in first_closes.items()
-    ]
-
-
-def shadow_caveats(shadows: Mapping[str, Any]) -> Sequence[str]:
-    """`shadows` is as the summary has it."""
-    return [
-        f"The shadow {name} is scored without {counted(count, 'setup')}, as {_WHY[cause]}. "
-        "Another run asks only for the answers that are missing."
-        for name, shadow in shadows.items()
-        for cause, count in shadow["causes"].items()
-        if cause in _WHY
-    ]
+def _some(names: Sequence[str]) -> str:
+    more = f"; {len(names) - _NAMED} more in summary.json" if names[_NAMED:] else ""
+    return "; ".join(names[:_NAMED]) + more

@@ -15,7 +15,7 @@ from pydantic import ValidationError
 from kestrel.advisor.rubric import RubricAdvisor
 from kestrel.advisor.settings import AdvisorSettings
 from kestrel.backtest import outputs
-from kestrel.backtest.caveats import caveats, halted, late_playbooks, shadow_caveats
+from kestrel.backtest.caveats import caveats, halted
 from kestrel.backtest.outputs import circumstances
 from kestrel.backtest.playbook_trial import with_only
 from kestrel.backtest.simulation import OnProgress, Period, Recording, Simulation
@@ -57,7 +57,6 @@ from kestrel.wiring.advisor import (
 )
 
 INCOMPLETE = "incomplete"
-_ALONE = "Run alone: no advisor, threshold, flinch or account limit. The daemon always has them."
 
 
 @dataclass(frozen=True, slots=True)
@@ -233,12 +232,7 @@ async def run_replay(
         summary = card.as_json() | circumstances(simulation, flaws, missing)
         summary |= {"rules_hash": book.hash, "stable": options.stable}
         summary["context"] = recording.context.counts
-        summary["caveats"] = [
-            *([_ALONE] if options.alone else []),
-            *late_playbooks(simulation.late),
-            *caveats(summary, settings.advisor),
-            *shadow_caveats(summary["shadows"]),
-        ]
+        summary["caveats"] = list(caveats(summary, settings.advisor, simulation))
         strategies = _add_signals(Path(scratch), simulation, summary, card)
         _write(Path(scratch), simulation, summary, card, strategies)
         folder = out / INCOMPLETE if missing else out

@@ -12,7 +12,6 @@ from kestrel.config.home import Home
 from kestrel.domain.errors import InputError
 from kestrel.domain.times import parse_time
 from kestrel.reports.scorecard import home_scorecard
-from kestrel.scorecard.report.page import report_html
 
 
 def command(
@@ -36,6 +35,8 @@ def command(
     for caveat in caveats:
         say(caveat)
     if html is not None:
+        from kestrel.scorecard.report.page import report_html
+
         html.write_text(report_html(card, "Scorecard", caveats), encoding="utf-8")
     if as_json:
         print_json(card.as_json())

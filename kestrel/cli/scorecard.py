@@ -37,7 +37,7 @@ def print_tables(shown: Iterable[tables.Table]) -> None:
         table, (label, *headings) = plain_table(), figures.headings
         table.add_column(one_line(figures.title or label), overflow="fold")
         for heading in headings:
-            table.add_column(heading, justify="right", no_wrap=True)
+            table.add_column(heading, justify="right", overflow="fold")
         for row in figures.rows:
             table.add_row(*map(one_line, row))
         console.print(table)
@@ -56,8 +56,7 @@ def print_comparison(comparison: Comparison, first: Sequence[tables.Table] = ())
     console = plain_console()
     console.print(comparison.title, style="bold")
     console.print(comparison.about, style="dim")
-    print_tables(first)
-    console.print(_comparison_table(comparison), "")
+    print_tables([*first, tables.comparison(comparison)])
 
 
 def print_comparisons(card: Scorecard) -> None:
@@ -95,17 +94,3 @@ def _shortened(table: tables.Table) -> tables.Table:
     if len(rows) <= _MOST_ROWS + 1:
         return table
     return replace(table, rows=[*rows[:half], [f"({len(rows) - _MOST_ROWS} more)"], *rows[-half:]])
-
-
-def _comparison_table(comparison: Comparison) -> Table:
-    table = plain_table()
-    table.add_column()
-    for heading in ("Count", comparison.unit, "95% interval"):
-        table.add_column(heading, justify="right", no_wrap=True)
-    table.add_column(no_wrap=True)
-    for line in comparison.lines.values():
-        estimate = line.estimate
-        cells = f"{estimate.count:,}", words.figure(estimate), words.interval(estimate)
-        style = "bold" if line.difference else None
-        table.add_row(one_line(line.label), *cells, words.verdict(line), style=style)
-    return table

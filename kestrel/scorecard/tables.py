@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from kestrel.scorecard import words
+from kestrel.scorecard.comparisons import Comparison, Line
 from kestrel.scorecard.scorecard import Scorecard
 
 OF_ALL_SETUPS = "shadows", "exits", "by_outcome", "by_playbook", "by_side", "by_symbol"
@@ -65,16 +66,17 @@ class Table:
 def summary(card: Scorecard) -> Table:
     if card.counts.all_gated:
         return _gated(card)
-    sides = (
-        {"Advised": card.advised, "Alone": card.alone} if card.alone else {"Alone": card.advised}
+    sides = {"Alone": card.alone or card.advised} | (
+        {"Advised": card.advised} if card.alone else {}
     )
-    columns = [side.figures() for side in reversed(sides.values())]
+    columns = [side.figures() for side in sides.values()]
     rows = [(label, *(_cell(form, c) for c in columns)) for label, form in _SUMMARY.items()]
-    about = "Fees were {fees:,.2f} USDT, and funding {funding:z,.2f}.".format(**columns[-1])
-    about = about if card.advised.trades else ""
-    if card.buy_and_hold_pct is not None:
-        about = f"Buy and hold returned {card.buy_and_hold_pct:+z,.1f}%. {about}".strip()
-    return Table(("", *reversed(sides)), rows, about=about)
+    about = "Alone is estimated from each setup's result, with no open positions."
+    if card.buy_and_hold_pct is not None:  # Only a backtest has candles.
+        about = f"Buy and hold returned {card.buy_and_hold_pct:+z,.1f}%."
+    if card.advised.trades:
+        about += " Fees were {fees:,.2f} USDT, and funding {funding:z,.2f}.".format(**columns[-1])
+    return Table(("", *sides), rows, about=about)
 
 
 def _gated(card: Scorecard) -> Table:
@@ -134,6 +136,15 @@ def signals(strategies: Mapping[str, Mapping[str, Mapping[str, Any]]]) -> Iterat
     for name, own in strategies.items():
         rows = [(_SIGNALS[key], *(_cell(f, own[key]) for f in _OF_SIGNALS.values())) for key in own]
         yield Table(("", *_OF_SIGNALS), rows, f"The signals of {name}", about)
+
+
+def comparison(compared: Comparison) -> Table:
+    def row(line: Line) -> tuple[str, ...]:
+        cells = words.figure(line.estimate), words.interval(line.estimate), words.verdict(line)
+        return line.label, f"{line.estimate.count:,}", *cells
+
+    headings = "", "Count", compared.unit, "95% interval", ""
+    return Table(headings, list(map(row, compared.lines.values())))
 
 
 def shadows(card: Scorecard) -> Table:
