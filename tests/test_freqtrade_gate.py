@@ -33,7 +33,7 @@ pytestmark = [pytest.mark.freqtrade, pytest.mark.timeout(900)]
 SCRIPT = Path(__file__).with_name("support") / "freqtrade_bot.py"
 DOUBTFUL, VETOED = {"BTC": "long", "ETH": "short", "UNI": "long"}, {"XRP": "long", "ADA": "short"}
 FIRST = {**DOUBTFUL, **VETOED, "SOL": "long", "BNB": "short", "DOT": "long", "LTC": "long"}
-"""The strategy's own callback turns down LTC. A smaller stake in UNI is under its minimum."""
+"""The strategy's own callback turns down LTC. UNI's smaller stake is under its minimum."""
 COINS = (*FIRST, "LINK", "AVAX", "TRX")
 
 
@@ -252,7 +252,8 @@ def test_under_enforce_it_obeys_through_restarts_and_enters_nothing_without_an_a
     bot.loop()
 
     assert {coin: shape(trade) for coin, trade in bot.trades().items()} == {
-        "BTC": (780, -8.5), "ETH": (480, 8.5), "SOL": (1300, -10), "BNB": (800, 10), "DOT": (800, -10)
+        "BTC": (780, -8.5), "ETH": (480, 8.5),
+        "SOL": (1300, -10), "BNB": (800, 10), "DOT": (800, -10)
     }  # fmt: skip
     outcomes = {(r["symbol"][:-4], r["side"], r["outcome"], r["gate"]) for r in rig.records()}
     assert outcomes == {
@@ -283,7 +284,7 @@ def test_under_enforce_it_obeys_through_restarts_and_enters_nothing_without_an_a
         bot.order(SOL="exit")
         bot.loop()
         for ruling in ("<html>", None, yes | {"scale": 2}):
-            replies |= {"/gate": (200, up), "/ruling": (200, ruling), "asked": set()}
+            replies.update({"/gate": (200, up), "/ruling": (200, ruling), "asked": set()})
             bot.until(lambda: "/ruling" in replies["asked"], "its question")
             bot.loop(2)
         # A yes that it holds when a halt comes.

@@ -11,11 +11,11 @@ from dataclasses import dataclass
 
 from kestrel.domain.errors import ExchangeError
 from kestrel.domain.fills import USUAL_CANDLES, PaperSettings
-from kestrel.domain.market import Deeper, History, Instrument, Quote
+from kestrel.domain.market import Deeper, History, Instrument, Quote, Series
 from kestrel.domain.ports import Alerts, MarketSource
 from kestrel.domain.ruling import OPEN_INTEREST
 from kestrel.domain.text import some
-from kestrel.domain.times import DAY, HOUR, iso
+from kestrel.domain.times import DAY, HOUR, MINUTE, iso
 from kestrel.exchanges.clock import ExchangeClock
 from kestrel.exchanges.port import together
 from kestrel.market.open_interest import change_pct
@@ -63,6 +63,7 @@ class LiveMarket:
         self._loading: asyncio.Task[None] | None = None
         self._prefetching: asyncio.Task[None] | None = None
         self._failures: dict[str, str] = {}
+        self._open_interest: dict[str, tuple[int, Series]] = {}
 
     async def advance(
         self, close: int, window: int, also: Collection[str], deeper: Deeper | None = None
@@ -134,11 +135,15 @@ class LiveMarket:
             await end_task(self._reading_terms)
             self._reading_terms = asyncio.create_task(self._universe.read_terms())
             self._terms_read = candle
-        try:
-            async with asyncio.timeout(self._timing.open_interest):
-                levels = await self._source.open_interest(symbol, close - DAY - 2 * HOUR)
-        except (ExchangeError, TimeoutError):
-            return {}
+        # It is hourly, and its requests are paced: a burst of signals shares one reading.
+        read, levels = self._open_interest.get(symbol, (0, None))
+        if levels is None or not 0 <= close - read < MINUTE:
+            try:
+                async with asyncio.timeout(self._timing.open_interest):
+                    levels = await self._source.open_interest(symbol, close - DAY - 2 * HOUR)
+            except (ExchangeError, TimeoutError):
+                return {}
+            self._open_interest[symbol] = close, levels
         change = change_pct(levels, close)
         return {} if change is None else {OPEN_INTEREST: change}
 

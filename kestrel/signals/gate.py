@@ -66,9 +66,10 @@ class Gatekeeper:
             settled = self._settled.setdefault(receipt.number, asyncio.Event())
             with suppress(TimeoutError):
                 async with asyncio.timeout(wait):
-                    while (receipt := self._asked(sent)).status is SignalStatus.WAITING:
+                    while receipt.status is SignalStatus.WAITING:
                         # Settled and not on disk: the journal is locked.
                         await (asyncio.sleep(_LOOK_SECONDS) if settled.is_set() else settled.wait())
+                        receipt = self._asked(sent)
             return self._answer(receipt)
         except (SignalRefusedError, JournalError) as error:
             return _terms(gate) | refusal(error)

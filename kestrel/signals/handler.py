@@ -152,7 +152,8 @@ class SignalHandler(JournalListener):
         if not has_candles:
             ready = []
         elif not self.at_closes:
-            ready = [] if self._is_making_room(time) else self._best_few(ready, book)
+            best = [] if self._is_making_room(time) else self._best_few(ready, book)
+            ready = best + [waiting for waiting in ready if waiting.receipt.gate]
         for waiting in ready:
             waiting.busy = True
         self._journal.save()
@@ -189,7 +190,7 @@ class SignalHandler(JournalListener):
                 terms["await_closes"] = partial(self._await_closes, first)
                 terms["deadline"] = partial(self._deadline, book)
                 terms["may_ask"] = partial(self._may_ask, book)
-            for batch in _rounds(setups, book.limits.max_rulings_per_cycle):
+            for batch in _rounds(setups):
                 await self._engine.rule_on(batch, book, close, **terms)
             if errors:
                 raise errors[0]
@@ -289,10 +290,10 @@ class SignalHandler(JournalListener):
             own = waiting.signal.score
             return book.signals.strategies[waiting.signal.strategy].score if own is None else own
 
-        busy = {each.signal.symbol for each in self._waiting if each.busy}
+        busy = {each.signal.symbol for each in self._waiting if each.busy and not each.receipt.gate}
         best: dict[str, Waiting] = {}
         for waiting in sorted(ready, key=score, reverse=True):
-            if waiting.signal.symbol not in busy:
+            if not (waiting.signal.symbol in busy or waiting.receipt.gate):
                 best.setdefault(waiting.signal.symbol, waiting)
         return list(best.values())[: max(0, book.limits.max_rulings_per_cycle - len(busy))]
 
@@ -390,19 +391,18 @@ class SignalHandler(JournalListener):
         return setups
 
 
-def _rounds(setups: Sequence[Setup], most: int) -> list[list[Setup]]:
+def _rounds(setups: Sequence[Setup]) -> list[list[Setup]]:
     """Split setups into rounds of one a symbol, best first, so that each gets a ruling.
 
-    A gated bot's joins no round that has the `most` rulings already, as it needs no room.
+    A gated bot's is ruled on alone, as it takes no room from any other.
     """
     rounds: list[dict[str, Setup]] = []
-    for setup in sorted(setups, key=rank):
-        roomy = (each for each in rounds if len(each) < most or not setup.gate)
-        free = next((each for each in roomy if setup.symbol not in each), None)
+    for setup in sorted((each for each in setups if not each.gate), key=rank):
+        free = next((each for each in rounds if setup.symbol not in each), None)
         if free is None:
             rounds.append(free := {})
         free[setup.symbol] = setup
-    return [list(each.values()) for each in rounds]
+    return [list(each.values()) for each in rounds] + [[s] for s in setups if s.gate]
 
 
 def _may_yet_fill(trade: Trade) -> bool:

@@ -125,7 +125,9 @@ class SignalRunner:
         # Until the first candles have come, the clock may be this machine's, and wrong.
         if close and (entries := handler.entries(book, now, has_candles)):
             session.use(book)
-            self._start(self._enter(entries, book, close))
+            own = [waiting for waiting in entries if not waiting.receipt.gate]
+            for batch in filter(None, (own, *([w] for w in entries if w.receipt.gate))):
+                self._start(self._enter(batch, book, close))
         elif book.signals.strategies and close != self._prepared and not self._tasks:
             self._prepare(close)
 

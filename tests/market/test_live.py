@@ -325,7 +325,8 @@ async def test_open_interest_is_a_change_over_a_day_or_unknown(source):
     async with live_market(source) as market:
         assert await market.facts(A, CLOSE) == {"open_interest": 27.0}
         source.failing = {"open_interest"}
-        assert await market.facts(A, CLOSE) == {}
+        assert await market.facts(A, CLOSE) == {"open_interest": 27.0}
+        assert await market.facts(A, CLOSE + 60_000) == {}
 
 
 async def test_a_price_of_zero_is_never_used(source):

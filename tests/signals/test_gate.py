@@ -15,7 +15,9 @@ from kestrel.journal.results import results_after
 from kestrel.publiclog.delay import OPEN_SINCE, read_holding
 from kestrel.publiclog.verify import verify_log
 from tests.loopback.model import says
+from tests.support.daemon import Rig
 from tests.support.gate import BOT, GateRig, by_score
+from tests.support.lessons import a_study
 
 COINS = ("ONEUSDT", "TWOUSDT", "1000PEPEUSDT")
 CLEAN, DOUBTFUL, VETOED = 90, 91, 92
@@ -113,6 +115,27 @@ def test_the_feed_keeps_a_dry_homes_ruling_back_until_its_bot_has_closed(tmp_pat
         assert (rig.shown(opened + HOUR), rig.shown(opened + 30 * DAY)) == (0, 0)
         rig.report("held", opened, 100, 100, -0.1)
         assert (rig.shown(opened + HOUR), rig.shown(opened + 30 * DAY)) == (0, 1)
+
+
+def test_shadows_are_asked_and_the_learner_studies_a_reported_trade(tmp_path):
+    def script(request):
+        return says()(request) if request.is_ruling else a_study(request)
+
+    settings = {"lessons__enabled": True, "shadows__free__provider": "rubric"}
+    with GateRig(tmp_path, model=script, webhook__host="127.0.0.2", **settings) as rig:
+        rig.url = rig.url.replace("127.0.0.1", "127.0.0.2")
+        Rig.start(rig).until_logged("POST to http://127.0.0.2:")
+        assert not rig._listens()
+        rig.ask("studied")
+        rig.report("studied", rig.venue.now(), 100, 95, 4.9)
+        (study, *_) = rig.until(lambda: [r for r in rig.model.requests if not r.is_ruling])
+        assert "The setup was traded" in study.brief
+        assert "Result: +0.49 stop distances" in study.brief
+
+        def answered():
+            return json.loads(rig.kestrel("report", "--json").stdout)["shadows"].get("free")
+
+        assert rig.until(answered)["answered"] == 1
 
 
 def test_a_slow_model_is_pending_and_a_halt_that_comes_meanwhile_stops_the_entry(tmp_path):

@@ -300,6 +300,15 @@ def test_a_command_that_cannot_store_its_close_has_it_carried_out(rig):
 
 def test_safe_mode_closes_on_each_way_in_and_refuses_entries(rig, sender, mosquitto):
     hold(rig, *COINS)
+
+    def ask(route, **fields):
+        sent = {"secret": SECRET, "strategy": "bot", "symbol": "FOUR", "action": "short"}
+        return rig.http.post(rig.url.replace("signal", route), json=sent | fields).json()
+
+    listed = rig.home.rules / "signals.yaml"
+    bot = '{"bot": {"gate": "enforce", "stop_pct": 10, "target": "none"}, '
+    listed.write_text(listed.read_text().replace("{", bot, 1))
+    earlier = rig.until(lambda: (said := ask("ruling", id=1, symbol=ONE))["seq"] and said)
     rig.stop()
     public = {name: value for name, value in mosquitto.settings().items() if name != "password"}
     mqtt = "".join(f"  {name}: {value}\n" for name, value in public.items())
@@ -313,6 +322,9 @@ def test_safe_mode_closes_on_each_way_in_and_refuses_entries(rig, sender, mosqui
 
     command = partial(rig.kestrel, "signal", "send", "--strategy", MINE)
     assert rig.send("FOUR", "long")["reason"] == "safe_mode"
+    assert (ask("ruling", id=1, symbol=ONE), ask("gate")["halted"]) == (earlier, True)
+    assert ask("ruling", id=2).items() >= {"enter": False, "reason": "safe_mode"}.items()
+    assert ask("result", id=1)["reason"] == "safe_mode"
     assert "is in safe mode" in command("FOUR", "long").stdout
     (before,) = rig.venue.stops(ONE)
     tighter = round(before.trigger * 999 / 1000, 2)
@@ -331,5 +343,5 @@ def test_safe_mode_closes_on_each_way_in_and_refuses_entries(rig, sender, mosqui
 
     rig.home.settings_file.write_text(sound)
     rig.start(forked=True).until_logged("Kept for later.")
-    assert rig.fates()[3:8] == ["safe_mode", "safe_mode", "closed", "safe_mode", "closed"]
+    assert rig.fates()[5:10] == ["safe_mode", "safe_mode", "closed", "safe_mode", "closed"]
     assert len(rig.venue.requests("entry")) == 3
