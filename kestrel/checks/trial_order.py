@@ -33,6 +33,7 @@ from kestrel.exchanges.port import Exchange, together
 from kestrel.execution import preflight
 from kestrel.execution.binding import lock_account
 from kestrel.execution.kill_switch import FileSwitch
+from kestrel.execution.preflight import BareBroker
 from kestrel.journal.database import read_journal
 from kestrel.journal.journal import Journal, JournalListener
 from kestrel.journal.live_trades import read_live_trades
@@ -40,7 +41,7 @@ from kestrel.market.live import usable
 from kestrel.market.universe import choose, unlisted
 from kestrel.system.alerts import OnceAlerts
 from kestrel.wiring.journal import memory_journal
-from kestrel.wiring.trading import BareBroker, Trading, open_unchecked
+from kestrel.wiring.trading import Trading, open_unchecked
 
 STEP_SECONDS = 60.0
 _STOP, _MOVED_STOP, _TARGET = Decimal("0.97"), Decimal("0.98"), Decimal("1.03")

@@ -5,16 +5,9 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from kestrel.domain.command import (
-    CHECK,
-    CONFIRMED_WITHIN,
-    Answer,
-    Command,
-    CommandKind,
-    CommandState,
-)
+from kestrel.domain.command import CONFIRMED_WITHIN, Command, CommandKind
 from kestrel.domain.decision import Decision
-from kestrel.domain.errors import InputError
+from kestrel.domain.errors import InputError, KestrelError
 from kestrel.domain.market import price_text
 from kestrel.domain.ruling import Outcome
 from kestrel.domain.text import amount
@@ -23,7 +16,6 @@ from kestrel.domain.trade import TradeState
 from kestrel.engine.session import TradingSession
 from kestrel.journal import queries
 from kestrel.journal.commands import answer_to, ended_by_signal, stage_answer
-from kestrel.journal.queries import last_setup_time
 from kestrel.rules.book import RuleBook
 
 _LOOK_SECONDS = 0.5
@@ -35,14 +27,14 @@ class Approvals:
     book: Callable[[], RuleBook]
     approve_within: int
 
-    async def answer(self, command: Command) -> Answer:
+    async def answer(self, command: Command) -> str:
         if command.kind is CommandKind.APPROVE:
             return await self._approve(command)
         setup = self._waiting(command.seq).setup
         self._use_up(command, "refused")
-        return CommandState.DONE, f"{setup.symbol} {setup.side} is refused, and not traded."
+        return f"{setup.symbol} {setup.side} is refused, and not traded."
 
-    async def _approve(self, command: Command) -> Answer:
+    async def _approve(self, command: Command) -> str:
         session, book = self.session, self.book()
         world, database = session.world, session.journal.database
         escalated = self._waiting(command.seq)
@@ -55,7 +47,7 @@ class Approvals:
         self._use_up(command, "approved")
         session.use(book)
         # A setup's id holds its time, so an approval shares neither a decision's nor a close's.
-        now = max(world.clock.now(), last_setup_time(database) + 1)
+        now = max(world.clock.now(), queries.last_setup_time(database) + 1)
         now += now % world.market.timeframe == 0
         decision = await session.engine.approve(
             escalated, command.seq, now, book, session.candles_to,
@@ -63,25 +55,25 @@ class Approvals:
         )  # fmt: skip
         return await self._entry(decision)
 
-    async def _entry(self, decision: Decision) -> Answer:
+    async def _entry(self, decision: Decision) -> str:
         """What came of an approval, once the exchange has shown it."""
         journal, deadline = self.session.journal, time.monotonic() + CONFIRMED_WITHIN
         name = f"{decision.setup.symbol} {decision.setup.side}"
         while any(t.decision_id == decision.id and t.state.pending for t in journal.live_trades()):
             if time.monotonic() > deadline:
-                return CommandState.UNFINISHED, f"{name}: order status unknown. {CHECK}"
+                raise KestrelError(f"{name}: order status unknown")
             await asyncio.sleep(_LOOK_SECONDS)
         journal.flush()
         seq = queries.seq_of(journal.database, decision.id)
         trade = queries.trade_of(journal.database, decision.id)
         if trade is None:
             why = decision.outcome + (f" by {decision.limit}" if decision.limit else "")
-            return CommandState.REFUSED, f"The rules still refuse {name}: {why} (decision {seq})."
+            raise InputError(f"The rules still refuse {name}: {why} (decision {seq}).")
         if trade.state is TradeState.REJECTED:
-            return CommandState.UNFINISHED, f"No entry in {name} (decision {seq}): {trade.detail}"
+            raise KestrelError(f"No entry in {name} (decision {seq}): {trade.detail}")
         fill = f"{amount(trade.quantity)} at {price_text(trade.entry_price, decision.instrument)}"
         exits = f"stop-loss {amount(trade.stop)}, take-profit {amount(trade.plan.target)}"
-        return CommandState.DONE, f"Filled {name}: {fill}, {exits} (decision {seq})."
+        return f"Filled {name}: {fill}, {exits} (decision {seq})."
 
     def _waiting(self, seq: int) -> Decision:
         """Raises InputError unless that decision is an escalation that can still be answered."""

@@ -6,73 +6,102 @@ None can loosen anything, and none is called done before the exchange shows it.
 import asyncio
 import time
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Protocol
+
+from loguru import logger
 
 from kestrel.commands.context import drop_note
-from kestrel.commands.halt import halt_reason, throw_switch
+from kestrel.commands.give import store_note, throw_switch
+from kestrel.commands.inbox import serve_commands
 from kestrel.config.home import Home
-from kestrel.domain.command import (
-    CHECK,
-    CONFIRMED_WITHIN,
-    Answer,
-    Closing,
-    Command,
-    CommandKind,
-    CommandState,
-)
-from kestrel.domain.errors import InputError, KestrelError
+from kestrel.domain.command import CHECK, CONFIRMED_WITHIN, Command, CommandKind, CommandState
+from kestrel.domain.errors import InputError, JournalError, KestrelError
 from kestrel.domain.text import amount
 from kestrel.domain.trade import AdjustmentCause, AdjustmentState, Trade
 from kestrel.engine.exits import ExitManager
 from kestrel.execution.close_requests import request_close
 from kestrel.execution.kill_switch import DaemonSwitch
+from kestrel.execution.preflight import BareBroker, PreflightBroker
+from kestrel.journal.commands import JournalCommands
+from kestrel.system.clock import wall_time
 
-_LOOK_SECONDS = 1.0
-
-
-class CommandBroker(Protocol):
-    async def flatten(self, symbol: str | None) -> list[Closing]: ...
-
-    async def follow(self, symbol: str) -> object: ...
+_LOOK_SECONDS, _MOST_AT_ONCE = 1.0, 20
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass
 class CommandExecutor:
     home: Home
     switch: DaemonSwitch
-    broker: CommandBroker
+    broker: BareBroker | PreflightBroker
     exits: ExitManager
-    approvals: Callable[[Command], Awaitable[Answer]] | None = None
+    approvals: Callable[[Command], Awaitable[str]] | None = None
     """None where no daemon is trading."""
+
+    def __post_init__(self) -> None:
+        self._journal, self._unrecorded = self.exits.journal, list[Command]()
+        self._commands = JournalCommands(self._journal.database)
+
+    async def run(self) -> None:
+        """Take the commands of other processes, until cancelled."""
+        cut_off = f"The daemon stopped before it had an answer. A close goes on. {CHECK}"
+        for command in self._commands.latest(_MOST_AT_ONCE):
+            if command.state is CommandState.RUNNING:
+                self._commands.answer(command.answered(CommandState.UNFINISHED, cut_off))
+        await serve_commands(self.home, self.give)
+
+    async def give(self, command: Command) -> Command:
+        """Carry out a command and record it, without waiting for the journal."""
+        command.check()
+        command = self._recorded(replace(command, state=CommandState.RUNNING, given=wall_time()))
+        command = self._recorded(await self.carry_out(command))
+        logger.info("Command {}, by {}: {}", command.kind, command.source, command.answer)
+        self._unrecorded += [] if command.number else [command]
+        return command
+
+    def catch_up(self) -> None:
+        """Record the commands that came while the journal could not be written."""
+        self._unrecorded = [each for each in self._unrecorded if not self._recorded(each).number]
 
     async def carry_out(self, command: Command) -> Command:
         try:
-            match command.kind:
-                case CommandKind.FLATTEN | CommandKind.CLOSE:
-                    return await self._close(command)
-                case CommandKind.TIGHTEN | CommandKind.REDUCE:
-                    return command.answered(*await self._adjust(command))
-                case CommandKind.HALT | CommandKind.RESUME:
-                    drawdown = self.exits.journal.engine_state().performance.drawdown_halted
-                    return throw_switch(self.switch, command, drawdown)
-            if self.approvals is None:
+            if command.kind.closes:
+                return await self._close(command)
+            if command.kind in (CommandKind.HALT, CommandKind.RESUME):
+                drawdown = self._journal.engine_state().performance.drawdown_halted
+                return throw_switch(self.switch, command, drawdown)
+            if command.kind in (CommandKind.TIGHTEN, CommandKind.REDUCE):
+                done = await self._adjust(command)
+            elif self.approvals is None:
                 raise InputError("The daemon is in safe mode, and only manages its positions.")
-            if command.kind is CommandKind.DROP_NOTE:
-                dropped = drop_note(self.exits.journal.database, command.seq)
-                return command.answered(CommandState.DONE, dropped)
-            return command.answered(*await self.approvals(command))
+            elif command.note:
+                done = store_note(self._journal.database, command.note)
+            elif command.kind is CommandKind.DROP_NOTE:
+                done = drop_note(self._journal.database, command.seq)
+            else:
+                done = await self.approvals(command)
         except InputError as error:
             return command.answered(CommandState.REFUSED, str(error))
         except (KestrelError, OSError) as error:
             return command.answered(CommandState.UNFINISHED, f"{error}. {CHECK}")
+        return command.answered(CommandState.DONE, done)
+
+    def _recorded(self, command: Command) -> Command:
+        """Record the command. It has no number while the journal cannot be written."""
+        if not command.number:
+            with suppress(JournalError):
+                return self._commands.give(command, command.given)
+        else:
+            self._commands.answer(command)
+            self._journal.save()
+        return command
 
     async def _close(self, command: Command) -> Command:
         symbol, halted = command.symbol if command.kind is CommandKind.CLOSE else None, ""
         if symbol is None:
-            self.switch.halt(halt_reason(command), own=False)
+            throw_switch(self.switch, command)
             halted = "Entries are halted. "
-        meant = (t for t in self.exits.journal.live_trades() if symbol in (None, t.plan.symbol))
+        meant = (t for t in self._journal.live_trades() if symbol in (None, t.plan.symbol))
         requests = [request_close(self.home, trade) for trade in meant]
         closings = await self.broker.flatten(symbol)
         command = replace(command, positions=tuple(closings))
@@ -82,41 +111,39 @@ class CommandExecutor:
         for request in requests:
             request.withdraw_unless_priced()
         if symbol and not any(closing.ours for closing in closings):
-            nothing = (
-                told or f"No position is open in {symbol}: `kestrel status` lists the open ones"
-            )
-            return command.answered(CommandState.REFUSED, f"{nothing}.")
+            nothing = f"No position is open in {symbol}: `kestrel status` lists the open ones"
+            return command.answered(CommandState.REFUSED, f"{told or nothing}.")
         return command.answered(CommandState.DONE, f"{halted}{told or 'No position is open'}.")
 
-    async def _adjust(self, command: Command) -> Answer:
+    async def _adjust(self, command: Command) -> str:
         if command.kind is CommandKind.TIGHTEN:
             before = await self.exits.tighten(command.symbol, command.value, command.source)
         else:
             assert command.value
             before = await self.exits.reduce(command.symbol, command.value, command.source)
         deadline = time.monotonic() + CONFIRMED_WITHIN
-        while (outcome := _outcome(before, self.exits)) is None and time.monotonic() < deadline:
+        while (outcome := _outcome(before, self.exits)) is None:
+            if time.monotonic() > deadline:
+                raise KestrelError("The exchange has not confirmed it yet")
             await self.broker.follow(command.symbol)
             await asyncio.sleep(0 if _outcome(before, self.exits) else _LOOK_SECONDS)
-        unconfirmed = f"The exchange has not confirmed it yet. {CHECK}"
-        return outcome or (CommandState.UNFINISHED, unconfirmed)
+        return outcome
 
 
-def _outcome(before: Trade, exits: ExitManager) -> Answer | None:
+def _outcome(before: Trade, exits: ExitManager) -> str | None:
     """What came of the move that was added to `before`, or None while it is under way."""
     symbol = before.plan.symbol
     trade = exits.open_trade(symbol)
     if trade is None or trade.decision_id != before.decision_id:
-        return CommandState.UNFINISHED, f"The position in {symbol} has closed meanwhile."
+        raise KestrelError(f"The position in {symbol} has closed meanwhile")
     move = next(iter(trade.moves[len(before.moves) :]), None)
     if move is None or move.cause is not AdjustmentCause.OPERATOR:
-        return CommandState.UNFINISHED, f"Nothing was done to {symbol}. {CHECK}"
+        raise KestrelError(f"Nothing was done to {symbol}")
     if not move.state.settled:
         return None
     if move.state is not AdjustmentState.DONE:
-        return CommandState.UNFINISHED, f"Nothing of {symbol} was closed: {move.detail}."
+        raise KestrelError(f"Nothing of {symbol} was closed: {move.detail}")
     if move.stop:
         moved = f"from {amount(before.stop)} to {amount(move.stop)}"
-        return CommandState.DONE, f"{symbol}: the stop-loss has moved {moved}"
-    closed = amount(before.held - trade.held)
-    return CommandState.DONE, f"{symbol}: closed {closed}, and {amount(trade.held)} is left"
+        return f"{symbol}: the stop-loss has moved {moved}"
+    return f"{symbol}: closed {amount(before.held - trade.held)}, and {amount(trade.held)} is left"

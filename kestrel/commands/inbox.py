@@ -1,4 +1,4 @@
-"""How a command or a note reaches a running daemon, and its answer comes back: a socket in state/.
+"""How a command reaches a running daemon, and its answer comes back: a socket in state/.
 
 It needs no lock and no room on the disk. The daemon sends a blank line at once and then each
 second, and the sender says nothing before the first, so a hung daemon is left no command.
@@ -7,15 +7,13 @@ second, and the sender says nothing before the first, so a hung daemon is left n
 import asyncio
 import os
 from collections.abc import Awaitable, Callable, Iterator
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from contextlib import closing, contextmanager, suppress
+from dataclasses import replace
 
 from loguru import logger
-from pydantic import ValidationError
 
 from kestrel.config.home import Home
 from kestrel.domain.command import CHECK, TAKEN_WITHIN, Command, CommandState
-from kestrel.domain.context import Note
 from kestrel.journal.tables import adapter
 from kestrel.system.clock import end_task, wall_time
 
@@ -23,64 +21,37 @@ HUNG_AFTER = 5.0
 """Seconds of silence."""
 _NAME, _LONGEST_PATH = "commands.sock", 100
 _TOO_LATE = "The daemon did not take it up in time. Nothing was done, and nothing will be."
+NO_ANSWER = f"The daemon took it up, and no answer came. {CHECK}"
 
 
-@dataclass(frozen=True, slots=True)
-class Request:
-    asked: Command | Note
-    given: int
-    """By the machine's clock."""
-
-
-@dataclass(frozen=True, slots=True)
-class Reply:
-    state: CommandState
-    answer: str
-    command: Command | None = None
-    """The command as it was carried out."""
-
-
-NO_ANSWER = Reply(CommandState.UNFINISHED, f"The daemon took it up, and no answer came. {CHECK}")
-_EXPIRED = Reply(CommandState.EXPIRED, _TOO_LATE)
-
-
-async def ask_daemon(
-    home: Home, asked: Command | Note, patience: float = HUNG_AFTER
-) -> Reply | None:
-    """The daemon's reply. None where it is down or hung, and so was not told."""
-    try:
-        with _address(home) as path:
-            reader, writer = await asyncio.open_unix_connection(path)
-    except OSError:
-        return None
+async def ask_daemon(home: Home, command: Command, patience: float = HUNG_AFTER) -> Command | None:
+    """The command with the daemon's answer. None where it is down or hung, and so was not told."""
     reply = None
-    try:
-        with suppress(OSError, ValidationError):
-            if await asyncio.wait_for(reader.readline(), patience):
-                reply, line = NO_ANSWER, b"\n"
-                writer.write(adapter(Request).dump_json(Request(asked, wall_time())) + b"\n")
+    with suppress(OSError, ValueError), _address(home) as path:
+        reader, writer = await asyncio.open_unix_connection(path)
+        with closing(writer):
+            if line := await asyncio.wait_for(reader.readline(), patience):
+                reply = command.answered(CommandState.UNFINISHED, NO_ANSWER)
+                _write(writer, replace(command, given=wall_time()))
                 while line == b"\n":
                     line = await asyncio.wait_for(reader.readline(), HUNG_AFTER)
-                reply = adapter(Reply).validate_json(line)
-    finally:
-        writer.close()
+                reply = adapter(Command).validate_json(line)
     return reply
 
 
-async def serve_commands(home: Home, answer: Callable[[Command | Note], Awaitable[Reply]]) -> None:
-    """Answer each request in a task of its own, until cancelled. The caller holds the home."""
+async def serve_commands(home: Home, answer: Callable[[Command], Awaitable[Command]]) -> None:
+    """Answer each command in a task of its own, until cancelled. The caller holds the home."""
 
     async def talk(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        beat = asyncio.create_task(_keep_alive(writer))
+        beat, command = asyncio.create_task(_keep_alive(writer)), None
         try:
-            request = None
             with suppress(OSError, ValueError):
-                request = adapter(Request).validate_json(await reader.readline())
-            if request:
-                late = abs(wall_time() - request.given) > TAKEN_WITHIN
+                command = adapter(Command).validate_json(await reader.readline())
+            if command and abs(wall_time() - command.given) > TAKEN_WITHIN:
+                _write(writer, command.answered(CommandState.EXPIRED, _TOO_LATE))
+            elif command:
                 with logger.catch(message="A command failed"):
-                    reply = _EXPIRED if late else await answer(request.asked)
-                    writer.write(adapter(Reply).dump_json(reply) + b"\n")
+                    _write(writer, await answer(command))
         finally:
             writer.close()
             await end_task(beat)
@@ -95,6 +66,10 @@ async def serve_commands(home: Home, answer: Callable[[Command | Note], Awaitabl
         finally:
             server.close()
             (home.state / _NAME).unlink(missing_ok=True)
+
+
+def _write(writer: asyncio.StreamWriter, command: Command) -> None:
+    writer.write(adapter(Command).dump_json(command) + b"\n")
 
 
 async def _keep_alive(writer: asyncio.StreamWriter) -> None:

@@ -12,7 +12,7 @@ from kestrel.commands.executor import CommandExecutor
 from kestrel.commands.recovery import read_recovery
 from kestrel.config.home import Home, lock_home
 from kestrel.config.settings import Settings
-from kestrel.domain.command import Closing, Command, CommandKind, CommandState
+from kestrel.domain.command import Closing, Command, CommandState
 from kestrel.domain.errors import ExchangeError, InputError, KestrelError
 from kestrel.domain.fills import Costs
 from kestrel.domain.ports import Alerts
@@ -20,6 +20,7 @@ from kestrel.engine.exits import ExitManager
 from kestrel.exchanges.connect import TIMEOUT
 from kestrel.execution.close_requests import EVERY_SYMBOL, request_close
 from kestrel.execution.kill_switch import DaemonSwitch
+from kestrel.execution.preflight import BareBroker
 from kestrel.journal.database import Database
 from kestrel.journal.fills import ExitRecorder
 from kestrel.journal.journal import Journal
@@ -27,7 +28,7 @@ from kestrel.market.universe import UniverseSettings
 from kestrel.reports.trade_news import untold_news
 from kestrel.system.alerts import OnceAlerts
 from kestrel.wiring.journal import home_journal, memory_journal
-from kestrel.wiring.trading import BareBroker, Trading, open_unchecked
+from kestrel.wiring.trading import Trading, open_unchecked
 
 _LOCK_WAIT_MS = 200
 _MOST_CANDLES, _PAPER_TIMEOUT = 5000, 4
@@ -60,8 +61,7 @@ async def read_market(parts: Trading[BareBroker], journal: Journal) -> None:
 
 async def carry_out_alone(home: Home, command: Command) -> Command:
     """Carry out a command on a position in this process, which needs the exchange's key for it."""
-    closes = command.kind in (CommandKind.CLOSE, CommandKind.FLATTEN)
-    recovery, alerts = read_recovery(home), OnceAlerts()
+    recovery, alerts, closes = read_recovery(home), OnceAlerts(), command.kind.closes
     paper = recovery.settings.mode == "paper"
     if paper and recovery.trades is None and closes:
         request_close(home, symbol := command.symbol or EVERY_SYMBOL)

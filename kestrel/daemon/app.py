@@ -19,7 +19,6 @@ from kestrel.advisor.settings import ShadowSettings
 from kestrel.checks.audit import audit_gate
 from kestrel.commands.approval import Approvals
 from kestrel.commands.executor import CommandExecutor
-from kestrel.commands.runner import CommandRunner
 from kestrel.config.home import Home, lock_home
 from kestrel.config.reload import RuleReloader
 from kestrel.config.settings import Settings, load_settings
@@ -81,7 +80,7 @@ class Daemon:
     alerts: DaemonAlerts
     learning: Learning | None
     context: LiveContext
-    commands: CommandRunner
+    commands: CommandExecutor
 
     def reload(self) -> None:
         with self.loop.supervisor.guard("reloading the rules"):
@@ -170,7 +169,7 @@ async def open_daemon(
             executor = CommandExecutor(
                 home, switch, exchange.broker, session.exits, approvals.answer
             )
-            parts = loop, journal, rules, alerts, learning, context, CommandRunner(executor)
+            parts = loop, journal, rules, alerts, learning, context, executor
             daemon = Daemon(home, settings, *parts)
             async with _running(daemon, exchange.clock):
                 yield daemon

@@ -15,7 +15,6 @@ from functools import partial
 from loguru import logger
 
 from kestrel.commands.recovery import read_recovery
-from kestrel.commands.runner import CommandRunner
 from kestrel.commands.stand_in import open_stand_in, read_market
 from kestrel.config.home import Home, lock_home
 from kestrel.config.settings import AlertSettings, Settings
@@ -55,13 +54,16 @@ async def run_safe_mode(home: Home, cause: KestrelError, stop: asyncio.Event) ->
         try:
             recovery = read_recovery(home)
             stack.enter_context(lock_home(home, 0))
-            settings, binding = _with_usable_alerts(recovery.settings), recovery.binding
-            trades = recovery.trades
+            settings, binding, trades = recovery.settings, recovery.binding, recovery.trades
             # A paper position loses nothing by waiting: the next start follows it by the candles.
             if settings.mode == "paper" or (trades is not None and not trades):
                 raise cause
             if trades is None and binding and binding.account:
                 stack.enter_context(lock_account(settings, binding.account))
+            try:
+                alert_services(settings.alerts)
+            except InputError:
+                settings = settings.model_copy(update={"alerts": AlertSettings()})
             alerts = stack.enter_context(open_alerts(home, settings))
             journal = stack.enter_context(memory_journal(trades or (), alerts))
             opening = open_stand_in(home, settings, journal, alerts)
@@ -91,7 +93,7 @@ async def run_safe_mode(home: Home, cause: KestrelError, stop: asyncio.Event) ->
                 if not confirmed:
                     await recovery.confirm_account(exchange)
                     confirmed = True
-                    supervisor.keep("the operator's commands", CommandRunner(executor).run)
+                    supervisor.keep("the operator's commands", executor.run)
                     supervisor.keep("reading the contracts", partial(read_market, parts, journal))
                     supervisor.every(_LOOK_SECONDS, "closing on a signal", close_on_signals)
                 broker.protect()
@@ -152,14 +154,6 @@ def _take_signals(
         return [setup for setup in held if any(each.ends_setup(setup) for each in signals)]
 
     return ended
-
-
-def _with_usable_alerts(settings: Settings) -> Settings:
-    try:
-        alert_services(settings.alerts)
-    except InputError:
-        return settings.model_copy(update={"alerts": AlertSettings()})
-    return settings
 
 
 async def _report(home: Home, settings: Settings, alerts: DaemonAlerts) -> None:

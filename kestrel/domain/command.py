@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from decimal import Decimal
 from enum import StrEnum
 
+from kestrel.domain.context import Note
 from kestrel.domain.errors import InputError
 from kestrel.domain.times import SECOND
 
@@ -27,7 +28,11 @@ class CommandKind(StrEnum):
     CLOSE = "close"
     APPROVE = "approve"
     REFUSE = "refuse"
+    NOTE = "note"
     DROP_NOTE = "drop_note"
+
+    def __init__(self, name: str) -> None:
+        self.halts, self.closes = name in ("halt", "flatten"), name in ("close", "flatten")
 
 
 class CommandState(StrEnum):
@@ -39,9 +44,6 @@ class CommandState(StrEnum):
     UNFINISHED = "unfinished"
     """It failed, or is not known to be done."""
     EXPIRED = "expired"
-
-
-Answer = tuple[CommandState, str]
 
 
 @dataclass(frozen=True, slots=True)
@@ -74,6 +76,7 @@ class Command:
     """Of a halt."""
     positions: tuple[Closing, ...] = ()
     """What a close or a flatten came to."""
+    note: Note | None = None
 
     def check(self) -> None:
         """Raises InputError where it lacks what its kind needs."""

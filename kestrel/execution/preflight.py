@@ -33,6 +33,7 @@ from kestrel.market.universe import unlisted
 from kestrel.publiclog.chain import MAX_LINE, parse_line
 from kestrel.system.clock import backoff
 
+BareBroker = ExchangeBroker | LivePaperBroker
 _FIRST_WAIT_SECONDS = 15
 
 
@@ -160,7 +161,10 @@ class PreflightTiming:
 
 
 @dataclass
-class Preflight:
+class PreflightBroker:
+    """Runs the checks, and raises ExchangeError for whatever they do not allow yet."""
+
+    broker: BareBroker
     settings: Settings
     home: Home
     journal: Journal
@@ -175,10 +179,10 @@ class Preflight:
 
     def __post_init__(self) -> None:
         self._database, key = self.journal.database, fingerprint(self.settings.exchange)
-        self.recognised = not self.exchange or self._database.get_property("key") == key
+        self._recognised = not self.exchange or self._database.get_property("key") == key
         """Whether the exchange has shown the key to be of the journal's account."""
-        self.obstacle: KestrelError | None = ExchangeError("the exchange has not answered yet")
-        self.tried = asyncio.Event()
+        self._obstacle: KestrelError | None = ExchangeError("the exchange has not answered yet")
+        self._tried = asyncio.Event()
         self._passed = self._starting = self._locked = False
 
     async def first_check(self) -> None:
@@ -187,10 +191,10 @@ class Preflight:
             return
         self._starting = True
         with suppress(TimeoutError):
-            await asyncio.wait_for(self.tried.wait(), _FIRST_WAIT_SECONDS)
+            await asyncio.wait_for(self._tried.wait(), _FIRST_WAIT_SECONDS)
         self._starting = False
-        if isinstance(self.obstacle, InputError) and not self._must_stay():
-            raise self.obstacle
+        if isinstance(self._obstacle, InputError) and not self._must_stay():
+            raise self._obstacle
 
     async def keep_checking(self) -> None:
         """A key's permissions and an account's mode can change at any time."""
@@ -199,29 +203,84 @@ class Preflight:
             try:
                 await self._check()
             except InputError as error:
-                self.obstacle, wait = error, self.timing.refused
+                self._obstacle, wait = error, self.timing.refused
                 if not self._starting or self._must_stay():
                     self.alerts.fault("admission", f"No entries until this is fixed. {error}")
             except KestrelError as error:
-                if not isinstance(self.obstacle, InputError) and not self._passed:
-                    self.obstacle = error
+                if not isinstance(self._obstacle, InputError) and not self._passed:
+                    self._obstacle = error
                 wait = next(pauses)
             except Exception as error:
                 logger.exception("A bug in the start-up checks:")
-                self.obstacle = ExchangeError(f"they failed: {type(error).__name__}: {error}")
-                self.alerts.fault("admission", f"No entries while the checks fail: {self.obstacle}")
+                self._obstacle = ExchangeError(f"they failed: {type(error).__name__}: {error}")
+                self.alerts.fault(
+                    "admission", f"No entries while the checks fail: {self._obstacle}"
+                )
                 wait = next(pauses)
             else:
-                self.obstacle, self._passed, wait = None, True, self.timing.passed
+                self._obstacle, self._passed, wait = None, True, self.timing.passed
                 self.alerts.clear("admission")
-            self.tried.set()
+            self._tried.set()
             await asyncio.sleep(wait)
 
+    async def account(self) -> Account:
+        await self._tried.wait()
+        if obstacle := self._obstacle:
+            kind = PreflightError if isinstance(obstacle, InputError) else ExchangeError
+            raise kind(f"the start-up checks have not passed: {obstacle}")
+        return await self.broker.account()
+
+    async def enter(self, trade: Trade) -> Trade:
+        if obstacle := self._obstacle:
+            trade = trade.rejected(f"not sent, as the start-up checks have not passed: {obstacle}")
+            self.journal.save_trade(trade)
+            return trade
+        return await self.broker.enter(trade)
+
+    async def reconcile(self) -> None:
+        await self._ready()
+        if isinstance(self.broker, ExchangeBroker):
+            heed_requests(self.broker, self.home, self.journal)
+            await self.broker.reconcile()
+        else:
+            await self.broker.follow()
+
+    async def follow(self, symbol: str) -> None:
+        await self._ready()
+        await self.broker.follow(symbol)
+
+    async def flatten(self, symbol: str | None) -> list[Closing]:
+        await self._ready()
+        return await self.broker.flatten(symbol)
+
+    async def close(self, symbol: str, why: Exit, decision_id: str | None = None) -> None:
+        await self._ready()
+        await self.broker.close(symbol, why, decision_id)
+
+    def adjust(self, trade: Trade, move: Adjustment) -> None:
+        if self._recognised:
+            self.broker.adjust(trade, move)
+
+    async def _ready(self) -> None:
+        """Another account would show every position gone, and another clock every one overdue."""
+        held = self.journal.live_trades()
+        if not self._recognised:
+            raise ExchangeError(f"the key's account is not confirmed: {self._obstacle}")
+        if isinstance(self._obstacle, AccountInUseError) and not held:
+            # The other home's new position would be taken for an orphan, and closed.
+            raise PreflightError(str(self._obstacle))
+        if isinstance(self.broker, ExchangeBroker):
+            self.broker.protect()
+        if not self.clock.synced:
+            # The market's client is silent during a pause, and an open position cannot wait.
+            exchange = self.exchange if held else None
+            await self.clock.sync(exchange.server_time if exchange else None)
+
     def _must_stay(self) -> bool:
-        return self._must_manage() or isinstance(self.obstacle, AccountInUseError)
+        return self._must_manage() or isinstance(self._obstacle, AccountInUseError)
 
     def _must_manage(self) -> bool:
-        return self.recognised and bool(self.journal.live_trades())
+        return self._recognised and bool(self.journal.live_trades())
 
     async def _check(self) -> None:
         await self.clock.sync()
@@ -243,75 +302,14 @@ class Preflight:
         """Take the key's account for this home, and return it."""
         settings, key_info = self.settings, await read_key_info(exchange, self.settings)
         stored = self._database.get_property("account")
-        self.recognised = stored in (None, key_info.account)
-        if self.recognised and not self._locked:
+        self._recognised = stored in (None, key_info.account)
+        if self._recognised and not self._locked:
             self.locks.enter_context(lock_account(settings, key_info.account))
             self._locked = True
         raise_problems(
             trading_problems(settings, stored, key_info), permission_problems(settings, key_info)
         )
         return key_info.account
-
-
-@dataclass(frozen=True, slots=True)
-class PreflightBroker:
-    """Raises ExchangeError for whatever the preflight checks do not allow yet."""
-
-    broker: ExchangeBroker | LivePaperBroker
-    preflight: Preflight
-
-    async def account(self) -> Account:
-        await self.preflight.tried.wait()
-        if obstacle := self.preflight.obstacle:
-            kind = PreflightError if isinstance(obstacle, InputError) else ExchangeError
-            raise kind(f"the start-up checks have not passed: {obstacle}")
-        return await self.broker.account()
-
-    async def enter(self, trade: Trade) -> Trade:
-        if obstacle := self.preflight.obstacle:
-            trade = trade.rejected(f"not sent, as the start-up checks have not passed: {obstacle}")
-            self.preflight.journal.save_trade(trade)
-            return trade
-        return await self.broker.enter(trade)
-
-    async def reconcile(self) -> None:
-        await self._ready()
-        if isinstance(self.broker, ExchangeBroker):
-            heed_requests(self.broker, self.preflight.home, self.preflight.journal)
-            await self.broker.reconcile()
-        else:
-            await self.broker.follow()
-
-    async def follow(self, symbol: str) -> None:
-        await self._ready()
-        await self.broker.follow(symbol)
-
-    async def flatten(self, symbol: str | None) -> list[Closing]:
-        await self._ready()
-        return await self.broker.flatten(symbol)
-
-    async def close(self, symbol: str, why: Exit, decision_id: str | None = None) -> None:
-        await self._ready()
-        await self.broker.close(symbol, why, decision_id)
-
-    def adjust(self, trade: Trade, move: Adjustment) -> None:
-        if self.preflight.recognised:
-            self.broker.adjust(trade, move)
-
-    async def _ready(self) -> None:
-        """Another account would show every position gone, and another clock every one overdue."""
-        preflight, held = self.preflight, self.preflight.journal.live_trades()
-        if not preflight.recognised:
-            raise ExchangeError(f"the key's account is not confirmed: {preflight.obstacle}")
-        if isinstance(preflight.obstacle, AccountInUseError) and not held:
-            # The other home's new position would be taken for an orphan, and closed.
-            raise PreflightError(str(preflight.obstacle))
-        if isinstance(self.broker, ExchangeBroker):
-            self.broker.protect()
-        if not preflight.clock.synced:
-            # The market's client is silent during a pause, and an open position cannot wait.
-            exchange = preflight.exchange if held else None
-            await preflight.clock.sync(exchange.server_time if exchange else None)
 
 
 def heed_requests(broker: ExchangeBroker, home: Home, journal: Journal) -> None:

@@ -48,6 +48,11 @@ def write_whole(
         file.write(content)
         file.flush()
         os.fsync(file.fileno())
+    sync_folder(path)
+
+
+def sync_folder(path: Path) -> None:
+    """Make a file's coming or going outlast a power cut."""
     folder = os.open(path.parent, os.O_RDONLY)
     try:
         os.fsync(folder)

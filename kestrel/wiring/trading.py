@@ -20,7 +20,7 @@ from kestrel.exchanges.connect import TIMEOUT, open_exchange, open_source, share
 from kestrel.exchanges.port import Exchange
 from kestrel.execution.broker import ExchangeBroker
 from kestrel.execution.live_paper import LivePaperBroker
-from kestrel.execution.preflight import Preflight, PreflightBroker, PreflightTiming, check_home
+from kestrel.execution.preflight import BareBroker, PreflightBroker, PreflightTiming, check_home
 from kestrel.execution.runner import BrokerParts
 from kestrel.journal.journal import Journal
 from kestrel.market.live import LiveMarket
@@ -28,7 +28,6 @@ from kestrel.market.universe import AddNote, Universe
 from kestrel.system.clock import end_task
 
 B = TypeVar("B")
-BareBroker = ExchangeBroker | LivePaperBroker
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,11 +61,10 @@ async def open_trading(
         opening = open_unchecked(settings, home, journal, switch, alerts, add_note, nominal)
         bare = await stack.enter_async_context(opening)
         clock, source, exchange = bare.clock, bare.source, bare.exchange
-        parts = settings, home, journal, clock, source, exchange, alerts
-        preflight = Preflight(*parts, timing or PreflightTiming(), locks)
-        stack.push_async_callback(end_task, asyncio.create_task(preflight.keep_checking()))
-        await preflight.first_check()
-        checked = PreflightBroker(bare.broker, preflight)
+        parts = bare.broker, settings, home, journal, clock, source, exchange, alerts
+        checked = PreflightBroker(*parts, timing or PreflightTiming(), locks)
+        stack.push_async_callback(end_task, asyncio.create_task(checked.keep_checking()))
+        await checked.first_check()
         yield Trading(clock, bare.market, checked, source, bare.universe, exchange)
 
 

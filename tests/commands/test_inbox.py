@@ -3,11 +3,12 @@
 import asyncio
 import socket
 from contextlib import asynccontextmanager
+from dataclasses import replace
 
 import pytest
 
 from kestrel.commands import inbox
-from kestrel.commands.inbox import NO_ANSWER, Reply, ask_daemon, serve_commands
+from kestrel.commands.inbox import NO_ANSWER, ask_daemon, serve_commands
 from kestrel.config.home import Home
 from kestrel.domain.command import TAKEN_WITHIN, Command, CommandKind, CommandState
 from kestrel.system.clock import end_task
@@ -25,7 +26,7 @@ def home(request, tmp_path):
 async def serving(home, heard):
     async def answer(asked):
         heard.append(asked)
-        return Reply(CommandState.DONE, "done")
+        return asked.answered(CommandState.DONE, "done")
 
     task = asyncio.create_task(serve_commands(home, answer))
     while not (home.state / "commands.sock").exists():
@@ -36,10 +37,9 @@ async def serving(home, heard):
 
 async def test_a_command_is_answered_and_the_socket_goes_with_the_daemon(home):
     async with serving(home, heard := []):
-        assert (await ask_daemon(home, REDUCE), heard) == (
-            Reply(CommandState.DONE, "done"),
-            [REDUCE],
-        )
+        reply = await ask_daemon(home, REDUCE)
+        assert heard == [replace(REDUCE, given=reply.given)]
+        assert reply == heard[0].answered(CommandState.DONE, "done")
     assert (await ask_daemon(home, REDUCE), list(home.state.glob("*.sock"))) == (None, [])
 
 
@@ -63,7 +63,7 @@ async def test_a_daemon_that_dies_in_mid_command_is_not_taken_for_one_that_was_n
     (home := Home(tmp_path)).prepare()
     with inbox._address(home) as path:
         async with await asyncio.start_unix_server(die, path):
-            assert await ask_daemon(home, REDUCE) is NO_ANSWER
+            assert (await ask_daemon(home, REDUCE)).answer == NO_ANSWER
 
 
 async def test_a_command_that_the_daemon_reads_too_late_is_never_carried_out(home, monkeypatch):

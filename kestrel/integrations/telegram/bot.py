@@ -12,7 +12,7 @@ from typing import Any
 import httpx
 from loguru import logger
 
-from kestrel.commands.runner import CommandRunner
+from kestrel.commands.executor import CommandExecutor
 from kestrel.config.home import Home
 from kestrel.config.settings import TelegramSettings
 from kestrel.domain.command import Command, CommandKind, CommandState
@@ -51,7 +51,7 @@ class Bot:
         self,
         settings: TelegramSettings,
         home: Home,
-        runner: CommandRunner,
+        runner: CommandExecutor,
         alerts: Alerts,
         waiting: Callable[[], Sequence[Escalation]] = tuple,
         pause: float = 1,

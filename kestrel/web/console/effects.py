@@ -7,7 +7,7 @@ from decimal import Decimal
 from functools import partial
 
 from kestrel.commands.context import drop_note, operators_note, preview_note
-from kestrel.commands.give import give_command, give_note
+from kestrel.commands.give import give_command
 from kestrel.config.home import Home
 from kestrel.config.settings import load_blocks
 from kestrel.domain.command import Command, CommandKind, CommandState
@@ -191,7 +191,8 @@ def _give(home: Home, command: Command, by_hand: str) -> tuple[CommandState, str
     try:
         command = asyncio.run(give_command(home, command))
     except KestrelError as error:
-        refused = isinstance(error, InputError)
+        # A close that this process cannot send is left for the daemon, and so is not refused.
+        refused = isinstance(error, InputError) and not command.kind.closes
         state = CommandState.REFUSED if refused else CommandState.UNFINISHED
         command = command.answered(state, str(error))
     stuck = command.state is not CommandState.DONE and not _is_answering(home)
@@ -228,5 +229,6 @@ def _alarms(home: Home, note: Note) -> Iterator[str]:
 
 def _add(home: Home, note: Note) -> tuple[CommandState, str]:
     alarms = list(_alarms(home, note))
-    state, answer = asyncio.run(give_note(home, note))
+    added = asyncio.run(give_command(home, Command(CommandKind.NOTE, SOURCE, note=note)))
+    state, answer = added.state, added.answer
     return state, " ".join([answer, *alarms]) if state is CommandState.DONE else answer
