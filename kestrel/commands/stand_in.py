@@ -13,11 +13,12 @@ from kestrel.commands.recovery import read_recovery
 from kestrel.config.home import Home, lock_home
 from kestrel.config.settings import Settings
 from kestrel.domain.command import Closing, Command, CommandState
-from kestrel.domain.errors import ExchangeError, InputError, KestrelError
+from kestrel.domain.errors import InputError, KestrelError
 from kestrel.domain.fills import Costs
 from kestrel.domain.ports import Alerts
 from kestrel.engine.exits import ExitManager
 from kestrel.exchanges.connect import TIMEOUT
+from kestrel.exchanges.port import if_answered
 from kestrel.execution.close_requests import EVERY_SYMBOL, request_close
 from kestrel.execution.kill_switch import DaemonSwitch
 from kestrel.execution.preflight import BareBroker
@@ -92,8 +93,7 @@ async def carry_out_alone(home: Home, command: Command) -> Command:
             await read_market(parts, journal)
             await parts.broker.follow(command.symbol)
         elif paper and journal.database.path:
-            with suppress(ExchangeError):
-                await read_market(parts, journal)
+            await if_answered(read_market(parts, journal))
         command = await executor.carry_out(command)
         journal.save()
     return command

@@ -41,7 +41,12 @@ _OURS = re.compile(r"(kst[0-9a-f]{20})([a-z])([0-9]{1,8})")
 
 def client_id(trade_id: str, role: Role | Exit, number: int = 0) -> str:
     """An `Exit` as the role names a market close for that reason."""
-    return f"{trade_id}{_CLOSES[role] if isinstance(role, Exit) else role}{number}"
+    return f"{trade_id}{_letter(role)}{number}"
+
+
+def id_number(time: int) -> int:
+    """A number for a client id that no earlier process has used."""
+    return time // 1000 % 10**7
 
 
 def trade_id_of(client_id: str) -> str | None:
@@ -55,7 +60,11 @@ def exit_of(client_id: str) -> Exit | None:
     return _EXITS.get(match[2]) if match else None
 
 
-def number_of(client_id: str, role: Role) -> int | None:
+def number_of(client_id: str, role: Role | Exit) -> int | None:
     """None where the order is not Kestrel's, or has another role."""
     match = _OURS.fullmatch(client_id)
-    return int(match[3]) if match and match[2] == role else None
+    return int(match[3]) if match and match[2] == _letter(role) else None
+
+
+def _letter(role: Role | Exit) -> str:
+    return _CLOSES[role] if isinstance(role, Exit) else role

@@ -82,6 +82,14 @@ async def unless(why: Reason, request: Awaitable[T]) -> T | None:
         return None
 
 
+async def if_answered(request: Awaitable[T]) -> T | None:
+    """None where the request fails in any way."""
+    try:
+        return await request
+    except ExchangeError:
+        return None
+
+
 async def together(*requests: Awaitable[Any]) -> list[Any]:
     """Like `gather`, but a failure leaves no request running."""
     replies = await asyncio.gather(*requests, return_exceptions=True)

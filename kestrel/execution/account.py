@@ -1,8 +1,7 @@
 """The view of the whole account that entries are sized on. It is complete, or there is none."""
 
-from collections.abc import Collection, Mapping, Sequence
-from contextlib import suppress
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 
 from kestrel.domain.errors import ExchangeError
 from kestrel.domain.times import SECOND
@@ -13,12 +12,13 @@ from kestrel.exchanges.port import (
     ExchangePosition,
     OpenOrder,
     Reason,
+    if_answered,
     rejected_for,
     together,
 )
 from kestrel.execution.orders import MOST_FAILURES
-from kestrel.execution.protection import is_adoptable, is_adopted
-from kestrel.execution.runner import BrokerParts
+from kestrel.execution.protection import covers, is_adoptable, is_adopted
+from kestrel.execution.runner import BrokerParts, Runner
 
 _SLOW = "the account could not be read in time"
 
@@ -31,32 +31,23 @@ class AccountView:
     counted: frozenset[str]
     """The trades that were open before the reading began, so that it reflects them."""
 
-    def account(
-        self,
-        trades: Sequence[Trade],
-        tally: Tally,
-        blocked: Collection[str],
-        protected: Collection[str],
-    ) -> Account:
-        available = self.balance.available
-        for trade in trades:
+    def account(self, runners: Sequence[Runner], tally: Tally, blocked: set[str]) -> Account:
+        available, positions = self.balance.available, []
+        for runner in runners:
+            trade, listed = runner.trade, self.positions.get(runner.symbol)
+            mark = (listed.mark if listed else None) or trade.entry_price or trade.plan.price
             if trade.decision_id not in self.counted:
                 available -= trade.held * trade.plan.price / trade.plan.leverage
-        positions = tuple(self._position(trade, trade.decision_id in protected) for trade in trades)
-        return Account(self.balance.equity, available, positions, tally, frozenset(blocked))
-
-    def _position(self, trade: Trade, protected: bool) -> Position:
-        position = self.positions.get(trade.plan.symbol)
-        if position is None and trade.decision_id in self.counted and not protected:
-            # Gone with its stop, and not booked yet: the limits must not take that for no loss.
-            return Position(trade, trade.stop)
-        mark = position.mark if position else None
-        return Position(trade, mark or trade.entry_price or trade.plan.price)
+            elif not (listed or covers(replace(runner.view(), seen=runner.seen), trade.held)):
+                # Gone with its stop, and not booked yet: the limits must not take that for no loss.
+                mark = trade.stop
+            positions.append(Position(trade, mark))
+        return Account(self.balance.equity, available, tuple(positions), tally, frozenset(blocked))
 
 
 class AccountReader:
     def __init__(self, parts: BrokerParts) -> None:
-        self._parts = parts
+        self._parts, self._alerts = parts, parts.alerts
         self._view: AccountView | None = None
         self._swept: int | None = None
         self._began: int | None = None
@@ -84,7 +75,8 @@ class AccountReader:
         due = period != self._swept or not self._parts.timing.sweep
         self._began = now
         try:
-            sweep = [exchange.orders(), self._set_clock()] if due else []
+            # A timestamp that has drifted ahead would keep a lost order valid for longer.
+            sweep = [exchange.orders(), if_answered(exchange.server_time())] if due else []
             balance, positions, *orders = await together(
                 exchange.balance(), exchange.positions(), *sweep
             )
@@ -94,38 +86,28 @@ class AccountReader:
         finally:
             self._began = None
         counted = frozenset(t.decision_id for t in trades if t.state is TradeState.OPEN)
-        self._view, self._failures, self.problem = (
-            AccountView(now, balance, positions, counted),
-            0,
-            _SLOW,
-        )
-        self._parts.alerts.clear("account")
+        self._view = AccountView(now, balance, positions, counted)
+        self._failures, self.problem = 0, _SLOW
+        self._alerts.clear("account")
         if orders:
             self._swept = period
             self._note_foreign([o for o in orders[0] if not _is_a_trades(o, trades)])
         return self._view, orders[0] if orders else ()
 
-    async def _set_clock(self) -> None:
-        """A timestamp that has drifted ahead would keep a lost order valid for longer."""
-        with suppress(ExchangeError):
-            await self._parts.exchange.server_time()
-
     def _fail(self, error: ExchangeError) -> None:
         self._view, self.problem = None, str(error)
         self._failures += 1
         if self._failures >= MOST_FAILURES or rejected_for(error, Reason.KEY):
-            self._parts.alerts.fault(
-                "account", f"No entries until the account can be read: {error}"
-            )
+            self._alerts.fault("account", f"No entries until the account can be read: {error}")
 
     def _note_foreign(self, orders: Sequence[OpenOrder]) -> None:
         found = {o.symbol: o for o in orders if not (trade_id_of(o.client_id) or o.of_position)}
         for symbol in self.foreign_orders - found.keys():
-            self._parts.alerts.clear(f"order:{symbol}")
+            self._alerts.clear(f"order:{symbol}")
         for symbol, order in sorted(found.items()):
             message = f"{symbol} has an order that Kestrel did not place (id {order.id})."
             advice = "It is left alone, blocks the symbol, and may be in the way of a close."
-            self._parts.alerts.fault(f"order:{symbol}", f"{message} {advice}")
+            self._alerts.fault(f"order:{symbol}", f"{message} {advice}")
         self.foreign_orders = set(found)
 
 

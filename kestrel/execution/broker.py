@@ -5,7 +5,7 @@ Each symbol is read by one task at a time, so that one symbol's trouble never de
 
 import asyncio
 from collections import Counter, defaultdict
-from collections.abc import Awaitable, Callable, Coroutine, Iterator, Mapping
+from collections.abc import Awaitable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from decimal import Decimal
@@ -18,11 +18,17 @@ from kestrel.domain.text import amount
 from kestrel.domain.times import HOUR, MINUTE, iso
 from kestrel.domain.trade import ZERO, Account, Adjustment, Exit, Trade, TradeState
 from kestrel.exchanges.ids import trade_id_of
-from kestrel.exchanges.port import ExchangePosition, OrderStatus, Reason, Restricted, together
+from kestrel.exchanges.port import (
+    OrderStatus,
+    Reason,
+    Restricted,
+    if_answered,
+    together,
+)
 from kestrel.execution.account import AccountReader, AccountView
 from kestrel.execution.orders import MOST_FAILURES
-from kestrel.execution.orphans import LOOK_BACK, Orphans
-from kestrel.execution.protection import can_wait, covers
+from kestrel.execution.orphans import LOOK_BACK, Listed, Orphans
+from kestrel.execution.protection import can_wait
 from kestrel.execution.runner import BrokerParts, Runner
 from kestrel.system.clock import backoff
 
@@ -32,12 +38,10 @@ _LATE_FILLS = 15 * MINUTE
 _RESTRICTED_REST = 6 * HOUR
 _FLATTEN_PASSES, _FLATTEN_SECONDS = 12, 60
 
-Listed = Mapping[str, ExchangePosition]
-
 
 class ExchangeBroker:
     def __init__(self, parts: BrokerParts) -> None:
-        self._parts, store = parts, parts.store
+        self._parts, self._alerts, store = parts, parts.alerts, parts.store
         self._reader, self._orphans = AccountReader(parts), Orphans(parts)
         trades = *store.live_trades(), *store.provisional_trades()
         self._runners = [Runner(parts, trade) for trade in trades]
@@ -65,19 +69,12 @@ class ExchangeBroker:
 
     async def account(self) -> Account:
         view, own = await self._view(), [r for r in self._live() if not r.trade.stray]
-        protected = {
-            runner.trade.decision_id
-            for runner in own
-            if covers(replace(runner.view(), seen=runner.seen), runner.trade.held)
-        }
-        trades, tally = [runner.trade for runner in own], self._parts.store.tally()
-        return view.account(trades, tally, self._blocked(), protected)
+        return view.account(own, self._parts.store.tally(), self._blocked())
 
     async def enter(self, trade: Trade) -> Trade:
         symbol = trade.plan.symbol
         self._unsent.setdefault(trade.decision_id, trade)
-        with suppress(ExchangeError):
-            await self._view()
+        await if_answered(self._view())
         async with self._locks[symbol]:
             called_off = self._unsent.pop(trade.decision_id, trade).closing
             for known in (*(runner.trade for runner in self._runners), self._ended.get(symbol)):
@@ -111,11 +108,11 @@ class ExchangeBroker:
         for symbol, until in list(self._restricted.items()):
             if until <= self._parts.clock.now():
                 del self._restricted[symbol]
-                self._parts.alerts.clear(f"restricted:{symbol}")
+                self._alerts.clear(f"restricted:{symbol}")
         if not self._parts.exchange.pause.left:
-            self._start(_ACCOUNT, self._read_account)
+            self._start(_ACCOUNT)
         for symbol in sorted(self._due()):
-            self._start_following(symbol)
+            self._start(symbol)
         with suppress(TimeoutError):
             async with asyncio.timeout(self._parts.timing.patience):
                 # Reading the account may start tasks of its own.
@@ -134,8 +131,7 @@ class ExchangeBroker:
             for runner in self._live(symbol):
                 await runner.run()
             for runner in filter(self._may_be_corrected, self._of(symbol)):
-                with suppress(ExchangeError):
-                    await runner.run()
+                await if_answered(runner.run())
 
         async with self._locks[symbol]:
             return await self._work(symbol, run(), listed)
@@ -159,22 +155,18 @@ class ExchangeBroker:
         for runner in self._live(trade.plan.symbol):
             if runner.trade.decision_id == trade.decision_id and runner.trade.allows(move):
                 runner.change(runner.trade.moved(move))
-                self._start_following(runner.symbol)
+                self._start(runner.symbol)
 
     async def flatten(self, symbol: str | None) -> list[Closing]:
         """Close Kestrel's position in one symbol or in all, whether the journal has it or not."""
-        symbols = {symbol} if symbol else {runner.symbol for runner in self._runners}
-        for name in symbols:
+        for name in {symbol} if symbol else {runner.symbol for runner in self._runners}:
             self.begin_closing(name, Exit.OPERATOR)
-        known = {name for name in symbols if self._live(name)}
+        known = {runner.symbol for runner in self._live(symbol)}
 
         async def close_the_rest() -> list[Closing | None]:
             for pause in self._pauses(MOST_FAILURES + 1):
                 try:
-                    if symbol:
-                        held, listed = {symbol}, await self._parts.exchange.positions()
-                    else:
-                        held, listed = await self._orphans.held_symbols()
+                    held, listed = await self._orphans.held_symbols(symbol)
                     return await asyncio.gather(*(self._flatten(s, listed) for s in held - known))
                 except ExchangeError as error:
                     problem = f"not settled: the exchange's lists cannot be read: {error}"
@@ -201,27 +193,24 @@ class ExchangeBroker:
         before: dict[Runner, Decimal] = {}
         began, outages = self._parts.now(), 0
         for pause in self._pauses(_FLATTEN_PASSES):
-            before = {
-                runner: runner.trade.exited_quantity for runner in self._live(symbol)
-            } | before
+            for runner in self._live(symbol):
+                before.setdefault(runner, runner.trade.exited_quantity)
             self._needs_cleanup.add(symbol)
             self.begin_closing(symbol, Exit.OPERATOR)
             error = await self.follow(symbol, listed)
             left = [r for r in self._live(symbol) if not _is_flat(r)]
+            unsettled = left or (error and not before)
             if any(runner not in before for runner in left):
                 listed = None
                 continue  # It has only just been found.
             failed = (order for r in left for order in r.orders.closes if order.error)
             refusals = sum(not order.refused(Reason.BUSY) for order in failed)
             outages = outages + 1 if error else 0
-            spent = (
-                max(refusals, outages) > MOST_FAILURES
-                or self._parts.now() - began > _FLATTEN_SECONDS
-            )
-            if spent or not (left or (error and not before)):
+            late = self._parts.now() - began > _FLATTEN_SECONDS
+            if late or max(refusals, outages) > MOST_FAILURES or not unsettled:
                 break
             await asyncio.sleep(pause)
-        if left or (error and not before):
+        if unsettled:
             return Closing(symbol, False, _why_not_closed(left[0] if left else None, error))
         # An old journal's trade had ended before the one that was found began.
         meant = (r for r in before if r.orders.closes or not r.orders.totals.rival)
@@ -284,7 +273,7 @@ class ExchangeBroker:
         self._leverage.pop(symbol, None)
         if isinstance(error, Restricted):
             self._restricted[symbol] = until = self._parts.clock.now() + _RESTRICTED_REST
-            self._parts.alerts.fault(
+            self._alerts.fault(
                 f"restricted:{symbol}",
                 f"No entries on {symbol} until {iso(until)} or a restart. "
                 f"{str(error).rstrip('.')}. {error.advice}.",
@@ -295,13 +284,12 @@ class ExchangeBroker:
             return
         view, orders = found
         odd = {order.symbol for order in orders if trade_id_of(order.client_id)}
-        for symbol in (*view.positions, *self._orphans.foreign):
-            if not self._orphans.known(symbol, view.positions.get(symbol)):
-                odd.add(symbol)
+        held = {symbol: (each.quantity, each.price) for symbol, each in view.positions.items()}
+        odd |= {symbol for symbol, _ in held.items() ^ self._orphans.foreign.items()}
         for symbol in sorted(odd - self._needs_cleanup):
             if not self._live(symbol):
                 self._needs_cleanup.add(symbol)
-                self._start_following(symbol)
+                self._start(symbol)
         # Whoever trades by hand may change the leverage too.
         overleveraged = (r.symbol for r in self._runners if "liquidation" in r.faults)
         for symbol in (*overleveraged, *self._orphans.foreign, *self._reader.foreign_orders):
@@ -349,24 +337,20 @@ class ExchangeBroker:
             self._failures[symbol] += 1
             exposed = any(not runner.trade.stop_id for runner in self._live(symbol))
             if exposed or self._failures[symbol] >= MOST_FAILURES:
-                self._parts.alerts.fault(
-                    f"venue:{symbol}", f"{symbol} cannot be reconciled: {error}"
-                )
+                self._alerts.fault(f"venue:{symbol}", f"{symbol} cannot be reconciled: {error}")
             return error
         finally:
             self._retire(symbol)
         del self._failures[symbol]
-        self._parts.alerts.clear(f"venue:{symbol}")
+        self._alerts.clear(f"venue:{symbol}")
         return None
 
-    def _start_following(self, symbol: str) -> None:
-        self._start(symbol, lambda: self.follow(symbol))
-
-    def _start(self, key: str, work: Callable[[], Coroutine[Any, Any, object]]) -> None:
-        """Start a task unless it runs. A crashed one stays until `reconcile` raises its error."""
+    def _start(self, key: str) -> None:
+        """Begin on a symbol or the account. A crashed task stays until `reconcile` raises it."""
         task = self._tasks.get(key)
         if task is None or (task.done() and (task.cancelled() or not task.exception())):
-            self._tasks[key] = asyncio.create_task(work())
+            work = self._read_account() if key == _ACCOUNT else self.follow(key)
+            self._tasks[key] = asyncio.create_task(work)
 
     def _of(self, symbol: str) -> list[Runner]:
         return [runner for runner in self._runners if runner.symbol == symbol]

@@ -10,18 +10,9 @@ from decimal import Decimal
 from kestrel.domain.errors import ExchangeError
 from kestrel.domain.market import to_step
 from kestrel.domain.trade import Adjustment, AdjustmentState, Exit
-from kestrel.exchanges.ids import Role, client_id
+from kestrel.exchanges.ids import Role, client_id, id_number, number_of
 from kestrel.exchanges.port import Reason
-from kestrel.execution.orders import (
-    Cancel,
-    Order,
-    OrderState,
-    Read,
-    Since,
-    Step,
-    id_number,
-    partial_id,
-)
+from kestrel.execution.orders import Order, OrderState, Since, Step, partial_id
 from kestrel.execution.protection import ProtectiveOrder, guard_is_due, is_unprotected
 
 _HOPELESS = (Reason.TOO_SMALL, Reason.UNLISTED)
@@ -61,7 +52,7 @@ def no_order_in_flight(step: Step) -> bool:
         if (order := _partial_order(step, move)).ended:
             _end_partial(step, move, order)
         elif order.state is OrderState.WORKING:
-            step.actions.append(Cancel(order.client_id))
+            step.cancel(order.client_id)
         orders.append(order)
     return not any(_under_way(step, order, step.timing.resend) for order in orders)
 
@@ -71,7 +62,7 @@ def close_position(step: Step) -> None:
     why, closes, quantity = step.trade.closing, step.orders.closes, _to_close(step)
     ours = step.has(Since.HELD) and not step.has(Since.FOREIGN)
     if why is None or quantity <= 0 or not ours or flat_confirmed(step):
-        step.actions += [Read.AGAIN] if closes and step.seen.whole else []
+        step.look_again(closes and step.seen.whole)
         return
     size, last = _fitted(step, quantity), closes[-1] if closes else None
     failures = sum(order.error is not None for order in closes)
@@ -83,14 +74,11 @@ def close_position(step: Step) -> None:
         if is_unprotected(step) and not (tried or last.refused(*_HOPELESS) or step.trade.stray):
             ProtectiveOrder(step, Role.STOP, quantity).send()
     if due:
-        number = max(id_number(step.seen.time), _number(last) + 1 if last else 0)
+        used = number_of(last.client_id, why) if last else None
+        number = max(id_number(step.seen.time), (used or 0) + 1)
         step.send(Order(why, client_id(step.trade.id, why, number), size, held=step.at_stake))
     elif last and step.seen.whole and failures < 2 and step.now - last.since < step.timing.hurry:
-        step.actions.append(Read.AGAIN)
-
-
-def _number(order: Order) -> int:
-    return int(order.client_id[24:])
+        step.look_again()
 
 
 def _to_close(step: Step) -> Decimal:
@@ -156,9 +144,8 @@ def carry_out_partial(step: Step) -> None:
         if waited >= timing.settle:
             _set_state(step, move, AdjustmentState.LAPSED, "it could not be sent in time")
         elif shrunk:
-            _set_state(
-                step, move, AdjustmentState.LAPSED, "the position had become smaller meanwhile"
-            )
+            smaller = "the position had become smaller meanwhile"
+            _set_state(step, move, AdjustmentState.LAPSED, smaller)
         elif (step.listed or 0) >= step.trade.held and not step.seen.quiet:
             _set_state(step, move, AdjustmentState.SENT)
             step.send(order)

@@ -19,7 +19,7 @@ from kestrel.execution.accounting import (
     with_fills,
     written_off,
 )
-from kestrel.execution.orders import Action, Cancel, Orders, OrderState, Read, Since, Snapshot, Step
+from kestrel.execution.orders import Action, Orders, OrderState, Since, Snapshot, Step
 
 _LONG_LOST = 15 * MINUTE
 """After its decision. An entry that is denied by then is not waited for, even at a start."""
@@ -70,7 +70,7 @@ def _act(step: Step) -> None:
         step.send(entry)
         return
     if step.trade.closing and not entry.ended and step.seen.whole:
-        step.actions.append(Cancel(entry.client_id))
+        step.cancel(entry.client_id)
     if step.trade.state.pending:
         _await_fill(step)
     else:
@@ -130,10 +130,8 @@ def _book_fills(step: Step) -> None:
     if totals.entered >= trade.plan.quantity and entry.state is not OrderState.FILLED:
         step.orders = step.orders.changed(entry.shown(OrderStatus(True, totals.entered), step.now))
     if last and totals.exited > trade.exited_quantity and last.cause in _FORCED:
-        left = f"{amount(totals.held)} is left"
-        step.alert(
-            None, f"The exchange closed {step.symbol} by force ({_FORCED[last.cause]}); {left}."
-        )
+        how = f"by force ({_FORCED[last.cause]}); {amount(totals.held)} is left"
+        step.alert(None, f"The exchange closed {step.symbol} {how}.")
     added = f"Somebody added to {step.symbol}. Kestrel minds and books only its own part."
     step.alert("shared", added if totals.others and not totals.rival else None)
 
@@ -168,8 +166,7 @@ def _await_fill(step: Step) -> None:
         step.trade = trade.rejected(f"it never reached the exchange: {doubt}", provisional=True)
         return
     young = step.now - entry.since < step.timing.hurry
-    if young or entry.state is OrderState.LOST:
-        step.actions.append(Read.AGAIN)
+    step.look_again(young or entry.state is OrderState.LOST)
     if entry.error or not young:
         step.alert(
             "unknown",
@@ -191,8 +188,9 @@ def _hold_or_settle(step: Step) -> None:
         _hold(step)
         return
     if not entry.ended:
-        step.actions += [Cancel(entry.client_id)] if trade.exited_quantity else []
-        step.actions.append(Read.AGAIN)
+        if trade.exited_quantity:
+            step.cancel(entry.client_id)
+        step.look_again()
         return
     by_order = seen.delisted or closing.flat_confirmed(step, despite_list=by_fills)
     by_order |= seen.fired and (by_fills or step.shared)
@@ -211,10 +209,8 @@ def _hold(step: Step) -> None:
     step.lasted(Since.FLAT, False)
     step.lasted(Since.DISPUTED, False)
     step.alert("disputed", None)
-    too_near = (
-        position.liquidation and (position.liquidation - trade.stop) * position.side.sign >= 0
-    )
-    if too_near and not trade.stray:
+    beyond = (position.liquidation - trade.stop) * position.side.sign >= 0
+    if position.liquidation and beyond and not trade.stray:
         message = f"{step.symbol} would be liquidated before its stop: lower its leverage."
         step.alert("liquidation", message)
     # Two homes that rule alike send one client id, which most exchanges take twice, or two.
@@ -256,8 +252,7 @@ def _dispute(step: Step, by_list: bool) -> None:
         step.close(Exit.STOP)  # The reply says whether the stop-loss has left anything.
     elif by_list and not (trade.stop_id or trade.stray):
         protection.keep(step, trade.held)
-    if lasted < step.timing.hurry:
-        step.actions.append(Read.AGAIN)
+    step.look_again(lasted < step.timing.hurry)
 
 
 def _settle(step: Step) -> None:
@@ -278,14 +273,14 @@ def _settle(step: Step) -> None:
         why = Exit.DELISTING if seen.delisted else Exit.OUTSIDE
         trade = replace(written_off(trade), closed=seen.time, exit=why)
     else:
-        step.actions += [Read.AGAIN] if flat < timing.hurry else []
+        step.look_again(flat < timing.hurry)
         return
     if seen.funding is not None:
         trade = replace(trade, funding=seen.funding)
     elif seen.delisted or flat >= timing.settle or step.orders.totals.rival:
         trade = replace(trade, detail=trade.detail or "its last funding could not be read")
     elif not trade.stray:
-        step.actions += [Read.AGAIN] if flat < timing.hurry else []
+        step.look_again(flat < timing.hurry)
         return
     if trade.detail:
         step.alert(None, f"Check {step.symbol} on the exchange: {trade.detail}.")
@@ -306,15 +301,7 @@ def _correct(step: Step) -> None:
         return
     totals = sum_fills(trade, seen.fills or ())
     if (last := totals.last_exit) and totals.entered >= trade.quantity and not totals.held:
-        end = {
-            "closed": last.time,
-            "exit": cause_of(trade, last),
-            "detail": "",
-            "provisional": False,
-        }
-        step.trade = with_fills(trade, totals).to(TradeState.CLOSED, **end)
-        step.alert(
-            None,
-            f"The closing fills of {step.symbol} have come: its PnL is {step.trade.net:+.2f} USDT, "
-            f"not the estimate of {trade.net:+.2f}.",
-        )
+        end = replace(with_fills(trade, totals), closed=last.time, exit=cause_of(trade, last))
+        step.trade = end.to(TradeState.CLOSED, detail="", provisional=False)
+        pnl = f"its PnL is {end.net:+.2f} USDT, not the estimate of {trade.net:+.2f}"
+        step.alert(None, f"The closing fills of {step.symbol} have come: {pnl}.")

@@ -1,15 +1,13 @@
 """The paper broker on a live market: it heeds close requests, and waits for due candles."""
 
-from contextlib import suppress
-
 from kestrel.config.home import Home
 from kestrel.domain.command import Closing
-from kestrel.domain.errors import ExchangeError
 from kestrel.domain.fills import PaperSettings
 from kestrel.domain.ports import Clock, KillSwitch
 from kestrel.domain.text import amount
 from kestrel.domain.times import DAY
 from kestrel.domain.trade import Adjustment, Exit, Trade
+from kestrel.exchanges.port import if_answered
 from kestrel.execution.close_requests import CloseRequest, close_requests, request_close
 from kestrel.execution.paper import PaperBroker
 from kestrel.journal.journal import Journal
@@ -61,10 +59,7 @@ class LivePaperBroker(PaperBroker):
         for trade in sorted(self._journal.live_trades(), key=lambda trade: trade.plan.symbol):
             if symbol not in (None, name := trade.plan.symbol):
                 continue
-            quote = None
-            with suppress(ExchangeError):
-                quote = await self._market.quote(name)
-            request = request_close(self._home, trade, quote)
+            request = request_close(self._home, trade, await if_answered(self._market.quote(name)))
             at = f" at {amount(request.price)}" if request.price else ""
             booked = request.price and self._journal.database.path and await self._book(request)
             if booked and self._journal.save():

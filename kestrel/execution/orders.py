@@ -12,7 +12,7 @@ from math import inf
 from kestrel.domain.errors import ExchangeError
 from kestrel.domain.market import Instrument
 from kestrel.domain.trade import ZERO, Exit, Trade, TradeState
-from kestrel.exchanges.ids import Role, client_id
+from kestrel.exchanges.ids import Role, client_id, id_number
 from kestrel.exchanges.port import (
     ExchangePosition,
     Fill,
@@ -218,11 +218,6 @@ def partial_id(trade: Trade) -> str:
     return client_id(trade.id, Role.PARTIAL, id_number(move.time) + trade.moves.index(move))
 
 
-def id_number(time: int) -> int:
-    """A number for a client id that no earlier process has used."""
-    return time // 1000 % 10**7
-
-
 @dataclass(frozen=True, slots=True)
 class Snapshot:
     """What the exchange showed. None is a part that was not read, or could not be."""
@@ -365,12 +360,18 @@ class Step:
         if status is None or status.filled < order.filled:
             return order
         if not status.done and self.now - order.since >= self.timing.settle:
-            self.actions.append(Cancel(order.client_id))
+            self.cancel(order.client_id)
         self.orders = self.orders.changed(order := order.shown(status, self.now))
         return order
 
     def close(self, why: Exit) -> None:
         self.trade = self.trade.to_close(why)
+
+    def cancel(self, *orders: OpenOrder | str) -> None:
+        self.actions += map(Cancel, orders)
+
+    def look_again(self, due: object = True) -> None:
+        self.actions += [Read.AGAIN] if due else []
 
     def alert(self, fault: str | None, text: str | None, halt: str = "") -> None:
         self.actions.append(Alert(fault, text, halt))

@@ -4,13 +4,14 @@ Whose a thing is follows from client ids alone. What is not Kestrel's is never t
 """
 
 import asyncio
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from decimal import Decimal
 
 from kestrel.domain.errors import ExchangeError
 from kestrel.domain.times import DAY, HOUR
 from kestrel.domain.trade import Trade
 from kestrel.exchanges.ids import trade_id_of
-from kestrel.exchanges.port import ExchangePosition, Fill, OpenOrder, Reason, together, unless
+from kestrel.exchanges.port import ExchangePosition, Fill, Reason, together, unless
 from kestrel.execution.accounting import bought_by_others, stray_trade
 from kestrel.execution.reading import waiting_orders
 from kestrel.execution.runner import BrokerParts
@@ -18,22 +19,20 @@ from kestrel.execution.runner import BrokerParts
 LOOK_BACK = 13 * DAY
 _ONE_REQUEST, _ALL_HISTORY = 6 * DAY, 85 * DAY
 
+Listed = Mapping[str, ExchangePosition]
+
 
 class Orphans:
     def __init__(self, parts: BrokerParts) -> None:
         self._parts, self._exchange = parts, parts.exchange
-        self.foreign: dict[str, ExchangePosition] = {}
+        self.foreign: dict[str, tuple[Decimal, Decimal]] = {}
+        """The size and price of each position that is not Kestrel's, when it was last seen to."""
 
-    def known(self, symbol: str, position: ExchangePosition | None) -> bool:
-        """Whether the symbol is as it was when it was last cleaned up."""
-        before = self.foreign.get(symbol)
-        if before is None or position is None:
-            return before is position
-        return (before.quantity, before.price) == (position.quantity, position.price)
-
-    async def held_symbols(self) -> tuple[set[str], Mapping[str, ExchangePosition]]:
-        """Every symbol that may have a position, and the position list. Lists can be blank."""
+    async def held_symbols(self, only: str | None) -> tuple[set[str], Listed]:
+        """The symbols that may have a position, and the position list. Lists can be blank."""
         exchange = self._exchange
+        if only:
+            return {only}, await exchange.positions()
         reads = exchange.positions(), exchange.balance(), exchange.orders()
         positions, balance, orders = await together(*reads)
         own = {o.symbol for o in orders if o.stop and (o.of_position or trade_id_of(o.client_id))}
@@ -42,14 +41,12 @@ class Orphans:
             own = await exchange.traded_symbols(now - LOOK_BACK, now + HOUR)
         return own | positions.keys(), positions
 
-    async def clean_up(
-        self, symbol: str, ended: Collection[str], listed: Mapping[str, ExchangePosition] | None
-    ) -> Trade | None:
+    async def clean_up(self, symbol: str, ended: set[str], listed: Listed | None) -> Trade | None:
         """Return Kestrel's position there, or else cancel its orders. Raises ExchangeError.
 
         Given the positions that were just `listed`, it searches the fills whatever the lists show.
         """
-        exchange, alerts, fills = self._exchange, self._parts.alerts, None
+        exchange, fills = self._exchange, None
         waiting = waiting_orders(exchange, symbol)
         if listed is None:
             listed, triggers = await together(exchange.positions(), waiting)
@@ -59,45 +56,33 @@ class Orphans:
         position, own = listed.get(symbol), [o for o in triggers if trade_id_of(o.client_id)]
         # An empty position list is not enough to cancel a stop-loss by.
         stops = [o for o in triggers if o.stop and (o in own or o.of_position)]
-        if fills is None and (
-            position or any(trade_id_of(o.client_id) not in ended for o in stops)
-        ):
+        if fills is None and (position or {trade_id_of(o.client_id) for o in stops} - ended):
             fills = await self._fills(symbol, LOOK_BACK)
-        if fills is not None and (
-            stray := await self._stray(symbol, position, triggers, fills, ended)
-        ):
-            return stray
-        self.foreign.pop(symbol, None)
-        if position:
-            self.foreign[symbol] = position
-            message = f"{symbol} has a position that Kestrel did not open."
-            alerts.fault(
-                f"position:{symbol}", f"{message} It is left alone, and blocks the symbol."
-            )
-        else:
-            alerts.clear(f"position:{symbol}")
+        if fills is not None:
+            now, read = await self._now(), () if isinstance(fills, ExchangeError) else fills
+            if stray := stray_trade(symbol, position, triggers, read, ended, now):
+                return stray
+            unexplained = position and bought_by_others(position.side, read) < position.quantity
+            if unexplained and fills is read:
+                fills = await self._fills(symbol, _ALL_HISTORY)
+            if isinstance(fills, ExchangeError):
+                raise ExchangeError(f"cannot tell whether Kestrel has a position there: {fills}")
+            if stray := stray_trade(symbol, position, triggers, fills, ended, now):
+                return stray
+        self._note_foreign(symbol, position)
         await asyncio.gather(*map(exchange.cancel, own), return_exceptions=True)
         if own and any(trade_id_of(order.client_id) for order in await exchange.triggers(symbol)):
             raise ExchangeError("a stop or target that outlived its position is not cancelled yet")
         return None
 
-    async def _stray(
-        self,
-        symbol: str,
-        position: ExchangePosition | None,
-        triggers: Sequence[OpenOrder],
-        fills: Sequence[Fill] | ExchangeError,
-        ended: Collection[str],
-    ) -> Trade | None:
-        now, read = await self._now(), () if isinstance(fills, ExchangeError) else fills
-        if stray := stray_trade(symbol, position, triggers, read, ended, now):
-            return stray
-        unexplained = position and bought_by_others(position.side, read) < position.quantity
-        if unexplained and fills is read:
-            fills = await self._fills(symbol, _ALL_HISTORY)
-        if isinstance(fills, ExchangeError):
-            raise ExchangeError(f"cannot tell whether Kestrel has a position there: {fills}")
-        return stray_trade(symbol, position, triggers, fills, ended, now)
+    def _note_foreign(self, symbol: str, position: ExchangePosition | None) -> None:
+        if position:
+            self.foreign[symbol] = position.quantity, position.price
+            message = "that Kestrel did not open. It is left alone, and blocks the symbol."
+            self._parts.alerts.fault(f"position:{symbol}", f"{symbol} has a position {message}")
+        else:
+            self.foreign.pop(symbol, None)
+            self._parts.alerts.clear(f"position:{symbol}")
 
     async def _fills(self, symbol: str, span: int) -> Sequence[Fill] | ExchangeError:
         now = await self._now()

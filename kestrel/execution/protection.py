@@ -14,19 +14,9 @@ from decimal import Decimal
 from kestrel.domain.market import to_step
 from kestrel.domain.text import amount
 from kestrel.domain.trade import ZERO, Adjustment, AdjustmentCause, Exit, Trade, TradeState
-from kestrel.exchanges.ids import Role, client_id, number_of, trade_id_of
+from kestrel.exchanges.ids import Role, client_id, id_number, number_of, trade_id_of
 from kestrel.exchanges.port import OpenOrder, Reason, Rejected, Unfamiliar
-from kestrel.execution.orders import (
-    MOST_FAILURES,
-    Amend,
-    Cancel,
-    Order,
-    OrderState,
-    Read,
-    Since,
-    Step,
-    id_number,
-)
+from kestrel.execution.orders import MOST_FAILURES, Amend, Order, OrderState, Read, Since, Step
 
 NEW_TERMS = (Reason.INVALID, Reason.TOO_SMALL)
 """The refusals that a new tick or lot would explain."""
@@ -59,9 +49,7 @@ class ProtectiveOrder:
     def attempts(self) -> list[Order]:
         """Those that were sent for this very order since it was last read back."""
         sent, content = self.step.orders.of(self.role), self.content
-        return [
-            order for order in sent if (order.price, order.quantity) == content and not order.id
-        ]
+        return [o for o in sent if (o.price, o.quantity) == content and not o.id]
 
     def has_price(self, order: OpenOrder) -> bool:
         price, plan = self.content[0], self.step.trade.plan
@@ -76,10 +64,8 @@ class ProtectiveOrder:
         """Let the order stand for the attempts before it, so that the guard repeats its id."""
         step, asked = self.step, self.step.seen.asked or 0
         step.forget([each for each in step.orders.of(self.role) if each.since <= asked])
-        seen = Order(self.role, order.client_id, order.quantity or ZERO, self.content[0])
-        step.orders = step.orders.added(
-            replace(seen, state=OrderState.WORKING, since=asked, id=order.id)
-        )
+        shown = self.role, order.client_id, order.quantity or ZERO, self.content[0]
+        step.orders = step.orders.added(Order(*shown, OrderState.WORKING, asked, id=order.id))
 
     def send(self, new_id: bool = False) -> None:
         orders, (price, quantity) = self.step.orders, self.content
@@ -364,7 +350,7 @@ def _tidy(stop: ProtectiveOrder, kept: OpenOrder, own: Sequence[OpenOrder]) -> N
     if step.listed and step.listed <= step.at_stake and not step.shared:
         # An earlier trade's order would close this position.
         surplus += [o for o in seen.triggers if trade_id_of(o.client_id) and o not in own]
-    step.actions += [Cancel(order) for order in surplus if order not in spared]
+    step.cancel(*(order for order in surplus if order not in spared))
     if step.trade.plan.target and not beside:
         _repair_target(target)
 
@@ -374,7 +360,7 @@ def _repair(stop: ProtectiveOrder) -> None:
     first_look, missing = not step.has(Since.MISSING), step.lasted(Since.MISSING)
     if first_look or _fired_on_shared(step):
         # It may have just fired or be about to appear: the two reads are not one moment.
-        step.actions.append(Read.AGAIN)
+        step.look_again()
         return
     if step.seen.fired or _is_past(step, stop.content[0]):
         step.close(Exit.STOP)
@@ -437,26 +423,23 @@ def _keep_the_old(stop: ProtectiveOrder, last: Order) -> None:
         )
     if step.now - last.since >= _REST:
         step.forget(stop.attempts)
-        step.actions.append(Read.AGAIN)
+        step.look_again()
 
 
 def _repair_target(target: ProtectiveOrder) -> None:
     step, attempts = target.step, target.attempts
     last = attempts[-1] if attempts else None
+    used_before = last and last.ended and last.refused(Reason.DUPLICATE)
     if last and last.ended and len(attempts) > 1:
         step.alert("target", f"{step.symbol} has its stop, but no target yet: {last.error}")
     if last and last.refused(Reason.CROSSED):
         step.close(Exit.TARGET)
-    elif last and step.now - last.since < step.timing.resend and not _used_before(last):
+    elif last and step.now - last.since < step.timing.resend and not used_before:
         return
     elif _mark(step) and not _is_past(step, target.content[0]):
         step.close(Exit.TARGET)
     else:
         target.send()
-
-
-def _used_before(order: Order) -> bool:
-    return order.ended and order.refused(Reason.DUPLICATE)
 
 
 def clear_away(step: Step, flat: float) -> bool:
@@ -469,7 +452,7 @@ def clear_away(step: Step, flat: float) -> bool:
             step.alert("disputed", f"{step.symbol} is flat, and {blocked}.")
         if flat < step.timing.incomplete:
             return False
-    step.actions += map(Cancel, own)
+    step.cancel(*own)
     return not own or flat >= step.timing.settle
 
 

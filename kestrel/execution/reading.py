@@ -16,6 +16,7 @@ from kestrel.exchanges.port import (
     OpenOrder,
     OrderStatus,
     Reason,
+    if_answered,
     rejected_for,
     unless,
 )
@@ -55,54 +56,50 @@ class Reading:
             await asyncio.gather(stops(), self._position(statuses))
         return replace(self.step.seen, whole=True)
 
-    async def stops(self, hurried: bool = False, terms: bool = False) -> Snapshot:
+    async def stops(self, hurried: bool = False) -> Snapshot:
         """Read the stop-losses and take-profits: if `hurried`, all in one round trip."""
         step, exchange, symbol = self.step, self.exchange, self.step.symbol
         sent = (order for order in step.orders.sent if order.heard > step.at(Since.TERMS))
-        terms = terms or any(o.refused(*NEW_TERMS) or o.role is Role.BRACKET for o in sent)
+        doubted = any(o.refused(*NEW_TERMS) or o.role is Role.BRACKET for o in sent)
 
         async def read_terms() -> None:
-            self._show(terms=await self._optional(exchange.instrument(symbol, afresh=True)))
+            if doubted or (hurried and step.now - step.at(Since.TERMS) >= step.timing.resend):
+                self._show(terms=await if_answered(exchange.instrument(symbol, afresh=True)))
 
         async def read_list() -> None:
-            listed = await self._needed(waiting_orders(exchange, symbol))
-            self._show(listed=listed)
+            self._show(listed=await self._needed(waiting_orders(exchange, symbol)))
 
         if hurried:
             # If the clock has stepped, the next stop-loss must not wait a round trip to learn it.
             await exchange.signing_time(afresh=True)
-        reads = [read_list(), *([read_terms()] if terms else [])]
-        await asyncio.gather(*reads, *([self._look_up(), self._statuses()] if hurried else []))
-        if not hurried:
+            await asyncio.gather(read_list(), read_terms(), self._look_up(), self._statuses())
+        else:
+            await asyncio.gather(read_list(), read_terms())
             await self._look_up()
             known = "" if self._booked and not step.trade.moves else step.trade.stop_id
             if known and all(o.id != known for o in step.seen.triggers):
-                self._show(fired=bool(await self._optional(exchange.fired(symbol, known))))
+                self._show(fired=bool(await if_answered(exchange.fired(symbol, known))))
         return step.seen
 
     async def _look_up(self) -> None:
         keys = sorted({key for key in to_look_up(self.step) if any(key)})
-        found = await asyncio.gather(
-            *(self._optional(self.exchange.trigger(self.step.symbol, *key)) for key in keys)
-        )
+        requests = (self.exchange.trigger(self.step.symbol, *key) for key in keys)
+        found = await asyncio.gather(*map(if_answered, requests))
         self._show(found=[order for order in found if order])
 
     @property
     def _booked(self) -> bool:
         """Whether it is flat, and all its fills have been read."""
-        step, totals = self.step, self.step.orders.totals
-        return (
-            step.trade.state is TradeState.SETTLING and bool(totals.last_exit) and not totals.held
-        )
+        totals, flat = self.step.orders.totals, self.step.trade.state is TradeState.SETTLING
+        return flat and bool(totals.last_exit) and not totals.held
 
     async def _position(self, statuses: Callable[[], Awaitable[None]]) -> None:
         step, trade = self.step, self.step.trade
         steady = trade.state is TradeState.OPEN and step.orders.explained
         surely = trade.quantity and not (steady or self._booked)
         early = [self._fills()] if surely else []
-        positions, *_ = await asyncio.gather(
-            self._needed(self.exchange.positions()), statuses(), *early
-        )
+        listing = self._needed(self.exchange.positions())
+        positions, *_ = await asyncio.gather(listing, statuses(), *early)
         if positions is not None:
             none = ExchangePosition(trade.plan.side, ZERO, ZERO, ZERO, ZERO)
             self._show(position=positions.get(step.symbol, none))
@@ -134,7 +131,7 @@ class Reading:
             request = self.exchange.status(self.step.symbol, name)
             statuses[name] = await unless(Reason.UNLISTED, request)
 
-        await asyncio.gather(*(self._optional(look_up(name)) for name in names))
+        await asyncio.gather(*(if_answered(look_up(name)) for name in names))
         self._show(statuses=statuses)
 
     async def _fills(self) -> None:
@@ -155,15 +152,14 @@ class Reading:
         trade, seen = self.step.trade, self.step.seen
         totals = self.step.orders.totals if self._booked else sum_fills(trade, seen.fills or ())
         last = totals.last_exit if not totals.held else None
-        if trade.stray or not (
-            last or trade.state is TradeState.SETTLING or funding_due(trade, seen.time)
-        ):
+        due = last or trade.state is TradeState.SETTLING or funding_due(trade, seen.time)
+        if trade.stray or not due:
             return
         old, until = trade.carried, last.time if last else seen.time
         since = old.followed + 1 if old else totals.opened or trade.opened or trade.decided
         paid: Decimal | None = ZERO
         if until > since:
-            paid = await self._optional(self.exchange.funding_paid(self.step.symbol, since, until))
+            paid = await if_answered(self.exchange.funding_paid(self.step.symbol, since, until))
         self._show(funding=paid if paid is None or old is None else paid + old.funding)
 
     def _show(self, **parts: object) -> None:
@@ -174,13 +170,6 @@ class Reading:
             return await request
         except ExchangeError as error:
             self.error = self.error or error
-            return None
-
-    @staticmethod
-    async def _optional(request: Awaitable[T]) -> T | None:
-        try:
-            return await request
-        except ExchangeError:
             return None
 
 

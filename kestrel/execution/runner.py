@@ -17,7 +17,7 @@ from kestrel.domain.ports import Alerts, Clock, KillSwitch, TradeStore
 from kestrel.domain.times import SECOND
 from kestrel.domain.trade import AdjustmentCause, Exit, Trade, TradeState
 from kestrel.exchanges.ids import Role, client_id
-from kestrel.exchanges.port import Exchange, OrderStatus, Reason, Rejected, rejected_for
+from kestrel.exchanges.port import Exchange, OrderStatus, Reason, Rejected
 from kestrel.execution.decide import decide
 from kestrel.execution.orders import (
     Action,
@@ -72,17 +72,14 @@ class BrokerParts:
 
 class Runner:
     def __init__(self, parts: BrokerParts, trade: Trade, unsent: bool = False) -> None:
-        self._parts, exchange = parts, parts.exchange
+        self._parts, exchange, timing = parts, parts.exchange, parts.timing
         self.trade, self.symbol = trade, trade.plan.symbol
-        self.orders = first_orders(
-            trade, exchange.attaches, exchange.reuses_ids, parts.timing, unsent
-        )
+        self.orders = first_orders(trade, exchange.attaches, exchange.reuses_ids, timing, unsent)
         self.faults: set[str] = set()
         self.was_live = False
         """Whether it has been live since the symbol was last cleaned up."""
         self.seen = Snapshot(0)
         """The last whole reading."""
-        self._terms_read = -inf
         self._tasks: set[asyncio.Task[None]] = set()
         self._awaited: list[asyncio.Task[None]] = []
         """The requests whose replies the next reading waits a moment for."""
@@ -94,9 +91,8 @@ class Runner:
         """The trade and its orders, with an empty snapshot."""
         parts, now = self._parts, self._parts.now()
         quiet = bool(parts.exchange.pause.left) or parts.just_jumped
-        return Step(
-            self.trade, self.orders, Snapshot(parts.clock.now(), parts.synced(), quiet), now
-        )
+        blank = Snapshot(parts.clock.now(), parts.synced(), quiet)
+        return Step(self.trade, self.orders, blank, now)
 
     async def enter(self) -> None:
         """Send the entry, wait for its reply, and see its fill protected."""
@@ -139,11 +135,9 @@ class Runner:
             raise error
 
     def decide(self, snapshot: Snapshot | None = None) -> list[Action]:
-        view = self.view()
-        self.was_live |= not view.trade.state.final
-        trade, self.orders, actions = decide(
-            view.trade, view.orders, snapshot or view.seen, view.now
-        )
+        now, snapshot = self._parts.now(), snapshot or self.view().seen
+        self.was_live |= not self.trade.state.final
+        trade, self.orders, actions = decide(self.trade, self.orders, snapshot, now)
         self._store(trade)
         for action in actions:
             self._act(action)
@@ -189,10 +183,7 @@ class Runner:
                 self._own(self._read_stops())
 
     async def _read_stops(self) -> None:
-        reading = self._reading()
-        if terms := reading.step.now - self._terms_read >= self._parts.timing.resend:
-            self._terms_read = reading.step.now
-        self.decide(await reading.stops(hurried=True, terms=terms))
+        self.decide(await self._reading().stops(hurried=True))
 
     async def _send(self, order: Order) -> None:
         reply: OrderStatus | ExchangeError | None
@@ -218,17 +209,16 @@ class Runner:
         await exchange.reduce(plan.symbol, plan.side, order.quantity, order.client_id)
         return None
 
-    async def _enter(self, order: Order) -> OrderStatus | None:
+    async def _enter(self, order: Order, again: bool = False) -> OrderStatus | None:
         """Send the entry: a second time only after the exchange has refused its timestamp."""
-        exchange, bracket = self._parts.exchange, client_id(self.trade.id, Role.BRACKET)
-        await self._check_entry(ask=False)
+        await self._check_entry(ask=again)
+        bracket = client_id(self.trade.id, Role.BRACKET)
         try:
-            return await exchange.enter(self.trade.plan, order.client_id, bracket)
+            return await self._parts.exchange.enter(self.trade.plan, order.client_id, bracket)
         except Rejected as error:
-            if not rejected_for(error, Reason.CLOCK):
+            if again or error.why is not Reason.CLOCK:
                 raise
-        await self._check_entry(ask=True)
-        return await exchange.enter(self.trade.plan, order.client_id, bracket)
+        return await self._enter(order, again=True)
 
     async def _check_entry(self, ask: bool) -> None:
         """Raise Rejected if it must not go. Only a refused timestamp tells of a paused machine."""
