@@ -1,16 +1,16 @@
 """What the three exchanges share: the table of contracts, batched requests and strict replies."""
 
 import asyncio
+import inspect
 import logging
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable, Coroutine, Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from decimal import Decimal
 from functools import wraps
 from math import inf
-from typing import Any, Generic, NamedTuple, ParamSpec, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -21,12 +21,17 @@ from kestrel.domain.setup import Side
 from kestrel.domain.times import DAY, MINUTE
 from kestrel.domain.trade import ZERO
 from kestrel.exchanges.client import Client, RateLimits
-from kestrel.exchanges.pause import RateLimitPause
-from kestrel.exchanges.port import ExchangePosition, OpenOrder, Reason, Rejected, unless
+from kestrel.exchanges.port import (
+    ExchangePosition,
+    OpenOrder,
+    Reason,
+    Rejected,
+    if_answered,
+    unless,
+)
 
 K = TypeVar("K")
 T = TypeVar("T")
-P = ParamSpec("P")
 Row = Mapping[str, Any]
 MOST_PAGES = 200
 _TERMS_SECONDS = 2.0
@@ -87,11 +92,9 @@ def covering(spans: Sequence[Span]) -> tuple[int, int]:
     return min(span.since for span in spans), max(span.until for span in spans)
 
 
-def strict(read: Callable[P, Awaitable[T]]) -> Callable[P, Coroutine[Any, Any, T]]:
-    """A reply of the wrong shape is an ExchangeError, like no reply."""
-
+def _strict(read: Callable[..., Awaitable[T]]) -> Callable[..., Awaitable[T]]:
     @wraps(read)
-    async def checked(*args: P.args, **kwargs: P.kwargs) -> T:
+    async def checked(*args: Any, **kwargs: Any) -> T:
         try:
             return await read(*args, **kwargs)
         except (LookupError, TypeError, ValueError, ArithmeticError, AttributeError) as error:
@@ -107,7 +110,24 @@ def only(symbols: Iterable[str]) -> str:
     return "" if others else first
 
 
-class BaseMarket(ABC):
+class Connection:
+    """In each of its methods, a reply of the wrong shape is an ExchangeError, like no reply."""
+
+    _client: Client
+
+    def __init_subclass__(cls) -> None:
+        for name, method in list(vars(cls).items()):
+            if inspect.iscoroutinefunction(method):
+                setattr(cls, name, _strict(method))
+
+    async def server_time(self) -> int:
+        return await self._client.server_time()
+
+    async def aclose(self) -> None:
+        await self._client.aclose()
+
+
+class BaseMarket(Connection, ABC):
     _quote_costs = 1, 1
     """Of one symbol's quote, and of all."""
 
@@ -123,16 +143,12 @@ class BaseMarket(ABC):
     async def _read_quotes(self, symbol: str) -> Mapping[str, Sequence[Any]]:
         """By symbol: the time, bid, ask and mark. For "", those of every symbol."""
 
-    @strict
     async def quote(self, symbol: str) -> Quote:
         """Read a quote. Those that are asked for together share one reading of all tickers."""
         time, *given = (await self._quotes.ask(symbol)).get(symbol, (0, 0))
         if min(prices := [optional(price) for price in given]) <= 0:
             raise ExchangeError(f"the exchange has no price for {symbol}")
         return Quote(int(time), *prices)
-
-    async def server_time(self) -> int:
-        return await self._client.server_time()
 
     async def listings(self) -> Mapping[str, Listing]:
         contracts = await self._read_contracts()
@@ -158,8 +174,7 @@ class BaseMarket(ABC):
     async def load(self) -> None:
         """Read the table of contracts if it is empty. After a failure, `contract` tries again."""
         if not self._contracts:
-            with suppress(ExchangeError):
-                await self._terms.ask("")
+            await if_answered(self._terms.ask(""))
 
     def knows(self, symbol: str) -> bool:
         return symbol in self._contracts
@@ -171,9 +186,6 @@ class BaseMarket(ABC):
             raise Rejected(Reason.UNLISTED, f"the exchange does not list {symbol}")
         return self._contracts[symbol]
 
-    async def aclose(self) -> None:
-        await self._client.aclose()
-
     async def _read_terms(self, symbols: list[str]) -> None:
         await self.listings()
 
@@ -184,31 +196,25 @@ class BaseMarket(ABC):
         return await self._read_quotes(symbol)
 
 
-class BaseExchange(ABC):
+class BaseExchange(Connection, ABC):
     _positions_path = _triggers_path = ""
     _many_symbols: int
     """From this many on, it is cheaper to list the stops of all symbols than of each."""
 
     def __init__(self, client: Client, market: BaseMarket, testnet: bool) -> None:
         self._client, self._market, self._testnet = client, market, testnet
+        self.pause = client.pause
         self._positions: Batch[None, Mapping[str, ExchangePosition]] = Batch(
             lambda _: self._read_positions(), lambda: client.backlog(self._positions_path)
         )
         self._triggers = Batch(self._shared_triggers, lambda: client.backlog(self._triggers_path))
         self._prices: dict[tuple[str, int], Decimal] = {}
 
-    @property
-    def pause(self) -> RateLimitPause:
-        return self._client.pause
-
     @abstractmethod
     async def _read_triggers(self, symbol: str | None) -> Sequence[OpenOrder]: ...
 
     @abstractmethod
     async def _read_positions(self) -> Mapping[str, ExchangePosition]: ...
-
-    async def server_time(self) -> int:
-        return await self._client.server_time()
 
     async def signing_time(self, afresh: bool = False) -> int:
         return await self._client.now(afresh)
@@ -225,9 +231,6 @@ class BaseExchange(ABC):
         if (shared := await self._triggers.ask(symbol)) is None:
             return await self._read_triggers(symbol)
         return [order for order in shared if order.symbol == symbol]
-
-    async def aclose(self) -> None:
-        await self._client.aclose()
 
     async def _fee_in_usdt(self, fee: Decimal, coin: str, time: int) -> Decimal:
         """Value a fee in another coin, such as BNB, at its price in the minute of the fill."""

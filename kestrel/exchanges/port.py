@@ -188,13 +188,10 @@ class Pause(Protocol):
 class Exchange(Protocol):
     """A list is whole or the call raises: no failed read looks like an empty one."""
 
-    @property
-    def attaches(self) -> bool:
-        """Whether an entry carries its stop and target with it."""
-
-    @property
-    def reuses_ids(self) -> bool:
-        """Whether a client id is refused only while an order with it is waiting."""
+    attaches: bool
+    """Whether an entry carries its stop and target with it."""
+    reuses_ids: bool
+    """Whether a client id is refused only while an order with it is waiting."""
 
     @property
     def pause(self) -> Pause:

@@ -7,7 +7,7 @@ from kestrel.domain.market import Candles, Instrument, Series
 from kestrel.domain.ports import Activity, Listing
 from kestrel.domain.times import span_text
 from kestrel.exchanges import base
-from kestrel.exchanges.base import Contract, Row, number, optional, rows, strict
+from kestrel.exchanges.base import Contract, Row, number, optional, rows
 from kestrel.exchanges.port import together
 
 _NEVER_DELISTS = 4133404800000
@@ -20,7 +20,6 @@ class BinanceMarket(base.BaseMarket):
     page_size = _PAGE
     _quote_costs = 3, 15
 
-    @strict
     async def _read_contracts(self) -> Mapping[str, Contract]:
         reply = await self._client.public("GET fapiPublic exchangeInfo")
         return {
@@ -29,7 +28,6 @@ class BinanceMarket(base.BaseMarket):
             if row["contractType"] in _PERPETUALS and row["marginAsset"] == "USDT"
         }
 
-    @strict
     async def activity(self) -> Mapping[str, Activity]:
         days, books = await together(
             self._client.bulk("weight", 40, "GET fapiPublic ticker/24hr"),
@@ -41,7 +39,6 @@ class BinanceMarket(base.BaseMarket):
             for day in rows(days)
         }
 
-    @strict
     async def candles(self, symbol: str, timeframe: int, since: int, count: int) -> Candles:
         count = min(count, _PAGE)
         weight = 1 if count < 100 else 2 if count < 500 else 5
@@ -52,7 +49,6 @@ class BinanceMarket(base.BaseMarket):
         page = await self._client.bulk("weight", weight, route, latest, **query)
         return base.candles_of(page, timeframe, since, count)
 
-    @strict
     async def funding(self, symbol: str, since: int) -> Series:
         points: list[tuple[int, str]] = []
         for _ in range(base.MOST_PAGES):
@@ -64,16 +60,13 @@ class BinanceMarket(base.BaseMarket):
                 break
         return base.series_of(points, since)
 
-    @strict
     async def open_interest(self, symbol: str, since: int) -> Series:
         return (await self._hourly("openInterestHist", symbol, since, "sumOpenInterest"))[0]
 
-    @strict
     async def long_short_ratio(self, symbol: str, since: int, top: bool) -> Series:
         path = "topLongShortPositionRatio" if top else "globalLongShortAccountRatio"
         return (await self._hourly(path, symbol, since, "longShortRatio"))[0]
 
-    @strict
     async def taker_volume(self, symbol: str, since: int) -> tuple[Series, Series]:
         buys, sells = await self._hourly("takerlongshortRatio", symbol, since, "buyVol", "sellVol")
         return buys, sells

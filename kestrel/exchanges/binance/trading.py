@@ -9,7 +9,7 @@ from kestrel.domain.engine_state import Transfer
 from kestrel.domain.setup import Side
 from kestrel.domain.trade import ZERO, Exit, OrderPlan
 from kestrel.exchanges import base
-from kestrel.exchanges.base import Batch, Row, Span, number, optional, rows, strict, text
+from kestrel.exchanges.base import Batch, Row, Span, number, optional, rows, text
 from kestrel.exchanges.client import Client
 from kestrel.exchanges.ids import trade_id_of
 from kestrel.exchanges.port import (
@@ -42,10 +42,9 @@ class Binance(base.BaseExchange):
         super().__init__(client, market, testnet)
         self._funding = Batch(self._read_funding, lambda: client.backlog("income"))
 
-    @strict
     async def key_info(self) -> KeyInfo:
         """What the key may do. Binance marks no sub-account, and its demo describes no key."""
-        config = await self._client.signed("GET fapiPrivate accountConfig")
+        config = await self._ask("GET accountConfig")
         balances = rows(await self._client.signed("GET fapiPrivateV3 balance"))
         account, withdraws, obstacles = str(balances[0]["accountAlias"]), None, []
         if config["multiAssetsMargin"]:
@@ -58,7 +57,6 @@ class Binance(base.BaseExchange):
         hedged = bool(config["dualSidePosition"])
         return KeyInfo(account, withdraws, None, hedged, tuple(obstacles))
 
-    @strict
     async def balance(self) -> Balance:
         for row in rows((await self._client.signed("GET fapiPrivateV3 account"))["assets"]):
             if row["asset"] == "USDT":
@@ -66,7 +64,6 @@ class Binance(base.BaseExchange):
                 return Balance(*(number(row[key]) for key in sums))
         return Balance(ZERO, ZERO)
 
-    @strict
     async def _read_positions(self) -> Mapping[str, ExchangePosition]:
         return {
             row["symbol"]: ExchangePosition(
@@ -80,39 +77,28 @@ class Binance(base.BaseExchange):
             if (amount := number(row["positionAmt"]))
         }
 
-    @strict
     async def orders(self) -> Sequence[OpenOrder]:
-        plain, algos = await together(
-            self._client.signed("GET fapiPrivate openOrders"),
-            self._client.signed("GET fapiPrivate openAlgoOrders"),
-        )
+        plain, triggers = await together(self._ask("GET openOrders"), self._read_triggers(None))
         return [
-            OpenOrder(
-                row["symbol"], str(row["orderId"]), row["clientOrderId"], number(row["origQty"])
-            )
-            for row in rows(plain)
-        ] + [_trigger(row) for row in rows(algos)]
+            OpenOrder(r["symbol"], str(r["orderId"]), r["clientOrderId"], number(r["origQty"]))
+            for r in rows(plain)
+        ] + list(triggers)
 
-    @strict
     async def _read_triggers(self, symbol: str | None) -> Sequence[OpenOrder]:
-        which = {"symbol": symbol} if symbol else {}
-        reply = await self._client.signed("GET fapiPrivate openAlgoOrders", which)
+        reply = await self._ask("GET openAlgoOrders", {"symbol": symbol} if symbol else {})
         return [_trigger(row) for row in rows(reply)]
 
     async def prepare(self, symbol: str, leverage: int) -> None:
         lever = {"symbol": symbol, "leverage": leverage}
-        await together(
-            self._isolate(symbol), self._client.signed("POST fapiPrivate leverage", lever)
-        )
+        await together(self._isolate(symbol), self._ask("POST leverage", lever))
 
-    @strict
     async def enter(self, plan: OrderPlan, client_id: str, bracket_id: str) -> OrderStatus | None:
         order = _at_market(plan.symbol, plan.side is Side.LONG, plan.quantity, client_id)
-        return _progress(await self._client.signed("POST fapiPrivate order", order, entry=True))
+        return _progress(await self._ask("POST order", order, entry=True))
 
     async def reduce(self, symbol: str, held: Side, quantity: Decimal, client_id: str) -> None:
         order = _at_market(symbol, held is Side.SHORT, quantity, client_id)
-        await self._client.signed("POST fapiPrivate order", order | {"reduceOnly": "true"})
+        await self._ask("POST order", order | {"reduceOnly": "true"})
 
     async def place(
         self, plan: OrderPlan, leg: Exit, price: Decimal, quantity: Decimal, client_id: str
@@ -128,39 +114,36 @@ class Binance(base.BaseExchange):
             "reduceOnly": "true",
             "clientAlgoId": client_id,
         }
-        await self._client.signed("POST fapiPrivate algoOrder", order)
+        await self._ask("POST algoOrder", order)
 
     async def amend(self, order: OpenOrder, stop: Decimal | None, quantity: Decimal | None) -> None:
         raise Rejected(Reason.INVALID, "Binance cannot amend a stop")
 
-    @strict
     async def status(self, symbol: str, client_id: str) -> OrderStatus | None:
-        query = {"symbol": symbol, "origClientOrderId": client_id}
-        row = await unless(Reason.NOT_FOUND, self._client.signed("GET fapiPrivate order", query))
+        row = await self._find("order", {"symbol": symbol, "origClientOrderId": client_id})
         return None if row is None else _progress(row)
 
-    @strict
     async def trigger(self, symbol: str, order_id: str, client_id: str) -> OpenOrder | None:
-        row = await self._algo({"algoId": order_id} if order_id else {"clientAlgoId": client_id})
+        key = {"algoId": order_id} if order_id else {"clientAlgoId": client_id}
+        row = await self._find("algoOrder", key)
         return _trigger(row) if row and row["algoStatus"] == "NEW" else None
 
-    @strict
     async def fired(self, symbol: str, order_id: str) -> bool:
-        row = await self._algo({"algoId": order_id})
+        row = await self._find("algoOrder", {"algoId": order_id})
         return row is not None and row["algoStatus"] not in ("NEW", "CANCELED", "EXPIRED")
 
     async def cancel(self, order: OpenOrder) -> None:
-        query = {"symbol": order.symbol, "algoId": order.id}
-        await self._client.signed("DELETE fapiPrivate algoOrder", query)
+        await self._ask("DELETE algoOrder", {"symbol": order.symbol, "algoId": order.id})
 
     async def cancel_order(self, symbol: str, client_id: str) -> None:
-        query = {"symbol": symbol, "origClientOrderId": client_id}
-        await self._client.signed("DELETE fapiPrivate order", query)
+        await self._ask("DELETE order", {"symbol": symbol, "origClientOrderId": client_id})
 
-    @strict
     async def fills(self, symbol: str, since: int, until: int) -> Sequence[Fill]:
         trades = await self._history("userTrades", "id", {"symbol": symbol}, since, until)
-        names = await self._client_ids(symbol, {str(row["orderId"]) for row in trades})
+        names = {}  # A trade names its order only by the exchange's id.
+        for order_id in sorted({str(row["orderId"]) for row in trades}):
+            order = await self._find("order", {"symbol": symbol, "orderId": order_id})
+            names[order_id] = order["clientOrderId"] if order else ""
         if not all(map(trade_id_of, names.values())):
             # A stop's trades hang on a child order, which has ids of its own.
             algos = await self._history("allAlgoOrders", "algoId", {"symbol": symbol}, since, until)
@@ -168,7 +151,6 @@ class Binance(base.BaseExchange):
         trades.sort(key=lambda row: (int(row["time"]), int(row["id"])))
         return [await self._fill(row, names[str(row["orderId"])]) for row in trades]
 
-    @strict
     async def traded_symbols(self, since: int, until: int) -> set[str]:
         """The symbols with a fee or a realised PnL, as Binance lists fills only by symbol."""
         return {
@@ -178,13 +160,11 @@ class Binance(base.BaseExchange):
             and row["symbol"].endswith("USDT")
         }
 
-    @strict
     async def funding_paid(self, symbol: str, since: int, until: int) -> Decimal:
         found = await self._funding.ask(span := Span(symbol, since, until))
         own = (row for row in found if row["symbol"] == symbol and span.holds(row["time"]))
         return -sum((number(row["income"]) for row in own), ZERO)
 
-    @strict
     async def transfers(self, since: int, until: int) -> Sequence[Transfer]:
         return [
             Transfer(f"{kind} {row['tranId']}", int(row["time"]), number(row["income"]))
@@ -202,31 +182,30 @@ class Binance(base.BaseExchange):
         query = which | {"incomeType": "FUNDING_FEE"}
         return await self._history("income", "tranId", query, *base.covering(spans))
 
-    @strict
     async def _isolate(self, symbol: str) -> None:
         """A symbol that is isolated already may be refused for open orders that do not exist."""
         margin = {"symbol": symbol, "marginType": "ISOLATED"}
         try:
-            await unless(
-                Reason.UNCHANGED, self._client.signed("POST fapiPrivate marginType", margin)
-            )
+            await unless(Reason.UNCHANGED, self._ask("POST marginType", margin))
         except Rejected as rejection:
             if rejection.why is not Reason.INVALID:
                 raise
-            config = await self._client.signed("GET fapiPrivate symbolConfig", {"symbol": symbol})
+            config = await self._ask("GET symbolConfig", {"symbol": symbol})
             if {row["symbol"]: row["marginType"] for row in config}[symbol] != "ISOLATED":
                 raise
 
-    async def _algo(self, query: Row) -> Row | None:
-        request = self._client.signed("GET fapiPrivate algoOrder", query)
-        return await unless(Reason.NOT_FOUND, request)
+    async def _ask(self, route: str, params: Row | None = None, entry: bool = False) -> Any:
+        return await self._client.signed(route.replace(" ", " fapiPrivate "), params, entry=entry)
+
+    async def _find(self, path: str, query: Row) -> Row | None:
+        return await unless(Reason.NOT_FOUND, self._ask(f"GET {path}", query))
 
     async def _history(self, path: str, key: str, query: Row, since: int, until: int) -> list[Row]:
         found: dict[Any, Row] = {}
         for start, end in base.weeks(since, until):
             while True:
                 window = {**query, "startTime": start, "endTime": end, "limit": _PAGE}
-                page = rows(await self._client.signed(f"GET fapiPrivate {path}", window))
+                page = rows(await self._ask(f"GET {path}", window))
                 found |= {(row.get("symbol"), row.get("incomeType"), row[key]): row for row in page}
                 if len(page) < _PAGE:
                     break
@@ -238,17 +217,6 @@ class Binance(base.BaseExchange):
         fee = await self._fee_in_usdt(abs(number(row["commission"])), row["commissionAsset"], time)
         cause = next((why for start, why in _FORCED.items() if client_id.startswith(start)), None)
         return Fill(time, side, number(row["qty"]), number(row["price"]), fee, client_id, cause)
-
-    async def _client_ids(self, symbol: str, order_ids: set[str]) -> dict[str, str]:
-        """A trade names its order only by the exchange's id."""
-        names = {}
-        for order_id in sorted(order_ids):
-            query = {"symbol": symbol, "orderId": order_id}
-            row = await unless(
-                Reason.NOT_FOUND, self._client.signed("GET fapiPrivate order", query)
-            )
-            names[order_id] = row["clientOrderId"] if row else ""
-        return names
 
 
 def _at_market(symbol: str, buy: bool, quantity: Decimal, client_id: str) -> dict[str, str]:

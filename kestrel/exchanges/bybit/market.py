@@ -7,14 +7,13 @@ from kestrel.domain.market import Candles, Instrument, Series
 from kestrel.domain.ports import Activity, Listing
 from kestrel.domain.times import DAY, MINUTE
 from kestrel.exchanges import base
-from kestrel.exchanges.base import Contract, Row, number, optional, rows, strict
+from kestrel.exchanges.base import Contract, Row, number, optional, rows
 from kestrel.exchanges.bybit.dialect import LINEAR, pages
 
 
 class BybitMarket(base.BaseMarket):
     page_size = 1000
 
-    @strict
     async def _read_contracts(self) -> Mapping[str, Contract]:
         return {
             row["symbol"]: _contract(row)
@@ -24,7 +23,6 @@ class BybitMarket(base.BaseMarket):
             if row["contractType"] == "LinearPerpetual" and row["settleCoin"] == "USDT"
         }
 
-    @strict
     async def activity(self) -> Mapping[str, Activity]:
         return {
             row["symbol"]: Activity(
@@ -33,7 +31,6 @@ class BybitMarket(base.BaseMarket):
             for row in await self._list("tickers")
         }
 
-    @strict
     async def candles(self, symbol: str, timeframe: int, since: int, count: int) -> Candles:
         count = min(count, self.page_size)
         window = {"start": since, "end": since + count * timeframe - 1, "limit": count}
@@ -41,7 +38,6 @@ class BybitMarket(base.BaseMarket):
         page = await self._list("kline", symbol=symbol, interval=interval, **window)
         return base.candles_of(page, timeframe, since, count)
 
-    @strict
     async def funding(self, symbol: str, since: int) -> Series:
         points: list[tuple[int, str]] = []
         for _ in range(base.MOST_PAGES):
@@ -52,12 +48,10 @@ class BybitMarket(base.BaseMarket):
                 break
         return base.series_of(points, since)
 
-    @strict
     async def open_interest(self, symbol: str, since: int) -> Series:
         page = await self._list("open-interest", symbol=symbol, intervalTime="1h", limit=200)
         return base.series_of(((row["timestamp"], row["openInterest"]) for row in page), since)
 
-    @strict
     async def long_short_ratio(self, symbol: str, since: int, top: bool) -> Series:
         """The ratio of long to short accounts. Bybit publishes none for its top traders."""
         page = [] if top else await self._list("account-ratio", symbol=symbol, period="1h")

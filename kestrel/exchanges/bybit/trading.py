@@ -13,7 +13,7 @@ from kestrel.domain.errors import ExchangeError
 from kestrel.domain.setup import Side
 from kestrel.domain.trade import ZERO, Exit, OrderPlan
 from kestrel.exchanges import base
-from kestrel.exchanges.base import Row, number, optional, rows, strict, text
+from kestrel.exchanges.base import Row, number, optional, rows, text
 from kestrel.exchanges.bybit.dialect import LINEAR, pages
 from kestrel.exchanges.port import (
     ANY_DEMO_ACCOUNT,
@@ -46,13 +46,11 @@ class Bybit(base.BaseExchange):
     attaches, reuses_ids = True, False
     _triggers_path, _many_symbols = "v5/order/realtime", 5
 
-    @strict
     async def key_info(self) -> KeyInfo:
         """Hedge mode is set by symbol and shows only on positions, so one symbol is sampled."""
-        listed = await self._market.listings()
-        route, sample = "GET private v5/position/list", min(listed, key=lambda s: s != "BTCUSDT")
-        held = await pages(self._client, route, symbol=sample)
-        held += await pages(self._client, route, settleCoin="USDT")
+        sample = min(await self._market.listings(), key=lambda symbol: symbol != "BTCUSDT")
+        held = await self._pages("position/list", symbol=sample)
+        held += await self._pages("position/list", settleCoin="USDT")
         hedged = any(int(row["positionIdx"]) for row in held)
         if self._testnet:
             return KeyInfo(ANY_DEMO_ACCOUNT, None, None, hedged)
@@ -62,7 +60,6 @@ class Bybit(base.BaseExchange):
         obstacles = (fix,) if int(key["readOnly"]) else ()
         return KeyInfo(str(key["userID"]), withdraws, bool(key["isMaster"]), hedged, obstacles)
 
-    @strict
     async def balance(self) -> Balance:
         """The balance from the coin's row, as account totals are blank under isolated margin."""
         query = {"accountType": "UNIFIED", "coin": "USDT"}
@@ -74,18 +71,14 @@ class Bybit(base.BaseExchange):
                 return Balance(number(row["equity"]), free, optional(row.get("totalPositionIM")))
         return Balance(ZERO, ZERO)
 
-    @strict
     async def _read_positions(self) -> Mapping[str, ExchangePosition]:
-        held = await pages(
-            self._client, "GET private v5/position/list", settleCoin="USDT", limit=200
-        )
         return {
             row["symbol"]: ExchangePosition(
                 _side(row),
                 size,
                 *(optional(row[key]) for key in ("avgPrice", "markPrice", "liqPrice")),
             )
-            for row in held
+            for row in await self._pages("position/list", settleCoin="USDT", limit=200)
             if (size := number(row["size"]))
         }
 
@@ -96,15 +89,12 @@ class Bybit(base.BaseExchange):
         found = await (self._open(symbol=symbol) if symbol else self.orders())
         return [order for order in found if order.stop or order.target]
 
-    @strict
     async def prepare(self, symbol: str, leverage: int) -> None:
         """The margin mode is the whole account's."""
         account = (await self._client.signed("GET private v5/account/info"))["result"]
         if account["marginMode"] != "ISOLATED_MARGIN":
-            route = "POST private v5/account/set-margin-mode"
-            await unless(
-                Reason.UNCHANGED, self._client.signed(route, {"setMarginMode": "ISOLATED_MARGIN"})
-            )
+            route, mode = "POST private v5/account/set-margin-mode", "ISOLATED_MARGIN"
+            await unless(Reason.UNCHANGED, self._client.signed(route, {"setMarginMode": mode}))
         both = {"symbol": symbol, "buyLeverage": str(leverage), "sellLeverage": str(leverage)}
         await unless(Reason.UNCHANGED, self._post("position/set-leverage", both))
 
@@ -139,20 +129,17 @@ class Bybit(base.BaseExchange):
             body |= {"stopLoss": text(stop), "slTriggerBy": "MarkPrice"}
             await unless(Reason.UNCHANGED, self._post("position/trading-stop", body))
 
-    @strict
     async def status(self, symbol: str, client_id: str) -> OrderStatus | None:
         if (row := await self._find(symbol, "orderLinkId", client_id)) is None:
             return None
         done = row["orderStatus"] not in _WORKING
         return OrderStatus(done, optional(row["cumExecQty"]), optional(row["avgPrice"]))
 
-    @strict
     async def trigger(self, symbol: str, order_id: str, client_id: str) -> OpenOrder | None:
         key = ("orderId", order_id) if order_id else ("orderLinkId", client_id)
         row = await self._find(symbol, *key, paths=("realtime",))
         return _order(row) if row and row["orderStatus"] == "Untriggered" else None
 
-    @strict
     async def fired(self, symbol: str, order_id: str) -> bool:
         row = await self._find(symbol, "orderId", order_id)
         if row is None or row["orderStatus"] in ("Untriggered", "Deactivated"):
@@ -165,28 +152,22 @@ class Bybit(base.BaseExchange):
     async def cancel_order(self, symbol: str, client_id: str) -> None:
         await self._post("order/cancel", {"symbol": symbol, "orderLinkId": client_id})
 
-    @strict
     async def fills(self, symbol: str, since: int, until: int) -> Sequence[Fill]:
         done = await self._executions(since, until, symbol=symbol)
         return [await self._fill(row) for row in done if row["execType"] not in _NO_TRADES]
 
-    @strict
     async def traded_symbols(self, since: int, until: int) -> set[str]:
         done = await self._executions(since, until)
         traded = {row["symbol"] for row in done if row["execType"] not in _NO_TRADES}
         return {symbol for symbol in traded if symbol.endswith("USDT")}
 
-    @strict
     async def funding_paid(self, symbol: str, since: int, until: int) -> Decimal:
         paid = await self._executions(since, until, symbol=symbol, execType="Funding")
         return sum((number(row["execFee"]) for row in paid), ZERO)
 
-    @strict
     async def transfers(self, since: int, until: int) -> Sequence[Transfer]:
-        route, found = "GET private v5/account/transaction-log", []
-        for start, end in base.weeks(since, until):
-            query = {"currency": "USDT", "startTime": start, "endTime": end, "limit": 50}
-            found += await pages(self._client, route, **query)
+        path = "account/transaction-log"
+        found = await self._history(path, since, until, currency="USDT", limit=50)
         moved = (row for row in found if _TRANSFER.search(row["type"]))
         return [Transfer(r["id"], int(r["transactionTime"]), number(r["change"])) for r in moved]
 
@@ -202,12 +183,18 @@ class Bybit(base.BaseExchange):
         return number(reply["result"]["list"][0][1])
 
     async def _executions(self, since: int, until: int, **only: str) -> list[Row]:
-        found: dict[str, Row] = {}
+        found = await self._history("execution/list", since, until, limit=100, **only)
+        return sorted({r["execId"]: r for r in found}.values(), key=lambda r: int(r["execTime"]))
+
+    async def _history(self, path: str, since: int, until: int, **query: Any) -> list[Row]:
+        """Oldest first."""
+        found: list[Row] = []
         for start, end in base.weeks(since, until):
-            query = {"startTime": start, "endTime": end, "limit": 100, **only}
-            page = await pages(self._client, "GET private v5/execution/list", **query)
-            found |= {row["execId"]: row for row in reversed(page)}
-        return sorted(found.values(), key=lambda row: int(row["execTime"]))
+            found += reversed(await self._pages(path, startTime=start, endTime=end, **query))
+        return found
+
+    async def _pages(self, path: str, **query: Any) -> list[Row]:
+        return await pages(self._client, f"GET private v5/{path}", **query)
 
     async def _find(
         self, symbol: str, key: str, value: str, paths: Sequence[str] = ("realtime", "history")
@@ -220,18 +207,14 @@ class Bybit(base.BaseExchange):
                 return dict(found[0])
         return None
 
-    @strict
     async def _open(self, **which: str) -> list[OpenOrder]:
-        found = await pages(self._client, "GET private v5/order/realtime", limit=50, **which)
+        found = await self._pages("order/realtime", limit=50, **which)
         unique = {row["orderId"]: row for row in found if row["orderStatus"] in _WORKING}
         return [_order(row) for row in unique.values()]
 
-    @strict
     async def _post(self, path: str, body: Row, entry: bool = False) -> None:
-        reply = await self._client.signed(
-            f"POST private v5/{path}", {**LINEAR, **body}, entry=entry
-        )
-        if "retCode" not in reply:
+        route = f"POST private v5/{path}"
+        if "retCode" not in await self._client.signed(route, {**LINEAR, **body}, entry=entry):
             raise ExchangeError("Bybit's reply says neither yes nor no")
 
 

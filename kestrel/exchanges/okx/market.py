@@ -1,18 +1,16 @@
 """OKX's public data, with sizes turned from contracts into coins."""
 
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from typing import Any
 
-from kestrel.domain.errors import ExchangeError
 from kestrel.domain.market import Candles, Instrument, Quote, Series
 from kestrel.domain.ports import Activity, Listing
 from kestrel.domain.times import span_text
 from kestrel.domain.trade import ZERO
 from kestrel.exchanges import base
-from kestrel.exchanges.base import Contract, Row, number, optional, rows, strict
+from kestrel.exchanges.base import Contract, Row, number, optional, rows
 from kestrel.exchanges.okx.dialect import PAGE, in_usdt, inst_id, symbol_of
-from kestrel.exchanges.port import Reason, together, unless
+from kestrel.exchanges.port import Reason, if_answered, together, unless
 
 _RECENT_CANDLES = 1400
 
@@ -20,7 +18,6 @@ _RECENT_CANDLES = 1400
 class OkxMarket(base.BaseMarket):
     page_size = 300
 
-    @strict
     async def _read_contracts(self, **which: str) -> Mapping[str, Contract]:
         reply = await self._client.public("GET public public/instruments", instType="SWAP", **which)
         # A contract that has only been announced has no terms yet.
@@ -35,7 +32,6 @@ class OkxMarket(base.BaseMarket):
         else:
             await self.listings()
 
-    @strict
     async def activity(self) -> Mapping[str, Activity]:
         """Each contract's turnover, converted from coins, as OKX gives none in USDT."""
         return {
@@ -46,7 +42,6 @@ class OkxMarket(base.BaseMarket):
             for row in in_usdt(await self._list("tickers", "market/tickers", instType="SWAP"))
         }
 
-    @strict
     async def candles(self, symbol: str, timeframe: int, since: int, count: int) -> Candles:
         count = min(count, self.page_size)
         recent = await self._client.now() - since < _RECENT_CANDLES * timeframe
@@ -58,7 +53,6 @@ class OkxMarket(base.BaseMarket):
         page = await self._list(lane, f"market/{path}", **query, **window)
         return base.candles_of(page, timeframe, since, count, volume=6)
 
-    @strict
     async def funding(self, symbol: str, since: int) -> Series:
         points: list[tuple[int, str]] = []
         for _ in range(base.MOST_PAGES):
@@ -72,18 +66,15 @@ class OkxMarket(base.BaseMarket):
                 break
         return base.series_of(points, since)
 
-    @strict
     async def open_interest(self, symbol: str, since: int) -> Series:
         page = await self._hourly("contracts/open-interest-history", symbol)
         return base.series_of(((at, coins) for at, _contracts, coins, *_ in page), since)
 
-    @strict
     async def long_short_ratio(self, symbol: str, since: int, top: bool) -> Series:
         whose = "position-ratio-contract-top-trader" if top else "account-ratio-contract"
         page = await self._hourly(f"contracts/long-short-{whose}", symbol)
         return base.series_of((row[:2] for row in page), since)
 
-    @strict
     async def taker_volume(self, symbol: str, since: int) -> tuple[Series, Series]:
         """The hourly taker buys and sells. OKX's rows have the sells first."""
         page = await self._hourly("taker-volume-contract", symbol)
@@ -94,10 +85,10 @@ class OkxMarket(base.BaseMarket):
         query = {"instId": inst_id(symbol), "period": "1H", "limit": PAGE}
         return await self._list("statistics", f"rubik/stat/{path}", **query)
 
-    @strict
     async def quote(self, symbol: str) -> Quote:
         """Read the quote and, at the same time, the contract's size for the entry that follows."""
-        quote: Quote = (await together(super().quote(symbol), self._read_for_entry(symbol)))[0]
+        terms = if_answered(self.read_for_entry(symbol))
+        quote: Quote = (await together(super().quote(symbol), terms))[0]
         return quote
 
     async def _read_quotes(self, symbol: str) -> Mapping[str, Sequence[Any]]:
@@ -113,10 +104,6 @@ class OkxMarket(base.BaseMarket):
             for name, mark in marks.items()
             if (book := books.get(name))
         }
-
-    async def _read_for_entry(self, symbol: str) -> None:
-        with suppress(ExchangeError):
-            await self.read_for_entry(symbol)
 
     async def _list(self, lane: str, path: str, **query: Any) -> list[Any]:
         return rows((await self._client.bulk(lane, 1, f"GET public {path}", **query))["data"])

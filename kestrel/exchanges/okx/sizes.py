@@ -4,13 +4,11 @@ A count of contracts does not say which size it is in. So it is checked against 
 the same reply, and the listed size is read again when there is a doubt.
 """
 
-from contextlib import suppress
 from decimal import Decimal
 
-from kestrel.domain.errors import ExchangeError
 from kestrel.exchanges.base import BaseMarket, Row, optional
 from kestrel.exchanges.okx.dialect import symbol_of
-from kestrel.exchanges.port import Reason, Rejected, unless
+from kestrel.exchanges.port import Reason, Rejected, if_answered, unless
 
 _CLOSE = Decimal("0.05")
 _REMEMBERED = 1000
@@ -57,8 +55,7 @@ class Sizes:
 
     async def afresh(self, symbol: str) -> Decimal | None:
         """Read the contract's size again, or keep the last one if OKX does not answer."""
-        with suppress(ExchangeError):
-            await self._market.read_contract(symbol)
+        await if_answered(self._market.read_contract(symbol))
         return await self._listed(symbol)
 
     async def _listed(self, symbol: str) -> Decimal | None:

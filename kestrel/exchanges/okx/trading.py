@@ -16,7 +16,7 @@ from kestrel.domain.setup import Side
 from kestrel.domain.times import DAY, HOUR
 from kestrel.domain.trade import ZERO, Exit, OrderPlan
 from kestrel.exchanges import base, ids
-from kestrel.exchanges.base import Batch, Row, Span, number, optional, rows, strict, text
+from kestrel.exchanges.base import Batch, Row, Span, number, optional, rows, text
 from kestrel.exchanges.client import Client
 from kestrel.exchanges.okx.dialect import PAGE, in_usdt, inst_id, symbol_of
 from kestrel.exchanges.okx.sizes import Sizes
@@ -66,7 +66,6 @@ class Okx(base.BaseExchange):
         self._bills = Batch(self._read_bills, lambda: max(map(client.backlog, _BILLS)))
         self._taker_rate, self._rate_read = ZERO, -inf
 
-    @strict
     async def key_info(self) -> KeyInfo:
         config = (await self._ask("GET account/config"))[0]
         allowed, obstacles = config["perm"].split(","), []
@@ -77,7 +76,6 @@ class Okx(base.BaseExchange):
         master, hedged = config["uid"] == config["mainUid"], config["posMode"] != "net_mode"
         return KeyInfo(str(config["uid"]), "withdraw" in allowed, master, hedged, tuple(obstacles))
 
-    @strict
     async def balance(self) -> Balance:
         for row in rows((await self._ask("GET account/balance", {"ccy": "USDT"}))[0]["details"]):
             if row["ccy"] == "USDT":
@@ -85,7 +83,6 @@ class Okx(base.BaseExchange):
                 return Balance(number(row["eq"]), number(row["availBal"]), margin)
         return Balance(ZERO, ZERO)
 
-    @strict
     async def _read_positions(self) -> Mapping[str, ExchangePosition]:
         """A cross position is apart from the isolated one that Kestrel's orders act on."""
         held = {}
@@ -100,7 +97,6 @@ class Okx(base.BaseExchange):
                 )
         return held
 
-    @strict
     async def orders(self) -> Sequence[OpenOrder]:
         plain, *algos = await together(
             self._pages("trade/orders-pending", "ordId"),
@@ -114,7 +110,6 @@ class Okx(base.BaseExchange):
             for row in in_usdt(plain)
         ] + [await self._trigger(row) for page in algos for row in in_usdt(page)]
 
-    @strict
     async def _read_triggers(self, symbol: str | None) -> Sequence[OpenOrder]:
         which = {"ordType": "conditional,oco"} | ({"instId": inst_id(symbol)} if symbol else {})
         found = await self._pages("trade/orders-algo-pending", "algoId", **which)
@@ -162,7 +157,6 @@ class Okx(base.BaseExchange):
             body["newSz"] = text(quantity / (await self._market.contract(order.symbol)).size)
         await self._ask("POST trade/amend-algos", body)
 
-    @strict
     async def status(self, symbol: str, client_id: str) -> OrderStatus | None:
         finding = self._find("order", instId=inst_id(symbol), clOrdId=client_id)
         # The size may have changed on the entry's way, and this count is what gets booked.
@@ -174,13 +168,11 @@ class Okx(base.BaseExchange):
         done = row["state"] not in ("live", "partially_filled")
         return OrderStatus(done, filled, optional(row["avgPx"]))
 
-    @strict
     async def trigger(self, symbol: str, order_id: str, client_id: str) -> OpenOrder | None:
         key = {"algoId": order_id} if order_id else {"algoClOrdId": client_id}
         row = await self._find("order-algo", **key)
         return await self._trigger(row) if row and row["state"] == "live" else None
 
-    @strict
     async def fired(self, symbol: str, order_id: str) -> bool:
         row = await self._find("order-algo", algoId=order_id)
         return bool(row) and row["state"] not in ("live", "pause", "canceled")
@@ -194,7 +186,6 @@ class Okx(base.BaseExchange):
             "POST trade/cancel-order", {"instId": inst_id(symbol), "clOrdId": client_id}
         )
 
-    @strict
     async def fills(self, symbol: str, since: int, until: int) -> Sequence[Fill]:
         """A fill does not name the stop that it came from: its order does."""
         reading = _own(self._fills, Span(symbol, since, until))
@@ -209,17 +200,14 @@ class Okx(base.BaseExchange):
         sized = zip(found, await self._sizes.of_fills(symbol, found, self._taker_rate), strict=True)
         return [_fill(row, orders.get(row["ordId"]) or {}, size) for row, size in sized]
 
-    @strict
     async def traded_symbols(self, since: int, until: int) -> set[str]:
         return set(map(symbol_of, in_usdt(await self._history(_FILLS, since, until))))
 
-    @strict
     async def funding_paid(self, symbol: str, since: int, until: int) -> Decimal:
         """Isolated funding comes out of the position's margin, so `balChg` may be zero."""
         own = await _own(self._bills, Span(symbol, since, until))
         return -sum((optional(row["pnl"]) or optional(row["balChg"]) for row in own), ZERO)
 
-    @strict
     async def transfers(self, since: int, until: int) -> Sequence[Transfer]:
         return [
             Transfer(row["billId"], int(row["ts"]), number(row["balChg"]))
@@ -307,7 +295,6 @@ class Okx(base.BaseExchange):
                 return found
         raise ExchangeError("OKX's list has no last page")
 
-    @strict
     async def _ask(self, route: str, params: Any = None, entry: bool = False) -> list[Any]:
         reply = await self._client.signed(route.replace(" ", " private "), params, entry=entry)
         return rows(reply["data"])
