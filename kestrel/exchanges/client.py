@@ -14,6 +14,7 @@ from collections.abc import Callable, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import cache
+from math import inf
 from typing import Any
 
 from kestrel.domain.errors import ExchangeError
@@ -23,7 +24,7 @@ from kestrel.exchanges.port import Paused, Reason, Rejected, Restricted, Unfamil
 from kestrel.system.clock import wall_time
 from kestrel.system.redaction import redactor
 
-_BULK_AT_ONCE, _LONGEST_GIVING_WAY = 8, 20.0
+_BULK_AT_ONCE = 8
 _PAUSE_SECONDS, _LONGEST_PAUSE = 5.0, 3 * 86_400.0
 _CLOCK_WAIT_SECONDS, _ENTRY_WAIT_SECONDS = 1.5, 10.0
 # A timestamp may be a second ahead of the exchange's clock, and five behind it.
@@ -54,10 +55,11 @@ class Dialect:
     """The HTTP statuses of a ban, each with its seconds where the reply does not say."""
     outages: str
     """The codes of a passing fault, after which the outcome is unknown."""
-    lanes: Mapping[str, tuple[float, float]]
-    """By kind of bulk request, or path of another: the cost allowed a second, and in a burst.
+    lanes: Mapping[str, tuple[float, ...]]
+    """By kind of bulk request, or path of another: the figures of its `Pacer`.
 
-    Every request counts towards "address", but only bulk requests wait for it.
+    Every request counts towards "address", but only bulk requests wait for it. The others
+    could run up any debt there, and exits wait for candles: so that lane has a longest backlog.
     """
     weights: Mapping[str, tuple[int, int]] = field(default_factory=dict)
     """By path, where it is not 1: a request's cost for one symbol, and for all."""
@@ -65,19 +67,24 @@ class Dialect:
     """What is added to a code's message, where that would mislead."""
 
 
+@dataclass
 class Pacer:
     """A token bucket. Unlike ccxt's, it saves up while idle and holds back only its own lane."""
 
-    def __init__(self, rate: float, burst: float) -> None:
-        self._rate, self._burst = rate, burst
-        self._paid_until = 0.0
+    rate: float
+    """The cost that is allowed a second."""
+    burst: float
+    longest: float = inf
+    """The seconds of backlog past which a debt is forgiven."""
+    _paid_until: float = 0
 
     def delay(self, cost: float, now: float) -> float:
-        self._paid_until = max(self._paid_until, now) + cost / self._rate
+        owed = max(self._paid_until, now) + cost / self.rate
+        self._paid_until = min(owed, now + self.burst / self.rate + self.longest)
         return self.backlog(now)
 
     def backlog(self, now: float) -> float:
-        return max(0.0, self._paid_until - now - self._burst / self._rate)
+        return max(0.0, self._paid_until - now - self.burst / self.rate)
 
 
 @dataclass(frozen=True, slots=True)
@@ -152,14 +159,11 @@ class Client:
     async def public(self, route: str, **params: Any) -> Any:
         return await self._request(route, params)
 
-    async def bulk(
-        self, lane: str, cost: float, route: str, urgent: bool = False, /, **params: Any
-    ) -> Any:
-        """A public request that waits its turn, and unless `urgent` gives way to the account's."""
+    async def bulk(self, lane: str, cost: float, route: str, /, **params: Any) -> Any:
+        """A public request that waits its turn, and gives way to the account's."""
         async with self._bulk:
             self.pause.check()
-            shared = min(self.take_turn("address", cost), _LONGEST_GIVING_WAY)
-            await asyncio.sleep(max(self.take_turn(lane, cost), 0 if urgent else shared))
+            await asyncio.sleep(max(self.take_turn(lane, cost), self.take_turn("address", cost)))
             self.pause.check()
             return await self._send(route, params)
 

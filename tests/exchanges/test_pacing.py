@@ -70,6 +70,15 @@ def test_five_hundred_quotes_beside_candles_are_prompt_and_hold_up_no_close(name
     play(name, story)
 
 
+def test_candles_give_way_to_a_burst_of_the_accounts_requests_for_five_seconds_at_most():
+    async def story(venue, source, exchange):
+        await asyncio.gather(*(exchange.balance() for _ in range(300)))
+        page, took = await after(0, source.candles(BTC, BAR, venue.now() - 8 * BAR, 1000))
+        assert (len(page), took) == (8, pytest.approx(5, abs=0.1))
+
+    play("binanceusdm", story, ())
+
+
 def test_a_lone_quote_asks_at_once_for_its_own_symbol(name):
     async def story(venue, source, _):
         before = len(venue.requests())

@@ -44,9 +44,7 @@ class BinanceMarket(base.BaseMarket):
         weight = 1 if count < 100 else 2 if count < 500 else 5
         query = {"symbol": symbol, "interval": span_text(timeframe), "limit": count}
         query |= {"startTime": since, "endTime": since + count * timeframe - 1}
-        # Exits wait for the latest candles, also after a pause.
-        route, latest = "GET fapiPublic klines", count < 200
-        page = await self._client.bulk("weight", weight, route, latest, **query)
+        page = await self._client.bulk("weight", weight, "GET fapiPublic klines", **query)
         return base.candles_of(page, timeframe, since, count)
 
     async def funding(self, symbol: str, since: int) -> Series:
