@@ -42,16 +42,18 @@ class Approvals:
         notes = world.notes.active(setup.symbol, world.clock.now())
         if unseen := [note for note in notes if note.alarming and note not in escalated.notes]:
             raise InputError(f"An alarming note has come since: {unseen[0].text[:200]}")
-        if not session.candles_to:
-            raise InputError("The daemon has only just started. Try again in a moment.")
-        self._use_up(command, "approved")
-        session.use(book)
         # A setup's id holds its time, so an approval shares neither a decision's nor a close's.
         now = max(world.clock.now(), queries.last_setup_time(database) + 1)
         now += now % world.market.timeframe == 0
+        # Its trade will heed the exit condition only at later closes than `now`.
+        unread = setup.exit_when and now - session.candles_to > world.market.timeframe
+        if unread or not session.candles_to:
+            raise InputError("The daemon is still reading the candles. Try again in a moment.")
+        self._use_up(command, "approved")
+        session.use(book)
         decision = await session.engine.approve(
             escalated, command.seq, now, book, session.candles_to,
-            lambda _: ended_by_signal(database, setup),
+            lambda _: session.exit_has_held(setup) or ended_by_signal(database, setup),
         )  # fmt: skip
         return await self._entry(decision)
 
@@ -72,7 +74,7 @@ class Approvals:
         if trade.state is TradeState.REJECTED:
             raise KestrelError(f"No entry in {name} (decision {seq}): {trade.detail}")
         fill = f"{amount(trade.quantity)} at {price_text(trade.entry_price, decision.instrument)}"
-        exits = f"stop-loss {amount(trade.stop)}, take-profit {amount(trade.plan.target)}"
+        exits = f"stop-loss {amount(trade.placed_stop)}, take-profit {amount(trade.plan.target)}"
         return f"Filled {name}: {fill}, {exits} (decision {seq})."
 
     def _waiting(self, seq: int) -> Decision:

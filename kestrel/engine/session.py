@@ -117,6 +117,10 @@ class TradingSession(JournalListener):
         self.journal.save()
         return decisions
 
+    def exit_has_held(self, setup: Setup) -> bool:
+        """Whether its exit condition has held at a close whose candles have been fetched."""
+        return any(at <= self.candles_to for at in self._exit_signals.first([setup]).values())
+
     def use(self, book: RuleBook) -> None:
         """Call it before any decision under `book`."""
         if book is self._book:

@@ -103,16 +103,29 @@ def test_a_position_outlasts_its_playbook_the_window_and_an_outage_over_its_exit
     assert (result.exit, result.ended) == ("signal", sunday + 3 * HOUR + BAR)
 
 
-def test_an_approval_is_blocked_once_the_playbooks_exit_has_held(tmp_path):
-    with at_noon(tmp_path, "    exit_long: hour == 12 and minute == 0") as (_, rig, noon):
+def test_an_approval_is_blocked_from_the_close_at_which_the_playbooks_exit_holds(tmp_path):
+    with at_noon(tmp_path, "    exit_long: hour == 12 and minute == 0") as (venue, rig, noon):
         rig.start().step_to(noon + BAR)
         rig.kestrel("note", "add", "It was hacked", "--kind", "hack", "--expires", "7d")
         rig.step_to(noon + DAY)
-        rig.step_to(noon + DAY + BAR)
+        session, close, gate = rig.daemon.loop.session, noon + DAY + BAR, asyncio.Event()
+        manage = session.manage
 
+        async def held_up(*arguments):
+            await gate.wait()
+            await manage(*arguments)
+            await asyncio.Future()  # The cycle goes on, and has settled no result yet.
+
+        session.manage = held_up
+        venue.advance_to(close)
+        rig.until(lambda: session.world.clock.now() >= close)
+        early = rig.kestrel("approve", "2")
+        rig.call(gate.set)
+        rig.until(lambda: session.candles_to == close)
         done = rig.kestrel("approve", "2")
 
-        assert "blocked by signal_closed" in done.stdout + done.stderr
+        assert "still reading the candles" in early.stderr
+        assert "blocked by signal_closed" in done.stderr
         assert len(stored_trades(rig)) == 1
 
 
