@@ -40,13 +40,13 @@ class SteppingDatabase(Database):
         if not self.due:
             return
         self._process.step("before a commit")
-        with _no_room(self._process.world.disk_full):
+        with no_room(self._process.world.disk_full):
             super().commit()
         self._process.step("after a commit")
 
 
 @contextmanager
-def _no_room(full):
+def no_room(full):
     """The kernel itself refuses SQLite's writes."""
     usual = resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (0, usual[1]) if full else usual)

@@ -9,7 +9,9 @@ from decimal import Decimal
 
 import pytest
 
+from kestrel.commands.give import give_command
 from kestrel.config.home import Home, lock_home
+from kestrel.domain.command import Command, CommandKind, CommandState
 from kestrel.domain.market import Quote
 from kestrel.domain.times import SECOND
 from kestrel.domain.trade import Exit, TradeState
@@ -17,6 +19,7 @@ from kestrel.execution.close_requests import request_close
 from kestrel.execution.kill_switch import FileSwitch
 from kestrel.journal import queries
 from kestrel.journal.database import Database
+from tests.chaos.process import no_room
 from tests.loopback.model import says
 from tests.loopback.venue import VENUES, LoopbackVenue, steady
 from tests.support.builders import BAR, T0, a_history
@@ -234,6 +237,21 @@ async def test_on_paper_a_running_daemon_books_a_close_that_had_no_price(tmp_pat
         venue.heal()
         await trading.broker.reconcile()
         assert [trade.plan.symbol for trade in trading.journal.live_trades()] == [ETH]
+
+
+async def test_on_paper_a_close_that_a_full_disk_does_not_take_is_not_called_done(tmp_path, venue):
+    site = Site(tmp_path, venue, mode="paper")
+    await site.hold(BTC)
+    command = Command(CommandKind.CLOSE, "a test", BTC)
+    with pytest.MonkeyPatch.context() as patch:
+        for name, value in site.environment.items():
+            patch.setenv(name, value)
+        with no_room(True):
+            failed = await give_command(site.home, command)
+    assert failed.state is CommandState.UNFINISHED
+    assert "cannot be written to the disk" in failed.answer
+    assert (site.trades[BTC].closed, list(site.home.state.glob("*close-*"))) == (None, [])
+    assert (await site.run("close", BTC)).returncode == 0
 
 
 async def test_on_paper_a_quote_older_than_the_trade_still_closes_it(tmp_path, venue):

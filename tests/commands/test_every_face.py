@@ -4,6 +4,7 @@ import resource
 import signal
 from contextlib import ExitStack
 from decimal import Decimal
+from itertools import product
 
 import pytest
 
@@ -47,6 +48,15 @@ class Faces:
                 )
             return ">Done<" in give(self._client, kind, symbol=symbol, price=value, percent=50).text
 
+    def keyless_console(self, kind, symbol, value):
+        """`kestrel console` itself, which holds no key."""
+        if self._client is None:
+            process = console_process(self.rig.home, self.rig.env)
+            _, address, token = self._stack.enter_context(process)
+            self._client = self._stack.enter_context(signed_in(address, token))
+        self.page = give(self._client, kind, symbol=symbol, price=value, percent=50).text
+        return ">Done<" in self.page
+
 
 def books(rig, symbol):
     stops = [(o.trigger, o.quantity) for o in rig.venue.stops(symbol)]
@@ -74,16 +84,34 @@ def revive(rig, daemon):
         rig.process.send_signal(signal.SIGCONT)
 
 
-@pytest.mark.parametrize("ending", ["close", "flatten"])
+def close_in_the_daemons_absence(faces, face, daemon, ending, symbol):
+    """A face that needs the daemon claims nothing, and says what it takes to get the close."""
+    rig, bot = faces.rig, faces.bot
+    position = books(rig, symbol)[:2]
+    set_daemon(rig, daemon)
+    if face == "telegram":
+        bot.write(f"/close {symbol}" if ending == "close" else "/flatten", age=120)
+        revive(rig, daemon)
+        rig.until(lambda: any("is not carried out" in sent["text"] for sent in bot.sent))
+        assert books(rig, symbol) == (*position, False)
+        assert faces.telegram(ending, symbol, "")
+    else:
+        assert not faces.keyless_console(ending, symbol, "")
+        assert "will close it when it is back" in faces.page
+        assert ">Refused<" not in faces.page
+        assert books(rig, symbol) == (*position, ending == "flatten")
+        revive(rig, daemon)
+
+
 @pytest.mark.parametrize(
-    ("face", "daemon"),
+    ("face", "daemon", "ending"),
     [
-        *(
-            (face, daemon)
-            for face in ("command_line", "console")
-            for daemon in ("up", "down", "hung")
-        ),
-        ("telegram", "up"),
+        *product(("command_line", "console"), ("up", "down", "hung"), ("close", "flatten")),
+        *product(["telegram"], ["up"], ("close", "flatten")),
+        ("telegram", "down", "close"),
+        ("telegram", "hung", "flatten"),
+        ("keyless_console", "down", "flatten"),
+        ("keyless_console", "hung", "close"),
     ],
 )
 def test_each_command_has_one_result_in_the_exchanges_books(
@@ -98,8 +126,9 @@ def test_each_command_has_one_result_in_the_exchanges_books(
         terms = rig.venue.tapes[symbol].terms
         tighter = to_step((stop + rig.venue.tapes[symbol].mark) / 2, Decimal(terms.tick), up=True)
         rest = size - to_step(size / 2, Decimal(terms.lot), up=False)
-        set_daemon(rig, daemon)
-        ask = getattr(Faces(rig, bot, stack), face)
+        faces, alone = Faces(rig, bot, stack), face in ("command_line", "console")
+        if alone:
+            set_daemon(rig, daemon)
 
         for kind, value, result in [
             ("halt", "", (size, [(stop, size)], True)),
@@ -108,44 +137,18 @@ def test_each_command_has_one_result_in_the_exchanges_books(
             ("reduce", "0.5", (rest, [(tighter, rest)], False)),
             (ending, "", (0, [], ending == "flatten")),
         ]:
-            assert ask(kind, symbol, str(value)), kind
-            assert books(rig, symbol)[0] == result[0], kind
+            if kind == ending and daemon != "up" and not alone:
+                close_in_the_daemons_absence(faces, face, daemon, ending, symbol)
+            else:
+                assert getattr(faces, face)(kind, symbol, str(value)), kind
+                assert books(rig, symbol)[0] == result[0], kind
             rig.until(lambda result=result: books(rig, symbol) == result, kind)
 
-        revive(rig, daemon)
+        if alone:
+            revive(rig, daemon)
         (trade,) = rig.until(lambda: [t for t in read_trades(rig.home) if t["closed"]])
         assert (trade["exit"], rig.venue.open_orders(symbol)) == ("operator", [])
         assert len([r for r in rig.venue.requests("close") if not r.refused]) == 2
-
-
-@pytest.mark.parametrize("daemon", ["down", "hung"])
-def test_a_console_with_no_key_says_so_and_the_daemon_closes_when_it_is_back(tmp_path, daemon):
-    with Rig(tmp_path, mode="testnet") as rig:
-        symbol = open_position(rig)
-        set_daemon(rig, daemon)
-        with (
-            console_process(rig.home, rig.env) as (_, address, token),
-            signed_in(address, token) as client,
-        ):
-            page = give(client, "flatten").text
-        assert (">Done<" in page, "will close it when it is back" in page) == (False, True)
-        assert rig.venue.position(symbol)
-
-        revive(rig, daemon)
-        rig.until(lambda: books(rig, symbol) == (0, [], True))
-
-
-@pytest.mark.parametrize("daemon", ["down", "hung"])
-def test_telegram_claims_nothing_while_the_daemon_is_away(tmp_path, daemon):
-    with LoopbackTelegram() as bot, Rig(tmp_path, mode="testnet", **bot.settings) as rig:
-        symbol = open_position(rig)
-        before = books(rig, symbol)
-        set_daemon(rig, daemon)
-        bot.write(f"/close {symbol}", age=120)
-        revive(rig, daemon)
-
-        rig.until(lambda: any("is not carried out" in sent["text"] for sent in bot.sent))
-        assert books(rig, symbol) == before
 
 
 @pytest.mark.parametrize("face", ["command_line", "telegram", "console"])

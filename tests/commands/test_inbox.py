@@ -6,6 +6,7 @@ from contextlib import asynccontextmanager
 from dataclasses import replace
 
 import pytest
+from loguru import logger
 
 from kestrel.commands import inbox
 from kestrel.commands.inbox import NO_ANSWER, ask_daemon, serve_commands
@@ -26,6 +27,7 @@ def home(request, tmp_path):
 async def serving(home, heard):
     async def answer(asked):
         heard.append(asked)
+        assert asked.symbol != "BUG", "a bug"
         return asked.answered(CommandState.DONE, "done")
 
     task = asyncio.create_task(serve_commands(home, answer))
@@ -70,3 +72,14 @@ async def test_a_command_that_the_daemon_reads_too_late_is_never_carried_out(hom
     monkeypatch.setattr(inbox, "wall_time", iter([0, TAKEN_WITHIN + 1]).__next__)
     async with serving(home, heard := []):
         assert ((await ask_daemon(home, REDUCE)).state, heard) == (CommandState.EXPIRED, [])
+
+
+async def test_a_bug_in_a_command_is_logged_claims_nothing_and_stops_no_other(tmp_path):
+    (home := Home(tmp_path)).prepare()
+    sink = logger.add((logged := []).append)
+    async with serving(home, []):
+        failed = await ask_daemon(home, replace(REDUCE, symbol="BUG"))
+        assert (await ask_daemon(home, REDUCE)).state is CommandState.DONE
+    logger.remove(sink)
+    assert (failed.state, failed.answer) == (CommandState.UNFINISHED, NO_ANSWER)
+    assert any("A command failed" in line and "AssertionError: a bug" in line for line in logged)
