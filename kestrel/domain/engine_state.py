@@ -68,6 +68,10 @@ class Unbooked:
     """When a pending fall was first seen."""
     counted: Mapping[str, int] = field(default_factory=dict)
     """The ids and times of the transfers from `since` on that are accounted for."""
+    dropped: tuple[Decimal, Decimal] = ZERO, ZERO
+    """The losses and the surpluses that were taken out of `amount` for their age."""
+    corrected: Decimal = ZERO
+    """The tally's, at the last reading."""
 
     def awaits(self, span: int) -> bool:
         """Whether the last reading came within `span` of a material change."""

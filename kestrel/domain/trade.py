@@ -55,6 +55,8 @@ class Adjustment:
     """Of a stop-loss that the operator placed."""
     alarm: str = ""
     """What kind of alarm caused it."""
+    source: str = ""
+    """Where the operator asked for it, such as the console."""
 
     @property
     def closes(self) -> bool:
@@ -69,6 +71,7 @@ class Adjustment:
         else:
             what = "close" if self.closes else "alert"
         cause = f"alarm: {self.alarm}" if self.alarm else _CAUSES[self.cause]
+        cause += f", by {self.source}" if self.source else ""
         state = _STATES.get(self.state, f", {self.state}")
         return f"{what} ({cause}), with the price at {amount(self.price)}{state}" + (
             f": {self.detail}" if self.detail else ""
@@ -198,6 +201,8 @@ class Trade:
     """Its end is a guess that fills may yet correct: an entry given up, or an estimated exit."""
     carried: "Trade | None" = None
     """Its figures at an earlier `followed`, as exchanges forget old fills and funding."""
+    stop_missing: bool = False
+    """The exchange has shown no stop-loss for it yet, or showed none at the last reading."""
 
     def __post_init__(self) -> None:
         if self.moved_stop is not None and (self.stop - self.plan.stop) * self.plan.side.sign < 0:
@@ -209,8 +214,11 @@ class Trade:
         return self.plan.stop if self.moved_stop is None else self.moved_stop
 
     @property
-    def placed_stop(self) -> Decimal:
+    def placed_stop(self) -> Decimal | None:
         """The stop-loss that the exchange has shown. It lags `stop` until a move is carried out."""
+        holds = self.state in (TradeState.OPEN, TradeState.CLOSING)
+        if (holds and self.stop_missing) or (self.state.pending and not self.stop_id):
+            return None
         moved = (m.stop for m in reversed(self.moves) if m.state is AdjustmentState.DONE and m.stop)
         return next(moved, self.plan.stop)
 
@@ -264,14 +272,18 @@ class Trade:
 
     def with_stops_in_place(self) -> "Trade":
         """The trade once its stop-loss is read back. A move that was overtaken never stood."""
-        done, lapsed = AdjustmentState.DONE, AdjustmentState.LAPSED
-        moves = (
-            replace(m, state=done if m.stop == self.stop else lapsed)
-            if m.stop and not m.state.settled
-            else m
-            for m in self.moves
-        )
-        return replace(self, moves=tuple(moves))
+        trade = self
+        for move in self.moves:
+            if move.stop == self.stop and not move.state.settled:
+                trade = trade.with_move(move, AdjustmentState.DONE)
+            elif move.stop and not move.state.settled:
+                trade = trade.with_move(move, AdjustmentState.LAPSED, move.detail)
+        return trade
+
+    def with_move(self, move: Adjustment, state: AdjustmentState, detail: str = "") -> "Trade":
+        """The trade with one of its moves in another state."""
+        changed = replace(move, state=state, detail=detail)
+        return replace(self, moves=tuple(changed if each is move else each for each in self.moves))
 
     def may_become(self, state: TradeState) -> bool:
         changes = self.provisional or not self.state.final
@@ -302,12 +314,14 @@ class Tally:
     losing_streak: int = 0
     last_loss: Mapping[str, int] = field(default_factory=dict)
     """When each symbol last closed at a loss."""
+    corrected: Decimal = ZERO
+    """The part of `profit` that late fills have added to estimates."""
 
     def after(self, trade: Trade) -> "Tally":
         if trade.net >= 0:
-            return Tally(self.profit + trade.net, 0, self.last_loss)
+            return Tally(self.profit + trade.net, 0, self.last_loss, self.corrected)
         last_loss = {**self.last_loss, trade.plan.symbol: trade.closed or trade.decided}
-        return Tally(self.profit + trade.net, self.losing_streak + 1, last_loss)
+        return Tally(self.profit + trade.net, self.losing_streak + 1, last_loss, self.corrected)
 
 
 @dataclass(frozen=True, slots=True)

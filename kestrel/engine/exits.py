@@ -103,7 +103,7 @@ class ExitManager:
                 f"{symbol} is at {amount(price)}, so a stop-loss at {amount(stop)} would close the "
                 f"{side} at once. If you mean that, use `kestrel close {symbol}`."
             )
-        move = Adjustment(self.clock.now(), AdjustmentCause.OPERATOR, price, stop, detail=source)
+        move = Adjustment(self.clock.now(), AdjustmentCause.OPERATOR, price, stop, source=source)
         self.broker.adjust(trade, move)
         return trade
 
@@ -114,7 +114,7 @@ class ExitManager:
             raise InputError(f"A partial exit of {symbol} is still under way: wait for it.")
         size = trade.held * (1 - share)
         move = Adjustment(
-            self.clock.now(), AdjustmentCause.OPERATOR, price, size=size, detail=source
+            self.clock.now(), AdjustmentCause.OPERATOR, price, size=size, source=source
         )
         move = partial_exit(trade, move, self.market.instrument(symbol))
         if move.state is AdjustmentState.SKIPPED:

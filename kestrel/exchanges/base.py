@@ -2,11 +2,10 @@
 
 import asyncio
 import inspect
-import logging
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from decimal import Decimal
 from functools import wraps
 from math import inf
@@ -23,6 +22,7 @@ from kestrel.domain.trade import ZERO
 from kestrel.exchanges.client import Client, RateLimits
 from kestrel.exchanges.port import (
     ExchangePosition,
+    Fill,
     OpenOrder,
     Reason,
     Rejected,
@@ -35,7 +35,8 @@ T = TypeVar("T")
 Row = Mapping[str, Any]
 MOST_PAGES = 200
 _TERMS_SECONDS = 2.0
-_log = logging.getLogger(__name__)
+_TAKER_FEE = Decimal("0.00055")
+"""The highest of the exchanges' standard rates."""
 
 
 class Batch(Generic[K, T]):
@@ -232,15 +233,16 @@ class BaseExchange(Connection, ABC):
             return await self._read_triggers(symbol)
         return [order for order in shared if order.symbol == symbol]
 
-    async def _fee_in_usdt(self, fee: Decimal, coin: str, time: int) -> Decimal:
+    async def _priced(self, fill: Fill, coin: str) -> Fill:
         """Value a fee in another coin, such as BNB, at its price in the minute of the fill."""
         if coin in ("", "USDT"):
-            return fee
-        if (key := (coin + "USDT", time // MINUTE * MINUTE)) not in self._prices:
+            return fill
+        if (key := (coin + "USDT", fill.time // MINUTE * MINUTE)) not in self._prices:
             self._prices[key] = await unless(Reason.UNLISTED, self._price(*key)) or ZERO
-            if not self._prices[key]:
-                _log.warning("A fee of %s %s is not booked: the coin has no price", fee, coin)
-        return fee * self._prices[key]
+        if price := self._prices[key]:
+            return replace(fill, fee=fill.fee * price)
+        estimate = fill.quantity * fill.price * _TAKER_FEE if fill.fee else ZERO
+        return replace(fill, fee=estimate, unpriced=coin)
 
     async def _price(self, symbol: str, minute: int) -> Decimal:
         """The price at which a minute opened, or zero. It does not wait behind candles."""

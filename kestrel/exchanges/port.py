@@ -174,6 +174,8 @@ class Fill:
     """Of the order behind it; for a triggered order, of the stop or target that it came from."""
     cause: Exit | None = None
     """Where the exchange itself says why."""
+    unpriced: str = ""
+    """The coin of the fee, where that has no price and `fee` is an estimate."""
 
 
 class Pause(Protocol):

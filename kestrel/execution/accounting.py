@@ -27,6 +27,7 @@ class FillTotals:
     """That part was entered by another Kestrel."""
     opened: int | None = None
     last_exit: Fill | None = None
+    doubt: str = ""
 
     @property
     def held(self) -> Decimal:
@@ -46,6 +47,7 @@ def sum_fills(trade: Trade, fills: Iterable[Fill]) -> FillTotals:
         totals = FillTotals(old.quantity, cost, old.exited_quantity, proceeds, old.fees)
         totals.opened = old.opened
     for fill in fills:
+        fees = totals.fees
         if fill.client_id == own_entry:
             totals.opened = totals.opened or fill.time
             totals.entered += fill.quantity
@@ -65,6 +67,8 @@ def sum_fills(trade: Trade, fills: Iterable[Fill]) -> FillTotals:
         elif totals.entered or _is_entry(fill):
             totals.others += fill.quantity
             totals.rival |= _is_entry(fill)
+        if fill.unpriced and totals.fees != fees:
+            totals.doubt = f"a fee was paid in {fill.unpriced}, which has no price: it is estimated"
     return totals
 
 

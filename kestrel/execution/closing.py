@@ -142,23 +142,25 @@ def carry_out_partial(step: Step) -> None:
     waited, shrunk = step.now - order.since, step.trade.held < (move.size or 0) + move.quantity
     if move.state is AdjustmentState.DUE:
         if waited >= timing.settle:
-            _set_state(step, move, AdjustmentState.LAPSED, "it could not be sent in time")
+            step.trade = step.trade.with_move(
+                move, AdjustmentState.LAPSED, "it could not be sent in time"
+            )
         elif shrunk:
             smaller = "the position had become smaller meanwhile"
-            _set_state(step, move, AdjustmentState.LAPSED, smaller)
+            step.trade = step.trade.with_move(move, AdjustmentState.LAPSED, smaller)
         elif (step.listed or 0) >= step.trade.held and not step.seen.quiet:
-            _set_state(step, move, AdjustmentState.SENT)
+            step.trade = step.trade.with_move(move, AdjustmentState.SENT)
             step.send(order)
     elif order.refused(Reason.BUSY, Reason.CLOCK):
         step.forget([order])
-        _set_state(step, move, AdjustmentState.DUE)
+        step.trade = step.trade.with_move(move, AdjustmentState.DUE)
     elif order.ended:
         # The next one is sized by the books, so it is not over until they show it.
         if shrunk or not order.filled or waited >= timing.lost:
             _end_partial(step, move, order)
     elif waited >= timing.lost and step.seen.statuses.get(order.client_id, True) is None:
         unknown = "the exchange knows nothing of its order, which is not sent again"
-        _set_state(step, move, AdjustmentState.SKIPPED, unknown)
+        step.trade = step.trade.with_move(move, AdjustmentState.SKIPPED, unknown)
 
 
 def _partial_order(step: Step, move: Adjustment) -> Order:
@@ -176,13 +178,7 @@ def _partial_order(step: Step, move: Adjustment) -> Order:
 def _end_partial(step: Step, move: Adjustment, order: Order) -> None:
     if order.filled:
         short = "" if order.filled >= move.quantity else "its order filled only in part"
-        _set_state(step, move, AdjustmentState.DONE, short)
+        step.trade = step.trade.with_move(move, AdjustmentState.DONE, short)
     else:
         cause = str(order.error or "its order ended with nothing filled")
-        _set_state(step, move, AdjustmentState.SKIPPED, cause)
-
-
-def _set_state(step: Step, move: Adjustment, state: AdjustmentState, detail: str = "") -> None:
-    settled = replace(move, state=state, detail=detail or move.detail)
-    moves = tuple(settled if each is move else each for each in step.trade.moves)
-    step.trade = replace(step.trade, moves=moves)
+        step.trade = step.trade.with_move(move, AdjustmentState.SKIPPED, cause)

@@ -62,6 +62,8 @@ def _take_in(step: Step) -> None:
     if any(move.closes for move in trade.moves):
         step.close(Exit.ALARM)
     protection.note_proof(step)
+    if seen.whole and seen.listed is not None and step.trade.quantity:
+        step.trade = replace(step.trade, stop_missing=not protection.covers(step, step.trade.held))
 
 
 def _act(step: Step) -> None:
@@ -109,7 +111,8 @@ def _follow_entry(step: Step) -> None:
 
 def _opened(step: Step) -> None:
     state = TradeState.CLOSING if step.trade.closing else TradeState.OPEN
-    step.trade = step.trade.to(state, detail="", provisional=False)
+    missing = not step.trade.stop_id
+    step.trade = step.trade.to(state, detail="", provisional=False, stop_missing=missing)
     step.alert("unknown", None)
 
 
@@ -206,8 +209,8 @@ def _hold(step: Step) -> None:
     assert position
     if trade.state is TradeState.SETTLING:
         step.trade = trade = trade.to(TradeState.CLOSING if trade.closing else TradeState.OPEN)
-    step.lasted(Since.FLAT, False)
-    step.lasted(Since.DISPUTED, False)
+    for moment in (Since.FLAT, Since.FUNDED, Since.CLEARED, Since.DISPUTED):
+        step.lasted(moment, False)
     step.alert("disputed", None)
     beyond = (position.liquidation - trade.stop) * position.side.sign >= 0
     if position.liquidation and beyond and not trade.stray:
@@ -258,6 +261,9 @@ def _dispute(step: Step, by_list: bool) -> None:
 def _settle(step: Step) -> None:
     """Clear a flat trade's orders, and book it. One that was left would act on the next trade."""
     flat, timing = step.lasted(Since.FLAT), step.timing
+    if step.seen.funding is not None:
+        step.trade = replace(step.trade, funding=step.seen.funding)
+        step.lasted(Since.FUNDED)
     cleared = protection.clear_away(step, flat) or flat >= timing.incomplete
     if not closing.no_order_in_flight(step) or not cleared:
         return
@@ -275,16 +281,17 @@ def _settle(step: Step) -> None:
     else:
         step.look_again(flat < timing.hurry)
         return
-    if seen.funding is not None:
-        trade = replace(trade, funding=seen.funding)
-    elif seen.delisted or flat >= timing.settle or step.orders.totals.rival:
-        trade = replace(trade, detail=trade.detail or "its last funding could not be read")
-    elif not trade.stray:
-        step.look_again(flat < timing.hurry)
-        return
-    if trade.detail:
-        step.alert(None, f"Check {step.symbol} on the exchange: {trade.detail}.")
-    step.trade = trade.to(TradeState.CLOSED, followed=seen.time, stop_id="", target_id="")
+    detail = trade.detail or step.orders.totals.doubt
+    if not step.has(Since.FUNDED):
+        if seen.delisted or flat >= timing.settle or step.orders.totals.rival:
+            detail = detail or "its last funding could not be read"
+        elif not trade.stray:
+            step.look_again(flat < timing.hurry)
+            return
+    if detail:
+        step.alert(None, f"Check {step.symbol} on the exchange: {detail}.")
+    ended = replace(trade, followed=seen.time, stop_id="", target_id="", stop_missing=False)
+    step.trade = ended.to(TradeState.CLOSED, detail=detail)
 
 
 def _correct(step: Step) -> None:
@@ -302,6 +309,6 @@ def _correct(step: Step) -> None:
     totals = sum_fills(trade, seen.fills or ())
     if (last := totals.last_exit) and totals.entered >= trade.quantity and not totals.held:
         end = replace(with_fills(trade, totals), closed=last.time, exit=cause_of(trade, last))
-        step.trade = end.to(TradeState.CLOSED, detail="", provisional=False)
+        step.trade = end.to(TradeState.CLOSED, detail=totals.doubt, provisional=False)
         pnl = f"its PnL is {end.net:+.2f} USDT, not the estimate of {trade.net:+.2f}"
         step.alert(None, f"The closing fills of {step.symbol} have come: {pnl}.")

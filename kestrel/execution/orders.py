@@ -132,6 +132,10 @@ class Since(Enum):
     FILLS_LAG = auto()
     DISPUTED = auto()
     FLAT = auto()
+    FUNDED = auto()
+    """Its funding has been read since it went flat."""
+    CLEARED = auto()
+    """The list and the look-ups have shown none of its orders since it went flat."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -139,7 +139,8 @@ def to_look_up(step: Step) -> Iterator[tuple[str, str]]:
     legs = [ProtectiveOrder(step, role, trade.held) for role in roles]
     best = [next(filter(leg.fits, own), None) for leg in legs]
     stops = [order for order in own if order.stop]
-    if None not in best and len(stops) == 1 and all(order in best for order in own):
+    sound = None not in best and len(stops) == 1 and all(order in best for order in own)
+    if sound or (step.has(Since.CLEARED) and not own):
         return
     for leg, order, known in zip(legs, best, (trade.stop_id, trade.target_id), strict=False):
         if order is None:
@@ -415,7 +416,9 @@ def _amend(stop: ProtectiveOrder) -> bool:
 
 def _keep_the_old(stop: ProtectiveOrder, last: Order) -> None:
     step = stop.step
-    if step.trade.placed_stop != step.trade.stop:
+    for move in step.trade.moves:
+        if move.stop == step.trade.stop and not move.state.settled:
+            step.trade = step.trade.with_move(move, move.state, _cause(last))
         step.alert(
             "move",
             f"The stop-loss on {step.symbol} could not be moved to {amount(last.price)}: "
@@ -453,6 +456,7 @@ def clear_away(step: Step, flat: float) -> bool:
         if flat < step.timing.incomplete:
             return False
     step.cancel(*own)
+    step.lasted(Since.CLEARED, seen.listed is not None and not own)
     return not own or flat >= step.timing.settle
 
 

@@ -76,7 +76,10 @@ class Reading:
         else:
             await asyncio.gather(read_list(), read_terms())
             await self._look_up()
-            known = "" if self._booked and not step.trade.moves else step.trade.stop_id
+            # Once it is flat, only the exit's name can depend on that: of an adopted stop-loss.
+            adopted = any(move.order_id for move in step.trade.moves)
+            over = (self._booked or step.has(Since.CLEARED)) and not adopted
+            known = "" if over else step.trade.stop_id
             if known and all(o.id != known for o in step.seen.triggers):
                 self._show(fired=bool(await if_answered(exchange.fired(symbol, known))))
         return step.seen
@@ -153,7 +156,8 @@ class Reading:
         totals = self.step.orders.totals if self._booked else sum_fills(trade, seen.fills or ())
         last = totals.last_exit if not totals.held else None
         due = last or trade.state is TradeState.SETTLING or funding_due(trade, seen.time)
-        if trade.stray or not due:
+        known = self.step.has(Since.FUNDED) and (self._booked or not last)
+        if trade.stray or known or not due:
             return
         old, until = trade.carried, last.time if last else seen.time
         since = old.followed + 1 if old else totals.opened or trade.opened or trade.decided

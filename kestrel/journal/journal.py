@@ -244,8 +244,9 @@ class Journal:
             )
         again = reduce(Tally.after, sorted(recent, key=lambda t: t.closed or 0), Tally())
         losses = {s: time for s, time in self._tally.last_loss.items() if s != trade.plan.symbol}
-        profit = self._tally.profit + trade.net - estimate.net
-        return Tally(profit, again.losing_streak, {**again.last_loss, **losses})
+        change = trade.net - estimate.net
+        profit, corrected = self._tally.profit + change, self._tally.corrected + change
+        return Tally(profit, again.losing_streak, {**again.last_loss, **losses}, corrected)
 
     def _stage_decision(self, decision: Decision, publish: bool) -> int | None:
         seq = self._seq + 1 if publish else None

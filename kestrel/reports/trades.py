@@ -99,7 +99,7 @@ def trade_row(seq: int | None, decision: Decision, trade: Trade) -> dict[str, An
         "exit": trade.exit if closed else None,
         **{name: _number(getattr(trade, name), 8) for name in ("gross", "fees", "funding", "net")},
         "r": f"{trade_r(decision.setup, trade):z.4f}" if closed and trade.quantity else None,
-        "stop": _number(trade.placed_stop),
+        "stop": _number(trade.placed_stop) if trade.placed_stop else "",
         "target": _number(plan.target) if plan.target else "",
         "remark": trade.detail,
     }

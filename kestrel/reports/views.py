@@ -111,7 +111,8 @@ class PositionView:
     state: TradeState
     quantity: str
     entry: str
-    stop: str
+    stop: str | None
+    """None while the exchange shows none."""
     target: str | None
     close_by: str | None
     wanted_stop: str | None
@@ -135,7 +136,7 @@ class PositionView:
             trade.state,
             quantity=amount(trade.held),
             entry=amount(trade.entry_price or plan.price),
-            stop=amount(trade.placed_stop),
+            stop=amount(trade.placed_stop) if trade.placed_stop else None,
             wanted_stop=amount(trade.stop) if trade.stop != trade.placed_stop else None,
             target=amount(plan.target) if plan.target else None,
             close_by=iso(plan.close_by) if plan.close_by else None,
@@ -156,9 +157,10 @@ class PositionView:
 
     @property
     def stop_text(self) -> str:
-        return (
-            f"{self.stop} (not yet moved to {self.wanted_stop})" if self.wanted_stop else self.stop
-        )
+        if self.stop is None:
+            return f"none (not yet placed at {self.wanted_stop})"
+        moving = f" (not yet moved to {self.wanted_stop})" if self.wanted_stop else ""
+        return self.stop + moving
 
 
 @dataclass(frozen=True, slots=True)

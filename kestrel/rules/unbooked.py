@@ -5,6 +5,7 @@ later, takes its place and is not counted twice. A surplus is never a gain.
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 from decimal import Decimal
 
 from kestrel.domain.engine_state import Performance, Transfer, Unbooked
@@ -37,6 +38,7 @@ def carried(
     now: int,
 ) -> Unbooked:
     """Carry unbooked money forward. `transfers` are those since `unbooked.since`, or None."""
+    unbooked = _recalled(unbooked, account.tally.corrected)
     new = {each.id: each for each in transfers or () if each.id not in unbooked.counted}
     change = _unexplained(before, account) - sum(each.amount for each in new.values())
     material = abs(change) > before.equity * _MATERIAL
@@ -54,6 +56,7 @@ def carried(
     since = unbooked.since if pending else min(max(unbooked.since, now - _LISTED_WITHIN), now)
     counted = {**unbooked.counted, **{key: each.time for key, each in new.items()}}
     result = min(amount, ZERO) - min(unbooked.amount, ZERO)
+    whole, (losses, surpluses) = amount, unbooked.dropped
     # An old surplus would hide a new loss, and an old loss would make a gain of a new surplus.
     if amount > 0 and (lapsed or changed is None):
         amount = min(amount, before.equity * _MATERIAL)
@@ -68,7 +71,17 @@ def carried(
         changed=changed,
         doubted=doubted if pending else None,
         counted={key: time for key, time in counted.items() if time >= since},
+        dropped=(losses + min(whole - amount, ZERO), surpluses + max(whole - amount, ZERO)),
+        corrected=unbooked.corrected,
     )
+
+
+def _recalled(unbooked: Unbooked, corrected: Decimal) -> Unbooked:
+    """Take back what was dropped, as far as late fills show that it was an estimate's error."""
+    losses, surpluses = unbooked.dropped
+    back = min(max(corrected - unbooked.corrected, losses), surpluses)
+    dropped = losses - min(back, ZERO), surpluses - max(back, ZERO)
+    return replace(unbooked, amount=unbooked.amount + back, dropped=dropped, corrected=corrected)
 
 
 def _unexplained(before: Performance, account: Account) -> Decimal:

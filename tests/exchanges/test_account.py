@@ -153,10 +153,11 @@ async def test_a_fee_in_another_coin_is_booked_at_that_coins_price_then(make_rig
 
 
 @FEE_COINS
-async def test_a_fee_in_a_coin_with_no_price_hides_no_fill(make_rig, name, coin, caplog):
+async def test_a_fee_in_a_coin_with_no_price_is_estimated_and_flagged(make_rig, name, coin):
     rig = await make_rig(name)
     rig.venue.exchange.fee_coin = coin, 4
-    rig.venue.trade(BTC, 2)
-    [fill] = await rig.client.fills(BTC, rig.venue.now() - HOUR, rig.venue.now())
-    assert (fill.quantity, fill.fee) == (2, 0)
-    assert f"{coin} is not booked" in caplog.text
+    await rig.enter()
+    await rig.broker.close(BTC, Exit.OPERATOR)
+    await rig.run()
+    assert (rig.trade().exit, rig.trade().fees) == (Exit.OPERATOR, Decimal("0.22"))
+    assert rig.told(f"a fee was paid in {coin}, which has no price: it is estimated")

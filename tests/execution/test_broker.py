@@ -208,6 +208,35 @@ async def test_fills_that_lag_are_waited_for_and_the_loss_counts_meanwhile(rig):
     assert rig.trade().net == rig.earned()
 
 
+async def test_while_fills_lag_the_funding_and_the_orders_are_not_asked_after_again(rig):
+    await rig.enter()
+    await rig.run()
+    rig.venue.exchange.history_lag = 30_000
+    rig.venue.set_price(BTC, 94)
+    await rig.run(times=3)
+    asked = len(rig.venue.requests())
+    await rig.run(times=3)
+    assert rig.trade().state is TradeState.SETTLING
+    again = {request.action for request in rig.venue.requests()[asked:]}
+    assert not again & {"funding", "income"}, again
+    assert not any(map(looks_up_a_stop, rig.venue.requests()[asked:]))
+    await rig.run(seconds=15)
+    assert rig.trade().net == rig.earned()
+
+
+async def test_a_stop_loss_is_shown_only_while_the_exchange_shows_it(rig):
+    assert rig.intent(ETH).placed_stop is None
+    rig.venue.inject("refuse", "close", code="margin", times=None)
+    assert (await rig.enter()).placed_stop == 95
+    refusal = rig.venue.inject("refuse", "stop", code="margin", times=None)
+    rig.cancel_stops()
+    await rig.run(times=2)
+    assert (rig.venue.position(BTC), rig.trade().placed_stop) == (2, None)
+    rig.venue.heal(refusal)
+    await rig.run(times=3)
+    assert {rig.trade().placed_stop} == {price for price, _ in rig.stops()} == {95}
+
+
 async def test_a_position_that_vanishes_without_a_fill_is_written_off_and_flagged(rig):
     await rig.enter()
     rig.venue.exchange.holding(BTC).size = Decimal(0)

@@ -141,12 +141,14 @@ def test_a_refused_move():
     """A move of the stop-loss that is refused"""
     table = Table()
     move = Adjustment(table.time, AdjustmentCause.OPERATOR, Decimal(100), Decimal(98))
-    table.trade = table.trade.moved(move)
+    table.trade = table.trade.moved(replace(move, source="console"))
     table.look()
     for _ in range(3):
         table.look().reply(ExchangeError("502"))
     assert table.look(times=5).told("could not be moved to 98")
     assert (table.trade.placed_stop, len(table.stops), table.cancelled) == (95, 3, set())
+    said = "(the operator, by console), with the price at 100, not carried out: 502"
+    assert table.trade.moves[0].text.endswith(said)
     assert table.look(position=a_position(mark=97)).closes == [(Exit.STOP, 2)]
 
 

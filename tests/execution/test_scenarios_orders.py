@@ -241,4 +241,4 @@ async def test_fills_that_come_after_an_estimate_correct_the_books_and_the_limit
     entry, exit_ = fills_of(trade, stored_exits(bench.journal.database)[trade.id])
     assert (exit_.price, exit_.gross) == (104, trade.gross)
     assert 0 < entry.fee < exit_.fee
-    assert bench.journal.tally() == Tally(rig.earned())
+    assert bench.journal.tally() == Tally(rig.earned(), corrected=rig.earned() - tally.profit)

@@ -1,5 +1,7 @@
 from decimal import Decimal as D
 
+import pytest
+
 from kestrel.domain.engine_state import Performance, Transfer, Unbooked
 from kestrel.domain.times import DAY, HOUR, MINUTE
 from kestrel.domain.trade import Account, Tally
@@ -19,10 +21,11 @@ class Readings:
     def transfer(self, amount, ago=0):
         self.listed.append(Transfer(str(len(self.listed)), self.now + 1 - ago, D(amount)))
 
-    def read(self, equity, profit=0, after=15 * MINUTE, failing=False):
+    def read(self, equity, profit=0, after=15 * MINUTE, failing=False, corrected=0):
         """The daily loss and the drawdown."""
         self.now += after
-        account, transfers = Account(D(equity), D(0), (), Tally(D(profit))), None
+        tally = Tally(D(profit), corrected=D(corrected))
+        account, transfers = Account(D(equity), D(0), (), tally), None
         if transfers_due(self.unbooked, self.performance, account) and not failing:
             self.asked += 1
             transfers = [each for each in self.listed if each.time >= self.unbooked.since]
@@ -100,3 +103,22 @@ def test_small_losses_add_up_and_cost_no_request():
     for n in range(1, 41):
         losses = account.read(1000 - n / 2)
     assert (losses, account.asked) == ((2, 2), 0)
+
+
+@pytest.mark.parametrize("wait", [MINUTE, 2 * HOUR, 8 * DAY])
+@pytest.mark.parametrize(("estimate", "real"), [(-50, -10), (-10, -50)])
+def test_however_late_an_estimate_is_corrected_the_real_loss_counts_once(estimate, real, wait):
+    account = Readings()
+    for after in (MINUTE, MINUTE, wait, MINUTE):
+        account.read(1000 + real, estimate, after)
+    for _ in range(3):
+        _, drawdown = account.read(1000 + real, real, corrected=real - estimate)
+        assert account.unbooked.result >= 0
+    assert drawdown == pytest.approx(-real / 10, abs=0.2)
+
+
+def test_a_correction_hides_no_loss_that_the_estimates_surplus_had_covered():
+    account = Readings()
+    account.read(990, -50), account.read(960, -50)
+    *_, (_, drawdown) = (account.read(960, -10, corrected=40) for _ in range(3))
+    assert drawdown == pytest.approx(4, abs=0.2)

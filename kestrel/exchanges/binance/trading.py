@@ -174,7 +174,8 @@ class Binance(base.BaseExchange):
 
     async def _price(self, symbol: str, minute: int) -> Decimal:
         query = {"symbol": symbol, "interval": "1m", "endTime": minute, "limit": 1}
-        return number((await self._client.public("GET fapiPublic klines", **query))[0][1])
+        page = rows(await self._client.public("GET fapiPublic klines", **query))
+        return number(page[0][1]) if page else ZERO
 
     async def _read_funding(self, spans: list[Span]) -> list[Row]:
         """One symbol's weighs as much as the whole account's."""
@@ -214,9 +215,10 @@ class Binance(base.BaseExchange):
 
     async def _fill(self, row: Row, client_id: str) -> Fill:
         time, side = int(row["time"]), Side.LONG if row["side"] == "BUY" else Side.SHORT
-        fee = await self._fee_in_usdt(abs(number(row["commission"])), row["commissionAsset"], time)
+        amounts = number(row["qty"]), number(row["price"]), abs(number(row["commission"]))
         cause = next((why for start, why in _FORCED.items() if client_id.startswith(start)), None)
-        return Fill(time, side, number(row["qty"]), number(row["price"]), fee, client_id, cause)
+        fill = Fill(time, side, *amounts, client_id, cause)
+        return await self._priced(fill, row["commissionAsset"])
 
 
 def _at_market(symbol: str, buy: bool, quantity: Decimal, client_id: str) -> dict[str, str]:

@@ -172,15 +172,15 @@ class Bybit(base.BaseExchange):
         return [Transfer(r["id"], int(r["transactionTime"]), number(r["change"])) for r in moved]
 
     async def _fill(self, row: Row) -> Fill:
-        time, amounts = int(row["execTime"]), (number(row["execQty"]), number(row["execPrice"]))
-        fee = await self._fee_in_usdt(optional(row["execFee"]), row.get("feeCurrency", ""), time)
+        amounts = number(row["execQty"]), number(row["execPrice"]), optional(row["execFee"])
         cause = _CAUSES.get(row["execType"]) or _CAUSES.get(row.get("stopOrderType", ""))
-        return Fill(time, _side(row), *amounts, fee, row["orderLinkId"] or "", cause)
+        fill = Fill(int(row["execTime"]), _side(row), *amounts, row["orderLinkId"] or "", cause)
+        return await self._priced(fill, row.get("feeCurrency", ""))
 
     async def _price(self, symbol: str, minute: int) -> Decimal:
         query = {"symbol": symbol, "interval": 1, "end": minute, "limit": 1}
         reply = await self._client.public("GET public v5/market/kline", **query, **LINEAR)
-        return number(reply["result"]["list"][0][1])
+        return number(page[0][1]) if (page := rows(reply["result"]["list"])) else ZERO
 
     async def _executions(self, since: int, until: int, **only: str) -> list[Row]:
         found = await self._history("execution/list", since, until, limit=100, **only)
