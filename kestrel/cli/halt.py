@@ -25,11 +25,10 @@ def command(
     home: HomeOption = None,
 ) -> None:
     own = existing_home(home)
-    switch = FileSwitch(own.halt_file)
-    # Before anything that is slow to load.
-    with suppress(OSError):
-        switch.halt(reason)
-        if not as_json:
+    FileSwitch(own.halt_file).halt(reason)  # Before anything that is slow to load.
+    switch = FileSwitch(own.halt_file)  # This one knows only what the disk took.
+    if switch.reason() and not as_json:
+        with suppress(OSError):
             print(f"Entries are halted in {own.root.absolute()}: {switch.reason()}", flush=True)
 
     done = give(own, CommandKind.FLATTEN if flatten else CommandKind.HALT, reason=reason)

@@ -21,7 +21,7 @@ from kestrel.domain.text import amount
 from kestrel.domain.trade import AdjustmentCause, AdjustmentState, Trade
 from kestrel.engine.exits import ExitManager
 from kestrel.execution.close_requests import request_close
-from kestrel.execution.kill_switch import DaemonSwitch
+from kestrel.execution.kill_switch import FileSwitch
 from kestrel.execution.preflight import BareBroker, PreflightBroker
 from kestrel.journal.commands import JournalCommands
 from kestrel.system.clock import wall_time
@@ -32,7 +32,7 @@ _LOOK_SECONDS, _MOST_AT_ONCE = 1.0, 20
 @dataclass
 class CommandExecutor:
     home: Home
-    switch: DaemonSwitch
+    switch: FileSwitch
     broker: BareBroker | PreflightBroker
     exits: ExitManager
     approvals: Callable[[Command], Awaitable[str]] | None = None

@@ -11,7 +11,7 @@ from kestrel.domain.command import COMMAND_LINE, Command, CommandKind, CommandSt
 from kestrel.domain.context import Note
 from kestrel.domain.errors import InputError, KestrelError
 from kestrel.domain.text import shortened
-from kestrel.execution.kill_switch import DaemonSwitch, FileSwitch
+from kestrel.execution.kill_switch import FileSwitch
 from kestrel.journal.commands import record_command
 from kestrel.journal.database import Database
 from kestrel.journal.notes import JournalNotes
@@ -21,7 +21,7 @@ from kestrel.wiring.journal import write_journal
 async def give_command(home: Home, command: Command) -> Command:
     """Return the command with its answer. Raises KestrelError where nobody can carry it out."""
     command.check()
-    kind, switch = command.kind, DaemonSwitch(home.halt_file)
+    kind, switch = command.kind, FileSwitch(home.halt_file)
     if kind.halts:
         throw_switch(switch, command)  # It holds from now on, whatever the daemon does.
     reply = await ask_daemon(home, command, 1 if kind is CommandKind.HALT else HUNG_AFTER)
@@ -46,7 +46,7 @@ async def give_command(home: Home, command: Command) -> Command:
     return record_command(home.journal, command)
 
 
-def throw_switch(switch: DaemonSwitch, command: Command, drawdown_halted: bool = False) -> Command:
+def throw_switch(switch: FileSwitch, command: Command, drawdown_halted: bool = False) -> Command:
     """Carry out a halt or a resume. It never awaits, so no halt can come between look and act."""
     local = command.source == COMMAND_LINE
     if command.kind is not CommandKind.RESUME:

@@ -7,6 +7,7 @@ than the one that the home is bound to.
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from operator import attrgetter
 
 from pydantic import ValidationError
 
@@ -23,6 +24,7 @@ from kestrel.journal.database import read_journal
 from kestrel.journal.live_trades import read_live_trades
 
 _LOCK_WAIT_MS = 200
+_ACCOUNT = attrgetter("mode", "exchange", "account")
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,7 +56,7 @@ def read_recovery(home: Home) -> RecoveryContext:
         if not any(preflight.backup_problems(home, database)):
             trades = [live.trade for live in read_live_trades(database)]
     binding = Binding.read(home) or journalled
-    if binding and not (journalled and journalled.same_account(binding)):
+    if binding and not (journalled and _ACCOUNT(journalled) == _ACCOUNT(binding)):
         trades = None
     settings, paper = _settings(home, binding), {}
     with suppress(InputError):

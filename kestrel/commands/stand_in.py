@@ -20,7 +20,7 @@ from kestrel.engine.exits import ExitManager
 from kestrel.exchanges.connect import TIMEOUT
 from kestrel.exchanges.port import if_answered
 from kestrel.execution.close_requests import EVERY_SYMBOL, request_close
-from kestrel.execution.kill_switch import DaemonSwitch
+from kestrel.execution.kill_switch import FileSwitch
 from kestrel.execution.preflight import BareBroker
 from kestrel.journal.database import Database
 from kestrel.journal.fills import ExitRecorder
@@ -31,6 +31,7 @@ from kestrel.system.alerts import OnceAlerts
 from kestrel.wiring.journal import home_journal, memory_journal
 from kestrel.wiring.trading import Trading, open_unchecked
 
+_SILENT = "The daemon does not answer"
 _LOCK_WAIT_MS = 200
 _MOST_CANDLES, _PAPER_TIMEOUT = 5000, 4
 
@@ -40,8 +41,9 @@ async def open_stand_in(
     home: Home, settings: Settings, journal: Journal, alerts: Alerts
 ) -> AsyncIterator[tuple[Trading[BareBroker], CommandExecutor]]:
     held = UniverseSettings(symbols=tuple(sorted({t.plan.symbol for t in journal.live_trades()})))
-    settings, switch = settings.model_copy(update={"universe": held}), DaemonSwitch(home.halt_file)
+    settings = settings.model_copy(update={"universe": held})
     timeout = _PAPER_TIMEOUT if settings.mode == "paper" else TIMEOUT
+    switch = FileSwitch(home.halt_file, own=True)
     async with open_unchecked(settings, home, journal, switch, alerts, timeout=timeout) as parts:
         journal.listeners.append(ExitRecorder(journal.database, parts.clock))
         costs = Costs.of(settings.paper)
@@ -75,9 +77,7 @@ async def carry_out_alone(home: Home, command: Command) -> Command:
         trusted = recovery.trades and recovery.exact
         journal = _own_journal(home, recovery.settings.mode, alerts, stack) if trusted else None
         if journal is None and paper and recovery.trades and not closes:
-            raise KestrelError(
-                "The daemon does not answer, and has the paper books. Nothing was done."
-            )
+            raise KestrelError(f"{_SILENT}, and has the paper books. Nothing was done.")
         journal = journal or stack.enter_context(memory_journal(recovery.trades or (), alerts))
         try:
             opening = open_stand_in(home, recovery.settings, journal, alerts)
@@ -86,7 +86,7 @@ async def carry_out_alone(home: Home, command: Command) -> Command:
         except InputError as error:
             later = " The daemon will close it when it is back." if left and all(left) else ""
             raise InputError(
-                f"The daemon does not answer, and this process cannot act for it.{later} To act "
+                f"{_SILENT}, and this process cannot act for it.{later} To act "
                 f"now, use the `kestrel` command where it has the exchange's key. {error}"
             ) from None
         if not closes:

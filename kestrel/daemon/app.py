@@ -35,7 +35,7 @@ from kestrel.engine.learning import Learning
 from kestrel.engine.session import build_session
 from kestrel.engine.shadows import ShadowRunner
 from kestrel.exchanges.clock import ExchangeClock
-from kestrel.execution.kill_switch import DaemonSwitch, FileSwitch
+from kestrel.execution.kill_switch import FileSwitch
 from kestrel.execution.preflight import PreflightBroker, check_home
 from kestrel.integrations.alerts import DaemonAlerts
 from kestrel.integrations.digest import Digest
@@ -123,7 +123,7 @@ async def open_daemon(
         journal.listeners.append(JournalAlerts(alerts, database, settings.approval.within))
         journal.listeners.append(BlockedWatch.resumed(alerts, database))
         rules = _open_rules(home, settings, journal, alerts)
-        switch = DaemonSwitch(home.halt_file)
+        switch = FileSwitch(home.halt_file, own=True)
         switch.holds.append(lambda: "the rules are refused" if rules.standing_in else None)
         notes = JournalNotes(database)
         async with (

@@ -23,10 +23,10 @@ from kestrel.daemon.logs import open_alerts
 from kestrel.daemon.loop import LoopTiming
 from kestrel.daemon.supervisor import Supervisor
 from kestrel.domain.errors import ExchangeError, InputError, KestrelError
-from kestrel.domain.ports import Clock
 from kestrel.domain.setup import Setup
 from kestrel.domain.signal import OutsideSignal
 from kestrel.domain.trade import Exit
+from kestrel.exchanges.clock import ExchangeClock
 from kestrel.execution.binding import lock_account
 from kestrel.execution.broker import ExchangeBroker
 from kestrel.execution.preflight import heed_requests
@@ -124,15 +124,15 @@ async def run_safe_mode(home: Home, cause: KestrelError, stop: asyncio.Event) ->
 def _take_signals(
     home: Home,
     settings: Settings,
-    clock: Clock,
+    clock: ExchangeClock,
     alerts: DaemonAlerts,
     supervisor: Supervisor,
     stack: AsyncExitStack,
 ) -> Callable[[], list[Setup]]:
     """Open the ways in. Returns a function that lists the positions which new signals end."""
     database = stack.enter_context(read_journal(home.journal, _LOCK_WAIT_MS))
-    inbox = JournalSignals(database)
     held, book, unended = held_setups(database), last_rule_book(database), deque[OutsideSignal]()
+    inbox = JournalSignals(database)
     intake = Intake(
         journal=database,
         clock=clock,
@@ -158,21 +158,15 @@ def _take_signals(
 
 async def _report(home: Home, settings: Settings, alerts: DaemonAlerts) -> None:
     """Keep systemd and `kestrel status` informed until cancelled."""
-    started = wall_time()
+    now = wall_time()
+    status = DaemonStatus(pid=os.getpid(), mode=settings.mode, started=now, written=now)
 
     def write(stopped: bool) -> None:
         report_halt(home, alerts)
-        status = DaemonStatus(
-            pid=os.getpid(),
-            mode=settings.mode,
-            started=started,
-            written=wall_time(),
-            stopped=stopped,
-            safe_mode=not stopped,
-            faults=alerts.faults,
-        )
+        news = {"written": wall_time(), "faults": alerts.faults}
+        news |= {"stopped": stopped, "safe_mode": not stopped}
         with suppress(OSError):
-            write_daemon_status(home, status)
+            write_daemon_status(home, status.model_copy(update=news))
 
     notify(READY=1)
     notify(STATUS=alerts.faults["start"][:300])

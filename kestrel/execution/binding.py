@@ -43,10 +43,6 @@ class Binding(BaseModel, frozen=True):
         except (OSError, ValidationError):
             return None
 
-    def same_account(self, other: "Binding") -> bool:
-        mine = self.mode, self.exchange, self.account
-        return mine == (other.mode, other.exchange, other.account)
-
 
 def bind_home(home: Home, journal: Journal, settings: Settings, account: str | None) -> None:
     """Store what the home belongs to, no later than a first trade. The copy may fail."""

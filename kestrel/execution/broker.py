@@ -273,11 +273,8 @@ class ExchangeBroker:
         self._leverage.pop(symbol, None)
         if isinstance(error, Restricted):
             self._restricted[symbol] = until = self._parts.clock.now() + _RESTRICTED_REST
-            self._alerts.fault(
-                f"restricted:{symbol}",
-                f"No entries on {symbol} until {iso(until)} or a restart. "
-                f"{str(error).rstrip('.')}. {error.advice}.",
-            )
+            cause = f"until {iso(until)} or a restart. {str(error).rstrip('.')}. {error.advice}"
+            self._alerts.fault(f"restricted:{symbol}", f"No entries on {symbol} {cause}.")
 
     async def _read_account(self) -> None:
         if (found := await self._reader.read([runner.trade for runner in self._live()])) is None:

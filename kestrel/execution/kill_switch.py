@@ -3,7 +3,6 @@
 import os
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from dataclasses import dataclass, field
 from pathlib import Path
 
 from kestrel.domain.text import one_line
@@ -16,35 +15,63 @@ _BARE = "halted"
 _OWN = "kestrel\t"
 
 
-@dataclass
-class FileSwitch:
-    path: Path
-    own: bool = False
-    """Whether a halt through it is Kestrel's own, rather than the operator's."""
+class MemorySwitch:
+    """The reasons of a halt. By itself it serves a backtest, which must not halt the home."""
+
+    def __init__(self, own: bool = True) -> None:
+        """`own` says whether a halt through it is Kestrel's own, rather than the operator's."""
+        self._own, self._unwritten = own, list[str]()
 
     def reason(self) -> str | None:
-        return _joined(self._lines()) or None
+        return _joined(lines) if (lines := self._lines()) else None
 
     def fault(self) -> str | None:
         """The standing fault, where a limit or a failure has a part in the halt."""
         own = _joined(line for line in self._lines() if line.startswith(_OWN))
         return f"Kestrel halted entries: {own}. `kestrel resume` lifts the halt." if own else None
 
-    def halt(self, reason: str) -> None:
-        self._add(_OWN * self.own + one_line(reason))
+    def halt(self, reason: str, own: bool = True) -> None:
+        self._unwritten.append(_OWN * (own and self._own) + (one_line(reason).strip() or _BARE))
 
     def resume(self) -> str:
         """Lift the halt, and return what it was."""
-        reason = _joined(self._lines())
-        self.path.unlink(missing_ok=True)
-        with suppress(OSError):
-            sync_folder(self.path)
+        reason, self._unwritten = _joined(self._lines()), []
         return reason
 
     def lift(self, cause: str) -> None:
         if (lines := self._lines()) and all(line.startswith(_OWN + cause) for line in lines):
             with suppress(OSError):
                 self.resume()
+
+    def _lines(self) -> list[str]:
+        return self._unwritten
+
+
+class FileSwitch(MemorySwitch):
+    """A halt that the disk does not take holds all the same, for whoever has this very switch."""
+
+    def __init__(self, path: Path, own: bool = False) -> None:
+        super().__init__(own)
+        self.path, self.holds = path, list[Callable[[], str | None]]()
+        """Each hold may give a reason to halt entries for as long as it lasts."""
+
+    def reason(self) -> str | None:
+        with suppress(OSError):
+            while self._unwritten:
+                self._add(self._unwritten[0])
+                del self._unwritten[0]
+        return super().reason() or next(filter(None, (hold() for hold in self.holds)), None)
+
+    def halt(self, reason: str, own: bool = True) -> None:
+        super().halt(reason, own)
+        self.reason()
+
+    def resume(self) -> str:
+        reason = super().resume()
+        self.path.unlink(missing_ok=True)
+        with suppress(OSError):
+            sync_folder(self.path)
+        return reason
 
     def _add(self, line: str) -> None:
         """Add a reason. The file is the halt, so a full disk loses only the words."""
@@ -65,7 +92,7 @@ class FileSwitch:
             sync_folder(self.path)
 
     def _lines(self) -> list[str]:
-        return _read(self.path)
+        return _read(self.path) + self._unwritten
 
 
 def _read(path: Path) -> list[str]:
@@ -81,51 +108,3 @@ def _read(path: Path) -> list[str]:
 
 def _joined(lines: Iterable[str]) -> str:
     return "; ".join(dict.fromkeys(one_line(line.removeprefix(_OWN)) for line in lines))
-
-
-@dataclass
-class DaemonSwitch(FileSwitch):
-    """The daemon's kill switch. A halt that the disk does not take holds all the same."""
-
-    holds: list[Callable[[], str | None]] = field(default_factory=list)
-    """Each may give a reason to halt entries for as long as it lasts."""
-    _unwritten: list[str] = field(default_factory=list)
-
-    def reason(self) -> str | None:
-        with suppress(OSError):
-            while self._unwritten:
-                self._add(self._unwritten[0])
-                del self._unwritten[0]
-        return super().reason() or next(filter(None, (hold() for hold in self.holds)), None)
-
-    def halt(self, reason: str, own: bool = True) -> None:
-        self._unwritten.append(_OWN * own + one_line(reason))
-        self.reason()
-
-    def resume(self) -> str:
-        reason = super().resume()
-        self._unwritten.clear()
-        return reason
-
-    def _lines(self) -> list[str]:
-        return super()._lines() + self._unwritten
-
-
-class MemorySwitch:
-    """For replay, which must not touch the home's own switch."""
-
-    def __init__(self) -> None:
-        self._reason: str | None = None
-
-    def reason(self) -> str | None:
-        return self._reason
-
-    def halt(self, reason: str) -> None:
-        self._reason = self._reason or reason
-
-    def lift(self, cause: str) -> None:
-        if self._reason and self._reason.startswith(cause):
-            self.resume()
-
-    def resume(self) -> None:
-        self._reason = None

@@ -212,10 +212,8 @@ class PreflightBroker:
                 wait = next(pauses)
             except Exception as error:
                 logger.exception("A bug in the start-up checks:")
-                self._obstacle = ExchangeError(f"they failed: {type(error).__name__}: {error}")
-                self.alerts.fault(
-                    "admission", f"No entries while the checks fail: {self._obstacle}"
-                )
+                self._obstacle = bug = ExchangeError(f"they failed: {error!r}")
+                self.alerts.fault("admission", f"No entries while the checks fail: {bug}")
                 wait = next(pauses)
             else:
                 self._obstacle, self._passed, wait = None, True, self.timing.passed

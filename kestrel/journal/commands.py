@@ -20,7 +20,7 @@ from kestrel.journal.results import result_of
 from kestrel.journal.tables import CommandRow, DecisionRow, SignalRow
 from kestrel.system.clock import wall_time
 
-_RECORD_WAIT_MS = 500
+_RECORD_WAIT_MS, _ANSWER = 500, "escalation:"
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,11 +67,11 @@ def unanswered(database: Database, since: int) -> list[tuple[int, Decision]]:
 
 
 def answer_to(database: Database, seq: int) -> str | None:
-    return database.get_property(_key(seq))
+    return database.get_property(f"{_ANSWER}{seq}")
 
 
 def stage_answer(database: Database, seq: int, answer: str) -> None:
-    database.set_property(_key(seq), answer)
+    database.set_property(f"{_ANSWER}{seq}", answer)
 
 
 def ended_by_signal(database: Database, setup: Setup) -> bool:
@@ -88,7 +88,3 @@ def ended_by_signal(database: Database, setup: Setup) -> bool:
         if receipt.signal and receipt.signal.ends_setup(setup):
             return True
     return False
-
-
-def _key(seq: int) -> str:
-    return f"escalation:{seq}"

@@ -217,9 +217,9 @@ async def test_while_fills_lag_the_funding_and_the_orders_are_not_asked_after_ag
     asked = len(rig.venue.requests())
     await rig.run(times=3)
     assert rig.trade().state is TradeState.SETTLING
-    again = {request.action for request in rig.venue.requests()[asked:]}
-    assert not again & {"funding", "income"}, again
-    assert not any(map(looks_up_a_stop, rig.venue.requests()[asked:]))
+    again = rig.venue.requests()[asked:]
+    assert not [r for r in again if r.action == "payments" or "Funding" in r.params.values()]
+    assert not [r for r in again if looks_up_a_stop(r)]
     await rig.run(seconds=15)
     assert rig.trade().net == rig.earned()
 

@@ -28,3 +28,12 @@ def test_anything_in_the_files_place_is_a_halt(tmp_path, make):
     assert switch.reason()
     switch.halt("again")
     assert switch.reason()
+
+
+def test_a_halt_that_the_disk_does_not_take_holds_and_is_written_later(tmp_path):
+    (tmp_path / "state").touch()
+    switch = FileSwitch(path := tmp_path / "state" / "halt", own=True)
+    switch.halt("no stop could be placed")
+    (tmp_path / "state").unlink()
+    assert (FileSwitch(path).reason(), bool(switch.fault())) == (None, True)
+    assert switch.reason() == FileSwitch(path).reason() == "no stop could be placed"
