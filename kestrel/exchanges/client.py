@@ -25,6 +25,8 @@ from kestrel.system.clock import wall_time
 from kestrel.system.redaction import redactor
 
 _BULK_AT_ONCE = 8
+_GIVING_WAY = 2.0
+"""The most seconds that a unit of bulk cost waits for the account: exits need candles too."""
 _PAUSE_SECONDS, _LONGEST_PAUSE = 5.0, 3 * 86_400.0
 _CLOCK_WAIT_SECONDS, _ENTRY_WAIT_SECONDS = 1.5, 10.0
 # A timestamp may be a second ahead of the exchange's clock, and five behind it.
@@ -55,11 +57,10 @@ class Dialect:
     """The HTTP statuses of a ban, each with its seconds where the reply does not say."""
     outages: str
     """The codes of a passing fault, after which the outcome is unknown."""
-    lanes: Mapping[str, tuple[float, ...]]
-    """By kind of bulk request, or path of another: the figures of its `Pacer`.
+    lanes: Mapping[str, tuple[float, float]]
+    """By kind of bulk request, or path of another: the cost allowed a second, and in a burst.
 
-    Every request counts towards "address", but only bulk requests wait for it. The others
-    could run up any debt there, and exits wait for candles: so that lane has a longest backlog.
+    Every request counts towards "address", but only bulk requests wait for it.
     """
     weights: Mapping[str, tuple[int, int]] = field(default_factory=dict)
     """By path, where it is not 1: a request's cost for one symbol, and for all."""
@@ -72,15 +73,13 @@ class Pacer:
     """A token bucket. Unlike ccxt's, it saves up while idle and holds back only its own lane."""
 
     rate: float
-    """The cost that is allowed a second."""
     burst: float
-    longest: float = inf
-    """The seconds of backlog past which a debt is forgiven."""
     _paid_until: float = 0
 
-    def delay(self, cost: float, now: float) -> float:
+    def delay(self, cost: float, now: float, longest: float) -> float:
+        """The seconds until its turn. A debt of more than `longest` is forgiven."""
         owed = max(self._paid_until, now) + cost / self.rate
-        self._paid_until = min(owed, now + self.burst / self.rate + self.longest)
+        self._paid_until = min(owed, now + self.burst / self.rate + longest)
         return self.backlog(now)
 
     def backlog(self, now: float) -> float:
@@ -163,7 +162,8 @@ class Client:
         """A public request that waits its turn, and gives way to the account's."""
         async with self._bulk:
             self.pause.check()
-            await asyncio.sleep(max(self.take_turn(lane, cost), self.take_turn("address", cost)))
+            shared = self.take_turn("address", cost, longest=cost * _GIVING_WAY)
+            await asyncio.sleep(max(self.take_turn(lane, cost), shared))
             self.pause.check()
             return await self._send(route, params)
 
@@ -235,10 +235,10 @@ class Client:
             await asyncio.sleep(delay)
             self.pause.check(protects=bool(self._ccxt.apiKey))
 
-    def take_turn(self, lane: str, cost: float) -> float:
+    def take_turn(self, lane: str, cost: float, longest: float = inf) -> float:
         """Take a turn in a lane, if the exchange has such a one: the seconds until it comes."""
         pacer = self._pacers.get(lane)
-        return pacer.delay(cost, time.monotonic()) if pacer else 0
+        return pacer.delay(cost, time.monotonic(), longest) if pacer else 0
 
     async def _send(self, route: str, params: Any) -> Any:
         method, group, path = route.split()

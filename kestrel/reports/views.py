@@ -158,7 +158,7 @@ class PositionView:
     @property
     def stop_text(self) -> str:
         if self.stop is None:
-            return f"none (not yet placed at {self.wanted_stop})"
+            return f"none on the exchange (wanted at {self.wanted_stop})"
         moving = f" (not yet moved to {self.wanted_stop})" if self.wanted_stop else ""
         return self.stop + moving
 

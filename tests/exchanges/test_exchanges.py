@@ -143,6 +143,8 @@ async def test_okx_without_isolated_margin_is_an_obstacle(make_rig):
 
 async def test_binance_in_multi_assets_mode_is_an_obstacle():
     class Replies:
+        pause = None
+
         async def signed(self, route):
             config = {"dualSidePosition": False, "multiAssetsMargin": True}
             return config if route.endswith("accountConfig") else [{"accountAlias": "a"}]

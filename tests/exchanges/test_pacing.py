@@ -70,11 +70,12 @@ def test_five_hundred_quotes_beside_candles_are_prompt_and_hold_up_no_close(name
     play(name, story)
 
 
-def test_candles_give_way_to_a_burst_of_the_accounts_requests_for_five_seconds_at_most():
+@pytest.mark.parametrize(("count", "wait"), [(8, 2), (1000, 10)])
+def test_candles_give_way_to_the_account_for_a_time_that_their_weight_bounds(count, wait):
     async def story(venue, source, exchange):
         await asyncio.gather(*(exchange.balance() for _ in range(300)))
-        page, took = await after(0, source.candles(BTC, BAR, venue.now() - 8 * BAR, 1000))
-        assert (len(page), took) == (8, pytest.approx(5, abs=0.1))
+        page, took = await after(0, source.candles(BTC, BAR, venue.now() - 8 * BAR, count))
+        assert (len(page), took) == (8, pytest.approx(wait, abs=0.1))
 
     play("binanceusdm", story, ())
 

@@ -212,16 +212,16 @@ async def test_while_fills_lag_the_funding_and_the_orders_are_not_asked_after_ag
     await rig.enter()
     await rig.run()
     rig.venue.exchange.history_lag = 30_000
-    rig.venue.set_price(BTC, 94)
-    await rig.run(times=3)
+    await rig.broker.close(BTC, Exit.OPERATOR)
+    await rig.run(times=2)
     asked = len(rig.venue.requests())
     await rig.run(times=3)
     assert rig.trade().state is TradeState.SETTLING
     again = rig.venue.requests()[asked:]
     assert not [r for r in again if r.action == "payments" or "Funding" in r.params.values()]
     assert not [r for r in again if looks_up_a_stop(r)]
-    await rig.run(seconds=15)
-    assert rig.trade().net == rig.earned()
+    await rig.run(seconds=20)
+    assert (rig.trade().exit, rig.trade().net) == (Exit.OPERATOR, rig.earned())
 
 
 async def test_a_stop_loss_is_shown_only_while_the_exchange_shows_it(rig):

@@ -52,7 +52,7 @@ DIALECT = Dialect(
     bans={418: 120},
     outages="-1000 -1001 -1006 -1007",
     # Of 2,400 a minute, candles take 1,300 at most, and less where the rest would pass 1,800.
-    lanes={"address": (26, 240, 5), "weight": (15, 400), "quotes": (8, 60)}
+    lanes={"address": (26, 240), "weight": (15, 400), "quotes": (8, 60)}
     | {"funding": (0.9, 220), "interest": (2, 200), "income": (0.3, 4)},
     weights={"ticker/bookTicker": (2, 5), "premiumIndex": (1, 10), "income": (30, 30)}
     | dict.fromkeys(("openOrders", "openAlgoOrders"), (1, 40))

@@ -68,7 +68,7 @@ DIALECT = Dialect(
     bans={403: 600},
     outages="429 10000 10016 110063",
     # An address may send 600 in 5 seconds. An account, 10 orders or 50 reads of a kind a second.
-    lanes={"address": (80, 100, 5), "public": (50, 100), "quotes": (5, 10)}
+    lanes={"address": (80, 100), "public": (50, 100), "quotes": (5, 10)}
     | {"v5/account/set-margin-mode": (2, 2)}
     | dict.fromkeys(("v5/order/create", "v5/order/cancel", "v5/account/transaction-log"), (5, 4))
     | dict.fromkeys(("v5/position/set-leverage", "v5/position/trading-stop"), (5, 4))
