@@ -19,7 +19,7 @@ from kestrel.domain.ports import Alerts
 from kestrel.engine.exits import ExitManager
 from kestrel.exchanges.connect import TIMEOUT
 from kestrel.exchanges.port import if_answered
-from kestrel.execution.close_requests import EVERY_SYMBOL, request_close
+from kestrel.execution.close_requests import EVERY_SYMBOL, UNWRITTEN, request_close
 from kestrel.execution.kill_switch import FileSwitch
 from kestrel.execution.preflight import BareBroker
 from kestrel.journal.database import Database
@@ -67,12 +67,13 @@ async def carry_out_alone(home: Home, command: Command) -> Command:
     recovery, alerts, closes = read_recovery(home), OnceAlerts(), command.kind.closes
     paper = recovery.settings.mode == "paper"
     if paper and recovery.trades is None and closes:
-        request_close(home, symbol := command.symbol or EVERY_SYMBOL)
-        asked = Closing(symbol, False, "the journal cannot be read: the daemon is asked to close")
+        written = request_close(home, symbol := command.symbol or EVERY_SYMBOL).written
+        fate = "the daemon is asked to close" if written else UNWRITTEN
+        asked = Closing(symbol, False, f"the journal cannot be read: {fate}")
         return replace(command, positions=(asked,)).answered(CommandState.UNFINISHED, asked.detail)
     # If this process has no key, or gets nowhere, the daemon closes them when it is back.
     meant = (trade for trade in recovery.trades or () if command.symbol in ("", trade.plan.symbol))
-    left = [request_close(home, trade).path.exists() for trade in meant if closes]
+    left = [request_close(home, trade).written for trade in meant if closes]
     async with AsyncExitStack() as stack:
         trusted = recovery.trades and recovery.exact
         journal = _own_journal(home, recovery.settings.mode, alerts, stack) if trusted else None

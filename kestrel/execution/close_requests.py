@@ -14,6 +14,7 @@ from kestrel.domain.trade import Trade
 from kestrel.system.files import drafted
 
 EVERY_SYMBOL = "ALL"
+UNWRITTEN = "the close cannot be written to the disk"
 _PREFIX = "close-"
 
 
@@ -28,6 +29,10 @@ class CloseRequest:
     def covers(self, trade: Trade) -> bool:
         named = self.path.name.removeprefix(_PREFIX) in (trade.plan.symbol, EVERY_SYMBOL)
         return named and (self.time is None or trade.decided <= self.time)
+
+    @property
+    def written(self) -> bool:
+        return self.path.exists() and _read(self.path) == self
 
     def withdraw_unless_priced(self) -> None:
         """Remove the request, unless it has become the record of a close on paper."""

@@ -8,7 +8,7 @@ from kestrel.domain.text import amount
 from kestrel.domain.times import DAY
 from kestrel.domain.trade import Adjustment, Exit, Trade
 from kestrel.exchanges.port import if_answered
-from kestrel.execution.close_requests import CloseRequest, close_requests, request_close
+from kestrel.execution.close_requests import UNWRITTEN, CloseRequest, close_requests, request_close
 from kestrel.execution.paper import PaperBroker
 from kestrel.journal.journal import Journal
 from kestrel.market.live import LiveMarket
@@ -64,13 +64,13 @@ class LivePaperBroker(PaperBroker):
             booked = request.price and self._journal.database.path and await self._book(request)
             if booked and self._journal.save():
                 closings.append(Closing(name, True, f"closed on paper{at}"))
-            elif request.price and request.path.exists():
+            elif not request.written:
+                closings.append(Closing(name, False, UNWRITTEN))
+            elif request.price:
                 closings.append(Closing(name, True, f"closed on paper{at}, for the daemon to book"))
-            elif request.path.exists():
+            else:
                 asked = "there is no price: the daemon is asked to close"
                 closings.append(Closing(name, False, asked))
-            else:
-                closings.append(Closing(name, False, "the close cannot be written to the disk"))
         return closings
 
     async def _book(self, request: CloseRequest) -> bool:

@@ -4,7 +4,7 @@ import asyncio
 import json
 import signal
 import sqlite3
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from decimal import Decimal
 
 import pytest
@@ -239,17 +239,22 @@ async def test_on_paper_a_running_daemon_books_a_close_that_had_no_price(tmp_pat
         assert [trade.plan.symbol for trade in trading.journal.live_trades()] == [ETH]
 
 
-async def test_on_paper_a_close_that_a_full_disk_does_not_take_is_not_called_done(tmp_path, venue):
+@pytest.mark.parametrize("readable", [False, True])
+async def test_on_paper_a_close_that_a_full_disk_does_not_take_says_so(tmp_path, venue, readable):
+    """SQLite needs room to open a journal that nobody else has open."""
     site = Site(tmp_path, venue, mode="paper")
     await site.hold(BTC)
-    command = Command(CommandKind.CLOSE, "a test", BTC)
-    with pytest.MonkeyPatch.context() as patch:
+    with ExitStack() as stack:
+        patch = stack.enter_context(pytest.MonkeyPatch.context())
         for name, value in site.environment.items():
             patch.setenv(name, value)
+        if readable:
+            stack.enter_context(closing(Database(site.home.journal))).get_property("mode")
         with no_room(True):
-            failed = await give_command(site.home, command)
+            failed = await give_command(site.home, Command(CommandKind.CLOSE, "a test", BTC))
     assert failed.state is CommandState.UNFINISHED
     assert "cannot be written to the disk" in failed.answer
+    assert ("cannot be read" not in failed.answer) == readable
     assert (site.trades[BTC].closed, list(site.home.state.glob("*close-*"))) == (None, [])
     assert (await site.run("close", BTC)).returncode == 0
 

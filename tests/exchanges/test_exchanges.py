@@ -145,7 +145,7 @@ async def test_binance_in_multi_assets_mode_is_an_obstacle():
     class Replies:
         pause = None
 
-        async def signed(self, route):
+        async def signed(self, route, *_, **__):
             config = {"dualSidePosition": False, "multiAssetsMargin": True}
             return config if route.endswith("accountConfig") else [{"accountAlias": "a"}]
 
