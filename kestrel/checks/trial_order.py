@@ -7,15 +7,16 @@ trade is in neither the journal nor the public log.
 import asyncio
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, replace
 from decimal import Decimal
+from typing import Any
 
 from kestrel.checks.doctor import Check, CheckStatus
 from kestrel.config.home import Home, lock_home
 from kestrel.config.rule_files import load_rule_book
 from kestrel.config.settings import load_settings
-from kestrel.domain.errors import ExchangeError, InputError, KestrelError
+from kestrel.domain.errors import InputError, KestrelError
 from kestrel.domain.market import Instrument, to_step
 from kestrel.domain.setup import Side
 from kestrel.domain.text import amount
@@ -29,7 +30,7 @@ from kestrel.domain.trade import (
     Trade,
     TradeState,
 )
-from kestrel.exchanges.port import Exchange, together
+from kestrel.exchanges.port import Exchange, if_answered, together
 from kestrel.execution import preflight
 from kestrel.execution.binding import lock_account
 from kestrel.execution.kill_switch import FileSwitch
@@ -101,20 +102,14 @@ class TrialOrder(JournalListener):
         return f"stop-loss at {amount(plan.stop)}, take-profit at {amount(plan.target)}"
 
     async def _move(self) -> str:
-        price = self._trade.plan.price
-        stop = to_step(price * _MOVED_STOP, self.terms.tick, up=True)
-        self._broker.adjust(
-            self._trade, Adjustment(self.clock.now(), AdjustmentCause.OPERATOR, price, stop)
-        )
+        stop = to_step(self._trade.plan.price * _MOVED_STOP, self.terms.tick, up=True)
+        self._adjust(stop=stop)
         await self._until_shown("the stop-loss is not listed once, at its new price")
         return f"stop-loss moved to {amount(stop)}"
 
     async def _halve(self) -> str:
-        trade, half = self._trade, self.plan.quantity / 2
-        move = Adjustment(
-            self.clock.now(), AdjustmentCause.OPERATOR, trade.plan.price, None, half, half
-        )
-        self._broker.adjust(trade, move)
+        half = self.plan.quantity / 2
+        self._adjust(size=half, quantity=half)
         await self._until(lambda trade: not trade.partial_under_way, "it was not settled")
         if self._trade.held != half:
             raise KestrelError(f"half was not closed: {self._trade.moves[-1].text}")
@@ -141,6 +136,10 @@ class TrialOrder(JournalListener):
             )
         return f"{booked}, and equity changed by as much"
 
+    def _adjust(self, **what: Any) -> None:
+        asked = self.clock.now(), AdjustmentCause.OPERATOR, self._trade.plan.price
+        self._broker.adjust(self._trade, Adjustment(*asked, **what))
+
     async def _as_booked(self) -> bool:
         """Whether the exchange shows the trade's size, with one stop and one target that fit."""
         trade, symbol = self._trade, self.plan.symbol
@@ -160,9 +159,8 @@ class TrialOrder(JournalListener):
         async for _ in self._looks(complaint):
             if self._trade.state is not state:
                 raise KestrelError(f"{complaint}: the position was closed ({self._trade.exit})")
-            with suppress(ExchangeError):
-                if await self._as_booked():
-                    return
+            if await if_answered(self._as_booked()):
+                return
 
     async def _until(self, holds: Callable[[Trade], bool], complaint: str) -> None:
         async for _ in self._looks(complaint):

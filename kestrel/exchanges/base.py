@@ -230,7 +230,7 @@ class BaseExchange(Connection, ABC):
 
     async def triggers(self, symbol: str) -> Sequence[OpenOrder]:
         if (shared := await self._triggers.ask(symbol)) is None:
-            return await self._read_triggers(symbol)
+            return await unless(Reason.UNLISTED, self._read_triggers(symbol)) or ()
         return [order for order in shared if order.symbol == symbol]
 
     async def _priced(self, fill: Fill, coin: str) -> Fill:

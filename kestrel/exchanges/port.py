@@ -217,7 +217,7 @@ class Exchange(Protocol):
         """Every open order on every symbol. This costs many requests."""
 
     async def triggers(self, symbol: str) -> Sequence[OpenOrder]:
-        """The symbol's waiting stops and targets."""
+        """The symbol's waiting stops and targets. A contract that is gone has none."""
 
     async def prepare(self, symbol: str, leverage: int) -> None:
         """Set isolated margin and the leverage."""

@@ -81,7 +81,10 @@ class AccountReader:
                 exchange.balance(), exchange.positions(), *sweep
             )
         except ExchangeError as error:
-            self._fail(error)
+            self._view, self.problem = None, str(error)
+            self._failures += 1
+            if self._failures >= MOST_FAILURES or rejected_for(error, Reason.KEY):
+                self._alerts.fault("account", f"No entries until the account can be read: {error}")
             return None
         finally:
             self._began = None
@@ -93,12 +96,6 @@ class AccountReader:
             self._swept = period
             self._note_foreign([o for o in orders[0] if not _is_a_trades(o, trades)])
         return self._view, orders[0] if orders else ()
-
-    def _fail(self, error: ExchangeError) -> None:
-        self._view, self.problem = None, str(error)
-        self._failures += 1
-        if self._failures >= MOST_FAILURES or rejected_for(error, Reason.KEY):
-            self._alerts.fault("account", f"No entries until the account can be read: {error}")
 
     def _note_foreign(self, orders: Sequence[OpenOrder]) -> None:
         found = {o.symbol: o for o in orders if not (trade_id_of(o.client_id) or o.of_position)}

@@ -13,7 +13,6 @@ from kestrel.domain.trade import Trade
 from kestrel.exchanges.ids import trade_id_of
 from kestrel.exchanges.port import ExchangePosition, Fill, Reason, together, unless
 from kestrel.execution.accounting import bought_by_others, stray_trade
-from kestrel.execution.reading import waiting_orders
 from kestrel.execution.runner import BrokerParts
 
 LOOK_BACK = 13 * DAY
@@ -47,7 +46,7 @@ class Orphans:
         Given the positions that were just `listed`, it searches the fills whatever the lists show.
         """
         exchange, fills = self._exchange, None
-        waiting = waiting_orders(exchange, symbol)
+        waiting = exchange.triggers(symbol)
         if listed is None:
             listed, triggers = await together(exchange.positions(), waiting)
         else:

@@ -13,7 +13,6 @@ from kestrel.exchanges.ids import Role
 from kestrel.exchanges.port import (
     Exchange,
     ExchangePosition,
-    OpenOrder,
     OrderStatus,
     Reason,
     if_answered,
@@ -67,7 +66,7 @@ class Reading:
                 self._show(terms=await if_answered(exchange.instrument(symbol, afresh=True)))
 
         async def read_list() -> None:
-            self._show(listed=await self._needed(waiting_orders(exchange, symbol)))
+            self._show(listed=await self._needed(exchange.triggers(symbol)))
 
         if hurried:
             # If the clock has stepped, the next stop-loss must not wait a round trip to learn it.
@@ -175,8 +174,3 @@ class Reading:
         except ExchangeError as error:
             self.error = self.error or error
             return None
-
-
-async def waiting_orders(exchange: Exchange, symbol: str) -> list[OpenOrder]:
-    """The symbol's stop-losses and take-profits. A contract that is gone has none."""
-    return list(await unless(Reason.UNLISTED, exchange.triggers(symbol)) or ())
