@@ -50,7 +50,7 @@ def test_the_operator_tightens_a_stop_and_closes_a_half(tmp_path, exchange, runn
         assert (half["fill"], Decimal(half["quantity"])) == ("partial", trade.held - after.held)
         assert float(entry["fees"]) == pytest.approx(float(trade.fees))
         told = rig.kestrel("explain", 1).stdout
-        assert (told.count("(the operator)"), told.count(": command line")) == (2, 2)
+        assert told.count("(the operator, by command line)") == 2
 
 
 def test_what_is_refused_says_why_and_sends_nothing(tmp_path):
