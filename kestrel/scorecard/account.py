@@ -62,6 +62,11 @@ class Curve:
         return self.balance[:1] + self.profit - self.profit[:1]
 
     @property
+    def paid_in(self) -> Floats:
+        """The first balance, with the transfers since."""
+        return self.balance - self.profit + self.profit[:1]
+
+    @property
     def drawdown_pct(self) -> Floats:
         """The drawdown from the highest point ever. Lifting a halt does not reset it."""
         return 100 * (1 - self.growth / np.maximum.accumulate(self.growth))

@@ -4,6 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from heapq import heappop, heappush
 from operator import attrgetter
 
 import numpy as np
@@ -21,23 +22,24 @@ _ALSO_ALONE = {"", "symbol_held"}
 
 
 def estimate_alone(rows: Sequence[ScoredResult], curve: Curve) -> tuple[list[ClosedTrade], Curve]:
-    """Trade each result whose symbol is free, at the account's risk: a home has no candles."""
-    free_from, taken = dict[str, int](), []
-    for row in rows:
-        if row.ended and row.contender and row.time >= free_from.get(row.symbol, 0):
-            free_from[row.symbol] = row.ended
-            taken.append(row)
-    trades, balances = [], curve.balance_at([row.time for row in taken])
-    for row, balance in zip(taken, balances, strict=True):
-        r = row.r if row.managed_r is None else row.managed_r
-        names = row.decision_id, row.symbol, row.playbook
-        net = r * balance * row.risk_pct / 100
-        trades.append(ClosedTrade(*names, row.time, row.ended, "", net, r))
+    """Trade each result whose symbol is free, sized on closed equity: a home has no candles."""
     if not len(curve.time):
-        return trades, curve
+        return [], curve
+    paid_in = curve.paid_in
+    balances = paid_in[curve.row_at([row.time for row in rows])].tolist()
+    trades, held, free_from, closed = [], list[tuple[int, float]](), dict[str, int](), 0.0
+    for row, paid in zip(rows, balances, strict=True):
+        if row.time >= free_from.get(row.symbol, 0) and row.ended and row.contender:
+            while held and held[0][0] <= row.time:
+                closed += heappop(held)[1]
+            r = row.r if row.managed_r is None else row.managed_r
+            net, free_from[row.symbol] = r * max(0, paid + closed) * row.risk_pct / 100, row.ended
+            heappush(held, (row.ended, net))
+            names = row.decision_id, row.symbol, row.playbook
+            trades.append(ClosedTrade(*names, row.time, row.ended, "", net, r))
     booked = curve.time[:-1].searchsorted([trade.closed for trade in trades])
     made = np.bincount(booked, [trade.net for trade in trades], len(curve.time))
-    balance = curve.balance - curve.profit + curve.profit[0] + (profit := made.cumsum())
+    balance = paid_in + (profit := made.cumsum())
     kept = np.divide(balance, balance - made, out=np.zeros(len(made)), where=balance - made > 0)
     growth = np.append(1, kept[1:].clip(0).cumprod())
     return trades, replace(curve, balance=balance, profit=profit, growth=growth)

@@ -65,7 +65,7 @@ def _daily_returns(trades: Sequence[ClosedTrade], net: Floats, curve: Curve) -> 
     days = np.arange(curve.time[0] // DAY, curve.time[-1] // DAY + 1)
     closed = np.array([trade.closed // DAY for trade in trades], np.int64).clip(days[0], days[-1])
     made = np.bincount(closed - days[0], net, len(days))
-    paid_in = (curve.balance - curve.profit + curve.profit[0])[curve.row_at(days * DAY)]
+    paid_in = curve.paid_in[curve.row_at(days * DAY)]
     equity = paid_in + made.cumsum() - made
     returns: Floats = np.divide(made, equity, out=np.zeros(len(days)), where=equity > 0)
     return returns

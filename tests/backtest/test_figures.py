@@ -185,7 +185,7 @@ def test_a_home_gets_its_alone_from_the_results(data, tmp_path):
     exact = summary(tmp_path)["alone"]
     assert estimate["trades"] == exact["trades"] > summary(tmp_path)["trades"]
     assert estimate["total_r"] == pytest.approx(exact["total_r"], abs=0.01)
-    assert estimate["net_profit"] == pytest.approx(exact["net_profit"], abs=10)
+    assert estimate["net_profit"] == pytest.approx(exact["net_profit"], abs=3)
 
 
 def test_the_console_shows_each_trade_and_veto_on_its_chart_and_changes_nothing(runs, tmp_path):

@@ -246,6 +246,18 @@ def test_a_gain_that_the_trades_do_not_bear_out_is_called_luck(mean, luck):
     )
 
 
+def test_the_estimate_of_alone_compounds_and_holds_one_position_a_symbol():
+    def loser(hours):
+        decision = Decision(a_setup(time=T0 + hours * HOUR), Outcome.BLOCKED, "rules", "costs")
+        return decision, Result(decision.id, T0 + (hours + 2) * HOUR, 0, Exit.STOP, -100, 0, 0, 0)
+
+    card = scored(map(loser, range(6)), a_curve((10_000, 0, 1), (10_000, 0, 1))).as_json()
+
+    assert (card["alone"]["trades"], card["alone"]["net_profit"]) == (3, -8750)
+    assert card["alone"]["return_pct"] == -87.5
+    assert card["difference"]["costs"] == {"setups": 3, "r": 300}
+
+
 def test_a_deposit_does_not_swell_the_return():
     curve = a_curve((1000, 0, 1), (100_000, 0, 1), (102_000, 2000, 1.02))
 
