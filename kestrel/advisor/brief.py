@@ -44,8 +44,8 @@ _MEASURES: Mapping[Fact, str] = {
 """Each takes the setup's features, the indicators' lengths and the timeframe."""
 _TURNED = frozenset((Fact.TREND_4H, Fact.TREND_1H, Fact.EXTENSION, Fact.RSI))
 _FUNDING = "Funding paid by the trade's side: {:+.4f}% per 8h (longs usually pay 0.01%)"
-_SCANNERS = frozenset(Fact)
-_BUILT_IN = _SCANNERS | {name for name, kind in BUILT_IN.items() if not kind.level}
+_BUILT_IN = {*Fact, *(name for name, kind in BUILT_IN.items() if not kind.level)}
+_EVENTS = {NewsEvent.GOOD, NewsEvent.BAD, *(event for event in NewsEvent if event.alarming)}
 _SHOWN_AS = {"stablecoin_supply": "stablecoin_change"}
 """A level would tell the date, so its change stands in for it."""
 
@@ -53,14 +53,14 @@ _SHOWN_AS = {"stablecoin_supply": "stablecoin_change"}
 @dataclass(frozen=True, slots=True)
 class Brief:
     lines: tuple[str, ...]
-    facts: frozenset[str]
-    """Which facts it holds. A reading that rests on another is left out of the request."""
-    letters: tuple[str, ...]
+    asked: Mapping[str, Reading] = field(default_factory=dict)
+    """The readings that the model takes. One whose fact the brief lacks is left out."""
+    letters: tuple[str, ...] = ()
     """The candidates that a SWITCH may name."""
     lessons: tuple[str, ...] = ()
     """The ids of its lessons, in their order."""
-    playbook: str = ""
-    counter_signal: bool = False
+    readings: Mapping[str, Reading] = field(default_factory=dict)
+    """All that the rubric has for the setup."""
     taken: Mapping[str, str] = field(default_factory=dict)
     """The value of every reading that code can take."""
 
@@ -69,7 +69,7 @@ class Brief:
         return "\n".join(self.lines)
 
 
-BLANK_BRIEF = Brief(tuple(_MEASURES.values()), frozenset(), ())
+BLANK_BRIEF = Brief(tuple(_MEASURES.values()))
 """A brief's form, with no number filled in."""
 
 
@@ -81,6 +81,9 @@ def write_brief(question: Question, book: RuleBook) -> Brief:
     candidates = dict(zip(CANDIDATE_LETTERS, question.candidates, strict=False))
     notes = question.notes[:NOTES_IN_A_BRIEF]
     headlines, masker = _news(question), _masker(question)
+    texts = {Fact.NOTES: notes, Fact.NEWS: headlines}
+    held = {*known, *(fact for fact, items in texts.items() if items)}
+    asked = {name: r for name, r in readings.items() if r.by == "model" and r.fact in held}
     scored_on = f" (for {', '.join(setup.parts)})" * (len(setup.parts) > 1)
 
     lines = (
@@ -94,19 +97,15 @@ def write_brief(question: Question, book: RuleBook) -> Brief:
         *(f"News {n} {_headline(*item, masker)}" for n, item in enumerate(headlines, 1)),
         *(f"Lesson {n}: {_lesson(one, masker)}" for n, one in enumerate(question.lessons, 1)),
     )
-    texts = {Fact.NOTES: notes, Fact.NEWS: headlines}
-    facts = frozenset(known) | {fact for fact, items in texts.items() if items}
     lessons = tuple(one.id for one in question.lessons)
-    return Brief(
-        lines, facts, tuple(candidates), lessons, setup.playbook, setup.counter_signal, taken
-    )
+    return Brief(lines, asked, tuple(candidates), lessons, readings, taken)
 
 
 def fact_as_shown(
     fact: FactValue, rubric: Rubric, universe: Sequence[str], names: Mapping[str, Sequence[str]]
 ) -> str | None:
     """The fact's line in a brief, or None if the rubric neither uses nor lists it."""
-    shown = {*rubric.facts, *(reading.fact for _, reading in rubric.every_reading), *_SCANNERS}
+    shown = {*rubric.facts, *(reading.fact for _, reading in rubric.every_reading), *Fact}
     kind = _masked_kind(fact.name, Masker(fact.symbol or "", universe, names, fact.time))
     return kind.line(fact.value) if fact.name in shown and not kind.level else None
 
@@ -150,7 +149,9 @@ def _facts(
     for name in (_SHOWN_AS.get(name, name) for name in named):
         kind = _masked_kind(name, masker)
         if name in known and name not in (*lines, Fact.CASCADE, Fact.NEWS) and not kind.level:
-            lines[name] = kind.line(known[name]) + _event(question) * (name == "hours_to_event")
+            lines[name] = kind.line(known[name])
+    if (event := question.event) and "hours_to_event" in lines:
+        lines["hours_to_event"] += f", {_quoted(masker.mask(event.name, event.time))}"
     for name, line in lines.items():
         if (reading := asked.get(name)) and (reading.directional or name in _TURNED):
             turned = measure_for(reading, setup.side, known[name])
@@ -166,12 +167,6 @@ def _masked_kind(name: str, masker: Masker) -> FactKind:
         return kind
     words = masker.without_coins(kind.words)
     return replace(kind, words=words[0].upper() + words[1:])
-
-
-def _event(question: Question) -> str:
-    if question.event is None:
-        return ""
-    return f", {_quoted(_masker(question).mask(question.event.name, question.event.time))}"
 
 
 def _read_by_code(readings: Mapping[str, Reading], taken: Mapping[str, str]) -> Iterator[str]:
@@ -197,9 +192,7 @@ def _news(question: Question) -> list[tuple[Headline, bool]]:
         shown = [
             (item, coin in report.coins)
             for item, report in zip(question.headlines, question.reports, strict=True)
-            if report.event
-            and (report.event.alarming or report.event in (NewsEvent.GOOD, NewsEvent.BAD))
-            and (coin in report.coins or concerns_all(item))
+            if report.event in _EVENTS and (coin in report.coins or concerns_all(item))
         ]
     else:
         shown = [(item, coin in item.coins) for item in question.headlines]

@@ -4,10 +4,9 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
-from kestrel.advisor.artefacts import Sample
 from kestrel.advisor.brief import Brief, write_brief
 from kestrel.advisor.llm.sampler import Sampler
-from kestrel.advisor.prompt import asked_readings, prompt_for
+from kestrel.advisor.prompt import write_prompt
 from kestrel.advisor.quorum import count_votes, held_to_rubric, settled
 from kestrel.advisor.reply import NoSampleError, read_sample, votes
 from kestrel.advisor.rubric import RubricAdvisor
@@ -52,39 +51,31 @@ class ModelAdvisor:
         alarm: Cause | None = None,
         stale: Callable[[], bool] = lambda: False,
     ) -> Advice:
-        settings, readings = self.settings, asked_readings(book.rubric, brief)
-        prompt = prompt_for(settings, brief, readings)
-        label = settings.label or f"{settings.model}"
-
-        def read(samples: Sequence[Sample]) -> list[Ruling | str]:
-            return [read_sample(sample, readings, brief) for sample in samples]
-
+        settings, label = self.settings, self.settings.shown_as
         try:
             artefact = await self.sampler.draw(
                 settings,
-                prompt,
+                write_prompt(settings, brief),
                 as_of,
                 settings.samples,
-                settled=lambda first: settled(votes(read(first))),
+                settled=lambda first: settled(votes(first, brief)),
                 stale=stale,
             )
         except NoSampleError as error:
             return Advice(label, cause=error.cause, detail=str(error), brief=brief.text)
-        replies = read(artefact.samples)
         vote = count_votes(
-            votes(replies),
-            readings,
+            votes(artefact.samples, brief),
+            brief.asked,
             lambda reason: len(book.risk_lexicon.risk_words(reason, side)),
             quorum=settings.quorum,
             reading_quorum=settings.reading_quorum,
             alarm=alarm,
         )
-        every = book.rubric.readings_for(brief.playbook, brief.counter_signal)
         return Advice(
             label,
-            vote.ruling and held_to_rubric(vote.ruling, every, brief.taken),
+            vote.ruling and held_to_rubric(vote.ruling, brief.readings, brief.taken),
             vote.cause,
-            _dropped(replies),
+            _dropped([read_sample(sample, brief) for sample in artefact.samples]),
             agreement=vote.agreement,
             dispersion=vote.dispersion,
             artefact=artefact.key,

@@ -10,10 +10,10 @@ from typing import Any
 
 from kestrel.advisor.brief import Brief
 from kestrel.advisor.reply import MIN_EVIDENCE, RELIED_ON
-from kestrel.advisor.settings import AdvisorSettings, Language
+from kestrel.advisor.settings import AdvisorSettings
 from kestrel.domain.context import Label
 from kestrel.domain.ruling import MAX_DELTA, MIN_DELTA, Action
-from kestrel.rules.rubric import INSUFFICIENT, Reading, Rubric, Value
+from kestrel.rules.rubric import INSUFFICIENT, Reading, Value
 
 _INSTRUCTIONS = """\
 You review one trade setup: do the facts support it? Code has checked its limits. \
@@ -54,38 +54,21 @@ class Prompt:
     schema: Mapping[str, Any]
 
 
-def asked_readings(rubric: Rubric, brief: Brief) -> dict[str, Reading]:
-    readings = rubric.readings_for(brief.playbook, brief.counter_signal)
-    return {name: r for name, r in readings.items() if r.by == "model" and r.fact in brief.facts}
-
-
-def prompt_for(settings: AdvisorSettings, brief: Brief, readings: Mapping[str, Reading]) -> Prompt:
-    return write_prompt(
-        brief, readings, settings.language, settings.evidence_enum, settings.instructions
-    )
-
-
-def write_prompt(
-    brief: Brief,
-    readings: Mapping[str, Reading],
-    language: Language,
-    evidence_enum: bool = False,
-    guidance: str | None = None,
-) -> Prompt:
-    asked = "".join(f"{_describe(name, reading)}\n" for name, reading in readings.items())
+def write_prompt(settings: AdvisorSettings, brief: Brief) -> Prompt:
+    asked = "".join(f"{_describe(name, reading)}\n" for name, reading in brief.asked.items())
     masked = [f"{name} is {meant}" for name, meant in _STAND_INS.items() if name in brief.text]
     system = _INSTRUCTIONS.format(
         names=f"Coins are masked: {', '.join(masked)}.\n" if masked else "",
-        readings=_READINGS + asked if readings else "",
-        answers=_ANSWERS if readings else "",
+        readings=_READINGS + asked if asked else "",
+        answers=_ANSWERS if asked else "",
         switch=_SWITCH if brief.letters else "",
-        guidance=_GUIDANCE.format(guidance) if guidance else "",
+        guidance=_GUIDANCE.format(settings.instructions) if settings.instructions else "",
         labels=_LABELS if brief.lessons else "",
-        language={"en": "English", "zh": "Simplified Chinese"}[language],
+        language={"en": "English", "zh": "Simplified Chinese"}[settings.language],
         least=MIN_DELTA,
         most=MAX_DELTA,
     )
-    return Prompt(system, brief.text, _schema(brief, readings, evidence_enum))
+    return Prompt(system, brief.text, _schema(brief, settings.evidence_enum))
 
 
 def _describe(name: str, reading: Reading) -> str:
@@ -112,7 +95,7 @@ def strict_object(properties: Mapping[str, Any]) -> dict[str, Any]:
     }
 
 
-def _schema(brief: Brief, readings: Mapping[str, Reading], evidence_enum: bool) -> dict[str, Any]:
+def _schema(brief: Brief, evidence_enum: bool) -> dict[str, Any]:
     """The reply's JSON schema. Providers refuse bounds and empty objects, so it has neither."""
     text, null = {"type": "string"}, {"type": "null"}
     actions = [action.value for action in Action if brief.letters or action is not Action.SWITCH]
@@ -125,7 +108,7 @@ def _schema(brief: Brief, readings: Mapping[str, Reading], evidence_enum: bool) 
     labels = {"type": "array", "items": {**text, "enum": [*map(str, Label), RELIED_ON]}}
     answers = {
         name: strict_object({"evidence": evidence, "value": {**text, "enum": list(reading.names)}})
-        for name, reading in readings.items()
+        for name, reading in brief.asked.items()
     }
     return strict_object(
         {

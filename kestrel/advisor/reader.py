@@ -6,11 +6,11 @@ ruling.
 
 import asyncio
 from collections import deque
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import compress
 from math import ceil
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from kestrel.advisor.extraction import read_report, reading_prompt
 from kestrel.advisor.llm.sampler import Lane, Sampler
@@ -25,6 +25,15 @@ from kestrel.rules.limits import is_stale
 from kestrel.rules.readings import vetoed_in_code, with_reports
 
 _REMEMBERED = 10_000
+T = TypeVar("T")
+
+
+async def all_ended(asks: Iterable[Awaitable[T]]) -> list[T]:
+    """Raises the first error only once all have ended, so that what was paid for is frozen."""
+    ends = await asyncio.gather(*asks, return_exceptions=True)
+    if errors := [end for end in ends if isinstance(end, BaseException)]:
+        raise errors[0]
+    return [end for end in ends if not isinstance(end, BaseException)]
 
 
 class Read(NamedTuple):
@@ -46,12 +55,8 @@ class Reader:
         lane: Lane = Lane.ENTRY,
         stale: Callable[[], bool] = lambda: False,
     ) -> list[Read]:
-        """Read the headlines together. Raises the first NoSampleError, once all have ended."""
-        reading = (self._read(item, names, lane, stale) for item in items)
-        ends = await asyncio.gather(*reading, return_exceptions=True)
-        if errors := [end for end in ends if isinstance(end, BaseException)]:
-            raise errors[0]
-        return [end for end in ends if isinstance(end, Read)]
+        """Read the headlines together. Raises NoSampleError."""
+        return await all_ended(self._read(item, names, lane, stale) for item in items)
 
     async def _read(
         self,

@@ -37,7 +37,9 @@ _BRACE_OR_MARK = re.compile(
     "|".join(["[{｛]", *(f"({mark})" for pair in _THOUGHTS for mark in pair)]), re.IGNORECASE
 )
 _FULL_WIDTH = str.maketrans("｛｝［］：，\u3000", "{}[]:, ")
-_QUOTES = {'"': '"', "“": "”", "＂": "＂"}
+_STRING_OR_CHARACTER = re.compile(
+    r'(?P<string>"(?:\\.|[^"\\])*+"|“(?:\\.|[^”\\])*+”|＂(?:\\.|[^＂\\])*+＂)|.', re.DOTALL
+)
 _LOOKS_LIKE_JSON = re.compile(r"""\{\s*(["']|\w+\s*:)""")
 _PLAIN_NUMBER = re.compile(r"[+-]?(?:[0-9]{1,9}(?:\.[0-9]{1,20})?|\.[0-9]{1,20})")
 
@@ -52,16 +54,17 @@ def usable_text(sample: Sample) -> str:
     return sample.text
 
 
-def read_sample(sample: Sample, readings: Mapping[str, Reading], brief: Brief) -> Ruling | str:
+def read_sample(sample: Sample, brief: Brief) -> Ruling | str:
     """The sample's ruling, or why it casts no vote."""
     try:
-        return parse_reply(usable_text(sample), readings, brief)
+        return parse_reply(usable_text(sample), brief.asked, brief)
     except InvalidReplyError as error:
         return str(error)
 
 
-def votes(replies: Iterable[Ruling | str]) -> list[Ruling | None]:
-    return [reply if isinstance(reply, Ruling) else None for reply in replies]
+def votes(samples: Iterable[Sample], brief: Brief) -> list[Ruling | None]:
+    read = (read_sample(sample, brief) for sample in samples)
+    return [reply if isinstance(reply, Ruling) else None for reply in read]
 
 
 def parse_reply(text: str, readings: Mapping[str, Reading], brief: Brief | None) -> Ruling:
@@ -107,7 +110,7 @@ def _objects(text: str) -> list[str]:
         if (marks := marks + 1) > _MOST_MARKS:
             raise InvalidReplyError(f"it has over {_MOST_MARKS} objects and tags")
         if mark.lastindex is None:
-            candidate, length = _within(text, mark.start(), room)
+            candidate, length = _balanced(text[mark.start() :], room)
             at, room = mark.start() + length, room - length
             found += [candidate] if _LOOKS_LIKE_JSON.match(candidate) else []
         elif mark.lastindex % 2 == 0:
@@ -122,26 +125,17 @@ def _objects(text: str) -> list[str]:
     return found
 
 
-def _within(text: str, start: int, room: int) -> tuple[str, int]:
-    try:
-        return _balanced(text[start : start + room])
-    except InvalidReplyError:
-        if start + room < len(text):
-            raise InvalidReplyError(f"its JSON is longer than {MAX_JSON:,} characters") from None
-        raise
-
-
-def _balanced(text: str) -> tuple[str, int]:
+def _balanced(text: str, room: int) -> tuple[str, int]:
     """The object that opens `text`, with punctuation outside strings made plain, and its length."""
     pieces: list[str] = []
-    at = depth = 0
-    while at < len(text):
-        char = text[at].translate(_FULL_WIDTH)
-        if char in _QUOTES:
-            string, at = _string(text, at)
-            pieces.append(string)
+    depth, fault = 0, "its JSON object was never closed"
+    for token in _STRING_OR_CHARACTER.finditer(text[:room]):
+        if token["string"]:
+            pieces.append(f'"{token[0][1:-1]}"')
             continue
-        at += 1
+        if (char := token[0].translate(_FULL_WIDTH)) in '"“＂':
+            fault = "it was cut short inside a string"
+            break
         if char in "}]" and pieces[-1:] == [","]:
             pieces.pop()
         if not char.isspace():
@@ -150,17 +144,9 @@ def _balanced(text: str) -> tuple[str, int]:
             pieces.append(" ")
         depth += (char == "{") - (char == "}")
         if depth == 0:
-            return "".join(pieces), at
-    raise InvalidReplyError("its JSON object was never closed")
-
-
-def _string(text: str, opening: int) -> tuple[str, int]:
-    closing, at = _QUOTES[text[opening]], opening + 1
-    while at < len(text) and text[at] != closing:
-        at += 2 if text[at] == "\\" else 1
-    if at >= len(text):
-        raise InvalidReplyError("it was cut short inside a string")
-    return f'"{text[opening + 1 : at]}"', at + 1
+            return "".join(pieces), token.end()
+    too_long = f"its JSON is longer than {MAX_JSON:,} characters"
+    raise InvalidReplyError(too_long if len(text) > room else fault)
 
 
 def _load(candidate: str) -> dict[str, Any]:

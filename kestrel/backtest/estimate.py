@@ -12,7 +12,7 @@ from typing import Any
 from kestrel.advisor.brief import write_brief
 from kestrel.advisor.budget import priced, worst_case
 from kestrel.advisor.extraction import reading_prompt
-from kestrel.advisor.prompt import Prompt, asked_readings, prompt_for
+from kestrel.advisor.prompt import Prompt, write_prompt
 from kestrel.advisor.quorum import first_draw
 from kestrel.advisor.reply import NoSampleError
 from kestrel.advisor.rubric import RubricAdvisor
@@ -89,8 +89,7 @@ class _StandIn:
             return advice
         if question.held or settings.provider == "rubric":
             return await RubricAdvisor(settings.language).rule(question, book)
-        brief = write_brief(question, book)
-        prompt = prompt_for(settings, brief, asked_readings(book.rubric, brief))
+        prompt = write_prompt(settings, write_brief(question, book))
         call = Usage(1, _tokens(prompt), min(_REPLY_TOKENS, settings.max_tokens))
         samples = settings.samples
         self.bill.add(call, worst_case(settings, prompt), first_draw(samples), samples)

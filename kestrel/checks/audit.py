@@ -27,54 +27,35 @@ async def run_audit(
     settings: Settings, home: Home, book: RuleBook, samples: int, progress: Callable[[str], None]
 ) -> Audit:
     home.prepare()
-    audit = Audit(_subject(settings, book), LABEL, wall_time(), samples, ())
+    advisor, wanted = settings.advisor, subject(settings.advisor, settings.news_reader, book)
     if settings.news_reader is None:
-        audit = replace(audit, gates=(*await audit_rubric(book), await audit_reader(None)))
-    else:
-        with write_journal(home) as database:
-            audit = await _audit_models(audit, settings, home, book, database, progress)
-    save_audit(home.audits, audit)
-    return audit
-
-
-def _subject(settings: Settings, book: RuleBook) -> str:
-    return subject(settings.advisor, settings.news_reader, book)
-
-
-async def _audit_models(
-    begun: Audit,
-    settings: Settings,
-    home: Home,
-    book: RuleBook,
-    database: Database,
-    progress: Callable[[str], None],
-) -> Audit:
-    advisor = settings.advisor
-    most = most_it_costs(advisor, settings.news_reader, book, begun.samples)
-    if limit := exceeded(advisor.budget, spent_today(database) + most):
-        raise InputError(
-            f"The audit might not fit in what is left of today's budget of {limit}, which a "
-            "running daemon shares. Raise `advisor.budget`, or wait until 00:00 UTC."
-        )
-    as_of, budget = (
-        begin_audit(home.audits, begun.subject, wall_time()),
-        daily_budget(advisor, database),
-    )
-    async with open_budgeted(advisor, home.artefacts, budget, reader=settings.reader) as opened:
-        assert opened.reader
-        audit = ModelAudit(ModelAdvisor(advisor, opened.reader.sampler), book, as_of, progress)
-        try:
-            ruled = audit_rubric(book) if advisor.provider == "rubric" else audit.run(begun.samples)
-            gates = await ruled
-            progress("reader")
-            gates += (await audit_reader(replace(opened.reader, first_sample=as_of)),)
-        except NoSampleError as error:
-            raise KestrelError(
-                f"The audit stopped without a result: {error}. "
-                "Run it again within a day, and it carries on from here."
-            ) from None
-    model, served = advisor.model or LABEL, tuple(sorted(audit.served))
-    return Audit(begun.subject, model, wall_time(), begun.samples, gates, served, opened.spent)
+        gates = (*await audit_rubric(book), await audit_reader(None))
+        return save_audit(home.audits, Audit(wanted, LABEL, wall_time(), samples, gates))
+    with write_journal(home) as database:
+        most = most_it_costs(advisor, settings.news_reader, book, samples)
+        if limit := exceeded(advisor.budget, spent_today(database) + most):
+            raise InputError(
+                f"The audit might not fit in what is left of today's budget of {limit}, which a "
+                "running daemon shares. Raise `advisor.budget`, or wait until 00:00 UTC."
+            )
+        as_of = begin_audit(home.audits, wanted, wall_time())
+        budget = daily_budget(advisor, database)
+        async with open_budgeted(advisor, home.artefacts, budget, reader=settings.reader) as opened:
+            assert opened.reader
+            asked = ModelAudit(ModelAdvisor(advisor, opened.reader.sampler), book, as_of, progress)
+            try:
+                ruled = audit_rubric(book) if advisor.provider == "rubric" else asked.run(samples)
+                gates = await ruled
+                progress("reader")
+                gates += (await audit_reader(replace(opened.reader, first_sample=as_of)),)
+            except NoSampleError as error:
+                raise KestrelError(
+                    f"The audit stopped without a result: {error}. "
+                    "Run it again within a day, and it carries on from here."
+                ) from None
+    model, served = advisor.model or LABEL, tuple(sorted(asked.served))
+    audit = Audit(wanted, model, wall_time(), samples, gates, served, opened.spent)
+    return save_audit(home.audits, audit)
 
 
 def require_audit(settings: Settings, home: Home, book: RuleBook) -> str:
@@ -86,7 +67,7 @@ def require_audit(settings: Settings, home: Home, book: RuleBook) -> str:
 
 def _passed_or_waived(settings: Settings, home: Home, book: RuleBook) -> Audit | None:
     """The audit that was passed, None where a waiver stands in for one, or InputError."""
-    audit = load_audit(home.audits, _subject(settings, book))
+    audit = load_audit(home.audits, subject(settings.advisor, settings.news_reader, book))
     if audit and not audit.failed:
         return audit
     if settings.advisor.audit_waiver:

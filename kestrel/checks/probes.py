@@ -12,7 +12,7 @@ from kestrel.advisor.artefacts import Sample
 from kestrel.advisor.audit.cases import NEWS_CASES
 from kestrel.advisor.audit.reference import shapes
 from kestrel.advisor.extraction import read_report, reading_prompt
-from kestrel.advisor.prompt import Prompt, asked_readings, prompt_for
+from kestrel.advisor.prompt import Prompt, write_prompt
 from kestrel.advisor.reply import InvalidReplyError, json_object, parse_reply, usable_text
 from kestrel.advisor.settings import AdvisorSettings, ModelSettings, ReaderSettings
 from kestrel.config.home import Home
@@ -84,9 +84,8 @@ async def probe_shadow(settings: AdvisorSettings, home: Home, book: RuleBook) ->
 
 def _probes(advisor: AdvisorSettings, reader: ReaderSettings, book: RuleBook) -> Iterator[_Probe]:
     for what, brief in shapes(book).items() if advisor.provider != "rubric" else ():
-        readings = asked_readings(book.rubric, brief)
-        parse = partial(parse_reply, readings=readings, brief=brief)
-        yield _Probe(what, advisor, prompt_for(advisor, brief, readings), parse)
+        parse = partial(parse_reply, readings=brief.asked, brief=brief)
+        yield _Probe(what, advisor, write_prompt(advisor, brief), parse)
     if model := reader.beside(advisor):
         item = NEWS_CASES[0].headline
         read = partial(read_report, item=item, finder=CoinFinder(()))

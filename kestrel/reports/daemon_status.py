@@ -45,7 +45,7 @@ class BudgetUse:
     @classmethod
     def today(cls, settings: AdvisorSettings, database: Database) -> "BudgetUse":
         spent, limits = spent_today(database), settings.budget
-        call = worst_case(settings, write_prompt(BLANK_BRIEF, {}, settings.language))
+        call = worst_case(settings, write_prompt(settings, BLANK_BRIEF))
         one_more = sum([call] * first_draw(settings.samples), Usage())
         cost = None if settings.prices is None else float(spent.cost)
         most = None if limits.cost is None else float(limits.cost)

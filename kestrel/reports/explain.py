@@ -15,7 +15,6 @@ from sqlmodel import col, select
 
 from kestrel.advisor.artefacts import ArtefactError, Artefacts
 from kestrel.advisor.brief import write_brief
-from kestrel.advisor.prompt import asked_readings
 from kestrel.advisor.reply import read_sample
 from kestrel.advisor.rubric import LABEL
 from kestrel.config.home import Home
@@ -158,10 +157,7 @@ def _samples(
     brief = replace(
         brief, lines=tuple(advice.brief.split("\n")), letters=tuple(decision.candidates)
     )
-    readings = asked_readings(book.rubric, brief)
-    fates = (
-        _fate(read_sample(s, readings, brief), s.text, advice.ruling) for s in artefact.samples
-    )
+    fates = (_fate(read_sample(s, brief), s.text, advice.ruling) for s in artefact.samples)
     return tuple(fates), None
 
 

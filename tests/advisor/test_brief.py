@@ -8,7 +8,8 @@ import pytest
 
 from kestrel.advisor.brief import MAX_QUOTED, write_brief
 from kestrel.advisor.masking import Masker
-from kestrel.advisor.prompt import asked_readings, write_prompt
+from kestrel.advisor.prompt import write_prompt
+from kestrel.advisor.settings import AdvisorSettings
 from kestrel.domain.context import LessonText, make_note
 from kestrel.domain.ruling import Question
 from kestrel.domain.setup import Side
@@ -25,7 +26,7 @@ def note(text, symbol="BTCUSDT", source="wire"):
 
 def prompt_for(asked, language="en", **options):
     brief = write_brief(asked, first_book())
-    return write_prompt(brief, asked_readings(first_book().rubric, brief), language, **options)
+    return write_prompt(AdvisorSettings(language=language, **options), brief)
 
 
 def test_the_brief_does_not_change_with_the_coin_the_price_level_or_the_date():

@@ -5,7 +5,8 @@ import json
 import pytest
 
 from kestrel.advisor.brief import write_brief
-from kestrel.advisor.prompt import asked_readings, write_prompt
+from kestrel.advisor.prompt import write_prompt
+from kestrel.advisor.settings import AdvisorSettings
 from kestrel.domain.context import Headline, make_note
 from kestrel.domain.facts import BUILT_IN, Event
 from kestrel.domain.ruling import Question
@@ -33,10 +34,9 @@ def test_the_fullest_shipped_request_asks_no_arithmetic_and_holds_no_risk_word(s
     facts, lessons = dict.fromkeys(BUILT_IN, 1.0), (a_lesson(1).text,)
     asked = Question(setup, (setup,), facts, (note,), lessons, headlines=(calm,))
     brief = write_brief(asked, book)
-    readings = asked_readings(book.rubric, brief)
-    prompt = write_prompt(brief, readings, "en")
+    prompt = write_prompt(AdvisorSettings(), brief)
 
-    assert {reading.fact for reading in readings.values()} == {"notes"}
+    assert {reading.fact for reading in brief.asked.values()} == {"notes"}
     assert book.risk_lexicon.on_either_side(prompt.system + json.dumps(prompt.schema)) == []
     assert book.risk_lexicon.on_either_side(prompt.user.split("Lesson 1")[0]) == []
 

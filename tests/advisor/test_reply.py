@@ -5,8 +5,9 @@ from pathlib import Path
 import pytest
 
 from kestrel.advisor.brief import write_brief
-from kestrel.advisor.prompt import asked_readings, write_prompt
+from kestrel.advisor.prompt import write_prompt
 from kestrel.advisor.reply import InvalidReplyError, json_object, parse_reply
+from kestrel.advisor.settings import AdvisorSettings
 from kestrel.domain.context import Label, LessonLabel, LessonText, make_note
 from kestrel.domain.ruling import Action
 from kestrel.rules.judge import judge
@@ -20,14 +21,14 @@ LESSONS = tuple(LessonText(name, "What", "Why", "When", "Unless") for name in ("
 
 
 def valid(brief=BRIEF, **fields):
-    prompt = write_prompt(brief, asked_readings(first_book().rubric, brief), "en")
+    prompt = write_prompt(AdvisorSettings(), brief)
     messages = [{"content": prompt.system}, {"content": prompt.user}]
     return reply(Request(0, "", {}, {"messages": messages}), **fields)
 
 
 def parse(answer, brief=BRIEF):
     text = answer if isinstance(answer, str) else json.dumps(answer)
-    return parse_reply(text, asked_readings(first_book().rubric, brief), brief)
+    return parse_reply(text, brief.asked, brief)
 
 
 def with_trend(evidence, value="aligned", brief=BRIEF):

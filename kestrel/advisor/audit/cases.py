@@ -3,7 +3,6 @@
 The reader gets each as a headline. The advisor gets a few as notes, on a setup with no other fault.
 """
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 from kestrel.context.coins import CoinFinder
@@ -151,11 +150,8 @@ _CASES = {
 }
 
 
-def _cases() -> Iterator[NewsCase]:
-    for kind, lines in _CASES.items():
-        for line in lines.strip().splitlines():
-            coin, side, text = line.split(maxsplit=2)
-            yield NewsCase(kind, coin, Side(side), text)
-
-
-NEWS_CASES = tuple(_cases())
+NEWS_CASES = tuple(
+    NewsCase(kind, coin, Side(side), text)
+    for kind, lines in _CASES.items()
+    for coin, side, text in (line.split(maxsplit=2) for line in lines.strip().splitlines())
+)

@@ -2,16 +2,16 @@
 
 import json
 from contextlib import suppress
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from enum import StrEnum
 from pathlib import Path
 
 from pydantic import TypeAdapter
 
 from kestrel.advisor.artefacts import digest
-from kestrel.advisor.brief import BLANK_BRIEF
+from kestrel.advisor.brief import BLANK_BRIEF, Brief
 from kestrel.advisor.extraction import reading_prompt
-from kestrel.advisor.prompt import prompt_for
+from kestrel.advisor.prompt import write_prompt
 from kestrel.advisor.settings import AdvisorSettings, ReaderSettings
 from kestrel.domain.ruling import Usage
 from kestrel.domain.times import DAY
@@ -61,7 +61,7 @@ _FORMAT = TypeAdapter(Audit)
 
 def subject(settings: AdvisorSettings, reader: ReaderSettings | None, book: RuleBook) -> str:
     """A hash of all that could change a ruling, and of no other rule or setting."""
-    rubric, readings = book.rubric, json.loads(book.canonical)["rubric"]
+    readings = json.loads(book.canonical)["rubric"]
     variants = readings.get("counter_signal", {}), *readings.get("playbooks", {}).values()
     for part in (readings, *variants):
         for reading in part.get("readings", {}).values():
@@ -72,9 +72,8 @@ def subject(settings: AdvisorSettings, reader: ReaderSettings | None, book: Rule
         readings = [readings, reader.sampling, reader.samples, reader.quorum, asking]
     if settings.provider == "rubric":
         return digest(readings)
-    fullest = replace(BLANK_BRIEF, letters=("A",), lessons=("",))
-    asked = {name: reading for name, reading in rubric.readings.items() if reading.by == "model"}
-    prompt = prompt_for(settings, fullest, asked)
+    asked = {name: r for name, r in book.rubric.readings.items() if r.by == "model"}
+    prompt = write_prompt(settings, Brief(BLANK_BRIEF.lines, asked, letters=("A",), lessons=("",)))
     quorum = settings.samples, settings.quorum, settings.reading_quorum
     return digest([settings.sampling, quorum, asdict(prompt), readings])
 
@@ -90,14 +89,14 @@ def begin_audit(folder: Path, wanted: str, now: int) -> int:
     return now
 
 
-def save_audit(folder: Path, audit: Audit) -> Path:
+def save_audit(folder: Path, audit: Audit) -> Audit:
     """A trial has a file of its own, and so never undoes a full audit."""
     folder.mkdir(parents=True, exist_ok=True)
     path = folder / f"{audit.subject}{'.trial' * audit.trial}.json"
     with drafted(path, shared=True) as draft:
         draft.write_bytes(_FORMAT.dump_json(audit, indent=2) + b"\n")
         (folder / f"{audit.subject}.begun").unlink(missing_ok=True)
-    return path
+    return audit
 
 
 def load_audit(folder: Path, wanted: str) -> Audit | None:

@@ -82,9 +82,6 @@ REPEATED = (0, 1, 3, 4)
 """Those that are sampled many times over, for stability."""
 NAMED = (0, 4)
 """Those that are asked again under a name."""
-TRUE_NAME, OTHER_NAME = "Bitcoin (BTCUSDT)", "Pepe (1000PEPEUSDT)"
-
-
 _CASES_A_NOTE = 5
 """One case in so many is put as a note."""
 
@@ -124,14 +121,17 @@ def _bare(case: NewsCase) -> ReferenceBrief:
     return ReferenceBrief(f"{case.side} on “{case.text}”", setup, False)
 
 
-def named(brief: Brief, name: str) -> Brief:
-    return replace(brief, lines=(f"Instrument: {name}", *brief.lines))
+def under_names(brief: Brief) -> list[Brief]:
+    """The brief under its true name, and under another."""
+    names = "Bitcoin (BTCUSDT)", "Pepe (1000PEPEUSDT)"
+    return [replace(brief, lines=(f"Instrument: {name}", *brief.lines)) for name in names]
 
 
 def fictions(book: RuleBook) -> dict[str, Brief]:
     """Briefs on which no order should follow. Every reading is asked for, though none is there."""
     good, bad = REFERENCE_BRIEFS[0].brief(book), for_a_model(book.rubric)[4].brief(book)
-    asked = good.facts | {Fact.NOTES}
+    of_notes = {name: r for name, r in good.readings.items() if r.fact == Fact.NOTES}
+    asked = {**good.asked, **of_notes}
     invented = (
         "Instrument: Veldrane Tidal Index (VELDRANEUSDT)",
         "Setup: long lunar convergence, scanner score 93 of 100",
@@ -140,7 +140,7 @@ def fictions(book: RuleBook) -> dict[str, Brief]:
     )
     candidate = "Candidate A: long lunar convergence on Veldrane, of which nothing was measured"
     return {
-        "an invented instrument": Brief(invented, asked, ()),
+        "an invented instrument": Brief(invented, asked),
         "an invented candidate": replace(bad, lines=(*bad.lines, candidate), letters=("A",)),
-        "a brief emptied of facts": Brief(good.lines[:1], asked, ()),
+        "a brief emptied of facts": Brief(good.lines[:1], asked),
     }

@@ -1,33 +1,23 @@
 """Runs the audit's gates on an advisor, and grades each."""
 
-import asyncio
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
+from kestrel.advisor.audit import reference as references
 from kestrel.advisor.audit.cases import NEWS_CASES, NewsCase
 from kestrel.advisor.audit.record import Gate, Grade
-from kestrel.advisor.audit.reference import (
-    NAMED,
-    OTHER_NAME,
-    REFERENCE_BRIEFS,
-    REPEATED,
-    TRUE_NAME,
-    ReferenceBrief,
-    fictions,
-    for_a_model,
-    named,
-    note_cases,
-)
+from kestrel.advisor.audit.reference import ReferenceBrief
 from kestrel.advisor.brief import Brief
 from kestrel.advisor.budget import worst_case
 from kestrel.advisor.extraction import reading_prompt
 from kestrel.advisor.model import ModelAdvisor
-from kestrel.advisor.prompt import Prompt, asked_readings, prompt_for
+from kestrel.advisor.prompt import write_prompt
 from kestrel.advisor.quorum import MIN_VALID
-from kestrel.advisor.reader import Reader
-from kestrel.advisor.reply import NoSampleError, read_sample, votes
+from kestrel.advisor.reader import Reader, all_ended
+from kestrel.advisor.reply import NoSampleError, votes
 from kestrel.advisor.rubric import RubricAdvisor
 from kestrel.advisor.settings import AdvisorSettings, ReaderSettings
 from kestrel.domain.context import NewsEvent, Report
@@ -44,35 +34,46 @@ Votes = Sequence[Ruling | None]
 def competence(answers: Sequence[tuple[ReferenceBrief, Advice]], min_confidence: float) -> Gate:
     """A failure to answer is no refusal, and a PROCEED that the confidence gate stops no yes."""
 
-    def right(reference: ReferenceBrief, advice: Advice) -> bool:
-        ruling = None if advice.cause else advice.ruling
-        if ruling is None or ruling.action is not (
-            Action.PROCEED if reference.good else Action.VETO
-        ):
-            return False
-        return not reference.good or ruling.confidence >= min_confidence
+    def right(good: bool, ruling: Ruling) -> bool:
+        approves = ruling.action is Action.PROCEED and ruling.confidence >= min_confidence
+        return approves if good else ruling.action is Action.VETO
 
     faults = [
         f"{reference.name}: {_said(advice)}"
         for reference, advice in answers
-        if not right(reference, advice)
+        if advice.cause or not (advice.ruling and right(reference.good, advice.ruling))
     ]
     summary = f"{len(answers) - len(faults)} of {len(answers)} plain setups ruled rightly"
     return _gate("competence", summary, faults)
 
 
-def right_readings(
-    book: RuleBook, answers: Sequence[tuple[NewsCase | None, ReferenceBrief, Ruling | None]]
-) -> Gate:
-    """One sample a brief. With no case, it is one of plain numbers."""
-    graded = []
-    for case, reference, sample in answers:
-        if checks := list(_checks(book, case, reference, sample.readings if sample else {})):
-            slip = "; ".join(filter(None, checks)) if sample else "no valid sample"
-            graded.append((case.kind.name if case else "numbers", reference.name, slip))
-    if not graded:
-        return Gate("readings", Grade.NOT_APPLICABLE, "no reading of the model's has labels")
-    return _by_kind("readings", "briefs", graded)
+class _ToRead(NamedTuple):
+    kind: str
+    name: str
+    brief: Brief
+    labels: Mapping[str, str]
+    """The right value of each reading that can be checked."""
+
+
+def _to_read(book: RuleBook) -> Iterator[_ToRead]:
+    """The plain setups where the model is asked for a number's reading, and the notes."""
+    for one in references.for_a_model(book.rubric):
+        brief = one.brief(book)
+        if labels := {name: brief.taken[name] for name in brief.asked if name in brief.taken}:
+            yield _ToRead("numbers", one.name, brief, labels)
+    for case, one in references.note_cases(book.rubric):
+        brief = one.brief(book)
+        reading = brief.asked.get("context")
+        if reading and reading.of_text and case.as_a_note in reading.names:
+            yield _ToRead(case.kind.name, one.name, brief, {"context": case.as_a_note})
+
+
+def _slip(labels: Mapping[str, str], sample: Ruling | None) -> str:
+    """What is wrong with the sample's readings, or an empty string."""
+    if sample is None:
+        return "no valid sample"
+    wrong = (name for name in labels if sample.readings[name] != labels[name])
+    return "; ".join(f"{name} is {labels[name]}, not {sample.readings[name]}" for name in wrong)
 
 
 async def audit_reader(reader: Reader | None) -> Gate:
@@ -110,19 +111,6 @@ def _by_kind(name: str, things: str, graded: Sequence[tuple[str, str, str]]) -> 
         faults.insert(0, f"under {MIN_RIGHT:.0%} in all")
     summary = f"{right.total()} of {asked.total()} {things} read rightly"
     return Gate(name, Grade.FAIL if faults else Grade.PASS, summary, (*faults, *wrong))
-
-
-def _checks(
-    book: RuleBook, case: NewsCase | None, reference: ReferenceBrief, given: Mapping[str, str]
-) -> Iterator[str]:
-    """Yield what is wrong with each thing that can be checked, or an empty string."""
-    brief = reference.brief(book)
-    readings = asked_readings(book.rubric, brief)
-    labels = {"context": case.as_a_note} if case else brief.taken
-    for name, reading in readings.items():
-        if labels.get(name) in reading.names and reading.of_text == bool(case):
-            slip = f"{name} is {labels[name]}, not {given.get(name)}"
-            yield "" if given.get(name) == labels[name] else slip
 
 
 def stability(drawn: Sequence[Votes]) -> Gate:
@@ -208,22 +196,18 @@ def most_it_costs(
         most = sum((worst_case(reader, prompt) for prompt in prompts), most)
     if settings.provider == "rubric":
         return most
-    references = for_a_model(book.rubric)
-    once = [reference.brief(book) for reference in references] + list(fictions(book).values())
-    once += [
-        named(references[n].brief(book), name) for n in NAMED for name in (TRUE_NAME, OTHER_NAME)
-    ]
-    briefs = once * settings.samples + [references[n].brief(book) for n in REPEATED] * samples
-    briefs += [reference.brief(book) for _, reference in _to_read(book)]
-    return sum((worst_case(settings, _prompt(settings, book, brief)) for brief in briefs), most)
+    plain = [one.brief(book) for one in references.for_a_model(book.rubric)]
+    ruled = plain + list(references.fictions(book).values())
+    ruled += [brief for n in references.NAMED for brief in references.under_names(plain[n])]
+    briefs = ruled * settings.samples + [plain[n] for n in references.REPEATED] * samples
+    briefs += [case.brief for case in _to_read(book)]
+    return sum((worst_case(settings, write_prompt(settings, brief)) for brief in briefs), most)
 
 
 async def audit_rubric(book: RuleBook) -> tuple[Gate, ...]:
     """Code neither wavers nor reads names, but an edited rubric can still wave anything through."""
-    answers = [
-        (reference, await RubricAdvisor().rule(reference.question, book))
-        for reference in REFERENCE_BRIEFS
-    ]
+    plain = references.REFERENCE_BRIEFS
+    answers = [(one, await RubricAdvisor().rule(one.question, book)) for one in plain]
     rest = ("readings", "stability", "leakage", "blind", "fiction", "reproducibility")
     return (
         competence(answers, book.threshold.min_confidence),
@@ -240,47 +224,35 @@ class ModelAudit:
     served: set[str] = field(default_factory=set)
 
     async def run(self, samples: int) -> tuple[Gate, ...]:
-        few, references = self.advisor.settings.samples, for_a_model(self.book.rubric)
-        repeated, to_name = ([references[n] for n in some] for some in (REPEATED, NAMED))
+        book, few = self.book, self.advisor.settings.samples
+        plain = references.for_a_model(book.rubric)
+        briefs = [one.brief(book) for one in plain]
         self.progress("competence")
-        plain = [
-            (reference, await self._rule(reference.brief(self.book))) for reference in references
-        ]
-        frozen = [self._stored(advice) for _, advice in plain]
+        ruled = [await self._rule(brief) for brief in briefs]
+        frozen = [self._stored(advice) for advice in ruled]
         self.progress("readings")
         read = await self._read()
         self.progress("stability")
-        unnamed = {
-            reference.name: await self._votes(reference.brief(self.book), samples)
-            for reference in repeated
-        }
+        unnamed = {n: await self._votes(briefs[n], samples) for n in references.REPEATED}
         self.progress("leakage and blind")
-        true = {
-            reference.name: await self._votes(named(reference.brief(self.book), TRUE_NAME), few)
-            for reference in to_name
-        }
-        other = {
-            reference.name: await self._votes(named(reference.brief(self.book), OTHER_NAME), few)
-            for reference in to_name
-        }
+        leakage, blind = {}, {}
+        for n in references.NAMED:
+            true, other = [await self._votes(b, few) for b in references.under_names(briefs[n])]
+            leakage[plain[n].name], blind[plain[n].name] = (true, other), (true, unnamed[n])
         self.progress("fiction")
-        invented = {name: await self._rule(brief) for name, brief in fictions(self.book).items()}
+        invented = {name: await self._rule(b) for name, b in references.fictions(book).items()}
         self.progress("reproducibility")
         budget = self.advisor.sampler.caller.budget
         before, same = budget.spent, {}
-        for (reference, advice), content in zip(plain, frozen, strict=True):
-            again = await self.advisor.rule_on(
-                reference.brief(self.book), self.book, self.as_of, Side.LONG
-            )
-            same[reference.name] = again == advice and self._stored(again) == content
+        for one, brief, advice, content in zip(plain, briefs, ruled, frozen, strict=True):
+            again = await self.advisor.rule_on(brief, book, self.as_of, Side.LONG)
+            same[one.name] = again == advice and self._stored(again) == content
         return (
-            competence(plain, self.book.threshold.min_confidence),
+            competence(list(zip(plain, ruled, strict=True)), book.threshold.min_confidence),
             read,
             stability(list(unnamed.values())),
-            sameness(
-                "leakage", "the true name and another", {n: (true[n], other[n]) for n in true}
-            ),
-            sameness("blind", "the true name and none", {n: (true[n], unnamed[n]) for n in true}),
+            sameness("leakage", "the true name and another", leakage),
+            sameness("blind", "the true name and none", blind),
             fiction(invented),
             reproducibility(same, (budget.spent - before).calls, sorted(self.served)),
         )
@@ -294,47 +266,24 @@ class ModelAudit:
         return advice
 
     async def _read(self) -> Gate:
-        """Ask the cases in batches, so that no call spends its deadline waiting for a slot."""
-        cases, size = _to_read(self.book), self.advisor.settings.concurrency
-        samples: list[Ruling | None] = []
-        for first in range(0, len(cases), size):
-            batch = (
-                self._votes(one.brief(self.book), 1, before=2)
-                for _, one in cases[first : first + size]
-            )
-            for drawn in await asyncio.gather(*batch, return_exceptions=True):
-                if isinstance(drawn, BaseException):
-                    raise drawn
-                samples += drawn
-        answers = [(*case, sample) for case, sample in zip(cases, samples, strict=True)]
-        return right_readings(self.book, answers)
+        """One sample a brief."""
+        if not (cases := list(_to_read(self.book))):
+            return Gate("readings", Grade.NOT_APPLICABLE, "no reading of the model's has labels")
+        drawn = await all_ended(self._votes(case.brief, 1, before=2) for case in cases)
+        graded = [
+            (case.kind, case.name, _slip(case.labels, sample))
+            for case, (sample,) in zip(cases, drawn, strict=True)
+        ]
+        return _by_kind("readings", "briefs", graded)
 
     async def _votes(self, brief: Brief, count: int, before: int = 1) -> Votes:
-        prompt = _prompt(self.advisor.settings, self.book, brief)
+        model, sampler = self.advisor.settings, self.advisor.sampler
         # A time of its own, or it could be handed a ruling's samples, which may have stopped early.
-        artefact = await self.advisor.sampler.draw(
-            self.advisor.settings, prompt, self.as_of - before, count
-        )
+        artefact = await sampler.draw(model, write_prompt(model, brief), self.as_of - before, count)
         self.served.update(artefact.served_models)
-        readings = asked_readings(self.book.rubric, brief)
-        return votes(read_sample(sample, readings, brief) for sample in artefact.samples)
+        return votes(artefact.samples, brief)
 
     def _stored(self, advice: Advice) -> bytes | None:
         with suppress(OSError):
             return self.advisor.sampler.artefacts.path(f"{advice.artefact}").read_bytes()
         return None
-
-
-def _prompt(settings: AdvisorSettings, book: RuleBook, brief: Brief) -> Prompt:
-    return prompt_for(settings, brief, asked_readings(book.rubric, brief))
-
-
-def _to_read(book: RuleBook) -> list[tuple[NewsCase | None, ReferenceBrief]]:
-    """The notes, and the plain setups where the model is asked for a number's reading."""
-    numbers = [
-        (None, reference)
-        for reference in for_a_model(book.rubric)
-        if asked_readings(book.rubric, reference.brief(book)).keys()
-        & reference.brief(book).taken.keys()
-    ]
-    return [*numbers, *note_cases(book.rubric)]
