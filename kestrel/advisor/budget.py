@@ -6,21 +6,17 @@ import asyncio
 import json
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
 from decimal import Decimal
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from kestrel.advisor.prompt import Prompt
+from kestrel.advisor.reply import NoSampleError
 from kestrel.advisor.settings import BudgetSettings, ModelSettings
-from kestrel.domain.errors import JournalError, KestrelError
-from kestrel.domain.ruling import Usage
+from kestrel.domain.errors import JournalError
+from kestrel.domain.ruling import Cause, Usage
 
 _BYTES_A_TOKEN = 3
 _LOCK_PAUSES = (0.02, 0.05, 0.1, 0.2, 0.4, 0.8)
-
-
-class BudgetError(KestrelError):
-    """The call does not fit, or could not be booked."""
 
 
 class Spending(Protocol):
@@ -40,8 +36,7 @@ class RunSpending:
         return booked
 
 
-@dataclass(frozen=True, slots=True)
-class Reservation:
+class Reservation(NamedTuple):
     period: int
     usage: Usage
 
@@ -104,12 +99,13 @@ class Budget:
                     return Reservation(period, usage)
             except JournalError as error:
                 if (pause := next(pauses, None)) is None:
-                    raise BudgetError(f"the call could not be booked: {error}") from None
+                    detail = f"the call could not be booked: {error}"
+                    raise NoSampleError(Cause.BUDGET, detail) from None
                 await asyncio.sleep(pause)
                 continue
             if not self._open:
                 left = "is kept for rulings from here on" if share < 1 else "is spent"
-                raise BudgetError(f"the budget of {over} {left}")
+                raise NoSampleError(Cause.BUDGET, f"the budget of {over} {left}")
             # Calls under way will give back most of what they reserved.
             self._settled.clear()
             await self._settled.wait()

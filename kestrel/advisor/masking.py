@@ -6,7 +6,7 @@ The text stays readable: `Web3`, `Top 10` and an index level stay, and a near da
 
 import re
 import unicodedata
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import lru_cache
@@ -71,14 +71,9 @@ def plain(text: str) -> str:
     return "".join(char for char in spaced if char.isprintable())
 
 
-def _known_names(symbols: Iterable[str], names: Mapping[str, Sequence[str]]) -> _Names:
-    """The names to mask: well-known coins, `symbols`, and the operator's `names`."""
-    named = sorted((coin, *called) for coin, called in names.items() if called)
-    return _names(frozenset(map(coin_of, symbols)), tuple(named))
-
-
 @lru_cache(maxsize=8)
 def _names(tickers: frozenset[str], named: tuple[tuple[str, ...], ...]) -> _Names:
+    """The names to mask: well-known coins, `tickers`, and what the operator calls each."""
     coins = {name: ticker for ticker, names in NAMES.items() for name in names}
     coins |= {ticker.lower(): ticker for ticker in tickers | set(NAMES) if ticker}
     for called in named:
@@ -124,7 +119,7 @@ class Masker:
         masker = replace(self, listed=listed, on_the_coin=coin_of(self.symbol) in item.coins)
         title, outlet = (masker.mask(text, item.published) for text in (item.title, item.source))
         if not item.title.isupper():
-            title = _NAME_BY_SHAPE.sub(_unless_well_known, title)
+            title = _NAME_BY_SHAPE.sub(lambda m: m[0] if m[0] in _WELL_KNOWN else "[name]", title)
         return _NAMES_IN_A_ROW.sub("[name]", title), outlet if outlet == item.source else ""
 
     def without_names(self, text: str) -> str:
@@ -137,8 +132,8 @@ class Masker:
 
     def without_coins(self, text: str) -> str:
         own = coin_of(self.symbol)
-        pattern, coins = _known_names((self.symbol, *self.universe), self.listed)
-
+        named = tuple(sorted((coin, *called) for coin, called in self.listed.items() if called))
+        pattern, coins = _names(frozenset(map(coin_of, (self.symbol, *self.universe))), named)
         others: dict[str, int] = {}
 
         def stand_in(coin: str) -> str:
@@ -194,10 +189,6 @@ JUST ALERT HACK SCAM HUGE BIG NEW NOW NOT THE THIS AND ARE WHY HOW WILL MAY ALL 
 """
 _WELL_KNOWN = ACRONYMS | set(_SHAPED_LIKE_A_NAME.split())
 _NAMES_IN_A_ROW = re.compile(r"\[name\](?: \[name\])+")
-
-
-def _unless_well_known(found: re.Match[str]) -> str:
-    return found[0] if found[0] in _WELL_KNOWN else "[name]"
 
 
 def _is_english(found: re.Match[str], name: str, coin: str, meant: bool) -> bool:

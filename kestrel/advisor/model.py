@@ -3,7 +3,9 @@
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
+from kestrel.advisor.artefacts import Sample
 from kestrel.advisor.brief import Brief, write_brief
 from kestrel.advisor.llm.sampler import Sampler
 from kestrel.advisor.prompt import write_prompt
@@ -12,11 +14,15 @@ from kestrel.advisor.reply import NoSampleError, read_sample, votes
 from kestrel.advisor.rubric import RubricAdvisor
 from kestrel.advisor.settings import AdvisorSettings
 from kestrel.domain.ports import Clock
-from kestrel.domain.ruling import Advice, Cause, Question, Ruling
-from kestrel.domain.setup import Side
+from kestrel.domain.ruling import Advice, Cause, Question
+from kestrel.domain.setup import Setup, Side
 from kestrel.rules.book import RuleBook
 from kestrel.rules.limits import is_stale
 from kestrel.rules.readings import vetoed_in_code
+
+
+def gone_stale(setup: Setup, book: RuleBook, clock: Clock | None) -> bool:
+    return clock is not None and is_stale(book.limits, setup.time, clock.now())
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,9 +37,7 @@ class ModelAdvisor:
         if vetoed_in_code(book.rubric, setup, question.facts):
             return await RubricAdvisor(self.settings.language).rule(question, book)
 
-        def stale() -> bool:
-            return self.clock is not None and is_stale(book.limits, setup.time, self.clock.now())
-
+        stale = partial(gone_stale, setup, book, self.clock)
         brief = write_brief(question, book)
         advice = await self.rule_on(brief, book, setup.time, setup.side, question.alarm, stale)
         if advice.ruling and stale():
@@ -75,7 +79,7 @@ class ModelAdvisor:
             label,
             vote.ruling and held_to_rubric(vote.ruling, brief.readings, brief.taken),
             vote.cause,
-            _dropped([read_sample(sample, brief) for sample in artefact.samples]),
+            _dropped(artefact.samples, brief),
             agreement=vote.agreement,
             dispersion=vote.dispersion,
             artefact=artefact.key,
@@ -85,6 +89,7 @@ class ModelAdvisor:
         )
 
 
-def _dropped(read: Sequence[Ruling | str]) -> str:
-    faults = Counter(fault for fault in read if isinstance(fault, str))
-    return "; ".join(f"{n} of {len(read)} dropped, as {fault}" for fault, n in faults.most_common())
+def _dropped(samples: Sequence[Sample], brief: Brief) -> str:
+    read = (read_sample(sample, brief) for sample in samples)
+    faults = Counter(fault for fault in read if isinstance(fault, str)).most_common()
+    return "; ".join(f"{n} of {len(samples)} dropped, as {fault}" for fault, n in faults)

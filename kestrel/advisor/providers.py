@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from decimal import Decimal
-from functools import cache
+from functools import cache, partial
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -80,16 +80,9 @@ def list_prices(dialect_url: str, model: str) -> tuple[Decimal, Decimal] | None:
 
     # Some prices are higher for a long prompt, so a short one is priced.
     usage, now = Usage(input_tokens=1000, output_tokens=1000), datetime.now(UTC)
+    price = partial(calc_price, usage, model, provider_api_url=dialect_url)
     try:
-        prices = [
-            calc_price(
-                usage,
-                model,
-                provider_api_url=dialect_url,
-                genai_request_timestamp=now.replace(hour=hour),
-            )
-            for hour in range(24)
-        ]
+        prices = [price(genai_request_timestamp=now.replace(hour=hour)) for hour in range(24)]
     except LookupError:
         return None
     return 1000 * max(p.input_price for p in prices), 1000 * max(p.output_price for p in prices)

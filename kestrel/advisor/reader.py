@@ -8,12 +8,14 @@ import asyncio
 from collections import deque
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import compress
 from math import ceil
 from typing import NamedTuple, TypeVar
 
 from kestrel.advisor.extraction import read_report, reading_prompt
 from kestrel.advisor.llm.sampler import Lane, Sampler
+from kestrel.advisor.model import gone_stale
 from kestrel.advisor.reply import InvalidReplyError, NoSampleError, usable_text
 from kestrel.advisor.settings import ReaderSettings
 from kestrel.context.coins import CoinFinder
@@ -21,7 +23,6 @@ from kestrel.domain.context import Headline, Report
 from kestrel.domain.ports import Advisor, Clock
 from kestrel.domain.ruling import Advice, Question, Usage
 from kestrel.rules.book import RuleBook
-from kestrel.rules.limits import is_stale
 from kestrel.rules.readings import vetoed_in_code, with_reports
 
 _REMEMBERED = 10_000
@@ -100,16 +101,12 @@ class ReadingAdvisor:
         if not items or (not held and vetoed_in_code(book.rubric, setup, question.facts)):
             return await self.advisor.rule(question, book)
 
-        def stale() -> bool:
-            return self.clock is not None and is_stale(book.limits, setup.time, self.clock.now())
-
+        stale = partial(gone_stale, setup, book, None if held else self.clock)
         new = [item.title not in self._billed for item in items]
         self._billed.extend(item.title for item in compress(items, new))
         try:
-            if held:
-                read = await self.reader.read(items, question.coin_names, Lane.ALARM)
-            else:
-                read = await self.reader.read(items, question.coin_names, stale=stale)
+            lane = Lane.ALARM if held else Lane.ENTRY
+            read = await self.reader.read(items, question.coin_names, lane, stale)
         except NoSampleError as error:
             detail, unread = f"the reader: {error}", (Report(),) * len(items)
             return Advice(self.label, cause=error.cause, detail=detail, reports=unread)

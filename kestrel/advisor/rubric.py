@@ -6,14 +6,7 @@ from dataclasses import dataclass
 from kestrel.advisor.brief import write_brief
 from kestrel.advisor.settings import Language
 from kestrel.domain.facts import kind_of
-from kestrel.domain.ruling import (
-    CANDIDATE_LETTERS,
-    Action,
-    Advice,
-    Question,
-    Ruling,
-    clamp_delta,
-)
+from kestrel.domain.ruling import CANDIDATE_LETTERS, Action, Advice, Question, Ruling, clamp_delta
 from kestrel.domain.setup import Setup, Side
 from kestrel.rules.book import RuleBook
 from kestrel.rules.readings import measures, values_taken

@@ -71,9 +71,8 @@ class ModelSettings(Section):
     @property
     def sampling(self) -> dict[str, Any]:
         """What can change the model's answer. Address, key and patience cannot."""
-        return self.model_dump(
-            include={"provider", "model", "output", "max_tokens", "temperature", "extra_body"}
-        )
+        keys = {"provider", "model", "output", "max_tokens", "temperature", "extra_body"}
+        return self.model_dump(include=keys)
 
     @model_validator(mode="before")
     @classmethod

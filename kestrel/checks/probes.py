@@ -8,12 +8,17 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from kestrel.advisor.artefacts import Sample
 from kestrel.advisor.audit.cases import NEWS_CASES
 from kestrel.advisor.audit.reference import shapes
 from kestrel.advisor.extraction import read_report, reading_prompt
 from kestrel.advisor.prompt import Prompt, write_prompt
-from kestrel.advisor.reply import InvalidReplyError, json_object, parse_reply, usable_text
+from kestrel.advisor.reply import (
+    InvalidReplyError,
+    NoSampleError,
+    json_object,
+    parse_reply,
+    usable_text,
+)
 from kestrel.advisor.settings import AdvisorSettings, ModelSettings, ReaderSettings
 from kestrel.config.home import Home
 from kestrel.config.settings import Settings
@@ -102,11 +107,11 @@ async def _send(
             return "the rubric, applied in code: no model is called"
         for what, model, prompt, parse in probes:
             start = time.monotonic()
-            answer = await opened.sampler.caller.call(model, prompt, spare=False)
-            if not isinstance(answer, Sample):
-                raise KestrelError(f"{model.model} was not reached for {what}: {answer.detail}")
             try:
+                answer = await opened.sampler.caller.call(model, prompt, spare=False)
                 parse(usable_text(answer))
+            except NoSampleError as error:
+                raise KestrelError(f"{model.model} was not reached for {what}: {error}") from None
             except InvalidReplyError as error:
                 raise KestrelError(
                     f"{model.model} answered, but its reply to {what} would cast no vote, as "

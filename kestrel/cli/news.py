@@ -12,7 +12,6 @@ from kestrel.config.home import Home
 from kestrel.config.settings import load_settings
 from kestrel.context.coins import CoinFinder
 from kestrel.context.files import read_listing, read_news
-from kestrel.domain.context import Headline, Report
 from kestrel.domain.errors import InputError
 from kestrel.wiring.advisor import open_replay_advisor
 
@@ -44,19 +43,10 @@ async def _read(file: Path, home: Home, max_calls: int, as_json: bool) -> None:
             batch = items[first : first + size]
             for item, (report, _) in zip(batch, await reader.read(batch, names), strict=True):
                 alarms = [coin for coin in report.alarms if coin in names or not listed]
-                _print(item, report, alarms, as_json)
+                if as_json:
+                    said = {"event": report.event, "subject": report.subject, "alarms": alarms}
+                    print_json({"title": item.title, **said})
+                else:
+                    alarm = f"  ALARM: {', '.join(alarms)}" if alarms else ""
+                    print(f"{item.title}\n  {report.text}{alarm}")
             sys.stdout.flush()
-
-
-def _print(item: Headline, report: Report, alarms: list[str], as_json: bool) -> None:
-    if as_json:
-        print_json(
-            {
-                "title": item.title,
-                "event": report.event,
-                "subject": report.subject,
-                "alarms": alarms,
-            }
-        )
-    else:
-        print(f"{item.title}\n  {report.text}" + f"  ALARM: {', '.join(alarms)}" * bool(alarms))

@@ -65,12 +65,12 @@ class CandleFacts:
             self._leads[symbol] = self.values("relative_strength", symbol)
         return known | {"relative_strength": self._leads[symbol].item(row)}
 
-    def values(self, name: str, symbol: str, rows: slice = slice(None)) -> Floats:
+    def values(self, name: str, symbol: str) -> Floats:
         if name in self._of_the_market:
-            return self._of_the_market[name][rows]
+            return self._of_the_market[name]
         if symbol not in self._moves:
-            return _unknown(self.times[rows])
-        lead: Floats = self._moves[symbol][rows] - self._market_move[rows]
+            return _unknown(self.times)
+        lead: Floats = self._moves[symbol] - self._market_move
         return lead.round(1) + 0.0
 
 
@@ -137,7 +137,7 @@ class Facts:
             return self._candles_at(times).values(name, symbol)
         if name == _HOURS_TO_EVENT:
             return self._hours_to_event(times)
-        values, since, until = np.full(len(times), np.nan), int(times.min()), int(times.max())
+        values, since, until = _unknown(times), int(times.min()), int(times.max())
         for coin in (coin_of(symbol), ""):
             if timeline := self._seen.timeline(name, coin, since, until):
                 values = np.where(np.isnan(values), timeline.at(times), values)
@@ -182,7 +182,7 @@ class Facts:
         since = int(times.min()) - 2 * span
         timeline = self._seen.timeline(level, coin, since, int(times.max()))
         if timeline is None:
-            return np.full(len(times), np.nan)
+            return _unknown(times)
         rows = timeline.rows(times)
         # The earlier reading may have come a little later in its own day or hour.
         before = timeline.at(timeline.time[rows] - span + span // 48)
@@ -193,7 +193,7 @@ class Facts:
     def _hours_to_event(self, times: Times) -> Floats:
         calendar, since, until = self._seen.calendar(), int(times.min()), int(times.max())
         if not calendar:
-            return np.full(len(times), np.nan)
+            return _unknown(times)
         begun = min(entry.first_seen for entry in calendar)
         hours = np.where(times >= begun, float(EVENT_HORIZON_HOURS), np.nan)
         for entry in calendar:

@@ -160,22 +160,16 @@ class RankedNews:
         self._since = self._until = 0
 
     def ranked(self, symbol: str, time: int) -> Sequence[Headline]:
-        own, market = (
-            [filed for filed in self._originals(coin, time) if time < filed.fresh_until]
-            for coin in (coin_of(symbol), _MARKET)
-        )
-        return _best(own, market)
+        return self._best(symbol, time, lambda filed: time < filed.fresh_until)
 
     def urgent(self, symbol: str, since: int, until: int) -> Sequence[Headline]:
         new = (f for f in self._originals(coin_of(symbol), until) if f.first_seen > since)
         return [filed.item for filed in new if filed.urgent and until < filed.fresh_until]
 
     def between(self, symbol: str, since: int, until: int) -> Sequence[Headline]:
-        own, market = (
-            [filed for filed in self._originals(coin, until) if filed.first_seen > since]
-            for coin in (coin_of(symbol), _MARKET)
-        )
-        return _best(own, market)[:HEADLINES_IN_A_BRIEF]
+        return self._best(symbol, until, lambda filed: filed.first_seen > since)[
+            :HEADLINES_IN_A_BRIEF
+        ]
 
     def coin_names(self) -> Mapping[str, Sequence[str]]:
         return {**dict.fromkeys(self._listed(), ()), **self._names}
@@ -210,9 +204,9 @@ class RankedNews:
             originals.setdefault(filed.words, filed)
         return originals.values()
 
-
-def _best(own: Sequence[_Filed], market: Sequence[_Filed]) -> list[Headline]:
-    best = nsmallest(MOST_URGENT, (filed for filed in own if filed.urgent), _RANK)
-    best += nsmallest(MOST_OTHER, (filed for filed in own if not filed.urgent), _RANK)
-    best += nsmallest(MOST_OF_THE_MARKET, (filed for filed in market if filed not in best), _RANK)
-    return [filed.item for filed in best]
+    def _best(self, symbol: str, time: int, wanted: Callable[[_Filed], bool]) -> list[Headline]:
+        own = list(filter(wanted, self._originals(coin_of(symbol), time)))
+        best = nsmallest(MOST_URGENT, (filed for filed in own if filed.urgent), _RANK)
+        best += nsmallest(MOST_OTHER, (filed for filed in own if not filed.urgent), _RANK)
+        market = (f for f in self._originals(_MARKET, time) if wanted(f) and f not in best)
+        return [filed.item for filed in best + nsmallest(MOST_OF_THE_MARKET, market, _RANK)]

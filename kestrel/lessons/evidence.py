@@ -41,6 +41,9 @@ class EvidenceLedger:
     entries: Mapping[str, str]
     """By id: B1 ... from the brief, R1 ... from the ruling, F1 ... from what followed."""
 
+    def cited(self, keys: Iterable[str]) -> tuple[str, ...]:
+        return tuple(self.entries[key] for key in keys)
+
     @property
     def text(self) -> str:
         return "\n".join(f"{key}. {line}" for key, line in self.entries.items())

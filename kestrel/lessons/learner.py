@@ -78,12 +78,10 @@ class Learner:
         """Audit a ruling's lessons with no model, so that a right refusal counts too."""
         decision, r = decision_result.decision, decision_result.result.r
         cited = (f"The outcome was {decision.outcome}, and the setup made {r:+.2f} R",)
+        now = self.world.clock.now()
         for use in ruling.lessons:
             effect = effect_by_result(use, ruling, decision_result)
-            audit = LessonAudit(
-                use, decision.id, self.world.clock.now(), effect, Fate.KEEP, r, cited
-            )
-            self.library.audit(audit, None)
+            self.library.audit(LessonAudit(use, decision.id, now, effect, Fate.KEEP, r, cited))
 
     def _apply(
         self,
@@ -94,19 +92,16 @@ class Learner:
         scopes: Mapping[Scope, Scope],
         now: int,
     ) -> None:
-        setup = decision_result.decision.setup
+        setup, r = decision_result.decision.setup, decision_result.result.r
         own = Scope(Reach.SYMBOL, setup.symbol)
 
         def lesson(draft: LessonDraft, scope: Scope) -> Lesson:
-            cited = tuple(ledger.entries[key] for key in draft.evidence)
+            cited = ledger.cited(draft.evidence)
             return Lesson(draft.text, scope, cited, features(setup), setup.id, now, setup.playbook)
 
         for audit, use in zip(reply.audits, ruling.lessons, strict=True):
             child = None if audit.refined is None else lesson(audit.refined, own)
-            cited, r = (
-                tuple(ledger.entries[key] for key in audit.evidence),
-                decision_result.result.r,
-            )
+            cited = ledger.cited(audit.evidence)
             judged = LessonAudit(use, setup.id, now, audit.effect, audit.action, r, cited)
             self.library.audit(judged, child)
         for draft in reply.symbol_lessons:

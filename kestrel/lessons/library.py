@@ -127,7 +127,7 @@ class Library:
             self._lessons[lesson.id], self._index = lesson, None
             self._store.add([lesson])
 
-    def audit(self, audit: LessonAudit, child: Lesson | None) -> None:
+    def audit(self, audit: LessonAudit, child: Lesson | None = None) -> None:
         """Record the audit and act on it. `child` is the refined lesson, where one is proposed."""
         self._see_retirements()
         lesson_id = audit.use.id
@@ -138,7 +138,7 @@ class Library:
             stakes[audit.decision_id] = weight
         balance = fsum(stakes.values())
         fate, why = audit.fate, f"the learner's audit: {audit.effect}"
-        if fate is Fate.REFINE and (child is None or not self._can_succeed(child, lesson_id)):
+        if fate is Fate.REFINE and (child is None or child.id in (lesson_id, *self._retired)):
             fate = Fate.KEEP
         if fate is Fate.RETIRE and balance > 0:
             fate = Fate.KEEP
@@ -154,9 +154,6 @@ class Library:
             parent = self._lessons[lesson_id]
             self.learn(replace(child, scope=parent.scope, parent=lesson_id))
             self._retire(Retirement(lesson_id, audit.time, "it was refined", child.id))
-
-    def _can_succeed(self, child: Lesson, parent_id: str) -> bool:
-        return child.id != parent_id and child.id not in self._retired
 
     def _retire(self, retirement: Retirement) -> None:
         self._retired[retirement.lesson_id] = retirement.time

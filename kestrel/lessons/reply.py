@@ -28,13 +28,10 @@ def _tidy(value: Any) -> Any:
     return " ".join("".join(printable).split())
 
 
-def _shortened(text: str) -> str:
-    """A remark never returns to a prompt, so a long one is no reason to lose a study."""
-    return shortened(text, MAX_TEXT)
-
-
 Lower = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
-Remark = Annotated[str, Field(min_length=1), BeforeValidator(_tidy), AfterValidator(_shortened)]
+# A remark never returns to a prompt, so a long one is no reason to lose a study.
+_Cut = AfterValidator(lambda text: shortened(text, MAX_TEXT))
+Remark = Annotated[str, Field(min_length=1), BeforeValidator(_tidy), _Cut]
 Sentence = Annotated[str, Field(min_length=MIN_TEXT, max_length=MAX_TEXT), BeforeValidator(_tidy)]
 Evidence = Annotated[list[str], Field(min_length=1, max_length=MAX_EVIDENCE)]
 

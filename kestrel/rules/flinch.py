@@ -120,15 +120,9 @@ class Lexicon(Section):
 
     @cached_property
     def _matchers(self) -> dict[Side, Matcher]:
-        def matcher(*groups: dict[str, tuple[str, ...]]) -> Matcher:
-            return Matcher(
-                (term, form) for terms in groups for term, forms in terms.items() for form in forms
-            )
-
-        return {
-            Side.LONG: matcher(self.terms, self.long_terms),
-            Side.SHORT: matcher(self.terms, self.short_terms),
-        }
+        own = {Side.LONG: self.long_terms.items(), Side.SHORT: self.short_terms.items()}
+        terms = {side: (*self.terms.items(), *own[side]) for side in Side}
+        return {s: Matcher((term, f) for term, forms in terms[s] for f in forms) for s in Side}
 
     @cached_property
     def _ignored(self) -> Matcher:
@@ -140,16 +134,13 @@ class Lexicon(Section):
         terms = self.terms | self.long_terms | self.short_terms
         return {term: place for place, term in enumerate(terms)}
 
-    def matches(self, text: str, side: Side) -> list[Match]:
-        """Every risk word in `text` that no ignored phrase covers."""
-        return list(self._found(text, side))
-
     def on_either_side(self, text: str) -> list[str]:
         """The risk words in `text`, as it spells them."""
-        found = (match for side in Side for match in self._found(text, side))
+        found = (match for side in Side for match in self.matches(text, side))
         return list(dict.fromkeys(text[match.start : match.end] for match in found))
 
-    def _found(self, text: str, side: Side) -> Iterator[Match]:
+    def matches(self, text: str, side: Side) -> list[Match]:
+        """Every risk word in `text` that no ignored phrase covers."""
         skipped = bytearray(len(text))
         for phrase in self._ignored.find(text):
             if phrase.term == _HEADING and not _is_heading(text, phrase):
@@ -157,11 +148,11 @@ class Lexicon(Section):
             # "Risk" that ends a line and "Reward" that begins the next are no ratio.
             if not _LINE_BREAK.search(text, phrase.start, phrase.end):
                 skipped[phrase.start : phrase.end] = b"\1" * (phrase.end - phrase.start)
-        return (m for m in self._matchers[side].find(text) if not all(skipped[m.start : m.end]))
+        return [m for m in self._matchers[side].find(text) if not all(skipped[m.start : m.end])]
 
     def risk_words(self, text: str, side: Side) -> tuple[str, ...]:
         """The names of the terms found, in the file's order."""
-        found = {match.term for match in self._found(text, side)}
+        found = {match.term for match in self.matches(text, side)}
         return tuple(sorted(found, key=self._places.__getitem__))
 
 

@@ -76,7 +76,10 @@ def rejudge(
         if asked and asked[0][2].consecutive_veto != recorded:
             recorded = streak = asked[0][2].consecutive_veto
         opening = in_force = streak
-        _count_unasked(review, book, (decision for _, decision in cycle), opening)
+        unasked = [each for _, each in cycle if each.verdict is None]
+        review.never_asked.update(each.limit for each in unasked if each.limit)
+        scores = (each.setup.score for each in unasked if each.limit == _OUT_OF_REACH)
+        review.now_within_reach += sum(within_reach(book, score, opening) for score in scores)
         for seq, decision, was in asked:
             review.rulings[decision.rules_hash] += 1
             review.last_hash = decision.rules_hash
@@ -108,14 +111,6 @@ def _as_applied(
     return sorted(asked, key=lambda row: turn(row[1]))
 
 
-def _count_unasked(review: Review, book: RuleBook, cycle: Iterable[Decision], streak: int) -> None:
-    for decision in cycle:
-        if decision.verdict is None and decision.limit:
-            review.never_asked[decision.limit] += 1
-            if decision.limit == _OUT_OF_REACH:
-                review.now_within_reach += within_reach(book, decision.setup.score, streak)
-
-
 def _judged(book: RuleBook, decision: Decision, streak: int, losses: int) -> Verdict:
     assert decision.advice is not None
     setup, advice = decision.setup, decision.advice
@@ -139,13 +134,11 @@ def _recorded(decision: Decision, verdict: Verdict) -> Course:
 def _sized(book: RuleBook, decision: Decision, verdict: Verdict) -> Course:
     threshold, flinch = verdict.threshold, verdict.flinch
     account_state, quote, instrument = decision.standing, decision.quote, decision.instrument
-    plan: OrderPlan | str | None
     if verdict.outcome is not Outcome.APPROVED:
         return Course(verdict.outcome, threshold, lines=verdict.lines)
+    plan: OrderPlan | str | None = decision.limit
     if account_state and quote and instrument:
         plan = plan_order(book.limits, decision.setup, flinch, account_state, quote, instrument)
-    else:
-        plan = decision.limit
     if isinstance(plan, str):
         return Course(Outcome.BLOCKED, threshold, plan, flinch)
     return Course(Outcome.APPROVED, threshold, None, flinch, plan)

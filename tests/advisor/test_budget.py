@@ -3,7 +3,8 @@ from contextlib import closing
 
 import pytest
 
-from kestrel.advisor.budget import Budget, BudgetError
+from kestrel.advisor.budget import Budget
+from kestrel.advisor.reply import NoSampleError
 from kestrel.advisor.settings import BudgetSettings
 from kestrel.domain.ruling import Cause, Usage
 from kestrel.journal.advisor_state import DailySpending, spent_today
@@ -79,7 +80,7 @@ async def test_two_processes_share_a_day_and_the_next_day_starts_afresh(tmp_path
             Budget(BudgetSettings(calls=1), DailySpending(d), lambda: day[0]) for d in (one, other)
         )
         reservation = await daemon.reserve(Usage(1, 500))
-        with pytest.raises(BudgetError, match="is spent"):
+        with pytest.raises(NoSampleError, match="is spent"):
             await audit.reserve(Usage(1))
         day[0] = 2
         daemon.settle(reservation, Usage(1, 20))
@@ -94,7 +95,7 @@ async def test_a_locked_journal_delays_a_booking_then_refuses_it_and_loses_no_co
         reservation = await budget.reserve(Usage(1, 500))
         with other.transaction():
             budget.settle(reservation, Usage(1, 20))
-            with pytest.raises(BudgetError, match="could not be booked"):
+            with pytest.raises(NoSampleError, match="could not be booked"):
                 await budget.reserve(Usage(1))
             waiting = asyncio.create_task(budget.reserve(Usage(1)))
             await asyncio.sleep(0)

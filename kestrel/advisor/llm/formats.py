@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from kestrel.advisor.artefacts import Sample
@@ -24,11 +24,8 @@ THINKING = "think|reasoning|effort"
 @dataclass(frozen=True, slots=True)
 class ModelRequest:
     url: str
-    headers: Mapping[str, str]
-    body: Mapping[str, Any]
-
-    def __repr__(self) -> str:
-        return f"Request({self.url})"
+    headers: Mapping[str, str] = field(repr=False)
+    body: Mapping[str, Any] = field(repr=False)
 
 
 def request_parts(model: ModelSettings, prompt: Prompt, stable: bool) -> dict[str, list[Fields]]:
@@ -37,7 +34,7 @@ def request_parts(model: ModelSettings, prompt: Prompt, stable: bool) -> dict[st
     What the operator has set has one form.
     """
     dialect, chat = model.dialect, model.provider != "anthropic"
-    thinks_as_told = any(re.search(THINKING, str(field)) for field in model.extra_body.items())
+    thinks_as_told = any(re.search(THINKING, str(item)) for item in model.extra_body.items())
     outputs = [model.output] if model.output else _OUTPUTS[_OUTPUTS.index(dialect.output) :]
     usual_cap = dialect.max_tokens_key
     caps = [model.max_tokens_key] if model.max_tokens_key else [usual_cap, "max_completion_tokens"]

@@ -7,7 +7,6 @@ the brief itself as a sample with an error.
 import asyncio
 import json
 import re
-import ssl
 import time
 from collections.abc import Mapping
 from contextlib import suppress
@@ -44,6 +43,7 @@ _MENDS = {
 }
 MAX_BYTES = 1_000_000
 _SHORTEST_SECRET = 8
+_certificates = cache(httpx.create_ssl_context)
 
 
 @dataclass(frozen=True, slots=True)
@@ -111,12 +111,9 @@ def _retry_after(headers: Mapping[str, str], words: str) -> float | None:
 class Provider:
     def __init__(self) -> None:
         require_usable_proxies()
-        self._client = httpx.AsyncClient(
-            # Its own time-outs are for each read, which a trickle of blank lines defeats.
-            timeout=None,
-            verify=_certificates(),
-            limits=httpx.Limits(max_connections=None),
-        )
+        limits = httpx.Limits(max_connections=None)
+        # Its own time-outs are for each read, which a trickle of blank lines defeats.
+        self._client = httpx.AsyncClient(timeout=None, verify=_certificates(), limits=limits)
 
     async def attempt(
         self, model: ModelSettings, request: ModelRequest, deadline: float
@@ -176,8 +173,3 @@ def _without_key(text: str, model: ModelSettings) -> str:
     key = model.api_key.get_secret_value() if model.api_key else ""
     forms = (key, key.replace("/", "\\/")) if len(key) >= _SHORTEST_SECRET else ()
     return hide(text, forms, "[key]")
-
-
-@cache
-def _certificates() -> ssl.SSLContext:
-    return httpx.create_ssl_context()

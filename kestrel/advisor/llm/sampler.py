@@ -12,7 +12,7 @@ from typing import Any
 from weakref import WeakValueDictionary
 
 from kestrel.advisor.artefacts import Artefact, ArtefactError, Artefacts, Sample, digest
-from kestrel.advisor.budget import Budget, BudgetError, priced, worst_case
+from kestrel.advisor.budget import Budget, priced, worst_case
 from kestrel.advisor.llm.formats import (
     ModelRequest,
     at_a_context_limit,
@@ -45,7 +45,7 @@ class Lane(Enum):
 
 
 class Caller:
-    """Gets one sample, or the last failure."""
+    """Gets one sample."""
 
     def __init__(self, provider: Provider, budget: Budget, stable: bool = False) -> None:
         self.budget, self.stable = budget, stable
@@ -55,31 +55,24 @@ class Caller:
         self._taken: dict[tuple[str | None, str | None], dict[str, int]] = {}
         """By address and model: the form to use for each part whose first was refused."""
 
-    async def call(self, model: ModelSettings, prompt: Prompt, spare: bool) -> Sample | Failure:
-        """Raises BudgetError where an attempt does not fit."""
-        answer = await self._retried(model, prompt, spare)
-        if isinstance(answer, Failure) or model.dialect.hosted:
-            return answer
-        if not at_a_context_limit(answer.usage.input_tokens):
-            return answer
+    async def call(self, model: ModelSettings, prompt: Prompt, spare: bool) -> Sample:
+        """Raises NoSampleError."""
+        sample = await self._retried(model, prompt, spare)
+        if model.dialect.hosted or not at_a_context_limit(sample.usage.input_tokens):
+            return sample
         # A whole prompt can be that long by chance. Then a longer one counts for more.
         longer = await self._retried(model, replace(prompt, user=prompt.user + _PADDING), spare)
-        if isinstance(longer, Failure):
-            return longer
-        if longer.usage.input_tokens <= answer.usage.input_tokens:
-            return Failure(_CUT)
-        return replace(answer, usage=answer.usage + longer.usage)
+        if longer.usage.input_tokens <= sample.usage.input_tokens:
+            raise NoSampleError(Cause.UNREACHABLE, _CUT)
+        return replace(sample, usage=sample.usage + longer.usage)
 
-    async def _retried(self, model: ModelSettings, prompt: Prompt, spare: bool) -> Sample | Failure:
+    async def _retried(self, model: ModelSettings, prompt: Prompt, spare: bool) -> Sample:
         now = asyncio.get_running_loop().time
         deadline, retries, pause = now() + model.timeout_seconds, 0, 0.0
-        answer: Sample | Failure = Failure("the provider asked not to be called for a while")
+        failure = Failure("the provider asked not to be called for a while")
         parts, place = request_parts(model, prompt, self.stable), (model.base_url, model.model)
         tried = {p: min(self._taken.get(place, {}).get(p, 0), len(parts[p]) - 1) for p in parts}
-        while True:
-            start = max(now() + pause, self._quiet_until.get(model.base_url, 0))
-            if start >= deadline:
-                return answer
+        while (start := max(now() + pause, self._quiet_until.get(model.base_url, 0))) < deadline:
             await asyncio.sleep(start - now())
             request = write_request(model, prompt, (parts[p][form] for p, form in tried.items()))
             answer = await self._attempt(model, prompt, request, deadline, spare)
@@ -87,19 +80,21 @@ class Caller:
                 # Only an answer shows that the form was at fault, and not something else.
                 self._taken.setdefault(place, {}).update((p, n) for p, n in tried.items() if n)
                 return answer
+            failure = answer
             # A model's name may hold a word such as "reasoning".
-            refusal = answer.refusal.replace(f"{model.model}".lower(), "")
+            refusal = failure.refusal.replace(f"{model.model}".lower(), "")
             others = (p for p in parts if tried[p] + 1 < len(parts[p]) and re.search(p, refusal))
             if part := next(others, None):
                 tried[part] += 1
                 continue
-            if answer.wait is not None:
-                until = max(now() + answer.wait, self._quiet_until.get(model.base_url, 0))
+            if failure.wait is not None:
+                until = max(now() + failure.wait, self._quiet_until.get(model.base_url, 0))
                 self._quiet_until[model.base_url] = until
-            if not answer.passing or retries == model.retries:
-                return answer
-            pause = 0 if answer.wait is not None else _FIRST_PAUSE * 3**retries
+            if not failure.passing or retries == model.retries:
+                break
+            pause = 0 if failure.wait is not None else _FIRST_PAUSE * 3**retries
             retries += 1
+        raise NoSampleError(Cause.UNREACHABLE, failure.detail)
 
     async def _attempt(
         self, model: ModelSettings, prompt: Prompt, sent: ModelRequest, deadline: float, spare: bool
@@ -202,21 +197,14 @@ class Sampler:
         slots = model.concurrency if isinstance(model, SampledSettings) else 1
         free = asyncio.Semaphore(1 if lane is Lane.STUDY else slots)
         async with self._slots.setdefault((lane, model.base_url), free):
-            return await self._call(draw, index)
-
-    async def _call(self, draw: _Draw, index: int) -> Sample | None:
-        if draw.abandoned or draw.errors:
-            return None
-        if draw.stale():
-            draw.errors.append(NoSampleError(Cause.STALE, "the setup went stale before its turn"))
-            return None
-        try:
-            answer = await self.caller.call(draw.model, draw.prompt, draw.lane is Lane.STUDY)
-        except BudgetError as error:
-            draw.errors.append(NoSampleError(Cause.BUDGET, str(error)))
-            return None
-        if isinstance(answer, Failure):
-            draw.errors.append(NoSampleError(Cause.UNREACHABLE, answer.detail))
-            return None
-        self.artefacts.keep_draft(draw.key, index, answer)
-        return answer
+            if draw.abandoned or draw.errors:
+                return None
+            try:
+                if draw.stale():
+                    raise NoSampleError(Cause.STALE, "the setup went stale before its turn")
+                sample = await self.caller.call(model, draw.prompt, lane is Lane.STUDY)
+            except NoSampleError as error:
+                draw.errors.append(error)
+                return None
+        self.artefacts.keep_draft(draw.key, index, sample)
+        return sample
