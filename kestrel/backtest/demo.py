@@ -9,8 +9,7 @@ from kestrel.config.home import Home
 from kestrel.config.settings import Settings
 from kestrel.context.coins import CoinFinder
 from kestrel.context.news import make_headline
-from kestrel.context.note_files import RecordedNotes
-from kestrel.context.recorded import RecordedContext
+from kestrel.context.recorded import RecordedContext, RecordedNotes
 from kestrel.domain.context import Headline, Note, make_note
 from kestrel.domain.decision import Decision
 from kestrel.domain.errors import InputError, KestrelError

@@ -24,8 +24,8 @@ from kestrel.config.home import Home
 from kestrel.config.rule_files import load_rule_book
 from kestrel.config.settings import Settings, load_settings
 from kestrel.context.coins import CoinFinder
-from kestrel.context.files import read_context, read_listing
-from kestrel.context.note_files import RecordedNotes, read_notes, read_open_interest
+from kestrel.context.files import read_context, read_listing, read_notes, read_open_interest
+from kestrel.context.recorded import RecordedNotes
 from kestrel.domain.errors import InputError
 from kestrel.domain.setup import Setup
 from kestrel.domain.signal import SignalFile

@@ -9,8 +9,7 @@ from typing import Any
 
 from kestrel.context.facts import Facts
 from kestrel.context.news import RankedNews
-from kestrel.context.note_files import RecordedNotes
-from kestrel.context.recorded import RecordedContext
+from kestrel.context.recorded import RecordedContext, RecordedNotes
 from kestrel.domain.decision import Decision
 from kestrel.domain.engine_state import Performance
 from kestrel.domain.errors import InputError

@@ -4,7 +4,7 @@ from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Protocol
 
-from kestrel.domain.context import Headline, coin_of
+from kestrel.domain.context import Headline, Note, coin_of, notes_for
 from kestrel.domain.facts import CalendarEntry, FactValue, Timeline
 
 
@@ -21,6 +21,17 @@ class Seen(Protocol):
 
     def headlines(self, since: int, until: int) -> Sequence[Headline]:
         """Exactly those first seen after `since` and by `until`."""
+
+
+class RecordedNotes:
+    def __init__(self, notes: Iterable[Note] = ()) -> None:
+        self.notes = sorted(notes, key=lambda note: note.received)
+        self._received = [note.received for note in self.notes]
+        self._longest = max((note.expires - note.received for note in self.notes), default=0)
+
+    def active(self, symbol: str, time: int) -> Sequence[Note]:
+        first, last = (bisect_right(self._received, t) for t in (time - self._longest, time))
+        return notes_for(self.notes[first:last], symbol, time)
 
 
 class RecordedContext:

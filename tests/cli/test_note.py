@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from kestrel.context.note_files import read_notes
+from kestrel.context.files import read_notes
 from tests.support.command import kestrel
 from tests.support.rule_files import copy_rules
 

@@ -2,7 +2,7 @@ import gzip
 
 import pytest
 
-from kestrel.context.note_files import read_notes, read_open_interest
+from kestrel.context.files import read_notes, read_open_interest
 from kestrel.domain.context import make_note
 from kestrel.domain.errors import InputError
 from kestrel.domain.times import DAY, HOUR

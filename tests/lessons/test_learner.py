@@ -13,8 +13,7 @@ from kestrel.config.home import Home
 from kestrel.config.settings import Settings
 from kestrel.context.facts import Facts
 from kestrel.context.news import RankedNews
-from kestrel.context.note_files import RecordedNotes
-from kestrel.context.recorded import RecordedContext
+from kestrel.context.recorded import RecordedContext, RecordedNotes
 from kestrel.domain.context import Headline, Label, LessonLabel, Note
 from kestrel.domain.decision import Decision
 from kestrel.domain.facts import make_fact

@@ -13,8 +13,7 @@ from kestrel.config.home import DEFAULTS
 from kestrel.config.rule_files import load_rule_book
 from kestrel.context.facts import Facts
 from kestrel.context.news import RankedNews
-from kestrel.context.note_files import RecordedNotes
-from kestrel.context.recorded import RecordedContext
+from kestrel.context.recorded import RecordedContext, RecordedNotes
 from kestrel.domain.market import Candles, History
 from kestrel.domain.ports import World
 from kestrel.domain.ruling import Action, Ruling

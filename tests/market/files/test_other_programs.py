@@ -10,7 +10,7 @@ import pyarrow
 import pytest
 from pyarrow import feather, parquet
 
-from kestrel.context.note_files import read_notes
+from kestrel.context.files import read_notes
 from kestrel.domain.errors import InputError
 from kestrel.market.files.candles import read_candles
 from kestrel.market.files.names import pair_of
