@@ -6,10 +6,8 @@ They are derived. A decision that has none, as in an older journal, is scored wh
 from collections.abc import Iterable, Iterator
 from dataclasses import fields
 from operator import attrgetter
-from typing import Any
 
 from pydantic_core import from_json, to_json
-from sqlalchemy import ColumnElement
 from sqlmodel import col, func, select
 
 from kestrel.domain.decision import Decision
@@ -47,12 +45,13 @@ def read_scores(database: Database, since: int = 0) -> tuple[list[ScoredResult],
     figures = func.json_extract(col(TradeRow.body), *(f"$.{name}" for name in _OF_A_TRADE))
     closed = (col(TradeRow.state) == TradeState.CLOSED) & (col(TradeRow.closed) >= since)
     try:
-        trades = _parsed(database, figures, closed)
+        trades = [from_json(text) for (text,) in database.stream(select(figures).where(closed))]
         first = min([since, *(values[2] for values in trades)])  # Some were decided before.
         # These come first, as the daemon may store their scores meanwhile.
         rows = {row.decision_id: row for row in _scored_now(database, first)}
-        stored = _parsed(database, col(ScoreRow.body), col(ScoreRow.time) >= first)
-        rows |= {values[0]: ScoredResult(*values) for values in stored}
+        for (text,) in database.stream(select(ScoreRow.body).where(ScoreRow.time >= first)):
+            row = ScoredResult(*from_json(text))
+            rows[row.decision_id] = row
         # An id begins with its time.
         later = [row for key in sorted(rows) if (row := rows[key]).time >= since]
         return later, [_closed_trade(rows.get(values[0]), *values) for values in trades]
@@ -82,9 +81,3 @@ def _scored_now(database: Database, since: int) -> Iterator[ScoredResult]:
         if (book := books[name]) is None:
             raise JournalError(f"the journal has lost the rule book {name}: restore a backup")
         yield scored_result(decision, result, book)
-
-
-def _parsed(database: Database, values: Any, where: ColumnElement[bool]) -> Any:
-    """Parse a column of JSON as one text, which is far quicker than row by row."""
-    text = database.read(select(func.group_concat(values)).where(where))[0][0]
-    return from_json(f"[{text or ''}]")

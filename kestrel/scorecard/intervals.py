@@ -101,9 +101,9 @@ class Bootstrap:
             np.bincount(cell, v, math.prod(shape)).reshape(shape) for v in (values, None)
         )
         # Sums of whole steps are exact, so the machine's threads cannot change a last digit.
-        sums = np.round(sums / _STEP) * _STEP
+        steps = np.round(sums / _STEP) * _STEP
         with np.errstate(invalid="ignore", divide="ignore"):
-            means = (sums @ self._weights.T) / (counts @ self._weights.T)
+            means = (steps @ self._weights.T) / (counts @ self._weights.T)
         return [
             Draws(drawn, int(by_day.sum()), int(np.count_nonzero(by_day)))
             for drawn, by_day in zip(means, counts, strict=True)

@@ -5,6 +5,8 @@ import json
 from contextlib import closing
 from dataclasses import replace
 
+from sqlmodel import select
+
 from kestrel.advisor.rubric import RubricAdvisor
 from kestrel.backtest.simulation import Period
 from kestrel.domain.times import DAY, iso, parse_time
@@ -12,6 +14,7 @@ from kestrel.domain.trade import Exit
 from kestrel.journal import queries
 from kestrel.journal.database import Database
 from kestrel.journal.results import results_after
+from kestrel.journal.tables import ScoreRow
 from kestrel.market.folder import read_data
 from tests.loopback.venue import LoopbackVenue, Terms
 from tests.support.builders import book_with
@@ -51,6 +54,8 @@ def test_the_daemon_makes_replays_decisions_on_real_candles(shared, tmp_path):
     with closing(Database(rig.home.journal)) as journal:
         setups = {decision.id: decision.setup for _, decision in queries.decisions(journal)}
         results = [finding.result for finding in results_after(journal)]
+        scored = {key for (key,) in journal.read(select(ScoreRow.decision_id))}
+    assert scored == {result.decision_id for result in results}
     assert setups == {setup.id: setup for setup in rig.setups if SINCE <= setup.time <= UNTIL}
     assert results == asyncio.run(replayed_results(histories))
     assert len(results) > 3
