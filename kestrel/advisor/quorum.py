@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import combinations
+from statistics import median_low
 from typing import TypeVar
 
 from kestrel.domain.ruling import Action, Cause, Dispersion, Ruling, clamp_delta
@@ -91,16 +92,12 @@ def _merge(
         name: _worse_median([s.readings[name] for s in agreeing], reading.names.index)
         for name, reading in readings.items()
     }
-    delta = _worse_median([s.score_delta for s in agreeing], lambda delta: -delta)
-    spokesman = _worse_median(agreeing, lambda sample: doubts(sample.reason))
-    return Ruling(
-        spokesman.action,
-        spokesman.reason,
-        delta,
-        _worse_median([s.confidence for s in agreeing], lambda confidence: -confidence),
-        spokesman.switch_to,
-        values,
-        tuple(map(_commonest, zip(*(s.lessons for s in agreeing), strict=True))),
+    return replace(
+        _worse_median(agreeing, lambda sample: doubts(sample.reason)),
+        score_delta=median_low(sample.score_delta for sample in agreeing),
+        confidence=median_low(sample.confidence for sample in agreeing),
+        readings=values,
+        lessons=tuple(map(_commonest, zip(*(s.lessons for s in agreeing), strict=True))),
     )
 
 

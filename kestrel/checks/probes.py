@@ -30,7 +30,6 @@ from kestrel.domain.text import one_line
 from kestrel.domain.times import DAY
 from kestrel.journal.context import JournalContext
 from kestrel.journal.database import Database
-from kestrel.lessons.evidence import EvidenceLedger
 from kestrel.lessons.prompt import study_prompt
 from kestrel.market.universe import Universe
 from kestrel.rules.book import RuleBook
@@ -75,7 +74,7 @@ async def probe_models(settings: Settings, home: Home, book: RuleBook) -> str:
     """Send one request of each shape that trading sends. Raises KestrelError if one is no use."""
     probes = list(_probes(settings.advisor, settings.reader, book))
     if not why_off(settings):
-        ledger = EvidenceLedger({"B1": "Setup: long breakout", "F1": "It hit its stop"})
+        ledger = {"B1": "Setup: long breakout", "F1": "It hit its stop"}
         for what, audits in (("a study", False), ("a study of lessons", True)):
             prompt = study_prompt(ledger, (), audits)
             probes.append(_Probe(what, learner_model(settings), prompt, json_object))

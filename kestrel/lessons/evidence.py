@@ -4,21 +4,21 @@ Its parts keep what the advisor had apart from what came later. Like a brief it 
 or date, and it says nothing of the rules, so that no lesson can be aimed at them.
 """
 
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator, Mapping
 from itertools import chain
 from statistics import median
 
 import numpy as np
 
 from kestrel.advisor.masking import Masker
-from kestrel.domain.context import Note, coin_of
+from kestrel.domain.context import coin_of
 from kestrel.domain.decision import Decision
 from kestrel.domain.facts import BUILT_IN
 from kestrel.domain.market import Candles, History
 from kestrel.domain.ports import World
 from kestrel.domain.result import DecisionResult
-from kestrel.domain.ruling import Advice, Outcome, Ruling
+from kestrel.domain.ruling import Outcome, Ruling
+from kestrel.domain.setup import Setup
 from kestrel.domain.times import DAY, HOUR
 from kestrel.domain.trade import Exit
 
@@ -36,38 +36,28 @@ _SOURCES = {
 }
 
 
-@dataclass(frozen=True, slots=True)
-class EvidenceLedger:
-    entries: Mapping[str, str]
-    """By id: B1 ... from the brief, R1 ... from the ruling, F1 ... from what followed."""
-
-    def cited(self, keys: Iterable[str]) -> tuple[str, ...]:
-        return tuple(self.entries[key] for key in keys)
-
-    @property
-    def text(self) -> str:
-        return "\n".join(f"{key}. {line}" for key, line in self.entries.items())
+Ledger = Mapping[str, str]
+"""By id: B1 ... from the brief, R1 ... from the ruling, F1 ... from what followed."""
 
 
 def write_ledger(
-    decision_result: DecisionResult,
-    advice: Advice,
-    ruling: Ruling,
-    later: Sequence[Note],
-    masker: Masker,
-    around: Iterable[str] = (),
-) -> EvidenceLedger:
-    """`later` are the notes that came in after the ruling, and `around` the market meanwhile."""
-    # What came of a candidate is not followed, so it matters only where one was chosen.
-    brief = advice.brief.splitlines()
+    world: World, studied: DecisionResult, ruling: Ruling, peers: Collection[str], masker: Masker
+) -> Ledger:
+    """`peers` are the coins of its groups and sectors."""
+    decision, ended = studied.decision, studied.result.ended
+    brief = decision.advice.brief.splitlines() if decision.advice else []
     parts = {
+        # What came of a candidate is not followed, so it matters only where one was chosen.
         "B": (line for line in brief if ruling.switch_to or not line.startswith("Candidate ")),
         "R": _ruling(ruling, masker),
-        "F": chain(_what_followed(decision_result, later, masker), around),
+        "F": chain(
+            _result(studied),
+            _notes(world, decision.setup, ended, masker),
+            _market(world, decision, ended, peers),
+            _texts(world, decision, ended, masker),
+        ),
     }
-    return EvidenceLedger(
-        {f"{part}{n}": line for part, lines in parts.items() for n, line in enumerate(lines, 1)}
-    )
+    return {f"{part}{n}": line for part, lines in parts.items() for n, line in enumerate(lines, 1)}
 
 
 def _ruling(ruling: Ruling, masker: Masker) -> Iterator[str]:
@@ -78,33 +68,28 @@ def _ruling(ruling: Ruling, masker: Masker) -> Iterator[str]:
         yield f"Its use of lesson {number}: label {use.label}, relied_on {relied_on}"
 
 
-def _what_followed(
-    decision_result: DecisionResult, later: Sequence[Note], masker: Masker
-) -> Iterator[str]:
-    decision, result = decision_result.decision, decision_result.result
-    traded = result.reported if decision.setup.gate else decision.outcome is Outcome.APPROVED
-    hours = (result.ended - decision.setup.time) / HOUR
-    yield (
-        "The setup was traded" if traded else "The setup was not traded, but was followed on paper"
-    )
+def _result(studied: DecisionResult) -> Iterator[str]:
+    result, traded = studied.result, studied.decision.outcome is Outcome.APPROVED
+    hours = (result.ended - studied.decision.setup.time) / HOUR
+    yield f"The setup was {'traded' if traded else 'not traded, but was followed on paper'}"
     yield f"It {_ENDS.get(result.exit, 'ran out of time')} after {hours:.1f} hours"
     yield f"Result: {result.r:+.2f} stop distances, after costs of {result.cost_r:.2f}"
     yield f"Furthest in its favour: {result.best_r:+.2f} stop distances"
     yield f"Furthest against it: {result.worst_r:+.2f} stop distances"
-    for note in later:
-        after = (note.received - decision.setup.time) / HOUR
-        text = quoted(masker.mask(note.text, note.received))
-        yield f"A note that came {after:.1f} hours after the ruling: {text}"
+
+
+def _notes(world: World, setup: Setup, ended: int, masker: Masker) -> Iterator[str]:
+    for note in world.notes.active(setup.symbol, ended):
+        if (after := (note.received - setup.time) / HOUR) > 0:
+            text = quoted(masker.mask(note.text, note.received))
+            yield f"A note that came {after:.1f} hours after the ruling: {text}"
 
 
 def quoted(text: str) -> str:
     return '"' + " ".join(text.replace('"', "'").split())[:400] + '"'
 
 
-def surroundings(
-    world: World, decision: Decision, ended: int, peers: Collection[str], masker: Masker
-) -> Iterator[str]:
-    """What went on while a trade lasted. `peers` are the coins of its groups and sectors."""
+def _market(world: World, decision: Decision, ended: int, peers: Collection[str]) -> Iterator[str]:
     symbol, since = decision.setup.symbol, decision.setup.time
     for what in _moves(world, symbol, since, ended, peers):
         yield f"{what} (source: candles)"
@@ -116,7 +101,6 @@ def surroundings(
         (value,) = world.facts.values(name, symbol, np.array([ended], np.int64)).tolist()
         if not np.isnan(value) and value != decision.facts.get(name):
             yield f"{BUILT_IN[name].line(value)} (source: {source}, {_after(ended, since)})"
-    yield from _texts(world, decision, ended, masker)
 
 
 def _moves(

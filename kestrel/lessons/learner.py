@@ -12,7 +12,7 @@ from kestrel.domain.ports import World
 from kestrel.domain.result import DecisionResult
 from kestrel.domain.ruling import Outcome, Ruling, Usage
 from kestrel.domain.trade import Exit
-from kestrel.lessons.evidence import EvidenceLedger, surroundings, write_ledger
+from kestrel.lessons.evidence import Ledger, write_ledger
 from kestrel.lessons.library import Library, effect_by_result, features
 from kestrel.lessons.prompt import retry_prompt, study_prompt
 from kestrel.lessons.reply import LessonDraft, StudyReply, read_reply
@@ -32,9 +32,8 @@ class Learner:
 
     async def study(self, decision_result: DecisionResult) -> Study | None:
         """None for a result that is not chosen. What `draw` raises leaves the library as it was."""
-        decision, setup = decision_result.decision, decision_result.decision.setup
-        advice = decision.advice
-        ended = decision_result.result.ended
+        decision, ended = decision_result.decision, decision_result.result.ended
+        setup, advice = decision.setup, decision.advice
         # What code vetoed was no ruling of the model's, and no lesson could change it.
         if advice is None or advice.ruling is None or advice.model == LABEL:
             return None
@@ -46,11 +45,8 @@ class Learner:
         universe = [history.symbol for history in self.world.market.universe()]
         universe += decision.candidates.values()
         masker = Masker(setup.symbol, universe, self.world.news.coin_names(), setup.time)
-        notes = self.world.notes.active(setup.symbol, ended)
-        later = [note for note in notes if note.received > setup.time]
         peers = self.settings.peers(setup.symbol)
-        around = surroundings(self.world, decision, ended, peers, masker)
-        ledger = write_ledger(decision_result, advice, advice.ruling, later, masker, around)
+        ledger = write_ledger(self.world, decision_result, advice.ruling, peers, masker)
         scopes = _offered(self.settings.scopes(setup.symbol), masker)
         prompt = study_prompt(ledger, list(scopes), audits=bool(advice.ruling.lessons))
         artefacts = list[Artefact]()
@@ -88,7 +84,7 @@ class Learner:
         reply: StudyReply,
         decision_result: DecisionResult,
         ruling: Ruling,
-        ledger: EvidenceLedger,
+        ledger: Ledger,
         scopes: Mapping[Scope, Scope],
         now: int,
     ) -> None:
@@ -96,12 +92,12 @@ class Learner:
         own = Scope(Reach.SYMBOL, setup.symbol)
 
         def lesson(draft: LessonDraft, scope: Scope) -> Lesson:
-            cited = ledger.cited(draft.evidence)
+            cited = tuple(ledger[key] for key in draft.evidence)
             return Lesson(draft.text, scope, cited, features(setup), setup.id, now, setup.playbook)
 
         for audit, use in zip(reply.audits, ruling.lessons, strict=True):
             child = None if audit.refined is None else lesson(audit.refined, own)
-            cited = ledger.cited(audit.evidence)
+            cited = tuple(ledger[key] for key in audit.evidence)
             judged = LessonAudit(use, setup.id, now, audit.effect, audit.action, r, cited)
             self.library.audit(judged, child)
         for draft in reply.symbol_lessons:

@@ -6,7 +6,7 @@ from typing import Any
 
 from kestrel.advisor.prompt import Prompt, strict_object
 from kestrel.domain.lesson import Reach, Scope
-from kestrel.lessons.evidence import EvidenceLedger
+from kestrel.lessons.evidence import Ledger
 from kestrel.lessons.reply import MAX_EVIDENCE, MAX_TEXT, MIN_TEXT, StudyReply
 
 _MOST_ERRORS = 12
@@ -52,7 +52,7 @@ more), missed (it applied and was not used), neutral or unclear. action: keep, r
 refined: the better lesson for refine, else null."""
 
 
-def study_prompt(ledger: EvidenceLedger, scopes: Sequence[Scope], audits: bool) -> Prompt:
+def study_prompt(ledger: Ledger, scopes: Sequence[Scope], audits: bool) -> Prompt:
     """`audits` says whether the brief had lessons to audit."""
     offers = [
         f"Offered {reach}s: {', '.join(names)}"
@@ -67,7 +67,7 @@ def study_prompt(ledger: EvidenceLedger, scopes: Sequence[Scope], audits: bool) 
         del wider["group"], wider["sector"]
         wider["scope"]["enum"] = [Reach.MARKET.value]
     system = _INSTRUCTIONS + (_SCOPES if offers else _MARKET) + _A_LESSON + _AUDITS * audits
-    user = "\n".join((ledger.text, *offers))
+    user = "\n".join((*(f"{key}. {line}" for key, line in ledger.items()), *offers))
     return Prompt(system, user, _flat(schema, schema["$defs"]))
 
 

@@ -13,7 +13,7 @@ from kestrel.advisor.reply import InvalidReplyError, json_object
 from kestrel.domain.context import Label, LessonLabel, LessonText
 from kestrel.domain.lesson import Effect, Fate, Reach, Scope
 from kestrel.domain.text import shortened
-from kestrel.lessons.evidence import EvidenceLedger
+from kestrel.lessons.evidence import Ledger
 from kestrel.lessons.wording import forbidden
 from kestrel.rules.matching import fold_form
 
@@ -106,7 +106,7 @@ class StudyReply(BaseModel):
 
 def read_reply(
     sample: Sample,
-    ledger: EvidenceLedger,
+    ledger: Ledger,
     uses: Sequence[LessonLabel],
     scopes: Sequence[Scope],
     masker: Masker,
@@ -121,10 +121,9 @@ def read_reply(
     except ValidationError as error:
         return [f"{_place(each['loc'])}: {each['msg']}" for each in error.errors()[:_MOST_ERRORS]]
     drafts = dict(_drafts(reply))
-    factors = {f"contributing_factors.{n}": f for n, f in enumerate(reply.contributing_factors)}
     citing: dict[str, Factor | LessonDraft | LessonVerdict] = {
         "primary_driver": reply.primary_driver,
-        **factors,
+        **{f"contributing_factors.{n}": f for n, f in enumerate(reply.contributing_factors)},
         **drafts,
         **{f"audits.{n}": a for n, a in enumerate(reply.audits)},
     }
@@ -133,7 +132,7 @@ def read_reply(
             f"{place}.evidence: {_shown(key)} is not an id in the ledger"
             for place, part in citing.items()
             for key in part.evidence
-            if key not in ledger.entries
+            if key not in ledger
         ),
         *(
             f"{place}.{name}: it names {what}"
