@@ -59,7 +59,8 @@ def make_home(folder, decisions):
     shutil.copy(folder / "out/replay.db", home.journal)
     store_candles(home.candles, {history.symbol: history.candles for history in histories})
     with write_journal(home) as database:
-        traded = max(results.closed_trades(database), key=lambda row: len(row[2].moves))[0]
+        most_moved = max(queries.trades(database), key=lambda trade: len(trade.moves))
+        ((traded, _),) = queries.decisions_of(database, [most_moved.decision_id])
         JournalLessons(database).add([a_lesson(n) for n in range(1000)])
         multiply(database, decisions)
         assert database.read(select(func.count(DecisionRow.seq)))[0][0] >= decisions

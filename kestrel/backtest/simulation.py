@@ -192,11 +192,8 @@ class Simulation:
         ready = zip(book.playbooks.active, own, strict=True)
         self.late = {name: time for name, time in ready if time > max(scanner, period.since or 0)}
         """When each playbook can first fire, where that is after the period could begin."""
-        if (
-            not recording.signals
-            and self.late
-            and self.late.keys() == book.playbooks.running.keys()
-        ):
+        all_late = self.late and self.late.keys() == book.playbooks.running.keys()
+        if all_late and not recording.signals:
             self.closes = self.closes[bisect_left(self.closes[:-1], min(own)) :]
         span = self.closes[0] - self.world.market.timeframe, self.closes[-1]
         file, strategies = recording.signals, book.signals.strategies

@@ -36,20 +36,6 @@ PATIENCE = DAY
 _PLACES = 6
 
 
-def find_end(pending: PendingResult, candles: Candles) -> Touch | None:
-    """Find the setup's exit in these candles, which may run past the clock."""
-    return _touch(pending, candles, _rows(pending, candles, pending.close_by + PATIENCE))
-
-
-def last_price(pending: PendingResult, candles: Candles, close: int) -> Touch | None:
-    """The price to value a setup whose candles ran out, or None if it was never entered."""
-    rows = _rows(pending, candles, min(close, pending.close_by + PATIENCE))
-    if not rows:
-        return None
-    closed = candles.time.item(rows[-1]) + candles.timeframe
-    return Touch(closed, candles.close.item(rows[-1]), Exit.END_OF_DATA)
-
-
 def measure(
     pending: PendingResult,
     history: History,
@@ -191,10 +177,9 @@ class ResultTracker:
         self.exits = Exits()
         """A result goes by those that are in force when it is settled."""
         self._open: dict[str, PendingResult] = {}
+        """By id, oldest first."""
         self._reported: list[DecisionResult] = []
         self._ends: dict[str, Touch] = {}
-        self._times: dict[str, dict[str, int]] = {}
-        """Of each symbol's open setups, by id, oldest first."""
         self._silence = Silence()
         self._next_looks: list[tuple[int, str]] = []
         for pending in sorted(store.pending_results(), key=lambda each: each.decision.setup.time):
@@ -203,7 +188,7 @@ class ResultTracker:
     @property
     def symbols(self) -> Mapping[str, int]:
         """The symbols whose candles are still needed, and from when."""
-        return {symbol: next(iter(times.values())) for symbol, times in self._times.items()}
+        return {setup.symbol: setup.time for setup in reversed(self.setups)}
 
     @property
     def setups(self) -> list[Setup]:
@@ -239,8 +224,7 @@ class ResultTracker:
 
     def forget(self, key: str) -> None:
         """Stop following a setup, whose result comes from its bot."""
-        if key in self._open:
-            self._remove(self._open[key].decision.setup)
+        if self._open.pop(key, None):
             self._ends.pop(key, None)
             self._next_looks = sorted(look for look in self._next_looks if look[1] != key)
 
@@ -282,21 +266,13 @@ class ResultTracker:
     def finish(self, close: int) -> list[DecisionResult]:
         """At the end of a replay, value what is still open at its last price."""
         settled = self.advance(close)
-        self._next_looks.clear()
-        self._ends.clear()
         rest = [(pending, self._last_price(pending, close)) for pending in self._open.values()]
         return settled + self._release(rest, close)
 
     def _add(self, pending: PendingResult) -> None:
         setup = pending.decision.setup
         self._open[setup.id] = pending
-        self._times.setdefault(setup.symbol, {})[setup.id] = setup.time
         heapq.heappush(self._next_looks, (setup.time + 1, setup.id))
-
-    def _remove(self, setup: Setup) -> None:
-        del self._open[setup.id], self._times[setup.symbol][setup.id]
-        if not self._times[setup.symbol]:
-            del self._times[setup.symbol]
 
     def _next_look(self, pending: PendingResult, close: int) -> int | None:
         """When new candles may show its end. None once they have stopped, as after a delisting."""
@@ -312,12 +288,19 @@ class ResultTracker:
         return history and entered_at(history, setup.time, float(setup.entry))
 
     def _end_of(self, pending: PendingResult) -> Touch | None:
-        history = self._history(pending)
-        return None if history is None else find_end(pending, history.candles)
+        """The setup's exit in the candles, which may run past the clock."""
+        if (history := self._history(pending)) is None:
+            return None
+        rows = _rows(pending, history.candles, pending.close_by + PATIENCE)
+        return _touch(pending, history.candles, rows)
 
     def _last_price(self, pending: PendingResult, close: int) -> Touch | None:
-        history = self._history(pending)
-        return None if history is None else last_price(pending, history.candles, close)
+        """The price to value a setup whose candles ran out, or None if it was never entered."""
+        history, until = self._history(pending), min(close, pending.close_by + PATIENCE)
+        if history is None or not (rows := _rows(pending, candles := history.candles, until)):
+            return None
+        closed = candles.time.item(rows[-1]) + candles.timeframe
+        return Touch(closed, candles.close.item(rows[-1]), Exit.END_OF_DATA)
 
     def _release(
         self, ended: list[tuple[PendingResult, Touch | None]], close: int
@@ -325,7 +308,7 @@ class ResultTracker:
         """The published first, by seq, then the others by id."""
         found = []
         for pending, end in sorted(ended, key=lambda pair: _order(pair[0])):
-            self._remove(pending.decision.setup)
+            del self._open[pending.decision.id]
             history = self._history(pending)
             if end is None or history is None:
                 self._store.abandon(pending)

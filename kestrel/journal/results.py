@@ -8,14 +8,12 @@ from kestrel.domain.decision import Decision
 from kestrel.domain.result import DecisionResult, PendingResult, Result, ShadowAnswer
 from kestrel.domain.ruling import Advice
 from kestrel.domain.setup import Setup
-from kestrel.domain.trade import Trade, TradeState
 from kestrel.journal.database import Database
 from kestrel.journal.tables import (
     DecisionRow,
     PendingResultRow,
     ResultRow,
     ShadowAnswerRow,
-    TradeRow,
 )
 
 
@@ -80,14 +78,6 @@ def decided(database: Database, since: int = 0) -> Iterator[tuple[Decision, Resu
     rows = select(col(DecisionRow.body), col(ResultRow.body)).where(DecisionRow.time >= since)
     rows = rows.outerjoin(ResultRow, col(ResultRow.decision_id) == col(DecisionRow.id))
     return database.stream(rows.order_by(col(DecisionRow.time), col(DecisionRow.id)))
-
-
-def closed_trades(database: Database) -> Iterator[tuple[int | None, Decision, Trade]]:
-    """The closed trades, each with its decision and seq, in the order of seq."""
-    rows = select(DecisionRow.seq, col(DecisionRow.body), col(TradeRow.body)).where(
-        TradeRow.state == TradeState.CLOSED, TradeRow.decision_id == DecisionRow.id
-    )
-    return database.stream(rows.order_by(col(DecisionRow.seq)))
 
 
 def result_of(database: Database, decision_id: str) -> Result | None:

@@ -15,7 +15,7 @@ from kestrel.config.home import Home
 from kestrel.domain.fills import PaperSettings
 from kestrel.domain.times import iso
 from kestrel.domain.trade import Exit
-from kestrel.journal.results import closed_trades, result_of
+from kestrel.journal.results import result_of
 from tests.support.builders import book_with
 from tests.support.command import kestrel
 from tests.support.replays import SMALL, outputs, replay, simulated, summary
@@ -39,7 +39,7 @@ def home_with(folder, exits):
 def test_a_result_under_the_exit_rules_is_what_the_paper_broker_made_of_it():
     async def pairs():
         async with simulated(SMALL, RubricAdvisor(), book_with(exits=ALL)) as run:
-            trades = [row[1:] for row in closed_trades(run.database)]
+            trades = [row[1:] for row in run.kept.trades()]
             return [(d, t, result_of(run.database, d.id)) for d, t in trades]
 
     compared = []
@@ -69,7 +69,7 @@ def test_the_shipped_file_changes_nothing_and_rules_that_are_on_are_scored(data,
 def test_an_alarm_closes_a_position_in_a_replay_and_in_a_sweep(data, tmp_path):
     async def first_trade():
         async with simulated(SMALL, RubricAdvisor()) as run:
-            trades = [trade for *_, trade in closed_trades(run.database)]
+            trades = [trade for *_, trade in run.kept.trades()]
             return next(t for t in trades if t.closed - t.decided > 2 * SMALL[0].candles.timeframe)
 
     trade, folder = asyncio.run(first_trade()), tmp_path / "data"

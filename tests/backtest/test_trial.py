@@ -14,7 +14,8 @@ from kestrel.backtest.sweep.trial import SweepInputs, Trial, TrialFigures, figur
 from kestrel.domain.fills import PaperSettings
 from kestrel.domain.market import Candles
 from kestrel.domain.times import DAY, HOUR
-from kestrel.journal.results import closed_trades, decided
+from kestrel.journal import queries
+from kestrel.journal.results import decided
 from kestrel.market.synthetic import synthetic_market
 from kestrel.reports.scorecard import scorecard_of
 from tests.support.builders import book_with, shipped_book
@@ -45,7 +46,7 @@ def inputs_of(histories):
 async def replayed(histories, book, period):
     async with simulated(histories, RubricAdvisor(), book, period) as run:
         assert run.kept.decided() == [tuple(row) for row in decided(run.database)]
-        assert run.kept.trades() == [tuple(row) for row in closed_trades(run.database)]
+        assert {trade for *_, trade in run.kept.trades()} == set(queries.trades(run.database))
         assert run.trading().figures() == scorecard_of(run.database).advised.figures()
         return figures_of(run.trading(), len(run.halts))
 
