@@ -135,11 +135,14 @@ def _print(swept: dict[str, Any]) -> None:
         print("\nIn each fold, the first in rank on all that came before:\n")
         console.print(_folds(swept["folds"], room))
     chosen, current = swept["out_of_sample"].values()
+    runs = chosen, current, *(row[part] for row in swept["rows"] for part in ("ranking", "later"))
+    if any(run["halts"] for run in runs):
+        print("\n* The drawdown limit halted entries.")
     mean = _mean_r(chosen["mean_r"]).replace("\n", ", 95% interval ")
     print(
-        f"\nOut of sample, the chosen rules returned {_return(chosen, ' ')} over "
+        f"\nOut of sample, the chosen rules returned {_return(chosen)} over "
         f"{counted(chosen['trades'], 'trade')} (mean R {mean}), and the rules as they are "
-        f"{_return(current, ' ')}.\n"
+        f"{_return(current)}.\n"
         "Choose by rank: choosing by the later figures would leave them testing nothing."
     )
     if swept["noise"]:
@@ -163,8 +166,8 @@ def _dates(period: dict[str, str]) -> str:
     return f"{period['since'][:10]} to {period['until'][:10]}"
 
 
-def _return(figures: dict[str, Any], gap: str = "\n") -> str:
-    return f"{figures['return_pct']:+z.1f}%" + f"{gap}(halted)" * bool(figures["halts"])
+def _return(figures: dict[str, Any]) -> str:
+    return f"{figures['return_pct']:+z.1f}%" + "*" * bool(figures["halts"])
 
 
 def _ratio(value: float | None) -> str:

@@ -84,7 +84,9 @@ def test_the_winner_is_held_against_the_present_rules_and_the_noise(alone):
 
 
 def test_the_table_shows_the_present_rules_beside_the_grid(data, tmp_path):
-    done = sweep(data, tmp_path, "--workers", 1, "--until", "2026-01-01", grid="threshold.base: 70")
+    grid = "threshold.base: 70\nlimits.max_drawdown_pct: 0.5"
+
+    done = sweep(data, tmp_path, "--workers", 1, "--until", "2026-01-01", grid=grid)
 
     for text in (
         "the rules as they are",
@@ -93,6 +95,8 @@ def test_the_table_shows_the_present_rules_beside_the_grid(data, tmp_path):
         "Out of sample, the chosen rules",
     ):
         assert text in done.stdout
+    assert "%*" in done.stdout
+    assert "* The drawdown limit halted entries." in done.stdout
     assert "Vetoing 2% of its approvals at random moves its return between" in done.stdout
     assert "Later is 2025-01-13 to 2025-01-15." in done.stdout
     assert "has no rules folder" in done.stdout

@@ -22,9 +22,9 @@ import numpy as np
 from kestrel.advisor.rubric import LABEL, rubric_ruling
 from kestrel.advisor.settings import Language
 from kestrel.backtest.replay import Options, chosen
-from kestrel.backtest.simulation import Period, Recording, Simulation
+from kestrel.backtest.simulation import Period, Recording, Simulation, closes_in
 from kestrel.domain.errors import InputError, KestrelError
-from kestrel.domain.fills import NEVER, PaperSettings
+from kestrel.domain.fills import PaperSettings
 from kestrel.domain.ruling import Action, Advice, Question
 from kestrel.domain.times import DAY
 from kestrel.rules.book import RuleBook
@@ -66,9 +66,9 @@ class TrialFigures:
 
 def run_trial(inputs: SweepInputs, trial: Trial) -> TrialFigures:
     book, file = chosen(trial.book, inputs.recording.signals, inputs.options)
-    since, until = trial.period.since or 0, trial.period.until or NEVER
-    if file and not any(since <= (signal.time or 0) < until for signal in file.signals):
-        file = None
+    closes = closes_in(inputs.recording.histories, book, trial.period)
+    if file and not any(closes[0] <= (signal.time or 0) <= closes[-1] for signal in file.signals):
+        file = None  # A fold may have none, which a backtest would take for a mistake.
     recording = replace(inputs.recording, signals=file)
     with closing(Simulation(recording, inputs.terms, book, trial.period, only_trades=True)) as run:
         asyncio.run(run.run(_NoisyRubric(inputs.language, trial.noise), log=None))
