@@ -76,21 +76,22 @@ class ExchangeBroker:
         self._unsent.setdefault(trade.decision_id, trade)
         await if_answered(self._view())
         async with self._locks[symbol]:
-            called_off = self._unsent.pop(trade.decision_id, trade).closing
-            for known in (*(runner.trade for runner in self._runners), self._ended.get(symbol)):
-                if known and known.decision_id == trade.decision_id:
-                    return known
-            if trade.state is not TradeState.INTENT:
-                return trade
             try:
-                if called_off:
-                    raise ExchangeError("a close came first")
+                for known in (*(runner.trade for runner in self._runners), self._ended.get(symbol)):
+                    if known and known.decision_id == trade.decision_id:
+                        return known
+                if trade.state is not TradeState.INTENT:
+                    return trade
                 await self._prepare(trade)
+                if self._unsent.get(trade.decision_id, trade).closing:
+                    raise ExchangeError("a close came first")
             except ExchangeError as error:
                 self._note_refusal(symbol, error)
                 self._ended[symbol] = trade = trade.rejected(f"not sent: {error}")
                 self._parts.store.save_trade(trade)
                 return trade
+            finally:
+                self._unsent.pop(trade.decision_id, None)
             self._runners.append(runner := Runner(self._parts, trade, unsent=True))
             await self._work(symbol, runner.enter())
             if runner.trade.state is TradeState.REJECTED:

@@ -163,6 +163,16 @@ def test_no_order_goes_after_a_signals_max_age(tmp_path):
         assert (rig.fates(), rig.venue.requests("entry")) == (["signal_stale"], [])
 
 
+def test_no_entry_goes_after_a_close_that_came_while_leverage_was_set(tmp_path):
+    with SignalRig(tmp_path, COINS[:2]) as rig:
+        rig.start()
+        slow = rig.venue.inject("slow", "configure", seconds=2)
+        rig.send(ONE, "short")
+        rig.until(lambda: slow.fired)
+        rig.send(ONE, "close")
+        assert (rig.fates(), rig.venue.requests("entry")) == (["order_failed", "closed"], [])
+
+
 def test_three_closes_make_room_for_three_entries_that_come_just_before_them(tmp_path):
     with SignalRig(tmp_path, COINS[:6]) as rig:
         rig.start()
