@@ -280,9 +280,10 @@ class _Doctor:
         return "none passed yet, which only live mode needs: `kestrel advisor audit`"
 
     async def check_feed(self) -> str:
-        if self._settings.mode != "live":
+        book, gated = self._rules, (each.gate for each in self._rules.signals.strategies.values())
+        if self._settings.mode != "live" and not any(gated):
             return "no real position to hide"
-        book, delay = self._rules, load_publishing_settings(self._home).delay
+        delay = load_publishing_settings(self._home).delay
         usual = book.limits.max_holding_hours
         if delay is None or parse_span(delay) >= usual * HOUR:
             return "a record waits until its position is closed"

@@ -32,6 +32,8 @@ log = logging.getLogger(__name__)
 POLL_SECONDS, TIMEOUT_SECONDS = 1, 5
 GRACE = timedelta(minutes=1)
 """The longest from a confirmed entry to its trade."""
+PASSING = ("safe_mode", "over_rate", "stale")
+"""Refusals after which the same question is asked again."""
 
 Fields = dict[str, Any]
 
@@ -116,9 +118,9 @@ class Link:
             del self.outbox[route, key]
             level = logging.WARNING if answer["status"] == "refused" else logging.INFO
             log.log(level, "Kestrel's %s on %s: %s", route, key, answer)
-            if answer["status"] == "decided":
+            if route == "ruling" and answer.get("reason") not in PASSING:
                 self.answers[key] = answer
-            elif route == "result" and answer.get("reason") == "impossible":
+            elif answer.get("reason") == "impossible":
                 self.post(route, {"id": key, "dropped": True})
 
     def post(self, route: str, fields: Fields) -> Any:
@@ -170,7 +172,7 @@ class Guard:
             answer = self.link.answers.get(key)
             if gate and stake and answer is None:
                 self.link.send("ruling", question)
-            if not (answer and answer.get("enter") is True):
+            if not (answer and answer["status"] == "decided" and answer["enter"] is True):
                 return 0
             scale, tighten = answer["scale"], answer["stop_tighten_pct"]
             if (
