@@ -27,6 +27,7 @@ from tests.promises.make_home import HOMES, take_the_upgrade_step
 from tests.support.builders import write_candle_files
 from tests.support.command import kestrel as run
 from tests.support.daemon import Rig
+from tests.support.gate import GateRig
 from tests.support.mosquitto import Mosquitto, Subscriber
 from tests.support.replays import SMALL, replay
 
@@ -98,6 +99,18 @@ def served(folder):
             yield from (f"metric {name}" for name in re.findall(r"(?m)^kestrel_(\w+)", metrics))
 
 
+def gated(folder):
+    """What a gated bot sends and is told, and what its home then shows."""
+    with GateRig(folder) as rig:
+        rig.start()
+        yield from json_keys("POST /ruling", rig.ask("1"))
+        yield from json_keys("POST /gate", rig.post_to("gate").json())
+        yield from json_keys("POST /result", rig.report("1", rig.venue.now(), 1, 1, 0).json())
+        yield from json_keys("POST /ruling", rig.ask("2", symbol="UNLISTED"))
+        yield from json_keys("record", rig.records()[0])
+        yield from printed(rig.home.root, "status", "report")
+
+
 def offered(folder):
     home = shutil.copytree(HOMES / "0.2.0", folder / "home")
     take_the_upgrade_step(Home(home))
@@ -110,6 +123,7 @@ def offered(folder):
     (folder / "backtest").mkdir()
     yield from backtested(folder / "backtest")
     yield from served(folder)
+    yield from gated(folder / "gated")
 
 
 def _python():
