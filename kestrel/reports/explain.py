@@ -64,6 +64,7 @@ MEANINGS = {
     "margin": "no margin was free",
 }
 """Each `{}` is the value of the limit that is named before it."""
+_GATE = {False: "passed", True: "refused"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -184,12 +185,9 @@ def _steps(decision: Decision, advice: Advice, verdict: Verdict, book: RuleBook)
     elif advice.cause is None and ruling and ruling.action is Action.PROCEED:
         unsure = verdict.outcome is Outcome.LOW_CONFIDENCE
         why = f"it needs {book.threshold.min_confidence:g}"
-        yield Step(
-            "confidence gate", "confidence", f"{ruling.confidence:g}", _gate(not unsure), why
-        )
+        yield Step("confidence gate", "confidence", f"{ruling.confidence:g}", _GATE[unsure], why)
         if not unsure:
-            passed = verdict.outcome is Outcome.APPROVED
-            why = f"{_gate(passed)}: it needs {verdict.threshold}"
+            why = f"{_GATE[verdict.outcome is not Outcome.APPROVED]}: it needs {verdict.threshold}"
             yield Step("F-229/F-230", "score", f"{score}", f"{score + ruling.score_delta}", why)
         if verdict.outcome is Outcome.APPROVED:
             yield from _approval(decision, ruling, verdict.flinch, book)
@@ -203,12 +201,10 @@ def _approval(decision: Decision, ruling: Ruling, flinch: Flinch, book: RuleBook
     found = book.risk_lexicon.matches(ruling.reason, setup.side)
     words = ", ".join(dict.fromkeys(ruling.reason[match.start : match.end] for match in found))
     why = f"{flinch.stop_tighten_pct}% closer, for: {words}" if words else "no risk words"
-    yield Step(
-        "F-072", "stop", _number(setup.stop), _number(flinch.tighten(setup.entry, setup.stop)), why
-    )
+    tightened = flinch.tighten(setup.entry, setup.stop)
+    yield Step("F-072", "stop", _number(setup.stop), _number(tightened), why)
     yield Step("F-072", "position scale", "1", _number(flinch.position_scale))
-    clean = _clean_plan(decision, book)
-    if plan and clean:
+    if plan and (clean := _clean_plan(decision, book)):
         why = "a clean yes, then this one"
         yield Step("sizing", "quantity", _number(clean.quantity), _number(plan.quantity), why)
         yield Step("sizing", "stop, on a tick", _number(clean.stop), _number(plan.stop), why)
@@ -222,10 +218,6 @@ def _clean_plan(decision: Decision, book: RuleBook) -> OrderPlan | None:
         return None
     plan = plan_order(book.limits, decision.setup, Flinch(), account_state, quote, instrument)
     return None if isinstance(plan, str) else plan
-
-
-def _gate(passed: bool) -> str:
-    return "passed" if passed else "refused"
 
 
 def _number(number: Decimal) -> str:

@@ -27,25 +27,24 @@ class Earlier:
     in_last_hour: int
 
 
-def identity(signal: OutsideSignal) -> str | None:
-    """A key that a message shares with its repeat, or None with neither a time nor an id."""
-    if signal.time is None and signal.id is None:
+def identity(receipt: Receipt) -> str | None:
+    """A key that a message shares with its repeat: by its time and id, or else by its packet."""
+    if (signal := receipt.signal) is None:
         return None
-    parts = signal.strategy, signal.symbol, signal.action, signal.closes, signal.time, signal.id
+    if receipt.gate and signal.id:
+        return question_key(signal.strategy, signal.id)
+    label = signal.id
+    if signal.time is None and label is None:
+        if receipt.delivery is None:
+            return None
+        label = f"|packet {receipt.delivery.packet}"
+    parts = signal.strategy, signal.symbol, signal.action, signal.closes, signal.time, label
     return "|".join("" if part is None else str(part) for part in parts)
 
 
 def question_key(strategy: str, label: str | None) -> str:
     """A gated bot's `id` names one question, whatever else the message says."""
     return f"|{strategy}|{label}"
-
-
-def delivery_key(receipt: Receipt) -> str | None:
-    """A key that a message with no `identity` shares with its redelivery by the broker."""
-    signal, delivery = receipt.signal, receipt.delivery
-    if not (signal and delivery) or identity(signal):
-        return None
-    return identity(replace(signal, id=f"|packet {delivery.packet}"))
 
 
 def in_safe_mode(receipt: Receipt) -> Receipt:

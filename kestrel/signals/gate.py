@@ -16,7 +16,7 @@ from weakref import WeakValueDictionary
 from kestrel.domain.decision import Flinch
 from kestrel.domain.errors import JournalError
 from kestrel.domain.ruling import Outcome
-from kestrel.domain.setup import Gate
+from kestrel.domain.setup import Gate, Side
 from kestrel.domain.signal import (
     OutsideSignal,
     OwnTrade,
@@ -39,6 +39,11 @@ from kestrel.signals.send import log_receipt
 _USUAL_WAIT, _LONGEST_WAIT, _LOOK_SECONDS = 2, 60, 0.05
 _FEES, _FUNDING_A_DAY = 0.015, 0.02
 """The most by which a true net return differs from the move between its two prices."""
+_NOT_AWAITED = {
+    SignalStatus.CLOSED: (SignalRefusal.REPEAT, "this `id` has its result already"),
+    SignalStatus.REFUSED: (SignalRefusal.UNKNOWN_ID, "this `id` was refused a ruling: "),
+    SignalStatus.DECIDED: (SignalRefusal.IMPOSSIBLE, "the answer was not to enter"),
+}
 
 Answer = dict[str, Any]
 
@@ -63,7 +68,7 @@ class Gatekeeper:
             if (wait := _USUAL_WAIT if given is None else float(given)) > _LONGEST_WAIT:
                 raise malformed(f"`wait` is in seconds, and {_LONGEST_WAIT} is the most")
             receipt = await self._stored(question, gate)
-            settled = self._settled.setdefault(receipt.number, asyncio.Event())
+            gate, settled = receipt.gate, self._settled.setdefault(receipt.number, asyncio.Event())
             with suppress(TimeoutError):
                 async with asyncio.timeout(wait):
                     while receipt.status is SignalStatus.WAITING:
@@ -75,41 +80,32 @@ class Gatekeeper:
             return _terms(gate) | refusal(error)
 
     async def result(self, sent: Mapping[str, str]) -> Answer:
-        try:
-            if not (self.session and self.handler):
-                raise SignalRefusedError(SignalRefusal.SAFE_MODE, "send it again after safe mode")
-            journal = self.session.journal
-            journal.flush()  # Or a result that met a locked journal would count twice.
-            receipt = self._asked(sent)
-            if receipt.status is SignalStatus.WAITING:
-                return {"status": "pending"}
-            _check_awaited(receipt)
-            assert receipt.signal
-            trade = None if sent.get("dropped", "").lower() == "true" else read_result(sent)
-            if trade:
-                _check_possible(trade, receipt, self.intake.clock.now())
-            ((seq, decision),) = decisions_of(self._database, receipt.setups)
-            signal = replace(receipt.signal, trade=trade)
-            self._inbox.settle(
-                receipt := replace(receipt, signal=signal, status=SignalStatus.CLOSED)
-            )
-            journal.positions_changed()
-            if trade:
-                self.handler.report(decision, seq, trade)
-            journal.flush()
-            log_receipt(receipt)
-            return {"status": "recorded"}
-        except (SignalRefusedError, JournalError) as error:
-            return refusal(error)
+        """Raises SignalRefusedError or JournalError, as `state` does."""
+        if not (self.session and self.handler):
+            raise SignalRefusedError(SignalRefusal.SAFE_MODE, "send it again after safe mode")
+        journal = self.session.journal
+        journal.flush()  # Or a result that met a locked journal would count twice.
+        if (receipt := self._asked(sent)).status is SignalStatus.WAITING:
+            return {"status": "pending"}
+        if why := _NOT_AWAITED.get(receipt.status):
+            raise SignalRefusedError(why[0], why[1] + receipt.detail)
+        assert receipt.signal
+        ((seq, decision),) = decisions_of(self._database, receipt.setups)
+        if trade := None if sent.get("dropped", "").lower() == "true" else read_result(sent):
+            _check_possible(trade, decision.setup.side, receipt.time, self.intake.clock.now())
+        signal = replace(receipt.signal, trade=trade)
+        self._inbox.settle(receipt := replace(receipt, signal=signal, status=SignalStatus.CLOSED))
+        journal.positions_changed()
+        if trade:
+            self.handler.report(decision, seq, trade)
+        journal.flush()
+        log_receipt(receipt)
+        return {"status": "recorded"}
 
     async def state(self, sent: Mapping[str, str]) -> Answer:
         """What a bot needs to know between questions, so that it has nothing to remember."""
-        try:
-            gate, name = self._gate_of(sent), sent["strategy"]
-            signals = (each.signal for each in awaiting_results(self._database))
-            awaited = [signal.id for signal in signals if signal and signal.strategy == name]
-        except (SignalRefusedError, JournalError) as error:
-            return refusal(error)
+        gate, signals = self._gate_of(sent), (r.signal for r in awaiting_results(self._database))
+        awaited = [each.id for each in signals if each and each.strategy == sent["strategy"]]
         halted = not self.session or self.session.engine.switch.reason() is not None
         return {"status": "ok", "gate": gate, "halted": halted, "awaited": awaited}
 
@@ -131,9 +127,8 @@ class Gatekeeper:
         """The question's receipt, new or old. One that is refused on arrival may be sent again."""
         key = question.strategy, question.id
         if (receipt := self._inbox.asked(*key)) is None:
-            new = await asyncio.wrap_future(
-                self.intake.receive(lambda: question, "gate", gate=gate)
-            )
+            storing = self.intake.receive(lambda: question, "gate", gate=gate)
+            new = await asyncio.wrap_future(storing)
             if (receipt := self._inbox.asked(*key)) is None:
                 raise SignalRefusedError(new.reason or SignalRefusal.NOT_STORED, new.detail)
         first = receipt.signal
@@ -154,9 +149,7 @@ class Gatekeeper:
         if receipt.status is SignalStatus.WAITING:
             return _terms(receipt.gate) | {"status": "pending"}
         if receipt.reason:
-            return _terms(receipt.gate) | refusal(
-                SignalRefusedError(receipt.reason, receipt.detail)
-            )
+            raise SignalRefusedError(receipt.reason, receipt.detail)
         ((seq, decision),) = decisions_of(self._database, receipt.setups)
         advice, verdict = decision.advice, decision.verdict
         approval = verdict.flinch if verdict and decision.outcome is Outcome.APPROVED else None
@@ -183,36 +176,19 @@ def _terms(gate: Gate | None, approval: Flinch | None = None) -> Answer:
     }
 
 
-def _check_awaited(receipt: Receipt) -> None:
-    if receipt.status is SignalStatus.CLOSED:
-        raise SignalRefusedError(SignalRefusal.REPEAT, "this `id` has its result already")
-    if receipt.status is SignalStatus.REFUSED:
-        why = f"this `id` got no ruling, as it was refused: {receipt.detail}"
-        raise SignalRefusedError(SignalRefusal.UNKNOWN_ID, why)
-    if receipt.status is SignalStatus.DECIDED:
-        raise SignalRefusedError(SignalRefusal.IMPOSSIBLE, "the answer was not to enter")
-
-
-def _check_possible(trade: OwnTrade, receipt: Receipt, now: int) -> None:
-    assert receipt.signal
-    assert receipt.signal.side
+def _check_possible(trade: OwnTrade, side: Side, asked: int, now: int) -> None:
     if trade.closed > now + CLOCK_TOLERANCE:
-        why = (
-            f"`closed` is {iso(trade.closed)}, and it is {iso(now)}: check the clock and time zone"
-        )
+        why = f"`closed` is {iso(trade.closed)}, after {iso(now)}: check the clock and time zone"
         raise SignalRefusedError(SignalRefusal.FUTURE, why)
     if trade.closed < trade.opened:
         why = "`closed` is before `opened`"
-    elif trade.opened < receipt.time - CLOCK_TOLERANCE:
-        why = f"`opened` is before the ruling was asked, at {iso(receipt.time)}"
+    elif trade.opened < asked - CLOCK_TOLERANCE:
+        why = f"`opened` is before the ruling was asked, at {iso(asked)}"
     elif not (trade.entry_price and trade.exit_price):
         why = "prices must be above zero"
     else:
-        move = (trade.exit_price / trade.entry_price - 1) * receipt.signal.side.sign
+        move = (trade.exit_price / trade.entry_price - 1) * side.sign
         if abs(trade.gain - move) <= _FEES + _FUNDING_A_DAY * (trade.closed - trade.opened) / DAY:
             return
-        why = (
-            f"`return_pct` is {100 * trade.gain:+.2f}, and these prices give a "
-            f"{receipt.signal.side} {move:+.2%}: send a percentage, without leverage"
-        )
+        why = f"these prices give a {side} {move:+.2%}: send a percentage, without leverage"
     raise SignalRefusedError(SignalRefusal.IMPOSSIBLE, why)

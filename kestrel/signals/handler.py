@@ -8,7 +8,6 @@ import asyncio
 from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from decimal import Decimal
 from functools import partial
 from typing import Any, Protocol
 
@@ -16,7 +15,7 @@ from kestrel.domain.decision import Decision
 from kestrel.domain.errors import ExchangeError
 from kestrel.domain.market import to_decimal
 from kestrel.domain.ruling import Outcome
-from kestrel.domain.setup import Features, Gate, Setup
+from kestrel.domain.setup import Gate, Setup
 from kestrel.domain.signal import (
     OutsideSignal,
     OwnTrade,
@@ -33,7 +32,6 @@ from kestrel.execution.paper import PaperBroker
 from kestrel.journal.journal import JournalListener
 from kestrel.journal.queries import decisions_of, last_setup_time
 from kestrel.rules.book import RuleBook
-from kestrel.rules.strategies import Strategy
 from kestrel.scanner.scan import rank
 from kestrel.signals.admission import check_age, unknown_strategy
 from kestrel.signals.setups import Measured, facts_at, signal_setups
@@ -43,6 +41,7 @@ _TOGETHER, _CLOSES_WITHIN = 2 * SECOND, 10 * SECOND
 _CLEANUP = 15 * SECOND
 """How long a reversal waits for the exchange to clear the closed position's orders."""
 _REMEMBERED = 1000
+_SetupsAt = Callable[[int], list[Setup]]
 
 
 class SignalInbox(Protocol):
@@ -172,12 +171,7 @@ class SignalHandler(JournalListener):
                 try:
                     if isinstance(look, BaseException):
                         raise look
-                    strategy = book.signals.strategies[waiting.signal.strategy]
-                    if gate := waiting.receipt.gate:
-                        strategy = strategy.model_copy(
-                            update={"gate": gate, "counter_signal": False}
-                        )
-                    setups += self._setups(waiting, strategy, *look, time)
+                    setups += self._claimed(waiting, look(time))
                 except SignalRefusedError as error:
                     # Candles that load across a close move on with it: the next try has them all.
                     if not (error.reason is SignalRefusal.NO_CANDLES and self._has_moved_on(close)):
@@ -354,17 +348,18 @@ class SignalHandler(JournalListener):
             needs_cleanup &= (await self._engine.broker.account()).unavailable
         return [waiting for waiting in entries if waiting.signal.symbol not in needs_cleanup]
 
-    async def _look_up(
-        self, waiting: Waiting, book: RuleBook, close: int
-    ) -> tuple[str, Features, Decimal]:
-        """Fetch a signal's symbol, facts and price. Raises SignalRefusedError or ExchangeError."""
+    async def _look_up(self, waiting: Waiting, book: RuleBook, close: int) -> _SetupsAt:
+        """Fetch a signal's facts and price. Raises SignalRefusedError or ExchangeError."""
         market, named = self._world.market, waiting.signal.symbol
+        strategy = book.signals.strategies[waiting.signal.strategy]
+        if gate := waiting.receipt.gate:  # Whatever a reload has changed since.
+            strategy = strategy.model_copy(update={"gate": gate, "counter_signal": False})
         # No order follows a bot's question, so the contract's unit does not matter.
-        for symbol in (named, *(other_units(named) if waiting.receipt.gate else ())):
+        for symbol in (named, *(other_units(named) if gate else ())):
             if history := await market.load(symbol):
                 facts = facts_at(history, book.playbooks, close, self._measured)
-                quote = await market.quote(symbol)
-                return symbol, facts, (quote.bid + quote.ask) / 2
+                signal, quote = replace(waiting.signal, symbol=symbol), await market.quote(symbol)
+                return partial(signal_setups, signal, strategy, facts, (quote.bid + quote.ask) / 2)
         outside = f"{named} is not listed, or is in universe.deny"
         raise SignalRefusedError(SignalRefusal.OUTSIDE_UNIVERSE, outside)
 
@@ -373,17 +368,8 @@ class SignalHandler(JournalListener):
         self._last_time = max(self._world.clock.now(), self._last_time + 1)
         return self._last_time
 
-    def _setups(
-        self,
-        waiting: Waiting,
-        strategy: Strategy,
-        symbol: str,
-        facts: Features,
-        price: Decimal,
-        time: int,
-    ) -> list[Setup]:
+    def _claimed(self, waiting: Waiting, setups: list[Setup]) -> list[Setup]:
         """Raises SignalRefusedError."""
-        setups = signal_setups(replace(waiting.signal, symbol=symbol), strategy, facts, price, time)
         if twin := self._ruling.get(setups[0].id):
             same = f"signal {twin.receipt.number} asks for the same entry at the same time"
             raise SignalRefusedError(SignalRefusal.REPEAT, same)

@@ -14,17 +14,13 @@ from kestrel.exchanges.clock import ExchangeClock
 from kestrel.journal.database import Database
 from kestrel.journal.tables import SignalRow
 from kestrel.rules.strategies import Strategy
-from kestrel.signals.admission import (
-    Earlier,
-    admit,
-    by_exchange_clock,
-    delivery_key,
-    identity,
-    question_key,
-)
+from kestrel.signals.admission import Earlier, admit, by_exchange_clock, identity, question_key
 
 REFUSALS_KEPT = 5000
 """Of those refused on arrival, so that a sender that runs wild cannot fill the disk."""
+_RECEIPTS = select(col(SignalRow.body))
+_NEWEST = _RECEIPTS.order_by(col(SignalRow.number).desc())
+_WAITING = _RECEIPTS.where(SignalRow.status == SignalStatus.WAITING).order_by(col(SignalRow.number))
 
 
 @dataclass
@@ -60,11 +56,9 @@ class JournalSignals:
             connection.execute(delete(SignalRow).where(col(SignalRow.strategy).is_(None), old))
 
     def arrived(self, until: int | None) -> Sequence[Receipt]:
-        rows = select(col(SignalRow.body)).where(
-            SignalRow.status == SignalStatus.WAITING, SignalRow.number > self._seen
-        )
+        rows = _WAITING.where(SignalRow.number > self._seen)
         receipts = []
-        for (stored,) in self.database.read(rows.order_by(col(SignalRow.number))):
+        for (stored,) in self.database.read(rows):
             receipt = stored
             if self.clock and stored.by_host_clock:
                 if self.clock.synced:
@@ -82,15 +76,12 @@ class JournalSignals:
 
     def asked(self, strategy: str, label: str | None) -> Receipt | None:
         """A gated bot's question, as far as it is on disk."""
-        rows = select(col(SignalRow.body)).where(
-            SignalRow.identity == question_key(strategy, label)
-        )
-        return next((row.body for row in self.database.read(rows)), None)
+        named = SignalRow.identity == question_key(strategy, label)
+        return next((row.body for row in self.database.read(_RECEIPTS.where(named))), None)
 
     def newest(self, count: int) -> list[Receipt]:
         """Oldest first."""
-        rows = select(col(SignalRow.body)).order_by(col(SignalRow.number).desc()).limit(count)
-        return [row.body for row in reversed(self.database.read(rows))]
+        return [row.body for row in reversed(self.database.read(_NEWEST.limit(count)))]
 
 
 def _row(receipt: Receipt, taken_in: bool) -> dict[str, Any]:
@@ -102,18 +93,13 @@ def _row(receipt: Receipt, taken_in: bool) -> dict[str, Any]:
         "strategy": signal and signal.strategy,
         "symbol": signal and signal.symbol,
         "action": signal and signal.action,
-        "identity": delivery_key(receipt) or (signal and _identity(receipt, signal)),
+        "identity": signal and identity(receipt),
         "body": receipt,
     }
 
 
-def _identity(receipt: Receipt, signal: OutsideSignal) -> str | None:
-    return question_key(signal.strategy, signal.id) if receipt.gate else identity(signal)
-
-
 def _latest(*conditions: Any) -> Any:
-    rows = select(col(SignalRow.body)).where(*conditions)
-    return rows.order_by(col(SignalRow.number).desc()).limit(1).scalar_subquery()
+    return _NEWEST.where(*conditions).limit(1).scalar_subquery()
 
 
 _OWN, _HERE = SignalRow.strategy == bindparam("strategy"), SignalRow.symbol == bindparam("symbol")
@@ -127,10 +113,10 @@ _EARLIER = select(
 
 
 def _earlier(connection: Connection, receipt: Receipt, signal: OutsideSignal) -> Earlier:
-    name, named_since, since = _identity(receipt, signal), 0, receipt.received - HOUR
-    if name is None and receipt.delivery and receipt.delivery.again:
-        # Packet numbers are used again, so only a recent one tells.
-        name, named_since = delivery_key(receipt), since
+    name, named_since, since = identity(receipt), 0, receipt.received - HOUR
+    if receipt.delivery and signal.time is None and signal.id is None:
+        # Packet numbers are used again, so only a recent redelivery tells.
+        name, named_since = name if receipt.delivery.again else None, since
     lane = {"strategy": signal.strategy, "symbol": signal.symbol}
     asked = lane | {"name": name, "named_since": named_since, "since": since}
     return Earlier(*connection.execute(_EARLIER, asked).one())

@@ -37,9 +37,7 @@ def with_plans(
         why = first["msg"].removeprefix("Value error, ")
         raise InputError(f"the signals' `strategy` column: {first['loc'][-1]}: {why}") from None
     # freqtrade's webhook carries no stop-loss, so an export's holds only if the plan asks for it.
-    bare = {
-        name for name, own in book.signals.strategies.items() if own.stop != "signal"
-    } & file.plans.keys()
+    bare = file.plans.keys() - {name for name, own in listed.items() if own.stop == "signal"}
     signals = [replace(s, stop=None) if s.strategy in bare else s for s in file.signals]
     remarks = [*file.remarks, *(_block(name, plan) for name, plan in plans.items())]
     return book, replace(file, signals=signals, remarks=remarks)
@@ -129,10 +127,10 @@ class RecordedSignals:
         key, recent = (signal.strategy, signal.symbol), self._recent[signal.strategy]
         while recent and recent[0] <= receipt.received - HOUR:
             recent.popleft()
-        before = self._twins.get(identity(signal)), self._last.get(key), self._last_entry.get(key)
+        before = self._twins.get(identity(receipt)), self._last.get(key), self._last_entry.get(key)
         receipt = admit(receipt, signal, strategy, Earlier(*before, len(recent)))
         if receipt.status is SignalStatus.WAITING:
-            self._twins[identity(signal)] = self._last[key] = receipt
+            self._twins[identity(receipt)] = self._last[key] = receipt
             recent.append(receipt.received)
             if signal.side:
                 self._last_entry[key] = receipt

@@ -108,10 +108,9 @@ class SignalRunner:
             kind = receipt.reason, bool(receipt.signal and receipt.signal.side)
             if self._clock.now() >= self._alerted.get(kind, 0) + HOUR:
                 self._alerted[kind] = self._clock.now()
-                told = f"{receipt_line(receipt)}. `kestrel signal list` has any others."
-                self._session.world.alerts.event(
-                    f"Signal {receipt.number} was not followed: {told}"
-                )
+                told = f"Signal {receipt.number} was not followed: {receipt_line(receipt)}. "
+                told += "`kestrel signal list` has any others."
+                self._session.world.alerts.event(told)
 
     def _act(self) -> None:
         handler, session, now, book = self._handler, self._session, self._clock.now(), self._book()

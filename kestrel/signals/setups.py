@@ -50,18 +50,9 @@ def signal_setups(
     stop = price - _risk(signal, strategy, side, price, facts) * side.sign
     score = strategy.score if signal.score is None else signal.score
     plan = price, stop, signal.target, score, {"strategy": score}
-    signalled = Setup(
-        time,
-        signal.symbol,
-        side,
-        signal.strategy,
-        False,
-        *plan,
-        facts,
-        signal.strategy,
-        gate=strategy.gate,
-    )
-    setups = list(strategy.applied_to(signalled))
+    name = signal.strategy
+    signalled = Setup(time, signal.symbol, side, name, False, *plan, facts, name)
+    setups = list(strategy.applied_to(replace(signalled, gate=strategy.gate)))
     for setup in setups:
         if what := unsound(setup):
             reason = SignalRefusal.BAD_STOP if what == "stop-loss" else SignalRefusal.BAD_TARGET

@@ -37,6 +37,7 @@ _STATUS: dict[SignalRefusal | None, HTTPStatus] = {
     SignalRefusal.MALFORMED: HTTPStatus.BAD_REQUEST,
     SignalRefusal.OVER_RATE: HTTPStatus.TOO_MANY_REQUESTS,
 }
+_Work = Callable[[dict[str, str]], Coroutine[Any, Any, dict[str, Any]]]
 
 
 class Webhook:
@@ -47,14 +48,10 @@ class Webhook:
         self._next_warning = 0.0
 
     async def run(self) -> None:
+        gate, self._events = self._gate, asyncio.get_running_loop()
+        asks = {"/ruling": gate.ruling, "/result": gate.result, "/gate": gate.state}
         routes = [Route(path, self._signal, methods=["POST"]) for path in ("/signal", "/signal/")]
-        gate, events = self._gate, asyncio.get_running_loop()
-        for path, work in (
-            ("/ruling", gate.ruling),
-            ("/result", gate.result),
-            ("/gate", gate.state),
-        ):
-            routes.append(Route(path, partial(self._ask, work, events), methods=["POST"]))
+        routes += [Route(path, partial(self._ask, asks[path]), methods=["POST"]) for path in asks]
         app = Starlette(routes=routes, exception_handlers={HTTPException: _problem})
         stack = ExitStack()
         try:
@@ -76,19 +73,13 @@ class Webhook:
         said = {"status": receipt.status, "reason": receipt.reason, "detail": receipt.detail}
         return _reply({"number": receipt.number, **said}, receipt.reason not in _AS_GOOD_AS_TAKEN)
 
-    async def _ask(
-        self,
-        work: Callable[[dict[str, str]], Coroutine[Any, Any, dict[str, Any]]],
-        events: asyncio.AbstractEventLoop,
-        request: Request,
-    ) -> JSONResponse:
+    async def _ask(self, work: _Work, request: Request) -> JSONResponse:
         """The gate works on the daemon's loop, which has the journal."""
         try:
-            fields = self._read(await self._body(request))
-        except SignalRefusedError as error:
-            said = refusal(error) | {"enter": False}
-        else:
-            said = await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(work(fields), events))
+            asked = work(self._read(await self._body(request)))
+            said = await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(asked, self._events))
+        except (SignalRefusedError, JournalError) as error:
+            said = refusal(error)
         return _reply(said, said["status"] == "refused")
 
     async def _body(self, request: Request) -> bytes:
@@ -122,7 +113,5 @@ def _reply(said: dict[str, Any], refused: bool) -> JSONResponse:
 
 def _problem(request: Request, error: Exception) -> JSONResponse:
     assert isinstance(error, HTTPException)
-    detail = (
-        "POST to /signal, /ruling or /result" if error.status_code in (404, 405) else error.detail
-    )
+    detail = "POST to /signal or /ruling" if error.status_code in (404, 405) else error.detail
     return JSONResponse({"detail": detail}, error.status_code)

@@ -1,8 +1,8 @@
 """A record in words that a stranger can follow, and its reason with the risk words marked."""
 
 import re
-from dataclasses import dataclass
 from datetime import datetime
+from typing import NamedTuple
 
 from babel.dates import format_date, format_skeleton
 
@@ -17,45 +17,35 @@ from kestrel.rules.matching import Match, Matcher, in_pieces
 from kestrel.web.feed.language import DEFAULT, N_, translations
 
 
-@dataclass(frozen=True, slots=True)
-class OutcomeWording:
+class OutcomeWording(NamedTuple):
     label: str
-    tone: str
+    tone: str = "held"
     """The class that colours it."""
-    meaning: str
 
 
 OUTCOMES = {
-    Outcome.APPROVED: OutcomeWording(
-        N_("Approved"), "go", N_("The advisor said yes and the rules agreed.")
-    ),
-    Outcome.VETOED: OutcomeWording(
-        N_("Vetoed"), "no", N_("The advisor said no, and no rule can overrule that.")
-    ),
-    Outcome.SWITCHED: OutcomeWording(
-        N_("Switched"), "turn", N_("The advisor preferred another setup.")
-    ),
-    Outcome.BELOW_THRESHOLD: OutcomeWording(
-        N_("Below threshold"), "held", N_("The advisor said yes, but the score fell short.")
-    ),
-    Outcome.LOW_CONFIDENCE: OutcomeWording(
-        N_("Low confidence"), "held", N_("The advisor said yes with too little confidence.")
-    ),
-    Outcome.BLOCKED: OutcomeWording(
-        N_("Blocked"), "held", N_("The advisor said yes, but a hard limit said no.")
-    ),
-    Outcome.ABSTAINED: OutcomeWording(
-        N_("Abstained"), "held", N_("The advisor's answers disagreed, which counts as a no.")
-    ),
-    Outcome.ESCALATED: OutcomeWording(
-        N_("Escalated"), "held", N_("It needed a person to look at it, so it was not approved.")
-    ),
-    Outcome.ADVISOR_FAILED: OutcomeWording(
-        N_("No ruling"), "held", N_("The advisor gave no usable answer, which counts as a no.")
-    ),
-    Outcome.ORDER_FAILED: OutcomeWording(
-        N_("Order failed"), "held", N_("It was approved, but the order did not go through.")
-    ),
+    Outcome.APPROVED: OutcomeWording(N_("Approved"), "go"),
+    Outcome.VETOED: OutcomeWording(N_("Vetoed"), "no"),
+    Outcome.SWITCHED: OutcomeWording(N_("Switched"), "turn"),
+    Outcome.BELOW_THRESHOLD: OutcomeWording(N_("Below threshold")),
+    Outcome.LOW_CONFIDENCE: OutcomeWording(N_("Low confidence")),
+    Outcome.BLOCKED: OutcomeWording(N_("Blocked")),
+    Outcome.ABSTAINED: OutcomeWording(N_("Abstained")),
+    Outcome.ESCALATED: OutcomeWording(N_("Escalated")),
+    Outcome.ADVISOR_FAILED: OutcomeWording(N_("No ruling")),
+    Outcome.ORDER_FAILED: OutcomeWording(N_("Order failed")),
+}
+_MEANINGS = {
+    Outcome.APPROVED: N_("The advisor said yes and the rules agreed."),
+    Outcome.VETOED: N_("The advisor said no, and no rule can overrule that."),
+    Outcome.SWITCHED: N_("The advisor preferred another setup."),
+    Outcome.BELOW_THRESHOLD: N_("The advisor said yes, but the score fell short."),
+    Outcome.LOW_CONFIDENCE: N_("The advisor said yes with too little confidence."),
+    Outcome.BLOCKED: N_("The advisor said yes, but a hard limit said no."),
+    Outcome.ABSTAINED: N_("The advisor's answers disagreed, which counts as a no."),
+    Outcome.ESCALATED: N_("It needed a person to look at it, so it was not approved."),
+    Outcome.ADVISOR_FAILED: N_("The advisor gave no usable answer, which counts as a no."),
+    Outcome.ORDER_FAILED: N_("It was approved, but the order did not go through."),
 }
 MODES = {
     "demo": N_("Demo, no real money"),
@@ -178,7 +168,7 @@ class Words:
             return self.gettext("The operator let it go on, and the rules agreed.")
         if record.approves and record.outcome is not Outcome.ORDER_FAILED:
             return self.gettext("The operator let it go on, but the rules still refused it.")
-        return self.gettext(OUTCOMES[record.outcome].meaning)
+        return self.gettext(_MEANINGS[record.outcome])
 
     def flinch(self, scale: float, tighten_pct: float) -> str:
         """Empty where nothing was changed."""
