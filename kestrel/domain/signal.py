@@ -147,5 +147,11 @@ class Receipt:
     def time(self) -> int:
         return (self.signal and self.signal.time) or self.received
 
+    @property
+    def packet(self) -> int | None:
+        """Its broker's number, where it has neither a time nor an id to tell a repeat by."""
+        named = self.signal is None or self.signal.time is not None or self.signal.id is not None
+        return None if named or self.delivery is None else self.delivery.packet
+
     def refused(self, reason: SignalRefusal, detail: str) -> "Receipt":
         return replace(self, status=SignalStatus.REFUSED, reason=reason, detail=detail)

@@ -33,11 +33,9 @@ def identity(receipt: Receipt) -> str | None:
         return None
     if receipt.gate and signal.id:
         return question_key(signal.strategy, signal.id)
-    label = signal.id
+    label = signal.id if receipt.packet is None else f"|packet {receipt.packet}"
     if signal.time is None and label is None:
-        if receipt.delivery is None:
-            return None
-        label = f"|packet {receipt.delivery.packet}"
+        return None
     parts = signal.strategy, signal.symbol, signal.action, signal.closes, signal.time, label
     return "|".join("" if part is None else str(part) for part in parts)
 

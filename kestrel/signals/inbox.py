@@ -93,7 +93,7 @@ def _row(receipt: Receipt, taken_in: bool) -> dict[str, Any]:
         "strategy": signal and signal.strategy,
         "symbol": signal and signal.symbol,
         "action": signal and signal.action,
-        "identity": signal and identity(receipt),
+        "identity": identity(receipt) if taken_in or receipt.packet is not None else None,
         "body": receipt,
     }
 
@@ -114,7 +114,7 @@ _EARLIER = select(
 
 def _earlier(connection: Connection, receipt: Receipt, signal: OutsideSignal) -> Earlier:
     name, named_since, since = identity(receipt), 0, receipt.received - HOUR
-    if receipt.delivery and signal.time is None and signal.id is None:
+    if receipt.delivery and receipt.packet is not None:
         # Packet numbers are used again, so only a recent redelivery tells.
         name, named_since = name if receipt.delivery.again else None, since
     lane = {"strategy": signal.strategy, "symbol": signal.symbol}
