@@ -9,15 +9,23 @@ from contextlib import closing
 
 import pytest
 
+from kestrel.config.home import Home
+from kestrel.config.rule_files import load_rule_book
+from kestrel.config.settings import load_settings
+from kestrel.domain.setup import Gate
 from kestrel.domain.times import DAY, HOUR, MINUTE
 from kestrel.journal.database import read_journal
 from kestrel.journal.results import results_after
 from kestrel.publiclog.delay import OPEN_SINCE, read_holding
 from kestrel.publiclog.verify import verify_log
+from kestrel.rules.strategies import Strategy
 from tests.loopback.model import says
+from tests.support.builders import a_setup
+from tests.support.command import kestrel
 from tests.support.daemon import Rig
 from tests.support.gate import BOT, GateRig, by_score
 from tests.support.lessons import a_study
+from tests.support.records import Log, a_decision
 
 COINS = ("ONEUSDT", "TWOUSDT", "1000PEPEUSDT")
 CLEAN, DOUBTFUL, VETOED = 90, 91, 92
@@ -258,6 +266,36 @@ def test_the_bots_own_losing_streak_deepens_a_flinch(rig):
     assert terms(rig.ask("after losses", score=DOUBTFUL))[2:] == (0.5, 20)
     rig.report("after losses", rig.venue.now(), 100, 99, 0.9)
     assert terms(rig.ask("after a win", score=DOUBTFUL))[2:] == (0.6, 15)
+
+
+def test_an_estimate_has_a_time_limit_though_the_plan_has_none():
+    assert a_setup(max_holding_hours="none").close_by(48) is None
+    gated = a_setup(max_holding_hours="none", gate=Gate.ENFORCE)
+    assert gated.close_by(48) == gated.time + 48 * HOUR
+
+
+def test_a_gated_strategy_cannot_be_mirrored():
+    with pytest.raises(ValueError, match="remove `counter_signal`"):
+        Strategy(gate="observe", stop_pct=10, target="none", counter_signal=True)
+
+
+def test_the_preset_scans_nothing_listens_on_loopback_and_can_be_written_again(tmp_path):
+    first, again = (kestrel("init", tmp_path, "--preset", "freqtrade") for _ in "12")
+    book, webhook = load_rule_book(tmp_path / "rules"), load_settings(Home(tmp_path)).webhook
+
+    assert (first.returncode, again.returncode, "wrote" in again.stdout) == (0, 0, False)
+    assert (book.scanned().running, book.signals.strategies[BOT].gate) == ({}, Gate.OBSERVE)
+    assert f'"http://{webhook.host}:{webhook.port}"' in (tmp_path / "kestrel_gate.py").read_text()
+    assert webhook.host == "127.0.0.1"
+
+
+def test_the_feed_says_that_no_order_was_kestrels_and_whether_it_was_obeyed(tmp_path):
+    log = Log(tmp_path, [a_decision(gate=gate) for gate in Gate])
+    log.configure("feed: {delay: 0}")
+    with log.served() as client:
+        observed, enforced = (client.get(f"d/{seq}").text for seq in (1, 2))
+    assert "No order was Kestrel’s. The ruling was only recorded, and not obeyed." in observed
+    assert "No order was Kestrel’s. The operator’s bot was set to obey" in enforced
 
 
 def test_an_escalation_is_a_final_no(rig):

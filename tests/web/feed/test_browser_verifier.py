@@ -23,7 +23,7 @@ from tests.support.records import (
 DECISIONS = [
     *varied(3),
     a_decision(HOSTILE),
-    a_decision('🦅 \x7f\t\\ / é "key": 1', gate=Gate.OBSERVE),
+    a_decision('🦅 \x7f\t\\ / é "key": 1'),
     replace(a_decision(), approves=2),
 ]
 PASS = ("ok", 6)
@@ -97,6 +97,14 @@ def test_they_agree_through_a_feed_and_pass_no_tampering(page, tmp_path):
             # To a feed, a line without its end is still being written.
             wanted = ("cut", 6) if name == "a torn end" else expected
             assert both(page, str(client.base_url)) == (wanted, wanted), name
+
+
+def test_they_agree_on_a_gated_bots_records(page, tmp_path):
+    log = Log(tmp_path, [a_decision(gate=gate) for gate in Gate])
+    log.configure("feed: {delay: 0}")
+    with log.served() as client:
+        page.goto(str(client.base_url))
+        assert both(page, str(client.base_url)) == (("ok", 2), ("ok", 2))
 
 
 def test_the_next_visit_holds_the_log_to_the_remembered_key_and_head(page, tmp_path):
