@@ -87,7 +87,7 @@ def test_an_operator_sees_and_steers_a_daemon(page, tmp_path):
             ("/lessons", "No lessons"),
             ("/rules?sentence=<img src=x> adds risk", "90%"),
             ("/decisions/1", "has answered: approved (console)"),
-            ("/decisions/2", f"stop-loss to {tighter.normalize():f} (the operator)"),
+            ("/decisions/2", f"stop-loss to {tighter.normalize():f} (the operator, by "),
         ):
             page.goto(address + path)
             expect(page.locator("main")).to_contain_text(shown)
