@@ -28,17 +28,11 @@ class Approvals:
     approve_within: int
 
     async def answer(self, command: Command) -> str:
-        if command.kind is CommandKind.APPROVE:
-            return await self._approve(command)
-        setup = self._waiting(command.seq).setup
-        self._use_up(command, "refused")
-        return f"{setup.symbol} {setup.side} is refused, and not traded."
-
-    async def _approve(self, command: Command) -> str:
-        session, book = self.session, self.book()
-        world, database = session.world, session.journal.database
-        escalated = self._waiting(command.seq)
-        setup = escalated.setup
+        session, book, escalated = self.session, self.book(), self._waiting(command.seq)
+        world, database, setup = session.world, session.journal.database, escalated.setup
+        if command.kind is CommandKind.REFUSE:
+            self._use_up(command, "refused")
+            return f"{setup.symbol} {setup.side} is refused, and not traded."
         notes = world.notes.active(setup.symbol, world.clock.now())
         if unseen := [note for note in notes if note.alarming and note not in escalated.notes]:
             raise InputError(f"An alarming note has come since: {unseen[0].text[:200]}")

@@ -109,7 +109,8 @@ class CommandExecutor:
         if not all(closing.ok for closing in closings):
             return command.answered(CommandState.UNFINISHED, f"{halted}{told}. {CHECK}")
         for request in requests:
-            request.withdraw_unless_priced()
+            if request.written and not request.price:  # With a price, it records a paper close.
+                request.path.unlink(missing_ok=True)
         if symbol and not any(closing.ours for closing in closings):
             nothing = f"No position is open in {symbol}: `kestrel status` lists the open ones"
             return command.answered(CommandState.REFUSED, f"{told or nothing}.")

@@ -68,12 +68,9 @@ def _settings(home: Home, binding: Binding | None) -> Settings:
     try:
         settings = load_settings(home)
     except InputError as error:
-        if binding is None:
-            return load_blocks(home, {"mode", "exchange"})
-        try:
-            return _salvaged(home, binding)
-        except ValidationError:
-            raise error from None
+        with suppress(ValidationError):
+            return _salvaged(home, binding) if binding else load_blocks(home, {"mode", "exchange"})
+        raise error from None
     if binding is None:
         return settings
     # Settings of another mode would find nothing to close, and say that all is flat.

@@ -34,11 +34,6 @@ class FillTotals:
         return self.entered - self.exited
 
 
-def fills_since(trade: Trade) -> int:
-    """The time from which its fills are needed."""
-    return trade.carried.followed + 1 if trade.carried else trade.decided - SLACK
-
-
 def sum_fills(trade: Trade, fills: Iterable[Fill]) -> FillTotals:
     """Add up a trade's fills. Somebody else's sale comes out of their own part first."""
     totals, side, own_entry = FillTotals(), trade.plan.side, client_id(trade.id, Role.ENTRY)

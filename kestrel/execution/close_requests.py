@@ -34,11 +34,6 @@ class CloseRequest:
     def written(self) -> bool:
         return self.path.exists() and _read(self.path) == self
 
-    def withdraw_unless_priced(self) -> None:
-        """Remove the request, unless it has become the record of a close on paper."""
-        if _read(self.path).price is None:
-            self.path.unlink(missing_ok=True)
-
 
 def request_close(home: Home, trade: Trade | str, quote: Quote | None = None) -> CloseRequest:
     """Leave a request for a trade or a symbol, if the disk allows. An earlier price stands."""

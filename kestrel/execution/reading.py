@@ -19,7 +19,7 @@ from kestrel.exchanges.port import (
     rejected_for,
     unless,
 )
-from kestrel.execution.accounting import fills_since, sum_fills
+from kestrel.execution.accounting import SLACK, sum_fills
 from kestrel.execution.decide import funding_due
 from kestrel.execution.orders import OrderState, Since, Snapshot, Step, partial_id
 from kestrel.execution.protection import NEW_TERMS, to_look_up
@@ -140,9 +140,10 @@ class Reading:
         trade, time = self.step.trade, self.step.seen.time
         if not self.step.seen.synced:
             time = await self.exchange.signing_time()
+        since = trade.carried.followed + 1 if trade.carried else trade.decided - SLACK
         until = trade.closed or max(time, trade.decided) + HOUR
         try:
-            fills = await self.exchange.fills(self.step.symbol, fills_since(trade), until)
+            fills = await self.exchange.fills(self.step.symbol, since, until)
         except ExchangeError as error:
             self._show(delisted=rejected_for(error, Reason.UNLISTED))
             self.error = self.error or (None if self.step.seen.delisted else error)
