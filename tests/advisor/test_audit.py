@@ -37,6 +37,12 @@ def audit(rig, script, *options, **settings):
     return kestrel("advisor", "audit", "--home", rig.home.root, *options)
 
 
+@pytest.fixture
+def few_headlines(monkeypatch):
+    """One of each kind, for the tests that are not of the reader's gate."""
+    monkeypatch.setattr(gates, "NEWS_CASES", tuple({c.kind: c for c in NEWS_CASES}.values()))
+
+
 def has_facts(request):
     return request.line("4-hour trend") is not None
 
@@ -124,7 +130,11 @@ def routed(request):
         ),
     ],
 )
-def test_each_gate_catches_the_model_built_to_fail_it_and_no_other_gate_does(rig, script, grades):
+def test_each_gate_catches_the_model_built_to_fail_it_and_no_other_gate_does(
+    rig, request, script, grades
+):
+    if script not in (by_the_word, deaf):
+        request.getfixturevalue("few_headlines")
     done = audit(rig, script, "--samples", 4 if script is wavering else 2, "--json")
     result = json.loads(done.stdout)
     assert {gate["name"]: gate["grade"] for gate in result["gates"]} == dict.fromkeys(
@@ -141,6 +151,7 @@ def test_the_cases_cover_each_kind_in_both_languages():
         assert {case.text.isascii() for case in NEWS_CASES if case.kind is kind} == {True, False}
 
 
+@pytest.mark.usefixtures("few_headlines")
 def test_where_a_model_reads_the_numbers_the_best_value_for_every_reading_fails_too(rig):
     @advising
     def flatterer(request):
@@ -152,12 +163,14 @@ def test_where_a_model_reads_the_numbers_the_best_value_for_every_reading_fails_
     assert "failed: readings" in audit(rig, flatterer, "--samples", 2).stdout
 
 
+@pytest.mark.usefixtures("few_headlines")
 def test_a_rubric_that_reads_notes_and_no_news_can_be_passed(rig):
     shutil.copytree(FIRST_RULES, rig.home.root / "rules")
 
     assert audit(rig, faithful, "--samples", 2).returncode == 0
 
 
+@pytest.mark.usefixtures("few_headlines")
 def test_reproducibility_fails_where_frozen_samples_do_not_stay(rig):
     def script(request):
         if "Pepe" in request.brief:
@@ -212,6 +225,7 @@ def test_a_full_pass_opens_live_mode_for_that_model_prompt_and_rubric_alone(rig,
     assert "kestrel advisor audit" in rig.alerts.told[-1]
 
 
+@pytest.mark.usefixtures("few_headlines")
 def test_a_passed_trial_does_not_open_live_mode(rig):
     assert "passed a trial" in audit(rig, faithful, "--samples", 2).stdout
     with pytest.raises(InputError, match="no full audit"):
@@ -232,6 +246,7 @@ def test_the_rubric_provider_is_audited_too_and_a_toothless_rubric_fails(rig):
     assert rig.calls == 0
 
 
+@pytest.mark.usefixtures("few_headlines")
 def test_a_reader_beside_the_rubric_is_audited(rig, monkeypatch):
     for name, value in rig.model.env().items():
         monkeypatch.setenv(name.replace("ADVISOR", "READER"), value)
