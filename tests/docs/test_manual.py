@@ -23,7 +23,7 @@ def commands():
     return {line[8:].partition(",")[0] for line in declared() if line.startswith("command ")}
 
 
-@every_page
+@pytest.mark.parametrize("path", [*PAGES, ROOT / "CHANGELOG.md"], ids=lambda path: path.name)
 def test_every_link_leads_to_a_file_and_a_heading(path):
     broken = []
     for link in re.findall(r"\]\((?!https?:)([^)]+)\)", path.read_text("utf-8")):
@@ -44,6 +44,10 @@ def test_every_command_and_flag_exists(path, commands):
         wanted = [name, *(f"{name} {flag}" for flag in re.findall(r" (--[a-z-]+)", line))]
         unknown += [each for each in wanted if each not in commands and "--help" not in each]
     assert unknown == []
+
+
+def test_no_page_holds_an_unfinished_merge():
+    assert [path for path in PAGES if "\n<<<<<<< " in path.read_text("utf-8")] == []
 
 
 def test_the_readme_leads_to_every_page():
