@@ -8,7 +8,7 @@ import asyncio
 from collections import deque
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import lru_cache, partial
 from itertools import compress
 from math import ceil
 from typing import NamedTuple, TypeVar
@@ -35,6 +35,11 @@ async def all_ended(asks: Iterable[Awaitable[T]]) -> list[T]:
     if errors := [end for end in ends if isinstance(end, BaseException)]:
         raise errors[0]
     return [end for end in ends if not isinstance(end, BaseException)]
+
+
+@lru_cache(maxsize=64)
+def _finder(names: tuple[tuple[str, Sequence[str]], ...]) -> CoinFinder:
+    return CoinFinder((), dict(names))
 
 
 class Read(NamedTuple):
@@ -68,7 +73,7 @@ class Reader:
     ) -> Read:
         """The first valid sample, unless it is an alarm: that takes a quorum on each coin."""
         settings, prompt, usage = self.settings, reading_prompt(item.title), Usage()
-        finder = CoinFinder((), {coin: names.get(coin, ()) for coin in item.coins})
+        finder = _finder(tuple((coin, tuple(names.get(coin, ()))) for coin in item.coins))
         needed, reports = ceil(round(settings.quorum * settings.samples, 6)), list[Report]()
         for number in range(self.first_sample, self.first_sample + settings.samples):
             artefact = await self.sampler.draw(settings, prompt, number, lane=lane, stale=stale)
