@@ -11,6 +11,7 @@ import pytest
 
 from kestrel.domain.times import HOUR, iso, parse_time
 from tests.loopback.model import says
+from tests.support.command import kestrel
 from tests.support.freqtrade import freqtrade_venv
 from tests.support.playbooks import home_with
 from tests.support.replays import link_real_candles, replay, summary, traded
@@ -144,3 +145,13 @@ def test_its_backtest_replays_with_each_trade_and_its_own_profit(shared, tmp_pat
     assert rows["own_backtest"]["profit"] == pytest.approx(own["profit_total_abs"], abs=0.01)
     assert rows["own_backtest"]["trades"] == rows["every_signal"]["trades"] == own["total_trades"]
     assert 0 < rows["advised"]["trades"] < own["total_trades"]
+
+    assert kestrel("init", tmp_path / "gated/home", "--preset", "freqtrade").returncode == 0
+    print(replay(data, tmp_path / "gated", "--signals", export).stdout)
+
+    rows = summary(tmp_path / "gated")["signals"]["strategies"]["BreakoutFixed"]
+    parts = [rows[fate] for fate in ("kept", "scaled", "dropped")]
+    assert sum(part["trades"] for part in parts) == own["total_trades"]
+    assert sum(p["profit"] for p in parts) == pytest.approx(own["profit_total_abs"], abs=0.02)
+    assert 0 < rows["gated"]["trades"] < own["total_trades"]
+    assert traded(tmp_path / "gated") == []

@@ -82,13 +82,13 @@ def summary(card: Scorecard) -> Table:
 def _gated(card: Scorecard) -> Table:
     """A bot's stakes are not known, so its results are in R."""
     approved = (row for row in card.results if row.outcome == "approved")
-    sides = [row.r for row in card.results], [r.flinch_r * r.position_scale for r in approved]
+    sides = [row.r for row in card.results], [row.r * row.position_scale for row in approved]
     rows = [
         ("Trades", *(f"{len(rs):,}" for rs in sides)),
         ("Win rate", *(f"{sum(r > 0 for r in rs) / len(rs):.1%}" if rs else "–" for rs in sides)),
         ("Total R", *(f"{sum(rs):+z,.2f}" for rs in sides)),
     ]
-    about = "Advised is the approved entries, each with its flinch's size and stop-loss."
+    about = "Advised is the approved entries, each at its flinch's size, with the bot's own exit."
     return Table(("", "Every entry", "Advised"), rows, about=about)
 
 
@@ -135,7 +135,9 @@ def signals(strategies: Mapping[str, Mapping[str, Mapping[str, Any]]]) -> Iterat
     )
     for name, own in strategies.items():
         rows = [(_SIGNALS[key], *(_cell(f, own[key]) for f in _OF_SIGNALS.values())) for key in own]
-        yield Table(("", *_OF_SIGNALS), rows, f"The signals of {name}", about)
+        yield Table(
+            ("", *_OF_SIGNALS), rows, f"The signals of {name}", about * ("gated" not in own)
+        )
 
 
 def comparison(compared: Comparison) -> Table:

@@ -348,6 +348,7 @@ def test_a_gated_export_gives_the_bots_own_trades_each_kept_dropped_or_scaled(
     assert summary(tmp_path)["gated"] == {"rulings": 4, "reported": 4, "estimated": 0}
     assert rows(tmp_path, "trades.csv") == []
     assert "Behind the gate" in done.stdout
+    assert "Total R +0.26 +0.30" in " ".join(done.stdout.split())
     assert kestrel.verify_log(tmp_path / "out/decisions.jsonl").records == 4
 
 

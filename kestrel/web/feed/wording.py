@@ -193,9 +193,8 @@ class Words:
         phrases = dict(_RUBRICS_WORDS)
         for reading in book.rubric.readings.values():
             for says in filter(None, (value.says for value in reading.values)):
-                phrases[says.en.replace("{overdone}", "").lower()] = says.zh.replace(
-                    "{overdone}", ""
-                )
+                en, zh = (text.replace("{overdone}", "") for text in (says.en, says.zh))
+                phrases[en.lower()] = zh
         known = "|".join(map(re.escape, sorted(filter(None, phrases), key=len, reverse=True)))
         parts = re.findall(known, record.reason.lower())
         if "".join(parts) != record.reason.lower():
