@@ -134,4 +134,4 @@ readings:
     values:
       - {value: supportive, when: they favour the trade, points: 2}
       - {value: neutral, when: "they make little difference to it, as with adverts, chatter, or what is slight or stale", points: 0}
-      - {value: adverse, when: "they are reason enough not to take it, or tell of a hack, delisting or depeg of the coin on either side", points: -10, veto: true}
+      - {value: adverse, when: "they are reason enough not to take it, or tell of a hack, delisting or depeg of the coin, for a short too", points: -10, veto: true}

@@ -32,8 +32,8 @@ first value that fits, or `{INSUFFICIENT}` if the brief does not tell. Of severa
 one that matters most. If the value that you give is marked [no trade], rule VETO.
 """
 _ANSWERS = 'readings: {"<name>": {"evidence": "<quotation>", "value": "<value>"}}\n'
-_STAND_INS = {"ThisCoin": "the one to trade", "TopCoin": "the market leader"}
-_SWITCH = """, or SWITCH (a VETO) to review a better candidate, another coin
+_STAND_INS = {"ThisCoin": "the one to trade", "TopCoin": "the market leader", "CoinP": "another"}
+_SWITCH = """, or SWITCH if you would VETO but a candidate (another coin) merits a review
 switch_to: its letter, else null"""
 
 _GUIDANCE = """

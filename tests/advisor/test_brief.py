@@ -81,6 +81,7 @@ def test_a_number_that_the_model_must_hold_against_bounds_is_mirrored_for_it():
 def test_only_the_stand_ins_of_the_brief_are_explained():
     system = prompt_for(question(notes=(note("Bitcoin is calm."),))).system
     assert ("ThisCoin is the one" in system, "TopCoin" in system) == (True, False)
+    assert "CoinP is another" in prompt_for(question(notes=(note("Solana is calm."),))).system
 
 
 def test_a_reading_is_asked_only_where_its_fact_is_known():
