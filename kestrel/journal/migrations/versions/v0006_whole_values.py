@@ -92,7 +92,7 @@ def _whole_book(book: Any) -> None:
         _fill(playbook, **_CUSTOM, timeframe=None, long=None, short=None)
         _fill(playbook, let={}, exit_long=None, exit_short=None, quiet_bars=None)
     for strategy in book["signals"].setdefault("strategies", {}).values():
-        _fill(strategy, **_STRATEGY, max_age_seconds=120, max_per_hour=120)
+        _fill(strategy, **_STRATEGY, max_age_seconds=120, max_per_hour=120, gate=None)
     for exits in book["exits"]["playbooks"].values():
         _fill(exits, **_EXITS, on_alarm=None)
     for variant in (variants := (rubric["counter_signal"], *rubric["playbooks"].values())):
