@@ -34,10 +34,18 @@ def ask(port, number):
     return 1000 * (time.perf_counter() - start), answer
 
 
-def one_by_one(port):
+def cpu_ms(pid):
+    threads = Path(f"/proc/{pid}/task").glob("*/schedstat")
+    return sum(int(path.read_text().split()[0]) for path in threads) / 1e6
+
+
+def one_by_one(rig, spent):
+    """Adds the daemon's CPU time for each answer to `spent`, which depends less on the load."""
     for number in range(ONE_BY_ONE):
         time.sleep(PAUSE_SECONDS)
-        yield ask(port, number)
+        before = cpu_ms(rig.process.pid)
+        yield ask(rig.port, number)
+        spent.append(cpu_ms(rig.process.pid) - before)
 
 
 def main():
@@ -47,7 +55,8 @@ def main():
     ):
         rig.list_bot("enforce")
         rig.start(process=True)
-        runs = {"one by one": list(one_by_one(rig.port)), "asked again": list(one_by_one(rig.port))}
+        runs = {"one by one": list(one_by_one(rig, spent := []))}
+        runs["asked again"] = list(one_by_one(rig, []))
         with ThreadPoolExecutor(AT_ONCE) as pool:
             numbers = range(ONE_BY_ONE, ONE_BY_ONE + AT_ONCE)
             runs["at once"] = list(pool.map(ask, [rig.port] * AT_ONCE, numbers))
@@ -59,6 +68,7 @@ def main():
     seqs = {answer["seq"] for run in runs.values() for _, answer in run} - {None}
     met = median(ms for ms, _ in runs["one by one"]) < TARGET_MS
     met &= len(seqs) == records == ONE_BY_ONE + AT_ONCE
+    print(f"A first answer takes the daemon {median(spent):.1f} ms of CPU time.")
     print(f"{records} records, at load {os.getloadavg()[0]:.1f}.")
     print(
         f"Target: a median under {TARGET_MS} ms, and one ruling each. {'Met' if met else 'MISSED'}."
