@@ -16,7 +16,7 @@ VERSION = "SELECT * FROM pragma_schema_version, pragma_user_version"
 
 class FileWatch:
     def __init__(self, path: Path, version: Version) -> None:
-        self._path = path
+        self._path, self._log = path, Path(f"{path.resolve()}-wal")
         self._inodes = self._read_inodes()
         self.committed(version)
 
@@ -39,7 +39,7 @@ class FileWatch:
 
     def _read_inodes(self) -> list[int] | None:
         try:
-            return [Path(f"{self._path.resolve()}{end}").stat().st_ino for end in ("", "-wal")]
+            return [path.stat().st_ino for path in (self._path, self._log)]
         except OSError:
             return None
 

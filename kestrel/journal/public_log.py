@@ -8,10 +8,12 @@ import os
 import shutil
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from functools import cache
 from itertools import count
 from pathlib import Path
 from typing import BinaryIO
 
+from sqlalchemy import Executable
 from sqlmodel import col, func, select
 
 from kestrel.domain.errors import InputError, JournalError
@@ -136,6 +138,14 @@ def holding_hours(database: Database) -> dict[str, int]:
     """`max_holding_hours` of every rule book so far, by its hash, and `OPEN_SINCE`."""
     hours = func.json_extract(RuleBookRow.body, "$.limits.max_holding_hours")
     holding = dict(database.read(select(RuleBookRow.hash, hours)))
+    if since := database.read(_oldest_open())[0][0]:
+        holding[OPEN_SINCE] = since - since % SECOND
+    return holding
+
+
+@cache
+def _oldest_open() -> Executable:
+    """Built once, as that takes longer than running it, and it runs for every record."""
     live = select(TradeRow.decision_id).where(col(TradeRow.state).not_in(("closed", "rejected")))
     bots = select(func.json_extract(SignalRow.body, "$.setups[0]")).where(
         SignalRow.status == "open", func.json_valid(SignalRow.body)
@@ -145,9 +155,7 @@ def holding_hours(database: Database) -> dict[str, int]:
     readable = held, func.json_valid(DecisionRow.body)
     escalations = select(func.json_extract(DecisionRow.body, "$.approves")).where(*readable)
     telling = held | col(DecisionRow.seq).in_(escalations.correlate(None))
-    if since := database.read(select(func.min(DecisionRow.time)).where(telling))[0][0]:
-        holding[OPEN_SINCE] = since - since % SECOND
-    return holding
+    return select(func.min(DecisionRow.time)).where(telling)
 
 
 def _stamp(file: BinaryIO) -> bytes:
