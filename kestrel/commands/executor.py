@@ -6,7 +6,6 @@ None can loosen anything, and none is called done before the exchange shows it.
 import asyncio
 import time
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from loguru import logger
@@ -16,15 +15,14 @@ from kestrel.commands.give import store_note, throw_switch
 from kestrel.commands.inbox import serve_commands
 from kestrel.config.home import Home
 from kestrel.domain.command import CHECK, CONFIRMED_WITHIN, Command, CommandKind, CommandState
-from kestrel.domain.errors import InputError, JournalError, KestrelError
+from kestrel.domain.errors import InputError, KestrelError
 from kestrel.domain.text import amount
 from kestrel.domain.trade import AdjustmentCause, AdjustmentState, Trade
 from kestrel.engine.exits import ExitManager
 from kestrel.execution.close_requests import request_close
 from kestrel.execution.kill_switch import FileSwitch
 from kestrel.execution.preflight import BareBroker, PreflightBroker
-from kestrel.journal.commands import JournalCommands
-from kestrel.system.clock import wall_time
+from kestrel.journal.commands import latest_commands, stage_command
 
 _LOOK_SECONDS, _MOST_AT_ONCE = 1.0, 20
 
@@ -39,29 +37,23 @@ class CommandExecutor:
     """None where no daemon is trading."""
 
     def __post_init__(self) -> None:
-        self._journal, self._unrecorded = self.exits.journal, list[Command]()
-        self._commands = JournalCommands(self._journal.database)
+        self._journal = self.exits.journal
 
     async def run(self) -> None:
         """Take the commands of other processes, until cancelled."""
         cut_off = f"The daemon stopped before it had an answer. A close goes on. {CHECK}"
-        for command in self._commands.latest(_MOST_AT_ONCE):
+        for command in latest_commands(self._journal.database, _MOST_AT_ONCE):
             if command.state is CommandState.RUNNING:
-                self._commands.answer(command.answered(CommandState.UNFINISHED, cut_off))
+                self._recorded(command.answered(CommandState.UNFINISHED, cut_off))
         await serve_commands(self.home, self.give)
 
     async def give(self, command: Command) -> Command:
         """Carry out a command and record it, without waiting for the journal."""
         command.check()
-        command = self._recorded(replace(command, state=CommandState.RUNNING, given=wall_time()))
+        command = self._recorded(replace(command, state=CommandState.RUNNING))
         command = self._recorded(await self.carry_out(command))
         logger.info("Command {}, by {}: {}", command.kind, command.source, command.answer)
-        self._unrecorded += [] if command.number else [command]
         return command
-
-    def catch_up(self) -> None:
-        """Record the commands that came while the journal could not be written."""
-        self._unrecorded = [each for each in self._unrecorded if not self._recorded(each).number]
 
     async def carry_out(self, command: Command) -> Command:
         try:
@@ -87,13 +79,8 @@ class CommandExecutor:
         return command.answered(CommandState.DONE, done)
 
     def _recorded(self, command: Command) -> Command:
-        """Record the command. It has no number while the journal cannot be written."""
-        if not command.number:
-            with suppress(JournalError):
-                return self._commands.give(command, command.given)
-        else:
-            self._commands.answer(command)
-            self._journal.save()
+        command = stage_command(self._journal.database, command)
+        self._journal.save()
         return command
 
     async def _close(self, command: Command) -> Command:

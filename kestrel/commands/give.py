@@ -43,7 +43,8 @@ async def give_command(home: Home, command: Command) -> Command:
         unwritten = f"{home.halt_file} cannot be written, so entries are NOT halted."
         closed = "".join(f" {each.symbol}: {each.detail}." for each in command.positions)
         command = command.answered(CommandState.UNFINISHED, unwritten + closed)
-    return record_command(home.journal, command)
+    record_command(home.journal, command)
+    return command
 
 
 def throw_switch(switch: FileSwitch, command: Command, drawdown_halted: bool = False) -> Command:

@@ -236,7 +236,6 @@ def _start_side_work(daemon: Daemon, signals: SignalRunner, intake: Intake) -> N
     supervisor.keep("acting on signals", signals.run)
     switch, commands = FileSwitch(daemon.home.halt_file), daemon.commands
     supervisor.keep("the operator's commands", commands.run)
-    supervisor.every(pause, "recording commands", commands.catch_up)
     supervisor.every(pause, "telling of a halt", HaltAlerts(switch, journal.database, alerts).look)
     if settings.telegram.chat:
         clock, within = loop.session.world.clock, settings.approval.within

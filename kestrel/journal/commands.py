@@ -1,12 +1,11 @@
 """The operator's commands in the journal, and the one answer that each escalation takes."""
 
+import time
 from contextlib import closing, suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
-from sqlalchemy import insert
-from sqlmodel import col, func, select
+from sqlmodel import col, select
 
 from kestrel.domain.command import Command
 from kestrel.domain.decision import Decision
@@ -23,38 +22,29 @@ from kestrel.system.clock import wall_time
 _RECORD_WAIT_MS, _ANSWER = 500, "escalation:"
 
 
-@dataclass(frozen=True, slots=True)
-class JournalCommands:
-    database: Database
-
-    def give(self, command: Command, now: int) -> Command:
-        with self.database.transaction() as connection:
-            newest = connection.execute(select(func.max(CommandRow.number))).scalar() or 0
-            command = replace(command, number=newest + 1, given=now)
-            connection.execute(insert(CommandRow), _row(command))
-        return command
-
-    def answer(self, command: Command) -> None:
-        self.database.stage(CommandRow, command.number, **_row(command))
-
-    def latest(self, count: int) -> list[Command]:
-        """Newest first."""
-        rows = select(col(CommandRow.body)).order_by(col(CommandRow.number).desc()).limit(count)
-        return [command for (command,) in self.database.read(rows)]
+def stage_command(database: Database, command: Command) -> Command:
+    """Queue its record. A new one is numbered by the clock, so that no process needs a lock."""
+    if not command.number:
+        command = replace(command, number=time.time_ns() // 1000, given=wall_time())
+    number = command.number
+    database.stage(CommandRow, number, number=number, state=command.state, body=command)
+    return command
 
 
-def record_command(journal: Path, command: Command) -> Command:
+def latest_commands(database: Database, count: int) -> list[Command]:
+    """Newest first."""
+    rows = select(col(CommandRow.body)).order_by(col(CommandRow.number).desc()).limit(count)
+    return [command for (command,) in database.read(rows)]
+
+
+def record_command(journal: Path, command: Command) -> None:
     """Record a command that ran with no daemon. A journal error does not fail it."""
     # An empty file is a damaged journal, and must not be made into a new one.
     with suppress(KestrelError, OSError):
         if journal.stat().st_size:
             with closing(Database(journal, _RECORD_WAIT_MS, Access.WRITER)) as database:
-                return JournalCommands(database).give(command, wall_time())
-    return command
-
-
-def _row(command: Command) -> dict[str, Any]:
-    return {"number": command.number, "state": command.state, "body": command}
+                stage_command(database, command)
+                database.commit()
 
 
 def unanswered(database: Database, since: int) -> list[tuple[int, Decision]]:

@@ -8,7 +8,7 @@ from decimal import Decimal
 import pytest
 
 from kestrel.domain.times import DAY, HOUR, MINUTE, iso, parse_time
-from kestrel.journal.commands import JournalCommands
+from kestrel.journal.commands import latest_commands
 from kestrel.journal.database import read_journal
 from kestrel.reports.trades import COLUMNS, FILL_COLUMNS, trades_csv
 from tests.loopback.model import says
@@ -44,7 +44,7 @@ def test_an_approved_trade_from_its_alert_to_the_tax_return(tmp_path):
     assert re.fullmatch(r"Closed .* at \d+\.\d{1,4}: .* Decision 2\.", closed)
     assert (halted[:13], resumed[:8]) == ("Halted: lunch", "Resumed:")
     with read_journal(rig.home.journal) as journal:
-        given = [(c.kind, c.source) for c in reversed(JournalCommands(journal).latest(9))]
+        given = [(c.kind, c.source) for c in reversed(latest_commands(journal, 9))]
     assert given == [(k, "command line") for k in ("approve", "refuse", "halt", "close", "resume")]
 
     text = kestrel_process("trades", "--csv", "--home", tmp_path).stdout

@@ -14,7 +14,7 @@ from kestrel.domain.errors import InputError, KestrelError
 from kestrel.domain.times import DAY, MINUTE
 from kestrel.execution.kill_switch import FileSwitch
 from kestrel.integrations.digest import digest_lines
-from kestrel.journal.commands import JournalCommands
+from kestrel.journal.commands import latest_commands
 from kestrel.journal.database import read_journal
 from kestrel.reports.status import read_status
 from kestrel.reports.trades import read_trades
@@ -148,7 +148,7 @@ def test_flatten_halts_and_only_the_operators_own_halt_is_lifted_from_afar(tmp_p
         assert give(rig, "resume").state is REFUSED
         assert switch.reason() == "lunch (a test); no stop could be placed"
         with read_journal(rig.home.journal) as journal:
-            given = [(c.kind, c.source) for c in JournalCommands(journal).latest(4)]
+            given = [(c.kind, c.source) for c in latest_commands(journal, 4)]
         assert given == [(kind, "a test") for kind in ("resume", "halt", "resume", "flatten")]
 
 

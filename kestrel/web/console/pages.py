@@ -27,7 +27,7 @@ from kestrel.domain.fields import whole_number
 from kestrel.domain.times import DAY, MINUTE, parse_time
 from kestrel.journal import queries
 from kestrel.journal.candles import read_candles, unpack_candles
-from kestrel.journal.commands import JournalCommands, answer_to
+from kestrel.journal.commands import answer_to, latest_commands
 from kestrel.journal.context import JournalContext
 from kestrel.journal.database import Database, read_journal
 from kestrel.journal.fills import fills_of, stored_exits
@@ -118,7 +118,7 @@ def now(visit: Visit) -> str:
         more_news=len(news[_MOST_HEADLINES:]),
         facts=facts if visit.asks("facts") == "all" else facts[:_MOST_FACTS],
         fact_count=len(facts),
-        commands=JournalCommands(journal).latest(5),
+        commands=latest_commands(journal, 5),
         overdue=wall_time() - _ANSWERED_WITHIN,
     )
 

@@ -5,7 +5,7 @@ import socket
 import sqlite3
 from contextlib import chdir, closing
 
-from kestrel.journal.commands import JournalCommands
+from kestrel.journal.commands import latest_commands
 from kestrel.journal.database import read_journal
 from tests.support.console import console_process, give, signed_in
 from tests.support.daemon import Rig
@@ -13,7 +13,7 @@ from tests.support.daemon import Rig
 
 def commands(rig):
     with read_journal(rig.home.journal) as journal:
-        return [(c.kind, c.state, c.source) for c in reversed(JournalCommands(journal).latest(9))]
+        return [(c.kind, c.state, c.source) for c in reversed(latest_commands(journal, 9))]
 
 
 def test_trading_goes_on_with_the_console_frozen_and_a_flatten_with_the_journal_locked(tmp_path):

@@ -1,6 +1,7 @@
 """What an operator meets in Chromium: no screen may mislead, and no slip may trade."""
 
 import threading
+from dataclasses import replace
 from decimal import Decimal
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from types import SimpleNamespace
@@ -14,7 +15,7 @@ from kestrel.domain.engine_state import EngineState, Performance
 from kestrel.domain.text import amount
 from kestrel.domain.times import DAY, iso
 from kestrel.domain.trade import Exit, OrderPlan, Tally, Trade, TradeState
-from kestrel.journal.commands import JournalCommands
+from kestrel.journal.commands import stage_command
 from kestrel.journal.tables import DecisionRow, StateRow, TradeRow
 from kestrel.reports.status import read_status
 from kestrel.web.console.app import Console
@@ -188,7 +189,8 @@ def test_an_answer_outlives_its_session_and_signing_in_leads_back_to_it(page, si
 def test_a_command_that_was_cut_off_is_not_under_way(page, site):
     with write_journal(site.home) as database:
         cut_off = Command(CommandKind.CLOSE, "console", "BTCUSDT", state=CommandState.RUNNING)
-        JournalCommands(database).give(cut_off, T0)
+        stage_command(database, replace(cut_off, number=1, given=T0))
+        database.commit()
     expect(page.locator("#commands")).to_contain_text("It was cut off")
 
 
