@@ -316,8 +316,8 @@ class ExchangeBroker:
     def _retire(self, symbol: str) -> None:
         for runner in self._of(symbol):
             trade = runner.trade
-            if trade.state.final and runner.was_live:
-                runner.was_live, self._ended[symbol] = False, trade
+            if runner.just_ended:
+                runner.just_ended, self._ended[symbol] = False, trade
                 self._needs_cleanup.add(symbol)
             old = self._parts.clock.now() - (trade.closed or trade.decided) > LOOK_BACK
             if trade.state.final and (old or not trade.provisional):
@@ -359,10 +359,7 @@ class ExchangeBroker:
 
     def _blocked(self) -> set[str]:
         foreign = self._orphans.foreign.keys() | self._reader.foreign_orders
-        # A trade that has just ended is not cleaned up after yet.
-        ending = {
-            r.symbol for r in self._runners if r.trade.stray or (r.trade.state.final and r.was_live)
-        }
+        ending = {r.symbol for r in self._runners if r.trade.stray or r.just_ended}
         return self._needs_cleanup | foreign | self._restricted.keys() | ending
 
 

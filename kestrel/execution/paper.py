@@ -1,6 +1,6 @@
 """The paper broker: fills with fees, slippage and funding, and finds exits in closed candles."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from decimal import Decimal
 from typing import Any
 
@@ -35,32 +35,30 @@ _Changes = dict[str, Any]
 """Fields of a trade."""
 
 
+@dataclass(eq=False)
 class PaperBroker:
-    def __init__(
-        self,
-        terms: PaperSettings,
-        clock: Clock,
-        market: Market,
-        store: TradeStore,
-        switch: KillSwitch,
-    ) -> None:
-        self._terms, self._clock, self._market = terms, clock, market
-        self._store, self._switch = store, switch
+    terms: PaperSettings
+    clock: Clock
+    market: Market
+    store: TradeStore
+    switch: KillSwitch
+
+    def __post_init__(self) -> None:
         self._open: dict[str, Trade] = {}
         self._followed: dict[str, int] = {}
         """By decision: how far a trade has been followed."""
         self._silence = Silence()
         self._quiet_until: dict[str, int] = {}
         """By symbol. A recorded market shows when an open trade next changes."""
-        for trade in store.live_trades():
+        for trade in self.store.live_trades():
             if trade.state.pending:
-                store.save_trade(trade.rejected("the daemon stopped before the paper fill"))
+                self.store.save_trade(trade.rejected("the daemon stopped before the paper fill"))
             else:
                 self._open[trade.plan.symbol] = trade
 
     async def account(self) -> Account:
-        tally, now, positions = self._store.tally(), self._clock.now(), []
-        equity, margin = self._terms.balance + tally.profit, ZERO
+        tally, now, positions = self.store.tally(), self.clock.now(), []
+        equity, margin = self.terms.balance + tally.profit, ZERO
         for trade in self._open.values():
             positions.append(position := Position(trade, self._mark(trade, now)))
             equity += position.profit
@@ -73,9 +71,9 @@ class PaperBroker:
             if held.decision_id == trade.decision_id:
                 return held
             return self._save(trade.rejected(f"not sent: {plan.symbol} already has a position"))
-        if reason := self._switch.reason():
+        if reason := self.switch.reason():
             return self._save(trade.rejected(f"halted: {reason}"))
-        now, between_closes = self._clock.now(), trade.decided % self._market.timeframe
+        now, between_closes = self.clock.now(), trade.decided % self.market.timeframe
         opened = replace(
             trade,
             **self._priced(trade, plan.price),
@@ -87,10 +85,10 @@ class PaperBroker:
         return self._save(opened)
 
     async def reconcile(self) -> None:
-        now = self._clock.now()
+        now = self.clock.now()
         quiet = self._quiet_until
         for trade in [trade for name, trade in self._open.items() if now >= quiet.get(name, 0)]:
-            if history := self._market.history(trade.plan.symbol):
+            if history := self.market.history(trade.plan.symbol):
                 trade = self._follow(trade, history, now)
                 if trade.state is TradeState.OPEN:
                     quiet[trade.plan.symbol] = _next_change(trade, history, now)
@@ -101,18 +99,18 @@ class PaperBroker:
     async def close(self, symbol: str, why: Exit, decision_id: str | None = None) -> None:
         meant = self._open.get(symbol)
         try:
-            quote = await self._market.quote(symbol)
+            quote = await self.market.quote(symbol)
         except ExchangeError:
             quote = None
         await self.reconcile()
         # Another may have taken its place while the quote was fetched.
         if (trade := self._open.get(symbol)) and meant and trade.decision_id == meant.decision_id:
-            now = self._clock.now()
+            now = self.clock.now()
             self._exit(trade, quote.mark if quote else self._mark(trade, now), now, why)
 
     def close_as_of(self, symbol: str, price: Decimal, time: int, why: Exit) -> None:
         """Book a close that was asked for at `time`, unless the candles had ended the trade."""
-        trade, history = self._open.get(symbol), self._market.history(symbol)
+        trade, history = self._open.get(symbol), self.market.history(symbol)
         if trade and history:
             trade = self._follow(trade, history, time)
         if trade and trade.state is TradeState.OPEN:
@@ -123,7 +121,7 @@ class PaperBroker:
         symbol, held = trade.plan.symbol, self._open.get(trade.plan.symbol)
         if held is None or held.decision_id != trade.decision_id:
             return
-        history = self._market.history(symbol)
+        history = self.market.history(symbol)
         trade = self._follow(held, history, move.time) if history else held
         if not trade.allows(move):
             return
@@ -149,7 +147,7 @@ class PaperBroker:
             return trade
         candles = entered_at(history, since, float(trade.entry_price)).candles
         changes: _Changes = {}
-        if since == trade.decided and self._terms.fills == "next_open":
+        if since == trade.decided and self.terms.fills == "next_open":
             # Priced only now, so that no decision of the entry's own cycle can see the next open.
             changes = self._priced(trade, to_decimal(candles.open.item(rows[0])))
         touch, until = _walk(trade, candles, rows)
@@ -165,12 +163,12 @@ class PaperBroker:
     def _priced(self, trade: Trade, price: Decimal) -> _Changes:
         """A part may have been closed already, within the entry's own candle."""
         sign, sold = trade.plan.side.sign, trade.exited_quantity
-        price *= 1 + sign * self._terms.slippage_pct / 100
+        price *= 1 + sign * self.terms.slippage_pct / 100
         turnover, gross = price * trade.plan.quantity, trade.gross
         if sold:
             turnover += trade.exit_price * sold
             gross = (trade.exit_price - price) * sold * sign
-        fees = turnover * self._terms.fee_pct / 100
+        fees = turnover * self.terms.fee_pct / 100
         return {"entry_price": price, "gross": gross, "fees": fees}
 
     def _exit(self, trade: Trade, price: Decimal, time: int, why: Exit) -> Trade:
@@ -186,7 +184,7 @@ class PaperBroker:
         )
 
     def _slipped(self, trade: Trade, price: Decimal) -> Decimal:
-        return price * (1 - trade.plan.side.sign * self._terms.slippage_pct / 100)
+        return price * (1 - trade.plan.side.sign * self.terms.slippage_pct / 100)
 
     def _sold(self, trade: Trade, quantity: Decimal, price: Decimal) -> _Changes:
         before, exited = trade.exited_quantity, trade.exited_quantity + quantity
@@ -195,12 +193,12 @@ class PaperBroker:
             "exited_quantity": exited,
             "exit_price": mean,
             "gross": trade.gross + (price - trade.entry_price) * quantity * trade.plan.side.sign,
-            "fees": trade.fees + price * quantity * self._terms.fee_pct / 100,
+            "fees": trade.fees + price * quantity * self.terms.fee_pct / 100,
         }
 
     def _mark(self, trade: Trade, now: int) -> Decimal:
         """The last close, unless that came before the trade."""
-        if history := self._market.history(trade.plan.symbol):
+        if history := self.market.history(trade.plan.symbol):
             candles = history.candles
             row = candles.closed_by(now) - 1
             if row >= 0 and candles.time.item(row) + candles.timeframe >= trade.decided:
@@ -214,7 +212,7 @@ class PaperBroker:
         elif trade.state is TradeState.CLOSED:
             del self._open[trade.plan.symbol]
             self._followed.pop(trade.decision_id, None)
-        self._store.save_trade(trade)
+        self.store.save_trade(trade)
         return trade
 
 

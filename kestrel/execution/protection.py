@@ -419,11 +419,9 @@ def _keep_the_old(stop: ProtectiveOrder, last: Order) -> None:
     for move in step.trade.moves:
         if move.stop == step.trade.stop and not move.state.settled:
             step.trade = step.trade.with_move(move, move.state, _cause(last))
-        step.alert(
-            "move",
-            f"The stop-loss on {step.symbol} could not be moved to {amount(last.price)}: "
-            f"{_cause(last)}. The old one stays, and Kestrel closes at market at the new price.",
-        )
+            refused = f"could not be moved to {amount(last.price)}: {_cause(last)}"
+            kept = "The old one stays, and Kestrel closes at market at the new price."
+            step.alert("move", f"The stop-loss on {step.symbol} {refused}. {kept}")
     if step.now - last.since >= _REST:
         step.forget(stop.attempts)
         step.look_again()

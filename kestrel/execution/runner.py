@@ -76,8 +76,8 @@ class Runner:
         self.trade, self.symbol = trade, trade.plan.symbol
         self.orders = first_orders(trade, exchange.attaches, exchange.reuses_ids, timing, unsent)
         self.faults: set[str] = set()
-        self.was_live = False
-        """Whether it has been live since the symbol was last cleaned up."""
+        self.just_ended = False
+        """Whether it has ended since the symbol was last cleaned up."""
         self.seen = Snapshot(0)
         """The last whole reading."""
         self._tasks: set[asyncio.Task[None]] = set()
@@ -136,7 +136,6 @@ class Runner:
 
     def decide(self, snapshot: Snapshot | None = None) -> list[Action]:
         now, snapshot = self._parts.now(), snapshot or self.view().seen
-        self.was_live |= not self.trade.state.final
         trade, self.orders, actions = decide(self.trade, self.orders, snapshot, now)
         self._store(trade)
         for action in actions:
@@ -160,6 +159,7 @@ class Runner:
 
     def _store(self, trade: Trade) -> None:
         if trade != self.trade:
+            self.just_ended = trade.state.final and (self.just_ended or not self.trade.state.final)
             self.trade = trade
             if not trade.stray:
                 self._parts.store.save_trade(trade)

@@ -94,7 +94,7 @@ async def open_unchecked(
             broker = exchange_broker(exchange, clock, journal, switch, alerts)
             stack.push_async_callback(broker.aclose)
         else:
-            broker = LivePaperBroker(settings.paper, clock, market, journal, switch, home=home)
+            broker = LivePaperBroker(settings.paper, clock, market, journal, switch, home)
         yield Trading(clock, market, broker, source, universe, exchange)
 
 

@@ -91,7 +91,7 @@ async def test_a_position_that_is_gone_and_not_yet_booked_cannot_be_reduced(benc
 
 async def test_a_part_closed_before_the_entry_is_priced_keeps_its_fee(bench):
     await bench.cycle(A)
-    bench.broker._terms = bench.broker._terms.model_copy(update={"fills": "next_open"})
+    bench.broker.terms = bench.broker.terms.model_copy(update={"fills": "next_open"})
     await manager(bench).reduce(A, Decimal("0.5"), "test")
     bench.price(A, 102)
     await bench.cycle()
