@@ -142,9 +142,10 @@ def with_edge(label, results, clustered, edge, target=None, over_peers=False):
     found = f"{FOUND:.0%} find it within {days:.0f} days"
     if np.isinf(days):
         found = f"only {np.isfinite(firsts).mean():.0%} find it by the end"
-    over = "its peers" if over_peers else "all setups"
-    print(f"{edge:+} R over {over}, {label}: {found}{f' (target: {target})' if target else ''}")
-    return target is None or days <= target
+    over, met = "its peers" if over_peers else "all setups", target is None or days <= target
+    goal = f" (target: {target}{'' if met else ', missed'})"
+    print(f"{edge:+} R over {over}, {label}: {found}{goal if target else ''}")
+    return met
 
 
 def main():
@@ -164,8 +165,8 @@ def main():
         no_gain(*flinches),
     ]
     for edge, target in DAYS_TO_FIND.items():
-        met.append(with_edge("independent picks", shadow, independent, edge, target, True))
-        with_edge("independent picks", shadow, independent, edge)
+        met.append(with_edge("independent picks", shadow, independent, edge, target))
+        with_edge("independent picks", shadow, independent, edge, over_peers=True)
         with_edge("picks by side and day", shadow, by_side_and_day, edge)
         with_edge("within the limits", live, independent, edge, over_peers=True)
     return 0 if all(met) else 1
