@@ -5,6 +5,7 @@ decision has a ruling and a result, and two in five have a trade.
 """
 
 import argparse
+import asyncio
 import json
 import sys
 import tempfile
@@ -12,8 +13,7 @@ from pathlib import Path
 
 from benchmarks.console import make_home
 from benchmarks.replay import KESTREL, check, timed
-from kestrel.journal import queries, results
-from kestrel.reports.scores import keep_scores
+from kestrel.reports.scores import catch_up_scores
 from kestrel.wiring.journal import write_journal
 
 TARGET_SECONDS = 3
@@ -26,13 +26,13 @@ def main():
         home, _ = make_home(Path(folder), parser.parse_args().decisions)
         report = *KESTREL, "report", "--home", home.root
         older = timed(*report, "--json")
-        with write_journal(home) as database:  # As the daemon does when a result comes in.
-            keep_scores(database, results.decided(database), queries.last_rule_book(database))
+        with write_journal(home) as database:  # As the daemon does when it starts.
+            asyncio.run(catch_up_scores(database))
             database.commit()
         assert timed(*report, "--json").output == older.output
         seconds = sorted(timed(*report).cpu_seconds for _ in range(3))[1]
     print("{setups:,} setups and {trades:,} trades".format(**json.loads(older.output)))
-    print(f"With the decisions of an older release: {older.cpu_seconds:.1f} s of CPU")
+    print(f"Before the daemon has scored an older journal: {older.cpu_seconds:.1f} s of CPU")
     figure = f"{seconds:.2f} s of CPU, median of 3"
     return not check(seconds < TARGET_SECONDS, figure, f"under {TARGET_SECONDS}")
 

@@ -48,6 +48,7 @@ from kestrel.journal.journal import Journal
 from kestrel.journal.notes import JournalNotes
 from kestrel.journal.queries import last_rule_book
 from kestrel.reports.charts import ChartCandles
+from kestrel.reports.scores import catch_up_scores
 from kestrel.reports.views import Escalation, waiting
 from kestrel.rules.book import RuleBook
 from kestrel.rules.warnings import warning_lines
@@ -252,6 +253,7 @@ def _start_side_work(daemon: Daemon, signals: SignalRunner, intake: Intake) -> N
     supervisor.every(pause, "alarms in notes", lambda: alarms.check_notes(rules.book))
     supervisor.every(5 * pause, "alarms in the news", lambda: alarms.check_news(rules.book))
     supervisor.every(pause, "saving the journal", journal.save)
+    supervisor.keep("scoring earlier setups", partial(catch_up_scores, journal.database))
     supervisor.every(pause, "watching the rules", rules.refresh)
     supervisor.every(pause, "settling alerts", alerts.settle)
     digest, cycles = Digest(journal, alerts), loop.cycles

@@ -22,6 +22,8 @@ class Performance:
     doubt: float = 0.0
     """The share of equity that only one reading shows lost. It counts, and latches nothing."""
     halted_since: int | None = None
+    deepest_pct: float = 0.0
+    """The deepest drawdown of any reading so far, also of those between the hourly ones."""
 
     @property
     def daily_loss_pct(self) -> float:

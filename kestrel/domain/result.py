@@ -33,6 +33,8 @@ class Result:
     """`r` under the exit rules. None where they are off."""
     reported: bool = False
     """It is a gated bot's own trade, and not Kestrel's estimate."""
+    managed_ended: int | None = None
+    """`ended` under the exit rules."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -66,11 +66,12 @@ def measure(
         tighter = float(verdict.flinch.tighten(setup.entry, setup.stop))
         flinched = _touch(pending, candles, rows, [(0, tighter)]) or end
     gains = [(price - opened) * sign for price in _extremes(candles, rows, setup.side, end)]
-    profit, managed = net(end), None
+    profit, managed, managed_ended = net(end), None, None
     if rules and rules.first_r is not None:
         basis = Basis.of(setup, opened * (1 + sign * costs.slippage), costs)
         legs = _managed_exits(pending, candles, rows, end, rules, basis)
         managed = in_r(sum(share * net(touch) for share, touch in legs))
+        managed_ended = max(touch.time for share, touch in legs if share > 0)
     return Result(
         decision_id=setup.id,
         ended=end.time,
@@ -83,6 +84,7 @@ def measure(
         flinch_r=None if flinched is None else in_r(net(flinched)),
         flinch_exit=None if flinched is None else flinched.exit,
         managed_r=managed,
+        managed_ended=managed_ended,
     )
 
 

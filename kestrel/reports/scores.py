@@ -3,21 +3,26 @@
 They are derived. A decision that has none, as in an older journal, is scored when it is read.
 """
 
+import asyncio
 from collections.abc import Iterable, Iterator
 from dataclasses import fields
+from functools import cache, partial
 from operator import attrgetter
+from typing import Any
 
 from pydantic_core import from_json, to_json
+from sqlalchemy import ColumnElement
 from sqlmodel import col, func, select
 
 from kestrel.domain.decision import Decision
 from kestrel.domain.errors import JournalError
+from kestrel.domain.fills import NEVER
 from kestrel.domain.result import Result
 from kestrel.domain.ruling import Outcome
 from kestrel.domain.trade import TradeState
 from kestrel.journal.database import Database
 from kestrel.journal.queries import rule_book
-from kestrel.journal.tables import DecisionRow, ResultRow, ScoreRow, TradeRow
+from kestrel.journal.tables import DecisionRow, PendingResultRow, ResultRow, ScoreRow, TradeRow
 from kestrel.rules.book import RuleBook
 from kestrel.scorecard.account import ClosedTrade
 from kestrel.scorecard.scored import ScoredResult, scored_result
@@ -25,19 +30,36 @@ from kestrel.scorecard.scored import ScoredResult, scored_result
 _VALUES = attrgetter(*(field.name for field in fields(ScoredResult)))
 _SUMS = "quantity", "gross", "fees", "funding"
 _OF_A_TRADE = "decision_id", "plan.symbol", "decided", "closed", "exit", *_SUMS
+_UNSCORED = select(DecisionRow.id).except_(select(ScoreRow.decision_id))
+_AT_A_TIME = 100
 
 
 def keep_scores(
     database: Database, decided: Iterable[tuple[Decision, Result | None]], book: RuleBook
 ) -> None:
-    """Queue those that were decided under `book`. A failed order may yet turn out filled."""
+    """Queue those that were decided under `book`."""
     for decision, result in decided:
-        if decision.setup.gate and not (result and result.reported):
-            continue  # Its bot may yet replace the estimate.
-        if result and decision.rules_hash == book.hash and decision.outcome != Outcome.ORDER_FAILED:
-            row = scored_result(decision, result, book)
-            key, body = row.decision_id, to_json(_VALUES(row)).decode()
-            database.stage(ScoreRow, key, decision_id=key, time=row.time, body=body)
+        if decision.rules_hash == book.hash:
+            _keep(database, decision, result, book)
+
+
+def _keep(database: Database, decision: Decision, result: Result | None, book: RuleBook) -> None:
+    if decision.setup.gate and not (result and result.reported):
+        return  # Its bot may yet replace the estimate.
+    if result and decision.outcome != Outcome.ORDER_FAILED:  # That may yet turn out filled.
+        row = scored_result(decision, result, book)
+        key, body = row.decision_id, to_json(_VALUES(row)).decode()
+        database.stage(ScoreRow, key, decision_id=key, time=row.time, body=body)
+
+
+async def catch_up_scores(database: Database) -> None:
+    """Queue the scores that an older release or a change of rules left out, a few at a time."""
+    keys = [key for (key,) in database.stream(_UNSCORED)]
+    for at in range(0, len(keys), _AT_A_TIME):
+        batch = col(DecisionRow.id).in_(keys[at : at + _AT_A_TIME])
+        for decision, result, book in _decided(database, batch):
+            _keep(database, decision, result, book)
+        await asyncio.sleep(0.05)
 
 
 def read_scores(database: Database, since: int = 0) -> tuple[list[ScoredResult], list[ClosedTrade]]:
@@ -45,18 +67,23 @@ def read_scores(database: Database, since: int = 0) -> tuple[list[ScoredResult],
     figures = func.json_extract(col(TradeRow.body), *(f"$.{name}" for name in _OF_A_TRADE))
     closed = (col(TradeRow.state) == TradeState.CLOSED) & (col(TradeRow.closed) >= since)
     try:
-        trades = [from_json(text) for (text,) in database.stream(select(figures).where(closed))]
+        trades = _values(database, figures, closed)
         first = min([since, *(values[2] for values in trades)])  # Some were decided before.
         # These come first, as the daemon may store their scores meanwhile.
         rows = {row.decision_id: row for row in _scored_now(database, first)}
-        for (text,) in database.stream(select(ScoreRow.body).where(ScoreRow.time >= first)):
-            row = ScoredResult(*from_json(text))
-            rows[row.decision_id] = row
+        for values in _values(database, col(ScoreRow.body), col(ScoreRow.time) >= first):
+            rows[values[0]] = ScoredResult(*values)
         # An id begins with its time.
         later = [row for key in sorted(rows) if (row := rows[key]).time >= since]
         return later, [_closed_trade(rows.get(values[0]), *values) for values in trades]
     except (ValueError, TypeError):
         raise JournalError(f"the journal {database.path} is damaged: restore a backup") from None
+
+
+def _values(database: Database, array: Any, which: ColumnElement[bool]) -> Any:
+    """The JSON array of each row. Parsing them as one text takes a quarter less time."""
+    ((text,),) = database.read(select(func.group_concat(array)).where(which))
+    return from_json(f"[{text or ''}]")
 
 
 def _closed_trade(
@@ -70,14 +97,23 @@ def _closed_trade(
 
 
 def _scored_now(database: Database, since: int) -> Iterator[ScoredResult]:
-    lacking = select(DecisionRow.id).except_(select(ScoreRow.decision_id))
-    rows = select(col(DecisionRow.body), col(ResultRow.body))
-    rows = rows.where(col(DecisionRow.id).in_(lacking), DecisionRow.time >= since)
+    still_open = select(PendingResultRow.decision_id).where(col(PendingResultRow.done).is_(False))
+    followed = {key for (key,) in database.stream(still_open)}
+    lacking = col(DecisionRow.id).in_(_UNSCORED) & (col(DecisionRow.time) >= since)
+    for decision, result, book in _decided(database, lacking):
+        row = scored_result(decision, result, book)
+        if not result and row.decision_id in followed:
+            row.held_until = NEVER
+        yield row
+
+
+def _decided(
+    database: Database, which: ColumnElement[bool]
+) -> Iterator[tuple[Decision, Result | None, RuleBook]]:
+    rows = select(col(DecisionRow.body), col(ResultRow.body)).where(which)
     rows = rows.outerjoin(ResultRow, col(ResultRow.decision_id) == col(DecisionRow.id))
-    books: dict[str, RuleBook | None] = {}
+    book_of = cache(partial(rule_book, database))
     for decision, result in database.stream(rows):
-        if (name := decision.rules_hash) not in books:
-            books[name] = rule_book(database, name)
-        if (book := books[name]) is None:
+        if (book := book_of(name := decision.rules_hash)) is None:
             raise JournalError(f"the journal has lost the rule book {name}: restore a backup")
-        yield scored_result(decision, result, book)
+        yield decision, result, book

@@ -39,8 +39,9 @@ def track(
         watched = time % DAY == 0 and (read or time) - time <= _PROMPTLY
         day_open = day_low = index if watched else before.index
     peak, day_low = max(before.peak, index), min(day_low, index)
-    halted, since = before.drawdown_halted, before.halted_since
-    return Performance(time, equity, profit, index, peak, day_open, day_low, halted, doubt, since)
+    deepest = max(before.deepest_pct, 100 * (1 - index / peak))
+    halt = before.drawdown_halted, doubt, before.halted_since
+    return Performance(time, equity, profit, index, peak, day_open, day_low, *halt, deepest)
 
 
 def resumed(performance: Performance) -> Performance:

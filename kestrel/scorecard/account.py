@@ -11,6 +11,7 @@ import numpy as np
 from kestrel.domain.engine_state import Performance
 from kestrel.domain.market import Floats, Times
 from kestrel.domain.setup import Setup
+from kestrel.domain.times import DAY
 from kestrel.domain.trade import Trade
 
 _CENT = Decimal("0.01")
@@ -49,12 +50,18 @@ class Curve:
     profit: Floats
     growth: Floats
     """Trading results, compounded."""
+    deepest_pct: float = 0.0
+    """The worst drawdown that the limit saw, which may lie between two hours."""
 
     @classmethod
     def of(cls, points: Iterable[Performance]) -> "Curve":
-        rows = [(p.time, float(p.equity), float(p.profit), p.index) for p in points if p.time]
+        read = [point for point in points if point.time]
+        rows = [(p.time, float(p.equity), float(p.profit), p.index) for p in read]
         time, balance, profit, growth = np.array(rows, np.float64).reshape(-1, 4).T
-        return cls(time.astype(np.int64), balance, profit, growth)
+        # In a later part of an account's life, the worst may have come before it.
+        whole = read and not read[0].deepest_pct and read[0].index == read[0].peak
+        deepest = read[-1].deepest_pct if whole else 0.0
+        return cls(time.astype(np.int64), balance, profit, growth, deepest)
 
     @property
     def equity(self) -> Floats:
@@ -74,6 +81,11 @@ class Curve:
     @property
     def grown(self) -> float:
         return float(self.growth[-1] / self.growth[0]) if len(self.time) else 1.0
+
+    def daily_returns(self) -> dict[int, float]:
+        """With open PnL, by UTC day: for each that begins and ends with a reading."""
+        ends = dict(zip(((self.time - 1) // DAY).tolist(), self.growth.tolist(), strict=True))
+        return {day: end / ends[day - 1] - 1 for day, end in ends.items() if ends.get(day - 1)}
 
     def less(self, bills: Sequence[Bill]) -> "Curve":
         """The account with each bill taken off profit and growth, from the next point on."""
@@ -129,7 +141,7 @@ def account_pnl(
         model_cost=model_cost,
         net_profit=profit - model_cost,
         return_pct=round(100 * (net.grown - 1), 2) + 0.0,
-        max_drawdown_pct=round(float(net.drawdown_pct.max(initial=0)), 2),
+        max_drawdown_pct=round(float(net.drawdown_pct.max(initial=curve.deepest_pct)), 2),
         trades=len(closed),
         wins=sum(trade.net > 0 for trade in closed),
         fees=_cents(math.fsum(trade.fees for trade in closed)),

@@ -3,7 +3,6 @@
 import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from heapq import heappop, heappush
 from operator import attrgetter
 
@@ -29,20 +28,23 @@ def estimate_alone(rows: Sequence[ScoredResult], curve: Curve) -> tuple[list[Clo
     balances = paid_in[curve.row_at([row.time for row in rows])].tolist()
     trades, held, free_from, closed = [], list[tuple[int, float]](), dict[str, int](), 0.0
     for row, paid in zip(rows, balances, strict=True):
-        if row.time >= free_from.get(row.symbol, 0) and row.ended and row.contender:
-            while held and held[0][0] <= row.time:
-                closed += heappop(held)[1]
+        if row.time < free_from.get(row.symbol, 0) or not row.contender:
+            continue
+        free_from[row.symbol] = end = row.held_until
+        while held and held[0][0] <= row.time:
+            closed += heappop(held)[1]
+        if row.ended:
             r = row.r if row.managed_r is None else row.managed_r
-            net, free_from[row.symbol] = r * max(0, paid + closed) * row.risk_pct / 100, row.ended
-            heappush(held, (row.ended, net))
+            net = r * max(0, paid + closed) * row.risk_pct / 100
+            heappush(held, (end, net))
             names = row.decision_id, row.symbol, row.playbook
-            trades.append(ClosedTrade(*names, row.time, row.ended, "", net, r))
+            trades.append(ClosedTrade(*names, row.time, end, "", net, r))
     booked = curve.time[:-1].searchsorted([trade.closed for trade in trades])
     made = np.bincount(booked, [trade.net for trade in trades], len(curve.time))
     balance = paid_in + (profit := made.cumsum())
     kept = np.divide(balance, balance - made, out=np.zeros(len(made)), where=balance - made > 0)
     growth = np.append(1, kept[1:].clip(0).cumprod())
-    return trades, replace(curve, balance=balance, profit=profit, growth=growth)
+    return trades, Curve(curve.time, balance, profit, growth)
 
 
 def difference(

@@ -111,15 +111,9 @@ def _sides(
 
 
 def _daily(a: Curve, b: Curve) -> dict[str, Line]:
-    ours, theirs = _returns(a), _returns(b)
+    ours, theirs = a.daily_returns(), b.daily_returns()
     both = sorted(ours.keys() & theirs.keys())
     days, every = Days(np.array(both, np.int64)), np.ones(len(both), np.bool_)
-    one, two = (days.mean(np.array([side[day] for day in both]), every) for side in (ours, theirs))
+    one, two = (days.mean(np.array([100 * of[d] for d in both]), every) for of in (ours, theirs))
     gain = difference("A minus B", one - two)
     return {"a": level("A", one), "b": level("B", two), "a_minus_b": gain} if both else {}
-
-
-def _returns(curve: Curve) -> dict[int, float]:
-    """Daily returns in percent, for each day that begins and ends with a reading."""
-    ends = dict(zip(((curve.time - 1) // DAY).tolist(), curve.growth.tolist(), strict=True))
-    return {day: 100 * (end / ends[day - 1] - 1) for day, end in ends.items() if day - 1 in ends}

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from decimal import Decimal
 from itertools import takewhile
 from typing import Any
@@ -20,9 +20,17 @@ from kestrel.scorecard.alone import Causes, difference, estimate_alone, smaller_
 from kestrel.scorecard.comparisons import Comparison, Line, compare, comparisons_json
 from kestrel.scorecard.scored import ScoredResult, ScoredResults
 from kestrel.scorecard.shadows import Shadow, rank_shadows, shadows_comparison
-from kestrel.scorecard.trades import Breakdown, Statistics, breakdowns, statistics, total_r
+from kestrel.scorecard.trades import (
+    Breakdown,
+    Statistics,
+    breakdowns,
+    marked_ratios,
+    statistics,
+    total_r,
+)
 
 _HALTS = {"drawdown": "the drawdown limit", "halted": "a halt"}
+_NOT_IN_RESULTS = "max_drawdown_pct", "marked_sharpe", "marked_sortino", "fees", "funding"
 
 
 @dataclass(frozen=True, slots=True)
@@ -68,6 +76,8 @@ class Trading:
     account: Pnl
     statistics: Statistics
     total_r: float
+    estimated: bool = False
+    """From results, which show neither costs nor the swings of open positions."""
 
     @classmethod
     def of(cls, trades: list[ClosedTrade], curve: Curve, bills: Sequence[Bill] = ()) -> "Trading":
@@ -75,7 +85,8 @@ class Trading:
         return cls(trades, net, account, statistics(trades, curve, net), total_r(trades))
 
     def money(self) -> dict[str, Any]:
-        figures = asdict(self.account) | {"total_r": self.total_r}
+        figures = asdict(self.account) | {"total_r": self.total_r} | marked_ratios(self.curve)
+        figures |= dict.fromkeys(_NOT_IN_RESULTS if self.estimated else ())
         return {k: float(v) if isinstance(v, Decimal) else v for k, v in figures.items()}
 
     def figures(self) -> dict[str, Any]:
@@ -206,7 +217,8 @@ def score(
         row.model_r = cost / one_r if one_r > 0 else 0.0
     bills = [(s.time, float(s.usage.cost)) for s in studies] + [(r.time, r.cost) for r in paid]
     advised, counts = Trading.of(closed, curve, bills), Counts.of(setups, lessons.usage.calls)
-    alone = alone or Trading.of(*estimate_alone([r for r in setups if not r.gated], curve))
+    own = [row for row in setups if not row.gated]
+    alone = alone or replace(Trading.of(*estimate_alone(own, curve)), estimated=True)
     results, cutoffs = ScoredResults([row for row in setups if row.ended]), cutoffs or Cutoffs()
     stoppers = Counter(() if closed else (r.cause for r in setups if r.outcome != Outcome.APPROVED))
     comparisons = compare(results, cutoffs.advisor)

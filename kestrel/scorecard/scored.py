@@ -77,6 +77,8 @@ class ScoredResult:
     cap: str = ""
     """The limit that made its order smaller, and to what share."""
     capped_to: float = 1.0
+    held_until: int = 0
+    """When it would free its symbol, under the exit rules. NEVER while it is still followed."""
 
     @property
     def contender(self) -> bool:
@@ -94,6 +96,7 @@ def scored_result(decision: Decision, result: Result | None, book: RuleBook) -> 
     scored.gated, scored.reported = setup.gate is not None, bool(result and result.reported)
     if result is not None:
         scored.ended, scored.r, scored.managed_r = result.ended, result.r, result.managed_r
+        scored.held_until = result.managed_ended or result.ended
         scored.flinch_r = result.r if result.flinch_r is None else result.flinch_r
     if advice is None or verdict is None:
         return scored

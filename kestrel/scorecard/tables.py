@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from kestrel.domain.times import DAY
 from kestrel.scorecard import words
 from kestrel.scorecard.comparisons import Comparison, Line
 from kestrel.scorecard.scorecard import Scorecard
@@ -16,15 +17,19 @@ _SUMMARY = {
     "Trades": "{trades:,}",
     "Win rate": "{win_rate:.1%}",
     "Net PnL, USDT": "{net_profit:+z,.2f}",
-    "Return": "{return_pct:+z,.1f}%",
+    "Return": "{return_pct:+z,.2f}%",
     "Return a year": "{cagr_pct:+z,.1f}%",
     "Max drawdown": "{max_drawdown_pct:.1f}%",
     "Profit factor": "{profit_factor:.2f}",
     "Sharpe ratio": "{sharpe:z.2f}",
     "Sortino ratio": "{sortino:z.2f}",
+    "Sharpe, with open PnL": "{marked_sharpe:z.2f}",
+    "Sortino, with open PnL": "{marked_sortino:z.2f}",
     "Mean R": "{expectancy_r:+z.3f}",
     "Total R": "{total_r:+z,.1f}",
 }
+_YEARLY, _SHORTEST = ("Return a year", "Sharpe", "Sortino"), 20 * DAY
+"""Scaled to a year, two good days would read as a return of 500%."""
 _BREAKDOWNS = {
     "by_year": "Year",
     "by_month": "Month",
@@ -71,7 +76,9 @@ def summary(card: Scorecard) -> Table:
     )
     columns = [side.figures() for side in sides.values()]
     rows = [(label, *(_cell(form, c) for c in columns)) for label, form in _SUMMARY.items()]
-    about = "Alone is estimated from each setup's result, with no open positions."
+    if not len(time := card.advised.curve.time) or time[-1] - time[0] < _SHORTEST:
+        rows = [row for row in rows if not row[0].startswith(_YEARLY)]
+    about = "Alone is worked out from each setup's result, and has no open PnL."
     if card.buy_and_hold_pct is not None:  # Only a backtest has candles.
         about = f"Buy and hold returned {card.buy_and_hold_pct:+z,.1f}%."
     if card.advised.trades:

@@ -39,23 +39,38 @@ def statistics(trades: Sequence[ClosedTrade], curve: Curve, net_curve: Curve) ->
     """Only `cagr_pct` takes `net_curve`, which has the model's cost taken off."""
     net, r = np.array([t.net for t in trades]), np.array([t.r for t in trades])
     hours = np.array([t.closed - t.opened for t in trades]) / HOUR
-    daily, count = _daily_returns(trades, net, curve), np.float64(len(trades))
+    count = np.float64(len(trades))
     years = np.ptp(curve.time) / DAY / _YEAR if len(curve.time) else np.nan
     with np.errstate(all="ignore"):
-        mean = daily.sum() / len(daily)
-        spread = np.sqrt(np.square(daily - mean).sum() / (len(daily) - 1))
-        downside = np.sqrt(np.square(daily.clip(max=0)).sum() / len(daily))
         figures = (
             (net > 0).sum() / count,
             net[net > 0].sum() / -net[net < 0].sum(),
             r.sum() / count,
-            mean / spread * math.sqrt(_YEAR),
-            mean / downside * math.sqrt(_YEAR),
+            *_ratios(_daily_returns(trades, net, curve)),
             100 * (np.power(net_curve.grown, 1 / years) - 1) if years else np.nan,
             hours.sum() / count,
             max(hours, default=np.nan),
         )
-    return Statistics(*(round(float(x), 4) + 0.0 if np.isfinite(x) else None for x in figures))
+    return Statistics(*map(_figure, figures))
+
+
+def marked_ratios(curve: Curve) -> dict[str, float | None]:
+    """Sharpe and Sortino with the swings of open positions, which closed PnL hides."""
+    sharpe, sortino = map(_figure, _ratios(np.array([*curve.daily_returns().values()])))
+    return {"marked_sharpe": sharpe, "marked_sortino": sortino}
+
+
+def _ratios(daily: Floats) -> tuple[float, float]:
+    """Sharpe and Sortino."""
+    if len(daily) < 2:
+        return math.nan, math.nan
+    yearly = daily.mean() * math.sqrt(_YEAR)
+    with np.errstate(all="ignore"):
+        return yearly / daily.std(ddof=1), yearly / np.sqrt(np.square(daily.clip(max=0)).mean())
+
+
+def _figure(number: float) -> float | None:
+    return round(float(number), 4) + 0.0 if np.isfinite(number) else None
 
 
 def _daily_returns(trades: Sequence[ClosedTrade], net: Floats, curve: Curve) -> Floats:

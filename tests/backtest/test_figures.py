@@ -1,5 +1,6 @@
 """A backtest's figures, against sums worked out from its CSV files with none of Kestrel's code."""
 
+import asyncio
 import csv
 import json
 import math
@@ -10,13 +11,24 @@ import subprocess
 from collections import defaultdict
 from contextlib import closing
 from datetime import datetime, timedelta
+from decimal import Decimal
+from itertools import pairwise
 from pathlib import Path
 from statistics import fmean, stdev
 
 import pytest
 
 from kestrel.config.home import DEFAULTS, Home
+from kestrel.domain.engine_state import Performance
+from kestrel.domain.times import DAY, MINUTE
+from kestrel.domain.trade import Account, Tally
+from kestrel.journal.database import Database
 from kestrel.market.synthetic import synthetic_market
+from kestrel.reports.scorecard import scorecard_in
+from kestrel.reports.scores import catch_up_scores
+from kestrel.rules.account_state import track
+from kestrel.scorecard import tables
+from kestrel.scorecard.account import Curve, account_pnl
 from tests.support.builders import write_candle_files
 from tests.support.command import KESTREL, kestrel
 from tests.support.console import ask, signed_in
@@ -175,17 +187,83 @@ def test_a_report_is_the_same_from_stored_scores_as_from_the_decisions(runs, tmp
     assert stored["alone"]["total_r"] + gains == pytest.approx(stored["total_r"], abs=0.01)
 
 
-def test_a_home_gets_its_alone_from_the_results(data, tmp_path):
-    replay(data, tmp_path)
-    (home := Home(tmp_path)).prepare()
-    shutil.copy(tmp_path / "out/replay.db", home.journal)
+@pytest.fixture
+def journal(runs, tmp_path):
+    return shutil.copy(runs[0] / "out/replay.db", tmp_path / "journal.db")
 
-    estimate = json.loads(kestrel("report", "--json", "--home", tmp_path).stdout)["alone"]
 
-    exact = summary(tmp_path)["alone"]
-    assert estimate["trades"] == exact["trades"] > summary(tmp_path)["trades"]
-    assert estimate["total_r"] == pytest.approx(exact["total_r"], abs=0.01)
-    assert estimate["net_profit"] == pytest.approx(exact["net_profit"], abs=3)
+def test_a_home_gets_its_alone_from_the_results_under_the_exit_rules(runs, journal):
+    estimate, exact = scorecard_in(journal).as_json()["alone"], summary(runs[1])["alone"]
+
+    assert estimate["trades"] == exact["trades"]
+    assert estimate["total_r"] == pytest.approx(exact["total_r"], abs=0.05)
+    assert estimate["net_profit"] == pytest.approx(exact["net_profit"], abs=10)
+    assert estimate["max_drawdown_pct"] is estimate["marked_sharpe"] is estimate["fees"] is None
+
+
+def test_a_setup_that_is_still_open_holds_its_symbol_alone(journal):
+    first, *later = scorecard_in(journal).alone.trades
+    with closing(sqlite3.connect(journal)) as database, database:
+        for change in (
+            "DELETE FROM score",
+            "DELETE FROM result",
+            "UPDATE watch SET done=0",
+        ):
+            database.execute(f"{change} WHERE decision_id = ?", [first.decision_id])
+
+    others = [trade.decision_id for trade in later if trade.symbol != first.symbol]
+    assert [trade.decision_id for trade in scorecard_in(journal).alone.trades] == others
+
+
+def test_missing_scores_are_made_up_for_as_they_were(journal):
+    with closing(sqlite3.connect(journal)) as plain, closing(Database(journal)) as database:
+        scores = sorted(plain.execute("SELECT * FROM score"))
+        with plain:
+            assert plain.execute("DELETE FROM score WHERE rowid <= 150").rowcount == 150
+
+        asyncio.run(catch_up_scores(database))
+        database.commit()
+
+        assert sorted(plain.execute("SELECT * FROM score")) == scores
+
+
+def test_the_worst_drawdown_is_no_less_than_the_one_that_halted_between_two_hours():
+    points = [Performance()]
+    for minutes, equity in ((0, 100), (15, 110), (45, 99), (60, 105), (120, 104)):
+        account = Account(Decimal(equity), Decimal(0), tally=Tally(Decimal(equity - 100)))
+        points.append(track(points[-1], account, DAY + minutes * MINUTE))
+    hourly = [points[1], *points[4:]]
+
+    assert account_pnl(Curve.of(hourly), []).max_drawdown_pct == 10
+    assert account_pnl(Curve.of(hourly[1:]), []).max_drawdown_pct == 0.95
+
+
+def test_the_marked_ratios_follow_from_the_equity_at_midnight(runs, journal):
+    with closing(sqlite3.connect(journal)) as database:
+        rows = database.execute(
+            f"SELECT body FROM performance WHERE time % {DAY} = 0 ORDER BY time"
+        )
+        equity = [float(json.loads(body)["equity"]) for (body,) in rows]
+    found = summary(runs[0])
+    daily = [b / a - 1 for a, b in pairwise(equity)]
+
+    downside = math.sqrt(fmean(min(0, d) ** 2 for d in daily))
+    assert (found["marked_sharpe"], found["marked_sortino"]) == pytest.approx(
+        [fmean(daily) / spread * math.sqrt(365) for spread in (stdev(daily), downside)], abs=1e-3
+    )
+
+
+def test_a_few_days_are_not_scaled_to_a_year_in_the_table(journal):
+    last_week = int(MARKET[0].candles.time[-1]) - 7 * DAY
+    whole, short = (
+        {row[0] for row in tables.summary(scorecard_in(journal, since)).rows}
+        for since in (0, last_week)
+    )
+
+    assert whole - short == {
+        *("Return a year", "Sharpe ratio", "Sortino ratio"),
+        *("Sharpe, with open PnL", "Sortino, with open PnL"),
+    }
 
 
 def test_the_console_shows_each_trade_and_veto_on_its_chart_and_changes_nothing(runs, tmp_path):

@@ -14,6 +14,7 @@ from kestrel.domain.times import DAY
 from kestrel.domain.trade import TradeState
 from kestrel.journal import queries
 from kestrel.journal.database import Database
+from kestrel.journal.tables import ResultRow, ScoreRow
 from tests.promises.make_home import HOMES, take_the_upgrade_step
 from tests.support.command import kestrel
 from tests.support.daemon import Rig
@@ -81,6 +82,7 @@ def test_the_daemon_carries_on_with_its_position_and_its_chain(home):
             queries.trades(database, TradeState.OPEN),
             queries.engine_state(database).last_cycle,
         )
+        older = set(database.read(select(ResultRow.decision_id)))
 
     take_the_upgrade_step(home)
     assert kestrel("rules", "check", "--home", home.root).returncode == 0
@@ -94,5 +96,6 @@ def test_the_daemon_carries_on_with_its_position_and_its_chain(home):
 
     with closing(Database(home.journal)) as database:
         assert {queries.trade_of(database, trade.decision_id).state for trade in held} == {"closed"}
+        assert set(database.read(select(ScoreRow.decision_id))) >= older > set()
     assert home.public_log.read_bytes().startswith(log)
     assert answer(home, "log", "verify", home.public_log)["records"] > log.count(b"\n")
