@@ -7,12 +7,12 @@ from typing import Annotated, Any
 import typer
 
 from kestrel.cli.common import FromOption, JsonOption, print_json
-from kestrel.cli.scorecard import plain_console, plain_table, print_comparison
-from kestrel.domain.text import one_line
+from kestrel.cli.scorecard import print_comparison, print_paragraph, print_tables
 from kestrel.domain.times import parse_time
 from kestrel.reports.scorecard import journal_in, scorecard_in
 from kestrel.scorecard.comparisons import comparisons_json
 from kestrel.scorecard.pairing import pair
+from kestrel.scorecard.tables import Table
 
 _SHOWN = (
     *("since", "until", "models", "setups", "decisions", "trades", "wins", "net_profit"),
@@ -51,13 +51,9 @@ def command(
     if as_json:
         print_json(sides | vars(pairing) | {"comparisons": comparisons_json(pairing.comparisons)})
         return
-    console, table = plain_console(), plain_table()
-    console.print(*pairing.headline, sep="\n", end="\n\n", soft_wrap=True)
-    for heading in ("", "A", "B"):
-        table.add_column(heading, overflow="fold")
-    for label, cell in _ROWS.items():
-        table.add_row(label, *(one_line(cell(side)) for side in sides.values()))
-    console.print(table, "")
+    print_paragraph(pairing.headline)
+    rows = [(label, *map(cell, sides.values())) for label, cell in _ROWS.items()]
+    print_tables([Table(("", "A", "B"), rows)])
     for comparison in pairing.comparisons.values():
         print_comparison(comparison)
 

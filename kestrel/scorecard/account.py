@@ -127,9 +127,7 @@ class Pnl:
     funding: Decimal
 
 
-def account_pnl(
-    curve: Curve, closed: Sequence[Trade | ClosedTrade], bills: Sequence[Bill] = ()
-) -> Pnl:
+def account_pnl(curve: Curve, closed: Sequence[ClosedTrade], bills: Sequence[Bill] = ()) -> Pnl:
     start, end = curve.equity[[0, -1]] if len(curve.time) else (0.0, 0.0)
     profit, net, booked = _cents(end - start), curve.less(bills), math.fsum(t.net for t in closed)
     model_cost, still_open = _cents(math.fsum(c for _, c in bills)), _cents(end - start - booked)

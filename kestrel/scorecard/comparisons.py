@@ -14,7 +14,7 @@ from kestrel.domain.market import Floats
 from kestrel.domain.ruling import Outcome
 from kestrel.domain.text import counted
 from kestrel.domain.times import iso
-from kestrel.scorecard.intervals import Draws, Estimate, Mask, grouped
+from kestrel.scorecard.intervals import Estimate, Mask, grouped
 from kestrel.scorecard.scored import ScoredResult, ScoredResults
 from kestrel.scorecard.sequence import Outlook, Statistic
 
@@ -67,7 +67,7 @@ def comparisons_json(comparisons: Mapping[str, Comparison]) -> dict[str, Any]:
     }
 
 
-def level(label: str, statistic: Statistic | Draws) -> Line:
+def level(label: str, statistic: Statistic) -> Line:
     return Line(label, statistic.estimate())
 
 
@@ -314,7 +314,7 @@ def _grouped(
 ) -> Comparison:
     names, groups = grouped(list(map(name_of, results.rows)))
     means = results.bootstrap.means(results.net, groups, len(names))
-    lines = {n: level(n.replace("_", " "), mean) for n, mean in zip(names, means, strict=True)}
+    lines = {n: Line(n.replace("_", " "), mean) for n, mean in zip(names, means, strict=True)}
     return Comparison(
         f"By {what}", "Every setup, traded or not. These intervals are for one look.", lines
     )

@@ -68,34 +68,14 @@ def enough(count: int, days: int) -> bool:
     return count >= MIN_COUNT and days >= MIN_DAYS
 
 
-@dataclass(frozen=True, slots=True, eq=False)
-class Draws:
-    """A mean as it was, then once for each resampling. NaN where it has no value."""
-
-    values: Floats
-    count: int
-    days: int
-
-    def estimate(self) -> Estimate:
-        actual, resampled = self.values[0], self.values[1:]
-        usable = resampled[np.isfinite(resampled)]
-        if not enough(self.count, self.days) or len(usable) < 0.99 * _DRAWS:
-            return Estimate.of(actual, self.count, self.days)
-        # Few runs understate their own spread. With this, simulated intervals hold near 95%.
-        widening = 1 + 3 * _run_of(self.days) / self.days
-        low, high = actual + (np.quantile(usable, (0.025, 0.975)) - actual) * widening
-        return Estimate.of(actual, self.count, self.days, (low, high))
-
-
 class Bootstrap:
     def __init__(self, day_of_row: Times) -> None:
         days, self._day = np.unique(day_of_row, return_inverse=True)
         self._days, self._weights = len(days), _weights(len(days))
 
-    def mean(self, values: Floats, rows: Mask) -> Draws:
-        return self.means(values, rows.astype(np.int64), 2)[1]
-
-    def means(self, values: Floats, group_of_row: Times, groups: int) -> list[Draws]:
+    def means(
+        self, values: Floats, group_of_row: Times | int = 0, groups: int = 1
+    ) -> list[Estimate]:
         cell, shape = group_of_row * self._days + self._day, (groups, self._days)
         sums, counts = (
             np.bincount(cell, v, math.prod(shape)).reshape(shape) for v in (values, None)
@@ -104,10 +84,19 @@ class Bootstrap:
         steps = np.round(sums / _STEP) * _STEP
         with np.errstate(invalid="ignore", divide="ignore"):
             means = (steps @ self._weights.T) / (counts @ self._weights.T)
-        return [
-            Draws(drawn, int(by_day.sum()), int(np.count_nonzero(by_day)))
-            for drawn, by_day in zip(means, counts, strict=True)
-        ]
+        return list(map(_estimate, means, counts))
+
+
+def _estimate(means: Floats, by_day: Times) -> Estimate:
+    """`means` has the mean as it was, and then that of each resampling."""
+    actual, usable = means[0], means[1:][np.isfinite(means[1:])]
+    count, days = int(by_day.sum()), int(np.count_nonzero(by_day))
+    if not enough(count, days) or len(usable) < 0.99 * _DRAWS:
+        return Estimate.of(actual, count, days)
+    # Few runs understate their own spread. With this, simulated intervals hold near 95%.
+    widening = 1 + 3 * _run_of(days) / days
+    low, high = actual + (np.quantile(usable, (0.025, 0.975)) - actual) * widening
+    return Estimate.of(actual, count, days, (low, high))
 
 
 def _weights(days: int) -> Floats:

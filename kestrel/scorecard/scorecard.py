@@ -1,5 +1,6 @@
 """The scorecard: whether the advisor and the rules help, and how sure that is. It is private."""
 
+import math
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
@@ -26,7 +27,6 @@ from kestrel.scorecard.trades import (
     breakdowns,
     marked_ratios,
     statistics,
-    total_r,
 )
 
 _HALTS = {"drawdown": "the drawdown limit", "halted": "a halt"}
@@ -82,7 +82,8 @@ class Trading:
     @classmethod
     def of(cls, trades: list[ClosedTrade], curve: Curve, bills: Sequence[Bill] = ()) -> "Trading":
         net, account = curve.less(bills), account_pnl(curve, trades, bills)
-        return cls(trades, net, account, statistics(trades, curve, net), total_r(trades))
+        total_r = round(math.fsum([trade.r for trade in trades]), 4) + 0.0
+        return cls(trades, net, account, statistics(trades, curve, net), total_r)
 
     def money(self) -> dict[str, Any]:
         figures = asdict(self.account) | {"total_r": self.total_r} | marked_ratios(self.curve)

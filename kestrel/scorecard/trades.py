@@ -110,10 +110,6 @@ def breakdowns(trades: Sequence[ClosedTrade]) -> dict[str, Breakdown]:
     }
 
 
-def total_r(trades: Iterable[ClosedTrade]) -> float:
-    return round(math.fsum([trade.r for trade in trades]), 4) + 0.0
-
-
 def buy_and_hold(markets: Iterable[Candles], time: Times) -> Floats | None:
     """The growth of equal sums put into each symbol at the first time, or when it is listed."""
     held = []

@@ -86,7 +86,7 @@ def figures_of(trading: Trading, halts: int) -> TrialFigures:
 
 def mean_r(results: Sequence[tuple[int, float]]) -> dict[str, Any]:
     days, r = np.array(results).reshape(-1, 2).T
-    return asdict(Bootstrap(days.astype(np.int64)).mean(r, np.ones(len(r), np.bool_)).estimate())
+    return asdict(Bootstrap(days.astype(np.int64)).means(r)[0])
 
 
 @dataclass(frozen=True, slots=True)
