@@ -39,10 +39,14 @@ def compare_strategies(
         if any(receipt.gate for receipt, _ in exported[name]):
             compared[name] = _gated_rows(exported[name], scales)
             continue
+        if any(setup.gate for setup, _ in results[name]):  # Kestrel traded none of them.
+            approved = [(s, r * scales[s.id]) for s, r in results[name] if s.id in scales]
+            compared[name] = {"every_signal": _in_r(results[name]), "gated": _in_r(approved)}
+            continue
         own = [(setup, traded[setup.id]) for setup, _ in results[name] if setup.id in traded]
         profit = sum(trade.net for _, trade in own)
         compared[name] = _own_rows(exported[name], set(traded)) | {
-            "every_signal": _in_r(results[name], None),
+            "every_signal": _in_r(results[name]),
             "advised": _in_r([(setup, trade.r) for setup, trade in own], profit),
         }
     return compared
@@ -74,7 +78,7 @@ def _own(trades: Sequence[OwnTrade]) -> Figures:
     return _figures([trade.gain for trade in trades], (), sum(trade.profit for trade in trades))
 
 
-def _in_r(results: Sequence[tuple[Setup, float]], profit: float | None) -> Figures:
+def _in_r(results: Sequence[tuple[Setup, float]], profit: float | None = None) -> Figures:
     gains = [r * float(abs(setup.stop / setup.entry - 1)) for setup, r in results]
     return _figures(gains, [r for _, r in results], profit)
 

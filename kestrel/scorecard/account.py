@@ -83,8 +83,11 @@ class Curve:
         return float(self.growth[-1] / self.growth[0]) if len(self.time) else 1.0
 
     def daily_returns(self) -> dict[int, float]:
-        """With open PnL, by UTC day: for each that begins and ends with a reading."""
+        """With open PnL, by UTC day: for the first, and each that follows one with a reading."""
+        if not len(self.time):
+            return {}
         ends = dict(zip(((self.time - 1) // DAY).tolist(), self.growth.tolist(), strict=True))
+        ends[self.time.item(0) // DAY - 1] = self.growth.item(0)
         return {day: end / ends[day - 1] - 1 for day, end in ends.items() if ends.get(day - 1)}
 
     def less(self, bills: Sequence[Bill]) -> "Curve":

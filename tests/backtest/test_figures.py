@@ -245,7 +245,7 @@ def test_the_marked_ratios_follow_from_the_equity_at_midnight(runs, journal):
         )
         equity = [float(json.loads(body)["equity"]) for (body,) in rows]
     found = summary(runs[0])
-    daily = [b / a - 1 for a, b in pairwise(equity)]
+    daily = [b / a - 1 for a, b in pairwise([10_000, *equity])]
 
     downside = math.sqrt(fmean(min(0, d) ** 2 for d in daily))
     assert (found["marked_sharpe"], found["marked_sortino"]) == pytest.approx(

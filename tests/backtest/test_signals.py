@@ -352,6 +352,18 @@ def test_a_gated_export_gives_the_bots_own_trades_each_kept_dropped_or_scaled(
     assert kestrel.verify_log(tmp_path / "out/decisions.jsonl").records == 4
 
 
+def test_gated_signals_show_what_was_approved_and_no_account(data, tmp_path, home, yes):
+    list_strategies(home / "rules", mine={"gate": "enforce", "stop_pct": 25, "target": "none"})
+    file = write_signals(tmp_path, (T, "long"), (T + 5 * HOUR, "close"))
+
+    replay(data, tmp_path, "--signals", file, "--no-lessons")
+
+    compared = summary(tmp_path)["signals"]["strategies"]["mine"]
+    assert compared == dict.fromkeys(("every_signal", "gated"), compared["every_signal"])
+    assert compared["gated"]["trades"] == 1
+    assert 'id="equity"' not in outputs(tmp_path)["report.html"].decode()
+
+
 def test_an_export_has_its_own_stop_and_exit_prices_and_the_block_that_says_so(
     data, tmp_path, home
 ):
