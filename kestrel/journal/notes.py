@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import astuple, dataclass, replace
 
-from sqlalchemy import delete, insert
+from sqlalchemy import delete, insert, update
 from sqlmodel import col, select
 
 from kestrel.domain.context import Note, NoteKind, make_note, notes_for
@@ -47,15 +47,15 @@ class JournalNotes:
                 return False
             outlasted = col(NoteRow.id).in_(_room_for(note, held))
             long_gone = col(NoteRow.expires) < note.received - _KEPT_AFTER_EXPIRY
-            connection.execute(delete(NoteRow).where(long_gone | outlasted))
             connection.execute(insert(NoteRow).values(expires=note.expires, body=note))
+            connection.execute(delete(NoteRow).where(long_gone | outlasted))
         return True
 
     def drop(self, note_id: int) -> bool:
+        """Its row stays until the next note has a higher id, so a second drop hits no other."""
+        held = update(NoteRow).where(col(NoteRow.id) == note_id, col(NoteRow.expires) > 0)
         with self.database.transaction() as connection:
-            return (
-                connection.execute(delete(NoteRow).where(col(NoteRow.id) == note_id)).rowcount > 0
-            )
+            return connection.execute(held.values(expires=0)).rowcount > 0
 
 
 def _among(note: Note, others: Iterable[Note]) -> bool:

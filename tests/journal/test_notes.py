@@ -139,3 +139,10 @@ def test_a_bad_note_is_refused_with_the_mend(tmp_path, arguments, told):
 def test_a_note_is_not_left_in_a_folder_that_is_no_home(tmp_path):
     done = kestrel("note", "add", "Hacked.", "--home", tmp_path / "typo")
     assert (done.returncode, list(tmp_path.iterdir())) == (2, [])
+
+
+def test_a_dropped_notes_number_goes_to_no_later_note(notes):
+    notes.add(note("First."))
+    assert notes.drop(1)
+    notes.add(note("It was hacked."))
+    assert (notes.drop(1), list(notes.unexpired(T0))) == (False, [2])
