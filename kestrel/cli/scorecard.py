@@ -46,17 +46,22 @@ def print_tables(shown: Iterable[tables.Table]) -> None:
 
 def print_section(card: Scorecard, name: str) -> None:
     ranking = [tables.shadows(card)] if name == "shadows" else []
-    print_comparison(card.sections[name], ranking)
+    print_comparison(card.sections[name], ranking, short=name == "by_symbol")
     print_paragraph(card.notes(name))
 
 
-def print_comparison(comparison: Comparison, first: Sequence[tables.Table] = ()) -> None:
+def print_comparison(
+    comparison: Comparison, first: Sequence[tables.Table] = (), short: bool = False
+) -> None:
     if not comparison.lines:
         return
     console = plain_console()
     console.print(comparison.title, style="bold")
     console.print(comparison.about, style="dim")
-    print_tables([*first, tables.comparison(comparison)])
+    table = tables.comparison(comparison)
+    if short:  # The best and the worst, of what may be hundreds.
+        table = _shortened(replace(table, rows=sorted(table.rows, key=lambda row: -float(row[2]))))
+    print_tables([*first, table])
 
 
 def print_comparisons(card: Scorecard) -> None:

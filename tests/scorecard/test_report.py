@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 
 from kestrel.advisor.rubric import RubricAdvisor
+from kestrel.cli.scorecard import print_comparison
 from kestrel.config.home import Home
 from kestrel.domain.fills import PaperSettings
 from kestrel.domain.times import HOUR
@@ -20,6 +21,8 @@ from kestrel.journal.database import Database
 from kestrel.journal.journal import Journal
 from kestrel.market.recorded import RecordedMarket, SteppedClock
 from kestrel.reports.scorecard import scorecard_of
+from kestrel.scorecard.comparisons import Comparison, Line
+from kestrel.scorecard.intervals import Estimate
 from kestrel.scorecard.report.page import line_chart, report_html
 from tests.support.alerts import KeptAlerts
 from tests.support.builders import T0, a_world, shipped_book
@@ -133,3 +136,13 @@ def test_a_long_chart_is_thinned_without_losing_its_worst_hour():
     assert len(points) < 1000
     assert "24.69,100.0" in points
     assert [label for _, label in chart.levels] == ["0", "20", "40", "60", "80", "100"]
+
+
+def test_a_terminal_shows_the_best_and_the_worst_of_many_symbols(capsys):
+    lines = {f"C{n}": Line(f"C{n}", Estimate.of(n * 7 % 20, 1, 1)) for n in range(20)}
+
+    print_comparison(Comparison("By symbol", "", lines), short=True)
+
+    shown = capsys.readouterr().out
+    assert " ".join(re.findall(r"\+(\d+)\.00", shown)) == "19 18 17 16 15 14 5 4 3 2 1 0"
+    assert "(8 more)" in shown
