@@ -45,7 +45,7 @@ def upgrade() -> None:
         "score",
         Column("decision_id", String, primary_key=True),
         Column("time", Integer, nullable=False),
-        Column("body", Text, nullable=False),
+        Column("body", String, nullable=False),
     )
     _run(
         "INSERT INTO exit_fill SELECT substr(key, 6, 23), substr(key, 30), value FROM property "
