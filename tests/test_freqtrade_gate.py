@@ -56,7 +56,7 @@ def by_note(request):
 
 
 class Bot:
-    def __init__(self, folder, venue, gate=None, url=None):
+    def __init__(self, folder, venue, gate=None, url=None, **order_types):
         """`gate` is the file that `kestrel init` wrote. Without it, the strategy runs alone."""
         self.folder, self.orders, self.process = folder, {}, None
         (strategies := folder / "strategies").mkdir(parents=True)
@@ -81,7 +81,7 @@ class Bot:
             **{"dry_run_wallet": 100_000, "stake_currency": "USDT", "stake_amount": 1000},
             **{"trading_mode": "futures", "margin_mode": "isolated", "max_open_trades": -1},
             **{"entry_pricing": pricing, "exit_pricing": pricing, "initial_state": "running"},
-            "order_types": market | {"stoploss_on_exchange": False},
+            "order_types": market | {"stoploss_on_exchange": False} | order_types,
             "exchange": {
                 "name": "binance",
                 "enable_ws": False,
@@ -125,12 +125,15 @@ class Bot:
         then = loops.stat().st_size + times
         self.until(lambda: loops.stat().st_size >= then, "its loop")
 
-    def trades(self):
-        """By coin, from its own database."""
+    def rows(self, query):
         path = self.folder / "tradesv3.dryrun.sqlite"
         with closing(sqlite3.connect(path, timeout=30)) as database:
             database.row_factory = sqlite3.Row
-            rows = database.execute("SELECT * FROM trades WHERE amount > 0").fetchall()
+            return database.execute(query).fetchall()
+
+    def trades(self):
+        """By coin, from its own database."""
+        rows = self.rows("SELECT * FROM trades WHERE amount > 0")
         assert len({row["base_currency"] for row in rows}) == len(rows)
         return {row["base_currency"]: dict(row) for row in rows}
 
@@ -191,9 +194,10 @@ class Scene:
             for coin in coins:
                 assert self.rig.kestrel("note", "add", text, "--symbol", coin).returncode == 0
 
-    def bot(self, name, gated=True):
+    def bot(self, name, gated=True, **order_types):
         gate = (self.rig.home.root / "kestrel_gate.py", f"http://127.0.0.1:{self.port}")
-        bot = self.stack.enter_context(closing(Bot(self.root / name, self.venue, *gate * gated)))
+        bot = Bot(self.root / name, self.venue, *gate * gated, **order_types)
+        self.stack.callback(bot.close)
         bot.start()
         return bot
 
@@ -310,9 +314,35 @@ def test_under_enforce_it_obeys_through_restarts_and_enters_nothing_without_an_a
     bot.until_open("BNB", "DOT", "TRX", "UNI", *VETOED)
 
 
+def test_a_limit_entry_gets_its_closer_stop_on_the_exchange_and_each_change_is_scaled_once(scene):
+    scene.switch("observe", "enforce")
+    bot = scene.bot("resting", entry="limit", stoploss_on_exchange=True)
+    scene.start()
+    bot.order(BTC="long", ETH="short")
+    bot.loop(1)
+    bot.until(lambda: len(bot.rows("SELECT * FROM orders")) == 2, "the resting orders")
+    assert bot.trades() == {}
+    for symbol, price in (("BTCUSDT", 98.9), ("ETHUSDT", 101.1)):
+        scene.venue.set_price(symbol, price)
+    stops = "SELECT * FROM orders WHERE ft_order_side = 'stoploss' ORDER BY ft_pair"
+    bot.until(lambda: len(bot.rows(stops)) == 2, "the stop orders")
+    placed = [order["stop_price"] for order in bot.rows(stops)]
+    assert placed == pytest.approx([99 * 0.915, 101 * 1.085], rel=0.001)
+
+    # Alone, its 800 would become 1,600 and 300.
+    bot.order(BTC="double", ETH="trim")
+    bot.until(lambda: bot.trades()["BTC"]["stake_amount"] > 500, "the addition")
+    bot.loop()
+    assert [shape(bot.trades()[coin]) for coin in ("BTC", "ETH")] == [(960, -8.5), (180, 8.5)]
+    bot.order(ETH="rest")
+    scene.venue.set_price("BTCUSDT", 90.3)
+    bot.until_open()
+    assert bot.trades()["BTC"]["exit_reason"] == "stoploss_on_exchange"
+    scene.until_reported(bot, "BTC", "ETH")
+
+
 def test_under_observe_it_trades_as_it_does_alone_and_its_results_are_the_scorecards(scene):
     bots = alone, observed = scene.bot("alone", gated=False), scene.bot("observed")
-    scene.start()
     entered = FIRST.keys() - {"LTC"}
 
     def both(held, **orders):
@@ -323,7 +353,12 @@ def test_under_observe_it_trades_as_it_does_alone_and_its_results_are_the_scorec
 
     for bot in bots:
         bot.loop()
-    observed.until((observed.folder / "kestrel-my_bot.json").exists, "its first answer")
+    both({"DOT"}, DOT="long")  # It has never heard from Kestrel, and forgets nothing.
+    observed.loop(1)
+    observed.close()
+    observed.start()
+    scene.start()
+    scene.rig.until(scene.rig.records, "the late ruling")
     both(entered, **FIRST)
     scene.rig.until(lambda: len(scene.rig.records()) == len(entered), "the rulings")
     scene.rig.stop()

@@ -66,7 +66,7 @@ def write_home(home: Home, source: Home | None, preset: str | None = None) -> It
 
 def _preset_for(home: Home, source: Home | None, preset: str) -> dict[Path, str]:
     """The preset's files. A home that would get only some of them is refused."""
-    texts = preset_files(preset)
+    texts = _preset_files(preset, home)
     if source:
         raise InputError("--preset starts from the shipped rules: give it or --from, not both")
     for name, text in texts.items():
@@ -110,18 +110,18 @@ def _copy(original: Path, path: Path, text: str | None = None) -> bool:
     return True
 
 
-def preset_files(name: str) -> dict[Path, str]:
+def _preset_files(name: str, home: Home) -> dict[Path, str]:
     """The text of each file that differs, by its place in a home."""
     playbooks, signals, settings = (
         (DEFAULTS / path).read_text(encoding="utf-8") for path in (_PLAYBOOKS, _SIGNALS, _SETTINGS)
     )
     if name == "freqtrade":
+        gate = (resources.files("kestrel.signals") / FREQTRADE_FILE.name).read_text("utf-8")
+        rules = str(home.root.resolve() / _SIGNALS)
         return {
             _SIGNALS: signals.partition("# To accept")[0] + _GATED,
             _SETTINGS: re.sub(r"# (webhook:.*\n)# ", r"\1", settings),
-            FREQTRADE_FILE: (resources.files("kestrel.signals") / FREQTRADE_FILE.name).read_text(
-                "utf-8"
-            ),
+            FREQTRADE_FILE: gate.replace('RULES = ""', f"RULES = {rules!r}"),
         }
     if name != "counter-signal":
         shown = shortened(name, 40)

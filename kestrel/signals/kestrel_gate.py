@@ -12,9 +12,11 @@ import inspect
 import json
 import logging
 import os
+import re
 import sys
 import time
 from contextlib import suppress
+from copy import deepcopy
 from datetime import UTC, datetime, timedelta
 from functools import partial
 from pathlib import Path
@@ -34,6 +36,14 @@ GRACE = timedelta(minutes=1)
 """The longest from a confirmed entry to its trade."""
 PASSING = ("safe_mode", "over_rate", "stale")
 """Refusals after which the same question is asked again."""
+RULES = ""
+"""Kestrel's signals.yaml, which tells the gate until Kestrel does. `kestrel init` fills it in."""
+SIZES = (
+    *("amount", "amount_requested", "stake_amount", "max_stake_amount", "open_trade_value"),
+    *("realized_profit", "close_profit_abs", "funding_fees", "funding_fee_running"),
+    *("ft_amount", "filled", "remaining", "cost", "funding_fee", "ft_fee_base"),
+)
+"""The columns of a trade and of its orders that grow with the stake."""
 
 Fields = dict[str, Any]
 
@@ -73,7 +83,7 @@ class KestrelGate:
 class Link:
     """Talks to Kestrel from a thread of its own, so that freqtrade's loop waits for nothing."""
 
-    def __init__(self, url: str, strategy: str, gate: str | None) -> None:
+    def __init__(self, url: str, strategy: str, gate: str) -> None:
         self.url, self.gate, self.stopped, self.wake = url.rstrip("/"), gate, False, Event()
         self.names = {"strategy": strategy, "secret": os.environ.get("KESTREL_WEBHOOK__SECRET")}
         self.outbox: dict[tuple[str, str], Fields] = {}
@@ -141,12 +151,16 @@ class Guard:
     def __init__(self, strategy: Any) -> None:
         self.strategy, name = strategy, strategy.kestrel_strategy
         self.file = Path(strategy.config["user_data_dir"], f"kestrel-{name}.json")
-        self.saved: Fields = {"gate": None, "entries": {}}
-        """What a restart needs: the last gate heard, and each entry whose trade is yet to come."""
+        gate = "enforce" if self.file.exists() else "observe"  # A damaged file lets nothing in.
+        self.saved: Fields = {"gate": gate, "entries": {}, "unasked": []}
+        """For a restart: the last gate, and the entries that await their trade or their ruling."""
         with suppress(OSError, ValueError, TypeError):
             self.saved |= json.loads(self.file.read_bytes())
         self.entries, self.sized = dict(self.saved["entries"]), dict[str, Fields]()
-        self.link = Link(strategy.kestrel_url, name, self.saved["gate"])
+        gate = "enforce" if is_enforced(name) else self.saved["gate"]
+        self.link = Link(strategy.kestrel_url, name, gate)
+        for entry in self.saved["unasked"]:
+            self.link.send("ruling", entry)
         # Before the loop starts: the gate may have been switched while the bot was down.
         self.link.tried.wait(TIMEOUT_SECONDS)
         for callback, wrapper in (
@@ -154,6 +168,8 @@ class Guard:
             ("confirm_trade_entry", self.confirm),
             ("adjust_trade_position", self.addition),
             ("bot_loop_start", self.loop),
+            ("order_filled", self.filled),
+            ("ft_stoploss_adjust", self.adjusted),
         ):
             setattr(strategy, callback, partial(wrapper, getattr(strategy, callback)))
 
@@ -164,13 +180,13 @@ class Guard:
         gate, candle = self.link.gate, timeframe_to_prev_date(self.strategy.timeframe, now)
         key = f"{pair} {side} {candle.isoformat()} {gate}"
         # A strategy writes "no stop-loss" as -0.99.
-        risk = min(max(abs(self.strategy.stoploss) / call["leverage"], 0.002), 0.45)
+        risk = min(max(abs(self.strategy.stoploss) / float(call["leverage"]), 0.002), 0.45)
         question = {"id": key, "symbol": pair, "action": side, "time": now.isoformat(), "wait": 0}
         question |= {"price": price, "stop": price * (1 + risk if side == "short" else 1 - risk)}
         scale, tighten = 1, 0
         if gate != "observe":
             answer = self.link.answers.get(key)
-            if gate and stake and answer is None:
+            if stake and answer is None:
                 self.link.send("ruling", question)
             if not (answer and answer["status"] == "decided" and answer["enter"] is True):
                 return 0
@@ -196,18 +212,41 @@ class Guard:
         return self.save() or entry["gate"] == "observe"
 
     def addition(self, own: Any, **call: Any) -> Any:
-        wanted = own(**call)
+        """The strategy is shown the trade at full size, so that its answer is scaled only once."""
+        trade = call["trade"]
+        if (scale := trade.get_custom_data("kestrel", {}).get("scale", 1)) == 1:
+            return own(**call)
+        full = deepcopy(trade)
+        for row in (full, *full.orders):
+            for name in filter(vars(row).get, SIZES):
+                setattr(row, name, getattr(row, name) / scale)
+        wanted = own(**call | {"trade": full})
         stake, *tag = wanted if isinstance(wanted, tuple) else (wanted,)
-        entry = call["trade"].get_custom_data("kestrel")
-        if not (entry and stake and stake > 0):
-            return wanted
-        return scaled(stake, entry["scale"], call) or None, *tag
+        if not stake or stake > 0:
+            return stake and scaled(stake, scale, call), *tag
+        # freqtrade refuses an exit that leaves less than the minimum, with a reserve of up to half.
+        share = -stake / full.stake_amount
+        left = (1 - share) * trade.stake_amount * trade.leverage
+        return -trade.stake_amount * (1 if left < 1.5 * (call["min_stake"] or 0) else share), *tag
+
+    def filled(self, own: Any, **call: Any) -> Any:
+        """Before freqtrade puts the stop-loss on the exchange, where it may never move it."""
+        self.run(self.label, self.tighten)
+        return own(**call)
+
+    def adjusted(self, own: Any, *given: Any, **call: Any) -> None:
+        """After a fill, the strategy's own stop-loss may widen."""
+        own(*given, **call)
+        if call.get("after_fill"):
+            self.run(self.tighten)
 
     def loop(self, own: Any, **call: Any) -> Any:
-        for step in (self.label, self.tighten, self.report):
-            strategy_safe_wrapper(step, supress_error=True)()
-        self.save()
+        self.run(self.label, self.tighten, self.report, self.save)
         return own(**call)
+
+    def run(self, *steps: Any) -> None:
+        for step in steps:
+            strategy_safe_wrapper(step, supress_error=True)()
 
     def label(self) -> None:
         """Keep each answer with its trade, in freqtrade's own database."""
@@ -252,7 +291,8 @@ class Guard:
         )
 
     def save(self) -> bool:
-        state = {"gate": self.link.gate, "entries": dict(self.entries)}
+        unasked = [each for each in list(self.link.outbox.values()) if each.get("gate")]
+        state = {"gate": self.link.gate, "entries": dict(self.entries), "unasked": unasked}
         try:
             if state != self.saved:
                 (draft := self.file.with_suffix(".tmp")).write_text(json.dumps(state))
@@ -261,6 +301,15 @@ class Guard:
         except Exception:
             log.exception("%s cannot be written, so under enforce nothing is entered.", self.file)
         return state == self.saved
+
+
+def is_enforced(name: str) -> bool:
+    """Whether the first `gate` after this name in RULES says so. A container may not see it."""
+    with suppress(OSError):
+        text = re.sub("#.*", "", Path(RULES).read_text(errors="replace").replace("\0", ""))
+        found = re.search(rf"(?s)(?<![\w.-]){re.escape(name)}\W*:.*?\bgate\W+(\w+)", text)
+        return bool(found and found[1] == "enforce")
+    return False
 
 
 def scaled(stake: Any, scale: float, call: Fields) -> Any:

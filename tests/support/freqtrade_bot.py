@@ -42,9 +42,19 @@ class Steered(IStrategy):
         return not pair.startswith("LTC/")
 
     def adjust_trade_position(self, trade, **_):
-        if self.orders.get(trade.base_currency) == "add" and trade.nr_of_successful_entries == 1:
-            return 500, "more"
-        return None
+        order = self.orders.get(trade.base_currency)
+        if (
+            trade.has_open_orders
+            or trade.nr_of_successful_entries + trade.nr_of_successful_exits > 1
+        ):
+            return -trade.stake_amount if order == "rest" and not trade.has_open_orders else None
+        first = trade.select_filled_orders(trade.entry_side)[0].stake_amount_filled
+        return {"add": (500, "more"), "double": first, "trim": -500}.get(order)
+
+    def custom_entry_price(self, trade, proposed_rate, side, **_):
+        """A first limit order rests until the price comes to it."""
+        away = 0.01 * (self.order_types["entry"] == "limit" and not trade)
+        return proposed_rate * (1 + away if side == "short" else 1 - away)
 
     def custom_stoploss(self, pair, trade, current_time, current_rate, current_profit, after_fill):
         """Back to its full width after each fill."""
