@@ -78,6 +78,8 @@ class SignalStatus(StrEnum):
     """It became a setup, which has a decision."""
     OPEN = "open"
     """It was decided, and its gated bot may hold the trade: a result is awaited."""
+    OVERDUE = "overdue"
+    """Its result is still awaited, but no longer by the public log."""
     CLOSED = "closed"
     REFUSED = "refused"
 

@@ -168,8 +168,22 @@ def last_setup_time(database: Database) -> int:
 
 def awaiting_results(database: Database) -> list[Receipt]:
     """The questions whose gated bots may hold the trade, oldest first."""
-    rows = select(col(SignalRow.body)).where(SignalRow.status == SignalStatus.OPEN)
-    return [row.body for row in database.read(rows.order_by(col(SignalRow.number)))]
+    awaited = col(SignalRow.status).in_((SignalStatus.OPEN, SignalStatus.OVERDUE))
+    rows = select(col(SignalRow.body)).where(awaited).order_by(col(SignalRow.number))
+    return [row.body for row in database.read(rows)]
+
+
+def count_unruled(database: Database, since: int) -> int:
+    """How many of the gated bots' entries were refused a ruling each time that they asked."""
+    strategy, label, gate = (
+        func.json_extract(SignalRow.body, f"$.{path}")
+        for path in ("signal.strategy", "signal.id", "gate")
+    )
+    asked = select(strategy, label).where(func.json_valid(SignalRow.body), gate.is_not(None))
+    refused = asked.where(SignalRow.status == SignalStatus.REFUSED, SignalRow.received >= since)
+    return len(
+        database.read(refused.except_(asked.where(SignalRow.status != SignalStatus.REFUSED)))
+    )
 
 
 def decisions_of(database: Database, ids: Sequence[str]) -> list[tuple[int | None, Decision]]:

@@ -62,8 +62,9 @@ def scorecard_of(
     curve = Curve.of(point for point in points if point.time >= since)
     rows, trades = read_scores(database, since)
     studies = [study for study in JournalLessons(database).studies() if study.time >= since]
-    answers = answers_since(database, since)
-    return score(rows, curve, trades, read_library(database), studies, answers, cutoffs, alone)
+    answers, library = answers_since(database, since), read_library(database)
+    unruled = queries.count_unruled(database, since)
+    return score(rows, curve, trades, library, studies, answers, cutoffs, alone, unruled)
 
 
 def scorecard_in(journal: Path, since: int = 0, cutoffs: Cutoffs | None = None) -> Scorecard:

@@ -47,7 +47,7 @@ class Counts:
     model_calls: int
     """For rulings and for studies."""
     gated: dict[str, int]
-    """Gated bots' `rulings`, and how many of their results are `reported` or `estimated`."""
+    """Gated bots' `rulings`, their results `reported` or `estimated`, and `unruled` entries."""
 
     @property
     def all_gated(self) -> bool:
@@ -55,7 +55,7 @@ class Counts:
         return 0 < self.setups == self.gated["rulings"]
 
     @classmethod
-    def of(cls, setups: Sequence[ScoredResult], studies: int) -> "Counts":
+    def of(cls, setups: Sequence[ScoredResult], studies: int, unruled: int) -> "Counts":
         outcomes = Counter([str(row.outcome) for row in setups if row.asked])
         limits = Counter([row.limit for row in setups if row.limit])
         tallies = dict(sorted(outcomes.items())), dict(sorted(limits.items()))
@@ -63,6 +63,7 @@ class Counts:
         bots = [row for row in setups if row.gated]
         known = Counter(row.reported for row in bots if row.ended)
         gated = {"rulings": len(bots), "reported": known[True], "estimated": known[False]}
+        gated["unruled"] = unruled
         return cls(len(setups), results, outcomes.total(), *tallies, calls + studies, gated)
 
 
@@ -208,6 +209,7 @@ def score(
     answers: Iterable[ShadowAnswer] = (),
     cutoffs: Cutoffs | None = None,
     alone: Trading | None = None,
+    unruled: int = 0,
 ) -> Scorecard:
     """Build the scorecard from `rows`, by time. With no `alone`, that is estimated from them."""
     lessons, setups = overview(library, studies), [row for row in rows if not row.approval]
@@ -217,7 +219,8 @@ def score(
         cost, one_r = row.cost + studied.get(row.decision_id, 0.0), balance * row.risk_pct / 100
         row.model_r = cost / one_r if one_r > 0 else 0.0
     bills = [(s.time, float(s.usage.cost)) for s in studies] + [(r.time, r.cost) for r in paid]
-    advised, counts = Trading.of(closed, curve, bills), Counts.of(setups, lessons.usage.calls)
+    advised = Trading.of(closed, curve, bills)
+    counts = Counts.of(setups, lessons.usage.calls, unruled)
     own = [row for row in setups if not row.gated]
     alone = alone or replace(Trading.of(*estimate_alone(own, curve)), estimated=True)
     results, cutoffs = ScoredResults([row for row in setups if row.ended]), cutoffs or Cutoffs()

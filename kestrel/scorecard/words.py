@@ -58,7 +58,9 @@ def gate(counts: Mapping[str, int]) -> list[str]:
         f"{counted(counts['rulings'], 'setup')} came through the gate, and no order was Kestrel's. "
         "Results: {reported:,} reported by the bot, and {estimated:,} estimated."
     )
-    return [said.format_map(counts)] if counts["rulings"] else []
+    left = "Entries that got no ruling, which are left out: {unruled:,}. See `kestrel signal list`."
+    both = {"rulings": said, "unruled": left}
+    return [text.format_map(counts) for name, text in both.items() if counts[name]]
 
 
 def luck(comparisons: Mapping[str, Comparison]) -> str:

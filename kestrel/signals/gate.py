@@ -3,17 +3,18 @@
 A question is a signal, and goes the way of any other. Its answer is only ever read from the
 journal on disk, so no restart or reload changes it.
 
-    waiting -> refused | decided (the bot stays out) | open (it may enter) -> closed
+    waiting -> refused | decided (the bot stays out) | open (it may enter) -> [overdue] -> closed
 """
 
 import asyncio
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 from weakref import WeakValueDictionary
 
 from kestrel.domain.decision import Flinch
+from kestrel.domain.engine_state import Performance
 from kestrel.domain.errors import JournalError
 from kestrel.domain.ruling import Outcome
 from kestrel.domain.setup import Gate, Side
@@ -25,9 +26,10 @@ from kestrel.domain.signal import (
     SignalRefusedError,
     SignalStatus,
 )
-from kestrel.domain.text import one_line
+from kestrel.domain.text import counted, one_line
 from kestrel.domain.times import DAY, iso
 from kestrel.engine.session import TradingSession
+from kestrel.journal.journal import JournalListener
 from kestrel.journal.queries import awaiting_results, decisions_of
 from kestrel.signals.admission import CLOCK_TOLERANCE, unknown_strategy
 from kestrel.signals.handler import SignalHandler
@@ -39,6 +41,7 @@ from kestrel.signals.send import log_receipt
 _USUAL_WAIT, _LONGEST_WAIT, _LOOK_SECONDS = 2, 60, 0.05
 _FEES, _FUNDING_A_DAY = 0.015, 0.02
 """The most by which a true net return differs from the move between its two prices."""
+_OVERDUE_DAYS = 30
 _NOT_AWAITED = {
     SignalStatus.CLOSED: (SignalRefusal.REPEAT, "this `id` has its result already"),
     SignalStatus.REFUSED: (SignalRefusal.UNKNOWN_ID, "this `id` was refused a ruling: "),
@@ -48,6 +51,37 @@ _NOT_AWAITED = {
 Answer = dict[str, Any]
 
 
+class Overdue(JournalListener):
+    """Frees the public log from old results that no bot is there to report."""
+
+    def __init__(self, session: TradingSession) -> None:
+        self._journal, self._alerts = session.journal, session.world.alerts
+        self._started = 0
+        self.heard: dict[str, int] = {}
+        """When each bot last asked which results are awaited. One that does still holds them."""
+
+    def on_hour(self, performance: Performance) -> None:
+        now, journal = performance.time, self._journal
+        self._started = self._started or now
+        # Read again once saved, or a result that met a locked journal would be written over.
+        if self._overdue(now) and journal.save() and (overdue := self._overdue(now)):
+            for each in overdue:
+                JournalSignals(journal.database).settle(replace(each, status=SignalStatus.OVERDUE))
+            journal.positions_changed()
+            self._alerts.event(
+                f"A gated bot has left {counted(len(overdue), 'result')} unreported for "
+                f"{_OVERDUE_DAYS} days. The public log waits no longer."
+            )
+
+    def _overdue(self, now: int) -> list[Receipt]:
+        return [
+            each
+            for each in awaiting_results(self._journal.database)
+            if each.status is SignalStatus.OPEN and now - each.received > _OVERDUE_DAYS * DAY
+            if each.signal and now - self.heard.get(each.signal.strategy, self._started) > DAY
+        ]
+
+
 @dataclass
 class Gatekeeper:
     """Runs on the daemon's loop. Safe mode has no session, and gives only stored answers."""
@@ -55,6 +89,7 @@ class Gatekeeper:
     intake: Intake
     session: TradingSession | None = None
     handler: SignalHandler | None = None
+    heard: dict[str, int] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         self._database, self._inbox = self.intake.journal, JournalSignals(self.intake.journal)
@@ -106,6 +141,7 @@ class Gatekeeper:
         """What a bot needs to know between questions, so that it has nothing to remember."""
         gate, signals = self._gate_of(sent), (r.signal for r in awaiting_results(self._database))
         awaited = [each.id for each in signals if each and each.strategy == sent["strategy"]]
+        self.heard[sent["strategy"]] = self.intake.clock.now()
         halted = not self.session or self.session.engine.switch.reason() is not None
         return {"status": "ok", "gate": gate, "halted": halted, "awaited": awaited}
 

@@ -128,6 +128,8 @@ def read_signal(sent: Mapping[str, Any]) -> OutsideSignal:
 def read_question(sent: Mapping[str, Any]) -> OutsideSignal:
     """A gated bot's entry. Its orders are its own affair, so no key about them is refused."""
     fields = named_fields(sent)
+    if "symbol" in fields:  # Only the base coin is ruled on.
+        fields["symbol"] = re.sub("/.*", "/USDT", fields["symbol"])
     signal = signal_of({name: fields[name] for name in fields.keys() - {"order", "unread"}})
     if not (signal.side and signal.id):
         raise malformed("give an `id`, and long or short as the `action`: exits need no ruling")

@@ -17,7 +17,7 @@ from kestrel.domain.times import HOUR
 from kestrel.engine.session import TradingSession
 from kestrel.exchanges.clock import ExchangeClock
 from kestrel.rules.book import RuleBook
-from kestrel.signals.gate import Gatekeeper
+from kestrel.signals.gate import Gatekeeper, Overdue
 from kestrel.signals.handler import SignalHandler, Waiting
 from kestrel.signals.inbox import JournalSignals
 from kestrel.signals.intake import Intake
@@ -51,6 +51,8 @@ class SignalRunner:
         inbox = JournalSignals(session.journal.database, clock)
         self._handler = SignalHandler(inbox, session, at_closes)
         self._handler.on_settled += [log_receipt, self._alert]
+        self._overdue = Overdue(session)
+        session.journal.listeners.append(self._overdue)
         self._alerted: dict[object, int] = {}
         self._clock, self._retry_seconds = clock, retry_seconds
         self._events, self._wake = asyncio.get_running_loop(), asyncio.Event()
@@ -71,7 +73,7 @@ class SignalRunner:
 
     def open_gate(self, intake: Intake) -> Gatekeeper:
         """Answer gated bots, whose questions come in through `intake`."""
-        gate = Gatekeeper(intake, self._session, self._handler)
+        gate = Gatekeeper(intake, self._session, self._handler, self._overdue.heard)
         self._handler.on_settled.append(gate.on_settled)
         return gate
 

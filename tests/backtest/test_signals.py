@@ -345,7 +345,7 @@ def test_a_gated_export_gives_the_bots_own_trades_each_kept_dropped_or_scaled(
         "gated": (3, 15),
     }
     assert [float(row["r"]) for row in rows(tmp_path, "setups.csv")] == [0.16, 0.2, -0.12, 0.02]
-    assert summary(tmp_path)["gated"] == {"rulings": 4, "reported": 4, "estimated": 0}
+    assert summary(tmp_path)["gated"] == {"rulings": 4, "reported": 4, "estimated": 0, "unruled": 0}
     assert rows(tmp_path, "trades.csv") == []
     assert "Behind the gate" in done.stdout
     assert "Total R +0.26 +0.30" in " ".join(done.stdout.split())

@@ -6,6 +6,8 @@ import sqlite3
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from dataclasses import replace
+from pathlib import Path
 
 import pytest
 
@@ -19,6 +21,7 @@ from kestrel.journal.results import results_after
 from kestrel.publiclog.delay import OPEN_SINCE, read_holding
 from kestrel.publiclog.verify import verify_log
 from kestrel.rules.strategies import Strategy
+from kestrel.signals.gate import Overdue
 from tests.loopback.model import says
 from tests.support.builders import a_setup
 from tests.support.command import kestrel
@@ -26,6 +29,7 @@ from tests.support.daemon import Rig
 from tests.support.gate import BOT, GateRig, by_score
 from tests.support.lessons import a_study
 from tests.support.records import Log, a_decision
+from tests.support.signals import SECRET
 
 COINS = ("ONEUSDT", "TWOUSDT", "1000PEPEUSDT")
 CLEAN, DOUBTFUL, VETOED = 90, 91, 92
@@ -108,14 +112,18 @@ def test_a_report_replaces_the_estimate_and_frees_the_public_log(tmp_path):
         assert (vetoed.r, vetoed.cost_r) == pytest.approx((0.49, 0.01))
         assert (doubtful.r, doubtful.flinch_r) == pytest.approx((-1.01, -0.86))
         assert (vetoed.reported, doubtful.reported, unfilled.reported) == (True, True, False)
+        for name in ("in an outage", "in an outage", "sent again"):
+            assert rig.ask(name, time=opened)["reason"] == "stale"
+        rig.ask("sent again")
         card = json.loads(rig.kestrel("report", "--json").stdout)
-        assert card["gated"] == {"rulings": 3, "reported": 2, "estimated": 1}
+        assert card["gated"] == {"rulings": 4, "reported": 2, "estimated": 1, "unruled": 1}
+        assert "got no ruling, which are left out: 1." in " ".join(card["headline"])
         assert "2 reported by the bot, and 1 estimated" in " ".join(card["headline"])
         assert "my_bot (observe)" in rig.kestrel("status").stdout
         assert "bot reported" in rig.kestrel("explain", 1).stdout
 
 
-def test_the_feed_keeps_a_dry_homes_ruling_back_until_its_bot_has_closed(tmp_path):
+def test_the_feed_keeps_a_dry_homes_ruling_back_until_its_bot_has_closed_or_gone(tmp_path):
     with GateRig(tmp_path, model=SCRIPT) as rig:
         rig.start()
         opened = rig.venue.now()
@@ -123,6 +131,24 @@ def test_the_feed_keeps_a_dry_homes_ruling_back_until_its_bot_has_closed(tmp_pat
         assert (rig.shown(opened + HOUR), rig.shown(opened + 30 * DAY)) == (0, 0)
         rig.report("held", opened, 100, 100, -0.1)
         assert (rig.shown(opened + HOUR), rig.shown(opened + 30 * DAY)) == (0, 1)
+
+        def is_public_after(days):
+            journal = rig.daemon.loop.session.journal
+            state = journal.engine_state()
+            hour = replace(state.performance, time=opened + days * DAY)
+            rig.call(lambda: journal.save_state(replace(state, performance=hour)))
+            return rig.shown(opened + 99 * DAY) == 2
+
+        rig.ask("forgotten")
+        assert not is_public_after(29)
+        listeners = rig.daemon.loop.session.journal.listeners
+        (heard,) = (each.heard for each in listeners if isinstance(each, Overdue))
+        rig.post_to("gate")
+        heard[BOT] += 31 * DAY
+        assert not is_public_after(31), "a bot that is there still holds it"
+        assert is_public_after(33)
+        assert rig.post_to("gate").json()["awaited"] == ["forgotten"]
+        assert rig.report("forgotten", opened, 100, 100, -0.1).is_success
 
 
 def test_shadows_are_asked_and_the_learner_studies_a_reported_trade(tmp_path):
@@ -193,7 +219,8 @@ def test_one_id_sent_many_times_at_once_is_ruled_once(rig):
 @pytest.mark.parametrize(
     ("pair", "symbol"),
     [("ONE/USDC:USDC", "ONEUSDT"), ("kPEPE", COINS[2]), ("KPEPE/USDC:USDC", COINS[2]),
-     ("PEPE/USDT:USDT", COINS[2]), ("1000TWO/USDT", "TWOUSDT")],
+     ("PEPE/USDT:USDT", COINS[2]), ("1000TWO/USDT", "TWOUSDT"), ("ONE/EUR", "ONEUSDT"),
+     ("TWO/USDH:USDH", "TWOUSDT")],
 )  # fmt: skip
 def test_a_bots_pair_price_and_order_type_are_its_own(rig, pair, symbol):
     answer = rig.ask(pair, symbol=pair, price=0.002, stop=0.0021, order_type="limit", trailing=1)
@@ -221,6 +248,22 @@ def test_a_refusal_names_its_cause_and_stops_only_an_enforced_entry(rig, gate):
         assert (answer["status"], answer["reason"]) == ("refused", reason)
         assert said in answer["detail"]
         assert answer["enter"] is (gate == "observe")
+
+
+def test_the_guides_example_enters_and_reports(rig, monkeypatch):
+    page = (Path(__file__).parents[2] / "docs/guide/keep-your-bot.md").read_text()
+    code = page.partition("```python\n")[2].partition("```")[0]
+    assert len([line for line in code.splitlines() if line]) <= 10
+    monkeypatch.setenv("KESTREL_WEBHOOK__SECRET", SECRET)
+    code = code.replace("http://127.0.0.1:8740/", rig.url.removesuffix("signal"))
+    now, known = rig.venue.now(), len(results(rig))
+    made = {"opened": now, "closed": now, "entry_price": 100, "exit_price": 99, "return_pct": 0.9}
+    for _ in "12":
+        exec(
+            code.replace("SOL", "ONE").replace("long", "short"),
+            {"trade": lambda scale, closer: made},
+        )
+    assert len(results(rig)) == known + 2
 
 
 def test_no_route_serves_the_other_kind_of_strategy(rig):
