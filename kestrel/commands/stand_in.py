@@ -96,6 +96,8 @@ async def carry_out_alone(home: Home, command: Command) -> Command:
         elif paper and journal.database.path:
             await if_answered(read_market(parts, journal))
         command = await executor.carry_out(command)
+        if not closes:  # The stop-loss is fitted to what is left.
+            await parts.broker.follow(command.symbol)
         journal.save()
     return command
 
