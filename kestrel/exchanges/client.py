@@ -76,7 +76,7 @@ class Pacer:
     burst: float
     _paid_until: float = 0
 
-    def delay(self, cost: float, now: float, longest: float) -> float:
+    def delay(self, cost: float, now: float, longest: float = inf) -> float:
         """The seconds until its turn. A debt of more than `longest` is forgiven."""
         owed = max(self._paid_until, now) + cost / self.rate
         self._paid_until = min(owed, now + self.burst / self.rate + longest)

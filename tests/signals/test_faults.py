@@ -46,7 +46,7 @@ def test_an_entry_that_fills_after_it_was_given_up_is_closed_and_its_record_corr
 async def test_a_retry_that_starts_as_the_last_try_ends_is_still_stopped_with_the_daemon(
     monkeypatch,
 ):
-    session, handler, entry, tries = MagicMock(), MagicMock(), object(), []
+    session, handler, entry, tries = MagicMock(), MagicMock(), MagicMock(), []
     monkeypatch.setattr("kestrel.signals.runner.SignalHandler", lambda *_: handler)
     session.world.clock.now.return_value = session.candles_to = 1
     session.world.market.timeframe, session.engine.ordering = SECOND, asyncio.Lock()

@@ -34,7 +34,7 @@ from tests.loopback.model import LoopbackModel
 from tests.loopback.venue import LoopbackVenue
 from tests.support.builders import shipped_book
 from tests.support.command import KESTREL, kestrel
-from tests.support.forked import Forked
+from tests.support.forked import Forked, no_pacing
 
 PATIENCE = 90
 
@@ -72,8 +72,10 @@ class Rig:
         rubric = shipped_book().rubric
         self.sound = [setup for setup in self.setups if not vetoed_in_code(rubric, setup, {})]
         """Those on which a model would be asked."""
+        # It polls ten times as often as a daemon does, which no rate limit is made for.
+        self._unpaced, start = venue is None, self.setups[0].time - self.timeframe
         self.venue = venue or self._stack.enter_context(
-            LoopbackVenue(self.histories, start=self.setups[0].time - self.timeframe)
+            LoopbackVenue(self.histories, start=start, check_rate=False)
         )
         self.model = model and self._stack.enter_context(LoopbackModel(model))
         self.daemon = self.process = self._thread = None
@@ -100,13 +102,15 @@ class Rig:
         self._before = self.daemon_status()
         command, env = ["run", "--home", str(self.home.root)], os.environ | self.env
         if forked:
-            self.process = Forked(command, env, self.home.root / "stderr")
+            self.process = Forked(command, env, self.home.root / "stderr", self._unpaced)
         elif process:
             with (self.home.root / "stderr").open("ab") as output:
                 self.process = subprocess.Popen(
                     [*KESTREL, *command], env=env, stdout=output, stderr=output
                 )
         else:
+            if self._unpaced:
+                self._stack.enter_context(no_pacing())
             self._start_thread(options)
         if wait:
             self.wait_for_cycle(self.venue.now() // self.timeframe * self.timeframe)

@@ -2,6 +2,7 @@
 
 import multiprocessing
 import os
+from unittest.mock import patch
 
 _SLOW = "kestrel.cli.main", "kestrel.daemon.app", "kestrel.advisor.model", "alembic.command"
 _FORKS = multiprocessing.get_context("forkserver")
@@ -11,8 +12,8 @@ _FORKS.set_forkserver_preload([__name__, *_SLOW])
 class Forked:
     """As much of `subprocess.Popen` as the tests use. Both streams are appended to `output`."""
 
-    def __init__(self, arguments, env, output):
-        self._process = _FORKS.Process(target=_run, args=(arguments, dict(env), output))
+    def __init__(self, arguments, env, output, unpaced=False):
+        self._process = _FORKS.Process(target=_run, args=(arguments, dict(env), output, unpaced))
         self._process.start()
         self.pid = self._process.pid
 
@@ -33,7 +34,11 @@ class Forked:
         self._process.kill()
 
 
-def _run(arguments, env, output):
+def no_pacing():
+    return patch("kestrel.exchanges.client.Pacer.delay", lambda *_: 0)
+
+
+def _run(arguments, env, output, unpaced):
     from kestrel.cli.main import main
 
     os.environ.clear()
@@ -41,4 +46,6 @@ def _run(arguments, env, output):
     with output.open("ab") as file:
         os.dup2(file.fileno(), 1)
         os.dup2(file.fileno(), 2)
+    if unpaced:
+        no_pacing().start()
     main(arguments)
