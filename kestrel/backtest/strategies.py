@@ -63,14 +63,20 @@ def _own_rows(own: _Exported, traded: set[str]) -> dict[str, Figures]:
 
 
 def _gated_rows(own: _Exported, scales: Mapping[str, float]) -> dict[str, Figures]:
-    """The bot's own trades, each at the size that `enforce` gives it. No exit is changed."""
-    sized = [(sum(scales.get(key, 0) for key in receipt.setups), trade) for receipt, trade in own]
+    """The bot's own trades, each at the size that `enforce` gives it. No exit is changed.
+
+    One that got no ruling, as for want of candles, stays as it was: no advisor dropped it.
+    """
+    sized = [(sum(scales.get(key, 0) for key in r.setups), trade) for r, trade in own if r.setups]
+    unruled = [trade for receipt, trade in own if not receipt.setups]
+    entered = [replace(trade, profit=trade.profit * scale) for scale, trade in sized if scale]
     return {
-        "own_backtest": _own([t for _, t in sized]),
+        "own_backtest": _own([t for _, t in own]),
         "kept": _own([t for scale, t in sized if scale == 1]),
         "scaled": _own([t for scale, t in sized if 0 < scale < 1]),
         "dropped": _own([t for scale, t in sized if not scale]),
-        "gated": _own([replace(t, profit=t.profit * scale) for scale, t in sized if scale]),
+        **({"unruled": _own(unruled)} if unruled else {}),
+        "gated": _own(entered + unruled),
     }
 
 

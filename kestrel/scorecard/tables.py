@@ -46,6 +46,7 @@ _SIGNALS = {
     "kept": "– kept",
     "scaled": "– scaled down",
     "dropped": "– dropped",
+    "unruled": "– no ruling, so unchanged",
     "gated": "Behind the gate",
     "every_signal": "Every signal",
     "advised": "Advised",

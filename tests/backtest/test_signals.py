@@ -324,6 +324,7 @@ def test_a_gated_export_gives_the_bots_own_trades_each_kept_dropped_or_scaled(
     trades.append(
         a_trade(T + 3 * DAY + MINUTE, "roi", 1, close_timestamp=T + 3 * DAY - 10 * MINUTE)
     )
+    trades.append(a_trade(T + 4 * DAY, "roi", -2, pair="NOCANDLES/USDT:USDT"))
     list_strategies(
         home / "rules", **{listed: {"gate": "enforce", "stop_pct": 25, "target": "none"}}
     )
@@ -338,11 +339,12 @@ def test_a_gated_export_gives_the_bots_own_trades_each_kept_dropped_or_scaled(
 
     compared = summary(tmp_path)["signals"]["strategies"]["Mine"]
     assert {row: (each["trades"], each["profit"]) for row, each in compared.items()} == {
-        "own_backtest": (4, 13),
+        "own_backtest": (5, 11),
         "kept": (2, 9),
         "scaled": (1, 10),
         "dropped": (1, -6),
-        "gated": (3, 15),
+        "unruled": (1, -2),
+        "gated": (4, 13),
     }
     assert [float(row["r"]) for row in rows(tmp_path, "setups.csv")] == [0.16, 0.2, -0.12, 0.02]
     assert summary(tmp_path)["gated"] == {"rulings": 4, "reported": 4, "estimated": 0, "unruled": 0}
