@@ -316,29 +316,31 @@ def test_under_enforce_it_obeys_through_restarts_and_enters_nothing_without_an_a
 
 def test_a_limit_entry_gets_its_closer_stop_on_the_exchange_and_each_change_is_scaled_once(scene):
     scene.switch("observe", "enforce")
+    scene.venue.set_terms("UNIUSDT", min_notional=600)
     bot = scene.bot("resting", entry="limit", stoploss_on_exchange=True)
     scene.start()
-    bot.order(BTC="long", ETH="short")
+    bot.order(**DOUBTFUL)
     bot.loop(1)
-    bot.until(lambda: len(bot.rows("SELECT * FROM orders")) == 2, "the resting orders")
+    bot.until(lambda: len(bot.rows("SELECT * FROM orders")) == 3, "the resting orders")
     assert bot.trades() == {}
-    for symbol, price in (("BTCUSDT", 98.9), ("ETHUSDT", 101.1)):
+    for symbol, price in (("BTCUSDT", 98.9), ("ETHUSDT", 101.1), ("UNIUSDT", 98.9)):
         scene.venue.set_price(symbol, price)
     stops = "SELECT * FROM orders WHERE ft_order_side = 'stoploss' ORDER BY ft_pair"
-    bot.until(lambda: len(bot.rows(stops)) == 2, "the stop orders")
+    bot.until(lambda: len(bot.rows(stops)) == 3, "the stop orders")
     placed = [order["stop_price"] for order in bot.rows(stops)]
-    assert placed == pytest.approx([99 * 0.915, 101 * 1.085], rel=0.001)
+    assert placed == pytest.approx([99 * 0.915, 101 * 1.085, 99 * 0.915], rel=0.001)
 
-    # Alone, its 800 would become 1,600 and 300.
-    bot.order(BTC="double", ETH="trim")
+    # Alone, its 800 would become 1,600, 300 and 100. Scaled, the last is too little to keep.
+    bot.order(BTC="double", ETH="trim", UNI="most")
     bot.until(lambda: bot.trades()["BTC"]["stake_amount"] > 500, "the addition")
     bot.loop()
     assert [shape(bot.trades()[coin]) for coin in ("BTC", "ETH")] == [(960, -8.5), (180, 8.5)]
+    bot.until_open("BTC", "ETH")
     bot.order(ETH="rest")
     scene.venue.set_price("BTCUSDT", 90.3)
     bot.until_open()
     assert bot.trades()["BTC"]["exit_reason"] == "stoploss_on_exchange"
-    scene.until_reported(bot, "BTC", "ETH")
+    scene.until_reported(bot, *DOUBTFUL)
 
 
 def test_under_observe_it_trades_as_it_does_alone_and_its_results_are_the_scorecards(scene):
@@ -384,6 +386,25 @@ def test_under_observe_it_trades_as_it_does_alone_and_its_results_are_the_scorec
     card = json.loads(scene.rig.kestrel("report", "--json").stdout)
     assert (card["gated"]["reported"], card["gated"]["estimated"]) == (len(entered), 0)
     assert card["outcomes"]["vetoed"] == len(VETOED)
+
+
+def test_with_no_answer_it_observes_unless_it_has_a_sign_of_enforce(tmp_path):
+    kestrel("init", tmp_path, "--preset", "freqtrade")
+    starts = f"""
+from kestrel_gate import *
+class Bot(KestrelGate):
+    config, kestrel_url = {{"user_data_dir": "."}}, "http://127.0.0.1:{free_port()}"
+    def __getattr__(self, callback): ...
+def start(): print(Guard(Bot()).link.gate)
+start()
+for saved in ('{{"gate": "enforce"}}', "damaged", '{{"gate": "observe"}}'):
+    Path("kestrel-my_bot.json").write_text(saved), start()
+for rules in ("old_my_bot: {{gate: enforce}}", "my_bot: {{stop_pct: 5, gate: 'enforce'}}"):
+    Path(RULES).write_text(rules, "utf-16"), start()
+"""
+    command = freqtrade_venv() / "bin/python", "-c", starts
+    gates = subprocess.check_output(command, cwd=tmp_path, text=True).split()
+    assert gates == ["observe", "enforce", "enforce", "observe", "observe", "enforce"]
 
 
 def test_a_strategy_that_would_hide_the_gate_is_refused(tmp_path):

@@ -49,7 +49,7 @@ class Steered(IStrategy):
         ):
             return -trade.stake_amount if order == "rest" and not trade.has_open_orders else None
         first = trade.select_filled_orders(trade.entry_side)[0].stake_amount_filled
-        return {"add": (500, "more"), "double": first, "trim": -500}.get(order)
+        return {"add": (500, "more"), "double": first, "trim": -500, "most": -700}.get(order)
 
     def custom_entry_price(self, trade, proposed_rate, side, **_):
         """A first limit order rests until the price comes to it."""
