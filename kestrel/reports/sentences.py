@@ -47,7 +47,7 @@ def trade_news(
         part = f" of {amount(plan.quantity)}" if after.quantity < plan.quantity else ""
         news.append(
             f"Filled {name}: {amount(after.quantity)}{part} at {entry}, "
-            f"stop-loss {amount(after.stop)}, take-profit {amount(plan.target)}."
+            f"planned stop-loss {amount(after.stop)}, take-profit {amount(plan.target)}."
             + number
             + (_grounds(decision) if decision and not before.quantity else "")
         )

@@ -153,7 +153,8 @@ def test_each_step_of_a_trade_is_news_and_bookkeeping_is_not():
     less = replace(half, exited_quantity=Decimal(2), exit_price=price)
     gone = replace(less, state=TradeState.CLOSED, exit=Exit.STOP, gross=Decimal(-3))
     filled = (
-        "Filled PEPEUSDT long: 5 of 10 at 0.00001234, stop-loss 0.00000617, take-profit 0.00002468."
+        "Filled PEPEUSDT long: 5 of 10 at 0.00001234, "
+        "planned stop-loss 0.00000617, take-profit 0.00002468."
     )
     closed = "Closed PEPEUSDT long (stop) at 0.00001234: PnL -3.00 USDT after costs."
     assert trade_news(intent, half) == [filled]
