@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from sqlalchemy import delete, func, insert, literal_column, update
+from sqlalchemy import bindparam, delete, func, insert, literal_column, update
 from sqlmodel import col, select
 
 from kestrel.domain.context import Headline, coin_of
@@ -28,6 +28,8 @@ _REMEMBERED = 30 * DAY
 _FORGOTTEN_AT_ONCE = 500
 _LISTED, _SCANNED = "listed_coins", "scanned"
 _FACT = FactRow.__table__.c  # type: ignore[attr-defined]
+# With DISTINCT, SQLite would walk all of the primary key instead.
+_NAMES = select(FactRow.name).where(FactRow.expires > bindparam("time"))
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,9 +39,7 @@ class JournalContext:
     database: Database
 
     def fact_names(self, time: int) -> list[str]:
-        # With DISTINCT, SQLite would walk all of the primary key instead.
-        names = self.database.read(select(FactRow.name).where(FactRow.expires > time))
-        return sorted({name for (name,) in names})
+        return sorted({name for (name,) in self.database.read(_NAMES, time=time)})
 
     def timeline(self, name: str, coin: str, since: int, until: int) -> Timeline | None:
         own = FactRow.name == name, FactRow.coin == coin

@@ -158,14 +158,15 @@ class Database:
                 if (driver := _driver(self._connection)).in_transaction:
                     driver.rollback()
 
-    def read(self, statement: Executable) -> list[Any]:
-        return list(self.stream(statement))
+    def read(self, statement: Executable, **values: object) -> list[Any]:
+        """`values` fill a statement that was built once: building takes longer than running."""
+        return list(self.stream(statement, **values))
 
-    def stream(self, statement: Executable) -> Iterator[Any]:
+    def stream(self, statement: Executable, **values: object) -> Iterator[Any]:
         """Yield the rows one by one. A file's rows that are still in the backlog are not seen."""
         if self.path is None:
             self.commit()
-        with self._errors(), self._connection.execute(statement) as rows:
+        with self._errors(), self._connection.execute(statement, values) as rows:
             yield from rows
 
     def save_as(self, path: Path) -> None:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import astuple, dataclass, replace
 
-from sqlalchemy import delete, insert, update
+from sqlalchemy import bindparam, delete, insert, update
 from sqlmodel import col, select
 
 from kestrel.domain.context import Note, NoteKind, make_note, notes_for
@@ -18,6 +18,7 @@ MOST_WARNINGS = 4 * MAX_IN_FORCE
 """Past the first limit, a warning is still taken unless one on its coin lasts as long."""
 
 _KEPT_AFTER_EXPIRY = DAY
+_UNEXPIRED = select(col(NoteRow.id), col(NoteRow.body)).where(NoteRow.expires > bindparam("time"))
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,8 +30,7 @@ class JournalNotes:
 
     def unexpired(self, time: int) -> dict[int, Note]:
         """The unexpired notes by id, in the order of adding."""
-        rows = select(col(NoteRow.id), col(NoteRow.body)).where(NoteRow.expires > time)
-        return dict(sorted(tuple(row) for row in self.database.read(rows)))
+        return dict(sorted(tuple(row) for row in self.database.read(_UNEXPIRED, time=time)))
 
     def add(self, note: Note) -> bool:
         """False where the same note is in force already, whatever its times.

@@ -13,7 +13,7 @@ from itertools import count
 from pathlib import Path
 from typing import BinaryIO
 
-from sqlalchemy import Executable
+from sqlalchemy import Executable, bindparam
 from sqlmodel import col, func, select
 
 from kestrel.domain.errors import InputError, JournalError
@@ -23,6 +23,11 @@ from kestrel.journal.tables import DecisionRow, RecordRow, RuleBookRow, SignalRo
 from kestrel.publiclog.chain import GENESIS, MAX_LINE, Signer, parse_line
 from kestrel.publiclog.delay import OPEN_SINCE, write_holding
 from kestrel.publiclog.keys import RESTORE_KEY
+
+_LINES = select(RecordRow.line).order_by(col(RecordRow.seq))
+_LINE = _LINES.where(RecordRow.seq == bindparam("seq"))
+_LATER = _LINES.where(RecordRow.seq > bindparam("seq"))
+_HOURS = select(RuleBookRow.hash, func.json_extract(RuleBookRow.body, "$.limits.max_holding_hours"))
 
 
 class PublicLog:
@@ -75,7 +80,7 @@ class PublicLog:
         record = parse_line(line)
         if record is None or not 0 < record["seq"] < 1 << 63:
             return None
-        stored = self._database.read(select(RecordRow.line).where(RecordRow.seq == record["seq"]))
+        stored = self._database.read(_LINE, seq=record["seq"])
         return record["seq"] if stored and f"{stored[0].line}\n".encode() == line else None
 
     def _mend(self, file: BinaryIO) -> int:
@@ -130,14 +135,12 @@ class PublicLog:
         return rows[0] if rows else None
 
     def _lines_after(self, seq: int) -> Iterator[bytes]:
-        rows = select(RecordRow.line).where(RecordRow.seq > seq).order_by(col(RecordRow.seq))
-        return (f"{line}\n".encode() for (line,) in self._database.stream(rows))
+        return (f"{line}\n".encode() for (line,) in self._database.stream(_LATER, seq=seq))
 
 
 def holding_hours(database: Database) -> dict[str, int]:
     """`max_holding_hours` of every rule book so far, by its hash, and `OPEN_SINCE`."""
-    hours = func.json_extract(RuleBookRow.body, "$.limits.max_holding_hours")
-    holding = dict(database.read(select(RuleBookRow.hash, hours)))
+    holding = dict(database.read(_HOURS))
     if since := database.read(_oldest_open())[0][0]:
         holding[OPEN_SINCE] = since - since % SECOND
     return holding

@@ -8,7 +8,7 @@ from functools import lru_cache
 from typing import Any
 
 from pydantic import ValidationError
-from sqlalchemy import ColumnElement, Integer, case, literal, literal_column
+from sqlalchemy import ColumnElement, Integer, bindparam, case, literal, literal_column
 from sqlmodel import col, func, select, text
 
 from kestrel.domain.decision import Decision
@@ -35,6 +35,7 @@ from kestrel.rules.book import RuleBook
 _FILLED = [state for state in TradeState if not (state.pending or state.final)]
 
 _DECISIONS = select(DecisionRow.seq, col(DecisionRow.body))
+_BY_ID = _DECISIONS.where(col(DecisionRow.id).in_(bindparam("ids"))).order_by(col(DecisionRow.id))
 
 
 def decisions(database: Database, since: int = 0) -> Iterator[tuple[int | None, Decision]]:
@@ -188,8 +189,7 @@ def count_unruled(database: Database, since: int) -> int:
 
 def decisions_of(database: Database, ids: Sequence[str]) -> list[tuple[int | None, Decision]]:
     """The decisions with these ids, each with its seq if it is published."""
-    rows = _DECISIONS.where(col(DecisionRow.id).in_(ids))
-    return database.read(rows.order_by(col(DecisionRow.id))) if ids else []
+    return database.read(_BY_ID, ids=list(ids)) if ids else []
 
 
 @dataclass(frozen=True, slots=True)

@@ -20,7 +20,10 @@ REFUSALS_KEPT = 5000
 """Of those refused on arrival, so that a sender that runs wild cannot fill the disk."""
 _RECEIPTS = select(col(SignalRow.body))
 _NEWEST = _RECEIPTS.order_by(col(SignalRow.number).desc())
-_WAITING = _RECEIPTS.where(SignalRow.status == SignalStatus.WAITING).order_by(col(SignalRow.number))
+_WAITING = _RECEIPTS.where(
+    SignalRow.status == SignalStatus.WAITING, SignalRow.number > bindparam("seen")
+).order_by(col(SignalRow.number))
+_NAMED = _RECEIPTS.where(SignalRow.identity == bindparam("name"))
 
 
 @dataclass
@@ -56,9 +59,8 @@ class JournalSignals:
             connection.execute(delete(SignalRow).where(col(SignalRow.strategy).is_(None), old))
 
     def arrived(self, until: int | None) -> Sequence[Receipt]:
-        rows = _WAITING.where(SignalRow.number > self._seen)
         receipts = []
-        for (stored,) in self.database.read(rows):
+        for (stored,) in self.database.read(_WAITING, seen=self._seen):
             receipt = stored
             if self.clock and stored.by_host_clock:
                 if self.clock.synced:
@@ -76,8 +78,8 @@ class JournalSignals:
 
     def asked(self, strategy: str, label: str | None) -> Receipt | None:
         """A gated bot's question, as far as it is on disk."""
-        named = SignalRow.identity == question_key(strategy, label)
-        return next((row.body for row in self.database.read(_RECEIPTS.where(named))), None)
+        rows = self.database.read(_NAMED, name=question_key(strategy, label))
+        return rows[0].body if rows else None
 
     def newest(self, count: int) -> list[Receipt]:
         """Oldest first."""
