@@ -64,9 +64,8 @@ class LossWatch:
         """A halt that has a second cause, such as the operator's, waits for `kestrel resume`."""
         if self.switch.reason() is None:
             return resumed(performance)
-        if performance.halted_since is None:  # An earlier release set it.
-            return replace(performance, halted_since=performance.time)
-        if hours and performance.time >= performance.halted_since + hours * HOUR:
+        since = performance.halted_since
+        if hours and since and performance.time >= since + hours * HOUR:
             self.switch.lift(_DRAWDOWN)
             if self.switch.reason() is None:
                 self.world.alerts.event(f"The drawdown halt is lifted, after {hours:g} hours.")

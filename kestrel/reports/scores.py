@@ -53,7 +53,7 @@ def _keep(database: Database, decision: Decision, result: Result | None, book: R
 
 
 async def catch_up_scores(database: Database) -> None:
-    """Queue the scores that an older release or a change of rules left out, a few at a time."""
+    """Queue the scores that are missing, as after a change of rules, a few at a time."""
     keys = [key for (key,) in database.stream(_UNSCORED)]
     for at in range(0, len(keys), _AT_A_TIME):
         batch = col(DecisionRow.id).in_(keys[at : at + _AT_A_TIME])

@@ -119,6 +119,15 @@ def test_kestrels_own_halt_stays_its_own_and_the_operators_theirs(tmp_path):
     assert switch.fault().startswith("Kestrel halted entries: no stop could be placed on BTCUSDT.")
 
 
+def test_a_drawdown_halt_is_timed_from_the_last_reading_of_the_account(tmp_path):
+    home = copy("0.2.0", tmp_path)
+    halted = "json_set(memory, '$.performance.drawdown_halted', json('true'))"
+    sql(home, f"UPDATE state SET memory = {halted}")
+    with closing(Database(home.journal)) as journal:
+        performance = queries.engine_state(journal).performance
+    assert performance.halted_since == performance.time > 0
+
+
 def test_a_damaged_row_stops_no_migration(tmp_path):
     home = copy("0.1.0", tmp_path)
     sql(home, "UPDATE trade SET body = '{\"exited_quantity\": \"1\"}' WHERE state = 'closed'")

@@ -56,6 +56,11 @@ def upgrade() -> None:
         with suppress(*_DAMAGE):
             _add_missing_exit(json.loads(body))
     _mark_own_halts()
+    _run(
+        "UPDATE state SET memory = json_set(memory, '$.performance.halted_since', "
+        "json_extract(memory, '$.performance.time')) WHERE CASE WHEN json_valid(memory) "
+        "THEN json_extract(memory, '$.performance.drawdown_halted') END"
+    )
 
 
 def _run(statement: str, *values: object) -> Any:
