@@ -73,9 +73,11 @@ class Rig:
         self.sound = [setup for setup in self.setups if not vetoed_in_code(rubric, setup, {})]
         """Those on which a model would be asked."""
         # It polls ten times as often as a daemon does, which no rate limit is made for.
-        self._unpaced, start = venue is None, self.setups[0].time - self.timeframe
+        self._unpaced = venue is None
         self.venue = venue or self._stack.enter_context(
-            LoopbackVenue(self.histories, start=start, check_rate=False)
+            LoopbackVenue(
+                self.histories, start=self.setups[0].time - self.timeframe, check_rate=False
+            )
         )
         self.model = model and self._stack.enter_context(LoopbackModel(model))
         self.daemon = self.process = self._thread = None
