@@ -27,7 +27,7 @@ from kestrel.domain.trade import (
 )
 from kestrel.journal.journal import Journal
 from kestrel.rules.book import RuleBook
-from kestrel.rules.exits import OnAlarm, stop_on_tick
+from kestrel.rules.exits import OnAlarm, on_alarm_held, stop_on_tick
 
 _ASK_AGAIN = 5 * MINUTE
 _MOST_AT_ONCE = 20
@@ -105,7 +105,8 @@ class AlarmWatch:
         plan, setup, report = trade.plan, self.journal.setup_of(trade), shortened(report, 300)
         move = Adjustment(self.world.clock.now(), AdjustmentCause.ALARM, price or trade.entry_price)
         move = replace(move, detail=report, alarm=kind)
-        on_alarm = book.exits.on_alarm_for(setup.playbook if setup else None)
+        playbook = setup.playbook if setup else None
+        on_alarm = on_alarm_held(self.journal.exits_of(trade), book.exits, playbook)
         response, action = self._response(trade, move, on_alarm, priced=price is not None)
         if response:
             self.broker.adjust(trade, response)

@@ -10,6 +10,7 @@ from kestrel.domain.errors import ExchangeError, InputError
 from kestrel.domain.fills import LOOK_AHEAD, NEVER, Costs, ExitLevels
 from kestrel.domain.market import to_decimal
 from kestrel.domain.ports import Broker, Clock, Market
+from kestrel.domain.setup import Setup
 from kestrel.domain.text import amount
 from kestrel.domain.trade import (
     Adjustment,
@@ -24,7 +25,7 @@ from kestrel.rules.exits import (
     Basis,
     ExitRules,
     Exits,
-    judge_exits,
+    judge_edited,
     partial_exit,
     stop_on_tick,
     telling_closes,
@@ -76,15 +77,12 @@ class ExitManager:
 
     def at_close(self, close: int, exits: Exits) -> None:
         """Apply the exit rules for this close. It is idempotent and asks the exchange nothing."""
-        if exits.first_r is None and not exits.playbooks:
-            return
         for trade in self.journal.live_trades():
             rules, key, quiet = self._quiet.get(trade.plan.symbol, (None, "", 0))
             if close < quiet and rules is exits and key == trade.decision_id:
                 continue
             if trade.state is TradeState.OPEN and (setup := self.journal.setup_of(trade)):
-                basis = Basis.of(setup, float(trade.entry_price), self.costs)
-                quiet = self._judge(trade, basis, exits.rules_for(setup.playbook), close)
+                quiet = self._judge(trade, setup, exits.rules_for(setup.playbook), close)
                 self._quiet[trade.plan.symbol] = exits, trade.decision_id, quiet
 
     async def tighten(self, symbol: str, stop: Decimal | None, source: str) -> Trade:
@@ -134,18 +132,21 @@ class ExitManager:
                 return trade, price
         raise InputError(f"No position is open in {symbol}: `kestrel status` lists the open ones.")
 
-    def _judge(self, trade: Trade, basis: Basis, rules: ExitRules, close: int) -> int:
+    def _judge(self, trade: Trade, setup: Setup, rules: ExitRules, close: int) -> int:
         """Returns the next close to judge, where a recorded market shows it."""
-        symbol = trade.plan.symbol
-        if rules.first_r is None or (history := self.market.history(symbol)) is None:
+        symbol, at_entry = trade.plan.symbol, self.journal.exits_of(trade).rules_for(setup.playbook)
+        if rules.first_r is None and at_entry.first_r is None:
+            return NEVER
+        if (history := self.market.history(symbol)) is None:
             return 0
+        basis = Basis.of(setup, float(trade.entry_price), self.costs)
         candles, since = history.candles, max(trade.decided, trade.opened or 0)
         first, end = candles.closed_by(since), candles.closed_by(close)
         if first >= end or candles.time.item(end - 1) + candles.timeframe != close:
             return 0
         closes = candles.close[first:end]
         best = closes.item(closes.argmax() if basis.side.sign > 0 else closes.argmin())
-        wanted = judge_exits(rules, basis, best, last := closes.item(-1))
+        wanted = judge_edited(at_entry, rules, basis, best, last := closes.item(-1))
         price, size = to_decimal(last), trade.quantity * (1 - wanted.share)
         terms = self.market.instrument(symbol)
         if wanted.stop and trade.tightened_by(stop := stop_on_tick(trade, wanted.stop[0], terms)):
@@ -153,6 +154,8 @@ class ExitManager:
         if size < trade.held and not (trade.partial_under_way or was_asked_for(trade, size)):
             move = Adjustment(close, AdjustmentCause.PARTIAL, price, size=size)
             self.broker.adjust(trade, partial_exit(trade, move, terms))
+        if rules is not at_entry:
+            return 0
         seen = min(len(candles), end + LOOK_AHEAD)
         telling = (first + at for at in telling_closes(rules, basis, candles.close[first:seen]))
         row = next((row for row in telling if row >= end), seen - 1)

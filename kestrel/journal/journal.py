@@ -29,7 +29,7 @@ from kestrel.journal.live_trades import (
     read_setup,
 )
 from kestrel.journal.public_log import PublicLog
-from kestrel.journal.queries import decisions_of, log_head
+from kestrel.journal.queries import decisions_of, exits_at_entry, log_head
 from kestrel.journal.tables import (
     DecisionRow,
     PerformanceRow,
@@ -41,6 +41,7 @@ from kestrel.journal.tables import (
 from kestrel.publiclog.chain import Signer, seal
 from kestrel.publiclog.record import public_fields
 from kestrel.rules.book import RuleBook
+from kestrel.rules.exits import Exits
 from kestrel.system.clock import backoff
 
 _INTENT_PAUSES = tuple(backoff(0.05, tries=4))
@@ -83,6 +84,7 @@ class Journal:
         self._live: dict[str, Trade] = {}
         self._unsettled: dict[str, Decision] = {}
         self._setups: dict[str, Setup | None] = {}
+        self._exits: dict[str, Exits] = {}
         self._given_up: dict[str, list[tuple[int | None, Decision]]] = {}
         """Published as failed, and kept in case the journal cannot be read back in time."""
         for live in read_live_trades(database):
@@ -120,6 +122,12 @@ class Journal:
             self._setups[key] = read_setup(self.database, key)
         return self._setups[key]
 
+    def exits_of(self, trade: Trade) -> Exits:
+        """The exit rules that a live trade was opened under. No edit takes them from it."""
+        if (key := trade.decision_id) not in self._exits:
+            self._exits[key] = exits_at_entry(self.database, key)
+        return self._exits[key]
+
     def provisional_trades(self) -> Sequence[Trade]:
         return tuple(self._provisional.values())
 
@@ -147,6 +155,8 @@ class Journal:
         self, decision: Decision, engine_state: EngineState, intent: Trade
     ) -> None:
         self._unsettled[decision.id], self._setups[decision.id] = decision, decision.setup
+        if self._book and self._book.hash == decision.rules_hash:
+            self._exits[decision.id] = self._book.exits
         self._stage_decision(decision, publish=False)
         self._tell(lambda listener: listener.on_decision(decision, None))
         self.add_trade(intent)
@@ -174,6 +184,7 @@ class Journal:
         self._tell(lambda listener: listener.on_trade(before, trade))
         if trade.state.final:
             self._setups.pop(key, None)
+            self._exits.pop(key, None)
         self.save()
 
     def positions_changed(self) -> None:

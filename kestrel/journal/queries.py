@@ -3,6 +3,7 @@
 import json
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
@@ -13,6 +14,7 @@ from sqlmodel import col, func, select, text
 
 from kestrel.domain.decision import Decision
 from kestrel.domain.engine_state import EngineState, Performance
+from kestrel.domain.errors import JournalError
 from kestrel.domain.lesson import Lesson, Retirement
 from kestrel.domain.signal import Receipt, SignalStatus
 from kestrel.domain.trade import Trade, TradeState
@@ -31,6 +33,7 @@ from kestrel.journal.tables import (
 )
 from kestrel.publiclog.chain import GENESIS
 from kestrel.rules.book import RuleBook
+from kestrel.rules.exits import Exits
 
 _FILLED = [state for state in TradeState if not (state.pending or state.final)]
 
@@ -155,6 +158,15 @@ def _parsed_book(text: str) -> RuleBook:
             if keys[:2] == ("playbooks", "custom") and keys[2:]:
                 values["playbooks"]["custom"].pop(keys[2], None)
         return RuleBook.model_validate(values)
+
+
+def exits_at_entry(database: Database, decision_id: str) -> Exits:
+    """The exit rules that a position was opened under, or none where they cannot be read."""
+    with suppress(JournalError, ValidationError):
+        for _, decision in decisions_of(database, [decision_id]):
+            if book := rule_book(database, decision.rules_hash):
+                return book.exits
+    return Exits()
 
 
 def last_rule_book(database: Database) -> RuleBook | None:

@@ -43,6 +43,8 @@ class Partial(Section):
 
 
 class OnAlarm(StrEnum):
+    """From mildest to strictest."""
+
     ALERT = "alert"
     TIGHTEN = "tighten"
     CLOSE = "close"
@@ -91,6 +93,11 @@ class Exits(ExitRules):
     def acts_on_alarms(self) -> bool:
         names = (None, *self.playbooks)
         return any(self.on_alarm_for(name) is not OnAlarm.ALERT for name in names)
+
+
+def on_alarm_held(at_entry: Exits, now: Exits, playbook: str | None) -> OnAlarm:
+    """What an alarm does to an open position. An edit can only make it stricter."""
+    return max(at_entry.on_alarm_for(playbook), now.on_alarm_for(playbook), key=[*OnAlarm].index)
 
 
 @dataclass(frozen=True, slots=True)
@@ -142,6 +149,18 @@ def judge_exits(rules: ExitRules, basis: Basis, best: float, last: float) -> Wan
         stops.append((best - sign * rules.trail.distance_atr * basis.atr, AdjustmentCause.TRAIL))
     shares = (partial.share for partial in rules.partials if basis.reached(last, partial.at_r))
     return WantedExits(max(stops, key=lambda s: s[0] * sign, default=None), sum(shares, Decimal(0)))
+
+
+def judge_edited(
+    at_entry: ExitRules, now: ExitRules, basis: Basis, best: float, last: float
+) -> WantedExits:
+    """The stricter of both rules. Those of an edit set no stop-loss that would close at once."""
+    kept, new = (judge_exits(rules, basis, best, last) for rules in (at_entry, now))
+    if new.stop and (last - new.stop[0]) * basis.side.sign <= 0:
+        new = judge_exits(now, basis, last, last)
+    stops = filter(None, (kept.stop, new.stop))
+    tightest = max(stops, key=lambda stop: stop[0] * basis.side.sign, default=None)
+    return WantedExits(tightest, max(kept.share, new.share))
 
 
 def stop_on_tick(trade: Trade, stop: float | Decimal, terms: Instrument) -> Decimal:

@@ -44,6 +44,14 @@ async def notes(bench, on_alarm, *notes):
     return bench.trades[0]
 
 
+async def test_a_position_keeps_its_on_alarm_when_the_file_loses_it(bench):
+    bench.book = book("close")
+    bench.journal.use_book(bench.book)
+    await bench.cycle(A)
+    bench.clock.time += MINUTE
+    assert (await notes(bench, "alert", (A, "It was hacked."))).exit is Exit.ALARM
+
+
 @asynccontextmanager
 async def reading(bench, script, coin="A"):
     now = bench.clock.time

@@ -15,7 +15,7 @@ from kestrel.engine.exits import ExitManager
 from kestrel.journal.journal import JournalListener
 from kestrel.rules.exits import Exits
 from tests.support.bench import COINS
-from tests.support.builders import BAR
+from tests.support.builders import BAR, book_with
 
 A = COINS[0]
 COSTS = Costs(fee=0.0005, slippage=0)
@@ -109,11 +109,34 @@ async def test_a_reload_tightens_an_open_position_and_never_loosens_it(bench):
     assert (await closes(bench, {}, 107)).stop == 103
 
 
-async def test_a_rule_whose_stop_the_price_has_passed_closes_the_position(bench):
+async def opened_under(bench, rules):
+    bench.book = book_with(exits=rules)
+    bench.journal.use_book(bench.book)
+    await bench.cycle(A)
+
+
+async def test_a_stop_that_the_price_passed_while_the_daemon_was_down_closes_the_position(bench):
+    await opened_under(bench, TRAIL)
+    bench.price(A, 108)
+    await bench.cycle()
+    trade = await closes(bench, TRAIL, 102)
+    assert (trade.exit, trade.exit_price) == (Exit.STOP, 102)
+
+
+async def test_a_rule_that_is_turned_on_closes_no_position_for_a_close_before_it(bench):
     await bench.cycle(A)
     await closes(bench, {}, 108)
     trade = await closes(bench, TRAIL, 102)
-    assert (trade.exit, trade.exit_price) == (Exit.STOP, 102)
+    assert (trade.state, trade.stop) == (TradeState.OPEN, 95)
+
+
+@pytest.mark.parametrize("restarted", [False, True])
+async def test_a_position_keeps_its_exit_rules_when_the_file_loses_them(bench, restarted):
+    await opened_under(bench, {"playbooks": {"breakout": TRAIL | HALF}})
+    if restarted:
+        bench.start()
+    trade = await closes(bench, {}, 106)
+    assert (trade.stop, trade.held) == (101, trade.quantity / 2)
 
 
 async def test_a_listed_playbook_has_only_its_own_rules(bench):

@@ -21,10 +21,10 @@ from kestrel.execution.kill_switch import FileSwitch
 from kestrel.journal.database import read_journal
 from kestrel.journal.live_trades import read_live_trades
 from kestrel.journal.notes import JournalNotes
-from kestrel.journal.queries import decisions_of, engine_state
+from kestrel.journal.queries import decisions_of, engine_state, exits_at_entry
 from kestrel.reports.daemon_status import exchange_time, running_status
 from kestrel.reports.status import book_in_force
-from kestrel.rules.exits import OnAlarm, stop_on_tick
+from kestrel.rules.exits import OnAlarm, on_alarm_held, stop_on_tick
 from kestrel.system.clock import wall_time
 from kestrel.wiring.journal import write_journal
 
@@ -223,7 +223,10 @@ def _alarms(home: Home, note: Note) -> Iterator[str]:
         for live in read_live_trades(database):
             symbol = live.trade.plan.symbol
             if book and note.alarming and notes_for([note], symbol, note.received):
-                does = book.exits.on_alarm_for(live.setup.playbook if live.setup else None)
+                at_entry = exits_at_entry(database, live.trade.decision_id)
+                does = on_alarm_held(
+                    at_entry, book.exits, live.setup.playbook if live.setup else None
+                )
                 yield f"It is an alarm on {symbol}. With `on_alarm: {does}`, {_ALARMS[does]}."
 
 
