@@ -188,6 +188,7 @@ class Engine:
 
     async def _run(self, cycle: Cycle, setups: Sequence[Setup], account: Account) -> list[Decision]:
         self._screen(cycle, setups, account)
+        await self._require_facts(cycle)
         try:
             await self._rule(cycle)
         finally:
@@ -222,6 +223,17 @@ class Engine:
                 self._block(cycle, setup, "out_of_reach")
             else:
                 cycle.waiting[setup.symbol] = setup
+
+    async def _require_facts(self, cycle: Cycle) -> None:
+        """Block each setup on which a veto cannot be judged."""
+        for setup in list(cycle.waiting.values()):
+            needed = cycle.book.rubric.needed_facts(setup.playbook, setup.counter_signal)
+            if needed and needed - (await self._facts(setup)).keys():
+                self._block(cycle, cycle.waiting.pop(setup.symbol), "unknown_fact")
+
+    async def _facts(self, setup: Setup) -> dict[str, float]:
+        facts = await self.world.market.facts(setup.symbol, setup.time)
+        return {**facts, **self.world.facts.known(setup.symbol, setup.time)}
 
     def _limit(self, cycle: Cycle, setup: Setup, account: Account) -> str | None:
         if setup.gate:  # The account's limits are the bot's affair.
@@ -262,12 +274,11 @@ class Engine:
         # Blocked setups are candidates too, or the brief would change with the risk rules.
         others = [other for other in contenders if other.symbol != setup.symbol]
         world, symbol, time = self.world, setup.symbol, setup.time
-        facts = await world.market.facts(symbol, time)
         # Only what is stored is read, so no outside source can hold up a ruling.
         return Question(
             setup,
             tuple(others[: len(CANDIDATE_LETTERS)]),
-            {**facts, **world.facts.known(symbol, time)},
+            await self._facts(setup),
             tuple(world.notes.active(symbol, time)),
             tuple(self.lessons.pick(setup)),
             universe=tuple(history.symbol for history in world.market.universe()),

@@ -27,6 +27,8 @@ _REMEDIES = {
     "min_order": "the order would be under the exchange's minimum. `kestrel doctor` shows the "
     "equity that each symbol needs",
     "venue_unavailable": "the exchange gives no price or account when an entry is due",
+    "unknown_fact": "a reading in rubric.yaml can veto, and its fact has no fresh value. "
+    "`kestrel fact list` shows those that have one",
     "bad_quote": "the exchange's prices are not usable",
 }
 

@@ -44,6 +44,7 @@ MEANINGS = {
     "cycle_cap": "better setups had taken the cycle's max_rulings_per_cycle of {}",
     "bad_stop": "its stop-loss was on the wrong side of the price, or at or under zero",
     "bad_target": "its take-profit was on the wrong side of the price, or at or under zero",
+    "unknown_fact": "a reading in rubric.yaml can veto, and its fact had no fresh value",
     "drawdown": "the account had fallen by its max_drawdown_pct of {}",
     "halted": "entries were halted",
     "daily_loss": "the day's loss had reached its max_daily_loss_pct of {}",

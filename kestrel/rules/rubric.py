@@ -106,6 +106,8 @@ class Reading(Section):
     """One of the scanner's measures, a named fact, `notes` or `news`."""
     directional: bool = False
     """Mirror a named fact for a short, so that higher means with the trade."""
+    optional: bool = False
+    """Trade while its fact is unknown. Otherwise a reading that can veto then blocks the setup."""
     question: str = Field(min_length=1, max_length=300)
     values: tuple[Value, ...] = Field(min_length=2, max_length=8)
     """From most to least favourable."""
@@ -119,6 +121,12 @@ class Reading(Section):
     def of_text(self) -> bool:
         """Whether a model takes it on the brief's text. Code takes `news` from the reader."""
         return self.fact == Fact.NOTES or (self.fact == Fact.NEWS and self.by == "model")
+
+    @cached_property
+    def needs_its_fact(self) -> bool:
+        """Whether a dead source would switch a veto off. The scanner's facts need no source."""
+        named = self.fact == Fact.OPEN_INTEREST or self.fact not in [*Fact]
+        return bool(self._vetoing) and named and not self.optional
 
     def value_at(self, measure: float) -> Value:
         for value in self.values:
@@ -215,6 +223,11 @@ class Rubric(Section):
         if playbook in self.playbooks:
             readings = self.playbooks[playbook].over(readings)
         return self.counter_signal.over(readings) if counter_signal else readings
+
+    def needed_facts(self, playbook: str, counter_signal: bool) -> set[str]:
+        """The facts without which such a setup is not traded."""
+        readings = self.readings_for(playbook, counter_signal).values()
+        return {reading.fact for reading in readings if reading.needs_its_fact}
 
     @property
     def every_reading(self) -> list[tuple[str, Reading]]:

@@ -7,7 +7,7 @@ import pytest
 from kestrel.domain.errors import ExchangeError
 from kestrel.domain.trade import TradeState
 from tests.support.bench import COINS
-from tests.support.builders import a_ruling
+from tests.support.builders import a_ruling, book_with
 
 A, B, *_ = COINS
 
@@ -30,6 +30,28 @@ async def test_no_quote_means_no_entry(bench):
     (decision,) = await bench.cycle(A)
 
     assert (decision.limit, bench.trades) == ("venue_unavailable", [])
+
+
+@pytest.mark.parametrize(
+    ("known", "reading", "veto", "limit"),
+    [
+        ({}, {}, True, "unknown_fact"),
+        ({"etf_flow": 5}, {}, True, None),
+        ({}, {"optional": True}, True, None),
+        ({}, {}, False, None),
+    ],
+)
+async def test_a_veto_whose_fact_is_unknown_means_no_entry(bench, known, reading, veto, limit):
+    values = [{"value": "fine", "at_least": 0, "points": 0}]
+    values += [{"value": "out", "points": -8, "veto": veto}]
+    flows = {"fact": "etf_flow", "question": "Flows?", "values": values} | reading
+    bench.book = book_with(rubric={"playbooks": {"breakout": {"readings": {"flows": flows}}}})
+    bench.script.known = lambda symbol, time: known
+
+    (decision,) = await bench.cycle(A)
+
+    assert (decision.limit, bool(bench.trades), bool(bench.asked)) == (limit, not limit, not limit)
+    assert bench.journal.engine_state().consecutive_veto == 0
 
 
 async def test_an_intent_is_on_disk_before_the_broker_sees_it(bench):

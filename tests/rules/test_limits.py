@@ -99,7 +99,7 @@ EDGES = [
     ("stop_crossed", {"terms": {"tick": D(10)}}, {"terms": {"tick": D(5)}}),
     ("target_crossed", quote(mark=D(110)), quote(mark=D("109.99"))),
 ]
-ENGINES_OWN = {"outranked", "out_of_reach", "cycle_cap", "venue_unavailable"}
+ENGINES_OWN = {"outranked", "out_of_reach", "cycle_cap", "venue_unavailable", "unknown_fact"}
 ENGINES_OWN |= {"signal_closed", "signal_stale", "new_alarm", "bad_stop", "bad_target"}
 
 
