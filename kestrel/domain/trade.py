@@ -313,14 +313,20 @@ class Tally:
     profit: Decimal = ZERO
     losing_streak: int = 0
     last_loss: Mapping[str, int] = field(default_factory=dict)
-    """When each symbol last closed at a loss."""
+    """When each symbol last closed at a loss. One by the strategy's own exit is under the symbol
+    and the side, as it must not keep the strategy from reversing."""
     corrected: Decimal = ZERO
     """The part of `profit` that late fills have added to estimates."""
+
+    def last_loss_for(self, symbol: str, side: Side) -> int | None:
+        times = map(self.last_loss.get, (symbol, f"{symbol} {side}"))
+        return max(filter(None, times), default=None)
 
     def after(self, trade: Trade) -> "Tally":
         if trade.net >= 0:
             return Tally(self.profit + trade.net, 0, self.last_loss, self.corrected)
-        last_loss = {**self.last_loss, trade.plan.symbol: trade.closed or trade.decided}
+        key = trade.plan.symbol + f" {trade.plan.side}" * (trade.exit is Exit.SIGNAL)
+        last_loss = {**self.last_loss, key: trade.closed or trade.decided}
         return Tally(self.profit + trade.net, self.losing_streak + 1, last_loss, self.corrected)
 
 

@@ -254,7 +254,8 @@ class Journal:
                 t for t in read_last_closed(self.database) if t.decision_id != trade.decision_id
             )
         again = reduce(Tally.after, sorted(recent, key=lambda t: t.closed or 0), Tally())
-        losses = {s: time for s, time in self._tally.last_loss.items() if s != trade.plan.symbol}
+        others = self._tally.last_loss.items()
+        losses = {key: time for key, time in others if key.split()[0] != trade.plan.symbol}
         change = trade.net - estimate.net
         profit, corrected = self._tally.profit + change, self._tally.corrected + change
         return Tally(profit, again.losing_streak, {**again.last_loss, **losses}, corrected)

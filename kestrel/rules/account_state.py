@@ -92,6 +92,6 @@ def account_state_for(
         gross_notional=gross,
         net_notional=net,
         last_refusal=engine_state.refusals.get(refusal_key(setup)),
-        last_loss=account.tally.last_loss.get(setup.symbol),
+        last_loss=account.tally.last_loss_for(setup.symbol, setup.side),
         same_playbook=same_playbook,
     )

@@ -1,5 +1,7 @@
 import pytest
 
+from kestrel.domain.setup import Side
+from kestrel.domain.trade import Exit
 from kestrel.execution.kill_switch import FileSwitch
 from tests.support.bench import COINS
 from tests.support.builders import a_ruling, book_with
@@ -96,6 +98,25 @@ async def test_three_losses_make_the_next_flinch_the_strictest_and_rest_their_sy
     rested, flinched = await bench.cycle(A, D, **{D: a_ruling(reason="Mild risk.")})
 
     assert (rested.limit, flinched.verdict.flinch.position_scale) == ("loss_cooldown", 0.5)
+
+
+@pytest.mark.parametrize(
+    ("why", "side", "limit"),
+    [
+        (Exit.SIGNAL, Side.SHORT, None),
+        (Exit.SIGNAL, Side.LONG, "loss_cooldown"),
+        (Exit.OPERATOR, Side.SHORT, "loss_cooldown"),
+    ],
+)
+async def test_a_loss_does_not_keep_a_strategy_from_reversing(bench, why, side, limit):
+    await bench.cycle(A)
+    await bench.broker.close(A, why)
+    assert bench.trades[0].net < 0
+    bench.start()
+
+    (decision,) = await bench.cycle({"symbol": A, "side": side})
+
+    assert decision.limit == limit
 
 
 @pytest.mark.parametrize("limit", ["daily_loss", "drawdown"])
