@@ -155,6 +155,10 @@ class ExitLevels(NamedTuple):
 
 def first_exit(candles: Candles, rows: range, levels: ExitLevels) -> Touch | None:
     """How a position ends in these rows, if it does."""
+    for time in candles.settled:
+        if (row := candles.closed_by(time)) in rows:
+            settled = Touch(time + candles.timeframe, candles.open.item(row), Exit.END_OF_DATA)
+            return first_exit(candles, range(rows.start, row), levels) or settled
     row = rows.start
     while row < rows.stop:
         if touch := _exit_within(candles, row, levels):

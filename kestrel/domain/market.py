@@ -45,6 +45,8 @@ class Candles:
     low: Floats
     close: Floats
     volume: Floats
+    settled: tuple[int, ...] = ()
+    """When the contract stopped trading, as at a delisting. A file may run on past that."""
     _unbroken_from: int | None = field(init=False, repr=False)
 
     def __post_init__(self) -> None:
@@ -57,7 +59,10 @@ class Candles:
 
     def __getitem__(self, rows: slice) -> "Candles":
         columns = (self.open, self.high, self.low, self.close, self.volume)
-        return Candles(self.timeframe, self.time[rows], *(column[rows] for column in columns))
+        open_, high, low, close, volume = (column[rows] for column in columns)
+        return Candles(
+            self.timeframe, self.time[rows], open_, high, low, close, volume, self.settled
+        )
 
     def closed_by(self, time: int) -> int:
         """How many of the candles had closed by `time`."""

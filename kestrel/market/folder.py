@@ -70,11 +70,12 @@ def read_data(folder: Path, timeframe: int | None = None) -> MarketData:
         rates = joined_series(Series(), *funding.pop(pair, {}).values())
         data.flaws.extend(f"{symbol}: {flaw}" for flaw in _flaws(files[pair], candles))
         for since, until, count in _stopped(candles):
+            candles = replace(candles, settled=(*candles.settled, since))
             paid = (rates.time <= since) | (rates.time > until)
             rates = Series(rates.time[paid], rates.value[paid])
             data.flaws.append(
                 f"{symbol} has no volume from {iso(since)}, for {counted(count, 'candle')}, as "
-                "after a delisting: nothing is entered there, and no funding is paid"
+                "after a delisting: positions are closed, and nothing is entered there"
             )
         earlier = {n: _on_the_grid(symbol, own, n) for n, own in longer.get(pair, {}).items()}
         earlier = {n: extended(own, candles) for n, own in earlier.items()}
