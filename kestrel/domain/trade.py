@@ -203,6 +203,8 @@ class Trade:
     """Its figures at an earlier `followed`, as exchanges forget old fills and funding."""
     stop_missing: bool = False
     """The exchange has shown no stop-loss for it yet, or showed none at the last reading."""
+    last_exit: int | None = None
+    """The exchange's time of its latest exit fill."""
 
     def __post_init__(self) -> None:
         if self.moved_stop is not None and (self.stop - self.plan.stop) * self.plan.side.sign < 0:

@@ -83,6 +83,7 @@ def with_fills(trade: Trade, totals: FillTotals) -> Trade:
         exit_price=totals.proceeds / totals.exited if totals.exited else ZERO,
         gross=(totals.proceeds - paid) * trade.plan.side.sign,
         fees=totals.fees,
+        last_exit=totals.last_exit.time if totals.last_exit else trade.last_exit,
     )
 
 

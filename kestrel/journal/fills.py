@@ -29,7 +29,8 @@ class ExitRecorder(JournalListener):
             turnover = after.entry_price * after.quantity + after.exit_price * after.exited_quantity
             fee = after.fees * price * quantity / turnover if turnover else ZERO
         gross = after.gross - before.gross
-        self._stage(after, TradeFill(self.clock.now(), quantity, price, fee, gross))
+        time = after.last_exit if after.last_exit != before.last_exit else None
+        self._stage(after, TradeFill(time or self.clock.now(), quantity, price, fee, gross))
 
     def _correct(self, before: Trade, after: Trade) -> None:
         """Put the fills that came late in the place of the last exit, which was an estimate."""

@@ -242,3 +242,19 @@ async def test_fills_that_come_after_an_estimate_correct_the_books_and_the_limit
     assert (exit_.price, exit_.gross) == (104, trade.gross)
     assert 0 < entry.fee < exit_.fee
     assert bench.journal.tally() == Tally(rig.earned(), corrected=rig.earned() - tally.profit)
+
+
+async def test_a_partial_exit_during_a_downtime_has_the_exchanges_time(session):
+    bench, rig = session
+    await bench.cycle("AUSDT")
+    await rig.run()
+    rig.venue.close_by_hand("AUSDT", 0.5)
+    sold = rig.venue.now()
+    rig.venue.advance(3_600_000)
+
+    await restart(bench, rig)
+    bench.journal.listeners[:] = [ExitRecorder(bench.journal.database, rig.venue)]
+    await rig.run(times=3)
+
+    [[half]] = stored_exits(bench.journal.database).values()
+    assert half.time == pytest.approx(sold, abs=60_000)
