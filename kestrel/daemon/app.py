@@ -5,7 +5,6 @@ position to itself. After that, nothing but a signal ends it.
 """
 
 import asyncio
-import os
 import signal
 from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, closing
@@ -21,7 +20,7 @@ from kestrel.commands.approval import Approvals
 from kestrel.commands.executor import CommandExecutor
 from kestrel.config.home import Home, lock_home
 from kestrel.config.reload import RuleReloader
-from kestrel.config.settings import Settings, load_settings
+from kestrel.config.settings import Settings, load_blocks, load_settings
 from kestrel.context.live import LiveContext
 from kestrel.daemon.health import HealthReporter, keep_beating
 from kestrel.daemon.logs import forget_failure, open_alerts
@@ -30,7 +29,7 @@ from kestrel.daemon.safe_mode import run_safe_mode
 from kestrel.daemon.supervisor import Supervisor
 from kestrel.domain.errors import KestrelError
 from kestrel.domain.ports import World
-from kestrel.domain.times import parse_span
+from kestrel.domain.times import SECOND, parse_span
 from kestrel.engine.learning import Learning
 from kestrel.engine.session import build_session
 from kestrel.engine.shadows import ShadowRunner
@@ -47,6 +46,7 @@ from kestrel.journal.database import Database
 from kestrel.journal.journal import Journal
 from kestrel.journal.notes import JournalNotes
 from kestrel.journal.queries import last_rule_book
+from kestrel.publiclog.delay import DAEMONS_DELAY
 from kestrel.reports.charts import ChartCandles
 from kestrel.reports.scores import catch_up_scores
 from kestrel.reports.views import Escalation, waiting
@@ -120,6 +120,7 @@ async def open_daemon(
     ):
         database.watch_file()
         check_home(settings, home, database)
+        _share_delay(home, settings, database)
         journal = home_journal(home, database, settings.mode, alerts)
         journal.listeners.append(JournalAlerts(alerts, database, settings.approval.within))
         journal.listeners.append(BlockedWatch.resumed(alerts, database))
@@ -174,6 +175,15 @@ async def open_daemon(
             daemon = Daemon(home, settings, *parts)
             async with _running(daemon, exchange.clock):
                 yield daemon
+
+
+def _share_delay(home: Home, settings: Settings, database: Database) -> None:
+    """Pass on a delay that is not in the file, as the feed cannot see this environment."""
+    delay, in_file = settings.feed.delay, load_blocks(home, {"feed"}, {}).feed.delay
+    seconds = f"{parse_span(delay) // SECOND}" if delay and delay != in_file else ""
+    if seconds != (database.get_property(DAEMONS_DELAY) or ""):
+        database.set_property(DAEMONS_DELAY, seconds)
+        database.commit()
 
 
 def _open_rules(
@@ -311,8 +321,6 @@ def _log_start(daemon: Daemon, health: HealthReporter) -> None:
         logger.info("{}", why_off(settings))
     if url := health.monitor.url:
         logger.info("Health and metrics: {0}/healthz, {0}/metrics", url)
-    if "KESTREL_FEED__DELAY" in os.environ:
-        logger.warning("Put feed.delay in config/kestrel.yaml, so that the feed obeys it too.")
 
 
 def _log_shutdown(journal: Journal, mode: str) -> None:

@@ -21,7 +21,7 @@ from kestrel.domain.times import SECOND
 from kestrel.journal.database import Database
 from kestrel.journal.tables import DecisionRow, RecordRow, RuleBookRow, SignalRow, TradeRow
 from kestrel.publiclog.chain import GENESIS, MAX_LINE, Signer, parse_line
-from kestrel.publiclog.delay import OPEN_SINCE, write_holding
+from kestrel.publiclog.delay import DAEMONS_DELAY, OPEN_SINCE, write_holding
 from kestrel.publiclog.keys import RESTORE_KEY
 
 _LINES = select(RecordRow.line).order_by(col(RecordRow.seq))
@@ -139,10 +139,12 @@ class PublicLog:
 
 
 def holding_hours(database: Database) -> dict[str, int]:
-    """`max_holding_hours` of every rule book so far, by its hash, and `OPEN_SINCE`."""
+    """`max_holding_hours` of every rule book so far, by its hash, and the two other keys."""
     holding = dict(database.read(_HOURS))
     if since := database.read(_oldest_open())[0][0]:
         holding[OPEN_SINCE] = since - since % SECOND
+    if seconds := int(database.get_property(DAEMONS_DELAY) or 0):
+        holding[DAEMONS_DELAY] = seconds
     return holding
 
 

@@ -2,7 +2,8 @@
 
 Records are released in `seq` order, stopping at the first that is not due, so that what is shown
 is always the start of the chain. The feed cannot read the journal, so decisions.holding, beside the
-log, has each `rules_hash`'s holding time, and when the oldest position that is open was decided.
+log, has each `rules_hash`'s holding time, when the oldest position that is open was decided, and
+any delay that the daemon has from its environment.
 """
 
 import json
@@ -16,8 +17,8 @@ from kestrel.domain.times import HOUR, parse_span
 from kestrel.publiclog.settings import FeedSettings
 from kestrel.system.files import write_whole
 
-OPEN_SINCE = "open_since"
-"""The one key of decisions.holding that is no hash."""
+OPEN_SINCE, DAEMONS_DELAY = "open_since", "delay_seconds"
+"""The keys of decisions.holding that are no hash."""
 
 _NO_REAL_MONEY = frozenset({"demo", "replay", "paper", "testnet"})
 

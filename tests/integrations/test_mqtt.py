@@ -21,6 +21,7 @@ from kestrel.integrations.mqtt.broker import DeniedError, MqttBroker, probe_mqtt
 from kestrel.integrations.mqtt.inbox import read_note
 from kestrel.journal.database import Database
 from kestrel.journal.notes import JournalNotes
+from kestrel.web.feed.app import open_index
 from tests.loopback.model import says
 from tests.support.daemon import Rig, until
 from tests.support.inbox import free_port
@@ -94,7 +95,7 @@ def test_records_come_in_order_through_a_restart_of_the_broker_and_of_the_daemon
     assert PASSWORD not in rig.log()
 
 
-def test_a_record_waits_for_the_feeds_delay_and_a_private_setup_does_not(
+def test_mqtt_and_the_feed_obey_the_daemons_delay_and_a_private_setup_does_not(
     follower, rig, monkeypatch
 ):
     monkeypatch.setenv("KESTREL_FEED__DELAY", "1h")
@@ -103,9 +104,14 @@ def test_a_record_waits_for_the_feeds_delay_and_a_private_setup_does_not(
     rig.step("45m")
     assert rig.records()
     assert not follower.payloads(DECISIONS)
-    rig.step()
-    until(lambda: follower.payloads(DECISIONS))
-    assert "Put feed.delay in config" in rig.log()
+    monkeypatch.delenv("KESTREL_FEED__DELAY")
+    with closing(open_index(rig.home, print, now=rig.venue.now)) as feed:
+        feed.refresh()
+        assert (len(feed), feed.holds_back) == (0, True)
+        rig.step()
+        until(lambda: follower.payloads(DECISIONS))
+        feed.refresh()
+        assert len(feed)
 
 
 def test_a_running_daemon_obeys_a_raised_delay_and_sends_nothing_under_a_mistyped_one(

@@ -11,7 +11,9 @@ from kestrel.config.home import Home
 from kestrel.config.rule_files import load_rule_book, rule_paths
 from kestrel.config.settings import load_publishing_settings
 from kestrel.domain.errors import InputError
+from kestrel.domain.times import SECOND
 from kestrel.publiclog.delay import (
+    DAEMONS_DELAY,
     OPEN_SINCE,
     at_stake,
     effective_delay,
@@ -43,7 +45,8 @@ class Terms:
 
     def delay(self, mode: str, rules_hash: str) -> int | None:
         """None where it cannot be known. Such a record is never shown."""
-        hours, longest = self.holding_hours.get(rules_hash, self.max_holding_hours), 0
+        hours = self.holding_hours.get(rules_hash, self.max_holding_hours)
+        longest = self.holding_hours.get(DAEMONS_DELAY, 0) * SECOND
         for feed in self.feeds:
             if hours is None and feed.delay is None and at_stake(mode):
                 return None
