@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from kestrel.advisor.artefacts import Sample
-from kestrel.advisor.brief import Brief, write_brief
+from kestrel.advisor.brief import Brief, tells_of_a_note, write_brief
 from kestrel.advisor.llm.sampler import Sampler
 from kestrel.advisor.prompt import write_prompt
 from kestrel.advisor.quorum import count_votes, held_to_rubric, settled
@@ -86,6 +86,7 @@ class ModelAdvisor:
             served_model=", ".join(artefact.served_models) or None,
             usage=artefact.usage,
             brief=brief.text,
+            private_reason=bool(vote.ruling and tells_of_a_note(vote.ruling, brief)),
         )
 
 

@@ -15,6 +15,7 @@ from kestrel.domain.times import iso
 VERSION = 1
 MAX_REASON = 600
 MAX_LABEL = 100
+WITHHELD = "The reason is withheld, as it draws on a private note."
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
@@ -109,7 +110,8 @@ def public_fields(decision: Decision, seq: int, mode: str) -> dict[str, Any]:
         "switch_to": decision.switch_to,
         "score_delta": ruling and clamp_delta(ruling.score_delta),
         "confidence": ruling and _number(ruling.confidence),
-        "reason": ruling and _text(ruling.reason, MAX_REASON),
+        "reason": ruling
+        and _text(WITHHELD if advice.private_reason else ruling.reason, MAX_REASON),
         "agreement": _number(advice.agreement),
         "model": _text(advice.model, MAX_LABEL),
         "artefact": advice.artefact,

@@ -321,7 +321,7 @@ class Words:
         """Whether a losing streak applied, which alone makes a flinch stricter than its tier."""
         lexicon = book.risk_lexicon
         tiers = [tier for tier in lexicon.tiers if tier.words <= len(record.risk_words)]
-        if not tiers:
+        if not tiers or record.rules_hash != book.hash:
             return None
         tier, streak = tiers[-1], lexicon.losing_streak
         alone = float(tier.position_scale), float(tier.stop_tighten_pct)
@@ -331,16 +331,10 @@ class Words:
         if alone == on_streak or applied != tuple(round(each, 4) for each in on_streak):
             return None
         values = {"losses": streak.losses, "cut": self.flinch(*alone) or self.gettext("no change")}
-        if record.rules_hash == book.hash:
-            message = self.gettext(
-                "Cut harder because of a losing streak, of %(losses)s or more trades. "
-                "These words alone would mean: %(cut)s."
-            )
-        else:
-            message = self.gettext(
-                "It was made under another rule book. Under today’s, this is the cut for a losing "
-                "streak, of %(losses)s or more trades, and these words alone would mean: %(cut)s."
-            )
+        message = self.gettext(
+            "Cut harder because of a losing streak, of %(losses)s or more trades. "
+            "These words alone would mean: %(cut)s."
+        )
         return message % values
 
 
