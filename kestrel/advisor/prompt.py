@@ -68,7 +68,10 @@ def write_prompt(settings: AdvisorSettings, brief: Brief) -> Prompt:
         least=MIN_DELTA,
         most=MAX_DELTA,
     )
-    return Prompt(system, brief.text, _schema(brief, settings.evidence_enum))
+    listed = (
+        not settings.dialect.hosted if settings.evidence_enum is None else settings.evidence_enum
+    )
+    return Prompt(system, brief.text, _schema(brief, listed))
 
 
 def _describe(name: str, reading: Reading) -> str:

@@ -191,9 +191,9 @@ class AdvisorSettings(SampledSettings):
     """The share of the valid samples that must give the same ruling."""
     reading_quorum: Annotated[float, AS_SHARE] = Field(default=0.6, gt=0, le=1)
     """For a PROCEED, the share of the valid samples that must agree on each reading."""
-    evidence_enum: bool = False
-    """List the brief's lines in the schema as the only evidence allowed. For small local models,
-    which cannot quote."""
+    evidence_enum: bool | None = None
+    """List the brief's lines in the schema as the only evidence allowed, as small models cannot
+    quote. Left out, it is on except at a hosted provider."""
     budget: BudgetSettings = Field(default_factory=BudgetSettings)
     """The most that one UTC day may spend on models."""
     audit_waiver: str | None = Field(default=None, max_length=300)

@@ -121,6 +121,8 @@ def test_the_evidence_enum_lists_the_briefs_lines():
     prompt = prompt_for(question(), evidence_enum=True)
     trend = prompt.schema["properties"]["readings"]["properties"]["trend"]
     assert trend["properties"]["evidence"]["enum"] == prompt.user.splitlines()
+    assert prompt_for(question(), provider="ollama", model="small") == prompt
+    assert prompt_for(question(), provider="groq", model="large") != prompt
 
 
 @pytest.mark.parametrize("language", ["en", "zh"])

@@ -277,7 +277,7 @@ class LoopbackModel:
             self._at_once += 1
             self.most_at_once = max(self.most_at_once, self._at_once)
         try:
-            if path not in ("/v1/chat/completions", "/v1/messages"):
+            if path not in ("/v1/chat/completions", "/v1/messages", "/api/chat"):
                 return Http(404, {"error": {"message": f"no such path: {path}"}})
             return _response(request, self.script(request))
         finally:

@@ -1,4 +1,4 @@
-"""The two wire formats: what is sent to a provider, and what its completion means. No I/O."""
+"""The wire formats: what is sent to a provider, and what its completion means. No I/O."""
 
 import re
 from collections.abc import Iterable, Mapping
@@ -7,7 +7,7 @@ from typing import Any
 
 from kestrel.advisor.artefacts import Sample
 from kestrel.advisor.prompt import Prompt
-from kestrel.advisor.providers import Fields
+from kestrel.advisor.providers import DIALECTS, Fields
 from kestrel.advisor.settings import ModelSettings
 from kestrel.domain.ruling import Usage
 
@@ -19,6 +19,9 @@ _OUTPUTS = ("json_schema", "json_object", "text")
 _NO_ROUTE = "|handle the requested parameters"
 """OpenRouter does not say which."""
 THINKING = "think|reasoning|effort"
+_FITS_OLLAMA, _OLLAMA_CONTEXT = 8000, 16_384
+"""The bytes of a prompt that, with its reply, fit Ollama's default of 4,096 tokens; and the tokens
+that a longer one gets. Changing over loads the model again, and takes more memory."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -86,7 +89,29 @@ def write_request(model: ModelSettings, prompt: Prompt, parts: Iterable[Fields])
         for name, value in part.items():
             both_objects = isinstance(value, dict) and isinstance(body.get(name), dict)
             body[name] = body[name] | value if both_objects else value
+    long = len((prompt.system + prompt.user).encode()) > _FITS_OLLAMA
+    if long and model.dialect is DIALECTS["ollama"]:
+        url, body = f"{model.base_url}".removesuffix("/v1") + "/api/chat", _for_ollama(body)
     return ModelRequest(url, headers, body)
+
+
+def _for_ollama(body: Mapping[str, Any]) -> dict[str, Any]:
+    """The request in Ollama's own API, as only there can it ask for a longer context."""
+    options = {name: body[name] for name in ("temperature", "seed", "top_p") if name in body}
+    options |= {"num_predict": body.get("max_tokens", -1), "num_ctx": _OLLAMA_CONTEXT}
+    own = {"model": body["model"], "messages": body["messages"], "options": options}
+    if shape := body.get("response_format"):
+        own["format"] = shape.get("json_schema", {}).get("schema", "json")
+    if effort := body.get("reasoning_effort"):
+        own["think"] = effort != "none" and effort
+    # With these, what still does not fit is an error, and is not cut in silence.
+    return own | {"stream": False, "truncate": False, "shift": False}
+
+
+def _from_ollama(body: Mapping[str, Any]) -> dict[str, Any]:
+    choice = {"message": body["message"], "finish_reason": body.get("done_reason")}
+    counts = {"prompt_tokens": "prompt_eval_count", "completion_tokens": "eval_count"}
+    return {**body, "choices": [choice], "usage": {n: body.get(own) for n, own in counts.items()}}
 
 
 def too_few_tokens(prompt: Prompt, counted: int) -> bool:
@@ -102,6 +127,8 @@ def at_a_context_limit(counted: int) -> bool:
 def read_completion(model: ModelSettings, body: Any) -> Sample | None:
     """None where the body is no completion at all. Tokens that it does not count are 0."""
     anthropic = model.provider == "anthropic"
+    if _field(body, "done") and _field(body, "message"):
+        body = _from_ollama(body)
     parts = _field(body, "content" if anthropic else "choices")
     if not isinstance(parts, list):
         return None

@@ -15,6 +15,7 @@ from kestrel.advisor.providers import DIALECTS
 from kestrel.advisor.settings import AdvisorSettings
 from kestrel.checks.probes import probe_models
 from kestrel.config.settings import Settings
+from kestrel.domain.context import LessonText
 from kestrel.domain.errors import KestrelError
 from kestrel.domain.ruling import Cause
 from tests.loopback.model import Completion, Http, reply
@@ -213,6 +214,27 @@ async def test_a_prompt_that_the_server_cut_short_casts_no_vote(rig, counted):
     advice = await rig.ask(lambda r: Completion(json.dumps(reply(r)), input_tokens=counted))
     assert (advice.ruling, rig.frozen) == (None, [])
     assert "cut the prompt short" in advice.detail
+
+
+async def test_ollama_is_asked_for_a_context_that_holds_a_long_brief(rig):
+    def ollama_with_its_defaults(request):
+        text = json.dumps(reply(request))
+        if request.body.get("options", {}).get("num_ctx", 4096) < 8192:
+            return Completion(text, input_tokens=4096)
+        counts = {"prompt_eval_count": 5000, "eval_count": 90}
+        return Http(
+            200, {"message": {"content": text}, "done": True, "done_reason": "stop"} | counts
+        )
+
+    lessons = tuple(LessonText(f"{n}", *["量能不足时突破多会失败" * 20] * 4) for n in range(5))
+    asked = question(lessons=lessons)
+
+    advice = await rig.ask(ollama_with_its_defaults, asked, provider="ollama", samples=1)
+
+    assert (advice.cause, advice.usage.tokens) == (None, 5090)
+    (request,) = rig.model.requests
+    assert (request.path, request.body["think"]) == ("/api/chat", False)
+    assert "ruling" in request.body["format"]["required"]
 
 
 async def test_a_whole_prompt_that_is_as_long_as_a_context_by_chance_votes(rig):
