@@ -45,7 +45,7 @@ class Candles:
     low: Floats
     close: Floats
     volume: Floats
-    settled: tuple[int, ...] = ()
+    settled: tuple[int, ...] = field(default=(), kw_only=True)
     """When the contract stopped trading, as at a delisting. A file may run on past that."""
     _unbroken_from: int | None = field(init=False, repr=False)
 
@@ -58,11 +58,8 @@ class Candles:
         return len(self.time)
 
     def __getitem__(self, rows: slice) -> "Candles":
-        columns = (self.open, self.high, self.low, self.close, self.volume)
-        open_, high, low, close, volume = (column[rows] for column in columns)
-        return Candles(
-            self.timeframe, self.time[rows], open_, high, low, close, volume, self.settled
-        )
+        columns = (self.time, self.open, self.high, self.low, self.close, self.volume)
+        return Candles(self.timeframe, *(column[rows] for column in columns), settled=self.settled)
 
     def closed_by(self, time: int) -> int:
         """How many of the candles had closed by `time`."""

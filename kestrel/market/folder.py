@@ -13,7 +13,6 @@ from kestrel.domain.market import (
     History,
     Series,
     extended,
-    joined,
     joined_series,
 )
 from kestrel.domain.symbols import Pair
@@ -21,6 +20,7 @@ from kestrel.domain.text import counted, one_line
 from kestrel.domain.times import HOUR, iso, span_text
 from kestrel.market.files.candles import (
     CandleFile,
+    finished_rows,
     missing_candles,
     read_candles,
     read_rates,
@@ -117,9 +117,12 @@ def _only_timeframe(folder: Path, files: dict[Pair, list[CandleFile]], asked: in
 def _on_the_grid(symbol: str, files: Sequence[CandleFile], timeframe: int) -> Candles:
     candles, *others = parts = [file.candles for file in files]
     if others:
-        times, closes = zip(*((part.time, part.close) for part in parts), strict=True)
-        require_one_market(f"{symbol}'s files", np.concatenate(times), np.concatenate(closes))
-        candles = joined(*parts)
+        columns = ((p.time, p.open, p.high, p.low, p.close, p.volume) for p in parts)
+        times, *values = map(np.concatenate, zip(*columns, strict=True))
+        opens, _, _, closes, volume = values
+        require_one_market(f"{symbol}'s files", times, closes)
+        time, rows = finished_rows(times, opens, volume)
+        candles = Candles(timeframe, time, *(column[rows] for column in values))
     candles = replace(candles, timeframe=timeframe)
     if (candles.time % timeframe).any():
         raise InputError(
@@ -143,7 +146,7 @@ def _flaws(files: Sequence[CandleFile], candles: Candles) -> Iterator[str]:
     if missing := missing_candles(candles):
         yield f"missing candles, left as gaps: {missing}"
     if duplicates := sum(file.rows for file in files) - len(candles):
-        yield f"duplicate times, of which the first was kept: {duplicates}"
+        yield f"duplicate times, of which one was kept: {duplicates}"
     if outside := sum(file.outside_range for file in files):
         yield f"candles that open or close beyond their own high or low: {outside}"
     if not all(file.has_volume for file in files):

@@ -33,10 +33,22 @@ def test_monthly_files_are_joined_and_their_flaws_reported_not_filled(tmp_path):
     assert (history.funding.time.tolist(), history.funding.value.tolist()) == ([T0], [0.0001])
     assert data.flaws == [
         "BTCUSDT: missing candles, left as gaps: 2",
-        "BTCUSDT: duplicate times, of which the first was kept: 1",
+        "BTCUSDT: duplicate times, of which one was kept: 1",
         "BTCUSDT: candles that open or close beyond their own high or low: 4",
         "BTCUSDT: a file has no volume, without which the scanner finds no setups in it",
     ]
+
+
+@pytest.mark.parametrize("later_file", ["BTCUSDT-1h-a.csv", "BTCUSDT-1h-b.csv"])
+def test_a_candle_that_was_saved_unfinished_gives_way_to_the_whole_one(tmp_path, later_file):
+    write(tmp_path / "BTCUSDT-1h-a.csv", [0, 1, 2])
+    with (tmp_path / later_file).open("a") as file:
+        file.write(f"{T0 + HOUR},2,2,1,2,9\n{T0 + 2 * HOUR},1,3,1,2,9\n")
+
+    (history,) = read_data(tmp_path).histories
+
+    assert history.candles.high.tolist() == [2, 2, 3]
+    assert history.candles.volume.tolist() == [1, 1, 9]
 
 
 @pytest.mark.parametrize(

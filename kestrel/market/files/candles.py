@@ -41,7 +41,7 @@ _LARGEST_USUAL_RATE = 0.003
 @dataclass(frozen=True, slots=True)
 class CandleFile:
     candles: Candles
-    """The first of any duplicates. Its timeframe is 0 where there is only one time."""
+    """One for each time. Its timeframe is 0 where there is only one time."""
     rows: int
     has_volume: bool
     outside_range: int
@@ -74,11 +74,21 @@ def read_candles(path: Path) -> CandleFile:
         if wrong.any():
             raise table.error(int(wrong.argmax()), cause)
     require_one_market(table.source, times, close)
-    time, rows = np.unique(times, return_index=True)
+    time, rows = finished_rows(times, open_, volume)
     kept = (column[rows] for column in (open_, high, low, close, volume))
     outside = (np.maximum(open_, close) > high) | (np.minimum(open_, close) < low)
     candles = Candles(_timeframe(table, time, rows), time, *kept)
     return CandleFile(candles, len(times), bool(volume.any()), int(outside.sum()))
+
+
+def finished_rows(times: Times, opens: Floats, volume: Floats) -> tuple[Times, Times]:
+    """Each time once, with its first row, unless that candle was saved again with more volume."""
+    time, first = np.unique(times, return_index=True)
+    if len(time) == len(times):
+        return time, first
+    order = np.lexsort((-volume, times))
+    fullest = order[times[order].searchsorted(time)]
+    return time, np.where(opens[fullest] == opens[first], fullest, first)
 
 
 def require_one_market(source: str, times: Times, closes: Floats) -> None:
