@@ -58,8 +58,8 @@ class Candles:
         return len(self.time)
 
     def __getitem__(self, rows: slice) -> "Candles":
-        columns = (self.time, self.open, self.high, self.low, self.close, self.volume)
-        return Candles(self.timeframe, *(column[rows] for column in columns), settled=self.settled)
+        columns = (c[rows] for c in (self.open, self.high, self.low, self.close, self.volume))
+        return Candles(self.timeframe, self.time[rows], *columns, settled=self.settled)
 
     def closed_by(self, time: int) -> int:
         """How many of the candles had closed by `time`."""
