@@ -71,12 +71,21 @@ def test_its_entry_is_an_order_with_a_stop_once_and_its_exit_closes_it(tmp_path,
             clean, doubtful = venue.position("ONEUSDT"), venue.position("TWOUSDT")
             send("entry", 1, "ONE")
             send("partial", 1, "ONE")
+            for event in ("replace", "part filled", "no addition"):
+                send(event, 1, "ONE")
             assert float(doubtful / clean) == pytest.approx(0.6, abs=0.02)
             assert venue.position("ONEUSDT") == clean < 0
             send("exit", 1, "ONE")
             send("cancel", 2, "TWO")
 
-        assert rig.fates() == ["approved", "approved", "repeat", "resize", "closed", "closed"]
+        assert rig.fates() == [
+            "approved",
+            "approved",
+            "repeat",
+            *["resize"] * 4,
+            "closed",
+            "closed",
+        ]
         assert (venue.position("ONEUSDT"), venue.position("TWOUSDT")) == (0, 0)
         assert len(venue.requests("entry")) == 2
 

@@ -50,6 +50,7 @@ _NAMES = {
         *("prevmarketposition", "strategyprevmarketposition"),
     ),
     "final": ("final", "isfinalexit"),
+    "cancelled": ("cancelreason",),
 }
 """Each field's keys as `column_name` spells them. The first that is given counts."""
 KEYS = tuple(key for keys in _NAMES.values() for key in keys)
@@ -64,6 +65,8 @@ _OF_THE_PLAN = re.compile(
 _AS_A_WORD = re.compile(r"(?<![A-Za-z])(?i:t?sl|tp)(?![A-Za-z])|(?<=[a-z])(S[Ll]|T[Pp])(?![a-z])")
 """As in initial_sl and firstTp."""
 _OF_THE_ORDER = re.compile(r"(order|ord|entry|entryorder|exec|execution)?(type|kind|style|mode)?")
+_GIVEN_UP = re.compile("fully cancelled|deleting trade", re.IGNORECASE)
+"""In freqtrade's reason for a cancelled entry order. After any other, its trade goes on."""
 _POSITIONS = {"long": Side.LONG, "short": Side.SHORT, "flat": None}
 _ORDERS = {"buy": Side.LONG, "sell": Side.SHORT}
 _NUMBER = re.compile(r"(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]{1,2})?")
@@ -181,7 +184,8 @@ def signal_of(fields: Mapping[str, str]) -> OutsideSignal:
 def _intent(fields: Mapping[str, str]) -> tuple[SignalAction, Side | None]:
     """The action, and the side that a close names."""
     action = fields.get("action", "").lower()
-    if fields.get("final", "").lower() == "false":
+    goes_on = "cancelled" in fields and not _GIVEN_UP.search(fields["cancelled"])
+    if goes_on or fields.get("final", "").lower() == "false":
         raise _resize()
     if action in ("close", "flat"):
         # `buy` may be the order's side or the position's, so it names neither.

@@ -94,6 +94,7 @@ def test_tradingviews_positions_say_what_an_order_means(action, previous, positi
         ({"action": "sell", "position": "long"}, "resize", "trims"),
         ({"action": "buy", "position": "long", "previous": "long"}, "resize", "adds"),
         ({"action": "close", "final": "False"}, "resize", "trims"),
+        ({"action": "close", "cancel_reason": "cancelled due to timeout"}, "resize", "trims"),
         ({"position": "short"}, "malformed", "send one of the two"),
         ({"action": "exit", "position": "long"}, "malformed", "or the action close"),
         ({"action": "close_short", "position": "short"}, "malformed", "or the action close"),

@@ -5,7 +5,9 @@ bot's own code makes that event's message about a short, and its webhook sends i
 import json
 import sys
 from datetime import datetime
+from functools import partial
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 from freqtrade.enums import TradingMode
 from freqtrade.freqtradebot import FreqtradeBot
@@ -22,6 +24,16 @@ bot = SimpleNamespace(config=config, exchange=exchange, rpc=Webhook(None, config
 terms = {"amount": 2.0, "stake_amount": 92.0, "open_rate": 46.0, "fee_open": 0, "fee_close": 0}
 terms |= {"exchange": "binance", "trading_mode": TradingMode.FUTURES, "leverage": 1.0}
 order, trades = Order(price=46.0, amount=2.0, filled=1.0), {}
+bot.strategy = SimpleNamespace(order_types={"entry": "limit"})
+bot.wallets, bot.update_trade_state, Trade.delete = Mock(), Mock(), Mock()
+bot._notify_enter_cancel = partial(FreqtradeBot._notify_enter_cancel, bot)
+
+
+def cancel(trade, filled, replacing=False):
+    """freqtrade itself decides whether the trade goes on, and words the reason."""
+    shown = {"status": "canceled", "filled": filled}
+    FreqtradeBot.handle_cancel_enter(bot, trade, shown, Order(order_id="1"), "", replacing)
+
 
 for line in sys.stdin:
     event, number, pair, time = json.loads(line)
@@ -31,7 +43,16 @@ for line in sys.stdin:
     if event == "entry":
         FreqtradeBot._notify_enter(bot, trade, order, "market")
     elif event == "cancel":
-        FreqtradeBot._notify_enter_cancel(bot, trade, "limit", "timeout")
+        cancel(trade, filled=0)
+    elif event == "part filled":
+        cancel(trade, filled=1)
+    elif event == "replace":
+        cancel(trade, filled=0, replacing=True)
+    elif event == "no addition":
+        trade.orders.append(
+            Order(ft_order_side="sell", filled=2.0, status="closed", ft_is_open=False)
+        )
+        cancel(trade, filled=0)
     elif event == "partial":
         FreqtradeBot._notify_exit(bot, trade, "market", fill=True, sub_trade=True, order=order)
     else:
