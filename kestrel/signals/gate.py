@@ -107,8 +107,9 @@ class Gatekeeper:
             with suppress(TimeoutError):
                 async with asyncio.timeout(wait):
                     while receipt.status is SignalStatus.WAITING:
-                        # Settled and not on disk: the journal is locked.
-                        await (asyncio.sleep(_LOOK_SECONDS) if settled.is_set() else settled.wait())
+                        # On a locked journal it may be settled, even before this request came.
+                        unsaved = settled.is_set() or self._database.due
+                        await (asyncio.sleep(_LOOK_SECONDS) if unsaved else settled.wait())
                         receipt = self._asked(sent)
             return self._answer(receipt)
         except (SignalRefusedError, JournalError) as error:

@@ -208,6 +208,21 @@ def test_a_locked_journal_lets_nothing_in_and_counts_no_result_twice(rig):
     assert len(results(rig)) == known + 1
 
 
+def test_a_ruling_that_met_a_locked_journal_is_answered_as_soon_as_that_is_free(tmp_path):
+    release = threading.Event()
+    with GateRig(tmp_path, model=lambda ask: release.wait(60) and says()(ask)) as rig:
+        assert rig.start().ask("early", wait=0)["status"] == "pending"
+        rig.until(lambda: rig.model.requests)
+        with ThreadPoolExecutor() as pool, closing(sqlite3.connect(rig.home.journal)) as other:
+            other.execute("BEGIN IMMEDIATE")
+            release.set()
+            rig.until_logged("by gate: open")
+            again = pool.submit(rig.ask, "early", wait=30)
+            assert rig.ask("early", wait=0.3)["status"] == "pending"
+            other.rollback()
+            assert again.result()["status"] == "decided"
+
+
 def test_one_id_sent_many_times_at_once_is_ruled_once(rig):
     before = len(rig.records())
     with ThreadPoolExecutor(8) as pool:
