@@ -306,9 +306,14 @@ def test_under_enforce_it_obeys_through_restarts_and_enters_nothing_without_an_a
     bot.until_open("BNB", "DOT", "TRX")
     scene.until_reported(bot, "BTC", "ETH", "SOL")
     assert not scene.venue.requests("entry")
-    unused = "DOT/USDT:USDT short 2024-01-01T00:00:00+00:00 enforce"
-    assert scene.post("ruling", id=unused, symbol="DOT", action="short", wait=60)["enter"]
+    (own,) = {key.split()[0] for key in scene.post("gate")["awaited"]}
+    anothers, unused = (
+        f"{prefix} DOT/USDT:USDT 2024-01-01T00:00:00+00:00 short enforce" for prefix in ("b", own)
+    )
+    for key in (anothers, unused):
+        assert scene.post("ruling", id=key, symbol="DOT", action="short", wait=60)["enter"]
     rig.until(lambda: unused not in scene.post("gate")["awaited"], "an unused yes to be dropped")
+    assert anothers in scene.post("gate")["awaited"]
 
     scene.switch("enforce", "observe")
     bot.until_open("BNB", "DOT", "TRX", "UNI", *VETOED)
@@ -388,23 +393,31 @@ def test_under_observe_it_trades_as_it_does_alone_and_its_results_are_the_scorec
     assert card["outcomes"]["vetoed"] == len(VETOED)
 
 
-def test_with_no_answer_it_observes_unless_it_has_a_sign_of_enforce(tmp_path):
+def test_with_no_answer_it_observes_only_where_all_that_it_knows_says_so(tmp_path):
     kestrel("init", tmp_path, "--preset", "freqtrade")
     starts = f"""
 from kestrel_gate import *
 class Bot(KestrelGate):
-    config, kestrel_url = {{"user_data_dir": "."}}, "http://127.0.0.1:{free_port()}"
+    config = {{"user_data_dir": ".", "db_url": "sqlite:///one.sqlite"}}
+    kestrel_url = "http://127.0.0.1:{free_port()}"
     def __getattr__(self, callback): ...
-def start(): print(Guard(Bot()).link.gate)
-start()
-for saved in ('{{"gate": "enforce"}}', "damaged", '{{"gate": "observe"}}'):
-    Path("kestrel-my_bot.json").write_text(saved), start()
+def start(): return print((guard := Guard(Bot())).link.gate) or guard
+file = start().file
+file.write_text('{{"gate": "enforce"}}'), start()
+file.write_text('{{"gate": "observe"}}')
 for rules in ("old_my_bot: {{gate: enforce}}", "my_bot: {{stop_pct: 5, gate: 'enforce'}}"):
     Path(RULES).write_text(rules, "utf-16"), start()
+Path(RULES).unlink(), start()
+file.write_text("damaged"), start()
+file.unlink()
+(first := start()).save()
+assert start().link.prefix == first.link.prefix
+Bot.config["db_url"] = "sqlite:///two.sqlite"
+assert start().link.prefix != first.link.prefix
 """
     command = freqtrade_venv() / "bin/python", "-c", starts
     gates = subprocess.check_output(command, cwd=tmp_path, text=True).split()
-    assert gates == ["observe", "enforce", "enforce", "observe", "observe", "enforce"]
+    assert gates == ["observe", "enforce", "observe", "enforce", "observe", *["enforce"] * 4]
 
 
 def test_a_strategy_that_would_hide_the_gate_is_refused(tmp_path):

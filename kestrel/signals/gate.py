@@ -57,8 +57,8 @@ class Overdue(JournalListener):
     def __init__(self, session: TradingSession) -> None:
         self._journal, self._alerts = session.journal, session.world.alerts
         self._started = 0
-        self.heard: dict[str, int] = {}
-        """When each bot last asked which results are awaited. One that does still holds them."""
+        self.heard: dict[int, int] = {}
+        """By question, when its bot last asked what is awaited. One that does still holds it."""
 
     def on_hour(self, performance: Performance) -> None:
         now, journal = performance.time, self._journal
@@ -78,7 +78,7 @@ class Overdue(JournalListener):
             each
             for each in awaiting_results(self._journal.database)
             if each.status is SignalStatus.OPEN and now - each.received > _OVERDUE_DAYS * DAY
-            if each.signal and now - self.heard.get(each.signal.strategy, self._started) > DAY
+            if now - self.heard.get(each.number, self._started) > DAY
         ]
 
 
@@ -89,7 +89,7 @@ class Gatekeeper:
     intake: Intake
     session: TradingSession | None = None
     handler: SignalHandler | None = None
-    heard: dict[str, int] = field(default_factory=dict)
+    heard: dict[int, int] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         self._database, self._inbox = self.intake.journal, JournalSignals(self.intake.journal)
@@ -131,6 +131,7 @@ class Gatekeeper:
             _check_possible(trade, decision.setup.side, receipt.time, self.intake.clock.now())
         signal = replace(receipt.signal, trade=trade)
         self._inbox.settle(receipt := replace(receipt, signal=signal, status=SignalStatus.CLOSED))
+        self.heard.pop(receipt.number, None)
         journal.positions_changed()
         if trade:
             self.handler.report(decision, seq, trade)
@@ -140,9 +141,12 @@ class Gatekeeper:
 
     async def state(self, sent: Mapping[str, str]) -> Answer:
         """What a bot needs to know between questions, so that it has nothing to remember."""
-        gate, signals = self._gate_of(sent), (r.signal for r in awaiting_results(self._database))
-        awaited = [each.id for each in signals if each and each.strategy == sent["strategy"]]
-        self.heard[sent["strategy"]] = self.intake.clock.now()
+        gate, awaited = self._gate_of(sent), []
+        for each in awaiting_results(self._database):
+            if each.signal and each.signal.id and each.signal.strategy == sent["strategy"]:
+                awaited.append(each.signal.id)
+                if each.signal.id.startswith(sent.get("prefix", "")):
+                    self.heard[each.number] = self.intake.clock.now()
         halted = not self.session or self.session.engine.switch.reason() is not None
         return {"status": "ok", "gate": gate, "halted": halted, "awaited": awaited}
 

@@ -15,6 +15,7 @@ import os
 import re
 import sys
 import time
+import zlib
 from contextlib import suppress
 from copy import deepcopy
 from datetime import UTC, datetime, timedelta
@@ -53,7 +54,7 @@ class KestrelGate:
 
     kestrel_url = "http://127.0.0.1:8740"
     kestrel_strategy = "my_bot"
-    """Its name in rules/signals.yaml. Each bot needs one of its own."""
+    """Its name in rules/signals.yaml. Bots that share one are scored together."""
 
     def __init_subclass__(cls) -> None:
         if IStrategy in cls.__mro__[: cls.__mro__.index(KestrelGate)]:
@@ -83,9 +84,10 @@ class KestrelGate:
 class Link:
     """Talks to Kestrel from a thread of its own, so that freqtrade's loop waits for nothing."""
 
-    def __init__(self, url: str, strategy: str, gate: str) -> None:
+    def __init__(self, url: str, strategy: str, gate: str, prefix: str) -> None:
         self.url, self.gate, self.stopped, self.wake = url.rstrip("/"), gate, False, Event()
         self.names = {"strategy": strategy, "secret": os.environ.get("KESTREL_WEBHOOK__SECRET")}
+        self.prefix = prefix
         self.outbox: dict[tuple[str, str], Fields] = {}
         self.answers: dict[str, Fields] = {}
         self.awaited: list[str] = []
@@ -113,7 +115,7 @@ class Link:
             self.wake.wait(POLL_SECONDS)
 
     def exchange(self) -> None:
-        state = self.post("gate", {})
+        state = self.post("gate", {"prefix": self.prefix})
         if state.get("gate") not in ("observe", "enforce"):
             raise ValueError(state.get("detail", "the reply names no gate"))
         self.gate, self.awaited = state["gate"], list(map(str, state["awaited"]))
@@ -150,15 +152,21 @@ class Guard:
 
     def __init__(self, strategy: Any) -> None:
         self.strategy, name = strategy, strategy.kestrel_strategy
-        self.file = Path(strategy.config["user_data_dir"], f"kestrel-{name}.json")
-        gate = "enforce" if self.file.exists() else "observe"  # A damaged file lets nothing in.
-        self.saved: Fields = {"gate": gate, "entries": {}, "unasked": []}
-        """For a restart: the last gate, and the entries that await their trade or their ruling."""
+        # Bots may share a name and user_data, but never a database.
+        database = Path(strategy.config["db_url"].removeprefix("sqlite:///")).resolve()
+        mark = zlib.crc32(bytes(database))
+        self.file = Path(strategy.config["user_data_dir"], f"kestrel-{name}-{mark:08x}.json")
+        self.saved: Fields = {"entries": {}, "unasked": []}
+        """For a restart: the last gate, what this bot's ids begin with, and the entries that await
+        their trade or their ruling."""
         with suppress(OSError, ValueError, TypeError):
             self.saved |= json.loads(self.file.read_bytes())
         self.entries, self.sized = dict(self.saved["entries"]), dict[str, Fields]()
-        gate = "enforce" if is_enforced(name) else self.saved["gate"]
-        self.link = Link(strategy.kestrel_url, name, gate)
+        # It trades without an answer only where all that it knows says so.
+        known = {gate_in_rules(name), self.saved.get("gate")} - {None}
+        gate = "observe" if known == {"observe"} else "enforce"
+        prefix = self.saved.get("prefix") or os.urandom(4).hex()
+        self.link = Link(strategy.kestrel_url, name, gate, prefix)
         for entry in self.saved["unasked"]:
             self.link.send("ruling", entry)
         # Before the loop starts: the gate may have been switched while the bot was down.
@@ -178,7 +186,7 @@ class Guard:
         self.sized.pop(pair, None)
         stake = strategy_safe_wrapper(own, default_retval=call["proposed_stake"])(**call)
         gate, candle = self.link.gate, timeframe_to_prev_date(self.strategy.timeframe, now)
-        key = f"{pair} {side} {candle.isoformat()} {gate}"
+        key = f"{self.link.prefix} {pair} {candle.isoformat()} {side} {gate}"
         # A strategy writes "no stop-loss" as -0.99.
         risk = min(max(abs(self.strategy.stoploss) / float(call["leverage"]), 0.002), 0.45)
         question = {"id": key, "symbol": pair, "action": side, "time": now.isoformat(), "wait": 0}
@@ -275,12 +283,12 @@ class Guard:
         """Kestrel lists the results that it lacks, so none is lost to an outage of either side."""
         for key in self.link.awaited:
             with suppress(ValueError):  # Another sender's id.
-                pair, _, candle, _ = key.split()
+                prefix, pair, candle, _, _ = key.split()
                 since = Trade.get_trades_proxy(pair=pair, open_date=datetime.fromisoformat(candle))
                 own = (t for t in since if t.get_custom_data("kestrel", {}).get("id") == key)
                 if (trade := next(own, None)) and not trade.is_open:
                     self.link.send("result", {"id": key} | result(trade))
-                elif not trade and self.is_over(key):
+                elif not trade and prefix == self.link.prefix and self.is_over(key):
                     self.link.send("result", {"id": key, "dropped": True})
 
     def is_over(self, key: str) -> bool:
@@ -293,6 +301,7 @@ class Guard:
     def save(self) -> bool:
         unasked = [each for each in list(self.link.outbox.values()) if each.get("gate")]
         state = {"gate": self.link.gate, "entries": dict(self.entries), "unasked": unasked}
+        state["prefix"] = self.link.prefix
         try:
             if state != self.saved:
                 (draft := self.file.with_suffix(".tmp")).write_text(json.dumps(state))
@@ -303,13 +312,13 @@ class Guard:
         return state == self.saved
 
 
-def is_enforced(name: str) -> bool:
-    """Whether the first `gate` after this name in RULES says so. A container may not see it."""
+def gate_in_rules(name: str) -> str | None:
+    """The first `gate` after this name in RULES, which a container may not see."""
     with suppress(OSError):
         text = re.sub("#.*", "", Path(RULES).read_text(errors="replace").replace("\0", ""))
         found = re.search(rf"(?s)(?<![\w.-]){re.escape(name)}\W*:.*?\bgate\W+(\w+)", text)
-        return bool(found and found[1] == "enforce")
-    return False
+        return found[1] if found else None
+    return None
 
 
 def scaled(stake: Any, scale: float, call: Fields) -> Any:

@@ -143,8 +143,10 @@ def test_the_feed_keeps_a_dry_homes_ruling_back_until_its_bot_has_closed_or_gone
         assert not is_public_after(29)
         listeners = rig.daemon.loop.session.journal.listeners
         (heard,) = (each.heard for each in listeners if isinstance(each, Overdue))
-        rig.post_to("gate")
-        heard[BOT] += 31 * DAY
+        rig.post_to("gate", prefix="another bot's")
+        assert not heard
+        rig.post_to("gate", prefix="forgot")
+        heard[2] += 31 * DAY
         assert not is_public_after(31), "a bot that is there still holds it"
         assert is_public_after(33)
         assert rig.post_to("gate").json()["awaited"] == ["forgotten"]
