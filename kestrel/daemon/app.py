@@ -54,6 +54,7 @@ from kestrel.rules.book import RuleBook
 from kestrel.rules.warnings import warning_lines
 from kestrel.signals.intake import Intake
 from kestrel.signals.runner import SignalRunner
+from kestrel.signals.silence import SilenceWatch
 from kestrel.system.systemd import notify
 from kestrel.web.webhook import Webhook
 from kestrel.wiring.advisor import (
@@ -124,6 +125,7 @@ async def open_daemon(
         journal = home_journal(home, database, settings.mode, alerts)
         journal.listeners.append(JournalAlerts(alerts, database, settings.approval.within))
         journal.listeners.append(BlockedWatch.resumed(alerts, database))
+        journal.listeners.append(SilenceWatch(journal, alerts))
         rules = _open_rules(home, settings, journal, alerts)
         switch = FileSwitch(home.halt_file, own=True)
         switch.holds.append(lambda: "the rules are refused" if rules.standing_in else None)
@@ -243,7 +245,8 @@ def _start_side_work(daemon: Daemon, signals: SignalRunner, intake: Intake) -> N
     rules, alerts = daemon.rules, daemon.alerts
     supervisor, pause = loop.supervisor, loop.timing.housekeeping
     if settings.webhook.port:
-        supervisor.keep("the webhook", Webhook(settings.webhook, signals.open_gate(intake)).run)
+        webhook = Webhook(settings.webhook, signals.open_gate(intake), alerts)
+        supervisor.keep("the webhook", webhook.run)
     supervisor.keep("acting on signals", signals.run)
     switch, commands = FileSwitch(daemon.home.halt_file), daemon.commands
     supervisor.keep("the operator's commands", commands.run)

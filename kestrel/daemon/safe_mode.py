@@ -143,7 +143,8 @@ def _take_signals(
     )
     stack.callback(intake.close)
     if settings.webhook.port:
-        supervisor.keep("the webhook", lambda: Webhook(settings.webhook, Gatekeeper(intake)).run())
+        gate = Gatekeeper(intake)
+        supervisor.keep("the webhook", lambda: Webhook(settings.webhook, gate, alerts).run())
     if settings.mqtt.host:
         supervisor.keep("MQTT", lambda: MqttLink(settings, home, database, alerts, intake).run())
 

@@ -21,6 +21,7 @@ from starlette.routing import Route
 
 from kestrel.config.settings import WebhookSettings
 from kestrel.domain.errors import JournalError
+from kestrel.domain.ports import Alerts
 from kestrel.domain.signal import SignalRefusal, SignalRefusedError
 from kestrel.signals.gate import Gatekeeper, refusal
 from kestrel.signals.messages import MAX_MESSAGE_BYTES, read_body, read_signal
@@ -29,7 +30,7 @@ from kestrel.system.redaction import hide
 from kestrel.web.server import bounded_body, serve
 
 MOST_AT_ONCE = 600
-_WARNING_SECONDS = 60
+_WARNING_SECONDS = 3600
 # A sender that hears of an error may try again, which for these would change nothing.
 _AS_GOOD_AS_TAKEN = (None, SignalRefusal.REPEAT, SignalRefusal.RESIZE)
 _STATUS: dict[SignalRefusal | None, HTTPStatus] = {
@@ -41,11 +42,11 @@ _Work = Callable[[dict[str, str]], Coroutine[Any, Any, dict[str, Any]]]
 
 
 class Webhook:
-    def __init__(self, settings: WebhookSettings, gate: Gatekeeper) -> None:
+    def __init__(self, settings: WebhookSettings, gate: Gatekeeper, alerts: Alerts) -> None:
         """Raises InputError for a missing or short secret."""
         self._secret = settings.required_secret()
         self._address, self._gate = (settings.host, settings.port or 0), gate
-        self._next_warning = 0.0
+        self._alerts, self._quiet_until = alerts, dict[str | None, float]()
 
     async def run(self) -> None:
         gate, self._events = self._gate, asyncio.get_running_loop()
@@ -85,11 +86,20 @@ class Webhook:
     async def _body(self, request: Request) -> bytes:
         body = await bounded_body(request, MAX_MESSAGE_BYTES)
         if not self._has_secret(body):
-            if time.monotonic() >= self._next_warning:
-                self._next_warning = time.monotonic() + _WARNING_SECONDS
-                logger.warning("The webhook refused a request whose secret is missing or wrong.")
+            self._warn(body)
             raise HTTPException(401, "`secret` in the body is missing or wrong")
         return body
+
+    def _warn(self, body: bytes) -> None:
+        """One that names a listed strategy is likely the operator's own, and so is alerted."""
+        named = next((s for s in self._gate.intake.strategies() if s.encode() in body), None)
+        if time.monotonic() >= self._quiet_until.get(named, 0):
+            self._quiet_until[named] = time.monotonic() + _WARNING_SECONDS
+            if named:
+                told = f"A message of {named} was not followed: its `secret` is missing or wrong."
+                self._events.call_soon_threadsafe(self._alerts.event, told)
+            else:
+                logger.warning("The webhook refused a request whose secret is missing or wrong.")
 
     def _has_secret(self, body: bytes) -> bool:
         """A broken message is kept if it holds the secret, as TradingView shows nobody a reply."""

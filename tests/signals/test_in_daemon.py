@@ -1,20 +1,25 @@
 """Outside signals in a running daemon, from the sender to the loopback exchange."""
 
 import json
+import re
 import signal
 import threading
 from contextlib import closing
+from dataclasses import replace
 from decimal import Decimal
+from functools import partial
 
 import pytest
 
 import kestrel
 from kestrel.domain.context import make_note
+from kestrel.domain.signal import Receipt
 from kestrel.domain.times import DAY, HOUR, MINUTE, SECOND, iso
 from kestrel.journal import queries
 from kestrel.journal.database import Database, read_journal
 from kestrel.journal.notes import JournalNotes
 from kestrel.journal.results import results_after
+from kestrel.journal.tables import SignalRow
 from tests.loopback.model import reply, says
 from tests.support.builders import write_candle_files
 from tests.support.replays import records, replay
@@ -224,3 +229,25 @@ def test_a_dry_run_with_a_backtests_fills_rules_on_a_signal_as_replay_does(tmp_p
     own = dict.fromkeys(("mode", "prev", "hash", "sig"))
     (live,), (replayed,) = rig.records(), records(tmp_path)
     assert live | own == replayed | own
+
+
+def test_a_strategy_that_falls_silent_on_a_position_that_needs_its_close_is_alerted(tmp_path):
+    with SignalRig(tmp_path, mode="paper") as rig:
+        list_strategies(rig.home.rules, **{MINE: {"stop_pct": 10, "target": "none"}, "other": {}})
+        rig.start().send(ONE, "short"), rig.send(TWO, "short", "other")
+        assert rig.fates() == ["approved"] * 2
+        journal, began = rig.daemon.journal, rig.venue.now()
+
+        def told_after(*hours):
+            for each in hours:
+                state = journal.engine_state()
+                hour = replace(state.performance, time=began + each * HOUR + MINUTE)
+                rig.call(partial(journal.save_state, replace(state, performance=hour)))
+            return re.findall(r"(\w+) has sent nothing for (\d+) hours, and (\w+)", rig.log())
+
+        assert told_after(23, 25, 26, 49, 51) == [(MINE, "25", ONE), (MINE, "51", ONE)]
+        # Once it has been heard after a pause of 100 hours, no shorter one is news.
+        later = {"number": 9, "received": began + 100 * HOUR, "strategy": MINE, "status": "closed"}
+        row = later | {"body": Receipt(9, 0, "test", None)}
+        rig.call(lambda: journal.database.stage(SignalRow, 9, **row) or journal.flush())
+        assert told_after(199, 201)[2:] == [(MINE, "101", ONE)]

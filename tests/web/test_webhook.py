@@ -30,7 +30,8 @@ def test_without_the_secret_nothing_is_stored(rig, secret):
 
     assert len(rig.signals()) == len(before)
     rig.until_logged("whose secret is missing or wrong")
-    assert rig.log().count("whose secret is missing or wrong") == 1
+    rig.until_logged(told := f"A message of {MINE} was not followed: its `secret`")
+    assert rig.log().count("whose secret is missing or wrong") == rig.log().count(told) == 1
 
 
 @pytest.mark.parametrize(
