@@ -78,11 +78,13 @@ def candle_chart(
         bodies[way] += f"M{x(left)} {y(opened)}H{x(right)}V{y(closed)}H{x(left)}Z"
     levels = [level("target", [(0, plan.target)])] if plan.target else []
     levels.append(level("entry", [(0, entry)]))
+    if not (trade and trade.opened) or trade.placed_stop:
+        levels.append(level("stop", stops))
     return CandleChart(
         width,
         wicks,
         bodies,
-        _spread([*levels, level("stop", stops)]),
+        _spread(levels),
         [(x(time), y(float(price)), kind, words) for time, price, kind, words in marks],
         [(x(time), label) for time, label in date_labels(first, last)],
         x(setup.time),

@@ -46,6 +46,16 @@ def test_a_stop_loss_steps_at_its_move_and_labels_at_one_price_do_not_overlap():
     assert (stop.label, stop.place - entry.place >= 6.9) == (entry.label, True)
 
 
+def test_a_position_has_no_stop_loss_line_until_the_exchange_shows_one():
+    decision, bars = a_decision(), candles([(100, 101, 99, 100)] * 30)
+    setup = decision.setup
+    plan = OrderPlan("BTCUSDT", setup.side, Decimal(1), setup.entry, setup.stop, None, 3, None)
+    held = Trade(decision.id, T0, plan, TradeState.OPEN, Decimal(1), setup.entry, T0)
+    for missing, drawn in ((True, {"entry"}), (False, {"entry", "stop"})):
+        chart = candle_chart(bars, decision, replace(held, stop_missing=missing), T0 + BAR)
+        assert {level.kind for level in chart.levels} == drawn
+
+
 def test_a_long_trade_is_drawn_in_longer_candles_that_keep_the_extremes():
     rows = [(100, 101, 99, 100)] * 400
     rows[201] = 100, 200, 99, 100
