@@ -102,8 +102,9 @@ def test_an_operator_sees_and_steers_a_daemon(page, tmp_path):
         expect(page.locator("main")).to_contain_text("the advisor was not asked")
 
         page.get_by_role("button", name="Sign out").click()
-        expect(page.get_by_label("Token")).to_be_visible()
-        # The page signs in at once, which may cut its own loading short.
+        page.wait_for_url(f"{address}/")
+        assert page.evaluate("localStorage.area") is None, "it would go on to the ended session"
+        # The link is to the page that is open, so the browser loads nothing.
         page.goto(f"{address}/#token={token}", wait_until="commit")
         expect(page.locator("h1")).to_have_text("Halted")
         assert token not in page.url

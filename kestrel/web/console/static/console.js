@@ -60,18 +60,27 @@ async function keepFresh() {
 }
 
 // A link has its token after the #, which no browser sends to a server.
-addEventListener("DOMContentLoaded", () => {
-  const token = new URLSearchParams(location.hash.slice(1)).get("token");
+function signInFromLink() {
+  const token = new URLSearchParams(location.hash.slice(1)).get("token"), form = byId("sign-in");
   if (token) history.replaceState(null, "", location.pathname + location.search);
+  if (!(token && form)) return false;
+  form.token.value = token;
+  form.submit();
+  return true;
+}
+
+// A link that differs from the open page only after the # loads nothing.
+addEventListener("hashchange", signInFromLink);
+
+addEventListener("DOMContentLoaded", () => {
+  if (signInFromLink()) return;
   // Unlike a cookie, this storage is one port's alone.
   const form = byId("sign-in"), area = recall("area");
-  if (form && token) {
-    form.token.value = token;
-    form.submit();
-  } else if (form && area && !location.pathname.startsWith(area) && !document.querySelector("[role=alert]")) {
+  if (form && area && !location.pathname.startsWith(area) && !document.querySelector("[role=alert]")) {
     location.replace(area + form.elements.next.value + location.hash);
   } else if (byId("main")) {
     remember("area", new URL(document.baseURI).pathname);
+    byId("sign-out").onsubmit = () => void remember("area", null);
     keepFresh();
   }
 });
