@@ -2,6 +2,7 @@
 event loop is stuck still answers, and says so.
 """
 
+import secrets
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 
@@ -64,14 +65,18 @@ class MetricsServer(Collector):
         """Start serving. A port that is taken is only a fault: call again later."""
         if self.url:
             return
-        app = Starlette(routes=[Route("/healthz", self._health), Route("/metrics", self._metrics)])
+        # The metrics hold equity, and any user of the machine can find a port.
+        key = "" if self._port else f"/{secrets.token_hex(16)}"
+        routes = [Route(f"{path}/healthz", self._health) for path in {"", key}]
+        app = Starlette(routes=[*routes, Route(f"{key}/metrics", self._metrics)])
         try:
             listener = listen(LOOPBACK, self._port, "monitor.port")
         except InputError as error:
             self._alerts.fault("monitor", f"Trading goes on with no /healthz or /metrics: {error}.")
         else:
             self._alerts.clear("monitor")
-            self.url = self._serving.enter_context(serve(app, listener, _MOST_AT_ONCE)).rstrip("/")
+            address = self._serving.enter_context(serve(app, listener, _MOST_AT_ONCE))
+            self.url = address.rstrip("/") + key
 
     def close(self) -> None:
         self._serving.close()

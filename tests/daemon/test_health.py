@@ -38,6 +38,7 @@ def test_status_and_metrics_show_a_paper_trade(tmp_path):
         status, text = status_of(rig), rig.kestrel("status").stdout
         health, page = get(f"{status['monitor']}/healthz"), get(f"{status['monitor']}/metrics")
         assert get(f"{status['monitor']}/state/journal.db").status_code == 404
+        assert get(httpx.URL(status["monitor"]).join("/metrics")).status_code == 404
         assert not rig.venue.requests("signed")
 
     assert (health.status_code, health.json()["health"], status["health"]) == (200, "ok", "ok")
