@@ -14,7 +14,7 @@ def command(home: HomeOption = None) -> None:
     try:
         import asyncio
 
-        from kestrel.daemon.app import run_daemon
+        from kestrel.integrations.failure_alert import watched_start
         from kestrel.wiring.advisor import stable_by_environment
 
         if stable_by_environment():
@@ -22,7 +22,10 @@ def command(home: HomeOption = None) -> None:
                 "STABLE_PROMPT_TIME is set. It draws one sample, which leaves no quorum, "
                 "so it is for `kestrel replay` alone: unset it to run the daemon"
             )
-        gc.freeze()  # A search for garbage among all that was imported would stall an exit.
-        asyncio.run(run_daemon(Home.find(home)))
+        with watched_start(found := Home.find(home)):
+            from kestrel.daemon.app import run_daemon
+
+            gc.freeze()  # A search for garbage among all that was imported would stall an exit.
+            asyncio.run(run_daemon(found))
     finally:
         signal.signal(signal.SIGHUP, hangup)

@@ -46,6 +46,7 @@ class Home:
     status_file = _Inside("state/daemon.json")
     candles = _Inside("state/candles.db")
     console_token = _Inside("state/console.token")
+    start_marker = _Inside("state/starting")
     failure_marker = _Inside("state/failed")
 
     @classmethod

@@ -23,7 +23,7 @@ from kestrel.config.reload import RuleReloader
 from kestrel.config.settings import Settings, load_blocks, load_settings
 from kestrel.context.live import LiveContext
 from kestrel.daemon.health import HealthReporter, keep_beating
-from kestrel.daemon.logs import forget_failure, open_alerts
+from kestrel.daemon.logs import open_alerts
 from kestrel.daemon.loop import Loop, LoopTiming
 from kestrel.daemon.safe_mode import run_safe_mode
 from kestrel.daemon.supervisor import Supervisor
@@ -38,6 +38,7 @@ from kestrel.execution.kill_switch import FileSwitch
 from kestrel.execution.preflight import PreflightBroker, check_home
 from kestrel.integrations.alerts import DaemonAlerts
 from kestrel.integrations.digest import Digest
+from kestrel.integrations.failure_alert import mark_started
 from kestrel.integrations.mqtt.link import MqttLink
 from kestrel.integrations.notices import BlockedWatch, HaltAlerts, JournalAlerts
 from kestrel.integrations.stamper import Stamper
@@ -228,7 +229,7 @@ async def _running(daemon: Daemon, clock: ExchangeClock) -> AsyncIterator[None]:
             loop.start(after_cycle=health.refresh)
             health.start()
             _log_start(daemon, health)
-            forget_failure(home)
+            mark_started(home, daemon.alerts)
             notify(READY=1)
             yield
         finally:

@@ -108,14 +108,15 @@ def open_alerts(home: Home, settings: Settings) -> Iterator[DaemonAlerts]:
             failure = _explained(error)
             cause, to_fix = redact(str(failure)), isinstance(failure, InputError)
             # systemd tries again after all but an InputError, and the alert must not repeat.
-            if to_fix or _first_failure(home):
+            told = os.path.lexists(home.failure_marker)
+            try:
+                if not to_fix:
+                    home.failure_marker.touch()
+            except OSError:
+                to_fix = True
+            if to_fix or not told:
                 send(f"Kestrel is not running: {cause}")
             raise (InputError if to_fix else KestrelError)(cause) from None
-
-
-def forget_failure(home: Home) -> None:
-    with suppress(OSError):
-        home.failure_marker.unlink()
 
 
 def _explained(error: Exception) -> KestrelError:
@@ -125,12 +126,3 @@ def _explained(error: Exception) -> KestrelError:
         return KestrelError(f"{error.filename}: {error.strerror}")
     logger.opt(exception=error).error("A bug stops the daemon:")
     return KestrelError(f"a bug ({type(error).__name__}): see logs/kestrel.log")
-
-
-def _first_failure(home: Home) -> bool:
-    """Mark the failure with an empty file, which fits a full disk. False if it was marked."""
-    try:
-        home.failure_marker.touch(exist_ok=False)
-    except OSError:
-        return False
-    return True

@@ -169,6 +169,8 @@ async def _report(home: Home, settings: Settings, alerts: DaemonAlerts) -> None:
         with suppress(OSError):
             write_daemon_status(home, status.model_copy(update=news))
 
+    with suppress(OSError):
+        home.start_marker.unlink()
     notify(READY=1)
     notify(STATUS=alerts.faults["start"][:300])
     try:

@@ -1,13 +1,15 @@
 """The alert that a failed daemon could not send itself. Settings and journal may both be broken."""
 
 import os
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 
 from kestrel.config.home import Home, daemon_pid
 from kestrel.config.rule_files import load_rule_book
 from kestrel.config.salvage import salvage_settings
 from kestrel.config.settings import load_settings, secret_values
 from kestrel.domain.errors import InputError, KestrelError
+from kestrel.domain.ports import Alerts
 from kestrel.domain.text import one_line
 from kestrel.execution.binding import Binding
 from kestrel.integrations.alerts import alert_services
@@ -20,26 +22,51 @@ _CAUSE_CHARACTERS = 1000
 _LOCK_WAIT_MS = 1000
 
 
-def alert_failure(home: Home) -> str:
+@contextmanager
+def watched_start(home: Home) -> Iterator[None]:
+    """Alert if the last start died without a word, as on a kill or a bug. This one may too."""
+    if os.path.lexists(home.start_marker):
+        with suppress(Exception):  # Nothing may keep the daemon from its positions.
+            alert_failure(home, starting=True)
+    with suppress(OSError):
+        home.start_marker.touch()
+    try:
+        yield
+    except (KestrelError, OSError, KeyboardInterrupt):  # Each of these is told in another way.
+        with suppress(OSError):
+            home.start_marker.unlink()
+        raise
+
+
+def mark_started(home: Home, alerts: Alerts) -> None:
+    """The daemon is up, so its next failure is news."""
+    with suppress(OSError):
+        home.start_marker.unlink(missing_ok=True)
+        home.failure_marker.unlink()
+        alerts.event("Kestrel is running again.")
+
+
+def alert_failure(home: Home, starting: bool = False) -> str:
     """Says what was done. Raises InputError for no address, and KestrelError if none took it."""
     with suppress(OSError):
         if daemon_pid(home) is not None:
             return "The daemon is running, so nothing was sent."
     # systemd says how the daemon ended from version 251, and may call at every restart from 254.
     status = os.environ.get("MONITOR_EXIT_STATUS")
-    restarts = status not in (None, _TO_FIX, _NO_CREDENTIALS)
+    restarts = starting or status not in (None, _TO_FIX, _NO_CREDENTIALS)
     if restarts and os.path.lexists(home.failure_marker):
         return "This failure has had its alert, so nothing was sent."
     settings, binding = salvage_settings(home), Binding.read(home)
     if not (services := alert_services(settings.alerts)):
         raise InputError("The daemon is down, and nobody was told: alerts.urls has no address.")
     cause = one_line(redactor(secret_values(settings))(_cause(home, status)))
-    lines = (
-        f"Kestrel is down{', and systemd restarts it' if restarts else ' until you start it'}.",
-        _exposure(home, binding),
-        cause[:_CAUSE_CHARACTERS],
+    down = f"is down{', and systemd restarts it' if restarts else ' until you start it'}."
+    state = (
+        "died while starting, and tries again. It is down until you hear more."
+        if starting
+        else down
     )
-    body = "\n".join(lines)
+    body = f"Kestrel {state}\n{_exposure(home, binding)}\n{cause[:_CAUSE_CHARACTERS]}"
     title = f"Kestrel {home.root.resolve().name}" + (f" ({binding.mode})" if binding else "")
     taken = [service.notify(body, title, body_format="text") for service in services]
     if not any(taken):

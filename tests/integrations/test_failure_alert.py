@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+import sys
 
 import pytest
 
@@ -54,6 +55,28 @@ def test_a_restart_loop_is_one_alert_and_an_alert_that_was_not_taken_is_a_failur
     assert "systemd restarts it" in alert(rig, "KILL")[1]
     assert alert(rig, "KILL") == (0, "")
     assert "until you start it" in alert(rig)[1]
+
+
+def test_a_daemon_that_dies_at_every_start_says_so_once_and_again_when_it_runs(rig, monkeypatch):
+    rig.env["KESTREL_ALERTS__URLS"] = rig.inbox.apprise_url
+    with monkeypatch.context() as broken:
+        broken.setitem(sys.modules, "kestrel.daemon.app", None)
+        for _ in range(3):
+            with pytest.raises(ImportError):
+                rig.kestrel("run")
+    assert sum("died while starting" in line for line in rig.inbox.lines()) == 1
+    rig.start().stop()
+    assert rig.inbox.lines()[-1] == "Kestrel is running again."
+    assert not rig.home.start_marker.exists()
+
+
+def test_a_failure_that_cannot_be_marked_is_told_and_not_tried_again(rig):
+    rig.env["KESTREL_ALERTS__URLS"] = rig.inbox.apprise_url
+    rig.home.journal.write_text("This is no database. " * 100)
+    rig.home.failure_marker.symlink_to("no/such/folder")
+    assert rig.kestrel("run").returncode == 2
+    assert any("is not running" in line for line in rig.inbox.lines())
+    assert not rig.home.start_marker.exists()
 
 
 def test_nothing_is_sent_once_the_daemon_is_back(rig):
