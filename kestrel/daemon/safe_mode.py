@@ -74,7 +74,7 @@ async def run_safe_mode(home: Home, cause: KestrelError, stop: asyncio.Event) ->
         exchange, clock, broker = parts.exchange, parts.clock, parts.broker
         assert exchange
         assert isinstance(broker, ExchangeBroker)
-        supervisor, confirmed = Supervisor(alerts), False
+        supervisor, confirmed, pause = Supervisor(alerts), False, LoopTiming.of(settings).reconcile
         ended: Callable[[], list[Setup]] = list
         if trades:  # Without the journal, no position has a known strategy.
             with supervisor.guard("taking signals"):
@@ -96,6 +96,7 @@ async def run_safe_mode(home: Home, cause: KestrelError, stop: asyncio.Event) ->
                     supervisor.keep("the operator's commands", executor.run)
                     supervisor.keep("reading the contracts", partial(read_market, parts, journal))
                     supervisor.every(_LOOK_SECONDS, "closing on a signal", close_on_signals)
+                    supervisor.every(pause, "exits by roi", executor.exits.watch_roi)
                 broker.protect()
                 heed_requests(broker, home, journal)
                 if not (clock.synced and exchange.pause.left):
@@ -110,12 +111,12 @@ async def run_safe_mode(home: Home, cause: KestrelError, stop: asyncio.Event) ->
         if trades or await reconcile():
             held = ", ".join(trade.plan.symbol for trade in trades or ())
             work = f"manages {held}" if held else "keeps its positions from going without a stop"
-            until = "until this is fixed and it is restarted"
+            until = "with no exit condition or exit rule, until this is fixed and it is restarted"
             alerts.fault("start", f"Safe mode: Kestrel only {work}, {until}: {cause}")
             supervisor.keep("reporting", partial(_report, home, settings, alerts))
             while await reconcile():
                 with suppress(TimeoutError):
-                    await asyncio.wait_for(stop.wait(), LoopTiming.of(settings).reconcile)
+                    await asyncio.wait_for(stop.wait(), pause)
                     return
             raise InputError(f"The last position is closed, and this still needs fixing: {cause}")
     raise cause

@@ -7,12 +7,14 @@ from contextlib import closing
 import pytest
 
 from kestrel.daemon.loop import LoopTiming
+from kestrel.domain.times import MINUTE
 from kestrel.journal import queries
 from kestrel.journal.database import Database
 from tests.support.daemon import Rig
 from tests.support.inbox import Inbox
 from tests.support.playbooks import turn_on_built_in
 from tests.support.rule_files import edit
+from tests.support.signals import MINE, SignalRig, list_strategies
 
 LIVE = {"mode": "live", "exchange__sub_account": "true", "advisor__audit_waiver": "a trial"}
 
@@ -150,3 +152,18 @@ def test_another_mode_or_account_does_not_keep_the_position(naked):
         refusal = naked.kestrel("run")
         assert (refusal.returncode, said in refusal.stderr) == (2, True)
     assert not naked.venue.stops(naked.symbol)
+
+
+def test_a_position_that_reaches_its_roi_is_closed(tmp_path):
+    with SignalRig(tmp_path) as rig:
+        list_strategies(
+            rig.home.rules, **{MINE: {"stop_pct": 10, "target": "none", "roi": {0: 9, 1: 1}}}
+        )
+        rig.start().send("ONE", "short")
+        rig.until_protected("ONEUSDT")
+        rig.stop()
+        rig.venue.advance(2 * MINUTE)
+        rig.venue.set_price("ONEUSDT", round(float(rig.setups[0].entry) * 0.97, 2))
+        rig.env["KESTREL_ADVISOR__SAMPLES"] = "many"
+        assert rig.start(forked=True, wait=False).process.wait(60) == 2
+        assert rig.venue.position("ONEUSDT") == 0
