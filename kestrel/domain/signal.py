@@ -93,6 +93,7 @@ class SignalRefusal(StrEnum):
     OUT_OF_ORDER = "out_of_order"
     OVER_RATE = "over_rate"
     SAFE_MODE = "safe_mode"
+    OPEN_BROKER = "open_broker"
     RESIZE = "resize"
     OUTSIDE_UNIVERSE = "outside_universe"
     OUTSIDE_PERIOD = "outside_period"

@@ -13,6 +13,10 @@ CLOCK_TOLERANCE = 60 * SECOND
 """How far a sender's clock may run ahead of the exchange's."""
 _UNLISTED = Strategy(stop="signal", target="none")
 """Stands in for one that has left signals.yaml, whose closes are still taken."""
+_BARS = {
+    SignalRefusal.SAFE_MODE: "the daemon is in safe mode",
+    SignalRefusal.OPEN_BROKER: "the daemon found the MQTT broker open to anybody",
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,12 +49,12 @@ def question_key(strategy: str, label: str | None) -> str:
     return f"|{strategy}|{label}"
 
 
-def in_safe_mode(receipt: Receipt) -> Receipt:
-    """Mark an entry so that it may close what it reverses, but not enter."""
-    if not (receipt.signal and receipt.signal.side):
+def barred(receipt: Receipt, reason: SignalRefusal | None) -> Receipt:
+    """With a reason, mark an entry so that it may close what it reverses, but not enter."""
+    if not (reason and receipt.signal and receipt.signal.side):
         return receipt
-    why = "the daemon is in safe mode, and takes only closes: `kestrel status` says what to fix"
-    return replace(receipt, reason=SignalRefusal.SAFE_MODE, detail=why)
+    why = f"{_BARS[reason]}, and takes only closes: `kestrel status` says what to fix"
+    return replace(receipt, reason=reason, detail=why)
 
 
 def by_exchange_clock(receipt: Receipt, skew: int, now: int) -> Receipt:

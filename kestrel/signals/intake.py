@@ -19,6 +19,7 @@ from kestrel.domain.signal import (
     Delivery,
     OutsideSignal,
     Receipt,
+    SignalRefusal,
     SignalRefusedError,
     SignalStatus,
 )
@@ -26,7 +27,7 @@ from kestrel.domain.times import SECOND
 from kestrel.exchanges.clock import ExchangeClock, monotonic
 from kestrel.journal.database import Access, Database
 from kestrel.rules.strategies import Strategy
-from kestrel.signals.admission import in_safe_mode
+from kestrel.signals.admission import barred
 from kestrel.signals.inbox import JournalSignals
 from kestrel.signals.send import log_receipt
 
@@ -79,6 +80,7 @@ class Intake:
         source: str,
         delivery: Delivery | None = None,
         gate: Gate | None = None,
+        bar: SignalRefusal | None = None,
     ) -> Future[Receipt]:
         """Queue a message, from any thread. Its future gives the stored receipt, or JournalError.
 
@@ -89,7 +91,7 @@ class Intake:
         except SignalRefusedError as error:
             receipt = Receipt(0, 0, source, None, delivery=delivery)
             receipt = receipt.refused(error.reason, str(error))
-        arrival = _Arrival(in_safe_mode(receipt) if self.safe_mode else receipt)
+        arrival = _Arrival(barred(receipt, SignalRefusal.SAFE_MODE if self.safe_mode else bar))
         arrival.answer.set_running_or_notify_cancel()  # It is stored even if its sender leaves.
         self._arrived.append(arrival)
         self._wake.set()

@@ -17,7 +17,13 @@ from kestrel.config.rule_files import load_rule_book
 from kestrel.domain.command import Command, CommandKind
 from kestrel.domain.errors import InputError, JournalError
 from kestrel.domain.setup import Setup
-from kestrel.domain.signal import OutsideSignal, Receipt, SignalRefusedError, SignalStatus
+from kestrel.domain.signal import (
+    OutsideSignal,
+    Receipt,
+    SignalRefusal,
+    SignalRefusedError,
+    SignalStatus,
+)
 from kestrel.domain.text import one_line
 from kestrel.domain.times import iso
 from kestrel.journal.database import Database, read_journal
@@ -25,7 +31,7 @@ from kestrel.journal.live_trades import read_live_trades
 from kestrel.journal.queries import decisions_of, last_rule_book
 from kestrel.reports.daemon_status import running_status
 from kestrel.rules.book import RuleBook
-from kestrel.signals.admission import in_safe_mode
+from kestrel.signals.admission import barred
 from kestrel.signals.inbox import JournalSignals
 from kestrel.signals.messages import read_signal
 from kestrel.system.clock import wall_time
@@ -119,7 +125,7 @@ def _stamped(home: Home, signal: OutsideSignal, source: str) -> Receipt:
     if status and status.last_close and not status.stopped:
         return Receipt(0, wall_time() + status.venue_ahead, source, signal)
     receipt = Receipt(0, wall_time(), source, signal, by_host_clock=True)
-    return in_safe_mode(receipt) if status and status.safe_mode else receipt
+    return barred(receipt, SignalRefusal.SAFE_MODE) if status and status.safe_mode else receipt
 
 
 def _close_unstored(home: Home, signal: OutsideSignal) -> str:

@@ -252,6 +252,25 @@ def test_an_acl_that_only_lets_signals_be_read_is_no_fault(rig, sender, mosquitt
     assert "ACL" not in rig.log()
 
 
+def test_a_broker_that_lets_strangers_in_gets_no_entry_fact_or_setup(rig, sender, mosquitto):
+    mosquitto.let_strangers("readwrite #")
+    hold(rig, ONE)
+    assert "lets in clients with no password" in " ".join(rig.kestrel("doctor").stdout.split())
+    sender.publish(f"{PREFIX}/facts", '{"name": "mine", "value": 1}')
+    publish(sender, TWO, "short", time=iso(rig.venue.now()))
+    publish(sender, ONE, "close")
+    until_flat(rig, ONE)
+    assert rig.fates() == ["approved", "open_broker", "closed"]
+    rig.until_logged("a fact was refused: anybody")
+    assert not sender.payloads(f"{PREFIX}/private/setups")
+
+    mosquitto.let_strangers(f"read {PREFIX}/public/#")
+    rig.until_logged("Resolved: The MQTT broker")
+    publish(sender, THREE, "short", time=iso(rig.venue.now()))
+    rig.until_protected(THREE)
+    until(lambda: sender.payloads(f"{PREFIX}/private/setups"))
+
+
 def test_signals_before_the_exchange_has_told_its_time_are_judged_by_it(rig, sender):
     """The host's clock is years ahead of the loopback exchange's."""
     hold(rig)

@@ -51,6 +51,14 @@ class Mosquitto:
         self._write_acl(*rules)
         self._process.send_signal(signal.SIGHUP)
 
+    def let_strangers(self, *rules):
+        """Let clients with no password in, with these lines of the ACL."""
+        settings, acl = self._folder / "broker.conf", self._folder / "acl"
+        settings.write_text(settings.read_text().replace("anonymous false", "anonymous true"))
+        self._write_acl("readwrite #")
+        acl.write_text("".join(f"topic {rule}\n" for rule in rules) + acl.read_text())
+        self._process.send_signal(signal.SIGHUP)
+
     def start(self):
         self._process = subprocess.Popen([self._program, "-c", self._folder / "broker.conf"])
         until(self._listens, "Mosquitto to listen")

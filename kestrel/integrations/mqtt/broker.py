@@ -5,8 +5,9 @@ import hashlib
 import re
 import socket
 import ssl
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from contextlib import suppress
+from itertools import compress
 from typing import Any
 
 import aiomqtt
@@ -24,6 +25,11 @@ DENIED = "mqtt denied"
 """What the key of each such fault begins with."""
 _MOST_UNACKNOWLEDGED, _FOR_EVER = 65_535, 2**32 - 1
 _ECHO_SECONDS = 2
+_WHILE_OPEN = {
+    "signals": "They can send signals, so only closes are taken.",
+    "facts": "They can send facts, so none is taken.",
+    "private": "They can read private/, so no setup is sent.",
+}
 
 
 class DeniedError(KestrelError):
@@ -89,8 +95,11 @@ class MqttBroker:
         self.incoming = [f"{self.prefix}/{topic}" for topic in INCOMING]
         self._place = f"{socket.gethostname()} {root!r} {self.prefix}"
 
-    def client(self, **session: Any) -> MqttClient:
+    def client(self, stranger: bool = False, **session: Any) -> MqttClient:
+        """A `stranger` has no password. An account that has none either is anybody's."""
         settings = self._settings
+        if stranger and settings.password:
+            settings = settings.model_copy(update={"username": None, "password": None})
         return MqttClient(
             settings.host or "",
             self._port,
@@ -127,9 +136,31 @@ class MqttBroker:
             async with self.client() as client:
                 await client.listen(self.incoming)
                 for topic in self.incoming if self._speaks_5 else ():
-                    if await _try_echo(client, topic):
+                    if await _try_echo(client, client, topic):
                         untried.remove(topic)
         return untried
+
+    async def open_topics(self) -> set[str]:
+        """Which of signals and facts a stranger can write, and whether it can read private."""
+
+        async def is_open(topic: str, reads: bool) -> bool:
+            with suppress(aiomqtt.MqttError, DeniedError):
+                async with self.client(stranger=True) as stranger, self.client() as own:
+                    reader, writer = (stranger, own) if reads else (own, stranger)
+                    await reader.listen([topic])
+                    return await _try_echo(writer, reader, topic)
+            return False
+
+        topics = {"signals": "signals", "facts": "facts", "private": "private/check"}
+        tries = (is_open(f"{self.prefix}/{at}", name == "private") for name, at in topics.items())
+        return set(compress(topics, await asyncio.gather(*tries)))
+
+    def exposure(self, topics: Collection[str]) -> str:
+        effects = " ".join(effect for name, effect in _WHILE_OPEN.items() if name in topics)
+        return (
+            f"The MQTT broker {self.address} lets in clients with no password. {effects} Give "
+            f"Kestrel a password, and keep others out of {self.prefix}/ by the broker's ACL."
+        )
 
     def learn_from(self, error: BaseException) -> bool:
         """Fall back to MQTT 3.1.1 if the error asks for that, and say whether it did."""
@@ -165,6 +196,8 @@ async def probe_mqtt(settings: MqttSettings, home: Home) -> str:
         except aiomqtt.MqttError as error:
             if not broker.learn_from(error):
                 raise KestrelError(broker.trouble(error)) from None
+    if exposed := await broker.open_topics():
+        raise KestrelError(broker.exposure(exposed))
     untried, status = await broker.check_delivery(), running_status(home)
     for key, fault in status.faults.items() if status else ():
         if key.startswith(DENIED):
@@ -173,14 +206,14 @@ async def probe_mqtt(settings: MqttSettings, home: Home) -> str:
     return f"connected to {broker.address} {'with' if settings.tls else 'without'} TLS{unknown}"
 
 
-async def _try_echo(client: MqttClient, topic: str) -> bool:
+async def _try_echo(writer: MqttClient, reader: MqttClient, topic: str) -> bool:
     """Whether it could be tried. Raises DeniedError if the message does not come back."""
     try:
-        await client.send(topic, "")
-        while True:  # Other topics' messages may be ahead of it.
-            message = await asyncio.wait_for(anext(client.messages), _ECHO_SECONDS)
-            client.acknowledge(message)
-            if message.topic.value == topic:
+        await writer.send(topic, "")
+        while True:  # Other messages may be ahead of it.
+            message = await asyncio.wait_for(anext(reader.messages), _ECHO_SECONDS)
+            reader.acknowledge(message)
+            if message.topic.value == topic and not message.payload:
                 return True
     except DeniedError:
         return False

@@ -19,7 +19,7 @@ from kestrel.config.settings import Settings, load_publishing_settings
 from kestrel.domain.decision import Decision
 from kestrel.domain.errors import InputError
 from kestrel.domain.ports import Alerts
-from kestrel.domain.signal import Delivery, OutsideSignal
+from kestrel.domain.signal import Delivery, OutsideSignal, SignalRefusal
 from kestrel.domain.times import iso, parse_time
 from kestrel.integrations.mqtt.broker import DENIED, DeniedError, MqttBroker, MqttClient
 from kestrel.integrations.mqtt.inbox import MqttInbox
@@ -36,7 +36,7 @@ from kestrel.system.files import file_state
 
 _CURSOR = "mqtt_seq"
 _QUEUED = 1000
-_LONGEST_PAUSE = 30
+_LONGEST_PAUSE, _LOOK_SECONDS = 30, 600
 _BACKLOG_SECONDS = 5
 """How long a broker is given to send all that it had kept."""
 _Unacknowledged = asyncio.Queue[tuple[aiomqtt.Message, Callable[[], Awaitable[object]] | None]]
@@ -54,7 +54,7 @@ class MqttLink(JournalListener):
         self._setups: deque[str] = deque(maxlen=_QUEUED)
         self._clock, self._inbox = intake.clock, MqttInbox(database, intake.clock)
         self._connected_at: float | None = None
-        self._home = home
+        self._home, self._open = home, set[str]()
         self._file_state: tuple[int, ...] | None = None
         self._feed: FeedSettings | None = None
 
@@ -94,6 +94,7 @@ class MqttLink(JournalListener):
                 with suppress(DeniedError):  # `_check_subscriptions` reports it.
                     await _listen(clients)
                 await main.unsubscribe(others)
+                await self._look_for_strangers()
                 self._connected_at = time.monotonic()
                 self._alerts.clear("mqtt")
                 logger.info("MQTT: on {} under {}/.", self._broker.address, self._prefix)
@@ -103,12 +104,27 @@ class MqttLink(JournalListener):
                         tasks.create_task(cancellable(self._take_messages(client, taken)))
                         tasks.create_task(_acknowledge(client, taken))
                     tasks.create_task(cancellable(self._check_subscriptions(clients)))
+                    tasks.create_task(cancellable(self._keep_looking()))
                     if not self._intake.safe_mode:
                         tasks.create_task(cancellable(self._publish(main)))
             finally:
                 # A polite goodbye discards the will.
                 with suppress(aiomqtt.MqttError):
                     await main.publish(status, offline, qos=1, retain=True, timeout=2)
+
+    async def _look_for_strangers(self) -> None:
+        self._open = await self._broker.open_topics()
+        if self._open:
+            self._alerts.fault("mqtt open", self._broker.exposure(self._open))
+        else:
+            self._alerts.clear("mqtt open")
+
+    async def _keep_looking(self) -> None:
+        """A broker takes up new settings without dropping its clients."""
+        while True:
+            soon = 10 * self._settings.exchange.poll_seconds
+            await asyncio.sleep(soon if self._open else _LOOK_SECONDS)
+            await self._look_for_strangers()
 
     async def _check_subscriptions(self, clients: Mapping[str, MqttClient]) -> None:
         """Keep a fault, and subscribe again, for as long as the broker withholds a topic."""
@@ -128,7 +144,7 @@ class MqttLink(JournalListener):
         online, announced = status_message(True, self._settings.mode), False
         while True:
             announced = announced or await self._send(client, "public/status", online, retain=True)
-            while self._setups:
+            while self._setups and "private" not in self._open:
                 if not await self._send(client, "private/setups", setup := self._setups[0]):
                     break
                 if self._setups[0] is setup:
@@ -190,8 +206,13 @@ class MqttLink(JournalListener):
                 again = message.mid in client.redelivered
                 delivery = Delivery(message.mid, again, again or time.monotonic() < fresh_from)
                 read = partial(_read_signal, message.payload)
-                receipt = self._intake.receive(read, "mqtt", delivery if message.qos else None)
-                stored = partial(asyncio.wrap_future, receipt)
+                bar = SignalRefusal.OPEN_BROKER if topic in self._open else None
+                sent = self._intake.receive(
+                    read, "mqtt", delivery if message.qos else None, bar=bar
+                )
+                stored = partial(asyncio.wrap_future, sent)
+            elif topic in self._open:
+                logger.warning("MQTT: a fact was refused: anybody may have sent it.")
             else:
                 try:
                     if self._inbox.put(topic, message.payload):
