@@ -129,6 +129,9 @@ class Broker(Protocol):
     async def close(self, symbol: str, why: Exit, decision_id: str | None = None) -> None:
         """Store that the position, or that decision's, is to be closed, and begin on it."""
 
+    async def await_exits(self, symbols: Collection[str] | None = None) -> None:
+        """Wait until the positions on their way out are booked, and their symbols are free."""
+
     def adjust(self, trade: Trade, move: Adjustment) -> None:
         """Store the move and begin on it, unless the trade as it now stands does not allow it."""
 

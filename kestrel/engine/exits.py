@@ -1,6 +1,7 @@
 """Gives the broker its exits: each strategy's own, the exit rules', and the operator's."""
 
 import asyncio
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from decimal import Decimal
@@ -31,7 +32,7 @@ from kestrel.rules.exits import (
     telling_closes,
     was_asked_for,
 )
-from kestrel.scanner.exit_signals import ExitSignals
+from kestrel.scanner.exit_signals import ExitSignals, rests_on_own_candles
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,8 +57,18 @@ class ExitManager:
             known.update({key: NEVER for key, s in setups.items() if s and not s.exit_when})
             known.update(signals.first(filter(None, setups.values())))
         if due := [trade for trade in live if known.get(trade.decision_id, NEVER) <= close]:
-            closing = (self.broker.close(t.plan.symbol, Exit.SIGNAL, t.decision_id) for t in due)
-            await asyncio.gather(*closing)
+            await self._close_on_signal(due)
+
+    async def close_signalled_early(self, signals: ExitSignals) -> None:
+        """The same for the exit conditions that read no other symbol's candles."""
+        held = [trade for trade in self.journal.live_trades() if trade.state is TradeState.OPEN]
+        setups = filter(None, map(self.journal.setup_of, held))
+        times = signals.first(filter(rests_on_own_candles, setups))
+        await self._close_on_signal([trade for trade in held if trade.decision_id in times])
+
+    async def _close_on_signal(self, trades: Sequence[Trade]) -> None:
+        closing = (self.broker.close(t.plan.symbol, Exit.SIGNAL, t.decision_id) for t in trades)
+        await asyncio.gather(*closing)
 
     async def watch_roi(self) -> None:
         """Close each position that has reached a step of its `roi`, for which no order rests."""

@@ -1,6 +1,5 @@
 """The work of one candle close, and its wiring: the same in demo, replay and the daemon."""
 
-import asyncio
 from collections.abc import Sequence
 from typing import Protocol
 
@@ -19,7 +18,6 @@ from kestrel.domain.ports import (
 )
 from kestrel.domain.result import DecisionResult
 from kestrel.domain.setup import Setup
-from kestrel.domain.trade import Exit, TradeState
 from kestrel.engine.alarms import AlarmWatch
 from kestrel.engine.cycle import Engine
 from kestrel.engine.depth import HistoryDepth
@@ -31,7 +29,7 @@ from kestrel.journal.journal import Journal, JournalListener
 from kestrel.journal.results import ResultStore
 from kestrel.rules.book import RuleBook
 from kestrel.scanner.evaluation import Scope
-from kestrel.scanner.exit_signals import ExitSignals, rests_on_own_candles
+from kestrel.scanner.exit_signals import ExitSignals
 from kestrel.scanner.plan import unsound
 from kestrel.scanner.scan import Scanner
 
@@ -110,6 +108,7 @@ class TradingSession(JournalListener):
             await self.alarms.check_news(book)
         if self.signals:
             await self.signals.close_due(close)
+        await self.broker.await_exits()
         decisions = await self.engine.cycle(close, book)
         if self.signals:
             await self.signals.enter_due(close, book)
@@ -133,12 +132,9 @@ class TradingSession(JournalListener):
         """While `manage` waits for the rest, judge each position whose own candle has come."""
         self.use(book)
         self.exits.at_close(close, book.exits)
-        held = (t for t in self.journal.live_trades() if t.state is TradeState.OPEN)
-        ready = [s for t in held if (s := self.journal.setup_of(t)) and rests_on_own_candles(s)]
         # With a memory of its own, so that `manage` judges afresh on the settled candles.
-        times = ExitSignals(self._scope, self.journal.engine_state().last_cycle).first(ready)
-        due = (setup for setup in ready if setup.id in times)
-        await asyncio.gather(*(self.broker.close(s.symbol, Exit.SIGNAL, s.id) for s in due))
+        signals = ExitSignals(self._scope, self.journal.engine_state().last_cycle)
+        await self.exits.close_signalled_early(signals)
 
     def on_decision(self, decision: Decision, seq: int | None) -> None:
         self._depth.keep_for(decision.setup)

@@ -5,7 +5,7 @@ Each symbol is read by one task at a time, so that one symbol's trouble never de
 
 import asyncio
 from collections import Counter, defaultdict
-from collections.abc import Awaitable, Iterator
+from collections.abc import Awaitable, Collection, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from decimal import Decimal
@@ -50,6 +50,7 @@ class ExchangeBroker:
         self._ended: dict[str, Trade] = {}
         """Each symbol's last trade."""
         self._needs_cleanup: set[str] = set()
+        self._dragging: set[str] = set()
         self._restricted: dict[str, int] = {}
         """Until when each symbol rests that the account may not trade."""
         self._leverage: dict[str, int] = {}
@@ -142,6 +143,23 @@ class ExchangeBroker:
         self.begin_closing(symbol, why, decision_id)
         if not asked_before:  # Otherwise each reconciliation is already trying.
             await self.follow(symbol)
+
+    async def await_exits(self, symbols: Collection[str] | None = None) -> None:
+        """An exit that drags on is waited for once, and holds up no later entry."""
+
+        def awaited() -> set[str]:
+            return {s for s in self._ending() - self._dragging if symbols is None or s in symbols}
+
+        self._dragging &= self._ending()
+        timing = self._parts.timing
+        pauses = backoff(timing.pause, timing.patience)
+        try:
+            async with asyncio.timeout(timing.exits):
+                while awaited():
+                    await self.reconcile()
+                    await asyncio.sleep(next(pauses) if awaited() else 0)
+        except TimeoutError:
+            self._dragging |= awaited()
 
     def begin_closing(self, symbol: str, why: Exit, decision_id: str | None = None) -> None:
         """Store that the symbol's position is to be closed, and send the close if it can go."""
@@ -245,7 +263,9 @@ class ExchangeBroker:
         self._parts.exchange.pause.check()
         # A reading that was already under way may have begun too long ago.
         for _ in range(2):
-            if self._reader.fresh() is None or self._reader.overdue:
+            view, live = self._reader.fresh(), {r.trade.decision_id for r in self._live()}
+            # The margin of a trade that has ended since the reading is free again.
+            if view is None or self._reader.overdue or view.counted - live:
                 await self.reconcile()
                 if reader := self._tasks.get(_ACCOUNT):
                     await asyncio.wait([reader])
@@ -356,6 +376,11 @@ class ExchangeBroker:
     def _live(self, symbol: str | None = None) -> list[Runner]:
         live = (runner for runner in self._runners if not runner.trade.state.final)
         return [runner for runner in live if symbol in (None, runner.symbol)]
+
+    def _ending(self) -> set[str]:
+        leaving = (r for r in self._live() if r.trade.closing or _is_flat(r))
+        ended = (runner for runner in self._runners if runner.just_ended)
+        return {runner.symbol for runner in chain(leaving, ended)} | self._needs_cleanup
 
     def _blocked(self) -> set[str]:
         foreign = self._orphans.foreign.keys() | self._reader.foreign_orders

@@ -51,6 +51,8 @@ class OrderTiming:
     """How long a list is waited for that is known to lack something."""
     disputed: float = 15
     """How long the position list may disagree with the fills before that is a fault."""
+    exits: float = 15
+    """How long entries wait for the positions that are being closed to be booked."""
     fresh: float = 10
     """The oldest view of the account that an entry may be sized on."""
     sweep: float = 15

@@ -1,5 +1,6 @@
 """The paper broker: fills with fees, slippage and funding, and finds exits in closed candles."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from decimal import Decimal
 from typing import Any
@@ -107,6 +108,9 @@ class PaperBroker:
         if (trade := self._open.get(symbol)) and meant and trade.decision_id == meant.decision_id:
             now = self.clock.now()
             self._exit(trade, quote.mark if quote else self._mark(trade, now), now, why)
+
+    async def await_exits(self, symbols: Collection[str] | None = None) -> None:
+        """A paper exit is booked at once."""
 
     def close_as_of(self, symbol: str, price: Decimal, time: int, why: Exit) -> None:
         """Book a close that was asked for at `time`, unless the candles had ended the trade."""

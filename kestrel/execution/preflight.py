@@ -255,6 +255,10 @@ class PreflightBroker:
         await self._ready()
         await self.broker.close(symbol, why, decision_id)
 
+    async def await_exits(self, symbols: Collection[str] | None = None) -> None:
+        if not self._obstacle:
+            await self.broker.await_exits(symbols)
+
     def adjust(self, trade: Trade, move: Adjustment) -> None:
         if self._recognised:
             self.broker.adjust(trade, move)

@@ -38,8 +38,6 @@ from kestrel.signals.setups import Measured, facts_at, signal_setups
 
 _TOGETHER, _CLOSES_WITHIN = 2 * SECOND, 10 * SECOND
 """A strategy's signals of one moment arrive this far apart, and its closes take this long."""
-_CLEANUP = 15 * SECOND
-"""How long a reversal waits for the exchange to clear the closed position's orders."""
 _REMEMBERED = 1000
 _SetupsAt = Callable[[int], list[Setup]]
 
@@ -81,7 +79,6 @@ class SignalHandler(JournalListener):
         trades = *journal.live_trades(), *filter(_may_yet_fill, journal.provisional_trades())
         live = decisions_of(journal.database, [trade.decision_id for trade in trades])
         self._held = {decision.id: decision.setup for _, decision in live}
-        self._closed: dict[str, int] = {}
         self._measured: Measured = {}
         self._asked = deque[int](maxlen=_REMEMBERED)
         """When the signals came that the advisor was last asked about."""
@@ -161,11 +158,12 @@ class SignalHandler(JournalListener):
     async def enter(self, entries: Sequence[Waiting], book: RuleBook, close: int) -> None:
         """Rule on the entries, with the candles up to `close`. Raises ExchangeError."""
         try:
-            ready = await self._cleaned_up(entries)
-            looks = (self._look_up(waiting, book, close) for waiting in ready)
+            own = {waiting.signal.symbol for waiting in entries if not waiting.receipt.gate}
+            await self._engine.broker.await_exits(own)
+            looks = (self._look_up(waiting, book, close) for waiting in entries)
             found = await asyncio.gather(*looks, return_exceptions=True)
             time, setups, errors = close if self.at_closes else self._own_time(), [], []
-            for waiting, look in zip(ready, found, strict=True):
+            for waiting, look in zip(entries, found, strict=True):
                 if waiting.ended_by:
                     continue
                 try:
@@ -238,8 +236,6 @@ class SignalHandler(JournalListener):
                 self._held[decision.id] = decision.setup
         elif after.state.final and after.decision_id in self._held and not _may_yet_fill(after):
             del self._held[after.decision_id]
-            if after.exit is Exit.SIGNAL:
-                self._closed[after.plan.symbol] = self._world.clock.now()
             self._settle_finished()
 
     def _settle_finished(self) -> None:
@@ -339,14 +335,6 @@ class SignalHandler(JournalListener):
 
     def _has_moved_on(self, close: int) -> bool:
         return not self.at_closes and self._world.clock.now() >= close + self._timeframe
-
-    async def _cleaned_up(self, entries: Sequence[Waiting]) -> list[Waiting]:
-        since = self._world.clock.now() - _CLEANUP
-        self._closed = {symbol: time for symbol, time in self._closed.items() if time > since}
-        needs_cleanup = self._closed.keys() & {waiting.signal.symbol for waiting in entries}
-        if needs_cleanup:
-            needs_cleanup &= (await self._engine.broker.account()).unavailable
-        return [waiting for waiting in entries if waiting.signal.symbol not in needs_cleanup]
 
     async def _look_up(self, waiting: Waiting, book: RuleBook, close: int) -> _SetupsAt:
         """Fetch a signal's facts and price. Raises SignalRefusedError or ExchangeError."""

@@ -1,6 +1,7 @@
 """A strategy's own exits in the daemon, with real orders on the loopback exchange."""
 
 import asyncio
+import re
 from contextlib import closing, contextmanager
 from dataclasses import replace
 from decimal import Decimal
@@ -75,7 +76,8 @@ def at_noon(tmp_path, keys, **settings):
     history, noon = synthetic_market(days=30, coins=1)[0], START + 10 * DAY + 12 * HOUR
     home_with(tmp_path, f"  noon:\n    long: hour == 11 and minute == 45\n    stop_pct: 40\n{keys}")
     with (tmp_path / "home/rules/rubric.yaml").open("a") as rubric:
-        rubric.write("playbooks: {noon: {without: [trend, extension, volatility, crowding]}}\n")
+        unread = "{without: [trend, extension, volatility, crowding]}"
+        rubric.write(f"playbooks: {{noon: {unread}, next: {unread}}}\n")
     with (
         LoopbackVenue([history], start=noon, check_rate=False) as venue,
         Rig(tmp_path / "home", histories=[history], venue=venue, **settings) as rig,
@@ -101,6 +103,22 @@ def test_a_position_outlasts_its_playbook_the_window_and_an_outage_over_its_exit
         ((_, result),) = decided(journal)
     assert (trade.exit, trade.plan.target, trade.plan.close_by) == ("signal", None, None)
     assert (result.exit, result.ended) == ("signal", sunday + 3 * HOUR + BAR)
+
+
+def test_an_entry_waits_for_the_exit_of_the_same_close_however_late_its_fills_are_listed(tmp_path):
+    both = """    exit_long: hour == 12 and minute == 0
+  next:
+    long: hour == 12 and minute == 0
+    stop_pct: 40"""
+    with at_noon(tmp_path, both, mode="testnet") as (venue, rig, noon):
+        limits = rig.home.rules / "limits.yaml"
+        limits.write_text(re.sub(r"(loss_cooldown_minutes:) \d+", r"\1 0", limits.read_text()))
+        rig.start()
+        venue.exchange.history_lag = 1500
+        rig.step_to(noon + BAR)
+
+    first, second = stored_trades(rig)
+    assert (first.exit, second.decided, second.state) == ("signal", noon + BAR, "open")
 
 
 def test_an_approval_is_blocked_from_the_close_at_which_the_playbooks_exit_holds(tmp_path):

@@ -421,3 +421,27 @@ async def test_a_clash_with_an_order_by_hand_is_not_taken_for_flat_and_names_tha
     assert (rig.trade().state, rig.stops()) == (TradeState.CLOSING, [(95, 2)])
     assert rig.told("could not be closed")
     assert rig.told(f"id {theirs.id}")
+
+
+async def test_entries_wait_once_for_a_close_that_drags_on_and_only_on_their_own_symbols(rig):
+    rig.timing = replace(rig.timing, pause=0.01, exits=0.5)
+    await rig.start()
+    await rig.enter()
+    rig.venue.inject("down", "close", times=None)
+    await rig.broker.close(BTC, Exit.SIGNAL)
+    reads = []
+    for symbols in ({ETH}, {BTC}, None):
+        before = len(rig.venue.requests("positions"))
+        await rig.broker.await_exits(symbols)
+        reads.append(len(rig.venue.requests("positions")) > before)
+        await rig.run(seconds=0)
+    assert (reads, rig.trade().state) == ([False, True, False], TradeState.CLOSING)
+
+
+async def test_the_margin_of_a_closed_position_is_free_for_the_next_entry_at_once(rig):
+    await rig.enter()
+    await rig.run()
+    assert (held := await rig.broker.account()).available < held.equity
+    await rig.broker.close(BTC, Exit.SIGNAL)
+    await rig.broker.await_exits()
+    assert (free := await rig.broker.account()).available == free.equity
