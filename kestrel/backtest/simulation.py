@@ -5,7 +5,6 @@ from bisect import bisect_left
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
 
 from kestrel.context.facts import Facts
 from kestrel.context.news import RankedNews
@@ -27,7 +26,7 @@ from kestrel.engine.cycle import Engine
 from kestrel.engine.session import TradingSession, build_session
 from kestrel.engine.shadows import ShadowQuestions
 from kestrel.execution.kill_switch import MemorySwitch
-from kestrel.journal.database import Database
+from kestrel.journal.database import Database, NoDatabase
 from kestrel.journal.journal import Journal, JournalListener
 from kestrel.market.recorded import RecordedMarket, SteppedClock
 from kestrel.rules.account_state import track
@@ -161,11 +160,6 @@ class _Kept(JournalListener):
         return [(self.decisions[key], self.results.get(key)) for key in keys]
 
 
-class _Forgetful(Database):
-    def stage(self, table: type[Any], key: Any, /, **row: Any) -> None:
-        """Keep nothing."""
-
-
 class Simulation:
     """Good for one run. Its `database` is the run's journal, to be closed by the caller."""
 
@@ -182,7 +176,7 @@ class Simulation:
 
         With `only_trades`, no setup is followed to its result and the journal stays empty.
         """
-        self.alone, self.period = alone, period
+        self.alone, self.period, self._only_trades = alone, period, only_trades
         self._terms, self.book = terms.model_copy(update={"fills": "next_open"}), book
         self._switch, self.clock = MemorySwitch(), SteppedClock()
         self.recording = recording.until(period.until)
@@ -199,7 +193,7 @@ class Simulation:
         file, strategies = recording.signals, book.signals.strategies
         self.signals = RecordedSignals(file, strategies, *span) if file else None
         self.scan = recording.scan(book.scanned(), self.closes[0], period.until)
-        self.database = _Forgetful(None) if only_trades else Database(None)
+        self.database = NoDatabase() if only_trades else Database(None)
         self.halts: list[Halt] = []
         self.shadow_questions: list[Question] = []
         self.kept = _Kept()
@@ -227,11 +221,10 @@ class Simulation:
             lessons=lessons,
             source=self.scan,
             kind=AloneEngine if self.alone else Engine,
+            only_trades=self._only_trades,
         )
         # Nobody is here to read an alert, so none is worth a model's call.
         session.alarms_at_closes = self.book.exits.acts_on_alarms and not self.alone
-        if isinstance(self.database, _Forgetful):
-            journal.listeners.clear()
         if self.signals:
             SignalHandler(self.signals, session, at_closes=True)
         questions = ShadowQuestions(session.engine)

@@ -80,7 +80,6 @@ class TradingSession(JournalListener):
         self._depth = HistoryDepth(
             world.market, filter(None, setups), journal.engine_state().last_cycle
         )
-        journal.listeners += [self, ExitRecorder(journal.database, world.clock)]
 
     async def work(self, close: int, book: RuleBook) -> list[Decision]:
         await self.manage(close, book)
@@ -164,8 +163,9 @@ def build_session(
     lessons: Lessons | None = None,
     source: SetupSource[RuleBook] | None = None,
     kind: type[Engine] = Engine,
+    only_trades: bool = False,
 ) -> TradingSession:
-    """Wire a session. With no `broker`, it trades on paper."""
+    """Wire a session. With no `broker`, it trades on paper. `only_trades` follows no result."""
     engine = kind(
         world=world,
         advisor=advisor,
@@ -176,4 +176,7 @@ def build_session(
         source=source or PlaybookSetups(world, live=journal.mode == "live"),
         transfers=transfers,
     )
-    return TradingSession(engine, journal, terms)
+    session = TradingSession(engine, journal, terms)
+    if not only_trades:
+        journal.listeners += [session, ExitRecorder(journal.database, world.clock)]
+    return session

@@ -321,7 +321,7 @@ class ExchangeBroker:
         last = [self._ended.get(symbol), *(runner.trade for runner in self._of(symbol))]
         ended = {trade.id for trade in last if trade and trade.state is TradeState.CLOSED}
         stray = await self._orphans.clean_up(symbol, ended, listed)
-        self._needs_cleanup.discard(symbol)
+        self._needs_cleanup -= {symbol} - self._orphans.lagging
         if stray is None:
             return
         if given_up := next((r for r in self._of(symbol) if r.trade.id == stray.id), None):

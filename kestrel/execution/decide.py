@@ -10,7 +10,7 @@ from kestrel.domain.text import amount
 from kestrel.domain.times import DAY, HOUR, MINUTE
 from kestrel.domain.trade import ZERO, Exit, Trade, TradeState
 from kestrel.exchanges.port import OrderStatus
-from kestrel.execution import closing, protection
+from kestrel.execution import closing, protection, repair
 from kestrel.execution.accounting import (
     SLACK,
     bought_by_others,
@@ -159,7 +159,7 @@ def _await_fill(step: Step) -> None:
         step.lasted(Since.HELD)
         if entry.state is OrderState.LOST:
             step.orders = step.orders.changed(replace(entry, state=OrderState.IN_FLIGHT))
-        protection.keep(step, listed)
+        repair.keep(step, listed)
     elif entry.state is OrderState.LOST and seen.delisted:
         detail = "it was delisted with the order status unknown, and nothing is booked"
         step.alert(None, f"Check {step.symbol} on the exchange: {detail}.")
@@ -223,7 +223,7 @@ def _hold(step: Step) -> None:
         step.close(Exit.UNPROTECTED)
         step.alert(None, f"{cause} The position is being closed.", halt=cause)
     # A position list that lags must not make a stop-loss smaller.
-    protection.keep(step, max(min(position.quantity, step.at_stake), trade.held))
+    repair.keep(step, max(min(position.quantity, step.at_stake), trade.held))
     if funding_due(step.trade, step.seen.time):
         _book_funding(step)
     if step.orders.entry.ended and not step.trade.closing:
@@ -254,7 +254,7 @@ def _dispute(step: Step, by_list: bool) -> None:
     if by_list and step.seen.fired and lasted >= step.timing.blind:
         step.close(Exit.STOP)  # The reply says whether the stop-loss has left anything.
     elif by_list and not (trade.stop_id or trade.stray):
-        protection.keep(step, trade.held)
+        repair.keep(step, trade.held)
     step.look_again(lasted < step.timing.hurry)
 
 
@@ -264,7 +264,7 @@ def _settle(step: Step) -> None:
     if step.seen.funding is not None:
         step.trade = replace(step.trade, funding=step.seen.funding)
         step.lasted(Since.FUNDED)
-    cleared = protection.clear_away(step, flat) or flat >= timing.incomplete
+    cleared = repair.clear_away(step, flat) or flat >= timing.incomplete
     if not closing.no_order_in_flight(step) or not cleared:
         return
     trade, seen, last = step.trade, step.seen, step.orders.totals.last_exit

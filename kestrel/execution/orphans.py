@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from decimal import Decimal
 
 from kestrel.domain.errors import ExchangeError
-from kestrel.domain.times import DAY, HOUR
+from kestrel.domain.times import DAY, HOUR, SECOND
 from kestrel.domain.trade import Trade
 from kestrel.exchanges.ids import trade_id_of
 from kestrel.exchanges.port import ExchangePosition, Fill, Reason, together, unless
@@ -26,6 +26,8 @@ class Orphans:
         self._parts, self._exchange = parts, parts.exchange
         self.foreign: dict[str, tuple[Decimal, Decimal]] = {}
         """The size and price of each position that is not Kestrel's, when it was last seen to."""
+        self.lagging: set[str] = set()
+        """The symbols whose list may only still show the position that Kestrel has just closed."""
 
     async def held_symbols(self, only: str | None) -> tuple[set[str], Listed]:
         """The symbols that may have a position, and the position list. Lists can be blank."""
@@ -46,6 +48,7 @@ class Orphans:
         Given the positions that were just `listed`, it searches the fills whatever the lists show.
         """
         exchange, fills = self._exchange, None
+        self.lagging.discard(symbol)
         waiting = exchange.triggers(symbol)
         if listed is None:
             listed, triggers = await together(exchange.positions(), waiting)
@@ -68,7 +71,11 @@ class Orphans:
                 raise ExchangeError(f"cannot tell whether Kestrel has a position there: {fills}")
             if stray := stray_trade(symbol, position, triggers, fills, ended, now):
                 return stray
-        self._note_foreign(symbol, position)
+            since = now - self._parts.timing.disputed * SECOND
+            if position and symbol not in self.foreign and _only_own(fills, since):
+                self.lagging.add(symbol)
+        if symbol not in self.lagging:
+            self._note_foreign(symbol, position)
         await asyncio.gather(*map(exchange.cancel, own), return_exceptions=True)
         if own and any(trade_id_of(order.client_id) for order in await exchange.triggers(symbol)):
             raise ExchangeError("a stop or target that outlived its position is not cancelled yet")
@@ -94,3 +101,8 @@ class Orphans:
     async def _now(self) -> int:
         parts = self._parts
         return parts.clock.now() if parts.synced() else await self._exchange.signing_time()
+
+
+def _only_own(fills: Sequence[Fill], since: int) -> bool:
+    """Whether Kestrel, and nobody else, has traded since then."""
+    return {bool(trade_id_of(fill.client_id)) for fill in fills if fill.time > since} == {True}

@@ -250,3 +250,13 @@ class Database:
         except (DBAPIError, sqlite3.Error) as error:
             cause: object = error.orig if isinstance(error, DBAPIError) else error
             raise JournalError(f"the journal {self.path or 'in memory'}: {cause}") from error
+
+
+class NoDatabase(Database):
+    """Stays empty, for a run whose journal nobody will read."""
+
+    def __init__(self) -> None:
+        super().__init__(None)
+
+    def stage(self, table: type[SQLModel], key: Any, /, **row: Any) -> None:
+        """Keep nothing."""

@@ -12,7 +12,7 @@ from kestrel.scanner.expressions.terms import BAR_NUMBER, TIME, Term
 from kestrel.scanner.features import FeatureColumns, concatenated, inputs_of, measure
 from kestrel.scanner.playbooks import Playbooks
 
-_BATCH_VALUES = 250_000
+_BATCH_VALUES = 100_000
 """In one column. It bounds the memory that long histories take."""
 _PLAIN = (*COLUMNS, TIME.name)
 _SPARE, _SPARE_OF_A_COLUMN = 3, 250

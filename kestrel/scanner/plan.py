@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import replace
 from decimal import Context, Decimal
 from typing import Annotated, Any, Literal, Self
 
@@ -10,7 +9,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from kestrel.domain.fields import Percent, Section, raise_faults
 from kestrel.domain.market import to_decimal
-from kestrel.domain.setup import Features, Setup
+from kestrel.domain.setup import Features, Setup, Side
 from kestrel.scanner.counter_signal import CounterSignal, recorded_as
 
 STOP_KEYS = ("stop", "stop_pct", "stop_atr")
@@ -103,34 +102,46 @@ class Plan(Section):
         atr = entry * to_decimal(facts.atr_pct) / 100
         return _DISTANCE.multiply(atr, to_decimal(self.stop_atr or _USUAL_STOP_ATR))
 
-    def applied_to(self, signalled: Setup) -> Iterator[Setup]:
-        """The setup under this plan, its mirror image, or both. Some may be `unsound`."""
-        entry, sign = signalled.entry, signalled.side.sign
-        risk, reward = (entry - signalled.stop) * sign, self._reward(signalled)
-        for name, mirrored in recorded_as(signalled.playbook, self.counter_signal).items():
-            side = signalled.side.opposite if mirrored else signalled.side
-            yield replace(
-                signalled,
-                side=side,
-                playbook=name,
+    def setups(
+        self,
+        name: str,
+        side: Side,
+        entry: Decimal,
+        stop: Decimal,
+        target: Decimal | None,
+        **rest: Any,
+    ) -> Iterator[Setup]:
+        """A signal's setup under this plan, its mirror image, or both. Some may be `unsound`.
+
+        `rest` has the fields of `Setup` that no plan changes.
+        """
+        risk = (entry - stop) * side.sign
+        reward = self._reward(entry, risk, None if target is None else (target - entry) * side.sign)
+        for playbook, mirrored in recorded_as(name, self.counter_signal).items():
+            traded = side.opposite if mirrored else side
+            yield Setup(
+                side=traded,
+                playbook=playbook,
                 counter_signal=mirrored,
-                stop=entry - risk * side.sign,
-                target=None if reward is None else entry + reward * side.sign,
+                entry=entry,
+                stop=entry - risk * traded.sign,
+                target=None if reward is None else entry + reward * traded.sign,
                 about=self.about,
                 roi=tuple(self.roi.items()),
                 max_holding_hours=self.time_limit,
                 risk_per_trade_pct=self.risk_per_trade_pct,
                 max_positions=self.max_positions,
+                **rest,
             )
 
-    def _reward(self, signalled: Setup) -> Decimal | None:
-        entry, rewards = signalled.entry, []
-        if signalled.target is not None:
-            rewards.append((signalled.target - entry) * signalled.side.sign)
+    def _reward(self, entry: Decimal, risk: Decimal, signalled: Decimal | None) -> Decimal | None:
+        rewards = []
+        if signalled is not None:
+            rewards.append(signalled)
         elif self.target_pct:
             rewards.append(entry * self.target_pct / 100)
         elif ratio := self.target_in_r:
-            rewards.append(abs(entry - signalled.stop) * to_decimal(ratio))
+            rewards.append(abs(risk) * to_decimal(ratio))
         # The table's highest gain closes the position at any time, so it can rest on the exchange.
         if 0 in self.roi and 0 < (highest := max(self.roi.values())) < 100:
             rewards.append(entry * highest / 100)

@@ -21,6 +21,7 @@ from kestrel.scanner.playbooks import Playbooks
 
 _BATCH_ROWS = 1000
 """Bounds the memory that a replay of many long histories takes."""
+_PRICES = "stop", "target"
 
 
 @dataclass(frozen=True, slots=True)
@@ -134,22 +135,21 @@ def _setups_of(
     """The setups of the signal's `n`th row. Some may be `unsound`."""
     candles, plan, row, side = history.candles, signal.plan, signal.rows.item(n), signal.side
     entry = to_decimal(candles.close.item(row))
-    own = {key: Decimal(f"{values.item(n):.10g}") for key, values in (signal.own or {}).items()}
-    signalled = Setup(
+    own = signal.own or {}
+    stop, target = (Decimal(f"{own[k].item(n):.10g}") if k in own else None for k in _PRICES)
+    return plan.setups(
+        signal.name,
+        side,
+        entry,
+        entry - plan.stop_distance(entry, facts) * side.sign if stop is None else stop,
+        target,
         time=candles.time.item(row) + candles.timeframe,
         symbol=history.symbol,
-        side=side,
-        playbook=signal.name,
-        counter_signal=False,
-        entry=entry,
-        stop=own["stop"] if "stop" in own else entry - plan.stop_distance(entry, facts) * side.sign,
-        target=own.get("target"),
         score=sum(parts.values()),
         parts=parts,
         facts=facts,
         exit_when=plan.formulas[side].get("exit") if isinstance(plan, CustomPlaybook) else None,
     )
-    return plan.applied_to(signalled)
 
 
 def by_close(scope: Scope, since: int) -> dict[int, list[Setup]]:

@@ -221,7 +221,7 @@ class SignalHandler(JournalListener):
             self._tracker.close_early(lambda setup: setup.id == decision.id, now)
         setups = (*waiting.receipt.setups, decision.id)
         decided = replace(waiting.receipt, reason=None, detail="", setups=setups)
-        gate = waiting.receipt.source != "file" and waiting.receipt.gate
+        gate = waiting.receipt.gate
         enters = gate is Gate.OBSERVE or (gate and decision.outcome is Outcome.APPROVED)
         status = SignalStatus.OPEN if enters else SignalStatus.DECIDED
         self._settle(waiting, replace(decided, status=status))

@@ -97,6 +97,8 @@ class RecordedSignals:
         return due
 
     def settle(self, receipt: Receipt) -> None:
+        if receipt.status is SignalStatus.OPEN:  # No bot is there to report its result.
+            receipt = replace(receipt, status=SignalStatus.DECIDED)
         self.receipts[receipt.number - 1] = receipt
 
     def in_period(self) -> list[Receipt]:

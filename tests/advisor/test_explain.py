@@ -27,6 +27,7 @@ async def test_a_decision_is_shown_from_setup_to_result(rig):
     JournalNotes(bench.database).add(make_note(T0, T0 + DAY, None, "wire", "Bitcoin is calm."))
     async with rig.replay() as advisor:
         session = TradingSession(advise(bench, advisor).engine, bench.journal, PaperSettings())
+        bench.journal.listeners.append(session)
         bench.clock.time, bench.script.found = T0, [a_setup("AUSDT")]
         await session.work(T0, bench.book)
     bench.price("AUSDT", 111)

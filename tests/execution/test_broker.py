@@ -445,3 +445,16 @@ async def test_the_margin_of_a_closed_position_is_free_for_the_next_entry_at_onc
     await rig.broker.close(BTC, Exit.SIGNAL)
     await rig.broker.await_exits()
     assert (free := await rig.broker.account()).available == free.equity
+
+
+async def test_a_list_that_lags_behind_its_own_close_is_not_taken_for_a_strangers_position(rig):
+    await rig.enter()
+    await rig.run(times=3)
+    rig.venue.exchange.list_lag = {"positions": 5000}
+    await rig.broker.close(BTC, Exit.SIGNAL)
+    await rig.run(seconds=2)
+    assert rig.trade().state is TradeState.CLOSED
+    assert (await rig.broker.account()).unavailable == {BTC}
+    await rig.run(times=2)
+    assert not (await rig.broker.account()).unavailable
+    assert not rig.told("did not open")
