@@ -5,13 +5,14 @@ while the process lives. So a locked or full journal stops entries, but never an
 import sqlite3
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
+from contextvars import ContextVar
 from enum import Enum, auto
 from itertools import count
 from pathlib import Path
 from typing import Any, cast
 
 from pydantic import ValidationError
-from sqlalchemy import URL, Connection, Executable, StaticPool, create_engine
+from sqlalchemy import Connection, Executable, NullPool, create_engine
 from sqlalchemy.exc import DBAPIError
 from sqlalchemy.schema import CreateTable
 from sqlmodel import SQLModel, select
@@ -24,6 +25,14 @@ from kestrel.journal.tables import Body, PropertyRow
 
 _OPENING_WAIT_MS = 5000
 _BATCH = 10_000
+_OPENING: ContextVar[str] = ContextVar("opening")
+# One for all files: it holds the compiled statements, and each page opens the journal anew.
+_ENGINE = create_engine(
+    "sqlite://",
+    creator=lambda: sqlite3.connect(_OPENING.get(), uri=True, check_same_thread=False),
+    poolclass=NullPool,
+    isolation_level="AUTOCOMMIT",
+)
 
 
 class Access(Enum):
@@ -47,10 +56,10 @@ def read_journal(path: Path, wait_ms: int = _OPENING_WAIT_MS) -> "closing[Databa
 
 
 def _connect(path: Path | None, read_only: bool = False) -> Connection:
-    query = {"uri": "true", "mode": "ro" if path and read_only else "rwc"}
     # With no name, SQLite moves what outgrows its cache to a file that nobody else can see.
-    url = URL.create("sqlite", database=path.absolute().as_uri() if path else "file:", query=query)
-    return create_engine(url, poolclass=StaticPool, isolation_level="AUTOCOMMIT").connect()
+    name = path.absolute().as_uri() if path else "file:"
+    _OPENING.set(f"{name}?mode={'ro' if path and read_only else 'rwc'}")
+    return _ENGINE.connect()
 
 
 def _driver(connection: Connection) -> sqlite3.Connection:
@@ -180,7 +189,6 @@ class Database:
         if self.unlinked:
             self._rescue()
         self._connection.close()
-        self._connection.engine.dispose()
 
     def _commit(self) -> None:
         run = self._connection.exec_driver_sql
