@@ -1,13 +1,14 @@
 import gc
 import os
 import socket
-import sqlite3
 from contextlib import closing
 from pathlib import Path
 
 import pytest
 
-from kestrel.journal.database import Database
+from tests.support import remembered
+from tests.support.command import forget_operators_settings
+from tests.support.forked import share_with_forks
 from tests.support.mosquitto import Mosquitto
 from tests.support.systemd import Systemd
 
@@ -21,6 +22,11 @@ gc.set_threshold(100_000, 10, 1_000_000)
 def pytest_xdist_auto_num_workers():
     """Three more than there are cores, as many tests wait for a process or a socket."""
     return (os.cpu_count() or 1) + 3
+
+
+def pytest_sessionstart(session):
+    if session.config.getoption("workers", None):
+        share_with_forks()
 
 
 def pytest_collection_finish():
@@ -37,10 +43,7 @@ def shared():
 
 @pytest.fixture(scope="session", autouse=True)
 def no_operator_environment():
-    """A developer's own keys and settings must never reach a test."""
-    own = ("KESTREL_", "CREDENTIALS_DIRECTORY", "NOTIFY_SOCKET", "STABLE_PROMPT_TIME")
-    for name in [name for name in os.environ if name.startswith(own)]:
-        del os.environ[name]
+    forget_operators_settings()
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -60,25 +63,8 @@ def only_loopback():
 
 
 @pytest.fixture(scope="session", autouse=True)
-def migrated_once(tmp_path_factory):
-    """A new journal is given what the migrations made of the first. An older one is migrated."""
-    path, migrate = tmp_path_factory.mktemp("template") / "journal.db", Database._migrate
-    Database(path).close()
-    with closing(sqlite3.connect(path)) as template:
-        tables = [sql for (sql,) in template.execute("SELECT sql FROM sqlite_master") if sql]
-        rows = [line for line in template.iterdump() if line.startswith("INSERT")]
-
-    def from_template(database):
-        with database.transaction() as connection:
-            if not connection.exec_driver_sql("SELECT * FROM sqlite_master").all():
-                for statement in tables + rows:
-                    connection.exec_driver_sql(statement)
-                return
-        migrate(database)
-
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(Database, "_migrate", from_template)
-        yield
+def nothing_done_twice():
+    remembered.install()
 
 
 @pytest.hookimpl(wrapper=True)

@@ -71,15 +71,16 @@ def real_rig(venue_id, entries):
             exchange__poll_seconds=1,
         ) as rig,
     ):
+        rig.unpaced = False
         _loosen_rules(rig.home.rules)
         yield rig
 
 
-def kill_and_restart(venue_id, aims=AIMS):
+def kill_and_restart(venue_id, aims=AIMS, forked=False):
     """Returns the verdict, and the kills by where they struck."""
     with real_rig(venue_id, len(aims)) as rig:
-        hunt = _Hunt(rig)
-        rig.start(process=True)
+        hunt = _Hunt(rig, forked)
+        rig.start(process=True, forked=forked)
         for aim in aims:
             hunt.kill(aim)
             verdict = hunt.recover()
@@ -155,9 +156,9 @@ class RealRun:
 
 
 class _Hunt(RealRun):
-    def __init__(self, rig):
+    def __init__(self, rig, forked):
         super().__init__(rig)
-        self._died, self.struck = None, Counter()
+        self._forked, self._died, self.struck = forked, None, Counter()
 
     def kill(self, aim):
         rig, venue, self._died = self._rig, self._venue, None
@@ -196,7 +197,7 @@ class _Hunt(RealRun):
         rig, venue = self._rig, self._venue
         time.sleep(0.5)  # What the dead process had already sent is still being read.
         heard = len(venue.requests())
-        rig.start(process=True, wait=False)
+        rig.start(process=True, forked=self._forked, wait=False)
         back = rig.until(lambda: venue.requests()[heard:], "the first request")[0].time
         self._evidence.excuses.append(Excuse(self._died, back, "the daemon is dead"))
         self._wait(lambda: not self._verdict().exposed, 2 * BOUND)

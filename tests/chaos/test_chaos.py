@@ -86,5 +86,5 @@ def test_a_troubled_journal_really_refuses_the_intent(trouble):
 
 
 def test_a_daemon_killed_as_its_entry_fills_protects_it_after_a_restart():
-    verdict, struck = kill_and_restart("binanceusdm", [Aim("entry", 0)])
+    verdict, struck = kill_and_restart("binanceusdm", [Aim("entry", 0)], forked=True)
     assert (verdict.complaints, verdict.entries, struck) == ([], 1, {"kill -9 at entry": 1})

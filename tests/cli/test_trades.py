@@ -12,7 +12,7 @@ from kestrel.journal.commands import latest_commands
 from kestrel.journal.database import read_journal
 from kestrel.reports.trades import COLUMNS, FILL_COLUMNS, trades_csv
 from tests.loopback.model import says
-from tests.support.command import kestrel, kestrel_process
+from tests.support.command import kestrel
 from tests.support.daemon import Rig
 from tests.support.escalation import escalate
 from tests.support.inbox import Inbox
@@ -47,7 +47,7 @@ def test_an_approved_trade_from_its_alert_to_the_tax_return(tmp_path):
         given = [(c.kind, c.source) for c in reversed(latest_commands(journal, 9))]
     assert given == [(k, "command line") for k in ("approve", "refuse", "halt", "close", "resume")]
 
-    text = kestrel_process("trades", "--csv", "--home", tmp_path).stdout
+    text = kestrel("trades", "--csv", "--home", tmp_path).stdout
     (row,) = csv.DictReader(text.splitlines())
     size, entry, exit_, gross, fees, funding, net = (
         Decimal(row[name])

@@ -75,7 +75,7 @@ def test_a_counter_trend_long_is_approved_on_flows_and_shrunk_and_a_replay_repea
         own = f"  dip:\n    facts: [inflow]\n    long: {DIP} and inflow > 5\n    score: 85"
         add_custom(rig.home.rules, own)
         edit(rig.home.rules / "rubric.yaml", "facts: [", "facts: [mood, ")
-        rig.start(process=True)
+        rig.start(forked=True)
         wanted = {"stablecoin_change", "fear_greed", "inflow", "taker_flow"}
         rig.until(lambda: wanted <= stored(rig)[0] and stored(rig)[1], "the sources")
         rig.until(lambda: rig.kestrel("fact", "list").stdout.count("taker_flow") == 3)

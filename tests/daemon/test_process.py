@@ -101,7 +101,7 @@ def test_systemd_hears_ready_watchdog_and_stopping_and_nothing_while_the_loop_ha
 def test_sigterm_finishes_the_order_in_hand_and_leaves_its_stop(tmp_path):
     with Rig(tmp_path, model=says(), mode="testnet") as rig:
         setup, venue = rig.setups[0], rig.venue
-        rig.start(process=True)
+        rig.start(forked=True)
         venue.inject("hang", on="entry", seconds=1, before=rig.process.terminate)
         venue.advance_to(setup.time)
         assert rig.process.wait(90) == 0

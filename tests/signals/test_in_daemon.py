@@ -54,7 +54,7 @@ def test_a_tradingview_alert_is_an_order_with_a_stop_once_and_its_exit_closes_it
 
     with SignalRig(tmp_path, model=by_note) as rig:
         venue, now = rig.venue, rig.venue.now()
-        rig.start(process=True)
+        rig.start(forked=True)
         with closing(Database(rig.home.journal)) as database:
             JournalNotes(database).add(make_note(now, now + DAY, TWO, "test", "marker"))
         alerts = [tradingview(coin, "sell", "flat", "short", now) for coin in (ONE, TWO)]

@@ -5,6 +5,7 @@ import json
 import time
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import cache
 
 import yaml
 
@@ -61,6 +62,7 @@ def post_all(rig, signals):
     asyncio.run(together())
 
 
+@cache
 def next_close():
     """The close that a `BurstRig` comes to first."""
     twin = small_market()[1]

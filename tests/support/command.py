@@ -11,6 +11,13 @@ from kestrel.cli.main import main
 KESTREL = (sys.executable, "-m", "kestrel")
 
 
+def forget_operators_settings():
+    """A developer's own keys and settings must never reach a test."""
+    own = ("KESTREL_", "CREDENTIALS_DIRECTORY", "NOTIFY_SOCKET", "STABLE_PROMPT_TIME")
+    for name in [name for name in os.environ if name.startswith(own)]:
+        del os.environ[name]
+
+
 def kestrel(*arguments):
     """Through the real entry point. From an async test, call it with `asyncio.to_thread`."""
     out, err, code = io.TextIOWrapper(io.BytesIO(), "utf-8", newline=""), io.StringIO(), 0

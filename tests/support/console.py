@@ -4,6 +4,8 @@ import os
 import re
 import subprocess
 from contextlib import contextmanager
+from pathlib import Path
+from tempfile import NamedTemporaryFile
 
 import httpx
 
@@ -12,6 +14,7 @@ from kestrel.web.console.app import serving
 from kestrel.web.console.guards import read_token
 from tests.support.command import KESTREL
 from tests.support.daemon import until
+from tests.support.forked import Forked
 
 
 @contextmanager
@@ -30,6 +33,19 @@ def console_process(home, env=None):
             said, token = process.stdout.readline(), read_token(home)
             assert token not in said
             yield process, re.search(r"http://[0-9.:]+", said)[0], token
+        finally:
+            process.kill()
+
+
+@contextmanager
+def forked_console(home):
+    """As `console_process`, but sooner: for tests that are not about its start."""
+    with NamedTemporaryFile() as file:
+        output = Path(file.name)
+        process = Forked(["console", "--port", "0", "--home", str(home.root)], os.environ, output)
+        try:
+            said = until(lambda: re.search(r"(http://[0-9.:]+)/ with", output.read_text()))
+            yield process, said[1], read_token(home)
         finally:
             process.kill()
 

@@ -20,7 +20,7 @@ import threading
 import time
 from concurrent.futures import Future
 from contextlib import ExitStack, contextmanager
-from functools import cache
+from functools import cache, cached_property
 from shutil import copytree
 
 from kestrel.config.home import DEFAULTS, Home
@@ -40,12 +40,14 @@ PATIENCE = 90
 
 
 def until(condition, what="the condition", seconds=PATIENCE):
-    """The first true value of `condition()`."""
+    """The first true value of `condition()`. One that is costly is asked less often."""
     deadline = time.monotonic() + seconds
-    while not (value := condition()):
+    while True:
+        began = time.thread_time()
+        if value := condition():
+            return value
         assert time.monotonic() < deadline, f"gave up waiting for {what}"
-        time.sleep(0.02)
-    return value
+        time.sleep(0.02 + min(10 * (time.thread_time() - began), 0.2))
 
 
 @cache
@@ -60,6 +62,11 @@ def setups_in(histories):
     return [s for close in closes.tolist() for s in scanner.setups(histories, playbooks, close)]
 
 
+@cache
+def _small_setups():
+    return setups_in(small_market())
+
+
 class Rig:
     def __init__(
         self, root, *, histories=None, venue=None, model=None, venue_id="binanceusdm", **settings
@@ -68,12 +75,8 @@ class Rig:
         self.home, self._stack = Home(root), ExitStack()
         self.histories = histories or small_market()
         self.timeframe = self.histories[0].candles.timeframe
-        self.setups = setups_in(self.histories)
-        rubric = shipped_book().rubric
-        self.sound = [setup for setup in self.setups if not vetoed_in_code(rubric, setup, {})]
-        """Those on which a model would be asked."""
         # It polls ten times as often as a daemon does, which no rate limit is made for.
-        self._unpaced = venue is None
+        self.unpaced = venue is None
         self.venue = venue or self._stack.enter_context(
             LoopbackVenue(
                 self.histories, start=self.setups[0].time - self.timeframe, check_rate=False
@@ -88,6 +91,18 @@ class Rig:
         settings = {"exchange__poll_seconds": 0.1, "universe__symbols": symbols} | settings
         self.env = self.venue.environment(venue_id) | (self.model.env() if self.model else {})
         self.env |= {f"KESTREL_{name.upper()}": str(value) for name, value in settings.items()}
+
+    @cached_property
+    def setups(self):
+        return (
+            list(_small_setups()) if self.histories is small_market() else setups_in(self.histories)
+        )
+
+    @cached_property
+    def sound(self):
+        """The setups on which a model would be asked."""
+        rubric = shipped_book().rubric
+        return [setup for setup in self.setups if not vetoed_in_code(rubric, setup, {})]
 
     def __enter__(self):
         return self
@@ -104,14 +119,14 @@ class Rig:
         self._before = self.daemon_status()
         command, env = ["run", "--home", str(self.home.root)], os.environ | self.env
         if forked:
-            self.process = Forked(command, env, self.home.root / "stderr", self._unpaced)
+            self.process = Forked(command, env, self.home.root / "stderr", self.unpaced)
         elif process:
             with (self.home.root / "stderr").open("ab") as output:
                 self.process = subprocess.Popen(
                     [*KESTREL, *command], env=env, stdout=output, stderr=output
                 )
         else:
-            if self._unpaced:
+            if self.unpaced:
                 self._stack.enter_context(no_pacing())
             self._start_thread(options)
         if wait:

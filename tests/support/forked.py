@@ -1,12 +1,18 @@
-"""`kestrel` as a process of its own, forked from one that has done the slow imports already."""
+"""`kestrel` as a process of its own, forked from one that has run a daemon already."""
 
 import multiprocessing
 import os
+from multiprocessing import forkserver
 from unittest.mock import patch
 
-_SLOW = "kestrel.cli.main", "kestrel.daemon.app", "kestrel.advisor.model", "alembic.command"
 _FORKS = multiprocessing.get_context("forkserver")
-_FORKS.set_forkserver_preload([__name__, *_SLOW])
+_FORKS.set_forkserver_preload(["tests.support.warm_up"])
+
+
+def share_with_forks():
+    """Start the server now. Forks of this process use it too, though it is not their child."""
+    forkserver.ensure_running()
+    patch.object(forkserver.ForkServer, "ensure_running").start()
 
 
 class Forked:
@@ -28,6 +34,9 @@ class Forked:
     def send_signal(self, number):
         if self.poll() is None:
             os.kill(self.pid, number)
+
+    def terminate(self):
+        self._process.terminate()
 
     def kill(self):
         """From any thread, which `poll` does not allow."""

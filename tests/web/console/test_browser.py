@@ -6,7 +6,7 @@ from playwright.sync_api import expect
 
 from kestrel.reports.status import read_status
 from tests.loopback.model import says
-from tests.support.console import console_process
+from tests.support.console import forked_console
 from tests.support.daemon import Rig
 from tests.support.escalation import escalate
 
@@ -28,9 +28,9 @@ def test_an_operator_sees_and_steers_a_daemon(page, tmp_path):
     page.on("request", lambda request: asked.append(request.url))
     with (
         Rig(tmp_path, mode="testnet", model=says("PROCEED", f"Some risk. {HOSTILE}")) as rig,
-        console_process(rig.home) as (console, address, token),
+        forked_console(rig.home) as (console, address, token),
     ):
-        venue, symbol = rig.venue, escalate(rig, process=True)["symbol"]
+        venue, symbol = rig.venue, escalate(rig, forked=True)["symbol"]
         page.goto(address)
         page.get_by_label("Token").fill("wrong")
         page.get_by_role("button", name="Sign in").click()

@@ -7,7 +7,7 @@ from contextlib import chdir, closing
 
 from kestrel.journal.commands import latest_commands
 from kestrel.journal.database import read_journal
-from tests.support.console import console_process, give, signed_in
+from tests.support.console import forked_console, give, signed_in
 from tests.support.daemon import Rig
 
 
@@ -19,7 +19,7 @@ def commands(rig):
 def test_trading_goes_on_with_the_console_frozen_and_a_flatten_with_the_journal_locked(tmp_path):
     with (
         Rig(tmp_path, mode="testnet") as rig,
-        console_process(rig.home) as (console, address, token),
+        forked_console(rig.home) as (console, address, token),
         signed_in(address, token) as client,
     ):
         first, venue = rig.start(forked=True).sound[0], rig.venue
