@@ -23,7 +23,8 @@ from tests.support.builders import shipped_book
 from tests.support.replays import simulated
 
 CANDLES = Path(__file__).resolve().parents[2] / "shared/data/candles"
-RUNS = 200
+RUNS, RUNS_FOR_A_TARGET = 200, 1000
+"""With 200 runs, chance moves a share by up to three points."""
 FIRST_SEED = 10_000
 """The method was chosen on the seeds below 1,000."""
 MOST_FALSE, FOUND = 0.06, 0.8
@@ -87,7 +88,7 @@ def by_side_and_week(results):
 
 def chances(results, cluster, edge, share, over_peers):
     """Each cluster's chance of being picked, leaning to winners just enough for this skill."""
-    r = results.peers(results.known >= 0).beyond if over_peers else results.r
+    r = results.r - over_peers * results.peers(results.known >= 0).usual
     size = np.bincount(cluster)
     r = r - r.mean()
     won = (np.bincount(cluster, r) / np.maximum(size, 1) > 0)[cluster] * 1.0
@@ -99,16 +100,20 @@ def chances(results, cluster, edge, share, over_peers):
     return by_cluster
 
 
-def first_verdicts(results, clustered, edge, share=0.5, over_peers=False):
+def first_verdicts(results, clustered, edge, runs, share=0.5, over_peers=False, alike=1):
     """For each run, the days until its first verdict, on its picks or on its choice of side.
 
-    With an edge, only a right one counts.
+    With an edge, only a right one counts. A share `alike` of the picks go with their cluster, and
+    the others by a coin.
     """
     cluster = clustered(results)
     chance = chances(results, cluster, edge, share, over_peers)
     wanted = {Sign.ABOVE} if edge else {Sign.ABOVE, Sign.BELOW}
-    draws = (np.random.RandomState(FIRST_SEED + run).rand(len(chance)) for run in range(RUNS))
-    picks, firsts = [(draw < chance)[cluster] for draw in draws], np.full(RUNS, np.inf)
+    picks, firsts = [], np.full(runs, np.inf)
+    for run in range(runs):
+        draw = np.random.RandomState(FIRST_SEED + run).rand
+        picked = (draw(len(chance)) < chance)[cluster]
+        picks.append(np.where(draw(len(cluster)) < alike, picked, draw(len(cluster)) < share))
     for today in range(MIN_DAYS - 1, results.known.max() + 1):
         known = results.known <= today
         peers = results.only(known).peers(every := known[known])
@@ -119,8 +124,8 @@ def first_verdicts(results, clustered, edge, share=0.5, over_peers=False):
     return firsts
 
 
-def no_edge(label, results, clustered, share=0.5):
-    false = np.isfinite(first_verdicts(results, clustered, 0, share)).mean()
+def no_edge(label, results, clustered, runs=RUNS, **picking):
+    false = np.isfinite(first_verdicts(results, clustered, 0, runs, **picking)).mean()
     print(f"No edge, {label}: {false:.1%} ever get a verdict (target: at most {MOST_FALSE:.0%})")
     return false <= MOST_FALSE
 
@@ -137,8 +142,9 @@ def no_gain(day, gains):
 
 
 def with_edge(label, results, clustered, edge, target=None, over_peers=False):
-    firsts = np.sort(first_verdicts(results, clustered, edge, over_peers=over_peers))
-    days = firsts[round(FOUND * RUNS) - 1]
+    runs = RUNS_FOR_A_TARGET if target else RUNS
+    firsts = np.sort(first_verdicts(results, clustered, edge, runs, over_peers=over_peers))
+    days = firsts[round(FOUND * runs) - 1]
     found = f"{FOUND:.0%} find it within {days:.0f} days"
     if np.isinf(days):
         found = f"only {np.isfinite(firsts).mean():.0%} find it by the end"
@@ -154,12 +160,13 @@ def main():
     shadow, live, flinches = asyncio.run(real_results())
     print(
         f"{len(shadow.r):,} results over {shadow.known.max() + 1} days, {len(live.r):,} of them "
-        f"within the limits; {RUNS} runs a line"
+        f"within the limits"
     )
     met = [
-        no_edge("independent picks", shadow, independent),
-        no_edge("picks by side and day", shadow, by_side_and_day),
-        no_edge("picks by side and week", shadow, by_side_and_week),
+        no_edge("independent picks", shadow, independent, RUNS_FOR_A_TARGET),
+        no_edge("picks by side and day", shadow, by_side_and_day, RUNS_FOR_A_TARGET),
+        no_edge("picks by side and week", shadow, by_side_and_week, RUNS_FOR_A_TARGET),
+        no_edge("3 in 10 by side and week", shadow, by_side_and_week, RUNS_FOR_A_TARGET, alike=0.3),
         no_edge("19 in 20 picked", shadow, independent, share=0.95),
         no_edge("within the limits", live, independent),
         no_gain(*flinches),

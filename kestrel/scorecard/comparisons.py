@@ -16,10 +16,7 @@ from kestrel.domain.text import counted
 from kestrel.domain.times import iso
 from kestrel.scorecard.intervals import Estimate, Mask, grouped
 from kestrel.scorecard.scored import ScoredResult, ScoredResults
-from kestrel.scorecard.sequence import Outlook, Statistic
-
-EDGE = 0.1
-"""In R: the edge for which the scorecard says how long it takes to see."""
+from kestrel.scorecard.sequence import EDGE, Outlook, Statistic
 
 
 @dataclass(frozen=True, slots=True)
@@ -86,8 +83,8 @@ def _advisor(results: ScoredResults) -> Comparison:
     lines = _picks(results, np.ones_like(results.taken))
     about = (
         "Of the same setups, what each would take. The scanner alone takes every score that meets "
-        "the threshold. Picks are judged against setups of the same side and time, and the choice "
-        "of side and time apart, with each week as one piece of evidence. "
+        "the threshold. As far as picks lean to a side and time, they are judged against setups "
+        "of the same, and that choice apart, with each week as one piece of evidence. "
     )
     if "model" in lines:
         about += "The model's picks carry the cost of all its rulings, refusals included."

@@ -7,6 +7,7 @@ A day's setups are one piece of evidence. The bound is Lai's mixture for a mean 
 import math
 from bisect import bisect_left
 from dataclasses import dataclass, replace
+from statistics import NormalDist
 
 import numpy as np
 
@@ -14,7 +15,9 @@ from kestrel.domain.market import Floats, Times
 from kestrel.domain.times import DAY
 from kestrel.scorecard.intervals import Estimate, Mask, enough
 
-_ALPHA = 0.05
+EDGE = 0.1
+"""In R: the edge that a verdict on picks is designed to find soonest."""
+_ALPHA, _ALPHA_NEAR_EDGE = 0.05, 0.035
 _PRIOR_DAYS = 8
 """Makes the bound tightest after two or three months. It changes its power, never its validity."""
 _POWER = 0.84
@@ -41,7 +44,7 @@ class Outlook:
     """Until `edge` would be seen, at the pace so far. None where that is over LONGEST_WAIT."""
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@dataclass(frozen=True, eq=False)
 class Statistic:
     value: float
     """NaN where it has none."""
@@ -61,7 +64,8 @@ class Statistic:
     def estimate(self) -> Estimate:
         if not enough(self.count, self.days):
             return Estimate.of(self.value, self.count, self.days)
-        reach = bound(self.days) * self._error()
+        error = self._error()
+        reach = self._bound(self.days, error) * error
         return Estimate.of(
             self.value, self.count, self.days, (self.value - reach, self.value + reach)
         )
@@ -78,7 +82,8 @@ class Statistic:
             days = round(self.days * growth)
             if not enough(round(self.count * growth), days):
                 return math.inf
-            return (bound(days) + _POWER) * error / math.sqrt(growth)
+            later = error / math.sqrt(growth)
+            return (self._bound(days, later) + _POWER) * later
 
         wait = bisect_left(range(LONGEST_WAIT + 1), True, key=lambda more: smallest(more) <= edge)
         now = round(smallest(0), 4) if enough(self.count, self.days) else None
@@ -94,11 +99,43 @@ class Statistic:
         variance = float((pulls * pulls).sum()) + max(0.0, shared) + self.unseen**2
         return math.sqrt(variance * self.days / (self.days - 1))
 
+    def _bound(self, days: int, error: float) -> float:
+        return bound(days)
 
-def bound(days: int) -> float:
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class _Lead(Statistic):
+    """One set of picks against another."""
+
+    lean: float
+    independent: float
+    """The variance, if each pick is a piece of evidence of its own."""
+
+    def _error(self) -> float:
+        return math.sqrt(self.lean * super()._error() ** 2 + (1 - self.lean) * self.independent)
+
+    def _bound(self, days: int, error: float) -> float:
+        return edge_bound(days, error)
+
+
+def edge_bound(days: int, error: float) -> float:
+    """The bound for picks: about 2.6 standard errors where EDGE should show, and 3.5 elsewhere.
+
+    Up to that point it is O'Brien and Fleming's, and after it the interval stays as it is until
+    `bound` gives a narrower one. A random walk ends beyond the first with some chance, touches it
+    with twice that, and touches either with three times.
+    """
+    least = NormalDist().inv_cdf(1 - _ALPHA_NEAR_EDGE / 6)
+    ratio = max(error, 1e-9) * (least + _POWER) / EDGE
+    normal = least * max(ratio, 1 / ratio)
+    student = normal * (1 + (normal**2 + 1) / (4 * (days - 1)))
+    return min(student, bound(days, _ALPHA - _ALPHA_NEAR_EDGE))
+
+
+def bound(days: int, alpha: float = _ALPHA) -> float:
     """The bound in standard errors: about 3, where a single look would need 2."""
     weight = days + _PRIOR_DAYS
-    crossing = weight * (1 - (_ALPHA**2 * _PRIOR_DAYS / weight) ** (1 / days))
+    crossing = weight * (1 - (alpha**2 * _PRIOR_DAYS / weight) ** (1 / days))
     return math.sqrt((days - 1) * crossing / (days - crossing))
 
 
@@ -106,7 +143,7 @@ class Days:
     """Statistics of rows that each belong to a day."""
 
     def __init__(self, day_of_row: Times) -> None:
-        self._day = day_of_row - (day_of_row.min() if len(day_of_row) else 0)
+        self.day = day_of_row - (day_of_row.min() if len(day_of_row) else 0)
 
     def mean(self, values: Floats, rows: Mask) -> Statistic:
         return self.ratio(np.where(rows, values, 0.0), rows)
@@ -131,15 +168,18 @@ class Days:
         return self._statistic(value, x * y - value * (x * x + y * y) / 2, rows)
 
     def _statistic(self, value: float, residuals: Floats, rows: Mask) -> Statistic:
-        count, days = int(rows.sum()), np.count_nonzero(np.bincount(self._day[rows]))
-        pulls = np.bincount(self._day, residuals) / max(count, 1)
+        count, days = int(rows.sum()), np.count_nonzero(np.bincount(self.day[rows]))
+        pulls = np.bincount(self.day, residuals) / max(count, 1)
         return Statistic(value, pulls, count, int(days))
 
 
 class Peers:
-    """Compares picks with setups of the same side and time, and judges the choice of side apart.
+    """Compares two sets of picks, and judges their lean to a side and time apart.
 
-    A model that leans to one side for a week has made one bet, however many setups it takes.
+    A model that leans to one side for a week has made one bet, however many setups it takes. So a
+    result counts against its peers', as far as the picks lean. Picks that do not lean have made as
+    many bets as they are, and count whole.
+
     A setup's peers are the next of its side, from its own close on. Earlier ones would not do: the
     model sees how they are going, so buying after every fall would beat them with no skill.
     """
@@ -147,20 +187,36 @@ class Peers:
     def __init__(self, time: Times, long: Mask, r: Floats, among: Mask) -> None:
         """`time` must not fall. Only rows `among` are peers, and one with none is its own."""
         self._days, self._weeks = Days(time // DAY), Days((time // DAY - _A_MONDAY) // 7)
-        self._usual = r.copy()
+        self._cells = [2 * span.day + long for span in (self._days, self._weeks)]
+        self._r, self.usual = r, r.copy()
         for rows in map(np.flatnonzero, (among & long, among & ~long)):
             times, own, sums = time[rows], r[rows], np.append(0, r[rows].cumsum())
             first = times.searchsorted(times)
             end = np.maximum(times.searchsorted(times, "right"), first + 1 + _PEERS)
             end = end.clip(max=len(rows))
             count, total = end - first - 1, sums[end] - sums[first] - own
-            self._usual[rows] = np.divide(total, count, out=own, where=count > 0)
-        self.beyond = r - self._usual
+            self.usual[rows] = np.divide(total, count, out=own, where=count > 0)
 
     def lead(self, one: Mask, other: Mask, bill: Floats | float = 0.0) -> Statistic:
-        """By how much more the picks of `one`, which pay `bill`, beat their peers than `other`."""
-        return self._days.ratio(self.beyond * one - bill, one) - self._days.mean(self.beyond, other)
+        """By how much the picks of `one`, which pay `bill`, beat those of `other`, lean apart."""
+        weights, lean = self._contrast(one, other)
+        beyond, either = self._r - lean * self.usual, one | other
+        lead = self._days.ratio(beyond * one - bill, one) - self._days.mean(beyond, other)
+        shares = weights * (beyond - beyond[either].sum() / max(either.sum(), 1))
+        return _Lead(**vars(lead), lean=lean, independent=float(np.square(shares).sum()))
 
     def side(self, one: Mask, other: Mask) -> Statistic:
         """The rest of the difference between their means. Its `days` are weeks."""
-        return self._weeks.mean(self._usual, one) - self._weeks.mean(self._usual, other)
+        apart = self._contrast(one, other)[1] * self.usual
+        return self._weeks.mean(apart, one) - self._weeks.mean(apart, other)
+
+    def _contrast(self, one: Mask, other: Mask) -> tuple[Floats, float]:
+        """Each row's weight in the difference of the means, and the lean, from 0 to 1.
+
+        The lean is the share of the picks' imbalance, by side and day or week, that chance does not
+        explain (one less the inverse of Kish's design effect). No result enters into it.
+        """
+        weights = one / max(one.sum(), 1) - other / max(other.sum(), 1)
+        chance = np.square(weights).sum()
+        found = max(np.square(np.bincount(cell, weights)).sum() for cell in self._cells)
+        return weights, float(1 - chance / max(found, chance)) if chance else 1.0

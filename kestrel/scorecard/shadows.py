@@ -71,8 +71,9 @@ def shadows_comparison(shadows: Sequence[Shadow]) -> Comparison:
     return Comparison(
         "Which shadow picks best?",
         "Skill is the mean R of the setups to which a shadow said PROCEED, less that of all that "
-        "it answered on of the same side and time, before its cost. Two are compared on the setups "
-        "that both answered, and the rank counts how many others each leads, surely or not.",
+        "it answered on, apart from any lean to a side and time, and before its cost. Two are "
+        "compared on the setups that both answered, and the rank counts how many others each "
+        "leads, surely or not.",
         {line.label: line for line in lines},
     )
 

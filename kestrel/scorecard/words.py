@@ -77,7 +77,7 @@ def luck(comparisons: Mapping[str, Comparison]) -> str:
         sentence = against(gain, who, "the strategy's own")[:-1]
     else:
         sentence = (
-            f"Among setups of the same side and time, {who} made {_each(gain.estimate)} over the "
+            f"Apart from any lean to a side and time, {who} made {_each(gain.estimate)} over the "
             f"strategy's own, which {_LUCK[gain.estimate.sign is Sign.UNCLEAR]}"
         )
     if side.estimate.sign in (Sign.ABOVE, Sign.BELOW):

@@ -213,8 +213,9 @@ def test_a_model_that_backs_the_winning_side_gets_credit_for_that_alone():
 
     assert line(soon, "advisor", "model_minus_scanner").sign is Sign.UNCLEAR
     assert line(soon, "advisor", "side").sign is Sign.TOO_FEW
-    assert line(later, "advisor", "model_minus_scanner").value == pytest.approx(0, abs=0.02)
-    assert line(later, "advisor", "side").value == pytest.approx(1, abs=0.1)
+    picking, side = (line(later, "advisor", key).value for key in ("model_minus_scanner", "side"))
+    # Each week it leans with all 14 setups of a side, where chance accounts for one.
+    assert (picking, side) == pytest.approx((1 / 14, 13 / 14), abs=0.06)
     assert "could be luck; its choice of side and time added +" in later.luck[0]
 
 
@@ -290,9 +291,8 @@ def test_every_comparison_agrees_with_sums_on_paper():
         ("advisor", "scanner"): ((2 + 1 - 1 - 1) / 4, 4),
         ("advisor", "rubric"): ((2 + 1 - 1 + 0.4) / 4, 4),
         ("advisor", "model"): ((2 + 1 - 1 - 6 * 0.1) / 3, 3),
-        # Against the mean of the four others, a result stands out by 5/4 of what it does of all.
-        ("advisor", "model_minus_scanner"): ((2 / 3 - 0.25) * 5 / 4 - 0.2, 3),
-        ("advisor", "side"): (-(2 / 3 - 0.25) / 4, 3),
+        ("advisor", "model_minus_scanner"): (2 / 3 - 0.25 - 0.2, 3),
+        ("advisor", "side"): (0, 3),
         ("vetoes", "saved"): (1 - 0.1, 1),
         ("switches", "target_minus_original"): (1.5 - 0.4 - 0.1, 1),
         ("flinches", "clean_minus_flinched"): ((2 - 1) / 2 - 1, 1),

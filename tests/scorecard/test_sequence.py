@@ -5,7 +5,7 @@ import pytest
 
 from kestrel.domain.times import DAY, HOUR
 from kestrel.scorecard.intervals import Estimate, Sign
-from kestrel.scorecard.sequence import Days, Outlook, Peers, bound
+from kestrel.scorecard.sequence import Days, Outlook, Peers, bound, edge_bound
 from kestrel.scorecard.words import figure, interval, outlook
 
 EACH = 10
@@ -36,6 +36,26 @@ def test_a_model_that_leans_to_one_side_for_a_week_seldom_gets_a_verdict():
     assert sum(map(ever, range(50))) <= 3
 
 
+def test_picks_that_do_not_lean_keep_the_part_of_their_edge_that_lies_in_time():
+    day = np.repeat(np.arange(200), 30)
+
+    def share_kept(seed):
+        noise, every = np.random.RandomState(seed), day >= 0
+        r = noise.choice((-1.0, 1.0), 200)[day]  # No setup is better than its day's others.
+        picked = noise.random_sample(len(day)) < 0.5 + 0.04 * r
+        lead = Peers(day * DAY, every, r, every).lead(picked, every)
+        return lead.value / (r[picked].mean() - r.mean())
+
+    assert 0.7 < np.mean([share_kept(seed) for seed in range(20)]) <= 1
+
+
+def test_a_daily_lean_that_evens_out_over_each_week_is_still_a_lean():
+    row = np.arange(4200)
+    monday_on, every = (row // 30 + 4) * DAY, row >= 0
+
+    assert Peers(monday_on, every, 1.0 * row, every).lead(row % 210 < 105, every).lean > 0.9
+
+
 def test_buying_after_a_fall_in_a_random_walk_is_no_skill():
     price, held = np.random.RandomState(1).normal(size=20_020).cumsum(), 10
     r, fell = price[20:] - price[held:-held], price[held:-held] < price[:-20]
@@ -55,13 +75,24 @@ def test_a_coin_that_is_looked_at_daily_seldom_gets_a_verdict():
     assert sum(map(ever, range(100))) <= 6
 
 
-def test_the_bound_is_crossed_by_under_one_in_twenty_of_long_normal_runs_and_by_some():
+@pytest.mark.parametrize("spread", [None, 0.15, 0.3, 0.6])
+def test_the_bound_is_crossed_by_under_one_in_twenty_of_long_normal_runs_and_by_some(spread):
+    """With a day's `spread` in R, the bound is that for picks."""
     days = np.arange(1, 1001)
     draws = np.random.RandomState(1).normal(size=(2000, len(days)))
     mean, square = draws.cumsum(axis=1) / days, (draws**2).cumsum(axis=1) / days
     t = abs(mean[:, 19:]) / np.sqrt((square - mean**2)[:, 19:] / (days[19:] - 1))
+    bounds = [edge_bound(n, spread / n**0.5) if spread else bound(n) for n in days[19:]]
 
-    assert 0.02 < (t > [bound(n) for n in days[19:]]).any(axis=1).mean() < 0.05
+    assert 0.02 < (t > bounds).any(axis=1).mean() < 0.05
+
+
+def test_the_interval_on_picks_is_tightest_where_the_edge_shows_and_never_widens_with_data():
+    errors = {days: 0.3 / days**0.5 for days in range(20, 1000)}
+    reaches = [edge_bound(days, error) * error for days, error in errors.items()]
+
+    assert (np.diff(reaches) < 0).all()
+    assert edge_bound(100, 0.03) < 2.6 < 3 < bound(100)
 
 
 def test_luck_that_lingers_widens_the_interval():
