@@ -6,7 +6,8 @@ from typing import Annotated, Any
 import typer
 
 from kestrel.cli.common import HomeOption, JsonOption, existing_home, print_json, say
-from kestrel.commands.context import drop_note, operators_note, preview_note
+from kestrel.commands.context import operators_note, preview_note
+from kestrel.commands.give import drop_note
 from kestrel.domain.context import Note
 from kestrel.domain.text import one_line
 from kestrel.domain.times import iso

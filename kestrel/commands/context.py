@@ -17,8 +17,7 @@ from kestrel.domain.facts import FactValue, kind_of, make_fact, next_second
 from kestrel.domain.text import one_line, shortened
 from kestrel.domain.times import parse_span
 from kestrel.journal.context import JournalContext
-from kestrel.journal.database import Database, read_journal
-from kestrel.journal.notes import JournalNotes
+from kestrel.journal.database import read_journal
 from kestrel.reports.daemon_status import exchange_time
 from kestrel.rules.rubric import Rubric
 from kestrel.wiring.journal import write_journal
@@ -53,13 +52,6 @@ def preview_note(home: Home, note: Note) -> tuple[str, list[str]]:
     """The note's text as a brief has it, and warnings."""
     scanned, names = _coins(home)
     return note_as_shown(note, scanned, names), _outside_universe(note.symbol, scanned)
-
-
-def drop_note(database: Database, number: int) -> str:
-    """Remove a note, and say so. Raises InputError where there is none."""
-    if not JournalNotes(database).drop(number):
-        raise InputError(f"There is no note {number}: see `kestrel note list`.")
-    return f"Dropped note {number}."
 
 
 def drop_fact(home: Home, name: str, symbol: str | None) -> FactValue:

@@ -10,8 +10,7 @@ from dataclasses import dataclass, replace
 
 from loguru import logger
 
-from kestrel.commands.context import drop_note
-from kestrel.commands.give import store_note, throw_switch
+from kestrel.commands.give import change_notes, throw_switch
 from kestrel.commands.inbox import serve_commands
 from kestrel.config.home import Home
 from kestrel.domain.command import CHECK, CONFIRMED_WITHIN, Command, CommandKind, CommandState
@@ -66,10 +65,8 @@ class CommandExecutor:
                 done = await self._adjust(command)
             elif self.approvals is None:
                 raise InputError("The daemon is in safe mode, and only manages its positions.")
-            elif command.note:
-                done = store_note(self._journal.database, command.note)
-            elif command.kind is CommandKind.DROP_NOTE:
-                done = drop_note(self._journal.database, command.seq)
+            elif command.kind in (CommandKind.NOTE, CommandKind.DROP_NOTE):
+                done = change_notes(self._journal.database, command)
             else:
                 done = await self.approvals(command)
         except InputError as error:

@@ -8,7 +8,6 @@ from dataclasses import replace
 from kestrel.commands.inbox import HUNG_AFTER, NO_ANSWER, ask_daemon
 from kestrel.config.home import Home
 from kestrel.domain.command import COMMAND_LINE, Command, CommandKind, CommandState
-from kestrel.domain.context import Note
 from kestrel.domain.errors import InputError, KestrelError
 from kestrel.domain.text import shortened
 from kestrel.execution.kill_switch import FileSwitch
@@ -28,13 +27,13 @@ async def give_command(home: Home, command: Command) -> Command:
     # A second close takes nothing more, so one that had no answer is simply carried out.
     if reply and not (reply.answer == NO_ANSWER and kind.closes):
         return reply
-    if kind in (CommandKind.APPROVE, CommandKind.REFUSE, CommandKind.DROP_NOTE):
+    if kind in (CommandKind.APPROVE, CommandKind.REFUSE):
         raise KestrelError("The daemon is not running. Nothing was done, and nothing will be.")
     if kind in (CommandKind.HALT, CommandKind.RESUME):
         command = throw_switch(switch, command)
-    elif command.note:
+    elif kind in (CommandKind.NOTE, CommandKind.DROP_NOTE):
         with write_journal(home) as database:
-            command = command.answered(CommandState.DONE, store_note(database, command.note))
+            command = command.answered(CommandState.DONE, change_notes(database, command))
     else:
         from kestrel.commands.stand_in import carry_out_alone
 
@@ -66,7 +65,16 @@ def throw_switch(switch: FileSwitch, command: Command, drawdown_halted: bool = F
     return replace(command, reason=reason).answered(CommandState.DONE, answer)
 
 
-def store_note(database: Database, note: Note) -> str:
-    if not JournalNotes(database).add(note):
+def change_notes(database: Database, command: Command) -> str:
+    if command.note is None:
+        return drop_note(database, command.seq)
+    if not JournalNotes(database).add(command.note):
         raise InputError("The same note is in force already.")
     return "The note is stored. Briefs have it from the next candle on."
+
+
+def drop_note(database: Database, number: int) -> str:
+    """Remove a note, and say so. Raises InputError where there is none."""
+    if not JournalNotes(database).drop(number):
+        raise InputError(f"There is no note {number}: see `kestrel note list`.")
+    return f"Dropped note {number}."

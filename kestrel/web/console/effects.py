@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from decimal import Decimal
 from functools import partial
 
-from kestrel.commands.context import drop_note, operators_note, preview_note
+from kestrel.commands.context import operators_note, preview_note
 from kestrel.commands.give import give_command
 from kestrel.config.home import Home
 from kestrel.config.settings import load_blocks
@@ -26,7 +26,6 @@ from kestrel.reports.daemon_status import exchange_time, running_status
 from kestrel.reports.status import book_in_force
 from kestrel.rules.exits import OnAlarm, on_alarm_held, stop_on_tick
 from kestrel.system.clock import wall_time
-from kestrel.wiring.journal import write_journal
 
 SOURCE = "console"
 
@@ -185,9 +184,6 @@ def _is_answering(home: Home) -> bool:
 
 def _give(home: Home, command: Command, by_hand: str) -> tuple[CommandState, str]:
     _require_a_chance(home, command)
-    if command.kind is CommandKind.DROP_NOTE and running_status(home) is None:
-        with write_journal(home) as database:
-            return CommandState.DONE, drop_note(database, command.seq)
     try:
         command = asyncio.run(give_command(home, command))
     except KestrelError as error:
