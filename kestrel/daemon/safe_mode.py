@@ -14,8 +14,7 @@ from functools import partial
 
 from loguru import logger
 
-from kestrel.commands.recovery import read_recovery
-from kestrel.commands.stand_in import open_stand_in, read_market
+from kestrel.commands.stand_in import open_stand_in, read_market, read_recovery
 from kestrel.config.home import Home, lock_home
 from kestrel.config.settings import AlertSettings, Settings
 from kestrel.daemon.health import report_halt

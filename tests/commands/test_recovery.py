@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from kestrel.commands.recovery import read_recovery
+from kestrel.commands.stand_in import read_recovery
 from kestrel.config.home import Home
 from kestrel.daemon.app import run_daemon
 from kestrel.daemon.safe_mode import run_safe_mode
