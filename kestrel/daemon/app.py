@@ -13,8 +13,6 @@ from functools import partial
 
 from loguru import logger
 
-from kestrel.advisor.budget import Budget
-from kestrel.advisor.settings import ShadowSettings
 from kestrel.checks.audit import audit_gate
 from kestrel.commands.approval import Approvals
 from kestrel.commands.executor import CommandExecutor
@@ -299,12 +297,11 @@ def _start_side_work(daemon: Daemon, signals: SignalRunner, intake: Intake) -> N
 
 
 async def _ask_shadows(daemon: Daemon, runner: ShadowRunner) -> None:
-    loop, step = daemon.loop, daemon.loop.session.world.market.timeframe
-
-    def budget_of(name: str, shadow: ShadowSettings) -> Budget:
-        return daily_budget(shadow, daemon.journal.database, name)
-
-    async with open_shadows(daemon.settings, daemon.home, budget_of) as shadows:
+    loop, database = daemon.loop, daemon.journal.database
+    step = loop.session.world.market.timeframe
+    async with open_shadows(
+        daemon.settings, daemon.home, lambda name, own: daily_budget(own, database, name)
+    ) as shadows:
         await runner.run(
             shadows, lambda: loop.cycles.last_close + step, loop.book, loop.timing.housekeeping
         )

@@ -53,7 +53,6 @@ class HealthReporter(JournalListener):
         self._status = DaemonStatus(pid=os.getpid(), mode=settings.mode, started=now, written=now)
         self.monitor = MetricsServer(settings.monitor.port, lambda: self._status, alerts)
         self._outcomes = Counter[str]()
-        self._budget: BudgetUse | None = None
         self._marks: dict[str, tuple[int, Decimal]] = {}
         journal.listeners.append(self)
 
@@ -91,31 +90,28 @@ class HealthReporter(JournalListener):
     def refresh(self) -> None:
         self.monitor.listen()
         report_halt(self._home, self._alerts)
+        budget, recent = self._status.budget, wall_time() - _MARK_SECONDS * SECOND
         with suppress(JournalError):  # The journal's fault is what must be reported.
-            self._budget = BudgetUse.today(self._settings.advisor, self._journal.database)
-        budget, recent = self._budget, wall_time() - _MARK_SECONDS * SECOND
-        self._status = self._status.model_copy(
-            update={
-                "written": wall_time(),
-                "venue_ahead": self._loop.session.world.clock.now() - wall_time(),
-                "monitor": self.monitor.url,
-                "stalled": self._loop.deadlines.stalled(),
-                "faults": dict(self._alerts.faults),
-                "last_close": self._loop.cycles.last_close,
-                "rules_hash": self._rules.book.hash,
-                "outcomes": dict(self._outcomes),
-                "budget": budget,
-                "figures": self._figures(budget),
-                "approve_within": self._settings.approval.within,
-                "marks": {name: mark for name, (at, mark) in self._marks.items() if at > recent},
-            }
+            budget = BudgetUse.today(self._settings.advisor, self._journal.database)
+        self._write(
+            venue_ahead=self._loop.session.world.clock.now() - wall_time(),
+            monitor=self.monitor.url,
+            stalled=self._loop.deadlines.stalled(),
+            faults=dict(self._alerts.faults),
+            last_close=self._loop.cycles.last_close,
+            rules_hash=self._rules.book.hash,
+            outcomes=dict(self._outcomes),
+            budget=budget,
+            figures=self._figures(budget),
+            approve_within=self._settings.approval.within,
+            marks={name: mark for name, (at, mark) in self._marks.items() if at > recent},
         )
-        self._write()
-        notify(STATUS="; ".join(self._alerts.faults.values())[:300] or self._summary())
+        last, held = self._loop.cycles.last_close, len(self._journal.live_trades())
+        usual = f"{self._settings.mode}, {held} open, last cycle {iso(last) if last else 'to come'}"
+        notify(STATUS="; ".join(self._alerts.faults.values())[:300] or usual)
 
     def close(self) -> None:
-        self._status = self._status.model_copy(update={"stopped": True, "written": wall_time()})
-        self._write()
+        self._write(stopped=True)
         self.monitor.close()
 
     def _feed_watchdog(self) -> None:
@@ -125,17 +121,14 @@ class HealthReporter(JournalListener):
             self._alerts.clear("hang")
             notify(WATCHDOG=1)
 
-    def _write(self) -> None:
+    def _write(self, **news: object) -> None:
+        self._status = self._status.model_copy(update=news | {"written": wall_time()})
         try:
             write_daemon_status(self._home, self._status)
         except OSError as error:
             self._alerts.fault("vitals", f"`kestrel status` will be out of date: {error}")
         else:
             self._alerts.clear("vitals")
-
-    def _summary(self) -> str:
-        last, held = self._loop.cycles.last_close, len(self._journal.live_trades())
-        return f"{self._settings.mode}, {held} open, last cycle {iso(last) if last else 'to come'}"
 
     def _figures(self, budget: BudgetUse | None) -> dict[str, float]:
         engine, cycles = self._loop.session.engine, self._loop.cycles

@@ -38,15 +38,15 @@ _SYSLOG_PRIORITY = {"CRITICAL": 2, "ERROR": 3, "WARNING": 4}
 def logging_to(file: Path, redact: Redact) -> Iterator[None]:
     with suppress(ValueError):
         logger.remove(0)  # loguru's own sink prints the values of variables, keys among them.
-    stamped, journal = partial(_stamped, redact), partial(_for_journal, redact)
+    form = partial(_format, redact)
     add = partial(logger.add, level="INFO", diagnose=False, backtrace=False)
-    sinks = [add(sys.stderr, format=journal if is_journal(2) else stamped)]
+    sinks = [add(sys.stderr, format=partial(form, is_journal(2)))]
     try:
         sinks.append(
             add(
                 # loguru reads braces in a file's name as fields.
                 str(file).replace("{", "{{").replace("}", "}}"),
-                format=stamped,
+                format=partial(form, False),
                 rotation=FILE_BYTES,
                 retention=FILES_KEPT,
                 # The feed's user can enter this folder, and must not read this file.
@@ -73,24 +73,16 @@ class _Libraries(logging.Handler):
         logger.opt(exception=record.exc_info).log(level, "{}: {}", record.name, record.getMessage())
 
 
-def _stamped(redact: Redact, record: "Record") -> str:
-    record["extra"]["text"] = "\n".join(_lines(redact, record))
-    return _STAMP + "{extra[text]}\n"
-
-
-def _for_journal(redact: Redact, record: "Record") -> str:
-    """Format an entry for systemd's journal: no time, and a priority before each line."""
-    priority = _SYSLOG_PRIORITY.get(record["level"].name, 6)
-    record["extra"]["text"] = "\n".join(f"<{priority}>{line}" for line in _lines(redact, record))
-    return "{extra[text]}\n"
-
-
-def _lines(redact: Redact, record: "Record") -> Iterator[str]:
-    yield one_line(redact(record["message"]))
+def _format(redact: Redact, for_journal: bool, record: "Record") -> str:
+    """systemd's journal has its own time, and takes a priority before each line."""
+    lines = [one_line(redact(record["message"]))]
     if record["exception"] and (error := record["exception"].value):
         # Indented, so that no line of an error's text can pass for an entry of the log.
         trace = redact("".join(traceback.format_exception(error)))
-        yield from (f"    {one_line(line)}" for line in trace.rstrip().split("\n"))
+        lines += [f"    {one_line(line)}" for line in trace.rstrip().split("\n")]
+    priority = f"<{_SYSLOG_PRIORITY.get(record['level'].name, 6)}>" if for_journal else ""
+    record["extra"]["text"] = "\n".join(priority + line for line in lines)
+    return ("" if for_journal else _STAMP) + "{extra[text]}\n"
 
 
 @contextmanager

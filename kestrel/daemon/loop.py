@@ -239,17 +239,14 @@ class Loop:
         try:
             yield
         except PreflightError:
-            self._answered(work)
+            pass  # The exchange has answered, and the check has a fault of its own.
         except ExchangeError as error:
             now = time.monotonic()
             if work not in self._unanswered:
                 logger.warning("The exchange failed {}, which will try again: {}", work, error)
             if now - self._unanswered.setdefault(work, now) >= self.timing.outage_grace:
                 self._world.alerts.fault("venue outage", f"The exchange keeps failing: {error}")
-        else:
-            self._answered(work)
-
-    def _answered(self, work: str) -> None:
+            return
         if self._unanswered.pop(work, None) is not None and not self._unanswered:
             logger.info("The exchange answers again.")
             self._world.alerts.clear("venue outage")

@@ -58,17 +58,14 @@ class Supervisor:
         try:
             yield
         except Exception as error:
-            self.failed(name, error)
+            expected = isinstance(error, KestrelError)
+            if not expected and self._failing.get(name) is not type(error):
+                logger.opt(exception=error).error("A bug in {}:", name)
+            self._failing[name] = type(error)
+            cause = error if expected else f"{type(error).__name__}: {error}"
+            self._alerts.fault(f"failed: {name}", f"Kestrel goes on, but {name} failed: {cause}")
         else:
             self._recovered(name)
-
-    def failed(self, name: str, error: Exception) -> None:
-        expected = isinstance(error, KestrelError)
-        if not expected and self._failing.get(name) is not type(error):
-            logger.opt(exception=error).error("A bug in {}:", name)
-        self._failing[name] = type(error)
-        cause = error if expected else f"{type(error).__name__}: {error}"
-        self._alerts.fault(f"failed: {name}", f"Kestrel goes on, but {name} failed: {cause}")
 
     async def aclose(self) -> None:
         self.scheduler.pause()
