@@ -67,12 +67,9 @@ class DaemonAlerts:
             logger.info("Resolved: {}", message)
             self._cleared[key] = self._timer()
 
-    def event(self, message: str) -> None:
-        self.report(message)
-
-    def report(self, *lines: str) -> None:
-        """Several lines as one message."""
-        for line in lines:
+    def event(self, message: str, *more: str) -> None:
+        """Any further lines go in the same message."""
+        for line in (lines := (message, *more)):
             logger.info("{}", line)
         self._send("\n".join(map(self._safe, lines)))
 

@@ -37,7 +37,7 @@ class Digest:
             if missed := missed_closes - self._missed:
                 lines.append(f"Closes missed: {missed}.")
             lines += [f"Still a fault: {message}" for message in self._alerts.faults.values()]
-            self._alerts.report(*lines)
+            self._alerts.event(*lines)
         self._since, self._missed = today, missed_closes
         database.set_property(_CURSOR, str(today))
         self._journal.save()
@@ -49,18 +49,14 @@ def digest_lines(database: Database, since: int, until: int) -> Iterator[str]:
     rows = takewhile(lambda row: row[1].setup.time < until, queries.decisions(database, since))
     decisions = [decision for _, decision in rows]
     yield f"{funnel(database, since, until).text}."
-    yield from _money(database, since, until)
-    yield from _results(database, since, until)
-    yield _model_use(database, decisions, since, until)
-    yield from _escalations(decisions)
-
-
-def _money(database: Database, since: int, until: int) -> Iterator[str]:
     closed = queries.trades_closed(database, since, until)
     won, net = sum(trade.net > 0 for trade in closed), sum(trade.net for trade in closed)
     yield f"Trades closed: {len(closed)}, {won} won, {net:+.2f} USDT after costs."
     now = queries.engine_state(database).performance
     yield f"Equity: {now.equity:.2f} USDT, {now.drawdown_pct:.1f}% under its peak."
+    yield from _results(database, since, until)
+    yield _model_use(database, decisions, since, until)
+    yield from _escalations(decisions)
 
 
 def _results(database: Database, since: int, until: int) -> Iterator[str]:

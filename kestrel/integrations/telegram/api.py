@@ -4,7 +4,7 @@ import asyncio
 from typing import Any
 
 import httpx
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import AliasPath, BaseModel, Field, ValidationError
 
 from kestrel.config.settings import TelegramSettings
 from kestrel.domain.errors import KestrelError
@@ -63,15 +63,11 @@ class Update(BaseModel):
     callback_query: Press | None = None
 
 
-class _Limit(BaseModel):
-    retry_after: float = 1
-
-
 class _Reply(BaseModel):
     ok: bool
     result: Any = None
     description: str = ""
-    parameters: _Limit = _Limit()
+    retry_after: float = Field(default=1, validation_alias=AliasPath("parameters", "retry_after"))
 
 
 class BotApi:
@@ -87,7 +83,7 @@ class BotApi:
             if status != httpx.codes.TOO_MANY_REQUESTS:
                 said = one_line(shortened(reply.description.replace(self._token, "[secret]"), 200))
                 raise TelegramError(f"HTTP {status}: {_MEANINGS.get(status, said)}")
-            await asyncio.sleep(min(max(1, reply.parameters.retry_after), _LONGEST_WAIT))
+            await asyncio.sleep(min(max(1, reply.retry_after), _LONGEST_WAIT))
 
     async def name(self) -> str:
         me = await self.call("getMe")

@@ -6,6 +6,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Coroutine, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -46,18 +47,16 @@ HELP = """/status: health, equity and today's setups
 /tighten SYMBOL PRICE: tighten a stop-loss; PRICE may be break-even"""
 
 
+@dataclass
 class Bot:
-    def __init__(
-        self,
-        settings: TelegramSettings,
-        home: Home,
-        runner: CommandExecutor,
-        alerts: Alerts,
-        waiting: Callable[[], Sequence[Escalation]] = tuple,
-        pause: float = 1,
-    ) -> None:
-        self._settings, self._home, self._runner = settings, home, runner
-        self._alerts, self._escalations, self._pause = alerts, waiting, pause
+    settings: TelegramSettings
+    home: Home
+    runner: CommandExecutor
+    alerts: Alerts
+    escalations: Callable[[], Sequence[Escalation]]
+    pause: float
+
+    def __post_init__(self) -> None:
         self._name = ""
         # Buttons carry it, so that those of an earlier run, or made up, do nothing.
         self._nonce = secrets.token_hex(8)
@@ -68,16 +67,16 @@ class Bot:
         """When each button that confirms a command was offered, until it is pressed."""
 
     async def run(self) -> None:
-        token, client = self._settings.required_token(), partial(httpx.AsyncClient, timeout=None)
+        token, client = self.settings.required_token(), partial(httpx.AsyncClient, timeout=None)
         async with await asyncio.to_thread(client) as http, asyncio.TaskGroup() as tasks:
-            self._api = BotApi(http, self._settings.url, token)
+            self._api = BotApi(http, self.settings.url, token)
             tasks.create_task(self._offer())
             await self._listen(tasks)
 
     async def _listen(self, tasks: asyncio.TaskGroup) -> None:
         """A press has no date, so its age is bounded by when Telegram last had nothing waiting."""
         offset, caught_up = None, None
-        failures, pauses = Failures(self._alerts, "telegram"), backoff(self._pause, 30)
+        failures, pauses = Failures(self.alerts, "telegram"), backoff(self.pause, 30)
         while True:
             try:
                 self._name = self._name or await self._api.name()
@@ -86,7 +85,7 @@ class Bot:
                 failures.add(f"Telegram's commands are not heard: {error}.")
                 await asyncio.sleep(next(pauses))
                 continue
-            pauses, fresh = backoff(self._pause, 30), _is_recent(caught_up)
+            pauses, fresh = backoff(self.pause, 30), _is_recent(caught_up)
             failures.clear()
             for update in updates:
                 if update.update_id not in self._seen:
@@ -97,7 +96,7 @@ class Bot:
             offset = updates[-1].update_id + 1 if updates else None
             if fresh or not updates:
                 caught_up = time.time()
-            await asyncio.sleep(self._pause / 4)
+            await asyncio.sleep(self.pause / 4)
 
     def _work_for(self, update: Update, fresh: bool) -> Coroutine[Any, Any, None] | None:
         message, press = update.message, update.callback_query
@@ -109,7 +108,7 @@ class Bot:
 
     def _hears(self, chat: Party, sender: Party | None) -> bool:
         who = chat.id, sender.id if sender else None
-        if who[0] == self._settings.chat and who[1] in self._settings.users:
+        if who[0] == self.settings.chat and who[1] in self.settings.users:
             return True
         if who not in self._strangers and len(self._strangers) < _REMEMBERED:
             self._strangers.add(who)
@@ -168,11 +167,11 @@ class Bot:
                 markup = {"inline_keyboard": [buttons]}
                 if await self._say(escalation.text, reply_markup=markup):
                     offered.add(seq)
-            await asyncio.sleep(self._pause)
+            await asyncio.sleep(self.pause)
 
     def _waiting(self) -> dict[int, Escalation]:
         try:
-            return {each.seq: each for each in self._escalations()}
+            return {each.seq: each for each in self.escalations()}
         except JournalError:  # The daemon has made a fault of it.
             return {}
 
@@ -180,8 +179,9 @@ class Bot:
         try:
             match name, words:
                 case "status" | "positions", []:
-                    status = await asyncio.to_thread(read_status, self._home, 0)
-                    return _status(status) if name == "status" else _positions(status)
+                    status = await asyncio.to_thread(read_status, self.home, 0)
+                    held = "\n\n".join(each.text for each in status.positions)
+                    return _status(status) if name == "status" else held or "No position is open."
                 case "halt", _:
                     command = Command(CommandKind.HALT, source, reason=" ".join(words))
                 case "close", [symbol, share] if (part := read_share(share)) < 1:
@@ -201,7 +201,7 @@ class Bot:
 
     async def _outcome(self, command: Command) -> str:
         try:
-            command = await self._runner.give(command)
+            command = await self.runner.give(command)
         except InputError as error:
             return f"Not done: {error}"
         openings = {CommandState.DONE: "Done", CommandState.UNFINISHED: "Not confirmed"}
@@ -209,7 +209,7 @@ class Bot:
 
     async def _say(self, text: str, **more: object) -> bool:
         """Send a message with no `parse_mode` and no preview, so that outside text stays text."""
-        plain = {"chat_id": self._settings.chat, "link_preview_options": {"is_disabled": True}}
+        plain = {"chat_id": self.settings.chat, "link_preview_options": {"is_disabled": True}}
         text = text if text is HELP else without_links(text)
         async with self._sending:
             for start in range(0, len(text), _MESSAGE_CHARACTERS):
@@ -218,16 +218,16 @@ class Bot:
         return True
 
     async def _send(self, fields: dict[str, object], text: str) -> bool:
-        for pause in backoff(self._pause, tries=3):
+        for pause in backoff(self.pause, tries=3):
             try:
                 await self._api.call("sendMessage", text=text, **fields)
             except TelegramError as error:
                 trouble = f"A message did not reach Telegram: {error}."
                 await asyncio.sleep(pause)
             else:
-                self._alerts.clear("telegram messages")
+                self.alerts.clear("telegram messages")
                 return True
-        self._alerts.fault("telegram messages", trouble)
+        self.alerts.fault("telegram messages", trouble)
         return False
 
     async def _try(self, method: str, **fields: object) -> None:
@@ -248,7 +248,3 @@ def _status(status: Status) -> str:
     lines = (one_line(f"{label}: {text}" if label else text) for label, text in status.summary())
     counts = f"Positions: {len(status.positions)}. Waiting for approval: {len(status.waiting)}."
     return "\n".join((*lines, counts))
-
-
-def _positions(status: Status) -> str:
-    return "\n\n".join(each.text for each in status.positions) or "No position is open."
