@@ -93,8 +93,8 @@ class Console:
         changing: dict[str, Answer] = {"/sign-out": self._sign_out}
         if not replay:
             reading |= {
-                "/trades.csv": _trades_csv,
-                "/fills.csv": _fills_csv,
+                "/trades.csv": lambda _: _csv("trades", trades_csv(read_trades(home))),
+                "/fills.csv": lambda _: _csv("fills", trades_csv(read_fills(home), FILL_COLUMNS)),
                 "/scorecard": partial(pages.scorecard, self.scorecard),
                 "/rules": pages.rules,
                 "/commands/{id}": self._command,
@@ -111,7 +111,8 @@ class Console:
             try:
                 check_host(request.headers, self._hosts)
                 check_origin(request.headers, self._hosts, changes)
-                form = await _form(request) if changes else {}
+                body = await bounded_body(request, LARGEST_FORM) if changes else b""
+                form = dict(parse_qsl(body.decode(errors="replace")))
                 response = await run_in_threadpool(self._admit, request, form, changes, answer)
             except HTTPException as error:
                 wanted = form.get("next", "" if changes else _place(request))
@@ -182,14 +183,6 @@ class Console:
         return _see(request_id)
 
 
-def _trades_csv(visit: Visit) -> Response:
-    return _download("trades.csv", trades_csv(read_trades(visit.home)))
-
-
-def _fills_csv(visit: Visit) -> Response:
-    return _download("fills.csv", trades_csv(read_fills(visit.home), FILL_COLUMNS))
-
-
 def _asset(visit: Visit) -> Response:
     content, kind = assets().get(visit.request.path_params["name"]) or _no_page(visit)
     return Response(content, media_type=kind)
@@ -199,10 +192,9 @@ def _no_page(visit: Visit) -> NoReturn:
     raise HTTPException(404, "There is no such page.")
 
 
-def _download(name: str, content: bytes) -> Response:
-    return Response(
-        content, 200, {"Content-Disposition": f'attachment; filename="{name}"'}, "text/csv"
-    )
+def _csv(name: str, content: bytes) -> Response:
+    saved_as = {"Content-Disposition": f'attachment; filename="{name}.csv"'}
+    return Response(content, 200, saved_as, "text/csv")
 
 
 def _see(path: str) -> Response:
@@ -213,8 +205,3 @@ def _place(request: Request) -> str:
     """The page that was asked for, without the area of any session."""
     path = re.sub(r"^/(s/[^/]*/|sign-in$)?", "", request.scope["path"])
     return quote(path) + (f"?{request.url.query}" if request.url.query else "")
-
-
-async def _form(request: Request) -> dict[str, str]:
-    body = await bounded_body(request, LARGEST_FORM)
-    return dict(parse_qsl(body.decode(errors="replace")))

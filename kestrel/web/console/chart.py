@@ -69,11 +69,8 @@ def candle_chart(
     wicks, bodies, width = {"up": "", "down": ""}, {"up": "", "down": ""}, bars.timeframe
     columns = bars.time, bars.open, bars.high, bars.low, bars.close
     for time, opened, top, bottom, closed in zip(*(c.tolist() for c in columns), strict=True):
-        way, left, right = (
-            "up" if closed >= opened else "down",
-            time + width / 5,
-            time + width * 0.8,
-        )
+        way = "up" if closed >= opened else "down"
+        left, right = time + width * 0.2, time + width * 0.8
         wicks[way] += f"M{x(time + width / 2)} {y(top)}V{y(bottom)}"
         bodies[way] += f"M{x(left)} {y(opened)}H{x(right)}V{y(closed)}H{x(left)}Z"
     levels = [level("target", [(0, plan.target)])] if plan.target else []
@@ -101,12 +98,8 @@ def _marks(
         if move.stop and move.state is AdjustmentState.DONE:
             yield move.time, move.stop, "stop", move.text
     for fill in exits:
-        yield (
-            fill.time,
-            fill.price,
-            "exit",
-            f"Exit of {amount(fill.quantity)} at {amount(fill.price)}",
-        )
+        words = f"Exit of {amount(fill.quantity)} at {amount(fill.price)}"
+        yield fill.time, fill.price, "exit", words
 
 
 def _merged(candles: Candles) -> Candles:
