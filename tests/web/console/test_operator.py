@@ -179,7 +179,7 @@ def test_an_answer_outlives_its_session_and_signing_in_leads_back_to_it(page, si
     answered = page.url
     for address, shown in ((answered, "Done"), (f"{site.address}/decisions?show=all", "Decisions")):
         button(page, "Sign out").click()
-        page.wait_for_url("**/s/*/")
+        page.wait_for_url(f"{site.address}/")
         page.goto(address)
         sign_in(page, site.token)
         expect(page.locator("h1")).to_have_text(shown)
