@@ -232,7 +232,7 @@ def _labels(given: Any, lessons: Sequence[str]) -> tuple[LessonLabel, ...]:
 
 
 def _label(lesson: str, answer: Any) -> LessonLabel:
-    """A sample that an earlier release froze has an object for it."""
+    """A label is one word, or an object with `label` and `relied_on`."""
     if isinstance(answer, dict) and isinstance(relied_on := answer.get("relied_on"), bool):
         label = choice(answer.get("label"), list(Label), "label of a lesson")
         return LessonLabel(lesson, Label(label), relied_on)

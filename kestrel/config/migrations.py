@@ -3,6 +3,7 @@
 No file is changed.
 """
 
+import re
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -23,14 +24,22 @@ _NUMBERS = (
 )
 _HEADINGS = f"the lexicon now has the shipped headings. {_OLD} `headings: []`"
 _MASKING = "`masking` has no effect, as notes are always masked as headlines are. Remove it"
+_ALARM = "`alarm` has no effect, as the reader raises alarms. Use the shipped `news` reading"
+_RETIRED = re.compile("/masking|.*/readings/[^/]+/values/alarm")
 
 
 def migrated(files: dict[str, Node]) -> dict[str, Node]:
     """The files' trees without their retired keys."""
-    if (rubric := files.get("rubric")) and "masking" in (keys := rubric.children()):
-        kept = {key: node for key, node in keys.items() if key != "masking"}
-        return files | {"rubric": replace(rubric, value=kept)}
-    return files
+    return files | {"rubric": _current(files["rubric"])} if "rubric" in files else files
+
+
+def _current(node: Node, path: str = "") -> Node:
+    if isinstance(node.value, list):
+        return replace(node, value=[_current(item, path) for item in node.value])
+    if isinstance(node.value, str):
+        return node
+    kept = (key for key in node.value if not _RETIRED.fullmatch(f"{path}/{key}"))
+    return replace(node, value={key: _current(node.value[key], f"{path}/{key}") for key in kept})
 
 
 def upgrade_steps(book: Node) -> list[Mistake]:
@@ -44,6 +53,11 @@ def _steps(book: Node) -> Iterator[tuple[Node, str]]:
         if keys.isdisjoint(STOP_KEYS) or keys.isdisjoint((*TARGET_KEYS, "roi")):
             yield strategy, f"{name} no longer gets a plan by default. {_STRATEGY}"
     rubric, lexicon, playbooks = map(book.child, ("rubric", "risk_lexicon", "playbooks"))
+    for reading in rubric.child("readings").children().values():
+        if any(
+            "alarm" in value.children() for value in reading.child("values").children().values()
+        ):
+            yield reading, _ALARM
     # The other steps fit new files too, so they wait for a mark of what 0.2.0 or 0.1.0 shipped.
     if masking := rubric.children().get("masking"):
         yield masking, _MASKING

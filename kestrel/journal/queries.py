@@ -149,7 +149,7 @@ def rule_book(database: Database, rules_hash: str) -> RuleBook | None:
 
 @lru_cache(maxsize=4)
 def _parsed_book(text: str) -> RuleBook:
-    """Read a stored book, less any playbook with an expression that only its own release took."""
+    """Read a stored book, less any playbook that is not valid, which must hide no decision."""
     try:
         return RuleBook.model_validate_json(text)
     except ValidationError as error:

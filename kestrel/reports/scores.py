@@ -1,6 +1,6 @@
 """Keeps each finished setup as the scorecard needs it, as reading every decision takes too long.
 
-They are derived. A decision that has none, as in an older journal, is scored when it is read.
+They are derived. A decision that has none yet is scored when it is read.
 """
 
 import asyncio

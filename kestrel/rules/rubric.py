@@ -84,8 +84,6 @@ class Value(Section):
     points: int = Field(ge=-100, le=100)
     veto: bool = False
     """A setup with this value is never traded, whatever the ruling says."""
-    alarm: bool = False
-    """It has no effect: the reader raises alarms."""
     says: Wording | None = None
     """How the rubric provider words it. Never sent to a model."""
 

@@ -65,12 +65,6 @@ def rule_warnings(book: RuleBook) -> Iterator[Fault]:
                 near = get_close_matches(name, names, n=1)
                 fix = f"did you mean {near[0]!r}?" if near else "check it"
                 yield (file, "playbooks", name), f"no playbook or strategy has this name: {fix}"
-    for name, reading in book.rubric.readings.items():
-        if any(value.alarm for value in reading.values):
-            why = (
-                "`alarm` has no effect, as the reader raises alarms: use the shipped `news` reading"
-            )
-            yield ("rubric", "readings", name), why
     yield from _late_exits(book)
 
 

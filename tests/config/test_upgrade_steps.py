@@ -33,7 +33,7 @@ def test_the_error_for_a_second_release_home_has_each_step(tmp_path, command):
     assert (done.returncode, done.stderr.count("no `score`")) == (2, 1)
     assert steps(done.stderr) == {
         ("signals", OLD_PLAN),
-        ("rubric", "masking"),
+        *(("rubric", code) for code in ("masking", "alarm", "news")),
         *(("playbooks", code) for code in ("score", "score: 80", "enabled: true")),
     }
 

@@ -73,7 +73,7 @@ def test_a_retired_key_changes_nothing_and_is_named(tmp_path):
     done = kestrel("rules", "check", "--home", home.root)
 
     assert load_rule_book(home.rules).rubric.facts == shipped_book().rubric.facts
-    assert "readings.news_event: `alarm` has no effect" in done.stdout
+    assert "to upgrade: `alarm` has no effect" in done.stdout
     assert (done.returncode, "rubric.yaml:21: to upgrade: `masking`" in done.stdout) == (0, True)
 
 

@@ -19,7 +19,7 @@ down_revision = "0005"
 
 _DAMAGE = (ValueError, LookupError, TypeError, AttributeError, ArithmeticError)
 _EXITS: dict[str, Any] = {"break_even": None, "trail": None, "partials": []}
-_VALUE = dict.fromkeys(("at_least", "at_most", "when", "says")) | {"veto": False, "alarm": False}
+_VALUE = dict.fromkeys(("at_least", "at_most", "when", "says")) | {"veto": False}
 _PLAN: dict[str, Any] = {"stop_atr": 2, "reward_ratio": 2, "counter_signal": False}
 _PLAN |= dict.fromkeys(("stop", "stop_pct", "target", "target_pct", "max_holding_hours"))
 _PLAN |= {"about": "", "roi": {}, "max_positions": None, "risk_per_trade_pct": None}
@@ -103,9 +103,10 @@ def _whole_book(book: Any) -> None:
     for variant in (variants := (rubric["counter_signal"], *rubric["playbooks"].values())):
         _fill(variant, readings={}, without=[])
     for reading in (each for part in (rubric, *variants) for each in part["readings"].values()):
-        _fill(reading, by="model", directional=False)
+        _fill(reading, by="model", directional=False, optional=False)
         for value in reading["values"]:
             _fill(value, **_VALUE)
+            value.pop("alarm", None)
 
 
 def _named_fact(decision: Any) -> None:
