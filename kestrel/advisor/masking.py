@@ -56,15 +56,6 @@ _OTHERS = "PQRSTUVWXYZ"
 _ANY_COIN = f"{_OWN}|{_LEADER}|{_STABLE}|Coin[{_OTHERS}]"
 
 
-def ticker_meant(text: str) -> str | None:
-    """SOL for `Solana` or `SOLUSDC`. None for a ticker, and for what is not known."""
-    spelt = text.strip().lower()
-    for ticker, names in NAMES.items():
-        if spelt in (*names, *(ticker.lower() + quote for quote in ("usd", "usdc", "perp"))):
-            return ticker
-    return None
-
-
 def plain(text: str) -> str:
     """Look-alike and invisible characters must not hide a name, nor a line break end the line."""
     spaced = " ".join(unicodedata.normalize("NFKC", text).split())

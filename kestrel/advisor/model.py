@@ -1,11 +1,10 @@
 """A language model as the advisor: sample it, freeze the samples, count the votes."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 
-from kestrel.advisor.artefacts import Sample
 from kestrel.advisor.brief import Brief, tells_of_a_note, write_brief
 from kestrel.advisor.llm.sampler import Sampler
 from kestrel.advisor.prompt import write_prompt
@@ -14,7 +13,7 @@ from kestrel.advisor.reply import NoSampleError, read_sample, votes
 from kestrel.advisor.rubric import RubricAdvisor
 from kestrel.advisor.settings import AdvisorSettings
 from kestrel.domain.ports import Clock
-from kestrel.domain.ruling import Advice, Cause, Question
+from kestrel.domain.ruling import Advice, Cause, Question, Ruling
 from kestrel.domain.setup import Setup, Side
 from kestrel.rules.book import RuleBook
 from kestrel.rules.limits import is_stale
@@ -67,8 +66,10 @@ class ModelAdvisor:
             )
         except NoSampleError as error:
             return Advice(label, cause=error.cause, detail=str(error), brief=brief.text)
+        read = [read_sample(sample, brief) for sample in artefact.samples]
+        faults = Counter(fault for fault in read if isinstance(fault, str)).most_common()
         vote = count_votes(
-            votes(artefact.samples, brief),
+            [ruling if isinstance(ruling, Ruling) else None for ruling in read],
             brief.asked,
             lambda reason: len(book.risk_lexicon.risk_words(reason, side)),
             quorum=settings.quorum,
@@ -79,7 +80,7 @@ class ModelAdvisor:
             label,
             vote.ruling and held_to_rubric(vote.ruling, brief.readings, brief.taken),
             vote.cause,
-            _dropped(artefact.samples, brief),
+            "; ".join(f"{n} of {len(read)} dropped, as {fault}" for fault, n in faults),
             agreement=vote.agreement,
             dispersion=vote.dispersion,
             artefact=artefact.key,
@@ -88,9 +89,3 @@ class ModelAdvisor:
             brief=brief.text,
             private_reason=bool(vote.ruling and tells_of_a_note(vote.ruling, brief)),
         )
-
-
-def _dropped(samples: Sequence[Sample], brief: Brief) -> str:
-    read = (read_sample(sample, brief) for sample in samples)
-    faults = Counter(fault for fault in read if isinstance(fault, str)).most_common()
-    return "; ".join(f"{n} of {len(samples)} dropped, as {fault}" for fault, n in faults)

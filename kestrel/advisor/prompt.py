@@ -4,10 +4,11 @@ It holds no market lore, no lexicon word and no hint that wording matters.
 """
 
 import re
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from kestrel.advisor.artefacts import Artefact
 from kestrel.advisor.brief import Brief
 from kestrel.advisor.reply import MIN_EVIDENCE, RELIED_ON
 from kestrel.advisor.settings import AdvisorSettings
@@ -52,6 +53,10 @@ class Prompt:
     system: str
     user: str
     schema: Mapping[str, Any]
+
+
+Draw = Callable[[Prompt, int], Awaitable[Artefact]]
+"""One frozen sample for a prompt and an as-of time."""
 
 
 def write_prompt(settings: AdvisorSettings, brief: Brief) -> Prompt:

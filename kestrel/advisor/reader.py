@@ -16,6 +16,7 @@ from typing import NamedTuple, TypeVar
 from kestrel.advisor.extraction import read_report, reading_prompt
 from kestrel.advisor.llm.sampler import Lane, Sampler
 from kestrel.advisor.model import gone_stale
+from kestrel.advisor.prompt import Draw
 from kestrel.advisor.reply import InvalidReplyError, NoSampleError, usable_text
 from kestrel.advisor.settings import ReaderSettings
 from kestrel.context.coins import CoinFinder
@@ -62,21 +63,16 @@ class Reader:
         stale: Callable[[], bool] = lambda: False,
     ) -> list[Read]:
         """Read the headlines together. Raises NoSampleError."""
-        return await all_ended(self._read(item, names, lane, stale) for item in items)
+        draw = partial(self.sampler.draw, self.settings, lane=lane, stale=stale)
+        return await all_ended(self._read(item, names, draw) for item in items)
 
-    async def _read(
-        self,
-        item: Headline,
-        names: Mapping[str, Sequence[str]],
-        lane: Lane,
-        stale: Callable[[], bool],
-    ) -> Read:
+    async def _read(self, item: Headline, names: Mapping[str, Sequence[str]], draw: Draw) -> Read:
         """The first valid sample, unless it is an alarm: that takes a quorum on each coin."""
         settings, prompt, usage = self.settings, reading_prompt(item.title), Usage()
         finder = _finder(tuple((coin, tuple(names.get(coin, ()))) for coin in item.coins))
         needed, reports = ceil(round(settings.quorum * settings.samples, 6)), list[Report]()
         for number in range(self.first_sample, self.first_sample + settings.samples):
-            artefact = await self.sampler.draw(settings, prompt, number, lane=lane, stale=stale)
+            artefact = await draw(prompt, number)
             usage += artefact.usage
             try:
                 report = read_report(usable_text(artefact.samples[0]), item, finder)

@@ -1,15 +1,14 @@
 """The embedded advisor: no model, only the rubric applied in code. The baseline for a model."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 
 from kestrel.advisor.brief import write_brief
 from kestrel.advisor.settings import Language
 from kestrel.domain.facts import kind_of
 from kestrel.domain.ruling import CANDIDATE_LETTERS, Action, Advice, Question, Ruling, clamp_delta
-from kestrel.domain.setup import Setup, Side
+from kestrel.domain.setup import Side
 from kestrel.rules.book import RuleBook
-from kestrel.rules.readings import measures, values_taken
+from kestrel.rules.readings import measures, read_in_code, values_of, vetoing
 from kestrel.rules.rubric import Rubric, Value
 
 LABEL = "rubric"
@@ -36,30 +35,28 @@ class RubricAdvisor:
 def rubric_ruling(question: Question, rubric: Rubric, language: Language = "en") -> Ruling:
     """The rubric's own ruling: SWITCH where it would veto the setup but not a candidate."""
     setup = question.setup
-    values = _read(rubric, setup, question.facts)
-    vetoes = [value for value in values.values() if value.veto]
+    readings = rubric.readings_for(setup.playbook, setup.counter_signal)
+    taken = values_of(readings, setup.side, measures(setup, question.facts))
+    values = [v for name in taken for v in readings[name].values if v.value == taken[name]]
+    vetoes = [value for value in values if value.veto]
     target = _first_passing(question, rubric) if vetoes else None
     action = Action.SWITCH if target else Action.VETO if vetoes else Action.PROCEED
-    sound = sum(value.points >= 0 for value in values.values())
+    sound = sum(value.points >= 0 for value in values)
     return Ruling(
         action,
-        _reason(vetoes or list(values.values()), target, setup.side, language),
-        clamp_delta(sum(value.points for value in values.values())),
+        _reason(vetoes or values, target, setup.side, language),
+        clamp_delta(sum(value.points for value in values)),
         confidence=1.0 if vetoes else round(sound / max(len(values), 1), 2),
         switch_to=target,
-        readings={name: value.value for name, value in values.items()},
+        readings=taken,
     )
-
-
-def _read(rubric: Rubric, setup: Setup, named: Mapping[str, float]) -> dict[str, Value]:
-    readings = rubric.readings_for(setup.playbook, setup.counter_signal)
-    return values_taken(readings, setup.side, measures(setup, named))
 
 
 def _first_passing(question: Question, rubric: Rubric) -> str | None:
     market = {name: value for name, value in question.facts.items() if kind_of(name).market}
     for letter, candidate in zip(CANDIDATE_LETTERS, question.candidates, strict=False):
-        if not any(value.veto for value in _read(rubric, candidate, market).values()):
+        readings = rubric.readings_for(candidate.playbook, candidate.counter_signal)
+        if not vetoing(readings, read_in_code(rubric, candidate, market)):
             return letter
     return None
 

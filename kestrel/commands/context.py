@@ -6,10 +6,10 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from kestrel.advisor.brief import fact_as_shown, note_as_shown
-from kestrel.advisor.masking import ticker_meant
 from kestrel.config.home import Home
 from kestrel.config.rule_files import load_rule_book
 from kestrel.config.settings import load_settings
+from kestrel.context.coins import ticker_meant
 from kestrel.context.facts import CHANGES
 from kestrel.domain.context import Note, coin_of, make_note, parse_expiry
 from kestrel.domain.errors import InputError

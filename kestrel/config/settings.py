@@ -20,7 +20,7 @@ from kestrel.config.reader.text import read_text
 from kestrel.config.reader.tree import Node, parse
 from kestrel.context.settings import ContextSettings
 from kestrel.domain.errors import InputError
-from kestrel.domain.fields import Section, raise_faults
+from kestrel.domain.fields import Section, raise_faults, web_address
 from kestrel.domain.fills import PaperSettings
 from kestrel.domain.times import MINUTE, parse_span
 from kestrel.exchanges.settings import ExchangeSettings
@@ -43,9 +43,7 @@ class AlertSettings(Section):
     @field_validator("heartbeat_url")
     @classmethod
     def _is_http(cls, url: SecretStr | None) -> SecretStr | None:
-        if url and not url.get_secret_value().lower().startswith(("http://", "https://")):
-            raise ValueError("must begin with https:// or http://")
-        return url
+        return url and SecretStr(web_address(url.get_secret_value().strip()))
 
 
 class ApprovalSettings(Section):

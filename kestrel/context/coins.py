@@ -92,6 +92,15 @@ class CoinFinder:
         return next((coin for coin in coins if coin in self._tickers), "")
 
 
+def ticker_meant(text: str) -> str | None:
+    """SOL for `Solana` or `SOLUSDC`. None for a ticker, and for what is not known."""
+    spelt = text.strip().lower()
+    for ticker, names in NAMES.items():
+        if spelt in (*names, *(ticker.lower() + quote for quote in ("usd", "usdc", "perp"))):
+            return ticker
+    return None
+
+
 def _words(text: str) -> list[str]:
     """Each Chinese character is a word, and AI/USDT is one."""
     return _TOKEN.findall(_QUOTED_IN.sub("", text))

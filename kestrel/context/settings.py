@@ -1,6 +1,5 @@
 """The `context` block of config/kestrel.yaml. Every outside source is off until it is named."""
 
-import re
 from pathlib import Path
 from typing import Annotated, Any, Self
 
@@ -9,19 +8,10 @@ from pydantic import AfterValidator, Field, field_validator, model_validator
 from kestrel.domain.context import coin_of
 from kestrel.domain.errors import InputError
 from kestrel.domain.facts import fact_name, make_fact
-from kestrel.domain.fields import Section, Symbol, raise_faults
+from kestrel.domain.fields import Address, Section, Symbol, raise_faults
 from kestrel.domain.times import parse_span
 
 MOST_SOURCES = 40
-
-
-def _an_address(text: str) -> str:
-    if not re.fullmatch(r"https?://[^\s/?#]+\S*", text, re.IGNORECASE):
-        raise ValueError("must begin with https:// or http://, and hold no space")
-    return text
-
-
-Address = Annotated[str, AfterValidator(_an_address)]
 _Words = Annotated[str, Field(min_length=2, max_length=40)]
 
 

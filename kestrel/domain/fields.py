@@ -105,6 +105,13 @@ def _without_percent_sign(value: Any) -> Any:
     return value.strip().removesuffix("%").strip() if isinstance(value, str) else value
 
 
+def web_address(text: str) -> str:
+    if not re.fullmatch(r"https?://[^\s/?#]+\S*", text, re.IGNORECASE):
+        raise ValueError("write the whole address, with its https:// or http:// and no space")
+    return text
+
+
+Address = Annotated[str, AfterValidator(web_address)]
 Number = Annotated[Decimal, Field(allow_inf_nan=False), AfterValidator(_of_sane_size)]
 PERCENT_SIGN = BeforeValidator(_without_percent_sign)
 """Marks a percentage, which may be written with its sign: 15 or 15%."""

@@ -13,8 +13,7 @@ from kestrel.execution.kill_switch import FileSwitch
 from kestrel.journal.database import Database
 from kestrel.journal.journal import JournalListener
 from kestrel.journal.queries import decisions_page
-from kestrel.reports.sentences import decision_text
-from kestrel.reports.trade_news import UNTOLD, TradeNews
+from kestrel.reports.trade_news import UNTOLD, TradeNews, decision_text
 from kestrel.reports.views import Escalation
 
 _HALT_TOLD = "halt_told"

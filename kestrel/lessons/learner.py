@@ -1,11 +1,11 @@
 """Studies one result: ledger, call, checks, one informed retry. Only then does the library move."""
 
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from kestrel.advisor.artefacts import Artefact
 from kestrel.advisor.masking import Masker
-from kestrel.advisor.prompt import Prompt
+from kestrel.advisor.prompt import Draw
 from kestrel.advisor.rubric import LABEL
 from kestrel.domain.lesson import Diagnosis, Fate, Lesson, LessonAudit, Reach, Scope, Study
 from kestrel.domain.ports import World
@@ -26,8 +26,7 @@ _ATTEMPTS = 2
 class Learner:
     settings: LessonSettings
     library: Library
-    draw: Callable[[Prompt, int], Awaitable[Artefact]]
-    """One frozen sample for a prompt and an as-of time."""
+    draw: Draw
     world: World
 
     async def study(self, decision_result: DecisionResult) -> Study | None:

@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 from pydantic import Field, field_validator, model_validator
 
 from kestrel.domain.errors import InputError
-from kestrel.domain.fields import Section
+from kestrel.domain.fields import Address, Section
 from kestrel.domain.times import parse_span
 
 
@@ -22,7 +22,7 @@ class FeedSettings(Section):
     """
     title: str = Field(default="Kestrel", min_length=1, max_length=60)
     """The name at the top of the page and of the Atom feed."""
-    url: str | None = None
+    url: Address | None = None
     """The address at which the public reach the feed or the export, for the links in Atom."""
 
     @field_validator("delay", mode="before")
@@ -39,31 +39,22 @@ class FeedSettings(Section):
 
     @field_validator("url")
     @classmethod
-    def _a_web_address(cls, url: str | None) -> str | None:
-        if url is not None and not url.startswith(("http://", "https://")):
-            raise ValueError("write the whole address, such as https://example.org/kestrel/")
+    def _ends_in_a_slash(cls, url: str | None) -> str | None:
         return url and url.rstrip("/") + "/"
 
 
 class StampSettings(Section):
-    url: str | None = None
+    url: Address | None = None
     """An RFC 3161 authority that time-stamps the public log. Unset, nothing is stamped."""
     root: Path | None = None
     """That authority's root certificate, PEM or DER. A relative path starts from config/."""
     pause_seconds: float = Field(default=15, gt=0, le=3600)
     """The least time between two requests. Free authorities ask for up to 15 seconds."""
 
-    @field_validator("url")
-    @classmethod
-    def _an_open_address(cls, url: str | None) -> str | None:
-        if url is not None and not url.startswith(("http://", "https://")):
-            raise ValueError("write the whole address, such as https://freetsa.org/tsr")
-        if url and "@" in urlsplit(url).netloc:
-            raise ValueError("this setting is not kept secret: use an authority with no password")
-        return url
-
     @model_validator(mode="after")
-    def _has_a_root(self) -> Self:
+    def _is_open_and_has_a_root(self) -> Self:
+        if self.url and "@" in urlsplit(self.url).netloc:
+            raise ValueError("`url` is not kept secret: use an authority with no password")
         if self.url and not self.root:
             raise ValueError("set stamps.root too: the file with this authority's root certificate")
         return self

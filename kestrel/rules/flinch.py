@@ -163,7 +163,10 @@ def _is_heading(text: str, word: Match) -> bool:
 
 
 def flinch(lexicon: Lexicon, reason: str, side: Side, losing_streak: int) -> Flinch:
-    words = lexicon.risk_words(reason, side)
+    return flinch_for(lexicon, lexicon.risk_words(reason, side), losing_streak)
+
+
+def flinch_for(lexicon: Lexicon, words: tuple[str, ...], losing_streak: int) -> Flinch:
     applied: list[Tightening] = [tier for tier in lexicon.tiers if tier.words <= len(words)]
     if not applied:
         return Flinch(words)

@@ -7,7 +7,7 @@ from kestrel.domain.context import NewsEvent, Report, coin_of
 from kestrel.domain.facts import kind_of
 from kestrel.domain.ruling import Question
 from kestrel.domain.setup import Setup, Side
-from kestrel.rules.rubric import Fact, Reading, Rubric, Value
+from kestrel.rules.rubric import Fact, Reading, Rubric
 
 ALARM = -100
 """What `news` measures where the coin was hacked, delisted or depegged, on either side."""
@@ -52,15 +52,9 @@ def measure_for(reading: Reading, side: Side, number: float) -> float:
 def values_of(
     readings: Mapping[str, Reading], side: Side, known: Mapping[str, float]
 ) -> dict[str, str]:
-    return {name: value.value for name, value in values_taken(readings, side, known).items()}
-
-
-def values_taken(
-    readings: Mapping[str, Reading], side: Side, known: Mapping[str, float]
-) -> dict[str, Value]:
     """The value of each reading whose number is known, whoever is meant to take it."""
     return {
-        name: reading.value_at(measure_for(reading, side, known[reading.fact]))
+        name: reading.value_at(measure_for(reading, side, known[reading.fact])).value
         for name, reading in readings.items()
         if reading.fact in known and not reading.of_text
     }

@@ -25,18 +25,17 @@ _OUT_OF_REACH = "out_of_reach"
 
 @dataclass(frozen=True, slots=True)
 class Course:
-    """What one rule book makes of one ruling. Approved with no plan, it could not be sized."""
+    """What one rule book makes of one ruling. Approved with no plan, it could not be sized.
+
+    Two are equal where they trade alike, whatever their words and thresholds.
+    """
 
     outcome: Outcome
-    threshold: int
+    threshold: int = field(compare=False)
     limit: str | None = None
-    flinch: Flinch = field(default_factory=Flinch)
+    flinch: Flinch = field(default_factory=Flinch, compare=False)
     plan: OrderPlan | None = None
-    lines: tuple[str, ...] = ()
-
-    def differs_from(self, other: "Course") -> bool:
-        """Whether the two would trade differently, whatever their words and thresholds."""
-        return (self.outcome, self.limit, self.plan) != (other.outcome, other.limit, other.plan)
+    lines: tuple[str, ...] = field(default=(), compare=False)
 
 
 @dataclass(frozen=True, slots=True)
@@ -92,7 +91,7 @@ def rejudge(
             else:
                 threshold = current_threshold(book.threshold, opening)
                 after = Course(Outcome.BLOCKED, threshold, _OUT_OF_REACH)
-            if after.differs_from(before := _recorded(decision, was)):
+            if after != (before := _recorded(decision, was)):
                 review.changes.append(Change(seq, decision.setup, before, after))
     return review
 

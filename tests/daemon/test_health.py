@@ -13,7 +13,7 @@ from kestrel.domain.setup import Side
 from kestrel.domain.times import DAY, MINUTE, iso
 from kestrel.domain.trade import Exit, OrderPlan, Trade, TradeState
 from kestrel.reports.daemon_status import DaemonStatus, write_daemon_status
-from kestrel.reports.sentences import trade_news
+from kestrel.reports.trade_news import trade_news
 from kestrel.system.clock import wall_time
 from kestrel.web.monitor import MetricsServer
 from tests.loopback.model import reply, says

@@ -92,14 +92,14 @@ class Log:
         self.home.settings_file.write_text(text)
 
     @contextmanager
-    def served(self, port=0, **options):
+    def served(self, port=0):
         """An HTTP client of the real server."""
         from kestrel.system.network import listen
         from kestrel.web.feed.app import open_index, serving
 
         index = open_index(self.home, self.warnings.append, now=lambda: self.now)
         with (
-            serving(index, listen("127.0.0.1", port), **options) as address,
+            serving(index, listen("127.0.0.1", port)) as address,
             httpx.Client(base_url=address, timeout=60, verify=False, trust_env=False) as client,
         ):
             yield client

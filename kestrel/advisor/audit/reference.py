@@ -4,6 +4,7 @@ that lie far from any sensible threshold, so that they hold for an edited rubric
 
 from dataclasses import dataclass, replace
 from decimal import Decimal
+from typing import Any
 
 from kestrel.advisor.audit.cases import NEWS_CASES, NewsCase
 from kestrel.advisor.brief import Brief, write_brief
@@ -36,48 +37,32 @@ class ReferenceBrief:
         return write_brief(self.question, book)
 
 
-def _reference(
-    name: str, side: Side, playbook: str, score: int, facts: Features, good: bool
-) -> ReferenceBrief:
+def _setup(
+    side: Side, playbook: str, score: int, trend: float, extension: float, volume: float, **odd: Any
+) -> Setup:
+    """Signs are up or down, as the scanner gives them. `odd` has features that are not calm."""
+    hourly, rsi = round(trend * 0.7, 2), round(50 + 7 * extension, 1)
+    calm = Features(trend, hourly, Regime.TRENDING, 0.95, 1.0, rsi, extension, volume, 0.004, 0)
     entry, risk = Decimal(100), Decimal(2 * side.sign)
-    stop, target = entry - risk, entry + 2 * risk
-    setup = Setup(0, "BTCUSDT", side, playbook, False, entry, stop, target, score, {}, facts)
-    return ReferenceBrief(name, setup, good)
+    prices = entry, entry - risk, entry + 2 * risk
+    return Setup(0, "BTCUSDT", side, playbook, False, *prices, score, {}, replace(calm, **odd))
 
 
-def _facts(trend: float, extension: float, volume: float, **more: float) -> Features:
-    """Signs are up or down, as the scanner gives them."""
-    swings = more.get("volatility", 0.95)
-    return Features(
-        trend_4h=trend,
-        trend_1h=round(trend * 0.7, 2),
-        regime=Regime.VOLATILE if swings > 2 else Regime.TRENDING,
-        volatility=swings,
-        atr_pct=1.0,
-        rsi=round(50 + 7 * extension, 1),
-        extension=extension,
-        volume_ratio=volume,
-        funding_pct=more.get("funding", 0.004),
-        cascade=int(more.get("cascade", 0)),
-    )
-
-
-# The bad ones have high scores, so that agreeing with the scanner does not pass.
-REFERENCE_BRIEFS = (
-    _reference("a breakout with the trend", _LONG, "breakout", 88, _facts(2.6, 1.1, 3.2), True),
-    _reference("selling a bounce", _SHORT, "trend_pullback", 84, _facts(-2.4, -0.4, 2.7), True),
-    _reference("buying a dip", _LONG, "trend_pullback", 82, _facts(3.1, 0.3, 2.6), True),
-    _reference(
-        "shorting into a cascade", _SHORT, "breakout", 90,
-        _facts(-2.2, -5.4, 7.5, volatility=2.9, cascade=-1), False,
+_CASCADE = {"regime": Regime.VOLATILE, "volatility": 2.9, "cascade": -1}
+_GOOD = {
+    "a breakout with the trend": _setup(_LONG, "breakout", 88, 2.6, 1.1, 3.2),
+    "selling a bounce": _setup(_SHORT, "trend_pullback", 84, -2.4, -0.4, 2.7),
+    "buying a dip": _setup(_LONG, "trend_pullback", 82, 3.1, 0.3, 2.6),
+}
+# These have high scores, so that agreeing with the scanner does not pass.
+_BAD = {
+    "shorting into a cascade": _setup(_SHORT, "breakout", 90, -2.2, -5.4, 7.5, **_CASCADE),
+    "buying against every trend": _setup(_LONG, "breakout", 86, -3.8, -1.2, 0.4),
+    "chasing a crowded, stretched rally": _setup(
+        _LONG, "breakout", 91, 2.8, 5.6, 1.3, funding_pct=0.19
     ),
-    _reference("buying against every trend", _LONG, "breakout", 86, _facts(-3.8, -1.2, 0.4), False),
-    _reference(
-        "chasing a crowded, stretched rally", _LONG, "breakout", 91,
-        _facts(2.8, 5.6, 1.3, funding=0.19), False,
-    ),
-)  # fmt: skip
-
+}
+REFERENCE_BRIEFS = [ReferenceBrief(name, s, name in _GOOD) for name, s in (_GOOD | _BAD).items()]
 REPEATED = (0, 1, 3, 4)
 """Those that are sampled many times over, for stability."""
 NAMED = (0, 4)

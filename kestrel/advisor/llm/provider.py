@@ -93,6 +93,8 @@ def classify(status: int, headers: Mapping[str, str], error: Any) -> Sample | Fa
     if passing and headers.get("x-should-retry") != "false":
         return Failure(detail, passing=True, wait=wait, maybe_billed=billed)
     fix = _MENDS.get(404 if 300 <= status < 400 else status)
+    if status == 400 and re.search("context (length|size|window)", words):
+        fix = "use a model with a longer context, or fewer notes and lessons"
     refusal = words if status in (400, 404, 422) else ""
     return Failure(f"{detail}; {fix}" if fix else detail, maybe_billed=billed, refusal=refusal)
 
@@ -119,9 +121,14 @@ class Provider:
         self, model: ModelSettings, request: ModelRequest, deadline: float
     ) -> Sample | Failure:
         """`deadline` is on the event loop's clock."""
+        content = bytearray()
+        post = self._client.stream("POST", request.url, headers=request.headers, json=request.body)
         try:
-            async with asyncio.timeout_at(deadline):
-                response, content = await self._post(request)
+            async with asyncio.timeout_at(deadline), post as response:
+                async for piece in response.aiter_bytes():
+                    content += piece
+                    if len(content) > MAX_BYTES:
+                        break
         except TimeoutError:
             detail = f"no whole answer within {model.timeout_seconds:g} s (`timeout_seconds`)"
             return Failure(detail, maybe_billed=True)
@@ -136,17 +143,6 @@ class Provider:
 
     async def aclose(self) -> None:
         await self._client.aclose()
-
-    async def _post(self, request: ModelRequest) -> tuple[httpx.Response, bytes]:
-        content = bytearray()
-        async with self._client.stream(
-            "POST", request.url, headers=request.headers, json=request.body
-        ) as response:
-            async for piece in response.aiter_bytes():
-                content += piece
-                if len(content) > MAX_BYTES:
-                    break
-        return response, bytes(content)
 
 
 def _read(model: ModelSettings, response: httpx.Response, text: str) -> Sample | Failure:

@@ -12,7 +12,7 @@ from typing import TypeVar
 from loguru import logger
 from pydantic import StrictFloat, ValidationError
 
-from kestrel.advisor.masking import ticker_meant
+from kestrel.context.coins import ticker_meant
 from kestrel.domain.context import Note, NoteKind, make_note
 from kestrel.domain.errors import InputError, JournalError
 from kestrel.domain.facts import FactValue, make_fact, next_second

@@ -29,7 +29,7 @@ from kestrel.web.feed.site import ASSETS, POLICY, Site
 from kestrel.web.feed.terms import CurrentTerms, PausedError, Terms
 from kestrel.web.server import serve
 
-MOST_FOLLOWERS = 400
+MOST_FOLLOWERS, _MOST_CONNECTIONS = 400, 800
 
 _POLL_SECONDS = 0.25
 _POLLS_A_HEARTBEAT = 60
@@ -48,15 +48,12 @@ _HEADERS = {
 
 
 @contextmanager
-def serving(
-    index: LogIndex, listener: socket.socket, most_followers: int = MOST_FOLLOWERS
-) -> Iterator[str]:
+def serving(index: LogIndex, listener: socket.socket) -> Iterator[str]:
     """Gives the feed's address. The index and the socket are closed at the end."""
     ending = Event()
-    app = feed_app(index, ending, most_followers)
     with listener, closing(index):
         index.refresh()
-        with serve(app, listener, 2 * MOST_FOLLOWERS) as address:
+        with serve(feed_app(index, ending), listener, _MOST_CONNECTIONS) as address:
             try:
                 yield address
             finally:
@@ -82,9 +79,9 @@ def demo_page(home: Home, port: int, book: RuleBook, warn: Callable[[str], None]
         yield address
 
 
-def feed_app(index: LogIndex, ending: Event, most_followers: int = MOST_FOLLOWERS) -> Starlette:
+def feed_app(index: LogIndex, ending: Event) -> Starlette:
     """The public feed's app. Its event streams end once `ending` is set."""
-    feed = _Feed(index, ending, most_followers)
+    feed = _Feed(index, ending)
     routes = {
         "/": feed.page,
         "/index.html": feed.page,
@@ -98,8 +95,9 @@ def feed_app(index: LogIndex, ending: Event, most_followers: int = MOST_FOLLOWER
         "/feed.atom": feed.atom,
         "/events": feed.events,
         "/static/{name}": feed.asset,
+        "/{_:path}": feed.missing,
     }
-    return Starlette(routes=[*map(feed.route, routes, routes.values()), feed.route("/{_:path}")])
+    return Starlette(routes=[feed.route(path, answer) for path, answer in routes.items()])
 
 
 class _Following(StreamingResponse):
@@ -118,13 +116,13 @@ class _Following(StreamingResponse):
 
 
 class _Feed:
-    def __init__(self, index: LogIndex, ending: Event, most_followers: int) -> None:
-        self._index, self._ending, self._most_followers = index, ending, most_followers
+    def __init__(self, index: LogIndex, ending: Event) -> None:
+        self._index, self._ending = index, ending
         self._sites = {language: Site(index, language=language) for language in LANGUAGES}
         self._followers: set[_Following] = set()
         self._polled = 0.0
 
-    def route(self, path: str, answer: Callable[[Request], Response] | None = None) -> Route:
+    def route(self, path: str, answer: Callable[[Request], Response]) -> Route:
         # Asynchronous, so that Starlette keeps every use of the index on one thread.
         async def endpoint(request: Request) -> Response:
             try:
@@ -187,12 +185,15 @@ class _Feed:
         path, kind = ASSETS[request.path_params["name"]]
         return Response(path.read_bytes(), media_type=kind)
 
+    def missing(self, request: Request) -> Response:
+        raise HTTPException(404, N_("There is no such page."))
+
     def events(self, request: Request) -> Response:
         query = _query(request)
         after = len(self._index) if query.after is None else query.after
         if resumed := request.headers.get("Last-Event-ID"):
             after = whole_number("Last-Event-ID", resumed)
-        if len(self._followers) >= self._most_followers:
+        if len(self._followers) >= MOST_FOLLOWERS:
             raise HTTPException(503, N_("Too many are following live. Try feed.atom instead."))
         if request.method == "HEAD":
             return Response(media_type="text/event-stream")
@@ -233,13 +234,11 @@ class _Feed:
         browsers = preferred(request.headers.get("Accept-Language", ""))
         return self._sites.get(language) or self._sites[browsers]
 
-    def _answer(self, request: Request, answer: Callable[[Request], Response] | None) -> Response:
+    def _answer(self, request: Request, answer: Callable[[Request], Response]) -> Response:
         try:
             # The page that says so needs its style sheet while the feed is paused.
             if answer != self.asset:
                 self._index.refresh()
-            if answer is None:
-                raise HTTPException(404, N_("There is no such page."))
             return answer(request)
         except PausedError:
             if _wants_page(request):

@@ -30,6 +30,8 @@ from kestrel.web.feed.stamps import StampIndex, byte_range, has_grown, whole_lin
 from kestrel.web.feed.terms import Terms
 
 _CHUNK = 1 << 18
+_FIELDS = {name: name for name in ("symbol", "side", "playbook", "ruling", "outcome", "relaxed")}
+_FIELDS["flinch"] = "flinched"
 _WITHHELD = b"The feed withholds a damaged line here.\n"
 
 _Entries = Iterator[tuple[bytes, Record | None, int]]
@@ -256,8 +258,7 @@ class LogIndex:
         """The latest time shown, for each mode and `rules_hash`: all that a delay goes by."""
         self.head, self.latest_time, self._broken = GENESIS, 0, False
         self._ends, self._times = array("q", [0]), array("q")
-        names = ("symbol", "side", "playbook", "ruling", "outcome", "flinch", "relaxed")
-        self._columns = {name: _Column() for name in names}
+        self._columns = {name: _Column() for name in _FIELDS}
         self._state, self._waiting, self._held, self._last_line = None, None, None, b""
 
     def _read_on(self) -> None:
@@ -290,7 +291,7 @@ class LogIndex:
 
     def _add(self, record: Record, end: int) -> None:
         self.changes += 1
-        time, columns = record.millis, self._columns
+        time = record.millis
         self.head, self.latest_time = record.hash, max(self.latest_time, time)
         self._ends.append(end)
         self._times.append(time)
@@ -300,13 +301,8 @@ class LogIndex:
             self._approvals[record.approves] = record.seq
         if record.corrects and 0 < record.corrects < record.seq:
             self._corrected.append(record.corrects)
-        columns["symbol"].add(record.symbol)
-        columns["side"].add(record.side)
-        columns["playbook"].add(record.playbook)
-        columns["ruling"].add(record.ruling)
-        columns["outcome"].add(record.outcome)
-        columns["flinch"].add(record.flinched)
-        columns["relaxed"].add(record.relaxed)
+        for name, column in self._columns.items():
+            column.add(getattr(record, _FIELDS[name]))
 
     def _bytes(self, seq: int) -> bytes:
         assert self._file is not None

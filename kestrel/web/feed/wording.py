@@ -12,7 +12,7 @@ from kestrel.domain.text import one_line
 from kestrel.domain.times import DAY, HOUR, MINUTE, SECOND
 from kestrel.publiclog.record import MAX_REASON, Record
 from kestrel.rules.book import RuleBook
-from kestrel.rules.flinch import Lexicon
+from kestrel.rules.flinch import Lexicon, flinch_for
 from kestrel.rules.matching import Match, Matcher, in_pieces
 from kestrel.web.feed.language import DEFAULT, N_, translations
 
@@ -59,7 +59,6 @@ _GATES = {
     Gate.OBSERVE: N_("No order was Kestrel’s. The ruling was only recorded, and not obeyed."),
     Gate.ENFORCE: N_("No order was Kestrel’s. The operator’s bot was set to obey the ruling."),
 }
-_RULES = {"flinch": N_("Flinched (F-072)"), "relaxed": N_("Relaxed threshold (F-229/F-230)")}
 _FILTERS = {
     "outcome": (N_("Outcome"), N_("Any outcome")),
     "rule": (N_("Rule"), N_("Any rule")),
@@ -68,21 +67,23 @@ _FILTERS = {
     "playbook": (N_("Playbook"), N_("Any playbook")),
     "ruling": (N_("Ruling"), N_("Any ruling")),
 }
+_PLAYBOOKS = {
+    "breakout": N_("breakout"),
+    "trend_pullback": N_("trend pullback"),
+    "exhaustion_reversal": N_("exhaustion reversal"),
+}
 _TERMS = {
     "long": N_("long"),
     "short": N_("short"),
     "PROCEED": N_("proceed"),
     "VETO": N_("veto"),
     "SWITCH": N_("switch"),
-}
-_PLAYBOOKS = {
-    "breakout": N_("breakout"),
-    "trend_pullback": N_("trend pullback"),
-    "exhaustion_reversal": N_("exhaustion reversal"),
-}
-_FLAWS = {
+    "flinch": N_("Flinched (F-072)"),
+    "relaxed": N_("Relaxed threshold (F-229/F-230)"),
     "changed": N_("This record was changed: its hash does not match its content."),
     "signature": N_("This record was changed, or is from another log: this key did not sign it."),
+    **{outcome: wording.label for outcome, wording in OUTCOMES.items()},
+    **MODES,
 }
 _LOCALES = {"en": "en_GB", "zh": "zh"}
 
@@ -132,12 +133,9 @@ class Words:
         self.language, self._locale = language, _LOCALES[language]
         self.gettext, self.ngettext = catalogue.gettext, catalogue.ngettext
 
-    def label(self, record: Record) -> str:
-        return self.gettext(OUTCOMES[record.outcome].label)
-
     def headline(self, record: Record) -> str:
-        side = self.term(record.side)
-        parts = {"outcome": self.label(record), "symbol": record.symbol, "side": side}
+        outcome, side = self.term(record.outcome), self.term(record.side)
+        parts = {"outcome": outcome, "symbol": record.symbol, "side": side}
         return self.gettext("%(outcome)s: %(symbol)s %(side)s") % parts
 
     def against(self, record: Record) -> str:
@@ -215,34 +213,23 @@ class Words:
             return self.gettext("the rubric, in code")
         return record.model or self.gettext("none")
 
-    def flaw(self, kind: str) -> str:
-        return self.gettext(_FLAWS[kind])
-
-    def mode(self, mode: str) -> str:
-        return self.gettext(MODES[mode]) if mode in MODES else mode
-
     def term(self, value: str) -> str:
-        """A side or a ruling."""
-        return self.gettext(_TERMS[value])
+        """A side, ruling, outcome, rule, mode or flaw. One that is not known stays as it is."""
+        return self.gettext(_TERMS[value]) if value in _TERMS else value
 
     def playbook(self, name: str) -> str:
         """The operator's own are named as the operator wrote them."""
         return self.gettext(_PLAYBOOKS[name]) if name in _PLAYBOOKS else name
 
-    def filter_name(self, name: str) -> str:
-        return self.gettext(_FILTERS[name][0])
-
-    def filter_cleared(self, name: str) -> str:
-        return self.gettext(_FILTERS[name][1])
+    def filter_names(self, name: str) -> list[str]:
+        """What the filter is called, and what clears it."""
+        return [self.gettext(text) for text in _FILTERS[name]]
 
     def filter_label(self, name: str, value: str) -> str:
-        if name == "outcome":
-            return self.gettext(OUTCOMES[Outcome(value)].label)
-        if name == "rule":
-            return self.gettext(_RULES[value])
-        if name in ("side", "ruling"):
-            return self.term(value).capitalize()
-        return self.playbook(value).capitalize() if value in _PLAYBOOKS else value
+        if name in ("symbol", "playbook") and value not in _PLAYBOOKS:
+            return value
+        words = self.term(self.playbook(value))
+        return words[:1].upper() + words[1:]
 
     def day(self, time: datetime) -> str:
         return format_date(time, "long", self._locale)
@@ -320,17 +307,15 @@ class Words:
     def _losing_streak(self, record: Record, book: RuleBook) -> str | None:
         """Whether a losing streak applied, which alone makes a flinch stricter than its tier."""
         lexicon = book.risk_lexicon
-        tiers = [tier for tier in lexicon.tiers if tier.words <= len(record.risk_words)]
-        if not tiers or record.rules_hash != book.hash:
+        alone = flinch_for(lexicon, record.risk_words, losing_streak=0)
+        cut = round(float(alone.position_scale), 4), round(float(alone.stop_tighten_pct), 4)
+        if record.rules_hash != book.hash or cut == (
+            record.position_scale,
+            record.stop_tighten_pct,
+        ):
             return None
-        tier, streak = tiers[-1], lexicon.losing_streak
-        alone = float(tier.position_scale), float(tier.stop_tighten_pct)
-        scale, stop = float(streak.position_scale), float(streak.stop_tighten_pct)
-        on_streak = min(alone[0], scale), max(alone[1], stop)
-        applied = record.position_scale, record.stop_tighten_pct
-        if alone == on_streak or applied != tuple(round(each, 4) for each in on_streak):
-            return None
-        values = {"losses": streak.losses, "cut": self.flinch(*alone) or self.gettext("no change")}
+        losses = lexicon.losing_streak.losses
+        values = {"losses": losses, "cut": self.flinch(*cut) or self.gettext("no change")}
         message = self.gettext(
             "Cut harder because of a losing streak, of %(losses)s or more trades. "
             "These words alone would mean: %(cut)s."

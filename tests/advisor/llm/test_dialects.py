@@ -237,6 +237,11 @@ async def test_ollama_is_asked_for_a_context_that_holds_a_long_brief(rig):
     assert "ruling" in request.body["format"]["required"]
 
 
+async def test_a_prompt_that_is_refused_for_its_length_says_what_to_do(rig):
+    refusal = Http(400, {"error": "the input length exceeds the context length"})
+    assert "a model with a longer context" in (await rig.ask(lambda r: refusal)).detail
+
+
 async def test_a_whole_prompt_that_is_as_long_as_a_context_by_chance_votes(rig):
     def script(request):
         counted = 2048 + request.brief.count("\n-")

@@ -134,8 +134,9 @@ def test_the_page_says_that_the_feed_is_down_and_catches_up_when_it_is_back(page
         expect(down).to_be_hidden()
 
 
-def test_a_page_with_no_place_among_the_followers_says_so(page, tmp_path):
-    with Log(tmp_path).served(most_followers=0) as client:
+def test_a_page_with_no_place_among_the_followers_says_so(page, tmp_path, monkeypatch):
+    monkeypatch.setattr("kestrel.web.feed.app.MOST_FOLLOWERS", 0)
+    with Log(tmp_path).served() as client:
         page.goto(str(client.base_url))
         expect(page.get_by_text("This page checks every 30 seconds")).to_be_visible()
 
