@@ -403,7 +403,7 @@ def test_an_export_has_its_own_stop_and_exit_prices_and_the_block_that_says_so(
 def test_an_export_and_the_same_trades_by_webhook_give_the_same_trades(tmp_path):
     plan = {"stop_pct": 25, "target": "none"}
     with SignalRig(tmp_path / "home", coins=(COIN,), mode="paper") as rig:
-        rules, start = rig.home.rules, rig.venue.now() + -rig.venue.now() % BAR
+        rules, start = rig.home.rules, (rig.venue.now() // BAR + 1) * BAR
         list_strategies(rules, Mine=plan)
         with (rules / "rubric.yaml").open("a") as rubric:
             rubric.write("playbooks: {Mine: {without: [trend, extension, crowding]}}\n")
