@@ -17,8 +17,7 @@ from kestrel.backtest.replay import read_recording, resuming
 from kestrel.domain.ruling import Action, Question
 from kestrel.domain.times import DAY
 from kestrel.journal.results import decided
-from kestrel.scorecard.intervals import MIN_DAYS, Sign
-from kestrel.scorecard.sequence import Days, Peers
+from kestrel.scorecard.intervals import MIN_DAYS, Days, Peers, Sign
 from tests.support.builders import shipped_book
 from tests.support.replays import simulated
 

@@ -14,9 +14,16 @@ from kestrel.domain.market import Floats
 from kestrel.domain.ruling import Outcome
 from kestrel.domain.text import counted
 from kestrel.domain.times import iso
-from kestrel.scorecard.intervals import Estimate, Mask, grouped
+from kestrel.scorecard.intervals import (
+    EDGE,
+    Estimate,
+    Mask,
+    Outlook,
+    Statistic,
+    grouped,
+    mean_at_one_look,
+)
 from kestrel.scorecard.scored import ScoredResult, ScoredResults
-from kestrel.scorecard.sequence import EDGE, Outlook, Statistic
 
 
 @dataclass(frozen=True, slots=True)
@@ -310,8 +317,11 @@ def _grouped(
     results: ScoredResults, what: str, name_of: Callable[[ScoredResult], str]
 ) -> Comparison:
     names, groups = grouped(list(map(name_of, results.rows)))
-    means = results.bootstrap.means(results.net, groups, len(names))
-    lines = {n: Line(n.replace("_", " "), mean) for n, mean in zip(names, means, strict=True)}
+    lines = {}
+    for group, name in enumerate(names):
+        rows = np.flatnonzero(groups == group)
+        mean = mean_at_one_look(results.days.day[rows], results.net[rows])
+        lines[name] = Line(name.replace("_", " "), mean)
     return Comparison(
         f"By {what}", "Every setup, traded or not. These intervals are for one look.", lines
     )

@@ -10,9 +10,9 @@ from kestrel.domain.text import counted
 from kestrel.domain.times import DAY
 from kestrel.scorecard.account import Curve
 from kestrel.scorecard.comparisons import Comparison, Line, difference, edge, level
+from kestrel.scorecard.intervals import Days
 from kestrel.scorecard.scorecard import Scorecard
-from kestrel.scorecard.scored import ScoredResult
-from kestrel.scorecard.sequence import Days, Peers
+from kestrel.scorecard.scored import ScoredResult, ScoredResults
 from kestrel.scorecard.words import against, outlook
 
 _Rows = Mapping[str, ScoredResult]
@@ -83,11 +83,8 @@ def _sides(
 ) -> dict[str, Line]:
     """Compare what each run chose, by its own results, as costs and holding times may differ."""
     keys = sorted(among)  # An id begins with its time.
-    either = [a.get(key) or b[key] for key in keys]
-    time = np.array([row.time for row in either], np.int64)
-    long = np.array([row.side == "long" for row in either], np.bool_)
-    days, shared = Days(time // DAY), np.array([row.r for row in either])
-    peers = Peers(time, long, shared, np.ones_like(long))
+    either = ScoredResults([a.get(key) or b[key] for key in keys])
+    days, shared, peers = either.days, either.r, either.peers(np.ones(len(keys), np.bool_))
     masks, means, own, results = [], [], [], []
     for side in (a, b):
         rows = [side.get(key) for key in keys]

@@ -15,8 +15,7 @@ from kestrel.rules.book import RuleBook
 from kestrel.rules.judge import judge_setup
 from kestrel.rules.readings import vetoing
 from kestrel.rules.sizing import clean_quantity
-from kestrel.scorecard.intervals import Bootstrap, Mask
-from kestrel.scorecard.sequence import Days, Peers, Statistic
+from kestrel.scorecard.intervals import Days, Mask, Peers, Statistic
 
 FLINCH = "flinch"
 _WHOLE = 0.9
@@ -156,7 +155,7 @@ class ScoredResults:
     def __init__(self, rows: Sequence[ScoredResult]) -> None:
         self.rows = rows
         self.time = np.array([row.time for row in rows], np.int64)
-        self.days, self.bootstrap = Days(self.time // DAY), Bootstrap(self.time // DAY)
+        self.days = Days(self.time // DAY)
         self._long = self.where(lambda row: row.side == "long")
         self.r = self.column(lambda row: row.r)
         self.model_r = self.column(lambda row: row.model_r)

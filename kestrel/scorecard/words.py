@@ -8,15 +8,13 @@ from kestrel.domain.text import counted, one_line
 from kestrel.lessons.overview import Overview
 from kestrel.scorecard.account import Pnl
 from kestrel.scorecard.comparisons import Comparison, Line
-from kestrel.scorecard.intervals import MIN_COUNT, MIN_DAYS, Estimate, Sign
-from kestrel.scorecard.sequence import LONGEST_WAIT, Outlook
+from kestrel.scorecard.intervals import LONGEST_WAIT, MIN_COUNT, MIN_DAYS, Estimate, Outlook, Sign
 from kestrel.scorecard.shadows import Shadow
 
 _COMPARED = {
     Sign.ABOVE: "did better than",
     Sign.BELOW: "did worse than",
     Sign.UNCLEAR: "cannot be told apart from",
-    Sign.TOO_FEW: "cannot yet be compared with",
 }
 _NO_LIMITS = {"flinch", "model", "threshold", "other", *Outcome}
 _LUCK = {True: "could be luck", False: "is more than luck explains"}

@@ -22,7 +22,7 @@ from kestrel.market.synthetic import synthetic_market
 from kestrel.reports.scorecard import scorecard_of
 from kestrel.rules.judge import judge
 from kestrel.scorecard.account import ClosedTrade, Curve
-from kestrel.scorecard.intervals import Bootstrap, Sign
+from kestrel.scorecard.intervals import Sign, mean_at_one_look
 from kestrel.scorecard.scorecard import Cutoffs, score
 from kestrel.scorecard.words import verdict as verdict_on
 from tests.support.builders import T0, a_ruling, a_setup, book_with, shipped_book
@@ -113,14 +113,13 @@ async def test_a_random_advisor_is_not_told_apart_from_zero():
 @pytest.mark.parametrize("span", [20, 240])
 def test_intervals_hold_when_a_days_setups_move_together(span):
     noise, days = np.random.RandomState(1), np.repeat(np.arange(span), 25)
-    bootstrap = Bootstrap(days)
 
     def worthless():
         # A day's luck lingers, a little more than that of longs on real candles does.
         luck = np.convolve(noise.normal(size=span + 3), [1, 0.4, 0.2, 0.1], "valid")
         return luck[days] + noise.normal(size=len(days))
 
-    signs = [bootstrap.means(worthless())[0].sign for _ in range(400)]
+    signs = [mean_at_one_look(days, worthless()).sign for _ in range(400)]
 
     assert 0.91 < signs.count(Sign.UNCLEAR) / len(signs) < 0.99
 
@@ -129,7 +128,7 @@ def test_intervals_hold_when_a_days_setups_move_together(span):
 def test_too_few_results_or_too_few_days_give_no_interval(days, each):
     day_of_row = np.repeat(np.arange(days), each)
 
-    (estimate,) = Bootstrap(day_of_row).means(day_of_row + 5.0)
+    estimate = mean_at_one_look(day_of_row, day_of_row + 5.0)
 
     assert (estimate.sign, estimate.low, estimate.count) == (Sign.TOO_FEW, None, days * each)
 

@@ -28,7 +28,7 @@ from kestrel.domain.fills import PaperSettings
 from kestrel.domain.ruling import Action, Advice, Question
 from kestrel.domain.times import DAY
 from kestrel.rules.book import RuleBook
-from kestrel.scorecard.intervals import Bootstrap
+from kestrel.scorecard.intervals import mean_at_one_look
 from kestrel.scorecard.scorecard import Trading
 
 NOISE_VETOES = 0.02
@@ -86,7 +86,7 @@ def figures_of(trading: Trading, halts: int) -> TrialFigures:
 
 def mean_r(results: Sequence[tuple[int, float]]) -> dict[str, Any]:
     days, r = np.array(results).reshape(-1, 2).T
-    return asdict(Bootstrap(days.astype(np.int64)).means(r)[0])
+    return asdict(mean_at_one_look(days.astype(np.int64), r))
 
 
 @dataclass(frozen=True, slots=True)

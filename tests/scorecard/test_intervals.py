@@ -4,8 +4,7 @@ import numpy as np
 import pytest
 
 from kestrel.domain.times import DAY, HOUR
-from kestrel.scorecard.intervals import Estimate, Sign
-from kestrel.scorecard.sequence import Days, Outlook, Peers, bound, edge_bound
+from kestrel.scorecard.intervals import Days, Estimate, Outlook, Peers, Sign, bound, edge_bound
 from kestrel.scorecard.words import figure, interval, outlook
 
 EACH = 10
@@ -161,6 +160,6 @@ def test_the_outlook_is_said_plainly(ahead, ending):
 
 
 def test_a_small_figure_with_a_verdict_never_reads_as_zero():
-    small = Estimate.of(-0.0021, 99, 99, (-0.0034, -0.0008))
+    small = Estimate.of(-0.0021, 99, 99, 0.0013)
 
     assert (figure(small), interval(small)) == ("-0.002", "-0.003 to -0.001")
