@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from decimal import Decimal
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,9 +13,10 @@ from kestrel.domain.market import Floats, Times
 from kestrel.domain.setup import Setup
 from kestrel.domain.times import DAY
 from kestrel.domain.trade import Trade
+from kestrel.scorecard.intervals import rounded
 
-_CENT = Decimal("0.01")
-
+Figures = dict[str, Any]
+"""Named as in summary.json. One is None where it has no value."""
 Bill = tuple[int, float]
 """When the model was paid, and how much."""
 
@@ -107,47 +108,27 @@ class Curve:
         return self.balance[self.row_at(times)].tolist() if len(self.time) else [0.0] * len(times)
 
 
-@dataclass(frozen=True, slots=True)
-class Pnl:
-    """Money is in USDT."""
-
-    starting_equity: Decimal
-    profit: Decimal
-    """After fees and funding: `closed_profit` and `open_profit` together."""
-    closed_profit: Decimal
-    open_profit: Decimal
-    """Of open positions, at their last price."""
-    model_cost: Decimal
-    net_profit: Decimal
-    """`profit` less `model_cost`."""
-    return_pct: float
-    """Compounded, so that a transfer does not change it. Net of `model_cost`."""
-    max_drawdown_pct: float
-    """Net of `model_cost`."""
-    trades: int
-    wins: int
-    fees: Decimal
-    funding: Decimal
-
-
-def account_pnl(curve: Curve, closed: Sequence[ClosedTrade], bills: Sequence[Bill] = ()) -> Pnl:
+def account_pnl(curve: Curve, closed: Sequence[ClosedTrade], bills: Sequence[Bill] = ()) -> Figures:
+    """Money is in USDT. The return is compounded, so that a transfer does not change it."""
     start, end = curve.equity[[0, -1]] if len(curve.time) else (0.0, 0.0)
-    profit, net, booked = _cents(end - start), curve.less(bills), math.fsum(t.net for t in closed)
-    model_cost, still_open = _cents(math.fsum(c for _, c in bills)), _cents(end - start - booked)
-    return Pnl(
-        starting_equity=_cents(start),
-        profit=profit,
-        closed_profit=profit - still_open,
-        open_profit=still_open,
-        model_cost=model_cost,
-        net_profit=profit - model_cost,
-        return_pct=round(100 * (net.grown - 1), 2) + 0.0,
-        max_drawdown_pct=round(float(net.drawdown_pct.max(initial=curve.deepest_pct)), 2),
-        trades=len(closed),
-        wins=sum(trade.net > 0 for trade in closed),
-        fees=_cents(math.fsum(trade.fees for trade in closed)),
-        funding=_cents(math.fsum(trade.funding for trade in closed)),
-    )
+    profit, model_cost = rounded(end - start, 2), _total(cost for _, cost in bills)
+    still_open = rounded(end - start - math.fsum(trade.net for trade in closed), 2)
+    net = curve.less(bills)
+    return {
+        "starting_equity": rounded(start, 2),
+        "profit": profit,
+        "closed_profit": rounded(profit - still_open, 2),
+        "open_profit": still_open,
+        "model_cost": model_cost,
+        "net_profit": rounded(profit - model_cost, 2),
+        "return_pct": rounded(100 * (net.grown - 1), 2),
+        "max_drawdown_pct": rounded(net.drawdown_pct.max(initial=curve.deepest_pct), 2),
+        "trades": len(closed),
+        "wins": sum(trade.net > 0 for trade in closed),
+        "fees": _total(trade.fees for trade in closed),
+        "funding": _total(trade.funding for trade in closed),
+        "total_r": rounded(math.fsum(trade.r for trade in closed)),
+    }
 
 
 def trade_r(setup: Setup, trade: Trade) -> Decimal:
@@ -155,5 +136,5 @@ def trade_r(setup: Setup, trade: Trade) -> Decimal:
     return trade.net / (abs(setup.entry - setup.stop) * trade.quantity)
 
 
-def _cents(amount: float) -> Decimal:
-    return Decimal(amount).quantize(_CENT) + 0
+def _total(amounts: Iterable[float]) -> float:
+    return rounded(math.fsum(amounts), 2)

@@ -10,6 +10,7 @@ import numpy as np
 
 from kestrel.domain.trade import Exit
 from kestrel.scorecard.account import ClosedTrade, Curve
+from kestrel.scorecard.intervals import rounded
 from kestrel.scorecard.scored import FLINCH, ScoredResult
 
 OTHER = "other"
@@ -92,6 +93,6 @@ def smaller_sizes(advised: Sequence[ClosedTrade], rows: Sequence[ScoredResult]) 
 
 def _causes(gains: Mapping[str, list[float]]) -> Causes:
     """The largest first."""
-    sums = {cause: round(math.fsum(each), 4) + 0.0 for cause, each in gains.items()}
+    sums = {cause: rounded(math.fsum(each)) for cause, each in gains.items()}
     order = sorted(sums, key=lambda cause: (-abs(sums[cause]), cause))
     return {cause: {"setups": len(gains[cause]), "r": sums[cause]} for cause in order}

@@ -7,7 +7,6 @@ import numpy as np
 
 from kestrel.domain.ruling import Outcome
 from kestrel.domain.text import counted
-from kestrel.domain.times import DAY
 from kestrel.scorecard.account import Curve
 from kestrel.scorecard.comparisons import Comparison, Line, difference, edge, level
 from kestrel.scorecard.intervals import Days

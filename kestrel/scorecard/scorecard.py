@@ -1,12 +1,12 @@
 """The scorecard: whether the advisor and the rules help, and how sure that is. It is private."""
 
-import math
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import asdict, dataclass, field, replace
-from decimal import Decimal
+from dataclasses import asdict, dataclass, field
 from itertools import takewhile
 from typing import Any
+
+import numpy as np
 
 from kestrel.domain.lesson import Study
 from kestrel.domain.market import Floats
@@ -16,21 +16,16 @@ from kestrel.domain.text import counted
 from kestrel.domain.times import iso
 from kestrel.lessons.overview import LessonHistory, Overview, overview
 from kestrel.scorecard import words
-from kestrel.scorecard.account import Bill, ClosedTrade, Curve, Pnl, account_pnl
+from kestrel.scorecard.account import Bill, ClosedTrade, Curve, Figures, account_pnl
 from kestrel.scorecard.alone import Causes, difference, estimate_alone, smaller_sizes
 from kestrel.scorecard.comparisons import Comparison, Line, compare, comparisons_json
 from kestrel.scorecard.scored import ScoredResult, ScoredResults
 from kestrel.scorecard.shadows import Shadow, rank_shadows, shadows_comparison
-from kestrel.scorecard.trades import (
-    Breakdown,
-    Statistics,
-    breakdowns,
-    marked_ratios,
-    statistics,
-)
+from kestrel.scorecard.trades import Breakdown, breakdowns, ratios, statistics
 
 _HALTS = {"drawdown": "the drawdown limit", "halted": "a halt"}
 _NOT_IN_RESULTS = "max_drawdown_pct", "marked_sharpe", "marked_sortino", "fees", "funding"
+"""Results show neither costs nor the swings of open positions."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -74,25 +69,18 @@ class Trading:
     trades: list[ClosedTrade]
     curve: Curve
     """Net of the model's cost."""
-    account: Pnl
-    statistics: Statistics
-    total_r: float
-    estimated: bool = False
-    """From results, which show neither costs nor the swings of open positions."""
+    account: Figures
+    statistics: Figures
 
     @classmethod
     def of(cls, trades: list[ClosedTrade], curve: Curve, bills: Sequence[Bill] = ()) -> "Trading":
-        net, account = curve.less(bills), account_pnl(curve, trades, bills)
-        total_r = round(math.fsum([trade.r for trade in trades]), 4) + 0.0
-        return cls(trades, net, account, statistics(trades, curve, net), total_r)
+        net = curve.less(bills)
+        marked = ratios(np.array([*net.daily_returns().values()]), "marked_")
+        account = account_pnl(curve, trades, bills) | marked
+        return cls(trades, net, account, statistics(trades, curve, net))
 
-    def money(self) -> dict[str, Any]:
-        figures = asdict(self.account) | {"total_r": self.total_r} | marked_ratios(self.curve)
-        figures |= dict.fromkeys(_NOT_IN_RESULTS if self.estimated else ())
-        return {k: float(v) if isinstance(v, Decimal) else v for k, v in figures.items()}
-
-    def figures(self) -> dict[str, Any]:
-        return self.money() | asdict(self.statistics)
+    def figures(self) -> Figures:
+        return self.account | self.statistics
 
 
 @dataclass(frozen=True, slots=True)
@@ -184,18 +172,15 @@ class Scorecard:
             "until": until,
             "models": list(self.models),
             **asdict(self.counts),
-            **self.advised.money(),
-            "statistics": asdict(self.advised.statistics) | held,
+            **self.advised.account,
+            "statistics": self.advised.statistics | held,
             "alone": (self.alone or self.advised).figures(),
             "difference": self.difference,
             "smaller_sizes": self.smaller_sizes,
             **self.breakdowns,
             "comparisons": comparisons_json(self.comparisons),
-            "outlook": _outlook_json(self.gain),
-            "shadows": {
-                shadow.name: _shadow_json(rank, shadow)
-                for rank, shadow in enumerate(self.shadows, 1)
-            },
+            "outlook": self.gain.outlook and asdict(self.gain.outlook),
+            "shadows": {s.name: {"rank": n} | s.as_json() for n, s in enumerate(self.shadows, 1)},
             "lessons": _lessons_json(self.lessons),
         }
 
@@ -221,8 +206,9 @@ def score(
     bills = [(s.time, float(s.usage.cost)) for s in studies] + [(r.time, r.cost) for r in paid]
     advised = Trading.of(closed, curve, bills)
     counts = Counts.of(setups, lessons.usage.calls, unruled)
-    own = [row for row in setups if not row.gated]
-    alone = alone or replace(Trading.of(*estimate_alone(own, curve)), estimated=True)
+    if alone is None:
+        alone = Trading.of(*estimate_alone([row for row in setups if not row.gated], curve))
+        alone.account.update(dict.fromkeys(_NOT_IN_RESULTS))
     results, cutoffs = ScoredResults([row for row in setups if row.ended]), cutoffs or Cutoffs()
     stoppers = Counter(() if closed else (r.cause for r in setups if r.outcome != Outcome.APPROVED))
     comparisons = compare(results, cutoffs.advisor)
@@ -255,29 +241,6 @@ def _stopped(setups: Sequence[ScoredResult]) -> list[str]:
         f"Entries have stopped: from {iso(first.time)[:10]} on, {_HALTS[first.cause]} blocked "
         f"every setup ({len(blocked):,})."
     ]
-
-
-def _outlook_json(line: Line) -> dict[str, Any] | None:
-    return asdict(line.outlook) if line.outlook else None
-
-
-def _shadow_json(rank: int, shadow: Shadow) -> dict[str, Any]:
-    return {
-        "rank": rank,
-        "models": list(shadow.models),
-        "skill": asdict(shadow.skill.estimate),
-        "side": asdict(shadow.side.estimate),
-        "outlook": _outlook_json(shadow.skill),
-        **{f"skill_{when}_cutoff": asdict(line.estimate) for when, line in shadow.split.items()},
-        "against": {name: asdict(line.estimate) for name, line in shadow.against.items()},
-        "against_advisor": asdict(shadow.against_advisor.estimate),
-        "answered": shadow.answered,
-        "failed": shadow.failed,
-        "failure_rate": round(shadow.failure_rate, 4),
-        "causes": dict(shadow.causes),
-        "calls": shadow.usage.calls,
-        "cost": float(shadow.usage.cost),
-    }
 
 
 def _lessons_json(lessons: Overview) -> dict[str, Any]:

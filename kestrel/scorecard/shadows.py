@@ -5,48 +5,43 @@ Skill is before the model's cost, which is shown beside it.
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from itertools import combinations
+from typing import Any
 
 import numpy as np
 
 from kestrel.domain.result import ShadowAnswer
 from kestrel.domain.ruling import Action, Usage
+from kestrel.scorecard.account import Figures
 from kestrel.scorecard.comparisons import Comparison, Line, difference, edge
 from kestrel.scorecard.intervals import Mask
 from kestrel.scorecard.scored import ScoredResults
+
+_Picks = tuple[Mask, Mask]
+"""Of the setups that have a result, those that an advisor answered on, and those that it took."""
 
 
 @dataclass(frozen=True, slots=True)
 class Shadow:
     name: str
-    models: Sequence[str]
-    skill: Line
-    side: Line
-    """What its choice of side and time added."""
-    split: Mapping[str, Line]
-    """Its skill `before` and `after` its knowledge cutoff, where it has one."""
+    lines: dict[str, Line]
+    """Its `skill`, its choice of `side`, and its skill either side of a knowledge cutoff."""
     against: Mapping[str, Line]
     """Its skill less that of each other shadow."""
     against_advisor: Line
-    answered: int
-    failed: int
-    causes: Mapping[str, int]
-    """Of having no answer, the failures among them."""
+    use: Figures
     last_error: str
-    usage: Usage
 
-    @property
-    def failure_rate(self) -> float:
-        return self.failed / max(1, self.answered + self.failed)
-
-
-@dataclass(frozen=True, slots=True, eq=False)
-class _Picks:
-    """One advisor's approvals among the setups that have a result."""
-
-    answered: Mask
-    proceed: Mask
+    def as_json(self) -> dict[str, Any]:
+        lines = self.lines | {"against_advisor": self.against_advisor}
+        ahead = lines["skill"].outlook
+        return {
+            **{key: asdict(line.estimate) for key, line in lines.items()},
+            "against": {name: asdict(line.estimate) for name, line in self.against.items()},
+            "outlook": ahead and asdict(ahead),
+            **self.use,
+        }
 
 
 def rank_shadows(
@@ -62,9 +57,7 @@ def rank_shadows(
 
 
 def shadows_comparison(shadows: Sequence[Shadow]) -> Comparison:
-    lines = []
-    for shadow in shadows:
-        lines += [shadow.skill, shadow.side, *shadow.split.values()]
+    lines = [line for shadow in shadows for line in shadow.lines.values()]
     pairs = [one.against[other.name] for one, other in combinations(shadows, 2)]
     pairs += [shadow.against_advisor for shadow in shadows]
     lines += [pair for pair in pairs if pair.estimate.count]
@@ -80,10 +73,8 @@ def shadows_comparison(shadows: Sequence[Shadow]) -> Comparison:
 
 def _picks(results: ScoredResults, answers: Sequence[ShadowAnswer]) -> _Picks:
     said = {answer.decision_id: answer.action for answer in answers if answer.answered}
-    return _Picks(
-        results.where(lambda scored: scored.decision_id in said),
-        results.where(lambda scored: said.get(scored.decision_id) is Action.PROCEED),
-    )
+    answered = results.where(lambda row: row.decision_id in said)
+    return answered, results.where(lambda row: said.get(row.decision_id) is Action.PROCEED)
 
 
 def _shadow(
@@ -93,44 +84,46 @@ def _shadow(
     picks: Mapping[str, _Picks],
     cutoff: int | None,
 ) -> Shadow:
-    own, peers = picks[name], results.peers
+    answered, took = picks[name]
 
-    def skill(label: str, period: Mask) -> Line:
-        among = own.answered & period
-        picked = own.proceed & among
-        return edge(label, peers(among).lead(picked, among), picked, among)
+    def against(label: str, their_answers: Mask, their_picks: Mask) -> Line:
+        one, two = took & their_answers, their_picks & answered
+        return edge(label, results.peers(answered & their_answers).lead(one, two), one, two)
 
-    def against(other: str, theirs: _Picks) -> Line:
-        one, two = own.proceed & theirs.answered, theirs.proceed & own.answered
-        lead = peers(own.answered & theirs.answered).lead(one, two)
-        return edge(f"{name} minus {other}", lead, one, two)
-
-    split = {}
+    side = results.peers(answered).side(took, answered)
+    lines = {
+        "skill": against(f"Skill of {name}", answered, answered),
+        "side": difference(f"{name}'s choice of side and time", side),
+    }
     if cutoff is not None:
         known = results.time < cutoff
-        split["before"] = skill(f"Skill of {name}, up to its cutoff", known)
-        split["after"] = skill(f"Skill of {name}, after its cutoff", ~known)
-    live = _Picks(results.answered, results.proceed)
-    side = peers(own.answered).side(own.proceed, own.answered)
-    unanswered = [answer for answer in answers if not answer.answered]
-    return Shadow(
-        name,
-        sorted({answer.model for answer in answers}),
-        skill(f"Skill of {name}", np.ones_like(own.answered)),
-        difference(f"{name}'s choice of side and time", side),
-        split,
-        {other: against(other, theirs) for other, theirs in picks.items() if other != name},
-        against("the live advisor", live),
-        answered=len(answers) - len(unanswered),
-        failed=sum(answer.failed for answer in answers),
-        causes=dict(sorted(Counter(str(answer.cause) for answer in unanswered).items())),
-        last_error=unanswered[-1].detail if unanswered else "",
-        usage=sum((answer.usage for answer in answers), Usage()),
-    )
+        for when, words, period in (("before", "up to", known), ("after", "after", ~known)):
+            label = f"Skill of {name}, {words} its cutoff"
+            lines[f"skill_{when}_cutoff"] = against(label, period, period)
+    others = {n: against(f"{name} minus {n}", *theirs) for n, theirs in picks.items() if n != name}
+    live = against(f"{name} minus the live advisor", results.answered, results.proceed)
+    last_error = next((each.detail for each in reversed(answers) if not each.answered), "")
+    return Shadow(name, lines, others, live, _use(answers), last_error)
+
+
+def _use(answers: Sequence[ShadowAnswer]) -> Figures:
+    """`causes` are those of having no answer, the failures among them."""
+    causes = Counter(str(answer.cause) for answer in answers if not answer.answered)
+    answered, failed = len(answers) - causes.total(), sum(answer.failed for answer in answers)
+    usage = sum((answer.usage for answer in answers), Usage())
+    return {
+        "models": sorted({answer.model for answer in answers}),
+        "answered": answered,
+        "failed": failed,
+        "failure_rate": round(failed / max(1, answered + failed), 4),
+        "causes": dict(sorted(causes.items())),
+        "calls": usage.calls,
+        "cost": float(usage.cost),
+    }
 
 
 def _standing(shadow: Shadow) -> tuple[bool, int, float, str]:
     """The sort key of the ranking. A shadow with too few picks for an interval comes last."""
-    skill = shadow.skill.estimate
+    skill = shadow.lines["skill"].estimate
     leads = sum((line.estimate.value or 0) > 0 for line in shadow.against.values())
     return skill.low is None, -leads, np.inf if skill.value is None else -skill.value, shadow.name

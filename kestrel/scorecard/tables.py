@@ -108,8 +108,8 @@ def difference(card: Scorecard) -> Iterator[Table]:
     def row(label: str, setups: float, r: float) -> tuple[str, str, str]:
         return label, f"{setups:,}", f"{r:+z,.1f}"
 
-    count, total = len(card.advised.trades), card.advised.total_r
-    rows = [row(alone, len(card.alone.trades), card.alone.total_r)]
+    count, total = len(card.advised.trades), card.advised.account["total_r"]
+    rows = [row(alone, len(card.alone.trades), card.alone.account["total_r"])]
     rows += [row(words.cause(name), **c) for name, c in card.difference.items() if c["setups"]]
     rows.append(row(advised, count, total))
     if sizes := card.smaller_sizes:
@@ -159,16 +159,12 @@ def comparison(compared: Comparison) -> Table:
 
 def shadows(card: Scorecard) -> Table:
     """A model with no prices shows no cost."""
-    rows = [
-        (
-            f"{rank}. {shadow.name} ({' and '.join(shadow.models)})",
-            f"{shadow.answered:,}",
-            f"{shadow.failure_rate:.1%}",
-            f"{shadow.usage.calls:,}",
-            f"{shadow.usage.cost:,.2f}" if shadow.usage.cost or not shadow.usage.calls else "n/a",
-        )
-        for rank, shadow in enumerate(card.shadows, 1)
-    ]
+    rows = []
+    for rank, shadow in enumerate(card.shadows, 1):
+        use, forms = shadow.use, ["{answered:,}", "{failure_rate:.1%}", "{calls:,}"]
+        forms.append("n/a" if use["calls"] and not use["cost"] else "{cost:,.2f}")
+        cells = (form.format_map(use) for form in forms)
+        rows.append((f"{rank}. {shadow.name} ({' and '.join(use['models'])})", *cells))
     return Table(("", "Answered", "Failed", "Calls", "Cost"), rows)
 
 

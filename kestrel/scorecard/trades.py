@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
@@ -10,8 +9,8 @@ import numpy as np
 
 from kestrel.domain.market import Candles, Floats, Times
 from kestrel.domain.times import DAY, HOUR, iso, span_text
-from kestrel.scorecard.account import ClosedTrade, Curve
-from kestrel.scorecard.intervals import grouped
+from kestrel.scorecard.account import ClosedTrade, Curve, Figures
+from kestrel.scorecard.intervals import grouped, rounded
 
 _YEAR = 365
 _HOURS = 1, 4, 12, 24, 72, 168, 720
@@ -21,56 +20,35 @@ Breakdown = dict[str, dict[str, float]]
 """By key, the `trades`, their `net` and their `r`."""
 
 
-@dataclass(frozen=True, slots=True)
-class Statistics:
-    """Each is None where it has no value, as a profit factor has none without a loss."""
-
-    win_rate: float | None
-    profit_factor: float | None
-    expectancy_r: float | None
-    sharpe: float | None
-    sortino: float | None
-    cagr_pct: float | None
-    mean_holding_hours: float | None
-    longest_holding_hours: float | None
-
-
-def statistics(trades: Sequence[ClosedTrade], curve: Curve, net_curve: Curve) -> Statistics:
+def statistics(trades: Sequence[ClosedTrade], curve: Curve, net_curve: Curve) -> Figures:
     """Only `cagr_pct` takes `net_curve`, which has the model's cost taken off."""
     net, r = np.array([t.net for t in trades]), np.array([t.r for t in trades])
     hours = np.array([t.closed - t.opened for t in trades]) / HOUR
     count = np.float64(len(trades))
-    years = np.ptp(curve.time) / DAY / _YEAR if len(curve.time) else np.nan
+    years = np.ptp(curve.time) / DAY / _YEAR if len(curve.time) else 0
     with np.errstate(all="ignore"):
-        figures = (
-            (net > 0).sum() / count,
-            net[net > 0].sum() / -net[net < 0].sum(),
-            r.sum() / count,
-            *_ratios(_daily_returns(trades, net, curve)),
-            100 * (np.power(net_curve.grown, 1 / years) - 1) if years else np.nan,
-            hours.sum() / count,
-            max(hours, default=np.nan),
-        )
-    return Statistics(*map(_figure, figures))
+        return {
+            "win_rate": _figure((net > 0).sum() / count),
+            "profit_factor": _figure(net[net > 0].sum() / -net[net < 0].sum()),
+            "expectancy_r": _figure(r.sum() / count),
+            **ratios(_daily_returns(trades, net, curve)),
+            "cagr_pct": _figure(100 * (np.power(net_curve.grown, 1 / years) - 1))
+            if years
+            else None,
+            "mean_holding_hours": _figure(hours.sum() / count),
+            "longest_holding_hours": _figure(max(hours, default=np.nan)),
+        }
 
 
-def marked_ratios(curve: Curve) -> dict[str, float | None]:
-    """Sharpe and Sortino with the swings of open positions, which closed PnL hides."""
-    sharpe, sortino = map(_figure, _ratios(np.array([*curve.daily_returns().values()])))
-    return {"marked_sharpe": sharpe, "marked_sortino": sortino}
-
-
-def _ratios(daily: Floats) -> tuple[float, float]:
-    """Sharpe and Sortino."""
-    if len(daily) < 2:
-        return math.nan, math.nan
+def ratios(daily: Floats, prefix: str = "") -> Figures:
+    daily = daily if len(daily) > 1 else np.zeros(2)
+    spreads = {"sharpe": daily.std(ddof=1), "sortino": np.sqrt(np.square(daily.clip(max=0)).mean())}
     yearly = daily.mean() * math.sqrt(_YEAR)
-    with np.errstate(all="ignore"):
-        return yearly / daily.std(ddof=1), yearly / np.sqrt(np.square(daily.clip(max=0)).mean())
+    return {prefix + name: _figure(yearly / (spreads[name] or np.nan)) for name in spreads}
 
 
 def _figure(number: float) -> float | None:
-    return round(float(number), 4) + 0.0 if np.isfinite(number) else None
+    return rounded(number) if np.isfinite(number) else None
 
 
 def _daily_returns(trades: Sequence[ClosedTrade], net: Floats, curve: Curve) -> Floats:
@@ -96,7 +74,7 @@ def breakdowns(trades: Sequence[ClosedTrade]) -> dict[str, Breakdown]:
         names, groups = grouped(keys)
         counts, nets, rs = (np.bincount(groups, values).tolist() for values in (None, net, r))
         return {
-            name(key): {"trades": n, "net": round(made, 2) + 0.0, "r": round(gain, 4) + 0.0}
+            name(key): {"trades": n, "net": rounded(made, 2), "r": rounded(gain)}
             for key, n, made, gain in zip(names, counts, nets, rs, strict=True)
         }
 

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from kestrel.domain.ruling import Outcome
 from kestrel.domain.text import counted, one_line
 from kestrel.lessons.overview import Overview
-from kestrel.scorecard.account import Pnl
+from kestrel.scorecard.account import Figures
 from kestrel.scorecard.comparisons import Comparison, Line
 from kestrel.scorecard.intervals import LONGEST_WAIT, MIN_COUNT, MIN_DAYS, Estimate, Outlook, Sign
 from kestrel.scorecard.shadows import Shadow
@@ -33,17 +33,20 @@ def cause(name: str) -> str:
     return name if name in _NO_LIMITS else f"limit {name}"
 
 
-def account(pnl: Pnl, traded: Line | None, calls: int, stoppers: Counter[str], setups: int) -> str:
+def account(
+    pnl: Figures, traded: Line | None, calls: int, stoppers: Counter[str], setups: int
+) -> str:
     """`stoppers` counts the setups that each cause kept from being traded."""
-    still_open = f" Open positions stand at {pnl.open_profit:+,} USDT." * bool(pnl.open_profit)
-    bill = f" The model cost {pnl.model_cost:,}." if pnl.model_cost else ""
-    if calls and not pnl.model_cost:
+    trades, closed, unrealised = pnl["trades"], pnl["closed_profit"], pnl["open_profit"]
+    still_open = f" Open positions stand at {unrealised:+,.2f} USDT." if unrealised else ""
+    bill = f" The model cost {pnl['model_cost']:,.2f}." if pnl["model_cost"] else ""
+    if calls and not bill:
         bill = " The model counts as free: it cost under a cent, or no price is set for it."
-    if pnl.trades:
-        made = f"{'made' if pnl.closed_profit >= 0 else 'lost'} {abs(pnl.closed_profit):,} USDT"
+    if trades:
+        made = f"{'made' if closed >= 0 else 'lost'} {abs(closed):,.2f} USDT"
         borne_out = traded and traded.estimate.sign is Sign.ABOVE
-        doubt = ", which could be luck" if pnl.closed_profit > 0 and not borne_out else ""
-        return f"{counted(pnl.trades, 'closed trade')} {made} after costs{doubt}.{still_open}{bill}"
+        doubt = ", which could be luck" if closed > 0 and not borne_out else ""
+        return f"{counted(trades, 'closed trade')} {made} after costs{doubt}.{still_open}{bill}"
     why = "" if setups else ": the strategies gave no setup"
     if stoppers:
         named = ", ".join(f"{count:,} by {cause(name)}" for name, count in stoppers.most_common(3))
@@ -148,9 +151,9 @@ def verdict(line: Line) -> str:
 def shadow_notes(shadows: Sequence[Shadow]) -> list[str]:
     notes = []
     for shadow in shadows:
-        if shadow.skill.outlook:
-            notes.append(outlook(shadow.skill.outlook, f"for {shadow.name}"))
-        if causes := ", ".join(f"{c.replace('_', ' ')} {n:,}" for c, n in shadow.causes.items()):
+        if ahead := shadow.lines["skill"].outlook:
+            notes.append(outlook(ahead, f"for {shadow.name}"))
+        if causes := tally(shadow.use["causes"]).replace("_", " "):
             last = f" The last: {one_line(shadow.last_error)}" if shadow.last_error else ""
             notes.append(f"No answer from {shadow.name}: {causes}.{last}")
     return notes
@@ -165,8 +168,8 @@ def library(lessons: Overview) -> str:
     if lessons.refused:
         text += f" ({lessons.refused:,} with no usable reply)"
     text += f". Lessons: {lessons.active:,} active, {lessons.retired:,} retired."
-    return f"{text} Their uses, audited: {effects(lessons.effects)}." if lessons.effects else text
+    return f"{text} Their uses, audited: {tally(lessons.effects)}." if lessons.effects else text
 
 
-def effects(counts: Mapping[str, int]) -> str:
-    return ", ".join(f"{effect} {count:,}" for effect, count in counts.items()) or "none yet"
+def tally(counts: Mapping[str, int]) -> str:
+    return ", ".join(f"{name} {count:,}" for name, count in counts.items())

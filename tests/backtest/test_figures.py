@@ -234,8 +234,8 @@ def test_the_worst_drawdown_is_no_less_than_the_one_that_halted_between_two_hour
         points.append(track(points[-1], account, DAY + minutes * MINUTE))
     hourly = [points[1], *points[4:]]
 
-    assert account_pnl(Curve.of(hourly), []).max_drawdown_pct == 10
-    assert account_pnl(Curve.of(hourly[1:]), []).max_drawdown_pct == 0.95
+    assert account_pnl(Curve.of(hourly), [])["max_drawdown_pct"] == 10
+    assert account_pnl(Curve.of(hourly[1:]), [])["max_drawdown_pct"] == 0.95
 
 
 def test_the_marked_ratios_follow_from_the_equity_at_midnight(runs, journal):

@@ -120,8 +120,8 @@ def test_the_best_of_many_stands_out_only_with_an_edge(edge, from_vetoes, from_t
         second, best = np.argsort(days.sum(axis=1))[-2:]
         both = best, 0 if best else second
         shaken = [(worth[n] + from_vetoes * random.normal(size=10)).tolist() for n in both]
-        noise = weigh(*(earning(days[n].tolist()) for n in both), 2, shaken, books=20)
-        verdicts.append(noise.stands_out)
+        noise = weigh(*(earning(days[n].tolist()) for n in both), shaken, books=20)
+        verdicts.append(noise["stands_out"])
 
     assert least <= np.mean(verdicts) <= most
 
@@ -129,6 +129,6 @@ def test_the_best_of_many_stands_out_only_with_an_edge(edge, from_vetoes, from_t
 def test_a_lead_needs_enough_trades_and_must_outlast_the_vetoes():
     def stands_out(trades, shaken):
         both = earning([1] * 25, trades), earning([0] * 25, trades)
-        return weigh(*both, 2, ([shaken] * 10, [0] * 10), books=2).stands_out
+        return weigh(*both, ([shaken] * 10, [0] * 10), books=2)["stands_out"]
 
     assert [stands_out(30, 25), stands_out(29, 25), stands_out(30, -1)] == [True, False, False]

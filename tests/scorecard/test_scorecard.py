@@ -70,12 +70,12 @@ async def test_an_advisor_that_sees_the_future_scores_clearly_above_zero_until_i
     assert "which is more than luck explains" in card.luck[0]
     card = billed
     assert line(card, "advisor", "model_minus_scanner").sign is Sign.BELOW
-    assert card.advised.account.profit > 0 > card.advised.account.net_profit
+    assert card.advised.account["profit"] > 0 > card.advised.account["net_profit"]
     assert card.advised.curve.equity[-1] == pytest.approx(
-        10_000 + float(card.advised.account.net_profit), abs=0.01
+        10_000 + float(card.advised.account["net_profit"]), abs=0.01
     )
-    assert card.advised.account.max_drawdown_pct >= -card.advised.account.return_pct > 0
-    assert card.opening[0].endswith(f"The model cost {card.advised.account.model_cost:,}.")
+    assert card.advised.account["max_drawdown_pct"] >= -card.advised.account["return_pct"] > 0
+    assert card.opening[0].endswith(f"The model cost {card.advised.account['model_cost']:,.2f}.")
 
 
 async def test_an_open_position_is_told_apart_from_closed_trades():
@@ -146,8 +146,8 @@ async def test_trades_agree_with_sums_worked_out_from_the_candles():
         assert result.r == pytest.approx(gain / float(abs(setup.entry - setup.stop)), abs=1e-5)
         total += gain * float(trade.quantity)
     assert {Exit.STOP, Exit.TARGET} <= {trade.exit for trade in trades}
-    assert card.advised.account.funding
-    assert float(card.advised.account.net_profit) == pytest.approx(total, abs=0.01)
+    assert card.advised.account["funding"]
+    assert float(card.advised.account["net_profit"]) == pytest.approx(total, abs=0.01)
     mean = sum(result.r for result in results) / len(results)
     assert line(card, "by_outcome", "approved").value == pytest.approx(mean, abs=1e-4)
 
@@ -263,7 +263,7 @@ def test_a_deposit_does_not_swell_the_return():
 
     account = scored([], curve).advised.account
 
-    assert (account.net_profit, account.return_pct) == (2000, 2.0)
+    assert (account["net_profit"], account["return_pct"]) == (2000, 2.0)
 
 
 def test_every_comparison_agrees_with_sums_on_paper():
@@ -310,8 +310,11 @@ def test_every_comparison_agrees_with_sums_on_paper():
         found = line(card, comparison, key)
         assert (found.value, found.count) == (pytest.approx(value, abs=1e-4), count), key
         assert found.sign is Sign.TOO_FEW
-    assert (card.advised.account.net_profit, card.advised.account.return_pct) == (100 - 30, 0.7)
-    assert card.advised.account.max_drawdown_pct == round(100 * (230 + 76) / (10_230 - 30), 2)
+    assert (card.advised.account["net_profit"], card.advised.account["return_pct"]) == (
+        100 - 30,
+        0.7,
+    )
+    assert card.advised.account["max_drawdown_pct"] == round(100 * (230 + 76) / (10_230 - 30), 2)
     assert (card.counts.setups, card.counts.results, card.counts.decisions) == (8, 7, 6)
     assert "too few" in card.luck[0]
 

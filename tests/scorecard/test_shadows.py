@@ -111,4 +111,4 @@ def test_a_shadow_that_never_answered_has_no_skill():
 def test_shadows_that_take_everything_are_said_to():
     first, _ = card_of(a=lambda n: True, b=lambda n: True).shadows
 
-    assert verdict(first.skill) == verdict(first.against["b"]) == "same picks"
+    assert verdict(first.lines["skill"]) == verdict(first.against["b"]) == "same picks"

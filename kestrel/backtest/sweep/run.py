@@ -6,8 +6,8 @@ winner is also weighed against luck.
 
 import math
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import asdict, dataclass
-from itertools import count, pairwise
+from dataclasses import dataclass
+from itertools import chain, pairwise, product
 from statistics import NormalDist, fmean, pvariance, variance
 from typing import Any
 
@@ -18,13 +18,15 @@ from kestrel.backtest.sweep.trial import Figure, SweepInputs, Trial, TrialFigure
 from kestrel.domain.errors import InputError
 from kestrel.domain.fills import NEVER
 from kestrel.domain.times import DAY, iso
-from kestrel.scorecard.intervals import enough
+from kestrel.scorecard.intervals import enough, rounded
 
 RUNS = 10
 """For the winner, and as many for its rival."""
 _ALPHA = 0.05
 Runner = Callable[[SweepInputs, Sequence[Trial]], Iterable[TrialFigures]]
 """Gives each trial's figures, in the order of the trials."""
+_Key = tuple[int, Period, int | None]
+"""A trial: its point's place in the grid, its period, and the seed of its noise."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,39 +41,27 @@ class Fold:
         return {"ranked_on": {"since": start, "until": cut}, "reported_on": later}
 
 
-@dataclass(frozen=True, slots=True)
-class Noise:
-    """Returns are percentages, on the ranking period."""
-
-    rival_rank: int
-    """Of the rules as they are, or of the second where those came first."""
-    winner_returns: Sequence[float]
-    rival_returns: Sequence[float]
-    """Each with a few approvals vetoed at random, lowest first."""
-    lead: float
-    needed: float
-    """Luck alone gives the best of this many rule books such a lead at most one time in twenty."""
-    too_few: bool
-    """Neither made enough trades for their luck to be measured."""
-    stands_out: bool
-
-
 def weigh(
-    winner: TrialFigures,
-    rival: TrialFigures,
-    rival_rank: int,
-    shaken: tuple[Sequence[float], Sequence[float]],
-    books: int,
-) -> Noise:
-    """Test the winner's lead against luck. `shaken` has each one's returns under random vetoes."""
+    winner: TrialFigures, rival: TrialFigures, shaken: Sequence[Sequence[float]], books: int
+) -> dict[str, Any]:
+    """Test the winner's lead against luck. `shaken` has each one's returns under random vetoes.
+
+    Luck alone gives the best of so many `books` the lead that is `needed` one time in twenty.
+    """
     ours, theirs = map(sorted, shaken)
     gaps = [one - other for one, other in zip(winner.by_day, rival.by_day, strict=True)]
     spread = math.sqrt(max(variance(ours) + variance(theirs), len(gaps) * pvariance(gaps)))
     needed = round(NormalDist().inv_cdf(1 - _ALPHA / books) * spread, 2)
     lead = round(winner.shown["return_pct"] - rival.shown["return_pct"], 2)
     too_few = not (_enough(winner) or _enough(rival))
-    stands_out = not too_few and lead > needed and fmean(ours) > fmean(theirs)
-    return Noise(rival_rank, ours, theirs, lead, needed, too_few, stands_out)
+    return {
+        "winner_returns": ours,
+        "rival_returns": theirs,
+        "lead": lead,
+        "needed": needed,
+        "too_few": too_few,
+        "stands_out": not too_few and lead > needed and fmean(ours) > fmean(theirs),
+    }
 
 
 def sweep(
@@ -86,70 +76,66 @@ def sweep(
 
     The rows and the noise are those of the last fold, which ranks on the most.
     """
-    done, size = count(1), len(points)
-    total = (len(folds) + 1) * size + 2 * (len(folds) - 1) + 2 * RUNS * (size > 1)
+    last, grid, found = folds[-1], range(len(points)), dict[_Key, TrialFigures]()
+    most = (len(folds) + 1) * len(grid) + 2 * (len(folds) - 1) + 2 * RUNS * (len(grid) > 1)
 
-    def run(trials: Sequence[Trial]) -> list[TrialFigures]:
-        found = {}
-        order = sorted(range(len(trials)), key=lambda n: _scan_of(trials[n]))
-        for n, figures in zip(order, runner(inputs, [trials[n] for n in order]), strict=True):
-            found[n] = figures
+    def run(wanted: Iterable[_Key]) -> None:
+        keys = sorted(set(wanted) - found.keys(), key=by_scan)
+        trials = [Trial(points[n].book, period, seed) for n, period, seed in keys]
+        for key, figures in zip(keys, runner(inputs, trials) if keys else (), strict=True):
+            found[key] = figures
             if progress is not None:
-                progress(next(done), total)
-        return [found[n] for n in range(len(trials))]
+                progress(len(found), most)
 
-    periods = *(fold.ranking for fold in folds), folds[-1].later
-    figures = run([Trial(point.book, period) for period in periods for point in points])
-    *rankings, later = (figures[at : at + size] for at in range(0, len(figures), size))
-    orders = [best_first(each, rank_by) for each in rankings]
-    current, ranked = next(n for n, point in enumerate(points) if point.current), orders[-1]
-    rival = ranked.index(current) or 1
-    trials = [
-        Trial(points[n].book, fold.later)
-        for fold, order in zip(folds[:-1], orders, strict=False)
-        for n in (order[0], current)
-    ]
-    for n in (ranked[0], ranked[rival]) if size > 1 else ():
-        trials += [Trial(points[n].book, folds[-1].ranking, seed) for seed in range(RUNS)]
-    figures, earlier = run(trials), 2 * (len(folds) - 1)
-    ours, theirs = [*figures[:earlier:2], later[ranked[0]]], [*figures[1:earlier:2], later[current]]
-    noise = None
-    if shaken := [each.shown["return_pct"] for each in figures[earlier:]]:
-        both = rankings[-1][ranked[0]], rankings[-1][ranked[rival]]
-        noise = asdict(weigh(*both, rival + 1, (shaken[:RUNS], shaken[RUNS:]), size))
+    def by_scan(key: _Key) -> tuple[int, int, str]:
+        """Trials that agree in this share a scan, if one follows the other."""
+        n, period, _ = key
+        return period.since or 0, period.until or 0, points[n].book.playbooks.model_dump_json()
 
-    def row(n: int, ranking: Sequence[TrialFigures], after: TrialFigures) -> dict[str, Any]:
+    def ranks(period: Period) -> list[int]:
+        return best_first([found[n, period, None] for n in grid], rank_by)
+
+    def row(n: int, fold: Fold) -> dict[str, Any]:
         book, _ = chosen(points[n].book, inputs.recording.signals, inputs.options)
+        ranking, later = (found[n, period, None].shown for period in (fold.ranking, fold.later))
         named = {"settings": points[n].settings, "rules_hash": book.hash}
-        return named | {"ranking": ranking[n].shown, "later": after.shown}
+        return named | {"ranking": ranking, "later": later}
 
-    later_ranks = {n: rank for rank, n in enumerate(best_first(later, rank_by), 1)}
-    return folds[-1].as_json() | {
+    run(product(grid, [*(fold.ranking for fold in folds), last.later], [None]))
+    current = next(n for n in grid if points[n].current)
+    ranked, later, noise = ranks(last.ranking), ranks(last.later), None
+    ours: list[_Key] = [(ranks(fold.ranking)[0], fold.later, None) for fold in folds]
+    theirs: list[_Key] = [(current, fold.later, None) for fold in folds]
+    place = ranked.index(current) or 1  # The rival is the second, where the current rules won.
+    rivals = (ranked[0], ranked[place]) if len(grid) > 1 else ()
+    shaken = [[(n, last.ranking, seed) for seed in range(RUNS)] for n in rivals]
+    run(chain(ours, theirs, *shaken))
+    if rivals:
+        winner, rival = (found[n, last.ranking, None] for n in rivals)
+        returns = [[found[key].shown["return_pct"] for key in keys] for keys in shaken]
+        noise = {"rival_rank": place + 1} | weigh(winner, rival, returns, len(grid))
+    return last.as_json() | {
         "rank_by": rank_by,
         "noise": noise,
         "rows": [
-            {"rank": rank, "later_rank": later_ranks[n]} | row(n, rankings[-1], later[n])
+            {"rank": rank, "later_rank": later.index(n) + 1} | row(n, last)
             for rank, n in enumerate(ranked, 1)
         ],
         "folds": [
-            fold.as_json() | row(order[0], ranking, our) | {"current": their.shown}
-            for fold, order, ranking, our, their in zip(
-                folds, orders, rankings, ours, theirs, strict=True
-            )
+            fold.as_json() | row(n, fold) | {"current": found[current, fold.later, None].shown}
+            for fold, (n, _, _) in zip(folds, ours, strict=True)
         ],
-        "out_of_sample": {"chosen": _in_a_row(ours), "current": _in_a_row(theirs)},
+        "out_of_sample": {
+            "chosen": _in_a_row([found[key] for key in ours]),
+            "current": _in_a_row([found[key] for key in theirs]),
+        },
     }
-
-
-def _scan_of(trial: Trial) -> tuple[int, int, str]:
-    """Trials that agree in this share a scan, if one follows the other."""
-    return trial.period.since or 0, trial.period.until or 0, trial.book.playbooks.model_dump_json()
 
 
 def _in_a_row(runs: Sequence[TrialFigures]) -> dict[str, Any]:
     grown = math.prod(1 + run.shown["return_pct"] / 100 for run in runs)
     return {
-        "return_pct": round(100 * (grown - 1), 2) + 0.0,
+        "return_pct": rounded(100 * (grown - 1), 2),
         **{name: sum(run.shown[name] for run in runs) for name in ("trades", "halts")},
         "mean_r": mean_r([result for run in runs for result in run.results]),
     }

@@ -19,7 +19,7 @@ from typing import Any, Literal, get_args
 
 import numpy as np
 
-from kestrel.advisor.rubric import LABEL, rubric_ruling
+from kestrel.advisor.rubric import RubricAdvisor
 from kestrel.advisor.settings import Language
 from kestrel.backtest.replay import Options, chosen
 from kestrel.backtest.simulation import Period, Recording, Simulation, closes_in
@@ -71,7 +71,7 @@ def run_trial(inputs: SweepInputs, trial: Trial) -> TrialFigures:
         file = None  # A fold may have none, which a backtest would take for a mistake.
     recording = replace(inputs.recording, signals=file)
     with closing(Simulation(recording, inputs.terms, book, trial.period, only_trades=True)) as run:
-        asyncio.run(run.run(_NoisyRubric(inputs.language, trial.noise), log=None))
+        asyncio.run(run.run(_NoisyRubric(inputs.language, False, trial.noise), log=None))
         return figures_of(run.trading(), len(run.halts))
 
 
@@ -89,21 +89,17 @@ def mean_r(results: Sequence[tuple[int, float]]) -> dict[str, Any]:
     return asdict(mean_at_one_look(days.astype(np.int64), r))
 
 
-@dataclass(frozen=True, slots=True)
-class _NoisyRubric:
-    language: Language
-    seed: int | None
+@dataclass(frozen=True)
+class _NoisyRubric(RubricAdvisor):
+    seed: int | None = None
 
     async def rule(self, question: Question, book: RuleBook) -> Advice:
-        """No brief is written, as nobody will read it."""
-        ruling = rubric_ruling(question, book.rubric, self.language)
-        if ruling.action is not Action.PROCEED:
-            return Advice(LABEL, ruling)
-        if self.seed is not None:
+        advice = await super().rule(question, book)
+        if self.seed is not None and advice.ruling and advice.ruling.action is Action.PROCEED:
             draw = hashlib.sha256(f"{self.seed} {question.setup.id}".encode()).digest()[:4]
             if int.from_bytes(draw) < NOISE_VETOES * 2**32:
-                ruling = replace(ruling, action=Action.VETO)
-        return Advice(LABEL, ruling, question.alarm)
+                return replace(advice, ruling=replace(advice.ruling, action=Action.VETO))
+        return advice
 
 
 _inputs: SweepInputs
