@@ -41,7 +41,7 @@ from kestrel.publiclog.keys import load_signer
 from kestrel.publiclog.stamps import read_roots
 from kestrel.rules.book import RuleBook
 from kestrel.rules.warnings import warning_lines
-from kestrel.system.network import LOOPBACK, listen
+from kestrel.system.network import listen
 
 _LEAST_FREE_MIB = 100
 _MOST_SKEW = SECOND
@@ -314,7 +314,7 @@ class _Doctor:
             return "off"
         webhook.required_secret()
         if daemon_pid(self._home) is None:
-            listen(LOOPBACK, webhook.port, "webhook.port").close()
+            listen(webhook.host, webhook.port, "webhook.host or webhook.port").close()
         if not (strategies := self._rules.signals.strategies):
             raise _WarningError("Every signal would be refused: rules/signals.yaml lists none.")
         return f"port {webhook.port}, for {', '.join(strategies)}"

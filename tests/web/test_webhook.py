@@ -125,9 +125,11 @@ def test_a_short_secret_stops_the_start_and_doctor_says_why(tmp_path):
 
 
 def test_a_port_that_is_taken_is_a_fault_and_stops_no_cycle(tmp_path):
-    with socket.create_server(("127.0.0.1", 0)) as taken:
+    with socket.create_server(("127.0.0.2", 0)) as taken:
         port = taken.getsockname()[1]
-        with Rig(tmp_path, webhook__port=port, webhook__secret=SECRET) as rig:
-            assert f"cannot listen on 127.0.0.1:{port}" in rig.kestrel("doctor").stdout
-            rig.start().until_logged(f"cannot listen on 127.0.0.1:{port}")
+        with Rig(
+            tmp_path, webhook__host="127.0.0.2", webhook__port=port, webhook__secret=SECRET
+        ) as rig:
+            assert f"cannot listen on 127.0.0.2:{port}" in rig.kestrel("doctor").stdout
+            rig.start().until_logged(f"cannot listen on 127.0.0.2:{port}")
             assert "rules/signals.yaml lists none" in rig.kestrel("doctor").stdout
