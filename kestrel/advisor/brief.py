@@ -164,9 +164,9 @@ def _facts(
         lines[Fact.CASCADE] = f"Liquidation cascade: {_cascade(setup)}"
     named = Fact.OPEN_INTEREST, *book.rubric.facts, *(reading.fact for reading in readings.values())
     for name in (_SHOWN_AS.get(name, name) for name in named):
-        kind = _masked_kind(name, masker)
-        if name in known and name not in (*lines, Fact.CASCADE, Fact.NEWS) and not kind.level:
-            lines[name] = kind.line(known[name])
+        new = name in known and name not in (*lines, Fact.CASCADE, Fact.NEWS)
+        if new and not kind_of(name).level:
+            lines[name] = _masked_kind(name, masker).line(known[name])
     if (event := question.event) and "hours_to_event" in lines:
         lines["hours_to_event"] += f", {_quoted(masker.mask(event.name, event.time))}"
     for name, line in lines.items():

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import lru_cache
 
 from kestrel.domain.coins import ACRONYMS, NAMES, ORDINARY_WORDS
 from kestrel.domain.context import coin_of
@@ -48,7 +49,7 @@ class CoinFinder:
 
     def named_in(self, title: str, generous: bool = False) -> tuple[str, ...]:
         """Every coin that the title names. If `generous`, Blur and Dash are names too."""
-        found = self._found(_words(title), _sure(title), generous)
+        found = self._found(_words(title), title, generous)
         return tuple(sorted({coin for coin, _ in found}))
 
     def meant_by(self, subject: str, title: str) -> tuple[str, ...]:
@@ -57,15 +58,15 @@ class CoinFinder:
         That is so where a coin's name ends it: "the gaming chain Ronin", but not "Ronin's founder".
         """
         bracket = re.search(rf"{re.escape(subject)} ?\(\w+\)", title, re.IGNORECASE)
-        coins, sure = set[str](), _sure(title)
+        coins = set[str]()
         for part in _BETWEEN_NAMES.split(_ITS_PLACE.sub("", bracket[0] if bracket else subject)):
             words = _words(_ITS_OWN_IN_CHINESE.sub(" ", part.strip()))
-            for coin, end in self._found(words, sure, generous=True):
+            for coin, end in self._found(words, title, generous=True):
                 if _ITS_OWN.issuperset(word.lower() for word in words[end:]):
                     coins.add(coin)
         return tuple(sorted(coins))
 
-    def _found(self, words: list[str], sure: set[str], generous: bool) -> Iterator[tuple[str, int]]:
+    def _found(self, words: list[str], title: str, generous: bool) -> Iterator[tuple[str, int]]:
         """Each coin, and where its name ends. The longest counts: Bitcoin Cash is not Bitcoin."""
         lower, at = [word.lower() for word in words], 0
         shouted = len(words) > 3 and all(word.isupper() or word.isdigit() for word in words)
@@ -80,8 +81,10 @@ class CoinFinder:
                     break
             at += length
             as_a_name = word[0].isupper() and not _AFTER_A_NAME.isdisjoint(lower[at : at + 1])
-            certain = length > 1 or word in sure or word[0] == "$" or as_a_name
-            if coin and (certain or not _in_doubt(word, coin, shouted, generous)):
+            if not coin:
+                continue
+            certain = length > 1 or word[0] == "$" or as_a_name
+            if certain or not _in_doubt(word, coin, shouted, generous) or word in _sure(title):
                 yield coin, at
 
     def _ticker(self, word: str) -> str:
@@ -106,6 +109,7 @@ def _words(text: str) -> list[str]:
     return _TOKEN.findall(_QUOTED_IN.sub("", text))
 
 
+@lru_cache(maxsize=1)
 def _sure(title: str) -> set[str]:
     found = _NOT_IN_DOUBT.findall(title)
     return {word for groups in found for word in re.findall("[A-Z0-9]+", "".join(groups))}

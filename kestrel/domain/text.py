@@ -26,6 +26,8 @@ def as_text(text: str) -> str:
 
 def unescaped(cell: str) -> str:
     """The cell without the apostrophe that `as_text` adds."""
+    if "'" not in cell:
+        return cell
     bare = cell.lstrip("'")
     return bare if _NUMBER_OR_DATE.fullmatch(bare) else _ESCAPED.sub(r"\1", cell)
 

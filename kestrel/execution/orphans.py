@@ -103,6 +103,6 @@ class Orphans:
         return parts.clock.now() if parts.synced() else await self._exchange.signing_time()
 
 
-def _only_own(fills: Sequence[Fill], since: int) -> bool:
+def _only_own(fills: Sequence[Fill], since: float) -> bool:
     """Whether Kestrel, and nobody else, has traded since then."""
     return {bool(trade_id_of(fill.client_id)) for fill in fills if fill.time > since} == {True}

@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 from decimal import Decimal
-from typing import Any
 
 from kestrel.domain.market import History
 from kestrel.domain.setup import Features, Setup, Side
@@ -50,10 +49,22 @@ def signal_setups(
         raise SignalRefusedError(SignalRefusal.BAD_TARGET, _missing("target"))
     stop = price - _risk(signal, strategy, side, price, facts) * side.sign
     score = strategy.score if signal.score is None else signal.score
-    plan = signal.strategy, side, price, stop, signal.target
-    scored: dict[str, Any] = {"score": score, "parts": {"strategy": score}, "facts": facts}
-    whose: dict[str, Any] = {"strategy": signal.strategy, "gate": strategy.gate}
-    setups = list(strategy.setups(*plan, time=time, symbol=signal.symbol, **scored, **whose))
+    setups = list(
+        strategy.setups(
+            signal.strategy,
+            side,
+            price,
+            stop,
+            signal.target,
+            time=time,
+            symbol=signal.symbol,
+            score=score,
+            parts={"strategy": score},
+            facts=facts,
+            strategy=signal.strategy,
+            gate=strategy.gate,
+        )
+    )
     for setup in setups:
         if what := unsound(setup):
             reason = SignalRefusal.BAD_STOP if what == "stop-loss" else SignalRefusal.BAD_TARGET

@@ -6,7 +6,7 @@ Each call is booked beforehand, and retried within one deadline.
 import asyncio
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from typing import Any
 from weakref import WeakValueDictionary
@@ -155,7 +155,8 @@ class Sampler:
     ) -> Artefact:
         """`count` samples, or the first 80% where those are `settled`. Raises NoSampleError."""
         sampling = model.sampling | {"samples": count, "stable": self.caller.stable}
-        request = {"as_of": as_of, **sampling, **asdict(prompt)}
+        request = {"as_of": as_of, **sampling, "system": prompt.system, "user": prompt.user}
+        request["schema"] = prompt.schema
         draw = _Draw(digest(request), model, prompt, lane, stale)
         try:
             # Two coins can have the same brief at one close; the second reads the first's samples.
