@@ -28,14 +28,15 @@ def command(
     ] = None,
     home: HomeOption = None,
 ) -> None:
-    from kestrel.reports.scorecard import REPLAY_JOURNAL
-    from kestrel.web.console.guards import ensure_token
-
     if show_token or new_token:
+        from kestrel.web.console.guards import ensure_token
+
         print(ensure_token(existing_home(home), renew=new_token))
         return
     with until_stopped():
-        _shed_secrets()
+        _shed_secrets()  # First, or the slow imports would be done twice.
+        from kestrel.reports.scorecard import REPLAY_JOURNAL
+
         if replay is None:
             _serve(existing_home(home), port, None)
         elif not ((replay := replay.expanduser()) / REPLAY_JOURNAL).is_file():

@@ -53,6 +53,7 @@ class Matcher:
                 yield from (Match(term, starts[first], ends[last]) for term in terms)
 
 
+@lru_cache(maxsize=8192)
 def fold_form(form: str) -> str:
     """A form as it is compared. Empty where it has nothing that could be matched."""
     return " ".join(_fold(form)[0].split())
