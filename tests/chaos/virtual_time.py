@@ -9,6 +9,17 @@ import asyncio
 import selectors
 import time
 from contextlib import contextmanager
+from functools import wraps
+
+
+def in_virtual_time(test):
+    """For an async test with no thread and no async fixture, which a busy machine could fail."""
+
+    @wraps(test)
+    def run(**fixtures):
+        VirtualTime(1_800_000_000).run(test(**fixtures))
+
+    return run
 
 
 class VirtualTime(selectors.DefaultSelector):

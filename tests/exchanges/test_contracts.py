@@ -6,6 +6,7 @@ import pytest
 
 from kestrel.domain.trade import Exit, TradeState
 from kestrel.exchanges.okx import sizes
+from tests.chaos.virtual_time import in_virtual_time
 from tests.execution.rig import BTC
 from tests.loopback.venue import LoopbackVenue, Terms, steady
 from tests.loopback.venue.okx import account
@@ -142,6 +143,7 @@ async def test_a_position_that_shows_no_value_has_its_size_read_when_its_count_c
     assert (await okx.client.positions())[BTC].quantity == 2
 
 
+@in_virtual_time
 async def test_the_size_read_beside_the_quote_serves_the_entry(tmp_path):
     async with LoopbackVenue([steady(BTC, 100)], terms=Terms()) as venue:
         async with Site(tmp_path, venue, "okx").open() as opened:

@@ -19,6 +19,7 @@ from kestrel.exchanges.client import Pacer
 from kestrel.exchanges.connect import ccxt_client, open_exchange, open_source
 from kestrel.exchanges.port import KeyInfo, Reason, Rejected
 from kestrel.exchanges.settings import ExchangeSettings
+from tests.chaos.virtual_time import in_virtual_time
 from tests.execution.rig import BTC, ETH, settings_for
 from tests.loopback.venue import LoopbackVenue, steady
 from tests.support.builders import BAR, T0, a_history
@@ -96,6 +97,7 @@ async def test_after_a_rate_limit_no_more_candles_are_asked_for(rig):
     assert len(rig.venue.requests("candles")) == 1
 
 
+@in_virtual_time
 async def test_requests_refused_for_their_time_share_one_reading_of_the_clock(name):
     async with LoopbackVenue([steady(BTC, 100)], check_rate=False) as venue:
         client = open_exchange(settings_for(venue, name), False, timeout=30)
@@ -106,6 +108,7 @@ async def test_requests_refused_for_their_time_share_one_reading_of_the_clock(na
         await client.aclose()
 
 
+@in_virtual_time
 async def test_a_first_reading_of_the_clock_that_is_late_and_wrong_fails_no_request(name):
     async with LoopbackVenue([steady(BTC, 100)], check_rate=False) as venue:
         client = open_exchange(settings_for(venue, name), False, timeout=30)

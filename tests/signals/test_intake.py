@@ -131,7 +131,8 @@ def test_100_alerts_on_a_locked_journal_are_all_answered_and_the_close_is_first(
         with locked(rig.home.journal):
             bodies.append(message(ONE, "close", secret=SECRET))
             lines = [stack.enter_context(post(rig, body)) for body in bodies]
-            time.sleep(1)
+            for _ in range(2):  # Requests are read in turn, and these need no journal.
+                assert rig.http.get(f"{rig.url}/nowhere", timeout=60).status_code == 404
         assert [line.recv(4096).split()[1] for line in lines] == [b"200"] * 100
     until_flat(rig, ONE)
     assert (len(rig.signals()), rig.signals()[1]["action"]) == (101, "close")

@@ -166,10 +166,11 @@ def test_no_order_goes_after_a_signals_max_age(tmp_path):
 def test_no_entry_goes_after_a_close_that_came_while_leverage_was_set(tmp_path):
     with SignalRig(tmp_path, COINS[:2]) as rig:
         rig.start()
-        slow = rig.venue.inject("slow", "configure", seconds=2)
+        slow = rig.venue.inject(
+            "slow", "configure", seconds=2, before=partial(rig.send, ONE, "close")
+        )
         rig.send(ONE, "short")
-        rig.until(lambda: slow.fired)
-        rig.send(ONE, "close")
+        rig.until(lambda: slow.fired and len(rig.signals()) == 2)
         assert (rig.fates(), rig.venue.requests("entry")) == (["order_failed", "closed"], [])
 
 

@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-import time
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache
@@ -104,7 +103,9 @@ class BurstRig(SignalRig):
             return request.time >= then and request.signed and not request.refused
 
         self.until(lambda: self.venue.requests(accepted), "a request with the new time")
-        time.sleep(1.5)  # Signals are dated by another clock, which follows at the next tick.
+        # Signals are dated by another clock, which has followed once a second tick begins.
+        before = len(self.venue.requests("time"))
+        self.until(lambda: len(self.venue.requests("time")) >= before + 2, "two ticks")
 
     def ends(self):
         """By id, what `kestrel signal list` says of each signal. A repeat does not replace it."""

@@ -54,7 +54,7 @@ class SignalRig(Rig):
         super().__init__(root, histories=twins, **webhook | settings)
         self.venue.advance_to(self.setups[0].time + MINUTE)
         self.url = f"http://127.0.0.1:{self.port}/signal"
-        self.http = self._stack.enter_context(httpx.Client(trust_env=False, verify=False))
+        self.http = self._stack.enter_context(httpx.Client(trust_env=False, timeout=60))
         turn_off_built_in(self.home.rules)
         list_strategies(self.home.rules, **{MINE: {}, "other": {}})
 
