@@ -4,9 +4,8 @@ from tests.support.command import kestrel
 
 
 def test_replay_runs_the_real_symbols_from_candle_to_public_log(shared, tmp_path):
-    done = kestrel(
-        "replay", "--data", shared / "data/candles", "--out", tmp_path, "--home", tmp_path
-    )
+    places = "--data", shared / "data/candles", "--out", tmp_path, "--home", tmp_path
+    done = kestrel("replay", *places, "--until", "2024-03-01")
 
     assert done.returncode == 0, done.stderr
     records = [

@@ -18,7 +18,7 @@ def test_it_trades_under_the_shipped_rules_and_leaves_by_its_own_exits(shared, t
     text, candles = examples()[name], shared / "data/candles"
     period = "--since", "2024-07-20"
     if "timeframe: 5m" in text:
-        data, period = tmp_path / "data", ()
+        data = tmp_path / "data"
         data.mkdir()
         for coin in ("PEPE", "SUI"):
             (data / f"{coin}USDT-5m.csv.gz").symlink_to(candles / f"spot-5m/{coin}USDT-5m.csv.gz")

@@ -52,8 +52,9 @@ def write_asking_rules(folder):
 
 def book_with(**files):
     """The shipped book with some keys changed, as in `book_with(limits={"leverage": 5})`."""
-    values = shipped_book().model_dump()
-    return RuleBook.model_validate({name: values[name] | files.get(name, {}) for name in values})
+    parts = {name: getattr(shipped_book(), name) for name in RuleBook.model_fields}
+    changed = {name: parts[name].model_dump() | changes for name, changes in files.items()}
+    return RuleBook.model_validate(parts | changed)
 
 
 def a_setup(symbol="BTCUSDT", side=Side.LONG, score=85, time=T0, facts=None, **changes):

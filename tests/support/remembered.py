@@ -13,6 +13,7 @@ from tempfile import TemporaryDirectory
 from types import MethodType
 from unittest.mock import patch
 
+import httpx
 from ccxt.base.exchange import BaseExchange
 
 from kestrel.config.rule_files import load_rule_book, rule_paths
@@ -26,6 +27,7 @@ def install():
     _migrate_once()
     _read_rules_once()
     _alias_methods_once()
+    _read_certificates_once()
 
 
 def _migrate_once():
@@ -97,3 +99,16 @@ def _alias_methods_once():
         return names
 
     BaseExchange.__dir__ = unaliased
+
+
+def _read_certificates_once():
+    """Each new httpx client reads every authority's, which takes longer than most tests."""
+
+    @cache
+    def context(*variables, **options):
+        return httpx.create_ssl_context(**options)
+
+    def for_environment(**options):
+        return context(os.environ.get("SSL_CERT_FILE"), os.environ.get("SSL_CERT_DIR"), **options)
+
+    patch("httpx._transports.default.create_ssl_context", for_environment).start()

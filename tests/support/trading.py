@@ -61,6 +61,8 @@ class Site:
             journal = Journal(database, home.public_log, settings.mode, sign, alerts)
             parts = settings, home, journal, switch, alerts, add_note, timing
             async with open_trading(*parts) as trading:
+                # No candle comes that is not there already, so it asks again without a pause.
+                trading.market._timing = MarketTiming(pauses=(0, 0))
                 edges = {field.name: getattr(trading, field.name) for field in fields(trading)}
                 yield Opened(**edges, journal=journal, alerts=alerts)
 

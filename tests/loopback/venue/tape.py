@@ -129,25 +129,26 @@ class Tape:
         begin = int(times.searchsorted(-(-(since or 0) // timeframe) * timeframe))
         reach = (limit + 1) * ratio
         rows = range(begin, end)[:reach] if oldest else range(begin, end)[-reach:]
-        bars = [self._bar(row) for row in rows if times.item(row) not in self.missing]
+        bars = [bar for bar in self._bars(rows) if bar.time not in self.missing]
         if ratio > 1:
             spans = groupby(bars, lambda bar: bar.time // timeframe * timeframe)
             bars = [_joined(time, list(parts)) for time, parts in spans]
         return bars[:limit] if oldest else bars[-limit:]
 
-    def _bar(self, row):
-        candles = self.candles
-        time, opened = candles.time.item(row), candles.open.item(row)
-        if row < self.closed:
-            rest = (candles.high, candles.low, candles.close, candles.volume)
-            return Bar(time, opened, *(column.item(row) for column in rest))
-        price = float(self.price)
-        return Bar(time, opened, max(opened, price), min(opened, price), price, 0.0)
+    def _bars(self, rows):
+        c, price = self.candles, float(self.price)
+        columns = c.time, c.open, c.high, c.low, c.close, c.volume
+        values = zip(*(column[rows.start : rows.stop].tolist() for column in columns), strict=True)
+        bars = list(map(Bar._make, values))
+        for at in range(max(0, self.closed - rows.start), len(bars)):
+            time, opened, *_ = bars[at]
+            bars[at] = Bar(time, opened, max(opened, price), min(opened, price), price, 0.0)
+        return bars
 
     def day(self):
         """The last 24 hours as one bar."""
         first = max(0, self.closed - DAY // self.candles.timeframe)
-        bars = [self._bar(row) for row in range(first, max(1, self.closed))]
+        bars = self._bars(range(first, max(1, self.closed)))
         return _joined(bars[0].time, bars)
 
     def settlements(self, since, until):

@@ -1,5 +1,7 @@
 """Binance's public routes."""
 
+from functools import lru_cache
+
 from kestrel.domain.times import DAY, HOUR, parse_span
 from tests.loopback.venue.books import Refused
 from tests.loopback.venue.tape import next_funding
@@ -104,6 +106,7 @@ def candles(exchange, request):
     return [_candle(bar, timeframe) for bar in bars]
 
 
+@lru_cache(maxsize=20_000)
 def _candle(bar, timeframe):
     turnover = bar.volume * bar.close
     takers = [text(bar.volume / 2), text(turnover / 2), "0"]

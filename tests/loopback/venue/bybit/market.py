@@ -1,5 +1,7 @@
 """Bybit's public routes. Lists come newest first."""
 
+from functools import lru_cache
+
 from kestrel.domain.times import DAY, MINUTE
 from tests.loopback.venue.books import Refused
 from tests.loopback.venue.tape import next_funding
@@ -92,8 +94,12 @@ def candles(exchange, request):
     bars = tape.bars(exchange.now, timeframe, since, until, limit, oldest)
     if bars is None:
         raise Refused("parameter", "interval")
-    rows = [[*map(text, bar), text(bar.volume * bar.close)] for bar in reversed(bars)]
-    return {"category": "linear", "symbol": tape.symbol, "list": rows}
+    return {"category": "linear", "symbol": tape.symbol, "list": [*map(_candle, reversed(bars))]}
+
+
+@lru_cache(maxsize=20_000)
+def _candle(bar):
+    return [*map(text, bar), text(bar.volume * bar.close)]
 
 
 @routes.public("GET /v5/market/tickers", "quote")
