@@ -57,7 +57,8 @@ def add_custom(rules, text):
 def turn_on_examples(rules):
     path = rules / "playbooks.yaml"
     head, examples = path.read_text(encoding="utf-8").split("# custom:")
-    path.write_text(f"{head}custom:{re.sub('(?m)^# ?', '', examples)}", encoding="utf-8")
+    examples, rest = examples.split("\n\n", 1)
+    path.write_text(f"{head}{rest}custom:{re.sub('(?m)^# ?', '', examples)}\n", encoding="utf-8")
 
 
 def turn_off_built_in(rules):
