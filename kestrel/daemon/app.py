@@ -197,7 +197,7 @@ def _open_rules(
         if settings.mode == "live":
             gate(book)
         if lines := warning_lines(book, live=settings.mode == "live"):
-            alerts.event("\n".join(("Check the rules:", *lines)))
+            alerts.event(f"Check the rules. {'. '.join(lines)}")
 
     stand_in = partial(last_rule_book, journal.database) if journal.live_trades() else lambda: None
     return RuleReloader(home.rules, alerts, admit, stand_in=stand_in)

@@ -31,6 +31,7 @@ def test_the_error_for_a_second_release_home_has_each_step(tmp_path, command):
     done = kestrel(*command.split(), "--home", home)
 
     assert (done.returncode, done.stderr.count("no `score`")) == (2, 1)
+    assert OLD_PLAN in done.stderr.partition("must name both")[2].splitlines()[1]
     assert steps(done.stderr) == {
         ("signals", OLD_PLAN),
         *(("rubric", code) for code in ("masking", "alarm", "news")),

@@ -43,6 +43,7 @@ def test_a_playbook_added_while_it_runs_gets_its_history_and_a_misfit_is_refused
         edit(rules / "playbooks.yaml", "timeframe: 20m", "timeframe: 4h")
         rig.call(rig.daemon.reload)
         rig.until_logged("the rubric vetoes this experiment")
+        assert "\\n" not in rig.log()
         rig.step_to(close)
         rig.stop()
 

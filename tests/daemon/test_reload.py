@@ -48,3 +48,24 @@ def test_an_edit_serves_the_next_decision_and_a_broken_file_does_not_stop_tradin
         with closing(Database(rig.home.journal)) as journal:
             for book in (shipped_book(), edited):
                 assert queries.rule_book(journal, book.hash) == book
+
+
+def test_a_strategy_that_an_upgrade_refuses_still_closes_its_position(tmp_path):
+    with Rig(tmp_path, mode="testnet") as rig:
+        symbol, signals = rig.sound[0].symbol, rig.home.rules / "signals.yaml"
+
+        def send(action):
+            return rig.kestrel("signal", "send", symbol, action, "--strategy", "mine").returncode
+
+        signals.write_text("strategies: {mine: {stop_pct: 5, target: none}}")
+        rig.start().step_to(rig.sound[0].time)
+        assert send(rig.sound[0].side) == 0
+        rig.until_logged(f"Filled {symbol}")
+        rig.stop()
+        signals.write_text("strategies: {mine: {}}")
+
+        rig.start().until_logged("to upgrade: mine no longer gets a plan")
+        assert len(rig.venue.requests("stop")) == 1
+        assert not rig.venue.requests("close")
+        assert send("close") == 0
+        rig.until_logged(f"Closed {symbol} {rig.sound[0].side} (signal)")

@@ -57,7 +57,10 @@ class MistakesError(InputError):
     """Reads as one line a mistake, by file and line, and then one line a note."""
 
     def __init__(self, mistakes: Iterable[Mistake], notes: Iterable[Mistake] = ()) -> None:
-        self.mistakes, self.notes = tuple(sorted(set(mistakes))), sorted(notes)
+        self.mistakes = tuple(sorted(set(mistakes)))
+        # A note that mends a mistake comes first, as an alert may be cut short.
+        places = {mistake.place for mistake in self.mistakes}
+        self.notes = sorted(notes, key=lambda note: (note.place not in places, note))
         super().__init__(self.mistakes, self.notes)
 
     def __str__(self) -> str:
