@@ -9,7 +9,7 @@
 #   KESTREL_ALERTS__URLS (Apprise: Telegram, Discord, e-mail), KESTREL_ALERTS__HEARTBEAT_URL
 
 # paper is a dry run: no key, no order. testnet is the exchange's demo. live is real money.
-# A home serves one mode: for another, make a new home with `kestrel init DIR --from HOME`.
+# A home serves one mode: for another, make a new home with `kestrel init DIR --from HOME --mode MODE`.
 mode: paper
 
 exchange:

@@ -15,6 +15,7 @@ from sqlalchemy import text
 
 from kestrel.checks.audit import require_audit
 from kestrel.checks.probes import probe_models, probe_shadow, probe_sources
+from kestrel.checks.rules_check import strategies_of
 from kestrel.checks.sizes import size_lines, usual_size
 from kestrel.config.home import Home, daemon_pid
 from kestrel.config.rule_files import load_rule_book
@@ -139,9 +140,11 @@ class _Doctor:
         self._book = load_rule_book(self._home.rules)
         if self._loaded:
             self._book.playbooks.require_fit(parse_span(self._loaded.exchange.timeframe))
-        if lines := warning_lines(self._book, bool(self._loaded and self._loaded.mode == "live")):
+        live = bool(self._loaded and self._loaded.mode == "live")
+        if lines := warning_lines(self._book, live):
             raise _WarningError("\n".join(lines))
-        return f"{self._home.rules}, hash {self._book.hash[:12]}"
+        named = strategies_of(self._book, live)
+        return f"{self._home.rules}, hash {self._book.hash[:12]}\nStrategies: {named}"
 
     async def check_home(self) -> str:
         home = self._home

@@ -31,10 +31,11 @@ class Checked:
     mistakes: list[Mistake]
     warnings: list[Mistake]
     """What is allowed but can hardly be meant, and the upgrade steps that are left."""
+    live: bool
 
 
 def check_rules(folder: Path, home: Home) -> Checked:
-    book, mistakes, warnings = None, list[Mistake](), list[Mistake]()
+    book, mistakes, warnings, live = None, list[Mistake](), list[Mistake](), False
     try:
         draft, files = read_rule_files(folder)
         mistakes += (*_strays(folder), *_wording(files))
@@ -45,6 +46,7 @@ def check_rules(folder: Path, home: Home) -> Checked:
         mistakes += error.mistakes
     try:
         settings = load_settings(home)
+        live = settings.mode == "live"
         if book:
             misfits = book.playbooks.misfits(parse_span(settings.exchange.timeframe))
             mistakes += _placed(((("playbooks", *keys), why) for keys, why in misfits), files)
@@ -53,7 +55,17 @@ def check_rules(folder: Path, home: Home) -> Checked:
                 mistakes.append(Mistake(place, f"advisor.instructions: {why}"))
     except MistakesError as error:
         mistakes += error.mistakes
-    return Checked(book, sorted(set(mistakes)), sorted(warnings))
+    return Checked(book, sorted(set(mistakes)), sorted(warnings), live)
+
+
+def strategies_of(book: RuleBook, live: bool) -> str:
+    """What proposes trades under these rules, in words."""
+    running = book.scanned(live).running
+    names = (
+        *(name if name in book.playbooks.custom else f"{name} (an example)" for name in running),
+        *(f"{name} ({each.gate or 'signals'})" for name, each in book.signals.strategies.items()),
+    )
+    return ", ".join(names) or "none"
 
 
 def _placed(faults: Iterable[Fault], files: Node) -> Iterator[Mistake]:

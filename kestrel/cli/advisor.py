@@ -14,8 +14,7 @@ from rich.text import Text
 from kestrel.advisor.audit.record import FULL_SAMPLES, Audit
 from kestrel.advisor.audit.run import most_it_costs
 from kestrel.checks.audit import run_audit
-from kestrel.cli.common import CHECK_FAILED, HomeOption, JsonOption, print_json
-from kestrel.config.home import Home
+from kestrel.cli.common import CHECK_FAILED, HomeOption, JsonOption, home_or_defaults, print_json
 from kestrel.config.rule_files import load_rule_book
 from kestrel.config.settings import load_settings
 from kestrel.domain.ruling import Usage
@@ -43,7 +42,7 @@ def audit(
     home: HomeOption = None,
 ) -> None:
     """Run the gates that a model, prompt and rubric must pass before live trading."""
-    where = Home.find(home)
+    where = home_or_defaults(home)
     settings, book = load_settings(where), load_rule_book(where.rules)
     free = settings.news_reader is None
     samples = samples if samples and settings.advisor.provider != "rubric" else FULL_SAMPLES

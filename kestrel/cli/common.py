@@ -13,7 +13,27 @@ from typing import Annotated, Any
 import typer
 
 from kestrel.config.home import Home
+from kestrel.domain.errors import InputError
 from kestrel.domain.text import one_line
+
+# Root may read a home, as from cron, and an exit waits for nothing.
+_OPEN_TO_ROOT = {"status", "trades", "explain", "report", "backup", "log", "halt", "close", "stop"}
+
+
+def refuse_root(home: Home) -> None:
+    """Raises InputError for root in another user's home, whose daemon could not write its files."""
+    if os.geteuid() == 0 and home.state.is_dir() and (owner := home.state.stat().st_uid):
+        raise InputError(
+            f"{home.root.absolute()} belongs to user {owner}, whose daemon could not use files "
+            f"that root writes: run this with `kestrelctl`, or `sudo -u '#{owner}'`."
+        )
+
+
+def _as_its_owner(context: typer.Context, given: Path | None) -> Path | None:
+    if context.find_root().invoked_subcommand not in _OPEN_TO_ROOT:
+        refuse_root(Home.find(given))
+    return given
+
 
 DataOption = Annotated[Path, typer.Option(metavar="DIR", help="A folder of candle files.")]
 SignalsOption = Annotated[
@@ -48,6 +68,7 @@ HomeOption = Annotated[
         metavar="DIR",
         help="The folder with config/, rules/ and state/. Default: $KESTREL_HOME, else here.",
         show_default=False,
+        callback=_as_its_owner,
     ),
 ]
 LogOption = Annotated[
@@ -127,6 +148,15 @@ def existing_home(given: Path | None) -> Home:
     nearby = (*home.root.glob("*"), *home.root.resolve().parents)
     mistaken = any(os.path.lexists(Home(folder).lock_file) for folder in nearby)
     return home if named and not mistaken else home.require()
+
+
+def home_or_defaults(given: Path | None) -> Home:
+    """Find the home, for a command that runs on the shipped files in any other folder.
+
+    The folder that holds the homes is refused: there, --home has been forgotten.
+    """
+    home = Home.find(given)
+    return home.require() if any(home.root.glob("*/config/kestrel.yaml")) else home
 
 
 def columns(table: Sequence[Sequence[str]]) -> list[str]:

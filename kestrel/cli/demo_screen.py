@@ -114,7 +114,7 @@ class Screen:
         self.note("Next, write settings and rules of your own:")
         if not shutil.which("kestrel") and (activate := Path(sys.prefix, "bin/activate")).exists():
             self._say(f". {shlex.quote(str(activate))}", "cyan", 2)
-        self._say("kestrel init ~/trading/paper", "cyan", 2)
+        self._say("kestrel init ~/paper", "cyan", 2)
 
     def still_serving(self, address: str, console: str) -> None:
         self._say()

@@ -10,8 +10,7 @@ import typer
 
 from kestrel.checks.doctor import Check, CheckStatus, examine
 from kestrel.checks.trial_order import TrialOrder, prepare_trial
-from kestrel.cli.common import CHECK_FAILED, HomeOption, JsonOption, print_json
-from kestrel.config.home import Home
+from kestrel.cli.common import CHECK_FAILED, HomeOption, JsonOption, home_or_defaults, print_json
 from kestrel.domain.errors import InputError
 from kestrel.domain.fields import read_symbol
 from kestrel.domain.text import amount, one_line
@@ -43,16 +42,17 @@ def command(
         return checks
 
     async def try_order() -> list[Check]:
-        async with prepare_trial(Home.find(home), symbol and read_symbol(symbol)) as trial:
+        async with prepare_trial(home_or_defaults(home), symbol and read_symbol(symbol)) as trial:
             _confirm(trial, yes)
             return await shown(trial.steps())
 
-    checks = asyncio.run(try_order() if order else shown(examine(Home.find(home))))
+    checks = asyncio.run(try_order() if order else shown(examine(home_or_defaults(home))))
     failed = [check.name for check in checks if check.status is CheckStatus.FAILED]
+    passed = "The trial trade went as it should." if order else "No check failed."
     if as_json:
         print_json({"ok": not failed, "checks": [asdict(check) for check in checks]})
     else:
-        print(f"\nTo fix: {', '.join(failed)}." if failed else "\nNo check failed.")
+        print(f"\nTo fix: {', '.join(failed)}." if failed else f"\n{passed}")
     if failed:
         raise typer.Exit(CHECK_FAILED)
 

@@ -2,11 +2,11 @@
 
 import shlex
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
-from kestrel.cli.common import HomeOption
+from kestrel.cli.common import HomeOption, refuse_root
 from kestrel.commands.init import FREQTRADE_FILE, write_home
 from kestrel.config.home import Home
 
@@ -23,6 +23,10 @@ def command(
             help="Carry over this home's settings, rules, lessons, frozen artefacts and audit.",
         ),
     ] = None,
+    mode: Annotated[
+        Literal["paper", "testnet", "live"] | None,
+        typer.Option(help="Default: paper, a dry run."),
+    ] = None,
     home: HomeOption = None,
     preset: Annotated[
         str | None,
@@ -34,14 +38,13 @@ def command(
     ] = None,
 ) -> None:
     target = Home.find(folder or home)
-    for line in write_home(target, Home(source.expanduser()) if source else None, preset):
+    refuse_root(target)
+    for line in write_home(target, Home(source.expanduser()) if source else None, preset, mode):
         print(line)
     option = f"--home {shlex.quote(str(target.root))}"
-    if source:
-        print(
-            f"\nSet `mode` in {target.settings_file}. What the environment sets is not copied, and"
-            f"\ntwo homes that run together need ports of their own. Then: kestrel doctor {option}"
-        )
+    if source or mode in ("testnet", "live"):
+        hint = "" if mode else " A new home is a dry run, unless you give --mode."
+        print(f"\nThe environment gives the keys.{hint} Next: kestrel doctor {option}")
     elif preset == "freqtrade":
         print(
             f"\nCopy {target.root / FREQTRADE_FILE} to freqtrade's user_data/strategies: it starts"
@@ -49,7 +52,10 @@ def command(
             f"\n(`openssl rand -hex 16` makes one). Then: kestrel run {option}"
         )
     else:
-        print(f"\nCheck it with `kestrel doctor {option}`. A dry run (`mode: paper`) needs no key.")
+        print(
+            "\nWrite your strategy in rules/playbooks.yaml, or list one that sends signals in"
+            f"\nrules/signals.yaml. A dry run needs no key: kestrel run {option}"
+        )
     if preset == "counter-signal":
         print(
             "Every playbook here trades the mirror image of its signal. Beyond a dry run, give it"

@@ -22,7 +22,7 @@ _PANELS = {
     "Start": ("demo", "init", "run", "doctor"),
     "Operate": (
         *("status", "trades", "approve", "console", "halt", "resume", "close", "stop"),
-        *("note", "news", "fact", "signal", "alert", "explain", "rules", "advisor"),
+        *("note", "news", "fact", "signal", "alert", "explain", "rules", "advisor", "backup"),
     ),
     "Measure": ("data", "replay", "sweep", "report", "compare", "lessons"),
     "Publish": ("feed", "log"),

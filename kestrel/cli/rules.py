@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from kestrel.checks.rules_check import check_rules
+from kestrel.checks.rules_check import check_rules, strategies_of
 from kestrel.checks.rules_diff import diff_rules
 from kestrel.checks.rules_try import read_cases, sentence_case, try_case
 from kestrel.cli.common import (
@@ -67,6 +67,7 @@ def check(
     print(f"rules       {_shown(rules, own)}")
     print(f"settings    {_shown(own.settings_file, own)}")
     print(f"rules_hash  {checked.book.hash}")
+    print(f"strategies  {strategies_of(checked.book, checked.live)}")
     for warning in checked.warnings:
         print(f"warning     {warning}")
     print("No mistakes.")

@@ -3,8 +3,7 @@
 import gc
 import signal
 
-from kestrel.cli.common import HomeOption
-from kestrel.config.home import Home
+from kestrel.cli.common import HomeOption, home_or_defaults
 from kestrel.domain.errors import InputError
 
 
@@ -22,7 +21,7 @@ def command(home: HomeOption = None) -> None:
                 "STABLE_PROMPT_TIME is set. It draws one sample, which leaves no quorum, "
                 "so it is for `kestrel replay` alone: unset it to run the daemon"
             )
-        with watched_start(found := Home.find(home)):
+        with watched_start(found := home_or_defaults(home)):
             from kestrel.daemon.app import run_daemon
 
             gc.freeze()  # A search for garbage among all that was imported would stall an exit.

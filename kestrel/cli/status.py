@@ -6,8 +6,7 @@ from typing import Annotated
 
 import typer
 
-from kestrel.cli.common import HomeOption, JsonOption, columns, print_json
-from kestrel.config.home import Home
+from kestrel.cli.common import HomeOption, JsonOption, columns, existing_home, print_json
 from kestrel.domain.text import one_line
 from kestrel.reports.status import Status, read_status
 
@@ -26,7 +25,7 @@ def command(
     as_json: JsonOption = False,
     home: HomeOption = None,
 ) -> None:
-    own = Home.find(home)
+    own = existing_home(home)
     status = read_status(own, last)
     if as_json:
         print_json(asdict(status))

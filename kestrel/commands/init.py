@@ -7,10 +7,10 @@ from collections.abc import Iterator
 from importlib import resources
 from pathlib import Path
 
-from kestrel.config.carry import carried_settings
+from kestrel.config.carry import carried_settings, named_files
 from kestrel.config.home import DEFAULTS, Home
 from kestrel.domain.errors import InputError
-from kestrel.domain.text import shortened
+from kestrel.domain.text import counted, shortened
 from kestrel.journal.database import read_journal
 from kestrel.journal.lessons import copy_lessons
 from kestrel.system.files import drafted
@@ -30,68 +30,79 @@ strategies:
 """
 
 
-def write_home(home: Home, source: Home | None, preset: str | None = None) -> Iterator[str]:
+def write_home(
+    home: Home, source: Home | None, preset: str | None = None, mode: str | None = None
+) -> Iterator[str]:
     """Yields a line for each thing done. Trades, the log and keys stay with `source`."""
-    if source:
-        _check_source(source, home)
+    if source and source.require().root.resolve() == home.root.resolve():
+        raise InputError(f"--from: {source.root} is the new home itself: name another folder")
     if home.root.exists() and not home.root.is_dir():
         raise InputError(f"{home.root} is a file: name a folder, which need not exist yet")
-    texts = {} if preset is None else _preset_for(home, source, preset)
-    carried = carried_settings(source) if source else None
-    if source and carried:
-        fresh, texts[_SETTINGS] = not os.path.lexists(home.root / _SETTINGS), carried.text
-    home.prepare()
-    rules = _files(DEFAULTS / "rules") | (_files(source.rules) if source else {})
-    for folder, files in (("config", _files(DEFAULTS / "config")), ("rules", rules)):
-        for name, original in sorted(files.items()):
-            path = home.root / folder / name
-            if _copy(original, path, texts.get(Path(folder, name))):
-                yield f"wrote   {path}"
-            elif source and folder == "rules" and not filecmp.cmp(original, path, shallow=False):
-                yield f"kept    {path}, which differs from {original}"
-            else:
-                yield f"kept    {path}"
-    if FREQTRADE_FILE in texts:
-        path = home.root / FREQTRADE_FILE
-        yield f"{'wrote' if _copy(path, path, texts[FREQTRADE_FILE]) else 'kept':8}{path}"
-    if source:
-        yield from _carry(source, home)
-    if source and carried and not fresh:
-        yield f"No settings were carried over, as {home.settings_file} was there already."
-    elif source and carried:
-        copied = (name for name in carried.files if _copy(source.root / name, home.root / name))
-        yield from (f"wrote   {home.root / name}" for name in copied)
-        yield f"copied  settings, but for: {', '.join(carried.left_behind or ['mode'])}"
-
-
-def _preset_for(home: Home, source: Home | None, preset: str) -> dict[Path, str]:
-    """The preset's files. A home that would get only some of them is refused."""
-    texts = _preset_files(preset, home)
-    if source:
+    if source and preset is not None:
         raise InputError("--preset starts from the shipped rules: give it or --from, not both")
-    for name, text in texts.items():
-        if (path := home.root / name).exists() and path.read_bytes() != text.encode():
+    fresh = not os.path.lexists(home.root / _SETTINGS)
+    if mode and not fresh:
+        raise InputError(f"{home.settings_file} exists: name a new folder for a {mode} home")
+    files = _shipped() | ({} if preset is None else _preset_for(home, preset))
+    if source:
+        carried = carried_settings(source, mode or "paper")
+        # The schemas are this release's, whichever made the source.
+        theirs = {n: p for n, p in _files(source.rules).items() if n.parts[0] != "schemas"}
+        files |= {"rules" / name: path.read_bytes() for name, path in theirs.items()}
+        files |= {name: (source.root / name).read_bytes() for name in named_files(source) if fresh}
+        files[_SETTINGS] = carried.text.encode()
+    elif mode:
+        files[_SETTINGS] = files[_SETTINGS].replace(b"\nmode: paper", f"\nmode: {mode}".encode())
+    home.prepare()
+    written = [name for name in sorted(files) if _write(home.root / name, files[name])]
+    if len(written) == len(files):
+        yield f"wrote   {home.settings_file}, and the rule files in {home.rules}"
+    else:
+        yield from (f"wrote   {home.root / name}" for name in written)
+        yield f"kept    {counted(len(files) - len(written), 'file')} that {home.root} had already"
+    if not source:
+        return
+    for name, path in theirs.items():
+        if not filecmp.cmp(path, home.rules / name, shallow=False):
+            yield f"kept    {home.rules / name}, which differs from {path}"
+    yield f"copied  {', '.join(_carry(source, home))}"
+    if not fresh:
+        yield f"No settings were carried over, as {home.settings_file} was there already."
+        return
+    yield f"copied  settings, but for: {', '.join(('mode', *carried.left_behind))}"
+    if port := carried.webhook_port:
+        yield f"Signals come to port {port}: stop the daemon in {source.root}, to have them here."
+
+
+def _shipped() -> dict[Path, bytes]:
+    return {
+        folder / name: path.read_bytes()
+        for folder in ("config", "rules")
+        for name, path in _files(DEFAULTS / folder).items()
+    }
+
+
+def _preset_for(home: Home, preset: str) -> dict[Path, bytes]:
+    """The preset's files. A home that would get only some of them is refused."""
+    files = {name: text.encode() for name, text in _preset_files(preset, home).items()}
+    for name, content in files.items():
+        if (path := home.root / name).exists() and path.read_bytes() != content:
             raise InputError(f"{path} exists and is not the preset's: name a new folder")
-    return texts
-
-
-def _check_source(source: Home, home: Home) -> None:
-    if source.require().root.resolve() == home.root.resolve():
-        raise InputError(f"--from: {source.root} is the new home itself: name another folder")
+    return files
 
 
 def _carry(source: Home, home: Home) -> Iterator[str]:
     for what, old, new in (
-        ("frozen artefacts", source.artefacts, home.artefacts),
-        ("audits", source.audits, home.audits),
+        ("frozen answer", source.artefacts, home.artefacts),
+        ("audit", source.audits, home.audits),
     ):
         files = {name: path for name, path in _files(old).items() if path.suffix == ".json"}
-        yield f"copied  {what}: {sum(_copy(path, new / name) for name, path in files.items())}"
+        yield counted(sum(_write(new / n, path.read_bytes()) for n, path in files.items()), what)
     lessons = 0
     if source.journal.exists():
         with read_journal(source.journal) as theirs, write_journal(home) as ours:
             lessons = copy_lessons(theirs, ours)
-    yield f"copied  lessons: {lessons}"
+    yield counted(lessons, "lesson")
 
 
 def _files(folder: Path) -> dict[Path, Path]:
@@ -100,13 +111,13 @@ def _files(folder: Path) -> dict[Path, Path]:
     return {n: path for n, path in found.items() if not any(p.startswith(".") for p in n.parts)}
 
 
-def _copy(original: Path, path: Path, text: str | None = None) -> bool:
-    """Copy a file, or write `text` in its place. Returns False if `path` exists."""
+def _write(path: Path, content: bytes) -> bool:
+    """Returns False, and writes nothing, if `path` exists."""
     if os.path.lexists(path):
         return False
     path.parent.mkdir(parents=True, exist_ok=True)
     with drafted(path) as draft:
-        draft.write_bytes(original.read_bytes() if text is None else text.encode())
+        draft.write_bytes(content)
     return True
 
 

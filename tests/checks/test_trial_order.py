@@ -42,6 +42,7 @@ async def test_nothing_is_sent_until_the_symbol_is_typed(tmp_path, venue, monkey
     assert (done.returncode, "REAL MONEY" in done.stderr) == (code, True)
     assert bool(venue.requests(("place", "configure"))) == (code == 0)
     assert ("that is not BTCUSDT" in done.stderr) == (typed == "y\n")
+    assert ("The trial trade went as it should." in done.stdout) == (code == 0)
     assert ("confirm with --yes" in done.stderr) == (typed == "")
 
 

@@ -1,3 +1,5 @@
+import os
+import re
 from contextlib import closing
 
 import pytest
@@ -9,7 +11,9 @@ from kestrel.journal.database import Database
 from kestrel.journal.lessons import JournalLessons
 from tests.loopback.venue import LoopbackVenue, steady
 from tests.support.command import kestrel
+from tests.support.inbox import free_port
 from tests.support.lessons import a_lesson
+from tests.support.rule_files import edit
 from tests.support.trading import Site
 
 
@@ -134,3 +138,61 @@ def test_from_leaves_the_account_behind_under_pasted_no_break_spaces(tmp_path):
 def test_from_refuses_settings_that_it_cannot_copy_safely(tmp_path, settings, said):
     new, done = carry(tmp_path, settings)
     assert (done.returncode, said in done.stderr, new.root.exists()) == (2, True, False)
+
+
+@pytest.mark.parametrize("source", [(), ("--from", "old")])
+def test_a_home_for_another_mode_needs_no_edit_but_a_new_confirmation(
+    tmp_path, monkeypatch, source
+):
+    monkeypatch.chdir(tmp_path)
+    assert len(kestrel("init", "old").stdout.splitlines()) < 6
+    edit(tmp_path / "old/config/kestrel.yaml", "sub_account: false", "sub_account: true")
+    edit(tmp_path / "old/config/kestrel.yaml", "\nlessons:", "\nwebhook: {port: 8741}\nlessons:")
+    (tmp_path / "old/rules/schemas/signals.schema.json").write_text("an older release's")
+
+    done, new = kestrel("init", "new", "--mode", "live", *source), Home(tmp_path / "new")
+
+    assert re.findall(r"^ *(mode: \w+|sub_account: \w+)", new.settings_file.read_text(), re.M) == [
+        "mode: live",
+        "sub_account: false",
+    ]
+    assert files(new.rules) == files(DEFAULTS / "rules")
+    assert ("port 8741: stop the daemon in old" in done.stdout) == bool(source)
+    again = kestrel("init", "new", "--mode", "testnet", *source)
+    assert (again.returncode, "name a new folder" in again.stderr) == (2, True)
+
+
+@pytest.mark.parametrize("command", ["status", "run", "doctor", "advisor audit"])
+def test_the_folder_that_holds_the_homes_is_not_taken_for_one(tmp_path, monkeypatch, command):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("KESTREL_EXCHANGE__BASE_URL", f"http://127.0.0.1:{free_port()}")
+    kestrel("init", "live")
+    done = kestrel(*command.split())
+    assert (done.returncode, "not a Kestrel home" in done.stderr) == (2, True)
+    assert [path.name for path in tmp_path.iterdir()] == ["live"]
+
+
+def test_root_may_read_and_halt_another_users_home_but_not_write_to_it(tmp_path, monkeypatch):
+    kestrel("init", tmp_path)
+    if os.geteuid() == 0:
+        os.chown(tmp_path / "state", 1234, 1234)
+    monkeypatch.setattr(os, "geteuid", lambda: 0)
+    for command in ("advisor audit --home", "console --show-token --home", "init"):
+        done = kestrel(*command.split(), tmp_path)
+        assert (done.returncode, "sudo -u" in done.stderr) == (2, True)
+    assert not files(tmp_path / "state")
+    assert [kestrel(name, "--home", tmp_path).returncode for name in ("status", "halt")] == [0, 0]
+
+
+def test_rules_check_names_the_strategies_that_will_run(tmp_path):
+    def named():
+        return re.search("strategies  (.*)", kestrel("rules", "check", tmp_path).stdout)[1]
+
+    kestrel("init", tmp_path)
+    assert named().count("(an example)") == 3
+    edit(tmp_path / "config/kestrel.yaml", "mode: paper", "mode: live")
+    assert named() == "none"
+    with (tmp_path / "rules/playbooks.yaml").open("a") as file:
+        file.write("custom: {up: {long: close > open}}\n")
+    (tmp_path / "rules/signals.yaml").write_text("strategies: {tv: {stop_pct: 5, target: none}}")
+    assert named() == "up, tv (signals)"
