@@ -112,7 +112,7 @@ def test_a_move_that_the_exchange_refuses_is_on_no_page_as_the_stop_loss(
 ):
     monkeypatch.setattr("kestrel.commands.executor.CONFIRMED_WITHIN", 1)
     with Rig(tmp_path, mode="testnet") as rig, served(Console(rig.home)) as address:
-        rig.start(forked=True).step_to(rig.sound[0].time)
+        rig.start().step_to(rig.sound[0].time)
         (held,) = read_status(rig.home, 0).positions
         tighter = amount(round((Decimal(held.stop) + Decimal(held.entry)) / 2, 2))
         rig.venue.inject("refuse", "stop", code="margin", times=None)
