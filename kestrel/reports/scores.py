@@ -30,7 +30,7 @@ from kestrel.scorecard.scored import ScoredResult, scored_result
 _VALUES = attrgetter(*(field.name for field in fields(ScoredResult)))
 _SUMS = "quantity", "gross", "fees", "funding"
 _OF_A_TRADE = "decision_id", "plan.symbol", "decided", "closed", "exit", *_SUMS
-_UNSCORED = select(DecisionRow.id).except_(select(ScoreRow.decision_id))
+_UNSCORED = select(DecisionRow.id).where(col(DecisionRow.id).not_in(select(ScoreRow.decision_id)))
 _AT_A_TIME = 100
 
 

@@ -4,7 +4,7 @@ What judges the advisor or a rule holds under daily looks. Tables of all setups 
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
@@ -23,7 +23,7 @@ from kestrel.scorecard.intervals import (
     grouped,
     mean_at_one_look,
 )
-from kestrel.scorecard.scored import ScoredResult, ScoredResults
+from kestrel.scorecard.scored import ScoredResults
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,10 +57,7 @@ def compare(results: ScoredResults, cutoff: int | None = None) -> dict[str, Comp
         "relaxed_threshold": _relaxed(results),
         "words_or_confidence": _words_or_confidence(results),
         "lessons": _lessons(results),
-        "by_outcome": _grouped(results, "outcome", lambda row: row.outcome),
-        "by_playbook": _grouped(results, "playbook", lambda row: row.playbook),
-        "by_side": _grouped(results, "side", lambda row: row.side),
-        "by_symbol": _grouped(results, "symbol", lambda row: row.symbol),
+        **{f"by_{what}": _by(results, what) for what in ("outcome", "playbook", "side", "symbol")},
     }
 
 
@@ -95,17 +92,16 @@ def _advisor(results: ScoredResults) -> Comparison:
     )
     if "model" in lines:
         about += "The model's picks carry the cost of all its rulings, refusals included."
-    elif results.answered.any():
+    elif results["answered"].any():
         about += "No model was asked: the rubric, applied in code, was the advisor."
     return Comparison("Does the advisor pick better setups?", about, lines)
 
 
 def _picks(results: ScoredResults, period: Mask) -> dict[str, Line]:
     """Compare the mean R of each one's picks, so that merely refusing more earns nothing."""
-    days, r, where = results.days, results.r, results.where
-    asked = period & results.answered & (results.by_model if results.by_model.any() else True)
-    scanners = asked & where(lambda row: row.scanner_takes)
-    rubrics = asked & where(lambda row: row.rubric_takes)
+    days, r, by_model = results.days, results.r, results["model"]
+    asked = period & results["answered"] & (by_model if by_model.any() else True)
+    scanners, rubrics = asked & results["scanner_takes"], asked & results["rubric_takes"]
     peers = results.peers(asked)
     lines = {
         "scanner": level("The scanner alone would take", days.mean(r, scanners)),
@@ -116,8 +112,8 @@ def _picks(results: ScoredResults, period: Mask) -> dict[str, Line]:
         return edge(label, peers.lead(one, other, bill), one, other)
 
     gains = {"rubric_minus_scanner": gain("Rubric minus scanner", rubrics, scanners)}
-    taken, bill = asked & results.taken, results.model_r * period
-    if results.by_model.any():
+    taken, bill = asked & results.taken, results["model_r"] * period
+    if by_model.any():
         lines["model"] = level("The model takes", days.ratio(r * taken - bill, taken))
         gains["model_minus_scanner"] = gain("Model minus scanner", taken, scanners, bill)
         gains["model_minus_rubric"] = gain("Model minus rubric", taken, rubrics, bill)
@@ -127,9 +123,9 @@ def _picks(results: ScoredResults, period: Mask) -> dict[str, Line]:
 
 def _by_knowledge(results: ScoredResults, cutoff: int | None) -> Comparison:
     title = "Could the model have read about it?"
-    if cutoff is None or not results.by_model.any():
+    if cutoff is None or not results["model"].any():
         return Comparison(title, "", {})
-    known = results.time < cutoff
+    known = results["time"] < cutoff
     lines = {}
     for when, words, period in (("before", "Up to", known), ("after", "After", ~known)):
         picks = _picks(results, period)
@@ -145,7 +141,7 @@ def _by_knowledge(results: ScoredResults, cutoff: int | None) -> Comparison:
 
 def _vetoes(results: ScoredResults) -> Comparison:
     vetoed, taken = results.vetoed, results.taken
-    total = float((-results.r - results.model_r)[vetoed].sum())
+    total = float((-results.r - results["model_r"])[vetoed].sum())
     skill = results.peers(taken | vetoed, results.net).lead(taken, vetoed)
     return Comparison(
         "What did vetoes save or cost?",
@@ -166,7 +162,7 @@ def _switches(results: ScoredResults) -> Comparison:
     target[list(wanted)] = [contenders.get(key, np.nan) for key in wanted.values()]
     mean, paired = results.days.mean, ~np.isnan(target)
     original = mean(results.r, paired)
-    switched = mean(target - results.model_r, paired)
+    switched = mean(target - results["model_r"], paired)
     return Comparison(
         "Did a switch beat its original?",
         "Each SWITCH, against the setup that it pointed to, whether or not that was then traded.",
@@ -179,13 +175,11 @@ def _switches(results: ScoredResults) -> Comparison:
 
 
 def _flinches(results: ScoredResults) -> Comparison:
-    flinched = results.where(lambda row: row.flinched)
+    flinched, flinch_r, scale = results["flinched"], results["flinch_r"], results["position_scale"]
     doubtful, clean = results.mean_net(flinched), results.mean_net(results.taken & ~flinched)
-    flinch_r = results.column(lambda row: row.flinch_r)
-    scale = results.column(lambda row: row.position_scale)
     stop = results.days.exit_gain(flinch_r - results.r, flinched)
     both = results.days.exit_gain(flinch_r * scale - results.r, flinched)
-    shaken_out = sum(row.flinch_r < 0 < row.r for row in results.rows)
+    shaken_out = ((flinch_r < 0) & (results.r > 0)).sum()
     return Comparison(
         "Was a doubtful yes a worse one? (F-072)",
         "The first three lines keep the scanner's stop, to test the words alone. The last two are "
@@ -202,7 +196,7 @@ def _flinches(results: ScoredResults) -> Comparison:
 
 
 def _untraded(results: ScoredResults) -> str:
-    outcomes = [row.outcome for row in results.rows if row.taken]
+    outcomes = results["outcome"][results.taken].tolist()
     traded = outcomes.count(Outcome.APPROVED)
     if traded == len(outcomes):
         return ""
@@ -215,14 +209,14 @@ def _untraded(results: ScoredResults) -> str:
 
 def _risk_words(results: ScoredResults) -> Comparison:
     """One pair of lines for each risk word, the most used first."""
-    uses = defaultdict[str, list[int]](list)
+    uses = defaultdict[str, Mask](lambda: np.zeros_like(results.taken))
+    plain, lines = results.taken.copy(), {}
     for place in np.flatnonzero(results.taken).tolist():
         for word in results.rows[place].risk_words:
-            uses[word].append(place)
-    clean = results.mean_net(results.where(lambda row: row.taken and not row.risk_words))
-    lines, places = {}, np.arange(len(results.rows))
-    for word in sorted(uses, key=lambda word: (-len(uses[word]), word)):
-        worded = results.mean_net(np.isin(places, uses[word]))
+            uses[word][place], plain[place] = True, False
+    clean = results.mean_net(plain)
+    for word in sorted(uses, key=lambda word: (-uses[word].sum(), word)):
+        worded = results.mean_net(uses[word])
         lines[word] = level(word, worded)
         lines[f"{word}_minus_clean"] = difference(f"{word} minus no risk word", worded - clean)
     return Comparison(
@@ -235,10 +229,9 @@ def _risk_words(results: ScoredResults) -> Comparison:
 
 def _exits(results: ScoredResults) -> Comparison:
     title, mean, r = "What did the exit rules change?", results.days.mean, results.r
-    on = results.where(lambda row: row.managed_r is not None)
-    if not on.any():
+    managed = results["managed_r"]
+    if not (on := ~np.isnan(managed)).any():
         return Comparison(title, "", {})
-    managed = results.column(lambda row: row.managed_r or 0.0)
     taken, gain = on & results.taken, managed - r
     on_approvals, on_all = (results.days.exit_gain(gain, rows) for rows in (taken, on))
     return Comparison(
@@ -255,7 +248,7 @@ def _exits(results: ScoredResults) -> Comparison:
 
 
 def _relaxed(results: ScoredResults) -> Comparison:
-    let_in = results.where(lambda row: row.relaxed)
+    let_in = results["relaxed"]
     relaxed, others = results.mean_net(let_in), results.mean_net(results.taken & ~let_in)
     return Comparison(
         "What did the relaxed threshold let in? (F-229/F-230)",
@@ -269,13 +262,13 @@ def _relaxed(results: ScoredResults) -> Comparison:
 
 
 def _words_or_confidence(results: ScoredResults) -> Comparison:
-    def foretold(sign: Callable[[ScoredResult], float]) -> Statistic:
-        return results.days.correlation(results.column(sign), results.net, results.proceed)
-
-    words = foretold(lambda row: -len(row.risk_words))
-    confidence = foretold(lambda row: row.confidence)
+    doubts = np.array([len(row.risk_words) for row in results.rows], np.float64)
+    words, confidence = (
+        results.days.correlation(sign, results.net, results["proceed"])
+        for sign in (-doubts, results["confidence"])
+    )
     about = "How each went with the result, over every PROCEED: 1 is perfectly, 0 not at all."
-    if not results.by_model.any():
+    if not results["model"].any():
         about += " The rubric takes both from the same readings, so this is a test for a model."
     return Comparison(
         "Which foretold more: words or stated confidence?",
@@ -290,9 +283,8 @@ def _words_or_confidence(results: ScoredResults) -> Comparison:
 
 
 def _lessons(results: ScoredResults) -> Comparison:
-    had = results.where(lambda row: row.had_lessons)
-    used = results.where(lambda row: row.relied_on_lesson)
-    taken, vetoed = results.taken, results.vetoed & results.by_model
+    had, used = results["had_lessons"], results["relied_on_lesson"]
+    taken, vetoed = results.taken, results.vetoed & results["model"]
     relied, others = results.mean_net(taken & used), results.mean_net(taken & ~used)
     saved, other_vetoes = results.mean_saved(vetoed & used), results.mean_saved(vetoed & ~used)
     lines = {
@@ -313,10 +305,8 @@ def _lessons(results: ScoredResults) -> Comparison:
     )
 
 
-def _grouped(
-    results: ScoredResults, what: str, name_of: Callable[[ScoredResult], str]
-) -> Comparison:
-    names, groups = grouped(list(map(name_of, results.rows)))
+def _by(results: ScoredResults, what: str) -> Comparison:
+    names, groups = grouped(results[what].tolist())
     lines = {}
     for group, name in enumerate(names):
         rows = np.flatnonzero(groups == group)

@@ -1,9 +1,12 @@
 """Boils each decision and its result down to the few numbers that the scorecard compares."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
+from operator import attrgetter
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from kestrel.advisor.rubric import LABEL, rubric_ruling
 from kestrel.domain.decision import Decision
@@ -21,6 +24,14 @@ FLINCH = "flinch"
 _WHOLE = 0.9
 """The spread and the lot take a little off every order."""
 _THRESHOLD = "out_of_reach", Outcome.BELOW_THRESHOLD
+_COLUMNS = {
+    np.int64: "time",
+    object: "outcome playbook side symbol",
+    float: "r flinch_r managed_r model_r position_scale confidence",
+    bool: "model answered scanner_takes rubric_takes proceed taken relaxed flinched had_lessons "
+    "relied_on_lesson",
+}
+_RECORD = [(name, kind) for kind, names in _COLUMNS.items() for name in names.split()]
 
 
 @dataclass(slots=True)
@@ -150,35 +161,27 @@ def _cause(decision: Decision, book: RuleBook) -> str:
 
 
 class ScoredResults:
-    """The scored results as columns, with the days that every comparison shares."""
+    """The scored results as columns, with the days that every comparison shares.
+
+    None becomes NaN or False.
+    """
 
     def __init__(self, rows: Sequence[ScoredResult]) -> None:
-        self.rows = rows
-        self.time = np.array([row.time for row in rows], np.int64)
-        self.days = Days(self.time // DAY)
-        self._long = self.where(lambda row: row.side == "long")
-        self.r = self.column(lambda row: row.r)
-        self.model_r = self.column(lambda row: row.model_r)
-        self.net = self.r - self.model_r
-        self.answered = self.where(lambda row: row.answered)
-        self.by_model = self.where(lambda row: row.model is not None)
-        self.proceed = self.where(lambda row: row.proceed)
-        self.taken = self.where(lambda row: row.taken)
-        vetoed = Outcome.VETOED.value
-        self.vetoed = self.where(lambda row: row.outcome == vetoed)
+        values = map(attrgetter(*(name for name, _ in _RECORD)), rows)
+        self.rows, self._table = rows, np.fromiter(values, _RECORD, len(rows))
+        self.r, self.taken, self.days = self["r"], self["taken"], Days(self["time"] // DAY)
+        self.net, self._long = self.r - self["model_r"], self["side"] == "long"
+        self.vetoed = self["outcome"] == Outcome.VETOED.value
 
-    def column(self, value: Callable[[ScoredResult], float]) -> Floats:
-        return np.fromiter(map(value, self.rows), np.float64, len(self.rows))
-
-    def where(self, holds: Callable[[ScoredResult], bool]) -> Mask:
-        return np.fromiter(map(holds, self.rows), np.bool_, len(self.rows))
+    def __getitem__(self, name: str) -> NDArray[Any]:
+        return self._table[name].copy()
 
     def peers(self, among: Mask, r: Floats | None = None) -> Peers:
-        return Peers(self.time, self._long, self.r if r is None else r, among)
+        return Peers(self["time"], self._long, self.r if r is None else r, among)
 
     def mean_net(self, rows: Mask) -> Statistic:
         return self.days.mean(self.net, rows)
 
     def mean_saved(self, rows: Mask) -> Statistic:
         """What refusing these setups saved on average, less the cost of asking."""
-        return self.days.mean(-self.r - self.model_r, rows)
+        return self.days.mean(-self.r - self["model_r"], rows)

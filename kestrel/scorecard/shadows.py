@@ -73,8 +73,9 @@ def shadows_comparison(shadows: Sequence[Shadow]) -> Comparison:
 
 def _picks(results: ScoredResults, answers: Sequence[ShadowAnswer]) -> _Picks:
     said = {answer.decision_id: answer.action for answer in answers if answer.answered}
-    answered = results.where(lambda row: row.decision_id in said)
-    return answered, results.where(lambda row: said.get(row.decision_id) is Action.PROCEED)
+    answered = np.array([row.decision_id in said for row in results.rows], np.bool_)
+    took = np.array([said.get(row.decision_id) is Action.PROCEED for row in results.rows], np.bool_)
+    return answered, took
 
 
 def _shadow(
@@ -96,12 +97,12 @@ def _shadow(
         "side": difference(f"{name}'s choice of side and time", side),
     }
     if cutoff is not None:
-        known = results.time < cutoff
+        known = results["time"] < cutoff
         for when, words, period in (("before", "up to", known), ("after", "after", ~known)):
             label = f"Skill of {name}, {words} its cutoff"
             lines[f"skill_{when}_cutoff"] = against(label, period, period)
     others = {n: against(f"{name} minus {n}", *theirs) for n, theirs in picks.items() if n != name}
-    live = against(f"{name} minus the live advisor", results.answered, results.proceed)
+    live = against(f"{name} minus the live advisor", results["answered"], results["proceed"])
     last_error = next((each.detail for each in reversed(answers) if not each.answered), "")
     return Shadow(name, lines, others, live, _use(answers), last_error)
 
