@@ -7,11 +7,12 @@ import asyncio
 from collections.abc import Iterable, Iterator
 from dataclasses import fields
 from functools import cache, partial
+from itertools import starmap
 from operator import attrgetter
 from typing import Any
 
 from pydantic_core import from_json, to_json
-from sqlalchemy import ColumnElement
+from sqlalchemy import ColumnElement, Integer, column
 from sqlmodel import col, func, select
 
 from kestrel.domain.decision import Decision
@@ -31,7 +32,8 @@ _VALUES = attrgetter(*(field.name for field in fields(ScoredResult)))
 _SUMS = "quantity", "gross", "fees", "funding"
 _OF_A_TRADE = "decision_id", "plan.symbol", "decided", "closed", "exit", *_SUMS
 _UNSCORED = select(DecisionRow.id).where(col(DecisionRow.id).not_in(select(ScoreRow.decision_id)))
-_AT_A_TIME = 100
+_AT_A_TIME, _READ_AT_A_TIME = 100, 2000
+_ROWID = column("rowid", Integer)
 
 
 def keep_scores(
@@ -71,13 +73,21 @@ def read_scores(database: Database, since: int = 0) -> tuple[list[ScoredResult],
         first = min([since, *(values[2] for values in trades)])  # Some were decided before.
         # These come first, as the daemon may store their scores meanwhile.
         rows = {row.decision_id: row for row in _scored_now(database, first)}
-        for values in _values(database, col(ScoreRow.body), col(ScoreRow.time) >= first):
-            rows[values[0]] = ScoredResult(*values)
+        rows.update((row.decision_id, row) for row in _stored(database, first))
         # An id begins with its time.
         later = [row for key in sorted(rows) if (row := rows[key]).time >= since]
         return later, [_closed_trade(rows.get(values[0]), *values) for values in trades]
     except (ValueError, TypeError):
         raise JournalError(f"the journal {database.path} is damaged: restore a backup") from None
+
+
+def _stored(database: Database, since: int) -> Iterator[ScoredResult]:
+    """A part at a time, as fresh memory is slow. A score that is stored again moves to the end."""
+    done, last = 0, select(func.max(_ROWID)).select_from(ScoreRow)
+    while done < (database.read(last)[0][0] or 0):
+        part = _ROWID.between(done + 1, done := done + _READ_AT_A_TIME)
+        values = _values(database, col(ScoreRow.body), part & (col(ScoreRow.time) >= since))
+        yield from starmap(ScoredResult, values)
 
 
 def _values(database: Database, array: Any, which: ColumnElement[bool]) -> Any:

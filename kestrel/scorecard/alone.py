@@ -57,7 +57,7 @@ def difference(
     trade may block another. These count towards the cause that set them off.
     """
     theirs, ours = ({trade.decision_id: trade for trade in side} for side in (alone, advised))
-    causes = {row.decision_id: row.cause for row in rows}
+    causes = {row.decision_id: row.cause for row in rows if row.cause}
     gains, last = defaultdict[str, list[float]](list), dict[str, str]()
     either = sorted((theirs | ours).values(), key=attrgetter("opened"))  # Refusals come first.
     for trade in either:

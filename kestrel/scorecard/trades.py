@@ -36,7 +36,7 @@ def statistics(trades: Sequence[ClosedTrade], curve: Curve, net_curve: Curve) ->
             if years
             else None,
             "mean_holding_hours": _figure(hours.sum() / count),
-            "longest_holding_hours": _figure(max(hours, default=np.nan)),
+            "longest_holding_hours": _figure(hours.max(initial=-np.inf)),
         }
 
 

@@ -92,17 +92,15 @@ def against(line: Line, who: str, whom: str) -> str:
         cost = f", less the model's cost of {-gain.value:.4f} R each" if gain.value else ""
         return f"{opening} were the same as {whom}{cost}."
     if gain.sign is Sign.TOO_FEW or gain.value is None:
-        return f"There are too few results to tell whether {who} beat {whom} {_evidence(gain)}."
+        return (
+            f"There are too few results to tell whether {who} beat {whom}: the smaller set has "
+            f"{gain.count:,} on {counted(gain.days, 'day')}, and needs {MIN_COUNT} on {MIN_DAYS}."
+        )
     return f"{opening} {_COMPARED[gain.sign]} {whom}: {_each(gain)}."
 
 
 def _each(estimate: Estimate) -> str:
     return f"{figure(estimate)} R each (95% interval {interval(estimate)})"
-
-
-def _evidence(estimate: Estimate) -> str:
-    days = counted(estimate.days, "day")
-    return f"({estimate.count:,} on {days}; it takes {MIN_COUNT} on {MIN_DAYS} days)"
 
 
 def places(estimate: Estimate) -> int:
