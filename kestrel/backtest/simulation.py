@@ -12,7 +12,7 @@ from kestrel.context.recorded import RecordedContext, RecordedNotes
 from kestrel.domain.decision import Decision
 from kestrel.domain.engine_state import Performance
 from kestrel.domain.errors import InputError
-from kestrel.domain.fills import PaperSettings
+from kestrel.domain.fills import NEVER, PaperSettings
 from kestrel.domain.market import History, Instrument, Series
 from kestrel.domain.ports import Advisor, Alerts, Clock, Lessons, Notes, World
 from kestrel.domain.result import DecisionResult, Result
@@ -192,6 +192,13 @@ class Simulation:
         span = self.closes[0] - self.world.market.timeframe, self.closes[-1]
         file, strategies = recording.signals, book.signals.strategies
         self.signals = RecordedSignals(file, strategies, *span) if file else None
+        self._last_setup = NEVER
+        """Signals alone are judged on their own days, unless the period says otherwise."""
+        if self.signals and not book.playbooks.running:
+            times = [receipt.received for receipt in self.signals.in_period()]
+            since = min(times) // DAY * DAY if period.since is None else 0
+            self.closes = self.closes[bisect_left(self.closes, since) :]
+            self._last_setup = max(times) if period.until is None else NEVER
         self.scan = recording.scan(book.scanned(), self.closes[0], period.until)
         self.database = NoDatabase() if only_trades else Database(None)
         self.halts: list[Halt] = []
@@ -231,6 +238,10 @@ class Simulation:
         journal.listeners += [self.kept, questions] if shadowed else [self.kept]
         session.use(self.book)
         for at, close in enumerate(self.closes):
+            spent = self.clock.time >= self._last_setup and not close % DAY
+            if spent and not (session.tracker.setups or journal.live_trades()):
+                self.closes, self.period = self.closes[:at], replace(self.period, until=close)
+                break
             self.clock.time = close
             await session.exit(close, self.book)
             await session.decide(close, self.book)
@@ -261,7 +272,7 @@ class Simulation:
         """Whatever is still open ends at the last price."""
         journal, broker, market = session.journal, session.broker, self.world.market
         last_open = max(int(h.candles.time[-1:].max(initial=0)) for h in market.universe())
-        self.clock.time = end = last_open + market.timeframe
+        self.clock.time = end = min(last_open + market.timeframe, self.period.until or NEVER)
         for trade in journal.live_trades():
             await broker.close(trade.plan.symbol, Exit.END_OF_DATA)
         self.kept.add(session.tracker.finish(end))

@@ -146,7 +146,7 @@ def _print(swept: dict[str, Any]) -> None:
         "Choose by rank: choosing by the later figures would leave them testing nothing."
     )
     if swept["noise"]:
-        print(_noise(swept["noise"]))
+        print(noise_sentence(swept["noise"]))
 
 
 def _folds(folds: list[dict[str, Any]], room: int) -> Table:
@@ -179,9 +179,10 @@ def _settings(row: dict[str, Any], room: int) -> str:
     return "\n".join(lines) or "the rules as they are"
 
 
-def _noise(noise: dict[str, Any]) -> str:
+def noise_sentence(noise: dict[str, Any]) -> str:
     low, *_, high = noise["winner_returns"]
     verdict = "stands out from" if noise["stands_out"] else "does not stand out from"
+    against = "trails" if noise["lead"] < 0 else "leads"
     doubt = f"where luck could give the best of this grid {noise['needed']:.1f}"
     if noise["too_few"]:
         doubt = "on too few trades to tell that from luck"
@@ -189,8 +190,8 @@ def _noise(noise: dict[str, Any]) -> str:
         doubt = "but no longer does with those vetoes"
     return (
         f"\nThe first in rank {verdict} the noise. Vetoing {NOISE_VETOES:.0%} of its approvals at "
-        f"random moves its return between {low:+z.1f}% and {high:+z.1f}%. Its return leads number "
-        f"{noise['rival_rank']}'s by {noise['lead']:.1f} points, {doubt}."
+        f"random moves its return between {low:+z.1f}% and {high:+z.1f}%. Its return {against} "
+        f"number {noise['rival_rank']}'s by {abs(noise['lead']):.1f} points, {doubt}."
     )
 
 

@@ -70,6 +70,21 @@ def home(tmp_path):
     return tmp_path / "home"
 
 
+def test_signals_alone_are_judged_on_their_own_days_unless_a_period_is_given(data, tmp_path, home):
+    signals = write_signals(tmp_path, (T + 5 * HOUR, "long"), (T + 30 * HOUR, "close"))
+
+    def backtest(**period):
+        return kestrel.replay(data, tmp_path / "out", home=home, signals=signals, **period)
+
+    whole, own = backtest(since=iso(T - DAY), until=iso(T + 4 * DAY)), backtest()
+
+    assert (own["since"], own["until"]) == (iso(T), iso(T + 2 * DAY))
+    assert (whole["since"], whole["until"]) == (iso(T - DAY), iso(T + 4 * DAY))
+    assert own["alone"]["net_profit"] == whole["alone"]["net_profit"] != 0
+    assert abs(own["alone"]["cagr_pct"]) > abs(whole["alone"]["cagr_pct"])
+    assert 'class="alone"' in outputs(tmp_path)["report.html"].decode()
+
+
 def test_setups_csv_has_every_setup_traded_or_not(data, tmp_path):
     replay(data, tmp_path)
 

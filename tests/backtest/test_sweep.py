@@ -7,6 +7,7 @@ import pytest
 from distributed import LocalCluster
 
 from kestrel.backtest.sweep.grid import read_grid
+from kestrel.cli.sweep import noise_sentence
 from kestrel.config.home import DEFAULTS
 from tests.loopback.model import LoopbackModel
 from tests.support.builders import shipped_book
@@ -155,6 +156,18 @@ def test_it_takes_outside_signals_even_where_a_fold_has_none(data, tmp_path):
     assert (
         "no signal falls" in sweep(data, tmp_path, *options, "--since", "2025-01-14T22:00").stderr
     )
+
+
+def test_a_grid_of_only_the_present_rules_runs_on_a_pool(data, tmp_path):
+    done = sweep(data, tmp_path, "--workers", 2, "--json", grid="threshold.base: 80")
+
+    assert json.loads(done.stdout)["noise"] is None
+
+
+def test_a_winner_by_a_ratio_is_not_said_to_lead_in_a_return_that_trails(alone):
+    noise = json.loads(alone.stdout)["noise"] | {"lead": -2.1, "rival_rank": 3}
+
+    assert "Its return trails number 3's by 2.1 points" in noise_sentence(noise)
 
 
 def test_a_book_is_tried_once_however_it_is_spelt(tmp_path):
