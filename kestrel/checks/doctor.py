@@ -42,6 +42,7 @@ from kestrel.publiclog.keys import load_signer
 from kestrel.publiclog.stamps import read_roots
 from kestrel.rules.book import RuleBook
 from kestrel.rules.warnings import warning_lines
+from kestrel.scanner.plan import Plan
 from kestrel.system.network import listen
 
 _LEAST_FREE_MIB = 100
@@ -236,7 +237,8 @@ class _Doctor:
         if balance.equity <= 0:
             raise _WarningError("The account holds no USDT, so nothing can be traded.")
         account = AccountState(clock.now(), balance.equity, balance.available)
-        asked = (usual_size(source, *each, account, book) for each in contracts.items())
+        own = [plan for plan in self._plans().values() if not getattr(plan, "gate", None)]
+        asked = (usual_size(source, *c, account, book, own or [Plan()]) for c in contracts.items())
         sizes = _needed([size for size in await together(*asked) if size], "some hours of candles")
         return _told(size_lines(balance.equity, sizes), warn=not all(s.flinched for s in sizes))
 
@@ -290,9 +292,7 @@ class _Doctor:
         usual = book.limits.max_holding_hours
         if delay is None or parse_span(delay) >= usual * HOUR:
             return "a record waits until its position is closed"
-        running = book.scanned(live=True).running
-        plans = {name: running[name].plan for name in running} | book.signals.strategies
-        limits = {name: plan.time_limit or usual for name, plan in plans.items()}
+        limits = {name: plan.time_limit or usual for name, plan in self._plans().items()}
         if longer := [n for n, h in limits.items() if h == "none" or h * HOUR > parse_span(delay)]:
             raise _WarningError(
                 f"feed.delay is {delay}, and {some(longer)} can hold a position for longer, so the "
@@ -348,6 +348,10 @@ class _Doctor:
         if services:
             return f"addresses that are well formed: {len(services)}; nothing was sent"
         return "off"
+
+    def _plans(self) -> dict[str, Plan]:
+        running = self._rules.scanned(self._settings.mode == "live").running
+        return {name: running[name].plan for name in running} | self._rules.signals.strategies
 
     def _answering(self) -> tuple[MarketSource, ExchangeClock]:
         return _needed(self._exchange, "the exchange to answer")

@@ -1,4 +1,4 @@
-"""What a balance can trade, and which cap sets the size: for a first position and a usual stop."""
+"""What a balance can trade, and which cap sets the size: for a first position of its strategies."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -16,6 +16,7 @@ from kestrel.market.pages import sound
 from kestrel.rules.book import RuleBook
 from kestrel.rules.sizing import clean_quantity, under_minimum
 from kestrel.scanner.features import resample
+from kestrel.scanner.plan import Plan
 
 _HOURS = 96
 _SETTINGS = {
@@ -41,9 +42,14 @@ class Size:
 
 
 async def usual_size(
-    source: MarketSource, symbol: str, terms: Instrument, account: AccountState, book: RuleBook
+    source: MarketSource,
+    symbol: str,
+    terms: Instrument,
+    account: AccountState,
+    book: RuleBook,
+    plans: Sequence[Plan],
 ) -> Size | None:
-    """Size a first position at the symbol's median stop-loss. None with too few candles."""
+    """Size the plans' smallest position, at the symbol's median ATR. None with too few candles."""
     hours = min(_HOURS, source.page_size)
     since = (account.time // HOUR - hours) * HOUR
     candles = sound(await source.candles(symbol, HOUR, since, hours), since, account.time)
@@ -52,9 +58,14 @@ async def usual_size(
     atr = resample(candles, HOUR, min(book.playbooks.indicators.atr_bars, len(candles) // 2)).atr
     if not len(atr := atr[atr > 0]):
         return None
-    distance = to_decimal(float(np.median(atr)) * book.playbooks.breakout.stop_atr)
-    price = to_decimal(candles.close.item(-1))
-    cap, quantity = clean_quantity(book.limits, account, price, distance, terms)
+    price, most = to_decimal(candles.close.item(-1)), book.limits.risk_per_trade_pct
+    atr_pct = 100 * float(np.median(atr)) / float(price)
+    risk, distance = min(
+        ((min(p.risk_per_trade_pct or most, most), p.stop_distance(price, atr_pct)) for p in plans),
+        key=lambda each: each[0] / each[1],
+    )
+    limits = book.limits.model_copy(update={"risk_per_trade_pct": risk})
+    cap, quantity = clean_quantity(limits, account, price, distance, terms)
     lexicon = book.risk_lexicon
     scale = min(step.position_scale for step in (*lexicon.tiers, lexicon.losing_streak))
     least = to_step(quantity * scale, terms.lot, up=False)
@@ -66,7 +77,7 @@ def size_lines(equity: Decimal, sizes: Sequence[Size]) -> list[str]:
     tradable = [size for size in sizes if size.clean]
     lines = [
         f"{equity:,.0f} USDT can trade {len(tradable)} of {counted(len(sizes), 'symbol')}, "
-        "at a stop-loss as wide as in the last days."
+        "at your strategies' widest stop-loss."
     ]
     if small := [size.symbol for size in sizes if not size.clean]:
         lines.append(f"Under the exchange's smallest order: {some(small)}.")

@@ -9,7 +9,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from kestrel.domain.fields import Percent, Section, raise_faults
 from kestrel.domain.market import to_decimal
-from kestrel.domain.setup import Features, Setup, Side
+from kestrel.domain.setup import Setup, Side
 from kestrel.scanner.counter_signal import CounterSignal, recorded_as
 
 STOP_KEYS = ("stop", "stop_pct", "stop_atr")
@@ -95,11 +95,11 @@ class Plan(Section):
         usual = not (self.has_own_exits or self.written(TARGET_KEYS))
         return _USUAL_REWARD_RATIO if usual else self.reward_ratio
 
-    def stop_distance(self, entry: Decimal, facts: Features) -> Decimal:
+    def stop_distance(self, entry: Decimal, atr_pct: float) -> Decimal:
         """How far the stop-loss is, where no price is given for it."""
         if self.stop_pct:
             return entry * self.stop_pct / 100
-        atr = entry * to_decimal(facts.atr_pct) / 100
+        atr = entry * to_decimal(atr_pct) / 100
         return _DISTANCE.multiply(atr, to_decimal(self.stop_atr or _USUAL_STOP_ATR))
 
     def setups(

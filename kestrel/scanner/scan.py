@@ -141,7 +141,7 @@ def _setups_of(
         signal.name,
         side,
         entry,
-        entry - plan.stop_distance(entry, facts) * side.sign if stop is None else stop,
+        entry - plan.stop_distance(entry, facts.atr_pct) * side.sign if stop is None else stop,
         target,
         time=candles.time.item(row) + candles.timeframe,
         symbol=history.symbol,

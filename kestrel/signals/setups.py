@@ -83,7 +83,7 @@ def _risk(
     if signal.stop is None:
         if strategy.stop == "signal":
             raise SignalRefusedError(SignalRefusal.BAD_STOP, _missing("stop"))
-        risk = strategy.stop_distance(price, facts)
+        risk = strategy.stop_distance(price, facts.atr_pct)
         return risk if strategy.stop_pct else min(max(risk, nearest), furthest)
     risk = (price - signal.stop) * side.sign
     if risk <= 0:

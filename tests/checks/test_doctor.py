@@ -147,14 +147,20 @@ async def test_it_says_what_the_balance_can_trade_and_which_cap_sets_the_size(tm
     async with LoopbackVenue(histories, start=START + 5 * DAY, check_rate=False) as venue:
         site = Site(tmp_path, venue, "bybit", mode)
         by_risk = (await examined(site, "ok"))["size"]
+        venue.set_terms("ALPHAUSDT", min_notional=250)
+        signals = site.home.rules / "signals.yaml"
+        signals.write_text("strategies: {a: {stop_pct: 10, target: none, risk_per_trade_pct: 0.2}}")
+        own_plan = (await examined(site, "warning"))["size"]
+        signals.unlink()
         limits = site.home.rules / "limits.yaml"
         limits.write_text(limits.read_text().replace("exposure: 0.5 ", "exposure: 0.02 "))
-        venue.set_terms("ALPHAUSDT", min_notional=250)
         venue.set_terms("BRAVOUSDT", min_notional=150)
         capped = (await examined(site, "warning"))["size"].splitlines()
 
     assert "10,000 USDT can trade 3 of 3 symbols" in by_risk
     assert "set by risk_per_trade_pct for" in by_risk
+    assert "smallest order: ALPHAUSDT." in own_plan
+    assert "a trade risks 0.20%" in own_plan
     assert "can trade 2 of 3" in capped[0]
     assert capped[1:3] == [
         "Under the exchange's smallest order: ALPHAUSDT.",
