@@ -79,7 +79,7 @@ def listen(host: str, port: int, settings: str = "feed.host or feed.port") -> so
     except (OSError, UnicodeError) as error:
         cause = str(getattr(error, "strerror", error)).partition(" (while")[0]
         raise InputError(
-            f"cannot listen on {host}:{port}: {cause}. Stop what holds it, or set another {settings}"
+            f"cannot listen on {host}:{port}: {cause}. Free it, or set another {settings}"
         ) from None
     # asyncio turns off Nagle's delay, 40 ms a reply, only on sockets that say they are TCP.
     return socket.socket(family, kind, protocol, bound.detach())
