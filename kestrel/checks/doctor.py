@@ -93,10 +93,10 @@ async def examine(home: Home) -> AsyncIterator[Check]:
         doctor = _Doctor(home, stack)
         for method, check in vars(_Doctor).items():
             if method.startswith("check_"):
-                yield await _outcome(method.removeprefix("check_"), check(doctor))
+                yield await checked(method.removeprefix("check_"), check(doctor))
 
 
-async def _outcome(name: str, check: Awaitable[str]) -> Check:
+async def checked(name: str, check: Awaitable[str]) -> Check:
     try:
         return Check(name, CheckStatus.OK, await check)
     except _WarningError as cause:

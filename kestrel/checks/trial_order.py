@@ -6,13 +6,13 @@ trade is in neither the journal nor the public log.
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, replace
 from decimal import Decimal
 from typing import Any
 
-from kestrel.checks.doctor import Check, CheckStatus
+from kestrel.checks.doctor import Check, CheckStatus, checked
 from kestrel.config.home import Home, lock_home
 from kestrel.config.rule_files import load_rule_book
 from kestrel.config.settings import load_settings
@@ -75,14 +75,14 @@ class TrialOrder(JournalListener):
         steps |= {"move": self._move, "partial": self._halve}
         try:
             for name, step in steps.items():
-                yield (check := await _checked(name, step()))
+                yield (check := await checked(name, step()))
                 if check.status is CheckStatus.FAILED:
                     break
         finally:
-            flat = await _checked("flat", self._flatten())
+            flat = await checked("flat", self._flatten())
         yield flat
         if self._trade.state is TradeState.CLOSED:
-            yield await _checked("books", self._compare(before))
+            yield await checked("books", self._compare(before))
         for message in self.told:
             yield Check("alert", CheckStatus.WARNING, message)
 
@@ -176,13 +176,6 @@ class TrialOrder(JournalListener):
         raise KestrelError(complaint)
 
 
-async def _checked(name: str, step: Awaitable[str]) -> Check:
-    try:
-        return Check(name, CheckStatus.OK, await step)
-    except KestrelError as error:
-        return Check(name, CheckStatus.FAILED, str(error))
-
-
 @asynccontextmanager
 async def prepare_trial(home: Home, symbol: str | None) -> AsyncIterator[TrialOrder]:
     """Sends nothing, and holds the home and the account. Raises InputError where it may not go."""
@@ -193,7 +186,6 @@ async def prepare_trial(home: Home, symbol: str | None) -> AsyncIterator[TrialOr
         raise InputError(f"Entries are halted ({reason}): `kestrel resume` lifts that.")
     leverage = load_rule_book(home.rules).limits.leverage
     async with AsyncExitStack() as stack:
-        home.prepare()
         stack.enter_context(lock_home(home, 0))
         with read_journal(home.journal) as database:
             preflight.raise_problems(preflight.journal_problems(settings, database))

@@ -18,6 +18,7 @@ _PAUSE_SECONDS, _OPENING_PAUSE_SECONDS = 0.3, 2.0
 _PACED_SECONDS = 22
 
 
+@until_stopped()
 def command(
     data: Annotated[
         Path | None,
@@ -28,13 +29,6 @@ def command(
         int, typer.Option(min=1, metavar="N", help="The most calls to make, if a model is set.")
     ] = 250,
     home: HomeOption = None,
-) -> None:
-    with until_stopped():
-        _demonstrate(data, timeframe, max_calls, home)
-
-
-def _demonstrate(
-    data: Path | None, timeframe: str | None, max_calls: int, home: Path | None
 ) -> None:
     paced_until = time.monotonic() + _PACED_SECONDS
     import asyncio

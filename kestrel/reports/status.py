@@ -95,8 +95,6 @@ class Status:
 
 def read_status(home: Home, last: int) -> Status:
     """Read the status, with the `last` decisions. Broken settings or rules show as faults."""
-    if not home.root.is_dir():
-        raise InputError(f"{home.root} is not a folder: name the home with --home or KESTREL_HOME")
     status, pid = read_daemon_status(home), daemon_pid(home)
     health = _health(status, pid)
     living = status if health in ("ok", "degraded", "hung") else None
