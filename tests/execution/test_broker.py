@@ -349,7 +349,7 @@ async def test_one_symbol_that_hangs_does_not_delay_the_stop_of_another(rig):
         for _ in range(2):
             rig.venue.cancel(rig.venue.stops(ETH)[0])
             while not rig.stops(ETH):
-                await rig.run(0.01)
+                await rig.run(0.1)
 
 
 async def test_reconciling_during_an_entry_places_nothing_twice(rig):

@@ -219,7 +219,7 @@ def test_the_watch_sees_code_run(watched):
 
 
 @seed(14)
-@settings(max_examples=600, deadline=None, database=None)
+@settings(max_examples=600, deadline=None, derandomize=True)
 @given(text=st.text(max_size=40) | _SOUP.map("".join) | _SOUP.map(" ".join) | _SOUND)
 def test_no_text_runs_code_or_ends_in_anything_but_a_value_or_a_refusal(watched, text):
     # Python imports this by itself, the first time that a syntax error needs it.
@@ -239,7 +239,7 @@ def test_no_text_runs_code_or_ends_in_anything_but_a_value_or_a_refusal(watched,
 
 
 @seed(14)
-@settings(max_examples=150, deadline=None, database=None)
+@settings(max_examples=150, deadline=None, derandomize=True)
 @given(text=_SOUND, end=st.integers(2500, 3000))
 def test_a_value_rests_on_its_stated_window_and_on_nothing_earlier_or_later(text, end):
     try:
