@@ -21,8 +21,8 @@ _FORKS = multiprocessing.get_context("fork")
 
 
 def pytest_addoption(parser):
-    # Three more than there are cores, as many tests wait for a process or a socket.
-    parser.addoption("--workers", type=int, default=(os.cpu_count() or 1) + 3)
+    # Four more than there are cores, as many tests wait for a process or a socket.
+    parser.addoption("--workers", type=int, default=(os.cpu_count() or 1) + 4)
 
 
 @pytest.hookimpl(tryfirst=True)
