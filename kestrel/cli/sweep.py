@@ -3,13 +3,13 @@
 import json
 import os
 import sys
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
-from rich.table import Table
 
 from kestrel.backtest.replay import Options, period_of, read_inputs
 from kestrel.backtest.sweep.grid import read_grid
@@ -105,35 +105,16 @@ def command(
 
 
 def _print(swept: dict[str, Any]) -> None:
-    table, console = plain_table(), plain_console()
-    room, by = console.width - _FIGURES_WIDTH, swept["rank_by"]
-    table.add_column("Rank", justify="right")
-    table.add_column("Settings", overflow="fold")
-    for heading in (
-        "Return" if by == "return_pct" else by.replace("_", "\n"),
-        "Later\nreturn",
-        "Later\nrank",
-        "Later\ntrades",
-        "Later mean R,\n95% interval",
-    ):
-        table.add_column(heading, justify="right", no_wrap=True)
-    for row in swept["rows"]:
-        ranking, later = row["ranking"], row["later"]
-        table.add_row(
-            str(row["rank"]),
-            _settings(row, room),
-            _return(ranking) if by == "return_pct" else _ratio(ranking[by]),
-            _return(later),
-            str(row["later_rank"]),
-            f"{later['trades']:,}",
-            _mean_r(later["mean_r"]),
-        )
+    by = swept["rank_by"]
     ranked_on, later_on = _dates(swept["ranked_on"]), _dates(swept["reported_on"])
     print(f"Ranked on {ranked_on}. Later is {later_on}. The advisor is the rubric.\n")
-    console.print(table)
+    figure = "Return" if by == "return_pct" else by.replace("_", "\n")
+    later = "Later\nreturn", "Later\nrank", "Later\ntrades", "Later mean R,\n95% interval"
+    _print_table(("Rank", "Settings", figure, *later), (_rank(row, by) for row in swept["rows"]))
     if swept["folds"][1:]:
         print("\nIn each fold, the first in rank on all that came before:\n")
-        console.print(_folds(swept["folds"], room))
+        headings = "Traded", "Chosen", "Trades", "Return", "The rules\nas they are"
+        _print_table(headings, map(_fold, swept["folds"]))
     chosen, current = swept["out_of_sample"].values()
     runs = chosen, current, *(row[part] for row in swept["rows"] for part in ("ranking", "later"))
     if any(run["halts"] for run in runs):
@@ -149,17 +130,28 @@ def _print(swept: dict[str, Any]) -> None:
         print(noise_sentence(swept["noise"]))
 
 
-def _folds(folds: list[dict[str, Any]], room: int) -> Table:
+def _print_table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    """Only the second column, of settings, may be wrapped."""
     table = plain_table()
-    table.add_column("Traded", no_wrap=True)
-    table.add_column("Chosen", overflow="fold")
-    for heading in ("Trades", "Return", "The rules\nas they are"):
-        table.add_column(heading, justify="right", no_wrap=True)
-    for fold in folds:
-        dates, later = _dates(fold["reported_on"]).replace(" to ", " to\n"), fold["later"]
-        figures = f"{later['trades']:,}", _return(later), _return(fold["current"])
-        table.add_row(dates, _settings(fold, room), *figures)
-    return table
+    for n, heading in enumerate(headings):
+        table.add_column(heading, justify="right" if n > 1 else "left", overflow="fold")
+        table.columns[n].no_wrap = n != 1
+    for row in rows:
+        table.add_row(*row)
+    plain_console().print(table)
+
+
+def _rank(row: dict[str, Any], by: str) -> Sequence[str]:
+    figure, later = row["ranking"][by], row["later"]
+    ratio = "none" if figure is None else f"{figure:z.2f}"
+    ranked = _return(row["ranking"]) if by == "return_pct" else ratio
+    after = _return(later), str(row["later_rank"]), f"{later['trades']:,}", _mean_r(later["mean_r"])
+    return str(row["rank"]), _settings(row), ranked, *after
+
+
+def _fold(fold: dict[str, Any]) -> Sequence[str]:
+    dates, later = _dates(fold["reported_on"]).replace(" to ", " to\n"), fold["later"]
+    return dates, _settings(fold), f"{later['trades']:,}", _return(later), _return(fold["current"])
 
 
 def _dates(period: dict[str, str]) -> str:
@@ -170,12 +162,12 @@ def _return(figures: dict[str, Any]) -> str:
     return f"{figures['return_pct']:+z.1f}%" + "*" * bool(figures["halts"])
 
 
-def _ratio(value: float | None) -> str:
-    return "none" if value is None else f"{value:z.2f}"
-
-
-def _settings(row: dict[str, Any], room: int) -> str:
-    lines = (_setting(name, value, room) for name, value in row["settings"].items())
+def _settings(row: dict[str, Any]) -> str:
+    """A name that is too long for the table is broken at its last dot."""
+    lines, room = [], plain_console().width - _FIGURES_WIDTH
+    for name, value in row["settings"].items():
+        shown = one_line(value if isinstance(value, str) else json.dumps(value, ensure_ascii=False))
+        lines.append(".\n  ".join(name.rsplit(".", int(len(name) > room))) + f" {shown}")
     return "\n".join(lines) or "the rules as they are"
 
 
@@ -193,14 +185,6 @@ def noise_sentence(noise: dict[str, Any]) -> str:
         f"random moves its return between {low:+z.1f}% and {high:+z.1f}%. Its return {against} "
         f"number {noise['rival_rank']}'s by {abs(noise['lead']):.1f} points, {doubt}."
     )
-
-
-def _setting(name: str, value: Any, room: int) -> str:
-    """A setting's name for the table, broken at its last dot if it is too long."""
-    shown = one_line(value if isinstance(value, str) else json.dumps(value, ensure_ascii=False))
-    if len(name) > room:
-        name = ".\n  ".join(name.rsplit(".", 1))
-    return f"{name} {shown}"
 
 
 def _mean_r(estimate: dict[str, Any]) -> str:
