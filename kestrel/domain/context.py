@@ -200,7 +200,7 @@ class Report:
 
     @property
     def text(self) -> str:
-        return f"{self.event}: {self.subject}" if self.event else "no valid reading"
+        return ": ".join(filter(None, (self.event or "no valid reading", self.subject)))
 
 
 class News(Protocol):

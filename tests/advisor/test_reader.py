@@ -286,3 +286,6 @@ def test_the_command_prints_a_line_for_each_row(rig, tmp_path):
     )
     assert (unlisted["alarms"], rig.calls) == ([], 4)
     assert "hack: Ronin  ALARM: RON" in kestrel(*command).stdout
+    rig.model.script = lambda request: {"event": "none", "subject": ""}
+    news.write_text("published,title\n2025-03-11T10:00Z,Ronin was not hacked\n")
+    assert kestrel(*command).stdout.endswith("\n  none\n")
