@@ -198,9 +198,14 @@ class TestFirstBoot:
 
     def test_kestrelctl_passes_on_arguments_and_exit_codes(self):
         said = sh("kestrelctl main status --home '$HOME ${USER} %i'", code=2)
-        assert "$HOME ${USER} %i is not a folder" in said
+        assert "$HOME ${USER} %i is not a Kestrel home" in said
         assert "no instance mian" in sh("kestrelctl mian status", code=2)
         assert "Health" in sh("script -qec 'kestrelctl main status' /dev/null", code=None)
+        token = sh("kestrelctl main console --show-token")
+        assert sh(f"cat {HOME}/state/console.token").strip() in token
+        as_root = f"KESTREL_HOME={HOME} /opt/kestrel/bin/kestrel"
+        assert "kestrelctl" in sh(f"{as_root} console --new-token", code=2)
+        sh(f"{as_root} backup /root/main.tgz")
         assert not sh(f"find {HOME}/state {HOME}/logs ! -user kestrel")
 
     def test_it_trades_and_alerts(self, venue, inbox):
