@@ -309,7 +309,7 @@ class _Doctor:
         return "the root certificate can be read; the authority was not asked"
 
     async def check_mqtt(self) -> str:
-        return await probe_mqtt(self._settings.mqtt, self._home)
+        return await probe_mqtt(self._settings.mqtt, self._home, self._settings.mode)
 
     async def check_webhook(self) -> str:
         webhook = self._settings.webhook

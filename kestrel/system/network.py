@@ -12,7 +12,7 @@ from kestrel.domain.errors import InputError
 LOOPBACK = "127.0.0.1"
 
 _VARIABLES = ("https_proxy", "http_proxy", "all_proxy")
-_THIS_MACHINE = ("127.0.0.1", "localhost", "::1")
+THIS_MACHINE = ("127.0.0.1", "localhost", "::1")
 _SCHEMES = ("http", "https", "socks5", "socks5h")
 
 
@@ -22,7 +22,7 @@ def settle_proxies() -> None:
         os.environ.update({name: _spelt(os.environ[name]) for name in names})
         direct = os.environ.get("no_proxy") or os.environ.get("NO_PROXY") or ""
         if direct.strip() != "*":
-            hosts = dict.fromkeys(filter(None, (*direct.split(","), *_THIS_MACHINE)))
+            hosts = dict.fromkeys(filter(None, (*direct.split(","), *THIS_MACHINE)))
             os.environ["no_proxy"] = ",".join(hosts)
 
 

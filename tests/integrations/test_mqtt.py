@@ -255,7 +255,8 @@ def test_the_publisher_in_the_docs_sends_a_note(tmp_path, mosquitto, follower):
 
 async def test_the_probe_names_what_is_wrong(tmp_path, mosquitto):
     async def probe(**changes):
-        return await probe_mqtt(MqttSettings(**mosquitto.settings() | changes), Home(tmp_path))
+        settings = MqttSettings(**mosquitto.settings() | changes)
+        return await probe_mqtt(settings, Home(tmp_path), "live")
 
     assert await probe() == f"connected to 127.0.0.1:{mosquitto.port} with TLS"
     for changes, mend in (
@@ -267,6 +268,19 @@ async def test_the_probe_names_what_is_wrong(tmp_path, mosquitto):
     ):
         with pytest.raises(KestrelError, match=mend):
             await probe(**changes)
+
+
+async def test_a_broker_on_this_machine_needs_a_password_only_for_real_money(tmp_path, mosquitto):
+    mosquitto.let_strangers("readwrite #")
+    settings = MqttSettings(**mosquitto.settings() | {"username": None, "password": None})
+    broker = MqttBroker(settings, Home(tmp_path))
+    for _ in range(100):
+        if exposed := await broker.open_topics("live"):
+            break
+        await asyncio.sleep(0.1)  # The broker has yet to read its new settings.
+
+    assert exposed == {"signals", "facts", "private"}
+    assert await broker.open_topics("paper") == await broker.open_topics("testnet") == set()
 
 
 @pytest.mark.parametrize(

@@ -12,15 +12,34 @@ from contextlib import closing
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+import httpx
+
 from kestrel.domain.times import DAY, iso
 from tests.loopback.model import faithful, reply
 from tests.loopback.sources import LoopbackSources, rss
 from tests.support.daemon import Rig
+from tests.support.inbox import free_port
 from tests.support.lessons import a_draft, a_study, audits_for
+from tests.support.playbooks import turn_on_built_in
 from tests.support.shadows import shadow_env
+from tests.support.signals import SECRET
 
 HOMES = Path(__file__).with_name("homes")
-_NEWER = ("signal", "fact", "headline", "event", "shadow_answer", "command")
+_NEWER = ("signal", "fact", "headline", "event", "shadow_answer", "command", "exit_fill", "score")
+_STRATEGIES = """strategies:
+  mine: {stop_atr: 2, reward_ratio: 2}
+  my_bot: {gate: observe, stop_pct: 10, target: none}
+"""
+_PLAYBOOK = """
+custom:
+  channel:
+    let: {top: "ago(highest(high, 96), 1)"}
+    long: close > top
+    exit_long: close < ago(lowest(low, 12), 1)
+    stop_pct: 5
+    roi: {0: 10, 600: 2}
+    about: Buys a daily high.
+"""
 
 # What a process leaves about itself, and the editors' schemas, are no stored work.
 _PASSING = (
@@ -59,6 +78,18 @@ def count(home, query):
         return journal.execute(f"SELECT count(*) FROM {query}").fetchone()[0]
 
 
+def ask_as_a_bot(rig):
+    """One entry gets its result, and one is left open."""
+    bot, now = {"secret": SECRET, "strategy": "my_bot"}, rig.venue.now()
+    with httpx.Client(base_url=f"http://127.0.0.1:{rig.settings().webhook.port}") as http:
+        for name, history in zip("12", rig.histories, strict=False):
+            entry = {"id": name, "symbol": history.symbol, "action": "long", "wait": 60}
+            assert http.post("/ruling", json=bot | entry).json()["status"] == "decided"
+        trade = {"id": "1", "opened": now, "closed": rig.venue.now(), "return_pct": 0.9}
+        prices = {"entry_price": 100, "exit_price": 101}
+        assert http.post("/result", json=bot | trade | prices).json()["status"] == "recorded"
+
+
 def live_a_little(rig):
     rig.start()
     note = ("note", "add", "Stablecoin supply rose 2%.", "--source", "a test", "--expires", "30d")
@@ -77,6 +108,7 @@ def live_a_little(rig):
     assert (
         rig.kestrel("signal", "send", held["symbol"], "close", "--strategy", "mine").returncode == 0
     )
+    ask_as_a_bot(rig)
     rig.until(lambda: all(count(rig.home, name) for name in _NEWER), "the newer tables")
     rig.stop()
 
@@ -88,11 +120,15 @@ def main(version):
         LoopbackSources() as sources,
     ):
         rules, soon = rig.home.rules, iso(rig.venue.now() + DAY)
-        (rules / "signals.yaml").write_text("strategies: {mine: {stop_atr: 2, reward_ratio: 2}}\n")
+        (rules / "signals.yaml").write_text(_STRATEGIES)
+        turn_on_built_in(rules)
+        with (rules / "playbooks.yaml").open("a") as playbooks:
+            playbooks.write(_PLAYBOOK)
         (rules / "exits.yaml").write_text("break_even: {after_r: 0.5}\n")
         (rig.home.root / "events.csv").write_text(f"time,name\n{soon},A rate decision\n")
         news = sources.serve("/news", rss(("$ALPHA upgrade goes live", None)))
         rig.env |= {"KESTREL_CONTEXT__NEWS__WIRE": news} | shadow_env("second", rig.model)
+        rig.env |= {"KESTREL_WEBHOOK__PORT": str(free_port()), "KESTREL_WEBHOOK__SECRET": SECRET}
         live_a_little(rig)
         shutil.copytree(folder, HOMES / version, ignore=shutil.ignore_patterns(*_PASSING))
 

@@ -20,7 +20,7 @@ from tests.support.command import kestrel
 from tests.support.daemon import Rig
 
 
-@pytest.fixture(params=["0.1.0", "0.2.0"])
+@pytest.fixture(params=sorted(home.name for home in HOMES.iterdir()))
 def home(request, tmp_path):
     return Home(shutil.copytree(HOMES / request.param, tmp_path / "home"))
 

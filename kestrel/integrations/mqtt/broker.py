@@ -19,6 +19,7 @@ from kestrel.config.home import Home
 from kestrel.config.settings import MqttSettings
 from kestrel.domain.errors import InputError, KestrelError
 from kestrel.reports.daemon_status import running_status
+from kestrel.system.network import THIS_MACHINE
 
 INCOMING = "notes", "facts", "signals"
 DENIED = "mqtt denied"
@@ -140,8 +141,11 @@ class MqttBroker:
                         untried.remove(topic)
         return untried
 
-    async def open_topics(self) -> set[str]:
+    async def open_topics(self, mode: str) -> set[str]:
         """Which of signals and facts a stranger can write, and whether it can read private."""
+        settings = self._settings
+        if mode != "live" and settings.host in THIS_MACHINE and not settings.password:
+            return set()  # Mosquitto as it is installed will do until there is real money.
 
         async def is_open(topic: str, reads: bool) -> bool:
             with suppress(aiomqtt.MqttError, DeniedError):
@@ -179,7 +183,7 @@ class MqttBroker:
         return f"The MQTT broker {self.address} cannot be used ({error}): {fix}."
 
 
-async def probe_mqtt(settings: MqttSettings, home: Home) -> str:
+async def probe_mqtt(settings: MqttSettings, home: Home, mode: str) -> str:
     """Try the ACL with empty messages, under another name than the daemon's.
 
     None goes to a topic that followers read. Raises KestrelError.
@@ -196,7 +200,7 @@ async def probe_mqtt(settings: MqttSettings, home: Home) -> str:
         except aiomqtt.MqttError as error:
             if not broker.learn_from(error):
                 raise KestrelError(broker.trouble(error)) from None
-    if exposed := await broker.open_topics():
+    if exposed := await broker.open_topics(mode):
         raise KestrelError(broker.exposure(exposed))
     untried, status = await broker.check_delivery(), running_status(home)
     for key, fault in status.faults.items() if status else ():

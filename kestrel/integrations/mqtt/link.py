@@ -113,7 +113,7 @@ class MqttLink(JournalListener):
                     await main.publish(status, offline, qos=1, retain=True, timeout=2)
 
     async def _look_for_strangers(self) -> None:
-        self._open = await self._broker.open_topics()
+        self._open = await self._broker.open_topics(self._settings.mode)
         if self._open:
             self._alerts.fault("mqtt open", self._broker.exposure(self._open))
         else:
