@@ -33,12 +33,12 @@ _STRATEGIES = """strategies:
 _PLAYBOOK = """
 custom:
   channel:
-    let: {top: "ago(highest(high, 96), 1)"}
-    long: close > top
-    exit_long: close < ago(lowest(low, 12), 1)
+    let: {bottom: "ago(lowest(low, 4), 1)"}
+    short: close < bottom
+    exit_short: close > ago(highest(high, 24), 1)
     stop_pct: 5
     roi: {0: 10, 600: 2}
-    about: Buys a daily high.
+    about: Sells a new low.
 """
 
 # What a process leaves about itself, and the editors' schemas, are no stored work.
@@ -95,7 +95,8 @@ def live_a_little(rig):
     note = ("note", "add", "Stablecoin supply rose 2%.", "--source", "a test", "--expires", "30d")
     for command in (note, ("fact", "set", "etf_flow", "120")):
         assert rig.kestrel(*command).returncode == 0
-    wanted = ("retirement", "trade WHERE state = 'closed'", "trade WHERE state = 'open'")
+    kinds = "state = 'closed'", "state = 'open'", "decision_id LIKE '%channel%'"
+    wanted = ("retirement", *(f"trade WHERE {kind}" for kind in kinds))
     for setup in rig.setups:
         rig.step_to(setup.time)
         outcomes = {record["outcome"] for record in rig.records()}

@@ -15,6 +15,7 @@ from kestrel.domain.trade import TradeState
 from kestrel.journal import queries
 from kestrel.journal.database import Database
 from kestrel.journal.tables import ResultRow, ScoreRow
+from kestrel.publiclog.record import WITHHELD
 from tests.promises.make_home import HOMES, take_the_upgrade_step
 from tests.support.command import kestrel
 from tests.support.daemon import Rig
@@ -54,7 +55,9 @@ def test_it_verifies_and_its_frozen_answers_explain_each_decision(home, migrated
     assert answer(home, "log", "verify", home.public_log, "--key", key)["records"] == len(records)
     for record in records:
         explained = answer(home, "explain", record["seq"])
-        assert explained["decision"]["advice"]["ruling"]["reason"] == record["reason"]
+        advice = explained["decision"]["advice"]
+        reason = WITHHELD if advice["private_reason"] else advice["ruling"]["reason"]
+        assert record["reason"] == reason
         if record["artefact"]:
             assert {sample["kept"] for sample in explained["samples"]} == {True}
     assert answer(home, "report")["decisions"] == len(records)

@@ -1,0 +1,1 @@
+break_even: {after_r: 0.5}
