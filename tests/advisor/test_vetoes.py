@@ -35,7 +35,7 @@ def reading(fact="trend_4h", by="code", veto=True, **more):
 
 def book(by="code", **rubric):
     rubric = Rubric.model_validate({"readings": {"trend": reading(by=by)}} | rubric)
-    return RuleBook(**dict(first_book()) | {"rubric": rubric})
+    return RuleBook(**first_book().model_dump() | {"rubric": rubric})
 
 
 def rules_in(folder, **rubric):
