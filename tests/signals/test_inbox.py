@@ -72,6 +72,7 @@ def test_a_message_with_neither_time_nor_id_repeats_only_while_the_first_is_fres
 def test_each_cancelled_freqtrade_entry_is_closed_although_they_share_an_id(send):
     def event(name, opened, now):
         trade = {"pair": "BTC/USDT:USDT", "direction": "Long", "trade_id": 5, "open_date": opened}
+        trade["reason"] = "cancelled due to timeout, fully cancelled"
         template = json.loads(pasted("signals"))["webhook"][name] | {"strategy": "mine"}
         return send(now=now, **{key: text.format(**trade) for key, text in template.items()})
 
