@@ -16,7 +16,7 @@ demo: .venv/installed
 install: .venv/installed
 
 test: compiled
-	$(IN_MEMORY) $(BIN)/python -m pytest -p tests.support.workers -q
+	$(IN_MEMORY) $(BIN)/python -m pytest -n auto --dist worksteal -q
 
 # LLM_URL=http://host:port/v1 LLM_MODEL=name picks the model; see docs/reference/contributing.md.
 test-llm: .venv/installed-dev

@@ -8,7 +8,6 @@ import pytest
 
 from tests.support import remembered
 from tests.support.command import forget_operators_settings
-from tests.support.forked import share_with_forks
 from tests.support.mosquitto import Mosquitto
 from tests.support.systemd import Systemd
 
@@ -19,9 +18,9 @@ SHARED = Path(__file__).resolve().parents[2] / "shared"
 gc.set_threshold(100_000, 10, 1_000_000)
 
 
-def pytest_sessionstart(session):
-    if session.config.getoption("workers", None):
-        share_with_forks()
+def pytest_xdist_auto_num_workers():
+    """Three more than there are cores, as many tests wait for a process or a socket."""
+    return (os.cpu_count() or 1) + 3
 
 
 def pytest_collection_finish():

@@ -2,17 +2,10 @@
 
 import multiprocessing
 import os
-from multiprocessing import forkserver
 from unittest.mock import patch
 
 _FORKS = multiprocessing.get_context("forkserver")
 _FORKS.set_forkserver_preload(["tests.support.warm_up"])
-
-
-def share_with_forks():
-    """Start the server now. Forks of this process use it too, though it is not their child."""
-    forkserver.ensure_running()
-    patch.object(forkserver.ForkServer, "ensure_running").start()
 
 
 class Forked:
