@@ -9,6 +9,7 @@ import tempfile
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -34,12 +35,12 @@ class Sample:
     usage: Usage = Usage(calls=1)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Artefact:
     request: Mapping[str, Any]
     samples: tuple[Sample, ...]
 
-    @property
+    @cached_property
     def key(self) -> str:
         return digest(self.request)
 
@@ -77,7 +78,7 @@ class Artefacts:
     folder: Path
 
     def path(self, key: str) -> Path:
-        return self.folder / key[:2] / f"{key}.json"
+        return self.folder / f"{key[:2]}/{key}.json"
 
     def load(self, key: str) -> Artefact | None:
         path = self.path(key)
@@ -89,12 +90,9 @@ class Artefacts:
             raise ArtefactError(f"{path} cannot be read: {error.strerror}") from None
         except ValueError:
             file = None
-        if (
-            file
-            and digest(file.request) == key
-            and samples_digest(file.samples) == file.samples_sha256
-        ):
-            return Artefact(file.request, file.samples)
+        whole = file and samples_digest(file.samples) == file.samples_sha256
+        if file and whole and (artefact := Artefact(file.request, file.samples)).key == key:
+            return artefact
         raise ArtefactError(f"{path} was damaged or edited: restore it, or delete it to ask again")
 
     def check_writable(self) -> None:

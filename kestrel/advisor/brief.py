@@ -107,7 +107,8 @@ def write_brief(question: Question, book: RuleBook) -> Brief:
 
 def tells_of_a_note(ruling: Ruling, brief: Brief) -> bool:
     """Whether the reason may give a note away: the notes counted, or it has a word of theirs."""
-    notes = [line for line in brief.lines if line.startswith("Note ")]
+    if not (notes := [line for line in brief.lines if line.startswith("Note ")]):
+        return False
     of_notes = ((name, r) for name, r in brief.asked.items() if r.fact == Fact.NOTES)
     counted = any(reading.points(ruling.readings[name]) for name, reading in of_notes)
     rest = (line for line in brief.lines if line not in notes)

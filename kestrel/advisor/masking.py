@@ -59,7 +59,7 @@ _ANY_COIN = f"{_OWN}|{_LEADER}|{_STABLE}|Coin[{_OTHERS}]"
 def plain(text: str) -> str:
     """Look-alike and invisible characters must not hide a name, nor a line break end the line."""
     spaced = " ".join(unicodedata.normalize("NFKC", text).split())
-    return "".join(char for char in spaced if char.isprintable())
+    return "".join(filter(str.isprintable, spaced))
 
 
 @lru_cache(maxsize=8)

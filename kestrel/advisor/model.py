@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 from kestrel.advisor.brief import Brief, tells_of_a_note, write_brief
@@ -30,11 +30,13 @@ class ModelAdvisor:
     sampler: Sampler
     clock: Clock | None = None
     """With one, no call is paid for once its setup is stale."""
+    rubric: RubricAdvisor = field(default_factory=RubricAdvisor)
+    """It rules where code finds a veto, which spares the call."""
 
     async def rule(self, question: Question, book: RuleBook) -> Advice:
         setup = question.setup
         if vetoed_in_code(book.rubric, setup, question.facts):
-            return await RubricAdvisor(self.settings.language).rule(question, book)
+            return await self.rubric.rule(question, book)
 
         stale = partial(gone_stale, setup, book, self.clock)
         brief = write_brief(question, book)

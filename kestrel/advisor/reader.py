@@ -5,11 +5,10 @@ ruling.
 """
 
 import asyncio
-from collections import deque
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import lru_cache, partial
-from itertools import compress
+from itertools import islice
 from math import ceil
 from typing import NamedTuple, TypeVar
 
@@ -94,8 +93,8 @@ class ReadingAdvisor:
     advisor: Advisor[RuleBook]
     label: str
     clock: Clock | None = None
-    _billed: deque[str] = field(default_factory=lambda: deque(maxlen=_REMEMBERED))
-    """A headline's cost counts towards the first ruling that needs it."""
+    _reports: dict[str, dict[tuple[str, ...], Report]] = field(default_factory=dict)
+    """By the latest titles that were asked for, and by the coins that each was filed under."""
 
     async def rule(self, question: Question, book: RuleBook) -> Advice:
         setup, items, held = question.setup, question.headlines, question.held
@@ -103,17 +102,32 @@ class ReadingAdvisor:
             return await self.advisor.rule(question, book)
 
         stale = partial(gone_stale, setup, book, None if held else self.clock)
-        new = [item.title not in self._billed for item in items]
-        self._billed.extend(item.title for item in compress(items, new))
         try:
             lane = Lane.ALARM if held else Lane.ENTRY
-            read = await self.reader.read(items, question.coin_names, lane, stale)
+            reports, usage = await self._read(question, lane, stale)
         except NoSampleError as error:
             detail, unread = f"the reader: {error}", (Report(),) * len(items)
             return Advice(self.label, cause=error.cause, detail=detail, reports=unread)
-        reports = tuple(each.report for each in read)
         if held:
             return Advice(self.label, reports=reports)
         advice = await self.advisor.rule(with_reports(question, reports), book)
-        usage = sum((each.usage for each in compress(read, new)), advice.usage)
-        return replace(advice, reports=reports, usage=usage)
+        return replace(advice, reports=reports, usage=advice.usage + usage)
+
+    async def _read(
+        self, question: Question, lane: Lane, stale: Callable[[], bool]
+    ) -> tuple[tuple[Report, ...], Usage]:
+        """A headline's cost counts towards the first ruling that needs it."""
+        items, memory, new = question.headlines, self._reports, set[Headline]()
+        for item in items:
+            if item.title not in memory:
+                memory[item.title] = {}
+                new.add(item)
+        known, usage = {item: memory[item.title] for item in items}, Usage()
+        for old in list(islice(memory, max(0, len(memory) - _REMEMBERED))):
+            del memory[old]
+        if unread := [item for item in known if item.coins not in known[item]]:
+            read = await self.reader.read(unread, question.coin_names, lane, stale)
+            for item, (report, cost) in zip(unread, read, strict=True):
+                known[item][item.coins] = report
+                usage += cost if item in new else Usage()
+        return tuple(known[item][item.coins] for item in items), usage

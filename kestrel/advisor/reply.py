@@ -4,6 +4,7 @@ import json
 import re
 import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 from kestrel.advisor.artefacts import Sample
@@ -127,6 +128,9 @@ def _objects(text: str) -> list[str]:
 
 def _balanced(text: str, room: int) -> tuple[str, int]:
     """The object that opens `text`, with punctuation outside strings made plain, and its length."""
+    with suppress(ValueError, RecursionError):
+        _, end = json.JSONDecoder().raw_decode(text[:room])
+        return text[:end], end
     pieces: list[str] = []
     depth, fault = 0, "its JSON object was never closed"
     for token in _STRING_OR_CHARACTER.finditer(text[:room]):

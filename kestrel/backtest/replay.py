@@ -256,8 +256,7 @@ async def _simulate(
     opening = open_replay_advisor(settings.advisor, home, *options.call_limits, settings.reader)
     async with opening as advisor:
         if advisor.sampler is None:
-            rubric = RubricAdvisor(settings.advisor.language, every_brief=False)
-            await simulation.run(rubric, log, progress, shadowed=shadowed)
+            await simulation.run(advisor, log, progress, shadowed=shadowed)
             return []
         # This loads HTTP, which a replay under the rubric can do without.
         from kestrel.backtest.model_calls import StrictModel, most_rulings, upper_bound_line

@@ -42,7 +42,7 @@ class CoinFinder:
         # Such as Aave and Drift. An old ticker beats a new name, as older candles are under it.
         called |= {coin.lower(): coin for coin in self._tickers if len(coin) > 2}
         called |= {name: coin for coin in sorted(own) for name in own[coin]}
-        self._names = {tuple(_TOKEN.findall(name.lower())): coin for name, coin in called.items()}
+        self._names = {_spelt(name): coin for name, coin in called.items()}
         self._longest: dict[str, int] = {}
         for name in sorted(filter(None, self._names), key=len):
             self._longest[name[0]] = len(name)
@@ -107,6 +107,11 @@ def ticker_meant(text: str) -> str | None:
 def _words(text: str) -> list[str]:
     """Each Chinese character is a word, and AI/USDT is one."""
     return _TOKEN.findall(_QUOTED_IN.sub("", text))
+
+
+@lru_cache(maxsize=4096)
+def _spelt(name: str) -> tuple[str, ...]:
+    return tuple(_TOKEN.findall(name.lower()))
 
 
 @lru_cache(maxsize=1)

@@ -34,7 +34,7 @@ from kestrel.journal.results import result_of
 from kestrel.journal.tables import DecisionRow
 from kestrel.reports.scorecard import journal_in
 from kestrel.rules.book import RuleBook
-from kestrel.rules.readings import vetoing
+from kestrel.rules.readings import vetoing, with_reports
 from kestrel.rules.sizing import plan_order
 from kestrel.rules.threshold import next_streak
 
@@ -118,7 +118,7 @@ def explain(home: Home, seq: int, replay: Path | None = None) -> Explanation:
         waived = [why for _, rules, why in waivers(database) if rules == decision.rules_hash]
         advice, verdict = decision.advice, decision.verdict
         if advice.model == LABEL and not advice.brief:
-            advice = replace(advice, brief=_brief_again(database, decision, book))
+            advice = replace(advice, brief=_brief_again(database, decision, advice, book))
             decision = replace(decision, advice=advice)
     samples, missing = _samples(home, decision, advice, book)
     steps = tuple(_steps(decision, advice, verdict, book))
@@ -126,8 +126,8 @@ def explain(home: Home, seq: int, replay: Path | None = None) -> Explanation:
     return Explanation(seq, decision, samples, missing, steps, trade, result, waiver)
 
 
-def _brief_again(database: Database, decision: Decision, book: RuleBook) -> str:
-    """Write the brief again from the decisions, as a backtest under the rubric stores none."""
+def _brief_again(database: Database, decision: Decision, advice: Advice, book: RuleBook) -> str:
+    """Write the brief again from the decisions, as a backtest stores none for the rubric."""
     time = decision.setup.time
     cycle = takewhile(lambda row: row[1].setup.time == time, queries.decisions(database, time))
     setups = {other.setup.symbol: other.setup for _, other in cycle if other.limit != "outranked"}
@@ -136,7 +136,7 @@ def _brief_again(database: Database, decision: Decision, book: RuleBook) -> str:
     seen = {"notes": decision.notes, "headlines": decision.headlines, "event": decision.event}
     seen |= json.loads(database.get_property("market") or "{}")
     question = Question(decision.setup, candidates, decision.facts, **seen)
-    return write_brief(question, book).text
+    return write_brief(with_reports(question, advice.reports), book).text
 
 
 def _samples(

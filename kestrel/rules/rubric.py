@@ -110,7 +110,7 @@ class Reading(Section):
     values: tuple[Value, ...] = Field(min_length=2, max_length=8)
     """From most to least favourable."""
 
-    @property
+    @cached_property
     def names(self) -> tuple[str, ...]:
         """What a sample may answer, from most to least favourable."""
         return (*(value.value for value in self.values), INSUFFICIENT)

@@ -113,7 +113,7 @@ def open_replay_advisor(
 ) -> AbstractAsyncContextManager[OpenAdvisor]:
     """Open an advisor with one budget for the run. Calls under way at its end are kept."""
     opening = partial(open_budgeted, sampled(settings, stable), home.artefacts, reader=reader)
-    return opening(run_budget(max_calls), stable=stable, frozen_only=frozen_only, patient=True)
+    return opening(run_budget(max_calls), stable=stable, frozen_only=frozen_only, backtest=True)
 
 
 @asynccontextmanager
@@ -126,12 +126,12 @@ async def open_budgeted(
     reader: ReaderSettings | None = None,
     stable: bool = False,
     frozen_only: bool = False,
-    patient: bool = False,
+    backtest: bool = False,
 ) -> AsyncIterator[OpenAdvisor]:
     """Open an advisor behind its reader. They share the budget, and one server's slots."""
-    advisor: Advisor[RuleBook] = RubricAdvisor(settings.language)
+    rubric = RubricAdvisor(settings.language, every_brief=not backtest)
     if (reader := (reader or ReaderSettings()).beside(settings)) is None:
-        yield OpenAdvisor(advisor)
+        yield OpenAdvisor(rubric)
         return
     from kestrel.advisor.llm.provider import Provider
     from kestrel.advisor.llm.sampler import Caller, Sampler
@@ -142,9 +142,11 @@ async def open_budgeted(
     _ = settings.prices, reader.prices
     async with aclosing(Provider()) as provider:
         sampler = Sampler(Caller(provider, budget, stable), Artefacts(artefacts), frozen_only)
+        advisor: Advisor[RuleBook] = rubric
         if settings.provider != "rubric":
-            advisor = ModelAdvisor(settings, sampler, clock)
+            advisor = ModelAdvisor(settings, sampler, clock, rubric)
         reads = Reader(sampled(reader, stable), sampler)
+        patient = backtest
         try:
             yield OpenAdvisor(
                 ReadingAdvisor(reads, advisor, settings.shown_as, clock), sampler, reads

@@ -4,7 +4,6 @@ mark, and a time that could be two dates is refused. Its zone is a heading's, or
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
 from datetime import UTC, datetime, timedelta, timezone
 from itertools import compress
 
@@ -149,9 +148,10 @@ def _from_texts(table: Table, cells: Sequence[str], zone: timezone) -> Floats:
     named = next(filter(_OTHER_ZONE.search, table.headings), None)
     if cells and named and zone is UTC:
         raise table.error(0, f"{named!r} is not in UTC: give its offset, as in `Time (UTC-5)`")
-    day_first, month_first = (
-        np.array([_moment(c, order, zone) for c in cells]) for order in (True, False)
-    )
+    day_first = np.array([_moment(cell, True, zone) for cell in cells])
+    if all(cell[:4].isdigit() for cell in cells):  # The year comes first.
+        return day_first
+    month_first = np.array([_moment(cell, False, zone) for cell in cells])
     unread = [int(np.isnan(times).sum()) for times in (day_first, month_first)]
     if unread == [0, 0]:
         for row in (day_first != month_first).nonzero()[0][:1]:
@@ -165,9 +165,12 @@ def _from_texts(table: Table, cells: Sequence[str], zone: timezone) -> Floats:
 def _moment(cell: str, day_first: bool, zone: timezone) -> float:
     """Milliseconds, or NaN."""
     for spell in (str.strip, lambda text: _as_iso(text.strip(), day_first)):
-        with suppress(ValueError):
+        try:
             moment = datetime.fromisoformat(spell(cell))
-            return round(moment.replace(tzinfo=moment.tzinfo or zone).timestamp() * SECOND)
+        except ValueError:
+            continue
+        moment = moment if moment.tzinfo else moment.replace(tzinfo=zone)
+        return round(moment.timestamp() * SECOND)
     return np.nan
 
 
