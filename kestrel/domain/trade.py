@@ -218,8 +218,8 @@ class Trade:
     @property
     def placed_stop(self) -> Decimal | None:
         """The stop-loss that the exchange has shown. It lags `stop` until a move is carried out."""
-        holds = self.state in (TradeState.OPEN, TradeState.CLOSING)
-        if (holds and self.stop_missing) or (self.state.pending and not self.stop_id):
+        fired = self.state is TradeState.SETTLING and self.stop_id
+        if (self.stop_missing and not fired) or (self.state.pending and not self.stop_id):
             return None
         moved = (m.stop for m in reversed(self.moves) if m.state is AdjustmentState.DONE and m.stop)
         return next(moved, self.plan.stop)

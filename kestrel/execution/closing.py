@@ -141,13 +141,9 @@ def carry_out_partial(step: Step) -> None:
     order, timing = _partial_order(step, move), step.timing
     waited, shrunk = step.now - order.since, step.trade.held < (move.size or 0) + move.quantity
     if move.state is AdjustmentState.DUE:
-        if waited >= timing.settle:
-            step.trade = step.trade.with_move(
-                move, AdjustmentState.LAPSED, "it could not be sent in time"
-            )
-        elif shrunk:
-            smaller = "the position had become smaller meanwhile"
-            step.trade = step.trade.with_move(move, AdjustmentState.LAPSED, smaller)
+        if waited >= timing.settle or shrunk:
+            why = "the position had become smaller" if shrunk else "it could not be sent in time"
+            step.trade = step.trade.with_move(move, AdjustmentState.LAPSED, why)
         elif (step.listed or 0) >= step.trade.held and not step.seen.quiet:
             step.trade = step.trade.with_move(move, AdjustmentState.SENT)
             step.send(order)

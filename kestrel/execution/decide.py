@@ -290,7 +290,8 @@ def _settle(step: Step) -> None:
             return
     if detail:
         step.alert(None, f"Check {step.symbol} on the exchange: {detail}.")
-    ended = replace(trade, followed=seen.time, stop_id="", target_id="", stop_missing=False)
+    never = trade.closing is Exit.UNPROTECTED and not trade.stop_id
+    ended = replace(trade, followed=seen.time, stop_id="", target_id="", stop_missing=never)
     step.trade = ended.to(TradeState.CLOSED, detail=detail)
 
 

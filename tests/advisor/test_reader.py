@@ -10,12 +10,14 @@ import pytest
 
 from kestrel.advisor.extraction import read_report
 from kestrel.advisor.settings import AdvisorSettings, ReaderSettings
+from kestrel.config.home import Home
 from kestrel.config.settings import Settings
 from kestrel.context.coins import CoinFinder
 from kestrel.context.news import make_headline
 from kestrel.domain.ruling import Cause, Outcome, Question
 from kestrel.domain.setup import Side
 from kestrel.domain.times import HOUR
+from kestrel.reports.explain import explain
 from kestrel.reports.views import Escalation
 from kestrel.rules.judge import judge_setup
 from kestrel.wiring.advisor import open_replay_advisor
@@ -229,6 +231,30 @@ def test_no_headline_gets_more_than_the_setups_own_plan(rig, tmp_path):
     assert any(request.line("News 1") for request in rulings(rig))
     assert trades[0] == trades[1]
     assert len(trades[0].splitlines()) == 2
+
+
+def test_explain_writes_a_backtests_brief_again_as_the_reader_left_it(rig, tmp_path, monkeypatch):
+    titles = "Solana wins a large partner", "Solana fans gather"
+    (context := tmp_path / "context").mkdir()
+    rows = "".join(f"2025-03-11T11:00Z,{title}\n" for title in titles)
+    (context / "news.csv").write_text(f"published,title\n{rows}")
+    for name, value in rig.model.env().items():
+        monkeypatch.setenv(name.replace("ADVISOR", "READER"), value)
+    rig.model.script = lambda request: {
+        "event": "good" if "partner" in request.brief else "none",
+        "subject": "Solana",
+    }
+    replay(CASES / "candles", tmp_path, "--signals", CASES / "long.csv", "--context", context)
+    brief = explain(Home(tmp_path / "home"), 1, tmp_path / "out").decision.advice.brief
+    assert (rig.calls, "partner" in brief, "fans" in brief) == (2, True, False)
+
+
+async def test_one_title_under_other_coins_is_an_alarm_only_for_those(rig):
+    rig.model.script, untagged = reads("hack", "Bitcoin"), replace(HACK, coins=("ETH",))
+    async with rig.replay(samples=1) as advisor:
+        asked = (question(headlines=(item,), held=True) for item in (untagged, HACK))
+        alarms = [(await advisor.rule(each, BOOK)).reports[0].alarms for each in asked]
+    assert alarms == [(), ("BTC",)]
 
 
 def test_an_estimate_counts_the_reader_beside_the_rubric(rig, monkeypatch):

@@ -110,6 +110,7 @@ async def test_a_stop_that_cannot_be_read_back_closes_the_position(rig):
     await rig.enter()
     await rig.run(times=2)
     assert (rig.trade().exit, rig.venue.position(BTC)) == (Exit.UNPROTECTED, 0)
+    assert rig.trade().placed_stop is None
     rig.venue.heal()
     await rig.run()
     assert rig.clean()
@@ -235,6 +236,13 @@ async def test_a_stop_loss_is_shown_only_while_the_exchange_shows_it(rig):
     rig.venue.heal(refusal)
     await rig.run(times=3)
     assert {rig.trade().placed_stop} == {price for price, _ in rig.stops()} == {95}
+
+
+async def test_a_closed_trade_shows_the_stop_loss_that_it_had(rig):
+    await rig.enter()
+    await rig.broker.flatten(BTC)
+    await rig.run(times=2)
+    assert (rig.trade().exit, rig.trade().placed_stop) == (Exit.OPERATOR, 95)
 
 
 async def test_a_position_that_vanishes_without_a_fill_is_written_off_and_flagged(rig):
