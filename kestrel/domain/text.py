@@ -1,5 +1,6 @@
 """Text for people: made safe for a terminal or a log, cut to length, or counted."""
 
+import codecs
 import csv
 import io
 import re
@@ -53,8 +54,10 @@ def some(names: Sequence[str], most: int = 5) -> str:
 
 def csv_bytes(header: Sequence[str], rows: Iterable[Iterable[object]]) -> bytes:
     """A CSV file. Excel reads anything but ASCII as UTF-8 only after a byte-order mark."""
-    csv.writer(file := io.StringIO(), lineterminator="\n").writerows((header, *rows))
-    return file.getvalue().encode("ascii" if file.getvalue().isascii() else "utf-8-sig")
+    file = io.TextIOWrapper(content := io.BytesIO(), "utf-8", newline="", write_through=True)
+    csv.writer(file, lineterminator="\n").writerows((header, *rows))
+    data = content.getvalue()
+    return data if data.isascii() else codecs.BOM_UTF8 + data
 
 
 def without_links(text: str) -> str:

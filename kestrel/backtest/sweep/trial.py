@@ -4,6 +4,7 @@ A trial is a backtest under the rubric, with no log and no files.
 """
 
 import asyncio
+import gc
 import hashlib
 import multiprocessing
 import pickle
@@ -157,6 +158,8 @@ def on_dask(address: str, inputs: SweepInputs, trials: Sequence[Trial]) -> Itera
 def _start_worker(path: str) -> None:
     global _inputs
     _inputs = pickle.loads(Path(path).read_bytes())
+    gc.freeze()  # Each search for garbage would go through all the libraries and inputs again.
+    gc.set_threshold(50_000)
     # Ctrl-C reaches the workers too: they end at once, and leave the talking to the parent.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
 

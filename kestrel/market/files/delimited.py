@@ -113,23 +113,13 @@ def _is_aside(row: list[str], header: list[str]) -> bool:
 
 def _plain_numbers(source: str, names: list[str], body: str, first_line: int) -> Table | None:
     """The quick way, for a file that is nothing but numbers."""
-    if not body or "E+" in body or "e+" in body:
+    if not (body and body.isascii()) or "E+" in body or "e+" in body:
         return None
-    import pyarrow
-    from pyarrow import csv as arrow
-
-    columns = [str(n) for n in range(len(names) or body.partition("\n")[0].count(",") + 1)]
-    floats = dict.fromkeys(columns, pyarrow.float64())
+    lines = body.split("\n")
     try:
-        table = arrow.read_csv(
-            pyarrow.BufferReader(body.encode(errors="replace")),
-            arrow.ReadOptions(column_names=columns, use_threads=False),
-            convert_options=arrow.ConvertOptions(column_types=floats, null_values=[]),
-            memory_pool=pyarrow.system_memory_pool(),
-        )
-    except pyarrow.ArrowInvalid:
+        rows = np.loadtxt(lines, delimiter=",", comments=None, quotechar='"', ndmin=2)
+    except ValueError:
         return None
-    if len(table) != body.count("\n") + 1:
+    if len(rows) != len(lines) or len(names) not in (0, rows.shape[1]):
         return None
-    numbers = [np.concatenate([np.from_dlpack(part) for part in c.chunks]) for c in table.columns]
-    return Table(source, names, list(numbers), range(first_line, first_line + len(table)))
+    return Table(source, names, list(rows.T), range(first_line, first_line + len(rows)))
