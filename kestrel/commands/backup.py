@@ -3,7 +3,8 @@
 import os
 import sqlite3
 import tarfile
-from contextlib import closing
+from collections.abc import Callable
+from contextlib import closing, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -14,12 +15,17 @@ from kestrel.publiclog.stamps import stamps_file
 from kestrel.system.files import sync_folder
 
 
-def back_up(home: Home, file: Path) -> None:
+def back_up(home: Home, file: Path, say: Callable[[str], None]) -> None:
     """Write a .tgz that only its owner can read. A backup that fails leaves no file."""
     if os.path.lexists(file) or not file.parent.is_dir():
         raise InputError(f"{file} must be a new file, in a folder that exists: give another name")
+    try:
+        named = named_files(home)
+    except InputError:
+        named = []
+        say("The settings cannot be read, so a file that they name outside config/ is left out.")
     parts = (
-        *(home.root / name for name in (Path("config"), Path("rules"), *named_files(home))),
+        *(home.root / name for name in (Path("config"), Path("rules"), *named)),
         *(home.binding, home.signing_key, home.halt_file, home.artefacts, home.audits),
         *(home.public_key, stamps_file(home.public_log)),
     )
@@ -30,8 +36,8 @@ def back_up(home: Home, file: Path) -> None:
         with tarfile.open(draft, "w:gz", dereference=True, compresslevel=6) as archive:
             for own in filter(Path.exists, (home.state, home.logs)):
                 archive.add(own, own.name, recursive=False)  # For their owner and mode.
-            for part in filter(Path.exists, parts):
-                archive.add(part, part.relative_to(home.root), filter=_finished)
+            for part in parts:
+                _add(archive, part, home.root)
             # Last, so that nothing above tells of a record that the journal lacks.
             if home.journal.exists():
                 _copy_journal(home.journal, copy := Path(folder, "journal"))
@@ -45,8 +51,12 @@ def back_up(home: Home, file: Path) -> None:
     sync_folder(file)
 
 
-def _finished(member: tarfile.TarInfo) -> tarfile.TarInfo | None:
-    return None if member.name.endswith(".partial") else member
+def _add(archive: tarfile.TarFile, path: Path, root: Path) -> None:
+    with suppress(FileNotFoundError):  # Such as an editor's lock, which is a link to nothing.
+        archive.add(path, path.relative_to(root), recursive=False)
+        for inner in sorted(path.iterdir()) if path.is_dir() else ():
+            if inner.suffix != ".partial":
+                _add(archive, inner, root)
 
 
 def _copy_journal(journal: Path, copy: Path) -> None:

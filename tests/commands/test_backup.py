@@ -59,6 +59,16 @@ def test_an_older_home_is_packed_as_it_is_though_its_rules_are_refused(old, tmp_
     assert dump(restored(tmp_path / "old.tgz").journal) == dump(old.journal) == before
 
 
+def test_broken_settings_and_a_link_to_nothing_stop_no_backup(old, tmp_path):
+    old.settings_file.write_text("mode: [")
+    (old.rules / ".#limits.yaml").symlink_to("nobody")
+    done = kestrel("backup", tmp_path / "old.tgz", "--home", old.root)
+    assert (done.returncode, "cannot be read" in done.stderr) == (0, True)
+    home = restored(tmp_path / "old.tgz")
+    assert home.signing_key.read_bytes() == old.signing_key.read_bytes()
+    assert (home.rules / "limits.yaml").is_file()
+
+
 @pytest.mark.parametrize(
     ("name", "said"),
     [
