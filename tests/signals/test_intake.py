@@ -261,7 +261,7 @@ def test_a_broker_that_lets_strangers_in_gets_no_entry_fact_or_setup(rig, sender
     publish(sender, TWO, "short", time=iso(rig.venue.now()))
     publish(sender, ONE, "close")
     until_flat(rig, ONE)
-    assert rig.fates() == ["approved", "open_broker", "closed"]
+    rig.until(lambda: sorted(rig.fates()) == ["approved", "closed", "open_broker"])
     rig.until_logged("a fact was refused: anybody")
     assert not sender.payloads(f"{PREFIX}/private/setups")
 
@@ -270,6 +270,17 @@ def test_a_broker_that_lets_strangers_in_gets_no_entry_fact_or_setup(rig, sender
     publish(sender, THREE, "short", time=iso(rig.venue.now()))
     rig.until_protected(THREE)
     until(lambda: sender.payloads(f"{PREFIX}/private/setups"))
+
+
+def test_a_broker_that_cannot_be_checked_for_strangers_gets_only_closes(rig, mosquitto):
+    mosquitto.limit_connections(4)  # The sender's, and one for each of the daemon's topics.
+    with Subscriber(mosquitto) as sender:
+        hold(rig, ONE)
+        publish(sender, TWO, "short", time=iso(rig.venue.now()))
+        publish(sender, ONE, "close")
+        until_flat(rig, ONE)
+    rig.until(lambda: sorted(rig.fates()) == ["approved", "closed", "open_broker"])
+    assert "until it is checked" in rig.log()
 
 
 def test_signals_before_the_exchange_has_told_its_time_are_judged_by_it(rig, sender):

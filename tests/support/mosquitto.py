@@ -59,6 +59,12 @@ class Mosquitto:
         acl.write_text("".join(f"topic {rule}\n" for rule in rules) + acl.read_text())
         self._process.send_signal(signal.SIGHUP)
 
+    def limit_connections(self, most):
+        self.stop()
+        with (self._folder / "broker.conf").open("a") as settings:
+            settings.write(f"max_connections {most}\n")
+        self.start()
+
     def start(self):
         self._process = subprocess.Popen([self._program, "-c", self._folder / "broker.conf"])
         until(self._listens, "Mosquitto to listen")

@@ -26,7 +26,7 @@ DENIED = "mqtt denied"
 """What the key of each such fault begins with."""
 _MOST_UNACKNOWLEDGED, _FOR_EVER = 65_535, 2**32 - 1
 _ECHO_SECONDS = 2
-_WHILE_OPEN = {
+WHILE_OPEN = {
     "signals": "They can send signals, so only closes are taken.",
     "facts": "They can send facts, so none is taken.",
     "private": "They can read private/, so no setup is sent.",
@@ -142,17 +142,22 @@ class MqttBroker:
         return untried
 
     async def open_topics(self, mode: str) -> set[str]:
-        """Which of signals and facts a stranger can write, and whether it can read private."""
+        """Which of signals and facts a stranger can write, and whether it can read private.
+
+        Raises MqttError where the broker does not answer Kestrel either, which shows nothing.
+        """
         settings = self._settings
         if mode != "live" and settings.host in THIS_MACHINE and not settings.password:
             return set()  # Mosquitto as it is installed will do until there is real money.
 
         async def is_open(topic: str, reads: bool) -> bool:
-            with suppress(aiomqtt.MqttError, DeniedError):
-                async with self.client(stranger=True) as stranger, self.client() as own:
-                    reader, writer = (stranger, own) if reads else (own, stranger)
-                    await reader.listen([topic])
-                    return await _try_echo(writer, reader, topic)
+            async with self.client() as own:
+                with suppress(aiomqtt.MqttError, DeniedError):
+                    async with self.client(stranger=True) as stranger:
+                        reader, writer = (stranger, own) if reads else (own, stranger)
+                        await reader.listen([topic])
+                        return await _try_echo(writer, reader, topic)
+                await own.unsubscribe(topic)
             return False
 
         topics = {"signals": "signals", "facts": "facts", "private": "private/check"}
@@ -160,7 +165,7 @@ class MqttBroker:
         return set(compress(topics, await asyncio.gather(*tries)))
 
     def exposure(self, topics: Collection[str]) -> str:
-        effects = " ".join(effect for name, effect in _WHILE_OPEN.items() if name in topics)
+        effects = " ".join(effect for name, effect in WHILE_OPEN.items() if name in topics)
         return (
             f"The MQTT broker {self.address} lets in clients with no password. {effects} Give "
             f"Kestrel a password, and keep others out of {self.prefix}/ by the broker's ACL."
@@ -196,11 +201,12 @@ async def probe_mqtt(settings: MqttSettings, home: Home, mode: str) -> str:
             async with broker.client() as client:
                 for branch in ("public", "private"):
                     await client.send(f"{broker.prefix}/{branch}/check", "")
+            exposed = await broker.open_topics(mode)
             break
         except aiomqtt.MqttError as error:
             if not broker.learn_from(error):
                 raise KestrelError(broker.trouble(error)) from None
-    if exposed := await broker.open_topics(mode):
+    if exposed:
         raise KestrelError(broker.exposure(exposed))
     untried, status = await broker.check_delivery(), running_status(home)
     for key, fault in status.faults.items() if status else ():

@@ -21,7 +21,7 @@ from kestrel.domain.errors import InputError
 from kestrel.domain.ports import Alerts
 from kestrel.domain.signal import Delivery, OutsideSignal, SignalRefusal
 from kestrel.domain.times import iso, parse_time
-from kestrel.integrations.mqtt.broker import DENIED, DeniedError, MqttBroker, MqttClient
+from kestrel.integrations.mqtt.broker import DENIED, WHILE_OPEN, DeniedError, MqttBroker, MqttClient
 from kestrel.integrations.mqtt.inbox import MqttInbox
 from kestrel.journal import queries
 from kestrel.journal.database import Database
@@ -54,7 +54,7 @@ class MqttLink(JournalListener):
         self._setups: deque[str] = deque(maxlen=_QUEUED)
         self._clock, self._inbox = intake.clock, MqttInbox(database, intake.clock)
         self._connected_at: float | None = None
-        self._home, self._open = home, set[str]()
+        self._home, self._open = home, set(WHILE_OPEN)
         self._file_state: tuple[int, ...] | None = None
         self._feed: FeedSettings | None = None
 
@@ -113,9 +113,14 @@ class MqttLink(JournalListener):
                     await main.publish(status, offline, qos=1, retain=True, timeout=2)
 
     async def _look_for_strangers(self) -> None:
-        self._open = await self._broker.open_topics(self._settings.mode)
+        """Where the check fails, the last finding stands. Before the first, all counts as open."""
+        try:
+            self._open = await self._broker.open_topics(self._settings.mode)
+            fault = self._broker.exposure(self._open)
+        except aiomqtt.MqttError as error:
+            fault = f"No MQTT entry is taken until it is checked. {self._broker.trouble(error)}"
         if self._open:
-            self._alerts.fault("mqtt open", self._broker.exposure(self._open))
+            self._alerts.fault("mqtt open", fault)
         else:
             self._alerts.clear("mqtt open")
 
