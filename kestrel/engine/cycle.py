@@ -65,6 +65,8 @@ class Cycle:
     """Each symbol's best setup, best first."""
     waiting: dict[str, Setup] = field(default_factory=dict)
     """The contenders that no limit blocks and that have no decision yet."""
+    facts: dict[str, dict[str, float]] = field(default_factory=dict)
+    """By symbol, those that were read for a veto. The ruling goes by the same."""
     answers: dict[str, asyncio.Task[tuple[Question, Advice]]] = field(default_factory=dict)
     decisions: list[Decision] = field(default_factory=list)
 
@@ -226,10 +228,13 @@ class Engine:
 
     async def _require_facts(self, cycle: Cycle) -> None:
         """Block each setup on which a veto cannot be judged."""
-        for setup in list(cycle.waiting.values()):
-            needed = cycle.book.rubric.needed_facts(setup.playbook, setup.counter_signal)
-            if needed and needed - (await self._facts(setup)).keys():
-                self._block(cycle, cycle.waiting.pop(setup.symbol), "unknown_fact")
+        needs = cycle.book.rubric.needed_facts
+        if setups := [s for s in cycle.waiting.values() if needs(s.playbook, s.counter_signal)]:
+            found = await asyncio.gather(*map(self._facts, setups))
+            for setup, facts in zip(setups, found, strict=True):
+                cycle.facts[setup.symbol] = facts
+                if needs(setup.playbook, setup.counter_signal) - facts.keys():
+                    self._block(cycle, cycle.waiting.pop(setup.symbol), "unknown_fact")
 
     async def _facts(self, setup: Setup) -> dict[str, float]:
         facts = await self.world.market.facts(setup.symbol, setup.time)
@@ -262,14 +267,18 @@ class Engine:
             cycle.answers[setup.symbol] = asyncio.create_task(self._ask(cycle, setup))
 
     async def _ask(self, cycle: Cycle, setup: Setup) -> tuple[Question, Advice]:
-        question = await self.question(setup, cycle.contenders.values())
+        question = await self.question(
+            setup, cycle.contenders.values(), cycle.facts.get(setup.symbol)
+        )
         advice = await self.advisor.rule(question, cycle.book)
         late = is_stale(cycle.book.limits, setup.time, self.world.clock.now())
         if late and advice.ruling is not None:
             advice = replace(advice, ruling=None, agreement=None, cause=Cause.STALE)
         return question, advice
 
-    async def question(self, setup: Setup, contenders: Iterable[Setup]) -> Question:
+    async def question(
+        self, setup: Setup, contenders: Iterable[Setup], facts: dict[str, float] | None = None
+    ) -> Question:
         """`contenders` are each symbol's best setup of the cycle, best first."""
         # Blocked setups are candidates too, or the brief would change with the risk rules.
         others = [other for other in contenders if other.symbol != setup.symbol]
@@ -278,7 +287,7 @@ class Engine:
         return Question(
             setup,
             tuple(others[: len(CANDIDATE_LETTERS)]),
-            await self._facts(setup),
+            facts or await self._facts(setup),
             tuple(world.notes.active(symbol, time)),
             tuple(self.lessons.pick(setup)),
             universe=tuple(history.symbol for history in world.market.universe()),

@@ -151,7 +151,7 @@ class ExchangeBroker:
             return {s for s in self._ending() - self._dragging if symbols is None or s in symbols}
 
         self._dragging &= self._ending()
-        timing = self._parts.timing
+        timing, first = self._parts.timing, awaited()
         pauses = backoff(timing.pause, timing.patience)
         try:
             async with asyncio.timeout(timing.exits):
@@ -159,7 +159,7 @@ class ExchangeBroker:
                     await self.reconcile()
                     await asyncio.sleep(next(pauses) if awaited() else 0)
         except TimeoutError:
-            self._dragging |= awaited()
+            self._dragging |= awaited() & first
 
     def begin_closing(self, symbol: str, why: Exit, decision_id: str | None = None) -> None:
         """Store that the symbol's position is to be closed, and send the close if it can go."""

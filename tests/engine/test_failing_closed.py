@@ -54,6 +54,23 @@ async def test_a_veto_whose_fact_is_unknown_means_no_entry(bench, known, reading
     assert bench.journal.engine_state().consecutive_veto == 0
 
 
+async def test_the_facts_for_vetoes_are_read_together_and_ruled_on_as_read(bench):
+    values = [{"value": "fine", "at_least": 0, "points": 0}]
+    values += [{"value": "out", "points": -8, "veto": True}]
+    reading = {"fact": "open_interest", "question": "Rising?", "values": values}
+    bench.book = book_with(rubric={"playbooks": {"breakout": {"readings": {"oi": reading}}}})
+    together, answers = asyncio.Barrier(2), [{"open_interest": 5.0}] * 2
+
+    async def facts(symbol, close):
+        await asyncio.wait_for(together.wait(), 30)
+        return answers.pop() if answers else {}
+
+    bench.market.facts = facts
+    decisions = await bench.cycle(*COINS[:2])
+
+    assert [decision.facts["open_interest"] for decision in decisions] == [5.0, 5.0]
+
+
 async def test_an_intent_is_on_disk_before_the_broker_sees_it(bench):
     enter, seen = bench.broker.enter, []
 
