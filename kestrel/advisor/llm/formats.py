@@ -91,19 +91,22 @@ def write_request(model: ModelSettings, prompt: Prompt, parts: Iterable[Fields])
             body[name] = body[name] | value if both_objects else value
     long = len((prompt.system + prompt.user).encode()) > _FITS_OLLAMA
     if long and model.dialect is DIALECTS["ollama"]:
-        url, body = f"{model.base_url}".removesuffix("/v1") + "/api/chat", _for_ollama(body)
+        url = f"{model.base_url}".removesuffix("/v1") + "/api/chat"
+        body = _for_ollama(body)
     return ModelRequest(url, headers, body)
 
 
 def _for_ollama(body: Mapping[str, Any]) -> dict[str, Any]:
     """The request in Ollama's own API, as only there can it ask for a longer context."""
-    options = {name: body[name] for name in ("temperature", "seed", "top_p") if name in body}
-    options |= {"num_predict": body.get("max_tokens", -1), "num_ctx": _OLLAMA_CONTEXT}
-    own = {"model": body["model"], "messages": body["messages"], "options": options}
-    if shape := body.get("response_format"):
+    rest = dict(body)
+    own: dict[str, Any] = {n: rest.pop(n) for n in ("model", "messages", "keep_alive") if n in rest}
+    if shape := rest.pop("response_format", None):
         own["format"] = shape.get("json_schema", {}).get("schema", "json")
-    if effort := body.get("reasoning_effort"):
+    if effort := rest.pop("reasoning_effort", None):
         own["think"] = effort != "none" and effort
+    cap = rest.pop("max_tokens", rest.pop("max_completion_tokens", -1))
+    chosen = rest.pop("options", {})
+    own["options"] = rest | {"num_predict": cap, "num_ctx": _OLLAMA_CONTEXT} | chosen
     # With these, what still does not fit is an error, and is not cut in silence.
     return own | {"stream": False, "truncate": False, "shift": False}
 

@@ -228,13 +228,17 @@ async def test_ollama_is_asked_for_a_context_that_holds_a_long_brief(rig):
 
     lessons = tuple(LessonText(f"{n}", *["量能不足时突破多会失败" * 20] * 4) for n in range(5))
     asked = question(lessons=lessons)
+    own = {"extra_body": {"stop": ["END"]}, "max_tokens_key": "max_completion_tokens"}
 
-    advice = await rig.ask(ollama_with_its_defaults, asked, provider="ollama", samples=1)
+    advice = await rig.ask(
+        ollama_with_its_defaults, asked, provider="ollama", samples=1, max_tokens=700, **own
+    )
 
     assert (advice.cause, advice.usage.tokens) == (None, 5090)
     (request,) = rig.model.requests
     assert (request.path, request.body["think"]) == ("/api/chat", False)
     assert "ruling" in request.body["format"]["required"]
+    assert request.body["options"].items() >= {"num_predict": 700, "stop": ["END"]}.items()
 
 
 async def test_a_prompt_that_is_refused_for_its_length_says_what_to_do(rig):
