@@ -252,9 +252,8 @@ async def _simulate(
     progress: OnProgress | None,
 ) -> list[tuple[Setup, str]]:
     """Returns what `frozen_only` found missing."""
-    shadowed = bool(settings.shadows)
-    opening = open_replay_advisor(settings.advisor, home, *options.call_limits, settings.reader)
-    async with opening as advisor:
+    shadowed, asked = bool(settings.shadows), (settings.advisor, home, *options.call_limits)
+    async with open_replay_advisor(*asked, settings.reader, every_brief=False) as advisor:
         if advisor.sampler is None:
             await simulation.run(advisor, log, progress, shadowed=shadowed)
             return []

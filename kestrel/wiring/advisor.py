@@ -110,10 +110,12 @@ def open_replay_advisor(
     stable: bool = False,
     frozen_only: bool = False,
     reader: ReaderSettings | None = None,
+    every_brief: bool = True,
 ) -> AbstractAsyncContextManager[OpenAdvisor]:
     """Open an advisor with one budget for the run. Calls under way at its end are kept."""
-    opening = partial(open_budgeted, sampled(settings, stable), home.artefacts, reader=reader)
-    return opening(run_budget(max_calls), stable=stable, frozen_only=frozen_only, backtest=True)
+    given = sampled(settings, stable), home.artefacts, run_budget(max_calls)
+    opening = partial(open_budgeted, *given, reader=reader, every_brief=every_brief)
+    return opening(stable=stable, frozen_only=frozen_only, patient=True)
 
 
 @asynccontextmanager
@@ -126,10 +128,11 @@ async def open_budgeted(
     reader: ReaderSettings | None = None,
     stable: bool = False,
     frozen_only: bool = False,
-    backtest: bool = False,
+    patient: bool = False,
+    every_brief: bool = True,
 ) -> AsyncIterator[OpenAdvisor]:
     """Open an advisor behind its reader. They share the budget, and one server's slots."""
-    rubric = RubricAdvisor(settings.language, every_brief=not backtest)
+    rubric = RubricAdvisor(settings.language, every_brief)
     if (reader := (reader or ReaderSettings()).beside(settings)) is None:
         yield OpenAdvisor(rubric)
         return
@@ -146,7 +149,6 @@ async def open_budgeted(
         if settings.provider != "rubric":
             advisor = ModelAdvisor(settings, sampler, clock, rubric)
         reads = Reader(sampled(reader, stable), sampler)
-        patient = backtest
         try:
             yield OpenAdvisor(
                 ReadingAdvisor(reads, advisor, settings.shown_as, clock), sampler, reads
