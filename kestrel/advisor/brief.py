@@ -4,11 +4,10 @@ A sign means up or down on either side, as a model misreads numbers that are mir
 """
 
 import json
-import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from kestrel.advisor.masking import Masker, plain
+from kestrel.advisor.masking import Masker
 from kestrel.context.news import concerns_all
 from kestrel.domain.context import (
     HEADLINES_IN_A_BRIEF,
@@ -21,7 +20,7 @@ from kestrel.domain.context import (
     coin_of,
 )
 from kestrel.domain.facts import BUILT_IN, FactKind, FactValue, kind_of
-from kestrel.domain.ruling import CANDIDATE_LETTERS, Question, Ruling
+from kestrel.domain.ruling import CANDIDATE_LETTERS, Question
 from kestrel.domain.setup import Setup
 from kestrel.domain.text import shortened
 from kestrel.domain.times import HOUR, span_text
@@ -49,9 +48,6 @@ _BUILT_IN = {*Fact, *(name for name, kind in BUILT_IN.items() if not kind.level)
 _EVENTS = {NewsEvent.GOOD, NewsEvent.BAD, *(event for event in NewsEvent if event.alarming)}
 _SHOWN_AS = {"stablecoin_supply": "stablecoin_change"}
 """A level would tell the date, so its change stands in for it."""
-_WORD = re.compile(r"(?=([\u3400-\u9fff]{2}))|(?<![a-z0-9])([^\W\u3400-\u9fff]{3,4}|\d\d)")
-"""Two Chinese characters, or the start of a word, so that "unlocks" meets "unlocked"."""
-_COMMON = "the and but for with this that its are was has not from old coin market"
 
 
 @dataclass(frozen=True, slots=True)
@@ -71,6 +67,10 @@ class Brief:
     @property
     def text(self) -> str:
         return "\n".join(self.lines)
+
+    @property
+    def has_notes(self) -> bool:
+        return any(line.startswith("Note ") for line in self.lines)
 
 
 BLANK_BRIEF = Brief(tuple(_MEASURES.values()))
@@ -103,20 +103,6 @@ def write_brief(question: Question, book: RuleBook) -> Brief:
     )
     lessons = tuple(one.id for one in question.lessons)
     return Brief(lines, asked, tuple(candidates), lessons, readings, taken)
-
-
-def tells_of_a_note(ruling: Ruling, brief: Brief) -> bool:
-    """Whether the reason may give a note away: the notes counted, or it has a word of theirs."""
-    if not (notes := [line for line in brief.lines if line.startswith("Note ")]):
-        return False
-    of_notes = ((name, r) for name, r in brief.asked.items() if r.fact == Fact.NOTES)
-    counted = any(reading.points(ruling.readings[name]) for name, reading in of_notes)
-    rest = (line for line in brief.lines if line not in notes)
-    return counted or bool(_words(ruling.reason) & _words(*notes) - _words(*rest, _COMMON))
-
-
-def _words(*texts: str) -> set[tuple[str, str]]:
-    return set(_WORD.findall(plain(" ".join(texts)).casefold()))
 
 
 def fact_as_shown(

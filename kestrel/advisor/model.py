@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import partial
 
-from kestrel.advisor.brief import Brief, tells_of_a_note, write_brief
+from kestrel.advisor.brief import Brief, write_brief
 from kestrel.advisor.llm.sampler import Sampler
 from kestrel.advisor.prompt import write_prompt
 from kestrel.advisor.quorum import count_votes, held_to_rubric, settled
@@ -89,5 +89,5 @@ class ModelAdvisor:
             served_model=", ".join(artefact.served_models) or None,
             usage=artefact.usage,
             brief=brief.text,
-            private_reason=bool(vote.ruling and tells_of_a_note(vote.ruling, brief)),
+            private_reason=brief.has_notes,
         )

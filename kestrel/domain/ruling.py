@@ -186,7 +186,7 @@ class Advice:
     reports: tuple[Report, ...] = ()
     """The reader's, one for each of the question's headlines. Empty where none was asked."""
     private_reason: bool = False
-    """The reason may tell of one of the operator's notes, and is not published."""
+    """The model saw one of the operator's notes, which its reason may tell in other words."""
 
     def __post_init__(self) -> None:
         if self.ruling is None and self.cause is None and not self.reports:

@@ -13,25 +13,14 @@ from tests.support.records import a_decision
 TIP = "A friend at the foundation says that the team unlocks early."
 
 
-@pytest.mark.parametrize(
-    ("text", "reading", "reason", "published"),
-    [
-        (TIP, "neutral", "Volume agrees, though tokens are unlocked soon.", False),
-        (TIP, "neutral", "Volume agrees, whatever the note says.", False),
-        (TIP, "adverse", "More supply is coming.", False),
-        ("内部消息：团队明天抛售。", "neutral", "顺势，但团队可能卖出。", False),
-        ("内部消息：团队明天抛售。", "neutral", "顺势，成交量充足。", True),
-        (TIP, "neutral", "The trend and the volume agree with this long.", True),
-    ],
-)
-async def test_a_reason_that_draws_on_a_note_is_not_published(
-    rig, text, reading, reason, published
-):
-    note = make_note(T0, T0 + DAY, "BTCUSDT", "me", text)
-    script = says(reason=reason, values={"context": reading})
+@pytest.mark.parametrize("reason", ["More supply is coming.", "基金会的朋友说团队将提前解锁。"])
+@pytest.mark.parametrize("noted", [True, False])
+async def test_the_reason_of_a_model_that_saw_a_note_is_not_published(rig, reason, noted):
+    notes = (make_note(T0, T0 + DAY, "BTCUSDT", "me", TIP),) * noted
+    script = says(reason=reason, values={"context": "neutral"})
 
-    advice = await rig.ask(script, question(notes=(note,)), samples=1)
+    advice = await rig.ask(script, question(notes=notes), samples=1)
 
     assert advice.ruling.reason == reason
     record = public_fields(a_decision(advice=advice), 1, "paper")
-    assert record["reason"] == (reason if published else WITHHELD)
+    assert record["reason"] == (WITHHELD if noted else reason)
