@@ -15,7 +15,7 @@ from kestrel.domain.times import iso
 VERSION = 1
 MAX_REASON = 600
 MAX_LABEL = 100
-WITHHELD = "The reason is withheld, as it draws on a private note."
+WITHHELD = "The reason is withheld, as it may draw on a private note."
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
