@@ -18,7 +18,7 @@ import re
 import sys
 import time
 from collections import Counter
-from contextlib import aclosing, asynccontextmanager, closing, redirect_stderr
+from contextlib import aclosing, closing, redirect_stderr
 from http.client import HTTPConnection
 from pathlib import Path
 from statistics import median
@@ -33,16 +33,13 @@ from kestrel.config.settings import load_settings
 from kestrel.daemon.app import open_daemon
 from kestrel.domain.market import Candles, Series
 from kestrel.domain.times import DAY, HOUR, SECOND
-from kestrel.exchanges.clock import ExchangeClock
 from kestrel.exchanges.connect import open_source
-from kestrel.execution.paper import PaperBroker
 from kestrel.journal.database import read_journal
-from kestrel.market.live import LiveMarket
 from kestrel.market.synthetic import START, TIMEFRAME
-from kestrel.market.universe import Universe
 from kestrel.reports.daemon_status import read_daemon_status
-from kestrel.wiring.trading import Trading
+from kestrel.wiring import trading as wiring
 from tests.support.inbox import free_port
+from tests.support.playbooks import turn_on_built_in
 
 MOST_MIB = 350
 MOST_GROWTH = 1.05
@@ -50,6 +47,7 @@ HISTORY_DAYS = 12
 SECRET = "only-for-this-benchmark"
 KEPT = ("headline", "signal", "shadow_answer")
 FUNDING_INTERVAL = 8 * HOUR
+WAITING = text("SELECT 1 FROM signal WHERE status = 'waiting'")
 
 
 class FileSource:
@@ -60,6 +58,9 @@ class FileSource:
     def __init__(self, folder, paper, now):
         self._folder, self._paper, self.now = folder, paper, now
         self.contracts = {}
+
+    async def aclose(self):
+        pass
 
     async def server_time(self):
         return self.now
@@ -100,6 +101,7 @@ async def soak(folder, days, end):
     list(write_home(home, None))
     (home.rules / "signals.yaml").write_text("strategies: {mine: {stop_atr: 2, reward_ratio: 2}}\n")
     (home.rules / "exits.yaml").write_text("trail: {after_r: 1, distance_atr: 2}\n")
+    turn_on_built_in(home.rules)
     settings, start = load_settings(home), end - (days + 1) * DAY
     source, daily = FileSource(folder, settings.paper, start + 3 * SECOND), []
 
@@ -108,23 +110,14 @@ async def soak(folder, days, end):
             webhook.request("POST", "/signal", body)
             webhook.getresponse().read()
 
-    @asynccontextmanager
-    async def trading(settings, home, journal, switch, alerts, add_note):
-        clock, universe = (
-            ExchangeClock(source),
-            Universe(settings.universe, source, alerts, add_note),
-        )
-        async with aclosing(LiveMarket(source, clock, universe, TIMEFRAME, alerts)) as market:
-            broker = PaperBroker(settings.paper, clock, market, journal, switch)
-            yield Trading(clock, market, broker, source, universe)
-
     async with (
         aclosing(open_source(settings.exchange, False)) as public,
         aclosing(open_source(settings.exchange, False)) as private,
     ):
         await public.listings()
         source.contracts = await private.listings()
-        async with open_daemon(home, settings, trading=trading) as daemon:
+        wiring.open_source = lambda *_, **__: source
+        async with open_daemon(home, settings) as daemon:
             cycles, symbols = daemon.loop.cycles, settings.universe.symbols
             for close in range(start, start + days * DAY + 1, TIMEFRAME):
                 source.now = close + 3 * SECOND
@@ -135,6 +128,10 @@ async def soak(folder, days, end):
                     symbol = symbols[close // HOUR % len(symbols)]
                     signal = {"strategy": "mine", "symbol": symbol, "action": "long"}
                     await asyncio.to_thread(send, json.dumps(signal | {"secret": SECRET}))
+                    # The clock must not leap while it is ruled on.
+                    async with asyncio.timeout(300):
+                        while daemon.journal.database.read(WAITING):
+                            await asyncio.sleep(0.01)
                 if close % DAY == 0 and close > start:
                     source.contracts = await public.listings()
                     home.halt_file.unlink(missing_ok=True)  # A drawdown must not end the work.
