@@ -109,7 +109,8 @@ def _salvaged(home: Home, binding: Binding) -> Settings:
     # An address that was given for another exchange is not for this one's key.
     elsewhere = "id" in found.exchange.model_fields_set and found.exchange.id != binding.exchange
     address = (not elsewhere and found.exchange.base_url) or binding.base_url
-    bound = {"id": binding.exchange, "base_url": address}
+    timeframe = binding.timeframe or found.exchange.timeframe
+    bound = {"id": binding.exchange, "base_url": address, "timeframe": timeframe}
     exchange = ExchangeSettings.model_validate(dict(found.exchange) | bound)
     return Settings.model_validate(dict(found) | {"mode": binding.mode, "exchange": exchange})
 

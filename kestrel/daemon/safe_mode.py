@@ -8,7 +8,7 @@ the exchange is the truth, so the next proper start books what happened meanwhil
 import asyncio
 import os
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack, suppress
 from functools import partial
 
@@ -25,16 +25,19 @@ from kestrel.domain.errors import ExchangeError, InputError, KestrelError
 from kestrel.domain.setup import Setup
 from kestrel.domain.signal import OutsideSignal
 from kestrel.domain.trade import Exit
+from kestrel.engine.depth import HistoryDepth
 from kestrel.exchanges.clock import ExchangeClock
 from kestrel.execution.binding import lock_account
 from kestrel.execution.broker import ExchangeBroker
-from kestrel.execution.preflight import heed_requests
+from kestrel.execution.preflight import BareBroker, heed_requests
 from kestrel.integrations.alerts import DaemonAlerts, alert_services
 from kestrel.integrations.mqtt.link import MqttLink
 from kestrel.integrations.notices import JournalAlerts
 from kestrel.journal.database import read_journal
-from kestrel.journal.queries import last_rule_book
+from kestrel.journal.queries import engine_state, last_rule_book
 from kestrel.reports.daemon_status import DaemonStatus, write_daemon_status
+from kestrel.scanner.evaluation import Scope
+from kestrel.scanner.exit_signals import ExitSignals, rests_on_own_candles
 from kestrel.signals.gate import Gatekeeper
 from kestrel.signals.inbox import JournalSignals
 from kestrel.signals.intake import Intake
@@ -43,6 +46,7 @@ from kestrel.system.clock import wall_time
 from kestrel.system.systemd import notify
 from kestrel.web.webhook import Webhook
 from kestrel.wiring.journal import memory_journal
+from kestrel.wiring.trading import Trading
 
 _LOOK_SECONDS, _LOCK_WAIT_MS = 0.1, 50
 
@@ -75,9 +79,12 @@ async def run_safe_mode(home: Home, cause: KestrelError, stop: asyncio.Event) ->
         assert isinstance(broker, ExchangeBroker)
         supervisor, confirmed, pause = Supervisor(alerts), False, LoopTiming.of(settings).reconcile
         ended: Callable[[], list[Setup]] = list
+        follow_exits: Callable[[], Awaitable[None]] | None = None
         if trades:  # Without the journal, no position has a known strategy.
             with supervisor.guard("taking signals"):
                 ended = _take_signals(home, settings, clock, alerts, supervisor, stack)
+            with supervisor.guard("reading exit conditions"):
+                follow_exits = _exit_conditions(home, parts, broker)
         stack.push_async_callback(supervisor.aclose)
 
         def close_on_signals() -> None:
@@ -93,7 +100,11 @@ async def run_safe_mode(home: Home, cause: KestrelError, stop: asyncio.Event) ->
                     await recovery.confirm_account(exchange)
                     confirmed = True
                     supervisor.keep("the operator's commands", executor.run)
-                    supervisor.keep("reading the contracts", partial(read_market, parts, journal))
+                    if follow_exits:  # It reads the contracts too.
+                        supervisor.every(pause, "exit conditions", follow_exits)
+                    else:
+                        contracts = partial(read_market, parts, journal)
+                        supervisor.keep("reading the contracts", contracts)
                     supervisor.every(_LOOK_SECONDS, "closing on a signal", close_on_signals)
                     supervisor.every(pause, "exits by roi", executor.exits.watch_roi)
                 broker.protect()
@@ -110,7 +121,7 @@ async def run_safe_mode(home: Home, cause: KestrelError, stop: asyncio.Event) ->
         if trades or await reconcile():
             held = ", ".join(trade.plan.symbol for trade in trades or ())
             work = f"manages {held}" if held else "keeps its positions from going without a stop"
-            until = "with no exit condition or exit rule, until this is fixed and it is restarted"
+            until = "with no exit rule, until this is fixed and it is restarted"
             alerts.fault("start", f"Safe mode: Kestrel only {work}, {until}: {cause}")
             supervisor.keep("reporting", partial(_report, home, settings, alerts))
             while await reconcile():
@@ -119,6 +130,36 @@ async def run_safe_mode(home: Home, cause: KestrelError, stop: asyncio.Event) ->
                     return
             raise InputError(f"The last position is closed, and this still needs fixing: {cause}")
     raise cause
+
+
+def _exit_conditions(
+    home: Home, parts: Trading[BareBroker], broker: ExchangeBroker
+) -> Callable[[], Awaitable[None]] | None:
+    """A job that closes each position whose exit condition has held, if any has one.
+
+    With no universe and no facts, only a condition on the position's own candles can be judged.
+    """
+    with read_journal(home.journal, _LOCK_WAIT_MS) as database:
+        held, book = held_setups(database), last_rule_book(database)
+        last_cycle = engine_state(database).last_cycle
+    if not (book and (own := list(filter(rests_on_own_candles, held)))):
+        return None
+    market, symbols = parts.market, {setup.symbol for setup in held}
+    depth, read_to = HistoryDepth(market, own, last_cycle), 0
+    signals = ExitSignals(partial(Scope, book.playbooks, (), None, market.history), last_cycle)
+
+    async def follow() -> None:
+        nonlocal read_to
+        close = parts.clock.now() // market.timeframe * market.timeframe
+        if parts.clock.synced and close > read_to:
+            await depth.advance(close, book.playbooks, symbols, {})
+            read_to = close
+        times = signals.first(own)
+        for setup in own:
+            if setup.id in times:
+                broker.begin_closing(setup.symbol, Exit.SIGNAL, setup.id)
+
+    return follow
 
 
 def _take_signals(

@@ -21,6 +21,7 @@ from kestrel.system.files import write_whole
 
 _PROPERTIES = {"mode": "mode", "exchange": "exchange.id", "account": "account", "key": "key"}
 """By field: its name in the journal."""
+_IN_THE_COPY = {"base_url", "timeframe"}
 
 
 class Binding(BaseModel, frozen=True):
@@ -30,6 +31,7 @@ class Binding(BaseModel, frozen=True):
     key: str | None = None
     """The fingerprint of a key that the exchange has shown to be the account's."""
     base_url: str | None = None
+    timeframe: str | None = None
 
     @classmethod
     def in_journal(cls, database: Database) -> "Binding | None":
@@ -47,8 +49,8 @@ class Binding(BaseModel, frozen=True):
 def bind_home(home: Home, journal: Journal, settings: Settings, account: str | None) -> None:
     """Store what the home belongs to, no later than a first trade. The copy may fail."""
     mode, exchange = settings.mode, settings.exchange
-    key, url = account and fingerprint(exchange), exchange.base_url
-    bound = Binding(mode=mode, exchange=exchange.id, account=account, key=key, base_url=url)
+    key, rest = account and fingerprint(exchange), exchange.model_dump(include=_IN_THE_COPY)
+    bound = Binding(mode=mode, exchange=exchange.id, account=account, key=key, **rest)
     for field, name in _PROPERTIES.items():
         if (value := getattr(bound, field)) not in (None, journal.database.get_property(name)):
             journal.database.set_property(name, value)

@@ -105,6 +105,26 @@ def test_a_position_outlasts_its_playbook_the_window_and_an_outage_over_its_exit
     assert (result.exit, result.ended) == ("signal", sunday + 3 * HOUR + BAR)
 
 
+def test_safe_mode_closes_a_position_when_its_exit_condition_holds(tmp_path):
+    leave = "    exit_long: hour == 13 and minute == 15 and close > sma(close, 400) / 2"
+    with at_noon(tmp_path, leave, mode="testnet") as (venue, rig, noon):
+        rig.start().stop()
+        (symbol,) = (trade.plan.symbol for trade in stored_trades(rig))
+        sound = rig.env
+        rig.env = sound | {"KESTREL_EXCHANGE__TIMEFRAME": "a quarter"}
+        venue.advance_to(noon + HOUR + BAR)
+        before = len(venue.requests("candles"))
+        rig.start(forked=True, wait=False).until_logged("Safe mode")
+        rig.until(lambda: len(venue.requests("candles")) > before)
+        assert venue.position(symbol)
+        venue.advance_to(noon + HOUR + 2 * BAR)
+        assert (rig.process.wait(60), venue.position(symbol)) == (2, 0)
+        rig.process, rig.env = None, sound
+        rig.start().until(lambda: not rig.daemon.journal.live_trades(), "the booking")
+
+    assert [trade.exit for trade in stored_trades(rig)] == ["signal"]
+
+
 def test_an_entry_waits_for_the_exit_of_the_same_close_however_late_its_fills_are_listed(tmp_path):
     both = """    exit_long: hour == 12 and minute == 0
   next:
