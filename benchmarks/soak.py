@@ -128,7 +128,8 @@ async def soak(folder, days, end):
                     symbol = symbols[close // HOUR % len(symbols)]
                     signal = {"strategy": "mine", "symbol": symbol, "action": "long"}
                     await asyncio.to_thread(send, json.dumps(signal | {"secret": SECRET}))
-                    # The clock must not leap while it is ruled on.
+                    # With no room it waits 2 s for closes. The clock must leap no further.
+                    source.now += 5 * SECOND
                     async with asyncio.timeout(300):
                         while daemon.journal.database.read(WAITING):
                             await asyncio.sleep(0.01)
