@@ -1,6 +1,5 @@
 """Stop all entries until `kestrel resume`. Works with the daemon hung or dead."""
 
-import sys
 from contextlib import suppress
 from dataclasses import asdict
 from typing import Annotated
@@ -11,6 +10,7 @@ from kestrel.cli.common import CHECK_FAILED, HomeOption, JsonOption, existing_ho
 from kestrel.cli.steering import give, show_closings
 from kestrel.domain.command import CommandKind, CommandState
 from kestrel.execution.kill_switch import FileSwitch
+from kestrel.system.systemd import print_error
 
 
 def command(
@@ -35,7 +35,7 @@ def command(
     if as_json:
         print_json({"halted": switch.reason(), "positions": [asdict(c) for c in done.positions]})
     elif not switch.reason() or (done.state is not CommandState.DONE and not done.positions):
-        print(done.answer, file=sys.stderr)
+        print_error(done.answer)
     elif done.positions:
         show_closings(done)
     else:

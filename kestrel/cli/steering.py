@@ -1,7 +1,6 @@
 """Gives a command and prints its answer, for `halt`, `resume`, `close`, `stop` and `approve`."""
 
 import asyncio
-import sys
 from typing import Annotated, Any
 
 import typer
@@ -12,6 +11,7 @@ from kestrel.config.home import Home
 from kestrel.domain.command import COMMAND_LINE, Command, CommandKind, CommandState
 from kestrel.domain.errors import InputError, KestrelError
 from kestrel.domain.text import one_line
+from kestrel.system.systemd import print_error
 
 SymbolArgument = Annotated[str, typer.Argument(metavar="SYMBOL", help="Such as BTCUSDT or BTC.")]
 
@@ -30,7 +30,7 @@ def give(home: Home, kind: CommandKind, **details: Any) -> Command:
 
 def show_closings(command: Command) -> None:
     for closing in command.positions:
-        print(f"{closing.symbol}: {closing.detail}", file=sys.stdout if closing.ok else sys.stderr)
+        (print if closing.ok else print_error)(f"{closing.symbol}: {closing.detail}")
 
 
 def show_answer(command: Command, about: dict[str, object], as_json: bool) -> None:
@@ -38,6 +38,6 @@ def show_answer(command: Command, about: dict[str, object], as_json: bool) -> No
     if as_json:
         print_json(about | {"ok": done, "state": command.state, "detail": command.answer})
     else:
-        print(one_line(command.answer), file=sys.stdout if done else sys.stderr)
+        (print if done else print_error)(one_line(command.answer))
     if not done:
         raise typer.Exit(BAD_INPUT if command.state is CommandState.REFUSED else CHECK_FAILED)

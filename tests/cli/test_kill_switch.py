@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import os
 import signal
 import sqlite3
 from contextlib import ExitStack, closing, contextmanager
@@ -9,9 +10,10 @@ from decimal import Decimal
 
 import pytest
 
+from kestrel.cli.steering import show_closings
 from kestrel.commands.give import give_command
 from kestrel.config.home import Home, lock_home
-from kestrel.domain.command import Command, CommandKind, CommandState
+from kestrel.domain.command import Closing, Command, CommandKind, CommandState
 from kestrel.domain.market import Quote
 from kestrel.domain.times import SECOND
 from kestrel.domain.trade import Exit, TradeState
@@ -109,6 +111,23 @@ async def test_flatten_works_with_the_daemon_hung_the_journal_locked_and_the_rul
 
         await until(booked)
     assert {trade.exit for trade in site.trades.values()} == {Exit.OPERATOR}
+
+
+@pytest.mark.parametrize("exchange", VENUES)
+async def test_closing_a_mistyped_symbol_says_that_it_has_no_position(tmp_path, venue, exchange):
+    site = Site(tmp_path, venue, exchange)
+    await site.hold(BTC)
+    done = await site.run("close", "BTX")
+    assert (done.returncode, venue.position(BTC)) == (1, 1)
+    assert "No position is open in BTXUSDT" in done.stderr
+
+
+def test_a_close_that_failed_has_an_errors_level_in_systemds_journal(capfd, monkeypatch):
+    file = os.fstat(2)
+    monkeypatch.setenv("JOURNAL_STREAM", f"{file.st_dev}:{file.st_ino}")
+    ends = Closing(BTC, True, "closed 1"), Closing(ETH, False, "1 still open")
+    show_closings(Command(CommandKind.FLATTEN, "test", positions=ends))
+    assert capfd.readouterr() == (f"{BTC}: closed 1\n", f"<3>{ETH}: 1 still open\n")
 
 
 @pytest.mark.parametrize("mode", ["paper", "live"])

@@ -308,8 +308,8 @@ class TestAfterReboot:
         assert (HOME / "state/halt").exists()
 
     def test_a_one_shot_that_fails_says_why_as_an_error(self):
-        sh("systemctl start kestrel-close-main@no:symbol", code=1)
-        assert "no:symbol" in sh("journalctl --sync; journalctl -p err -t kestrel-main").lower()
+        sh("systemctl start kestrel-close-main@MISTYPED", code=1)
+        assert "MISTYPEDUSDT" in sh("journalctl --sync; journalctl -p err -t kestrel-main")
 
     def test_the_audit_of_a_model_gets_its_key(self):
         with LoopbackModel(faithful) as model:

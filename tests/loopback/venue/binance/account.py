@@ -181,7 +181,9 @@ def key_rights(exchange, request):
 
 @routes.signed("GET /fapi/v1/userTrades", "fills", 5)
 def fills(exchange, request):
-    symbol, first = request.need("symbol", exchange.tapes), request.whole("fromId")
+    symbol, first = request.need("symbol"), request.whole("fromId")
+    if symbol not in exchange.tapes:
+        raise Refused("symbol")
     rows = [fill for fill in exchange.past_fills() if fill.symbol == symbol]
     if first is not None and (request.get("startTime") or request.get("endTime")):
         raise Refused("unwanted", "fromId")
