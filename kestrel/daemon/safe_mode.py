@@ -121,7 +121,10 @@ async def run_safe_mode(home: Home, cause: KestrelError, stop: asyncio.Event) ->
         if trades or await reconcile():
             held = ", ".join(trade.plan.symbol for trade in trades or ())
             work = f"manages {held}" if held else "keeps its positions from going without a stop"
-            until = "with no exit rule, until this is fixed and it is restarted"
+            until = (
+                "with no exit rule, and no exit condition that reads other coins, funding or "
+                "facts, until this is fixed and it is restarted"
+            )
             alerts.fault("start", f"Safe mode: Kestrel only {work}, {until}: {cause}")
             supervisor.keep("reporting", partial(_report, home, settings, alerts))
             while await reconcile():
