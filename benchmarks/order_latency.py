@@ -17,7 +17,7 @@ import numpy as np
 from kestrel.config.home import Home
 from kestrel.config.settings import Settings
 from kestrel.domain.trade import Exit
-from kestrel.execution.kill_switch import FileSwitch
+from kestrel.execution.kill_switch import HaltSwitch
 from kestrel.journal.database import Database
 from kestrel.journal.journal import Journal
 from kestrel.wiring.trading import open_trading
@@ -37,7 +37,7 @@ async def measure(name, home):
     async with LoopbackVenue(histories, start=T0) as venue:
         exchange = settings_for(venue, name)
         settings = Settings(mode="testnet", exchange=exchange, universe={"symbols": COINS})
-        script, alerts, switch = Script(), KeptAlerts(), FileSwitch(home.halt_file)
+        script, alerts, switch = Script(), KeptAlerts(), HaltSwitch(home.halt_file)
         with closing(Database(home.journal)) as database:
             journal = Journal(database, home.public_log, "testnet", None, alerts)
             async with open_trading(settings, home, journal, switch, alerts) as trading:

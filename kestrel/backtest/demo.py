@@ -19,7 +19,7 @@ from kestrel.domain.ruling import Cause, Outcome, Question
 from kestrel.domain.text import one_line
 from kestrel.domain.times import DAY, HOUR, span_text
 from kestrel.engine.session import build_session
-from kestrel.execution.kill_switch import MemorySwitch
+from kestrel.execution.kill_switch import HaltSwitch
 from kestrel.journal.context import JournalContext
 from kestrel.journal.database import Database
 from kestrel.journal.notes import JournalNotes
@@ -91,7 +91,7 @@ async def run_demo(
         opening = open_replay_advisor(settings.advisor, home, max_calls, reader=settings.reader)
         async with opening as advisor:
             session = build_session(
-                world, terms=terms, advisor=advisor, journal=journal, switch=MemorySwitch()
+                world, terms=terms, advisor=advisor, journal=journal, switch=HaltSwitch(own=True)
             )
             charts = ChartCandles(home.candles, session)
             market = RecordedMarket(histories, clock, terms)

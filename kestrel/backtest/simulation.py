@@ -25,7 +25,7 @@ from kestrel.engine.alone import AloneEngine
 from kestrel.engine.cycle import Engine
 from kestrel.engine.session import TradingSession, build_session
 from kestrel.engine.shadows import ShadowQuestions
-from kestrel.execution.kill_switch import MemorySwitch
+from kestrel.execution.kill_switch import HaltSwitch
 from kestrel.journal.database import Database, NoDatabase
 from kestrel.journal.journal import Journal, JournalListener
 from kestrel.market.recorded import RecordedMarket, SteppedClock
@@ -178,7 +178,7 @@ class Simulation:
         """
         self.alone, self.period, self._only_trades = alone, period, only_trades
         self._terms, self.book = terms.model_copy(update={"fills": "next_open"}), book
-        self._switch, self.clock = MemorySwitch(), SteppedClock()
+        self._switch, self.clock = HaltSwitch(own=True), SteppedClock()
         self.recording = recording.until(period.until)
         self.world = self.recording.world(self.clock, self._terms)
         self.closes = closes_in(recording.histories, book, period)

@@ -31,7 +31,7 @@ from kestrel.exchanges.clock import ExchangeClock
 from kestrel.exchanges.connect import open_exchange, open_source
 from kestrel.exchanges.port import Balance, Exchange, KeyInfo, Reason, rejected_for, together
 from kestrel.execution import preflight
-from kestrel.execution.kill_switch import FileSwitch
+from kestrel.execution.kill_switch import HaltSwitch
 from kestrel.integrations.alerts import alert_services
 from kestrel.integrations.mqtt.broker import probe_mqtt
 from kestrel.integrations.telegram.api import probe_telegram
@@ -158,7 +158,7 @@ class _Doctor:
                 raise InputError(f"{folder} is not a folder that this user may write to: fix it.")
             if (free := shutil.disk_usage(folder).free >> 20) < _LEAST_FREE_MIB:
                 raise InputError(f"{folder} has {free} MiB free, and a full disk stops entries.")
-        if reason := FileSwitch(home.halt_file).reason():
+        if reason := HaltSwitch(home.halt_file).reason():
             raise _WarningError(f"Entries are halted ({reason}): `kestrel resume` lifts that.")
         if (pid := daemon_pid(home)) is not None:
             raise _WarningError(f"A daemon (process {pid}) runs here, so a second is refused.")
@@ -179,7 +179,7 @@ class _Doctor:
         except JournalError as error:
             fix = "end the program that holds it" if "locked" in str(error) else "restore a backup"
             raise JournalError(f"{error}: {fix}.") from None
-        preflight.raise_problems(preflight.journal_problems(settings, database))
+        preflight.raise_problems(preflight.mode_problems(settings, database.get_property, home))
         preflight.raise_problems(preflight.backup_problems(home, database))
         return f"{home.journal} is sound"
 

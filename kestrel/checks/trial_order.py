@@ -33,7 +33,7 @@ from kestrel.domain.trade import (
 from kestrel.exchanges.port import Exchange, if_answered, together
 from kestrel.execution import preflight
 from kestrel.execution.binding import lock_account
-from kestrel.execution.kill_switch import FileSwitch
+from kestrel.execution.kill_switch import HaltSwitch
 from kestrel.execution.preflight import BareBroker
 from kestrel.journal.database import read_journal
 from kestrel.journal.journal import Journal, JournalListener
@@ -179,7 +179,7 @@ class TrialOrder(JournalListener):
 @asynccontextmanager
 async def prepare_trial(home: Home, symbol: str | None) -> AsyncIterator[TrialOrder]:
     """Sends nothing, and holds the home and the account. Raises InputError where it may not go."""
-    settings, switch = load_settings(home), FileSwitch(home.halt_file)
+    settings, switch = load_settings(home), HaltSwitch(home.halt_file)
     if settings.mode == "paper":
         raise InputError("--order tries a real exchange: use it in a testnet or live home.")
     if reason := switch.reason():
@@ -188,7 +188,7 @@ async def prepare_trial(home: Home, symbol: str | None) -> AsyncIterator[TrialOr
     async with AsyncExitStack() as stack:
         stack.enter_context(lock_home(home, 0))
         with read_journal(home.journal) as database:
-            preflight.raise_problems(preflight.journal_problems(settings, database))
+            preflight.raise_problems(preflight.mode_problems(settings, database.get_property, home))
             account, busy = database.get_property("account"), any(read_live_trades(database))
         alerts = OnceAlerts((told := list[str]()).append)
         journal = stack.enter_context(memory_journal((), alerts))

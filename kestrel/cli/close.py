@@ -1,14 +1,12 @@
 """Close Kestrel's position in one symbol, at market. A whole one needs no working daemon."""
 
-from dataclasses import asdict
 from typing import Annotated
 
 import typer
 
-from kestrel.cli.common import CHECK_FAILED, HomeOption, JsonOption, existing_home, print_json
+from kestrel.cli.common import HomeOption, JsonOption, existing_home
 from kestrel.cli.steering import SymbolArgument, give, show_answer, show_closings
-from kestrel.domain.command import CommandKind, CommandState
-from kestrel.domain.errors import KestrelError
+from kestrel.domain.command import CommandKind
 from kestrel.domain.fields import read_share, read_symbol
 
 
@@ -24,13 +22,5 @@ def command(
     if share is not None and (part := read_share(share)) < 1:
         reduced = give(own, CommandKind.REDUCE, symbol=symbol, value=part)
         show_answer(reduced, {"symbol": symbol}, as_json)
-        return
-    closed = give(own, CommandKind.CLOSE, symbol=symbol)
-    if as_json:
-        print_json({"positions": [asdict(closing) for closing in closed.positions]})
     else:
-        show_closings(closed)
-    if not closed.positions:
-        raise KestrelError(closed.answer)
-    if closed.state is not CommandState.DONE:
-        raise typer.Exit(CHECK_FAILED)
+        show_closings(give(own, CommandKind.CLOSE, symbol=symbol), {}, as_json)

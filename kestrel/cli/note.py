@@ -7,7 +7,8 @@ import typer
 
 from kestrel.cli.common import HomeOption, JsonOption, existing_home, print_json, say
 from kestrel.commands.context import operators_note, preview_note
-from kestrel.commands.give import drop_note
+from kestrel.commands.give import change_notes
+from kestrel.domain.command import COMMAND_LINE, Command, CommandKind
 from kestrel.domain.context import Note
 from kestrel.domain.text import one_line
 from kestrel.domain.times import iso
@@ -81,7 +82,7 @@ def drop(
 ) -> None:
     """Remove a note. Decisions that saw it keep their copy."""
     with write_journal(existing_home(home)) as database:
-        print(drop_note(database, number))
+        print(change_notes(database, Command(CommandKind.DROP_NOTE, COMMAND_LINE, seq=number)))
 
 
 def _fields(note: Note) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """Gives a command and prints its answer, for `halt`, `resume`, `close`, `stop` and `approve`."""
 
 import asyncio
+from dataclasses import asdict
 from typing import Annotated, Any
 
 import typer
@@ -21,16 +22,22 @@ def give(home: Home, kind: CommandKind, **details: Any) -> Command:
     try:
         return asyncio.run(give_command(home, Command(kind, COMMAND_LINE, **details)))
     except KestrelError as error:
-        if kind not in (CommandKind.CLOSE, CommandKind.FLATTEN):
+        if not kind.closes:
             raise
         stay = "Nothing was closed, and the stop-losses stay"
         failure = InputError if isinstance(error, InputError) else KestrelError
         raise failure(f"{stay}: {error}") from None
 
 
-def show_closings(command: Command) -> None:
-    for closing in command.positions:
+def show_closings(command: Command, about: dict[str, object], as_json: bool) -> None:
+    """Print what became of each position. A failure that this does not tell is raised."""
+    if as_json:
+        print_json(about | {"positions": [asdict(closing) for closing in command.positions]})
+    for closing in () if as_json else command.positions:
         (print if closing.ok else print_error)(f"{closing.symbol}: {closing.detail}")
+    if command.state is not CommandState.DONE:
+        told = command.positions and about.get("halted", True)
+        raise typer.Exit(CHECK_FAILED) if told else KestrelError(command.answer)
 
 
 def show_answer(command: Command, about: dict[str, object], as_json: bool) -> None:

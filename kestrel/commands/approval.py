@@ -15,7 +15,7 @@ from kestrel.domain.times import iso
 from kestrel.domain.trade import TradeState
 from kestrel.engine.session import TradingSession
 from kestrel.journal import queries
-from kestrel.journal.commands import answer_to, ended_by_signal, stage_answer
+from kestrel.journal.commands import answer_to, ended_by_signal, store_answer
 from kestrel.rules.book import RuleBook
 
 _LOOK_SECONDS = 0.5
@@ -31,7 +31,7 @@ class Approvals:
         session, book, escalated = self.session, self.book(), self._waiting(command.seq)
         world, database, setup = session.world, session.journal.database, escalated.setup
         if command.kind is CommandKind.REFUSE:
-            self._use_up(command, "refused")
+            store_answer(database, command, "refused")
             return f"{setup.symbol} {setup.side} is refused, and not traded."
         notes = world.notes.active(setup.symbol, world.clock.now())
         if unseen := [note for note in notes if note.alarming and note not in escalated.notes]:
@@ -43,7 +43,7 @@ class Approvals:
         unread = setup.exit_when and now - session.candles_to > world.market.timeframe
         if unread or not session.candles_to:
             raise InputError("The daemon is still reading the candles. Try again in a moment.")
-        self._use_up(command, "approved")
+        store_answer(database, command, "approved")
         session.use(book)
         decision = await session.engine.approve(
             escalated, command.seq, now, book, session.candles_to,
@@ -87,9 +87,3 @@ class Approvals:
         if self.session.world.clock.now() > (end := decision.setup.time + self.approve_within):
             raise InputError(f"It is too late for decision {seq}: it expired at {iso(end)}.")
         return decision
-
-    def _use_up(self, command: Command, answer: str) -> None:
-        """On disk before anything is awaited, so that no second answer is ever acted on."""
-        journal = self.session.journal
-        stage_answer(journal.database, command.seq, f"{answer} ({command.source})")
-        journal.flush()

@@ -13,13 +13,20 @@ from loguru import logger
 from kestrel.commands.give import change_notes, throw_switch
 from kestrel.commands.inbox import serve_commands
 from kestrel.config.home import Home
-from kestrel.domain.command import CHECK, CONFIRMED_WITHIN, Command, CommandKind, CommandState
+from kestrel.domain.command import (
+    CHECK,
+    CONFIRMED_WITHIN,
+    HALTED,
+    Command,
+    CommandKind,
+    CommandState,
+)
 from kestrel.domain.errors import InputError, KestrelError
 from kestrel.domain.text import amount
 from kestrel.domain.trade import AdjustmentCause, AdjustmentState, Trade
 from kestrel.engine.exits import ExitManager
 from kestrel.execution.close_requests import request_close
-from kestrel.execution.kill_switch import FileSwitch
+from kestrel.execution.kill_switch import HaltSwitch
 from kestrel.execution.preflight import BareBroker, PreflightBroker
 from kestrel.journal.commands import latest_commands, stage_command
 
@@ -29,19 +36,16 @@ _LOOK_SECONDS, _MOST_AT_ONCE = 1.0, 20
 @dataclass
 class CommandExecutor:
     home: Home
-    switch: FileSwitch
+    switch: HaltSwitch
     broker: BareBroker | PreflightBroker
     exits: ExitManager
     approvals: Callable[[Command], Awaitable[str]] | None = None
     """None where no daemon is trading."""
 
-    def __post_init__(self) -> None:
-        self._journal = self.exits.journal
-
     async def run(self) -> None:
         """Take the commands of other processes, until cancelled."""
         cut_off = f"The daemon stopped before it had an answer. A close goes on. {CHECK}"
-        for command in latest_commands(self._journal.database, _MOST_AT_ONCE):
+        for command in latest_commands(self.exits.journal.database, _MOST_AT_ONCE):
             if command.state is CommandState.RUNNING:
                 self._recorded(command.answered(CommandState.UNFINISHED, cut_off))
         await serve_commands(self.home, self.give)
@@ -59,14 +63,14 @@ class CommandExecutor:
             if command.kind.closes:
                 return await self._close(command)
             if command.kind in (CommandKind.HALT, CommandKind.RESUME):
-                drawdown = self._journal.engine_state().performance.drawdown_halted
+                drawdown = self.exits.journal.engine_state().performance.drawdown_halted
                 return throw_switch(self.switch, command, drawdown)
             if command.kind in (CommandKind.TIGHTEN, CommandKind.REDUCE):
                 done = await self._adjust(command)
             elif self.approvals is None:
                 raise InputError("The daemon is in safe mode, and only manages its positions.")
             elif command.kind in (CommandKind.NOTE, CommandKind.DROP_NOTE):
-                done = change_notes(self._journal.database, command)
+                done = change_notes(self.exits.journal.database, command)
             else:
                 done = await self.approvals(command)
         except InputError as error:
@@ -76,16 +80,15 @@ class CommandExecutor:
         return command.answered(CommandState.DONE, done)
 
     def _recorded(self, command: Command) -> Command:
-        command = stage_command(self._journal.database, command)
-        self._journal.save()
+        command = stage_command(self.exits.journal.database, command)
+        self.exits.journal.save()
         return command
 
     async def _close(self, command: Command) -> Command:
-        symbol, halted = command.symbol if command.kind is CommandKind.CLOSE else None, ""
-        if symbol is None:
+        symbol, halted = (None, HALTED) if command.kind.halts else (command.symbol, "")
+        if halted:
             throw_switch(self.switch, command)
-            halted = "Entries are halted. "
-        meant = (t for t in self._journal.live_trades() if symbol in (None, t.plan.symbol))
+        meant = (t for t in self.exits.journal.live_trades() if symbol in (None, t.plan.symbol))
         requests = [request_close(self.home, trade) for trade in meant]
         closings = await self.broker.flatten(symbol)
         command = replace(command, positions=tuple(closings))

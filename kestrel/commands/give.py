@@ -7,10 +7,10 @@ from dataclasses import replace
 
 from kestrel.commands.inbox import HUNG_AFTER, NO_ANSWER, ask_daemon
 from kestrel.config.home import Home
-from kestrel.domain.command import COMMAND_LINE, Command, CommandKind, CommandState
+from kestrel.domain.command import COMMAND_LINE, HALTED, Command, CommandKind, CommandState
 from kestrel.domain.errors import InputError, KestrelError
 from kestrel.domain.text import shortened
-from kestrel.execution.kill_switch import FileSwitch
+from kestrel.execution.kill_switch import HaltSwitch
 from kestrel.journal.commands import record_command
 from kestrel.journal.database import Database
 from kestrel.journal.notes import JournalNotes
@@ -20,7 +20,7 @@ from kestrel.wiring.journal import write_journal
 async def give_command(home: Home, command: Command) -> Command:
     """Return the command with its answer. Raises KestrelError where nobody can carry it out."""
     command.check()
-    kind, switch = command.kind, FileSwitch(home.halt_file)
+    kind, switch = command.kind, HaltSwitch(home.halt_file)
     if kind.halts:
         throw_switch(switch, command)  # It holds from now on, whatever the daemon does.
     reply = await ask_daemon(home, command, 1 if kind is CommandKind.HALT else HUNG_AFTER)
@@ -38,7 +38,7 @@ async def give_command(home: Home, command: Command) -> Command:
         from kestrel.commands.stand_in import carry_out_alone
 
         command = await carry_out_alone(home, command)
-    if kind.halts and not FileSwitch(home.halt_file).reason():
+    if kind.halts and not HaltSwitch(home.halt_file).reason():
         unwritten = f"{home.halt_file} cannot be written, so entries are NOT halted."
         closed = "".join(f" {each.symbol}: {each.detail}." for each in command.positions)
         command = command.answered(CommandState.UNFINISHED, unwritten + closed)
@@ -46,13 +46,13 @@ async def give_command(home: Home, command: Command) -> Command:
     return command
 
 
-def throw_switch(switch: FileSwitch, command: Command, drawdown_halted: bool = False) -> Command:
+def throw_switch(switch: HaltSwitch, command: Command, drawdown_halted: bool = False) -> Command:
     """Carry out a halt or a resume. It never awaits, so no halt can come between look and act."""
     local = command.source == COMMAND_LINE
     if command.kind is not CommandKind.RESUME:
         reason = command.reason or "halted by the operator"
         switch.halt(reason if local else f"{shortened(reason, 200)} ({command.source})", own=False)
-        done = "Entries are halted. Open positions keep their stop-loss and take-profit."
+        done = f"{HALTED}Open positions keep their stop-loss and take-profit."
         return command.answered(CommandState.DONE, done)
     if not local and (switch.fault() or (drawdown_halted and switch.reason())):
         return command.answered(
@@ -66,15 +66,12 @@ def throw_switch(switch: FileSwitch, command: Command, drawdown_halted: bool = F
 
 
 def change_notes(database: Database, command: Command) -> str:
+    """Add the command's note, or drop the one that it names."""
+    notes = JournalNotes(database)
     if command.note is None:
-        return drop_note(database, command.seq)
-    if not JournalNotes(database).add(command.note):
+        if not notes.drop(command.seq):
+            raise InputError(f"There is no note {command.seq}: see `kestrel note list`.")
+        return f"Dropped note {command.seq}."
+    if not notes.add(command.note):
         raise InputError("The same note is in force already.")
     return "The note is stored. Briefs have it from the next candle on."
-
-
-def drop_note(database: Database, number: int) -> str:
-    """Remove a note, and say so. Raises InputError where there is none."""
-    if not JournalNotes(database).drop(number):
-        raise InputError(f"There is no note {number}: see `kestrel note list`.")
-    return f"Dropped note {number}."

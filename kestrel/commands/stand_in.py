@@ -28,7 +28,7 @@ from kestrel.exchanges.settings import ExchangeSettings
 from kestrel.execution import preflight
 from kestrel.execution.binding import Binding, fingerprint
 from kestrel.execution.close_requests import EVERY_SYMBOL, UNWRITTEN, request_close
-from kestrel.execution.kill_switch import FileSwitch
+from kestrel.execution.kill_switch import HaltSwitch
 from kestrel.execution.preflight import BareBroker
 from kestrel.journal.database import Database, read_journal
 from kestrel.journal.fills import ExitRecorder
@@ -97,7 +97,7 @@ def _settings(home: Home, binding: Binding | None) -> Settings:
         "mode": binding.mode if "mode" in settings.model_fields_set else None,
         "exchange.id": binding.exchange if "id" in settings.exchange.model_fields_set else None,
     }
-    preflight.raise_problems(preflight.mode_problems(settings, named.get, home.journal))
+    preflight.raise_problems(preflight.mode_problems(settings, named.get, home))
     if (settings.mode, settings.exchange.id) == (binding.mode, binding.exchange):
         return settings
     # The line was lost, and the default stands in for it.
@@ -122,7 +122,7 @@ async def open_stand_in(
     held = UniverseSettings(symbols=tuple(sorted({t.plan.symbol for t in journal.live_trades()})))
     settings = settings.model_copy(update={"universe": held})
     timeout = _PAPER_TIMEOUT if settings.mode == "paper" else TIMEOUT
-    switch = FileSwitch(home.halt_file, own=True)
+    switch = HaltSwitch(home.halt_file, own=True)
     async with open_unchecked(settings, home, journal, switch, alerts, timeout=timeout) as parts:
         journal.listeners.append(ExitRecorder(journal.database, parts.clock))
         costs = Costs.of(settings.paper)

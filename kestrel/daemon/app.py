@@ -32,7 +32,7 @@ from kestrel.engine.learning import Learning
 from kestrel.engine.session import build_session
 from kestrel.engine.shadows import ShadowRunner
 from kestrel.exchanges.clock import ExchangeClock
-from kestrel.execution.kill_switch import FileSwitch
+from kestrel.execution.kill_switch import HaltSwitch
 from kestrel.execution.preflight import PreflightBroker, check_home
 from kestrel.integrations.alerts import DaemonAlerts
 from kestrel.integrations.digest import Digest
@@ -126,7 +126,7 @@ async def open_daemon(
         journal.listeners.append(BlockedWatch.resumed(alerts, database))
         journal.listeners.append(SilenceWatch(journal, alerts))
         rules = _open_rules(home, settings, journal, alerts)
-        switch = FileSwitch(home.halt_file, own=True)
+        switch = HaltSwitch(home.halt_file, own=True)
         switch.holds.append(lambda: "the rules are refused" if rules.standing_in else None)
         notes = JournalNotes(database)
         async with (
@@ -247,7 +247,7 @@ def _start_side_work(daemon: Daemon, signals: SignalRunner, intake: Intake) -> N
         webhook = Webhook(settings.webhook, signals.open_gate(intake), alerts)
         supervisor.keep("the webhook", webhook.run)
     supervisor.keep("acting on signals", signals.run)
-    switch, commands = FileSwitch(daemon.home.halt_file), daemon.commands
+    switch, commands = HaltSwitch(daemon.home.halt_file), daemon.commands
     supervisor.keep("the operator's commands", commands.run)
     supervisor.every(pause, "telling of a halt", HaltAlerts(switch, journal.database, alerts).look)
     if settings.telegram.chat:

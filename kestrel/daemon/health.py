@@ -17,7 +17,7 @@ from kestrel.domain.decision import Decision
 from kestrel.domain.errors import JournalError, KestrelError
 from kestrel.domain.ports import Alerts
 from kestrel.domain.times import SECOND, iso
-from kestrel.execution.kill_switch import HALT_FAULT, FileSwitch
+from kestrel.execution.kill_switch import HALT_FAULT, HaltSwitch
 from kestrel.integrations.alerts import DaemonAlerts
 from kestrel.journal.journal import Journal, JournalListener
 from kestrel.reports.daemon_status import (
@@ -161,7 +161,7 @@ class HealthReporter(JournalListener):
 
 
 def report_halt(home: Home, alerts: Alerts) -> None:
-    if fault := FileSwitch(home.halt_file).fault():
+    if fault := HaltSwitch(home.halt_file).fault():
         alerts.fault(HALT_FAULT, fault)
     else:
         alerts.clear(HALT_FAULT)

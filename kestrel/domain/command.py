@@ -8,7 +8,7 @@ from kestrel.domain.context import Note
 from kestrel.domain.errors import InputError
 from kestrel.domain.times import SECOND
 
-CHECK = "Check `kestrel status`."
+CHECK, HALTED = "Check `kestrel status`.", "Entries are halted. "
 
 TAKEN_WITHIN = 10 * SECOND
 """A command that has waited longer is never carried out."""

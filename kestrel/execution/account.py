@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from math import inf
 
 from kestrel.domain.errors import ExchangeError
 from kestrel.domain.times import SECOND
@@ -49,9 +50,7 @@ class AccountReader:
     def __init__(self, parts: BrokerParts) -> None:
         self._parts, self._alerts = parts, parts.alerts
         self._view: AccountView | None = None
-        self._swept: int | None = None
-        self._began: int | None = None
-        self._failures = 0
+        self._swept, self._began, self._failures = -1, inf, 0
         self.problem = _SLOW
         """Why there is no fresh view."""
         self.foreign_orders: set[str] = set()
@@ -64,8 +63,7 @@ class AccountReader:
     @property
     def overdue(self) -> bool:
         """A reading is under way, and is taking so long that the last view cannot stand for it."""
-        patience = self._parts.timing.patience * SECOND
-        return self._began is not None and self._parts.clock.now() - self._began >= patience
+        return self._parts.clock.now() - self._began >= self._parts.timing.patience * SECOND
 
     async def read(self, trades: Sequence[Trade]) -> tuple[AccountView, Sequence[OpenOrder]] | None:
         """The view and, where a sweep was due, every open order. None if anything failed."""
@@ -87,7 +85,7 @@ class AccountReader:
                 self._alerts.fault("account", f"No entries until the account can be read: {error}")
             return None
         finally:
-            self._began = None
+            self._began = inf
         counted = frozenset(t.decision_id for t in trades if t.state is TradeState.OPEN)
         self._view = AccountView(now, balance, positions, counted)
         self._failures, self.problem = 0, _SLOW

@@ -40,10 +40,9 @@ class Binding(BaseModel, frozen=True):
 
     @classmethod
     def read(cls, home: Home) -> "Binding | None":
-        try:
+        with suppress(OSError, ValidationError):
             return cls.model_validate_json(home.binding.read_bytes())
-        except (OSError, ValidationError):
-            return None
+        return None
 
 
 def bind_home(home: Home, journal: Journal, settings: Settings, account: str | None) -> None:

@@ -18,13 +18,7 @@ from kestrel.domain.text import amount
 from kestrel.domain.times import HOUR, MINUTE, iso
 from kestrel.domain.trade import ZERO, Account, Adjustment, Exit, Trade, TradeState
 from kestrel.exchanges.ids import trade_id_of
-from kestrel.exchanges.port import (
-    OrderStatus,
-    Reason,
-    Restricted,
-    if_answered,
-    together,
-)
+from kestrel.exchanges.port import OrderStatus, Reason, Restricted, if_answered, together
 from kestrel.execution.account import AccountReader, AccountView
 from kestrel.execution.orders import MOST_FAILURES
 from kestrel.execution.orphans import LOOK_BACK, Listed, Orphans

@@ -22,16 +22,12 @@ _LONGEST_READ = 30
 
 
 def follow_closes(step: Step) -> None:
-    for order in step.orders.closes:
-        order = step.follow(order)
-        overdue = step.now - order.since >= step.timing.settle
-        if order.state is OrderState.CANCELLED and not order.error:
-            error = ExchangeError("the closing order ended with nothing filled")
-        elif order.state is OrderState.WORKING and overdue:
-            error = ExchangeError("the closing order does not fill")
-        else:
-            continue
-        step.orders = step.orders.changed(replace(order, error=error))
+    for order in map(step.follow, step.orders.closes):
+        stuck = order.state is OrderState.WORKING and step.now - order.since >= step.timing.settle
+        if stuck or (order.state is OrderState.CANCELLED and not order.error):
+            fate = "does not fill" if stuck else "ended with nothing filled"
+            error = ExchangeError(f"the closing order {fate}")
+            step.orders = step.orders.changed(replace(order, error=error))
 
 
 def flat_confirmed(step: Step, despite_list: bool = False) -> bool:

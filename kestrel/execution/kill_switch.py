@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from operator import call
 from pathlib import Path
 
 from kestrel.domain.text import one_line
@@ -15,15 +16,23 @@ _BARE = "halted"
 _OWN = "kestrel\t"
 
 
-class MemorySwitch:
-    """The reasons of a halt. By itself it serves a backtest, which must not halt the home."""
+class HaltSwitch:
+    """The reasons of a halt. One that the disk does not take holds for whoever has this switch."""
 
-    def __init__(self, own: bool = True) -> None:
-        """`own` says whether a halt through it is Kestrel's own, rather than the operator's."""
-        self._own, self._unwritten = own, list[str]()
+    def __init__(self, path: Path | None = None, own: bool = False) -> None:
+        """A backtest's has no `path`. With `own`, its halts are Kestrel's, not the operator's."""
+        self.path, self._own, self._unwritten = path, own, list[str]()
+        self.holds = list[Callable[[], str | None]]()
+        """Each hold may give a reason to halt entries for as long as it lasts."""
 
     def reason(self) -> str | None:
-        return _joined(lines) if (lines := self._lines()) else None
+        if self.path and self._unwritten:
+            with suppress(OSError):
+                while self._unwritten:
+                    _add(self.path, self._unwritten[0])
+                    del self._unwritten[0]
+        lines = self._lines()
+        return _joined(lines) if lines else next(filter(None, map(call, self.holds)), None)
 
     def fault(self) -> str | None:
         """The standing fault, where a limit or a failure has a part in the halt."""
@@ -32,10 +41,15 @@ class MemorySwitch:
 
     def halt(self, reason: str, own: bool = True) -> None:
         self._unwritten.append(_OWN * (own and self._own) + (one_line(reason).strip() or _BARE))
+        self.reason()
 
     def resume(self) -> str:
         """Lift the halt, and return what it was."""
         reason, self._unwritten = _joined(self._lines()), []
+        if self.path:
+            self.path.unlink(missing_ok=True)
+            with suppress(OSError):
+                sync_folder(self.path)
         return reason
 
     def lift(self, cause: str) -> None:
@@ -44,55 +58,26 @@ class MemorySwitch:
                 self.resume()
 
     def _lines(self) -> list[str]:
-        return self._unwritten
+        return _read(self.path) + self._unwritten if self.path else self._unwritten
 
 
-class FileSwitch(MemorySwitch):
-    """A halt that the disk does not take holds all the same, for whoever has this very switch."""
-
-    def __init__(self, path: Path, own: bool = False) -> None:
-        super().__init__(own)
-        self.path, self.holds = path, list[Callable[[], str | None]]()
-        """Each hold may give a reason to halt entries for as long as it lasts."""
-
-    def reason(self) -> str | None:
-        with suppress(OSError):
-            while self._unwritten:
-                self._add(self._unwritten[0])
-                del self._unwritten[0]
-        return super().reason() or next(filter(None, (hold() for hold in self.holds)), None)
-
-    def halt(self, reason: str, own: bool = True) -> None:
-        super().halt(reason, own)
-        self.reason()
-
-    def resume(self) -> str:
-        reason = super().resume()
-        self.path.unlink(missing_ok=True)
-        with suppress(OSError):
-            sync_folder(self.path)
-        return reason
-
-    def _add(self, line: str) -> None:
-        """Add a reason. The file is the halt, so a full disk loses only the words."""
-        self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        # An empty file is the operator's halt, and must not come to look like Kestrel's alone.
-        bare = line.startswith(_OWN) and _read(self.path) == [_BARE]
-        try:
-            with self.path.open("ab", buffering=0) as file:
-                if line not in (text := self.path.read_text("utf-8", "replace")).split("\n"):
-                    # A reason that was written by hand may lack its line feed.
-                    start = "\n" * (text[-1:] not in "\n") + f"{_BARE}\n" * bare
-                    file.write(f"{start}{line}\n".encode())
-                os.fsync(file.fileno())
-        except OSError:
-            if not os.path.lexists(self.path):
-                raise
-        with suppress(OSError):
-            sync_folder(self.path)
-
-    def _lines(self) -> list[str]:
-        return _read(self.path) + self._unwritten
+def _add(path: Path, line: str) -> None:
+    """Add a reason. The file is the halt, so a full disk loses only the words."""
+    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    # An empty file is the operator's halt, and must not come to look like Kestrel's alone.
+    bare = line.startswith(_OWN) and _read(path) == [_BARE]
+    try:
+        with path.open("ab", buffering=0) as file:
+            if line not in (text := path.read_text("utf-8", "replace")).split("\n"):
+                # A reason that was written by hand may lack its line feed.
+                start = "\n" * (text[-1:] not in "\n") + f"{_BARE}\n" * bare
+                file.write(f"{start}{line}\n".encode())
+            os.fsync(file.fileno())
+    except OSError:
+        if not os.path.lexists(path):
+            raise
+    with suppress(OSError):
+        sync_folder(path)
 
 
 def _read(path: Path) -> list[str]:

@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 from decimal import Decimal
 from typing import Any
 
-from kestrel.domain.errors import ExchangeError
 from kestrel.domain.fills import (
     LOOK_AHEAD,
     NEVER,
@@ -31,6 +30,7 @@ from kestrel.domain.trade import (
     Trade,
     TradeState,
 )
+from kestrel.exchanges.port import if_answered
 
 _Changes = dict[str, Any]
 """Fields of a trade."""
@@ -46,8 +46,7 @@ class PaperBroker:
 
     def __post_init__(self) -> None:
         self._open: dict[str, Trade] = {}
-        self._followed: dict[str, int] = {}
-        """By decision: how far a trade has been followed."""
+        """By symbol. A trade is stored when it changes, and not for being followed further."""
         self._silence = Silence()
         self._quiet_until: dict[str, int] = {}
         """By symbol. A recorded market shows when an open trade next changes."""
@@ -86,23 +85,20 @@ class PaperBroker:
         return self._save(opened)
 
     async def reconcile(self) -> None:
-        now = self.clock.now()
-        quiet = self._quiet_until
+        now, quiet = self.clock.now(), self._quiet_until
         for trade in [trade for name, trade in self._open.items() if now >= quiet.get(name, 0)]:
-            if history := self.market.history(trade.plan.symbol):
-                trade = self._follow(trade, history, now)
-                if trade.state is TradeState.OPEN:
-                    quiet[trade.plan.symbol] = _next_change(trade, history, now)
-            silent = self._silence.has_lasted(trade.plan.symbol, history, now)
-            if trade.state is TradeState.OPEN and (silent or trade.plan.overdue(now - DAY)):
+            history = self.market.history(symbol := trade.plan.symbol)
+            silent = self._silence.has_lasted(symbol, history, now)
+            if (trade := self._follow(trade, now)).state.final:
+                continue
+            if silent or trade.plan.overdue(now - DAY):
                 self._exit(trade, self._mark(trade, now), now, Exit.END_OF_DATA)
+            elif history:
+                quiet[symbol] = _next_change(trade, history, now)
 
     async def close(self, symbol: str, why: Exit, decision_id: str | None = None) -> None:
         meant = self._open.get(symbol)
-        try:
-            quote = await self.market.quote(symbol)
-        except ExchangeError:
-            quote = None
+        quote = await if_answered(self.market.quote(symbol))
         await self.reconcile()
         # Another may have taken its place while the quote was fetched.
         if (trade := self._open.get(symbol)) and meant and trade.decision_id == meant.decision_id:
@@ -114,24 +110,18 @@ class PaperBroker:
 
     def close_as_of(self, symbol: str, price: Decimal, time: int, why: Exit) -> None:
         """Book a close that was asked for at `time`, unless the candles had ended the trade."""
-        trade, history = self._open.get(symbol), self.market.history(symbol)
-        if trade and history:
-            trade = self._follow(trade, history, time)
-        if trade and trade.state is TradeState.OPEN:
+        if (held := self._open.get(symbol)) and not (trade := self._follow(held, time)).state.final:
             self._exit(trade, price, time, why)
 
     def adjust(self, trade: Trade, move: Adjustment) -> None:
         """It is done at once, at the price that it was judged by."""
-        symbol, held = trade.plan.symbol, self._open.get(trade.plan.symbol)
+        held = self._open.get(trade.plan.symbol)
         if held is None or held.decision_id != trade.decision_id:
             return
-        history = self.market.history(symbol)
-        trade = self._follow(held, history, move.time) if history else held
-        if not trade.allows(move):
+        if not (trade := self._follow(held, move.time)).allows(move):
             return
-        trade = trade.moved(
-            move if move.state.settled else replace(move, state=AdjustmentState.DONE)
-        )
+        state = move.state if move.state.settled else AdjustmentState.DONE
+        trade = trade.moved(replace(move, state=state))
         if move.closes:
             self._exit(trade, move.price, move.time, Exit.ALARM)
         elif move.stop and (move.price - move.stop) * trade.plan.side.sign <= 0:
@@ -142,12 +132,10 @@ class PaperBroker:
         else:
             self._save(trade)
 
-    def _follow(self, trade: Trade, history: History, now: int) -> Trade:
+    def _follow(self, trade: Trade, now: int) -> Trade:
         """Book what the candles closed since the last look did to the trade."""
-        candles, plan = history.candles, trade.plan
-        since = self._followed.get(trade.decision_id, trade.followed)
-        rows = range(candles.closed_by(since), candles.closed_by(now))
-        if not rows:
+        history, plan, since = self.market.history(trade.plan.symbol), trade.plan, trade.followed
+        if not (history and (rows := range(*map(history.candles.closed_by, (since, now))))):
             return trade
         candles = entered_at(history, since, float(trade.entry_price)).candles
         changes: _Changes = {}
@@ -157,9 +145,7 @@ class PaperBroker:
         touch, until = _walk(trade, candles, rows)
         if paid := funding_per_coin(history, plan.side, max(since, trade.decided + 1), until):
             changes["funding"] = trade.funding + to_decimal(paid) * trade.held
-        self._followed[trade.decision_id] = until
-        if changes:
-            trade = replace(trade, **changes, followed=until)
+        self._open[plan.symbol] = trade = replace(trade, **changes, followed=until)
         if touch:
             return self._exit(trade, to_decimal(touch.price), until, touch.exit)
         return self._save(trade) if changes else trade
@@ -215,7 +201,6 @@ class PaperBroker:
             self._open[trade.plan.symbol] = trade
         elif trade.state is TradeState.CLOSED:
             del self._open[trade.plan.symbol]
-            self._followed.pop(trade.decision_id, None)
         self.store.save_trade(trade)
         return trade
 

@@ -10,7 +10,6 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from itertools import chain
-from pathlib import Path
 
 from loguru import logger
 
@@ -44,7 +43,8 @@ def raise_problems(*found: Iterable[str]) -> None:
 
 def check_home(settings: Settings, home: Home, database: Database) -> None:
     """All that needs no exchange. Call it before anything is written to the journal."""
-    raise_problems(home_problems(settings, home), journal_problems(settings, database))
+    journal = mode_problems(settings, database.get_property, home)
+    raise_problems(home_problems(settings, home), journal)
 
 
 def home_problems(settings: Settings, home: Home) -> Iterator[str]:
@@ -56,18 +56,13 @@ def home_problems(settings: Settings, home: Home) -> Iterator[str]:
         )
 
 
-def journal_problems(settings: Settings, database: Database) -> Iterator[str]:
-    return mode_problems(settings, database.get_property, database.path)
-
-
-def mode_problems(
-    settings: Settings, stored: Callable[[str], str | None], journal: Path | None
-) -> Iterator[str]:
+def mode_problems(settings: Settings, stored: Callable[[str], object], home: Home) -> Iterator[str]:
     for key, value in (("mode", settings.mode), ("exchange.id", settings.exchange.id)):
         if (bound := stored(key)) not in (None, value):
             yield (
-                f"The journal {journal} belongs to {key} {bound}, and the settings say {value}: "
-                f"set {key} to {bound}, or make a new home with `kestrel init DIR --from` this one."
+                f"The journal {home.journal} belongs to {key} {bound}, and the settings say "
+                f"{value}: set {key} to {bound}, or make a new home with "
+                "`kestrel init DIR --from` this one."
             )
 
 

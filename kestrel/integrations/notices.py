@@ -9,7 +9,7 @@ from kestrel.domain.decision import Decision
 from kestrel.domain.errors import JournalError
 from kestrel.domain.ports import Alerts
 from kestrel.domain.ruling import Outcome
-from kestrel.execution.kill_switch import FileSwitch
+from kestrel.execution.kill_switch import HaltSwitch
 from kestrel.journal.database import Database
 from kestrel.journal.journal import JournalListener
 from kestrel.journal.queries import decisions_page
@@ -54,7 +54,7 @@ class JournalAlerts(TradeNews):
 class HaltAlerts:
     """Alerts each halt and resume, once. The last is in the journal, to outlast a restart."""
 
-    def __init__(self, switch: FileSwitch, database: Database, alerts: Alerts) -> None:
+    def __init__(self, switch: HaltSwitch, database: Database, alerts: Alerts) -> None:
         self._switch, self._database, self._alerts = switch, database, alerts
         self._told = database.get_property(_HALT_TOLD) or ""
 

@@ -60,8 +60,10 @@ def answer_to(database: Database, seq: int) -> str | None:
     return database.get_property(f"{_ANSWER}{seq}")
 
 
-def stage_answer(database: Database, seq: int, answer: str) -> None:
-    database.set_property(f"{_ANSWER}{seq}", answer)
+def store_answer(database: Database, command: Command, answer: str) -> None:
+    """On disk before anything is awaited, so that no second answer is ever acted on."""
+    database.set_property(f"{_ANSWER}{command.seq}", f"{answer} ({command.source})")
+    database.commit()
 
 
 def ended_by_signal(database: Database, setup: Setup) -> bool:

@@ -9,7 +9,7 @@ from kestrel.config.rule_files import cached_rule_book
 from kestrel.config.settings import Settings, load_settings
 from kestrel.domain.errors import InputError, JournalError
 from kestrel.domain.times import DAY, iso
-from kestrel.execution.kill_switch import HALT_FAULT, FileSwitch
+from kestrel.execution.kill_switch import HALT_FAULT, HaltSwitch
 from kestrel.journal import queries
 from kestrel.journal.database import Database, read_journal
 from kestrel.journal.live_trades import read_live_trades
@@ -101,7 +101,7 @@ def read_status(home: Home, last: int) -> Status:
     faults = dict(living.faults) if living else {}
     # The file knows sooner than the daemon, and also without one.
     faults.pop(HALT_FAULT, None)
-    if halt := FileSwitch(home.halt_file).fault():
+    if halt := HaltSwitch(home.halt_file).fault():
         faults[HALT_FAULT] = halt
     if health in ("ok", "degraded"):
         health = "degraded" if faults else "ok"
@@ -126,7 +126,7 @@ def read_status(home: Home, last: int) -> Status:
             last_heard=iso(status.written) if status else None,
             monitor=living.monitor if living else None,
             faults=faults,
-            halted=FileSwitch(home.halt_file).reason(),
+            halted=HaltSwitch(home.halt_file).reason(),
             last_cycle=iso(state.last_cycle) if state.last_cycle else None,
             missed_closes=int(living.figures.get("missed_closes_total", 0)) if living else None,
             equity=f"{state.performance.equity:.2f}" if state.last_cycle else None,

@@ -20,7 +20,7 @@ from kestrel.exchanges.connect import TIMEOUT, open_exchange, open_source, share
 from kestrel.exchanges.port import Exchange
 from kestrel.execution.broker import ExchangeBroker
 from kestrel.execution.live_paper import LivePaperBroker
-from kestrel.execution.preflight import BareBroker, PreflightBroker, PreflightTiming, check_home
+from kestrel.execution.preflight import BareBroker, PreflightBroker, PreflightTiming
 from kestrel.execution.runner import BrokerParts
 from kestrel.journal.journal import Journal
 from kestrel.market.live import LiveMarket
@@ -51,8 +51,7 @@ async def open_trading(
     add_note: AddNote | None = None,
     timing: PreflightTiming | None = None,
 ) -> AsyncIterator[Trading[PreflightBroker]]:
-    """The caller holds the home's lock. `add_note` is given the exchange's delisting notices."""
-    check_home(settings, home, journal.database)
+    """The caller has locked and checked the home. `add_note` is given notices of delistings."""
     paper = settings.paper
     nominal = paper if settings.mode == "paper" and paper.fills == "next_open" else None
     async with AsyncExitStack() as stack:

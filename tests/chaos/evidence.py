@@ -5,7 +5,7 @@ from decimal import Decimal
 from typing import NamedTuple
 
 from kestrel.domain.times import SECOND
-from kestrel.execution.kill_switch import FileSwitch
+from kestrel.execution.kill_switch import HaltSwitch
 
 BOUND = 10 * SECOND
 OPERATORS_HALT = "chaos"
@@ -61,7 +61,7 @@ class Evidence:
 
     def lift_halt(self, home):
         self.lifted += halts(home)
-        FileSwitch(home.halt_file).resume()
+        HaltSwitch(home.halt_file).resume()
 
     def unexcused(self, start, end):
         return outside(self.excuses, start, end)
@@ -77,7 +77,7 @@ def outside(spans, start, end):
 
 
 def halts(home):
-    reason = FileSwitch(home.halt_file).reason()
+    reason = HaltSwitch(home.halt_file).reason()
     return reason.split("; ") if reason else []
 
 

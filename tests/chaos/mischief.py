@@ -7,7 +7,7 @@ from decimal import Decimal
 from kestrel.domain.times import HOUR, SECOND
 from kestrel.exchanges.clock import ExchangeClock
 from kestrel.exchanges.connect import open_exchange
-from kestrel.execution.kill_switch import FileSwitch, MemorySwitch
+from kestrel.execution.kill_switch import HaltSwitch
 from kestrel.wiring.journal import memory_journal
 from kestrel.wiring.trading import exchange_broker
 from tests.chaos.evidence import OPERATORS_HALT, Excuse
@@ -174,7 +174,7 @@ class Mischief:
     # The operator
 
     def halt(self):
-        FileSwitch(self._world.process.home.halt_file).halt(OPERATORS_HALT)
+        HaltSwitch(self._world.process.home.halt_file).halt(OPERATORS_HALT)
 
     async def operator(self, symbol):
         self._world.evidence.asked.append((self._venue.now(), symbol))
@@ -201,7 +201,7 @@ class Mischief:
         ) as journal:
             async with aclosing(open_exchange(settings, testnet=True)) as exchange:
                 broker = exchange_broker(
-                    exchange, ExchangeClock(exchange), journal, MemorySwitch(), alerts
+                    exchange, ExchangeClock(exchange), journal, HaltSwitch(own=True), alerts
                 )
                 async with aclosing(broker):
                     await self._claimed(symbol, broker.flatten(symbol if journal else None))

@@ -18,7 +18,7 @@ from kestrel.daemon.loop import Loop, LoopTiming
 from kestrel.domain.errors import KestrelError
 from kestrel.domain.fills import PaperSettings
 from kestrel.engine.session import build_session
-from kestrel.execution.kill_switch import FileSwitch
+from kestrel.execution.kill_switch import HaltSwitch
 from kestrel.journal.database import Database
 from kestrel.journal.journal import Journal
 from kestrel.market.recorded import RecordedMarket
@@ -137,7 +137,7 @@ class Process:
         world, home, alerts = self.world, self.home, self.alerts
         sign = load_signer(home.signing_key, home.public_key)
         self.journal = journal = Journal(database, home.public_log, "testnet", sign, alerts)
-        switch, timers = FileSwitch(home.halt_file), Timers(self._bug)
+        switch, timers = HaltSwitch(home.halt_file), Timers(self._bug)
         world.disturb_journal()
         async with open_trading(self.settings, home, journal, switch, alerts) as trading:
             self.broker = world.sabotage(trading.broker, self)

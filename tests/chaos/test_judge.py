@@ -9,7 +9,7 @@ import pytest
 from kestrel.domain.times import SECOND
 from kestrel.domain.trade import Account, Exit, TradeState
 from kestrel.exchanges.ids import Role, client_id
-from kestrel.execution.kill_switch import FileSwitch
+from kestrel.execution.kill_switch import HaltSwitch
 from tests.chaos.__main__ import Totals
 from tests.chaos.evidence import outside
 from tests.chaos.judge import CONDUCT, COUNTS
@@ -101,7 +101,7 @@ class TakesFright(Broken):
 
 class Halts(Broken):
     async def after_entry(self, trade):
-        FileSwitch(self.process.home.halt_file).halt("no stop could be placed")
+        HaltSwitch(self.process.home.halt_file).halt("no stop could be placed")
 
 
 class ForgetsTheTime(Broken):

@@ -9,6 +9,7 @@ from contextlib import ExitStack, closing, contextmanager
 from decimal import Decimal
 
 import pytest
+import typer
 
 from kestrel.cli.steering import show_closings
 from kestrel.commands.give import give_command
@@ -18,7 +19,7 @@ from kestrel.domain.market import Quote
 from kestrel.domain.times import SECOND
 from kestrel.domain.trade import Exit, TradeState
 from kestrel.execution.close_requests import request_close
-from kestrel.execution.kill_switch import FileSwitch
+from kestrel.execution.kill_switch import HaltSwitch
 from kestrel.journal import queries
 from kestrel.journal.database import Database
 from tests.chaos.process import no_room
@@ -50,7 +51,7 @@ def test_halt_needs_neither_settings_nor_rules_nor_a_journal_and_resume_lifts_it
     kestrel("init", tmp_path)
     for name in ("config/kestrel.yaml", "rules/limits.yaml", "state/journal.db"):
         (tmp_path / name).write_text("{ broken")
-    switch = FileSwitch(tmp_path / "state" / "halt")
+    switch = HaltSwitch(tmp_path / "state" / "halt")
     switch.halt("drawdown of 10.3%")
     assert kestrel("halt", "--home", tmp_path, "--reason", "exchange news").returncode == 0
     assert switch.reason() == "drawdown of 10.3%; exchange news"
@@ -126,7 +127,8 @@ def test_a_close_that_failed_has_an_errors_level_in_systemds_journal(capfd, monk
     file = os.fstat(2)
     monkeypatch.setenv("JOURNAL_STREAM", f"{file.st_dev}:{file.st_ino}")
     ends = Closing(BTC, True, "closed 1"), Closing(ETH, False, "1 still open")
-    show_closings(Command(CommandKind.FLATTEN, "test", positions=ends))
+    with pytest.raises(typer.Exit):
+        show_closings(Command(CommandKind.FLATTEN, "test", positions=ends), {}, as_json=False)
     assert capfd.readouterr() == (f"{BTC}: closed 1\n", f"<3>{ETH}: 1 still open\n")
 
 

@@ -9,7 +9,7 @@ from itertools import product
 import pytest
 
 from kestrel.domain.market import to_step
-from kestrel.execution.kill_switch import FileSwitch
+from kestrel.execution.kill_switch import HaltSwitch
 from kestrel.reports.trades import read_trades
 from kestrel.web.console.app import Console
 from kestrel.web.console.guards import ensure_token
@@ -60,7 +60,7 @@ class Faces:
 
 def books(rig, symbol):
     stops = [(o.trigger, o.quantity) for o in rig.venue.stops(symbol)]
-    return abs(rig.venue.position(symbol)), stops, bool(FileSwitch(rig.home.halt_file).reason())
+    return abs(rig.venue.position(symbol)), stops, bool(HaltSwitch(rig.home.halt_file).reason())
 
 
 def open_position(rig):

@@ -12,7 +12,7 @@ from kestrel.config.home import Home
 from kestrel.domain.command import Command, CommandKind, CommandState
 from kestrel.domain.errors import InputError, KestrelError
 from kestrel.domain.times import DAY, MINUTE
-from kestrel.execution.kill_switch import FileSwitch
+from kestrel.execution.kill_switch import HaltSwitch
 from kestrel.integrations.digest import digest_lines
 from kestrel.journal.commands import latest_commands
 from kestrel.journal.database import read_journal
@@ -137,7 +137,7 @@ def test_a_refusal_outlasts_a_restart(tmp_path):
 def test_flatten_halts_and_only_the_operators_own_halt_is_lifted_from_afar(tmp_path):
     with Rig(tmp_path, mode="testnet") as rig:
         rig.start().step_to(rig.sound[0].time)
-        symbol, switch = rig.sound[0].symbol, FileSwitch(rig.home.halt_file, own=True)
+        symbol, switch = rig.sound[0].symbol, HaltSwitch(rig.home.halt_file, own=True)
         assert "not escalated" in give(rig, "approve", seq=1).answer
         assert rig.venue.position(symbol)
         assert (give(rig, "flatten").state, rig.venue.position(symbol)) == (DONE, 0)

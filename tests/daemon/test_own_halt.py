@@ -5,7 +5,7 @@ import json
 import httpx
 import pytest
 
-from kestrel.execution.kill_switch import FileSwitch
+from kestrel.execution.kill_switch import HaltSwitch
 from tests.support.daemon import Rig
 
 
@@ -39,7 +39,7 @@ def test_a_halt_for_want_of_a_stop_stands_as_a_fault_across_a_restart_until_resu
 
 @pytest.mark.parametrize("written", ["", "holiday", "holiday\ndrawdown of 10.3%\n"])
 def test_a_halt_is_known_as_kestrels_own_whatever_was_in_the_file(tmp_path, written):
-    switch = FileSwitch(tmp_path / "halt", own=True)
+    switch = HaltSwitch(tmp_path / "halt", own=True)
     switch.path.write_text(written)
     assert not switch.fault()
     switch.halt("a new cause")

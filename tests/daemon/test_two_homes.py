@@ -5,7 +5,7 @@ from decimal import Decimal
 
 import pytest
 
-from kestrel.execution.kill_switch import FileSwitch
+from kestrel.execution.kill_switch import HaltSwitch
 from tests.loopback.venue import VENUES, LoopbackVenue, steady
 from tests.support.daemon import Rig
 from tests.support.trading import Site, until
@@ -58,5 +58,5 @@ async def test_two_machines_that_enter_at_once_leave_no_doubled_position(tmp_pat
                 return venue.position(BTC) == (0 if doubled else 1)
 
             await until(settled)
-            reasons = [FileSwitch(site.home.halt_file).reason() or "" for site in (a, b)]
+            reasons = [HaltSwitch(site.home.halt_file).reason() or "" for site in (a, b)]
             assert any("another Kestrel" in reason for reason in reasons) == doubled

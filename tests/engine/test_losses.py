@@ -2,7 +2,7 @@ import pytest
 
 from kestrel.domain.setup import Side
 from kestrel.domain.trade import Exit
-from kestrel.execution.kill_switch import FileSwitch
+from kestrel.execution.kill_switch import HaltSwitch
 from tests.support.bench import COINS
 from tests.support.builders import a_ruling, book_with
 
@@ -46,7 +46,7 @@ async def test_a_set_time_lifts_a_drawdown_halt_across_a_restart_and_no_other(
     bench, tmp_path, also
 ):
     limits = {"max_drawdown_pct": 1, "max_daily_loss_pct": 50, "resume_after_hours": 2}
-    bench.book, bench.switch = book_with(limits=limits), FileSwitch(tmp_path / "halt", own=True)
+    bench.book, bench.switch = book_with(limits=limits), HaltSwitch(tmp_path / "halt", own=True)
     bench.start()
     await bench.cycle(A)
     if also:

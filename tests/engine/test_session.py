@@ -6,7 +6,7 @@ from kestrel.advisor.rubric import RubricAdvisor
 from kestrel.domain.fills import PaperSettings
 from kestrel.domain.market import History
 from kestrel.engine.session import build_session
-from kestrel.execution.kill_switch import MemorySwitch
+from kestrel.execution.kill_switch import HaltSwitch
 from kestrel.journal import queries
 from kestrel.journal.database import Database
 from kestrel.journal.journal import Journal
@@ -46,7 +46,7 @@ def a_desk(database, folder, market, clock, advisor=None):
         terms=TERMS,
         advisor=advisor,
         journal=journal,
-        switch=MemorySwitch(),
+        switch=HaltSwitch(own=True),
     )
 
 

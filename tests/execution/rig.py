@@ -11,7 +11,7 @@ from kestrel.domain.trade import Adjustment, AdjustmentCause, OrderPlan, Tally, 
 from kestrel.exchanges.connect import open_exchange
 from kestrel.exchanges.settings import ExchangeSettings
 from kestrel.execution.broker import ExchangeBroker
-from kestrel.execution.kill_switch import MemorySwitch
+from kestrel.execution.kill_switch import HaltSwitch
 from kestrel.execution.orders import OrderTiming
 from kestrel.execution.runner import BrokerParts
 from tests.support.alerts import KeptAlerts
@@ -60,7 +60,7 @@ class Rig:
 
     def __init__(self, venue, name):
         self.venue, self.name, self.timing = venue, name, AT_ONCE
-        self.store, self.switch, self.alerts = KeptTrades(), MemorySwitch(), KeptAlerts()
+        self.store, self.switch, self.alerts = KeptTrades(), HaltSwitch(own=True), KeptAlerts()
         self.client = self.broker = None
 
     async def start(self, timeout=30):

@@ -19,7 +19,7 @@ from kestrel.domain.trade import (
     Trade,
     TradeState,
 )
-from kestrel.execution.kill_switch import MemorySwitch
+from kestrel.execution.kill_switch import HaltSwitch
 from kestrel.execution.paper import PaperBroker
 from kestrel.market.recorded import RecordedMarket, SteppedClock
 from tests.execution.rig import BTC, ETH, KeptTrades, Rig
@@ -298,7 +298,7 @@ async def test_a_paper_position_with_no_time_limit_ends_a_week_after_its_last_ca
     clock, store = SteppedClock(), KeptTrades()
     clock.time = T0 + BAR
     market = RecordedMarket([a_history(BTC, [FLAT] * 10)], clock, TERMS)
-    broker = PaperBroker(TERMS, clock, market, store, MemorySwitch())
+    broker = PaperBroker(TERMS, clock, market, store, HaltSwitch(own=True))
     plan = OrderPlan(BTC, Side.LONG, *map(Decimal, (2, 100, 95)), None, 3, None)
     store.trades["a decision"] = intent = Trade("a decision", clock.time, plan)
     await broker.enter(intent)

@@ -1,16 +1,16 @@
 import pytest
 
-from kestrel.execution.kill_switch import FileSwitch
+from kestrel.execution.kill_switch import HaltSwitch
 
 
 def test_a_halt_keeps_every_earlier_reason_until_it_is_lifted(tmp_path):
     path = tmp_path / "state" / "halt"
-    assert FileSwitch(path).reason() is None
+    assert HaltSwitch(path).reason() is None
     for reason in ("drawdown of 10.2%", "news\x1b[2J", "drawdown of 10.2%", "news\x1b[2J"):
-        FileSwitch(path).halt(reason)
-    assert FileSwitch(path).reason() == "drawdown of 10.2%; news\\x1b[2J"
-    FileSwitch(path).resume()
-    assert FileSwitch(path).reason() is None
+        HaltSwitch(path).halt(reason)
+    assert HaltSwitch(path).reason() == "drawdown of 10.2%; news\\x1b[2J"
+    HaltSwitch(path).resume()
+    assert HaltSwitch(path).reason() is None
 
 
 @pytest.mark.parametrize(
@@ -24,7 +24,7 @@ def test_a_halt_keeps_every_earlier_reason_until_it_is_lifted(tmp_path):
 )
 def test_anything_in_the_files_place_is_a_halt(tmp_path, make):
     make(tmp_path / "halt")
-    switch = FileSwitch(tmp_path / "halt")
+    switch = HaltSwitch(tmp_path / "halt")
     assert switch.reason()
     switch.halt("again")
     assert switch.reason()
@@ -32,8 +32,8 @@ def test_anything_in_the_files_place_is_a_halt(tmp_path, make):
 
 def test_a_halt_that_the_disk_does_not_take_holds_and_is_written_later(tmp_path):
     (tmp_path / "state").touch()
-    switch = FileSwitch(path := tmp_path / "state" / "halt", own=True)
+    switch = HaltSwitch(path := tmp_path / "state" / "halt", own=True)
     switch.halt("no stop could be placed")
     (tmp_path / "state").unlink()
-    assert (FileSwitch(path).reason(), bool(switch.fault())) == (None, True)
-    assert switch.reason() == FileSwitch(path).reason() == "no stop could be placed"
+    assert (HaltSwitch(path).reason(), bool(switch.fault())) == (None, True)
+    assert switch.reason() == HaltSwitch(path).reason() == "no stop could be placed"

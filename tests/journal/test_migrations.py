@@ -10,7 +10,7 @@ import pytest
 from kestrel import load_rule_book
 from kestrel.config.home import Home, lock_home
 from kestrel.domain.trade import TradeState
-from kestrel.execution.kill_switch import FileSwitch
+from kestrel.execution.kill_switch import HaltSwitch
 from kestrel.journal import queries
 from kestrel.journal.database import Database
 from kestrel.journal.fills import stored_exits
@@ -110,7 +110,7 @@ def test_each_trades_exits_add_up_to_it(tmp_path, release):
 def test_kestrels_own_halt_stays_its_own_and_the_operators_theirs(tmp_path):
     home = copy("0.1.0", tmp_path)
     home.halt_file.write_text("lunch\nno stop could be placed on BTCUSDT\n")
-    switch = FileSwitch(home.halt_file)
+    switch = HaltSwitch(home.halt_file)
     reason = switch.reason()
 
     Database(home.journal).close()
@@ -173,7 +173,7 @@ def test_a_halt_that_cannot_be_read_stops_no_migration(tmp_path):
     home.halt_file.mkdir()
     Database(home.journal).close()
     assert sql(home, "SELECT * FROM alembic_version") == [(REVISIONS[-1],)]
-    assert FileSwitch(home.halt_file).reason()
+    assert HaltSwitch(home.halt_file).reason()
 
 
 def test_rules_diff_does_not_take_the_last_book_for_an_earlier_one(tmp_path):

@@ -16,7 +16,7 @@ from kestrel.config.home import Home
 from kestrel.domain.fills import PaperSettings
 from kestrel.domain.times import HOUR
 from kestrel.engine.session import build_session
-from kestrel.execution.kill_switch import MemorySwitch
+from kestrel.execution.kill_switch import HaltSwitch
 from kestrel.journal.database import Database
 from kestrel.journal.journal import Journal
 from kestrel.market.recorded import RecordedMarket, SteppedClock
@@ -39,7 +39,7 @@ def home(tmp_path_factory):
     async def work(database):
         market = RecordedMarket(SMALL, clock, PaperSettings())
         journal = Journal(database, home.public_log, "paper", None, alerts)
-        parts = {"advisor": RubricAdvisor(), "journal": journal, "switch": MemorySwitch()}
+        parts = {"advisor": RubricAdvisor(), "journal": journal, "switch": HaltSwitch(own=True)}
         session = build_session(a_world(clock, market, alerts), terms=PaperSettings(), **parts)
         for clock.time in market.closes()[830:1120]:
             await session.work(clock.time, shipped_book())

@@ -9,7 +9,7 @@ from kestrel.domain.fills import PaperSettings
 from kestrel.domain.ruling import Advice, Ruling
 from kestrel.engine.alarms import AlarmWatch
 from kestrel.engine.cycle import Engine
-from kestrel.execution.kill_switch import FileSwitch
+from kestrel.execution.kill_switch import HaltSwitch
 from kestrel.execution.paper import PaperBroker
 from kestrel.journal import queries
 from kestrel.journal.database import Database
@@ -59,7 +59,7 @@ class Bench:
     def __init__(self, folder):
         self.folder, self.book, self.balance = folder, shipped_book(), 10_000
         self.clock, self.script, self.alerts = SteppedClock(T0 - BAR), Script(), KeptAlerts()
-        self.switch, self.database = FileSwitch(folder / "halt"), None
+        self.switch, self.database = HaltSwitch(folder / "halt"), None
         self.histories = {coin: a_history(coin, [(100, 100, 100, 100)] * 400) for coin in COINS}
         self.start()
 
@@ -81,6 +81,7 @@ class Bench:
         candles = self.histories[coin].candles
         for column in (candles.open, candles.high, candles.low, candles.close):
             column[candles.closed_by(self.clock.time) :] = price
+        self.broker._quiet_until.clear()  # It has looked ahead, and no real recording changes.
 
     def sees(self, **parts):
         self.engine.world = replace(self.engine.world, **parts)

@@ -18,7 +18,7 @@ from kestrel.domain.trade import OrderPlan, Trade
 from kestrel.exchanges.clock import ExchangeClock
 from kestrel.exchanges.connect import open_source
 from kestrel.exchanges.settings import ExchangeSettings
-from kestrel.execution.kill_switch import FileSwitch
+from kestrel.execution.kill_switch import HaltSwitch
 from kestrel.execution.preflight import PreflightTiming, check_home
 from kestrel.journal import queries
 from kestrel.journal.database import Database
@@ -54,7 +54,7 @@ class Site:
     async def open(self, add_note=None, timing=QUICK):
         """In the daemon's order."""
         home, alerts = self.home, KeptAlerts()
-        settings, switch = load_settings(home, self.environment), FileSwitch(home.halt_file)
+        settings, switch = load_settings(home, self.environment), HaltSwitch(home.halt_file)
         with lock_home(home, 0), closing(Database(home.journal, 50)) as database:
             check_home(settings, home, database)
             sign = load_signer(home.signing_key, home.public_key)

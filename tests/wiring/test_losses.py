@@ -6,7 +6,7 @@ from kestrel.domain.errors import ExchangeError
 from kestrel.domain.fills import PaperSettings
 from kestrel.domain.times import MINUTE
 from kestrel.engine.session import build_session
-from kestrel.execution.kill_switch import FileSwitch
+from kestrel.execution.kill_switch import HaltSwitch
 from tests.loopback.venue import VENUES, LoopbackVenue, steady
 from tests.support.builders import BAR, a_world, book_with
 from tests.support.trading import Site
@@ -19,7 +19,7 @@ async def test_a_fall_in_equity_is_a_loss_unless_the_exchange_lists_a_transfer(t
     options = {"check_time": False, "check_rate": False}
     async with LoopbackVenue([steady("BTCUSDT", 100)], **options) as venue:
         site = Site(tmp_path, venue, exchange)
-        switch = FileSwitch(site.home.halt_file)
+        switch = HaltSwitch(site.home.halt_file)
         async with site.open() as trading:
             engine = build_session(
                 a_world(trading.clock, trading.market, trading.alerts),

@@ -17,7 +17,7 @@ from kestrel.domain.fields import read_price, read_symbol, whole_number
 from kestrel.domain.fills import Costs
 from kestrel.domain.text import amount, shortened
 from kestrel.domain.times import iso
-from kestrel.execution.kill_switch import FileSwitch
+from kestrel.execution.kill_switch import HaltSwitch
 from kestrel.journal.database import read_journal
 from kestrel.journal.live_trades import read_live_trades
 from kestrel.journal.notes import JournalNotes
@@ -172,7 +172,7 @@ def _break_even(home: Home, symbol: str) -> Decimal:
 def _require_a_chance(home: Home, command: Command) -> None:
     """Refuse an approval that is sure to be blocked, as an escalation takes only one answer."""
     if command.kind is CommandKind.APPROVE:
-        halted = FileSwitch(home.halt_file).reason()
+        halted = HaltSwitch(home.halt_file).reason()
         if why := f"Entries are halted: {halted}." if halted else entries_blocked(home):
             raise InputError(f"{why} No. {command.seq} was not approved, and goes on waiting.")
 
