@@ -20,7 +20,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from statistics import median
+from statistics import fmean, median
 from subprocess import PIPE
 
 from tests.support.freqtrade import FREQTRADE, freqtrade_venv
@@ -89,6 +89,19 @@ def replay(folder, *options, data=CANDLES, **variables):
     return timed(*KESTREL, "replay", *places, "--json", *NO_HALT, *options, **variables)
 
 
+def beside(work, usual):
+    """`work`'s run, and its CPU time over that of `usual`, which is run again and again beside it.
+
+    A shared machine's speed keeps changing, and so it changes for both. A last run of `usual` that
+    outlasts the work has had the machine to itself, and counts only if it is the only one.
+    """
+    with ThreadPoolExecutor(1) as pool:
+        running, times = pool.submit(work), []
+        while not (times and running.done()):
+            times.append(usual().cpu_seconds)
+    return running.result(), running.result().cpu_seconds / fmean(times[:-1] or times)
+
+
 def in_turns(replays, going_on):
     """Each one's median run. They take turns, since a shared machine's speed keeps changing."""
     rounds, medians = [], {}
@@ -139,31 +152,25 @@ def as_signals(channel):
 
 
 def features(scratch):
-    plain, channel = home(scratch / "plain"), home(scratch / "own", playbooks=CHANNEL)
+    plain, other = home(scratch / "plain"), home(scratch / "other")
+    channel = home(scratch / "own", playbooks=CHANNEL)
     plan = "\nstrategies: {outside: {stop_pct: 3, target: none}}\n"
     outside = home(scratch / "outside")
     (outside / "rules/signals.yaml").write_text(plan)
     news, pipes = ("--context", SHARED / "data/context"), dict.fromkeys(("stdin", "stdout"), PIPE)
     with subprocess.Popen((sys.executable, "-m", "benchmarks._frozen"), **pipes) as server:
-        asked = partial(replay, plain, "--no-lessons", **json.loads(server.stdout.readline()))
+        asked = partial(replay, other, "--no-lessons", **json.loads(server.stdout.readline()))
         asked(*news, "--max-calls", "50000")
-    replays = {
-        "plain": partial(replay, plain),
-        "news": partial(replay, plain, *news),
-        "exit rules": partial(replay, home(scratch / "exits", exits=EXITS)),
-        "frozen answers with news": partial(asked, *news, "--frozen-only"),
-        "a playbook": partial(replay, channel),
-        "signals": partial(replay, outside, "--signals", as_signals(channel)),
-    }
-    runs = in_turns(replays, lambda rounds: rounds < 3)
-    for label, base, most in (
-        ("news", "plain", 0.3),
-        ("exit rules", "plain", 0.3),
-        ("signals", "a playbook", 0.3),
-        ("frozen answers with news", "plain", 0.6),
+    in_turns({"plain": partial(replay, plain)}, lambda rounds: rounds < 3)
+    signals = partial(replay, outside, "--signals", as_signals(channel))
+    for label, work, base, most in (
+        ("news", partial(replay, other, *news), plain, 0.3),
+        ("exit rules", partial(replay, home(scratch / "exits", exits=EXITS)), plain, 0.3),
+        ("signals, against their playbook", signals, channel, 0.3),
+        ("frozen answers with news", partial(asked, *news, "--frozen-only"), plain, 0.6),
     ):
-        added = runs[label].cpu_seconds / runs[base].cpu_seconds - 1
-        yield check(added <= most, f"{label}: {added:+.0%} on {base}", f"at most {most:.0%}")
+        added = median(beside(work, partial(replay, base))[1] for _ in range(3)) - 1
+        yield check(added <= most, f"{label}: {added:+.0%}, median of 3", f"at most {most:.0%}")
 
 
 def scaling(scratch):

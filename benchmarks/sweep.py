@@ -7,9 +7,10 @@ installed once, into the user's cache.
 import json
 import sys
 import tempfile
+from functools import partial
 from pathlib import Path
 
-from benchmarks.replay import CANDLES, EXITS, KESTREL, NO_HALT, check, home, replay, timed
+from benchmarks.replay import CANDLES, EXITS, KESTREL, NO_HALT, beside, check, home, replay, timed
 from tests.support.freqtrade import CACHE
 
 VECTORBT = "1.2.2"
@@ -24,11 +25,13 @@ RUNNERS = {
 
 
 def sweep(folder, runner, grid):
+    """Its CPU time, in replays, and its rows."""
     program, options = RUNNERS[runner]
     (folder / "grid.yaml").write_text(grid)
     places = "--data", CANDLES, "--grid", folder / "grid.yaml", "--home", folder
-    run = timed(*program, "sweep", *places, "--split", SPLIT, "--json", *NO_HALT, *options)
-    return run.cpu_seconds, json.loads(run.output)["rows"]
+    command = *program, "sweep", *places, "--split", SPLIT, "--json", *NO_HALT, *options
+    run, replays = beside(partial(timed, *command), partial(replay, folder))
+    return replays, json.loads(run.output)["rows"]
 
 
 def vectorbt():
@@ -45,11 +48,9 @@ def vectorbt():
 def measure(scratch):
     plain, exits = home(scratch / "plain"), home(scratch / "exits", exits=EXITS)
     for folder, runner in ((plain, "the pool"), (exits, "the pool"), (plain, "Dask")):
-        before = replay(folder).cpu_seconds
         (few, small), (many, large) = (sweep(folder, runner, grid) for grid in (SMALL, LARGE))
-        each, whole = (many - few) / (len(large) - len(small)), replay(folder).cpu_seconds
-        share, label = 2 * each / (before + whole), f"{folder.name}, on {runner}"
-        figure = f"a further trial, {label}: {each:.2f} s of CPU, {share:.0%} of a replay"
+        share = (many - few) / (len(large) - len(small))
+        figure = f"a further trial, {folder.name}, on {runner}: {share:.0%} of a replay"
         yield check(share <= 1 / 5, figure, "at most a fifth")
         later = json.loads(replay(folder, "--since", SPLIT).output)
         (row,) = (row["later"] for row in large if row["rules_hash"] == later["rules_hash"])

@@ -174,13 +174,16 @@ class Simulation:
     ) -> None:
         """`alone` trades every setup, and asks no advisor.
 
-        With `only_trades`, no setup is followed to its result and the journal stays empty.
+        `only_trades` is for the rubric alone. No setup is followed to its result, and the journal
+        stays empty.
         """
         self.alone, self.period, self._only_trades = alone, period, only_trades
         self._terms, self.book = terms.model_copy(update={"fills": "next_open"}), book
         self._switch, self.clock = HaltSwitch(own=True), SteppedClock()
         self.recording = recording.until(period.until)
         self.world = self.recording.world(self.clock, self._terms)
+        if only_trades:  # With no reader, a headline changes no trade.
+            self.world = replace(self.world, news=RankedNews(RecordedContext()))
         self.closes = closes_in(recording.histories, book, period)
         scanner, *own = _ready_times(recording.histories, book.playbooks)
         ready = zip(book.playbooks.active, own, strict=True)

@@ -14,6 +14,7 @@ import typer
 
 from kestrel.cli.common import BAD_INPUT, CHECK_FAILED
 from kestrel.domain.errors import InputError, KestrelError
+from kestrel.system.garbage import collect_seldom
 from kestrel.system.systemd import print_error
 
 _HELP = "Trades crypto perpetuals: a strategy proposes, a language model advises, rules decide."
@@ -84,8 +85,7 @@ def main(arguments: list[str] | None = None) -> None:
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")
     # Files are closed by then, and the interpreter's last search for garbage can take a second.
     atexit.register(gc.freeze)
-    # Little cyclic garbage is made, and Python's usual searches for it take 5% of a backtest.
-    gc.set_threshold(50_000)
+    collect_seldom()
     # NumPy's threads have no work here, and their waiting would cost 0.4 s of CPU.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     arguments = sys.argv[1:] if arguments is None else arguments

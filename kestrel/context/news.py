@@ -7,7 +7,7 @@ import re
 import unicodedata
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from heapq import nsmallest
+from itertools import filterfalse
 from operator import attrgetter
 from typing import NamedTuple
 
@@ -34,8 +34,10 @@ _ROUNDUP = 3
 """An item that names this many coins says little of any."""
 
 
-def _any_of(english: str, chinese: str) -> re.Pattern[str]:
-    return re.compile(rf"(?<![a-z])(?:{english})(?![a-z])|{chinese}")
+def _any_of(english: str, chinese: str) -> Callable[[str], bool]:
+    # Beginning with the character before the word is several times faster than looking behind.
+    words, han = re.compile(rf"[^a-z](?:{english})(?![a-z])").search, re.compile(chinese).search
+    return lambda text: bool(words(f" {text}") or (not text.isascii() and han(text)))
 
 
 _ALARMS = {
@@ -91,7 +93,7 @@ def make_headline(
     """
     title = clean(title, MAX_TITLE)
     lower = title.lower()
-    kind = next((kind for kind, words in _ALARMS.items() if words.search(lower)), NoteKind.NEWS)
+    kind = next((kind for kind, worded in _ALARMS.items() if worded(lower)), NoteKind.NEWS)
     coins = finder.named_in(title, generous=kind is not NoteKind.NEWS)
     if len(tags) <= (1 if kind is NoteKind.NEWS else 2) and set(tags).isdisjoint(coins):
         coins = tuple(sorted({*coins, *tags}))
@@ -110,11 +112,11 @@ def clean(text: str, longest: int) -> str:
 def concerns_all(item: Headline) -> bool:
     """Whether it could move every coin. A small protocol's hack, or a delisting, does not."""
     title = item.title.lower()
-    if item.nominates is NoteKind.HACK and _LARGE_HACK.search(title):
+    if item.nominates is NoteKind.HACK and _LARGE_HACK(title):
         return True
     if not _OF_EVERY_COIN.issuperset(item.coins):
         return False
-    return item.nominates is NoteKind.DEPEG or bool(_MOVES_THE_MARKET.search(title))
+    return item.nominates is NoteKind.DEPEG or _MOVES_THE_MARKET(title)
 
 
 class _Filed(NamedTuple):
@@ -132,13 +134,13 @@ class _Filed(NamedTuple):
 def _filed(item: Headline) -> _Filed | None:
     """None for promotion."""
     lower, worded = item.title.lower(), item.nominates is not NoteKind.NEWS
-    if not worded and _PROMOTION.search(lower):
+    if not worded and _PROMOTION(lower):
         return None
-    urgent = worded or bool(_TROUBLE.search(lower))
+    urgent = worded or _TROUBLE(lower)
     # A question is mostly opinion.
     kind = not worded, not urgent, len(item.coins) >= _ROUNDUP, "?" in lower
     rank = *kind, -item.published, item.source, item.title
-    words = " ".join(word for word in _WORD.findall(lower) if word not in _FILLER)
+    words = " ".join(filterfalse(_FILLER.__contains__, _WORD.findall(lower)))
     fresh_until = item.published + (FRESH_ALARM if worded else FRESH)
     return _Filed(item.first_seen, rank, words, urgent, fresh_until, item)
 
@@ -163,6 +165,7 @@ class RankedNews:
         return self._best(symbol, time, lambda filed: time < filed.fresh_until)
 
     def urgent(self, symbol: str, since: int, until: int) -> Sequence[Headline]:
+        self.file_until(until)
         new = (f for f in self._originals(coin_of(symbol), until) if f.first_seen > since)
         return [filed.item for filed in new if filed.urgent and until < filed.fresh_until]
 
@@ -197,7 +200,6 @@ class RankedNews:
 
     def _originals(self, coin: str, time: int) -> Iterable[_Filed]:
         """The coin's items of the last days, oldest first, without repeats."""
-        self.file_until(time)
         items, originals = self._by_coin.get(coin, []), dict[str, _Filed]()
         first, last = (bisect_right(items, t, key=_SEEN) for t in (time - _REPEATS_WITHIN, time))
         for filed in items[first:last]:
@@ -205,8 +207,14 @@ class RankedNews:
         return originals.values()
 
     def _best(self, symbol: str, time: int, wanted: Callable[[_Filed], bool]) -> list[Headline]:
-        own = list(filter(wanted, self._originals(coin_of(symbol), time)))
-        best = nsmallest(MOST_URGENT, (filed for filed in own if filed.urgent), _RANK)
-        best += nsmallest(MOST_OTHER, (filed for filed in own if not filed.urgent), _RANK)
-        market = (f for f in self._originals(_MARKET, time) if wanted(f) and f not in best)
-        return [filed.item for filed in best + nsmallest(MOST_OF_THE_MARKET, market, _RANK)]
+        self.file_until(time)
+        if not self._by_coin:
+            return []
+        own, market = (
+            sorted(filter(wanted, self._originals(coin, time)), key=_RANK)
+            for coin in (coin_of(symbol), _MARKET)
+        )
+        best = [filed for filed in own if filed.urgent][:MOST_URGENT]
+        best += [filed for filed in own if not filed.urgent][:MOST_OTHER]
+        best += [filed for filed in market if filed not in best][:MOST_OF_THE_MARKET]
+        return [filed.item for filed in best]

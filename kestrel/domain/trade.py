@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from decimal import Decimal
 from enum import StrEnum
-from typing import Any
+from typing import Any, NamedTuple
 
 from kestrel.domain.setup import Side
 from kestrel.domain.text import amount
@@ -332,24 +332,21 @@ class Tally:
         return Tally(self.profit + trade.net, self.losing_streak + 1, last_loss, self.corrected)
 
 
-@dataclass(frozen=True, slots=True)
-class Position:
+class Position(NamedTuple):
     """A trade that is pending or open, at the present mark price."""
 
     trade: Trade
     mark: Decimal
-    profit: Decimal = field(init=False)
+    profit: Decimal
     """Net of fees and funding so far, with the open gain or loss."""
 
-    def __post_init__(self) -> None:
-        trade, profit = self.trade, ZERO
-        if not trade.state.pending:
-            profit = trade.net + (self.mark - trade.entry_price) * trade.held * trade.plan.side.sign
-        object.__setattr__(self, "profit", profit)
+    @classmethod
+    def at(cls, trade: Trade, mark: Decimal) -> "Position":
+        gain = (mark - trade.entry_price) * trade.held * trade.plan.side.sign
+        return cls(trade, mark, ZERO if trade.state.pending else trade.net + gain)
 
 
-@dataclass(frozen=True, slots=True)
-class Account:
+class Account(NamedTuple):
     """One consistent view of the account: a trade is in `positions` or in `tally`, never both."""
 
     equity: Decimal

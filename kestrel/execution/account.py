@@ -42,7 +42,7 @@ class AccountView:
             elif not (listed or covers(replace(runner.view(), seen=runner.seen), trade.held)):
                 # Gone with its stop, and not booked yet: the limits must not take that for no loss.
                 mark = trade.stop
-            positions.append(Position(trade, mark))
+            positions.append(Position.at(trade, mark))
         return Account(self.balance.equity, available, tuple(positions), tally, frozenset(blocked))
 
 

@@ -60,7 +60,7 @@ class PaperBroker:
         tally, now, positions = self.store.tally(), self.clock.now(), []
         equity, margin = self.terms.balance + tally.profit, ZERO
         for trade in self._open.values():
-            positions.append(position := Position(trade, self._mark(trade, now)))
+            positions.append(position := Position.at(trade, self._mark(trade, now)))
             equity += position.profit
             margin += trade.held * trade.entry_price / trade.plan.leverage
         return Account(equity, equity - margin, tuple(positions), tally)

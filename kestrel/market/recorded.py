@@ -27,7 +27,7 @@ class RecordedMarket:
         terms: PaperSettings,
         contracts: Mapping[str, Instrument] | None = None,
     ) -> None:
-        self._contracts = contracts or {}
+        self._contracts, self._nominal = contracts or {}, terms.nominal_instrument()
         self._universe = tuple(sorted(histories, key=lambda history: history.symbol))
         self._histories = {history.symbol: history for history in histories}
         self._clock, self._terms = clock, terms
@@ -58,7 +58,7 @@ class RecordedMarket:
         return self._histories.get(symbol)
 
     def instrument(self, symbol: str) -> Instrument:
-        return self._contracts.get(symbol) or self._terms.nominal_instrument()
+        return self._contracts.get(symbol, self._nominal)
 
     async def quote(self, symbol: str) -> Quote:
         candles = self._histories[symbol].candles

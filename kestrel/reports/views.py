@@ -128,7 +128,7 @@ class PositionView:
     ) -> "PositionView":
         trade, plan, setup = live.trade, live.trade.plan, live.setup
         mark = None if trade.state.pending else marks.get(plan.symbol)
-        pnl = Position(trade, mark).profit if mark else None
+        pnl = Position.at(trade, mark).profit if mark else None
         risk = abs(setup.entry - setup.stop) * trade.quantity if setup else None
         return cls(
             plan.symbol,

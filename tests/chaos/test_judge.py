@@ -132,7 +132,7 @@ class StaysBlocked(Broken):
     async def account(self):
         account = await self.broker.account()
         ended = any(order.parent for order in self.venue.exchange.orders)
-        return replace(account, unavailable=frozenset({SYMBOL})) if ended else account
+        return account._replace(unavailable=frozenset({SYMBOL})) if ended else account
 
 
 class GoesBack(Broken):

@@ -27,7 +27,7 @@ def losses(performance):
 def position(symbol="ETHUSDT", side=Side.LONG, mark=100, **changes):
     plan = OrderPlan(symbol, side, D(10), D(100), D(100 - 5 * side.sign), D(1), 3, T0 + DAY)
     trade = Trade(symbol, T0, plan, TradeState.OPEN, D(10), D(100))
-    return Position(replace(trade, **changes), D(mark))
+    return Position.at(replace(trade, **changes), D(mark))
 
 
 def test_fees_funding_and_open_losses_all_count():

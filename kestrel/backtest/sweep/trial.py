@@ -4,7 +4,6 @@ A trial is a backtest under the rubric, with no log and no files.
 """
 
 import asyncio
-import gc
 import hashlib
 import multiprocessing
 import pickle
@@ -31,6 +30,7 @@ from kestrel.domain.times import DAY
 from kestrel.rules.book import RuleBook
 from kestrel.scorecard.intervals import mean_at_one_look
 from kestrel.scorecard.scorecard import Trading
+from kestrel.system.garbage import collect_seldom
 
 NOISE_VETOES = 0.02
 Figure = Literal["return_pct", "sharpe", "sortino", "profit_factor", "expectancy_r", "win_rate"]
@@ -66,6 +66,7 @@ class TrialFigures:
 
 
 def run_trial(inputs: SweepInputs, trial: Trial) -> TrialFigures:
+    collect_seldom()  # No worker has been through the command line.
     book, file = chosen(trial.book, inputs.recording.signals, inputs.options)
     closes = closes_in(inputs.recording.histories, book, trial.period)
     if file and not any(closes[0] <= (signal.time or 0) <= closes[-1] for signal in file.signals):
@@ -158,8 +159,6 @@ def on_dask(address: str, inputs: SweepInputs, trials: Sequence[Trial]) -> Itera
 def _start_worker(path: str) -> None:
     global _inputs
     _inputs = pickle.loads(Path(path).read_bytes())
-    gc.freeze()  # Each search for garbage would go through all the libraries and inputs again.
-    gc.set_threshold(50_000)
     # Ctrl-C reaches the workers too: they end at once, and leave the talking to the parent.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
 
