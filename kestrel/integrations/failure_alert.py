@@ -1,6 +1,7 @@
 """The alert that a failed daemon could not send itself. Settings and journal may both be broken."""
 
 import os
+import signal
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
@@ -25,17 +26,28 @@ _LOCK_WAIT_MS = 1000
 @contextmanager
 def watched_start(home: Home) -> Iterator[None]:
     """Alert if the last start died without a word, as on a kill or a bug. This one may too."""
+
+    def unmark() -> None:
+        with suppress(OSError):
+            home.start_marker.unlink()
+
+    def stop(*_: object) -> None:
+        unmark()
+        os._exit(0)  # Nothing is open yet, and an import could swallow an exception.
+
     if os.path.lexists(home.start_marker):
         with suppress(Exception):  # Nothing may keep the daemon from its positions.
             alert_failure(home, starting=True)
+    usual = signal.signal(signal.SIGTERM, stop)  # Until the daemon has its own handler.
     with suppress(OSError):
         home.start_marker.touch()
     try:
         yield
     except (KestrelError, OSError, KeyboardInterrupt):  # Each of these is told in another way.
-        with suppress(OSError):
-            home.start_marker.unlink()
+        unmark()
         raise
+    finally:
+        signal.signal(signal.SIGTERM, usual)
 
 
 def mark_started(home: Home, alerts: Alerts) -> None:

@@ -70,6 +70,14 @@ def test_a_daemon_that_dies_at_every_start_says_so_once_and_again_when_it_runs(r
     assert not rig.home.start_marker.exists()
 
 
+def test_a_stop_while_it_starts_is_no_death(rig):
+    rig.env["KESTREL_ALERTS__URLS"] = rig.inbox.apprise_url
+    rig.start(process=True, wait=False).until(rig.home.start_marker.exists)
+    assert rig.stop() == 0
+    rig.start().stop()
+    assert not any("died while starting" in line for line in rig.inbox.lines())
+
+
 def test_a_failure_that_cannot_be_marked_is_told_and_not_tried_again(rig):
     rig.env["KESTREL_ALERTS__URLS"] = rig.inbox.apprise_url
     rig.home.journal.write_text("This is no database. " * 100)
