@@ -27,7 +27,7 @@ def main():
         report = *KESTREL, "report", "--home", home.root
         older = timed(*report, "--json")
         with write_journal(home) as database:  # As the daemon does when it starts.
-            asyncio.run(catch_up_scores(database))
+            asyncio.run(catch_up_scores(database, pause=0))
             database.commit()
         assert timed(*report, "--json").output == older.output
         seconds = sorted(timed(*report).cpu_seconds for _ in range(3))[1]

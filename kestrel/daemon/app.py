@@ -265,7 +265,7 @@ def _start_side_work(daemon: Daemon, signals: SignalRunner, intake: Intake) -> N
     supervisor.every(pause, "alarms in notes", lambda: alarms.check_notes(rules.book))
     supervisor.every(5 * pause, "alarms in the news", lambda: alarms.check_news(rules.book))
     supervisor.every(pause, "saving the journal", journal.save)
-    supervisor.keep("scoring earlier setups", partial(catch_up_scores, journal.database))
+    supervisor.keep("scoring earlier setups", partial(_score_earlier, daemon))
     supervisor.every(pause, "watching the rules", rules.refresh)
     supervisor.every(pause, "settling alerts", alerts.settle)
     digest, cycles = Digest(journal, alerts), loop.cycles
@@ -294,6 +294,12 @@ def _start_side_work(daemon: Daemon, signals: SignalRunner, intake: Intake) -> N
         link = MqttLink(settings, daemon.home, journal.database, alerts, intake)
         journal.listeners.append(link)
         supervisor.keep("MQTT", link.run)
+
+
+async def _score_earlier(daemon: Daemon) -> None:
+    """It only makes reports quicker, so the first cycle goes before it."""
+    await asyncio.sleep(10 * daemon.loop.timing.housekeeping)
+    await catch_up_scores(daemon.journal.database)
 
 
 async def _ask_shadows(daemon: Daemon, runner: ShadowRunner) -> None:

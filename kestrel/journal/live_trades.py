@@ -9,7 +9,7 @@ from typing import Any, TypeVar, cast
 
 import sqlalchemy
 from pydantic import ValidationError
-from sqlmodel import col, select
+from sqlmodel import col, func, select
 
 from kestrel.domain.decision import Decision
 from kestrel.domain.errors import JournalError
@@ -58,16 +58,17 @@ def read_live_trades(database: Database) -> Iterator[LiveTrade]:
 
 def read_provisional(database: Database) -> list[Trade]:
     """The latest trades whose end may yet be corrected."""
-    rejected = _latest(database, TradeState.REJECTED, TradeRow.decision_id)
+    rejected = _latest(database, TradeRow.state == TradeState.REJECTED, TradeRow.decision_id)
     return [trade for trade in (*rejected, *read_last_closed(database)) if trade.provisional]
 
 
 def read_last_closed(database: Database) -> list[Trade]:
-    return _latest(database, TradeState.CLOSED, TradeRow.closed)
+    # Without the hint, SQLite finds them by their state, and then sorts them all.
+    return _latest(database, func.likely(TradeRow.state == TradeState.CLOSED), TradeRow.closed)
 
 
-def _latest(database: Database, state: TradeState, order: Any) -> list[Trade]:
-    rows = select(_raw(TradeRow.body)).where(TradeRow.state == state)
+def _latest(database: Database, which: Any, order: Any) -> list[Trade]:
+    rows = select(_raw(TradeRow.body)).where(which)
     latest = database.read(rows.order_by(col(order).desc()).limit(_LATEST))
     return [trade for (body,) in latest if (trade := _parsed(Trade, body))]
 

@@ -18,6 +18,7 @@ from sqlmodel import col, func, select
 
 from kestrel.domain.errors import InputError, JournalError
 from kestrel.domain.times import SECOND
+from kestrel.domain.trade import TradeState
 from kestrel.journal.database import Database
 from kestrel.journal.tables import DecisionRow, RecordRow, RuleBookRow, SignalRow, TradeRow
 from kestrel.publiclog.chain import GENESIS, MAX_LINE, Signer, parse_line
@@ -151,7 +152,8 @@ def holding_hours(database: Database) -> dict[str, int]:
 @cache
 def _oldest_open() -> Executable:
     """Built once, as that takes longer than running it, and it runs for every record."""
-    live = select(TradeRow.decision_id).where(col(TradeRow.state).not_in(("closed", "rejected")))
+    states = [state for state in TradeState if not state.final]
+    live = select(TradeRow.decision_id).where(col(TradeRow.state).in_(states))
     bots = select(func.json_extract(SignalRow.body, "$.setups[0]")).where(
         SignalRow.status == "open", func.json_valid(SignalRow.body)
     )

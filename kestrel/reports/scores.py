@@ -31,7 +31,7 @@ from kestrel.scorecard.scored import ScoredResult, scored_result
 _VALUES = attrgetter(*(field.name for field in fields(ScoredResult)))
 _SUMS = "quantity", "gross", "fees", "funding"
 _OF_A_TRADE = "decision_id", "plan.symbol", "decided", "closed", "exit", *_SUMS
-_UNSCORED = select(DecisionRow.id).where(col(DecisionRow.id).not_in(select(ScoreRow.decision_id)))
+_SCORED = col(DecisionRow.id).in_(select(ScoreRow.decision_id))
 _AT_A_TIME, _READ_AT_A_TIME = 100, 2000
 _ROWID = column("rowid", Integer)
 
@@ -54,14 +54,20 @@ def _keep(database: Database, decision: Decision, result: Result | None, book: R
         database.stage(ScoreRow, key, decision_id=key, time=row.time, body=body)
 
 
-async def catch_up_scores(database: Database) -> None:
+async def catch_up_scores(database: Database, pause: float = 0.05) -> None:
     """Queue the scores that are missing, as after a change of rules, a few at a time."""
-    keys = [key for (key,) in database.stream(_UNSCORED)]
-    for at in range(0, len(keys), _AT_A_TIME):
-        batch = col(DecisionRow.id).in_(keys[at : at + _AT_A_TIME])
-        for decision, result, book in _decided(database, batch):
-            _keep(database, decision, result, book)
-        await asyncio.sleep(0.05)
+    page = select(DecisionRow.id, _SCORED).order_by(col(DecisionRow.id)).limit(_READ_AT_A_TIME)
+    last = ""
+    while True:
+        await asyncio.sleep(pause)
+        if not (rows := database.read(page.where(DecisionRow.id > last))):
+            return
+        last, keys = rows[-1].id, [key for key, scored in rows if not scored]
+        for at in range(0, len(keys), _AT_A_TIME):
+            batch = col(DecisionRow.id).in_(keys[at : at + _AT_A_TIME])
+            for decision, result, book in _decided(database, batch):
+                _keep(database, decision, result, book)
+            await asyncio.sleep(pause)
 
 
 def read_scores(database: Database, since: int = 0) -> tuple[list[ScoredResult], list[ClosedTrade]]:
@@ -109,7 +115,8 @@ def _closed_trade(
 def _scored_now(database: Database, since: int) -> Iterator[ScoredResult]:
     still_open = select(PendingResultRow.decision_id).where(col(PendingResultRow.done).is_(False))
     followed = {key for (key,) in database.stream(still_open)}
-    lacking = col(DecisionRow.id).in_(_UNSCORED) & (col(DecisionRow.time) >= since)
+    unscored = select(DecisionRow.id).where(~_SCORED)  # This reads only the index.
+    lacking = col(DecisionRow.id).in_(unscored) & (col(DecisionRow.time) >= since)
     for decision, result, book in _decided(database, lacking):
         row = scored_result(decision, result, book)
         if not result and row.decision_id in followed:

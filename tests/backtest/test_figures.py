@@ -215,13 +215,14 @@ def test_a_setup_that_is_still_open_holds_its_symbol_alone(journal):
     assert [trade.decision_id for trade in scorecard_in(journal).alone.trades] == others
 
 
-def test_missing_scores_are_made_up_for_as_they_were(journal):
+def test_missing_scores_are_made_up_for_as_they_were(journal, monkeypatch):
+    monkeypatch.setattr("kestrel.reports.scores._READ_AT_A_TIME", 120)
     with closing(sqlite3.connect(journal)) as plain, closing(Database(journal)) as database:
         scores = sorted(plain.execute("SELECT * FROM score"))
         with plain:
             assert plain.execute("DELETE FROM score WHERE rowid <= 150").rowcount == 150
 
-        asyncio.run(catch_up_scores(database))
+        asyncio.run(catch_up_scores(database, pause=0))
         database.commit()
 
         assert sorted(plain.execute("SELECT * FROM score")) == scores
