@@ -19,8 +19,13 @@ gc.set_threshold(100_000, 10, 1_000_000)
 
 
 def pytest_xdist_auto_num_workers():
-    """Three more than there are cores, as many tests wait for a process or a socket."""
-    return (os.cpu_count() or 1) + 3
+    """Five more than there are cores, as many tests wait for a process or a socket."""
+    return (os.cpu_count() or 1) + 5
+
+
+def pytest_collection_modifyitems(items):
+    """Those in a browser are the longest, and would leave the other workers idle at the end."""
+    items.sort(key=lambda item: "page" not in item.fixturenames)
 
 
 def pytest_collection_finish():

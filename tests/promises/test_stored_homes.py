@@ -4,6 +4,7 @@ import json
 import shutil
 import sqlite3
 from contextlib import closing
+from functools import partial
 
 import pytest
 from sqlalchemy import select
@@ -96,6 +97,8 @@ def test_the_daemon_carries_on_with_its_position_and_its_chain(home):
             rig.step_to(setup.time)
             if home.public_log.read_bytes() != log:
                 break
+        scored = partial(rig.daemon.journal.database.read, select(ScoreRow.decision_id))
+        rig.until(lambda: set(rig.call(scored)) >= older)
 
     with closing(Database(home.journal)) as database:
         assert {queries.trade_of(database, trade.decision_id).state for trade in held} == {"closed"}
