@@ -414,13 +414,14 @@ file.unlink()
 assert start().link.prefix == first.link.prefix
 Bot.config["db_url"] = "sqlite:///two.sqlite"
 assert start().link.prefix != first.link.prefix
-Bot.config |= {{"db_url": "sqlite://", "config_files": ["one.json"]}}
-file, Bot.config["config_files"] = start().file, ["two.json"]
-assert start().file != file
+Bot.config["db_url"] = "sqlite://"
+for key in ("config_files", "strategy", "bot_name"):
+    file, Bot.config[key] = start().file, "another"
+    assert start().file != file
 """
     command = freqtrade_venv() / "bin/python", "-c", starts
     gates = subprocess.check_output(command, cwd=tmp_path, text=True).split()
-    assert gates == ["observe", "enforce", "observe", "enforce", "observe", *["enforce"] * 6]
+    assert gates == ["observe", "enforce", "observe", "enforce", "observe", *["enforce"] * 10]
 
 
 def test_a_strategy_that_would_hide_the_gate_is_refused(tmp_path):

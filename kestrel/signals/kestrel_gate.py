@@ -33,7 +33,6 @@ from freqtrade.strategy.strategy_wrapper import strategy_safe_wrapper
 
 log = logging.getLogger(__name__)
 POLL_SECONDS, TIMEOUT_SECONDS = 1, 5
-IN_MEMORY = "sqlite://", ":memory:"
 GRACE = timedelta(minutes=1)
 """The longest from a confirmed entry to its trade."""
 PASSING = ("safe_mode", "over_rate", "stale")
@@ -155,8 +154,10 @@ class Guard:
         self.strategy, name = strategy, strategy.kestrel_strategy
         # Bots may share a name and user_data, but never a database, unless it is in memory.
         database = strategy.config["db_url"].removeprefix("sqlite:///")
-        own = strategy.config["config_files"] if database in IN_MEMORY else [database]
-        mark = zlib.crc32(b"".join(bytes(Path(path).resolve()) for path in own))
+        mark = zlib.crc32(bytes(Path(database).resolve()))
+        if database in ("sqlite://", ":memory:"):
+            bot = [strategy.config.get(key) for key in ("config_files", "strategy", "bot_name")]
+            mark = zlib.crc32(json.dumps(bot).encode(), mark)
         self.file = Path(strategy.config["user_data_dir"], f"kestrel-{name}-{mark:08x}.json")
         self.saved: Fields = {"entries": {}, "unasked": []}
         """For a restart: the last gate, what this bot's ids begin with, and the entries that await
