@@ -4,7 +4,6 @@ import resource
 import signal
 from contextlib import ExitStack
 from decimal import Decimal
-from itertools import product
 
 import pytest
 
@@ -16,6 +15,11 @@ from kestrel.web.console.guards import ensure_token
 from tests.loopback.telegram import LoopbackTelegram, confirmed
 from tests.support.console import console_process, give, served, signed_in
 from tests.support.daemon import Rig
+
+
+def message(kind, symbol, value):
+    words = {"tighten": f"{symbol} {value}", "reduce": f"{symbol} {value}", "close": symbol}
+    return f"/{'close' if kind == 'reduce' else kind} {words.get(kind, '')}"
 
 
 class Faces:
@@ -34,9 +38,7 @@ class Faces:
         return self.rig.kestrel(*words.get(kind, (kind,))).returncode == 0
 
     def telegram(self, kind, symbol, value):
-        words = {"tighten": f"{symbol} {value}", "reduce": f"{symbol} {value}", "close": symbol}
-        name = "close" if kind == "reduce" else kind
-        return confirmed(self.rig, self.bot, f"/{name} {words.get(kind, '')}").startswith("Done")
+        return confirmed(self.rig, self.bot, message(kind, symbol, value)).startswith("Done")
 
     def console(self, kind, symbol, value):
         """One that has the exchange's key."""
@@ -84,36 +86,33 @@ def revive(rig, daemon):
         rig.process.send_signal(signal.SIGCONT)
 
 
-def close_in_the_daemons_absence(faces, face, daemon, ending, symbol):
-    """A face that needs the daemon claims nothing, and says what it takes to get the close."""
-    rig, bot = faces.rig, faces.bot
-    position = books(rig, symbol)[:2]
+def give_in_the_daemons_absence(faces, face, daemon, kind, symbol, value):
+    """A face that needs the daemon claims nothing, and says what it takes to get the result."""
+    rig, bot, before = faces.rig, faces.bot, books(faces.rig, symbol)
     set_daemon(rig, daemon)
     if face == "telegram":
-        bot.write(f"/close {symbol}" if ending == "close" else "/flatten", age=120)
+        told = len(bot.sent)
+        bot.write(message(kind, symbol, value), age=120)
         revive(rig, daemon)
-        rig.until(lambda: any("is not carried out" in sent["text"] for sent in bot.sent))
-        assert books(rig, symbol) == (*position, False)
-        assert faces.telegram(ending, symbol, "")
-    else:
-        assert not faces.keyless_console(ending, symbol, "")
+        rig.until(lambda: any("is not carried out" in sent["text"] for sent in bot.sent[told:]))
+        assert books(rig, symbol) == before
+        assert faces.telegram(kind, symbol, value)
+        return
+    assert faces.keyless_console(kind, symbol, value) == (kind in ("halt", "resume"))
+    assert books(rig, symbol) == (*before[:2], kind in ("halt", "flatten"))
+    if kind in ("close", "flatten"):
         assert "will close it when it is back" in faces.page
         assert ">Refused<" not in faces.page
-        assert books(rig, symbol) == (*position, ending == "flatten")
-        revive(rig, daemon)
+    revive(rig, daemon)
+    if kind in ("tighten", "reduce"):
+        assert "this process cannot act for it" in faces.page
+        assert books(rig, symbol) == before
+        assert faces.keyless_console(kind, symbol, value)
 
 
-@pytest.mark.parametrize(
-    ("face", "daemon", "ending"),
-    [
-        *product(("command_line", "console"), ("up", "down", "hung"), ("close", "flatten")),
-        *product(["telegram"], ["up"], ("close", "flatten")),
-        ("telegram", "down", "close"),
-        ("telegram", "hung", "flatten"),
-        ("keyless_console", "down", "flatten"),
-        ("keyless_console", "hung", "close"),
-    ],
-)
+@pytest.mark.parametrize("ending", ["close", "flatten"])
+@pytest.mark.parametrize("daemon", ["up", "down", "hung"])
+@pytest.mark.parametrize("face", ["command_line", "console", "telegram", "keyless_console"])
 def test_each_command_has_one_result_in_the_exchanges_books(
     tmp_path, monkeypatch, face, daemon, ending
 ):
@@ -137,8 +136,9 @@ def test_each_command_has_one_result_in_the_exchanges_books(
             ("reduce", "0.5", (rest, [(tighter, rest)], False)),
             (ending, "", (0, [], ending == "flatten")),
         ]:
-            if kind == ending and daemon != "up" and not alone:
-                close_in_the_daemons_absence(faces, face, daemon, ending, symbol)
+            # The commands before the last are the same for both endings, so once will do.
+            if daemon != "up" and not alone and (ending == "close" or kind == ending):
+                give_in_the_daemons_absence(faces, face, daemon, kind, symbol, str(value))
             else:
                 assert getattr(faces, face)(kind, symbol, str(value)), kind
                 assert books(rig, symbol)[0] == result[0], kind
