@@ -19,8 +19,8 @@ gc.set_threshold(100_000, 10, 1_000_000)
 
 
 def pytest_xdist_auto_num_workers():
-    """Five more than there are cores, as many tests wait for a process or a socket."""
-    return (os.cpu_count() or 1) + 5
+    """Three more than there are cores, as many tests wait for a process or a socket."""
+    return (os.cpu_count() or 1) + 3
 
 
 def pytest_collection_modifyitems(items):
