@@ -96,6 +96,9 @@ class Market(Protocol):
     async def load(self, symbol: str) -> History | None:
         """The candles of any contract that may be traded, in the universe or not, else None."""
 
+    def awaits_funding(self, symbol: str) -> bool:
+        """Whether a rate is due that could not be read. A symbol may also just have none."""
+
     def instrument(self, symbol: str) -> Instrument: ...
 
     async def quote(self, symbol: str) -> Quote: ...

@@ -33,6 +33,7 @@ from kestrel.rules.account_state import account_state_for, opened_by, refusal_ke
 from kestrel.rules.book import RuleBook
 from kestrel.rules.judge import judge_setup, within_reach
 from kestrel.rules.limits import is_stale
+from kestrel.rules.rubric import Fact
 from kestrel.rules.sizing import plan_order, screen
 from kestrel.rules.threshold import REFUSALS, next_streak
 from kestrel.scanner.counter_signal import MIRROR_SUFFIX, origin
@@ -228,12 +229,19 @@ class Engine:
 
     async def _require_facts(self, cycle: Cycle) -> None:
         """Block each setup on which a veto cannot be judged."""
-        needs = cycle.book.rubric.needed_facts
-        if setups := [s for s in cycle.waiting.values() if needs(s.playbook, s.counter_signal)]:
+
+        def needs(setup: Setup) -> set[str]:
+            """Funding comes with the setup, and a new listing or a folder may have none."""
+            names = cycle.book.rubric.needed_facts(setup.playbook, setup.counter_signal)
+            unknown = setup.facts.funding_pct is None
+            unread = unknown and self.world.market.awaits_funding(setup.symbol)
+            return names if unread else names - {Fact.FUNDING}
+
+        if setups := list(filter(needs, cycle.waiting.values())):
             found = await asyncio.gather(*map(self._facts, setups))
             for setup, facts in zip(setups, found, strict=True):
                 cycle.facts[setup.symbol] = facts
-                if needs(setup.playbook, setup.counter_signal) - facts.keys():
+                if needs(setup) - facts.keys():
                     self._block(cycle, cycle.waiting.pop(setup.symbol), "unknown_fact")
 
     async def _facts(self, setup: Setup) -> dict[str, float]:

@@ -111,6 +111,9 @@ class LiveMarket:
             return False
         return window.asked_to + self.timeframe <= time
 
+    def awaits_funding(self, symbol: str) -> bool:
+        return symbol in self._windows and self._windows[symbol].funding_due(self._close)
+
     def instrument(self, symbol: str) -> Instrument:
         if self._nominal:
             return self._nominal.nominal_instrument()
@@ -274,11 +277,7 @@ class LiveMarket:
         stale = [window.symbol for window in failing if window.funding_due(close - HOUR)]
         for key, symbols, effect in (
             ("candles", silent, "No candles are coming, so there are no entries, for"),
-            (
-                "funding",
-                stale,
-                "Funding rates cannot be read, so the last ones known are used, for",
-            ),
+            ("funding", stale, "Funding cannot be read, and its last rate serves for a day, for"),
         ):
             if symbols:
                 cause = self._failures.get(symbols[0], "the exchange sends none")

@@ -57,6 +57,9 @@ class RecordedMarket:
     async def load(self, symbol: str) -> History | None:
         return self._histories.get(symbol)
 
+    def awaits_funding(self, symbol: str) -> bool:
+        return False
+
     def instrument(self, symbol: str) -> Instrument:
         return self._contracts.get(symbol, self._nominal)
 

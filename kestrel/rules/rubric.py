@@ -122,9 +122,9 @@ class Reading(Section):
 
     @cached_property
     def needs_its_fact(self) -> bool:
-        """Whether a dead source would switch a veto off. The scanner's facts need no source."""
-        named = self.fact == Fact.OPEN_INTEREST or self.fact not in [*Fact]
-        return bool(self._vetoing) and named and not self.optional
+        """Whether a dead source would switch a veto off. What candles give needs no source."""
+        sourced = self.fact in (Fact.OPEN_INTEREST, Fact.FUNDING) or self.fact not in [*Fact]
+        return bool(self._vetoing) and sourced and not self.optional
 
     def value_at(self, measure: float) -> Value:
         for value in self.values:

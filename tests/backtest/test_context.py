@@ -2,12 +2,21 @@
 
 import csv
 import gzip
+import json
 import re
 from statistics import median
 
 from kestrel.domain.coins import NAMES
 from tests.loopback.model import LoopbackModel, reply
-from tests.support.replays import impressionable, link_real_candles, outputs, records, replay
+from tests.support.command import kestrel
+from tests.support.replays import (
+    impressionable,
+    link_real_candles,
+    outputs,
+    records,
+    replay,
+    summary,
+)
 
 COINS = ("BTC", "ETH", "SOL", "DOGE", "XRP")
 SINCE, CUT, UNTIL = "2024-03-04", "2024-03-11", "2024-03-18"
@@ -70,3 +79,22 @@ def test_it_repeats_to_the_byte_does_not_look_ahead_and_names_no_coin(
     names = "|".join(name for coin in COINS for name in (coin, *NAMES[coin]))
     assert re.findall(rf"(?i)(?<![a-z])(?:{names})(?![a-z])", "\n".join(sent)) == []
     assert median(len(brief) for brief in sent if brief.startswith("Setup")) < 2500
+
+
+def test_a_sweep_gives_a_replays_figures_though_it_passes_over_the_news(shared, tmp_path):
+    data = link_real_candles(shared, tmp_path / "data", *COINS)
+    options = "--context", cut_down(shared, tmp_path / "context", rewritten), "--until", UNTIL
+    kestrel("init", home := tmp_path / "home")
+    (home / "rules/exits.yaml").write_text("on_alarm: close\n")
+    (grid := tmp_path / "grid.yaml").write_text("threshold.base: [80]\n")
+    places = "--data", data, "--grid", grid, "--home", home
+
+    swept = kestrel("sweep", *places, *options, "--since", SINCE, "--split", CUT, "--json")
+    replay(data, tmp_path, *options, "--since", CUT)
+
+    (row,), figures = json.loads(swept.stdout)["rows"], summary(tmp_path)
+    assert (row["later"]["trades"], row["later"]["return_pct"]) == (
+        figures["trades"],
+        figures["return_pct"],
+    )
+    assert figures["trades"]

@@ -10,6 +10,7 @@ from kestrel.journal import queries
 from kestrel.journal.context import JournalContext
 from kestrel.journal.database import read_journal
 from kestrel.market.synthetic import START, TIMEFRAME
+from kestrel.reports.status import read_status
 from tests.loopback.model import Http, reply, says
 from tests.loopback.sources import LoopbackSources, fear_greed, rss, stablecoins
 from tests.loopback.venue import LoopbackVenue, Terms
@@ -149,3 +150,15 @@ def test_sources_that_hang_flood_or_lie_delay_no_cycle_and_gain_only_the_plan(tm
         rig.until(
             lambda: "context.news.floods" not in rig.call(lambda: set(rig.daemon.alerts.faults))
         )
+
+
+def test_nothing_is_entered_past_the_crowding_veto_until_funding_can_be_read(tmp_path):
+    with Rig(tmp_path) as rig:
+        rig.venue.inject("down", "funding", times=None)
+        first, *later = rig.sound
+        rig.start().step_to(first.time)
+        assert "unknown_fact" in read_status(rig.home, 0).funnel.blocked
+        assert not read_status(rig.home, 0).positions
+        rig.venue.heal()
+        rig.step_to(next(setup.time for setup in later if setup.time > first.time))
+        assert read_status(rig.home, 0).positions

@@ -54,6 +54,19 @@ async def test_a_veto_whose_fact_is_unknown_means_no_entry(bench, known, reading
     assert bench.journal.engine_state().consecutive_veto == 0
 
 
+@pytest.mark.parametrize(
+    ("rate", "unread", "limit"),
+    [(None, True, "unknown_fact"), (0.01, True, None), (None, False, None)],
+    ids=["no rate can be read", "the last one still serves", "it has none"],
+)
+async def test_funding_that_cannot_be_read_does_not_switch_its_veto_off(bench, rate, unread, limit):
+    bench.market.awaits_funding = lambda symbol: unread
+
+    (decision,) = await bench.cycle({"symbol": A, "facts": {"funding_pct": rate}})
+
+    assert (decision.limit, bool(bench.trades)) == (limit, not limit)
+
+
 async def test_the_facts_for_vetoes_are_read_together_and_ruled_on_as_read(bench):
     values = [{"value": "fine", "at_least": 0, "points": 0}]
     values += [{"value": "out", "points": -8, "veto": True}]

@@ -446,6 +446,23 @@ async def test_entries_wait_once_for_a_close_that_drags_on_and_only_on_their_own
     assert (reads, rig.trade().state) == ([False, True, False], TradeState.CLOSING)
 
 
+async def test_a_close_that_begins_during_a_wait_for_another_has_a_wait_of_its_own(rig):
+    rig.timing = replace(rig.timing, pause=0.01, exits=0.5)
+    await rig.start()
+    await rig.enter()
+    await rig.enter(ETH)
+    rig.venue.inject("down", "close", times=None)
+    await rig.broker.close(BTC, Exit.SIGNAL)
+    waiting = asyncio.create_task(rig.broker.await_exits())
+    await asyncio.sleep(0)
+    await rig.broker.close(ETH, Exit.SIGNAL)
+    await waiting
+    await rig.run(seconds=0)
+    before = len(rig.venue.requests("positions"))
+    await rig.broker.await_exits({ETH})
+    assert len(rig.venue.requests("positions")) > before
+
+
 async def test_the_margin_of_a_closed_position_is_free_for_the_next_entry_at_once(rig):
     await rig.enter()
     await rig.run()

@@ -318,7 +318,11 @@ async def test_funding_that_cannot_be_read_is_reported_and_stops_no_scan(source)
     alerts, source.failing = KeptAlerts(), {"funding"}
     async with live_market(source, alerts) as market:
         assert await step(market, source, CLOSE) == [A, B, C]
-    assert "no answer for funding" in alerts.faults["funding"]
+        assert "no answer for funding" in alerts.faults["funding"]
+        assert market.awaits_funding(A)
+        source.failing = set()
+        await step(market, source, CLOSE + market.timeframe)
+        assert not market.awaits_funding(A)
 
 
 async def test_open_interest_is_a_change_over_a_day_or_unknown(source):
