@@ -1,6 +1,5 @@
 """Text for people: made safe for a terminal or a log, cut to length, or counted."""
 
-import codecs
 import csv
 import io
 import re
@@ -54,10 +53,9 @@ def some(names: Sequence[str], most: int = 5) -> str:
 
 def csv_bytes(header: Sequence[str], rows: Iterable[Iterable[object]]) -> bytes:
     """A CSV file. Excel reads anything but ASCII as UTF-8 only after a byte-order mark."""
-    file = io.TextIOWrapper(content := io.BytesIO(), "utf-8", newline="", write_through=True)
-    csv.writer(file, lineterminator="\n").writerows((header, *rows))
-    data = content.getvalue()
-    return data if data.isascii() else codecs.BOM_UTF8 + data
+    csv.writer(file := io.StringIO(), lineterminator="\n").writerows((header, *rows))
+    text = file.getvalue()
+    return text.encode("utf-8" if text.isascii() else "utf-8-sig")
 
 
 def without_links(text: str) -> str:

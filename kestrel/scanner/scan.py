@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from decimal import Decimal
-from functools import cache
 
 import numpy as np
 
@@ -73,7 +72,7 @@ def _setups(candidates: list[_Candidate], playbooks: Playbooks) -> Iterator[Setu
             places = offset + candidate.rows.searchsorted(signal.rows)
             for n, (row, at) in enumerate(zip(signal.rows.tolist(), places.tolist(), strict=True)):
                 if signal.own is not None:
-                    parts = _own_score(int(signal.own["score"][n])) if measured[at] else None
+                    parts = {"signal": int(signal.own["score"][n])} if measured[at] else None
                 else:
                     scored = scores[signal.name, signal.side]
                     parts = scored.parts_at(at) if scored.good[at] else None
@@ -81,12 +80,6 @@ def _setups(candidates: list[_Candidate], playbooks: Playbooks) -> Iterator[Setu
                     facts = features.facts(at, playbooks.indicators)
                     yield from _setups_of(candidate.history, signal, n, parts, facts)
         offset += len(candidate.rows)
-
-
-@cache
-def _own_score(score: int) -> dict[str, int]:
-    """Shared, as a long history has very many setups."""
-    return {"signal": score}
 
 
 def _first_rows(
