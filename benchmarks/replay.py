@@ -169,8 +169,8 @@ def features(scratch):
         ("signals, against their playbook", signals, channel, 0.3),
         ("frozen answers with news", partial(asked, *news, "--frozen-only"), plain, 0.6),
     ):
-        added = median(beside(work, partial(replay, base))[1] for _ in range(3)) - 1
-        yield check(added <= most, f"{label}: {added:+.0%}, median of 3", f"at most {most:.0%}")
+        added = median(beside(work, partial(replay, base))[1] for _ in range(5)) - 1
+        yield check(added <= most, f"{label}: {added:+.0%}, median of 5", f"at most {most:.0%}")
 
 
 def scaling(scratch):

@@ -155,7 +155,10 @@ def judge_edited(
     at_entry: ExitRules, now: ExitRules, basis: Basis, best: float, last: float
 ) -> WantedExits:
     """The stricter of both rules. Those of an edit set no stop-loss that would close at once."""
-    kept, new = (judge_exits(rules, basis, best, last) for rules in (at_entry, now))
+    kept = judge_exits(at_entry, basis, best, last)
+    if now is at_entry:
+        return kept
+    new = judge_exits(now, basis, best, last)
     if new.stop and (last - new.stop[0]) * basis.side.sign <= 0:
         new = judge_exits(now, basis, last, last)
     stops = filter(None, (kept.stop, new.stop))
