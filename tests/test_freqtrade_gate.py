@@ -416,7 +416,7 @@ Bot.config["db_url"] = "sqlite:///two.sqlite"
 assert start().link.prefix != first.link.prefix
 Bot.config["db_url"] = "sqlite://"
 for key in ("config_files", "strategy", "bot_name"):
-    file, Bot.config[key] = start().file, "another"
+    file, Bot.config[key] = start().file, ["another"]
     assert start().file != file
 """
     command = freqtrade_venv() / "bin/python", "-c", starts

@@ -156,8 +156,9 @@ class Guard:
         database = strategy.config["db_url"].removeprefix("sqlite:///")
         mark = zlib.crc32(bytes(Path(database).resolve()))
         if database in ("sqlite://", ":memory:"):
-            bot = [strategy.config.get(key) for key in ("config_files", "strategy", "bot_name")]
-            mark = zlib.crc32(json.dumps(bot).encode(), mark)
+            files = [Path(file).resolve() for file in strategy.config.get("config_files", ())]
+            bot = *files, *map(strategy.config.get, ("strategy", "bot_name"))
+            mark = zlib.crc32(json.dumps(bot, default=str).encode())
         self.file = Path(strategy.config["user_data_dir"], f"kestrel-{name}-{mark:08x}.json")
         self.saved: Fields = {"entries": {}, "unasked": []}
         """For a restart: the last gate, what this bot's ids begin with, and the entries that await
