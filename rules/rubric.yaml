@@ -5,8 +5,8 @@
 #
 # by           code: code takes it, and a veto spares the call. model: the advisor is asked.
 #              Left out, it is code for a number and model for news and notes
-# fact         what the reading rests on; where that is unknown, the reading is left out
-# optional     true: trade while a named fact is unknown, though the reading could have vetoed
+# fact         what the reading rests on. While that is unknown, one that can veto blocks the setup
+# optional     true: trade while its fact is unknown, though the reading could have vetoed
 # directional  true: the fact is mirrored for a short, so that higher means with the trade
 # question     what the reading answers
 # values       from most to least favourable; the first whose bound holds is the reading

@@ -96,8 +96,8 @@ class Market(Protocol):
     async def load(self, symbol: str) -> History | None:
         """The candles of any contract that may be traded, in the universe or not, else None."""
 
-    def awaits_funding(self, symbol: str) -> bool:
-        """Whether a rate is due that could not be read. A symbol may also just have none."""
+    def expects_funding(self, symbol: str) -> bool:
+        """Whether a setup with no funding rate lacks one. A new listing, or a folder, has none."""
 
     def instrument(self, symbol: str) -> Instrument: ...
 

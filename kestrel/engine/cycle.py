@@ -231,11 +231,10 @@ class Engine:
         """Block each setup on which a veto cannot be judged."""
 
         def needs(setup: Setup) -> set[str]:
-            """Funding comes with the setup, and a new listing or a folder may have none."""
             names = cycle.book.rubric.needed_facts(setup.playbook, setup.counter_signal)
-            unknown = setup.facts.funding_pct is None
-            unread = unknown and self.world.market.awaits_funding(setup.symbol)
-            return names if unread else names - {Fact.FUNDING}
+            if setup.facts.funding_pct is None and self.world.market.expects_funding(setup.symbol):
+                return names
+            return names - {Fact.FUNDING}  # It comes with the setup, and not with the facts.
 
         if setups := list(filter(needs, cycle.waiting.values())):
             found = await asyncio.gather(*map(self._facts, setups))

@@ -27,7 +27,7 @@ _REMEDIES = {
     "equity that each symbol needs",
     "venue_unavailable": "the exchange gives no price or account when an entry is due",
     "unknown_fact": "a reading in rubric.yaml can veto, and its fact has no fresh value. "
-    "`kestrel fact list` shows those that have one",
+    "That is one which `kestrel fact list` lacks, or else the exchange's funding rate",
     "bad_quote": "the exchange's prices are not usable",
 }
 

@@ -94,7 +94,8 @@ class LiveMarket:
         if not self._universe.allows(symbol):
             return None
         window = self._windows.get(symbol)
-        if not (window and window.has(self._close) and window.is_warm(self._close)):
+        asked = window and (window.funding_read or symbol in self._failures)
+        if not (window and asked and window.has(self._close) and window.is_warm(self._close)):
             # A window of its own, as the first loads may be at work on the other.
             window = Window(self._source, self._clock, symbol, self.timeframe)
             window.want(self._size, {})
@@ -111,8 +112,9 @@ class LiveMarket:
             return False
         return window.asked_to + self.timeframe <= time
 
-    def awaits_funding(self, symbol: str) -> bool:
-        return symbol in self._windows and self._windows[symbol].funding_due(self._close)
+    def expects_funding(self, symbol: str) -> bool:
+        window = self._windows.get(symbol)
+        return not (window and window.funding_read and len(window.history.funding.time) < 2)
 
     def instrument(self, symbol: str) -> Instrument:
         if self._nominal:
@@ -277,7 +279,7 @@ class LiveMarket:
         stale = [window.symbol for window in failing if window.funding_due(close - HOUR)]
         for key, symbols, effect in (
             ("candles", silent, "No candles are coming, so there are no entries, for"),
-            ("funding", stale, "Funding cannot be read, and its last rate serves for a day, for"),
+            ("funding", stale, "Funding cannot be read, so a veto on it can block entries, for"),
         ):
             if symbols:
                 cause = self._failures.get(symbols[0], "the exchange sends none")

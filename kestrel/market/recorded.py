@@ -57,7 +57,7 @@ class RecordedMarket:
     async def load(self, symbol: str) -> History | None:
         return self._histories.get(symbol)
 
-    def awaits_funding(self, symbol: str) -> bool:
+    def expects_funding(self, symbol: str) -> bool:
         return False
 
     def instrument(self, symbol: str) -> Instrument:

@@ -39,7 +39,7 @@ class Window:
         self._longer: Mapping[int, int] = {}
         self._wanted_longer: Mapping[int, int] = {}
         self._gaps_due, self._gaps_pauses = 0.0, backoff(timeframe)
-        self._funding_due, self._funding_whole = 0, False
+        self._funding_due, self.funding_read = 0, False
 
     def has(self, close: int) -> bool:
         time = self.history.candles.time
@@ -74,7 +74,7 @@ class Window:
                 break
             candles, since = joined(candles, older), since - span
         self._size, self._longer, self.asked_to, self._settled = size, counts, close, settled
-        self.history, self._funding_whole = replace(self.history, longer=longer), False
+        self.history, self.funding_read = replace(self.history, longer=longer), False
         self._keep(candles)
 
     async def update(self, close: int) -> None:
@@ -104,22 +104,23 @@ class Window:
 
     def funding_due(self, close: int) -> bool:
         """A settlement counts from the close after it."""
-        return self._funding_due < close or not self._funding_whole
+        return self._funding_due < close or not self.funding_read
 
     async def update_funding(self, close: int) -> None:
         """Fetch funding as far back as the candles, since an expression may read earlier rates."""
         held = self.history.funding
         since = oldest = close - self._size * self._timeframe - _FUNDING_LOOKBACK
-        if len(held.time) and self._funding_whole:
+        if len(held.time) and self.funding_read:
             since = max(oldest, held.time.item(-1) + 1)
         page = await self._source.funding(self.symbol, since)
         good = (page.time <= close) & np.isfinite(page.value)
         funding = joined_series(Series(page.time[good], page.value[good]), held)
         kept = funding.time >= oldest
+        kept[-2:] = True  # They show that it is no new listing, however long none has come.
         self.history = replace(
             self.history, funding=Series(funding.time[kept], funding.value[kept])
         )
-        self._funding_due, self._funding_whole = _next_settlement(self.history.funding, close), True
+        self._funding_due, self.funding_read = _next_settlement(self.history.funding, close), True
 
     def _holes(self) -> list[tuple[int, int]]:
         candles = self.history.candles

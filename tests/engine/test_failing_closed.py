@@ -55,12 +55,12 @@ async def test_a_veto_whose_fact_is_unknown_means_no_entry(bench, known, reading
 
 
 @pytest.mark.parametrize(
-    ("rate", "unread", "limit"),
+    ("rate", "expected", "limit"),
     [(None, True, "unknown_fact"), (0.01, True, None), (None, False, None)],
     ids=["no rate can be read", "the last one still serves", "it has none"],
 )
-async def test_funding_that_cannot_be_read_does_not_switch_its_veto_off(bench, rate, unread, limit):
-    bench.market.awaits_funding = lambda symbol: unread
+async def test_unread_funding_does_not_switch_its_veto_off(bench, rate, expected, limit):
+    bench.market.expects_funding = lambda symbol: expected
 
     (decision,) = await bench.cycle({"symbol": A, "facts": {"funding_pct": rate}})
 

@@ -13,6 +13,7 @@ from kestrel.market.live import MarketTiming
 from kestrel.market.recorded import RecordedMarket, SteppedClock
 from kestrel.market.synthetic import START, synthetic_market
 from kestrel.scanner.scan import Scanner
+from kestrel.system.clock import end_task
 from tests.support.alerts import KeptAlerts
 from tests.support.builders import BAR, shipped_book
 from tests.support.playbooks import only
@@ -319,10 +320,34 @@ async def test_funding_that_cannot_be_read_is_reported_and_stops_no_scan(source)
     async with live_market(source, alerts) as market:
         assert await step(market, source, CLOSE) == [A, B, C]
         assert "no answer for funding" in alerts.faults["funding"]
-        assert market.awaits_funding(A)
-        source.failing = set()
-        await step(market, source, CLOSE + market.timeframe)
-        assert not market.awaits_funding(A)
+        assert market.expects_funding(A)
+
+
+async def test_only_a_symbol_that_never_had_funding_is_expected_to_have_none(source):
+    source.histories[B] = replace(source.histories[B], funding=Series())
+    async with live_market(source) as market:
+        await step(market, source, CLOSE)
+        source.histories[A] = replace(source.histories[A], funding=Series())
+        for days in range(1, 5):
+            await step(market, source, CLOSE + days * DAY + 12 * HOUR)
+        assert [*map(market.expects_funding, (A, B, C))] == [True, False, True]
+
+
+async def test_a_signal_at_a_start_is_not_given_candles_whose_funding_is_on_its_way(source):
+    asked = set()
+
+    async def first_hangs(kind, symbol, count):
+        if kind == "funding" and symbol not in asked:
+            asked.add(symbol)
+            await asyncio.Future()
+
+    source.before = first_hangs
+    async with live_market(source) as market:
+        starting = asyncio.create_task(step(market, source, CLOSE))
+        while A not in asked:
+            await asyncio.sleep(0)
+        assert len((await market.load(A)).funding.time)
+        await end_task(starting)
 
 
 async def test_open_interest_is_a_change_over_a_day_or_unknown(source):
