@@ -5,8 +5,9 @@ import os
 import pwd
 import shutil
 import signal
-import socket
+import ssl
 import subprocess
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 
 import pytest
@@ -85,9 +86,10 @@ class Mosquitto:
         (self._folder / "acl").write_text(f"user {OTHER}\ntopic readwrite #\nuser {USER}\n{own}")
 
     def _listens(self):
+        """By a handshake, as its port is open a moment before SIGHUP stops being fatal."""
         assert self._process.poll() is None, "Mosquitto did not start"
-        with socket.socket() as probe:
-            return probe.connect_ex(("127.0.0.1", self.port)) == 0
+        with suppress(OSError):
+            return ssl.get_server_certificate(("127.0.0.1", self.port), timeout=10)
 
 
 class Subscriber:
